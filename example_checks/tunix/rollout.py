@@ -138,12 +138,15 @@ class Server:
                     return
                 batch.append(request)
             try:
-                self._answer(batch)
+                answers = self._answer(batch)
             except (Exception, SystemExit) as error:  # The caller must fail too, not wait.
                 for request in batch:
                     request.reply.set_exception(error)
+            else:
+                for request, answer in zip(batch, answers, strict=True):
+                    request.reply.set_result(answer)
 
-    def _answer(self, batch: list[Request]) -> None:
+    def _answer(self, batch: list[Request]) -> list[Rollout]:
         def padded(parts: list[np.ndarray]) -> np.ndarray:
             # Every batch has one shape, so the sampler is compiled once.
             return np.resize(np.concatenate(parts), (SERVER_BATCH_ROWS, *parts[0].shape[1:]))
@@ -154,11 +157,12 @@ class Server:
                 padded([request.noise for request in batch]),
             )
         self._batch_sizes.append(len(batch))
-        start = 0
+        answers, start = [], 0
         for request in batch:
             rows = slice(start, start + len(request.prompts))
-            request.reply.set_result(Rollout(tokens[rows], log_probs[rows]))
+            answers.append(Rollout(tokens[rows], log_probs[rows]))
             start = rows.stop
+        return answers
 
 
 @contextmanager
