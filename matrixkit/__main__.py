@@ -1,0 +1,5 @@
+import sys
+
+from matrixkit.frontends.cli import main
+
+sys.exit(main())

@@ -1,0 +1,65 @@
+"""Naming a process so that another can later prove it dead. A pid alone gets reused."""
+
+from __future__ import annotations
+
+import os
+import socket
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+from matrixkit.agent.processes import read_proc, stat_fields
+
+_UNKNOWN = "-"
+
+
+def own_identity() -> str:
+    pid = os.getpid()
+    return " ".join([machine_name(), *_boot_and_namespace(), str(pid), _start_time(pid)])
+
+
+def is_provably_dead(identity: str) -> bool:
+    """False for a process of another machine or pid namespace, as nothing is known of it."""
+    parts = identity.split(" ")
+    if len(parts) != 5 or not parts[3].isdigit():
+        return False
+    machine, boot, namespace, pid, started = parts
+    own_boot, own_namespace = _boot_and_namespace()
+    if _UNKNOWN in (boot, own_boot):
+        if machine != machine_name():
+            return False
+    elif boot != own_boot:
+        return machine == machine_name()
+    if namespace != own_namespace:
+        return False
+    try:
+        os.kill(int(pid), 0)
+    except ProcessLookupError:
+        return True
+    except PermissionError:
+        pass
+    return _start_time(int(pid)) not in (started, _UNKNOWN)
+
+
+@cache
+def machine_name() -> str:
+    machine_id = ""
+    with suppress(OSError):
+        machine_id = Path("/etc/machine-id").read_text().strip()[:8]
+    return "-".join([*socket.gethostname().split(), machine_id])
+
+
+@cache
+def _boot_and_namespace() -> tuple[str, str]:
+    try:
+        return read_proc("sys/kernel/random/boot_id").strip(), os.readlink("/proc/self/ns/pid")
+    except OSError:
+        return _UNKNOWN, _UNKNOWN
+
+
+def _start_time(pid: int) -> str:
+    try:
+        fields = stat_fields(read_proc(f"{pid}/stat"))
+    except OSError:
+        return _UNKNOWN
+    return "ended" if fields[0] in "ZX" else fields[19]

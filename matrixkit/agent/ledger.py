@@ -1,0 +1,239 @@
+"""Leases that every matrixkit process on a machine respects, with no daemon.
+
+Each process publishes what it holds and waits for in one file, and proves that it is alive by
+holding a lock on another. Decisions are made under a lock on the folder itself.
+"""
+
+from __future__ import annotations
+
+import fcntl
+import json
+import os
+import random
+import re
+import secrets
+import socket
+import time
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any
+
+from matrixkit.agent.granting import Request, grants
+from matrixkit.agent.locks import SharedFolder, try_lock
+
+FORMAT = 1
+# The work of a killed run has ended by itself within this time. Until then its leases stand.
+ORPHAN_SECONDS = 7.0
+# A process that has not looked at its tickets for this long is suspended, and loses its turn.
+_STALE_SECONDS = 10.0
+_ENTRY = re.compile(r"([0-9a-f]{32})\.alive")
+# Below the range from which the kernel picks ports for outgoing connections.
+_PORTS = range(20000, 32000)
+
+
+class LedgerBusyError(Exception):
+    """Another process is deciding. Try again shortly."""
+
+
+@dataclass(frozen=True)
+class Lease:
+    name: str
+    resources: tuple[str, ...]
+    expected_end: float | None = None
+    port: int | None = None
+
+
+@dataclass
+class _Entry:
+    who: str = "another run"
+    updated: float = 0.0
+    leases: list[Lease] = field(default_factory=list)
+    waiting: list[Request] = field(default_factory=list)
+    # Includes tickets that are set aside while their owner cannot start anything.
+    last_ticket: int = 0
+    # Snapshots that must not be removed.
+    using: list[str] = field(default_factory=list)
+
+
+class Ledger:
+    """One process's view. Use it from one thread."""
+
+    def __init__(self, folder: SharedFolder, who: str) -> None:
+        self._folder = folder
+        self._token = secrets.token_hex(16)
+        self._own = _Entry(who)
+        self._published: _Entry | None = None
+        self._tickets: dict[str, int] = {}
+        self._found_dead: dict[str, float] = {}
+        # Who held, or was ahead in the queue for, each resource at the last turn.
+        self.holders: dict[str, str] = {}
+        # Work that inherits this descriptor keeps the leases alive for as long as it lives.
+        draft = f"{self._token}.starting"
+        self.alive = folder.create(draft)
+        try_lock(self.alive)
+        here = folder.descriptor
+        os.rename(draft, f"{self._token}.alive", src_dir_fd=here, dst_dir_fd=here)
+
+    @property
+    def orphans(self) -> frozenset[str]:
+        """Dead runs whose leases still stand."""
+        return frozenset(self._found_dead)
+
+    def turn(
+        self,
+        requests: Sequence[Request],
+        *,
+        queueing: Collection[str] = (),
+        with_port: Collection[str] = (),
+    ) -> Lease | None:
+        """Grant the first of the requests that may start now, if any.
+
+        Those named in `queueing` get a ticket, and keep it until they are granted or withdrawn.
+        """
+        with self._deciding():
+            now = time.time()
+            others = list(self._read_others(now))
+            last_ticket = max(entry.last_ticket for entry in (self._own, *others))
+            for name in queueing:
+                if name not in self._tickets:
+                    last_ticket = self._own.last_ticket = self._tickets[name] = last_ticket + 1
+            mine = [replace(each, ticket=self._tickets.get(each.name)) for each in requests]
+            lease = self._decide(mine, others, now, with_port)
+            if lease:
+                self._tickets.pop(lease.name, None)
+                self._own.leases.append(lease)
+            self._own.waiting = [each for each in mine if each.name in self._tickets]
+            self._publish(now)
+            return lease
+
+    def has_ticket(self, name: str) -> bool:
+        return name in self._tickets
+
+    def release(self, name: str) -> None:
+        """Give up a lease or a ticket. Others see it at the next `turn` or `publish`."""
+        self._tickets.pop(name, None)
+        self._own.leases = [lease for lease in self._own.leases if lease.name != name]
+        self._own.waiting = [request for request in self._own.waiting if request.name != name]
+
+    def use_snapshot(self, snapshot_id: str) -> None:
+        if snapshot_id not in self._own.using:
+            self._own.using.append(snapshot_id)
+
+    def snapshots_in_use(self) -> set[str]:
+        """By this process and by all others."""
+        entries = (self._own, *self._read_others(time.time()))
+        return {snapshot for entry in entries for snapshot in entry.using}
+
+    def publish(self) -> None:
+        # Needs no lock: it only ever gives things up, or protects snapshots.
+        self._publish(time.time())
+
+    def close(self) -> None:
+        """Leases that were not released stay behind, and are treated as a dead run's."""
+        with suppress(OSError):
+            if self._own.leases:
+                self.publish()
+            else:
+                self._forget(self._token)
+        os.close(self.alive)
+
+    @contextmanager
+    def _deciding(self) -> Iterator[None]:
+        if not try_lock(self._folder.descriptor):
+            raise LedgerBusyError
+        try:
+            yield
+        finally:
+            fcntl.flock(self._folder.descriptor, fcntl.LOCK_UN)
+
+    def _decide(
+        self, mine: list[Request], others: list[_Entry], now: float, with_port: Collection[str]
+    ) -> Lease | None:
+        leases = [(entry, lease) for entry in (self._own, *others) for lease in entry.leases]
+        held = {name: lease.expected_end for _, lease in leases for name in lease.resources}
+        self.holders = {
+            name: lease.name if entry is self._own else f"{lease.name} ({entry.who})"
+            for entry, lease in leases
+            for name in lease.resources
+        }
+        theirs = [request for entry in others for request in entry.waiting]
+        own = set(map(id, mine))
+        for request, resources in grants([*theirs, *mine], held, now):
+            if id(request) in own:
+                end = None if request.seconds is None else now + request.seconds
+                taken = {lease.port for _, lease in leases}
+                port = _free_port(taken) if request.name in with_port else None
+                return Lease(request.name, resources, end, port)
+        return None
+
+    def _read_others(self, now: float) -> Iterator[_Entry]:
+        tokens = {match[1] for name in self._folder.names() if (match := _ENTRY.fullmatch(name))}
+        self._found_dead = {t: since for t, since in self._found_dead.items() if t in tokens}
+        for token in sorted(tokens - {self._token}):
+            alive = self._folder.is_locked(f"{token}.alive")
+            entry = self._read(token)
+            if alive:
+                stale = abs(now - entry.updated) > _STALE_SECONDS
+                yield replace(entry, waiting=[]) if stale else entry
+                continue
+            since = self._found_dead.setdefault(token, time.monotonic())
+            leases = [replace(each, expected_end=None) for each in entry.leases if each.resources]
+            if leases and time.monotonic() - since < ORPHAN_SECONDS:
+                yield _Entry(who=f"{entry.who}, killed; its work is ending", leases=leases)
+            else:
+                self._forget(token)
+
+    def _read(self, token: str) -> _Entry:
+        try:
+            return _decode(json.loads(self._folder.read(f"{token}.json")))
+        except (FileNotFoundError, ValueError, KeyError, TypeError):
+            # Not published yet, or cut short by a power failure.
+            return _Entry()
+
+    def _publish(self, now: float) -> None:
+        unchanged = self._published == self._own
+        if unchanged and (not self._own.waiting or abs(now - self._own.updated) < 1):
+            return
+        self._own.updated = now
+        content = json.dumps({"format": FORMAT, **asdict(self._own)})
+        self._folder.replace(f"{self._token}.json", content.encode())
+        self._published = replace(
+            self._own, leases=list(self._own.leases), using=list(self._own.using)
+        )
+
+    def _forget(self, token: str) -> None:
+        self._found_dead.pop(token, None)
+        for suffix in ("json.new", "json", "alive"):
+            self._folder.remove(f"{token}.{suffix}")
+
+
+def _decode(data: dict[str, Any]) -> _Entry:
+    """Reads only the fields that it knows, so that versions can share a machine."""
+    leases = [
+        Lease(each["name"], tuple(each["resources"]), each["expected_end"], each["port"])
+        for each in data["leases"]
+    ]
+    waiting = [
+        Request(
+            name=each["name"],
+            choices=tuple(each["choices"]),
+            count=each["count"],
+            groups=tuple(map(tuple, each["groups"])),
+            required=tuple(each["required"]),
+            seconds=each["seconds"],
+            ticket=each["ticket"],
+        )
+        for each in data["waiting"]
+    ]
+    return _Entry(data["who"], data["updated"], leases, waiting, data["last_ticket"], data["using"])
+
+
+def _free_port(taken: Collection[int | None]) -> int | None:
+    for port in (random.choice(_PORTS) for _ in range(200)):
+        # A bind without a listen only asks whether the port is free.
+        with socket.socket() as probe, suppress(OSError):
+            probe.bind(("", port))
+            if port not in taken:
+                return port
+    return None

@@ -1,0 +1,126 @@
+"""Watching one job: its output, its time limits and its end. The same for every executor."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import Enum
+from typing import Protocol
+
+from matrixkit.agent.log import Log
+from matrixkit.agent.processes import ProcessInfo, render_tree
+
+# A job that is asked to stop gets SIGTERM, and SIGKILL this much later.
+GRACE_SECONDS = 2.0
+_FORCE_AFTER = GRACE_SECONDS + 1.5
+_DIAGNOSIS_SECONDS = 10.0
+_TICK = 0.05
+
+
+class Process(Protocol):
+    def read(self) -> bytes:
+        """Wait for more output. Empty once the job has ended."""
+
+    def stop(self) -> None:
+        """Begin to end all of the job's processes. Does not wait."""
+
+    def kill(self) -> None:
+        """End it by force, and make `read` return."""
+
+    def processes(self) -> list[ProcessInfo]: ...
+
+    def abort(self, pid: int) -> None:
+        """Send SIGABRT to one of `processes()`."""
+
+
+class Stop(Enum):
+    """Why a job was ended from outside."""
+
+    TIMEOUT = "timeout"
+    SILENCE = "silence"
+    CANCELLED = "cancelled"
+    LOG_FAILED = "log failed"
+
+
+@dataclass(frozen=True)
+class Limits:
+    total: float | None = None
+    silence: float | None = None
+
+
+class _Pump(threading.Thread):
+    def __init__(self, process: Process, log: Log) -> None:
+        super().__init__(daemon=True)
+        self.process, self.log = process, log
+        self.last_output = time.monotonic()
+
+    def run(self) -> None:
+        while data := self.process.read():
+            self.last_output = time.monotonic()
+            self.log.write(data)
+        self.log.flush()
+
+    def ended_within(self, seconds: float) -> bool:
+        self.join(seconds)
+        return not self.is_alive()
+
+
+def supervise(
+    process: Process,
+    log: Log,
+    limits: Limits,
+    cancel: threading.Event,
+    device_state: Callable[[], str],
+) -> Stop | None:
+    """Copy output to the log until the job ends. Returns why it had to be stopped, if it did."""
+    started = time.monotonic()
+    pump = _Pump(process, log)
+    pump.start()
+    while not pump.ended_within(_TICK):
+        now = time.monotonic()
+        if cancel.is_set():
+            stop = Stop.CANCELLED
+        elif log.error:
+            stop = Stop.LOG_FAILED
+        elif limits.total is not None and now - started > limits.total:
+            stop = Stop.TIMEOUT
+        elif limits.silence is not None and now - pump.last_output > limits.silence:
+            stop = Stop.SILENCE
+        else:
+            continue
+        if stop in (Stop.TIMEOUT, Stop.SILENCE):
+            _diagnose_in_time(pump, stop, cancel, device_state)
+        process.stop()
+        if not pump.ended_within(_FORCE_AFTER):
+            process.kill()
+            pump.ended_within(1)
+        return stop
+    return Stop.LOG_FAILED if log.error else None
+
+
+def _diagnose_in_time(
+    pump: _Pump, stop: Stop, cancel: threading.Event, device_state: Callable[[], str]
+) -> None:
+    # What hangs a job, such as a wedged driver, can hang its diagnosis too.
+    worker = threading.Thread(target=_diagnose, args=(pump, stop, device_state), daemon=True)
+    worker.start()
+    deadline = time.monotonic() + _DIAGNOSIS_SECONDS
+    while worker.is_alive() and not cancel.is_set() and time.monotonic() < deadline:
+        worker.join(_TICK)
+
+
+def _diagnose(pump: _Pump, stop: Stop, device_state: Callable[[], str]) -> None:
+    why = "silent for too long" if stop is Stop.SILENCE else "over its time limit"
+    processes = pump.process.processes()
+    pump.log.note(f"--- matrixkit: {why}; process tree ---\n{render_tree(processes)}")
+    if state := device_state():
+        pump.log.note(f"--- matrixkit: devices ---\n{state}")
+    # With PYTHONFAULTHANDLER, Python prints every thread's stack on SIGABRT. Children go first,
+    # one at a time, to keep their stacks apart.
+    for pid in [process.pid for process in reversed(processes) if process.is_python][:16]:
+        pump.log.note(f"--- matrixkit: Python stacks of process {pid} ---")
+        pump.process.abort(pid)
+        if pump.ended_within(0.2):
+            break

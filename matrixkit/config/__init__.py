@@ -1,0 +1,1 @@
+"""matrixkit.yaml to typed settings, with lines. No daemon, network or clock."""

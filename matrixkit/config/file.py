@@ -1,0 +1,131 @@
+"""Finding and reading matrixkit.yaml."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from matrixkit.config import values
+from matrixkit.config.document import Node, Scalar, decode, is_empty, parse
+from matrixkit.config.layer import Layer, read_layer, refuse_unsupported
+from matrixkit.config.settings import SETTINGS
+from matrixkit.config.suite import Suite, read_suite
+from matrixkit.model.errors import UsageError
+from matrixkit.model.settings import Keep, Pool
+
+FILE_NAMES = ("matrixkit.yaml", "matrixkit.yml")
+TOP_LEVEL = ("defaults", "runtimes", "suites", "overrides", "accelerators", "max_parallel", "keep")
+_SMALLEST = "suites: {unit: {run: python -m unittest}}"
+
+
+@dataclass(frozen=True)
+class Override:
+    pattern: Scalar
+    layer: Layer
+
+
+@dataclass(frozen=True)
+class Config:
+    defaults: Layer
+    runtimes: dict[str, Layer]
+    suites: tuple[Suite, ...]
+    overrides: tuple[Override, ...]
+    accelerators: dict[str, Pool]
+    max_parallel: int | None
+    keep: Keep
+
+
+def find_config(start: Path) -> Path:
+    """The config in `start` or the nearest folder above it."""
+    for folder in (start, *start.parents):
+        found = [folder / name for name in FILE_NAMES if os.path.lexists(folder / name)]
+        if len(found) > 1:
+            raise UsageError(f"{folder} holds both {' and '.join(FILE_NAMES)}", "remove one")
+        if found:
+            return found[0]
+    raise UsageError(
+        f"there is no {FILE_NAMES[0]} in {start} or above it",
+        f"create one; the smallest is: {_SMALLEST}",
+    )
+
+
+def load_config(path: Path) -> Config:
+    try:
+        data = path.read_bytes()
+    except OSError as error:
+        raise UsageError(f"cannot read {path}: {error.strerror}", "check the path") from None
+    return parse_config(decode(data, path.name), path.name)
+
+
+def parse_config(text: str, name: str = FILE_NAMES[0]) -> Config:
+    root = values.table(parse(text, name), _SMALLEST)
+    refuse_unsupported(root, ("notify", "ci"))
+    for key in root.keys.values():
+        if key.text in SETTINGS:
+            raise key.error(f"{key.text!r} is not a top-level key", "move it under defaults")
+    found = values.fields(root, TOP_LEVEL, _SMALLEST)
+    found = {key: node for key, node in found.items() if not is_empty(node)}
+    blank = Scalar(root.where, "")
+
+    def named(key: str, example: str) -> list[tuple[Scalar, Node]]:
+        table = values.table(found.get(key, blank), example)
+        return [(table.keys[name], node) for name, node in table.entries.items()]
+
+    limit = found.get("max_parallel")
+    config = Config(
+        defaults=read_layer(found.get("defaults", blank)),
+        runtimes={
+            values.label(key): _runtime(node)
+            for key, node in named("runtimes", "{cpu: {image: python:3.12-slim}}")
+        },
+        suites=tuple(read_suite(*entry) for entry in named("suites", "{unit: {run: pytest}}")),
+        overrides=tuple(
+            Override(key, read_layer(node))
+            for key, node in named("overrides", '{"suite/*": {timeout: 2h}}')
+        ),
+        accelerators={
+            _pool_name(key): _pool(node)
+            for key, node in named("accelerators", "{rpu: {ids: [0, 1], env: RPU_VISIBLE}}")
+        },
+        max_parallel=values.integer(1)(limit) if limit else None,
+        keep=_keep(found.get("keep", blank)),
+    )
+    if not config.suites:
+        raise root.error("there are no suites", f"add one, such as {_SMALLEST}")
+    return config
+
+
+def _runtime(node: Node) -> Layer:
+    layer = read_layer(node)
+    if "runtime" in layer:
+        raise layer["runtime"].node.error(
+            "a runtime cannot name another", "share settings with an anchor and <<"
+        )
+    return layer
+
+
+def _pool_name(key: Scalar) -> str:
+    if key.text == "none":
+        raise key.error("'none' means no accelerator", "give this pool another name")
+    return values.word(key)
+
+
+def _pool(node: Node) -> Pool:
+    example = '{ids: [0, 1], env: RPU_VISIBLE_DEVICES, files: ["/dev/rpu{id}"]}'
+    found = values.fields(node, ("ids", "env", "files"), example)
+    read_id = values.matching(r"[\w.:-]+", "a device id", "list the ids one by one, as [0, 1]")
+    read_file = values.matching(r"/[^:]+", "a device file", 'write one such as "/dev/rpu{id}"')
+    ids = values.list_of(read_id)(values.required(found, "ids", node, example))
+    if not ids or len(set(ids)) < len(ids):
+        raise found["ids"].error("ids is empty or repeats a device", "list each device once")
+    return Pool(
+        ids=ids,
+        env=values.variable_name(found["env"]) if "env" in found else None,
+        files=values.list_of(read_file)(found["files"]) if "files" in found else (),
+    )
+
+
+def _keep(node: Node) -> Keep:
+    found = values.fields(node, ("runs", "snapshots"), "{runs: 50, snapshots: 10}")
+    return Keep(**{name: values.integer(0)(value) for name, value in found.items()})

@@ -1,0 +1,223 @@
+"""The table of settings: how each is read, and how it combines with earlier layers."""
+
+from __future__ import annotations
+
+import posixpath
+from dataclasses import dataclass
+from enum import Enum
+from typing import Any
+
+from matrixkit.config import values
+from matrixkit.config.document import Items, Node, Scalar, Table, is_blank
+from matrixkit.config.templates import refuse_in_script
+from matrixkit.config.values import Reader, list_of
+from matrixkit.model.settings import DeviceCount, LogRule, Mount
+
+
+class Combine(Enum):
+    REPLACE = "replace"
+    APPEND = "append"
+    MERGE = "merge"
+
+
+@dataclass(frozen=True)
+class Setting:
+    read: Reader[Any]
+    combine: Combine = Combine.REPLACE
+    is_script: bool = False
+
+
+@dataclass(frozen=True)
+class WrittenStep:
+    """A set-up step whose data settings may still name matrix axes."""
+
+    run: tuple[str, ...]
+    data: dict[str, Node]
+
+
+# Known names that this version cannot honour. Ignoring one could turn a run green.
+UNSUPPORTED = (
+    *("ssh", "tpu_vm", "slurm", "models", "offline", "ref", "repo", "git"),
+    *("expect", "forbid", "metrics", "manual", "quarantine", "only_if_changed", "owners", "runner"),
+)
+
+# matrixkit's own supervision depends on these docker-py arguments.
+_OWN_DOCKER_ARGUMENTS = {
+    **dict.fromkeys(("command", "entrypoint"), "use run"),
+    "image": "use image",
+    "working_dir": "use workdir",
+    "privileged": "use privileged, which also leases the devices that it exposes",
+    "device_requests": "use accelerator and devices, which lease what they attach",
+    **dict.fromkeys(
+        ("auto_remove", "remove", "detach", "tty", "stdin_open", "log_config", "restart_policy"),
+        "remove it",
+    ),
+    **dict.fromkeys(("name", "use_config_proxy", "version"), "remove it"),
+}
+
+
+def commands(node: Node) -> tuple[str, ...]:
+    found = []
+    for item in values.items(node):
+        if not values.text(item).strip():
+            raise item.error("a command is empty", "write it, or remove this item")
+        assert isinstance(item, Scalar)
+        refuse_in_script(item)
+        found.append(item.text.rstrip("\n"))
+    return tuple(found)
+
+
+def device_count(node: Node) -> DeviceCount:
+    value = values.text(node).strip()
+    if value.lower() == "all":
+        return "all"
+    if not value.isdigit() or not value.strip("0"):
+        raise node.error(
+            f"{value!r} is not a number of devices",
+            "write a count from 1 up, or all; for no device write accelerator: none",
+        )
+    return values.integer(1)(node)
+
+
+def environment(node: Node) -> dict[str, str | None]:
+    """`NAME:` with no value takes the variable away again; `NAME: ""` sets it to nothing."""
+    found = values.table(node, "{NAME: value}")
+    return {
+        values.variable_name(found.keys[name]): None if is_blank(value) else values.text(value)
+        for name, value in found.entries.items()
+    }
+
+
+STEP_DATA: dict[str, Reader[Any]] = {
+    "inputs": list_of(values.project_path),
+    "env": environment,
+    "secrets": list_of(values.variable_name),
+    "devices": device_count,
+}
+
+
+def _step(node: Node) -> WrittenStep:
+    if not isinstance(node, Table):
+        return WrittenStep(commands(Items(node.where, (node,)) if is_blank(node) else node), {})
+    example = "{run: pip install -r requirements.txt, inputs: requirements.txt}"
+    found = values.fields(node, ("run", *STEP_DATA), example)
+    run = commands(values.required(found, "run", node, example))
+    if not run:
+        raise node.error("this step runs nothing", f"write it like {example}")
+    return WrittenStep(run, {name: value for name, value in found.items() if name != "run"})
+
+
+def _skip(node: Node) -> str:
+    reason = values.text(node).strip()
+    if reason.lower() in (*values.FALSE, "0", "null", "none", "~"):
+        raise node.error(
+            f"skip takes a reason, so 'skip: {reason}' would skip the cell",
+            "remove the line, or leave the value empty to undo an earlier skip",
+        )
+    return reason
+
+
+def _shell(node: Node) -> str:
+    if values.text(node) == "pwsh":
+        raise node.error(
+            "this version of matrixkit does not support pwsh", "use bash, sh or python"
+        )
+    return values.one_of("bash", "sh", "python")(node)
+
+
+def _mount(node: Node) -> Mount:
+    written = values.text(node).strip()
+    paths, _, mode = written.rpartition(":")
+    if mode not in ("ro", "rw"):
+        paths, mode = written, "rw"
+    source, _, target = paths.rpartition(":")
+    if not source or not target.startswith("/"):
+        raise node.error(
+            f"{written!r} is not a mount", "write host:/container, or host:/container:ro"
+        )
+    return Mount(source=source, target=posixpath.normpath(target), read_only=mode == "ro")
+
+
+def _caches(node: Node) -> dict[str, str | None]:
+    found = values.table(node, "{ccache: ~/.cache/ccache}")
+    caches: dict[str, str | None] = {}
+    for name, value in found.entries.items():
+        written = values.text(value).strip()
+        path = posixpath.normpath(written)
+        if written and (path in ("/", "~", ".") or ".." in written.split("/") or "$" in path):
+            raise value.error(
+                f"{written!r} cannot be a cache",
+                "name a folder of its own, as /path, ~/path or a path from the project root",
+            )
+        caches[values.word(found.keys[name])] = path if written else None
+    return caches
+
+
+def _docker(node: Node) -> dict[str, Any]:
+    found = values.table(node, "{cap_add: [SYS_PTRACE]}")
+    for name, key in found.keys.items():
+        if name in _OWN_DOCKER_ARGUMENTS:
+            raise key.error(f"matrixkit sets docker.{name} itself", _OWN_DOCKER_ARGUMENTS[name])
+    arguments: dict[str, Any] = values.raw(found)
+    return arguments
+
+
+def _log_rule(node: Node) -> LogRule:
+    example = "{pattern: licence server is down, cause: licence, fault: transient}"
+    found = values.fields(node, ("pattern", "cause", "fix", "fault"), example)
+    fault: Any = "code"
+    if "fault" in found:
+        fault = values.one_of("code", "machine", "transient")(found["fault"])
+    return LogRule(
+        pattern=values.regular_expression(values.required(found, "pattern", node, example)),
+        cause=values.word(values.required(found, "cause", node, example)),
+        fix=values.text(found["fix"]) if "fix" in found else None,
+        fault=fault,
+    )
+
+
+_image = values.matching(
+    r"\w[\w.:/@+-]*", "an image reference", "write one such as python:3.12-slim"
+)
+_accelerator = values.matching(
+    r"\w[\w.-]*(?::\s*\S.*)?", "an accelerator", "write gpu, gpu:H100, tpu, none or a pool's name"
+)
+_variable_pattern = values.matching(
+    r"[\w*?\[\]!-]+", "a variable's name or a glob", "write one such as WANDB_*; env sets values"
+)
+
+SETTINGS: dict[str, Setting] = {
+    "runtime": Setting(list_of(values.label)),
+    "image": Setting(_image),
+    "build": Setting(values.project_path),
+    "host": Setting(values.boolean),
+    "setup": Setting(list_of(_step), Combine.APPEND, is_script=True),
+    "preflight": Setting(commands, is_script=True),
+    "run": Setting(commands, is_script=True),
+    "args": Setting(list_of(values.text), Combine.APPEND),
+    "shell": Setting(_shell),
+    "pipefail": Setting(values.boolean),
+    "workdir": Setting(values.project_path),
+    "env": Setting(environment, Combine.MERGE),
+    "pass_env": Setting(list_of(_variable_pattern), Combine.APPEND),
+    "secrets": Setting(list_of(values.variable_name), Combine.APPEND),
+    "accelerator": Setting(_accelerator),
+    "devices": Setting(device_count),
+    "exclusive": Setting(list_of(values.label), Combine.APPEND),
+    "timeout": Setting(values.time_limit),
+    "setup_timeout": Setting(values.time_limit),
+    "silence_timeout": Setting(values.time_limit),
+    "busy_timeout": Setting(values.time_limit),
+    "retries": Setting(values.integer(0)),
+    "infra_retries": Setting(values.integer(0)),
+    "log_rules": Setting(list_of(_log_rule), Combine.APPEND),
+    "skip": Setting(_skip),
+    "caches": Setting(_caches, Combine.MERGE),
+    "tags": Setting(list_of(values.label), Combine.APPEND),
+    "network": Setting(values.label),
+    "mounts": Setting(list_of(_mount), Combine.APPEND),
+    "shm_size": Setting(values.size),
+    "memory": Setting(values.size),
+    "privileged": Setting(values.boolean),
+    "docker": Setting(_docker, Combine.MERGE),
+}

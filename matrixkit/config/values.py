@@ -1,0 +1,197 @@
+"""Readers for the kinds of value that settings take."""
+
+from __future__ import annotations
+
+import posixpath
+import re
+from collections.abc import Callable, Collection
+from typing import Any, TypeVar
+
+import yaml
+
+from matrixkit.config.document import Items, Node, Scalar, Table, is_blank
+from matrixkit.model.errors import suggest
+
+T = TypeVar("T")
+Reader = Callable[[Node], T]
+
+TRUE = ("true", "yes", "on")
+FALSE = ("false", "no", "off")
+_NUMBER = r"(\d+(?:\.\d+)?)"
+_SECONDS = {
+    **dict.fromkeys(("ms",), 0.001),
+    **dict.fromkeys(("s", "sec", "secs", "second", "seconds"), 1),
+    **dict.fromkeys(("m", "min", "mins", "minute", "minutes"), 60),
+    **dict.fromkeys(("h", "hr", "hrs", "hour", "hours"), 3600),
+    **dict.fromkeys(("d", "day", "days"), 86400),
+}
+_MAX_RAW_NODES = 10_000
+
+
+def text(node: Node) -> str:
+    if isinstance(node, Scalar):
+        return node.text
+    if isinstance(node, Table):
+        raise node.error("expected text, not a mapping", 'put quotes around text that holds ": "')
+    raise node.error("expected text, not a list", "give one value, in quotes if it starts with [")
+
+
+def matching(pattern: str, what: str, fix: str) -> Reader[str]:
+    def read(node: Node) -> str:
+        value = text(node).strip()
+        if not re.fullmatch(pattern, value, re.ASCII):
+            raise node.error(f"{value!r} is not {what}", fix)
+        return value
+
+    return read
+
+
+variable_name = matching(
+    r"[A-Za-z_]\w*", "a variable's name", "give the name alone: letters, digits and _"
+)
+word = matching(r"\w[\w.-]*", "a name", "use letters, digits, '_', '.' and '-'")
+
+
+def label(node: Node) -> str:
+    """Text that becomes part of an id, a tag or a message."""
+    value = text(node)
+    if not value.strip() or not value.isprintable():
+        raise node.error(f"{value!r} is empty or holds a control character", "give it a name")
+    return value
+
+
+def one_of(*choices: str) -> Reader[str]:
+    def read(node: Node) -> str:
+        if (value := text(node)) not in choices:
+            raise node.error(f"{value!r} is not a choice here", suggest(value, choices))
+        return value
+
+    return read
+
+
+def boolean(node: Node) -> bool:
+    value = text(node).strip()
+    if value.lower() not in (*TRUE, *FALSE):
+        raise node.error(f"{value!r} is neither true nor false", "write true or false")
+    return value.lower() in TRUE
+
+
+def integer(minimum: int) -> Reader[int]:
+    def read(node: Node) -> int:
+        value = text(node).strip()
+        if not re.fullmatch(r"[0-9]{1,9}", value) or int(value) < minimum:
+            raise node.error(
+                f"{value!r} is not a whole number from {minimum} up",
+                f"write one such as {minimum + 1}",
+            )
+        return int(value)
+
+    return read
+
+
+def time_limit(node: Node) -> float | None:
+    value = text(node).strip()
+    if value.lower() == "off":
+        return None
+    if re.fullmatch(_NUMBER, value):
+        raise node.error(f"{value!r} has no unit", f"write {value}s, {value}m or {value}h")
+    part = rf"{_NUMBER}\s*([a-z]+)\s*"
+    parts = re.findall(part, value.lower()) if re.fullmatch(f"(?:{part})+", value.lower()) else []
+    if not parts or any(unit not in _SECONDS for _, unit in parts):
+        raise node.error(f"{value!r} is not a duration", "write one such as 90s, 10m or 1h30m")
+    seconds: float = sum(float(number) * _SECONDS[unit] for number, unit in parts)
+    if not 0 < seconds < 1e9:
+        raise node.error(f"{value!r} cannot be a limit", "write off for no limit")
+    return seconds
+
+
+def size(node: Node) -> int:
+    """Bytes. As in Docker, every unit is a power of 1024."""
+    value = text(node).strip()
+    match = re.fullmatch(rf"{_NUMBER}\s*(?:([kmgt])i?b?|b)", value.lower())
+    if not match or not 0 < float(match[1]) < 1e15:
+        raise node.error(f"{value!r} is not a size", "write one with its unit, such as 512m or 16g")
+    return int(float(match[1]) * (1 << 10 * " kmgt".index(match[2] or " ")))
+
+
+def project_path(node: Node) -> str:
+    value = text(node).strip()
+    if "\\" in value:
+        raise node.error(f"{value!r} holds a backslash", "separate folders with /")
+    path = posixpath.normpath(value)
+    if path.startswith(("/", "../")) or path == "..":
+        raise node.error(f"{value!r} is outside the project", "give a path from the project root")
+    return path
+
+
+def regular_expression(node: Node) -> str:
+    value = text(node)
+    try:
+        re.compile(value)
+    except (re.error, RecursionError, OverflowError) as error:
+        raise node.error(
+            f"{value!r} is not a regular expression: {error}",
+            "put a backslash before characters such as ( and [ to match them as they are",
+        ) from None
+    if not value:
+        raise node.error("an empty pattern matches everything", "write the text to look for")
+    return value
+
+
+def items(node: Node) -> tuple[Node, ...]:
+    """A list's items; a single item stands for a list of one."""
+    if isinstance(node, Items):
+        return node.items
+    return () if is_blank(node) else (node,)
+
+
+def list_of(read: Reader[T]) -> Reader[tuple[T, ...]]:
+    return lambda node: tuple(read(item) for item in items(node))
+
+
+def table(node: Node, example: str) -> Table:
+    if isinstance(node, Table):
+        return node
+    if is_blank(node):
+        return Table(node.where, {}, {})
+    raise node.error("expected a mapping", f"write it like {example}")
+
+
+def fields(node: Node, known: Collection[str], example: str) -> dict[str, Node]:
+    """A mapping with fixed keys, less those that start with `x-`."""
+    found = table(node, example)
+    for name, key in found.keys.items():
+        if name not in known and not name.startswith("x-"):
+            raise key.error(f"unknown key {name!r}", suggest(name, known))
+    return {name: value for name, value in found.entries.items() if name in known}
+
+
+def required(found: dict[str, Node], name: str, owner: Node, example: str) -> Node:
+    if name not in found or is_blank(found[name]):
+        raise owner.error(f"{name!r} is missing", f"write it like {example}")
+    return found[name]
+
+
+def raw(node: Node) -> Any:
+    """Plain data, with numbers and booleans as YAML types them."""
+    budget = _MAX_RAW_NODES
+
+    def convert(part: Node) -> Any:
+        nonlocal budget
+        if (budget := budget - 1) < 0:
+            raise node.error(f"expands to over {_MAX_RAW_NODES} values", "use fewer aliases")
+        if isinstance(part, Table):
+            return {name: convert(value) for name, value in part.entries.items()}
+        if isinstance(part, Items):
+            return [convert(item) for item in part.items]
+        assert isinstance(part, Scalar)
+        # With a colon, YAML would read `user: 1000:10` as a number in base 60.
+        if part.quoted or not re.fullmatch(r"[\w.+~-]*", part.text) or part.text in ("-", "---"):
+            return part.text
+        try:
+            value = yaml.safe_load(part.text)
+        except (yaml.YAMLError, ValueError):
+            return part.text
+        return value if isinstance(value, int | float | None) else part.text
+
+    return convert(node)

@@ -1,0 +1,1 @@
+"""How a job runs: in a container or as a host process."""

@@ -1,0 +1,44 @@
+"""Bringing a job's artifacts into the record."""
+
+from __future__ import annotations
+
+from pathlib import Path, PurePosixPath
+from typing import IO
+
+from matrixkit.agent.masking import Masker, Secrets
+
+
+class ArtifactWriter:
+    """Writes plain files only: a link could reach outside the record, or break when it moves."""
+
+    def __init__(self, folder: Path, secrets: Secrets) -> None:
+        self._folder = folder
+        self._secrets = secrets
+        self.warnings: list[str] = []
+
+    def add(self, name: str, content: IO[bytes]) -> None:
+        name = self._secrets.mask_text(name)
+        if PurePosixPath(name).is_absolute() or ".." in PurePosixPath(name).parts:
+            self.leave_out(name, "it lies outside the artifacts folder")
+            return
+        path = self._folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        masker = Masker(self._secrets)
+        size = 0
+        with path.open("wb") as file:
+            while chunk := content.read(1 << 20):
+                size += len(chunk)
+                file.write(masker.feed(chunk))
+            file.write(masker.flush())
+            if file.tell() != size:
+                self.warnings.append(f"a secret was masked in the artifact {name}")
+
+    def add_copy(self, name: str, of: str) -> None:
+        original = self._folder / self._secrets.mask_text(of)
+        if ".." not in PurePosixPath(of).parts and original.is_file():
+            with original.open("rb") as content:
+                self.add(name, content)
+
+    def leave_out(self, name: str, why: str = "it is not a plain file") -> None:
+        if len(self.warnings) < 20:
+            self.warnings.append(f"the artifact {self._secrets.mask_text(name)} is left out: {why}")

@@ -1,0 +1,220 @@
+"""One container, from its creation to its removal."""
+
+from __future__ import annotations
+
+import io
+import socket
+import struct
+import tarfile
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from docker.errors import APIError, NotFound
+
+from matrixkit.agent.processes import ProcessInfo, from_proc
+from matrixkit.executors.artifacts import ArtifactWriter
+from matrixkit.executors.docker.engine import ENGINE_ERRORS, Engine
+from matrixkit.executors.docker.payload import ARTIFACTS
+from matrixkit.executors.protocol import Exit
+from matrixkit.executors.reports import Reports
+from matrixkit.model.errors import MachineError
+
+_FRAME = struct.Struct(">BxxxL")
+_STANDARD_OUTPUT = 1
+_LIST_PROCESSES = 'for p in /proc/[0-9]*; do cat "$p/stat" "$p/cmdline"; printf "\\036"; done'
+
+
+class Container:
+    def __init__(self, engine: Engine, container_id: str) -> None:
+        self.id = container_id
+        self._engine = engine
+        self._socket: Any = None
+        self._received = bytearray()
+        self.reports = Reports()
+
+    def put(self, archive: Iterable[bytes]) -> None:
+        with self._engine.doing("copy the source in"):
+            self._engine.api.put_archive(self.id, "/", archive)  # type: ignore[arg-type]
+
+    def start(self, payload: bytes) -> None:
+        """Nothing is printed before the payload is sent, so attaching loses no output."""
+        streams = {"stdin": 1, "stdout": 1, "stderr": 1, "stream": 1}
+        with self._engine.doing("start a container"):
+            # The wrapper keeps the response, and with it the connection, alive.
+            self._wrapper = self._engine.api.attach_socket(self.id, params=streams)
+            self._socket = getattr(self._wrapper, "_sock", self._wrapper)
+            self._engine.api.start(self.id)
+            with suppress(BrokenPipeError, ConnectionResetError):
+                self._socket.sendall(payload)
+            self._socket.settimeout(None)
+
+    def read(self) -> bytes:
+        while self._socket is not None:
+            if output := self._take_frames():
+                return output
+            try:
+                data = self._socket.recv(1 << 20)
+            except (OSError, ValueError):
+                break
+            if not data:
+                break
+            self._received += data
+        return b""
+
+    def _take_frames(self) -> bytes:
+        output, at = [], 0
+        while len(self._received) - at >= _FRAME.size:
+            stream, size = _FRAME.unpack_from(self._received, at)
+            end = at + _FRAME.size + size
+            if end > len(self._received):
+                break
+            body, at = self._received[at + _FRAME.size : end], end
+            if stream == _STANDARD_OUTPUT:
+                output.append(body)
+            else:
+                self.reports.add(body)
+        del self._received[:at]
+        return b"".join(output)
+
+    def stop(self) -> None:
+        # A line, not a half-close, which TLS and SSH connections cannot do.
+        with suppress(OSError, AttributeError):
+            self._socket.sendall(b"stop\n")
+
+    def kill(self) -> None:
+        self.disconnect()
+        with suppress(*ENGINE_ERRORS):
+            self._engine.api.kill(self.id)
+
+    def disconnect(self) -> None:
+        with suppress(OSError, AttributeError):
+            self._socket.shutdown(socket.SHUT_RDWR)
+
+    def close(self) -> None:
+        if self._socket is not None:
+            self.disconnect()
+            with suppress(OSError):
+                self._wrapper.close()
+                self._socket.close()
+
+    def processes(self) -> list[ProcessInfo]:
+        found = []
+        for entry in self._execute(_LIST_PROCESSES).decode(errors="replace").split("\x1e"):
+            stat, _, command_line = entry.partition("\n")
+            with suppress(ValueError):
+                found.append(from_proc(stat, command_line))
+        ours = {process.pid for process in found if process.command.endswith('"$size")" matrixkit')}
+        ours |= {process.pid for process in found if _LIST_PROCESSES in process.command}
+        # With the host's pid namespace, strangers' processes are listed too.
+        return [process for process in found if process.pid not in ours] if 1 in ours else []
+
+    def abort(self, pid: int) -> None:
+        self._execute(f"kill -ABRT {pid}")
+
+    def _execute(self, script: str) -> bytes:
+        try:
+            created = self._engine.api.exec_create(self.id, ["sh", "-c", script], stderr=False)
+            return bytes(self._engine.api.exec_start(created["Id"]))
+        except ENGINE_ERRORS:
+            return b""
+
+    def wait(self) -> Exit:
+        # If only the connection broke, the supervisor now ends the job.
+        self.disconnect()
+        with self._engine.doing("wait for a container"):
+            try:
+                code = int(self._engine.api.wait(self.id)["StatusCode"])
+                state = self._engine.api.inspect_container(self.id)["State"]
+            except NotFound:
+                raise _lost("the container was removed from outside") from None
+        if problem := self.reports.get("problem"):
+            return Exit(None, problem=problem)
+        if self.reports.get("stopped") is not None and not state["OOMKilled"]:
+            raise _lost("the container was stopped from outside, or its connection broke")
+        if self.reports.get("exit") == str(code) or state["OOMKilled"]:
+            return Exit(code, out_of_memory=state["OOMKilled"])
+        said = str(self.reports)
+        if "not found" in said:
+            raise MachineError(
+                f"the image lacks a basic tool: {said}", "install coreutils in it", cause="image"
+            )
+        raise _lost(f"the container ended (status {code}) before its script did")
+
+    def collect(self, artifacts: ArtifactWriter) -> None:
+        if self.reports.get("exit") is not None and self.reports.get("artifacts") is None:
+            return
+        with self._engine.doing("copy the artifacts out"):
+            try:
+                chunks, _ = self._engine.api.get_archive(self.id, ARTIFACTS)
+            except NotFound:
+                return
+        stream = io.BufferedReader(_ChunkReader(self._guarded(chunks)))
+        try:
+            with tarfile.open(fileobj=stream, mode="r|") as archive:
+                for member in archive:
+                    _extract(archive, member, artifacts)
+        except tarfile.TarError:
+            raise _lost("the artifacts arrived incomplete") from None
+
+    def _guarded(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
+        with self._engine.doing("copy the artifacts out"):
+            yield from chunks
+
+
+def _extract(archive: tarfile.TarFile, member: tarfile.TarInfo, artifacts: ArtifactWriter) -> None:
+    name = member.name.partition("/")[2]
+    if member.islnk():
+        artifacts.add_copy(name, member.linkname.partition("/")[2])
+    elif name and member.isfile() and (content := archive.extractfile(member)):
+        artifacts.add(name, content)
+    elif not member.isdir():
+        artifacts.leave_out(name)
+
+
+def _lost(problem: str) -> MachineError:
+    return MachineError(problem, "check the engine's own log", cause="daemon", transient=True)
+
+
+class _ChunkReader(io.RawIOBase):
+    def __init__(self, chunks: Iterator[bytes]) -> None:
+        self._chunks = chunks
+        self._rest = memoryview(b"")
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        if not self._rest:
+            self._rest = memoryview(next(self._chunks, b""))
+        size = min(len(buffer), len(self._rest))
+        buffer[:size], self._rest = self._rest[:size], self._rest[size:]
+        return size
+
+
+def remove_container(engine: Engine, container_id: str) -> None:
+    """Returns only once it is gone, also when someone else is removing it."""
+    for _ in range(50):
+        try:
+            engine.api.remove_container(container_id, v=True, force=True)
+        except NotFound:
+            return
+        except APIError as error:
+            if "already in progress" not in str(error):
+                raise
+            time.sleep(0.1)
+        else:
+            return
+
+
+@contextmanager
+def created(engine: Engine, options: dict[str, Any]) -> Iterator[Container]:
+    with engine.doing("create a container"):
+        container = Container(engine, str(engine.client.containers.create(**options).id))
+    try:
+        yield container
+    finally:
+        container.close()
+        with suppress(*ENGINE_ERRORS):
+            remove_container(engine, container.id)

@@ -1,0 +1,90 @@
+"""The connection to a Docker engine, and its errors in users' terms."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from typing import Any
+
+import docker
+import urllib3.exceptions
+from docker.errors import APIError, DockerException
+
+from matrixkit.model.errors import MachineError, UnavailableError
+from matrixkit.model.text import one_line
+
+LABEL = "matrixkit"
+# Everything that docker-py lets through. requests' errors are OSErrors.
+ENGINE_ERRORS = (DockerException, OSError, urllib3.exceptions.HTTPError)
+# Committing or removing a container with many gigabytes of changes takes minutes.
+_CALL_SECONDS = 1800
+_CONNECT_SECONDS = 20
+_GPU_TOOLKIT = "install the NVIDIA Container Toolkit and restart the engine"
+_KNOWN_FAULTS = (
+    ("no space left on device", "disk", "free space for the engine, as with 'matrixkit clean'"),
+    ("could not select device driver", "device", _GPU_TOOLKIT),
+    ("failed to discover gpu vendor", "device", _GPU_TOOLKIT),
+    ("cdi device injection failed", "device", "run 'nvidia-ctk cdi generate' again"),
+    ("unsatisfied condition: cuda", "device", "update the driver, or use an older CUDA image"),
+    ("nvidia-container-cli", "device", "check that nvidia-smi works on this machine"),
+    ("error gathering device information", "device", "check the device's driver and files"),
+    ("bind source path does not exist", "mount", "create the folder, or correct mounts"),
+    ('exec: "sh"', "image", "use an image that has a shell"),
+)
+
+
+class Engine:
+    def __init__(self) -> None:
+        self.address = os.environ.get("DOCKER_HOST") or "its default address"
+        try:
+            self.client = docker.from_env(timeout=_CONNECT_SECONDS, max_pool_size=64)
+        except ENGINE_ERRORS as error:
+            denied = "Permission denied" in str(error)
+            raise UnavailableError(
+                f"no Docker engine answers at {self.address}: {_root_cause(error)}",
+                "add this user to the group that may use the engine"
+                if denied
+                else "start Docker or correct DOCKER_HOST; host: true runs without a container",
+                cause="daemon",
+            ) from None
+        self.api = self.client.api
+        self.api.timeout = _CALL_SECONDS
+
+    @property
+    def is_local(self) -> bool:
+        """Whether a path here is likely to mean the same to the engine."""
+        return self.api.base_url in ("http+docker://localhost", "http+docker://localnpipe")
+
+    @cached_property
+    def info(self) -> dict[str, Any]:
+        return dict(self.api.info())
+
+    @contextmanager
+    def doing(self, what: str) -> Iterator[None]:
+        try:
+            yield
+        except APIError as error:
+            raise refusal(what, str(error.explanation or error)) from None
+        except ENGINE_ERRORS as error:
+            raise MachineError(
+                f"the Docker engine at {self.address} stopped answering: {_root_cause(error)}",
+                "check the engine's own log, and start it again",
+                cause="daemon",
+                transient=True,
+            ) from None
+
+
+def refusal(what: str, explanation: str) -> MachineError:
+    problem = f"the Docker engine could not {what}: {one_line(explanation, 500)}"
+    for text, cause, fix in _KNOWN_FAULTS:
+        if text in explanation.lower():
+            return MachineError(problem, fix, cause=cause)
+    return MachineError(problem, cause="daemon")
+
+
+def _root_cause(error: BaseException) -> str:
+    while (earlier := error.__cause__ or error.__context__) is not None:
+        error = earlier
+    return one_line(getattr(error, "strerror", None) or str(error) or type(error).__name__)

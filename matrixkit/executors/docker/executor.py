@@ -1,0 +1,211 @@
+"""The Docker executor."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from docker.errors import NotFound
+
+from matrixkit.agent.identity import is_provably_dead, own_identity
+from matrixkit.executors.docker import images, options, payload
+from matrixkit.executors.docker.container import Container, created, remove_container
+from matrixkit.executors.docker.engine import ENGINE_ERRORS, LABEL, Engine
+from matrixkit.executors.docker.snapshots import OWNER, SnapshotImages
+from matrixkit.executors.protocol import Job, Running, Site, Snapshot, StartTask, Stored
+from matrixkit.model.errors import MachineError, UsageError
+from matrixkit.model.settings import Settings
+from matrixkit.model.text import digest, one_line
+from matrixkit.source.frozen import Files
+
+
+@dataclass(frozen=True)
+class _Account:
+    """Who a job is inside its image."""
+
+    uid: int
+    gid: int
+    home: str
+    env: dict[str, str]
+
+
+class DockerExecutor:
+    """An engine is also its own one site, as containers do not get in each other's way."""
+
+    bakes_source = True
+    name = "docker"
+    shared = True
+
+    def __init__(self, root: Path, run_id: str) -> None:
+        self._engine = Engine()
+        self._root = root
+        self._labels = {LABEL: run_id, OWNER: own_identity()}
+        self._snapshots = SnapshotImages(self._engine, root)
+        self._hub_as_volume = not self._engine.is_local
+        self._accounts: dict[tuple[str, str], _Account] = {}
+        self._lock = threading.Lock()
+
+    def base(self, settings: Settings, source: Files, start: StartTask, *, fresh: bool) -> Snapshot:
+        limit = settings.setup_timeout
+        if settings.build is None:
+            assert settings.image is not None
+            return Snapshot(images.pull(self._engine, settings.image, start, limit, fresh=fresh))
+        tag = f"matrixkit-build:{digest(str(self._root), settings.build)}"
+        network = None if settings.network == "none" else settings.network
+        with start(f"build {settings.build}") as task:
+            context = source.under(settings.build)
+            return Snapshot(
+                images.build(
+                    self._engine, context, tag, task, limit, nocache=fresh, network_mode=network
+                )
+            )
+
+    def sites(self, family: str) -> Iterator[Site]:
+        yield self
+
+    def caveats(self, settings: Settings) -> list[str]:
+        return []
+
+    def try_hold(self) -> bool:
+        return True
+
+    def release(self) -> None:
+        pass
+
+    def find(self, key: str, parent: Snapshot) -> Snapshot | None:
+        return self._snapshots.find(key, parent)
+
+    def touch(self, snapshot: Snapshot) -> None:
+        self._snapshots.touch(snapshot)
+
+    def stored(self) -> list[Stored]:
+        return self._snapshots.stored()
+
+    def abandoned(self) -> list[Stored]:
+        return self._snapshots.abandoned()
+
+    def remove(self, snapshot_id: str) -> bool:
+        return self._snapshots.remove(snapshot_id)
+
+    @contextmanager
+    def launch(self, job: Job) -> Iterator[Running]:
+        account = self._account(job)
+        caches = options.cache_paths(job.settings, account.home)
+        with ExitStack() as stack:
+            started: list[Container] = []
+            stack.callback(self._give_back_after_kill, job, account, started)
+            container = self._create(stack, job, caches)
+            if job.files is not None:
+                folders = [path[1:] for path in (payload.WORKSPACE, payload.ARTIFACTS)]
+                owner = (account.uid, account.gid)
+                container.put(job.files.archive(payload.WORKSPACE[1:], owner, folders))
+            if job.script is not None:
+                container.start(payload.for_job(job, account.env, caches))
+                started.append(container)
+            yield _RunningContainer(container, job, self._snapshots)
+
+    def _create(self, stack: ExitStack, job: Job, caches: dict[str, str]) -> Container:
+        hub_as_volume = self._hub_as_volume
+        try:
+            with self._engine.doing("create a container"):
+                wanted = options.for_job(
+                    job,
+                    self._engine,
+                    self._labels,
+                    root=self._root,
+                    caches=caches,
+                    hub_as_volume=hub_as_volume,
+                )
+            return stack.enter_context(created(self._engine, wanted))
+        except (TypeError, ValueError, AttributeError) as error:
+            raise UsageError(
+                f"docker-py does not take what is under docker: {one_line(str(error))}",
+                "use the arguments of docker-py's containers.create",
+            ) from None
+        except MachineError as error:
+            unseen = error.cause == "mount" and error.problem.endswith(f" {job.ambient.hub_cache}")
+            if hub_as_volume or not unseen:
+                raise
+        # The engine does not see our files, as when matrixkit itself runs in a container.
+        self._hub_as_volume = True
+        return self._create(stack, job, caches)
+
+    def _account(self, job: Job) -> _Account:
+        user = str(job.settings.docker.get("user", ""))
+        with self._lock, self._engine.doing("look at the image"):
+            if (job.snapshot.id, user) not in self._accounts:
+                config = self._engine.api.inspect_image(job.snapshot.id)["Config"] or {}
+                env = dict(entry.partition("=")[::2] for entry in config.get("Env") or ())
+                uid, gid, home = "0", "0", env.get("HOME", "/root")
+                if (user or config.get("User")) not in (None, "", "0", "root"):
+                    answer = self._errand(job.snapshot, payload.asking_user(), user=user)
+                    uid, gid, home = answer.decode(errors="replace").splitlines()
+                self._accounts[job.snapshot.id, user] = _Account(int(uid), int(gid), home, env)
+            return self._accounts[job.snapshot.id, user]
+
+    def _errand(self, snapshot: Snapshot, program: bytes, **extra: Any) -> bytes:
+        wanted = {**options.supervised(snapshot.id, self._labels), "network_mode": "none", **extra}
+        with created(self._engine, wanted) as container:
+            container.start(program)
+            output = b"".join(iter(container.read, b""))
+            container.wait()
+        return output
+
+    def _give_back_after_kill(self, job: Job, account: _Account, started: list[Container]) -> None:
+        """The supervisor gives Hub files to the cache's owner, unless it was killed or not root."""
+        cache = job.ambient.hub_cache
+        if not started or cache is None or self._hub_as_volume:
+            return
+        if account.uid == 0 and started[0].reports.get("exit") is not None:
+            return
+        with suppress(MachineError, OSError):
+            if _holds_strangers_files(cache):
+                mounts = [options.hub_mount(cache, as_volume=False)]
+                self._errand(
+                    job.snapshot, payload.giving_back(account.uid), user="0", mounts=mounts
+                )
+
+    def clear_cache(self, name: str) -> None:
+        with self._engine.doing(f"clear the cache {name}"), suppress(NotFound):
+            self._engine.api.remove_volume(options.cache_volume(name))
+
+    def sweep(self, *, dry_run: bool = False) -> list[str]:
+        with self._engine.doing("remove the containers of dead runs"):
+            listed = self._engine.api.containers(all=True, filters={"label": OWNER})
+            dead = [each for each in listed if is_provably_dead(each["Labels"][OWNER])]
+            for container in [] if dry_run else dead:
+                remove_container(self._engine, container["Id"])
+        return [f"container {each['Id'][:12]} of run {each['Labels'][LABEL]}" for each in dead]
+
+    def close(self) -> None:
+        labels = [f"{name}={value}" for name, value in self._labels.items()]
+        with suppress(*ENGINE_ERRORS):
+            for container in self._engine.api.containers(all=True, filters={"label": labels}):
+                remove_container(self._engine, container["Id"])
+
+
+class _RunningContainer:
+    def __init__(self, container: Container, job: Job, snapshots: SnapshotImages) -> None:
+        self.read, self.stop, self.kill = container.read, container.stop, container.kill
+        self.processes, self.abort = container.processes, container.abort
+        self.wait, self.collect = container.wait, container.collect
+        self._container_id = container.id
+        self._parent = job.snapshot
+        self._snapshots = snapshots
+
+    def commit(self, key: str, seconds: float) -> Snapshot:
+        return self._snapshots.commit(self._container_id, key, self._parent, seconds)
+
+
+def _holds_strangers_files(folder: Path) -> bool:
+    owner = folder.stat().st_uid
+    return any(
+        os.lstat(os.path.join(parent, name)).st_uid != owner
+        for parent, folders, files in os.walk(folder)
+        for name in (*folders, *files)
+    )

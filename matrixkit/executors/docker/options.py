@@ -1,0 +1,144 @@
+"""From a job to the arguments of docker-py's `containers.create`."""
+
+from __future__ import annotations
+
+import os
+import posixpath
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from docker.types import DeviceRequest, LogConfig, Mount, Ulimit
+
+from matrixkit.executors.docker.engine import LABEL, Engine
+from matrixkit.executors.docker.payload import BOOTSTRAP, HUB_CACHE, RUN_FOLDER, WORKSPACE
+from matrixkit.executors.protocol import Job
+from matrixkit.model.settings import Settings
+
+HUB_VOLUME = "matrixkit-hub"
+_LEAST_SHM = 1 << 30
+
+
+def cache_volume(name: str) -> str:
+    return f"matrixkit-cache-{name}"
+
+
+def cache_paths(settings: Settings, home: str) -> dict[str, str]:
+    return {
+        name: posixpath.join(WORKSPACE, home + path[1:] if path.startswith("~/") else path)
+        for name, path in settings.caches.items()
+    }
+
+
+def supervised(image: str, labels: Mapping[str, str]) -> dict[str, Any]:
+    """What every container of ours has."""
+    return {
+        "image": image,
+        # The image's own entry point might take the command as arguments for a server.
+        "entrypoint": [""],
+        "command": BOOTSTRAP,
+        # Without `detach`, docker-py asks for an input that closes when its client goes.
+        "stdin_open": True,
+        "labels": dict(labels),
+        "environment": {"NVIDIA_VISIBLE_DEVICES": "void"},
+        "use_config_proxy": False,
+        "healthcheck": {"test": ["NONE"]},
+        "log_config": LogConfig(type="none"),
+        "tmpfs": {RUN_FOLDER: "mode=1777"},
+        "init": False,
+    }
+
+
+def hub_mount(path: Path, *, as_volume: bool) -> Mount:
+    if as_volume:
+        return Mount(HUB_CACHE, HUB_VOLUME, labels={LABEL: "hub"})
+    return Mount(HUB_CACHE, str(path), type="bind")
+
+
+def for_job(
+    job: Job,
+    engine: Engine,
+    labels: Mapping[str, str],
+    *,
+    root: Path,
+    caches: Mapping[str, str],
+    hub_as_volume: bool,
+) -> dict[str, Any]:
+    settings, attachment = job.settings, job.attachment
+    options = supervised(job.snapshot.id, labels)
+    options["mounts"] = [
+        *(
+            Mount(mount.target, _host_path(mount.source, root), "bind", mount.read_only)
+            for mount in settings.mounts
+        ),
+        *(
+            Mount(path, cache_volume(name), labels={LABEL: "cache"})
+            for name, path in caches.items()
+        ),
+    ]
+    if job.ambient.hub_cache:
+        options["mounts"].append(hub_mount(job.ambient.hub_cache, as_volume=hub_as_volume))
+    # Like any tmpfs, it takes memory only as it fills.
+    ample = max(_LEAST_SHM, engine.info.get("MemTotal", 0) // 2)
+    options["shm_size"] = settings.shm_size or ample
+    if settings.memory:
+        options["mem_limit"] = options["memswap_limit"] = settings.memory
+    if network := settings.network or ("host" if attachment.host_network else None):
+        options["network_mode"] = network
+    options["privileged"] = settings.privileged
+    options["devices"] = [f"{path}:{path}:rwm" for path in attachment.files]
+    if attachment.gpus:
+        options |= _gpu_options(attachment.gpus, engine)
+    # A rootless engine cannot raise its own limits, and would refuse to start the container.
+    if attachment.lock_memory and "name=rootless" not in engine.info.get("SecurityOptions", ()):
+        options["ulimits"] = [Ulimit(name="memlock", soft=-1, hard=-1)]
+        options["cap_add"] = ["IPC_LOCK", "SYS_NICE"]
+    return _with_raw(options, settings.docker)
+
+
+def _gpu_options(uuids: tuple[str, ...], engine: Engine) -> dict[str, Any]:
+    names = [f"nvidia.com/gpu={uuid}" for uuid in uuids]
+    discovered = {device.get("ID") for device in engine.info.get("DiscoveredDevices") or ()}
+    if discovered.issuperset(names):
+        return {"device_requests": [DeviceRequest(driver="cdi", device_ids=names)]}
+    return {
+        "device_requests": [
+            DeviceRequest(driver="nvidia", device_ids=list(uuids), capabilities=[["gpu"]])
+        ],
+        "environment": {"NVIDIA_VISIBLE_DEVICES": ",".join(uuids)},
+    }
+
+
+def _host_path(written: str, root: Path) -> str:
+    return os.path.normpath(root / os.path.expanduser(written))
+
+
+def _with_raw(options: dict[str, Any], raw: Mapping[str, Any]) -> dict[str, Any]:
+    """The user's arguments add to our lists and mappings, and replace the rest."""
+    for name, value in raw.items():
+        if name in ("environment", "labels", "tmpfs"):
+            pairs = value.items() if isinstance(value, dict) else _pairs(value)
+            value = {**{key: str(text) for key, text in pairs}, **options[name]}
+        elif name == "ulimits":
+            theirs = [Ulimit(**limit) for limit in _as_list(value)]
+            named = {limit.name for limit in theirs}
+            value = [*theirs, *(ours for ours in options.get(name, ()) if ours.name not in named)]
+        elif name == "mounts":
+            mounts = (each if "Target" in each else Mount(**each) for each in _as_list(value))
+            value = [*options[name], *mounts]
+        elif name in ("devices", "cap_add", "cap_drop", "security_opt", "dns", "group_add"):
+            value = [*options.get(name, ()), *map(str, _as_list(value))]
+        elif name == "user":
+            value = str(value)
+        options[name] = value
+    if "network" in raw:
+        options.pop("network_mode", None)
+    return options
+
+
+def _as_list(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
+
+
+def _pairs(value: Any) -> list[tuple[str, str]]:
+    return [str(item).partition("=")[::2] for item in _as_list(value)]

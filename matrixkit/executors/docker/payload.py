@@ -1,0 +1,82 @@
+"""The shell program that a container reads from its standard input: the supervisor and the job."""
+
+from __future__ import annotations
+
+import os
+import posixpath
+import shlex
+from collections.abc import Mapping
+from functools import cache
+from importlib.resources import files
+
+from matrixkit.agent.supervise import GRACE_SECONDS
+from matrixkit.executors.environment import job_environment, pipefail_startup
+from matrixkit.executors.protocol import Job
+
+WORKSPACE = "/workspace"
+ARTIFACTS = "/matrixkit/artifacts"
+HUB_CACHE = "/matrixkit/hub"
+# A tmpfs, so that scripts and CA bundles are in no snapshot.
+RUN_FOLDER = "/matrixkit/run"
+BOOTSTRAP = ["sh", "-c", 'read -r size && eval "$(head -c "$size")"', "matrixkit"]
+
+
+def for_job(job: Job, image_env: Mapping[str, str], caches: Mapping[str, str]) -> bytes:
+    assert job.script is not None
+    hub_cache = HUB_CACHE if job.ambient.hub_cache else ""
+    env = job_environment(
+        job, workspace=WORKSPACE, artifacts=ARTIFACTS, hub_cache=hub_cache, caches=caches
+    )
+    written = {f"{RUN_FOLDER}/script": job.script.text}
+    bundles = {path: f"{RUN_FOLDER}/ca-{n}.pem" for n, path in enumerate(_ca_paths(job))}
+    written |= {target: _bundle(path) for path, target in bundles.items()}
+    for name, path in job.ambient.ca_files.items():
+        env.setdefault(name, bundles[str(path)])
+    if job.script.pipefail:
+        inherited = env.get("BASH_ENV", image_env.get("BASH_ENV"))
+        env["BASH_ENV"] = f"{RUN_FOLDER}/bash-env"
+        written[env["BASH_ENV"]] = pipefail_startup(inherited)
+    exports = " ".join(shlex.quote(f"{name}={value}") for name, value in env.items())
+    arguments = (
+        *(str(round(GRACE_SECONDS * 10)), RUN_FOLDER, ARTIFACTS, hub_cache),
+        posixpath.normpath(f"{WORKSPACE}/{job.workdir}"),
+        *(*job.script.program, f"{RUN_FOLDER}/script", *job.script.args),
+    )
+    return _framed(
+        *(
+            f"printf %s {shlex.quote(text)} >{path} || mk_problem 'cannot write {path}'"
+            for path, text in written.items()
+        ),
+        # A device's visibility variable in the image would hide the devices that were attached.
+        f"mk_exports() {{ unset CUDA_VISIBLE_DEVICES; export {exports}; }}",
+        f"mk_run {shlex.join(arguments)}",
+    )
+
+
+def giving_back(uid: int) -> bytes:
+    return _framed(f"mk_give_back {HUB_CACHE} {uid}", "echo exit 0 >&4")
+
+
+def asking_user() -> bytes:
+    return _framed("id -u", "id -g", 'echo "$HOME"', "echo exit 0 >&4")
+
+
+def _framed(*lines: str) -> bytes:
+    # In braces, a program that was cut short is a syntax error rather than half a job.
+    program = os.fsencode("\n".join(["{", _supervisor(), *lines, "}"]))
+    return b"%d\n%s" % (len(program), program)
+
+
+def _ca_paths(job: Job) -> list[str]:
+    return sorted({str(path) for path in job.ambient.ca_files.values()})
+
+
+@cache
+def _supervisor() -> str:
+    return files("matrixkit.executors.docker").joinpath("supervisor.sh").read_text()
+
+
+@cache
+def _bundle(path: str) -> str:
+    with open(path, errors="replace") as file:
+        return file.read().replace("\0", "")

@@ -1,0 +1,76 @@
+# shellcheck shell=sh
+# Process 1 of every container. It arrives on standard input together with the job, so no variable
+# is in the container's configuration, from where a commit would copy it into an image.
+#
+# Standard output is the job's. On standard error it reports `problem TEXT`, `stopped`, `artifacts`
+# and, last, `exit STATUS`. It ends the job when a line comes on standard input, or when that
+# closes, as it does if matrixkit is killed.
+
+exec 3<&0 4>&2 </dev/null 2>/dev/null
+mk_path=$PATH
+mk_stopping=
+
+mk_problem() {
+    printf 'problem %s\n' "$1" >&4
+    exit 125
+}
+
+# Only as process 1 does "all processes" mean just this container's.
+mk_signal_all() {
+    if [ $$ = 1 ]; then kill "-$1" -1; else kill "-$1" 0; fi
+}
+
+mk_watch() {
+    trap '' TERM
+    PATH=$mk_path
+    read -r _ <&3
+    kill -USR1 $$
+    mk_signal_all TERM
+    mk_left=$1
+    while [ "$mk_left" -gt 0 ] && mk_signal_all 0; do
+        sleep 0.1 || sleep 1
+        mk_left=$((mk_left - 1))
+    done
+    mk_signal_all KILL
+}
+
+# What this container's user added to a folder of the host goes to that folder's owner.
+mk_give_back() {
+    mk_owner=$(stat -c %u:%g "$1") || return 0
+    [ "${mk_owner%:*}" = "$2" ] || find "$1" -xdev -user "$2" -exec chown -h "$mk_owner" {} +
+}
+
+# mk_run GRACE_TENTHS RUN_FOLDER ARTIFACTS_FOLDER HUB_CACHE WORKDIR PROGRAM [ARGUMENT...]
+mk_run() {
+    mk_grace=$1 mk_folder=$2 mk_artifacts=$3 mk_hub=$4
+    cd "$5" || mk_problem "the workdir $5 does not exist"
+    shift 5
+    mk_exports
+    if ! command -v python >/dev/null && mk_python=$(command -v python3); then
+        ln -s "$mk_python" "$mk_folder/python" && PATH=$PATH:$mk_folder
+    fi
+    command -v "$1" >/dev/null || mk_problem "the image has no $1; install it, or set shell"
+    ulimit -S -c 0
+    trap : TERM PIPE
+    trap mk_stopping=1 USR1
+    mk_watch "$mk_grace" >/dev/null 4>&- &
+    mk_watcher=$!
+    # In the foreground, because a background command would ignore SIGINT for good.
+    (exec "$@" 2>&1 3<&- 4>&-)
+    mk_status=$?
+    if [ -n "$mk_stopping" ]; then
+        echo stopped >&4
+        wait "$mk_watcher"
+    fi
+    if [ $$ = 1 ]; then kill -KILL -1; else kill -KILL "$mk_watcher"; fi
+    PATH=$mk_path
+    [ -z "$mk_hub" ] || mk_give_back "$mk_hub" "$(id -u)"
+    for mk_file in "$mk_artifacts"/* "$mk_artifacts"/.[!.]* "$mk_artifacts"/..?*; do
+        if [ -e "$mk_file" ] || [ -L "$mk_file" ]; then
+            echo artifacts >&4
+            break
+        fi
+    done
+    echo "exit $mk_status" >&4
+    exit "$mk_status"
+}

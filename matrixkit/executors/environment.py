@@ -1,0 +1,36 @@
+"""The variables that a job gets from any executor."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Mapping
+
+from matrixkit.executors.protocol import Job
+
+# Output arrives as it is printed, and a hung Python can show its stacks.
+_PYTHON = {"PYTHONUNBUFFERED": "1", "PYTHONFAULTHANDLER": "1"}
+
+
+def job_environment(
+    job: Job, *, workspace: str, artifacts: str, hub_cache: str | None, caches: Mapping[str, str]
+) -> dict[str, str]:
+    """The paths are as the job sees them."""
+    env = {**_PYTHON, **job.ambient.env}
+    if hub_cache:
+        env["HF_HUB_CACHE"] = hub_cache
+    for name, path in caches.items():
+        env["MATRIXKIT_CACHE_" + name.upper().replace("-", "_").replace(".", "_")] = path
+    return {
+        **env,
+        **job.env,
+        **job.attachment.env,
+        "MATRIXKIT_WORKSPACE": workspace,
+        "MATRIXKIT_ARTIFACTS": artifacts,
+    }
+
+
+def pipefail_startup(inherited: str | None) -> str:
+    """A BASH_ENV file. Unlike SHELLOPTS, it passes on no other option, such as `-e`."""
+    earlier = shlex.quote(inherited) if inherited else ""
+    chain = f"if [ -r {earlier} ]; then . {earlier}; fi\n" if earlier else ""
+    return chain + "set -o pipefail\n"

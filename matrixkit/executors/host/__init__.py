@@ -1,0 +1,1 @@
+"""Jobs as processes of this machine, each in a private workspace and virtual environment."""

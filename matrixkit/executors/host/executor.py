@@ -1,0 +1,87 @@
+"""The host executor."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+from matrixkit.executors.host import trees
+from matrixkit.executors.host.launch import launch
+from matrixkit.executors.host.slot import Slot
+from matrixkit.executors.protocol import Site, Snapshot, StartTask, Stored
+from matrixkit.model.settings import Settings
+from matrixkit.model.text import digest
+from matrixkit.source.frozen import Files
+
+_CONTAINER_ONLY = ("network", "mounts", "shm_size", "memory", "docker")
+
+
+class HostExecutor:
+    bakes_source = False
+
+    def __init__(self, state: Path) -> None:
+        self._folder = state / "host"
+        self._caches = state / "caches"
+
+    def base(self, settings: Settings, source: Files, start: StartTask, *, fresh: bool) -> Snapshot:
+        # With the folder, since snapshots stop working when the checkout is moved.
+        return Snapshot("host:" + digest(sys.base_prefix, sys.version, str(self._folder)))
+
+    def sites(self, family: str) -> Iterator[Site]:
+        folder = self._folder / family[:12]
+        number = 0
+        while os.path.exists(folder / f"{number}.lock"):
+            yield self._slot(folder / str(number))
+            number += 1
+        yield self._slot(folder / str(number))
+
+    def caveats(self, settings: Settings) -> list[str]:
+        given = [name for name in _CONTAINER_ONLY if getattr(settings, name) not in (None, (), {})]
+        given = [name for name in given if (name, settings.network) != ("network", "host")]
+        return [f"{name} has no effect on the host" for name in given]
+
+    def stored(self) -> list[Stored]:
+        return [snapshot for slot in self._slots() for snapshot in slot.stored()]
+
+    def remove(self, snapshot_id: str) -> bool:
+        slot_name, _, name = snapshot_id.rpartition("/")
+        slot = self._slot(self._folder / slot_name)
+        if not slot.try_hold():
+            return False
+        try:
+            slot.remove(name)
+            if not any(slot.stored()):
+                trees.remove(slot.folder)
+        finally:
+            slot.release()
+        return True
+
+    def clear_cache(self, name: str) -> None:
+        trees.remove(self._caches / name)
+
+    def sweep(self, *, dry_run: bool = False) -> list[str]:
+        return []
+
+    def idle_workspaces(self, *, dry_run: bool) -> list[str]:
+        """Remove the working copies that no job is using. The next job restores its own."""
+        removed = []
+        for slot in self._slots():
+            if slot.live.exists() and slot.try_hold():
+                removed.append(f"host workspace {slot.name}")
+                if not dry_run:
+                    trees.remove(slot.live if any(slot.stored()) else slot.folder)
+                slot.release()
+        return removed
+
+    def close(self) -> None:
+        pass
+
+    def _slot(self, folder: Path) -> Slot:
+        return Slot(folder, partial(launch, caches_folder=self._caches))
+
+    def _slots(self) -> list[Slot]:
+        locks = sorted(self._folder.glob("[!.]*/*.lock"))
+        return [self._slot(lock.with_suffix("")) for lock in locks]

@@ -1,0 +1,149 @@
+"""A slot: the one path at which some snapshots were built, and so the one where they can run.
+
+A virtual environment holds absolute paths, so a snapshot is restored to `live/`, where it was made.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import secrets
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, suppress
+from pathlib import Path
+from typing import Protocol
+
+from matrixkit.agent.locks import try_lock
+from matrixkit.executors.host import trees
+from matrixkit.executors.protocol import Job, Running, Snapshot, Stored
+from matrixkit.model.errors import MachineError
+from matrixkit.model.text import digest, one_line
+
+_ABOUT = "about.json"
+
+
+class Launcher(Protocol):
+    def __call__(self, slot: Slot, job: Job) -> AbstractContextManager[Running]: ...
+
+
+class Slot:
+    shared = False
+
+    def __init__(self, folder: Path, launcher: Launcher) -> None:
+        self.folder = folder
+        self.name = f"{folder.parent.name}/{folder.name}"
+        self.live = folder / "live"
+        self.lock: int | None = None
+        self._launcher = launcher
+        self._store = folder / "snapshots"
+        self._marker = folder / "restored"
+
+    def try_hold(self) -> bool:
+        self.folder.parent.mkdir(parents=True, exist_ok=True)
+        descriptor = os.open(f"{self.folder}.lock", os.O_RDONLY | os.O_CREAT, 0o644)
+        if not try_lock(descriptor):
+            os.close(descriptor)
+            return False
+        self.lock = descriptor
+        return True
+
+    def release(self) -> None:
+        if self.lock is not None:
+            os.close(self.lock)
+            self.lock = None
+
+    def launch(self, job: Job) -> AbstractContextManager[Running]:
+        return self._launcher(self, job)
+
+    def find(self, key: str, parent: Snapshot) -> Snapshot | None:
+        try:
+            name = (self._store / f"{digest(key, parent.id)}.latest").read_text()
+            about = json.loads((self._store / name / _ABOUT).read_text())
+        except (OSError, ValueError):
+            return None
+        return Snapshot(f"{self.name}/{name}", parent.id, about["seconds"])
+
+    def touch(self, snapshot: Snapshot) -> None:
+        with suppress(OSError):
+            now = time.time_ns()
+            os.utime(self._tree(snapshot).with_name(_ABOUT), ns=(now, now))
+
+    def stored(self) -> Iterator[Stored]:
+        for path in self._store.glob(f"*/{_ABOUT}"):
+            with suppress(OSError, ValueError):
+                parent = json.loads(path.read_text())["parent"]
+                yield Stored(f"{self.name}/{path.parent.name}", parent, path.stat().st_mtime)
+
+    def restore(self, snapshot: Snapshot) -> None:
+        if not self._tree(snapshot).is_dir():
+            if snapshot.parent is not None:
+                raise MachineError("a snapshot was removed during the run", cause="host")
+            self._make_base(snapshot)
+        clean_at = self._marker.stat().st_mtime_ns if self._marker.exists() else 0
+        self._marker.unlink(missing_ok=True)
+        trees.mirror(str(self._tree(snapshot)), str(self.live), clean_at)
+        self._mark_clean()
+
+    def save(self, key: str, parent: Snapshot, seconds: float) -> Snapshot:
+        name = secrets.token_hex(8)
+        snapshot = Snapshot(f"{self.name}/{name}", parent.id, seconds)
+        self._store_live(snapshot, parent)
+        about = {"parent": parent.id, "seconds": seconds}
+        (self._store / name / _ABOUT).write_text(json.dumps(about))
+        (self._store / f"{digest(key, parent.id)}.latest").write_text(name)
+        return snapshot
+
+    def remove(self, name: str) -> None:
+        (self._store / name / _ABOUT).unlink(missing_ok=True)
+        trees.remove(self._store / name)
+        for pointer in self._store.glob("*.latest"):
+            if pointer.read_text() == name:
+                pointer.unlink()
+
+    def _tree(self, snapshot: Snapshot) -> Path:
+        name = snapshot.id.rpartition("/")[2] if snapshot.parent else "base"
+        return self._store / name / "tree"
+
+    def _store_live(self, snapshot: Snapshot, parent: Snapshot | None) -> None:
+        # Under another name until it is whole, as the run may be killed meanwhile.
+        draft = self._store / "draft"
+        trees.remove(draft)
+        draft.mkdir(parents=True)
+        clean_at = self._marker.stat().st_mtime_ns if parent else 0
+        trees.save(
+            str(self.live), str(draft / "tree"), parent and str(self._tree(parent)), clean_at
+        )
+        draft.rename(self._tree(snapshot).parent)
+        self._mark_clean()
+
+    def _mark_clean(self) -> None:
+        # File times tick coarsely; files written in the marker's own tick would be distrusted.
+        self._marker.touch()
+        first = self._marker.stat().st_mtime_ns
+        for _ in range(20):
+            time.sleep(0.001)
+            self._marker.touch()
+            if self._marker.stat().st_mtime_ns > first:
+                break
+
+    def _make_base(self, base: Snapshot) -> None:
+        trees.remove(self.live)
+        for name in ("workspace", "home"):
+            (self.live / name).mkdir(parents=True)
+        command = [sys.executable, "-m", "virtualenv", "--no-periodic-update", "--quiet"]
+        command += ["--app-data", str(self.folder.parent.parent / ".virtualenv")]
+        done = subprocess.run(
+            [*command, str(self.live / "venv")],
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            start_new_session=True,
+            pass_fds=() if self.lock is None else (self.lock,),
+            check=False,
+        )
+        if done.returncode:
+            said = one_line(os.fsdecode(done.stderr + done.stdout)[-300:])
+            raise MachineError(f"cannot create a virtual environment: {said}", cause="host")
+        self._store_live(base, None)

@@ -1,0 +1,93 @@
+"""Making one folder tree equal another, touching only what differs."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import stat
+from contextlib import suppress
+from pathlib import Path
+
+from matrixkit.source.frozen import Files
+
+
+def remove(path: str | Path) -> None:
+    """Also what a job made read-only, as Go does with its module cache."""
+    try:
+        if not stat.S_ISDIR(os.lstat(path).st_mode):
+            os.unlink(path)
+            return
+    except FileNotFoundError:
+        return
+    with suppress(PermissionError):
+        shutil.rmtree(path)
+        return
+    os.chmod(path, 0o700)
+    for name in os.listdir(path):
+        remove(os.path.join(path, name))
+    os.rmdir(path)
+
+
+def mirror(stored: str, live: str, clean_at: int) -> None:
+    """Make `live` equal `stored`. Only a file unchanged since `clean_at` (ns) can be trusted."""
+    if os.path.islink(live) or not os.path.isdir(live):
+        remove(live)
+        os.mkdir(live)
+    os.chmod(live, 0o700)
+    wanted = {entry.name: entry for entry in os.scandir(stored)}
+    present = {entry.name: entry for entry in os.scandir(live)}
+    for name in present.keys() - wanted.keys():
+        remove(present[name].path)
+    for name, entry in wanted.items():
+        target = os.path.join(live, name)
+        if entry.is_dir(follow_symlinks=False):
+            mirror(entry.path, target, clean_at)
+        elif name not in present or not _is_same(entry.path, target, clean_at):
+            remove(target)
+            shutil.copy2(entry.path, target, follow_symlinks=False)
+    os.chmod(live, os.stat(stored).st_mode)
+
+
+def save(live: str, stored: str, earlier: str | None, clean_at: int) -> None:
+    """Copy `live` to the new `stored`, sharing unchanged files with `earlier` by hard links."""
+    os.mkdir(stored)
+    for entry in os.scandir(live):
+        target = os.path.join(stored, entry.name)
+        twin = earlier and os.path.join(earlier, entry.name)
+        if entry.is_dir(follow_symlinks=False):
+            save(entry.path, target, None if twin and os.path.islink(twin) else twin, clean_at)
+            continue
+        if twin and entry.is_file(follow_symlinks=False) and _is_same(twin, entry.path, clean_at):
+            with suppress(OSError):
+                os.link(twin, target)
+                continue
+        if entry.is_symlink() or entry.is_file():
+            shutil.copy2(entry.path, target, follow_symlinks=False)
+    os.chmod(stored, os.stat(live).st_mode | stat.S_IRWXU)
+
+
+def lay(files: Files, folder: Path) -> None:
+    for name in files.folders:
+        if (folder / name).is_symlink() or not (folder / name).is_dir():
+            remove(folder / name)
+            (folder / name).mkdir()
+    for file in files.files:
+        path = folder / file.path
+        remove(path)
+        if file.link is not None:
+            path.symlink_to(file.link)
+            continue
+        with path.open("wb") as target:
+            target.writelines(files.content(file))
+        path.chmod(file.mode)
+        os.utime(path, (file.mtime, file.mtime))
+
+
+def _is_same(stored: str, live: str, clean_at: int) -> bool:
+    try:
+        a, b = os.lstat(stored), os.lstat(live)
+    except OSError:
+        return False
+    # A job can set a file's mtime back, but not its ctime.
+    alike = (a.st_mode, a.st_size, a.st_mtime_ns) == (b.st_mode, b.st_size, b.st_mtime_ns)
+    return alike and b.st_ctime_ns < clean_at

@@ -1,0 +1,151 @@
+"""What every executor offers. One contract test suite holds them all to it."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Protocol
+
+from matrixkit.agent.log import Log
+from matrixkit.agent.supervise import Process
+from matrixkit.executors.artifacts import ArtifactWriter
+from matrixkit.model.settings import Settings
+from matrixkit.model.shell import Script
+from matrixkit.source.frozen import Files
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """A base, or a parent snapshot with files laid on it and a step run in it."""
+
+    id: str
+    parent: str | None = None
+    # How long its own step took.
+    seconds: float = 0.0
+
+
+@dataclass(frozen=True)
+class Stored:
+    """A snapshot as retention sees it."""
+
+    id: str
+    parent: str | None
+    last_used: float
+
+
+@dataclass(frozen=True)
+class Attachment:
+    """How a job reaches the devices that it has leased."""
+
+    env: Mapping[str, str] = field(default_factory=dict)
+    # NVIDIA GPUs, by UUID.
+    gpus: tuple[str, ...] = ()
+    files: tuple[str, ...] = ()
+    lock_memory: bool = False
+    host_network: bool = False
+
+
+@dataclass(frozen=True)
+class Ambient:
+    """What a job borrows from the host, and what never enters a snapshot or its key."""
+
+    env: Mapping[str, str] = field(default_factory=dict)
+    # Variables that name a CA bundle, and its path on the host.
+    ca_files: Mapping[str, Path] = field(default_factory=dict)
+    hub_cache: Path | None = None
+
+
+@dataclass(frozen=True)
+class Job:
+    snapshot: Snapshot
+    # Gives the container options and caches.
+    settings: Settings
+    # Without one, the job only lays its files on.
+    script: Script | None
+    files: Files | None = None
+    workdir: str = "."
+    env: Mapping[str, str] = field(default_factory=dict)
+    attachment: Attachment = Attachment()
+    ambient: Ambient = Ambient()
+    # Descriptors of locks that must last as long as any of the job's processes.
+    locks: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True)
+class Exit:
+    code: int | None
+    out_of_memory: bool = False
+    # Why the script could not start, such as a missing shell.
+    problem: str | None = None
+
+
+class Running(Process, Protocol):
+    def wait(self) -> Exit:
+        """Call once `read` has ended. Raises MachineError if the job was lost."""
+
+    def collect(self, artifacts: ArtifactWriter) -> None: ...
+
+    def commit(self, key: str, seconds: float) -> Snapshot:
+        """Keep what the job left as the snapshot `key` of its parent."""
+
+
+class Site(Protocol):
+    """Where snapshots are kept and jobs are run."""
+
+    name: str
+    # Whether any number of jobs can run here at once.
+    shared: bool
+
+    def try_hold(self) -> bool: ...
+
+    def release(self) -> None: ...
+
+    def find(self, key: str, parent: Snapshot) -> Snapshot | None: ...
+
+    def touch(self, snapshot: Snapshot) -> None:
+        """Mark it as used now."""
+
+    def launch(self, job: Job) -> AbstractContextManager[Running]:
+        """Start the job. When the block ends, nothing of it is left."""
+
+
+@dataclass(frozen=True)
+class Task:
+    """A pull or a build under way."""
+
+    log: Log
+    progress: Callable[[str], None]
+    cancel: threading.Event
+
+
+StartTask = Callable[[str], AbstractContextManager[Task]]
+
+
+class Executor(Protocol):
+    # Whether the source is worth a snapshot of its own, rather than being laid on for each job.
+    bakes_source: bool
+
+    def base(self, settings: Settings, source: Files, start: StartTask, *, fresh: bool) -> Snapshot:
+        """What set-up starts from. Raises UnavailableError if it cannot be had here."""
+
+    def sites(self, family: str) -> Iterator[Site]:
+        """The sites for one family of set-ups: those that exist, then a new one if it can be."""
+
+    def caveats(self, settings: Settings) -> list[str]:
+        """The settings that cannot take effect here."""
+
+    def stored(self) -> list[Stored]:
+        """This project's snapshots."""
+
+    def remove(self, snapshot_id: str) -> bool: ...
+
+    def clear_cache(self, name: str) -> None: ...
+
+    def sweep(self, *, dry_run: bool = False) -> list[str]:
+        """Remove what dead runs left, and name it."""
+
+    def close(self) -> None:
+        """Remove whatever is left of this process's own jobs."""

@@ -1,0 +1,1 @@
+"""Where a job runs, and which devices are there."""

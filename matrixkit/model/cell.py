@@ -1,0 +1,30 @@
+"""One thing to run."""
+
+from __future__ import annotations
+
+from matrixkit.model.settings import Settings, Value
+
+
+class Cell(Value, frozen=True, kw_only=True):
+    id: str
+    suite: str
+    path: str | None = None
+    matrix: dict[str, str] = {}
+    settings: Settings
+    # The same cell on the later runtimes of a preference list.
+    fallbacks: tuple[Settings, ...] = ()
+    # Why it fails without being started, such as an absent script.
+    defect: str | None = None
+
+    @property
+    def variables(self) -> dict[str, str]:
+        """The variables that tell this cell from its neighbours."""
+        found = {axis_variable(axis): value for axis, value in self.matrix.items()}
+        found["MATRIXKIT_CELL"] = self.id
+        if self.path is not None:
+            found["MATRIXKIT_PATH"] = self.path
+        return found
+
+
+def axis_variable(axis: str) -> str:
+    return "MATRIX_" + axis.upper().replace("-", "_")

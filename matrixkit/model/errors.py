@@ -1,0 +1,61 @@
+"""Expected errors. Each names its cause and, where there is one, the fix."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+from enum import IntEnum
+
+
+class ExitCode(IntEnum):
+    GREEN = 0
+    FAILED = 1
+    USAGE = 2
+    NO_VERDICT = 3
+    INTERRUPTED = 130
+
+
+class MatrixkitError(Exception):
+    exit_code = ExitCode.NO_VERDICT
+
+    def __init__(self, problem: str, fix: str | None = None) -> None:
+        super().__init__(problem)
+        self.problem = problem
+        self.fix = fix
+
+
+class UsageError(MatrixkitError):
+    """Bad arguments, config or environment. Nothing has run."""
+
+    exit_code = ExitCode.USAGE
+
+
+class MachineError(MatrixkitError):
+    """The machine's fault, not the code's."""
+
+    def __init__(
+        self, problem: str, fix: str | None = None, *, cause: str, transient: bool = False
+    ) -> None:
+        super().__init__(problem, fix)
+        self.cause = cause
+        self.transient = transient
+
+
+class UnavailableError(MachineError):
+    """An engine or image does not exist here, so a list of runtimes may move on to the next."""
+
+
+class BuildError(MatrixkitError):
+    """A Dockerfile's own instruction failed, which is the code's fault."""
+
+
+class StoppedError(Exception):
+    """The work was told to stop before it finished."""
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    """The fix for a name that is not among the known ones."""
+    choices = sorted(known)
+    if near := get_close_matches(word, choices, n=1):
+        return f"did you mean {near[0]!r}?"
+    return f"choose from {', '.join(choices)}" if choices else "define it first"

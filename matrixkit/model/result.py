@@ -1,0 +1,111 @@
+"""How cells and their attempts end."""
+
+from __future__ import annotations
+
+from enum import Enum
+
+from matrixkit.model.errors import MachineError
+from matrixkit.model.settings import Value
+
+
+class Status(str, Enum):
+    PASSED = "passed"
+    FLAKY = "flaky"
+    FAILED = "failed"
+    TIMEOUT = "timeout"
+    ERROR = "error"
+    SKIPPED = "skipped"
+    CANCELLED = "cancelled"
+    MISSING = "missing"
+
+    @property
+    def is_pass(self) -> bool:
+        return self in (Status.PASSED, Status.FLAKY)
+
+    @property
+    def is_failure(self) -> bool:
+        """Whether the code is at fault."""
+        return self in (Status.FAILED, Status.TIMEOUT)
+
+    @property
+    def is_red(self) -> bool:
+        return self.is_failure or self is Status.ERROR
+
+
+class Outcome(Value, frozen=True, kw_only=True):
+    status: Status
+    cause: str | None = None
+    reason: str | None = None
+    fix: str | None = None
+    exit_code: int | None = None
+    # Another try may well succeed.
+    transient: bool = False
+    # Cells that need the same hardware would end the same way.
+    sick: bool = False
+
+    @classmethod
+    def of_error(cls, error: MachineError) -> Outcome:
+        return cls(
+            status=Status.ERROR,
+            cause=error.cause,
+            reason=error.problem,
+            fix=error.fix,
+            transient=error.transient,
+        )
+
+    @classmethod
+    def cancelled(cls, reason: str) -> Outcome:
+        return cls(status=Status.CANCELLED, reason=reason)
+
+
+class Device(Value, frozen=True, kw_only=True):
+    pool: str
+    # As the machine's own tools show it.
+    id: str
+    uuid: str | None = None
+    model: str | None = None
+    memory_mib: int | None = None
+    driver: str | None = None
+
+    @property
+    def resource(self) -> str:
+        """Its name in leases. A GPU's index can change; its UUID cannot."""
+        return f"{self.pool}:{self.uuid or self.id}"
+
+
+class Attempt(Value, frozen=True, kw_only=True):
+    outcome: Outcome
+    started: float
+    seconds: float
+    devices: tuple[Device, ...] = ()
+    # Paths are from the record folder.
+    log: str
+    artifacts: str | None = None
+    warnings: tuple[str, ...] = ()
+
+
+class Result(Value, frozen=True, kw_only=True):
+    id: str
+    outcome: Outcome
+    attempts: tuple[Attempt, ...] = ()
+    runtime: str | None = None
+    image: str | None = None
+    snapshot: str | None = None
+    # The log of the image build or set-up step that kept the cell from starting.
+    setup_log: str | None = None
+
+    @property
+    def status(self) -> Status:
+        return self.outcome.status
+
+    @property
+    def seconds(self) -> float:
+        return sum(attempt.seconds for attempt in self.attempts)
+
+    @property
+    def log(self) -> str | None:
+        return self.attempts[-1].log if self.attempts else self.setup_log
+
+    @property
+    def warnings(self) -> list[str]:
+        return list(dict.fromkeys(text for attempt in self.attempts for text in attempt.warnings))

@@ -1,0 +1,102 @@
+"""A cell's settings after every layer has been applied. Records store them as they are."""
+
+from __future__ import annotations
+
+from typing import Any, Literal
+
+from msgspec import Struct
+
+Shell = Literal["bash", "sh", "python"]
+DeviceCount = int | Literal["all"]
+
+
+class Value(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """An immutable value. Defaults are left out of records, so changing one is a format change."""
+
+
+class Mount(Value, frozen=True, kw_only=True):
+    source: str
+    target: str
+    read_only: bool = False
+
+
+class Step(Value, frozen=True, kw_only=True):
+    """A set-up step, with all that it sees of its own and earlier layers."""
+
+    run: tuple[str, ...]
+    inputs: tuple[str, ...] | None = None
+    env: dict[str, str] = {}
+    pass_env: tuple[str, ...] = ()
+    mounts: tuple[Mount, ...] = ()
+    secrets: tuple[str, ...] = ()
+    devices: DeviceCount | None = None
+
+
+class LogRule(Value, frozen=True, kw_only=True):
+    """What a line in a failed attempt's output says about the cause."""
+
+    pattern: str
+    cause: str
+    fix: str | None = None
+    fault: Literal["code", "machine", "transient"] = "code"
+
+
+class Pool(Value, frozen=True, kw_only=True):
+    """Hardware declared under `accelerators`."""
+
+    ids: tuple[str, ...]
+    env: str | None = None
+    files: tuple[str, ...] = ()
+
+
+class Keep(Value, frozen=True, kw_only=True):
+    runs: int = 50
+    snapshots: int = 10
+
+
+class Settings(Value, frozen=True, kw_only=True):
+    runtime: str | None = None
+    image: str | None = None
+    build: str | None = None
+    setup: tuple[Step, ...] = ()
+    preflight: tuple[str, ...] = ()
+    run: tuple[str, ...] = ()
+    args: tuple[str, ...] = ()
+    shell: Shell = "bash"
+    pipefail: bool = True
+    workdir: str = "."
+    env: dict[str, str] = {}
+    pass_env: tuple[str, ...] = ()
+    secrets: tuple[str, ...] = ()
+    accelerator: str | None = None
+    devices: DeviceCount = 1
+    exclusive: tuple[str, ...] = ()
+    timeout: float | None = 3600.0
+    setup_timeout: float | None = 7200.0
+    silence_timeout: float | None = None
+    busy_timeout: float | None = 600.0
+    retries: int = 0
+    infra_retries: int = 2
+    log_rules: tuple[LogRule, ...] = ()
+    skip: str | None = None
+    caches: dict[str, str] = {}
+    tags: tuple[str, ...] = ()
+    network: str | None = None
+    mounts: tuple[Mount, ...] = ()
+    shm_size: int | None = None
+    memory: int | None = None
+    privileged: bool = False
+    docker: dict[str, Any] = {}
+
+    @property
+    def in_container(self) -> bool:
+        return bool(self.image or self.build)
+
+    @property
+    def runtime_name(self) -> str:
+        return self.runtime or self.image or self.build or "host"
+
+    @property
+    def all_secrets(self) -> tuple[str, ...]:
+        of_steps = (name for step in self.setup for name in step.secrets)
+        return tuple(dict.fromkeys([*self.secrets, *of_steps]))

@@ -1,0 +1,110 @@
+"""How a script setting becomes a file and the program that runs it."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from matrixkit.model.settings import Shell
+
+_NAMES_ARGUMENTS = re.compile(r"\$\{?[@*1-9]")
+_KEYWORD = re.compile(r"(?:if|for|while|until|case|function|select|[{!]|\[\[?)\s")
+_ASSIGNMENTS_ONLY = re.compile(r"(?:\s*\w+=\S*)+\s*")
+# `set -e` overlooks a failure inside `a && b` or behind `!`.
+_CHECK_STATUS = 'matrixkit_status=$?; [ "$matrixkit_status" = 0 ] || exit "$matrixkit_status"'
+
+
+@dataclass(frozen=True)
+class Script:
+    """Run as `program <file that holds text> args`."""
+
+    program: tuple[str, ...]
+    text: str
+    args: tuple[str, ...] = ()
+    # Bash scripts that this one starts get `pipefail` too.
+    pipefail: bool = False
+
+
+@dataclass(frozen=True)
+class _Scan:
+    names_arguments: bool
+    # The text without its comments, if it is one simple command.
+    simple_command: str | None
+
+
+def takes_arguments(commands: Sequence[str], shell: Shell) -> bool:
+    return shell == "python" or _with_arguments(commands) is not None
+
+
+def script(
+    commands: Sequence[str], shell: Shell, *, pipefail: bool, args: Sequence[str] = ()
+) -> Script:
+    if shell == "python":
+        # Read, not run by path, so that imports start at the working directory.
+        loader = (
+            "import sys; del sys.argv[0]; "
+            "exec(compile(open(sys.argv[0], 'rb').read(), sys.argv[0], 'exec'))"
+        )
+        return Script(("python", "-c", loader), "\n".join(commands) + "\n", tuple(args), pipefail)
+    if args:
+        commands = _with_arguments(commands) or commands
+    text = f"\n{_CHECK_STATUS}\n".join(commands) + "\n"
+    if shell == "sh":
+        if pipefail:
+            text = "(set -o pipefail) 2>/dev/null && set -o pipefail; " + text
+        return Script(("sh", "-e"), text, tuple(args), pipefail)
+    program = ("bash", "-eo", "pipefail") if pipefail else ("bash", "-e")
+    return Script(program, text, tuple(args), pipefail)
+
+
+def _with_arguments(commands: Sequence[str]) -> Sequence[str] | None:
+    scans = [_scan(command) for command in commands]
+    if any(scan.names_arguments for scan in scans):
+        return commands
+    if len(scans) == 1 and scans[0].simple_command:
+        return [scans[0].simple_command + ' "$@"']
+    return None
+
+
+def _scan(text: str) -> _Scan:
+    kept: list[str] = []
+    top_level: list[str] = []
+    open_quotes: list[str] = []
+    names_arguments = False
+    at = 0
+    while at < len(text):
+        char, inside = text[at], open_quotes[-1] if open_quotes else ""
+        width = 1
+        if inside == "'":
+            if char == "'":
+                open_quotes.pop()
+        elif char == "\\":
+            width = 2
+        elif char == "#" and not inside and (at == 0 or text[at - 1].isspace()):
+            at = (text + "\n").index("\n", at)
+            continue
+        elif char == inside:
+            open_quotes.pop()
+        elif text.startswith("$(", at):
+            open_quotes.append(")")
+            width = 2
+        elif char == "(" and inside == ")":
+            open_quotes.append(")")
+        elif char in '"`' or (char == "'" and inside != '"'):
+            open_quotes.append(char)
+        elif _NAMES_ARGUMENTS.match(text, at):
+            names_arguments = True
+        elif not inside:
+            top_level.append(char)
+        kept.append(text[at : at + width])
+        at += width
+    command = "".join(kept).strip()
+    operators = re.sub(r"[<>]&|&>", "", "".join(top_level).strip())
+    compound = (
+        open_quotes
+        or re.search(r"[;|&()\n]", operators)
+        or _KEYWORD.match(command)
+        or _ASSIGNMENTS_ONLY.fullmatch(command)
+    )
+    return _Scan(names_arguments, None if compound else command)

@@ -1,0 +1,1 @@
+"""From config and source to the selected cells. No daemon, network or clock."""

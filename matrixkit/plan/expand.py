@@ -1,0 +1,125 @@
+"""From a config and the source to every cell."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from matrixkit.config.document import Node
+from matrixkit.config.file import Config
+from matrixkit.config.layer import Layer
+from matrixkit.config.suite import Suite
+from matrixkit.model.cell import Cell
+from matrixkit.model.errors import suggest
+from matrixkit.plan import patterns
+from matrixkit.plan.discover import Found, discover
+from matrixkit.plan.finish import Finisher
+from matrixkit.plan.matrix import MAX_CELLS, Combination, combinations
+from matrixkit.plan.resolve import Resolved
+from matrixkit.source.listing import Listing
+
+
+@dataclass
+class _Draft:
+    id: str
+    suite: Suite
+    found: Found | None
+    combination: Combination
+    # From the suite on, in order.
+    layers: list[Layer]
+
+    @property
+    def node(self) -> Node:
+        return (
+            next(reversed(self.combination.values())).node if self.combination else self.suite.node
+        )
+
+
+class Planner:
+    """Knows every id at once, and resolves a cell's settings when asked."""
+
+    def __init__(self, config: Config, source: Listing) -> None:
+        self._config = config
+        self._finisher = Finisher(config, source)
+        self._drafts: dict[str, _Draft] = {}
+        for suite in config.suites:
+            for draft in _drafts(suite, source):
+                self._add(draft)
+        for override in config.overrides:
+            pattern = override.pattern.text
+            if not (matched := patterns.matches(pattern, self._drafts)):
+                raise override.pattern.error(
+                    f"the override {pattern!r} matches no cell",
+                    patterns.nearest(pattern, self._drafts),
+                )
+            for cell_id in matched:
+                self._drafts[cell_id].layers.append(override.layer)
+
+    @property
+    def ids(self) -> list[str]:
+        return list(self._drafts)
+
+    def cell(self, cell_id: str, last_layers: Sequence[Layer] = ()) -> Cell:
+        draft = self._drafts[cell_id]
+        matrix = {axis: value.text for axis, value in draft.combination.items()}
+        layers = [*draft.layers, *last_layers]
+        variants = []
+        defect = None
+        for runtime in self._runtimes([self._config.defaults, *layers], matrix):
+            of_runtime = [self._config.runtimes[runtime]] if runtime else []
+            resolved = Resolved([self._config.defaults, *of_runtime, *layers], matrix)
+            variants.append(
+                self._finisher.settings(cell_id, resolved, runtime, draft.found, draft.suite.node)
+            )
+        if draft.found and draft.suite.discovery:
+            # An empty data file is a fair input for a suite's own `run`.
+            is_script = draft.suite.discovery.dirs or variants[0].run == (draft.found.default_run,)
+            defect = draft.found.defect if is_script else None
+        return Cell(
+            id=cell_id,
+            suite=draft.suite.name,
+            path=draft.found.path if draft.found else None,
+            matrix=matrix,
+            settings=variants[0],
+            fallbacks=tuple(variants[1:]),
+            defect=defect,
+        )
+
+    def _add(self, draft: _Draft) -> None:
+        if twin := self._drafts.get(draft.id):
+            origins = [d.found.path if d.found else d.node.where for d in (twin, draft)]
+            raise draft.node.error(
+                f"two cells have the id {draft.id} (from {origins[0]} and {origins[1]})",
+                "rename or exclude one of them",
+            )
+        if len(self._drafts) >= MAX_CELLS:
+            raise draft.suite.node.error(f"there are over {MAX_CELLS:,} cells", "split the config")
+        self._drafts[draft.id] = draft
+
+    def _runtimes(self, layers: Sequence[Layer], matrix: dict[str, str]) -> Sequence[str | None]:
+        entry = next((layer["runtime"] for layer in reversed(layers) if "runtime" in layer), None)
+        if entry is None or entry.clears:
+            return [None]
+        names: tuple[str, ...] = entry.value(matrix)
+        for name in names:
+            if name not in self._config.runtimes:
+                raise entry.node.error(
+                    f"there is no runtime {name!r}", suggest(name, self._config.runtimes)
+                )
+        return names
+
+
+def _drafts(suite: Suite, source: Listing) -> Iterator[_Draft]:
+    paths: Sequence[Found | None] = discover(suite.discovery, source) if suite.discovery else [None]
+    chosen = combinations(suite.matrices)
+    for found in paths:
+        for combination in chosen:
+            parts = [suite.name, *([found.name] if found else [])]
+            parts += [value.text for value in combination.values()]
+            cell_id = "/".join(parts)
+            if not cell_id.isprintable():
+                raise suite.node.error(
+                    f"the discovered path in {cell_id!a} cannot be printed", "rename or exclude it"
+                )
+            layers = [suite.layer, *(value.layer for value in combination.values())]
+            yield _Draft(cell_id, suite, found, combination, layers)

@@ -1,0 +1,95 @@
+"""Defaults and cross-checks that need all of a cell's settings at once."""
+
+from __future__ import annotations
+
+import posixpath
+from functools import cache
+
+from matrixkit.config.document import Node
+from matrixkit.config.file import Config
+from matrixkit.model.errors import suggest
+from matrixkit.model.settings import Settings
+from matrixkit.model.shell import takes_arguments
+from matrixkit.plan.discover import Found
+from matrixkit.plan.resolve import Resolved
+from matrixkit.source.listing import Listing
+
+
+class Finisher:
+    def __init__(self, config: Config, source: Listing) -> None:
+        self._accelerators = ("gpu", "tpu", "none", *config.accelerators)
+        self._source = source
+        # Thousands of cells may ask the same question.
+        self._names_files = cache(lambda pattern: bool(source.matching([pattern])))
+        self._takes_arguments = cache(takes_arguments)
+
+    def settings(
+        self,
+        cell_id: str,
+        resolved: Resolved,
+        runtime: str | None,
+        found: Found | None,
+        suite: Node,
+    ) -> Settings:
+        values = dict(resolved.values)
+        host = values.pop("host", None)
+        if found:
+            values.setdefault("workdir", found.workdir)
+            if found.default_run and "run" not in values:
+                values["run"] = (found.default_run,)
+                if values.get("shell") == "python":
+                    del values["shell"]
+        settings = Settings(runtime=runtime, **values)
+        who = f"{cell_id} (runtime {runtime})" if runtime else cell_id
+        if host is False and not settings.in_container:
+            raise resolved.origins["host"].error(f"{who} has nowhere to run", "give it an image")
+        if settings.skip is None:
+            self._check_script(who, settings, resolved, suite)
+            self._check_files(settings, resolved)
+        self._check_devices(who, settings, resolved)
+        return settings
+
+    def _check_script(self, who: str, settings: Settings, resolved: Resolved, suite: Node) -> None:
+        if not settings.run:
+            raise suite.error(
+                f"{who} has nothing to run",
+                "give it run; discovery supplies one only for a script, or for .sh and .py files",
+            )
+        if settings.args and not self._takes_arguments(settings.run, settings.shell):
+            raise resolved.origins["args"].error(
+                f"{who} has args, but its run is not one simple command",
+                'write "$@" in run where the arguments belong',
+            )
+
+    def _check_devices(self, who: str, settings: Settings, resolved: Resolved) -> None:
+        if settings.accelerator is None:
+            fix = "add accelerator: gpu (or tpu), or accelerator: none to rehearse on CPUs"
+            if "devices" in resolved.values:
+                raise resolved.origins["devices"].error(
+                    f"{who} has devices but no accelerator", fix
+                )
+            for step, origin in zip(settings.setup, resolved.step_origins, strict=True):
+                if step.devices:
+                    raise origin.error(f"a step of {who} has devices but no accelerator", fix)
+            return
+        pool, _, model = settings.accelerator.partition(":")
+        origin = resolved.origins["accelerator"]
+        if pool not in self._accelerators:
+            raise origin.error(f"unknown accelerator {pool!r}", suggest(pool, self._accelerators))
+        if model and pool not in ("gpu", "tpu"):
+            raise origin.error(f"{pool} has no models", f"write accelerator: {pool}")
+
+    def _check_files(self, settings: Settings, resolved: Resolved) -> None:
+        if settings.build:
+            dockerfile = posixpath.normpath(f"{settings.build}/Dockerfile")
+            if dockerfile not in self._source.file_set:
+                raise resolved.origins["build"].error(
+                    f"the source has no {dockerfile}", "name a folder that holds a Dockerfile"
+                )
+        for step, origin in zip(settings.setup, resolved.step_origins, strict=True):
+            for pattern in step.inputs or ():
+                if not self._names_files(pattern):
+                    raise origin.error(
+                        f"the set-up input {pattern!r} matches no source file",
+                        "give a path or glob from the project root that git does not ignore",
+                    )

@@ -1,0 +1,52 @@
+"""A project: its config, its source and its cells."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from matrixkit.config.document import Scalar
+from matrixkit.config.file import Config, find_config, load_config
+from matrixkit.config.layer import Entry, read_assignment
+from matrixkit.model.cell import Cell
+from matrixkit.plan.expand import Planner
+from matrixkit.source.listing import STATE_FOLDER, Listing, list_source
+
+
+@dataclass(frozen=True)
+class Project:
+    root: Path
+    config: Config
+    source: Listing
+    planner: Planner
+    cells: dict[str, Cell]
+
+    @property
+    def state(self) -> Path:
+        """The one folder of the checkout that matrixkit writes to."""
+        return self.root / STATE_FOLDER
+
+    def altered(
+        self, ids: Iterable[str], assignments: Sequence[str], runtime: str | None
+    ) -> list[Cell]:
+        """The cells with `--set` and `--runtime` applied."""
+        layers = [read_assignment(assignment) for assignment in assignments]
+        if runtime is not None:
+            layers.append({"runtime": Entry("runtime", Scalar("--runtime", runtime))})
+        return [self.planner.cell(each, layers) if layers else self.cells[each] for each in ids]
+
+
+def config_path(given: str | Path | None) -> Path:
+    path = Path(given) if given else find_config(Path.cwd())
+    return path.parent.resolve() / path.name
+
+
+def load_project(given: str | Path | None = None) -> Project:
+    """Every cell is resolved here, so that a fault anywhere in the config is found at once."""
+    path = config_path(given)
+    config = load_config(path)
+    source = list_source(path.parent)
+    planner = Planner(config, source)
+    cells = {cell_id: planner.cell(cell_id) for cell_id in planner.ids}
+    return Project(path.parent, config, source, planner, cells)

@@ -1,0 +1,79 @@
+"""Applying layers, in order, to get one cell's settings."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from msgspec.structs import replace
+
+from matrixkit.config.document import Node
+from matrixkit.config.layer import PLACES, Entry, Layer
+from matrixkit.config.settings import SETTINGS, Combine
+from matrixkit.model.settings import Step
+
+
+class Resolved:
+    """The values that the layers add up to, and where each was last written."""
+
+    def __init__(self, layers: Sequence[Layer], matrix: Mapping[str, str]) -> None:
+        self.values: dict[str, Any] = {}
+        self.origins: dict[str, Node] = {}
+        # Where each of `values["setup"]` was written.
+        self.step_origins: list[Node] = []
+        for layer in layers:
+            for entry in layer.values():
+                if entry.name not in ("setup", "runtime"):
+                    self._apply(entry, matrix)
+            # Last, so that steps see the `env` that is written below them in their own layer.
+            if "setup" in layer:
+                self._add_steps(layer["setup"], matrix)
+
+    def _apply(self, entry: Entry, matrix: Mapping[str, str]) -> None:
+        name = entry.name
+        self.origins[name] = entry.node
+        if entry.clears:
+            self.values.pop(name, None)
+            return
+        value = entry.value(matrix)
+        combine = SETTINGS[name].combine
+        if combine is Combine.APPEND:
+            value = (*self.values.get(name, ()), *value)
+            if name != "args":
+                value = tuple(dict.fromkeys(value))
+        elif combine is Combine.MERGE:
+            value = _merged(self.values.get(name, {}), value)
+        elif name in PLACES and value:
+            for place in PLACES:
+                self.values.pop(place, None)
+        self.values[name] = value
+
+    def _add_steps(self, entry: Entry, matrix: Mapping[str, str]) -> None:
+        if entry.clears:
+            self.values.pop("setup", None)
+            self.step_origins = []
+            return
+        steps: tuple[Step, ...] = entry.value(matrix)
+        seeing = (
+            replace(
+                step,
+                env=_merged(self.values.get("env", {}), step.env),
+                pass_env=self.values.get("pass_env", ()),
+                mounts=self.values.get("mounts", ()),
+            )
+            for step in steps
+        )
+        self.values["setup"] = (*self.values.get("setup", ()), *seeing)
+        self.step_origins += [entry.node] * len(steps)
+
+
+def _merged(earlier: Mapping[str, Any], later: Mapping[str, Any]) -> dict[str, Any]:
+    result = dict(earlier)
+    for name, value in later.items():
+        if value is None:
+            result.pop(name, None)
+        elif isinstance(value, dict) and isinstance(result.get(name), dict) and value:
+            result[name] = _merged(result[name], value)
+        else:
+            result[name] = value
+    return result

@@ -1,0 +1,1 @@
+"""All that is done before a cell takes a device: runtimes, images and snapshots."""

@@ -1,0 +1,1 @@
+"""What people and programs read: live progress, and functions of a record."""

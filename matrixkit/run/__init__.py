@@ -1,0 +1,1 @@
+"""One scheduler that owns a run's state; workers send it messages."""

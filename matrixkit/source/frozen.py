@@ -1,0 +1,158 @@
+"""The source as it was when the run began, so that an edit mid-run reaches no cell and no key."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import posixpath
+import stat
+import tarfile
+import tempfile
+import threading
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import IO
+
+from matrixkit.model.errors import MachineError
+from matrixkit.model.text import digest
+from matrixkit.source.listing import Listing
+
+_CHUNK = 1 << 20
+
+
+@dataclass(frozen=True)
+class File:
+    path: str
+    # Of the content, or of a link's target.
+    digest: str
+    mtime: int
+    executable: bool = False
+    link: str | None = None
+    offset: int = 0
+    size: int = 0
+
+    @property
+    def mode(self) -> int:
+        return 0o755 if self.executable else 0o644
+
+
+class _Spool:
+    """One unnamed file that holds every file's content. It vanishes with the process."""
+
+    def __init__(self) -> None:
+        self._file: IO[bytes] = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
+        self._lock = threading.Lock()
+        self._end = 0
+
+    def add(self, path: str, original: Path) -> File:
+        status = original.lstat()
+        mtime = max(0, int(status.st_mtime))
+        if stat.S_ISLNK(status.st_mode):
+            target = os.readlink(original)
+            return File(path, digest("link", target), mtime, link=target)
+        content, offset = hashlib.sha256(), self._end
+        with original.open("rb") as source:
+            while chunk := source.read(_CHUNK):
+                content.update(chunk)
+                while chunk:
+                    written = self._file.write(chunk)
+                    self._end += written
+                    chunk = chunk[written:]
+        executable = bool(status.st_mode & stat.S_IXUSR)
+        return File(path, content.hexdigest(), mtime, executable, None, offset, self._end - offset)
+
+    def read(self, file: File) -> Iterator[bytes]:
+        for start in range(0, file.size, _CHUNK):
+            with self._lock:
+                self._file.seek(file.offset + start)
+                chunk = self._file.read(min(_CHUNK, file.size - start))
+            yield chunk
+
+    def close(self) -> None:
+        self._file.close()
+
+
+@dataclass(frozen=True)
+class Files:
+    """Some or all of the frozen source."""
+
+    spool: _Spool
+    files: tuple[File, ...]
+    empty_folders: tuple[str, ...] = ()
+
+    @cached_property
+    def digest(self) -> str:
+        return digest([(f.path, f.digest, f.executable) for f in self.files], self.empty_folders)
+
+    @property
+    def folders(self) -> list[str]:
+        """Every folder that the files need, parents first."""
+        listing = Listing(Path(), tuple(file.path for file in self.files), self.empty_folders)
+        return sorted(listing.folders - {"."})
+
+    def only(self, paths: Iterable[str]) -> Files:
+        wanted = set(paths)
+        return Files(self.spool, tuple(file for file in self.files if file.path in wanted))
+
+    def under(self, folder: str) -> Files:
+        """The files of one folder, with paths from there."""
+        prefix = "" if folder == "." else folder + "/"
+        inside = (file for file in self.files if file.path.startswith(prefix))
+        return Files(self.spool, tuple(replace(f, path=f.path[len(prefix) :]) for f in inside))
+
+    def content(self, file: File) -> Iterator[bytes]:
+        return self.spool.read(file)
+
+    def archive(
+        self, prefix: str = "", owner: tuple[int, int] = (0, 0), folders: Iterable[str] = ()
+    ) -> Iterator[bytes]:
+        """A tar stream of the files under `prefix`, after some `folders` of the caller's."""
+        pending = bytearray()
+        newest = max((file.mtime for file in self.files), default=0)
+        for name in (*folders, *(posixpath.join(prefix, folder) for folder in self.folders)):
+            pending += _header(File(name, "", newest, executable=True), owner, tarfile.DIRTYPE)
+        for file in self.files:
+            kind = tarfile.REGTYPE if file.link is None else tarfile.SYMTYPE
+            pending += _header(replace(file, path=posixpath.join(prefix, file.path)), owner, kind)
+            for chunk in self.content(file):
+                pending += chunk
+                if len(pending) >= _CHUNK:
+                    yield bytes(pending)
+                    pending.clear()
+            pending += bytes(-file.size % tarfile.BLOCKSIZE)
+        yield bytes(pending) + bytes(2 * tarfile.BLOCKSIZE)
+
+
+def _header(file: File, owner: tuple[int, int], kind: bytes) -> bytes:
+    member = tarfile.TarInfo(file.path)
+    member.type, member.mode, member.mtime, member.size = kind, file.mode, file.mtime, file.size
+    member.linkname = file.link or ""
+    member.uid, member.gid = owner
+    return member.tobuf(tarfile.PAX_FORMAT)
+
+
+def freeze(listing: Listing) -> Files:
+    files = []
+    path = "."
+    try:
+        spool = _Spool()
+        for path in listing.files:
+            try:
+                files.append(spool.add(path, listing.root / path))
+            except FileNotFoundError:
+                continue
+    except PermissionError:
+        raise MachineError(
+            f"cannot read the source file {path}",
+            "make it readable, or have git ignore it",
+            cause="source",
+        ) from None
+    except OSError as error:
+        raise MachineError(
+            f"cannot copy the source file {path} to a temporary file: {error.strerror}",
+            "free some space, point TMPDIR at a larger disk, or have git ignore large files",
+            cause="disk",
+        ) from None
+    return Files(spool, tuple(files), listing.empty_folders)

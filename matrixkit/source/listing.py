@@ -1,0 +1,118 @@
+"""The source: what git tracks plus untracked files that it does not ignore."""
+
+from __future__ import annotations
+
+import os
+import posixpath
+import stat
+import subprocess
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from matrixkit.model.errors import UsageError
+from matrixkit.model.text import one_line
+
+STATE_FOLDER = ".matrixkit"
+PLAN_FILE = "matrixkit-plan.json"
+_TOOL_FOLDERS = frozenset(
+    (
+        *(STATE_FOLDER, ".git", ".hg", ".svn", ".nox", ".tox", ".venv", "__pycache__"),
+        *(".mypy_cache", ".pytest_cache", ".ruff_cache", "node_modules"),
+    )
+)
+# A git hook exports these, and they would point git at the outer repository from a submodule.
+_REPOSITORY_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
+
+
+@dataclass(frozen=True)
+class Listing:
+    """Paths are from `root`, with `/`, sorted."""
+
+    root: Path
+    files: tuple[str, ...]
+    # Submodules that have not been checked out.
+    empty_folders: tuple[str, ...] = ()
+
+    @cached_property
+    def folders(self) -> frozenset[str]:
+        found = {".", *self.empty_folders}
+        for path in (*self.files, *self.empty_folders):
+            while (path := posixpath.dirname(path)) and path not in found:
+                found.add(path)
+        return frozenset(found)
+
+    @cached_property
+    def file_set(self) -> frozenset[str]:
+        return frozenset(self.files)
+
+    def matching(self, patterns: Sequence[str]) -> list[str]:
+        """The files that the globs name, or that lie in a folder that they name."""
+        below = ["**" if pattern == "." else f"{pattern}/**" for pattern in patterns]
+        found = glob_filter(self.files, [*patterns, *below], hidden=True)
+        return sorted({*found, *(self.file_set & set(patterns))})
+
+
+def glob_filter(paths: Sequence[str], patterns: Sequence[str], *, hidden: bool) -> list[str]:
+    """`*` stays inside one path segment and `**` crosses them."""
+    from wcmatch import glob
+
+    flags = glob.GLOBSTAR | glob.BRACE | glob.FORCEUNIX | (glob.DOTGLOB if hidden else 0)
+    return [str(path) for path in glob.globfilter(paths, list(patterns), flags=flags)]
+
+
+def list_source(root: Path) -> Listing:
+    in_git = any(os.path.lexists(folder / ".git") for folder in (root, *root.parents))
+    empty_folders: list[str] = []
+    files = list(_from_git(root, "", empty_folders)) if in_git else []
+    # Nothing at all means that an outer repository ignores the whole project.
+    files = files or list(_from_disk(root))
+    return Listing(root, tuple(sorted(set(files))), tuple(sorted(empty_folders)))
+
+
+def _from_git(folder: Path, prefix: str, empty_folders: list[str]) -> Iterator[str]:
+    for name in _git_files(folder):
+        name = name.rstrip("/")
+        if name in ("", ".") or STATE_FOLDER in name.split("/"):
+            continue
+        try:
+            mode = os.lstat(os.path.join(folder, name)).st_mode
+        except (FileNotFoundError, NotADirectoryError):
+            continue
+        if stat.S_ISREG(mode) or stat.S_ISLNK(mode):
+            yield prefix + name
+        elif os.path.lexists(folder / name / ".git"):
+            yield from _from_git(folder / name, f"{prefix}{name}/", empty_folders)
+        elif stat.S_ISDIR(mode) and not os.listdir(folder / name):
+            empty_folders.append(prefix + name)
+
+
+def _git_files(folder: Path) -> list[str]:
+    env = {name: value for name, value in os.environ.items() if name not in _REPOSITORY_VARIABLES}
+    command = ["git", "ls-files", "-z", "--cached", "--others", "--exclude-standard"]
+    # Walking the folder instead would ship ignored files, such as credentials, into images.
+    try:
+        done = subprocess.run(command, cwd=folder, env=env, capture_output=True, check=False)
+    except FileNotFoundError:
+        raise UsageError(
+            f"{folder} is a git checkout, but git is not installed", "install git"
+        ) from None
+    if done.returncode:
+        raise UsageError(
+            f"git cannot list the source: {one_line(os.fsdecode(done.stderr))}",
+            f"make 'git status' work in {folder}",
+        )
+    return os.fsdecode(done.stdout).split("\0")
+
+
+def _from_disk(root: Path) -> Iterator[str]:
+    for folder, subfolders, names in os.walk(root):
+        here = Path(folder)
+        if here != root and ("pyvenv.cfg" in names or PLAN_FILE in names):
+            subfolders.clear()
+            continue
+        subfolders[:] = [name for name in subfolders if name not in _TOOL_FOLDERS]
+        for path in (here / name for name in (*names, *subfolders)):
+            if path.is_symlink() or path.is_file():
+                yield path.relative_to(root).as_posix()
