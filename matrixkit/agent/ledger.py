@@ -66,8 +66,9 @@ class Ledger:
         self._published: _Entry | None = None
         self._tickets: dict[str, int] = {}
         self._found_dead: dict[str, float] = {}
-        # Who held, or was ahead in the queue for, each resource at the last turn.
-        self.holders: dict[str, str] = {}
+        # At the last turn: every leased resource, and who in other processes held each.
+        self.holders: set[str] = set()
+        self.others: dict[str, str] = {}
         # Work that inherits this descriptor keeps the leases alive for as long as it lives.
         draft = f"{self._token}.starting"
         self.alive = folder.create(draft)
@@ -106,9 +107,6 @@ class Ledger:
             self._own.waiting = [each for each in mine if each.name in self._tickets]
             self._publish(now)
             return lease
-
-    def has_ticket(self, name: str) -> bool:
-        return name in self._tickets
 
     def release(self, name: str) -> None:
         """Give up a lease or a ticket. Others see it at the next `turn` or `publish`."""
@@ -152,9 +150,11 @@ class Ledger:
     ) -> Lease | None:
         leases = [(entry, lease) for entry in (self._own, *others) for lease in entry.leases]
         held = {name: lease.expected_end for _, lease in leases for name in lease.resources}
-        self.holders = {
-            name: lease.name if entry is self._own else f"{lease.name} ({entry.who})"
+        self.holders = set(held)
+        self.others = {
+            name: f"{lease.name} ({entry.who})"
             for entry, lease in leases
+            if entry is not self._own
             for name in lease.resources
         }
         theirs = [request for entry in others for request in entry.waiting]

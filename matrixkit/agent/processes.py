@@ -73,6 +73,15 @@ def all_processes(*, with_commands: bool = True) -> list[ProcessInfo]:
     return found
 
 
+def memory_kills() -> int:
+    """How many processes the kernel has killed for want of memory since it started."""
+    try:
+        found = re.search(r"^oom_kill (\d+)", read_proc("vmstat"), re.MULTILINE)
+    except OSError:
+        return 0
+    return int(found[1]) if found else 0
+
+
 def read_proc(name: str) -> str:
     with open(f"/proc/{name}", errors="replace") as file:
         return file.read()

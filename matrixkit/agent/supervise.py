@@ -17,6 +17,7 @@ GRACE_SECONDS = 2.0
 _FORCE_AFTER = GRACE_SECONDS + 1.5
 _DIAGNOSIS_SECONDS = 10.0
 _TICK = 0.05
+DIAGNOSIS_MARK = "--- matrixkit:"
 
 
 class Process(Protocol):
@@ -114,13 +115,13 @@ def _diagnose_in_time(
 def _diagnose(pump: _Pump, stop: Stop, device_state: Callable[[], str]) -> None:
     why = "silent for too long" if stop is Stop.SILENCE else "over its time limit"
     processes = pump.process.processes()
-    pump.log.note(f"--- matrixkit: {why}; process tree ---\n{render_tree(processes)}")
+    pump.log.note(f"{DIAGNOSIS_MARK} {why}; process tree ---\n{render_tree(processes)}")
     if state := device_state():
-        pump.log.note(f"--- matrixkit: devices ---\n{state}")
+        pump.log.note(f"{DIAGNOSIS_MARK} devices ---\n{state}")
     # With PYTHONFAULTHANDLER, Python prints every thread's stack on SIGABRT. Children go first,
     # one at a time, to keep their stacks apart.
     for pid in [process.pid for process in reversed(processes) if process.is_python][:16]:
-        pump.log.note(f"--- matrixkit: Python stacks of process {pid} ---")
+        pump.log.note(f"{DIAGNOSIS_MARK} Python stacks of process {pid} ---")
         pump.process.abort(pid)
         if pump.ended_within(0.2):
             break

@@ -123,7 +123,7 @@ def _axis(key: Scalar, node: Node) -> tuple[AxisValue, ...]:
             example = next((name for name in item.keys if name not in SETTINGS), "value")
             raise item.error(
                 "a list of axis values holds only names",
-                f"to give settings, write the axis as a mapping: {key.text}: {{{example}: {{...}}}}",
+                f"for settings, write the axis as a mapping: {key.text}: {{{example}: {{...}}}}",
             )
     return tuple(AxisValue(item, values.label(item), {}) for item in values.items(node))
 

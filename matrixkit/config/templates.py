@@ -23,7 +23,7 @@ def axes_named(node: Node) -> tuple[str, ...]:
             if not axis or not expression[2]:
                 raise scalar.error(
                     f"cannot replace {expression[0]}",
-                    "only ${{ matrix.NAME }} is replaced; pass_env and secrets bring host variables",
+                    "only ${{ matrix.NAME }} is replaced; for host variables, use pass_env",
                 )
             found.append(axis[1])
     return tuple(dict.fromkeys(found))

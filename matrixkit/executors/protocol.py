@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -34,6 +34,16 @@ class Stored:
     id: str
     parent: str | None
     last_used: float
+
+
+def children_first(snapshots: Iterable[Stored]) -> list[Stored]:
+    """The order in which they can be removed."""
+    by_id = {each.id: each for each in snapshots}
+
+    def depth(snapshot: Stored) -> int:
+        return 1 + depth(by_id[snapshot.parent]) if snapshot.parent in by_id else 0
+
+    return sorted(by_id.values(), key=depth, reverse=True)
 
 
 @dataclass(frozen=True)
@@ -125,17 +135,11 @@ StartTask = Callable[[str], AbstractContextManager[Task]]
 
 
 class Executor(Protocol):
-    # Whether the source is worth a snapshot of its own, rather than being laid on for each job.
-    bakes_source: bool
-
     def base(self, settings: Settings, source: Files, start: StartTask, *, fresh: bool) -> Snapshot:
         """What set-up starts from. Raises UnavailableError if it cannot be had here."""
 
     def sites(self, family: str) -> Iterator[Site]:
         """The sites for one family of set-ups: those that exist, then a new one if it can be."""
-
-    def caveats(self, settings: Settings) -> list[str]:
-        """The settings that cannot take effect here."""
 
     def stored(self) -> list[Stored]:
         """This project's snapshots."""
@@ -146,6 +150,9 @@ class Executor(Protocol):
 
     def sweep(self, *, dry_run: bool = False) -> list[str]:
         """Remove what dead runs left, and name it."""
+
+    def tidy(self, *, dry_run: bool) -> list[str]:
+        """Remove what is no use to keep between runs or has lost its project, and name it."""
 
     def close(self) -> None:
         """Remove whatever is left of this process's own jobs."""

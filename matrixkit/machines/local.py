@@ -64,6 +64,16 @@ class Needs:
         return tuple(device for device in self.choices if device.resource in resources)
 
 
+@dataclass(frozen=True)
+class Held:
+    """What a job has leased."""
+
+    devices: tuple[Device, ...] = ()
+    port: int | None = None
+    # Descriptors that keep the lease alive for as long as the job's processes live.
+    locks: tuple[int, ...] = ()
+
+
 class LocalMachine:
     def __init__(self, pools: Mapping[str, Pool], system: Path = Path("/")) -> None:
         self._pools = pools
@@ -122,8 +132,13 @@ class LocalMachine:
             )
         return replace(attachment, env={**hidden, **attachment.env})
 
-    def default_variables(self, devices: Sequence[Device], settings: Settings) -> dict[str, str]:
+    def variables(self, held: Held, needs: Needs, settings: Settings) -> dict[str, str]:
         """Variables that `env` may replace."""
+        port = {"MASTER_PORT": str(held.port)} if held.port else {}
+        platform = self._platform_variables(held.devices, settings)
+        return {**platform, **port, "MATRIXKIT_DEVICES": str(needs.count)}
+
+    def _platform_variables(self, devices: Sequence[Device], settings: Settings) -> dict[str, str]:
         if self._is_tpu(devices):
             return self._tpus.defaults(len(devices))
         if not settings.in_container:

@@ -17,6 +17,15 @@ class Cell(Value, frozen=True, kw_only=True):
     defect: str | None = None
 
     @property
+    def variants(self) -> tuple[Settings, ...]:
+        return (self.settings, *self.fallbacks)
+
+    @property
+    def is_idle(self) -> bool:
+        """Whether it would start on none of its runtimes."""
+        return bool(self.defect) or all(each.skip for each in self.variants)
+
+    @property
     def variables(self) -> dict[str, str]:
         """The variables that tell this cell from its neighbours."""
         found = {axis_variable(axis): value for axis, value in self.matrix.items()}

@@ -22,6 +22,8 @@ class MatrixkitError(Exception):
         super().__init__(problem)
         self.problem = problem
         self.fix = fix
+        # The log of the pull, build or step that it ended, from the record folder.
+        self.log: str | None = None
 
 
 class UsageError(MatrixkitError):

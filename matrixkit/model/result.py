@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from enum import Enum
 
-from matrixkit.model.errors import MachineError
+from matrixkit.model.errors import MachineError, MatrixkitError
 from matrixkit.model.settings import Value
 
 
@@ -44,7 +44,12 @@ class Outcome(Value, frozen=True, kw_only=True):
     sick: bool = False
 
     @classmethod
-    def of_error(cls, error: MachineError) -> Outcome:
+    def of_error(cls, error: MatrixkitError) -> Outcome:
+        if isinstance(error, SetupError):
+            return error.outcome
+        if not isinstance(error, MachineError):
+            # Such as a Dockerfile's failing instruction, or arguments that docker-py refuses.
+            return cls(status=Status.FAILED, cause="setup", reason=error.problem, fix=error.fix)
         return cls(
             status=Status.ERROR,
             cause=error.cause,
@@ -56,6 +61,15 @@ class Outcome(Value, frozen=True, kw_only=True):
     @classmethod
     def cancelled(cls, reason: str) -> Outcome:
         return cls(status=Status.CANCELLED, reason=reason)
+
+
+class SetupError(MatrixkitError):
+    """A set-up step did not pass."""
+
+    def __init__(self, outcome: Outcome) -> None:
+        super().__init__(outcome.reason or "set-up failed", outcome.fix)
+        self.outcome = outcome
+        self.transient = outcome.transient
 
 
 class Device(Value, frozen=True, kw_only=True):

@@ -97,6 +97,15 @@ class Settings(Value, frozen=True, kw_only=True):
         return self.runtime or self.image or self.build or "host"
 
     @property
+    def caveats(self) -> list[str]:
+        """The settings that cannot take effect where the cell runs."""
+        if self.in_container:
+            return []
+        given = [name for name in ("mounts", "shm_size", "memory", "docker") if getattr(self, name)]
+        given += ["network"] if self.network not in (None, "host") else []
+        return [f"{name} has no effect on the host" for name in given]
+
+    @property
     def all_secrets(self) -> tuple[str, ...]:
         of_steps = (name for step in self.setup for name in step.secrets)
         return tuple(dict.fromkeys([*self.secrets, *of_steps]))

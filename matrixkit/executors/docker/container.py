@@ -36,7 +36,7 @@ class Container:
 
     def put(self, archive: Iterable[bytes]) -> None:
         with self._engine.doing("copy the source in"):
-            self._engine.api.put_archive(self.id, "/", archive)  # type: ignore[arg-type]
+            self._engine.api.put_archive(self.id, "/", archive)
 
     def start(self, payload: bytes) -> None:
         """Nothing is printed before the payload is sent, so attaching loses no output."""

@@ -17,7 +17,15 @@ from matrixkit.executors.docker import images, options, payload
 from matrixkit.executors.docker.container import Container, created, remove_container
 from matrixkit.executors.docker.engine import ENGINE_ERRORS, LABEL, Engine
 from matrixkit.executors.docker.snapshots import OWNER, SnapshotImages
-from matrixkit.executors.protocol import Job, Running, Site, Snapshot, StartTask, Stored
+from matrixkit.executors.protocol import (
+    Job,
+    Running,
+    Site,
+    Snapshot,
+    StartTask,
+    Stored,
+    children_first,
+)
 from matrixkit.model.errors import MachineError, UsageError
 from matrixkit.model.settings import Settings
 from matrixkit.model.text import digest, one_line
@@ -37,7 +45,6 @@ class _Account:
 class DockerExecutor:
     """An engine is also its own one site, as containers do not get in each other's way."""
 
-    bakes_source = True
     name = "docker"
     shared = True
 
@@ -68,9 +75,6 @@ class DockerExecutor:
     def sites(self, family: str) -> Iterator[Site]:
         yield self
 
-    def caveats(self, settings: Settings) -> list[str]:
-        return []
-
     def try_hold(self) -> bool:
         return True
 
@@ -86,8 +90,10 @@ class DockerExecutor:
     def stored(self) -> list[Stored]:
         return self._snapshots.stored()
 
-    def abandoned(self) -> list[Stored]:
-        return self._snapshots.abandoned()
+    def tidy(self, *, dry_run: bool) -> list[str]:
+        abandoned = children_first(self._snapshots.abandoned())
+        gone = [each.id for each in abandoned if dry_run or self.remove(each.id)]
+        return [f"snapshot {each[7:19]} of a checkout that no longer exists" for each in gone]
 
     def remove(self, snapshot_id: str) -> bool:
         return self._snapshots.remove(snapshot_id)

@@ -107,7 +107,7 @@ def _without_ignored(context: Files) -> Files:
     lines = b"".join(context.content(listed)).decode(errors="replace").splitlines()
     patterns = [line.strip() for line in lines if line.strip() and not line.startswith("#")]
     ignored = PatternMatcher([*patterns, "!Dockerfile"])
-    return context.only(file.path for file in context.files if not ignored.matches(file.path))
+    return context.only(file.path for file in context.files if not ignored.matches(file.path))  # type: ignore[arg-type]
 
 
 def _inspect(engine: Engine, reference: str) -> Message | None:

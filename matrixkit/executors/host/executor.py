@@ -16,12 +16,8 @@ from matrixkit.model.settings import Settings
 from matrixkit.model.text import digest
 from matrixkit.source.frozen import Files
 
-_CONTAINER_ONLY = ("network", "mounts", "shm_size", "memory", "docker")
-
 
 class HostExecutor:
-    bakes_source = False
-
     def __init__(self, state: Path) -> None:
         self._folder = state / "host"
         self._caches = state / "caches"
@@ -37,11 +33,6 @@ class HostExecutor:
             yield self._slot(folder / str(number))
             number += 1
         yield self._slot(folder / str(number))
-
-    def caveats(self, settings: Settings) -> list[str]:
-        given = [name for name in _CONTAINER_ONLY if getattr(settings, name) not in (None, (), {})]
-        given = [name for name in given if (name, settings.network) != ("network", "host")]
-        return [f"{name} has no effect on the host" for name in given]
 
     def stored(self) -> list[Stored]:
         return [snapshot for slot in self._slots() for snapshot in slot.stored()]
@@ -65,7 +56,7 @@ class HostExecutor:
     def sweep(self, *, dry_run: bool = False) -> list[str]:
         return []
 
-    def idle_workspaces(self, *, dry_run: bool) -> list[str]:
+    def tidy(self, *, dry_run: bool) -> list[str]:
         """Remove the working copies that no job is using. The next job restores its own."""
         removed = []
         for slot in self._slots():

@@ -12,8 +12,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-import matrixkit
-from matrixkit.agent.processes import ProcessInfo, all_processes, descendants
+from matrixkit.agent.processes import ProcessInfo, all_processes, descendants, memory_kills
 from matrixkit.agent.supervise import GRACE_SECONDS
 from matrixkit.executors.protocol import Exit
 from matrixkit.executors.reports import Reports
@@ -33,8 +32,9 @@ class HostProcess:
         scratch: Path,
         locks: Sequence[int],
     ) -> None:
+        self._memory_kills = memory_kills()
         self._guardian = subprocess.Popen(
-            [sys.executable, "-ISB", "-c", _START, str(Path(matrixkit.__file__).parent.parent)],
+            [sys.executable, "-ISB", "-c", _START, str(Path(__file__).parents[3])],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
@@ -101,7 +101,8 @@ class HostProcess:
         if problem := self._reports.get("problem"):
             return Exit(None, problem=problem)
         if (status := self._reports.get("exit")) is not None:
-            return Exit(int(status))
+            killed = int(status) == 128 + signal.SIGKILL
+            return Exit(int(status), out_of_memory=killed and memory_kills() > self._memory_kills)
         if self._reports.get("started") is None:
             raise MachineError(f"cannot start a process: {self._reports}", cause="host")
         raise MachineError(

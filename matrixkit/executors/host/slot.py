@@ -113,9 +113,8 @@ class Slot:
         trees.remove(draft)
         draft.mkdir(parents=True)
         clean_at = self._marker.stat().st_mtime_ns if parent else 0
-        trees.save(
-            str(self.live), str(draft / "tree"), parent and str(self._tree(parent)), clean_at
-        )
+        earlier = str(self._tree(parent)) if parent else None
+        trees.save(str(self.live), str(draft / "tree"), earlier, clean_at)
         draft.rename(self._tree(snapshot).parent)
         self._mark_clean()
 

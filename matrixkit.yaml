@@ -1,0 +1,68 @@
+x-requirements: &requirements
+  run: pip install -r example_checks/requirements.txt
+  inputs: example_checks/requirements.txt
+
+# With no accelerator, the examples turn `devices` into that many virtual ones.
+x-on-cpu: &on-cpu
+  accelerator: none
+  env: {JAX_PLATFORMS: cpu}
+  setup: *requirements
+
+defaults:
+  timeout: 10m
+  silence_timeout: 5m
+
+runtimes:
+  cuda:
+    build: containers/cuda
+    accelerator: gpu
+    setup:
+      run: pip install -r example_checks/requirements-cuda.txt
+      inputs: [example_checks/requirements.txt, example_checks/requirements-cuda.txt]
+    preflight: python -c "import jax; print(jax.devices('cuda'))"
+  tpu:
+    build: containers/tpu
+    accelerator: tpu
+    setup:
+      run: pip install -r example_checks/requirements-tpu.txt
+      inputs: [example_checks/requirements.txt, example_checks/requirements-tpu.txt]
+    preflight: python -c "import jax; print(jax.devices('tpu'))"
+  cpu:
+    <<: *on-cpu
+    build: containers/cpu
+  debian: # Needs no registry: containers/make-base-image.sh makes it.
+    <<: *on-cpu
+    image: matrixkit-base:bookworm
+  host:
+    <<: *on-cpu
+    host: true
+
+suites:
+  colossal:
+    runtime: [cuda, cpu, debian, host]
+    discover: {root: example_checks/colossal, dirs: "*/*", script: test_ci.sh}
+    devices: 4
+
+  tunix/grpo:
+    runtime: &tpu-first [tpu, cpu, debian, host]
+    devices: 8
+    run: python example_checks/tunix/grpo.py
+    args: ["--rollout-engine=${{ matrix.engine }}"]
+    matrix:
+      engine:
+        vanilla:
+        cached:
+        server:
+        sglang: {skip: needs its own JAX version}
+      topology:
+        colocated:
+        2-way: {args: [--cluster-setup=disaggregated-2-way]}
+        3-way: {args: [--cluster-setup=disaggregated-3-way]}
+      exclude:
+        - {engine: server, topology: colocated}
+
+  tunix/sft:
+    runtime: *tpu-first
+    discover: {root: example_checks/tunix/sft, files: "*.sh"}
+    devices: 2
+    args: [--max-steps, 30]

@@ -1,0 +1,84 @@
+"""A run with someone watching: live output, signals and the summary. Both front ends use it."""
+
+from __future__ import annotations
+
+import signal
+import threading
+from collections.abc import Sequence
+from pathlib import Path
+from types import FrameType
+
+from matrixkit.model.errors import ExitCode
+from matrixkit.plan.project import Project
+from matrixkit.plan.selection import Selection
+from matrixkit.prepare.surroundings import in_ci
+from matrixkit.record.record import Record
+from matrixkit.report import text
+from matrixkit.report.invocation import Invocation
+from matrixkit.report.live import Reporter
+from matrixkit.report.terminal import show
+from matrixkit.run.options import RunOptions
+from matrixkit.run.run import Run
+
+
+class AttendedRun:
+    def __init__(self, project: Project, selection: Selection, options: RunOptions) -> None:
+        self._signalled = threading.Event()
+        self._reporter = Reporter(len(selection.cells), plain_lines=in_ci())
+        self._record: Record | None = None
+        # While our code has control, a signal only asks it to stop.
+        self._in_control = True
+        self._seen = False
+        self._run: Run | None = None
+        self._catch_signals()
+        self.run = self._run = Run(project, selection, options, self._reporter.emit)
+        if self._seen:
+            self._interrupt()
+
+    def execute(self, ids: Sequence[str]) -> None:
+        self._in_control = True
+        self._reporter.start()
+        try:
+            self.run.execute(ids)
+        finally:
+            self._reporter.stop(self._signalled)
+
+    def finish(self) -> Record:
+        self._in_control = True
+        self._record = self._record or self.run.finish()
+        return self._record
+
+    def give_up_control(self) -> None:
+        """Nox's own sessions come next, and it stops them on a KeyboardInterrupt."""
+        self._in_control = False
+        if self._seen:
+            self._in_control = True
+            raise KeyboardInterrupt
+
+    def summarise(self, invocation: Invocation, here: Path) -> ExitCode:
+        record = self.finish()
+        show(text.summary(record, invocation, here))
+        return record.verdict
+
+    def _catch_signals(self) -> None:
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            # Whoever uses nohup wants the run to outlive the terminal.
+            if number != signal.SIGHUP or signal.getsignal(number) is not signal.SIG_IGN:
+                signal.signal(number, self._on_signal)
+
+    def _on_signal(self, number: int, frame: FrameType | None) -> None:
+        if self._seen:
+            return
+        self._seen = True
+        # Setting an event takes a lock that the interrupted code may hold.
+        setter = threading.Thread(target=self._interrupt, daemon=True)
+        setter.start()
+        setter.join(0.1)
+        if not self._in_control:
+            self._in_control = True
+            raise KeyboardInterrupt
+
+    def _interrupt(self) -> None:
+        self._signalled.set()
+        if self._run:
+            self._run.interrupt()

@@ -1,0 +1,82 @@
+"""The `matrixkit` command line."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import sys
+from collections.abc import Callable, Sequence
+
+from matrixkit.frontends import arguments, commands
+from matrixkit.frontends.messages import complain
+from matrixkit.model.errors import ExitCode, MatrixkitError, UsageError, suggest
+
+_EXIT_STATUSES = (
+    "exit status: 0 green, 1 a cell failed, 2 bad usage or config, 3 no verdict, 130 interrupted"
+)
+Command = Callable[[argparse.Namespace], int]
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    try:
+        given = _parse(sys.argv[1:] if argv is None else list(argv))
+        status = int(given.command(given))
+        sys.stdout.flush()
+    except MatrixkitError as error:
+        return complain(error)
+    except KeyboardInterrupt:
+        return ExitCode.INTERRUPTED
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return ExitCode.NO_VERDICT
+    return status
+
+
+def _parse(words: list[str]) -> argparse.Namespace:
+    parser = arguments.Parser(
+        prog="matrixkit",
+        description="Run an ML repository's examples and matrices, in containers or on the host.",
+        epilog=_EXIT_STATUSES,
+    )
+    parser.add_argument("--version", action="store_true", help="print the version")
+    chooser = parser.add_subparsers(metavar="COMMAND", title="commands")
+
+    def add(name: str, command: Command, summary: str) -> argparse.ArgumentParser:
+        added = chooser.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        added.add_argument(
+            "--config", metavar="FILE", help="by default, the nearest matrixkit.yaml"
+        )
+        added.set_defaults(command=command)
+        return added
+
+    _add_commands(add)
+    if words and words[0] in chooser.choices:
+        # Intermixed, so that patterns may come after options too.
+        return chooser.choices[words[0]].parse_intermixed_args(words[1:])
+    if words and not words[0].startswith("-"):
+        raise UsageError(f"there is no command {words[0]!r}", suggest(words[0], chooser.choices))
+    if parser.parse_args(words).version:
+        from importlib.metadata import version
+
+        print(f"matrixkit {version('matrixkit')}")
+        parser.exit()
+    parser.print_help(sys.stderr)
+    raise SystemExit(ExitCode.USAGE)
+
+
+def _add_commands(add: Callable[[str, Command, str], argparse.ArgumentParser]) -> None:
+    listing = add("list", commands.list_cells, "list the cells")
+    arguments.add_selection_options(listing)
+    listing.add_argument("--json", action="store_true", help="print them with their settings")
+
+    running = add("run", commands.run, "run cells, and print one summary")
+    running.epilog = _EXIT_STATUSES
+    arguments.add_run_options(running)
+
+    report = add("report", commands.report, "print a run's report, and exit with its verdict")
+    report.add_argument("run", nargs="?", metavar="RUN", help="a run id or a record folder")
+    report.add_argument("--format", choices=("text", "json"), default="text")
+
+    clean = add("clean", commands.clean, "remove what dead runs left, and what is beyond keep")
+    clean.add_argument("--dry-run", action="store_true", help="only name what would be removed")
+    clean.add_argument("--all", action="store_true", help="keep only what live runs are using")

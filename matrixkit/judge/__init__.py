@@ -1,0 +1,1 @@
+"""From how a job ended to its status, cause and evidence."""

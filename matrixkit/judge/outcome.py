@@ -1,0 +1,124 @@
+"""The outcome of one job: whose fault it was, the evidence, and the setting that fixes it."""
+
+from __future__ import annotations
+
+import signal
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from matrixkit.agent.log import tail
+from matrixkit.agent.supervise import DIAGNOSIS_MARK, Limits, Stop
+from matrixkit.executors.protocol import Exit
+from matrixkit.executors.running import Ending, file_fault
+from matrixkit.judge import rules
+from matrixkit.judge.evidence import TAIL_BYTES, explain, lines_of
+from matrixkit.model.result import Outcome, Status
+from matrixkit.model.settings import Settings
+from matrixkit.model.text import duration, one_line
+
+PASSED = Outcome(status=Status.PASSED, exit_code=0)
+
+
+@dataclass(frozen=True)
+class Circumstances:
+    settings: Settings
+    limits: Limits
+    has_devices: bool = False
+    shares_network: bool = False
+
+
+def judge(ending: Ending, around: Circumstances) -> Outcome:
+    if ending.how is Stop.CANCELLED:
+        return Outcome.cancelled("stopped")
+    if ending.log.error:
+        return Outcome.of_error(file_fault(ending.log.error))
+    if ending.succeeded:
+        return PASSED
+    output = tail(ending.log.path, TAIL_BYTES, ending.start)
+    if isinstance(ending.how, Stop):
+        return _overdue(ending.how, output, around.limits)
+    return _failed(ending.how, output, around)
+
+
+def judge_step(ending: Ending, around: Circumstances, title: str) -> Outcome:
+    outcome = judge(ending, around)
+    if not outcome.status.is_red:
+        return outcome
+    outcome = replace(outcome, reason=f"{title}: {outcome.reason}", sick=False)
+    if outcome.status is Status.TIMEOUT:
+        return replace(outcome, cause="setup", fix="raise setup_timeout")
+    if outcome.status is Status.FAILED:
+        return replace(
+            outcome, cause="setup", fix=None if outcome.cause == "memory" else outcome.fix
+        )
+    return outcome
+
+
+def judge_preflight(ending: Ending, around: Circumstances) -> Outcome:
+    outcome = judge(ending, around)
+    if not outcome.status.is_red or ending.log.error:
+        return outcome
+    return replace(
+        outcome,
+        status=Status.ERROR,
+        cause="preflight",
+        reason=f"preflight failed: {outcome.reason}",
+        sick=True,
+    )
+
+
+def _overdue(stop: Stop, output: str, limits: Limits) -> Outcome:
+    lines = lines_of(output.partition(DIAGNOSIS_MARK)[0])
+    last = f"its last line was: {one_line(lines[-1], 200)}" if lines else "it printed nothing"
+    if stop is Stop.SILENCE:
+        return Outcome(
+            status=Status.TIMEOUT,
+            cause="hang",
+            reason=f"no output for {duration(limits.silence or 0)}; {last}",
+            fix="if it was only quiet, raise silence_timeout",
+        )
+    return Outcome(
+        status=Status.TIMEOUT,
+        cause="timeout",
+        reason=f"still running after {duration(limits.total or 0)}; {last}",
+        fix="if it was only slow, raise timeout",
+    )
+
+
+def _failed(end: Exit, output: str, around: Circumstances) -> Outcome:
+    failed = Outcome(status=Status.FAILED, cause="test", exit_code=end.code)
+    if end.problem:
+        return replace(failed, cause="script", reason=end.problem)
+    if end.out_of_memory:
+        limit = around.settings.memory if around.settings.in_container else None
+        where = f"its limit of {limit / 2**20:.0f} MiB" if limit else "this machine's memory"
+        return replace(
+            failed,
+            cause="memory",
+            reason=f"the kernel killed a process for going over {where}",
+            fix="raise memory" if limit else "use less host memory, or lower max_parallel",
+        )
+    found = explain(output, around.settings.log_rules)
+    if (rule := found.rule) is None:
+        return replace(failed, reason=_plain_reason(end.code, found.line))
+    failed = replace(failed, cause=rule.cause, reason=found.line, fix=rule.fix)
+    if rule is rules.NO_GPU and not around.has_devices:
+        return replace(failed, fix="the cell leased no device; set accelerator")
+    # On a network of its own, the cell clashed with itself.
+    if rule.fault == "code" or (rule is rules.PORT and not around.shares_network):
+        return failed
+    return replace(
+        failed,
+        status=Status.ERROR,
+        transient=rule.fault == "transient",
+        sick=rule.fault == "machine" and rule.cause == "device" and around.has_devices,
+    )
+
+
+def _plain_reason(code: int | None, line: str | None) -> str:
+    status = f"exit status {code}"
+    if code is not None and code - 128 in signal.valid_signals() and code - 128 < 32:
+        status += f" (as after {signal.Signals(code - 128).name})"
+        return f"{status}; its last line was: {line}" if line else status
+    return line or f"{status}, with no output"

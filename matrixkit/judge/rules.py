@@ -1,0 +1,112 @@
+"""What well-known lines say about a failure. Earlier rules win."""
+
+from __future__ import annotations
+
+from matrixkit.model.settings import LogRule
+
+_HUB = r"(?:huggingface|hf\.co|HfHubHTTPError)"
+_STATUS = r"(?:408|429|50[0234])"
+_OUTAGE = (
+    rf"(?:{_STATUS} (?:Client|Server) Error|error '{_STATUS} |Too Many Requests"
+    r"|timed out|Max retries exceeded)"
+)
+
+NO_GPU = LogRule(
+    pattern=r"no CUDA-capable device is detected|No CUDA GPUs are available|Found no NVIDIA driver"
+    r"|CUDA_ERROR_NO_DEVICE|Unable to initialize backend '(?:cuda|gpu|tpu)'",
+    cause="device",
+    fix="check the driver and the container toolkit on this machine",
+    fault="machine",
+)
+PORT = LogRule(
+    pattern=r"(?i:address already in use)|EADDRINUSE|server socket has failed to listen",
+    cause="port",
+    fix='listen on "$MASTER_PORT", or give the cells that share a port an exclusive name',
+    fault="transient",
+)
+
+BUILT_IN = (
+    LogRule(
+        pattern=r"uncorrectable (?:ECC|NVLink) error|GPU has fallen off the bus|GPU is lost"
+        r"|system not yet initialized",
+        cause="device",
+        fix="reset or replace the GPU",
+        fault="machine",
+    ),
+    LogRule(
+        pattern=r"CUDA driver version is insufficient|NVIDIA driver on your system is too old"
+        r"|Driver/library version mismatch|forward compatibility was attempted",
+        cause="device",
+        fix="update the driver, or set image to one for an older CUDA",
+        fault="machine",
+    ),
+    LogRule(
+        pattern=r"Failed to initialize NVML: Unknown Error|busy or unavailable"
+        r"|TPU is already in use|open\(/dev/(?:vfio/|accel)\d+\): Device or resource busy",
+        cause="device",
+        fix="end the process that holds the device",
+        fault="transient",
+    ),
+    LogRule(
+        pattern=r"CUDA out of memory|CUDA error: out of memory|CUDA_ERROR_OUT_OF_MEMORY"
+        r"|HIP out of memory|RESOURCE_EXHAUSTED.*(?i:memory|hbm)|CUBLAS_STATUS_ALLOC_FAILED"
+        r"|[Cc]uda failure.*out of memory",
+        cause="gpu-memory",
+        fix="use a smaller batch, more devices, or a larger model of accelerator (gpu:H100)",
+    ),
+    LogRule(
+        pattern=r"failed to extend /dev/shm|Error while creating shared memory segment"
+        r"|(?:insufficient|out of) shared memory|unable to (?:write to file|mmap).*</torch_"
+        r"|No space left on device.*/dev/shm|/dev/shm.*No space left on device",
+        cause="shared-memory",
+        fix="raise shm_size",
+    ),
+    LogRule(
+        pattern=r"No space left on device|Disk quota exceeded",
+        cause="disk",
+        fix="free some space, as with 'matrixkit clean'",
+        fault="machine",
+    ),
+    LogRule(
+        pattern=r"\bMemoryError\b|Cannot allocate memory|can't allocate memory|std::bad_alloc",
+        cause="memory",
+        fix="use less host memory, or raise memory",
+    ),
+    LogRule(
+        pattern=r"GatedRepoError|Cannot access gated repo|trying to access a gated repo",
+        cause="hub",
+        fix="accept the model's terms on the Hub, and set HF_TOKEN",
+        fault="machine",
+    ),
+    LogRule(
+        pattern=rf"{_HUB}.*{_OUTAGE}|{_OUTAGE}.*{_HUB}|couldn't connect to 'https://huggingface"
+        r"|LocalEntryNotFoundError: An error happened",
+        cause="hub",
+        fix="try again later, or raise infra_retries",
+        fault="transient",
+    ),
+    PORT,
+    LogRule(
+        pattern=r"invalid device ordinal|Duplicate GPU detected|Ranks are using the same GPU",
+        cause="device",
+        fix='raise devices, or start only "$MATRIXKIT_DEVICES" ranks',
+    ),
+    LogRule(
+        pattern=r"no kernel image is available",
+        cause="device",
+        fix="build for this GPU, or choose a model with accelerator (gpu:H100)",
+    ),
+    NO_GPU,
+    LogRule(
+        pattern=r"NCCL error|nccl(?:System|Internal|Remote|UnhandledCuda)Error"
+        r"|Watchdog caught collective operation timeout|unhandled (?:system|cuda) error"
+        r"|remote process exited or there was a network error",
+        cause="nccl",
+        fix="see more with env: {NCCL_DEBUG: INFO}",
+    ),
+    LogRule(
+        pattern=r"ModuleNotFoundError|No module named",
+        cause="module",
+        fix="install it in setup",
+    ),
+)

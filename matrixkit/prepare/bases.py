@@ -1,0 +1,86 @@
+"""Executors and base images, each found once for the whole run."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Hashable
+from functools import partial
+from pathlib import Path
+from typing import Any, TypeVar
+
+from matrixkit.executors.protocol import Executor, Snapshot
+from matrixkit.executors.running import file_errors
+from matrixkit.model.errors import MatrixkitError
+from matrixkit.model.settings import Settings
+from matrixkit.prepare.tasks import Tasks
+from matrixkit.source.frozen import Files
+
+T = TypeVar("T")
+
+
+class Once:
+    """Does each piece of work once, however many threads ask. All of them get its error too."""
+
+    def __init__(self) -> None:
+        self._locks: dict[Hashable, threading.Lock] = {}
+        self._done: dict[Hashable, Any] = {}
+
+    def get(self, key: Hashable, work: Callable[[], T]) -> T:
+        with self._locks.setdefault(key, threading.Lock()):
+            if key not in self._done:
+                try:
+                    self._done[key] = work()
+                except MatrixkitError as error:
+                    self._done[key] = error
+        if isinstance(answer := self._done[key], MatrixkitError):
+            raise answer
+        return answer  # type: ignore[no-any-return]
+
+    def peek(self, key: Hashable) -> Any:
+        return self._done.get(key)
+
+
+def open_executor(root: Path, state: Path, run_id: str, *, containers: bool) -> Executor:
+    # Imported here, so that listing and host runs do not pay for docker-py.
+    if containers:
+        from matrixkit.executors.docker.executor import DockerExecutor
+
+        return DockerExecutor(root, run_id)
+    from matrixkit.executors.host.executor import HostExecutor
+
+    return HostExecutor(state)
+
+
+class Bases:
+    def __init__(
+        self, opener: Callable[..., Executor], tasks: Tasks, *, fresh: bool, clear: tuple[str, ...]
+    ) -> None:
+        self._opener = opener
+        self._tasks = tasks
+        self._fresh = fresh
+        self._clear = clear
+        self._once = Once()
+        self.opened: list[Executor] = []
+
+    def executor(self, settings: Settings) -> Executor:
+        return self._once.get(settings.in_container, partial(self._open, settings.in_container))
+
+    def base(self, settings: Settings, source: Files) -> Snapshot:
+        """Raises UnavailableError where the engine or the image does not exist here."""
+        key = (settings.image, settings.build)
+        return self._once.get(key, partial(self._resolve, settings, source))
+
+    def _open(self, containers: bool) -> Executor:
+        executor = self._opener(containers=containers)
+        self.opened.append(executor)
+        with file_errors():
+            if removed := executor.sweep():
+                self._tasks.note(f"removed what killed runs left: {', '.join(removed)}")
+            for name in self._clear:
+                executor.clear_cache(name)
+        return executor
+
+    def _resolve(self, settings: Settings, source: Files) -> Snapshot:
+        executor = self.executor(settings)
+        work = partial(executor.base, settings, source, self._tasks.start, fresh=self._fresh)
+        return self._tasks.with_retries(work, settings.infra_retries)

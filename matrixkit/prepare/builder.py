@@ -1,0 +1,111 @@
+"""Building the layers of a recipe that a site does not have yet."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack
+from dataclasses import dataclass
+from functools import partial
+
+from matrixkit.agent.locks import SharedFolder
+from matrixkit.agent.supervise import Limits
+from matrixkit.executors.protocol import Job, Site, Snapshot
+from matrixkit.executors.running import see_through
+from matrixkit.judge.outcome import Circumstances, judge_step
+from matrixkit.machines.local import Held, LocalMachine, Needs
+from matrixkit.model.errors import StoppedError
+from matrixkit.model.result import SetupError, Status
+from matrixkit.model.settings import Settings
+from matrixkit.model.text import digest
+from matrixkit.prepare.bases import Once
+from matrixkit.prepare.recipe import Layer, Recipe
+from matrixkit.prepare.surroundings import Surroundings
+from matrixkit.prepare.tasks import Tasks
+
+TakeLease = Callable[[str, Needs, Settings], AbstractContextManager[Held]]
+
+
+@dataclass(frozen=True)
+class Builder:
+    machine: LocalMachine
+    surroundings: Surroundings
+    tasks: Tasks
+    locks: SharedFolder
+    lease: TakeLease
+    # Keeps other runs' retention from removing a snapshot.
+    protect: Callable[[Snapshot], None]
+    fresh: bool
+    once: Once
+
+    def built(self, recipe: Recipe, site: Site, base: Snapshot) -> list[Snapshot]:
+        """The leading layers that the site already has."""
+        found = [base]
+        for layer in recipe.layers:
+            if (snapshot := self._find(layer, site, found[-1])) is None:
+                break
+            found.append(snapshot)
+        return found[1:]
+
+    def build(self, recipe: Recipe, site: Site, base: Snapshot) -> Snapshot:
+        snapshot = base
+        for layer in recipe.layers:
+            work = partial(self._find_or_make, layer, site, snapshot)
+            patiently = partial(self.tasks.with_retries, work, layer.settings.infra_retries)
+            snapshot = self.once.get((site.name, layer.key, snapshot.id), patiently)
+        return snapshot
+
+    def _find(self, layer: Layer, site: Site, parent: Snapshot) -> Snapshot | None:
+        if self.fresh:
+            made = self.once.peek((site.name, layer.key, parent.id))
+            return made if isinstance(made, Snapshot) else None
+        return site.find(layer.key, parent)
+
+    def _find_or_make(self, layer: Layer, site: Site, parent: Snapshot) -> Snapshot:
+        if (snapshot := self._find(layer, site, parent)) is None:
+            name = f"build-{digest(site.name, layer.key, parent.id)}"
+            with self.locks.turn(name, self.tasks.cancel) as our_turn:
+                if not our_turn or self.tasks.cancel.is_set():
+                    raise StoppedError
+                # Another process may have built it while we waited.
+                snapshot = self._find(layer, site, parent) or self._make(layer, site, parent)
+        self.protect(snapshot)
+        site.touch(snapshot)
+        return snapshot
+
+    def _make(self, layer: Layer, site: Site, parent: Snapshot) -> Snapshot:
+        if layer.step is None:
+            with site.launch(Job(parent, layer.settings, None, layer.files)) as running:
+                return running.commit(layer.key, 0.0)
+        title = f"set-up: {layer.title}"
+        with ExitStack() as stack:
+            held = Held()
+            env = {**layer.env, **self.surroundings.secrets(layer.step.secrets)}
+            if layer.step.devices:
+                needs = self.machine.needs(layer.settings, layer.step.devices)
+                held = stack.enter_context(self.lease(title, needs, layer.settings))
+                env = {**self.machine.variables(held, needs, layer.settings), **env}
+            task = stack.enter_context(self.tasks.start(title))
+            job = Job(
+                parent,
+                layer.settings,
+                layer.script,
+                layer.files,
+                env=env,
+                attachment=self.machine.attachment(held.devices),
+                ambient=self.surroundings.ambient,
+                locks=held.locks,
+            )
+            started = time.monotonic()
+            running = stack.enter_context(site.launch(job))
+            limits = Limits(layer.settings.setup_timeout)
+            state = partial(self.machine.state, held.devices)
+            ending = see_through(running, task.log, limits, task.cancel, state)
+            around = Circumstances(layer.settings, limits, has_devices=bool(held.devices))
+            outcome = judge_step(ending, around, title)
+            if outcome.status is Status.CANCELLED or task.cancel.is_set():
+                raise StoppedError
+            if not outcome.status.is_pass:
+                raise SetupError(outcome)
+            task.progress("saving the snapshot")
+            return running.commit(layer.key, time.monotonic() - started)

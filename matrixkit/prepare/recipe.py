@@ -1,0 +1,126 @@
+"""What a cell's snapshot is made of: its base, and the layers on it, each with its key."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from functools import cache
+
+from matrixkit.model.cell import Cell
+from matrixkit.model.settings import Settings, Step
+from matrixkit.model.shell import Script, script
+from matrixkit.model.text import digest, one_line
+from matrixkit.prepare.surroundings import Surroundings
+from matrixkit.source.frozen import Files
+from matrixkit.source.listing import Listing
+
+# The raw arguments that say who runs set-up and what it can reach. Limits are the cell's alone.
+_DOCKER_FOR_SETUP = (
+    *("user", "group_add", "platform", "runtime", "userns_mode", "security_opt"),
+    *("dns", "dns_search", "dns_opt", "extra_hosts", "network", "network_mode"),
+)
+
+
+@dataclass(frozen=True)
+class Layer:
+    """Files laid on the snapshot before it, then perhaps a step."""
+
+    key: str
+    title: str
+    settings: Settings
+    files: Files | None = None
+    step: Step | None = None
+    script: Script | None = None
+    env: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Recipe:
+    key: str
+    # Names the base.
+    settings: Settings
+    layers: tuple[Layer, ...]
+    # The source, where it is laid on for each attempt rather than kept in the snapshot.
+    late_files: Files | None
+
+    @property
+    def family(self) -> str:
+        """Recipes that begin alike are built at the same site, to share what they can."""
+        first = self.layers[0].step if self.layers else None
+        return digest(first.run if first else None)
+
+
+def helper_script(commands: Iterable[str], settings: Settings) -> Script:
+    """Set-up and preflight are shell scripts, also where `run` is Python."""
+    shell = "bash" if settings.shell == "python" else settings.shell
+    return script(tuple(commands), shell, pipefail=settings.pipefail)
+
+
+def variables_named(commands: Iterable[str], variables: dict[str, str]) -> dict[str, str]:
+    words = set(re.findall(r"\w+", "\n".join(commands)))
+    return {name: value for name, value in variables.items() if name in words}
+
+
+class Recipes:
+    def __init__(self, listing: Listing, source: Files, surroundings: Surroundings) -> None:
+        self._source = source
+        self._inputs = cache(lambda patterns: source.only(listing.matching(patterns)))
+        self._passed = cache(surroundings.passed_to_step)
+
+    def of(self, cell: Cell, settings: Settings, device_count: int) -> Recipe:
+        variables = {**cell.variables, "MATRIXKIT_DEVICES": str(device_count)}
+        layers = []
+        source: Files | None = self._source
+        for step in settings.setup:
+            if source is not None and step.inputs is not None:
+                files: Files | None = self._inputs(step.inputs)
+            else:
+                files, source = source, None
+            layers.append(self._layer(step, files, settings, variables))
+        # An image of the source starts any number of containers; a host slot copies it anyway.
+        if source is not None and settings.in_container:
+            plain = _for_setup(settings, None)
+            key = digest("source", source.digest, plain.docker.get("user"))
+            layers.append(Layer(key, "copy the source", plain, source))
+            source = None
+        key = digest(settings.image, settings.build, [layer.key for layer in layers])
+        return Recipe(key, settings, tuple(layers), source)
+
+    def _layer(
+        self, step: Step, files: Files | None, settings: Settings, variables: dict[str, str]
+    ) -> Layer:
+        named = variables_named(step.run, variables)
+        env = {**self._passed(step.pass_env), **step.env, **named}
+        runs = helper_script(step.run, settings)
+        own = _for_setup(settings, step)
+        key = digest(
+            (runs.program, runs.text, runs.pipefail),
+            files.digest if files else None,
+            sorted(env.items()),
+            sorted(step.secrets),
+            [(mount.source, mount.target, mount.read_only) for mount in step.mounts],
+            (own.accelerator, step.devices),
+            own.docker.get("user"),
+        )
+        return Layer(key, one_line("; ".join(step.run), 80), own, files, step, runs, env)
+
+
+def _for_setup(settings: Settings, step: Step | None) -> Settings:
+    on_devices = step is not None and step.devices is not None
+    docker = {name: value for name, value in settings.docker.items() if name in _DOCKER_FOR_SETUP}
+    return Settings(
+        image=settings.image,
+        build=settings.build,
+        accelerator=settings.accelerator if on_devices else None,
+        privileged=settings.privileged and on_devices,
+        setup_timeout=settings.setup_timeout,
+        busy_timeout=settings.busy_timeout,
+        infra_retries=settings.infra_retries,
+        log_rules=settings.log_rules,
+        caches=settings.caches if step else {},
+        # A cell that must not reach the network still has to be installed.
+        network=None if settings.network == "none" else settings.network,
+        mounts=step.mounts if step else (),
+        docker={name: value for name, value in docker.items() if value != "none"},
+    )

@@ -1,0 +1,101 @@
+"""Choosing where each cell runs. A list of runtimes is decided once; nothing else falls back."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from matrixkit.machines.local import LocalMachine, Needs, NoHardwareError
+from matrixkit.model.cell import Cell
+from matrixkit.model.errors import MachineError, MatrixkitError, UnavailableError
+from matrixkit.model.result import Outcome, Status
+from matrixkit.model.settings import Settings
+
+_STRICT = "with CI set or --require-hardware, only the first of a list counts"
+
+
+@dataclass(frozen=True)
+class Placed:
+    """A cell on its runtime: what it must lease there, or why it will not start."""
+
+    cell: Cell
+    settings: Settings
+    needs: Needs
+    outcome: Outcome | None = None
+
+
+@dataclass(frozen=True)
+class Chooser:
+    machine: LocalMachine
+    find_base: Callable[[Settings], object]
+    note: Callable[[str], None]
+    strict: bool
+
+    def place(self, cells: Sequence[Cell]) -> dict[str, Placed]:
+        alike: dict[Hashable, list[Cell]] = defaultdict(list)
+        for cell in cells:
+            # Only cells that will start are worth looking for an engine or pulling an image.
+            if cell.fallbacks and not cell.is_idle:
+                places = tuple((s.runtime, s.image, s.build, s.accelerator) for s in cell.variants)
+                alike[places].append(cell)
+        chosen: dict[str, int] = {}
+        for group in alike.values():
+            chosen |= dict.fromkeys((cell.id for cell in group), self._choose(group))
+        return {c.id: self._placed(c, c.variants[chosen.get(c.id, 0)]) for c in cells}
+
+    def _placed(self, cell: Cell, settings: Settings) -> Placed:
+        if settings.skip is not None:
+            outcome = Outcome(status=Status.SKIPPED, reason=settings.skip)
+        elif cell.defect:
+            fix = "write it, or give the cell a skip under overrides"
+            outcome = Outcome(status=Status.FAILED, cause="script", reason=cell.defect, fix=fix)
+        else:
+            try:
+                return Placed(cell, settings, self._needs(settings))
+            except MachineError as error:
+                outcome = Outcome.of_error(error)
+                if isinstance(error, NoHardwareError) and not self.strict:
+                    outcome = replace(outcome, status=Status.SKIPPED)
+        return Placed(cell, settings, Needs(), outcome)
+
+    def _needs(self, settings: Settings) -> Needs:
+        for step in settings.setup:
+            if step.devices:
+                self.machine.needs(settings, step.devices)
+        return self.machine.needs(settings)
+
+    def _choose(self, cells: Sequence[Cell]) -> int:
+        names = [settings.runtime for settings in cells[0].variants]
+        if self.strict:
+            self.note(f"runtime {names[0]}: {_STRICT}")
+            return 0
+        obstacles: list[MachineError] = []
+        for candidates in zip(*(cell.variants for cell in cells), strict=True):
+            if (obstacle := self._obstacle(candidates)) is None:
+                break
+            obstacles.append(obstacle)
+        chosen = len(obstacles)
+        lines = [f"runtime {names[chosen]}" if chosen < len(names) else "no runtime fits"]
+        lines += [f"  not {name}: {o.problem}" for name, o in zip(names, obstacles, strict=False)]
+        self.note("\n".join(lines))
+        if chosen < len(names):
+            return chosen
+        return next((n for n, o in enumerate(obstacles) if isinstance(o, NoHardwareError)), 0)
+
+    def _obstacle(self, candidates: Sequence[Settings]) -> MachineError | None:
+        """One cell that fits is enough: those that need more devices are skipped, not moved."""
+        obstacle = None
+        for settings in candidates:
+            try:
+                self._needs(settings)
+                self.find_base(settings)
+            except (NoHardwareError, UnavailableError) as error:
+                obstacle = obstacle or error
+                continue
+            except MatrixkitError:
+                pass  # It exists, but is broken. Its cells will say so.
+            return None
+        return obstacle

@@ -1,0 +1,101 @@
+"""What jobs get from the environment in which matrixkit was started. Nothing else leaks in."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from fnmatch import fnmatchcase
+from functools import cached_property
+from pathlib import Path
+from urllib.parse import unquote
+
+from matrixkit.agent.masking import Secrets
+from matrixkit.executors.protocol import Ambient
+from matrixkit.model.cell import Cell
+from matrixkit.model.errors import UsageError
+from matrixkit.model.settings import Settings
+
+HUB_TOKEN = "HF_TOKEN"
+_PROXY = re.compile(r"(?:https?|ftp|all|no)_proxy", re.IGNORECASE)
+_HUB_SETTING = re.compile(r"HF_ENDPOINT|HF_(?:HUB|XET)_(?!.*(?:CACHE|PATH|DIR|TOKEN$))\w+")
+_CA_FILES = (
+    *("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "PIP_CERT", "GIT_SSL_CAINFO"),
+    *("NODE_EXTRA_CA_CERTS", "AWS_CA_BUNDLE", "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH"),
+    "CARGO_HTTP_CAINFO",
+)
+# These describe the host's own folders and devices, so a glob does not pass them.
+_HOST_ONLY = re.compile(
+    r"PATH|HOME|PWD|TMPDIR|VIRTUAL_ENV|BASH_ENV|SSL_CERT_DIR|HF_HOME|HF_TOKEN_PATH"
+    r"|(?:HF|HUGGINGFACE)_\w*CACHE|\w+_VISIBLE_(?:DEVICES|CHIPS)|MATRIX(?:KIT)?_\w+"
+)
+_URL_PASSWORD = re.compile(r"^(?:\w+://)?[^/:]*:([^/]+)@")
+
+
+def in_ci() -> bool:
+    return os.environ.get("CI", "").lower() not in ("", "0", "false")
+
+
+class Surroundings:
+    def __init__(self, *cells: Iterable[Cell]) -> None:
+        """The secrets of all the given cells are masked, whichever of them run."""
+        self._environ = dict(os.environ)
+        variants = (each for group in cells for cell in group for each in cell.variants)
+        self._secret_names = {HUB_TOKEN, *(name for each in variants for name in each.all_secrets)}
+        self._settings = {
+            name: value
+            for name, value in self._environ.items()
+            if _PROXY.fullmatch(name) or _HUB_SETTING.fullmatch(name)
+        }
+        passwords = [m[1] for value in self._settings.values() if (m := _URL_PASSWORD.match(value))]
+        values = self.secrets(self._secret_names).values()
+        self.hidden = Secrets([*values, *passwords, *map(unquote, passwords)])
+
+    @cached_property
+    def ambient(self) -> Ambient:
+        bundles = {name: Path(self._environ.get(name, "")).absolute() for name in _CA_FILES}
+        readable = {
+            name: path
+            for name, path in bundles.items()
+            if os.path.isfile(path) and os.access(path, os.R_OK)
+        }
+        return Ambient(self._settings, readable, _hub_cache())
+
+    def secrets(self, names: Iterable[str]) -> dict[str, str]:
+        return {name: self._environ[name] for name in names if self._environ.get(name, "").strip()}
+
+    def require_secrets(self, cell_id: str, settings: Settings) -> None:
+        present = self.secrets(settings.all_secrets)
+        if missing := [name for name in settings.all_secrets if name not in present]:
+            raise UsageError(
+                f"{cell_id} needs the secret {' and '.join(missing)}, which is unset or empty",
+                f"export {missing[0]} before the run",
+            )
+
+    def passed(self, patterns: Sequence[str]) -> dict[str, str]:
+        """The variables that `pass_env` names, less those that travel by other means."""
+
+        def is_named(name: str) -> bool:
+            if name in self._settings or name in _CA_FILES:
+                return False
+            if name in patterns:
+                return True
+            return not _HOST_ONLY.fullmatch(name) and any(fnmatchcase(name, p) for p in patterns)
+
+        names = filter(is_named, self._environ) if patterns else ()
+        return {n: self._environ[n] for n in names if n.isidentifier() and n.isascii()}
+
+    def passed_to_step(self, patterns: Sequence[str]) -> dict[str, str]:
+        """A step gets a secret only by naming it, so that none is ever part of a key."""
+        return {n: v for n, v in self.passed(patterns).items() if n not in self._secret_names}
+
+
+def _hub_cache() -> Path | None:
+    from huggingface_hub import constants
+
+    path = Path(constants.HF_HUB_CACHE).absolute()
+    # Made here, as the engine would make it root's.
+    with suppress(OSError):
+        path.mkdir(parents=True, exist_ok=True)
+    return path.resolve() if os.path.isdir(path) else None

@@ -1,0 +1,106 @@
+"""The files of a run's record. docs/records.md describes them for users."""
+
+from __future__ import annotations
+
+import os
+import secrets
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+
+from matrixkit.agent.masking import Secrets
+from matrixkit.model.cell import Cell
+from matrixkit.model.errors import UsageError
+from matrixkit.model.result import Result
+from matrixkit.model.settings import Value
+from matrixkit.model.text import file_name
+
+FORMAT = 1
+END_FILE = "end.json"
+CELLS_FOLDER = "cells"
+SETUP_FOLDER = "setup"
+# Names and fixed words. A very short secret must not make a record unreadable.
+_NEVER_MASKED = frozenset(("id", "run_id", "suite", "status", "shell", "fault", "devices"))
+_NEVER_MASKED |= {"log", "artifacts", "setup_log", "snapshot"}
+
+T = TypeVar("T")
+
+
+class Versioned(Value, frozen=True, kw_only=True):
+    format: int
+
+
+class Plan(Versioned, frozen=True, kw_only=True):
+    run_id: str
+    started: float
+    cells: tuple[Cell, ...]
+    # `--runtime` and `--set`, which the cells' settings already include.
+    runtime: str | None = None
+    assignments: tuple[str, ...] = ()
+
+
+class StoredResult(Versioned, frozen=True, kw_only=True):
+    run_id: str
+    result: Result
+
+
+class End(Versioned, frozen=True, kw_only=True):
+    finished: float
+    interrupted: bool = False
+    notes: tuple[str, ...] = ()
+    # What kept the record from being whole. Such a run is never green.
+    fault: str | None = None
+
+
+def cell_folder(cell_id: str) -> str:
+    return f"{CELLS_FOLDER}/{file_name(cell_id)}"
+
+
+def result_file(cell_id: str) -> str:
+    return f"{cell_folder(cell_id)}/result.json"
+
+
+def scrubbed(value: T, hidden: Secrets) -> T:
+    """The value with secrets masked, and with text that is not Unicode made storable."""
+
+    def scrub(part: Any, *, mask: bool) -> Any:
+        if isinstance(part, str):
+            text = hidden.mask_text(part) if mask else part
+            return text if text.isascii() else text.encode(errors="backslashreplace").decode()
+        if isinstance(part, list | tuple):
+            return [scrub(item, mask=mask) for item in part]
+        if isinstance(part, dict):
+            return {k: scrub(v, mask=k not in _NEVER_MASKED) for k, v in part.items()}
+        return part
+
+    return msgspec.convert(scrub(msgspec.to_builtins(value), mask=True), type(value))
+
+
+def store(path: Path, value: Versioned) -> None:
+    """Readers see the old file or the whole new one."""
+    draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        draft.write_bytes(msgspec.json.encode(value) + b"\n")
+        os.replace(draft, path)
+    except OSError:
+        with suppress(OSError):
+            draft.unlink()
+        raise
+
+
+def load(path: Path, kind: type[T]) -> T | None:
+    """None for a file that is absent, cut short or not ours."""
+    try:
+        data = path.read_bytes()
+        version = msgspec.json.decode(data, type=Versioned).format
+        if version > FORMAT:
+            raise UsageError(
+                f"{path} has format {version}, and this matrixkit reads up to {FORMAT}",
+                "upgrade matrixkit",
+            )
+        return msgspec.json.decode(data, type=kind)
+    except (OSError, ValueError, msgspec.MsgspecError):
+        return None

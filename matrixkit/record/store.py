@@ -1,0 +1,133 @@
+"""The runs that a project keeps in `.matrixkit/runs`."""
+
+from __future__ import annotations
+
+import os
+import re
+import secrets
+import shutil
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from matrixkit.agent.locks import try_lock
+from matrixkit.model.errors import UsageError
+from matrixkit.record.format import CELLS_FOLDER, END_FILE, SETUP_FOLDER
+from matrixkit.record.record import read_plan
+from matrixkit.source.listing import PLAN_FILE
+
+# Beside the records, a file with this ending says where `--output` put one.
+_ELSEWHERE = ".elsewhere"
+_RUN_ID = re.compile(r"\d{8}-\d{6}-[0-9a-f]{6}")
+_PARTS = (CELLS_FOLDER, SETUP_FOLDER, END_FILE, PLAN_FILE)
+
+
+def new_run_id(now: float) -> str:
+    """Ids sort by time, and differ between machines that start together."""
+    second = time.strftime("%Y%m%d-%H%M%S", time.gmtime(now))
+    return f"{second}-{int(now % 1 * 0x1000):03x}{secrets.token_hex(2)[:3]}"
+
+
+def is_live(folder: Path) -> bool:
+    """A run holds a lock on its folder for as long as it lasts."""
+    try:
+        descriptor = os.open(folder, os.O_RDONLY)
+    except OSError:
+        return False
+    try:
+        return not try_lock(descriptor, shared=True)
+    finally:
+        os.close(descriptor)
+
+
+def ignore_in_git(folder: Path) -> None:
+    if not (folder / ".gitignore").exists():
+        (folder / ".gitignore").write_text("*\n")
+
+
+class RunStore:
+    def __init__(self, state: Path) -> None:
+        self.state = state
+        self._runs = state / "runs"
+
+    def ids(self) -> list[str]:
+        """Oldest first."""
+        names = os.listdir(self._runs) if self._runs.is_dir() else []
+        return sorted(filter(_RUN_ID.fullmatch, {name.removesuffix(_ELSEWHERE) for name in names}))
+
+    def folder(self, run_id: str) -> Path | None:
+        """None if the record has gone, or has no plan."""
+        if (self._runs / run_id / PLAN_FILE).exists():
+            return self._runs / run_id
+        with suppress(OSError):
+            folder = Path(os.fsdecode((self._runs / (run_id + _ELSEWHERE)).read_bytes()))
+            if (plan := read_plan(folder)) and plan.run_id == run_id:
+                return folder
+        return None
+
+    def find(self, name: str | None) -> Path:
+        """The record with that id; by default, the latest."""
+        known = self.ids()
+        wanted = reversed(known) if name is None else [name] if name in known else []
+        if folder := next(filter(None, map(self.folder, wanted)), None):
+            return folder
+        if name is None:
+            raise UsageError("this project has no run yet", "start one with 'matrixkit run'")
+        latest = f"the latest run is {known[-1]}" if known else "this project has no run yet"
+        raise UsageError(f"{name!r} is neither a run id nor a folder", latest)
+
+    def make_folder(self, run_id: str, output: Path | None) -> Path:
+        self._runs.mkdir(parents=True, exist_ok=True)
+        ignore_in_git(self.state)
+        if output is None:
+            (self._runs / run_id).mkdir()
+            return self._runs / run_id
+        self._make_way(output)
+        (self._runs / (run_id + _ELSEWHERE)).write_bytes(os.fsencode(output))
+        return output
+
+    def touch(self, folder: Path) -> None:
+        """Mark a record as used now, so that it is kept for longer."""
+        if folder.parent == self._runs:
+            with suppress(OSError):
+                os.utime(folder)
+
+    def last_used(self, run_id: str) -> float:
+        for name in (run_id, run_id + _ELSEWHERE):
+            with suppress(OSError):
+                return (self._runs / name).stat().st_mtime
+        return 0.0
+
+    def is_live(self, run_id: str) -> bool:
+        return is_live(self.folder(run_id) or self._runs / run_id)
+
+    def remove(self, run_id: str) -> None:
+        """A record in an `--output` folder is the user's, and is only forgotten."""
+        (self._runs / (run_id + _ELSEWHERE)).unlink(missing_ok=True)
+        (self._runs / run_id / PLAN_FILE).unlink(missing_ok=True)
+        shutil.rmtree(self._runs / run_id, ignore_errors=True)
+
+    def _make_way(self, output: Path) -> None:
+        if output.exists() and not output.is_dir():
+            raise UsageError(f"--output {output} is a file", "name a folder")
+        if self.state.parent.is_relative_to(output):
+            raise UsageError(f"--output {output} holds the project", "name a folder of its own")
+        if is_live(output):
+            raise UsageError(f"another run is writing to {output}", "name another folder")
+        output.mkdir(parents=True, exist_ok=True)
+        if not any(output.iterdir()):
+            ignore_in_git(output)
+        present = [name for name in _PARTS if os.path.lexists(output / name)]
+        if not present:
+            return
+        earlier = read_plan(output)
+        if earlier is None or not _RUN_ID.fullmatch(earlier.run_id):
+            raise UsageError(
+                f"--output {output} holds {present[0]}, which is not from a matrixkit record",
+                "name a new or empty folder",
+            )
+        # The earlier record joins the others, so that it is not lost.
+        self.remove(earlier.run_id)
+        (self._runs / earlier.run_id).mkdir()
+        for name in present:
+            shutil.move(output / name, self._runs / earlier.run_id / name)

@@ -1,0 +1,116 @@
+"""Writing a record as its run goes, so that a killed run still reports."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import shutil
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from matrixkit.agent.locks import try_lock
+from matrixkit.agent.masking import Secrets
+from matrixkit.model.errors import MachineError
+from matrixkit.model.result import Result
+from matrixkit.model.text import file_name
+from matrixkit.record import format as files
+from matrixkit.record.format import FORMAT, End, Plan, StoredResult, Versioned
+from matrixkit.record.record import Record
+from matrixkit.record.store import RunStore
+from matrixkit.source.listing import PLAN_FILE
+
+# Room for each cell's folder and result, set aside in case a cell fills the disk.
+_RESERVE_PER_CELL = 16 << 10
+_MOST_RESERVED = 32 << 20
+
+
+class RecordWriter:
+    def __init__(self, store: RunStore, plan: Plan, hidden: Secrets, output: Path | None) -> None:
+        self.plan = files.scrubbed(plan, hidden)
+        self.hidden = hidden
+        self.results: dict[str, Result] = {}
+        self._store = store
+        self.notes: list[str] = []
+        self._fault: str | None = None
+        self._setup_logs = itertools.count(1)
+        try:
+            self.folder = store.make_folder(plan.run_id, output)
+            self._lock = os.open(self.folder, os.O_RDONLY)
+            # Someone who is asking whether it is live holds the lock for an instant.
+            while not try_lock(self._lock) and time.time() < plan.started + 1:
+                time.sleep(0.01)
+            files.store(self.folder / PLAN_FILE, self.plan)
+        except OSError as error:
+            raise MachineError(
+                f"cannot write the record in {output or store.state}: {error.strerror}",
+                "make it writable, or free some space",
+                cause="disk",
+            ) from None
+        self._reserve = self.folder / ".reserve"
+        with suppress(OSError):
+            size = min(_MOST_RESERVED, _RESERVE_PER_CELL * (len(plan.cells) + 4))
+            self._reserve.write_bytes(bytes(size))
+
+    def attempt_log(self, cell_id: str, attempt: int) -> str:
+        return f"{files.cell_folder(cell_id)}/attempt-{attempt}.log"
+
+    def attempt_artifacts(self, cell_id: str, attempt: int) -> str:
+        return f"{files.cell_folder(cell_id)}/attempt-{attempt}-artifacts"
+
+    def setup_log(self, title: str) -> str:
+        name = file_name(self.hidden.mask_text(title)[:50]).rpartition("-")[0]
+        return f"{files.SETUP_FOLDER}/{next(self._setup_logs)}-{name}.log"
+
+    def add(self, result: Result) -> Result:
+        """Returns the result as it was stored."""
+        result = self.results[result.id] = files.scrubbed(result, self.hidden)
+        stored = StoredResult(format=FORMAT, run_id=self.plan.run_id, result=result)
+        self._write(files.result_file(result.id), stored)
+        return result
+
+    def finish(self, *, interrupted: bool) -> Record:
+        with suppress(OSError):
+            self._reserve.unlink()
+        self._write(files.END_FILE, self._end(interrupted))
+        os.close(self._lock)
+        return Record(self.folder, self.plan, self.results, self._end(interrupted))
+
+    def discard(self) -> None:
+        """For a run that turned out to be a usage error before any cell began."""
+        for name in (PLAN_FILE, self._reserve.name):
+            (self.folder / name).unlink(missing_ok=True)
+        shutil.rmtree(self.folder / files.SETUP_FOLDER, ignore_errors=True)
+        self._store.remove(self.plan.run_id)
+        os.close(self._lock)
+
+    def _end(self, interrupted: bool) -> End:
+        end = End(
+            format=FORMAT,
+            finished=time.time(),
+            interrupted=interrupted,
+            notes=tuple(self.notes),
+            fault=self._fault,
+        )
+        return files.scrubbed(end, self.hidden)
+
+    def _write(self, name: str, value: Versioned) -> None:
+        for _ in range(8):
+            try:
+                files.store(self.folder / name, value)
+            except OSError as error:
+                problem = f"cannot write {name} in the record: {error.strerror}"
+                if not self._give_up_some_reserve():
+                    break
+            else:
+                return
+        self._fault = self._fault or problem
+
+    def _give_up_some_reserve(self) -> bool:
+        """A little at a time, or the cell that filled the disk would take it all."""
+        try:
+            size = self._reserve.stat().st_size
+            os.truncate(self._reserve, max(0, size - _RESERVE_PER_CELL))
+        except OSError:
+            return False
+        return size > 0

@@ -1,0 +1,83 @@
+"""Cells and records as JSON data. These fields are public: add to them, but change none."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from matrixkit.model.cell import Cell
+from matrixkit.model.errors import ExitCode
+from matrixkit.model.result import Attempt, Result
+from matrixkit.record.record import Record
+from matrixkit.report import wording
+
+REPORT_FORMAT = 1
+
+
+def of_cell(cell: Cell) -> dict[str, Any]:
+    settings = cell.settings
+    return {
+        "id": cell.id,
+        "suite": cell.suite,
+        "path": cell.path,
+        "matrix": cell.matrix,
+        "runtime": settings.runtime,
+        "image": settings.image,
+        "workdir": settings.workdir,
+        "run": list(settings.run),
+        "args": list(settings.args),
+        "accelerator": settings.accelerator,
+        "devices": settings.devices,
+        "tags": list(settings.tags),
+        "skip": settings.skip,
+    }
+
+
+def of_record(record: Record) -> dict[str, Any]:
+    return {
+        "format": REPORT_FORMAT,
+        "run": record.plan.run_id,
+        "path": str(record.folder),
+        "ok": record.verdict is ExitCode.GREEN,
+        "exit_status": int(record.verdict),
+        "totals": {status.value: count for status, count in record.totals.items()},
+        "notes": wording.remarks(record),
+        "cells": [_of_result(cell, result) for cell, result in record.rows],
+    }
+
+
+def _of_result(cell: Cell, result: Result) -> dict[str, Any]:
+    last = result.attempts[-1] if result.attempts else None
+    return {
+        "id": result.id,
+        "matrix": cell.matrix,
+        "status": result.status.value,
+        "exit_code": result.outcome.exit_code,
+        "attempts": len(result.attempts),
+        "seconds": round(result.seconds, 3),
+        "runtime": result.runtime,
+        "image": result.image,
+        "device_ids": [device.id for device in last.devices] if last else [],
+        "cause": result.outcome.cause,
+        "reason": result.outcome.reason,
+        "fix": result.outcome.fix,
+        "log": result.log,
+        "artifacts": last.artifacts if last else None,
+        "metrics": {},
+        "quarantined": False,
+        "trend": None,
+        "warnings": result.warnings,
+        "each_attempt": [_of_attempt(attempt) for attempt in result.attempts],
+    }
+
+
+def _of_attempt(attempt: Attempt) -> dict[str, Any]:
+    return {
+        "status": attempt.outcome.status.value,
+        "cause": attempt.outcome.cause,
+        "reason": attempt.outcome.reason,
+        "started": attempt.started,
+        "seconds": attempt.seconds,
+        "device_ids": [device.id for device in attempt.devices],
+        "log": attempt.log,
+        "artifacts": attempt.artifacts,
+    }

@@ -1,0 +1,47 @@
+"""Writing to a terminal or pipe that may have gone. That must not change how a run ends."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from typing import TextIO
+
+from rich.console import Console
+from rich.text import Text
+
+
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        # rich's own answer is to exit with status 1.
+        raise BrokenPipeError
+
+
+def console(stream: TextIO) -> Console:
+    with suppress(AttributeError, OSError):
+        stream.reconfigure(errors="replace")  # type: ignore[attr-defined]
+    # Unwrapped, so that paths and rerun lines can be pasted.
+    return _Console(file=stream, soft_wrap=True, highlight=False, markup=False, emoji=False)
+
+
+@contextmanager
+def writing_to(stream: TextIO) -> Iterator[None]:
+    try:
+        yield
+        stream.flush()
+    except (OSError, ValueError):
+        # Or Python's own last flush would fail too, and replace the exit status.
+        with suppress(OSError, ValueError):
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+
+def show(lines: Iterable[Text], stream: TextIO | None = None) -> None:
+    stream = stream or sys.stdout
+    screen = console(stream)
+    with writing_to(stream):
+        if screen.color_system is None:
+            stream.writelines(f"{line.plain}\n" for line in lines)
+        else:
+            for line in lines:
+                screen.print(line)

@@ -1,0 +1,71 @@
+"""Phrases that every kind of report shares."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+
+from matrixkit.agent.log import tail
+from matrixkit.agent.supervise import DIAGNOSIS_MARK
+from matrixkit.judge.evidence import lines_of
+from matrixkit.model.errors import ExitCode
+from matrixkit.model.result import Device, Result, Status
+from matrixkit.model.text import counted, duration
+from matrixkit.record.record import Record
+
+STYLES = {
+    Status.PASSED: "green",
+    Status.FLAKY: "yellow",
+    Status.FAILED: "bold red",
+    Status.TIMEOUT: "bold red",
+    Status.ERROR: "bold magenta",
+    Status.SKIPPED: "dim",
+    Status.CANCELLED: "yellow",
+    Status.MISSING: "bold magenta",
+}
+VERDICTS = {
+    ExitCode.GREEN: "PASSED",
+    ExitCode.FAILED: "FAILED",
+    ExitCode.NO_VERDICT: "NO VERDICT",
+    ExitCode.INTERRUPTED: "INTERRUPTED",
+}
+_EXCERPT_BYTES = 32 << 10
+
+
+def totals(record: Record) -> str:
+    counts = ", ".join(f"{count} {status.value}" for status, count in record.totals.items())
+    text = f"{counted(len(record.plan.cells), 'cell')}: {counts}"
+    if record.end:
+        text += f" in {duration(max(0, record.end.finished - record.plan.started))}"
+    return text
+
+
+def remarks(record: Record) -> list[str]:
+    """What the reader must know about the run as a whole."""
+    found = list(record.end.notes) if record.end else ["the run was killed, or is still going"]
+    if record.end and record.end.fault:
+        found.append(f"the record is incomplete: {record.end.fault}")
+    if set(record.totals) == {Status.SKIPPED}:
+        found.append("every cell was skipped, so nothing was tested")
+    return found
+
+
+def devices(held: Sequence[Device]) -> str:
+    return f"{held[0].pool} {','.join(device.id for device in held)}" if held else ""
+
+
+def grouped(results: Sequence[Result]) -> list[list[Result]]:
+    """Cells that one fault kept from starting share one entry."""
+    groups: dict[Hashable, list[Result]] = defaultdict(list)
+    for result in results:
+        has_own_story = result.attempts and result.status is not Status.CANCELLED
+        groups[result.id if has_own_story else (result.outcome, result.setup_log)].append(result)
+    return list(groups.values())
+
+
+def excerpt(record: Record, result: Result, most: int, width: int = 200) -> list[str]:
+    """The last lines that the cell itself printed."""
+    if (log := record.file(result.log)) is None:
+        return []
+    lines = lines_of(tail(log, _EXCERPT_BYTES).partition(DIAGNOSIS_MARK)[0])[-most:]
+    return [line if len(line) <= width else line[: width - 1] + "…" for line in lines]

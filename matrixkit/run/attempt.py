@@ -1,0 +1,157 @@
+"""One attempt at one cell, on devices that it has leased. It runs on a worker's thread."""
+
+from __future__ import annotations
+
+import threading
+import time
+import traceback
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+from msgspec import structs
+
+from matrixkit.agent.log import Log
+from matrixkit.agent.supervise import GRACE_SECONDS, Limits, Stop
+from matrixkit.executors.artifacts import ArtifactWriter
+from matrixkit.executors.protocol import Exit, Job, Running
+from matrixkit.executors.running import Ending, file_errors, see_through
+from matrixkit.judge.outcome import Circumstances, judge, judge_preflight
+from matrixkit.machines.local import Held, LocalMachine
+from matrixkit.model.errors import MachineError, MatrixkitError, StoppedError
+from matrixkit.model.result import Attempt, Outcome, Status
+from matrixkit.model.shell import script
+from matrixkit.model.text import one_line
+from matrixkit.prepare.recipe import helper_script
+from matrixkit.prepare.runtimes import Placed
+from matrixkit.prepare.surroundings import HUB_TOKEN, Surroundings
+from matrixkit.record.writer import RecordWriter
+from matrixkit.run.supply import Seat
+from matrixkit.source.frozen import Files
+
+
+def outcome_of(error: BaseException) -> Outcome:
+    if isinstance(error, StoppedError):
+        return Outcome.cancelled("stopped during set-up")
+    if isinstance(error, MatrixkitError):
+        return Outcome.of_error(error)
+    where = traceback.extract_tb(error.__traceback__)[-1]
+    return Outcome(
+        status=Status.ERROR,
+        cause="internal",
+        reason=one_line(f"matrixkit itself failed in {where.name}, line {where.lineno}: {error!r}"),
+        fix="report this as a bug",
+    )
+
+
+@dataclass
+class AttemptRunner:
+    machine: LocalMachine
+    surroundings: Surroundings
+    record: RecordWriter
+    cancel: threading.Event
+    placed: Placed
+    number: int
+    seat: Seat
+    files: Files | None
+    held: Held
+    _warnings: list[str] = field(default_factory=list)
+
+    @property
+    def log_name(self) -> str:
+        return self.record.attempt_log(self.placed.cell.id, self.number)
+
+    def begun(self) -> Attempt:
+        return Attempt(
+            outcome=Outcome(status=Status.MISSING),
+            started=time.time(),
+            seconds=0.0,
+            devices=self.held.devices,
+            log=self.log_name,
+        )
+
+    def run(self) -> Attempt:
+        begun, clock = self.begun(), time.monotonic()
+        artifacts = self.record.attempt_artifacts(self.placed.cell.id, self.number)
+        try:
+            with file_errors(), Log(self.record.folder / self.log_name, self.record.hidden) as log:
+                outcome = self._preflight(log) or self._cell(log, artifacts)
+        except Exception as error:
+            outcome = outcome_of(error)
+        return structs.replace(
+            begun,
+            outcome=outcome,
+            seconds=round(time.monotonic() - clock, 3),
+            artifacts=artifacts if (self.record.folder / artifacts).is_dir() else None,
+            warnings=tuple(self._warnings),
+        )
+
+    def _preflight(self, log: Log) -> Outcome | None:
+        settings = self.placed.settings
+        if not settings.preflight:
+            return None
+        job = replace(self._job(), script=helper_script(settings.preflight, settings))
+        with self.seat.site.launch(job) as running:
+            outcome = judge_preflight(self._watch(running, log), self._circumstances())
+        return None if outcome.status.is_pass else outcome
+
+    def _cell(self, log: Log, artifacts: str) -> Outcome:
+        if self.cancel.is_set():
+            return Outcome.cancelled("stopped")
+        with self.seat.site.launch(self._job()) as running:
+            ending = self._watch(running, log)
+            outcome = judge(ending, self._circumstances())
+            if ending.succeeded and isinstance(ending.how, Exit) and ending.how.out_of_memory:
+                self._warnings.append("the kernel killed one of its processes for want of memory")
+            if ending.how is not Stop.CANCELLED:
+                self._collect(running, artifacts, outcome)
+        return outcome
+
+    def _watch(self, running: Running, log: Log) -> Ending:
+        state = partial(self.machine.state, self.held.devices)
+        try:
+            return see_through(running, log, self._circumstances().limits, self.cancel, state)
+        except MachineError:
+            # A container that we have lost sight of ends by itself, but not at once.
+            if self.placed.needs.resources:
+                time.sleep(GRACE_SECONDS + 1)
+            raise
+
+    def _collect(self, running: Running, artifacts: str, outcome: Outcome) -> None:
+        writer = ArtifactWriter(self.record.folder / artifacts, self.record.hidden)
+        try:
+            with file_errors():
+                running.collect(writer)
+        except MachineError as error:
+            # Losing the artifacts must not hide why a cell failed.
+            if outcome.status.is_pass:
+                raise
+            self._warnings.append(f"its artifacts are incomplete: {error.problem}")
+        self._warnings += writer.warnings
+
+    def _circumstances(self) -> Circumstances:
+        settings = self.placed.settings
+        limits = Limits(settings.timeout, settings.silence_timeout)
+        return Circumstances(settings, limits, bool(self.held.devices), self.placed.needs.port)
+
+    def _job(self) -> Job:
+        settings = self.placed.settings
+        env = {
+            **self.surroundings.passed(settings.pass_env),
+            **self.machine.variables(self.held, self.placed.needs, settings),
+            **self.surroundings.secrets([HUB_TOKEN]),
+            **settings.env,
+            **self.surroundings.secrets(settings.secrets),
+            **self.placed.cell.variables,
+            "MATRIXKIT_ATTEMPT": str(self.number),
+        }
+        return Job(
+            self.seat.snapshot,
+            settings,
+            script(settings.run, settings.shell, pipefail=settings.pipefail, args=settings.args),
+            self.files,
+            settings.workdir,
+            env,
+            self.machine.attachment(self.held.devices),
+            self.surroundings.ambient,
+            self.held.locks,
+        )

@@ -1,0 +1,83 @@
+"""One cell's way through its attempts to a result."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
+
+from matrixkit.model.result import Attempt, Outcome, Result, Status
+from matrixkit.prepare.recipe import variables_named
+from matrixkit.prepare.runtimes import Placed
+from matrixkit.prepare.tasks import backoff
+from matrixkit.run.supply import Preparation
+from matrixkit.run.waitlist import Claim
+
+
+@dataclass(eq=False)
+class Progress:
+    placed: Placed
+    preparation: Preparation
+    # How long it is expected to take, if earlier runs say.
+    seconds: float | None
+    weight: float
+    attempts: list[Attempt] = field(default_factory=list)
+    claim: Claim | None = None
+    snapshot: str | None = None
+    # The attempt under way, as far as it is known at its start.
+    begun: Attempt | None = None
+
+    @property
+    def id(self) -> str:
+        return self.placed.cell.id
+
+    def pause_before_retry(self) -> float | None:
+        """None if the last attempt is final."""
+        settings = self.placed.settings
+        outcomes = [attempt.outcome for attempt in self.attempts]
+        if outcomes[-1].status.is_failure:
+            return 0 if sum(o.status.is_failure for o in outcomes) <= settings.retries else None
+        faults = sum(outcome.transient for outcome in outcomes)
+        if outcomes[-1].transient and faults <= settings.infra_retries:
+            return backoff(faults - 1)
+        return None
+
+    def abandon(self, outcome: Outcome) -> None:
+        """Keep the log of an attempt whose worker did not come back in time."""
+        assert self.begun
+        seconds = round(time.time() - self.begun.started, 3)
+        self.attempts.append(replace(self.begun, outcome=outcome, seconds=seconds))
+
+    def dependencies(self) -> dict[str, Hashable]:
+        """For each cause that can mean a sick machine, what this cell shares with others."""
+        settings = self.placed.settings
+        hardware = (settings.runtime_name, settings.accelerator)
+        named = variables_named(settings.preflight, {**settings.env, **self.placed.cell.variables})
+        return {
+            "device": hardware,
+            "preflight": (hardware, settings.preflight, tuple(named.items())),
+            "daemon": settings.in_container,
+        }
+
+    def result(self, outcome: Outcome, setup_log: str | None = None) -> Result:
+        earlier = [a.outcome for a in self.attempts if a.outcome.status.is_failure]
+        if outcome.status is Status.PASSED and len(self.attempts) > 1:
+            before = self.attempts[-2].outcome
+            outcome = replace(
+                outcome, status=Status.FLAKY, cause=before.cause, reason=before.reason
+            )
+        elif outcome.status in (Status.CANCELLED, Status.ERROR) and earlier:
+            # A retry that never got an answer does not undo the failure that led to it.
+            outcome = earlier[-1]
+        settings, base = self.placed.settings, self.preparation.base
+        return Result(
+            id=self.id,
+            outcome=outcome,
+            attempts=tuple(self.attempts),
+            runtime=settings.runtime_name,
+            image=base.id if base and settings.in_container else None,
+            snapshot=self.snapshot,
+            setup_log=setup_log,
+        )

@@ -1,0 +1,55 @@
+"""Keeping the disk within `keep`. The least recently used go first."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
+
+from matrixkit.agent.ledger import Ledger
+from matrixkit.executors.protocol import Executor, Stored, children_first
+from matrixkit.model.settings import Keep
+from matrixkit.record.history import Entry
+from matrixkit.record.store import RunStore
+
+
+@dataclass(frozen=True)
+class Retention:
+    keep: Keep
+    last_passes: Sequence[Entry]
+    dry_run: bool = False
+
+    def prune_runs(self, store: RunStore, spare: Collection[str] = ()) -> list[str]:
+        ids = sorted(store.ids(), key=store.last_used, reverse=True)
+        kept = {*spare, *(entry.run_id for entry in self.last_passes)}
+        surplus = [i for i in ids[self.keep.runs :] if i not in kept and not store.is_live(i)]
+        for run_id in [] if self.dry_run else surplus:
+            store.remove(run_id)
+        return [f"run {run_id}" for run_id in surplus]
+
+    def prune_snapshots(self, executor: Executor, ledger: Ledger) -> list[str]:
+        stored = executor.stored()
+        spare = {*ledger.snapshots_in_use(), *(entry.snapshot for entry in self.last_passes)}
+        surplus = children_first(surplus_snapshots(stored, self.keep.snapshots, spare))
+        gone = [each.id for each in surplus if self.dry_run or executor.remove(each.id)]
+        return [f"snapshot {each[7:19] if each.startswith('sha256:') else each}" for each in gone]
+
+
+def surplus_snapshots(
+    stored: Sequence[Stored], most: int, spare: Iterable[str | None]
+) -> list[Stored]:
+    """The layers under a kept snapshot are part of it, and do not count."""
+    parents = {each.id: each.parent for each in stored}
+    kept: set[str] = set()
+
+    def keep(snapshot_id: str | None) -> None:
+        while snapshot_id in parents and snapshot_id not in kept:
+            kept.add(snapshot_id)
+            snapshot_id = parents[snapshot_id]
+
+    for each in sorted(children_first(stored), key=lambda each: each.last_used, reverse=True):
+        if most > 0 and each.id not in kept:
+            most -= 1
+            keep(each.id)
+    for snapshot_id in spare:
+        keep(snapshot_id)
+    return [each for each in stored if each.id not in kept]

@@ -1,0 +1,143 @@
+"""One invocation, from its plan to its finished record."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Sequence
+from concurrent.futures import wait
+from contextlib import suppress
+
+from matrixkit.model.errors import MatrixkitError, StoppedError, UsageError, suggest
+from matrixkit.model.events import CellFinished, Emit
+from matrixkit.model.result import Outcome, Result
+from matrixkit.plan.project import Project
+from matrixkit.plan.selection import Selection
+from matrixkit.prepare.recipe import Recipes
+from matrixkit.prepare.runtimes import Chooser, Placed
+from matrixkit.prepare.surroundings import Surroundings, in_ci
+from matrixkit.record.format import FORMAT, Plan
+from matrixkit.record.history import History
+from matrixkit.record.record import Record
+from matrixkit.record.store import RunStore, new_run_id
+from matrixkit.record.writer import RecordWriter
+from matrixkit.run.bench import Bench
+from matrixkit.run.options import RunOptions
+from matrixkit.run.retention import Retention
+from matrixkit.run.scheduler import Scheduler
+from matrixkit.run.workers import in_thread, until_stopped
+
+
+class Run:
+    """Call `execute` for some or all of the cells, as often as needed, and then `finish`."""
+
+    def __init__(
+        self, project: Project, selection: Selection, options: RunOptions, emit: Emit
+    ) -> None:
+        self._cells = selection.cells
+        self._cancel = threading.Event()
+        self._interrupted = threading.Event()
+        self._store = RunStore(project.state)
+        self._placed: dict[str, Placed] = {}
+        self._scheduler: Scheduler | None = None
+        _check_caches(project, options.clear_caches)
+        surroundings = Surroundings(project.cells.values(), selection.cells)
+        now = time.time()
+        plan = Plan(
+            format=FORMAT,
+            run_id=new_run_id(now),
+            started=now,
+            cells=selection.cells,
+            runtime=selection.runtime,
+            assignments=selection.assignments,
+        )
+        self._history = History(self._store)
+        self._record = RecordWriter(self._store, plan, surroundings.hidden, options.output)
+        try:
+            self._bench = Bench(project, options, surroundings, self._record, emit, self._cancel)
+        except MatrixkitError:
+            self._record.discard()
+            raise
+
+    @property
+    def results(self) -> dict[str, Result]:
+        return self._record.results
+
+    @property
+    def was_interrupted(self) -> bool:
+        return self._interrupted.is_set()
+
+    def interrupt(self) -> None:
+        self._interrupted.set()
+        self._cancel.set()
+
+    def execute(self, ids: Sequence[str]) -> None:
+        """A UsageError means that nothing has run, and that the run is over."""
+        try:
+            self._scheduler = self._scheduler or until_stopped(self._set_out, self._cancel, 4)
+        except StoppedError:
+            return
+        except UsageError:
+            self._record.discard()
+            self._bench.ledger.close()
+            raise
+        except MatrixkitError as error:
+            self._end_all(ids, Outcome.of_error(error))
+            return
+        self._scheduler.run([self._placed[each] for each in ids])
+
+    def finish(self) -> Record:
+        bench = self._bench
+        why = self._scheduler.stop_reason if self._scheduler else "the run was interrupted"
+        why = why if self._cancel.is_set() else "the run ended before its turn came"
+        self._end_all([cell.id for cell in self._cells], Outcome.cancelled(why))
+        closing = [in_thread(executor.close) for executor in bench.bases.opened]
+        wait(closing, 0.8 if self.was_interrupted else 10)
+        record = self._record.finish(interrupted=self.was_interrupted)
+        self._history.add(record)
+        self._history.save()
+        # Tidying up never decides the verdict.
+        with suppress(MatrixkitError, StoppedError, OSError):
+            if not self.was_interrupted:
+                until_stopped(self._prune, self._interrupted, 0)
+        bench.ledger.close()
+        return record
+
+    def _set_out(self) -> Scheduler:
+        bench = self._bench
+        chooser = Chooser(
+            bench.machine,
+            find_base=lambda settings: bench.bases.base(settings, bench.source),
+            note=bench.tasks.note,
+            strict=bench.options.require_hardware or in_ci(),
+        )
+        self._placed = chooser.place(self._cells)
+        starting = [placed for placed in self._placed.values() if placed.outcome is None]
+        for placed in starting:
+            bench.surroundings.require_secrets(placed.cell.id, placed.settings)
+        for caveat in sorted({text for p in starting for text in p.settings.caveats}):
+            bench.tasks.note(caveat)
+        recipes = Recipes(bench.project.source, bench.source, bench.surroundings)
+        return Scheduler(bench, recipes, self._history)
+
+    def _end_all(self, ids: Sequence[str], outcome: Outcome) -> None:
+        for cell_id in ids:
+            if cell_id not in self.results:
+                result = self._record.add(Result(id=cell_id, outcome=outcome))
+                self._bench.emit(CellFinished(result))
+
+    def _prune(self) -> None:
+        project = self._bench.project
+        retention = Retention(project.config.keep, self._history.last_passes(project.cells))
+        retention.prune_runs(self._store, spare=[self._record.plan.run_id])
+        for executor in self._bench.bases.opened:
+            retention.prune_snapshots(executor, self._bench.ledger)
+
+
+def _check_caches(project: Project, names: Sequence[str]) -> None:
+    if not names:
+        return
+    known = {name for c in project.cells.values() for each in c.variants for name in each.caches}
+    for name in names:
+        if name not in known:
+            raise UsageError(f"--clear-cache: no cell has a cache {name!r}", suggest(name, known))

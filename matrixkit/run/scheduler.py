@@ -1,0 +1,243 @@
+"""The one owner of a run's state. Workers do what blocks, and send back what happened."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Hashable, Sequence
+from concurrent.futures import Future
+from contextlib import suppress
+from functools import partial
+from statistics import median
+
+from matrixkit.executors.running import file_fault
+from matrixkit.machines.local import Held
+from matrixkit.model.errors import MachineError, MatrixkitError
+from matrixkit.model.events import CellFinished, CellRetrying, CellStarted
+from matrixkit.model.result import Attempt, Outcome, Result, Status
+from matrixkit.prepare.recipe import Recipes
+from matrixkit.prepare.runtimes import Placed
+from matrixkit.record.history import History
+from matrixkit.run.attempt import AttemptRunner, outcome_of
+from matrixkit.run.bench import Bench, lock_folder_fault
+from matrixkit.run.progress import Progress
+from matrixkit.run.supply import Preparation, Seat, Supply
+from matrixkit.run.waitlist import Claim
+from matrixkit.run.workers import in_thread
+
+# With the last look for containers and the summary, this keeps an ending within 7 s.
+_WIND_DOWN_SECONDS = 4.8
+
+
+class Scheduler:
+    def __init__(self, bench: Bench, recipes: Recipes, history: History) -> None:
+        self._bench = bench
+        self._recipes = recipes
+        self._history = history
+        self._limit = bench.options.max_parallel or bench.project.config.max_parallel
+        self._supply = Supply(
+            bench.bases,
+            bench.builder,
+            bench.source,
+            bench.workers,
+            most_at_once=max(2, min(4, bench.machine.cpus)),
+            could_start=self._lacks_only_a_seat,
+            failed=self._preparation_failed,
+        )
+        self._waiting: dict[str, Progress] = {}
+        self._running: dict[str, Progress] = {}
+        self._pausing: dict[Progress, float] = {}
+        # Why cells that depend on a sick part of the machine are not started.
+        self._sick: dict[tuple[str, Hashable], str] = {}
+        self._engine_rests_until = 0.0
+        self._swept: frozenset[str] = frozenset()
+        self.stop_reason = "the run was interrupted"
+
+    def run(self, cells: Sequence[Placed]) -> None:
+        """Returns when each of the cells has a result."""
+        bench = self._bench
+        self._admit(cells)
+        while (self._waiting or self._running) and not bench.cancel.is_set():
+            self._advance()
+            bench.workers.handle_mail()
+        if bench.cancel.is_set():
+            self._wind_down()
+        with suppress(OSError):
+            bench.ledger.publish()
+
+    def _admit(self, cells: Sequence[Placed]) -> None:
+        expected = {
+            p.cell.id: self._history.seconds(p.cell.id, p.settings.runtime_name) for p in cells
+        }
+        usual = median([seconds for seconds in expected.values() if seconds] or [1.0])
+
+        def weight(placed: Placed) -> float:
+            return (expected[placed.cell.id] or usual) * max(1, placed.needs.leased_count)
+
+        for placed in sorted(cells, key=weight, reverse=True):
+            if placed.outcome:
+                runtime = None if placed.cell.is_idle else placed.settings.runtime_name
+                self._report(Result(id=placed.cell.id, outcome=placed.outcome, runtime=runtime))
+                continue
+            recipe = self._recipes.of(placed.cell, placed.settings, placed.needs.count)
+            preparation = self._supply.preparation(recipe)
+            self._wait(Progress(placed, preparation, expected[placed.cell.id], weight(placed)))
+
+    def _advance(self) -> None:
+        for progress, until in list(self._pausing.items()):
+            if time.monotonic() >= until:
+                del self._pausing[progress]
+                self._wait(progress)
+        try:
+            self._supply.advance()
+        except OSError as error:
+            self._give_up_waiting(file_fault(error))
+        try:
+            self._bench.waitlist.grant()
+        except OSError as error:
+            self._give_up_waiting(lock_folder_fault(error))
+        if (orphans := self._bench.ledger.orphans) - self._swept:
+            self._swept = orphans
+            for executor in self._bench.bases.opened:
+                in_thread(executor.sweep)
+
+    def _wait(self, progress: Progress) -> None:
+        self._waiting[progress.id] = progress
+        if reason := self._sickness(progress):
+            self._finish(progress, Outcome.cancelled(reason))
+            return
+        placed = progress.placed
+        progress.preparation.waiting[progress.id] = progress.seconds or 0.0
+        progress.claim = Claim(
+            name=progress.id,
+            needs=placed.needs,
+            line=(progress.preparation, placed.needs, placed.settings.busy_timeout),
+            can_start=lambda: self._has_room(progress) and progress.preparation.has_seat(),
+            start=partial(self._start, progress),
+            give_up=lambda error: self._finish(progress, Outcome.of_error(error)),
+            weight=progress.weight,
+            seconds=progress.seconds,
+            busy_timeout=placed.settings.busy_timeout,
+        )
+        self._bench.waitlist.add(progress.claim)
+
+    def _has_room(self, progress: Progress) -> bool:
+        if self._bench.cancel.is_set():
+            return False
+        if progress.placed.settings.in_container and time.monotonic() < self._engine_rests_until:
+            return False
+        if self._limit is not None:
+            return len(self._running) < self._limit
+        on_cpus = sum(not each.placed.needs.choices for each in self._running.values())
+        return bool(progress.placed.needs.choices) or on_cpus < self._bench.machine.cpus
+
+    def _lacks_only_a_seat(self, preparation: Preparation) -> bool:
+        first = self._waiting[next(iter(preparation.waiting))]
+        return self._has_room(first) and self._bench.waitlist.is_free(first.placed.needs)
+
+    def _start(self, progress: Progress, held: Held) -> None:
+        bench = self._bench
+        if (seat := progress.preparation.take_seat()) is None:
+            # Another run in this checkout took the slot a moment ago.
+            bench.ledger.release(progress.id)
+            self._wait(progress)
+            return
+        self._leave_queue(progress)
+        self._running[progress.id] = progress
+        progress.snapshot = seat.snapshot.id
+        runner = AttemptRunner(
+            machine=bench.machine,
+            surroundings=bench.surroundings,
+            record=bench.record,
+            cancel=bench.cancel,
+            placed=progress.placed,
+            number=len(progress.attempts) + 1,
+            seat=seat,
+            files=progress.preparation.recipe.late_files,
+            held=held,
+        )
+        progress.begun = runner.begun()
+        log = bench.record.folder / runner.log_name
+        bench.emit(CellStarted(progress.id, runner.number, held.devices, log))
+        bench.workers.start(runner.run, partial(self._attempt_ended, progress, seat))
+
+    def _attempt_ended(self, progress: Progress, seat: Seat, future: Future[Attempt]) -> None:
+        seat.site.release()
+        self._bench.ledger.release(progress.id)
+        if self._running.pop(progress.id, None) is None:
+            return
+        progress.attempts.append(attempt := future.result())
+        outcome = attempt.outcome
+        pause = progress.pause_before_retry()
+        if outcome.status is Status.CANCELLED:
+            self._finish(progress, Outcome.cancelled(self.stop_reason))
+        elif outcome.status is Status.ERROR and (reason := self._sickness(progress)):
+            self._finish(progress, Outcome.cancelled(reason))
+        elif pause is not None and not self._bench.cancel.is_set():
+            self._bench.emit(CellRetrying(progress.id, attempt))
+            self._waiting[progress.id] = progress
+            self._pausing[progress] = time.monotonic() + pause
+            if outcome.cause == "daemon":
+                self._engine_rests_until = self._pausing[progress]
+        else:
+            self._finish(progress, outcome)
+            if outcome.sick or (outcome.cause == "daemon" and outcome.transient):
+                self._stop_dependents(progress, outcome)
+
+    def _sickness(self, progress: Progress) -> str | None:
+        if not self._sick:
+            return None
+        return next(filter(None, map(self._sick.get, progress.dependencies().items())), None)
+
+    def _stop_dependents(self, progress: Progress, outcome: Outcome) -> None:
+        assert outcome.cause
+        part = (outcome.cause, progress.dependencies()[outcome.cause])
+        self._sick[part] = f"stopped by the {outcome.cause} error of {progress.id}"
+        for other in list(self._waiting.values()):
+            if reason := self._sickness(other):
+                self._finish(other, Outcome.cancelled(reason))
+
+    def _preparation_failed(self, preparation: Preparation, error: BaseException) -> None:
+        outcome = outcome_of(error)
+        if outcome.status is Status.CANCELLED:
+            outcome = Outcome.cancelled(self.stop_reason)
+        log = error.log if isinstance(error, MatrixkitError) else None
+        for progress in list(self._waiting.values()):
+            if progress.preparation is preparation:
+                self._finish(progress, outcome, log)
+
+    def _give_up_waiting(self, error: MachineError) -> None:
+        for claim in self._bench.waitlist.claims():
+            self._bench.waitlist.remove(claim)
+            claim.give_up(error)
+
+    def _wind_down(self) -> None:
+        deadline = time.monotonic() + _WIND_DOWN_SECONDS
+        stopped = Outcome.cancelled(self.stop_reason)
+        for progress in list(self._waiting.values()):
+            self._finish(progress, stopped)
+        while self._bench.workers.active and time.monotonic() < deadline:
+            self._bench.workers.handle_mail()
+        # Their leases are not released, so other runs give their work time to end.
+        for progress in self._running.values():
+            progress.abandon(stopped)
+            self._report(progress.result(stopped))
+        self._running.clear()
+
+    def _leave_queue(self, progress: Progress) -> None:
+        self._waiting.pop(progress.id, None)
+        self._pausing.pop(progress, None)
+        progress.preparation.waiting.pop(progress.id, None)
+        if progress.claim:
+            self._bench.waitlist.remove(progress.claim)
+            progress.claim = None
+
+    def _finish(self, progress: Progress, outcome: Outcome, log: str | None = None) -> None:
+        self._leave_queue(progress)
+        self._report(progress.result(outcome, log))
+
+    def _report(self, result: Result) -> None:
+        bench = self._bench
+        bench.emit(CellFinished(bench.record.add(result)))
+        if bench.options.fail_fast and result.status.is_red and not bench.cancel.is_set():
+            self.stop_reason = f"stopped by -x after {result.id}"
+            bench.cancel.set()

@@ -1,0 +1,67 @@
+"""Threads for work that blocks. What they find is handled on the scheduler's own thread."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future, wait
+from contextlib import suppress
+from functools import partial
+from queue import Empty, SimpleQueue
+from typing import TypeVar
+
+from matrixkit.model.errors import StoppedError
+
+T = TypeVar("T")
+TICK = 0.05
+
+
+def in_thread(work: Callable[[], T]) -> Future[T]:
+    """A daemon thread, so that a call to a hung engine cannot keep the process alive."""
+    future: Future[T] = Future()
+
+    def run() -> None:
+        try:
+            future.set_result(work())
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return future
+
+
+def until_stopped(work: Callable[[], T], stop: threading.Event, grace: float) -> T:
+    """Wait for the work, but no longer than `grace` seconds once `stop` is set."""
+    future = in_thread(work)
+    while not future.done() and not stop.is_set():
+        wait([future], TICK)
+    if not wait([future], grace).done:
+        raise StoppedError
+    return future.result()
+
+
+class Workers:
+    def __init__(self) -> None:
+        self._mail: SimpleQueue[Callable[[], None]] = SimpleQueue()
+        self.active = 0
+
+    def start(self, work: Callable[[], T], then: Callable[[Future[T]], None]) -> None:
+        def finished(future: Future[T]) -> None:
+            self.active -= 1
+            then(future)
+
+        self.active += 1
+        in_thread(work).add_done_callback(lambda future: self.post(partial(finished, future)))
+
+    def post(self, message: Callable[[], None]) -> None:
+        """From any thread."""
+        self._mail.put(message)
+
+    def handle_mail(self) -> None:
+        """Wait a tick for a message, then handle all that have come."""
+        deadline = time.monotonic() + TICK
+        with suppress(Empty):
+            self._mail.get(timeout=TICK)()
+            while time.monotonic() < deadline + TICK:
+                self._mail.get_nowait()()
