@@ -93,8 +93,10 @@ def read_assignment(assignment: str) -> Layer:
         raise UsageError(f"{where}: {name} is not a mapping", f"write --set {name}=VALUE")
     is_text = name in ("run", "preflight", "skip") or (name == "env" and dot)
     node: Node = Scalar(where, written)
+    # A regular expression may well start with a bracket.
+    is_text = is_text or name in ("expect", "forbid") or key.endswith(".pattern")
     if written.startswith(("[", "{")) and not is_text:
         node = parse(written, where, with_lines=False)
-    if dot:
-        node = Table(where, {inner: node}, {inner: Scalar(where, inner)})
+    for part in reversed(inner.rsplit(".", name == "metrics")) if dot else ():
+        node = Table(where, {part: node}, {part: Scalar(where, part)})
     return read_layer(Table(where, {name: node}, {name: Scalar(where, name)}))

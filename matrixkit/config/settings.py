@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from enum import Enum
 from typing import Any
 
-from matrixkit.config import values
+from matrixkit.config import checks, values
 from matrixkit.config.document import Items, Node, Scalar, Table, is_blank
 from matrixkit.config.templates import refuse_in_script
 from matrixkit.config.values import Reader, list_of
@@ -36,10 +36,7 @@ class WrittenStep:
 
 
 # Known names that this version cannot honour. Ignoring one could turn a run green.
-UNSUPPORTED = (
-    *("ssh", "tpu_vm", "slurm", "models", "offline", "ref", "repo", "git"),
-    *("expect", "forbid", "metrics", "manual", "quarantine", "only_if_changed", "owners", "runner"),
-)
+UNSUPPORTED = ("ssh", "tpu_vm", "slurm", "models", "offline", "ref", "repo", "git")
 
 # matrixkit's own supervision depends on these docker-py arguments.
 _OWN_DOCKER_ARGUMENTS = {
@@ -105,6 +102,10 @@ def _step(node: Node) -> WrittenStep:
     if not run:
         raise node.error("this step runs nothing", f"write it like {example}")
     return WrittenStep(run, {name: value for name, value in found.items() if name != "run"})
+
+
+def runner(node: Node) -> str:
+    return ",".join(list_of(values.label)(node))
 
 
 def _skip(node: Node) -> str:
@@ -211,7 +212,15 @@ SETTINGS: dict[str, Setting] = {
     "retries": Setting(values.integer(0)),
     "infra_retries": Setting(values.integer(0)),
     "log_rules": Setting(list_of(_log_rule), Combine.APPEND),
+    "expect": Setting(list_of(values.regular_expression), Combine.APPEND),
+    "forbid": Setting(list_of(values.regular_expression), Combine.APPEND),
+    "metrics": Setting(checks.metrics, Combine.MERGE),
     "skip": Setting(_skip),
+    "manual": Setting(values.boolean),
+    "quarantine": Setting(checks.quarantine, Combine.MERGE),
+    "only_if_changed": Setting(list_of(values.ignore_pattern)),
+    "owners": Setting(list_of(values.label)),
+    "runner": Setting(runner),
     "caches": Setting(_caches, Combine.MERGE),
     "tags": Setting(list_of(values.label), Combine.APPEND),
     "network": Setting(values.label),

@@ -124,6 +124,19 @@ def project_path(node: Node) -> str:
     return path
 
 
+def ignore_pattern(node: Node) -> str:
+    from pathspec import GitIgnoreSpec
+
+    value = text(node).strip()
+    try:
+        is_pattern = any(p.include is not None for p in GitIgnoreSpec.from_lines([value]).patterns)
+    except (ValueError, re.error):
+        is_pattern = False
+    if not is_pattern or value.lstrip("!").startswith(("./", "../")):
+        raise node.error(f"{value!r} can match no file", "write it as in a .gitignore, without ./")
+    return value
+
+
 def regular_expression(node: Node) -> str:
     value = text(node)
     try:

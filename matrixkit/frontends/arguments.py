@@ -7,9 +7,13 @@ import re
 from pathlib import Path
 from typing import NoReturn
 
+from matrixkit.frontends.runs import Runs
 from matrixkit.model.errors import UsageError
+from matrixkit.model.result import Status
+from matrixkit.plan.project import Project
 from matrixkit.plan.selection import Criteria
 from matrixkit.run.options import RunOptions
+from matrixkit.source.git import changed_since
 
 
 class Parser(argparse.ArgumentParser):
@@ -24,6 +28,23 @@ def add_selection_options(parser: argparse.ArgumentParser) -> None:
         metavar="PATTERN",
         help="a cell's id, a prefix such as a suite's name, or wildcards (* crosses /)",
     )
+    add = parser.add_argument
+    add(
+        "--tag",
+        action="append",
+        default=[],
+        dest="tags",
+        metavar="EXPR",
+        help="only cells whose tags fit, as in 'gpu and not slow'",
+    )
+    add("--runner", metavar="LABEL", help="only cells with this runner; 'none' for those without")
+    add("--changed", metavar="REF", help="only cells that changes since the merge base can affect")
+    add("--failed", action="store_true", help="only cells that neither passed nor were skipped")
+    add(
+        "--from", dest="from_run", metavar="RUN", help="the run for --failed; by default the latest"
+    )
+    add("--shard", type=_shard, metavar="K/N", help="only the Kth of N even parts")
+    add("--timings", metavar="RUN", help="make the shards even by this run's durations")
     parser.add_argument("--runtime", metavar="NAME", help="run every cell on this runtime")
     parser.add_argument(
         "--set",
@@ -56,8 +77,39 @@ def add_run_options(parser: argparse.ArgumentParser) -> None:
     add("--output", metavar="DIR", help="write the record here, not in .matrixkit/runs")
 
 
-def criteria(given: argparse.Namespace) -> Criteria:
-    return Criteria(tuple(given.patterns), given.runtime, tuple(given.assignments))
+def add_runs(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "runs",
+        nargs="*",
+        metavar="RUN",
+        help="a run id, a record folder or a folder of shards; by default, the latest run",
+    )
+    parser.add_argument("--against", metavar="RUN", help="take new, still and fixed from this run")
+
+
+def criteria(given: argparse.Namespace, project: Project, here: Path) -> Criteria:
+    if given.from_run is not None and not given.failed:
+        raise UsageError("--from goes with --failed", "add --failed")
+    if given.timings is not None and not given.shard:
+        raise UsageError("--timings goes with --shard", "add --shard K/N")
+    runs = Runs(here, project.root / project.config_name)
+    failed = timings = None
+    if given.failed:
+        rows = runs.read([given.from_run] if given.from_run is not None else []).rows
+        failed = {r.id for _, r in rows if not r.status.is_pass and r.status is not Status.SKIPPED}
+    if given.timings is not None:
+        timings = runs.read([given.timings]).timings
+    return Criteria(
+        patterns=tuple(given.patterns),
+        tags=tuple(given.tags),
+        runner=given.runner,
+        changed=None if given.changed is None else changed_since(project.root, given.changed),
+        failed=failed,
+        shard=given.shard,
+        timings=timings,
+        runtime=given.runtime,
+        assignments=tuple(given.assignments),
+    )
 
 
 def run_options(given: argparse.Namespace, here: Path) -> RunOptions:
@@ -75,3 +127,10 @@ def _count(text: str) -> int:
     if not re.fullmatch(r"0*[1-9][0-9]{0,8}", text):
         raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 1 up")
     return int(text)
+
+
+def _shard(text: str) -> tuple[int, int]:
+    parts = re.fullmatch(r"([0-9]{1,6})/([0-9]{1,6})", text)
+    if not parts or not 1 <= int(parts[1]) <= int(parts[2]):
+        raise argparse.ArgumentTypeError(f"{text!r} is not K/N with K from 1 to N, such as 2/4")
+    return int(parts[1]), int(parts[2])

@@ -68,13 +68,14 @@ def _add_commands(add: Callable[[str, Command, str], argparse.ArgumentParser]) -
     listing = add("list", commands.list_cells, "list the cells")
     arguments.add_selection_options(listing)
     listing.add_argument("--json", action="store_true", help="print them with their settings")
+    listing.add_argument("--why", action="store_true", help="say why each is or is not selected")
 
     running = add("run", commands.run, "run cells, and print one summary")
     running.epilog = _EXIT_STATUSES
     arguments.add_run_options(running)
 
     report = add("report", commands.report, "print a run's report, and exit with its verdict")
-    report.add_argument("run", nargs="?", metavar="RUN", help="a run id or a record folder")
+    arguments.add_runs(report)
     report.add_argument("--format", choices=("text", "json"), default="text")
 
     clean = add("clean", commands.clean, "remove what dead runs left, and what is beyond keep")

@@ -2,33 +2,46 @@
 
 from __future__ import annotations
 
-import json
 import sys
 from argparse import Namespace
 from pathlib import Path
-from typing import Any
 
 from matrixkit.frontends import arguments
 from matrixkit.frontends.messages import program
+from matrixkit.frontends.runs import Runs
 from matrixkit.model.errors import ExitCode
-from matrixkit.plan.project import config_path, load_project
+from matrixkit.model.text import one_line
+from matrixkit.plan.project import load_project
 from matrixkit.plan.selection import select
 from matrixkit.report.invocation import Invocation
-from matrixkit.source.listing import STATE_FOLDER
 
 
 def list_cells(given: Namespace) -> int:
     from matrixkit.report import data
 
-    cells = select(load_project(given.config), arguments.criteria(given)).cells
+    project = load_project(given.config)
+    selection = select(project, arguments.criteria(given, project, Path.cwd()))
+    chosen = {cell.id: cell for cell in selection.cells}
+    shown = {**project.cells, **chosen} if given.why else chosen
+    if selection.empty_because:
+        print(f"no cell is selected: {selection.empty_because}", file=sys.stderr)
     if given.json:
-        _print_json([data.of_cell(cell) for cell in cells])
+        why = {i: {"selected": i in chosen, "why": selection.reasons[i]} for i in shown}
+        print(
+            data.as_json(
+                [data.of_cell(c) | (why[i] if given.why else {}) for i, c in shown.items()]
+            )
+        )
         return ExitCode.GREEN
-    for cell in cells:
+    for cell in shown.values():
         skip = cell.settings.skip
         remark = f"skip: {skip}" if skip else f"fails: {cell.defect}" if cell.defect else None
-        # In a pipe, ids alone are easier to work with.
-        print(f"{cell.id}  ({remark})" if remark and sys.stdout.isatty() else cell.id)
+        if given.why:
+            mark = "selected" if cell.id in chosen else "left out"
+            print(f"{mark}  {cell.id}  ({one_line(selection.reasons[cell.id])})")
+        else:
+            # In a pipe, ids alone are easier to work with.
+            print(f"{cell.id}  ({one_line(remark)})" if remark and sys.stdout.isatty() else cell.id)
     return ExitCode.GREEN
 
 
@@ -36,28 +49,17 @@ def run(given: Namespace) -> int:
     from matrixkit.frontends.attended import AttendedRun
 
     project = load_project(given.config)
-    selection = select(project, arguments.criteria(given))
+    selection = select(project, arguments.criteria(given, project, Path.cwd()))
     attended = AttendedRun(project, selection, arguments.run_options(given, Path.cwd()))
     attended.execute([cell.id for cell in selection.cells])
     return attended.summarise(_invocation(given), Path.cwd())
 
 
 def report(given: Namespace) -> int:
-    from matrixkit.record.record import read_record
-    from matrixkit.record.store import RunStore
-    from matrixkit.report import data, text
-    from matrixkit.report.terminal import show
+    from matrixkit.report import formats
 
-    if given.run and Path(given.run).is_dir():
-        folder = Path(given.run).resolve()
-    else:
-        store = RunStore(config_path(given.config).parent / STATE_FOLDER)
-        store.touch(folder := store.find(given.run))
-    record = read_record(folder)
-    if given.format == "json":
-        _print_json(data.of_record(record))
-    else:
-        show(text.summary(record, _invocation(given), Path.cwd()))
+    record = Runs(Path.cwd(), given.config).read(given.runs, given.against)
+    formats.write(given.format, record, _invocation(given), Path.cwd())
     return record.verdict
 
 
@@ -80,7 +82,3 @@ def clean(given: Namespace) -> int:
 def _invocation(given: Namespace) -> Invocation:
     config = ("--config", given.config) if given.config else ()
     return Invocation((*program("matrixkit"), "run", *config))
-
-
-def _print_json(value: Any) -> None:
-    print(json.dumps(value, indent=2))

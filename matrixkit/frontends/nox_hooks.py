@@ -24,7 +24,15 @@ _HOOKED: dict[tuple[Any, str], list[str]] = {
     (nox_manifest.Manifest, "list_all_sessions"): ["self"],
     (Runner, "execute"): ["self"],
 }
-_OPTIONS = ("parallel", "posargs", "stop_on_first_error", "sessions", "invoked_from", "noxfile")
+_OPTIONS: tuple[str, ...] = (
+    "parallel",
+    "posargs",
+    "stop_on_first_error",
+    "sessions",
+    "invoked_from",
+    "noxfile",
+)
+_OPTIONS += ("list_sessions", "json", "usage", "tags", "keywords", "provenance")
 
 
 @dataclass(frozen=True)
@@ -36,6 +44,9 @@ class NoxRequest:
     stop_on_first_error: bool
     invoked_from: str
     noxfile: str
+    only_listing: bool
+    by_tag: bool
+    by_keyword: bool
 
 
 @dataclass(frozen=True)
@@ -176,11 +187,14 @@ class Hooks:
         config = manifest._config
         ids = [cell for each in manifest._queue if (cell := self._cell(each)) is not None]
         request = NoxRequest(
-            list(config.posargs),
-            config.parallel,
-            config.stop_on_first_error,
-            config.invoked_from,
-            config.noxfile,
+            arguments=list(config.posargs),
+            jobs=config.parallel,
+            stop_on_first_error=config.stop_on_first_error,
+            invoked_from=config.invoked_from,
+            noxfile=config.noxfile,
+            only_listing=bool(config.list_sessions or config.json or config.usage),
+            by_tag=config.tags is not None,
+            by_keyword=bool(config.keywords),
         )
         staying = {None, *self._cells.queued(ids, request)}
         manifest._queue = [each for each in manifest._queue if self._cell(each) in staying]
@@ -192,7 +206,7 @@ class Hooks:
         for name in ("_all_sessions", "_queue", "_config"):
             if not hasattr(manifest, name):
                 self._cells.fail(_moved(f"Manifest.{name}"))
-        for name in (*_OPTIONS, "provenance"):
+        for name in _OPTIONS:
             if not hasattr(manifest._config, name):
                 self._cells.fail(_moved(f"option {name}"))
 

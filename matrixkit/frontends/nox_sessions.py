@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import atexit
+import logging
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -57,18 +58,20 @@ def register(config: str | os.PathLike[str] | None) -> None:
 class _Cells:
     def __init__(self, project: Project) -> None:
         self._project = project
+        self._by_id: set[str] = set()
+        self._by_wildcard: set[str] = set()
         self._request: NoxRequest | None = None
         self._selection: Selection | None = None
         self._options = RunOptions()
         self._attended: AttendedRun | None = None
 
     def expand(self, name: str) -> list[str] | None:
-        if name == patterns.SESSION:
-            return list(self._project.cells)
-        if patterns.unwrap(name) == name:
+        if name != patterns.SESSION and patterns.unwrap(name) == name:
             return None
+        pattern = "*" if name == patterns.SESSION else patterns.unwrap(name)
         with _errors_end_nox():
-            named = patterns.select([patterns.unwrap(name)], self._project.cells)
+            named = patterns.select([pattern], self._project.cells)
+        (self._by_id if pattern in named else self._by_wildcard).update(named)
         return [each for each in self._project.cells if each in named]
 
     def matches(self, expression: str, words: Sequence[str]) -> bool:
@@ -82,29 +85,50 @@ class _Cells:
         self._request = request
         if not ids:
             return []
+        here = Path(request.invoked_from)
         parser = arguments.Parser(prog="matrixkit run", allow_abbrev=False)
         arguments.add_run_options(parser)
         with _errors_end_nox():
             given = parser.parse_intermixed_args(request.arguments)
-            self._selection = select(self._project, arguments.criteria(given), among=ids)
-        options = arguments.run_options(given, Path(request.invoked_from))
+            criteria = arguments.criteria(given, self._project, here)
+            criteria = replace(criteria, among=ids, named=self._named(ids, request))
+            self._selection = select(self._project, criteria)
+        options = arguments.run_options(given, here)
         self._options = replace(
             options,
             max_parallel=options.max_parallel or request.jobs,
             fail_fast=options.fail_fast or request.stop_on_first_error,
         )
+        if not self._selection.cells and not request.only_listing:
+            # An empty shard still has a record, and says why it is empty.
+            with _errors_end_nox():
+                attended = self._begin()
+            if attended.finish().verdict is not ExitCode.GREEN:
+                raise SystemExit(attended.finish().verdict)
+            attended.give_up_control()
         return [cell.id for cell in self._selection.cells]
+
+    def _named(self, ids: Sequence[str], request: NoxRequest) -> set[str]:
+        """The cells that were asked for clearly enough for a manual one to run."""
+        if request.by_tag:
+            return set(ids)
+        return self._by_id if request.by_keyword else self._by_id | (set(ids) - self._by_wildcard)
 
     def run(self, cell_id: str, following: Sequence[str], *, is_last: bool) -> Answer:
         with _errors_end_nox():
-            attended = self._attended or self._begin(cell_id, following)
+            if self._selection is None:
+                # No cell was named: one of the user's sessions has called `notify`.
+                assert self._request
+                self._by_id.update([cell_id, *following])
+                self.queued([cell_id, *following], replace(self._request, arguments=[]))
+            attended = self._attended or self._begin()
             if cell_id not in attended.run.results:
                 self._execute(attended, [cell_id, *following])
         if attended.run.was_interrupted:
             raise KeyboardInterrupt
         answer = _answer(attended.run.results[cell_id])
         if is_last and attended.finish().verdict is not ExitCode.GREEN:
-            red = any(result.status.is_red for result in attended.run.results.values())
+            red = any(result.is_red for result in attended.run.results.values())
             if not red and answer.status != "FAILED":
                 answer = Answer(
                     "FAILED", f"the run has no verdict ({answer.reason or 'see below'})"
@@ -112,13 +136,20 @@ class _Cells:
         attended.give_up_control()
         return answer
 
-    def _begin(self, cell_id: str, following: Sequence[str]) -> AttendedRun:
+    def _begin(self) -> AttendedRun:
         from matrixkit.frontends.attended import AttendedRun
 
-        assert self._request
-        if self._selection is None:
-            # No cell was named: one of the user's sessions has called `notify`.
-            self.queued([cell_id, *following], replace(self._request, arguments=[]))
+        # Nox has the root logger print everything, which for these is each request's URL.
+        for library in (
+            "docker",
+            "urllib3",
+            "httpx",
+            "httpx2",
+            "httpcore",
+            "httpcore2",
+            "filelock",
+        ):
+            logging.getLogger(library).setLevel(logging.ERROR)
         assert self._selection
         self._attended = AttendedRun(self._project, self._selection, self._options)
         # Nox has no hook after its own summary, and -x or Ctrl-C may end it anywhere.
@@ -153,6 +184,8 @@ def _answer(result: Result) -> Answer:
     reason = result.outcome.reason and one_line(result.outcome.reason)
     if result.status.is_pass:
         return Answer("SUCCESS", seconds=result.seconds)
+    if result.is_excused:
+        return Answer("SKIPPED", f"{result.status.value}, but in quarantine", result.seconds)
     # What cancelled a cell is red itself, and under -x Nox must go on until it gets there.
     if result.status in (Status.SKIPPED, Status.CANCELLED):
         return Answer("SKIPPED", reason, result.seconds)

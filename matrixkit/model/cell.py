@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from matrixkit.model.settings import Settings, Value
 
+NO_RUNNER = "none"
+
 
 class Cell(Value, frozen=True, kw_only=True):
     id: str
@@ -19,6 +21,10 @@ class Cell(Value, frozen=True, kw_only=True):
     @property
     def variants(self) -> tuple[Settings, ...]:
         return (self.settings, *self.fallbacks)
+
+    @property
+    def runner(self) -> str:
+        return self.settings.runner or NO_RUNNER
 
     @property
     def is_idle(self) -> bool:

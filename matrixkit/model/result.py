@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from enum import Enum
+from typing import Literal
 
 from matrixkit.model.errors import MachineError, MatrixkitError
 from matrixkit.model.settings import Value
@@ -30,6 +31,16 @@ class Status(str, Enum):
     @property
     def is_red(self) -> bool:
         return self.is_failure or self is Status.ERROR
+
+
+Trend = Literal["new", "still", "fixed"]
+
+
+def trend(now: Status, before: Status | None) -> Trend | None:
+    was_red = before is not None and before.is_red
+    if now.is_red:
+        return "still" if was_red else "new"
+    return "fixed" if now.is_pass and was_red else None
 
 
 class Outcome(Value, frozen=True, kw_only=True):
@@ -95,6 +106,7 @@ class Attempt(Value, frozen=True, kw_only=True):
     # Paths are from the record folder.
     log: str
     artifacts: str | None = None
+    metrics: dict[str, float] = {}
     warnings: tuple[str, ...] = ()
 
 
@@ -107,6 +119,25 @@ class Result(Value, frozen=True, kw_only=True):
     snapshot: str | None = None
     # The log of the image build or set-up step that kept the cell from starting.
     setup_log: str | None = None
+    machine: str | None = None
+    # Whether its quarantine was in force when it ran.
+    quarantined: bool = False
+    trend: Trend | None = None
+    # About the cell as a whole. Attempts have their own.
+    remarks: tuple[str, ...] = ()
+
+    @property
+    def is_excused(self) -> bool:
+        return self.quarantined and self.status.is_failure
+
+    @property
+    def is_red(self) -> bool:
+        """Whether it keeps the run from being green."""
+        return self.status.is_red and not self.is_excused
+
+    @property
+    def metrics(self) -> dict[str, float]:
+        return self.attempts[-1].metrics if self.attempts else {}
 
     @property
     def status(self) -> Status:
@@ -122,4 +153,5 @@ class Result(Value, frozen=True, kw_only=True):
 
     @property
     def warnings(self) -> list[str]:
-        return list(dict.fromkeys(text for attempt in self.attempts for text in attempt.warnings))
+        of_attempts = (text for attempt in self.attempts for text in attempt.warnings)
+        return list(dict.fromkeys([*of_attempts, *self.remarks]))

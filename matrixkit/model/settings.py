@@ -41,6 +41,18 @@ class LogRule(Value, frozen=True, kw_only=True):
     fault: Literal["code", "machine", "transient"] = "code"
 
 
+class Metric(Value, frozen=True, kw_only=True):
+    pattern: str
+    min: float | None = None
+    max: float | None = None
+
+
+class Quarantine(Value, frozen=True, kw_only=True):
+    reason: str
+    # The first day, in UTC and as year-month-day, on which a failure counts again.
+    until: str
+
+
 class Pool(Value, frozen=True, kw_only=True):
     """Hardware declared under `accelerators`."""
 
@@ -78,7 +90,16 @@ class Settings(Value, frozen=True, kw_only=True):
     retries: int = 0
     infra_retries: int = 2
     log_rules: tuple[LogRule, ...] = ()
+    expect: tuple[str, ...] = ()
+    forbid: tuple[str, ...] = ()
+    metrics: dict[str, Metric] = {}
     skip: str | None = None
+    manual: bool = False
+    quarantine: Quarantine | None = None
+    only_if_changed: tuple[str, ...] = ()
+    owners: tuple[str, ...] = ()
+    # Several labels are joined with commas.
+    runner: str | None = None
     caches: dict[str, str] = {}
     tags: tuple[str, ...] = ()
     network: str | None = None

@@ -9,9 +9,13 @@ _ESCAPES = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
 
 
+def without_colour(text: str) -> str:
+    return _ESCAPES.sub("", text)
+
+
 def plain(text: str) -> str:
     """The text without colour codes or control characters, tabs and line feeds aside."""
-    return _UNPRINTABLE.sub("", _ESCAPES.sub("", text))
+    return _UNPRINTABLE.sub("", without_colour(text))
 
 
 def one_line(text: str, limit: int = 300) -> str:

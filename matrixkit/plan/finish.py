@@ -5,6 +5,7 @@ from __future__ import annotations
 import posixpath
 from functools import cache
 
+from matrixkit.config.checks import whole_metrics, whole_quarantine
 from matrixkit.config.document import Node
 from matrixkit.config.file import Config
 from matrixkit.model.errors import suggest
@@ -39,6 +40,10 @@ class Finisher:
                 values["run"] = (found.default_run,)
                 if values.get("shell") == "python":
                     del values["shell"]
+        if values.get("metrics"):
+            values["metrics"] = whole_metrics(values["metrics"], resolved.origins["metrics"])
+        if written := values.pop("quarantine", None):
+            values["quarantine"] = whole_quarantine(written, resolved.origins["quarantine"])
         settings = Settings(runtime=runtime, **values)
         who = f"{cell_id} (runtime {runtime})" if runtime else cell_id
         if host is False and not settings.in_container:

@@ -17,6 +17,7 @@ from matrixkit.source.listing import STATE_FOLDER, Listing, list_source
 @dataclass(frozen=True)
 class Project:
     root: Path
+    config_name: str
     config: Config
     source: Listing
     planner: Planner
@@ -49,4 +50,4 @@ def load_project(given: str | Path | None = None) -> Project:
     source = list_source(path.parent)
     planner = Planner(config, source)
     cells = {cell_id: planner.cell(cell_id) for cell_id in planner.ids}
-    return Project(path.parent, config, source, planner, cells)
+    return Project(path.parent, path.name, config, source, planner, cells)

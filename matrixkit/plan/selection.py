@@ -1,33 +1,143 @@
-"""The cells that one invocation is about."""
+"""The cells that one invocation is about, and why each of the others is left out."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from matrixkit.model.cell import Cell
-from matrixkit.plan import patterns
+from matrixkit.model.errors import UsageError, suggest
+from matrixkit.plan import patterns, shards
+from matrixkit.plan.changes import Changes
+from matrixkit.plan.expressions import parse_expression
 from matrixkit.plan.project import Project
 
 
 @dataclass(frozen=True)
 class Criteria:
     patterns: Sequence[str] = ()
+    # The cells that Nox has queued, in its order, and those of them that it was told by id or tag.
+    among: Sequence[str] | None = None
+    named: Collection[str] = ()
+    tags: Sequence[str] = ()
+    runner: str | None = None
+    changed: Sequence[str] | None = None
+    failed: Collection[str] | None = None
+    shard: tuple[int, int] | None = None
+    timings: Mapping[str, float] | None = None
     runtime: str | None = None
     assignments: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
 class Selection:
+    criteria: Criteria
+    # What this invocation runs.
     cells: tuple[Cell, ...]
-    runtime: str | None = None
-    assignments: tuple[str, ...] = ()
+    # What all runners and shards together run.
+    whole: tuple[Cell, ...]
+    reasons: dict[str, str]
+    # Why it is right that no cell is left.
+    empty_because: str | None = None
 
 
-def select(project: Project, criteria: Criteria, among: Sequence[str] | None = None) -> Selection:
-    """`among` are the cells that Nox has already chosen."""
-    known = dict.fromkeys(project.cells if among is None else among)
-    named = patterns.select(criteria.patterns, known) if criteria.patterns else known
-    ids = [each for each in known if each in named]
-    cells = project.altered(ids, criteria.assignments, criteria.runtime)
-    return Selection(tuple(cells), criteria.runtime, criteria.assignments)
+class _Sieve:
+    def __init__(self, cells: Sequence[Cell]) -> None:
+        self.cells = list(cells)
+        self.reasons: dict[str, str] = {}
+        self.empty_because: str | None = None
+
+    def keep(
+        self, wanted: Callable[[Cell], object], otherwise: str | Callable[[Cell], str]
+    ) -> None:
+        kept = []
+        for cell in self.cells:
+            if wanted(cell):
+                kept.append(cell)
+            else:
+                self.reasons[cell.id] = otherwise if isinstance(otherwise, str) else otherwise(cell)
+        self.cells = kept
+
+    def may_be_empty(self, because: str) -> None:
+        if not self.cells:
+            self.empty_because = self.empty_because or because
+
+
+def select(project: Project, criteria: Criteria) -> Selection:
+    known = dict.fromkeys(project.cells if criteria.among is None else criteria.among)
+    matched = patterns.select(criteria.patterns, known) if criteria.patterns else known
+    ids = [each for each in known if each in matched]
+    sieve = _Sieve(project.altered(ids, criteria.assignments, criteria.runtime))
+    sieve.reasons = {each: "no pattern matches it" for each in project.cells if each not in matched}
+    _by_tag(sieve, project, criteria)
+    if criteria.runner is not None:
+        _check_runner(criteria.runner, sieve.cells)
+    if criteria.changed is not None:
+        changes = Changes(project, criteria.changed)
+        sieve.keep(changes.reason, "no change affects it")
+        sieve.reasons |= {cell.id: changes.reason(cell) or "" for cell in sieve.cells}
+        sieve.may_be_empty("no change affects a selected cell")
+    if (failed := criteria.failed) is not None:
+        sieve.keep(lambda cell: cell.id in failed, "it was not among that run's failures")
+        sieve.may_be_empty(_nothing_failed(failed))
+    whole = tuple(sieve.cells)
+    _by_part(sieve, criteria)
+    default = "it matches the selection" if failed is None else "it did not pass in that run"
+    reasons = {each: sieve.reasons.get(each, default) for each in project.cells}
+    return Selection(criteria, tuple(sieve.cells), whole, reasons, sieve.empty_because)
+
+
+def _by_tag(sieve: _Sieve, project: Project, criteria: Criteria) -> None:
+    expressions = [parse_expression(text, "--tag") for text in criteria.tags]
+    words = {word for expression in expressions for word in expression.words()}
+    sieve.keep(
+        lambda cell: all(each.holds(cell.settings.tags.__contains__) for each in expressions),
+        lambda cell: f"--tag does not match its tags ({', '.join(cell.settings.tags) or 'none'})",
+    )
+    if not sieve.cells:
+        tags = {tag for cell in project.cells.values() for tag in cell.settings.tags}
+        unknown = sorted(words - tags)
+        raise UsageError(
+            f"no selected cell matches --tag {' and '.join(map(repr, criteria.tags))}",
+            f"no cell has the tag {unknown[0]!r}; {suggest(unknown[0], tags)}" if unknown else None,
+        )
+    exact = {*criteria.named, *(patterns.unwrap(each).rstrip("/") for each in criteria.patterns)}
+    exact.update(criteria.patterns)
+    first = sieve.cells[0].id
+    # It must have a tag that was asked for: `not slow` is no reason to run a billed cell.
+    sieve.keep(
+        lambda cell: not cell.settings.manual or cell.id in exact or words & {*cell.settings.tags},
+        "it is manual, so only its exact id or one of its tags selects it",
+    )
+    if not sieve.cells:
+        raise UsageError(
+            "every selected cell is manual",
+            f"name one by its exact id, such as {first}, or by --tag",
+        )
+
+
+def _check_runner(runner: str, cells: Sequence[Cell]) -> None:
+    labels = {cell.runner for cell in cells}
+    if runner not in labels:
+        raise UsageError(f"no selected cell has the runner {runner!r}", suggest(runner, labels))
+
+
+def _by_part(sieve: _Sieve, criteria: Criteria) -> None:
+    if criteria.runner is not None:
+        sieve.keep(
+            lambda cell: cell.runner == criteria.runner, lambda c: f"its runner is {c.runner}"
+        )
+        sieve.may_be_empty(f"no affected cell has the runner {criteria.runner}")
+    if criteria.shard is not None:
+        number, count = criteria.shard
+        shard = shards.split(sieve.cells, count, criteria.timings)
+        sieve.keep(
+            lambda c: shard[c.id] == number, lambda c: f"it is in shard {shard[c.id]}/{count}"
+        )
+        sieve.may_be_empty(f"shard {number}/{count} has no cell")
+
+
+def _nothing_failed(failed: Collection[str]) -> str:
+    if not failed:
+        return "every cell of that run passed or was skipped"
+    return f"what did not pass in that run, such as {min(failed)}, is not in this selection"

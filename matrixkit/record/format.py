@@ -15,7 +15,9 @@ from matrixkit.model.cell import Cell
 from matrixkit.model.errors import UsageError
 from matrixkit.model.result import Result
 from matrixkit.model.settings import Value
-from matrixkit.model.text import file_name
+from matrixkit.model.text import digest, file_name
+from matrixkit.plan.selection import Selection
+from matrixkit.record.origin import Origin
 
 FORMAT = 1
 END_FILE = "end.json"
@@ -23,7 +25,16 @@ CELLS_FOLDER = "cells"
 SETUP_FOLDER = "setup"
 # Names and fixed words. A very short secret must not make a record unreadable.
 _NEVER_MASKED = frozenset(("id", "run_id", "suite", "status", "shell", "fault", "devices"))
-_NEVER_MASKED |= {"log", "artifacts", "setup_log", "snapshot"}
+_NEVER_MASKED |= {
+    "log",
+    "artifacts",
+    "setup_log",
+    "snapshot",
+    "part",
+    "fingerprint",
+    "runner",
+    "trend",
+}
 
 T = TypeVar("T")
 
@@ -35,10 +46,44 @@ class Versioned(Value, frozen=True, kw_only=True):
 class Plan(Versioned, frozen=True, kw_only=True):
     run_id: str
     started: float
+    origin: Origin
+    # The selection before `--runner` and `--shard`, and a digest that its other parts share.
     cells: tuple[Cell, ...]
+    fingerprint: str
+    runner: str | None = None
+    shard: tuple[int, int] | None = None
+    # The ids that this record is to hold, if not all.
+    part: tuple[str, ...] | None = None
+    # Why it is right that this record holds no cell.
+    empty_because: str | None = None
     # `--runtime` and `--set`, which the cells' settings already include.
     runtime: str | None = None
     assignments: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, selection: Selection, run_id: str, started: float, origin: Origin) -> Plan:
+        criteria = selection.criteria
+        in_order = sorted(msgspec.to_builtins(selection.whole), key=lambda cell: str(cell["id"]))
+        is_whole = len(selection.cells) == len(selection.whole)
+        return cls(
+            format=FORMAT,
+            run_id=run_id,
+            started=started,
+            origin=origin,
+            cells=selection.whole,
+            fingerprint=digest(in_order),
+            runner=criteria.runner,
+            shard=criteria.shard,
+            part=None if is_whole else tuple(cell.id for cell in selection.cells),
+            empty_because=selection.empty_because,
+            runtime=criteria.runtime,
+            assignments=criteria.assignments,
+        )
+
+    @property
+    def own_cells(self) -> tuple[Cell, ...]:
+        part = set(self.part or ())
+        return tuple(cell for cell in self.cells if self.part is None or cell.id in part)
 
 
 class StoredResult(Versioned, frozen=True, kw_only=True):

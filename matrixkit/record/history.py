@@ -7,7 +7,7 @@ from contextlib import suppress
 from statistics import median
 
 from matrixkit.model.errors import UsageError
-from matrixkit.model.result import Status
+from matrixkit.model.result import Result, Status, Trend, trend
 from matrixkit.model.settings import Value
 from matrixkit.record import format as files
 from matrixkit.record.format import FORMAT, Versioned
@@ -25,6 +25,7 @@ class Entry(Value, frozen=True, kw_only=True):
     seconds: float = 0.0
     runtime: str | None = None
     snapshot: str | None = None
+    metrics: dict[str, float] = {}
 
 
 class _Stored(Versioned, frozen=True, kw_only=True):
@@ -58,6 +59,7 @@ class History:
                 seconds=result.attempts[-1].seconds if result.attempts else 0.0,
                 runtime=result.runtime,
                 snapshot=result.snapshot,
+                metrics=result.metrics,
             )
             earlier = [each for each in self._cells.get(result.id, ()) if each.run_id != run_id]
             entries = sorted([*earlier, entry], key=lambda each: each.run_id)
@@ -78,6 +80,13 @@ class History:
         entries = [e for e in self._cells.get(cell_id, ()) if e.runtime == runtime and e.seconds]
         telling = [entry for entry in entries if entry.status.is_pass] or entries
         return median(entry.seconds for entry in telling[-3:]) if telling else None
+
+    def trend(self, result: Result) -> Trend | None:
+        """None before the project's first run, when there is nothing to compare with."""
+        entries = self._cells.get(result.id)
+        return (
+            trend(result.status, entries[-1].status if entries else None) if self._cells else None
+        )
 
     def last_passes(self, cell_ids: Iterable[str]) -> list[Entry]:
         return [found for each in cell_ids if (found := _last_pass(self._cells.get(each, [])))]

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
+
+from msgspec import structs
 
 from matrixkit.model.cell import Cell
 from matrixkit.model.errors import ExitCode, UsageError
-from matrixkit.model.result import Outcome, Result, Status
+from matrixkit.model.result import Outcome, Result, Status, trend
 from matrixkit.record.format import END_FILE, End, Plan, StoredResult, load, result_file
 from matrixkit.source.listing import PLAN_FILE
 
@@ -19,41 +22,62 @@ _MISSING = Outcome(status=Status.MISSING, reason="planned, but no result came ba
 class Record:
     folder: Path
     plan: Plan
+    # The cells that the verdict is about.
+    cells: tuple[Cell, ...]
     results: dict[str, Result]
     # None for a run that was killed or is still going.
     end: End | None
 
-    @property
+    @cached_property
     def rows(self) -> list[tuple[Cell, Result]]:
-        """Every planned cell, in the plan's order."""
+        """Every cell, in the plan's order."""
         return [
             (cell, self.results.get(cell.id) or Result(id=cell.id, outcome=_MISSING))
-            for cell in self.plan.cells
+            for cell in self.cells
         ]
 
-    @property
+    @cached_property
     def totals(self) -> dict[Status, int]:
         counts = Counter(result.status for _, result in self.rows)
         return {status: counts[status] for status in Status if counts[status]}
 
-    @property
+    @cached_property
     def verdict(self) -> ExitCode:
         if self.end and self.end.interrupted:
             return ExitCode.INTERRUPTED
-        statuses = set(self.totals)
-        if any(status.is_failure for status in statuses):
+        results = [result for _, result in self.rows]
+        if any(result.status.is_failure and not result.is_excused for result in results):
             return ExitCode.FAILED
-        ran = statuses - {Status.SKIPPED}
-        if not ran or not all(status.is_pass for status in ran) or (self.end and self.end.fault):
+        if self.end is None or self.end.fault:
             return ExitCode.NO_VERDICT
-        return ExitCode.GREEN
+        if not results:
+            return ExitCode.GREEN if self.plan.empty_because else ExitCode.NO_VERDICT
+        unanswered = (Status.ERROR, Status.CANCELLED, Status.MISSING)
+        if any(result.status in unanswered for result in results):
+            return ExitCode.NO_VERDICT
+        proven = any(result.status.is_pass and not result.quarantined for result in results)
+        return ExitCode.GREEN if proven else ExitCode.NO_VERDICT
+
+    @property
+    def timings(self) -> dict[str, float]:
+        ran = (r for r in self.results.values() if r.status.is_pass or r.status.is_failure)
+        return {result.id: result.attempts[-1].seconds for result in ran if result.attempts}
 
     def file(self, relative: str | None) -> Path | None:
         """A log or artifacts folder. A record from elsewhere cannot point outside itself."""
-        if relative is None:
+        if relative is None or "\0" in relative:
             return None
         path = self.folder / relative
         return path if path.resolve().is_relative_to(self.folder.resolve()) else None
+
+    def against(self, earlier: Record) -> Record:
+        """With trends from that run, not from the history of the machines that ran this one."""
+        results = {}
+        for cell_id, result in self.results.items():
+            before = earlier.results.get(cell_id)
+            found = trend(result.status, before.status if before else None)
+            results[cell_id] = structs.replace(result, trend=found)
+        return replace(self, results=results)
 
 
 def read_plan(folder: Path) -> Plan | None:
@@ -61,14 +85,16 @@ def read_plan(folder: Path) -> Plan | None:
 
 
 def read_record(folder: Path) -> Record:
+    """One record, read against the whole selection that it is a shard of."""
     if (plan := read_plan(folder)) is None:
         raise UsageError(
             f"{folder / PLAN_FILE} is absent, cut short or not a plan",
             "name a whole record folder, or copy it again",
         )
     results = {}
-    for cell in plan.cells:
+    for cell in plan.own_cells:
         stored = load(folder / result_file(cell.id), StoredResult)
         if stored and stored.run_id == plan.run_id and stored.result.id == cell.id:
             results[cell.id] = stored.result
-    return Record(folder, plan, results, load(folder / END_FILE, End))
+    cells = tuple(cell for cell in plan.cells if plan.runner in (None, cell.runner))
+    return Record(folder, plan, cells, results, load(folder / END_FILE, End))

@@ -49,7 +49,7 @@ class RecordWriter:
             ) from None
         self._reserve = self.folder / ".reserve"
         with suppress(OSError):
-            size = min(_MOST_RESERVED, _RESERVE_PER_CELL * (len(plan.cells) + 4))
+            size = min(_MOST_RESERVED, _RESERVE_PER_CELL * (len(plan.own_cells) + 4))
             self._reserve.write_bytes(bytes(size))
 
     def attempt_log(self, cell_id: str, attempt: int) -> str:
@@ -74,7 +74,9 @@ class RecordWriter:
             self._reserve.unlink()
         self._write(files.END_FILE, self._end(interrupted))
         os.close(self._lock)
-        return Record(self.folder, self.plan, self.results, self._end(interrupted))
+        return Record(
+            self.folder, self.plan, self.plan.own_cells, self.results, self._end(interrupted)
+        )
 
     def discard(self) -> None:
         """For a run that turned out to be a usage error before any cell began."""

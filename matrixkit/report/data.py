@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from typing import Any
 
 from matrixkit.model.cell import Cell
@@ -11,6 +12,11 @@ from matrixkit.record.record import Record
 from matrixkit.report import wording
 
 REPORT_FORMAT = 1
+
+
+def as_json(value: Any) -> str:
+    # Printed to a GitHub Actions log, this sequence would be a command anywhere in a line.
+    return json.dumps(value, indent=2).replace("##[", "#\\u0023[")
 
 
 def of_cell(cell: Cell) -> dict[str, Any]:
@@ -28,6 +34,9 @@ def of_cell(cell: Cell) -> dict[str, Any]:
         "accelerator": settings.accelerator,
         "devices": settings.devices,
         "tags": list(settings.tags),
+        "owners": list(settings.owners),
+        "runner": settings.runner,
+        "manual": settings.manual,
         "skip": settings.skip,
     }
 
@@ -37,6 +46,8 @@ def of_record(record: Record) -> dict[str, Any]:
         "format": REPORT_FORMAT,
         "run": record.plan.run_id,
         "path": str(record.folder),
+        "commit": record.plan.origin.commit,
+        "url": record.plan.origin.url,
         "ok": record.verdict is ExitCode.GREEN,
         "exit_status": int(record.verdict),
         "totals": {status.value: count for status, count in record.totals.items()},
@@ -62,9 +73,10 @@ def _of_result(cell: Cell, result: Result) -> dict[str, Any]:
         "fix": result.outcome.fix,
         "log": result.log,
         "artifacts": last.artifacts if last else None,
-        "metrics": {},
-        "quarantined": False,
-        "trend": None,
+        "metrics": result.metrics,
+        "quarantined": result.quarantined,
+        "trend": result.trend,
+        "owners": list(cell.settings.owners),
         "warnings": result.warnings,
         "each_attempt": [_of_attempt(attempt) for attempt in result.attempts],
     }

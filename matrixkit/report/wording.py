@@ -34,7 +34,11 @@ _EXCERPT_BYTES = 32 << 10
 
 def totals(record: Record) -> str:
     counts = ", ".join(f"{count} {status.value}" for status, count in record.totals.items())
-    text = f"{counted(len(record.plan.cells), 'cell')}: {counts}"
+    if not record.cells:
+        return f"nothing to run: {record.plan.empty_because}"
+    text = f"{counted(len(record.cells), 'cell')}: {counts}"
+    if excused := sum(result.is_excused for _, result in record.rows):
+        text += f" ({excused} in quarantine)"
     if record.end:
         text += f" in {duration(max(0, record.end.finished - record.plan.started))}"
     return text
@@ -45,8 +49,13 @@ def remarks(record: Record) -> list[str]:
     found = list(record.end.notes) if record.end else ["the run was killed, or is still going"]
     if record.end and record.end.fault:
         found.append(f"the record is incomplete: {record.end.fault}")
+    results = [result for _, result in record.rows]
     if set(record.totals) == {Status.SKIPPED}:
         found.append("every cell was skipped, so nothing was tested")
+    elif results and all(r.quarantined or r.status is Status.SKIPPED for r in results):
+        found.append("every cell is skipped or in quarantine, so nothing was proven")
+    if shard := record.plan.shard:
+        found.append(f"this record is shard {shard[0]} of {shard[1]}")
     return found
 
 

@@ -16,6 +16,7 @@ from matrixkit.executors.artifacts import ArtifactWriter
 from matrixkit.executors.protocol import Exit, Job, Running
 from matrixkit.executors.running import Ending, file_errors, see_through
 from matrixkit.judge.outcome import Circumstances, judge, judge_preflight
+from matrixkit.judge.proof import examine
 from matrixkit.machines.local import Held, LocalMachine
 from matrixkit.model.errors import MachineError, MatrixkitError, StoppedError
 from matrixkit.model.result import Attempt, Outcome, Status
@@ -54,6 +55,7 @@ class AttemptRunner:
     seat: Seat
     files: Files | None
     held: Held
+    _metrics: dict[str, float] = field(default_factory=dict)
     _warnings: list[str] = field(default_factory=list)
 
     @property
@@ -82,6 +84,7 @@ class AttemptRunner:
             outcome=outcome,
             seconds=round(time.monotonic() - clock, 3),
             artifacts=artifacts if (self.record.folder / artifacts).is_dir() else None,
+            metrics=self._metrics,
             warnings=tuple(self._warnings),
         )
 
@@ -100,10 +103,25 @@ class AttemptRunner:
         with self.seat.site.launch(self._job()) as running:
             ending = self._watch(running, log)
             outcome = judge(ending, self._circumstances())
-            if ending.succeeded and isinstance(ending.how, Exit) and ending.how.out_of_memory:
-                self._warnings.append("the kernel killed one of its processes for want of memory")
-            if ending.how is not Stop.CANCELLED:
-                self._collect(running, artifacts, outcome)
+            if ending.how is Stop.CANCELLED:
+                return outcome
+            self._collect(running, artifacts, outcome)
+        return self._proven(outcome, ending)
+
+    def _proven(self, outcome: Outcome, ending: Ending) -> Outcome:
+        settings = self.placed.settings
+        if not outcome.status.is_pass and not settings.metrics:
+            return outcome
+        proof = examine(ending.log.path, ending.start, settings)
+        self._metrics = proof.metrics
+        if not outcome.status.is_pass:
+            return outcome
+        if objection := proof.objection():
+            return objection
+        if proof.has_traceback:
+            self._warnings.append("it passed, but its log holds a traceback")
+        if isinstance(ending.how, Exit) and ending.how.out_of_memory:
+            self._warnings.append("it passed, but the kernel killed a process for want of memory")
         return outcome
 
     def _watch(self, running: Running, log: Log) -> Ending:

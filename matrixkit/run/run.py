@@ -16,8 +16,9 @@ from matrixkit.plan.selection import Selection
 from matrixkit.prepare.recipe import Recipes
 from matrixkit.prepare.runtimes import Chooser, Placed
 from matrixkit.prepare.surroundings import Surroundings, in_ci
-from matrixkit.record.format import FORMAT, Plan
+from matrixkit.record.format import Plan
 from matrixkit.record.history import History
+from matrixkit.record.origin import find_origin
 from matrixkit.record.record import Record
 from matrixkit.record.store import RunStore, new_run_id
 from matrixkit.record.writer import RecordWriter
@@ -41,16 +42,9 @@ class Run:
         self._placed: dict[str, Placed] = {}
         self._scheduler: Scheduler | None = None
         _check_caches(project, options.clear_caches)
-        surroundings = Surroundings(project.cells.values(), selection.cells)
+        surroundings = Surroundings(project.cells.values(), selection.whole)
         now = time.time()
-        plan = Plan(
-            format=FORMAT,
-            run_id=new_run_id(now),
-            started=now,
-            cells=selection.cells,
-            runtime=selection.runtime,
-            assignments=selection.assignments,
-        )
+        plan = Plan.of(selection, new_run_id(now), now, find_origin(project.root))
         self._history = History(self._store)
         self._record = RecordWriter(self._store, plan, surroundings.hidden, options.output)
         try:
@@ -73,6 +67,8 @@ class Run:
 
     def execute(self, ids: Sequence[str]) -> None:
         """A UsageError means that nothing has run, and that the run is over."""
+        if not ids:
+            return
         try:
             self._scheduler = self._scheduler or until_stopped(self._set_out, self._cancel, 4)
         except StoppedError:

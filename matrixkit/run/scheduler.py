@@ -9,7 +9,10 @@ from contextlib import suppress
 from functools import partial
 from statistics import median
 
+from msgspec.structs import replace
+
 from matrixkit.executors.running import file_fault
+from matrixkit.judge.quarantine import under_quarantine
 from matrixkit.machines.local import Held
 from matrixkit.model.errors import MachineError, MatrixkitError
 from matrixkit.model.events import CellFinished, CellRetrying, CellStarted
@@ -76,7 +79,9 @@ class Scheduler:
         for placed in sorted(cells, key=weight, reverse=True):
             if placed.outcome:
                 runtime = None if placed.cell.is_idle else placed.settings.runtime_name
-                self._report(Result(id=placed.cell.id, outcome=placed.outcome, runtime=runtime))
+                self._report(
+                    placed, Result(id=placed.cell.id, outcome=placed.outcome, runtime=runtime)
+                )
                 continue
             recipe = self._recipes.of(placed.cell, placed.settings, placed.needs.count)
             preparation = self._supply.preparation(recipe)
@@ -220,7 +225,7 @@ class Scheduler:
         # Their leases are not released, so other runs give their work time to end.
         for progress in self._running.values():
             progress.abandon(stopped)
-            self._report(progress.result(stopped))
+            self._report(progress.placed, progress.result(stopped))
         self._running.clear()
 
     def _leave_queue(self, progress: Progress) -> None:
@@ -233,11 +238,14 @@ class Scheduler:
 
     def _finish(self, progress: Progress, outcome: Outcome, log: str | None = None) -> None:
         self._leave_queue(progress)
-        self._report(progress.result(outcome, log))
+        self._report(progress.placed, progress.result(outcome, log))
 
-    def _report(self, result: Result) -> None:
+    def _report(self, placed: Placed, result: Result) -> None:
         bench = self._bench
+        plan = bench.record.plan
+        result = under_quarantine(result, placed.settings.quarantine, plan.started)
+        result = replace(result, machine=plan.origin.machine, trend=self._history.trend(result))
         bench.emit(CellFinished(bench.record.add(result)))
-        if bench.options.fail_fast and result.status.is_red and not bench.cancel.is_set():
+        if bench.options.fail_fast and result.is_red and not bench.cancel.is_set():
             self.stop_reason = f"stopped by -x after {result.id}"
             bench.cancel.set()

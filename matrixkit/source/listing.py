@@ -5,14 +5,12 @@ from __future__ import annotations
 import os
 import posixpath
 import stat
-import subprocess
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from matrixkit.model.errors import UsageError
-from matrixkit.model.text import one_line
+from matrixkit.source.git import git, in_git
 
 STATE_FOLDER = ".matrixkit"
 PLAN_FILE = "matrixkit-plan.json"
@@ -22,8 +20,6 @@ _TOOL_FOLDERS = frozenset(
         *(".mypy_cache", ".pytest_cache", ".ruff_cache", "node_modules"),
     )
 )
-# A git hook exports these, and they would point git at the outer repository from a submodule.
-_REPOSITORY_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
 
 
 @dataclass(frozen=True)
@@ -63,16 +59,17 @@ def glob_filter(paths: Sequence[str], patterns: Sequence[str], *, hidden: bool) 
 
 
 def list_source(root: Path) -> Listing:
-    in_git = any(os.path.lexists(folder / ".git") for folder in (root, *root.parents))
     empty_folders: list[str] = []
-    files = list(_from_git(root, "", empty_folders)) if in_git else []
+    # Where git fails, walking the folder instead would ship ignored files, such as credentials.
+    files = list(_from_git(root, "", empty_folders)) if in_git(root) else []
     # Nothing at all means that an outer repository ignores the whole project.
     files = files or list(_from_disk(root))
     return Listing(root, tuple(sorted(set(files))), tuple(sorted(empty_folders)))
 
 
 def _from_git(folder: Path, prefix: str, empty_folders: list[str]) -> Iterator[str]:
-    for name in _git_files(folder):
+    listed = git(folder, "ls-files", "-z", "--cached", "--others", "--exclude-standard")
+    for name in listed.split("\0"):
         name = name.rstrip("/")
         if name in ("", ".") or STATE_FOLDER in name.split("/"):
             continue
@@ -86,24 +83,6 @@ def _from_git(folder: Path, prefix: str, empty_folders: list[str]) -> Iterator[s
             yield from _from_git(folder / name, f"{prefix}{name}/", empty_folders)
         elif stat.S_ISDIR(mode) and not os.listdir(folder / name):
             empty_folders.append(prefix + name)
-
-
-def _git_files(folder: Path) -> list[str]:
-    env = {name: value for name, value in os.environ.items() if name not in _REPOSITORY_VARIABLES}
-    command = ["git", "ls-files", "-z", "--cached", "--others", "--exclude-standard"]
-    # Walking the folder instead would ship ignored files, such as credentials, into images.
-    try:
-        done = subprocess.run(command, cwd=folder, env=env, capture_output=True, check=False)
-    except FileNotFoundError:
-        raise UsageError(
-            f"{folder} is a git checkout, but git is not installed", "install git"
-        ) from None
-    if done.returncode:
-        raise UsageError(
-            f"git cannot list the source: {one_line(os.fsdecode(done.stderr))}",
-            f"make 'git status' work in {folder}",
-        )
-    return os.fsdecode(done.stdout).split("\0")
 
 
 def _from_disk(root: Path) -> Iterator[str]:

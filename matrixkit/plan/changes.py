@@ -1,0 +1,83 @@
+"""Which cells a change can affect. When in doubt, a cell is selected."""
+
+from __future__ import annotations
+
+import posixpath
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import cache
+
+from matrixkit.model.cell import Cell
+from matrixkit.model.errors import UsageError
+from matrixkit.plan.discover import discover
+from matrixkit.plan.project import Project
+from matrixkit.source.listing import Listing
+
+LOCK_FILE = "matrixkit.lock"
+
+
+class Changes:
+    def __init__(self, project: Project, paths: Sequence[str]) -> None:
+        source = project.source
+        # git names a changed submodule, not its files.
+        folders = tuple(f"{path}/" for path in paths if path in source.folders)
+        inside = [file for file in source.files if file.startswith(folders)] if folders else []
+        self._changed = Listing(source.root, tuple(sorted({*paths, *inside})))
+        self._for_all = [name for name in (project.config_name, LOCK_FILE) if name in paths]
+        self._first_under: dict[str, str] = {}
+        for path in self._changed.files:
+            for folder in _with_parents(path):
+                self._first_under.setdefault(folder, path)
+        owned = _discovered_paths(project, paths)
+        shared = (path for path in self._changed.files if owned.isdisjoint(_with_parents(path)))
+        self._shared = next(shared, None)
+        self._among_inputs = cache(lambda globs: next(iter(self._changed.matching(globs)), None))
+        self._first_match = cache(self._find_match)
+
+    def reason(self, cell: Cell) -> str | None:
+        """Why the cell is affected, if it is."""
+        if self._for_all:
+            return f"{self._for_all[0]} changed"
+        if cell.path and (path := self._first_under.get(cell.path)):
+            return f"{path} changed, which is its own"
+        for settings in cell.variants:
+            if settings.build and (path := self._first_under.get(settings.build)):
+                return f"{path} changed, from which its image is built"
+            for step in settings.setup:
+                if step.inputs and (path := self._among_inputs(step.inputs)):
+                    return f"{path} changed, an input of its set-up"
+        for patterns in dict.fromkeys(settings.only_if_changed for settings in cell.variants):
+            if patterns and (path := self._first_match(patterns)):
+                return f"{path} changed, which only_if_changed matches"
+            if not patterns and self._shared:
+                return f"{self._shared} changed, which any cell may use"
+        return None
+
+    def _find_match(self, patterns: tuple[str, ...]) -> str | None:
+        from pathspec import GitIgnoreSpec
+
+        # Exceptions alone would match nothing, ever; they mean "all but these".
+        start = ["*"] if all(pattern.startswith("!") for pattern in patterns) else []
+        wanted = GitIgnoreSpec.from_lines([*start, *patterns])
+        return next((path for path in self._changed.files if wanted.match_file(path)), None)
+
+
+def _with_parents(path: str) -> Iterator[str]:
+    while path:
+        yield path
+        path = posixpath.dirname(path)
+    yield "."
+
+
+def _discovered_paths(project: Project, changed: Sequence[str]) -> set[str]:
+    """Those of deleted examples too, whose files are no more shared than they were before."""
+    source = project.source
+    deleted = {path for path in changed if path not in source.folders} - source.file_set
+    found = {cell.path for cell in project.cells.values() if cell.path}
+    before = Listing(source.root, tuple(sorted({*source.files, *deleted})), source.empty_folders)
+    for suite in project.config.suites if deleted else ():
+        with suppress(UsageError):
+            found.update(
+                each.path for each in (discover(suite.discovery, before) if suite.discovery else ())
+            )
+    return found

@@ -1,0 +1,114 @@
+"""Several records as one run. A lost shard shows as missing cells; a foreign one is refused."""
+
+from __future__ import annotations
+
+import os
+import posixpath
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from matrixkit.model.errors import UsageError
+from matrixkit.model.result import Result
+from matrixkit.record.format import CELLS_FOLDER, END_FILE, FORMAT, End, Plan
+from matrixkit.record.record import Record, read_plan, read_record
+from matrixkit.source.listing import PLAN_FILE
+
+# Downloads of CI artifacts add a folder or two above each record.
+_DEEPEST = 4
+
+
+def record_folders(folder: Path, depth: int = 0) -> Iterator[Path]:
+    """The folder itself if it is a record, even a damaged one; else the records below it."""
+    if any((folder / name).exists() for name in (PLAN_FILE, END_FILE)) or (
+        depth and any((folder / CELLS_FOLDER).glob("*/result.json"))
+    ):
+        yield folder
+    elif depth < _DEEPEST and os.access(folder, os.R_OK):
+        for child in sorted(filter(Path.is_dir, folder.iterdir())):
+            yield from record_folders(child, depth + 1)
+
+
+def read_shards(folders: Sequence[Path]) -> Record:
+    damaged = [folder for folder in folders if read_plan(folder) is None]
+    whole = [folder for folder in folders if folder not in damaged] or damaged
+    records = list({r.plan.run_id: r for r in map(read_record, whole)}.values())
+    if len(records) == 1 and not damaged:
+        return records[0]
+    records.sort(key=lambda record: record.plan.started)
+    _refuse_strangers(records)
+    top = Path(os.path.commonpath([record.folder for record in records]))
+    first = records[0]
+    # Parts for different runners are read against the selection that they were all taken from.
+    one_runner = len({record.plan.runner for record in records}) == 1
+    cells = first.cells if one_runner else first.plan.cells
+    plan = replace(
+        first.plan,
+        runner=first.plan.runner if one_runner else None,
+        shard=None,
+        part=None,
+        empty_because=None if cells else first.plan.empty_because,
+    )
+    results = {
+        cell_id: _moved(result, record.folder.relative_to(top).as_posix())
+        for record in records
+        for cell_id, result in record.results.items()
+    }
+    return Record(top, plan, cells, results, _joint_end(records, damaged))
+
+
+def _refuse_strangers(records: Sequence[Record]) -> None:
+    owners: dict[str, Record] = {}
+    counts: dict[str | None, int] = {}
+    for record in records:
+        plan = record.plan
+        if difference := _difference(records[0].plan, plan):
+            raise _not_one_run(records[0], record, difference)
+        if plan.shard and counts.setdefault(plan.runner, plan.shard[1]) != plan.shard[1]:
+            split = f"they are split into {counts[plan.runner]} and into {plan.shard[1]}"
+            raise _not_one_run(records[0], record, split)
+        for cell in plan.own_cells:
+            # Taking either answer could hide the other's failure.
+            if owners.setdefault(cell.id, record) is not record:
+                raise _not_one_run(owners[cell.id], record, f"both were to run {cell.id}")
+
+
+def _difference(a: Plan, b: Plan) -> str | None:
+    if a.origin.commit != b.origin.commit:
+        commits = (f"{plan.origin.commit or 'none':.12}" for plan in (a, b))
+        return f"they are of different commits ({' and '.join(commits)})"
+    if a.fingerprint != b.fingerprint:
+        return "they have different plans: the selection or the settings differ"
+    if a.origin.pipeline != b.origin.pipeline:
+        return f"they are from different CI runs ({a.origin.pipeline} and {b.origin.pipeline})"
+    return None
+
+
+def _not_one_run(a: Record, b: Record, why: str) -> UsageError:
+    return UsageError(
+        f"{a.folder} and {b.folder} are not shards of one run: {why}",
+        "give only the shards of one run; to compare two runs, use --against",
+    )
+
+
+def _moved(result: Result, prefix: str) -> Result:
+    def under(path: str | None) -> str | None:
+        return path and posixpath.normpath(posixpath.join(prefix, path))
+
+    attempts = (replace(a, log=under(a.log), artifacts=under(a.artifacts)) for a in result.attempts)
+    return replace(result, attempts=tuple(attempts), setup_log=under(result.setup_log))
+
+
+def _joint_end(records: Sequence[Record], damaged: Sequence[Path]) -> End:
+    ends = [record.end for record in records if record.end]
+    faults = [f"the plan of {folder.name} is absent or cut short" for folder in damaged]
+    faults += [f"{r.folder.name} was killed or cut short" for r in records if r.end is None]
+    faults += [end.fault for end in ends if end.fault]
+    return End(
+        format=FORMAT,
+        finished=max((end.finished for end in ends), default=records[-1].plan.started),
+        interrupted=any(end.interrupted for end in ends),
+        notes=tuple(dict.fromkeys(note for end in ends for note in end.notes)),
+        fault="; ".join(faults) or None,
+    )
