@@ -2,18 +2,46 @@
 
 from __future__ import annotations
 
+import io
+import os
 import sys
 from pathlib import Path
 
+from matrixkit.model.errors import MachineError
 from matrixkit.record.record import Record
-from matrixkit.report import data, text
+from matrixkit.report import data, junit, markdown, text
 from matrixkit.report.invocation import Invocation
-from matrixkit.report.terminal import show, writing_to
+from matrixkit.report.terminal import show
 
 
 def write(name: str, record: Record, invocation: Invocation, here: Path) -> None:
-    if name == "text":
-        show(text.summary(record, invocation, here))
+    if name != "text":
+        _write_whole(_document(name, record, invocation).encode())
         return
-    with writing_to(sys.stdout):
-        print(data.as_json(data.of_record(record)))
+    # A terminal is left in the encoding that it says it shows.
+    if isinstance(sys.stdout, io.TextIOWrapper) and not sys.stdout.isatty():
+        sys.stdout.reconfigure(encoding="utf-8")
+    show(text.summary(record, invocation, here))
+
+
+def _document(name: str, record: Record, invocation: Invocation) -> str:
+    if name == "json":
+        return data.as_json(data.of_record(record)) + "\n"
+    return {"junit": junit, "markdown": markdown}[name].render(record, invocation)  # type: ignore[no-any-return]
+
+
+def _write_whole(document: bytes) -> None:
+    """Unbuffered, so that a write that fails does so here and not again at exit."""
+    rest = memoryview(document)
+    try:
+        while rest:
+            rest = rest[os.write(sys.stdout.fileno(), rest) :]
+    except BrokenPipeError:
+        # The reader, such as `head`, has all that it wants.
+        return
+    except OSError as error:
+        raise MachineError(
+            f"cannot write the report: {error.strerror}",
+            "send it somewhere that is writable and has room",
+            cause="disk",
+        ) from None

@@ -1,0 +1,225 @@
+"""The report as GitHub-flavoured Markdown, within a size limit.
+
+All text that is not ours goes into code spans and blocks. Escaping would not do: GitHub makes
+mentions, links, emoji and formulas out of escaped text too.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+from matrixkit.model.cell import Cell
+from matrixkit.model.errors import ExitCode
+from matrixkit.model.result import Result, Status
+from matrixkit.model.text import duration, one_line, plain
+from matrixkit.record.record import Record
+from matrixkit.report import analysis, briefing, wording
+from matrixkit.report.briefing import Trouble
+from matrixkit.report.invocation import Invocation
+
+# GitHub drops the whole of a step summary that is over 1 MiB.
+LIMIT_BYTES = 1_000_000
+_MARKS = {
+    Status.PASSED: "✅",
+    Status.FLAKY: "🔁",
+    Status.FAILED: "❌",
+    Status.TIMEOUT: "⌛",
+    Status.ERROR: "🔧",
+    Status.SKIPPED: "⏭️",
+    Status.CANCELLED: "🚫",
+    Status.MISSING: "❓",
+}
+_VERDICT_MARKS = {ExitCode.GREEN: "✅", ExitCode.FAILED: "❌"}
+_CUT_SHORT = "\nSome of this report is left out for size. The totals count every cell.\n"
+_MOST_NAMED = 8
+_EXCERPT_LINES = 20
+
+
+@dataclass(frozen=True)
+class _Section:
+    # Each item is whole Markdown, so the section can end after any of them.
+    items: Iterable[str]
+    count: int
+    opening: str = ""
+    closing: str = ""
+    # The most that it takes of the room that earlier sections left.
+    share: float = 0.5
+
+    def within(self, room: int) -> tuple[str, int]:
+        """As many items as fit, and how many do not."""
+        room -= _size(self.opening + self._ending(self.count))
+        kept = []
+        for item in map(_defused, self.items):
+            room -= _size(item)
+            if room < 0:
+                break
+            kept.append(item)
+        left_out = self.count - len(kept)
+        return self.opening + "".join(kept) + self._ending(left_out) if kept else "", left_out
+
+    def _ending(self, left_out: int) -> str:
+        return (f"\n… and {left_out} more.\n" if left_out else "") + self.closing
+
+
+def render(record: Record, invocation: Invocation, limit_bytes: int = LIMIT_BYTES) -> str:
+    """The verdict and the totals are always whole; the rest gives way to the limit."""
+    parts = [_headline(record)]
+    room = limit_bytes - _size(parts[0] + _CUT_SHORT)
+    is_cut = False
+    for section in _sections(record, invocation):
+        text, left_out = section.within(int(room * section.share))
+        parts.append(text)
+        room -= _size(text)
+        is_cut = is_cut or left_out > 0
+    return "".join(parts) + (_CUT_SHORT if is_cut else "")
+
+
+def _headline(record: Record) -> str:
+    mark = _VERDICT_MARKS.get(record.verdict, "⚠️")
+    totals = wording.totals(record) if record.cells else _code(wording.totals(record))
+    return _defused(f"## {mark} matrixkit: {wording.VERDICTS[record.verdict]}\n\n{totals}\n")
+
+
+def _sections(record: Record, invocation: Invocation) -> Iterator[_Section]:
+    points = [f"- **{finding}**\n" for finding in briefing.findings(record)]
+    said = [*wording.remarks(record), *analysis.explanations(record)]
+    points += [f"- {_code(text, 700)}\n" for text in said]
+    yield _Section(points, len(points), "\n")
+
+    troubles = briefing.troubles(record)
+    columns = _head("Status", "Cell", "Fault", "Trend", "Owners", "Why")
+    rows = map(_trouble_row, troubles)
+    yield _Section(rows, len(troubles), f"\n### What broke\n\n{columns}", share=0.8)
+
+    grids = analysis.grids(record)
+    yield _Section(map(_grid, grids), len(grids))
+
+    notes = [note for cell, result in record.rows for note in _notes(cell, result)]
+    yield _Section(notes, len(notes), "\n### Also of note\n\n", share=0.3)
+
+    details = (_details(record, invocation, trouble) for trouble in troubles)
+    yield _Section(details, len(troubles), "\n### Details\n", share=0.8)
+
+    columns = _head("Status", "Cell", "Time", "Notes")
+    opening = f"\n<details><summary>All cells</summary>\n\n{columns}"
+    cells = (_cell_row(result) for _, result in record.rows)
+    yield _Section(cells, len(record.rows), opening, "\n</details>\n", share=0.95)
+
+    yield _Section([_origin(record)], 1, "\n", share=1)
+
+
+def _trouble_row(trouble: Trouble) -> str:
+    outcome = trouble.first.outcome
+    return _row(
+        _status(trouble.first),
+        _some([result.id for result in trouble.results]),
+        trouble.fault + (f" ({_code(outcome.cause)})" if outcome.cause else ""),
+        "**new**" if trouble.trend == "new" else trouble.trend or "",
+        _some(trouble.owners),
+        _code(outcome.reason or "", 160),
+    )
+
+
+def _grid(grid: analysis.Grid) -> str:
+    rows = (
+        _row(_code(name), *(_status(result) if result else "" for result in results))
+        for name, results in grid.rows.items()
+    )
+    head = _head(_code(grid.axes), *map(_code, grid.columns))
+    return f"\n### {_code(grid.suite)}\n\n{head}{''.join(rows)}"
+
+
+def _notes(cell: Cell, result: Result) -> Iterator[str]:
+    start = f"- {_code(result.id)}"
+    reason = _code(result.outcome.reason or "")
+    if result.trend == "fixed":
+        yield f"{start} is fixed\n"
+    if result.status is Status.FLAKY:
+        yield f"{start} passed only on attempt {len(result.attempts)}: {reason}\n"
+    if result.is_excused:
+        excuse = briefing.facts(cell, result).get("quarantine", "")
+        yield f"{start} failed in quarantine for {_code(excuse)}: {reason}\n"
+    for warning in result.warnings:
+        yield f"{start} has a warning: {_code(warning)}\n"
+
+
+def _details(record: Record, invocation: Invocation, trouble: Trouble) -> str:
+    first = trouble.first
+    facts = briefing.facts(trouble.cells[0], first)
+    listed = "".join(f"- {name}: {_code(value, 700)}\n" for name, value in facts.items())
+    commands = briefing.commands(record, invocation, first.id)
+    text = f"\n#### {_status(first)} {_some([result.id for result in trouble.results])}\n\n"
+    text += f"{listed}\n{_block(commands.values(), 'sh')}"
+    if lines := wording.excerpt(record, first, _EXCERPT_LINES):
+        text += f"\n<details><summary>End of the log</summary>\n\n{_block(lines)}\n</details>\n"
+    return text
+
+
+def _cell_row(result: Result) -> str:
+    notes = [f"{name}={value:g}" for name, value in result.metrics.items()]
+    if result.status is Status.SKIPPED and result.outcome.reason:
+        notes.append(result.outcome.reason)
+    time = duration(result.seconds) if result.attempts else ""
+    return _row(_status(result), _code(result.id), time, _some(notes))
+
+
+def _origin(record: Record) -> str:
+    parts = [f"Run {_code(record.plan.run_id)}"]
+    if commit := record.plan.origin.commit:
+        parts.append(f"commit {_code(commit[:12])}")
+    if url := briefing.web_address(record):
+        parts.append(f"[CI run]({url})")
+    return " · ".join(parts) + "\n"
+
+
+def _status(result: Result) -> str:
+    if result.is_excused:
+        return f"🚧\N{NO-BREAK SPACE}{result.status.value} in quarantine"
+    return f"{_MARKS[result.status]}\N{NO-BREAK SPACE}{result.status.value}"
+
+
+def _some(names: Sequence[str]) -> str:
+    more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
+    return ", ".join(map(_code, names[:_MOST_NAMED])) + more
+
+
+def _head(*titles: str) -> str:
+    return _row(*titles) + "|" + "---|" * len(titles) + "\n"
+
+
+def _row(*cells: str) -> str:
+    # A table's bars are found before its code spans are.
+    return "| " + " | ".join(cell.replace("|", "\\|") for cell in cells) + " |\n"
+
+
+def _code(text: str, limit: int = 300) -> str:
+    if not (line := one_line(text, limit)):
+        return ""
+    line = _shorter_runs(line)
+    fence, pad = _fence(line, 1), " " if "`" in line else ""
+    return f"{fence}{pad}{line}{pad}{fence}"
+
+
+def _block(lines: Iterable[str], language: str = "text") -> str:
+    text = _shorter_runs(plain("\n".join(lines)))
+    fence = _fence(text, 3)
+    return f"{fence}{language}\n{text}\n{fence}\n"
+
+
+def _shorter_runs(text: str) -> str:
+    # GitHub's parser does not take more than 80 backticks for the start of a span.
+    return re.sub("`{40,}", "`" * 39 + "…", text)
+
+
+def _fence(text: str, shortest: int) -> str:
+    return "`" * max([shortest, *(len(run) + 1 for run in re.findall("`+", text))])
+
+
+def _defused(text: str) -> str:
+    return briefing.defused(text, lambda mark: f"{mark} ")
+
+
+def _size(text: str) -> int:
+    return len(text.encode())
