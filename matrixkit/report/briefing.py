@@ -106,6 +106,10 @@ def facts(cell: Cell, result: Result) -> dict[str, str]:
     return {name: value for name, value in known.items() if value}
 
 
+def number(value: float) -> str:
+    return f"{value:.10g}"
+
+
 def commands(record: Record, invocation: Invocation, cell_id: str) -> dict[str, str]:
     """Lines to paste into a shell, by what they do."""
     return {"rerun": invocation.rerun(record.plan, cell_id)}

@@ -27,7 +27,14 @@ def write(name: str, record: Record, invocation: Invocation, here: Path) -> None
 def _document(name: str, record: Record, invocation: Invocation) -> str:
     if name == "json":
         return data.as_json(data.of_record(record)) + "\n"
-    return {"junit": junit, "markdown": markdown}[name].render(record, invocation)  # type: ignore[no-any-return]
+    if name == "junit":
+        return junit.render(record, invocation)
+    if name == "markdown":
+        return markdown.render(record, invocation)
+    # Jinja2 is slow to import.
+    from matrixkit.report.html import page
+
+    return page.render(record, invocation)
 
 
 def _write_whole(document: bytes) -> None:

@@ -74,7 +74,7 @@ def _story(cell: Cell, result: Result, commands: dict[str, str], excerpt: str) -
     told = [
         ("status", result.status.value + trend),
         *briefing.facts(cell, result).items(),
-        *(("metric", f"{name}={value:g}") for name, value in result.metrics.items()),
+        *(("metric", f"{name}={briefing.number(value)}") for name, value in result.metrics.items()),
         *(("warning", warning) for warning in result.warnings),
     ]
     lines = [f"{name}: {one_line(value, 700)}" for name, value in told]

@@ -158,7 +158,7 @@ def _details(record: Record, invocation: Invocation, trouble: Trouble) -> str:
 
 
 def _cell_row(result: Result) -> str:
-    notes = [f"{name}={value:g}" for name, value in result.metrics.items()]
+    notes = [f"{name}={briefing.number(value)}" for name, value in result.metrics.items()]
     if result.status is Status.SKIPPED and result.outcome.reason:
         notes.append(result.outcome.reason)
     time = duration(result.seconds) if result.attempts else ""
