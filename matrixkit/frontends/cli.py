@@ -76,7 +76,9 @@ def _add_commands(add: Callable[[str, Command, str], argparse.ArgumentParser]) -
 
     report = add("report", commands.report, "print a run's report, and exit with its verdict")
     arguments.add_runs(report)
-    report.add_argument("--format", choices=("text", "json", "junit", "markdown"), default="text")
+    report.add_argument(
+        "--format", choices=("text", "json", "junit", "markdown", "html"), default="text"
+    )
 
     clean = add("clean", commands.clean, "remove what dead runs left, and what is beyond keep")
     clean.add_argument("--dry-run", action="store_true", help="only name what would be removed")
