@@ -25,9 +25,11 @@ class Runs:
         wanted: Sequence[str | None] = [*names] or [None]
         folders = [folder for name in wanted for folder in self._folders(name)]
         record = read_shards(list(dict.fromkeys(folders)))
-        return record.against(self.read([against])) if against else record
+        return record.against(self.read([against])) if against is not None else record
 
     def _folders(self, name: str | None) -> list[Path]:
+        if name == "":
+            raise UsageError("the name of a run is empty", "name a run id or a record folder")
         if name and (path := self.here / name).is_dir():
             if found := list(record_folders(path.resolve())):
                 return found

@@ -15,6 +15,7 @@ from matrixkit.model import events
 from matrixkit.model.result import Status
 from matrixkit.model.text import duration, one_line, plain
 from matrixkit.report import wording
+from matrixkit.report.actions import commands_suspended, in_actions
 from matrixkit.report.board import Activity, Board
 from matrixkit.report.terminal import console, writing_to
 from matrixkit.report.text import status_line
@@ -30,7 +31,9 @@ class Reporter:
     def __init__(self, total: int, *, plain_lines: bool) -> None:
         self._board = Board(total)
         self._events: SimpleQueue[events.Event | None] = SimpleQueue()
-        self._screen = console(sys.stderr)
+        # The runner reads the two streams in no fixed order, and commands are suspended on one.
+        self._out = sys.stdout if in_actions() else sys.stderr
+        self._screen = console(self._out)
         self._has_board = self._screen.is_interactive and not plain_lines
         self._live: Live | None = None
         self._stream: _Follower | None = None
@@ -55,6 +58,10 @@ class Reporter:
             thread.join(0.05)
 
     def _work(self) -> None:
+        with commands_suspended():
+            self._show_events()
+
+    def _show_events(self) -> None:
         going = True
         while going:
             batch: list[events.Event | None] = []
@@ -64,9 +71,9 @@ class Reporter:
                     batch.append(self._events.get_nowait())
             going = None not in batch
             for event in filter(None, batch):
-                with writing_to(sys.stderr):
+                with writing_to(self._out):
                     self._handle(event)
-            with writing_to(sys.stderr):
+            with writing_to(self._out):
                 self._refresh(going)
 
     def _handle(self, event: events.Event) -> None:

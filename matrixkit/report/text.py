@@ -6,39 +6,50 @@ import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from rich.cells import cell_len
 from rich.text import Text
 
 from matrixkit.model.errors import ExitCode
 from matrixkit.model.result import Result, Status
-from matrixkit.model.text import duration, one_line, plain
+from matrixkit.model.text import counted, duration, one_line, plain
 from matrixkit.record.record import Record
-from matrixkit.report import wording
+from matrixkit.report import analysis, wording
 from matrixkit.report.invocation import Invocation
 
 _MOST_PASSES_LISTED = 60
 _MOST_NAMED = 8
 _EXCERPT_LINES = 10
 _MOST_EXCERPTS = 10
+_UNANSWERED = (Status.CANCELLED, Status.MISSING)
 
 
 def summary(record: Record, invocation: Invocation, here: Path) -> Iterator[Text]:
-    """Paths are shown from `here`."""
-    results = [result for _, result in record.rows]
+    """The verdict comes last, where a reader of a long log looks. Paths are shown from `here`."""
     yield Text(f"matrixkit run {plain(record.plan.run_id)}", "bold")
-    for remark in wording.remarks(record):
-        yield Text(plain(remark))
-    yield from _overview(results)
-    troubled = wording.grouped([result for result in results if result.status.is_red])
-    for number, group in enumerate(troubled):
-        yield Text()
-        yield from _trouble(record, group, invocation, here, with_excerpt=number < _MOST_EXCERPTS)
-    for result in results:
-        for warning in result.warnings:
-            yield Text.assemble(("warning ", "yellow"), plain(f"{result.id}: {warning}"))
+    yield from (Text(plain(remark)) for remark in wording.remarks(record))
+    yield from _overview([result for _, result in record.rows])
+    for grid in analysis.grids(record):
+        yield from _grid(grid)
+    causes = analysis.by_cause(record)
+    excused = [result for _, result in record.rows if result.is_excused]
+    owners = {cell.id: cell.settings.owners for cell in record.cells}
+    groups = wording.grouped([result for each in (*causes.values(), excused) for result in each])
+    for number, group in enumerate(groups):
+        named = dict.fromkeys(owner for result in group for owner in owners[result.id])
+        yield from (Text(), _heading(group))
+        yield from _excerpt(record, group[0]) if number < _MOST_EXCERPTS else ()
+        yield from _details(record, group[0], ", ".join(named), invocation, here)
     yield Text()
+    for _, result in record.rows:
+        for warning in result.warnings:
+            yield Text.assemble(("warning   ", "yellow"), one_line(f"{result.id}: {warning}", 500))
+    if len(groups) > 1:
+        yield from (_cause_line(cause, results) for cause, results in causes.items())
+    yield from (Text(one_line(line), "bold") for line in analysis.explanations(record))
     yield Text(f"record: {_shown(record.folder, here)}", "dim")
     style = "bold green" if record.verdict is ExitCode.GREEN else "bold red"
-    yield Text.assemble((wording.VERDICTS[record.verdict], style), f"  {wording.totals(record)}")
+    totals = plain(wording.totals(record))
+    yield Text.assemble((wording.VERDICTS[record.verdict], style), f"  {totals}")
 
 
 def status_line(result: Result, width: int = 0) -> Text:
@@ -46,61 +57,103 @@ def status_line(result: Result, width: int = 0) -> Text:
     if len(result.attempts) > 1:
         details.append(f"{len(result.attempts)} attempts")
     if result.status in (Status.SKIPPED, Status.FLAKY) and result.outcome.reason:
-        details.append(one_line(result.outcome.reason))
+        details.append(result.outcome.reason)
     elif result.status.is_red and result.outcome.cause:
-        details.append(one_line(result.outcome.cause))
-    line = Text.assemble(_label(result.status), plain(result.id).ljust(width), "  ")
-    line.append(", ".join(details), "dim").rstrip()
+        details.append(result.outcome.cause)
+    details += [f"{name} {value:g}" for name, value in result.metrics.items()]
+    details += ["in quarantine"] if result.quarantined else []
+    details += [wording.TRENDS[result.trend]] if result.trend else []
+    line = Text.assemble(_label(result.status), _padded(plain(result.id), width), "  ")
+    line.append(one_line(", ".join(details), 400), "dim").rstrip()
     return line
 
 
 def _overview(results: Sequence[Result]) -> Iterator[Text]:
-    unanswered = (Status.CANCELLED, Status.MISSING)
-    listed = [result for result in results if result.status not in unanswered]
+    listed = [result for result in results if result.status not in _UNANSWERED]
     if sum(result.status is Status.PASSED for result in listed) > _MOST_PASSES_LISTED:
-        listed = [result for result in listed if result.status is not Status.PASSED]
-    width = min(70, max((len(result.id) for result in listed), default=0))
+        listed = [result for result in listed if result.status is not Status.PASSED or result.trend]
+    width = min(70, max((cell_len(result.id) for result in listed), default=0))
     yield from (status_line(result, width) for result in listed)
-    for group in wording.grouped([result for result in results if result.status in unanswered]):
+    for group in wording.grouped([result for result in results if result.status in _UNANSWERED]):
         reason = one_line(group[0].outcome.reason or "")
         yield Text.assemble(_label(group[0].status), _names(group), (f"  {reason}", "dim"))
 
 
-def _trouble(
-    record: Record, group: list[Result], invocation: Invocation, here: Path, *, with_excerpt: bool
-) -> Iterator[Text]:
+def _grid(grid: analysis.Grid) -> Iterator[Text]:
+    rows = grid.rows
+    if len(rows) > _MOST_PASSES_LISTED:
+        rows = {name: row for name, row in rows.items() if any(r and r.is_red for r in row)}
+    if not rows:
+        return
+    table = [[(grid.axes, "dim"), *((column, "bold") for column in grid.columns)]]
+    for name, row in rows.items():
+        marks = ((r.status.value, wording.STYLES[r.status]) if r else ("-", "dim") for r in row)
+        table.append([(name, "bold"), *marks])
+    widths = [max(cell_len(text) for text, _ in column) for column in zip(*table, strict=True)]
+    yield from (Text(), Text(plain(grid.suite), "bold"))
+    for entries in table:
+        line = Text()
+        for (text, style), width in zip(entries, widths, strict=True):
+            line.append("  " + _padded(plain(text), width), style)
+        line.rstrip()
+        yield line
+
+
+def _heading(group: Sequence[Result]) -> Text:
     first = group[0]
     outcome = first.outcome
     facts = [outcome.cause, first.runtime and f"runtime {first.runtime}"]
     facts.append(wording.devices(first.attempts[-1].devices) if first.attempts else None)
     facts.append(None if outcome.exit_code is None else f"exit status {outcome.exit_code}")
-    yield Text.assemble(
+    facts.append("in quarantine" if all(result.is_excused for result in group) else None)
+    return Text.assemble(
         (f"{first.status.value} ", wording.STYLES[first.status]),
         (_names(group), "bold"),
-        (plain(f" ({', '.join(filter(None, facts))})"), "dim"),
+        (f" ({one_line(', '.join(filter(None, facts)))})", "dim"),
     )
-    lines = wording.excerpt(record, first, _EXCERPT_LINES) if with_excerpt else []
+
+
+def _excerpt(record: Record, result: Result) -> Iterator[Text]:
+    lines = wording.excerpt(record, result, _EXCERPT_LINES)
     # A log that is only the evidence would say it twice.
-    if len(lines) > 1 or (lines and lines[0].strip() not in (outcome.reason or "")):
+    if len(lines) > 1 or (
+        lines and one_line(lines[0]).rstrip("…") not in (result.outcome.reason or "")
+    ):
         yield from (Text(f"  | {line}", "dim") for line in lines)
-    log = record.file(first.log)
+
+
+def _details(
+    record: Record, result: Result, owners: str, invocation: Invocation, here: Path
+) -> Iterator[Text]:
+    log = record.file(result.log)
     for name, value in (
-        ("why", outcome.reason and one_line(outcome.reason, 700)),
-        ("fix", outcome.fix and one_line(outcome.fix)),
+        ("why", one_line(result.outcome.reason or "", 700)),
+        ("fix", one_line(result.outcome.fix or "")),
+        ("owners", one_line(owners)),
         ("log", log and _shown(log, here)),
-        ("rerun", plain(invocation.rerun(record.plan, first.id))),
+        ("rerun", plain(invocation.rerun(record.plan, result.id))),
     ):
         if value:
-            yield Text.assemble((f"  {name}:".ljust(9), "bold"), value)
+            yield Text.assemble((f"  {name}:".ljust(10), "bold"), value)
+
+
+def _cause_line(cause: str, results: Sequence[Result]) -> Text:
+    sides = {"the code" if result.status.is_failure else "the machine" for result in results}
+    count = f" ({counted(len(results), 'cell')}, {' and '.join(sorted(sides))}): "
+    return Text.assemble(("cause ", "dim"), (one_line(cause), "bold"), count, _names(results, 3))
 
 
 def _label(status: Status) -> tuple[str, str]:
     return status.value.ljust(10), wording.STYLES[status]
 
 
-def _names(group: Sequence[Result]) -> str:
-    names = ", ".join(plain(result.id) for result in group[:_MOST_NAMED])
-    return names + (f" and {len(group) - _MOST_NAMED} more" if len(group) > _MOST_NAMED else "")
+def _padded(text: str, width: int) -> str:
+    return text + " " * (width - cell_len(text))
+
+
+def _names(group: Sequence[Result], most: int = _MOST_NAMED) -> str:
+    names = ", ".join(plain(result.id) for result in group[:most])
+    return names + (f" and {len(group) - most} more" if len(group) > most else "")
 
 
 def _shown(path: Path, here: Path) -> str:

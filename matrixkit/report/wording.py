@@ -29,6 +29,7 @@ VERDICTS = {
     ExitCode.NO_VERDICT: "NO VERDICT",
     ExitCode.INTERRUPTED: "INTERRUPTED",
 }
+TRENDS = {"new": "new", "still": "still red", "fixed": "fixed"}
 _EXCERPT_BYTES = 32 << 10
 
 

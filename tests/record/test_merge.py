@@ -1,0 +1,144 @@
+import json
+import shutil
+
+import pytest
+from support.checkout import Checkout
+
+CONFIG = """
+suites:
+  gpu: {run: 'echo "in $MATRIX_N"', runner: gpu, matrix: {n: [1, 2]}}
+  tpu: {run: test -z "$BROKEN", runner: tpu, pass_env: BROKEN}
+"""
+
+
+@pytest.fixture(scope="module")
+def made(tmp_path_factory):
+    """Records of one commit's shards, and of strangers to them."""
+    top = tmp_path_factory.mktemp("shards")
+    checkout = Checkout(top / "project", top).configure(CONFIG)
+    checkout.commit()
+
+    def record(name, *words, **env):
+        checkout.run(*words, "--output", top / "records" / name, env=env)
+
+    record("1", "--shard", "1/2")
+    record("2", "--shard", "2/2")
+    record("again", "--shard", "1/2", BROKEN="1")
+    record("thirds", "--shard", "2/3")
+    record("altered", "--shard", "2/2", "--set", "timeout=1m")
+    record("pipeline", "--shard", "2/2", GITHUB_RUN_ID="7")
+    record("gpu", "--runner", "gpu", "--shard", "1/2")
+    record("tpu", "--runner", "tpu")
+    checkout.commit("later")
+    record("commit", "--shard", "2/2")
+    return top / "records"
+
+
+@pytest.fixture
+def gather(made, checkout):
+    """Copies records to a folder with no project, as a CI job downloads them."""
+
+    def copy(*names):
+        for name in names:
+            shutil.copytree(made / name, checkout.root / "shards" / f"artifact-{name}" / "record")
+        return checkout.root / "shards"
+
+    return copy
+
+
+def test_shards_merge_into_one_green_run_whose_logs_can_be_found(checkout, gather):
+    gather("1", "2")
+
+    assert "PASSED  3 cells: 3 passed" in checkout.matrixkit("report", "shards").exits(0).out
+    outputs = {name: cell["output"] for name, cell in checkout.cells("shards").items()}
+    assert outputs == {"gpu/1": "in 1\n", "gpu/2": "in 2\n", "tpu": ""}
+
+
+def test_one_green_shard_of_two_is_no_verdict(checkout, gather):
+    gather("1")
+
+    checkout.matrixkit("report", "shards").exits(3)
+    assert checkout.statuses("shards") == {"gpu/1": "passed", "gpu/2": "missing", "tpu": "passed"}
+
+
+@pytest.mark.parametrize("file", ["matrixkit-plan.json", "end.json", "cells/*/result.json"])
+@pytest.mark.parametrize("damage", ["cut", "delete"])
+def test_a_damaged_shard_is_never_green(checkout, gather, file, damage):
+    (path,) = (gather("1", "2") / "artifact-2/record").glob(file)
+    if damage == "cut":
+        path.write_bytes(path.read_bytes()[:-9])
+    else:
+        path.unlink()
+
+    assert "NO VERDICT" in checkout.matrixkit("report", "shards").exits(3).out
+
+
+def test_a_result_from_another_run_does_not_count(checkout, gather, made):
+    shards = gather("1", "2")
+    shutil.copytree(made / "commit/cells", shards / "artifact-2/record/cells", dirs_exist_ok=True)
+
+    assert checkout.statuses("shards")["gpu/2"] == "missing"
+
+
+@pytest.mark.parametrize(
+    ("stranger", "message"),
+    [
+        ("commit", "different commits"),
+        ("altered", "different plans"),
+        ("pipeline", "different CI runs"),
+        ("thirds", "split into 2 and into 3"),
+        ("again", "both were to run"),
+    ],
+)
+def test_a_foreign_shard_is_refused(checkout, gather, stranger, message):
+    gather("1", stranger)
+
+    assert message in checkout.matrixkit("report", "shards").exits(2).err
+
+
+def test_runners_parts_are_read_against_the_whole_selection(checkout, gather, made):
+    gather("gpu", "tpu")
+
+    assert checkout.statuses("shards") == {"gpu/1": "passed", "gpu/2": "missing", "tpu": "passed"}
+    assert checkout.statuses(made / "tpu") == {"tpu": "passed"}
+
+
+def test_against_gives_trends(checkout, made):
+    def trend(run, earlier):
+        return checkout.cells(made / run, "--against", made / earlier)["tpu"]["trend"]
+
+    assert trend("again", "1") == "new"
+    assert trend("again", "again") == "still"
+    assert trend("1", "again") == "fixed"
+    assert trend("1", "1") is None
+
+
+def test_a_newer_format_is_refused_not_misread(checkout, gather):
+    plan = gather("1") / "artifact-1/record/matrixkit-plan.json"
+    plan.write_text(json.dumps({**json.loads(plan.read_text()), "format": 99}))
+
+    assert "upgrade matrixkit" in checkout.matrixkit("report", "shards").exits(2).err
+
+
+def test_a_record_cannot_point_outside_itself(checkout, gather):
+    checkout.write({"private": "not for the report\n"})
+    for path in gather("again").glob("*/record/cells/*/result.json"):
+        stored = json.loads(path.read_text())
+        stored["result"]["attempts"][0]["log"] = "../../../private"
+        path.write_text(json.dumps(stored))
+
+    assert "not for the report" not in checkout.matrixkit("report", "shards").exits(1).out
+
+
+def test_an_empty_shard_is_green_and_says_so(checkout):
+    done = checkout.configure(CONFIG).run("--shard", "4/4").exits(0)
+
+    assert "nothing to run: shard 4/4 has no cell" in done.out
+    checkout.matrixkit("report").exits(3)
+
+
+@pytest.mark.parametrize("name", ["empty", "no/such", ""])
+def test_a_name_that_holds_no_record_is_an_error(checkout, name):
+    (checkout.root / "empty").mkdir()
+
+    assert checkout.matrixkit("report", name).exits(2).err.startswith("matrixkit: error:")
