@@ -43,8 +43,8 @@ def wait_for(condition, what="the condition", seconds=PATIENCE):
 
 
 def finished(process):
-    out, err = process.communicate(timeout=PATIENCE)
-    return Done(process.returncode, out.decode(errors="replace"), err.decode(errors="replace"))
+    streams = process.communicate(timeout=PATIENCE)
+    return Done(process.returncode, *((each or b"").decode(errors="replace") for each in streams))
 
 
 class Checkout:
