@@ -56,10 +56,13 @@ def run(given: Namespace) -> int:
 
 
 def report(given: Namespace) -> int:
-    from matrixkit.report import formats
+    from matrixkit.report import closing, formats
 
     record = Runs(Path.cwd(), given.config).read(given.runs, given.against)
-    formats.write(given.format, record, _invocation(given), Path.cwd())
+    if given.format == "text":
+        closing.conclude(record, _invocation(given), Path.cwd())
+    else:
+        formats.write(given.format, record, _invocation(given), Path.cwd())
     return record.verdict
 
 
