@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from matrixkit.config import values
-from matrixkit.config.document import Node, Scalar, decode, is_empty, parse
+from matrixkit.config.document import Node, Scalar, is_empty
 from matrixkit.config.layer import Layer, read_layer, refuse_unsupported
+from matrixkit.config.parser import MAX_BYTES, decode, parse
 from matrixkit.config.settings import SETTINGS
 from matrixkit.config.suite import Suite, read_suite
 from matrixkit.model.errors import UsageError
@@ -52,7 +53,8 @@ def find_config(start: Path) -> Path:
 
 def load_config(path: Path) -> Config:
     try:
-        data = path.read_bytes()
+        with path.open("rb") as file:
+            data = file.read(MAX_BYTES + 1)
     except OSError as error:
         raise UsageError(f"cannot read {path}: {error.strerror}", "check the path") from None
     return parse_config(decode(data, path.name), path.name)

@@ -2,17 +2,30 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection, Mapping
 from typing import Any
 
 from matrixkit.config import values
-from matrixkit.config.document import Items, Node, Scalar, Table, is_empty, parse
+from matrixkit.config.document import Items, Node, Scalar, Table, is_empty, is_null
+from matrixkit.config.parser import parse
 from matrixkit.config.settings import SETTINGS, STEP_DATA, UNSUPPORTED, Combine, WrittenStep
 from matrixkit.config.templates import axes_named, substitute
-from matrixkit.model.errors import UsageError
+from matrixkit.model.errors import UsageError, suggest
 from matrixkit.model.settings import Step
 
 PLACES = ("image", "build", "host")
+# Keys whose nearest spelling would be the wrong advice.
+_MISTAKEN = {
+    **dict.fromkeys(("matrix", "discover"), "it belongs directly under a suite"),
+    **dict.fromkeys(("command", "commands", "cmd", "steps"), "did you mean 'run'?"),
+    **dict.fromkeys(("gpus", "tpus"), "write accelerator: gpu (or tpu) and devices: N"),
+    "exclude": "it belongs under matrix or discover",
+    "include": "for more cells, write a list of matrices; for more settings, write overrides",
+    "script": "write run, or put script under discover",
+    "container": "did you mean 'image'?",
+    "volumes": "did you mean 'mounts'?",
+}
 
 
 class Entry:
@@ -21,8 +34,9 @@ class Entry:
     def __init__(self, name: str, node: Node) -> None:
         self.name = name
         self.node = node
-        self.clears = is_empty(node)
         self._setting = SETTINGS[name]
+        self.combine = self._setting.combine
+        self.clears = is_empty(node) or (self.combine is Combine.MERGE and is_null(node))
         self._steps: tuple[WrittenStep, ...] = ()
         self._axes: tuple[str, ...] = ()
         if name == "setup" and not self.clears:
@@ -36,7 +50,7 @@ class Entry:
             self.value({})
 
     def value(self, matrix: Mapping[str, str]) -> Any:
-        chosen = tuple(matrix.get(axis) for axis in self._axes)
+        chosen = tuple(map(matrix.get, self._axes))
         if chosen not in self._values:
             self._values[chosen] = self._read(matrix)
         return self._values[chosen]
@@ -65,6 +79,9 @@ def read_layer(node: Node, *, beside: Collection[str] = ()) -> Layer:
     """The settings in a mapping. Keys named in `beside` are the caller's to read."""
     example = "{timeout: 10m, args: [--fast]}"
     refuse_unsupported(values.table(node, example), UNSUPPORTED)
+    for name, key in values.table(node, example).keys.items():
+        if name in _MISTAKEN and name not in beside:
+            raise key.error(f"unknown key {name!r}", _MISTAKEN[name])
     found = values.fields(node, (*SETTINGS, *beside), example)
     layer = {name: Entry(name, value) for name, value in found.items() if name in SETTINGS}
     places = [name for name in PLACES if name in layer and _names_a_place(layer[name])]
@@ -87,16 +104,22 @@ def read_assignment(assignment: str) -> Layer:
     key, equals, written = assignment.partition("=")
     if not equals:
         raise UsageError(f"{where}: there is no value", "write --set KEY=VALUE")
+    if re.search("[\ud800-\udfff]", assignment):
+        raise UsageError(f"--set {assignment!a} is not valid text", "write it in UTF-8")
     name, dot, inner = key.partition(".")
     setting = SETTINGS.get(name)
+    if name.startswith("x-"):
+        raise UsageError(f"{where}: unknown key {name!r}", suggest(name, SETTINGS))
     if dot and setting and setting.combine is not Combine.MERGE:
         raise UsageError(f"{where}: {name} is not a mapping", f"write --set {name}=VALUE")
-    is_text = name in ("run", "preflight", "skip") or (name == "env" and dot)
+    # Scripts and regular expressions may well start with a bracket.
+    is_text = name in ("run", "preflight", "skip", "expect", "forbid")
+    is_text = is_text or (name == "env" and bool(dot)) or key.endswith((".pattern", ".reason"))
     node: Node = Scalar(where, written)
-    # A regular expression may well start with a bracket.
-    is_text = is_text or name in ("expect", "forbid") or key.endswith(".pattern")
     if written.startswith(("[", "{")) and not is_text:
         node = parse(written, where, with_lines=False)
-    for part in reversed(inner.rsplit(".", name == "metrics")) if dot else ():
+    # A metric's name, a cache's name and a Docker label may hold dots.
+    parts = inner.rsplit(".", 1) if name == "metrics" else inner.split(".", name == "docker")
+    for part in reversed(parts) if dot else ():
         node = Table(where, {part: node}, {part: Scalar(where, part)})
     return read_layer(Table(where, {name: node}, {name: Scalar(where, name)}))

@@ -108,6 +108,12 @@ def runner(node: Node) -> str:
     return ",".join(list_of(values.label)(node))
 
 
+def _tag(node: Node) -> str:
+    if "," in (tag := values.label(node)):
+        raise node.error(f"{tag!r} would be one tag", f"write a list: [{tag}]")
+    return tag
+
+
 def _skip(node: Node) -> str:
     reason = values.text(node).strip()
     if reason.lower() in (*values.FALSE, "0", "null", "none", "~"):
@@ -218,11 +224,11 @@ SETTINGS: dict[str, Setting] = {
     "skip": Setting(_skip),
     "manual": Setting(values.boolean),
     "quarantine": Setting(checks.quarantine, Combine.MERGE),
-    "only_if_changed": Setting(list_of(values.ignore_pattern)),
+    "only_if_changed": Setting(values.ignore_patterns),
     "owners": Setting(list_of(values.label)),
     "runner": Setting(runner),
     "caches": Setting(_caches, Combine.MERGE),
-    "tags": Setting(list_of(values.label), Combine.APPEND),
+    "tags": Setting(list_of(_tag), Combine.APPEND),
     "network": Setting(values.label),
     "mounts": Setting(list_of(_mount), Combine.APPEND),
     "shm_size": Setting(values.size),

@@ -81,7 +81,7 @@ def _discovery(node: Node) -> Discovery:
         dirs=paths(found["dirs"]) if "dirs" in found else (),
         files=paths(found["files"]) if "files" in found else (),
         script=values.project_path(found["script"]) if "script" in found else None,
-        exclude=values.list_of(values.text)(found["exclude"]) if "exclude" in found else (),
+        exclude=values.ignore_patterns(found["exclude"]) if "exclude" in found else (),
     )
 
 

@@ -31,16 +31,14 @@ def axes_named(node: Node) -> tuple[str, ...]:
 
 def refuse_in_script(node: Scalar) -> None:
     for expression in _EXPRESSION.finditer(node.text):
-        axis = _AXIS.fullmatch(expression[1])
-        variable = axis_variable(axis[1]) if axis else "MATRIX_NAME"
         # Anything else in double braces may be the script's own, as in a Python f-string.
-        if axis or re.fullmatch(r"\s*(?:env|secrets|github|inputs|vars)\.\S+\s*", expression[1]):
-            raise node.error(
-                f"{expression[0]} is never pasted into a script",
-                f'write "${variable}"'
-                if axis
-                else "name it under pass_env or secrets, and use $NAME",
-            )
+        if axis := re.search(r"\bmatrix\.([\w-]+)", expression[1]):
+            fix = f'write "${axis_variable(axis[1])}"'
+        elif re.match(r"\s*(?:env|secrets|github|inputs|vars|runner|steps)\.", expression[1]):
+            fix = "name it under pass_env or secrets, and use $NAME"
+        else:
+            continue
+        raise node.error(f"{expression[0]} is never pasted into a script", fix)
 
 
 def substitute(node: Node, matrix: Mapping[str, str]) -> Node:

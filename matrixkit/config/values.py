@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 import yaml
 
-from matrixkit.config.document import Items, Node, Scalar, Table, is_blank
+from matrixkit.config.document import Items, Node, Scalar, Table, is_blank, is_null
 from matrixkit.model.errors import suggest
 
 T = TypeVar("T")
@@ -124,10 +124,20 @@ def project_path(node: Node) -> str:
     return path
 
 
-def ignore_pattern(node: Node) -> str:
+def ignore_patterns(node: Node) -> tuple[str, ...]:
+    """A list of patterns, or a block of them as in a .gitignore."""
+    found = []
+    for item in items(node):
+        lines = [line.strip() for line in text(item).split("\n")]
+        if len(lines) > 1:
+            lines = [line for line in lines if line and not line.startswith("#")]
+        found += [_ignore_pattern(line, item) for line in lines]
+    return tuple(found)
+
+
+def _ignore_pattern(value: str, node: Node) -> str:
     from pathspec import GitIgnoreSpec
 
-    value = text(node).strip()
     try:
         is_pattern = any(p.include is not None for p in GitIgnoreSpec.from_lines([value]).patterns)
     except (ValueError, re.error):
@@ -165,7 +175,7 @@ def list_of(read: Reader[T]) -> Reader[tuple[T, ...]]:
 def table(node: Node, example: str) -> Table:
     if isinstance(node, Table):
         return node
-    if is_blank(node):
+    if is_blank(node) or is_null(node):
         return Table(node.where, {}, {})
     raise node.error("expected a mapping", f"write it like {example}")
 

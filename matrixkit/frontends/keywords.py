@@ -2,10 +2,28 @@
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Sequence
 from functools import cache
 
 from matrixkit.plan.expressions import Expression, parse_expression
+
+_LOGIC = (
+    *(ast.Expression, ast.Name, ast.Load, ast.BoolOp, ast.boolop, ast.UnaryOp, ast.Not),
+    *(ast.BinOp, ast.BitOr, ast.BitAnd, ast.BitXor, ast.Compare, ast.Eq, ast.NotEq, ast.IfExp),
+)
+
+
+def suits_nox(expression: str) -> bool:
+    """Whether Python reads it as meant. To Python `3-way` is a number, and so always true."""
+    try:
+        tree = ast.parse(expression, mode="eval")
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return False
+    return all(
+        isinstance(node.value, bool) if isinstance(node, ast.Constant) else isinstance(node, _LOGIC)
+        for node in ast.walk(tree)
+    )
 
 
 @cache

@@ -2,37 +2,44 @@
 
 from __future__ import annotations
 
+import copy
 import inspect
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from functools import wraps
-from importlib.metadata import version
+from itertools import takewhile
+from types import SimpleNamespace
 from typing import Any, Protocol
 
 from nox import manifest as nox_manifest
 from nox import sessions as nox_sessions
 
-from matrixkit.model.errors import UsageError
+from matrixkit.frontends import keywords
+from matrixkit.frontends.messages import complain
+from matrixkit.model.errors import MatrixkitError, UsageError
+from matrixkit.plan.patterns import SESSION
 
 Runner = nox_sessions.SessionRunner
+Manifest = nox_manifest.Manifest
 _HOOKED: dict[tuple[Any, str], list[str]] = {
-    (nox_manifest.Manifest, "filter_by_name"): ["self", "specified_sessions"],
-    (nox_manifest.Manifest, "filter_by_tags"): ["self", "tags"],
-    (nox_manifest.Manifest, "filter_by_keywords"): ["self", "keywords"],
-    (nox_manifest.Manifest, "add_session"): ["self", "session"],
-    (nox_manifest.Manifest, "add_dependencies"): ["self"],
-    (nox_manifest.Manifest, "list_all_sessions"): ["self"],
+    (Manifest, "make_session"): ["self", "name", "func", "multi"],
+    (Manifest, "add_session"): ["self", "session"],
+    (Manifest, "filter_by_name"): ["self", "specified_sessions"],
+    (Manifest, "filter_by_python_interpreter"): ["self", "specified_pythons"],
+    (Manifest, "filter_by_tags"): ["self", "tags"],
+    (Manifest, "filter_by_keywords"): ["self", "keywords"],
+    (Manifest, "add_dependencies"): ["self"],
+    (Manifest, "list_all_sessions"): ["self"],
+    (Manifest, "notify"): ["self", "session", "posargs"],
+    (Runner, "get_direct_dependencies"): ["self", "sessions_by_id"],
     (Runner, "execute"): ["self"],
 }
-_OPTIONS: tuple[str, ...] = (
-    "parallel",
-    "posargs",
-    "stop_on_first_error",
-    "sessions",
-    "invoked_from",
-    "noxfile",
+_CALLED = {(nox_sessions.Result, "__init__"): ["self", "session", "status", "reason", "duration"]}
+_OPTIONS = (
+    *("sessions", "tags", "keywords", "posargs", "parallel", "stop_on_first_error", "install_only"),
+    *("list_sessions", "json", "usage", "extra_pythons", "invoked_from", "noxfile", "provenance"),
 )
-_OPTIONS += ("list_sessions", "json", "usage", "tags", "keywords", "provenance")
 
 
 @dataclass(frozen=True)
@@ -44,9 +51,8 @@ class NoxRequest:
     stop_on_first_error: bool
     invoked_from: str
     noxfile: str
-    only_listing: bool
-    by_tag: bool
-    by_keyword: bool
+    runs_nothing: bool
+    tags: list[str]
 
 
 @dataclass(frozen=True)
@@ -58,17 +64,18 @@ class Answer:
 
 class Cells(Protocol):
     def expand(self, name: str) -> list[str] | None:
-        """The cells that a `-s` name stands for; None if it is not one of ours."""
-
-    def matches(self, expression: str, words: Sequence[str]) -> bool: ...
+        """The cells that a session name stands for; None if it is not one of ours."""
 
     def queued(self, ids: Sequence[str], request: NoxRequest) -> list[str]:
-        """Called once Nox knows what it will run. Returns the cells that stay in its queue."""
+        """Called when Nox knows what it will run. Returns the cells that stay in its queue."""
 
     def run(self, cell_id: str, following: Sequence[str], *, is_last: bool) -> Answer:
         """`following` are the cells that come right after it, with no other session between."""
 
-    def fail(self, error: UsageError) -> None: ...
+    def other_session_starts(self) -> None: ...
+
+    def refuse_bare(self, name: str) -> None:
+        """Nox has no such session: it may be a pattern that lacks its `examples(...)`."""
 
 
 class Hooks:
@@ -80,16 +87,21 @@ class Hooks:
     def __init__(self, cells: Cells, function: Callable[..., Any]) -> None:
         self._cells = cells
         self._function = function
+        self._runners: dict[str, Runner] = {}
+        self._ids: dict[Runner, str] = {}
+        self._keywords: str | None = None
+        self._request: NoxRequest | None = None
         self._named = False
-        self._settled = False
+        # The cells that were asked for, and those of them that the options after `--` left.
+        self._asked: list[str] | None = None
+        self._staying: set[str] = set()
         self._answered: set[str] = set()
-        self._added: set[int] = set()
 
     def install(self) -> None:
         Hooks.current = self
         if self._originals:
             return
-        for (owner, name), parameters in _HOOKED.items():
+        for (owner, name), parameters in (_HOOKED | _CALLED).items():
             method = getattr(owner, name, None)
             if method is None or list(inspect.signature(method).parameters) != parameters:
                 raise _moved(f"{owner.__name__}.{name}")
@@ -97,45 +109,74 @@ class Hooks:
             self._originals[name] = getattr(owner, name)
             setattr(owner, name, _dispatcher(name, self._originals[name]))
 
+    def make_session(self, manifest: Any, name: str, func: Any, *, multi: bool = False) -> Any:
+        if name != SESSION:
+            return self._originals["make_session"](manifest, name, func, multi=multi)
+        if inspect.unwrap(func) is not self._function:
+            raise name_taken()
+        _check(manifest)
+        config = manifest._config
+        if config.keywords and not keywords.suits_nox(config.keywords):
+            # Nox refuses what is not Python before any hook of ours could read it.
+            self._keywords, config.keywords = config.keywords, "True"
+        # A cell's Python is its image's, so --force-python must not make copies of it.
+        pythons, config.extra_pythons = config.extra_pythons, None
+        runners = self._originals["make_session"](manifest, name, func, multi=multi)
+        config.extra_pythons = pythons
+        self._runners = {each.func.call_spec["cell"]: each for each in runners}
+        self._ids = {runner: cell for cell, runner in self._runners.items()}
+        return runners
+
     def add_session(self, manifest: Any, session: Runner) -> None:
-        if self._cell(session) is None:
-            self._originals["add_session"](manifest, session)
-            return
-        if not self._added:
-            self._check(manifest)
-        # Nox's own search for twins takes seconds at ten thousand cells.
-        if id(session) not in self._added:
-            self._added.add(id(session))
+        if session in self._ids:
+            # Nox's own search for twins takes seconds at ten thousand cells.
             manifest._all_sessions.append(session)
             manifest._queue.append(session)
+        else:
+            self._originals["add_session"](manifest, session)
 
     def filter_by_name(self, manifest: Any, specified_sessions: Iterable[str]) -> None:
         self._named = True
-        ours = {cell: each for each in manifest._queue if (cell := self._cell(each)) is not None}
-        theirs = [each for each in manifest._queue if self._cell(each) is None]
+        theirs = [each for each in manifest._queue if each not in self._ids]
         everything, queue = manifest._all_sessions, []
-        for name in specified_sessions:
+        for name in _names(manifest._config, specified_sessions):
             if (ids := self._cells.expand(name)) is not None:
-                queue += [ours[each] for each in ids if each in ours]
+                queue += [self._runners[each] for each in ids]
                 continue
             manifest._queue = manifest._all_sessions = theirs
             try:
                 self._originals["filter_by_name"](manifest, [name])
+            except KeyError:
+                self._cells.refuse_bare(name)
+                raise
             finally:
                 manifest._all_sessions = everything
             queue += manifest._queue
         manifest._queue = list(dict.fromkeys(queue))
 
+    def filter_by_python_interpreter(self, manifest: Any, specified_pythons: Sequence[str]) -> None:
+        """Nox would drop every cell, and be green on the sessions that are left."""
+        self._honour_names(manifest)
+        before = manifest._queue
+        self._originals["filter_by_python_interpreter"](manifest, specified_pythons)
+        kept = {*manifest._queue, *self._ids}
+        manifest._queue = [each for each in before if each in kept]
+
     def filter_by_tags(self, manifest: Any, tags: Iterable[str]) -> None:
         self._honour_names(manifest)
         self._originals["filter_by_tags"](manifest, tags)
 
-    def filter_by_keywords(self, manifest: Any, keywords: str) -> None:
+    def filter_by_keywords(self, manifest: Any, expression: str) -> None:
         self._honour_names(manifest)
+        if self._keywords is None:
+            self._originals["filter_by_keywords"](manifest, expression)
+            return
+        # Nox's parallel children get their options from here.
+        manifest._config.keywords = self._keywords
         manifest._queue = [
             each
             for each in manifest._queue
-            if self._cells.matches(keywords, [*each.signatures, *each.tags, each.name])
+            if keywords.matches(self._keywords, [*each.signatures, *each.tags, each.name])
         ]
 
     def add_dependencies(self, manifest: Any) -> None:
@@ -143,83 +184,144 @@ class Hooks:
             self._originals["add_dependencies"](manifest)
         self._settle(manifest)
 
+    def get_direct_dependencies(self, runner: Any, sessions_by_id: Any = None) -> Iterator[Runner]:
+        for name in runner.func.requires:
+            with errors_end_nox():
+                ids = self._cells.expand(name)
+            if ids is None:
+                single = copy.copy(runner)
+                single.func = SimpleNamespace(requires=[name])
+                yield from self._originals["get_direct_dependencies"](single, sessions_by_id)
+            else:
+                wanted = ids if self._asked is None else [i for i in ids if i in self._staying]
+                yield from (self._runners[each] for each in wanted)
+
     def list_all_sessions(self, manifest: Any) -> Iterable[tuple[Runner, bool]]:
         self._settle(manifest)
         queued = set(manifest._queue)
         return ((each, each in queued) for each in manifest._all_sessions)
 
-    def execute(self, runner: Any) -> nox_sessions.Result:
-        if (cell := self._cell(runner)) is None:
-            return self._originals["execute"](runner)  # type: ignore[no-any-return]
-        following = []
-        if cell not in self._answered:
-            for each in runner.manifest._queue:
-                if (other := self._cell(each)) is None:
-                    break
-                following.append(other)
-            self._answered.update(following)
-        is_last = not any(map(self._cell, runner.manifest._queue))
-        answer = self._cells.run(cell, following, is_last=is_last)
-        status = nox_sessions.Status[answer.status]
-        result = nox_sessions.Result(runner, status, answer.reason, duration=answer.seconds)
-        runner.result = result
-        return result
+    def notify(self, manifest: Any, session: Any, posargs: Iterable[str] | None = None) -> Any:
+        ids = self._cells.expand(session) if isinstance(session, str) else None
+        if ids is None:
+            return self._originals["notify"](manifest, session, posargs)
+        asked = dict.fromkeys(self._asked or ())
+        if not (new := [each for each in ids if each not in asked]):
+            return False
+        self._select(manifest, [*asked, *new], posargs)
+        return True
 
-    def _cell(self, runner: Any) -> str | None:
-        if inspect.unwrap(runner.func) is not self._function:
-            return None
-        return str(runner.func.call_spec["cell"])
+    def execute(self, runner: Any) -> Any:
+        if (cell := self._ids.get(runner)) is None:
+            self._cells.other_session_starts()
+            return self._originals["execute"](runner)
+        if runner.global_config.install_only:
+            answer = Answer("SKIPPED", "--install-only runs no cell")
+        elif cell not in self._staying:
+            raise _moved("the way that it queues sessions")
+        else:
+            queue = runner.manifest._queue
+            group = () if cell in self._answered else takewhile(self._ids.__contains__, queue)
+            following = [self._ids[each] for each in group]
+            self._answered.update(following)
+            is_last = not any(each in self._ids for each in queue)
+            answer = self._cells.run(cell, following, is_last=is_last)
+        status = nox_sessions.Status[answer.status]
+        runner.result = nox_sessions.Result(runner, status, answer.reason, duration=answer.seconds)
+        return runner.result
 
     def _honour_names(self, manifest: Any) -> None:
         """Beside -t or -k Nox ignores -s, which would run far more cells than were named."""
-        names = manifest._config.sessions or ()
-        given = manifest._config.provenance("sessions").name != "NOXFILE"
-        if given and not self._named and any(self._cells.expand(n) is not None for n in names):
+        names = _names(manifest._config, manifest._config.sessions or ())
+        if not self._named and any(self._cells.expand(name) is not None for name in names):
             try:
                 self.filter_by_name(manifest, names)
             except KeyError as error:
-                self._cells.fail(UsageError(error.args[0], "'nox -l' lists them"))
+                raise UsageError(error.args[0], "'nox -l' lists them") from None
 
     def _settle(self, manifest: Any) -> None:
-        if self._settled:
-            return
-        self._settled = True
-        config = manifest._config
-        ids = [cell for each in manifest._queue if (cell := self._cell(each)) is not None]
-        request = NoxRequest(
-            arguments=list(config.posargs),
-            jobs=config.parallel,
-            stop_on_first_error=config.stop_on_first_error,
-            invoked_from=config.invoked_from,
-            noxfile=config.noxfile,
-            only_listing=bool(config.list_sessions or config.json or config.usage),
-            by_tag=config.tags is not None,
-            by_keyword=bool(config.keywords),
-        )
-        staying = {None, *self._cells.queued(ids, request)}
-        manifest._queue = [each for each in manifest._queue if self._cell(each) in staying]
-        if ids:
-            # Our scheduler has taken -j. Nox's would start a process, and so a run, for each cell.
-            config.parallel = 1
+        if self._asked is None:
+            self._select(manifest, [self._ids[r] for r in manifest._queue if r in self._ids], None)
 
-    def _check(self, manifest: Any) -> None:
-        for name in ("_all_sessions", "_queue", "_config"):
-            if not hasattr(manifest, name):
-                self._cells.fail(_moved(f"Manifest.{name}"))
-        for name in _OPTIONS:
-            if not hasattr(manifest._config, name):
-                self._cells.fail(_moved(f"option {name}"))
+    def _select(self, manifest: Any, ids: list[str], arguments: Iterable[str] | None) -> None:
+        self._asked = ids
+        if not ids:
+            return
+        config = manifest._config
+        self._request = self._request or _request(config)
+        if arguments is not None:
+            self._request = replace(self._request, arguments=list(arguments))
+        self._staying = set(self._cells.queued(ids, self._request))
+        # A cell that an earlier selection left out may be in this one.
+        queue = dict.fromkeys([*manifest._queue, *(self._runners[each] for each in ids)])
+        manifest._queue = [r for r in queue if r not in self._ids or self._ids[r] in self._staying]
+        # Our scheduler has taken -j. Nox's would start a process, and so a run, for each cell.
+        config.parallel = 1
+
+
+def _request(config: Any) -> NoxRequest:
+    return NoxRequest(
+        arguments=list(config.posargs),
+        jobs=config.parallel,
+        stop_on_first_error=config.stop_on_first_error,
+        invoked_from=config.invoked_from,
+        noxfile=config.noxfile,
+        runs_nothing=any((config.list_sessions, config.json, config.usage, config.install_only)),
+        tags=list(config.tags or ()),
+    )
+
+
+def _names(config: Any, given: Iterable[str]) -> list[str]:
+    """Nox cuts NOXSESSION at every comma, even inside an id."""
+    names: list[str] = []
+    was_cut = config.provenance("sessions").name == "ENVIRONMENT"
+    for name in given:
+        last = names[-1] if names and was_cut else ""
+        if last.startswith(f"{SESSION}(") and last.count("(") > last.count(")"):
+            names[-1] += f",{name}"
+        else:
+            names.append(name)
+    return names
+
+
+def _check(manifest: Any) -> None:
+    for name in ("_all_sessions", "_queue", "_config"):
+        if not hasattr(manifest, name):
+            raise _moved(f"Manifest.{name}")
+    for name in _OPTIONS:
+        if not hasattr(manifest._config, name):
+            raise _moved(f"option {name}")
+
+
+@contextmanager
+def errors_end_nox() -> Iterator[None]:
+    try:
+        yield
+    except MatrixkitError as error:
+        raise SystemExit(complain(error)) from None
+
+
+def name_taken() -> UsageError:
+    return UsageError(
+        f"the noxfile has another session named {SESSION}",
+        "rename it, and call register_sessions() once",
+    )
 
 
 def _dispatcher(name: str, original: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(original)
     def dispatch(*arguments: Any, **named: Any) -> Any:
-        return getattr(Hooks.current, name)(*arguments, **named)
+        try:
+            return getattr(Hooks.current, name)(*arguments, **named)
+        except MatrixkitError as error:
+            raise SystemExit(complain(error)) from None
 
     return dispatch
 
 
 def _moved(what: str) -> UsageError:
+    from importlib.metadata import version
+
     return UsageError(
         f"Nox {version('nox')} has changed {what}, which matrixkit relies on",
         "upgrade matrixkit or install nox==2026.10.20; 'matrixkit run' does not need Nox",

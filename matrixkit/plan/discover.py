@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 import posixpath
 import shlex
 from dataclasses import dataclass
@@ -32,43 +33,52 @@ def discover(discovery: Discovery, source: Listing) -> list[Found]:
             if on_disk
             else suggest(discovery.root, sorted(source.folders, key=len)[:30]),
         )
-    found = _directories(discovery, source) if discovery.dirs else _files(discovery, source)
-    if not found:
-        patterns = ", ".join(discovery.dirs or discovery.files)
-        raise discovery.node.error(
-            f"discover finds nothing for {patterns} under {discovery.root}",
-            "check the pattern and exclude: * stays inside one folder, ** crosses them, "
-            "and files that git ignores are not seen",
-        )
-    return found
+    if discovery.dirs:
+        names = _candidates(discovery, sorted(source.folders - {"."}), suffix="/")
+    else:
+        names = _candidates(discovery, source.files, suffix="")
+    found: dict[str, Found] = {}
+    # One by one, so that a misspelt pattern cannot hide behind one that finds something.
+    for pattern in discovery.dirs or discovery.files:
+        matched = _matching(discovery, names, pattern)
+        if discovery.dirs and discovery.script and "**" in pattern:
+            script = discovery.script
+            matched = [n for n in matched if _joined(discovery.root, n, script) in source.file_set]
+        if not matched:
+            raise discovery.node.error(
+                f"discover finds nothing for {pattern} under {discovery.root}",
+                "check the pattern and exclude: * stays inside one folder, ** crosses them, "
+                "and files that git ignores are not seen",
+            )
+        describe = _directory if discovery.dirs else _file
+        found |= {name: describe(discovery, name, source) for name in matched}
+    return [found[name] for name in sorted(found)]
 
 
-def _directories(discovery: Discovery, source: Listing) -> list[Found]:
-    folders = _candidates(discovery, sorted(source.folders - {"."}), suffix="/")
-    fixed_depth = set(
-        glob_filter(folders, [p for p in discovery.dirs if "**" not in p], hidden=False)
-    )
-    found = []
-    for name in glob_filter(folders, discovery.dirs, hidden=False):
-        path = posixpath.normpath(posixpath.join(discovery.root, name))
-        if discovery.script is None:
-            found.append(Found(name, path, path, None, None))
-            continue
-        script = posixpath.join(path, discovery.script)
-        if name in fixed_depth or script in source.file_set:
-            run = _command(discovery.script) or f"bash {_quoted(discovery.script)}"
-            found.append(Found(name, path, path, run, _defect(script, source)))
-    return found
+def _matching(discovery: Discovery, names: list[str], pattern: str) -> list[str]:
+    from wcmatch._wcparse import PatternLimitException
+
+    try:
+        return glob_filter(names, [pattern], hidden=False)
+    except PatternLimitException:
+        raise discovery.node.error(f"{pattern} has too many alternatives", "use *") from None
 
 
-def _files(discovery: Discovery, source: Listing) -> list[Found]:
-    found = []
-    files = _candidates(discovery, source.files, suffix="")
-    for name in glob_filter(files, discovery.files, hidden=False):
-        path = posixpath.normpath(posixpath.join(discovery.root, name))
-        stem = posixpath.splitext(name)[0]
-        found.append(Found(stem, path, ".", _command(path), _defect(path, source)))
-    return found
+def _joined(*parts: str) -> str:
+    return posixpath.normpath(posixpath.join(*parts))
+
+
+def _directory(discovery: Discovery, name: str, source: Listing) -> Found:
+    path = _joined(discovery.root, name)
+    if discovery.script is None:
+        return Found(name, path, path, None, None)
+    run = _command(discovery.script) or f"bash {_quoted(discovery.script)}"
+    return Found(name, path, path, run, _defect(_joined(path, discovery.script), source))
+
+
+def _file(discovery: Discovery, name: str, source: Listing) -> Found:
+    path = _joined(discovery.root, name)
+    return Found(posixpath.splitext(name)[0], path, ".", _command(path), _defect(path, source))
 
 
 def _candidates(discovery: Discovery, paths: list[str] | tuple[str, ...], suffix: str) -> list[str]:
@@ -79,10 +89,7 @@ def _candidates(discovery: Discovery, paths: list[str] | tuple[str, ...], suffix
         return inside
     from pathspec import GitIgnoreSpec
 
-    try:
-        excluded = GitIgnoreSpec.from_lines(discovery.exclude)
-    except ValueError as error:
-        raise discovery.node.error(f"exclude: {error}", "write it as in a .gitignore") from None
+    excluded = GitIgnoreSpec.from_lines(discovery.exclude)
     return [path for path in inside if not excluded.match_file(path + suffix)]
 
 
@@ -104,4 +111,12 @@ def _defect(script: str, source: Listing) -> str | None:
             start = file.read(4096)
     except OSError as error:
         return f"{script} cannot be read: {error.strerror}"
-    return f"{script} is empty" if len(start) < 4096 and not start.strip() else None
+    if len(start) < 4096 and not start.removeprefix(codecs.BOM_UTF8).strip():
+        return f"{script} is empty"
+    # Bash would reject `set -e\r` and carry on, so such a script could pass with every step red.
+    if not script.endswith(".py") and start.partition(b"\n")[0].endswith(b"\r"):
+        return (
+            f"{script} has Windows (CRLF) line endings, which bash cannot read: "
+            "save it with LF, and add '*.sh text eol=lf' to .gitattributes"
+        )
+    return None

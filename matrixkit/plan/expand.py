@@ -14,9 +14,11 @@ from matrixkit.model.errors import suggest
 from matrixkit.plan import patterns
 from matrixkit.plan.discover import Found, discover
 from matrixkit.plan.finish import Finisher
-from matrixkit.plan.matrix import MAX_CELLS, Combination, combinations
+from matrixkit.plan.matrix import Combination, combinations, size
 from matrixkit.plan.resolve import Resolved
 from matrixkit.source.listing import Listing
+
+MAX_CELLS = 100_000
 
 
 @dataclass
@@ -42,8 +44,8 @@ class Planner:
         self._config = config
         self._finisher = Finisher(config, source)
         self._drafts: dict[str, _Draft] = {}
-        for suite in config.suites:
-            for draft in _drafts(suite, source):
+        for suite, paths in _discovered(config.suites, source):
+            for draft in _drafts(suite, paths):
                 self._add(draft)
         for override in config.overrides:
             pattern = override.pattern.text
@@ -92,8 +94,6 @@ class Planner:
                 f"two cells have the id {draft.id} (from {origins[0]} and {origins[1]})",
                 "rename or exclude one of them",
             )
-        if len(self._drafts) >= MAX_CELLS:
-            raise draft.suite.node.error(f"there are over {MAX_CELLS:,} cells", "split the config")
         self._drafts[draft.id] = draft
 
     def _runtimes(self, layers: Sequence[Layer], matrix: dict[str, str]) -> Sequence[str | None]:
@@ -109,8 +109,27 @@ class Planner:
         return names
 
 
-def _drafts(suite: Suite, source: Listing) -> Iterator[_Draft]:
-    paths: Sequence[Found | None] = discover(suite.discovery, source) if suite.discovery else [None]
+def _discovered(
+    suites: Sequence[Suite], source: Listing
+) -> list[tuple[Suite, Sequence[Found | None]]]:
+    """Counts first, so that too many cells are refused before any is made."""
+    discovered = []
+    count = 0
+    for suite in suites:
+        paths: Sequence[Found | None] = (
+            discover(suite.discovery, source) if suite.discovery else [None]
+        )
+        if (count := count + len(paths) * size(suite.matrices)) > MAX_CELLS:
+            raise suite.node.error(
+                f"{suite.name} takes the config over the limit of {MAX_CELLS:,} cells, "
+                "counted before exclusions",
+                "write a union of the smaller matrices that you need",
+            )
+        discovered.append((suite, paths))
+    return discovered
+
+
+def _drafts(suite: Suite, paths: Sequence[Found | None]) -> Iterator[_Draft]:
     chosen = combinations(suite.matrices)
     for found in paths:
         for combination in chosen:

@@ -7,9 +7,12 @@ import math
 
 from matrixkit.config.suite import AxisValue, Exclusion, Matrix
 
-MAX_CELLS = 100_000
-
 Combination = dict[str, AxisValue]
+
+
+def size(matrices: tuple[Matrix, ...]) -> int:
+    """The number of combinations before exclusions, without making them."""
+    return sum(math.prod(map(len, matrix.axes.values())) for matrix in matrices) or 1
 
 
 def combinations(matrices: tuple[Matrix, ...]) -> list[Combination]:
@@ -20,12 +23,6 @@ def combinations(matrices: tuple[Matrix, ...]) -> list[Combination]:
 
 
 def _expand(matrix: Matrix) -> list[Combination]:
-    size = math.prod(len(values) for values in matrix.axes.values())
-    if size > MAX_CELLS:
-        raise matrix.node.error(
-            f"this matrix has {size:,} combinations; the limit is {MAX_CELLS:,}",
-            "write a union of the smaller matrices that you need",
-        )
     product = (
         dict(zip(matrix.axes, chosen, strict=True))
         for chosen in itertools.product(*matrix.axes.values())

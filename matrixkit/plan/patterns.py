@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import fnmatch
+import heapq
 import re
 from collections.abc import Collection, Sequence
 from difflib import get_close_matches
@@ -28,15 +29,22 @@ def matches(pattern: str, ids: Collection[str]) -> list[str]:
     pattern = unwrap(pattern).rstrip("/")
     if pattern in ids:
         return [pattern]
-    wildcard = re.compile(f"{fnmatch.translate(pattern)}|{fnmatch.translate(pattern + '/*')}")
+    wildcard = re.compile(fnmatch.translate(pattern))
     return [each for each in ids if wildcard.match(each) or each.startswith(pattern + "/")]
 
 
 def nearest(pattern: str, ids: Collection[str]) -> str:
     """The fix for a pattern that matches nothing."""
-    wanted = unwrap(pattern)
+    wanted = unwrap(pattern).rstrip("/")
+    if under := matches(f"{wanted}/*", ids):
+        return f"the nearest id is {under[0]}; add /* to select it"
+    # difflib takes seconds over ten thousand ids, so it only sees the likeliest.
+    pairs = {wanted[at : at + 2] for at in range(min(len(wanted), 100))}
     containing = [each for each in ids if wanted.strip("*/") in each]
-    near = get_close_matches(wanted, containing or ids, n=1, cutoff=0)
+    likely = heapq.nlargest(
+        200, containing or ids, key=lambda each: (sum(map(each.__contains__, pairs)), -len(each))
+    )
+    near = get_close_matches(wanted, likely, n=1, cutoff=0)
     return f"the nearest id is {near[0]}; 'matrixkit list' shows them all"
 
 

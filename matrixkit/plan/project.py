@@ -8,8 +8,9 @@ from pathlib import Path
 
 from matrixkit.config.document import Scalar
 from matrixkit.config.file import Config, find_config, load_config
-from matrixkit.config.layer import Entry, read_assignment
+from matrixkit.config.layer import PLACES, Entry, read_assignment
 from matrixkit.model.cell import Cell
+from matrixkit.model.errors import UsageError, suggest
 from matrixkit.plan.expand import Planner
 from matrixkit.source.listing import STATE_FOLDER, Listing, list_source
 
@@ -34,7 +35,14 @@ class Project:
         """The cells with `--set` and `--runtime` applied."""
         layers = [read_assignment(assignment) for assignment in assignments]
         if runtime is not None:
-            layers.append({"runtime": Entry("runtime", Scalar("--runtime", runtime))})
+            if runtime not in self.config.runtimes:
+                raise UsageError(
+                    f"--runtime: there is no runtime {runtime!r}",
+                    suggest(runtime, self.config.runtimes),
+                )
+            # Else a suite's own image would keep its cells away from where they were sent.
+            place = {k: entry for k, entry in self.config.runtimes[runtime].items() if k in PLACES}
+            layers = [place, *layers, {"runtime": Entry("runtime", Scalar("--runtime", runtime))}]
         return [self.planner.cell(each, layers) if layers else self.cells[each] for each in ids]
 
 

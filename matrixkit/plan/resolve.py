@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from matrixkit.config.document import Node
 from matrixkit.config.layer import PLACES, Entry, Layer
-from matrixkit.config.settings import SETTINGS, Combine
+from matrixkit.config.settings import Combine
 from matrixkit.model.settings import Step
 
 
@@ -21,6 +21,8 @@ class Resolved:
         self.origins: dict[str, Node] = {}
         # Where each of `values["setup"]` was written.
         self.step_origins: list[Node] = []
+        # Read at the end: a value that is replaced may name an axis that this cell lacks.
+        self._standing: dict[str, Entry] = {}
         for layer in layers:
             for entry in layer.values():
                 if entry.name not in ("setup", "runtime"):
@@ -28,25 +30,25 @@ class Resolved:
             # Last, so that steps see the `env` that is written below them in their own layer.
             if "setup" in layer:
                 self._add_steps(layer["setup"], matrix)
+        for name, entry in self._standing.items():
+            self.values[name] = entry.value(matrix)
 
     def _apply(self, entry: Entry, matrix: Mapping[str, str]) -> None:
         name = entry.name
         self.origins[name] = entry.node
         if entry.clears:
             self.values.pop(name, None)
-            return
-        value = entry.value(matrix)
-        combine = SETTINGS[name].combine
-        if combine is Combine.APPEND:
-            value = (*self.values.get(name, ()), *value)
-            if name != "args":
-                value = tuple(dict.fromkeys(value))
-        elif combine is Combine.MERGE:
-            value = _merged(self.values.get(name, {}), value)
-        elif name in PLACES and value:
-            for place in PLACES:
-                self.values.pop(place, None)
-        self.values[name] = value
+            self._standing.pop(name, None)
+        elif entry.combine is Combine.APPEND:
+            value = (*self.values.get(name, ()), *entry.value(matrix))
+            self.values[name] = value if name == "args" else tuple(dict.fromkeys(value))
+        elif entry.combine is Combine.MERGE:
+            self.values[name] = _merged(self.values.get(name, {}), entry.value(matrix))
+        else:
+            if name in PLACES and (name != "host" or entry.value(matrix)):
+                for place in PLACES:
+                    self._standing.pop(place, None)
+            self._standing[name] = entry
 
     def _add_steps(self, entry: Entry, matrix: Mapping[str, str]) -> None:
         if entry.clears:

@@ -1,0 +1,218 @@
+"""From a file's bytes to nodes, within limits that keep a runaway file from taking the machine."""
+
+from __future__ import annotations
+
+import codecs
+import re
+from dataclasses import dataclass
+from typing import Any
+
+import yaml
+
+from matrixkit.config.document import Items, Node, Scalar, Table, is_blank
+from matrixkit.model.errors import UsageError
+
+MAX_BYTES = 1 << 20
+MAX_DEPTH = 50
+MAX_VALUES = 1_000_000
+_BYTE_ORDER_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+# YAML takes these for part of a key, so that the key lands in another mapping.
+_ODD_INDENT = re.compile("^ *([\xa0\u2000-\u200b\u202f\u3000\ufeff])")
+
+
+def decode(data: bytes, name: str) -> str:
+    if len(data) > MAX_BYTES:
+        raise UsageError(
+            f"{name} is over the limit of {MAX_BYTES >> 20} MiB",
+            "use discover and matrix in place of long lists, and move scripts into files",
+        )
+    encoding = next((e for mark, e in _BYTE_ORDER_MARKS if data.startswith(mark)), "utf-8")
+    try:
+        return data.decode(encoding).lstrip("\ufeff")
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise UsageError(
+            f"{name}:{line}: byte {data[error.start]:#04x} is not valid {encoding.upper()}",
+            "save the file as UTF-8",
+        ) from None
+
+
+def parse(text: str, name: str, *, with_lines: bool = True) -> Node:
+    text = re.sub(r"\r+\n|\r", "\n", text)
+    builder = _Builder(text, name, with_lines)
+    if odd := yaml.reader.Reader.NON_PRINTABLE.search(text):
+        raise builder.at(text.count("\n", 0, odd.start())).error(
+            f"the character U+{ord(odd[0]):04X} is not allowed in YAML",
+            "remove it, and save the file as UTF-8",
+        )
+    try:
+        return builder.document()
+    except yaml.MarkedYAMLError as error:
+        mark = error.problem_mark or error.context_mark
+        number = mark.line if mark else 0
+        if "nesting depth" in str(error.problem):
+            raise _too_deep(builder.at(number)) from None
+        context = error.context or ""
+        if error.context_mark and error.context_mark.line != number:
+            context += f" from line {error.context_mark.line + 1}"
+        raise builder.at(number).error(
+            f"not valid YAML: {error.problem}" + (f" ({context})" if context else ""),
+            _syntax_fix(f"{context} {error.problem}", "".join(text.split("\n")[number:][:1])),
+        ) from None
+
+
+def _too_deep(here: Node) -> UsageError:
+    return here.error(f"this is nested over the limit of {MAX_DEPTH} deep", "flatten it")
+
+
+def _syntax_fix(problem: str, line: str) -> str:
+    if re.match(r"[ -]*\t", line) or "tab " in problem or "\\t" in problem:
+        return "indent with spaces; YAML does not allow tabs there"
+    if _ODD_INDENT.match(line):
+        return "indent with plain spaces; this line has another kind, as pasted from a web page"
+    if line.startswith(("<<<<<<<", "=======", ">>>>>>>")):
+        return "resolve the merge conflict"
+    if "${{" in line:
+        return "inside [...] or {...}, put quotes around a value that holds ${{ ... }}"
+    if "alias" in problem:
+        return 'put quotes around a value that starts with "*"'
+    if "escape" in problem:
+        return "use single quotes around text that holds a backslash"
+    if "mapping values" in problem:
+        return 'check the indentation, and put quotes around a value that holds ": "'
+    return "check the indentation, brackets and quotes here and just above"
+
+
+@dataclass(frozen=True)
+class _Anchor:
+    node: Node
+    values: int
+    height: int
+
+
+class _Builder:
+    """Works from events: PyYAML's composers recurse without limit, and its C one then crashes."""
+
+    def __init__(self, text: str, name: str, with_lines: bool) -> None:
+        self._events = yaml.parse(text, Loader=getattr(yaml, "CBaseLoader", yaml.BaseLoader))
+        self._name = name
+        self._with_lines = with_lines
+        self._anchors: dict[str, _Anchor] = {}
+        # Both count an alias as all that it stands for.
+        self._values = 0
+        self._deepest = 0
+
+    def at(self, line: int) -> Node:
+        return Node(f"{self._name}:{line + 1}" if self._with_lines else self._name)
+
+    def document(self) -> Node:
+        root: Node = Scalar(self.at(0).where, "")
+        for event in self._events:
+            if isinstance(event, yaml.NodeEvent) and not is_blank(node := self._node(event, 0)):
+                if not is_blank(root):
+                    raise node.error("a second YAML document starts here", "remove the --- above")
+                root = node
+        return root
+
+    def _node(self, event: Any, depth: int) -> Node:
+        here = self.at(event.start_mark.line)
+        if isinstance(event, yaml.AliasEvent):
+            if (anchor := self._anchors.get(event.anchor or "")) is None:
+                raise here.error(
+                    f"*{event.anchor} is an alias, but no such anchor ends above it",
+                    'put quotes around a value that starts with "*", or define the anchor first',
+                )
+            self._count(here, anchor.values, depth + anchor.height)
+            return anchor.node
+        # `run: ! grep error log` would silently lose its `!`, and with it its meaning.
+        if event.tag not in (None, "tag:yaml.org,2002:str"):
+            raise here.error('YAML reads a leading "!" as a tag', "put quotes around the value")
+        values, deepest, self._deepest = self._values, self._deepest, 0
+        self._count(here, 1, depth)
+        node = self._content(event, here, depth)
+        if event.anchor:
+            self._anchors[event.anchor] = _Anchor(
+                node, self._values - values, self._deepest - depth
+            )
+        self._deepest = max(deepest, self._deepest)
+        return node
+
+    def _count(self, here: Node, values: int, depth: int) -> None:
+        self._values += values
+        self._deepest = max(self._deepest, depth)
+        if depth > MAX_DEPTH:
+            raise _too_deep(here)
+        if self._values > MAX_VALUES:
+            raise here.error(
+                f"aliases expand to over the limit of {MAX_VALUES:,} values",
+                "share settings through defaults, runtimes or overrides",
+            )
+
+    def _content(self, event: Any, here: Node, depth: int) -> Node:
+        if isinstance(event, yaml.MappingStartEvent):
+            return self._table(here, depth)
+        if isinstance(event, yaml.SequenceStartEvent):
+            items = []
+            while not isinstance(item := next(self._events), yaml.SequenceEndEvent):
+                items.append(self._node(item, depth + 1))
+            return Items(here.where, tuple(items))
+        if re.search("[\0\ud800-\udfff]", event.value):
+            raise here.error("a value holds a NUL or half of a character", "remove that escape")
+        return Scalar(here.where, event.value, quoted=bool(event.style or event.tag))
+
+    def _table(self, here: Node, depth: int) -> Table:
+        table = Table(here.where, {}, {})
+        written: dict[str, Scalar] = {}
+        previous = None
+        while not isinstance(event := next(self._events), yaml.MappingEndEvent):
+            key = _key(self._node(event, depth + 1), written)
+            is_cut_off = _follows_a_bare_comma(event, previous)
+            value = self._node(previous := next(self._events), depth + 1)
+            if is_cut_off and is_blank(value):
+                raise key.error(
+                    f"inside {{...}} a comma ends the value, which cuts off {key.text!r}",
+                    "put quotes around the whole value",
+                )
+            written[key.text] = key
+            if key.text == "<<" and not key.quoted:
+                _merge_into(table, value)
+            else:
+                table.entries[key.text], table.keys[key.text] = value, key
+        return table
+
+
+def _key(key: Node, written: dict[str, Scalar]) -> Scalar:
+    if not isinstance(key, Scalar):
+        raise key.error("a key must be plain text", "put quotes around it")
+    if not key.quoted and (odd := _ODD_INDENT.match(key.text)):
+        raise key.error(
+            f"this line is indented with U+{ord(odd[1]):04X}", "indent with plain spaces"
+        )
+    if key.text in written:
+        raise key.error(
+            f"{key.text!r} is repeated (first at {written[key.text].where})",
+            "merge the two, or remove one",
+        )
+    return key
+
+
+def _follows_a_bare_comma(key: Any, previous: Any) -> bool:
+    """As `cpu` does in `{JAX_PLATFORMS: tpu,cpu}`."""
+    if not isinstance(previous, yaml.ScalarEvent) or previous.style or not previous.value:
+        return False
+    end: Any = previous.end_mark
+    return (key.start_mark.line, key.start_mark.column) == (end.line, end.column + 1)
+
+
+def _merge_into(table: Table, merged: Node) -> None:
+    for source in merged.items if isinstance(merged, Items) else (merged,):
+        if not isinstance(source, Table):
+            raise source.error("<< takes a mapping or a list of mappings", "write <<: *anchor")
+        for name, value in source.entries.items():
+            table.entries.setdefault(name, value)
+            table.keys.setdefault(name, source.keys[name])

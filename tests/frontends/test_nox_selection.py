@@ -1,0 +1,122 @@
+"""What Nox queues. Nothing runs here, and no daemon answers."""
+
+import json
+
+import pytest
+
+CONFIG = """
+defaults: {run: echo, image: "example.invalid/absent"}
+suites:
+  py: {matrix: {v: {3.1: , 3.10: {tags: new}}}}
+  odd: {matrix: {v: ["a b", "[x]", "it's", '"q"', "(p", "1,2", "{python}"]}}
+  grpo: {matrix: {ways: [2-way, 3-way]}}
+  billed: {manual: true, tags: [cloud]}
+"""
+NOXFILE = """
+    import nox, matrixkit
+
+    @nox.session(python="3.9", tags=["new"])
+    def lint(session): ...
+
+    matrixkit.register_sessions()
+
+    @nox.session(default=False, requires=["examples(py/*)", "lint"])
+    def release(session): ...
+
+    @nox.session(default=False, requires=["examples"])
+    def everything(session): ...
+"""
+PY = ["py/3.1", "py/3.10"]
+ODD = ["odd/a b", "odd/[x]", "odd/it's", 'odd/"q"', "odd/(p", "odd/1,2", "odd/{python}"]
+AUTOMATIC = [*PY, *ODD, "grpo/2-way", "grpo/3-way"]
+
+
+@pytest.fixture
+def project(checkout):
+    checkout.env["DOCKER_HOST"] = f"unix://{checkout.root}/no.sock"
+    return checkout.write({"noxfile.py": NOXFILE}).configure(CONFIG)
+
+
+def queued(project, *words, **options):
+    sessions = json.loads(project.nox("-l", "--json", *words, **options).exits(0).out)
+    return [each["call_spec"].get("cell", each["name"]) for each in sessions]
+
+
+@pytest.mark.parametrize(
+    ("words", "expected"),
+    [
+        ([], ["lint"]),
+        (["-s", "examples"], AUTOMATIC),
+        (["-s", "examples(py/3.10)", "examples(billed)"], ["py/3.10", "billed"]),
+        (["-s", *(f"examples({each})" for each in ODD)], ODD),
+        (["-s", "examples(*/3*)", "examples(py)", "lint"], ["lint", *PY, "grpo/3-way"]),
+        (["-t", "new", "cloud"], ["lint", "py/3.10", "billed"]),
+        (["-s", "examples(py/*)", "-t", "new", "cloud"], ["py/3.10"]),
+        (["-k", "3-way or py/3.10 or 0.5b or billed"], ["py/3.10", "grpo/3-way"]),
+        (["-k", "lint | grpo"], ["lint", "grpo/2-way", "grpo/3-way"]),
+        (["-s", "lint", "examples(py)", "--python", "3.9"], ["lint", *PY]),
+        (["-s", "examples(py)", "--force-python", "3.12", "3.13"], PY),
+        (["-s", "release"], ["lint", *PY, "release"]),
+        (["-s", "everything"], [*AUTOMATIC, "everything"]),
+        (["-s", "examples", "--", "--tag", "cloud"], ["billed"]),
+    ],
+    ids=lambda value: " ".join(value)[:40],
+)
+def test_selection(project, words, expected):
+    assert queued(project, *words) == expected
+
+
+def test_noxsession_may_hold_an_id_with_a_comma(project):
+    env = {"NOXSESSION": "examples(odd/1,2),lint,examples(py/*)"}
+    assert queued(project, env=env) == ["lint", *PY, "odd/1,2"]
+
+
+def test_the_noxfile_may_choose_cells_by_default(project):
+    project.write({"noxfile.py": NOXFILE + '\n    nox.options.sessions = ["examples(py/*)"]'})
+    listing = project.nox("-l").exits(0).out.splitlines()
+    assert [line for line in listing if line.startswith("*")] == [
+        "* examples(py/3.1)",
+        "* examples(py/3.10) [new]",
+    ]
+    assert "- examples(billed) [cloud]" in listing
+    assert not (project.root / ".matrixkit").exists()
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["-s", "examples(py)", "examples(grpo/3-wya)"], "the nearest id is grpo/3-way"),
+        (["-s", "py/*"], "write -s 'examples(py/*)'"),
+        (["-s", "examples(bill*)"], "every selected cell is manual"),
+        (["-s", "examples", "--", "--nope"], "unrecognized arguments: --nope"),
+        (["-k", "a/b and"], "is not an expression"),
+    ],
+)
+def test_bad_usage_is_status_2(project, words, message):
+    assert message in project.nox(*words).exits(2).err
+
+
+def test_a_session_named_examples_cannot_hide_the_cells(project):
+    project.write({"noxfile.py": NOXFILE + "\n    @nox.session\n    def examples(session): ..."})
+    assert "another session named examples" in project.nox("-s", "examples").exits(2).err
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        "del nox.manifest.Manifest.filter_by_name",
+        "nox.sessions.SessionRunner.execute = lambda self, how: None",
+        "matrixkit.register_sessions(); nox.manifest.Manifest.add_dependencies = lambda _: 0",
+    ],
+)
+def test_the_hooks_fail_loudly_when_nox_moves(project, change):
+    noxfile = f"import nox.manifest, matrixkit\n{change}\n"
+    if "register_sessions" not in change:
+        noxfile += "matrixkit.register_sessions()"
+    project.write({"noxfile.py": noxfile})
+    assert "which matrixkit relies on" in project.nox("-s", "examples(py)").exits(2).err
+
+
+def test_install_only_runs_no_cell(project):
+    assert "runs no cell" in project.nox("-s", "examples(py)", "--install-only").exits(0).err
+    assert not (project.root / ".matrixkit").exists()
