@@ -139,8 +139,8 @@ def _notes(cell: Cell, result: Result) -> Iterator[str]:
     if result.status is Status.FLAKY:
         yield f"{start} passed only on attempt {len(result.attempts)}: {reason}\n"
     if result.is_excused:
-        excuse = briefing.facts(cell, result).get("quarantine", "")
-        yield f"{start} failed in quarantine for {_code(excuse)}: {reason}\n"
+        excuse = briefing.facts(cell, result).get("quarantine")
+        yield f"{start} failed in quarantine{f' for {_code(excuse)}' if excuse else ''}: {reason}\n"
     for warning in result.warnings:
         yield f"{start} has a warning: {_code(warning)}\n"
 

@@ -1,0 +1,197 @@
+"""The page in a real browser."""
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+from support import needs
+from support.checkout import PATIENCE
+from support.reporting import MARKUP, NOISE, Draft, hostile_everywhere
+
+from matrixkit.model.settings import Metric
+from matrixkit.report.html.page import render
+from matrixkit.report.invocation import Invocation
+
+expect.set_options(timeout=PATIENCE * 1000)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    chromium = needs.program("chromium")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(
+            executable_path=chromium, args=["--host-resolver-rules=MAP * ~NOTFOUND"]
+        )
+
+
+@pytest.fixture
+def visit(browser, tmp_path):
+    """Opens a record's page, which must fetch nothing and draw no complaint from the browser."""
+    complaints, contexts = [], []
+
+    def open_page(record, **options):
+        (path := tmp_path / "report.html").write_bytes(render(record, Invocation()).encode())
+        contexts.append(browser.new_context(**options))
+        page = contexts[-1].new_page()
+        page.set_default_timeout(PATIENCE * 1000)
+        page.on("console", complaints.append)
+        page.on("pageerror", complaints.append)
+        page.on("request", lambda sent: sent.is_navigation_request() or complaints.append(sent))
+        page.goto(path.as_uri())
+        return page
+
+    open_page.complaints = complaints
+    yield open_page
+    for context in contexts:
+        context.close()
+    assert not complaints
+
+
+@pytest.fixture
+def sunday(tmp_path):
+    ours = {"owners": ("rl-team",), "metrics": {"reward": Metric(pattern="", min=0.5)}}
+    on = {"machine": "one", "settings": ours}
+    draft = Draft(tmp_path / "sunday")
+    draft.add("grpo/vanilla/1-way", "passed", devices=[0], seconds=4, remarks=("odd",), **on)
+    draft.add("grpo/vanilla/2-way", "passed", devices=[0, 1], start=4, seconds=2, **on)
+    failure = {"reason": "KeyError: 1", "log": b"step 1\nKeyError: 1\n", "metrics": {"reward": 0.1}}
+    draft.add("grpo/vllm/1-way", "failed", devices=[0], start=6, trend="still", **failure, **on)
+    draft.add("grpo/vllm/2-way", "failed", devices=[0, 1], start=7, trend="new", **failure, **on)
+    draft.add("it's", "error", cause="pull", machine="two", settings={"tags": ("slow",)})
+    return draft.finish()
+
+
+def listed(page):
+    return page.locator(".cell:not([hidden]) .id").all_text_contents()
+
+
+def words(locator):
+    return [" ".join(text.split()) for text in locator.all_text_contents()]
+
+
+def test_the_page_shows_the_verdict_the_grid_and_the_timeline(visit, sunday):
+    page = visit(sunday)
+    assert words(page.locator("h1")) == ["FAILED"]
+    assert "all 2 failures have engine=vllm" in words(page.locator(".findings li"))
+    assert words(page.locator(".troubles tbody tr")) == [
+        "failed grpo/vllm/2-way new code rl-team KeyError: 1",
+        "failed grpo/vllm/1-way still code rl-team KeyError: 1",
+        "error it's machine (pull)",
+    ]
+    assert words(page.locator(".grid tbody tr")) == [
+        "vanilla passed 4s passed 2s",
+        "vllm failed 1s failed 1s",
+    ]
+    assert words(page.locator("figcaption")) == [
+        "one ran cells for 8s device utilisation 69%",
+        "two ran cells for 1s",
+    ]
+    lane = page.locator(".lane").nth(1)
+    whole, bar = lane.bounding_box(), lane.locator("rect").first.bounding_box()
+    assert (bar["x"] - whole["x"]) / whole["width"] == pytest.approx(0.5, abs=0.01)
+    assert bar["width"] / whole["width"] == pytest.approx(0.25, abs=0.01)
+
+    lane.locator("rect").last.click()
+    cell = page.locator(".cell[open]")
+    expect(cell.locator(".id")).to_have_text("grpo/vllm/2-way")
+    assert words(cell.locator(".metrics li")) == ["reward 0.1 at least 0.5"]
+    assert cell.locator("pre").text_content() == "step 1\nKeyError: 1"
+
+
+def test_filters_narrow_the_cells_and_a_link_undoes_them(visit, sunday):
+    page = visit(sunday)
+    for name, expected in (
+        ("failed 2", ["grpo/vllm/2-way", "grpo/vllm/1-way"]),
+        ("new", ["grpo/vllm/2-way"]),
+        ("warnings", []),
+    ):
+        page.get_by_role("checkbox", name=name).check()
+        assert listed(page) == expected
+    assert page.locator("#nothing").is_visible()
+    page.get_by_role("button", name="Clear").click()
+    page.get_by_role("searchbox").fill("SLOW")
+    assert listed(page) == ["it's"]
+    page.get_by_role("searchbox").fill("keyerror 1-way")
+    assert listed(page) == ["grpo/vllm/1-way"]
+    page.get_by_role("searchbox").fill("")
+    for _ in range(2):
+        page.get_by_role("combobox").select_option("rl-team")
+        assert words(page.locator("#shown")) == ["4 of 5"]
+        page.get_by_role("link", name="it's").first.click()
+        expect(page.locator(".cell[open]")).to_be_in_viewport()
+        assert len(listed(page)) == 5
+
+
+def test_a_rerun_line_is_reached_and_copied_by_keyboard(visit, sunday):
+    page = visit(sunday, permissions=["clipboard-read", "clipboard-write"])
+    # The skip link, the theme switch, and the three cells that broke.
+    for key in ["Tab"] * 5 + ["Enter"]:
+        page.keyboard.press(key)
+    expect(page.locator(".cell[open] summary")).to_be_focused()
+    page.keyboard.press("Tab")
+    page.keyboard.press("Enter")
+    expect(page.locator(":focus")).to_have_text("Copied")
+    assert page.evaluate("navigator.clipboard.readText()") == "matrixkit run 'it'\"'\"'s'"
+
+
+def test_the_theme_follows_the_system_until_it_is_switched(visit, sunday):
+    def is_dark():
+        colour = page.evaluate("getComputedStyle(document.body).backgroundColor")
+        return int(colour.removeprefix("rgb(").split(",")[0]) < 128
+
+    page = visit(sunday, color_scheme="light")
+    assert not is_dark()
+    page.emulate_media(color_scheme="dark")
+    assert is_dark()
+    page.get_by_role("button", name="Switch theme").click()
+    assert not is_dark()
+
+
+def test_the_page_reads_without_its_script(visit, sunday):
+    page = visit(sunday, java_script_enabled=False)
+    page.locator("summary").first.click()
+    assert page.locator("pre").first.is_visible()
+    assert not page.locator("button:visible").count()
+
+
+def test_a_run_without_cells_says_why(visit, tmp_path):
+    page = visit(Draft(tmp_path / "record").finish(empty_because="no cell is affected"))
+    assert words(page.locator(".headline")) == ["PASSED nothing to run: no cell is affected"]
+
+
+def test_text_in_every_field_stays_text_and_fits_a_phone(visit, tmp_path):
+    record = hostile_everywhere(tmp_path / "record")
+    # Escaping must hold by itself, without the policy.
+    page = visit(record, bypass_csp=True, viewport={"width": 360, "height": 700})
+    page.locator(".troubles a").click()
+    assert page.evaluate("window.injected") is None
+    assert (page.locator("script").count(), page.locator("img").count()) == (1, 0)
+    assert not page.locator("a:not([href^='#'])").count()
+    assert page.locator(".troubles .reason").text_content() == MARKUP
+    assert page.locator(".warning").first.text_content() == MARKUP
+    page.get_by_role("combobox").select_option(index=1)
+    assert len(listed(page)) == 2
+    assert page.evaluate("document.documentElement.scrollWidth") == 360
+
+
+def test_the_policy_refuses_any_script_but_its_own(visit, sunday):
+    page = visit(sunday)
+    with page.expect_console_message(lambda said: "Content Security Policy" in said.text):
+        page.evaluate(
+            "document.body.append(Object.assign(document.createElement('script'),"
+            " {text: 'window.injected = 1'}))"
+        )
+    assert page.evaluate("window.injected") is None
+    visit.complaints.clear()
+
+
+def test_300_megabytes_of_hostile_output_stay_text(visit, tmp_path):
+    (log := tmp_path / "log").write_bytes(NOISE * (2**20 // len(NOISE) + 1))
+    draft = Draft(tmp_path / "record")
+    for number in range(300):
+        draft.add(f"s/{number // 10}/{number % 10}", "failed", log=log, reason=MARKUP)
+    page = visit(draft.finish(), bypass_csp=True)
+    logs = page.locator(".cell pre").all_text_contents()
+    assert len(logs) == 300
+    assert all(log.endswith(f"\n{MARKUP}") for log in logs)
+    assert page.evaluate("window.injected") is None
+    assert not page.locator("samp *, img").count()
+    assert words(page.locator(".more")) == ["and 275 more, under Cells"]

@@ -1,0 +1,114 @@
+from xml.etree import ElementTree
+
+import pytest
+from support.reporting import MARKUP, Draft, hostile_everywhere
+
+from matrixkit.model.settings import Quarantine
+from matrixkit.report import junit
+from matrixkit.report.invocation import Invocation
+
+# What the schema of Jenkins's xUnit plugin allows.
+ATTRIBUTES = {
+    "testsuites": {"name", "tests", "failures", "errors", "time"},
+    "testsuite": {"name", "tests", "failures", "errors", "time", "skipped", "timestamp"},
+    "testcase": {"name", "classname", "time"},
+    "system-out": set(),
+    "stackTrace": set(),
+    **{tag: {"type", "message"} for tag in ("failure", "error", "skipped")},
+    **{a + b: {"type", "message"} for a in ("flaky", "rerun") for b in ("Failure", "Error")},
+}
+
+
+def parsed(record):
+    root = ElementTree.fromstring(junit.render(record, Invocation()).encode())
+    for element in root.iter():
+        assert set(element.attrib) <= ATTRIBUTES[element.tag]
+    for group in (root, *root):
+        for count, tag in (("tests", "testcase"), ("failures", "failure"), ("errors", "error")):
+            assert int(group.get(count)) == len(list(group.iter(tag)))
+    return root
+
+
+def children(root):
+    return {case.get("name"): [child.tag for child in case] for case in root.iter("testcase")}
+
+
+def test_each_way_of_ending_has_its_element(tmp_path):
+    draft = Draft(tmp_path).add("s/missing")
+    for status in ("passed", "failed", "timeout", "error", "skipped", "cancelled"):
+        draft.add(f"s/{status}", status)
+    draft.add("s/flaky", "error", "failed", "passed").add("s/retried", "error", "timeout", "failed")
+    draft.add("s/excused", "failed", "failed", quarantined=True)
+    draft.add("s/unexcused", "error", quarantined=True)
+    assert children(parsed(draft.finish())) == {
+        "s/missing": ["error"],
+        "s/passed": ["system-out"],
+        "s/failed": ["failure"],
+        "s/timeout": ["failure"],
+        "s/error": ["error"],
+        "s/skipped": ["skipped"],
+        "s/cancelled": ["error"],
+        "s/flaky": ["flakyError", "flakyFailure", "system-out"],
+        "s/retried": ["failure", "rerunError", "rerunFailure"],
+        "s/excused": ["skipped"],
+        "s/unexcused": ["error"],
+    }
+
+
+def test_a_failure_tells_its_story_in_the_text_that_gitlab_shows(tmp_path):
+    said = {"reason": "KeyError: 1", "trend": "new", "settings": {"owners": ("rl-team",)}}
+    root = parsed(Draft(tmp_path).add("qwen2.5/a", "failed", log=b"one\ntwo", **said).finish())
+    case = root.find("testsuite/testcase")
+    assert case.attrib == {"name": "qwen2.5/a", "classname": "qwen2_5", "time": "1.000"}
+    assert case[0].attrib == {"type": "failed", "message": "KeyError: 1"}
+    lines = case[0].text.splitlines()
+    assert {"status: failed (new)", "why: KeyError: 1", "owners: rl-team"} <= set(lines)
+    assert lines[-4:] == ["rerun: matrixkit run qwen2.5/a", "", "one", "two"]
+
+
+@pytest.mark.parametrize(
+    ("status", "quarantined", "ending", "said"),
+    [
+        ("skipped", False, {}, "every cell was skipped"),
+        ("passed", True, {}, "nothing was proven"),
+        ("failed", True, {}, "nothing was proven"),
+        ("passed", False, {"interrupted": True}, "interrupted"),
+        ("passed", False, {"killed": True}, "the run was killed"),
+        ("passed", False, {"fault": "the disk is full"}, "the disk is full"),
+    ],
+)
+def test_a_run_that_is_not_green_has_a_red_case(tmp_path, status, quarantined, ending, said):
+    record = Draft(tmp_path).add("s", status, quarantined=quarantined).finish(**ending)
+    (error,) = parsed(record).iter("error")
+    assert said in error.get("message")
+
+
+def test_a_quarantined_failure_leaves_a_green_run_green(tmp_path):
+    settings = {"quarantine": Quarantine(reason="driver bug", until="2099-01-01")}
+    draft = Draft(tmp_path).add("s/a", "passed")
+    root = parsed(draft.add("s/b", "failed", quarantined=True, settings=settings).finish())
+    assert children(root) == {"s/a": ["system-out"], "s/b": ["skipped"]}
+    assert "quarantine: driver bug (until 2099-01-01)" in root.find(".//skipped").text
+
+
+def test_a_rightly_empty_run_has_one_skipped_case(tmp_path):
+    root = parsed(Draft(tmp_path).finish(empty_because="no cell is affected"))
+    assert children(root) == {"the run as a whole": ["skipped"]}
+    assert "no cell is affected" in root.find(".//skipped").get("message")
+
+
+def test_text_in_every_field_stays_text(tmp_path):
+    root = parsed(hostile_everywhere(tmp_path))
+    for element in (root.find(".//failure"), root.find(".//flakyFailure")):
+        assert element.get("message") == MARKUP
+    assert root.find(".//stackTrace").text.endswith(f"::stop-commands::y\nz ##[error]z\n{MARKUP}")
+
+
+def test_logs_that_swell_when_escaped_stay_under_the_limit_of_gitlab(tmp_path):
+    (log := tmp_path / "log").write_bytes((b"&" * 400 + b"\n") * 100 + b"the end")
+    draft = Draft(tmp_path / "record")
+    for number in range(250):
+        draft.add(f"s/{number}", "failed", log=log)
+    document = junit.render(draft.finish(), Invocation())
+    assert len(document.encode()) < 15_000_000
+    assert document.count("the end</failure>") == 250
