@@ -1,0 +1,123 @@
+"""The workflow files: their text, and how it differs from what the repository holds."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import yaml
+
+from matrixkit.ci.github import RELEASES, Mapping, WorkflowWriter
+from matrixkit.config.ci import HOSTED, Workflow
+from matrixkit.model.cell import NO_RUNNER, Cell
+from matrixkit.model.errors import UsageError
+from matrixkit.plan.project import Project
+from matrixkit.plan.selection import Criteria, select
+
+_FOLDER = ".github/workflows"
+
+
+@dataclass(frozen=True)
+class File:
+    path: Path
+    # None for one that is not there, or that is no longer wanted.
+    present: str | None
+    wanted: str | None
+
+    @property
+    def is_stale(self) -> bool:
+        return self.present != self.wanted
+
+    def update(self) -> None:
+        try:
+            if self.wanted is None:
+                self.path.unlink()
+            else:
+                self.path.parent.mkdir(parents=True, exist_ok=True)
+                self.path.write_text(self.wanted, "utf-8")
+        except OSError as error:
+            raise UsageError(f"cannot write {self.path}: {error.strerror}") from None
+
+
+def workflow_files(project: Project) -> list[File]:
+    """Those that `ci` asks for, and those written for it before."""
+    root = project.root
+    top = next((each for each in (root, *root.parents) if os.path.lexists(each / ".git")), root)
+    config = (root / project.config_name).relative_to(top).as_posix()
+    if "${{" in config or not config.isprintable():
+        raise UsageError(f"a workflow cannot name the path {config!a}", "rename it")
+    header = f"# Written by `matrixkit ci github` from {config}. Edit that, and write this again.\n"
+    wanted = {}
+    for workflow in project.config.ci:
+        _selected(project, workflow)
+        writer = WorkflowWriter(project, workflow, root.relative_to(top).as_posix())
+        wanted[top / _FOLDER / f"{writer.slug}.yml"] = header + _as_yaml(writer.document())
+    files = []
+    for path in sorted({*wanted, *(top / _FOLDER).glob("matrixkit-*.yml")}):
+        present = _read(path)
+        if present is None or present.startswith(header):
+            files.append(File(path, present, wanted.get(path)))
+        elif path in wanted:
+            raise UsageError(
+                f"{path} was not written from {config}, so it is left as it is",
+                "remove or rename that file, or rename the entry under ci",
+            )
+    return files
+
+
+def warnings(project: Project) -> Iterator[str]:
+    if unset := [workflow.name for workflow in project.config.ci if not workflow.install]:
+        yield (
+            f"{', '.join(unset)}: with no 'install', jobs take the package named matrixkit from"
+            " pip's index, where it has not been published; set install to a pip command"
+        )
+    for workflow in project.config.ci:
+        for cell in _selected(project, workflow) if workflow.runner == HOSTED else ():
+            needs_hardware = cell.settings.accelerator not in (None, "none") and not cell.is_idle
+            if needs_hardware and cell.runner == NO_RUNNER:
+                yield (
+                    f"{workflow.name}: {cell.id} needs a {cell.settings.accelerator}, which"
+                    f" {HOSTED[0]} lacks; set its runner, or the workflow's runner or runtime"
+                )
+                break
+
+
+def _selected(project: Project, workflow: Workflow) -> tuple[Cell, ...]:
+    """A selection that cannot work is better found today than on Sunday."""
+    criteria = Criteria(patterns=workflow.select, tags=workflow.tag, runtime=workflow.runtime)
+    try:
+        return select(project, criteria).cells
+    except UsageError as error:
+        raise workflow.node.error(f"{workflow.name}: {error.problem}", error.fix) from None
+
+
+def _read(path: Path) -> str | None:
+    try:
+        return path.read_text("utf-8", errors="replace") if os.path.lexists(path) else None
+    except OSError as error:
+        raise UsageError(f"cannot read {path}: {error.strerror}") from None
+
+
+class _Dumper(yaml.SafeDumper):
+    def increase_indent(self, flow: bool = False, indentless: bool = False) -> None:
+        super().increase_indent(flow, False)
+
+    def ignore_aliases(self, data: object) -> bool:
+        return True
+
+    def represent_str(self, data: str) -> yaml.ScalarNode:
+        return self.represent_scalar("tag:yaml.org,2002:str", data, "|" if "\n" in data else None)
+
+
+_Dumper.add_representer(str, _Dumper.represent_str)
+
+
+def _as_yaml(document: Mapping) -> str:
+    text = yaml.dump(document, Dumper=_Dumper, sort_keys=False, width=1 << 20, allow_unicode=True)
+    for action, release in RELEASES.items():
+        text = text.replace(f"uses: {action}\n", f"uses: {action} # {release}\n")
+    text = text.replace("\n      actions: read\n", "\n      actions: read # For the history.\n")
+    # YAML 1.1 takes `on` for a boolean, and GitHub does not.
+    return text.replace("\n'on':\n", "\non:\n", 1)

@@ -1,0 +1,265 @@
+"""One workflow: a plan job, shards on their runners, and a report job that gives the verdict."""
+
+from __future__ import annotations
+
+import math
+import posixpath
+from collections.abc import Iterable
+from typing import Any
+
+from matrixkit.ci.scripts import Scripts
+from matrixkit.config.ci import Workflow
+from matrixkit.config.file import FILE_NAMES
+from matrixkit.model.errors import UsageError
+from matrixkit.model.text import file_name
+from matrixkit.plan.project import Project
+from matrixkit.prepare.surroundings import HUB_TOKEN
+
+Mapping = dict[str, Any]
+
+CHECKOUT = "actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1"
+CACHE = "actions/cache@55cc8345863c7cc4c66a329aec7e433d2d1c52a9"
+UPLOAD = "actions/upload-artifact@043fb46d1a93c77aae656e7c1c64a875d1fc6a0a"
+DOWNLOAD = "actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c"
+RELEASES = {CHECKOUT: "v7.0.1", CACHE: "v6.1.0", UPLOAD: "v7.0.1", DOWNLOAD: "v8.0.1"}
+
+_WORK = "${{ runner.temp }}/matrixkit"
+_NOT_DRAFT = "!github.event.pull_request.draft"
+_WAS_READ = "steps.report.outputs.read == 'true'"
+# Minutes for what a job does besides running cells.
+_MARGIN = 15
+
+
+class WorkflowWriter:
+    def __init__(self, project: Project, workflow: Workflow, folder: str) -> None:
+        """`folder` is the project's, from the top of the repository."""
+        self._project = project
+        self._workflow = workflow
+        self._folder = folder
+        config = None if project.config_name in FILE_NAMES else project.config_name
+        self._scripts = Scripts(workflow, config)
+        # Several projects in one repository may each have a `weekly`.
+        is_main = folder == "." and config is None
+        self._scope = "" if is_main else f"-{file_name(posixpath.join(folder, config or ''))}"
+        self.slug = f"matrixkit-{workflow.name}{self._scope}"
+        # By hand, any cell can be named.
+        self._cells = project.altered(project.cells, (), workflow.runtime)
+
+    def document(self) -> Mapping:
+        workflow = self._workflow
+        folder = {} if self._folder == "." else {"working-directory": self._folder}
+        return {
+            "name": f"matrixkit {workflow.name}{self._scope}",
+            "on": self._triggers(),
+            "permissions": {},
+            "concurrency": {
+                "group": self.slug + "-${{ github.event_name }}-"
+                "${{ github.event_name == 'workflow_dispatch' && github.run_id || github.ref }}",
+                "cancel-in-progress": workflow.cancel
+                and bool(workflow.pull_request or workflow.push)
+                and ("${{ github.event_name != 'schedule' }}" if workflow.schedule else True),
+            },
+            "defaults": {"run": {"shell": "bash", **folder}},
+            "jobs": {"plan": self._plan(), "shards": self._shards(), "report": self._report()},
+        }
+
+    @property
+    def _caches(self) -> list[str]:
+        """Those that the label clears."""
+        names = {name for cell in self._project.cells.values() for name in cell.settings.caches}
+        return sorted(names) if self._workflow.pull_request else []
+
+    @property
+    def _history(self) -> str | None:
+        """A workflow that keeps none reads that of the first one like it."""
+        sources = (self._workflow, *self._project.config.ci)
+        alike = (w for w in sources if w.keeps_history and w.runtime == self._workflow.runtime)
+        return next((f"matrixkit-history-{each.name}{self._scope}" for each in alike), None)
+
+    def _triggers(self) -> Mapping:
+        workflow = self._workflow
+        triggers: Mapping = {}
+        if workflow.schedule:
+            triggers["schedule"] = [{"cron": each} for each in workflow.schedule]
+        if workflow.push:
+            triggers["push"] = {"branches": list(workflow.push)}
+        if workflow.pull_request:
+            # Any label runs it: a skipped job would pass a required check that had failed.
+            types = ["opened", "synchronize", "reopened", "ready_for_review"]
+            triggers["pull_request"] = {"types": types + (["labeled"] if self._caches else [])}
+        if workflow.by_hand:
+            about = "Cells to run, such as suite/*, with spaces between. Empty: the usual ones"
+            patterns = {"description": about, "type": "string", "required": False}
+            triggers["workflow_dispatch"] = {"inputs": {"patterns": patterns}}
+        return triggers
+
+    def _plan(self) -> Mapping:
+        steps = self._set_up()
+        permissions = {"contents": "read"}
+        if self._history:
+            permissions["actions"] = "read"
+            script = self._scripts.fetch_history(self._history)
+            token = {"GH_TOKEN": "${{ github.token }}"}
+            steps.append(_script("Fetch the last run's results", script, token))
+        steps.append({**_script("Plan", self._scripts.plan(), self._selection()), "id": "plan"})
+        steps.append(_upload("Keep the plan", "matrixkit-plan", "plan"))
+        return {
+            "name": "plan",
+            **({"if": _expression(_NOT_DRAFT)} if self._workflow.pull_request else {}),
+            "runs-on": list(self._workflow.report_runner),
+            "timeout-minutes": 2 * _MARGIN,
+            "permissions": permissions,
+            "outputs": {"jobs": "${{ steps.plan.outputs.jobs }}"},
+            "steps": steps,
+        }
+
+    def _shards(self) -> Mapping:
+        workflow, scripts = self._workflow, self._scripts
+        minutes = math.ceil(workflow.timeout / 60)
+        steps = [*self._set_up(), _download("Fetch the plan", "plan", name="matrixkit-plan")]
+        steps += [self._hub_cache()] if workflow.hub_cache else []
+        if workflow.prepare:
+            steps.append(_script("Prepare", scripts.prepare(), _secrets(workflow.secrets)))
+        running = _script("Run the cells", scripts.run(self._caches), self._shard_variables())
+        # The step's limit comes before the job's, so that what has finished is still uploaded.
+        running |= {"timeout-minutes": minutes, "continue-on-error": "${{ !matrix.decisive }}"}
+        keeping = _upload("Keep the record", "matrixkit-shard-${{ matrix.number }}", "record")
+        cleaning = {**_script("Clean up", scripts.clean()), "continue-on-error": True}
+        return {
+            "name": "shard ${{ matrix.shard }} on ${{ join(matrix.runs_on, ', ') }}",
+            "needs": "plan",
+            # To GitHub an empty matrix is an error.
+            "if": _expression("needs.plan.outputs.jobs != ''", "needs.plan.outputs.jobs != '[]'"),
+            "strategy": {
+                "fail-fast": False,
+                "matrix": {"include": "${{ fromJSON(needs.plan.outputs.jobs) }}"},
+            },
+            "runs-on": "${{ matrix.runs_on }}",
+            "timeout-minutes": minutes + _MARGIN,
+            "permissions": {"contents": "read"},
+            "steps": [*steps, running, _always(keeping), _always(cleaning)],
+        }
+
+    def _shard_variables(self) -> Mapping:
+        variables = self._selection()
+        variables["MATRIXKIT_RUNNER"] = "${{ matrix.runner }}"
+        variables["MATRIXKIT_SHARD"] = "${{ matrix.shard }}"
+        if self._caches:
+            label = self._workflow.clear_cache_label.replace("'", "''")
+            has_label = f"contains(github.event.pull_request.labels.*.name, '{label}')"
+            variables["MATRIXKIT_CLEAR"] = _expression(has_label)
+        named = {name for cell in self._cells for name in cell.settings.all_secrets}
+        return variables | _secrets(sorted({HUB_TOKEN, *named}))
+
+    def _hub_cache(self) -> Mapping:
+        """A self-hosted runner keeps its own."""
+        files = (self._project.config_name, "matrixkit.lock")
+        paths = (posixpath.normpath(f"{self._folder}/{n}").replace("'", "''") for n in files)
+        digest = _expression(f"""hashFiles('{"', '".join(paths)}')""")
+        prefix = f"{self.slug}-hub-" + "${{ matrix.number }}-"
+        return {
+            "name": "Keep the Hugging Face cache",
+            # Anyone's pull request can read a public repository's caches, gated models and all.
+            "if": _expression("runner.environment == 'github-hosted'", "env.SHAREABLE == 'true'"),
+            "env": {"SHAREABLE": _expression(f"secrets.{HUB_TOKEN} == ''")},
+            "uses": CACHE,
+            "with": {
+                "path": "~/.cache/huggingface/hub",
+                "key": prefix + digest,
+                "restore-keys": prefix,
+            },
+        }
+
+    def _report(self) -> Mapping:
+        workflow, scripts = self._workflow, self._scripts
+        shards = _download("Fetch the shards", "run/shards", pattern="matrixkit-shard-*")
+        results = {"MATRIXKIT_SHARDS": "${{ needs.shards.result }}"}
+        steps = [
+            *self._set_up(),
+            _download("Fetch the plan", "plan", name="matrixkit-plan"),
+            # What did not arrive is reported as missing.
+            {**shards, "continue-on-error": True},
+            {**_script("Report", scripts.report(), results), "id": "report"},
+            *self._announcements(),
+            _always(_upload("Keep the reports", "matrixkit-report", "report"), _WAS_READ),
+        ]
+        if workflow.keeps_history and self._history:
+            is_whole = "(github.event_name == 'schedule' || github.event_name == 'push')"
+            writing = _script("Write the results for the next run", scripts.keep_history())
+            keeping = _upload("Keep them", self._history, "history")
+            steps += [_always(step, _WAS_READ, is_whole) for step in (writing, keeping)]
+        return {
+            "name": f"{workflow.name}{self._scope} report",
+            "needs": ["plan", "shards"],
+            "if": _expression("always()", *([_NOT_DRAFT] if workflow.pull_request else [])),
+            "runs-on": list(workflow.report_runner),
+            "timeout-minutes": 2 * _MARGIN,
+            "permissions": {"contents": "read"},
+            "steps": steps,
+        }
+
+    def _announcements(self) -> list[Mapping]:
+        workflow, webhooks = self._workflow, self._project.config.notify
+        if not (webhooks and workflow.notify and workflow.by_hand):
+            return []
+        wanted = ["github.event_name != 'pull_request'"] if workflow.pull_request else []
+        if workflow.push and workflow.cancel:
+            wanted.append("!(github.event_name == 'push' && contains(needs.*.result, 'cancelled'))")
+        variables = _secrets(name for webhook in webhooks for name in webhook.variables)
+        usual = _script("Notify", self._scripts.notify(), variables)
+        last = _script("Notify without a result", self._scripts.last_resort(webhooks), variables)
+        # The checkout may be what failed.
+        last["working-directory"] = "${{ runner.temp }}"
+        unread = _WAS_READ.replace("==", "!=")
+        return [_always(usual, _WAS_READ, *wanted), _always(last, unread, *wanted)]
+
+    def _set_up(self) -> list[Mapping]:
+        workflow = self._workflow
+        options: Mapping = {"persist-credentials": False}
+        options |= {"submodules": "recursive"} if workflow.submodules else {}
+        options |= {"fetch-depth": 0} if workflow.pull_request else {}
+        if workflow.checkout_token:
+            options["token"] = _expression(f"secrets.{workflow.checkout_token} || github.token")
+        return [
+            {"name": "Check out", "uses": CHECKOUT, "with": options},
+            _script("Install matrixkit", self._scripts.install(), _secrets(workflow.secrets)),
+        ]
+
+    def _selection(self) -> Mapping:
+        variables = {}
+        if self._workflow.by_hand:
+            variables["MATRIXKIT_PATTERNS"] = "${{ inputs.patterns }}"
+        if self._workflow.pull_request:
+            variables["MATRIXKIT_BASE"] = "${{ github.event.pull_request.base.sha }}"
+        return variables
+
+
+def _expression(*conditions: str) -> str:
+    return "${{ " + " && ".join(conditions) + " }}"
+
+
+def _always(step: Mapping, *conditions: str) -> Mapping:
+    return {"name": step["name"], "if": _expression("always()", *conditions), **step}
+
+
+def _script(name: str, script: str, variables: Mapping | None = None) -> Mapping:
+    return {"name": name, **({"env": dict(variables)} if variables else {}), "run": script}
+
+
+def _secrets(names: Iterable[str]) -> Mapping:
+    variables = {name: _expression(f"secrets.{name}") for name in names}
+    for name in variables:
+        if name.upper().startswith("GITHUB_") and name != "GITHUB_TOKEN":
+            raise UsageError(f"GitHub allows no secret named {name}", "drop GITHUB_ from its name")
+    return variables
+
+
+def _upload(title: str, name: str, folder: str) -> Mapping:
+    options = {"name": name, "path": f"{_WORK}/{folder}", "include-hidden-files": True}
+    # A job that is run again replaces what it left.
+    options |= {"overwrite": True, "if-no-files-found": "error"}
+    return {"name": title, "uses": UPLOAD, "with": options}
+
+
+def _download(title: str, folder: str, **which: str) -> Mapping:
+    return {"name": title, "uses": DOWNLOAD, "with": {**which, "path": f"{_WORK}/{folder}"}}

@@ -1,0 +1,118 @@
+"""The results that one run of a workflow hands to the next.
+
+They travel as an artifact. GitHub drops a cache entry after seven days without use, which is
+just when a weekly run would come for it.
+"""
+
+from __future__ import annotations
+
+import io
+import os
+import shutil
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import requests
+from msgspec.structs import replace
+
+from matrixkit.model.errors import MachineError, UsageError
+from matrixkit.model.result import Result, Status
+from matrixkit.record.format import END_FILE, FORMAT, End, StoredResult, result_file, store
+from matrixkit.record.record import Record, read_record
+from matrixkit.source.listing import PLAN_FILE
+
+_NEEDED = ("GITHUB_API_URL", "GITHUB_REPOSITORY", "GITHUB_RUN_ID", "GH_TOKEN")
+_TIMEOUT = 60
+
+
+class _Run(msgspec.Struct):
+    id: int
+    repository_id: int | None = None
+    head_repository_id: int | None = None
+    head_branch: str | None = None
+
+
+class _Artifact(msgspec.Struct):
+    id: int
+    expired: bool
+    workflow_run: _Run | None = None
+
+
+class _Listing(msgspec.Struct):
+    artifacts: list[_Artifact]
+
+
+def write_history(record: Record, earlier: Record | None, output: Path) -> None:
+    """The run without its logs. A cell that gave no result keeps its last one."""
+    _require_unused(output)
+    results: list[Result] = []
+    gaps = 0
+    for _, result in record.rows:
+        is_gap = result.status in (Status.MISSING, Status.CANCELLED)
+        gaps += is_gap
+        results.append(earlier.results.get(result.id, result) if is_gap and earlier else result)
+    plan = replace(record.plan, cells=record.cells, runner=None, shard=None, part=None)
+    end = record.end or End(format=FORMAT, finished=plan.started, fault="it was killed")
+    # Carried results must not make it look green.
+    end = replace(end, fault=f"{gaps} of its cells gave no result") if gaps else end
+    try:
+        for result in results:
+            stored = StoredResult(format=FORMAT, run_id=plan.run_id, result=result)
+            store(output / result_file(result.id), stored)
+        store(output / PLAN_FILE, plan)
+        store(output / END_FILE, end)
+    except OSError as error:
+        raise MachineError(f"cannot write {output}: {error.strerror}", cause="disk") from None
+
+
+def fetch_history(name: str, output: Path) -> str:
+    """Says what came of it. History is a convenience, so the want of it never stops a run."""
+    _require_unused(output)
+    if unset := [each for each in _NEEDED if not os.environ.get(each)]:
+        return f"no history: {unset[0]} is unset"
+    try:
+        if (artifact := _latest(name)) is None:
+            return "no history: no earlier run on this branch has left any"
+        with zipfile.ZipFile(io.BytesIO(_get(f"artifacts/{artifact}/zip"))) as archive:
+            archive.extractall(output)
+        return f"history: the run {read_record(output).plan.run_id}"
+    except requests.HTTPError as error:
+        why = f"GitHub answered with HTTP {error.response.status_code}"
+    except Exception as error:  # A damaged archive has many ways to fail.
+        why = f"it could not be fetched and read ({type(error).__name__})"
+    shutil.rmtree(output, ignore_errors=True)
+    return f"no history: {why}"
+
+
+def _require_unused(output: Path) -> None:
+    if os.path.lexists(output):
+        raise UsageError(f"--output {output} exists", "name a new folder")
+
+
+def _latest(name: str) -> int | None:
+    branch = os.environ.get("GITHUB_BASE_REF") or os.environ.get("GITHUB_REF_NAME")
+    listing = msgspec.json.decode(_get("artifacts", name=name, per_page=100), type=_Listing)
+    found = [
+        (run.id, artifact.id)
+        for artifact in listing.artifacts
+        if (run := artifact.workflow_run) and not artifact.expired
+        # A fork's pull request can upload any name, from a branch of any name.
+        if run.head_repository_id == run.repository_id and run.head_branch == branch
+        if run.id < int(os.environ["GITHUB_RUN_ID"])
+    ]
+    return max(found)[1] if found else None
+
+
+def _get(path: str, **query: Any) -> bytes:
+    env = os.environ
+    # requests drops the token when GitHub redirects to its storage.
+    reply = requests.get(
+        f"{env['GITHUB_API_URL']}/repos/{env['GITHUB_REPOSITORY']}/actions/{path}",
+        params=query,
+        headers={"Authorization": f"Bearer {env['GH_TOKEN']}"},
+        timeout=_TIMEOUT,
+    )
+    reply.raise_for_status()
+    return reply.content

@@ -1,0 +1,86 @@
+"""What a plan job works out: the shards to run, and a record of all that they owe."""
+
+from __future__ import annotations
+
+import time
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from matrixkit.config.ci import MOST_JOBS
+from matrixkit.model.cell import NO_RUNNER, Cell
+from matrixkit.model.errors import UsageError
+from matrixkit.plan import shards
+from matrixkit.plan.project import Project
+from matrixkit.plan.selection import Selection
+from matrixkit.prepare.surroundings import Surroundings
+from matrixkit.record.format import Plan
+from matrixkit.record.origin import find_origin
+from matrixkit.record.store import RunStore, new_run_id
+from matrixkit.record.writer import RecordWriter
+
+
+@dataclass(frozen=True)
+class Job:
+    number: int
+    # For `--runner` and `--shard`.
+    runner: str
+    shard: str
+    runs_on: Sequence[str]
+    cells: int
+    # False if all are skipped or in quarantine: `run` then exits 3, through no fault of theirs.
+    decisive: bool
+
+
+def plan_jobs(
+    selection: Selection, most: int, default_runner: Sequence[str], idle_runner: Sequence[str]
+) -> list[Job]:
+    """Up to `most` shards for each runner. None is empty."""
+    by_runner: dict[str, list[Cell]] = defaultdict(list)
+    for cell in selection.whole:
+        by_runner[cell.runner].append(cell)
+    jobs: list[Job] = []
+    for runner, count in _shard_counts(by_runner, most).items():
+        labels = default_runner if runner == NO_RUNNER else [s.strip() for s in runner.split(",")]
+        placed = shards.split(by_runner[runner], count, selection.criteria.timings)
+        for shard in sorted(set(placed.values())):
+            cells = [cell for cell in by_runner[runner] if placed[cell.id] == shard]
+            # A runner's cells are often skipped because it is offline, so do not wait for it.
+            runs_on = idle_runner if all(cell.is_idle for cell in cells) else labels
+            decisive = any(map(_is_decisive, cells))
+            jobs.append(
+                Job(len(jobs) + 1, runner, f"{shard}/{count}", runs_on, len(cells), decisive)
+            )
+    return jobs
+
+
+def _shard_counts(by_runner: Mapping[str, Sequence[Cell]], most: int) -> dict[str, int]:
+    if len(by_runner) > MOST_JOBS:
+        raise UsageError(
+            f"the cells name {len(by_runner)} runners, and GitHub runs at most {MOST_JOBS} jobs",
+            "split them between workflows with select or tag",
+        )
+    starting = {r: sum(not cell.is_idle for cell in cells) for r, cells in by_runner.items()}
+    counts = {runner: max(1, min(most, number)) for runner, number in starting.items()}
+    for _ in range(sum(counts.values()) - MOST_JOBS):
+        counts[max(counts, key=counts.__getitem__)] -= 1
+    return counts
+
+
+def _is_decisive(cell: Cell) -> bool:
+    quarantine = cell.settings.quarantine
+    excused = quarantine and time.strftime("%Y-%m-%d", time.gmtime()) < quarantine.until
+    return cell.settings.skip is None and not excused
+
+
+def write_debt(project: Project, selection: Selection, output: Path) -> None:
+    """A finished record that holds no cell itself. Merged with it, a lost shard is never green."""
+    now = time.time()
+    owed = replace(selection, cells=())
+    plan = Plan.of(owed, new_run_id(now), now, find_origin(project.root))
+    hidden = Surroundings(project.cells.values(), selection.whole).hidden
+    store = RunStore(project.state)
+    RecordWriter(store, plan, hidden, output).finish(interrupted=False)
+    # It ran nothing, so it must not become this project's latest run.
+    store.remove(plan.run_id)

@@ -1,0 +1,130 @@
+"""The scripts of a workflow's steps. What comes from outside reaches them only as variables."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass
+from importlib.metadata import version
+from importlib.resources import files
+
+from matrixkit.config.ci import Workflow
+from matrixkit.config.notify import Webhook
+
+# Outside the checkout, where it would count as source, and emptied by the runner for each job.
+_WORK = 'work="$RUNNER_TEMP/matrixkit"'
+_AGAINST = 'if [ -d "$work/plan/previous" ]; then runs+=(--against "$work/plan/previous"); fi'
+# Naming the plan's record makes its absence an error.
+_RUNS = (_WORK, 'runs=("$work/run/plan" "$work/run")', _AGAINST)
+
+
+def _lines(*lines: str) -> str:
+    return "".join(f"{line.rstrip()}\n" for line in lines if line)
+
+
+@dataclass(frozen=True)
+class Scripts:
+    workflow: Workflow
+    # None if matrixkit finds it unaided.
+    config: str | None
+
+    def _matrixkit(self, command: str) -> str:
+        config = f" --config {shlex.quote(self.config)}" if self.config else ""
+        return f"matrixkit {command}{config}"
+
+    def install(self) -> str:
+        default = (f"pip install matrixkit=={version('matrixkit')}",)
+        return _lines(
+            f'{shlex.quote(self.workflow.python)} -m venv "$RUNNER_TEMP/matrixkit-venv"',
+            'echo "$RUNNER_TEMP/matrixkit-venv/bin" >> "$GITHUB_PATH"',
+            'export VIRTUAL_ENV="$RUNNER_TEMP/matrixkit-venv"',
+            'export PATH="$VIRTUAL_ENV/bin:$PATH"',
+            *(self.workflow.install or default),
+        )
+
+    def prepare(self) -> str:
+        return _lines(*self.workflow.prepare)
+
+    def fetch_history(self, artifact: str) -> str:
+        return _lines(_WORK, f'matrixkit ci fetch {artifact} --output "$work/plan/previous"')
+
+    def plan(self) -> str:
+        workflow = self.workflow
+        default, idle = (shlex.quote(",".join(r)) for r in (workflow.runner, workflow.report_runner))
+        return _lines(
+            *self._selection(),
+            f'jobs=$({self._matrixkit("ci plan")} --shards {workflow.shards} \\',
+            f"  --default-runner={default} --idle-runner={idle} \\",
+            '  --output "$work/plan/record" "${options[@]}")',
+            'echo "jobs=$jobs" >> "$GITHUB_OUTPUT"',
+        )
+
+    def run(self, caches: Sequence[str]) -> str:
+        fresh = 'if [ "$GITHUB_EVENT_NAME" = schedule ]; then options+=(--fresh); fi'
+        clear = shlex.join(f"--clear-cache={name}" for name in caches)
+        return _lines(
+            *self._selection(),
+            fresh if self.workflow.schedule else "",
+            f'if [ "$MATRIXKIT_CLEAR" = true ]; then options+=({clear}); fi' if caches else "",
+            "unset GITHUB_STEP_SUMMARY  # The report job writes the one summary.",
+            "# A cancel signals only the step's first process.",
+            f'exec {self._matrixkit("run")} --runner="$MATRIXKIT_RUNNER" \\',
+            '  --shard "$MATRIXKIT_SHARD" --output "$work/record" "${options[@]}"',
+        )
+
+    def _selection(self) -> list[str]:
+        """The plan job and every shard share these lines, so that they select alike."""
+        workflow = self.workflow
+        # `[-]` matches a hyphen, and cannot be taken for an option.
+        words = [f"[-]{p[1:]}" if p.startswith("-") else p for p in workflow.select]
+        words += [f"--tag={tag}" for tag in workflow.tag]
+        lines = [_WORK, f"options=({shlex.join(words)})"]
+        if workflow.by_hand:
+            lines += [
+                "read -ra typed <<< \"${MATRIXKIT_PATTERNS//$'\\n'/ }\"",
+                "# A leading - becomes the wildcard [-], so that no pattern is read as an option.",
+                'if [ "${#typed[@]}" != 0 ]; then options=("${typed[@]/#-/[-]}"); fi',
+            ]
+        if workflow.runtime:
+            lines.append(f"options+=({shlex.quote(f'--runtime={workflow.runtime}')})")
+        if workflow.pull_request:
+            lines.append(
+                'if [ -n "$MATRIXKIT_BASE" ]; then options+=(--changed "$MATRIXKIT_BASE"); fi'
+            )
+        timings = 'options+=(--timings "$work/plan/previous")'
+        return [*lines, f'if [ -d "$work/plan/previous" ]; then {timings}; fi']
+
+    def clean(self) -> str:
+        return self._matrixkit("clean")
+
+    def report(self) -> str:
+        report = self._matrixkit("report")
+        return _lines(
+            *_RUNS,
+            'mkdir -p "$work/run" "$work/report"',
+            'mv "$work/plan/record" "$work/run/plan"',
+            "status=0",
+            f'{report} "${{runs[@]}}" --format text || status=$?',
+            'if [ "$status" = 0 ] && [[ ! $MATRIXKIT_SHARDS =~ ^(success|skipped)$ ]]; then',
+            '  echo "::error::The records are green, but a job that was to write one failed."',
+            "  exit 3",
+            "fi",
+            "for each in json:report.json junit:junit.xml html:report.html; do",
+            f'  {report} "${{runs[@]}}" --format "${{each%:*}}" \\',
+            '    > "$work/report/${each#*:}" || true',
+            "done",
+            'if [ -s "$work/report/report.json" ]; then echo read=true >> "$GITHUB_OUTPUT"; fi',
+            'exit "$status"',
+        )
+
+    def keep_history(self) -> str:
+        return _lines(*_RUNS, 'matrixkit ci history "${runs[@]}" --output "$work/history"')
+
+    def notify(self) -> str:
+        return _lines(*_RUNS, f'exec {self._matrixkit("notify")} "${{runs[@]}}"')
+
+    def last_resort(self, webhooks: Sequence[Webhook]) -> str:
+        targets = " ".join(":".join((each.service, *each.variables)) for each in webhooks)
+        source = files("matrixkit.notify").joinpath("last_resort.py").read_text("utf-8")
+        python = shlex.quote(self.workflow.python)
+        return _lines(f"{python} -I - {self.workflow.name} {targets} <<'PYTHON'", source, "PYTHON")

@@ -1,0 +1,174 @@
+"""The `ci` key: the workflows that `matrixkit ci github` writes."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass, field
+from itertools import pairwise
+from typing import Any
+
+from matrixkit.config import values
+from matrixkit.config.document import Node, is_blank
+
+# GitHub's limit on one matrix.
+MOST_JOBS = 256
+HOSTED = ("ubuntu-latest",)
+_EXAMPLE = '{weekly: {schedule: "0 16 * * 6"}}'
+_MONTHS = "jan feb mar apr may jun jul aug sep oct nov dec"
+_CRON_FIELDS = (
+    ("minute", 0, 59, ""),
+    ("hour", 0, 23, ""),
+    ("day of the month", 1, 31, ""),
+    ("month", 1, 12, _MONTHS),
+    ("day of the week", 0, 6, "sun mon tue wed thu fri sat"),
+)
+
+
+@dataclass(frozen=True)
+class Workflow:
+    name: str
+    node: Node = field(compare=False)
+    schedule: tuple[str, ...] = ()
+    pull_request: bool = False
+    # Branch filters.
+    push: tuple[str, ...] = ()
+    select: tuple[str, ...] = ()
+    tag: tuple[str, ...] = ()
+    runtime: str | None = None
+    shards: int = 1
+    runner: tuple[str, ...] = HOSTED
+    report_runner: tuple[str, ...] = HOSTED
+    # Seconds. With the time that is kept for uploading, it is a hosted job's six hours.
+    timeout: float = 5.75 * 3600
+    python: str = "python3"
+    install: tuple[str, ...] = ()
+    prepare: tuple[str, ...] = ()
+    secrets: tuple[str, ...] = ()
+    submodules: bool = True
+    checkout_token: str | None = None
+    hub_cache: bool = True
+    cancel: bool = True
+    clear_cache_label: str = "clear-cache"
+    notify: bool = True
+
+    @property
+    def by_hand(self) -> bool:
+        """Not for pull requests alone, or one hand-picked cell could pass their required check."""
+        return self.keeps_history or not self.pull_request
+
+    @property
+    def keeps_history(self) -> bool:
+        return bool(self.schedule or self.push)
+
+
+def read_workflows(node: Node | None) -> tuple[Workflow, ...]:
+    if node is None:
+        return ()
+    table = values.table(node, _EXAMPLE)
+    workflows: dict[str, Workflow] = {}
+    for name, key in table.keys.items():
+        if name.startswith("x-"):
+            continue
+        if name in _READERS and name not in ("pull_request", "push", "schedule"):
+            raise key.error(f"{name!r} is a setting of one workflow", f"move it, as in {_EXAMPLE}")
+        found = values.fields(table.entries[name], _READERS, _EXAMPLE)
+        given = {k: _READERS[k](value) for k, value in found.items() if not is_blank(value)}
+        if name.lower() in workflows:
+            raise key.error(f"{name!r} differs from another only in case", "rename one of them")
+        workflows[name.lower()] = Workflow(values.word(key), key, **given)
+    return tuple(workflows.values())
+
+
+def _literal(read: values.Reader[str]) -> values.Reader[str]:
+    def checked(node: Node) -> str:
+        if "${{" in (text := read(node)):
+            raise node.error(
+                "GitHub would replace ${{ ... }} here before anything runs",
+                "in a script, use a variable such as $GITHUB_SHA, or one named under secrets",
+            )
+        return text
+
+    return checked
+
+
+_text = _literal(values.label)
+
+
+def _labels(node: Node) -> tuple[str, ...]:
+    labels = [part.strip() for each in values.list_of(_text)(node) for part in each.split(",")]
+    if not labels or not all(labels):
+        raise node.error("a runner label is empty", "write labels such as [self-hosted, gpu]")
+    return tuple(labels)
+
+
+def _branches(node: Node) -> tuple[str, ...]:
+    read = values.matching(r"[^\s~^:$]+", "a branch", "write one such as main or 'release/**'")
+    written = values.list_of(read)(node)
+    if len(written) == 1 and written[0].lower() in (*values.TRUE, *values.FALSE):
+        return ("**",) if written[0].lower() in values.TRUE else ()
+    return written
+
+
+def _shards(node: Node) -> int:
+    if (count := values.integer(1)(node)) > MOST_JOBS:
+        raise node.error(f"GitHub runs at most {MOST_JOBS} jobs of one matrix", "use fewer shards")
+    return count
+
+
+def _timeout(node: Node) -> float:
+    if (seconds := values.time_limit(node)) is None:
+        raise node.error("GitHub limits every job", "write a limit, such as 24h")
+    return seconds
+
+
+def _cron(node: Node) -> str:
+    parts = values.text(node).split()
+    fix = 'write minute, hour, day, month and weekday (0 is Sunday), in UTC: "0 16 * * 6"'
+    if len(parts) != len(_CRON_FIELDS):
+        raise node.error(f"{' '.join(parts)!r} does not have the five fields of a schedule", fix)
+    chosen = []
+    for part, (what, low, high, names) in zip(parts, _CRON_FIELDS, strict=True):
+        numbers = {str(n): n for n in range(low, high + 1)}
+        numbers |= {f"{n:02}": n for n in numbers.values()}
+        numbers |= {name: n for n, name in enumerate(names.split(), low)}
+        spans = [_cron_span(each, numbers) for each in part.lower().split(",")]
+        if not all(spans):
+            raise node.error(f"{part!r} is no {what}, which goes from {low} to {high}", fix)
+        chosen.append(sorted({n for span in spans for n in span}))
+    if any(later - earlier < 5 for earlier, later in pairwise(chosen[0])):
+        raise node.error("GitHub runs a schedule every 5 minutes at most", fix)
+    return " ".join(parts)
+
+
+def _cron_span(text: str, numbers: dict[str, int]) -> range:
+    """Empty if the text is not valid."""
+    match = re.fullmatch(r"(?:\*|(\w+)(?:-(\w+))?)(?:/([1-9][0-9]?))?", text)
+    if not match or any(end and end not in numbers for end in match.group(1, 2)):
+        return range(0)
+    first = numbers.get(match[1], min(numbers.values()))
+    last = first if match[1] and not match[3] else max(numbers.values())
+    return range(first, numbers.get(match[2], last) + 1, int(match[3] or 1))
+
+
+_READERS: dict[str, values.Reader[Any]] = {
+    "schedule": values.list_of(_cron),
+    "pull_request": values.boolean,
+    "push": _branches,
+    "select": values.list_of(_text),
+    "tag": values.list_of(_text),
+    "runtime": _text,
+    "shards": _shards,
+    "runner": _labels,
+    "report_runner": _labels,
+    "timeout": _timeout,
+    "python": _text,
+    "install": values.list_of(_literal(values.text)),
+    "prepare": values.list_of(_literal(values.text)),
+    "secrets": values.list_of(values.variable_name),
+    "submodules": values.boolean,
+    "checkout_token": values.variable_name,
+    "hub_cache": values.boolean,
+    "cancel": values.boolean,
+    "clear_cache_label": _text,
+    "notify": values.boolean,
+}

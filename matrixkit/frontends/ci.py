@@ -1,0 +1,115 @@
+"""`matrixkit ci`: writing the workflows, and the commands that their jobs call."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import os
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, replace
+from pathlib import Path
+
+from matrixkit.config.ci import HOSTED, MOST_JOBS
+from matrixkit.frontends import arguments
+from matrixkit.frontends.runs import Runs
+from matrixkit.model.errors import ExitCode, UsageError
+from matrixkit.model.text import counted, plain
+from matrixkit.plan.project import load_project
+from matrixkit.plan.selection import select
+
+SUMMARY = "write workflows for GitHub Actions: 'ci github [--check]'"
+
+
+def parse(words: Sequence[str]) -> argparse.Namespace:
+    parser = arguments.Parser(prog="matrixkit ci", description=SUMMARY, allow_abbrev=False)
+    chooser = parser.add_subparsers(metavar="COMMAND", title="commands", required=True)
+
+    def add(
+        name: str, command: Callable[[argparse.Namespace], int], summary: str
+    ) -> argparse.ArgumentParser:
+        added = chooser.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        added.add_argument("--config", metavar="FILE", help="by default, the nearest one")
+        added.set_defaults(command=command)
+        return added
+
+    github = add("github", _github, "write a workflow for each entry under ci")
+    github.add_argument("--check", action="store_true", help="only exit 1 if one is out of date")
+
+    plan = add("plan", _plan, "for a workflow: print its jobs, and record what they owe")
+    arguments.add_selection_options(plan)
+    plan.add_argument("--shards", type=int, default=1, metavar="N", help="at most, for each runner")
+    for name, whose in (("default", "cells that name none"), ("idle", "shards that start nothing")):
+        plan.add_argument(f"--{name}-runner", default=HOSTED[0], metavar="LABELS", help=whose)
+
+    history = add("history", _history, "for a workflow: write a run's results for the next run")
+    arguments.add_runs(history)
+
+    fetch = add("fetch", _fetch, "for a workflow: download the last run's results, if any")
+    fetch.add_argument("artifact", help="the name under which they were uploaded")
+
+    for each in (plan, history, fetch):
+        each.add_argument("--output", required=True, metavar="DIR", help="the folder to write")
+    return parser.parse_args(words)
+
+
+def _github(given: argparse.Namespace) -> int:
+    from matrixkit.ci.files import warnings, workflow_files
+
+    project = load_project(given.config)
+    if not (files := workflow_files(project)):
+        raise UsageError(
+            f"{project.config_name} has no entry under ci",
+            'add one, such as ci: {weekly: {schedule: "0 16 * * 6"}}',
+        )
+    for warning in () if given.check else warnings(project):
+        print(plain(f"matrixkit: warning: {warning}"), file=sys.stderr)
+    for file in files:
+        path = os.path.relpath(file.path)
+        if not file.is_stale:
+            print(f"{path} is up to date")
+        elif given.check:
+            state = "absent" if file.present is None else "stale" if file.wanted else "left over"
+            print(f"{path} is {state}; run 'matrixkit ci github'")
+        else:
+            file.update()
+            print(f"{'wrote' if file.wanted else 'removed'} {path}")
+    failed = given.check and any(file.is_stale for file in files)
+    return ExitCode.FAILED if failed else ExitCode.GREEN
+
+
+def _plan(given: argparse.Namespace) -> int:
+    from matrixkit.ci.jobs import plan_jobs, write_debt
+
+    if given.shard or given.runner is not None:
+        raise UsageError("a plan is for all runners and shards", "drop --runner and --shard")
+    if not 1 <= given.shards <= MOST_JOBS:
+        raise UsageError(f"--shards goes from 1 to {MOST_JOBS}")
+    project = load_project(given.config)
+    # The one shard of one is the whole selection, and lets --timings be read as `run` reads it.
+    given.shard = (1, 1)
+    criteria = replace(arguments.criteria(given, project, Path.cwd()), shard=None)
+    selection = select(project, criteria)
+    runners = (given.default_runner.split(","), given.idle_runner.split(","))
+    jobs = plan_jobs(selection, given.shards, *runners)
+    write_debt(project, selection, Path(given.output).resolve())
+    plan = f"{counted(len(selection.whole), 'cell')} in {counted(len(jobs), 'job')}"
+    print(plan if jobs else f"nothing to run: {selection.empty_because}", file=sys.stderr)
+    print(json.dumps([asdict(job) for job in jobs], separators=(",", ":")))
+    return ExitCode.GREEN
+
+
+def _history(given: argparse.Namespace) -> int:
+    from matrixkit.ci.history import write_history
+
+    runs = Runs(Path.cwd(), given.config)
+    earlier = runs.read([given.against]) if given.against else None
+    write_history(runs.read(given.runs), earlier, Path(given.output))
+    return ExitCode.GREEN
+
+
+def _fetch(given: argparse.Namespace) -> int:
+    from matrixkit.ci.history import fetch_history
+
+    print(plain(fetch_history(given.artifact, Path(given.output))))
+    return ExitCode.GREEN

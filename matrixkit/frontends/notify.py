@@ -1,0 +1,60 @@
+"""`matrixkit notify`."""
+
+from __future__ import annotations
+
+import argparse
+import os
+from pathlib import Path
+
+from matrixkit.config.file import load_config
+from matrixkit.frontends import arguments
+from matrixkit.frontends.messages import complain
+from matrixkit.frontends.runs import Runs
+from matrixkit.model.errors import ExitCode, MatrixkitError, UsageError
+from matrixkit.plan.project import config_path
+
+SUMMARY = "send one message about a run to each webhook under notify"
+_NO_REASON = {"failure": "the run is green", "change": "nothing has changed"}
+
+
+def add_options(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = "exit status: 0 delivered, red run or not; 2 bad usage; 3 not delivered"
+    arguments.add_runs(parser)
+    parser.add_argument("--title", metavar="TEXT", help="what to call the run in the message")
+    parser.add_argument("--dry-run", action="store_true", help="print the messages, and send none")
+
+
+def notify(given: argparse.Namespace) -> int:
+    from matrixkit.notify import delivery
+    from matrixkit.notify.message import compose, is_due
+
+    path = config_path(given.config)
+    if not (webhooks := load_config(path).notify):
+        raise UsageError(
+            f"{path.name} names no webhook", "add one, such as notify: [{slack: SLACK_WEBHOOK_URL}]"
+        )
+    runs = Runs(Path.cwd(), path)
+    record = runs.read(given.runs)
+    earlier = runs.read([given.against]) if given.against else None
+    record = record.against(earlier) if earlier else record
+    message = compose(record, given.title or _subject(path.parent))
+    statuses: list[int] = []
+    for webhook in webhooks:
+        name = f"{delivery.SERVICES[webhook.service].NAME} ({webhook.url})"
+        # One webhook's fault must not keep the message from the others.
+        try:
+            if not is_due(webhook.when, record, earlier):
+                print(f"nothing for {name}: {_NO_REASON[webhook.when]}")
+            elif given.dry_run:
+                print(f"would send to {name}: {delivery.encode(webhook, message, None).decode()}")
+            else:
+                delivery.deliver(webhook, message)
+                print(f"sent to {name}")
+        except MatrixkitError as error:
+            statuses.append(complain(error))
+    return min(statuses, default=ExitCode.GREEN)
+
+
+def _subject(root: Path) -> str:
+    project = os.environ.get("GITHUB_REPOSITORY") or os.environ.get("CI_PROJECT_PATH") or root.name
+    return " · ".join(filter(None, (project, os.environ.get("GITHUB_WORKFLOW"))))

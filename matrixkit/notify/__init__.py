@@ -1,0 +1,1 @@
+"""One short message about a run, to Lark or Slack."""

@@ -1,0 +1,163 @@
+"""What a message says, whichever service carries it, and whether there is reason to send it."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass, replace
+
+from matrixkit.model.errors import ExitCode
+from matrixkit.model.result import Result, Status
+from matrixkit.model.text import counted, one_line
+from matrixkit.record.record import Record
+from matrixkit.report import analysis, wording
+from matrixkit.report.analysis import Row
+
+_MOST_ENTRIES = 8
+_MOST_NAMED = 3
+_MOST_OWNERS = 20
+_MOST_REMARKS = 3
+_UNANSWERED = (Status.MISSING, Status.CANCELLED)
+# The link comes from a record, so it must hold nothing that ends a link in either markup.
+_LINK = re.compile(r"https?://[\w.~:/?#@!$&+,;=%-]{1,500}", re.ASCII)
+
+
+@dataclass(frozen=True)
+class Entry:
+    """Cells that ended the same way. All text is one plain line, which may be hostile."""
+
+    count: int
+    names: str
+    # Such as `new · failed · code (setup)`.
+    facts: str
+    reason: str
+    owners: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Message:
+    title: str
+    verdict: ExitCode
+    summary: tuple[str, ...]
+    entries: tuple[Entry, ...]
+    left_out: tuple[Entry, ...]
+    # The run's id and commit.
+    source: str
+    link: str | None
+
+    @property
+    def shown(self) -> tuple[Entry, ...]:
+        """Those whose cells did not fit are still told."""
+        if not self.left_out:
+            return self.entries
+        count = sum(entry.count for entry in self.left_out)
+        owners = _owners(owner for entry in self.left_out for owner in entry.owners)
+        return (*self.entries, Entry(count, f"and {count} more", "see the report", "", owners))
+
+    def shortened(self) -> Message:
+        return replace(self, entries=self.entries[:-1], left_out=self.entries[-1:] + self.left_out)
+
+
+def is_due(when: str, record: Record, earlier: Record | None) -> bool:
+    if when == "change":
+        return _has_changed(record, earlier)
+    return when == "always" or record.verdict is not ExitCode.GREEN
+
+
+def _has_changed(record: Record, earlier: Record | None) -> bool:
+    """When in doubt it has: silence must never stand for a run that told us nothing."""
+    red = {result.id for _, result in record.rows if result.is_red}
+    has_gaps = any(status in record.totals for status in _UNANSWERED)
+    if has_gaps or (record.verdict is not ExitCode.GREEN and not red):
+        return True
+    if earlier is not None:
+        was_red = {result.id for _, result in earlier.rows if result.is_red}
+        same_cells = {cell.id for cell in earlier.cells} <= {cell.id for cell in record.cells}
+        if red != was_red & record.results.keys():
+            return True
+        return same_cells and record.verdict is not earlier.verdict
+    return any(
+        # A trend does not show that a quarantine has ended.
+        (result.is_red and (result.trend != "still" or cell.settings.quarantine is not None))
+        or result.trend == "fixed"
+        for cell, result in record.rows
+    )
+
+
+def compose(record: Record, subject: str) -> Message:
+    troubled = [row for row in record.rows if row[1].is_red or row[1].status in _UNANSWERED]
+    fixed = [result.id for _, result in record.rows if result.trend == "fixed"]
+    remarks = [*analysis.explanations(record)[:_MOST_REMARKS], *_remarks(record)]
+    summary = [wording.totals(record), _split(troubled), *remarks]
+    summary += [f"fixed: {_names(fixed)}"] if fixed else []
+    entries = _entries(troubled)
+    origin = record.plan.origin
+    commit = f", commit {origin.commit[:12]}" if origin.commit else ""
+    return Message(
+        title=f"{wording.VERDICTS[record.verdict]}: {one_line(subject, 100)}",
+        verdict=record.verdict,
+        summary=tuple(one_line(line) for line in summary if line),
+        entries=entries[:_MOST_ENTRIES],
+        left_out=entries[_MOST_ENTRIES:],
+        source=one_line(f"matrixkit run {record.plan.run_id}{commit}", 100),
+        link=origin.url if origin.url and _LINK.fullmatch(origin.url) else None,
+    )
+
+
+def _remarks(record: Record) -> list[str]:
+    """Notes, such as which runtime was chosen, can wait for the report."""
+    notes = record.end.notes if record.end else ()
+    return [remark for remark in wording.remarks(record) if remark not in notes][:_MOST_REMARKS]
+
+
+def _blame(result: Result) -> str:
+    if result.status in _UNANSWERED:
+        return "no result"
+    return "code" if result.status.is_failure else "machine"
+
+
+def _split(troubled: Sequence[Row]) -> str:
+    blames = Counter(_blame(result) for _, result in troubled)
+    trends = Counter(result.trend for _, result in troubled)
+    parts = (
+        (blames["code"], "from the code"),
+        (blames["machine"], "from the machine"),
+        (blames["no result"], "with no result"),
+        (trends["new"], "new"),
+        (trends["still"], "still red"),
+    )
+    return " · ".join(f"{count} {words}" for count, words in parts if count)
+
+
+def _entries(troubled: Sequence[Row]) -> tuple[Entry, ...]:
+    groups: dict[Hashable, list[Row]] = defaultdict(list)
+    # What is news comes first.
+    for cell, result in sorted(troubled, key=lambda row: row[1].trend == "still"):
+        outcome = result.outcome
+        alike = (outcome.status, outcome.cause, outcome.reason, result.trend, cell.settings.owners)
+        groups[alike].append((cell, result))
+    return tuple(_entry(rows) for rows in groups.values())
+
+
+def _entry(rows: Sequence[Row]) -> Entry:
+    cell, result = rows[0]
+    cause = f" ({one_line(result.outcome.cause, 30)})" if result.outcome.cause else ""
+    facts = (result.trend, result.status.value, _blame(result) + cause)
+    return Entry(
+        count=len(rows),
+        names=_names([each.id for each, _ in rows]),
+        facts=" · ".join(filter(None, facts)),
+        reason=one_line(result.outcome.reason or "", 200),
+        owners=_owners(cell.settings.owners),
+    )
+
+
+def _names(ids: Sequence[str]) -> str:
+    named = ", ".join(one_line(each, 100) for each in ids[:_MOST_NAMED])
+    rest = len(ids) - _MOST_NAMED
+    return f"{named} and {counted(rest, 'other')}" if rest > 0 else named
+
+
+def _owners(owners: Iterable[str]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(one_line(owner, 60) for owner in owners))[:_MOST_OWNERS]
