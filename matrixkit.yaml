@@ -66,3 +66,10 @@ suites:
     discover: {root: example_checks/tunix/sft, files: "*.sh"}
     devices: 2
     args: [--max-steps, 30]
+
+ci:
+  weekly:
+    schedule: "17 16 * * 6"
+    runtime: cpu # Hosted runners have no accelerator.
+    shards: 2
+    install: pip install .

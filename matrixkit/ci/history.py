@@ -79,7 +79,7 @@ def fetch_history(name: str, output: Path) -> str:
             archive.extractall(output)
         return f"history: the run {read_record(output).plan.run_id}"
     except requests.HTTPError as error:
-        why = f"GitHub answered with HTTP {error.response.status_code}"
+        why = f"GitHub refused: {str(error).partition(' for url')[0]}"
     except Exception as error:  # A damaged archive has many ways to fail.
         why = f"it could not be fetched and read ({type(error).__name__})"
     shutil.rmtree(output, ignore_errors=True)

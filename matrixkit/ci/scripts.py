@@ -50,10 +50,12 @@ class Scripts:
 
     def plan(self) -> str:
         workflow = self.workflow
-        default, idle = (shlex.quote(",".join(r)) for r in (workflow.runner, workflow.report_runner))
+        default, idle = (
+            shlex.quote(",".join(r)) for r in (workflow.runner, workflow.report_runner)
+        )
         return _lines(
             *self._selection(),
-            f'jobs=$({self._matrixkit("ci plan")} --shards {workflow.shards} \\',
+            f"jobs=$({self._matrixkit('ci plan')} --shards {workflow.shards} \\",
             f"  --default-runner={default} --idle-runner={idle} \\",
             '  --output "$work/plan/record" "${options[@]}")',
             'echo "jobs=$jobs" >> "$GITHUB_OUTPUT"',

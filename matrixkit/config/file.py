@@ -7,8 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from matrixkit.config import values
+from matrixkit.config.ci import Workflow, read_workflows
 from matrixkit.config.document import Node, Scalar, is_empty
-from matrixkit.config.layer import Layer, read_layer, refuse_unsupported
+from matrixkit.config.layer import Layer, read_layer
+from matrixkit.config.notify import Webhook, read_webhooks
 from matrixkit.config.parser import MAX_BYTES, decode, parse
 from matrixkit.config.settings import SETTINGS
 from matrixkit.config.suite import Suite, read_suite
@@ -16,7 +18,10 @@ from matrixkit.model.errors import UsageError
 from matrixkit.model.settings import Keep, Pool
 
 FILE_NAMES = ("matrixkit.yaml", "matrixkit.yml")
-TOP_LEVEL = ("defaults", "runtimes", "suites", "overrides", "accelerators", "max_parallel", "keep")
+TOP_LEVEL = (
+    *("defaults", "runtimes", "suites", "overrides", "accelerators", "max_parallel", "keep"),
+    *("notify", "ci"),
+)
 _SMALLEST = "suites: {unit: {run: python -m unittest}}"
 
 
@@ -35,6 +40,8 @@ class Config:
     accelerators: dict[str, Pool]
     max_parallel: int | None
     keep: Keep
+    notify: tuple[Webhook, ...]
+    ci: tuple[Workflow, ...]
 
 
 def find_config(start: Path) -> Path:
@@ -62,7 +69,6 @@ def load_config(path: Path) -> Config:
 
 def parse_config(text: str, name: str = FILE_NAMES[0]) -> Config:
     root = values.table(parse(text, name), _SMALLEST)
-    refuse_unsupported(root, ("notify", "ci"))
     for key in root.keys.values():
         if key.text in SETTINGS:
             raise key.error(f"{key.text!r} is not a top-level key", "move it under defaults")
@@ -92,6 +98,8 @@ def parse_config(text: str, name: str = FILE_NAMES[0]) -> Config:
         },
         max_parallel=values.integer(1)(limit) if limit else None,
         keep=_keep(found.get("keep", blank)),
+        notify=read_webhooks(found.get("notify")),
+        ci=read_workflows(found.get("ci")),
     )
     if not config.suites:
         raise root.error("there are no suites", f"add one, such as {_SMALLEST}")

@@ -33,8 +33,8 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
         added.set_defaults(command=command)
         return added
 
-    github = add("github", _github, "write a workflow for each entry under ci")
-    github.add_argument("--check", action="store_true", help="only exit 1 if one is out of date")
+    writing = add("github", github, "write a workflow for each entry under ci")
+    writing.add_argument("--check", action="store_true", help="only exit 1 if one is out of date")
 
     plan = add("plan", _plan, "for a workflow: print its jobs, and record what they owe")
     arguments.add_selection_options(plan)
@@ -53,7 +53,7 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
     return parser.parse_args(words)
 
 
-def _github(given: argparse.Namespace) -> int:
+def github(given: argparse.Namespace) -> int:
     from matrixkit.ci.files import warnings, workflow_files
 
     project = load_project(given.config)

@@ -7,7 +7,7 @@ import os
 import sys
 from collections.abc import Callable, Sequence
 
-from matrixkit.frontends import arguments, commands
+from matrixkit.frontends import arguments, ci, commands, notify
 from matrixkit.frontends.messages import complain
 from matrixkit.model.errors import ExitCode, MatrixkitError, UsageError, suggest
 
@@ -50,6 +50,8 @@ def _parse(words: list[str]) -> argparse.Namespace:
         return added
 
     _add_commands(add)
+    if words[:1] == ["ci"]:
+        return ci.parse(words[1:])
     if words and words[0] in chooser.choices:
         # Intermixed, so that patterns may come after options too.
         return chooser.choices[words[0]].parse_intermixed_args(words[1:])
@@ -79,6 +81,9 @@ def _add_commands(add: Callable[[str, Command, str], argparse.ArgumentParser]) -
     report.add_argument(
         "--format", choices=("text", "json", "junit", "markdown", "html"), default="text"
     )
+
+    notify.add_options(add("notify", notify.notify, notify.SUMMARY))
+    add("ci", ci.github, ci.SUMMARY)
 
     clean = add("clean", commands.clean, "remove what dead runs left, and what is beyond keep")
     clean.add_argument("--dry-run", action="store_true", help="only name what would be removed")
