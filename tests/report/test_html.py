@@ -187,11 +187,12 @@ def test_300_megabytes_of_hostile_output_stay_text(visit, tmp_path):
     (log := tmp_path / "log").write_bytes(NOISE * (2**20 // len(NOISE) + 1))
     draft = Draft(tmp_path / "record")
     for number in range(300):
-        draft.add(f"s/{number // 10}/{number % 10}", "failed", log=log, reason=MARKUP)
+        draft.add(f"s/{number // 10}/{number % 10}", "failed", log=log, reason=f"{number // 10}")
     page = visit(draft.finish(), bypass_csp=True)
     logs = page.locator(".cell pre").all_text_contents()
     assert len(logs) == 300
     assert all(log.endswith(f"\n{MARKUP}") for log in logs)
     assert page.evaluate("window.injected") is None
     assert not page.locator("samp *, img").count()
-    assert words(page.locator(".more")) == ["and 275 more, under Cells"]
+    assert words(page.locator(".troubles td"))[1] == "s/0/0, s/0/1, s/0/2 and 7 more"
+    assert words(page.locator(".more")) == ["and 150 more, under Cells"]

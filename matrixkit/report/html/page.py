@@ -6,7 +6,7 @@ import base64
 import hashlib
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from importlib.resources import files
 
@@ -19,6 +19,7 @@ from matrixkit.model.settings import Metric
 from matrixkit.model.text import counted, duration, file_name, one_line, plain
 from matrixkit.record.record import Record
 from matrixkit.report import analysis, briefing, wording
+from matrixkit.report.briefing import Trouble
 from matrixkit.report.html.timeline import timelines
 from matrixkit.report.invocation import Invocation
 
@@ -49,7 +50,7 @@ def render(record: Record, invocation: Invocation) -> str:
         findings=briefing.findings(record),
         remarks=[*analysis.explanations(record), *wording.remarks(record)],
         url=briefing.web_address(record),
-        troubles=briefing.troubles(record),
+        troubles=_joined(briefing.troubles(record)),
         grids=analysis.grids(record),
         timelines=timelines(record),
         owners=sorted({owner for cell in record.cells for owner in cell.settings.owners}),
@@ -58,6 +59,18 @@ def render(record: Record, invocation: Invocation) -> str:
         script=script,
     )
     return briefing.defused(text)
+
+
+def _joined(troubles: Sequence[Trouble]) -> list[Trouble]:
+    """Rows that would differ only in their cells become one."""
+    alike: dict[Hashable, Trouble] = {}
+    for trouble in troubles:
+        outcome = trouble.first.outcome
+        story = (outcome.status, outcome.cause, outcome.reason, trouble.trend, *trouble.owners)
+        row = alike.setdefault(story, Trouble(trouble.fault, [], []))
+        row.cells.extend(trouble.cells)
+        row.results.extend(trouble.results)
+    return list(alike.values())
 
 
 def _views(record: Record, invocation: Invocation) -> Iterator[CellView]:
