@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 import re
-from datetime import date
+from contextlib import suppress
+from datetime import datetime
 from typing import Any
 
 from matrixkit.config import values
@@ -43,12 +44,11 @@ def _capturing(node: Node) -> str:
 
 def _date(node: Node) -> str:
     written = values.text(node).strip()
-    try:
-        if re.fullmatch(r"\d{4}-\d\d-\d\d", written):
-            return date.fromisoformat(written).isoformat()
-    except ValueError:
-        pass
-    raise node.error(f"{written!r} is not a date", "write it as year-month-day: 2030-01-31")
+    # Only forms in which the day cannot be mistaken for the month.
+    for form in ("%Y-%m-%d", "%Y/%m/%d", "%d %b %Y", "%d %B %Y", "%b %d, %Y", "%B %d, %Y"):
+        with suppress(ValueError):
+            return datetime.strptime(written, form).date().isoformat()
+    raise node.error(f"{written!r} is not a date in a known order", "write it as year-month-day: 2030-01-31")
 
 
 def metrics(node: Node) -> dict[str, dict[str, Any] | None]:

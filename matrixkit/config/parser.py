@@ -21,8 +21,8 @@ _BYTE_ORDER_MARKS = (
     (codecs.BOM_UTF16_LE, "utf-16"),
     (codecs.BOM_UTF16_BE, "utf-16"),
 )
-# YAML takes these for part of a key, so that the key lands in another mapping.
-_ODD_INDENT = re.compile("^ *([\xa0\u2000-\u200b\u202f\u3000\ufeff])")
+# They look like spaces, but YAML takes them for text.
+_ODD_SPACE = re.compile("[\xa0\u2000-\u200b\u202f\u3000\ufeff]")
 
 
 def decode(data: bytes, name: str) -> str:
@@ -62,7 +62,7 @@ def parse(text: str, name: str, *, with_lines: bool = True) -> Node:
             context += f" from line {error.context_mark.line + 1}"
         raise builder.at(number).error(
             f"not valid YAML: {error.problem}" + (f" ({context})" if context else ""),
-            _syntax_fix(f"{context} {error.problem}", "".join(text.split("\n")[number:][:1])),
+            _syntax_fix(f"{context} {error.problem}", text.split("\n")[: number + 1]),
         ) from None
 
 
@@ -70,11 +70,16 @@ def _too_deep(here: Node) -> UsageError:
     return here.error(f"this is nested over the limit of {MAX_DEPTH} deep", "flatten it")
 
 
-def _syntax_fix(problem: str, line: str) -> str:
+def _syntax_fix(problem: str, lines: list[str]) -> str:
+    """`lines` end with the one at which YAML gave up; the cause may lie above it."""
+    line = lines[-1]
     if re.match(r"[ -]*\t", line) or "tab " in problem or "\\t" in problem:
         return "indent with spaces; YAML does not allow tabs there"
-    if _ODD_INDENT.match(line):
-        return "indent with plain spaces; this line has another kind, as pasted from a web page"
+    for number, earlier in list(enumerate(lines, 1))[-3:]:
+        if odd := _ODD_SPACE.search(earlier):
+            return f"replace the U+{ord(odd[0]):04X} on line {number} with a plain space"
+    if line.startswith("```"):
+        return "remove the Markdown fence"
     if line.startswith(("<<<<<<<", "=======", ">>>>>>>")):
         return "resolve the merge conflict"
     if "${{" in line:
@@ -189,9 +194,9 @@ class _Builder:
 def _key(key: Node, written: dict[str, Scalar]) -> Scalar:
     if not isinstance(key, Scalar):
         raise key.error("a key must be plain text", "put quotes around it")
-    if not key.quoted and (odd := _ODD_INDENT.match(key.text)):
+    if not key.quoted and (odd := _ODD_SPACE.match(key.text)):
         raise key.error(
-            f"this line is indented with U+{ord(odd[1]):04X}", "indent with plain spaces"
+            f"this line is indented with U+{ord(odd[0]):04X}", "indent with plain spaces"
         )
     if key.text in written:
         raise key.error(

@@ -74,6 +74,13 @@ def test_typed_settings(checkout, setting, written, value):
     assert getattr(cells["s"].settings, setting) == value
 
 
+@pytest.mark.parametrize("written", ["2030-02-01", "2030/2/1", "1 Feb 2030", "February 1, 2030"])
+def test_dates(checkout, written):
+    suite = {"run": "echo", "quarantine": {"reason": "hangs", "until": written}}
+    settings = planned(checkout, suites={"s": suite}).cells["s"].settings
+    assert settings.quarantine.until == "2030-02-01"
+
+
 def test_anchors_and_merges(checkout):
     cells = planned(
         checkout,
@@ -132,6 +139,8 @@ def test_files_as_people_save_them(checkout, new_checkout, data):
         (CLEAN.replace("  timeout", "\ttimeout").encode(), ":2: .* indent with spaces"),
         (CLEAN.replace("  manual", "\xa0\xa0manual").encode(), r":4: .*U\+00A0"),
         (f"{CLEAN}---\nsuites: {{}}".encode(), ":12: a second YAML document"),
+        (CLEAN.replace("timeout: ", "timeout:\xa0").encode(), r"U\+00A0 on line 2"),
+        (f"```yaml\n{CLEAN}```".encode(), ":1: .* remove the Markdown fence"),
         (b"", ":1: there are no suites"),
     ],
 )
@@ -158,6 +167,7 @@ def test_the_config_is_found_from_a_subfolder_and_two_are_refused(checkout):
         ("run: again", "'run' is repeated (first at matrixkit.yaml:3)", "remove one"),
         ("timeout: 10", "'10' has no unit", "10s, 10m or 10h"),
         ("timeout: 1,5h", "not a duration", "1h30m"),
+        ("quarantine: {reason: x, until: 01/02/2030}", "not a date", "year-month-day"),
         ("memory: 16", "not a size", "16g"),
         ("skip: false", "would skip the cell", "remove the line"),
         ("manual: maybe", "neither true nor false", "true or false"),

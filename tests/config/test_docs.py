@@ -1,0 +1,94 @@
+"""The manual's configs load, and its reference agrees with the code."""
+
+import re
+import textwrap
+from pathlib import Path
+
+import pytest
+from support.planning import planned
+
+from matrixkit.config import parser
+from matrixkit.config.document import Table
+from matrixkit.config.file import TOP_LEVEL, parse_config
+from matrixkit.config.settings import SETTINGS
+from matrixkit.model.settings import Settings
+from matrixkit.plan.expand import MAX_CELLS
+
+ROOT = Path(__file__).parents[2]
+REFERENCE = (ROOT / "docs/config.md").read_text()
+
+
+def rows(heading):
+    section = REFERENCE.split(f"\n## {heading}\n")[1].split("\n## ")[0]
+    found = re.findall(r"^\| `(\w+)` \|(.*)\|$", section, re.MULTILINE)
+    return {name: [column.strip() for column in rest.split("|")] for name, rest in found}
+
+
+def test_the_reference_lists_every_key_and_how_it_combines():
+    documented = {name: row[-1] or "replace" for name, row in rows("Settings").items()}
+    assert documented == {name: setting.combine.value for name, setting in SETTINGS.items()}
+    assert set(TOP_LEVEL) <= set(rows("Top-level keys"))
+
+
+def test_the_documented_defaults_are_the_defaults(checkout):
+    found = {name: re.fullmatch("`([^`]+)`", row[1]) for name, row in rows("Settings").items()}
+    written = {name: value[1] for name, value in found.items() if value}
+    suite = {**written, "run": "x", "accelerator": "none"}
+    assert "timeout" in written
+    assert planned(checkout, suites={"s": suite}).cells["s"].settings == Settings(
+        run=("x",), accelerator="none"
+    )
+
+
+def test_the_documented_limits_are_the_limits():
+    limits = (f"{parser.MAX_BYTES >> 20} MiB", f"{parser.MAX_DEPTH} deep")
+    for limit in (*limits, f"{parser.MAX_VALUES:,}", f"{MAX_CELLS:,}"):
+        assert f"| {limit} |" in REFERENCE
+
+
+def config_blocks():
+    """The YAML blocks with one of our top-level keys; the others are workflows or single settings."""
+    for page in [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]:
+        blocks = re.findall(r"```ya?ml\n(.*?)```", page.read_text(), re.DOTALL)
+        for number, block in enumerate(map(textwrap.dedent, blocks), 1):
+            if re.search(rf"^({'|'.join(TOP_LEVEL)}):", block, re.MULTILINE):
+                yield pytest.param(block, id=f"{page.relative_to(ROOT)}-{number}")
+
+
+def a_path_like(glob):
+    return re.sub(r"\*+", "sample", re.sub(r"\{([^,}]*)[^}]*\}", r"\1", glob))
+
+
+def files_named_by(config):
+    layers = [config.defaults, *config.runtimes.values(), *(o.layer for o in config.overrides)]
+    for suite in config.suites:
+        layers.append(suite.layer)
+        layers += [v.layer for m in suite.matrices for axis in m.axes.values() for v in axis]
+        if not (found := suite.discovery):
+            continue
+        prefix = f"{suite.name}/"
+        patterns = [override.pattern.text for override in config.overrides]
+        named = [each.removeprefix(prefix) for each in patterns if each.startswith(prefix)]
+        for folder in [*found.dirs, *named] if found.dirs else ():
+            yield f"{found.root}/{folder}/{found.script or 'file'}"
+        for glob in found.files:
+            yield f"{found.root}/{glob}"
+            yield from (f"{found.root}/{name}{Path(glob).suffix}" for name in named)
+    for layer in layers:
+        if "build" in layer:
+            yield f"{layer['build'].node.text}/Dockerfile"
+        if "setup" in layer and not layer["setup"].clears:
+            yield from (name for step in layer["setup"].value({}) for name in step.inputs or ())
+
+
+@pytest.mark.parametrize("block", config_blocks())
+def test_a_documented_config_loads(checkout, block):
+    root = parser.parse(block, "block")
+    assert isinstance(root, Table)
+    if "suites" not in root.entries:
+        assert parse_config(block + "suites: {sample: {run: x}}").suites
+        return
+    for name in sorted(map(a_path_like, files_named_by(parse_config(block))), reverse=True):
+        if not (checkout.root / name).exists():
+            checkout.write({name: "true"})
+    assert planned(checkout, block).cells
