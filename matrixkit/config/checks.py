@@ -48,7 +48,9 @@ def _date(node: Node) -> str:
     for form in ("%Y-%m-%d", "%Y/%m/%d", "%d %b %Y", "%d %B %Y", "%b %d, %Y", "%B %d, %Y"):
         with suppress(ValueError):
             return datetime.strptime(written, form).date().isoformat()
-    raise node.error(f"{written!r} is not a date in a known order", "write it as year-month-day: 2030-01-31")
+    raise node.error(
+        f"{written!r} is not a date in a known order", "write it as year-month-day: 2030-01-31"
+    )
 
 
 def metrics(node: Node) -> dict[str, dict[str, Any] | None]:

@@ -43,7 +43,7 @@ def decode(data: bytes, name: str) -> str:
 
 
 def parse(text: str, name: str, *, with_lines: bool = True) -> Node:
-    text = re.sub(r"\r+\n|\r", "\n", text)
+    text = re.sub(r"\r\r?\n|\r", "\n", text)
     builder = _Builder(text, name, with_lines)
     if odd := yaml.reader.Reader.NON_PRINTABLE.search(text):
         raise builder.at(text.count("\n", 0, odd.start())).error(
@@ -108,7 +108,7 @@ class _Builder:
         self._name = name
         self._with_lines = with_lines
         self._anchors: dict[str, _Anchor] = {}
-        # Both count an alias as all that it stands for.
+        # Both count an alias as all that it stands for. A long text counts as several values.
         self._values = 0
         self._deepest = 0
 
@@ -138,7 +138,8 @@ class _Builder:
         if event.tag not in (None, "tag:yaml.org,2002:str"):
             raise here.error('YAML reads a leading "!" as a tag', "put quotes around the value")
         values, deepest, self._deepest = self._values, self._deepest, 0
-        self._count(here, 1, depth)
+        length = len(event.value) if isinstance(event, yaml.ScalarEvent) else 0
+        self._count(here, 1 + length // 100, depth)
         node = self._content(event, here, depth)
         if event.anchor:
             self._anchors[event.anchor] = _Anchor(

@@ -193,8 +193,8 @@ class Hooks:
                 single.func = SimpleNamespace(requires=[name])
                 yield from self._originals["get_direct_dependencies"](single, sessions_by_id)
             else:
-                wanted = ids if self._asked is None else [i for i in ids if i in self._staying]
-                yield from (self._runners[each] for each in wanted)
+                left_out = set(self._asked or ()) - self._staying
+                yield from (self._runners[each] for each in ids if each not in left_out)
 
     def list_all_sessions(self, manifest: Any) -> Iterable[tuple[Runner, bool]]:
         self._settle(manifest)

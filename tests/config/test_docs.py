@@ -47,7 +47,7 @@ def test_the_documented_limits_are_the_limits():
 
 
 def config_blocks():
-    """The YAML blocks with one of our top-level keys; the others are workflows or single settings."""
+    """Blocks with none of our top-level keys are workflows or single settings."""
     for page in [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]:
         blocks = re.findall(r"```ya?ml\n(.*?)```", page.read_text(), re.DOTALL)
         for number, block in enumerate(map(textwrap.dedent, blocks), 1):
@@ -81,7 +81,7 @@ def files_named_by(config):
             yield from (name for step in layer["setup"].value({}) for name in step.inputs or ())
 
 
-@pytest.mark.parametrize("block", config_blocks())
+@pytest.mark.parametrize("block", list(config_blocks()))
 def test_a_documented_config_loads(checkout, block):
     root = parser.parse(block, "block")
     assert isinstance(root, Table)

@@ -250,6 +250,7 @@ TEN = list(range(10))
         (chain("[@]", 2000), "limit of 50 deep"),
         (chain("[@, @, @, @, @, @, @, @, @]", 12), "limit of 1,000,000 values"),
         (chain("{<<: [@, @, @, @, @, @, @, @, @]}", 12), "limit of 1,000,000 values"),
+        (f"x-a: &a {'x' * 200_000}\nx-b: [{'*a, ' * 1000}]", "limit of 1,000,000 values"),
         ("x-a: &a [*a]", "no such anchor ends above it"),
         (
             f"x-a: &a {TEN}\nx-m: &m {{a: *a, b: *a, c: *a, d: *a, e: *a}}\n"
@@ -257,7 +258,7 @@ TEN = list(range(10))
             "limit of 100,000 cells",
         ),
     ],
-    ids=["size", "nesting", "alias-nesting", "aliases", "merges", "loop", "cells"],
+    ids=["size", "nesting", "alias-nesting", "aliases", "merges", "long-text", "loop", "cells"],
 )
 def test_limits(checkout, text, words):
     assert words in refusal(checkout, text)

@@ -31,6 +31,10 @@ NOXFILE = """
     @nox.session(python=False)
     def more(session):
         session.notify("examples(ok/*)")
+
+    @nox.session(python=False)
+    def shortcut(session):
+        session.notify("release")
 """
 CONFIG = """
 defaults: {host: true, pass_env: TRAIL, run: echo "$MATRIXKIT_CELL" >> "$TRAIL"}
@@ -114,6 +118,11 @@ def test_a_run_of_skipped_cells_is_not_green(project):
 def test_required_cells_run_first_and_may_be_sharded(project):
     nox(project, "-s", "release", "--", "--shard", "1/2", status=0)
     assert trail(project) in (["ok/a", "release"], ["ok/b", "release"])
+
+
+def test_a_session_does_not_run_without_the_cells_that_it_requires(project):
+    assert "Prerequisite session examples(ok/a)" in project.nox("-s", "shortcut").exits(1).err
+    assert trail(project) == []
 
 
 def test_notified_cells_join_the_run(project):
