@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import argparse
 import os
+import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 from matrixkit.config.file import load_config
@@ -45,6 +47,7 @@ def notify(given: argparse.Namespace) -> int:
         try:
             if not is_due(webhook.when, record, earlier):
                 print(f"nothing for {name}: {_NO_REASON[webhook.when]}")
+                _warn_if_unset(webhook.variables)
             elif given.dry_run:
                 print(f"would send to {name}: {delivery.encode(webhook, message, None).decode()}")
             else:
@@ -53,6 +56,13 @@ def notify(given: argparse.Namespace) -> int:
         except MatrixkitError as error:
             statuses.append(complain(error))
     return min(statuses, default=ExitCode.GREEN)
+
+
+def _warn_if_unset(names: Sequence[str]) -> None:
+    """Or it would first show on the day that there is something to tell."""
+    for name in names:
+        if not os.environ.get(name, "").strip():
+            print(f"matrixkit: warning: {name} is unset, so nothing could be sent", file=sys.stderr)
 
 
 def _subject(root: Path) -> str:
