@@ -19,7 +19,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
-from matrixkit.agent.granting import Request, grants
+from matrixkit.agent.granting import Lease, Request, grants
 from matrixkit.agent.locks import SharedFolder, try_lock
 
 FORMAT = 1
@@ -32,18 +32,6 @@ _ENTRY = re.compile(r"([0-9a-f]{32})\.alive")
 _PORTS = range(20000, 32000)
 
 
-class LedgerBusyError(Exception):
-    """Another process is deciding. Try again shortly."""
-
-
-@dataclass(frozen=True)
-class Lease:
-    name: str
-    resources: tuple[str, ...]
-    expected_end: float | None = None
-    port: int | None = None
-
-
 @dataclass
 class _Entry:
     who: str = "another run"
@@ -54,6 +42,8 @@ class _Entry:
     last_ticket: int = 0
     # Snapshots that must not be removed.
     using: list[str] = field(default_factory=list)
+    # Whether its leases may be held by containers, which cannot inherit its lock.
+    containers: bool = False
 
 
 class Ledger:
@@ -66,6 +56,10 @@ class Ledger:
         self._published: _Entry | None = None
         self._tickets: dict[str, int] = {}
         self._found_dead: dict[str, float] = {}
+        # Dead runs whose leases stand until `swept` says that their containers are gone.
+        self.unswept: set[str] = set()
+        # Since when every turn has found another process deciding.
+        self.shut_out_since: float | None = None
         # At the last turn: every leased resource, and who in other processes held each.
         self.holders: set[str] = set()
         self.others: dict[str, str] = {}
@@ -75,11 +69,6 @@ class Ledger:
         try_lock(self.alive)
         here = folder.descriptor
         os.rename(draft, f"{self._token}.alive", src_dir_fd=here, dst_dir_fd=here)
-
-    @property
-    def orphans(self) -> frozenset[str]:
-        """Dead runs whose leases still stand."""
-        return frozenset(self._found_dead)
 
     def turn(
         self,
@@ -91,16 +80,20 @@ class Ledger:
         """Grant the first of the requests that may start now, if any.
 
         Those named in `queueing` get a ticket, and keep it until they are granted or withdrawn.
+        While another process is deciding, only a request for no resource can be granted.
         """
-        with self._deciding():
+        with self._deciding() as ours:
             now = time.time()
             others = list(self._read_others(now))
+            if not ours:
+                queueing = ()
             last_ticket = max(entry.last_ticket for entry in (self._own, *others))
             for name in queueing:
                 if name not in self._tickets:
                     last_ticket = self._own.last_ticket = self._tickets[name] = last_ticket + 1
             mine = [replace(each, ticket=self._tickets.get(each.name)) for each in requests]
-            lease = self._decide(mine, others, now, with_port)
+            free = [each for each in mine if ours or not (each.count or each.required)]
+            lease = self._decide(free, others, now, with_port)
             if lease:
                 self._tickets.pop(lease.name, None)
                 self._own.leases.append(lease)
@@ -114,13 +107,20 @@ class Ledger:
         self._own.leases = [lease for lease in self._own.leases if lease.name != name]
         self._own.waiting = [request for request in self._own.waiting if request.name != name]
 
+    def expect_containers(self) -> None:
+        self._own.containers = True
+
+    def swept(self, runs: Collection[str]) -> None:
+        self.unswept.difference_update(runs)
+
     def use_snapshot(self, snapshot_id: str) -> None:
         if snapshot_id not in self._own.using:
             self._own.using.append(snapshot_id)
 
     def snapshots_in_use(self) -> set[str]:
         """By this process and by all others."""
-        entries = (self._own, *self._read_others(time.time()))
+        alive = (token for token in self._tokens() if self._folder.is_locked(f"{token}.alive"))
+        entries = (self._own, *map(self._read, alive))
         return {snapshot for entry in entries for snapshot in entry.using}
 
     def publish(self) -> None:
@@ -137,24 +137,26 @@ class Ledger:
         os.close(self.alive)
 
     @contextmanager
-    def _deciding(self) -> Iterator[None]:
+    def _deciding(self) -> Iterator[bool]:
         if not try_lock(self._folder.descriptor):
-            raise LedgerBusyError
+            self.shut_out_since = self.shut_out_since or time.monotonic()
+            yield False
+            return
+        self.shut_out_since = None
         try:
-            yield
+            yield True
         finally:
             fcntl.flock(self._folder.descriptor, fcntl.LOCK_UN)
 
     def _decide(
         self, mine: list[Request], others: list[_Entry], now: float, with_port: Collection[str]
     ) -> Lease | None:
-        leases = [(entry, lease) for entry in (self._own, *others) for lease in entry.leases]
-        held = {name: lease.expected_end for _, lease in leases for name in lease.resources}
-        self.holders = set(held)
+        held = [lease for entry in (self._own, *others) for lease in entry.leases]
+        self.holders = {name for lease in held for name in lease.resources}
         self.others = {
             name: f"{lease.name} ({entry.who})"
-            for entry, lease in leases
-            if entry is not self._own
+            for entry in others
+            for lease in entry.leases
             for name in lease.resources
         }
         theirs = [request for entry in others for request in entry.waiting]
@@ -162,24 +164,31 @@ class Ledger:
         for request, resources in grants([*theirs, *mine], held, now):
             if id(request) in own:
                 end = None if request.seconds is None else now + request.seconds
-                taken = {lease.port for _, lease in leases}
+                taken = {lease.port for lease in held}
                 port = _free_port(taken) if request.name in with_port else None
                 return Lease(request.name, resources, end, port)
         return None
 
+    def _tokens(self) -> set[str]:
+        """Those of the other processes, dead or alive."""
+        found = {match[1] for name in self._folder.names() if (match := _ENTRY.fullmatch(name))}
+        return found - {self._token}
+
     def _read_others(self, now: float) -> Iterator[_Entry]:
-        tokens = {match[1] for name in self._folder.names() if (match := _ENTRY.fullmatch(name))}
+        tokens = self._tokens()
         self._found_dead = {t: since for t, since in self._found_dead.items() if t in tokens}
-        for token in sorted(tokens - {self._token}):
+        for token in sorted(tokens):
             alive = self._folder.is_locked(f"{token}.alive")
             entry = self._read(token)
             if alive:
                 stale = abs(now - entry.updated) > _STALE_SECONDS
                 yield replace(entry, waiting=[]) if stale else entry
                 continue
-            since = self._found_dead.setdefault(token, time.monotonic())
             leases = [replace(each, expected_end=None) for each in entry.leases if each.resources]
-            if leases and time.monotonic() - since < ORPHAN_SECONDS:
+            if leases and entry.containers and token not in self._found_dead:
+                self.unswept.add(token)
+            since = self._found_dead.setdefault(token, time.monotonic())
+            if leases and (token in self.unswept or time.monotonic() - since < ORPHAN_SECONDS):
                 yield _Entry(who=f"{entry.who}, killed; its work is ending", leases=leases)
             else:
                 self._forget(token)
@@ -226,7 +235,8 @@ def _decode(data: dict[str, Any]) -> _Entry:
         )
         for each in data["waiting"]
     ]
-    return _Entry(data["who"], data["updated"], leases, waiting, data["last_ticket"], data["using"])
+    plain = {name: data[name] for name in ("who", "updated", "last_ticket", "using", "containers")}
+    return _Entry(leases=leases, waiting=waiting, **plain)
 
 
 def _free_port(taken: Collection[int | None]) -> int | None:

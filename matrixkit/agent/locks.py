@@ -16,7 +16,7 @@ _LARGEST_FILE = 1 << 22
 
 
 def lock_folder_path() -> Path:
-    return Path(os.environ.get("MATRIXKIT_LOCK_DIR") or DEFAULT_FOLDER)
+    return Path(os.path.expanduser(os.environ.get("MATRIXKIT_LOCK_DIR") or DEFAULT_FOLDER))
 
 
 def try_lock(descriptor: int, *, shared: bool = False) -> bool:

@@ -19,6 +19,8 @@ from matrixkit.model.result import Device
 from matrixkit.model.settings import DeviceCount, Pool, Settings
 from matrixkit.model.text import counted
 
+_GPU_VARIABLES = ("CUDA_VISIBLE_DEVICES", "NVIDIA_VISIBLE_DEVICES")
+
 
 class NoHardwareError(MachineError):
     """The hardware is absent, as opposed to busy or broken."""
@@ -34,6 +36,8 @@ class Needs:
     choices: tuple[Device, ...] = ()
     # What the job is told. With no accelerator, nothing stands behind it.
     count: int = 1
+    # A privileged container can open all of the choices, however few it asked for.
+    whole: bool = False
     # Only neighbouring devices, from a multiple of `count`, work together.
     aligned: bool = False
     # Exclusive names, and devices that a privileged container would expose.
@@ -42,7 +46,7 @@ class Needs:
 
     @property
     def leased_count(self) -> int:
-        return self.count if self.choices else 0
+        return self.count if self.choices and not self.whole else len(self.choices)
 
     @cached_property
     def resources(self) -> tuple[str, ...]:
@@ -54,11 +58,12 @@ class Needs:
         """None while too many of the devices are in strangers' hands."""
         names = [device.resource for device in self.choices]
         usable = tuple(each for each in names if each not in unusable)
-        if len(usable) < self.leased_count or any(each in unusable for each in self.required):
+        count = self.leased_count
+        if len(usable) < count:
             return None
-        starts = range(0, len(names) - self.count + 1, self.count) if self.aligned else ()
-        groups = tuple(tuple(names[start : start + self.count]) for start in starts)
-        return Request(name, usable, self.leased_count, groups, self.required, seconds)
+        starts = range(0, len(names) - count + 1, count) if self.aligned else ()
+        groups = tuple(tuple(names[start : start + count]) for start in starts)
+        return Request(name, usable, count, groups, self.required, seconds)
 
     def among(self, resources: Collection[str]) -> tuple[Device, ...]:
         return tuple(device for device in self.choices if device.resource in resources)
@@ -79,6 +84,7 @@ class LocalMachine:
         self._pools = pools
         self._system = system
         self._found: dict[str, tuple[Sequence[Device], str | None] | MachineError] = {}
+        self._gpus = nvidia.Gpus()
         self._tpus = tpu.Tpus()
         self._lock = threading.Lock()
 
@@ -96,22 +102,20 @@ class LocalMachine:
         network = settings.docker.get("network_mode", settings.network)
         needs = Needs(
             count=1 if count == "all" else count,
+            whole=settings.privileged and settings.in_container,
             port=not settings.in_container or str(network).startswith(("host", "container:")),
         )
         if pool != "none":
             choices = self._enough(pool, model.strip(), count)
-            whole = count == "all" or (settings.privileged and settings.in_container)
-            needs = replace(needs, choices=choices, count=len(choices) if whole else needs.count)
+            needs = replace(needs, choices=choices, count=len(choices) if count == "all" else count)
         if self._is_tpu(needs.choices):
-            if needs.count not in (*tpu.BOUNDS, len(needs.choices)):
+            if needs.leased_count not in (*tpu.BOUNDS, len(needs.choices)):
                 raise NoHardwareError(
                     f"a TPU host cannot be split into {needs.count} chips", "use 1, 2, 4 or all"
                 )
             needs = replace(needs, aligned=True, port=needs.port or network is None)
-        if settings.privileged and settings.in_container:
-            required += [
-                each.resource for each in self._every_device() if each not in needs.choices
-            ]
+        if needs.whole:
+            required += [each for each in self._every_resource() if each not in needs.resources]
         return replace(needs, required=tuple(required))
 
     def attachment(self, devices: Sequence[Device]) -> Attachment:
@@ -130,6 +134,8 @@ class LocalMachine:
             attachment = Attachment(
                 gpus=tuple(str(each.uuid) for each in devices), lock_memory=True
             )
+            # A declared pool, such as one of MIG instances, may share these with real GPUs.
+            hidden = {name: "" for name in hidden if name not in _GPU_VARIABLES}
         return replace(attachment, env={**hidden, **attachment.env})
 
     def variables(self, held: Held, needs: Needs, settings: Settings) -> dict[str, str]:
@@ -179,12 +185,13 @@ class LocalMachine:
             + (f" ({remark})" if remark else "")
         )
 
-    def _every_device(self) -> list[Device]:
-        found: list[Device] = []
+    def _every_resource(self) -> list[str]:
+        """Also the GPUs that are hidden from this run, and which another may be using."""
+        found: list[str] = []
         for pool in dict.fromkeys(("gpu", "tpu", *self._pools)):
             with suppress(MachineError):
-                found += self._devices(pool)[0]
-        return found
+                found += [device.resource for device in self._devices(pool)[0]]
+        return list(dict.fromkeys([*found, *(f"gpu:{uuid}" for uuid in self._gpus.installed)]))
 
     def _devices(self, pool: str) -> tuple[Sequence[Device], str | None]:
         with self._lock:
@@ -208,8 +215,8 @@ class LocalMachine:
             present = [Device(pool=pool, id=each) for each in declared.ids if each not in absent]
             return present, next((f"{path} does not exist" for path in absent.values()), None)
         if pool == "gpu":
-            gpus = nvidia.detect()
-            return gpus.usable, gpus.remark
+            self._gpus = nvidia.detect()
+            return self._gpus.usable, self._gpus.remark
         self._tpus = tpu.detect(self._system)
         return self._tpus.chips, None
 

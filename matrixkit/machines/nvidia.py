@@ -24,6 +24,8 @@ class Gpus:
     usable: tuple[Device, ...] = ()
     # Why some or all cannot be used.
     remark: str | None = None
+    # The UUIDs of all of them, usable or not.
+    installed: tuple[str, ...] = ()
 
 
 def detect() -> Gpus:
@@ -31,10 +33,13 @@ def detect() -> Gpus:
     if shutil.which("nvidia-smi") is None:
         return Gpus(remark="nvidia-smi is not installed")
     rows = _rows()
-    visible = _visible(rows, os.environ.get("CUDA_VISIBLE_DEVICES"))
+    listed = os.environ.get("CUDA_VISIBLE_DEVICES")
+    visible = _visible(rows, listed)
     remarks = []
     if len(visible) < len(rows):
         remarks.append(f"CUDA_VISIBLE_DEVICES hides {len(rows) - len(visible)}")
+    if "MIG-" in (listed or ""):
+        remarks.append("it names a MIG instance, which only a pool under accelerators can lease")
     if split := [row[0] for row in visible if row[6] == "Enabled"]:
         remarks.append(f"GPU {', '.join(split)} is in MIG mode, which matrixkit does not lease")
     usable = (
@@ -44,7 +49,7 @@ def detect() -> Gpus:
         for index, uuid, name, total, _, driver, mig in visible
         if mig != "Enabled"
     )
-    return Gpus(tuple(usable), "; ".join(remarks) or None)
+    return Gpus(tuple(usable), "; ".join(remarks) or None, tuple(row[1] for row in rows))
 
 
 def in_use() -> dict[str, str]:
@@ -94,25 +99,27 @@ def _visible(rows: list[list[str]], listed: str | None) -> list[list[str]]:
 
 def _ask(*arguments: str) -> str:
     try:
-        done = subprocess.run(
+        process = subprocess.Popen(
             ["nvidia-smi", *arguments],
             stdin=subprocess.DEVNULL,
-            capture_output=True,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
             text=True,
             errors="replace",
-            timeout=_ANSWER_SECONDS,
             start_new_session=True,
-            check=False,
         )
+        output, errors = process.communicate(timeout=_ANSWER_SECONDS)
     except subprocess.TimeoutExpired:
+        # Not waited for: one that is stuck in the driver outlasts even SIGKILL.
+        process.kill()
         raise _broken(f"it gave no answer in {_ANSWER_SECONDS} s") from None
     except OSError as error:
         raise _broken(str(error)) from None
-    if done.returncode == _NO_DEVICES:
+    if process.returncode == _NO_DEVICES:
         return ""
-    if done.returncode:
-        raise _broken(f"{done.stdout} {done.stderr} (status {done.returncode})")
-    return done.stdout
+    if process.returncode:
+        raise _broken(f"{output} {errors} (status {process.returncode})")
+    return output
 
 
 def _broken(detail: str) -> MachineError:

@@ -28,7 +28,7 @@ from matrixkit.record.writer import RecordWriter
 from matrixkit.run.options import RunOptions
 from matrixkit.run.strangers import Strangers
 from matrixkit.run.waitlist import Claim, Waitlist
-from matrixkit.run.workers import TICK, Workers
+from matrixkit.run.workers import TICK, Workers, in_thread
 from matrixkit.source.frozen import Files, freeze
 
 
@@ -67,6 +67,8 @@ class Bench:
         self.workers = Workers()
         self.tasks = Tasks(record, emit, cancel)
         opener = partial(open_executor, project.root, project.state, record.plan.run_id)
+        self._open_engine = partial(opener, containers=True)
+        self._sweeping: set[str] = set()
         self.bases = Bases(opener, self.tasks, fresh=options.fresh, clear=options.clear_caches)
         locks, self.ledger = open_ledger()
         self.waitlist = Waitlist(self.ledger, Strangers(self.machine.strangers), emit)
@@ -85,6 +87,16 @@ class Bench:
     @cached_property
     def source(self) -> Files:
         return freeze(self.project.source)
+
+    def sweep_after_dead_runs(self) -> None:
+        """A container that is paused, or whose engine is slow, outlives a killed run's grace.
+
+        Where the engine is out of this user's reach, the grace is all that there is to go by.
+        """
+        if runs := self.ledger.unswept - self._sweeping:
+            self._sweeping |= runs
+            sweep = in_thread(lambda: self._open_engine().sweep())
+            sweep.add_done_callback(lambda _: self.workers.post(partial(self.ledger.swept, runs)))
 
     def _protect(self, snapshot: Snapshot) -> None:
         self.workers.post(partial(self.ledger.use_snapshot, snapshot.id))

@@ -50,10 +50,20 @@ class Progress:
         seconds = round(time.time() - self.begun.started, 3)
         self.attempts.append(replace(self.begun, outcome=outcome, seconds=seconds))
 
+    def found_a_sick_machine(self) -> bool:
+        """Whether its last attempt ended as those of cells like it would."""
+        last = self.attempts[-1]
+        outcome = last.outcome
+        if outcome.cause == "device" and outcome.status is Status.ERROR and not outcome.transient:
+            # Also when the engine could not attach them, and nothing ran.
+            return bool(last.devices)
+        return outcome.sick or (outcome.cause == "daemon" and outcome.transient)
+
     def dependencies(self) -> dict[str, Hashable]:
         """For each cause that can mean a sick machine, what this cell shares with others."""
         settings = self.placed.settings
-        hardware = (settings.runtime_name, settings.accelerator)
+        # One image may be too new for a driver that serves the others.
+        hardware = (settings.runtime, settings.image, settings.build, settings.accelerator)
         named = variables_named(settings.preflight, {**settings.env, **self.placed.cell.variables})
         return {
             "device": hardware,

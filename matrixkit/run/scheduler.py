@@ -25,7 +25,6 @@ from matrixkit.run.bench import Bench, lock_folder_fault
 from matrixkit.run.progress import Progress
 from matrixkit.run.supply import Preparation, Seat, Supply
 from matrixkit.run.waitlist import Claim
-from matrixkit.run.workers import in_thread
 
 # With the last look for containers and the summary, this keeps an ending within 7 s.
 _WIND_DOWN_SECONDS = 4.8
@@ -52,7 +51,6 @@ class Scheduler:
         # Why cells that depend on a sick part of the machine are not started.
         self._sick: dict[tuple[str, Hashable], str] = {}
         self._engine_rests_until = 0.0
-        self._swept: frozenset[str] = frozenset()
         self.stop_reason = "the run was interrupted"
 
     def run(self, cells: Sequence[Placed]) -> None:
@@ -83,6 +81,8 @@ class Scheduler:
                     placed, Result(id=placed.cell.id, outcome=placed.outcome, runtime=runtime)
                 )
                 continue
+            if placed.settings.in_container:
+                self._bench.ledger.expect_containers()
             recipe = self._recipes.of(placed.cell, placed.settings, placed.needs.count)
             preparation = self._supply.preparation(recipe)
             self._wait(Progress(placed, preparation, expected[placed.cell.id], weight(placed)))
@@ -100,10 +100,7 @@ class Scheduler:
             self._bench.waitlist.grant()
         except OSError as error:
             self._give_up_waiting(lock_folder_fault(error))
-        if (orphans := self._bench.ledger.orphans) - self._swept:
-            self._swept = orphans
-            for executor in self._bench.bases.opened:
-                in_thread(executor.sweep)
+        self._bench.sweep_after_dead_runs()
 
     def _wait(self, progress: Progress) -> None:
         self._waiting[progress.id] = progress
@@ -137,7 +134,7 @@ class Scheduler:
 
     def _lacks_only_a_seat(self, preparation: Preparation) -> bool:
         first = self._waiting[next(iter(preparation.waiting))]
-        return self._has_room(first) and self._bench.waitlist.is_free(first.placed.needs)
+        return self._has_room(first) and self._bench.waitlist.is_worth_queueing(first.placed.needs)
 
     def _start(self, progress: Progress, held: Held) -> None:
         bench = self._bench
@@ -185,7 +182,7 @@ class Scheduler:
                 self._engine_rests_until = self._pausing[progress]
         else:
             self._finish(progress, outcome)
-            if outcome.sick or (outcome.cause == "daemon" and outcome.transient):
+            if progress.found_a_sick_machine():
                 self._stop_dependents(progress, outcome)
 
     def _sickness(self, progress: Progress) -> str | None:
@@ -194,9 +191,9 @@ class Scheduler:
         return next(filter(None, map(self._sick.get, progress.dependencies().items())), None)
 
     def _stop_dependents(self, progress: Progress, outcome: Outcome) -> None:
-        assert outcome.cause
-        part = (outcome.cause, progress.dependencies()[outcome.cause])
-        self._sick[part] = f"stopped by the {outcome.cause} error of {progress.id}"
+        shared = progress.dependencies()
+        part = outcome.cause if outcome.cause in shared else "device"
+        self._sick[part, shared[part]] = f"stopped by the {outcome.cause} error of {progress.id}"
         for other in list(self._waiting.values()):
             if reason := self._sickness(other):
                 self._finish(other, Outcome.cancelled(reason))

@@ -12,6 +12,8 @@ from matrixkit.run.workers import in_thread
 _PROBE_EVERY = 1.0
 # An older look, such as one from before a long set-up, is not trusted.
 _TRUSTED_FOR = 5.0
+# nvidia-smi can fail once while a driver is busy, which must not end every waiting cell.
+_TRIES = 3
 
 
 class Strangers:
@@ -19,6 +21,7 @@ class Strangers:
         self._probe = probe
         self._probing: Future[dict[str, str]] | None = None
         self._leased: set[str] = set()
+        self._failures = 0
         self._probed_at = -_TRUSTED_FOR
         self._watched_at = -_TRUSTED_FOR
         self._found: dict[str, str] | MachineError | None = None
@@ -35,8 +38,10 @@ class Strangers:
             try:
                 in_use = self._probing.result()
                 self._found = {gpu: who for gpu, who in in_use.items() if gpu not in self._leased}
+                self._failures = 0
             except MachineError as error:
-                self._found = error
+                self._failures += 1
+                self._found = error if self._failures >= _TRIES else None
             self._probing, self._probed_at = None, now
         if self._probing is None and now - self._probed_at >= _PROBE_EVERY:
             self._leased = set(leased)

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import bisect
-import itertools
 import time
-from collections.abc import Callable, Hashable
+from collections import defaultdict
+from collections.abc import Callable, Collection, Hashable
 from dataclasses import dataclass
 
 from matrixkit.agent.granting import Request
-from matrixkit.agent.ledger import Ledger, LedgerBusyError
+from matrixkit.agent.ledger import Ledger
+from matrixkit.agent.locks import lock_folder_path
 from matrixkit.machines.local import Held, Needs
 from matrixkit.model.errors import MachineError
 from matrixkit.model.events import CellWaiting, Emit
@@ -18,6 +19,10 @@ from matrixkit.run.strangers import Strangers
 
 # Of cells that are alike, only the first few and the shortest can be the next to start.
 _OFFERED = 4
+# Every process weighs every ticket at each turn.
+_MOST_TICKETS = 16
+# A decision takes about a millisecond, so whoever takes this long has been suspended.
+_SHUT_OUT_SECONDS = 3.0
 
 
 @dataclass(eq=False)
@@ -46,14 +51,15 @@ class Waitlist:
         self._strangers = strangers
         self._emit = emit
         self._lines: dict[Hashable, list[Claim]] = {}
-        self._arrivals = itertools.count()
+        self._arrivals: dict[str, int] = {}
         # One ticket at a time for each set of resources, so that our own order holds among them.
         self._ticketed: dict[tuple[str, ...], Claim] = {}
         self._blocked_since: dict[Hashable, float] = {}
         self._told: dict[str, str] = {}
 
     def add(self, claim: Claim) -> None:
-        claim.arrival = next(self._arrivals)
+        """A retry gets its old place back."""
+        claim.arrival = self._arrivals.setdefault(claim.name, len(self._arrivals))
         bisect.insort(self._lines.setdefault(claim.line, []), claim, key=_rank)
 
     def remove(self, claim: Claim) -> None:
@@ -67,55 +73,69 @@ class Waitlist:
     def claims(self) -> list[Claim]:
         return [claim for line in self._lines.values() for claim in line]
 
-    def is_free(self, needs: Needs) -> bool:
-        """As of the last turn, and whatever the queue says."""
-        return needs.request("", None, self._ledger.holders) is not None
+    def is_worth_queueing(self, needs: Needs) -> bool:
+        """Whether this run's own jobs leave enough. Other runs' may never, but for a ticket."""
+        ours = self._ledger.holders - self._ledger.others.keys()
+        return ours.isdisjoint(needs.required) and needs.request("", None, ours) is not None
 
     def grant(self) -> None:
         """Start every claim that may start now."""
         while True:
             offers = self._offers()
-            for claim in offers:
-                if (
-                    claim.needs.resources
-                    and self._ticketed.get(claim.needs.resources) not in offers
-                ):
-                    self._ticketed[claim.needs.resources] = claim
-            try:
-                lease = self._ledger.turn(
-                    list(offers.values()),
-                    queueing=[claim.name for claim in self._ticketed.values()],
-                    with_port=[claim.name for claim in offers if claim.needs.port],
-                )
-            except LedgerBusyError:
-                return
+            lease = self._ledger.turn(
+                list(offers.values()),
+                queueing=self._queue(offers),
+                with_port={claim.name for claim in offers if claim.needs.port},
+            )
             if lease is None:
                 break
             claim = next(claim for claim in offers if claim.name == lease.name)
             self._take_out(claim)
             claim.start(Held(claim.needs.among(lease.resources), lease.port, (self._ledger.alive,)))
         for claim in self._ticketed.values():
-            held = (self._ledger.others.get(name) for name in claim.needs.resources)
-            if claim in offers and (holders := sorted(set(filter(None, held)))):
-                self._tell(claim, f"waiting for {', '.join(holders[:3])}")
+            if claim in offers and (obstacle := self._obstacle(claim)):
+                self._tell(claim, f"waiting for {obstacle}")
+
+    def _queue(self, offers: Collection[Claim]) -> list[str]:
+        """The names of those that hold a ticket, or get one now."""
+        queued = sum(claim in offers for claim in self._ticketed.values())
+        for claim in offers:
+            if queued >= _MOST_TICKETS:
+                break
+            if claim.needs.resources and self._ticketed.get(claim.needs.resources) not in offers:
+                self._ticketed[claim.needs.resources] = claim
+                queued += 1
+        return [claim.name for claim in self._ticketed.values()]
+
+    def _obstacle(self, claim: Claim) -> str:
+        """Nothing, if it only waits for this run's own jobs."""
+        since = self._ledger.shut_out_since
+        if since and time.monotonic() - since > _SHUT_OUT_SECONDS:
+            return f"a suspended matrixkit process to let go of {lock_folder_path()}"
+        held = (self._ledger.others.get(name) for name in claim.needs.resources)
+        return ", ".join(sorted(set(filter(None, held)))[:3])
 
     def _offers(self) -> dict[Claim, Request]:
         offers = {}
-        for line in list(self._lines.values()):
-            if (
-                not line
-                or (busy := self._in_strangers_hands(line)) is None
-                or not line[0].can_start()
-            ):
+        queued = defaultdict(list)
+        for claim in self._ticketed.values():
+            queued[claim.line].append(claim)
+        for key, line in list(self._lines.items()):
+            if not line:
                 continue
-            queued = [c for c in self._ticketed.values() if c.line == line[0].line]
-            for claim in (*queued, *line[:_OFFERED], line[-1]):
+            ready = line[0].can_start()
+            if (busy := self._in_strangers_hands(line, ready=ready)) is None or not ready:
+                continue
+            for claim in dict.fromkeys((*queued[key], *line[:_OFFERED], line[-1])):
                 if request := claim.needs.request(claim.name, claim.seconds, busy):
                     offers[claim] = request
         return dict(sorted(offers.items(), key=lambda offer: _rank(offer[0])))
 
-    def _in_strangers_hands(self, line: list[Claim]) -> dict[str, str] | None:
-        """None while the line cannot have what it needs for that reason."""
+    def _in_strangers_hands(self, line: list[Claim], *, ready: bool) -> dict[str, str] | None:
+        """None while the line cannot have what it needs for that reason.
+
+        Its limit starts once it is `ready`: a stranger may well leave during a long set-up.
+        """
         first = line[0]
         if not any(device.uuid for device in first.needs.choices):
             return {}
@@ -125,7 +145,8 @@ class Waitlist:
             if first.needs.request(first.name, None, busy):
                 self._blocked_since.pop(first.line, None)
                 return busy
-            self._wait_for_strangers(first, busy)
+            if ready:
+                self._wait_for_strangers(first, busy)
         except MachineError as error:
             for claim in list(line):
                 self.remove(claim)
@@ -133,9 +154,8 @@ class Waitlist:
         return None
 
     def _wait_for_strangers(self, claim: Claim, busy: dict[str, str]) -> None:
-        names = {device.resource: f"GPU {device.id}" for device in claim.needs.choices}
-        taken = [name for name in claim.needs.resources if name in busy]
-        who = "; ".join(f"{names.get(name, name)} is used by {busy[name]}" for name in taken[:3])
+        taken = claim.needs.among(busy)[:3]
+        who = "; ".join(f"GPU {gpu.id} is used by {busy[gpu.resource]}" for gpu in taken)
         limit = claim.busy_timeout
         since = self._blocked_since.setdefault(claim.line, time.monotonic())
         if limit is not None and time.monotonic() - since > limit:

@@ -1,0 +1,244 @@
+"""Several runs, each a real waitlist and ledger over one real lock folder, on a made-up clock."""
+
+import fcntl
+import itertools
+import os
+import random
+from functools import partial
+from types import SimpleNamespace
+
+import pytest
+
+from matrixkit.agent import ledger
+from matrixkit.agent.locks import SharedFolder
+from matrixkit.machines.local import LocalMachine, Needs
+from matrixkit.model.result import Device
+from matrixkit.model.settings import Pool, Settings
+from matrixkit.run import waitlist
+from matrixkit.run.strangers import Strangers
+
+DEVICES = tuple(Device(pool="rpu", id=str(n)) for n in range(4))
+LONGEST = 5
+
+
+class Machine:
+    def __init__(self, path):
+        self.path = path
+        self.now = 1000.0
+        self.runs = []
+        self.working = []
+        self.started = {}
+        self.told = []
+        self.most_at_once = 0
+        self._numbers = itertools.count()
+
+    def run(self):
+        folder = SharedFolder(self.path)
+        book = ledger.Ledger(folder, f"run {len(self.runs)}")
+        queue = waitlist.Waitlist(book, Strangers(dict), self.told.append)
+        self.runs.append(SimpleNamespace(folder=folder, ledger=book, waitlist=queue))
+        return self.runs[-1]
+
+    def add(self, run, count, takes=1, expected=None, **needs):
+        return self.ask(run, Needs(DEVICES if count else (), count or 1, **needs), takes, expected)
+
+    def ask(self, run, needs, takes=1, expected=None):
+        name = f"job{next(self._numbers)}"
+        claim = waitlist.Claim(
+            name=name,
+            needs=needs,
+            line=needs,
+            can_start=lambda: True,
+            start=partial(self._start, run, name, needs, takes),
+            give_up=pytest.fail,
+            weight=(expected or 1) * needs.leased_count,
+            seconds=expected,
+        )
+        run.waitlist.add(claim)
+        return name
+
+    def _start(self, run, name, needs, takes, held):
+        assert name not in self.started
+        assert len(set(held.devices)) == needs.leased_count
+        if needs.aligned:
+            ids = [int(device.id) for device in held.devices]
+            assert len({each // needs.count for each in ids}) == 1
+        assert bool(held.port) == needs.port
+        uses = {*held.devices, *needs.required, held.port} - {None}
+        assert all(uses.isdisjoint(job.uses) for job in self.working)
+        self.working.append(SimpleNamespace(run=run, name=name, uses=uses, end=self.now + takes))
+        self.started[name] = self.now
+        self.most_at_once = max(self.most_at_once, len(self.working))
+
+    def tick(self, order=None):
+        self.now += 1
+        for job in [job for job in self.working if job.end <= self.now]:
+            self.working.remove(job)
+            job.run.ledger.release(job.name)
+        for run in self.runs if order is None else order:
+            run.waitlist.grant()
+
+    def kill(self, run):
+        self.runs.remove(run)
+        os.close(run.ledger.alive)
+        run.folder.close()
+
+
+@pytest.fixture
+def machine(tmp_path, monkeypatch):
+    made = Machine(tmp_path / "locks")
+    clock = SimpleNamespace(time=lambda: made.now, monotonic=lambda: made.now)
+    monkeypatch.setattr(ledger, "time", clock)
+    monkeypatch.setattr(waitlist, "time", clock)
+    yield made
+    for run in made.runs:
+        run.ledger.close()
+        run.folder.close()
+
+
+def add_at_random(machine, run, count, dice):
+    """Its recorded duration may be right, wrong or absent."""
+    takes = dice.randint(1, LONGEST)
+    return machine.add(
+        run,
+        count,
+        takes,
+        expected=dice.choice([None, takes, dice.uniform(0.1, LONGEST)]),
+        required=dice.choice([(), (), (), ("exclusive/a",)]),
+        aligned=count != 3 and dice.random() < 0.2,
+        port=dice.random() < 0.2,
+    )
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_cells_share_the_machine_but_never_a_device(machine, seed):
+    dice = random.Random(seed)
+    runs = [machine.run() for _ in range(dice.randint(1, 3))]
+    jobs = [add_at_random(machine, run, n, dice) for run in runs for n in (1, 1, 2, 2, 2, 4)]
+
+    idle = 0
+    while len(machine.started) < len(jobs):
+        machine.tick(dice.sample(runs, len(runs)))
+        # It takes one tick for a run to hear of another's release.
+        idle = 0 if machine.working else idle + 1
+        assert idle < 2
+
+    assert machine.most_at_once > 1
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_endless_streams_of_small_cells_cannot_starve_a_big_one(machine, seed):
+    dice = random.Random(seed)
+    streams = [machine.run() for _ in range(dice.randint(1, 3))]
+
+    def tick():
+        for run in streams:
+            while len(run.waitlist.claims()) < 4:
+                add_at_random(machine, run, dice.choice([1, 1, 1, 2]), dice)
+        machine.tick(dice.sample(machine.runs, len(machine.runs)))
+
+    for _ in range(dice.randint(3, 10)):
+        tick()
+    big = add_at_random(machine, machine.run(), dice.choice([3, 4, 4]), dice)
+    # A stream holds two tickets at most. Each turn waits for holders, then for borrowers.
+    for _ in range((2 * len(streams) + 1) * 2 * (LONGEST + 1)):
+        if big in machine.started:
+            break
+        tick()
+
+    assert big in machine.started
+
+
+def test_the_most_device_time_goes_first_and_short_cells_fill_in(machine):
+    run = machine.run()
+    shapes = {"short": (1, 2), "wide": (4, 3), "long": (2, 8), "late": (1, 10)}
+    jobs = {name: machine.add(run, n, takes, takes) for name, (n, takes) in shapes.items()}
+
+    for _ in range(13):
+        machine.tick()
+
+    starts = {name: machine.started[job] - 1001 for name, job in jobs.items()}
+    assert starts == {"long": 0, "short": 0, "wide": 8, "late": 11}
+
+
+@pytest.mark.parametrize("accelerator", ["rpu", None])
+def test_a_privileged_container_has_every_device_to_itself(machine, accelerator):
+    local = LocalMachine({"rpu": Pool(ids=tuple(device.id for device in DEVICES))})
+    privileged = local.needs(Settings(image="any", privileged=True, accelerator=accelerator))
+    first, second = machine.run(), machine.run()
+    before = machine.add(first, 1, takes=3)
+    alone = machine.ask(second, privileged, takes=3)
+    machine.tick()
+    after = machine.add(first, 1)
+
+    for _ in range(9):
+        machine.tick()
+
+    assert machine.started[before] + 3 <= machine.started[alone] <= machine.started[after] - 3
+
+
+def test_a_suspended_run_keeps_its_devices_but_loses_its_turn(machine):
+    suspended, other = machine.run(), machine.run()
+    machine.add(suspended, 2, takes=99)
+    machine.tick()
+    machine.add(suspended, 4)
+    machine.tick()
+    fits, too_big = machine.add(other, 2, expected=9), machine.add(other, 3)
+
+    machine.tick([other])
+    assert fits not in machine.started
+    for _ in range(20):
+        machine.tick([other])
+
+    assert fits in machine.started
+    assert too_big not in machine.started
+    assert machine.told[-1].reason == "waiting for job0 (run 0)"
+
+
+def test_a_run_suspended_while_deciding_is_named_and_stops_only_cells_that_lease(machine):
+    suspended, other = machine.run(), machine.run()
+    fcntl.flock(suspended.folder.descriptor, fcntl.LOCK_EX)
+    leasing, plain = machine.add(other, 1), machine.add(other, 0, port=True)
+
+    for _ in range(5):
+        machine.tick([other])
+    assert list(machine.started) == [plain]
+    assert "a suspended matrixkit process" in machine.told[-1].reason
+
+    fcntl.flock(suspended.folder.descriptor, fcntl.LOCK_UN)
+    machine.tick([other])
+    assert leasing in machine.started
+
+
+@pytest.mark.parametrize("containers", [False, True])
+def test_a_dead_runs_lease_stands_for_the_grace_and_until_its_containers_go(machine, containers):
+    dead, other = machine.run(), machine.run()
+    if containers:
+        dead.ledger.expect_containers()
+    machine.add(dead, 4, takes=ledger.ORPHAN_SECONDS)
+    machine.tick()
+    machine.kill(dead)
+    machine.working.clear()
+    job = machine.add(other, 1)
+
+    for _ in range(20):
+        machine.tick()
+    if containers:
+        assert job not in machine.started
+        other.ledger.swept(set(other.ledger.unswept))
+        machine.tick()
+
+    assert machine.started[job] > 1001 + ledger.ORPHAN_SECONDS
+    assert len(list(machine.path.glob("leases/*.alive"))) == 1
+
+
+def test_a_file_cut_short_by_a_power_failure_is_cleared_away(machine):
+    run = machine.run()
+    for suffix in ("alive", "json"):
+        (machine.path / f"leases/{'0' * 32}.{suffix}").write_text('{"leases": [')
+    job = machine.add(run, 4)
+
+    machine.tick()
+
+    assert job in machine.started
+    assert not list(machine.path.glob(f"leases/{'0' * 32}.*"))
