@@ -67,9 +67,12 @@ def _guard(job: dict[str, Any]) -> None:
             break
         os.read(wake, 4096)
     family.signal(signal.SIGKILL, walk=False)
+    pause = 0.005
     while family.reap():
         family.signal(signal.SIGKILL)
-        time.sleep(0.005)
+        time.sleep(pause)
+        # A process that is stuck in a driver can take hours to die.
+        pause = min(1.0, pause * 1.5)
     _tell(f"exit {family.status}")
 
 

@@ -7,7 +7,11 @@ import re
 import subprocess
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import NamedTuple
+
+# The workers of vLLM, SGLang and Ray give themselves new titles.
+_PYTHON = re.compile(r"(?:^|/)[pP]ython[\d.]*t?$|^(?:VLLM|sglang|ray)::")
 
 
 class ProcessInfo(NamedTuple):
@@ -19,7 +23,7 @@ class ProcessInfo(NamedTuple):
 
     @property
     def is_python(self) -> bool:
-        return self.state != "Z" and bool(re.search(r"(?:^|/)[pP]ython[\d.]*t?$", self.program))
+        return self.state != "Z" and bool(_PYTHON.search(self.program))
 
 
 def stat_fields(stat: str) -> list[str]:
@@ -74,12 +78,26 @@ def all_processes(*, with_commands: bool = True) -> list[ProcessInfo]:
 
 
 def memory_kills() -> int:
-    """How many processes the kernel has killed for want of memory since it started."""
+    """How many processes near this one the kernel has killed for want of memory.
+
+    Our own control group's count goes first, as the machine's includes every container's.
+    """
+    for path in (*_memory_counters(), "/proc/vmstat"):
+        with suppress(OSError), open(path) as file:
+            if found := re.search(r"^oom_kill (\d+)", file.read(), re.MULTILINE):
+                return int(found[1])
+    return 0
+
+
+def _memory_counters() -> Iterator[str]:
     try:
-        found = re.search(r"^oom_kill (\d+)", read_proc("vmstat"), re.MULTILINE)
+        groups = read_proc("self/cgroup")
     except OSError:
-        return 0
-    return int(found[1]) if found else 0
+        return
+    if found := re.search(r"^\d+:memory:(.*)", groups, re.MULTILINE):
+        yield f"/sys/fs/cgroup/memory{found[1]}/memory.oom_control"
+    elif found := re.search(r"^0::(.*)", groups, re.MULTILINE):
+        yield f"/sys/fs/cgroup{found[1]}/memory.events"
 
 
 def read_proc(name: str) -> str:

@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import os
+import select
 import signal
+import sys
 import threading
+import time
 from collections.abc import Sequence
 from pathlib import Path
 from types import FrameType
@@ -20,9 +24,13 @@ from matrixkit.report.terminal import show
 from matrixkit.run.options import RunOptions
 from matrixkit.run.run import Run
 
+# After a signal, a reader who has stopped reading can keep us no longer than this.
+_LEAVE_AFTER_SECONDS = 6.0
+
 
 class AttendedRun:
     def __init__(self, project: Project, selection: Selection, options: RunOptions) -> None:
+        _replace_closed_streams()
         self._signalled = threading.Event()
         self._reporter = Reporter(len(selection.cells), plain_lines=in_ci())
         self._record: Record | None = None
@@ -42,6 +50,9 @@ class AttendedRun:
             self.run.execute(ids)
         finally:
             self._reporter.stop(self._signalled)
+        if self.run.was_interrupted:
+            # Before Nox prints anything, which can block.
+            self.finish()
 
     def finish(self) -> Record:
         self._in_control = True
@@ -74,6 +85,7 @@ class AttendedRun:
         setter = threading.Thread(target=self._interrupt, daemon=True)
         setter.start()
         setter.join(0.1)
+        threading.Thread(target=self._leave_if_blocked, daemon=True).start()
         if not self._in_control:
             self._in_control = True
             raise KeyboardInterrupt
@@ -82,3 +94,20 @@ class AttendedRun:
         self._signalled.set()
         if self._run:
             self._run.interrupt()
+
+    def _leave_if_blocked(self) -> None:
+        time.sleep(_LEAVE_AFTER_SECONDS)
+        while self._record is None or len(select.select([], [1, 2], [], 0)[1]) == 2:
+            time.sleep(0.1)
+        os._exit(ExitCode.INTERRUPTED)
+
+
+def _replace_closed_streams() -> None:
+    """Or the next file to be opened would take the number of one, and its output."""
+    while (null := os.open(os.devnull, os.O_RDWR)) <= 2:
+        os.set_inheritable(null, True)
+    if sys.stdout is None or sys.stderr is None:
+        nowhere = os.fdopen(null, "w")
+        sys.stdout, sys.stderr = sys.stdout or nowhere, sys.stderr or nowhere
+    else:
+        os.close(null)

@@ -7,25 +7,22 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from matrixkit.judge.rules import BUILT_IN
+from matrixkit.judge.transcript import Transcript, lines_of
 from matrixkit.model.settings import LogRule
-from matrixkit.model.text import one_line, plain
+from matrixkit.model.text import one_line
 
 TAIL_BYTES = 256 << 10
-_LONGEST_LINE = 2000
-# Launchers print long trailers after the real error.
-_NEAR_END = 300
 # A fault that is only mentioned, not raised, counts against the machine only at the very end.
 _VERY_END = 5
 
-_PREFIX = r"(?:\[[^\]]{0,40}\]:? *|E +|\([^)]{0,60}\) *){0,3}"
-_EXCEPTION = re.compile(rf"{_PREFIX}[\w.]*(?:Error|Exception)(?::|$)")
-_ASSERTION = re.compile(rf"{_PREFIX}(?:AssertionError\b|assert )|.*\bAssertion .* failed")
-# These only pass on a failure that was reported above them.
-_WRAPPER = re.compile(
-    r"ChildFailedError|CalledProcessError|ProcessRaisedException|ProcessExitedException"
-    r"|SignalException|Connection (?:reset|closed) by peer|BrokenPipeError|Engine core init"
+# Where nothing was raised, the best of these says more than a launcher's last line.
+_LAST_WORDS = (
+    re.compile(r"Fatal Python error|panicked at"),
+    re.compile(r"Signal \d+ \(SIG\w+\) received|terminated with signal"),
+    re.compile(r"failed \(exitcode: "),
+    re.compile(r"\w"),
+    re.compile(r"."),
 )
-_RECOVERY = re.compile(r"(?i)\b(?:retrying|retried|recovered|succeeded)\b")
 
 
 @dataclass(frozen=True)
@@ -34,55 +31,51 @@ class Evidence:
     rule: LogRule | None = None
 
 
-def lines_of(text: str) -> list[str]:
-    """A progress bar redraws its line with carriage returns, so those end lines too."""
-    lines = (plain(line[:_LONGEST_LINE]).rstrip() for line in re.split(r"[\r\n]+", text))
-    return [line for line in lines if line]
-
-
 def explain(text: str, own_rules: Sequence[LogRule]) -> Evidence:
-    lines = lines_of(text)
-    asserted = any(map(_ASSERTION.match, lines))
+    log = Transcript(lines_of(text))
+    at, rule = _by_own_rules(log, own_rules) or _by_table(log) or (_last_words(log), None)
+    return Evidence(None if at is None else one_line(log.lines[at]), rule)
+
+
+def _by_own_rules(log: Transcript, rules: Sequence[LogRule]) -> tuple[int, LogRule] | None:
     # Later layers are more specific, so their rules go first.
-    for rule in reversed(own_rules):
-        at = _last(lines, re.compile(rule.pattern))
-        if at is not None and (
-            rule.fault == "code" or not any(map(_ASSERTION.match, lines[at + 1 :]))
-        ):
-            return Evidence(one_line(lines[at]), rule)
-    lines = lines[-_NEAR_END:]
-    final = _last_unexplained_error(lines)
+    for rule in reversed(rules):
+        at = _last(log.lines, re.compile(rule.pattern))
+        if at is not None and (rule.fault == "code" or max(log.assertions, default=0) <= at):
+            return at, rule
+    return None
+
+
+def _by_table(log: Transcript) -> tuple[int, LogRule | None] | None:
+    if log.final in log.assertions:
+        return None
     for rule in BUILT_IN:
-        at = _last(lines, re.compile(rule.pattern))
-        if at is None or (final is not None and at < final):
-            continue
-        if rule.fault == "code" or _blames_machine(lines, at, rule, asserted):
-            return Evidence(one_line(lines[at]), rule)
-    if final is not None:
-        return Evidence(one_line(lines[final]))
-    return Evidence(one_line(lines[-1]) if lines else None)
+        pattern = re.compile(rule.pattern)
+        for at in log.suspects:
+            if not (pattern.search(log.lines[at]) and _ended_it(log, at, rule)):
+                continue
+            if rule.fault == "transient" and log.assertions:
+                # Another attempt might hide it.
+                return log.assertions[-1], None
+            return at, rule
+    return None
+
+
+def _ended_it(log: Transcript, at: int, rule: LogRule) -> bool:
+    """Whether the job is likely to have failed by this line, and not gone on after it."""
+    if rule.fault == "transient" and log.last_recovery >= at:
+        return False
+    if log.is_raised(at) or (len(log.lines) - at <= _VERY_END and not log.from_pytest):
+        return True
+    return rule.fault == "code" and log.final is None and log.last_trailer >= at
+
+
+def _last_words(log: Transcript) -> int | None:
+    if log.final is not None:
+        return log.final
+    found = (_last(log.lines, pattern) for pattern in _LAST_WORDS)
+    return next((at for at in found if at is not None), None)
 
 
 def _last(lines: Sequence[str], pattern: re.Pattern[str]) -> int | None:
     return next((at for at in reversed(range(len(lines))) if pattern.search(lines[at])), None)
-
-
-def _last_unexplained_error(lines: Sequence[str]) -> int | None:
-    """The program lived to raise this, so nothing that it printed earlier is why it failed."""
-    for at in reversed(range(len(lines))):
-        line = lines[at]
-        if _ASSERTION.match(line):
-            return at
-        known = _WRAPPER.search(line) or any(re.search(rule.pattern, line) for rule in BUILT_IN)
-        if _EXCEPTION.match(line) and not known:
-            return at
-    return None
-
-
-def _blames_machine(lines: Sequence[str], at: int, rule: LogRule, asserted: bool) -> bool:
-    if rule.fault == "transient" and (asserted or any(map(_RECOVERY.search, lines[at:]))):
-        return False
-    pattern = re.compile(rule.pattern)
-    raised = any(pattern.search(line) and _EXCEPTION.match(line) for line in lines[: at + 1])
-    traced = any("Traceback (most recent" in line or line.startswith("E  ") for line in lines[:at])
-    return (raised and traced) or len(lines) - at <= _VERY_END

@@ -12,7 +12,8 @@ from matrixkit.agent.supervise import DIAGNOSIS_MARK, Limits, Stop
 from matrixkit.executors.protocol import Exit
 from matrixkit.executors.running import Ending, file_fault
 from matrixkit.judge import rules
-from matrixkit.judge.evidence import TAIL_BYTES, explain, lines_of
+from matrixkit.judge.evidence import TAIL_BYTES, explain
+from matrixkit.judge.transcript import lines_of
 from matrixkit.model.result import Outcome, Status
 from matrixkit.model.settings import Settings
 from matrixkit.model.text import duration, one_line

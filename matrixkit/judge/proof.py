@@ -13,7 +13,8 @@ from matrixkit.model.result import Outcome, Status
 from matrixkit.model.settings import Metric, Settings
 from matrixkit.model.text import one_line, without_colour
 
-_WINDOW = 4 << 20
+# Small, because no other thread runs during a search.
+_WINDOW = 512 << 10
 # A match that spans lines is found if it is shorter than this.
 _OVERLAP = 64 << 10
 _TRACEBACK = b"Traceback (most recent call last)"

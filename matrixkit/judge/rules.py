@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from matrixkit.model.settings import LogRule
 
-_HUB = r"(?:huggingface|hf\.co|HfHubHTTPError)"
+_HUB = r"(?:huggingface\.co|hf\.co|HfHubHTTPError)"
 _STATUS = r"(?:408|429|50[0234])"
 _OUTAGE = (
     rf"(?:{_STATUS} (?:Client|Server) Error|error '{_STATUS} |Too Many Requests"
@@ -50,7 +50,8 @@ BUILT_IN = (
     LogRule(
         pattern=r"CUDA out of memory|CUDA error: out of memory|CUDA_ERROR_OUT_OF_MEMORY"
         r"|HIP out of memory|RESOURCE_EXHAUSTED.*(?i:memory|hbm)|CUBLAS_STATUS_ALLOC_FAILED"
-        r"|[Cc]uda failure.*out of memory",
+        r"|[Cc]uda failure.*out of memory|No available memory for the cache blocks"
+        r"|Free memory on device .* is less than desired",
         cause="gpu-memory",
         fix="use a smaller batch, more devices, or a larger model of accelerator (gpu:H100)",
     ),
@@ -79,8 +80,19 @@ BUILT_IN = (
         fault="machine",
     ),
     LogRule(
+        pattern=r"outgoing traffic has been disabled|OfflineModeIsEnabled",
+        cause="hub",
+        fix="download it into the Hub cache first, or unset HF_HUB_OFFLINE",
+    ),
+    LogRule(
+        pattern=r"(?:Repository|Revision)NotFoundError",
+        cause="hub",
+        fix="check the name and revision; a private repository needs HF_TOKEN",
+    ),
+    LogRule(
         pattern=rf"{_HUB}.*{_OUTAGE}|{_OUTAGE}.*{_HUB}|couldn't connect to 'https://huggingface"
-        r"|LocalEntryNotFoundError: An error happened",
+        r"|429 Too Many Requests: you have reached your|429 Too Many Requests for url"
+        r"|An error happened while trying to locate the files? on the Hub",
         cause="hub",
         fix="try again later, or raise infra_retries",
         fault="transient",

@@ -36,11 +36,13 @@ class _Stored(Versioned, frozen=True, kw_only=True):
 class History:
     """Runs that end together may overwrite each other's update; the next reader catches up."""
 
-    def __init__(self, store: RunStore) -> None:
+    def __init__(self, store: RunStore, latest: Record | None = None) -> None:
         self._store = store
         stored = files.load(store.state / _FILE, _Stored)
         self._runs = set(stored.runs if stored else ())
         self._cells = stored.cells if stored else {}
+        if latest:
+            self.add(latest)
         for run_id in store.ids():
             if run_id not in self._runs and not store.is_live(run_id):
                 with suppress(UsageError):
@@ -68,6 +70,9 @@ class History:
             self._cells[result.id] = (
                 [last_pass, *recent] if last_pass and last_pass not in recent else recent
             )
+
+    def covers(self, run_id: str) -> bool:
+        return run_id in self._runs
 
     def save(self) -> None:
         runs = tuple(run_id for run_id in self._store.ids() if run_id in self._runs)

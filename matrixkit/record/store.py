@@ -7,7 +7,7 @@ import re
 import secrets
 import shutil
 import time
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from matrixkit.agent.locks import try_lock
@@ -40,9 +40,20 @@ def is_live(folder: Path) -> bool:
         os.close(descriptor)
 
 
+def _take(lock: int, folder: Path) -> None:
+    # Someone who is asking whether it is live holds the lock for an instant.
+    for _ in range(100):
+        if try_lock(lock):
+            return
+        time.sleep(0.01)
+    raise UsageError(f"another run is writing to {folder}", "name another folder")
+
+
 def ignore_in_git(folder: Path) -> None:
-    if not (folder / ".gitignore").exists():
-        (folder / ".gitignore").write_text("*\n")
+    rules = folder / ".gitignore"
+    # A full disk leaves it empty.
+    if not rules.exists() or not rules.stat().st_size:
+        rules.write_text("*\n")
 
 
 class RunStore:
@@ -76,15 +87,23 @@ class RunStore:
         latest = f"the latest run is {known[-1]}" if known else "this project has no run yet"
         raise UsageError(f"{name!r} is neither a run id nor a folder", latest)
 
-    def make_folder(self, run_id: str, output: Path | None) -> Path:
+    def claim(self, run_id: str, output: Path | None) -> tuple[Path, int]:
+        """A folder for a new record, and the lock that marks it as live until it is closed."""
+        if output is not None:
+            self._check_output(output)
         self._runs.mkdir(parents=True, exist_ok=True)
         ignore_in_git(self.state)
-        if output is None:
-            (self._runs / run_id).mkdir()
-            return self._runs / run_id
-        self._make_way(output)
-        (self._runs / (run_id + _ELSEWHERE)).write_bytes(os.fsencode(output))
-        return output
+        folder = output or self._runs / run_id
+        folder.mkdir(parents=True, exist_ok=True)
+        with ExitStack() as on_failure:
+            lock = os.open(folder, os.O_RDONLY)
+            on_failure.callback(os.close, lock)
+            _take(lock, folder)
+            if output is not None:
+                self._make_way(output)
+                (self._runs / (run_id + _ELSEWHERE)).write_bytes(os.fsencode(output))
+            on_failure.pop_all()
+        return folder, lock
 
     def touch(self, folder: Path) -> None:
         """Mark a record as used now, so that it is kept for longer."""
@@ -107,14 +126,15 @@ class RunStore:
         (self._runs / run_id / PLAN_FILE).unlink(missing_ok=True)
         shutil.rmtree(self._runs / run_id, ignore_errors=True)
 
-    def _make_way(self, output: Path) -> None:
+    def _check_output(self, output: Path) -> None:
         if output.exists() and not output.is_dir():
             raise UsageError(f"--output {output} is a file", "name a folder")
-        if self.state.parent.is_relative_to(output):
+        if self.state.parent.resolve().is_relative_to(output):
             raise UsageError(f"--output {output} holds the project", "name a folder of its own")
-        if is_live(output):
-            raise UsageError(f"another run is writing to {output}", "name another folder")
-        output.mkdir(parents=True, exist_ok=True)
+        if output.is_relative_to(self._runs.resolve()):
+            raise UsageError(f"--output {output} is among the kept runs", "name another folder")
+
+    def _make_way(self, output: Path) -> None:
         if not any(output.iterdir()):
             ignore_in_git(output)
         present = [name for name in _PARTS if os.path.lexists(output / name)]

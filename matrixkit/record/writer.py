@@ -9,7 +9,6 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from matrixkit.agent.locks import try_lock
 from matrixkit.agent.masking import Secrets
 from matrixkit.model.errors import MachineError
 from matrixkit.model.result import Result
@@ -35,11 +34,7 @@ class RecordWriter:
         self._fault: str | None = None
         self._setup_logs = itertools.count(1)
         try:
-            self.folder = store.make_folder(plan.run_id, output)
-            self._lock = os.open(self.folder, os.O_RDONLY)
-            # Someone who is asking whether it is live holds the lock for an instant.
-            while not try_lock(self._lock) and time.time() < plan.started + 1:
-                time.sleep(0.01)
+            self.folder, self._lock = store.claim(plan.run_id, output)
             files.store(self.folder / PLAN_FILE, self.plan)
         except OSError as error:
             raise MachineError(

@@ -22,9 +22,9 @@ def clean(
     """Names each thing as it goes."""
     store = RunStore(project.state)
     history = History(store)
-    retention = Retention(project.config.keep, history.last_passes(project.cells), dry_run)
+    retention = Retention(project.config.keep, history.last_passes(project.cells), history, dry_run)
     if everything:
-        retention = Retention(Keep(runs=0, snapshots=0), [], dry_run)
+        retention = Retention(Keep(runs=0, snapshots=0), [], history, dry_run)
     with file_errors(), closing(open_ledger()[1]) as ledger:
         if store.ids() and not dry_run:
             history.save()

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from matrixkit.agent.ledger import Ledger
 from matrixkit.executors.protocol import Executor, Stored, children_first
 from matrixkit.model.settings import Keep
-from matrixkit.record.history import Entry
+from matrixkit.record.history import Entry, History
 from matrixkit.record.store import RunStore
 
 
@@ -16,11 +16,14 @@ from matrixkit.record.store import RunStore
 class Retention:
     keep: Keep
     last_passes: Sequence[Entry]
+    history: History
     dry_run: bool = False
 
     def prune_runs(self, store: RunStore, spare: Collection[str] = ()) -> list[str]:
         ids = sorted(store.ids(), key=store.last_used, reverse=True)
         kept = {*spare, *(entry.run_id for entry in self.last_passes)}
+        # One that ended after the history was read may hold a last pass.
+        kept |= {i for i in ids if not self.history.covers(i) and store.folder(i)}
         surplus = [i for i in ids[self.keep.runs :] if i not in kept and not store.is_live(i)]
         for run_id in [] if self.dry_run else surplus:
             store.remove(run_id)

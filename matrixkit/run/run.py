@@ -90,7 +90,8 @@ class Run:
         closing = [in_thread(executor.close) for executor in bench.bases.opened]
         wait(closing, 0.8 if self.was_interrupted else 10)
         record = self._record.finish(interrupted=self.was_interrupted)
-        self._history.add(record)
+        # Read again, as other runs of this project may have ended meanwhile.
+        self._history = History(self._store, record)
         self._history.save()
         # Tidying up never decides the verdict.
         with suppress(MatrixkitError, StoppedError, OSError):
@@ -124,7 +125,8 @@ class Run:
 
     def _prune(self) -> None:
         project = self._bench.project
-        retention = Retention(project.config.keep, self._history.last_passes(project.cells))
+        last_passes = self._history.last_passes(project.cells)
+        retention = Retention(project.config.keep, last_passes, self._history)
         retention.prune_runs(self._store, spare=[self._record.plan.run_id])
         for executor in self._bench.bases.opened:
             retention.prune_snapshots(executor, self._bench.ledger)

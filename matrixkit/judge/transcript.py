@@ -1,0 +1,94 @@
+"""The end of a job's output, read as a person would: errors, launchers' trailers and noise."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+
+from matrixkit.model.text import plain
+
+_LONGEST_LINE = 2000
+# An error's message may go on for this many more lines.
+_MESSAGE = 4
+# As many lines as a program prints on its way out, after its last traceback.
+_FAREWELL = 30
+
+# What torchrun, srun, Ray, vLLM and pytest put before each line of a traceback.
+_PREFIX = re.compile(
+    r"(?:\[[^\]]{0,60}\]:? ?|\([^)]{0,80}\) ?|\d{1,4}: |E {3,}|ERROR \d\d-\d\d [\d:.]+ ){0,5}"
+)
+_EXCEPTION = re.compile(r" {0,6}(?:[\w.]*(?:Error|Exception|Timeout)(?::|$)|what\(\):|Failed: )")
+_ASSERTION = re.compile(r"AssertionError\b|assert |.*\bAssertion .* failed")
+# These only pass on a failure that was reported above them, or that another rank had.
+_TRAILER = re.compile(
+    r"ChildFailedError|CalledProcessError|ProcessRaisedException|ProcessExitedException"
+    r"|SignalException|Connection (?:reset|closed) by peer|BrokenPipeError|Engine core init"
+    r"|EngineDeadError|WorkerProc initialization failed|NCCL (?:error|communicator)|nccl\w+Error"
+    r"|Watchdog caught collective|DataLoader worker .* exited unexpectedly|short test summary info"
+)
+_HARMLESS = re.compile(r"Warning:|\bWARNING\b|^(?:SKIPPED|XFAIL) |(?i:falling back)")
+_RECOVERY = re.compile(r"(?i)\b(?:retrying|retried|recovered|succeeded)\b")
+_FRAME = re.compile(r' +File ".*", line \d+')
+_UNWINDING = re.compile(r" |frame #|Traceback |[IWE]\d{4} |wandb: ")
+_CHAINED = "The above exception was the direct cause"
+
+
+def lines_of(text: str) -> list[str]:
+    """A progress bar redraws its line with carriage returns, so those end lines too."""
+    lines = (plain(line[:_LONGEST_LINE]).rstrip() for line in re.split(r"[\r\n]+", text))
+    return [line for line in lines if line]
+
+
+class Transcript:
+    """Lines are named by their positions."""
+
+    def __init__(self, lines: Sequence[str]) -> None:
+        self.lines = lines
+        self._bare = bare = [_PREFIX.sub("", line, count=1) for line in lines]
+        self.from_pytest = any(line.startswith("E   ") for line in lines)
+        said = [at for at in range(len(lines)) if not self._is_source(at)]
+        self.assertions = [at for at in said if _ASSERTION.match(bare[at])]
+        self._errors = {*self.assertions, *(at for at in said if _EXCEPTION.match(bare[at]))}
+        self._trailers = {at for at in said if _TRAILER.search(bare[at])} - {*self.assertions}
+        self.last_trailer = max(self._trailers, default=-1)
+        self.last_recovery = max((at for at in said if _RECOVERY.search(bare[at])), default=-1)
+        # The program lived to raise this, so nothing that it printed earlier is why it failed.
+        self.final = max(self._errors - self._trailers, default=None)
+        start = self._start_of_chain()
+        if self.final is not None and self._went_on_after(self.final):
+            start, self.final = self.final + 1, None
+            self._errors = {at for at in self._errors if at >= start}
+        self.suspects = [at for at in said if at >= start and self._may_explain(at)]
+
+    def is_raised(self, at: int) -> bool:
+        return any(at - back in self._errors for back in range(_MESSAGE + 1))
+
+    def _may_explain(self, at: int) -> bool:
+        if at in self._trailers:
+            return self.final is None
+        return at in self._errors or not _HARMLESS.search(self._bare[at])
+
+    def _went_on_after(self, at: int) -> bool:
+        """Whether that error was caught and logged, and the work continued."""
+        if self.from_pytest or at in self.assertions:
+            return False
+        end = min((each for each in self._trailers if each > at), default=len(self.lines))
+        after = [line for line in self._bare[at + 1 : end] if not _UNWINDING.match(line)]
+        return len(after) > _FAREWELL or at < self.last_recovery < end
+
+    def _is_source(self, at: int) -> bool:
+        """Tracebacks quote code, and that names errors which never happened."""
+        if self.from_pytest and self.lines[at].startswith(("    ", "> ")):
+            return True
+        return (
+            at > 0 and self._bare[at].startswith("    ") and bool(_FRAME.match(self._bare[at - 1]))
+        )
+
+    def _start_of_chain(self) -> int:
+        """After `raise ... from`, the earlier error explains the later."""
+        start = self.final or 0
+        for earlier in sorted((at for at in self._errors if at < start), reverse=True):
+            if not any(_CHAINED in line for line in self.lines[earlier:start]):
+                break
+            start = earlier
+        return start
