@@ -15,7 +15,7 @@ from matrixkit.model.text import one_line, without_colour
 
 # Small, because no other thread runs during a search.
 _WINDOW = 512 << 10
-# A match that spans lines is found if it is shorter than this.
+# A match that spans lines is found if it is shorter than half of this.
 _OVERLAP = 64 << 10
 _TRACEBACK = b"Traceback (most recent call last)"
 
@@ -81,7 +81,7 @@ def _windows(log: Path, start: int) -> Iterator[bytes]:
         while data := file.read(_WINDOW):
             yield (window := carried + data + file.readline(_OVERLAP))
             carried = window[-_OVERLAP:]
-            carried = carried[carried.find(b"\n") + 1 :]
+            carried = carried[carried.find(b"\n", 0, _OVERLAP // 2) + 1 :]
 
 
 def _number(text: str) -> float | None:

@@ -1,0 +1,26 @@
+"""Finding what a run has left alive, on the host or in a container."""
+
+import secrets
+from contextlib import suppress
+from pathlib import Path
+
+
+class Mark:
+    """A variable for cells' `env`, by which all of their processes can be found."""
+
+    def __init__(self):
+        self.env = {"TEST_MARK": secrets.token_hex(8)}
+
+    def processes(self):
+        """The command lines of those that are alive."""
+        wanted = f"TEST_MARK={self.env['TEST_MARK']}".encode()
+        found = []
+        for folder in Path("/proc").glob("[0-9]*"):
+            with suppress(OSError):
+                if wanted in (folder / "environ").read_bytes():
+                    found.append((folder / "cmdline").read_text().replace("\0", " ").strip())
+        return found
+
+
+def containers_of(client, run_id):
+    return client.api.containers(all=True, filters={"label": f"matrixkit={run_id}"})
