@@ -17,10 +17,9 @@ from matrixkit.plan.project import Project
 from matrixkit.plan.selection import Selection
 from matrixkit.prepare.surroundings import in_ci
 from matrixkit.record.record import Record
-from matrixkit.report import text
+from matrixkit.report.closing import conclude
 from matrixkit.report.invocation import Invocation
 from matrixkit.report.live import Reporter
-from matrixkit.report.terminal import show
 from matrixkit.run.options import RunOptions
 from matrixkit.run.run import Run
 
@@ -68,7 +67,7 @@ class AttendedRun:
 
     def summarise(self, invocation: Invocation, here: Path) -> ExitCode:
         record = self.finish()
-        show(text.summary(record, invocation, here))
+        conclude(record, invocation, here, streamed=len(record.cells) == 1)
         return record.verdict
 
     def _catch_signals(self) -> None:

@@ -25,7 +25,6 @@ def test_a_memory_kill_a_timeout_and_exit_137_are_three_answers(checkout, image)
         "plain": {"run": "exit 137"},
         # It outlasts the kill of its neighbour, which the whole machine's count includes.
         "on-host": {
-            "image": None,
             "host": True,
             "run": f"until ls {checkout.root}/.matrixkit/runs/*/cells/hungry-*/result.json; "
             "do sleep 0.2; done 2>/dev/null; exit 137",

@@ -48,8 +48,11 @@ def test_a_run_spares_the_last_pass_of_one_that_ended_beside_it(checkout, tmp_pa
 
 def test_clean_all_spares_only_what_is_live(checkout, place, request):
     mark = Mark()
-    suites = {"done": {"run": "true", "setup": "echo a"}, "live": {"run": "sleep 600"}}
-    checkout.configure(defaults={**place, "env": mark.env, "setup": "true"}, suites=suites)
+    suites = {
+        "done": {"run": "true", "setup": "echo a"},
+        "live": {"run": "sleep 600", "setup": "echo b"},
+    }
+    checkout.configure(defaults={**place, "env": mark.env}, suites=suites)
     checkout.run("done").exits(0)
     process = checkout.start("matrixkit", "run", "live")
     wait_for(lambda: "sleep 600" in mark.processes(), "the cell")
