@@ -1,5 +1,6 @@
 """`keep`, `matrixkit clean` and `--output`: what goes, and what is spared."""
 
+import re
 import shutil
 
 import pytest
@@ -61,7 +62,11 @@ def test_clean_all_spares_only_what_is_live(checkout, place, request):
     def clean(*words):
         lines = checkout.matrixkit("clean", "--all", *words).exits(0).out.splitlines()
         # What other tests' dead runs left on the same engine is not this one's concern.
-        return [line for line in lines if "container" not in line and "no longer" not in line]
+        return [
+            line
+            for line in lines
+            if re.search(r" (run|snapshot) \S+$", line) and "container" not in line
+        ]
 
     named = clean("--dry-run")
     assert kept_runs(checkout) == [done, live]
