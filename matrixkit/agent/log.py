@@ -17,6 +17,7 @@ class Log:
         # The first failed write. Output is lost from there on, so the job cannot pass.
         self.error: OSError | None = None
         self._file = path.open("wb", buffering=0)
+        self._secrets = secrets
         self._masker = Masker(secrets)
         self._lock = threading.Lock()
         self._mid_line = False
@@ -42,8 +43,11 @@ class Log:
 
     def note(self, text: str) -> None:
         """Add lines of matrixkit's own."""
-        start = "\n" if self._mid_line else ""
-        self.write(f"{start}{text}\n".encode(errors="replace"))
+        # Past the masker, which may hold the first half of a secret.
+        masked = self._secrets.mask_text(text.encode(errors="replace").decode())
+        with self._lock:
+            start = "\n" if self._mid_line else ""
+            self._store(f"{start}{masked}\n".encode(errors="replace"))
 
     def _store(self, data: bytes) -> None:
         if not data or self.error or self._file.closed:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import base64
 import json
 import os
 import re
@@ -11,6 +12,8 @@ from urllib.parse import quote
 MASK = b"***"
 # Shorter lines of a multi-line secret, such as the braces of a JSON key, give nothing away.
 _SHORTEST_LINE = 4
+# Encoded, a shorter secret would match innocent text.
+_SHORTEST_ENCODED = 12
 
 
 class Secrets:
@@ -67,8 +70,15 @@ class Masker:
 
 
 def _forms(value: str) -> list[str]:
-    """A secret as it appears in plain output, a URL, JSON, or a shell trace."""
+    """A secret as it appears in plain output, a URL, JSON, base64, or a shell trace."""
     value = value.strip()
     lines = [line.strip() for line in value.splitlines() if len(line.strip()) >= _SHORTEST_LINE]
     in_url = quote(os.fsencode(value), safe="")
-    return [value, *lines, in_url, json.dumps(value)[1:-1], value.replace("'", "'\\''")]
+    quoted = (json.dumps(value)[1:-1], value.replace("'", "'\\''"))
+    return [value, *lines, in_url, *quoted, *_in_base64(os.fsencode(value))]
+
+
+def _in_base64(value: bytes) -> list[str]:
+    """What stays the same whatever surrounds it, as in the header for `user:token`."""
+    parts = (value[skip:] for skip in range(3) if len(value) >= _SHORTEST_ENCODED)
+    return [base64.b64encode(part[: len(part) // 3 * 3]).decode() for part in parts]

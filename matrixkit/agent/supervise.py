@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import Enum
 from typing import Protocol
@@ -32,8 +32,8 @@ class Process(Protocol):
 
     def processes(self) -> list[ProcessInfo]: ...
 
-    def abort(self, pid: int) -> None:
-        """Send SIGABRT to one of `processes()`."""
+    def send_signal(self, pids: Sequence[int], *names: str) -> None:
+        """Send signals, named as in `STOP`, to some of `processes()`."""
 
 
 class Stop(Enum):
@@ -120,8 +120,11 @@ def _diagnose(pump: _Pump, stop: Stop, device_state: Callable[[], str]) -> None:
         pump.log.note(f"{DIAGNOSIS_MARK} devices ---\n{state}")
     # With PYTHONFAULTHANDLER, Python prints every thread's stack on SIGABRT. Children go first,
     # one at a time, to keep their stacks apart.
-    for pid in [process.pid for process in reversed(processes) if process.is_python][:16]:
+    pids = [process.pid for process in reversed(processes) if process.is_python][:16]
+    if pids:
+        pump.process.send_signal(pids, "STOP")
+    for pid in pids:
         pump.log.note(f"{DIAGNOSIS_MARK} Python stacks of process {pid} ---")
-        pump.process.abort(pid)
+        pump.process.send_signal([pid], "ABRT", "CONT")
         if pump.ended_within(0.2):
             break

@@ -66,6 +66,8 @@ class Ambient:
     # Variables that name a CA bundle, and its path on the host.
     ca_files: Mapping[str, Path] = field(default_factory=dict)
     hub_cache: Path | None = None
+    # Token files that lie inside the Hub cache, from there.
+    hub_tokens: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -146,7 +148,8 @@ class Executor(Protocol):
 
     def remove(self, snapshot_id: str) -> bool: ...
 
-    def clear_cache(self, name: str) -> None: ...
+    def clear_cache(self, name: str) -> list[str]:
+        """Empty it. Returns its folders that are not ours to empty."""
 
     def sweep(self, *, dry_run: bool = False) -> list[str]:
         """Remove what dead runs left, and name it."""

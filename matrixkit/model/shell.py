@@ -11,8 +11,8 @@ from matrixkit.model.settings import Shell
 _NAMES_ARGUMENTS = re.compile(r"\$\{?[@*1-9]")
 _KEYWORD = re.compile(r"(?:if|for|while|until|case|function|select|[{!]|\[\[?)\s")
 _ASSIGNMENTS_ONLY = re.compile(r"(?:\s*\w+=\S*)+\s*")
-# `set -e` overlooks a failure inside `a && b` or behind `!`.
-_CHECK_STATUS = 'matrixkit_status=$?; [ "$matrixkit_status" = 0 ] || exit "$matrixkit_status"'
+# `set -e` overlooks a failure inside `a && b` or behind `!`. The redirection hides it from `-x`.
+_CHECK_STATUS = '{ mk_status=$?; [ "$mk_status" = 0 ] || exit "$mk_status"; } 2>/dev/null'
 
 
 @dataclass(frozen=True)

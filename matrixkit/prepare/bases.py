@@ -77,7 +77,10 @@ class Bases:
             if removed := executor.sweep():
                 self._tasks.note(f"removed what killed runs left: {', '.join(removed)}")
             for name in self._clear:
-                executor.clear_cache(name)
+                for folder in executor.clear_cache(name):
+                    self._tasks.note(
+                        f"--clear-cache {name}: {folder} is not matrixkit's; empty it yourself"
+                    )
         return executor
 
     def _resolve(self, settings: Settings, source: Files) -> Snapshot:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 
 from matrixkit.agent.locks import SharedFolder
@@ -37,6 +37,8 @@ class Builder:
     protect: Callable[[Snapshot], None]
     fresh: bool
     once: Once
+    # By the base and the keys up to the step, so that it is not tried again at another site.
+    _failures: dict[tuple[str, ...], SetupError] = field(default_factory=dict)
 
     def built(self, recipe: Recipe, site: Site, base: Snapshot) -> list[Snapshot]:
         """The leading layers that the site already has."""
@@ -49,11 +51,24 @@ class Builder:
 
     def build(self, recipe: Recipe, site: Site, base: Snapshot) -> Snapshot:
         snapshot = base
+        path: tuple[str, ...] = (base.id,)
         for layer in recipe.layers:
+            path += (layer.key,)
+            if path in self._failures and self._find(layer, site, snapshot) is None:
+                raise self._failures[path]
             work = partial(self._find_or_make, layer, site, snapshot)
             patiently = partial(self.tasks.with_retries, work, layer.settings.infra_retries)
-            snapshot = self.once.get((site.name, layer.key, snapshot.id), patiently)
+            try:
+                snapshot = self.once.get((site.name, layer.key, snapshot.id), patiently)
+            except SetupError as error:
+                self._failures[path] = error
+                raise
         return snapshot
+
+    def is_building(self, recipe: Recipe, site: Site, built: list[Snapshot]) -> bool:
+        """Whether any process is making the layer that follows `built`, which has the base too."""
+        following = recipe.layers[len(built) - 1 :]
+        return bool(following) and self.locks.is_locked(_turn(following[0], site, built[-1]))
 
     def _find(self, layer: Layer, site: Site, parent: Snapshot) -> Snapshot | None:
         if self.fresh:
@@ -63,8 +78,7 @@ class Builder:
 
     def _find_or_make(self, layer: Layer, site: Site, parent: Snapshot) -> Snapshot:
         if (snapshot := self._find(layer, site, parent)) is None:
-            name = f"build-{digest(site.name, layer.key, parent.id)}"
-            with self.locks.turn(name, self.tasks.cancel) as our_turn:
+            with self.locks.turn(_turn(layer, site, parent), self.tasks.cancel) as our_turn:
                 if not our_turn or self.tasks.cancel.is_set():
                     raise StoppedError
                 # Another process may have built it while we waited.
@@ -109,3 +123,7 @@ class Builder:
                 raise SetupError(outcome)
             task.progress("saving the snapshot")
             return running.commit(layer.key, time.monotonic() - started)
+
+
+def _turn(layer: Layer, site: Site, parent: Snapshot) -> str:
+    return f"build-{digest(site.name, layer.key, parent.id)}"

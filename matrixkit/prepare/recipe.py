@@ -77,12 +77,14 @@ class Recipes:
                 files: Files | None = self._inputs(step.inputs)
             else:
                 files, source = source, None
+            # The engine would copy the files into what is mounted, which may be the checkout.
+            if files and settings.in_container and (step.mounts or _workspace_caches(settings)):
+                layers.append(_copying(files, settings))
+                files = None
             layers.append(self._layer(step, files, settings, variables))
         # An image of the source starts any number of containers; a host slot copies it anyway.
         if source is not None and settings.in_container:
-            plain = _for_setup(settings, None)
-            key = digest("source", source.digest, plain.docker.get("user"))
-            layers.append(Layer(key, "copy the source", plain, source))
+            layers.append(_copying(source, settings))
             source = None
         key = digest(settings.image, settings.build, [layer.key for layer in layers])
         return Recipe(key, settings, tuple(layers), source)
@@ -100,10 +102,23 @@ class Recipes:
             sorted(env.items()),
             sorted(step.secrets),
             [(mount.source, mount.target, mount.read_only) for mount in step.mounts],
+            _workspace_caches(settings),
             (own.accelerator, step.devices),
             own.docker.get("user"),
         )
         return Layer(key, one_line("; ".join(step.run), 80), own, files, step, runs, env)
+
+
+def _copying(files: Files, settings: Settings) -> Layer:
+    plain = _for_setup(settings, None)
+    key = digest("source", files.digest, plain.docker.get("user"))
+    return Layer(key, "copy the source", plain, files)
+
+
+def _workspace_caches(settings: Settings) -> list[str]:
+    """What a step writes there is not in its snapshot, which so suits only cells that have them."""
+    paths = settings.caches.values()
+    return sorted(p for p in paths if p.startswith("/workspace") or not p.startswith(("/", "~/")))
 
 
 def _for_setup(settings: Settings, step: Step | None) -> Settings:

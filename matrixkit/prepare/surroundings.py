@@ -60,7 +60,8 @@ class Surroundings:
             for name, path in bundles.items()
             if os.path.isfile(path) and os.access(path, os.R_OK)
         }
-        return Ambient(self._settings, readable, _hub_cache())
+        cache = _hub_cache()
+        return Ambient(self._settings, readable, cache, _tokens_in(cache) if cache else ())
 
     def secrets(self, names: Iterable[str]) -> dict[str, str]:
         return {name: self._environ[name] for name in names if self._environ.get(name, "").strip()}
@@ -99,3 +100,13 @@ def _hub_cache() -> Path | None:
     with suppress(OSError):
         path.mkdir(parents=True, exist_ok=True)
     return path.resolve() if os.path.isdir(path) else None
+
+
+def _tokens_in(cache: Path) -> tuple[str, ...]:
+    """There are some where HF_HUB_CACHE is the same folder as HF_HOME."""
+    from huggingface_hub import constants
+
+    known = (constants.HF_TOKEN_PATH, constants.HF_STORED_TOKENS_PATH)
+    paths = {Path(os.path.realpath(cache / each)) for each in (*known, "token", "stored_tokens")}
+    inside = (path for path in paths if path.is_relative_to(cache) and os.path.isfile(path))
+    return tuple(sorted(path.relative_to(cache).as_posix() for path in inside))

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from matrixkit.executors.protocol import Executor, Site, Snapshot
+from matrixkit.model.errors import MatrixkitError
 from matrixkit.prepare.bases import Bases
 from matrixkit.prepare.builder import Builder
 from matrixkit.prepare.recipe import Recipe
@@ -34,6 +35,8 @@ class Preparation:
     base: Snapshot | None = None
     seats: list[Seat] = field(default_factory=list)
     working: bool = False
+    # One more seat could not be built, so its cells make do with those that it has.
+    is_full: bool = False
     seatless_since: float | None = None
 
     def take_seat(self) -> Seat | None:
@@ -69,7 +72,7 @@ class Supply:
         for each in self._preparations.values():
             if len(working) >= self.most_at_once:
                 return
-            if each.working or not each.waiting or each.has_seat():
+            if each.working or each.is_full or not each.waiting or each.has_seat():
                 continue
             if each.base is None:
                 self._start(each, partial(self._find_base, each))
@@ -81,7 +84,10 @@ class Supply:
     def _start(self, each: Preparation, work: Callable[[], Snapshot | Seat]) -> None:
         def finished(future: Future[Snapshot | Seat]) -> None:
             each.working = False
-            if error := future.exception():
+            if (error := future.exception()) and each.seats and isinstance(error, MatrixkitError):
+                each.is_full = True
+                self.builder.tasks.note("set-up failed in an extra host slot, so cells took turns")
+            elif error:
                 self.failed(each, error)
             elif isinstance(found := future.result(), Seat):
                 each.seats.append(found)
@@ -114,6 +120,8 @@ class Supply:
         if any(o.executor is each.executor and o.recipe.family == recipe.family for o in working):
             return None
         built = {site.name: self.builder.built(recipe, site, each.base) for site in sites}
+        if any(self.builder.is_building(recipe, s, [each.base, *built[s.name]]) for s in sites):
+            return None
         sites.sort(key=lambda site: len(built[site.name]), reverse=True)
         best = built[sites[0].name]
         if each.seats:

@@ -9,6 +9,7 @@ import stat
 import tarfile
 import tempfile
 import threading
+import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -123,6 +124,12 @@ class Files:
                     pending.clear()
             pending += bytes(-file.size % tarfile.BLOCKSIZE)
         yield bytes(pending) + bytes(2 * tarfile.BLOCKSIZE)
+
+
+def folder_archive(folders: Iterable[str], owner: tuple[int, int]) -> bytes:
+    entries = (File(name, "", int(time.time()), executable=True) for name in folders)
+    headers = b"".join(_header(entry, owner, tarfile.DIRTYPE) for entry in entries)
+    return headers + bytes(2 * tarfile.BLOCKSIZE)
 
 
 def _header(file: File, owner: tuple[int, int], kind: bytes) -> bytes:

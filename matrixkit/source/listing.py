@@ -7,7 +7,7 @@ import posixpath
 import stat
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 
 from matrixkit.source.git import git, in_git
@@ -62,6 +62,9 @@ def list_source(root: Path) -> Listing:
     empty_folders: list[str] = []
     # Where git fails, walking the folder instead would ship ignored files, such as credentials.
     files = list(_from_git(root, "", empty_folders)) if in_git(root) else []
+    # Records that `--output` or a download put here would give every run a new source.
+    records = tuple(p.removesuffix(PLAN_FILE) for p in files if p.endswith(f"/{PLAN_FILE}"))
+    files = [path for path in files if not path.startswith(records)]
     # Nothing at all means that an outer repository ignores the whole project.
     files = files or list(_from_disk(root))
     return Listing(root, tuple(sorted(set(files))), tuple(sorted(empty_folders)))
@@ -69,9 +72,18 @@ def list_source(root: Path) -> Listing:
 
 def _from_git(folder: Path, prefix: str, empty_folders: list[str]) -> Iterator[str]:
     listed = git(folder, "ls-files", "-z", "--cached", "--others", "--exclude-standard")
+
+    @cache
+    def is_behind_link(parent: str) -> bool:
+        """git still lists what it tracked in a folder that a link has replaced."""
+        above = posixpath.dirname(parent)
+        return bool(parent) and (os.path.islink(folder / parent) or is_behind_link(above))
+
     for name in listed.split("\0"):
         name = name.rstrip("/")
         if name in ("", ".") or STATE_FOLDER in name.split("/"):
+            continue
+        if is_behind_link(posixpath.dirname(name)):
             continue
         try:
             mode = os.lstat(os.path.join(folder, name)).st_mode

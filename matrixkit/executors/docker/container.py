@@ -7,7 +7,7 @@ import socket
 import struct
 import tarfile
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -110,8 +110,8 @@ class Container:
         # With the host's pid namespace, strangers' processes are listed too.
         return [process for process in found if process.pid not in ours] if 1 in ours else []
 
-    def abort(self, pid: int) -> None:
-        self._execute(f"kill -ABRT {pid}")
+    def send_signal(self, pids: Sequence[int], *names: str) -> None:
+        self._execute("; ".join(f"kill -{name} {' '.join(map(str, pids))}" for name in names))
 
     def _execute(self, script: str) -> bytes:
         try:

@@ -6,7 +6,8 @@ import os
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from docker.errors import NotFound
 
 from matrixkit.agent.identity import is_provably_dead, own_identity
 from matrixkit.executors.docker import images, options, payload
+from matrixkit.executors.docker.accounts import Account, account_in
 from matrixkit.executors.docker.container import Container, created, remove_container
 from matrixkit.executors.docker.engine import ENGINE_ERRORS, LABEL, Engine
 from matrixkit.executors.docker.snapshots import OWNER, SnapshotImages
@@ -29,17 +31,7 @@ from matrixkit.executors.protocol import (
 from matrixkit.model.errors import MachineError, UsageError
 from matrixkit.model.settings import Settings
 from matrixkit.model.text import digest, one_line
-from matrixkit.source.frozen import Files
-
-
-@dataclass(frozen=True)
-class _Account:
-    """Who a job is inside its image."""
-
-    uid: int
-    gid: int
-    home: str
-    env: dict[str, str]
+from matrixkit.source.frozen import Files, folder_archive
 
 
 class DockerExecutor:
@@ -54,7 +46,7 @@ class DockerExecutor:
         self._labels = {LABEL: run_id, OWNER: own_identity()}
         self._snapshots = SnapshotImages(self._engine, root)
         self._hub_as_volume = not self._engine.is_local
-        self._accounts: dict[tuple[str, str], _Account] = {}
+        self._accounts: dict[tuple[str, str], Account] = {}
         self._lock = threading.Lock()
 
     def base(self, settings: Settings, source: Files, start: StartTask, *, fresh: bool) -> Snapshot:
@@ -106,14 +98,25 @@ class DockerExecutor:
             started: list[Container] = []
             stack.callback(self._give_back_after_kill, job, account, started)
             container = self._create(stack, job, caches)
-            if job.files is not None:
-                folders = [path[1:] for path in (payload.WORKSPACE, payload.ARTIFACTS)]
-                owner = (account.uid, account.gid)
-                container.put(job.files.archive(payload.WORKSPACE[1:], owner, folders))
+            self._furnish(container, job, account, caches)
             if job.script is not None:
-                container.start(payload.for_job(job, account.env, caches))
+                job = replace(job, env={**account.added_env, **job.env})
+                container.start(payload.for_job(job, account.image_env, caches))
                 started.append(container)
             yield _RunningContainer(container, job, self._snapshots)
+
+    def _furnish(
+        self, container: Container, job: Job, account: Account, caches: dict[str, str]
+    ) -> None:
+        volumes = list(caches.values())
+        if job.ambient.hub_cache and self._hub_as_volume:
+            volumes.append(payload.HUB_CACHE)
+        folders = [path[1:] for path in account.own_folders(volumes)]
+        owner = (account.uid, account.gid)
+        if job.files is not None:
+            container.put(job.files.archive(payload.WORKSPACE[1:], owner, folders))
+        elif account.uid and volumes:
+            container.put([folder_archive(folders, owner)])
 
     def _create(self, stack: ExitStack, job: Job, caches: dict[str, str]) -> Container:
         hub_as_volume = self._hub_as_volume
@@ -141,17 +144,13 @@ class DockerExecutor:
         self._hub_as_volume = True
         return self._create(stack, job, caches)
 
-    def _account(self, job: Job) -> _Account:
+    def _account(self, job: Job) -> Account:
         user = str(job.settings.docker.get("user", ""))
         with self._lock, self._engine.doing("look at the image"):
             if (job.snapshot.id, user) not in self._accounts:
                 config = self._engine.api.inspect_image(job.snapshot.id)["Config"] or {}
-                env = dict(entry.partition("=")[::2] for entry in config.get("Env") or ())
-                uid, gid, home = "0", "0", env.get("HOME", "/root")
-                if (user or config.get("User")) not in (None, "", "0", "root"):
-                    answer = self._errand(job.snapshot, payload.asking_user(), user=user)
-                    uid, gid, home = answer.decode(errors="replace").splitlines()
-                self._accounts[job.snapshot.id, user] = _Account(int(uid), int(gid), home, env)
+                ask = partial(self._errand, job.snapshot, payload.asking_user(), user=user)
+                self._accounts[job.snapshot.id, user] = account_in(config, user, ask)
             return self._accounts[job.snapshot.id, user]
 
     def _errand(self, snapshot: Snapshot, program: bytes, **extra: Any) -> bytes:
@@ -162,7 +161,7 @@ class DockerExecutor:
             container.wait()
         return output
 
-    def _give_back_after_kill(self, job: Job, account: _Account, started: list[Container]) -> None:
+    def _give_back_after_kill(self, job: Job, account: Account, started: list[Container]) -> None:
         """The supervisor gives Hub files to the cache's owner, unless it was killed or not root."""
         cache = job.ambient.hub_cache
         if not started or cache is None or self._hub_as_volume:
@@ -176,9 +175,10 @@ class DockerExecutor:
                     job.snapshot, payload.giving_back(account.uid), user="0", mounts=mounts
                 )
 
-    def clear_cache(self, name: str) -> None:
+    def clear_cache(self, name: str) -> list[str]:
         with self._engine.doing(f"clear the cache {name}"), suppress(NotFound):
             self._engine.api.remove_volume(options.cache_volume(name))
+        return []
 
     def sweep(self, *, dry_run: bool = False) -> list[str]:
         with self._engine.doing("remove the containers of dead runs"):
@@ -198,7 +198,7 @@ class DockerExecutor:
 class _RunningContainer:
     def __init__(self, container: Container, job: Job, snapshots: SnapshotImages) -> None:
         self.read, self.stop, self.kill = container.read, container.stop, container.kill
-        self.processes, self.abort = container.processes, container.abort
+        self.processes, self.send_signal = container.processes, container.send_signal
         self.wait, self.collect = container.wait, container.collect
         self._container_id = container.id
         self._parent = job.snapshot

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 import threading
 import time
@@ -27,6 +28,10 @@ from matrixkit.model.text import duration, one_line
 from matrixkit.source.frozen import Files
 
 Message = dict[str, Any]
+# The engine gives these build arguments to RUN, and keeps them out of the image and its cache.
+_PROXIES = [
+    spell(f"{kind}_proxy") for kind in ("http", "https", "ftp", "no") for spell in (str, str.upper)
+]
 # The registry is there but unwell, which is no reason to move on to another runtime.
 _REGISTRY_TROUBLE = re.compile(
     r"toomanyrequests|\b(?:429|50[0234]) [A-Z]|unexpected EOF|connection reset", re.IGNORECASE
@@ -77,6 +82,7 @@ def build(
             custom_context=True,
             tag=tag,
             labels={LABEL: "build"},
+            buildargs={name: os.environ[name] for name in _PROXIES if name in os.environ},
             rm=True,
             forcerm=True,
             decode=True,

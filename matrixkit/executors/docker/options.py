@@ -78,6 +78,8 @@ def for_job(
     ]
     if job.ambient.hub_cache:
         options["mounts"].append(hub_mount(job.ambient.hub_cache, as_volume=hub_as_volume))
+        for token in () if hub_as_volume else job.ambient.hub_tokens:
+            options["mounts"].append(Mount(f"{HUB_CACHE}/{token}", os.devnull, "bind", True))
     # Like any tmpfs, it takes memory only as it fills.
     ample = max(_LEAST_SHM, engine.info.get("MemTotal", 0) // 2)
     options["shm_size"] = settings.shm_size or ample

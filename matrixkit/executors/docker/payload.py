@@ -16,6 +16,8 @@ from matrixkit.executors.protocol import Job
 WORKSPACE = "/workspace"
 ARTIFACTS = "/matrixkit/artifacts"
 HUB_CACHE = "/matrixkit/hub"
+# For a user who has no home in the image.
+SPARE_HOME = "/matrixkit/home"
 # A tmpfs, so that scripts and CA bundles are in no snapshot.
 RUN_FOLDER = "/matrixkit/run"
 BOOTSTRAP = ["sh", "-c", 'read -r size && eval "$(head -c "$size")"', "matrixkit"]
@@ -58,7 +60,12 @@ def giving_back(uid: int) -> bytes:
 
 
 def asking_user() -> bytes:
-    return _framed("id -u", "id -g", 'echo "$HOME"', "echo exit 0 >&4")
+    """Prints uid, gid, name and home. The last two are empty if the user has none."""
+    return _framed(
+        'mk_name=$(id -un) || mk_name=; [ -w "$HOME" ] && [ "$HOME" != / ] || HOME=',
+        'printf "%s\\n" "$(id -u)" "$(id -g)" "$mk_name" "$HOME"',
+        "echo exit 0 >&4",
+    )
 
 
 def _framed(*lines: str) -> bytes:

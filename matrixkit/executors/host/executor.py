@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import os
 import sys
+import time
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
 from matrixkit.executors.host import trees
+from matrixkit.executors.host.caches import Caches
 from matrixkit.executors.host.launch import launch
 from matrixkit.executors.host.slot import Slot
 from matrixkit.executors.protocol import Site, Snapshot, StartTask, Stored
@@ -20,9 +22,12 @@ from matrixkit.source.frozen import Files
 class HostExecutor:
     def __init__(self, state: Path) -> None:
         self._folder = state / "host"
-        self._caches = state / "caches"
+        self._caches = Caches(state / "caches")
+        self._outdated_before = 0.0
 
     def base(self, settings: Settings, source: Files, start: StartTask, *, fresh: bool) -> Snapshot:
+        if fresh:
+            self._outdated_before = time.time()
         # With the folder, since snapshots stop working when the checkout is moved.
         return Snapshot("host:" + digest(sys.base_prefix, sys.version, str(self._folder)))
 
@@ -50,8 +55,8 @@ class HostExecutor:
             slot.release()
         return True
 
-    def clear_cache(self, name: str) -> None:
-        trees.remove(self._caches / name)
+    def clear_cache(self, name: str) -> list[str]:
+        return self._caches.clear(name)
 
     def sweep(self, *, dry_run: bool = False) -> list[str]:
         return []
@@ -71,7 +76,7 @@ class HostExecutor:
         pass
 
     def _slot(self, folder: Path) -> Slot:
-        return Slot(folder, partial(launch, caches_folder=self._caches))
+        return Slot(folder, partial(launch, caches=self._caches), self._outdated_before)
 
     def _slots(self) -> list[Slot]:
         locks = sorted(self._folder.glob("[!.]*/*.lock"))

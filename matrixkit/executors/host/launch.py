@@ -13,18 +13,25 @@ from pathlib import Path
 from matrixkit.executors.artifacts import ArtifactWriter
 from matrixkit.executors.environment import job_environment, pipefail_startup
 from matrixkit.executors.host import trees
+from matrixkit.executors.host.caches import Caches, lies_in
 from matrixkit.executors.host.process import HostProcess
 from matrixkit.executors.host.slot import Slot
 from matrixkit.executors.protocol import Job, Running, Snapshot
+from matrixkit.model.errors import MachineError
 
 
 class _RunningOnHost(HostProcess):
-    def __init__(self, slot: Slot, job: Job, caches_folder: Path, scratch: Path) -> None:
+    def __init__(self, slot: Slot, job: Job, caches: Caches, scratch: Path) -> None:
         assert job.script is not None
         assert slot.lock is not None
-        self._slot, self._parent = slot, job.snapshot
+        self._slot = slot
+        # The job's own, until it is committed.
+        self.snapshot = job.snapshot
         self._artifacts = slot.folder / "artifacts"
-        self._cache_links: list[Path] = []
+        self._caches = {
+            name: caches.attach(name, path, slot.live)
+            for name, path in sorted(job.settings.caches.items(), key=lambda cache: cache[1])
+        }
         trees.remove(self._artifacts)
         self._artifacts.mkdir()
         workspace = slot.live / "workspace"
@@ -36,10 +43,7 @@ class _RunningOnHost(HostProcess):
                 workspace=str(workspace),
                 artifacts=str(self._artifacts),
                 hub_cache=str(hub_cache) if hub_cache else None,
-                caches={
-                    name: str(self._attach_cache(path, caches_folder / name))
-                    for name, path in job.settings.caches.items()
-                },
+                caches={name: str(path) for name, path in self._caches.items()},
             ),
             "CUDA_VISIBLE_DEVICES": ",".join(job.attachment.gpus),
             **job.attachment.env,
@@ -51,21 +55,6 @@ class _RunningOnHost(HostProcess):
             env["BASH_ENV"] = str(startup)
         command = [*job.script.program, str(script), *job.script.args]
         super().__init__(command, workspace / job.workdir, env, scratch, (slot.lock, *job.locks))
-
-    def _attach_cache(self, written: str, folder: Path) -> Path:
-        if os.path.isabs(written):
-            # Nothing can be mounted here, and the folder itself lasts anyway.
-            with suppress(OSError):
-                os.makedirs(written, exist_ok=True)
-            return Path(written)
-        inside = f"home/{written[2:]}" if written.startswith("~/") else f"workspace/{written}"
-        link = self._slot.live / inside
-        folder.mkdir(parents=True, exist_ok=True)
-        link.parent.mkdir(parents=True, exist_ok=True)
-        trees.remove(link)
-        link.symlink_to(folder)
-        self._cache_links.append(link)
-        return link
 
     def collect(self, artifacts: ArtifactWriter) -> None:
         for parent, folders, files in os.walk(self._artifacts):
@@ -80,14 +69,16 @@ class _RunningOnHost(HostProcess):
                         artifacts.add(name, content)
 
     def commit(self, key: str, seconds: float) -> Snapshot:
-        for link in self._cache_links:
-            trees.remove(link)
-        return self._slot.save(key, self._parent, seconds)
+        for path in self._caches.values():
+            if path.is_symlink() and lies_in(path, self._slot.live):
+                path.unlink()
+        self.snapshot = self._slot.save(key, self.snapshot, seconds)
+        return self.snapshot
 
 
 @contextmanager
-def launch(slot: Slot, job: Job, caches_folder: Path) -> Iterator[Running]:
-    slot.restore(job.snapshot)
+def launch(slot: Slot, job: Job, caches: Caches) -> Iterator[Running]:
+    slot.begin(job.snapshot)
     if job.files is not None:
         trees.lay(job.files, slot.live / "workspace")
     with ExitStack() as stack:
@@ -95,9 +86,20 @@ def launch(slot: Slot, job: Job, caches_folder: Path) -> Iterator[Running]:
         scratch = Path(tempfile.mkdtemp(prefix="matrixkit-"))
         stack.callback(trees.remove, scratch)
         stack.callback(trees.remove, slot.folder / "artifacts")
-        running = _RunningOnHost(slot, job, caches_folder, scratch)
+        running = _RunningOnHost(slot, job, caches, scratch)
+        stack.callback(_clear_up, slot, running, job.ambient.hub_cache)
         stack.callback(running.close)
         yield running
+
+
+def _clear_up(slot: Slot, running: _RunningOnHost, hub_cache: Path | None) -> None:
+    """A job may have left checkpoints, a saved token, or folders that resist `rm -rf`."""
+    # The next job's `begin` tries again, and reports what is wrong.
+    with suppress(OSError, MachineError):
+        slot.restore(running.snapshot)
+    if hub_cache is not None and os.geteuid() == 0:
+        with suppress(OSError):
+            trees.give_to_owner(hub_cache)
 
 
 def _basic_environment(slot: Slot, job: Job, scratch: Path) -> dict[str, str]:

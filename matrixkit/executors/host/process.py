@@ -92,10 +92,12 @@ class HostProcess:
     def processes(self) -> list[ProcessInfo]:
         return descendants(self._guardian.pid, all_processes())
 
-    def abort(self, pid: int) -> None:
-        if any(process.pid == pid for process in self.processes()):
-            with suppress(OSError):
-                os.kill(pid, signal.SIGABRT)
+    def send_signal(self, pids: Sequence[int], *names: str) -> None:
+        ours = {process.pid for process in self.processes()}
+        for name in names:
+            for pid in ours.intersection(pids):
+                with suppress(OSError):
+                    os.kill(pid, signal.Signals[f"SIG{name}"])
 
     def wait(self) -> Exit:
         if problem := self._reports.get("problem"):

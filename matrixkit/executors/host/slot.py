@@ -32,7 +32,8 @@ class Launcher(Protocol):
 class Slot:
     shared = False
 
-    def __init__(self, folder: Path, launcher: Launcher) -> None:
+    def __init__(self, folder: Path, launcher: Launcher, outdated_before: float = 0.0) -> None:
+        """Saving a snapshot here retires its twins in other slots from before `outdated_before`."""
         self.folder = folder
         self.name = f"{folder.parent.name}/{folder.name}"
         self.live = folder / "live"
@@ -40,6 +41,9 @@ class Slot:
         self._launcher = launcher
         self._store = folder / "snapshots"
         self._marker = folder / "restored"
+        # Names the snapshot that `live/` equals, while it does.
+        self._unused = folder / "unused"
+        self._outdated_before = outdated_before
 
     def try_hold(self) -> bool:
         self.folder.parent.mkdir(parents=True, exist_ok=True)
@@ -77,7 +81,17 @@ class Slot:
                 parent = json.loads(path.read_text())["parent"]
                 yield Stored(f"{self.name}/{path.parent.name}", parent, path.stat().st_mtime)
 
+    def begin(self, snapshot: Snapshot) -> None:
+        """Have the snapshot in `live/`, for a job to change."""
+        if not (self.live.is_dir() and self._holds(snapshot)):
+            self.restore(snapshot)
+        self._unused.unlink()
+
+    def _holds(self, snapshot: Snapshot) -> bool:
+        return self._unused.exists() and self._unused.read_text() == snapshot.id
+
     def restore(self, snapshot: Snapshot) -> None:
+        self._unused.unlink(missing_ok=True)
         if not self._tree(snapshot).is_dir():
             if snapshot.parent is not None:
                 raise MachineError("a snapshot was removed during the run", cause="host")
@@ -86,6 +100,7 @@ class Slot:
         self._marker.unlink(missing_ok=True)
         trees.mirror(str(self._tree(snapshot)), str(self.live), clean_at)
         self._mark_clean()
+        self._unused.write_text(snapshot.id)
 
     def save(self, key: str, parent: Snapshot, seconds: float) -> Snapshot:
         name = secrets.token_hex(8)
@@ -93,7 +108,12 @@ class Slot:
         self._store_live(snapshot, parent)
         about = {"parent": parent.id, "seconds": seconds}
         (self._store / name / _ABOUT).write_text(json.dumps(about))
-        (self._store / f"{digest(key, parent.id)}.latest").write_text(name)
+        pointer = f"{digest(key, parent.id)}.latest"
+        for twin in self.folder.parent.glob(f"*/snapshots/{pointer}"):
+            with suppress(FileNotFoundError):
+                if twin.stat().st_mtime < self._outdated_before:
+                    twin.unlink()
+        (self._store / pointer).write_text(name)
         return snapshot
 
     def remove(self, name: str) -> None:
@@ -104,7 +124,7 @@ class Slot:
                 pointer.unlink()
 
     def _tree(self, snapshot: Snapshot) -> Path:
-        name = snapshot.id.rpartition("/")[2] if snapshot.parent else "base"
+        name = snapshot.id.rpartition("/")[2] if snapshot.parent else _base_name(snapshot)
         return self._store / name / "tree"
 
     def _store_live(self, snapshot: Snapshot, parent: Snapshot | None) -> None:
@@ -129,13 +149,21 @@ class Slot:
                 break
 
     def _make_base(self, base: Snapshot) -> None:
-        trees.remove(self.live)
+        for outdated in (self.live, *self._store.glob("base-*")):
+            trees.remove(outdated)
         for name in ("workspace", "home"):
             (self.live / name).mkdir(parents=True)
+        # Tools such as ruff and ripgrep obey every .gitignore up to the nearest .git. That of
+        # .matrixkit would have them pass without looking at a single file.
+        (self.folder / ".git").mkdir(exist_ok=True)
         command = [sys.executable, "-m", "virtualenv", "--no-periodic-update", "--quiet"]
-        command += ["--app-data", str(self.folder.parent.parent / ".virtualenv")]
+        env = {k: v for k, v in os.environ.items() if not k.startswith("VIRTUALENV_")}
         done = subprocess.run(
             [*command, str(self.live / "venv")],
+            # Not in the checkout, whose modules would come before Python's own.
+            cwd=self.live / "home",
+            # The user's own defaults could bring in the user's own packages.
+            env={**env, "VIRTUALENV_CONFIG_FILE": os.devnull},
             stdin=subprocess.DEVNULL,
             capture_output=True,
             start_new_session=True,
@@ -146,3 +174,8 @@ class Slot:
             said = one_line(os.fsdecode(done.stderr + done.stdout)[-300:])
             raise MachineError(f"cannot create a virtual environment: {said}", cause="host")
         self._store_live(base, None)
+
+
+def _base_name(base: Snapshot) -> str:
+    """Another Python, or a moved checkout, needs another virtual environment."""
+    return f"base-{digest(base.id)[:12]}"

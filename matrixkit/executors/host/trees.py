@@ -83,6 +83,17 @@ def lay(files: Files, folder: Path) -> None:
         os.utime(path, (file.mtime, file.mtime))
 
 
+def give_to_owner(folder: Path) -> None:
+    """What root added to another user's folder goes to that user."""
+    owner = folder.stat()
+    for _, folders, files, descriptor in os.fwalk(folder) if owner.st_uid else ():
+        for name in (*folders, *files):
+            with suppress(FileNotFoundError):
+                if os.lstat(name, dir_fd=descriptor).st_uid == 0:
+                    ids = (owner.st_uid, owner.st_gid)
+                    os.chown(name, *ids, dir_fd=descriptor, follow_symlinks=False)
+
+
 def _is_same(stored: str, live: str, clean_at: int) -> bool:
     try:
         a, b = os.lstat(stored), os.lstat(live)
