@@ -1,27 +1,19 @@
-"""Writing a record to standard output in one of the formats."""
+"""Writing a record to standard output as a document, in UTF-8 whatever the locale."""
 
 from __future__ import annotations
 
-import io
 import os
 import sys
 from pathlib import Path
 
 from matrixkit.model.errors import MachineError
 from matrixkit.record.record import Record
-from matrixkit.report import data, junit, markdown, text
+from matrixkit.report import data, junit, markdown
 from matrixkit.report.invocation import Invocation
-from matrixkit.report.terminal import show
 
 
 def write(name: str, record: Record, invocation: Invocation, here: Path) -> None:
-    if name != "text":
-        _write_whole(_document(name, record, invocation).encode())
-        return
-    # A terminal is left in the encoding that it says it shows.
-    if isinstance(sys.stdout, io.TextIOWrapper) and not sys.stdout.isatty():
-        sys.stdout.reconfigure(encoding="utf-8")
-    show(text.summary(record, invocation, here))
+    _write_whole(_document(name, record, invocation).encode())
 
 
 def _document(name: str, record: Record, invocation: Invocation) -> str:

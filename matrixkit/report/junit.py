@@ -70,7 +70,7 @@ def _case(cell: Cell, result: Result, commands: dict[str, str], excerpts: Excerp
 
 
 def _story(cell: Cell, result: Result, commands: dict[str, str], excerpt: str) -> str:
-    trend = f" ({result.trend})" if result.trend else ""
+    trend = f" ({wording.TRENDS[result.trend]})" if result.trend else ""
     told = [
         ("status", result.status.value + trend),
         *briefing.facts(cell, result).items(),

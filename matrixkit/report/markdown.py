@@ -116,7 +116,7 @@ def _trouble_row(trouble: Trouble) -> str:
         _status(trouble.first),
         _some([result.id for result in trouble.results]),
         trouble.fault + (f" ({_code(outcome.cause)})" if outcome.cause else ""),
-        "**new**" if trouble.trend == "new" else trouble.trend or "",
+        "**new**" if trouble.trend == "new" else wording.TRENDS.get(trouble.trend or "", ""),
         _some(trouble.owners),
         _code(outcome.reason or "", 160),
     )

@@ -11,20 +11,20 @@ ASCII_LOCALE = {"LC_ALL": "C", "PYTHONCOERCECLOCALE": "0", "PYTHONUTF8": "0"}
 WORKFLOW_COMMAND = re.compile(r"^\s*::|##\[", re.MULTILINE)
 
 
-def test_a_real_run_in_every_format_is_utf8_and_exits_with_the_verdict(checkout):
+def test_a_real_run_as_each_document_is_utf8_and_exits_with_the_verdict(checkout):
     (checkout.root / "noise").write_bytes(NOISE)
     run = 'cat noise; [ "$MATRIX_ENGINE" = vanilla ]'
     suite = {"host": True, "run": run, "matrix": {"engine": ["vanilla", "vllm"]}}
     checkout.configure(suites={"grpo": suite}).run().exits(1)
     reports = {
         name: checkout.matrixkit("report", "--format", name, env=ASCII_LOCALE).exits(1).out
-        for name in ("text", "json", "junit", "markdown", "html")
+        for name in ("json", "junit", "markdown", "html")
     }
     assert json.loads(reports.pop("json"))["totals"] == {"passed": 1, "failed": 1}
     for name, report in reports.items():
         assert "日本語" in report, name
         assert "matrixkit run grpo/vllm" in report, name
-        assert name == "text" or not WORKFLOW_COMMAND.search(report), name
+        assert not WORKFLOW_COMMAND.search(report), name
 
 
 def test_300_failures_with_a_megabyte_of_hostile_output_each(checkout, tmp_path):

@@ -73,7 +73,7 @@ def test_the_page_shows_the_verdict_the_grid_and_the_timeline(visit, sunday):
     assert "all 2 failures have engine=vllm" in words(page.locator(".findings li"))
     assert words(page.locator(".troubles tbody tr")) == [
         "failed grpo/vllm/2-way new code rl-team KeyError: 1",
-        "failed grpo/vllm/1-way still code rl-team KeyError: 1",
+        "failed grpo/vllm/1-way still red code rl-team KeyError: 1",
         "error it's machine (pull)",
     ]
     assert words(page.locator(".grid tbody tr")) == [

@@ -31,7 +31,7 @@ def test_the_top_says_what_broke_whose_it_is_and_whether_it_is_new(tmp_path):
     broke, grid = map(rows_of, page.findall("table"))
     assert broke[1:] == [
         ["⌛ timeout", "grpo/vllm/2-way", "code (test)", "new", "@rl", "KeyError: 1"],
-        ["❌ failed", "grpo/vllm/1-way", "code (test)", "still", "@rl", "KeyError: 1"],
+        ["❌ failed", "grpo/vllm/1-way", "code (test)", "still red", "@rl", "KeyError: 1"],
         ["🔧 error", "pull", "machine (pull)", "new", "", "no such image"],
         ["❓ missing", "lost/a, lost/b", "machine", "", "", "planned, but no result came back"],
     ]

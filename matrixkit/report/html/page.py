@@ -126,6 +126,7 @@ def _environment() -> jinja2.Environment:
         "one_line": one_line,
         "source_hash": _source_hash,
         "tone": _tone,
+        "trend_words": wording.TRENDS.get,
         "utc": lambda moment: time.strftime("%a %Y-%m-%d %H:%M UTC", time.gmtime(moment)),
     }
     return environment
