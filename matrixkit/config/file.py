@@ -13,7 +13,7 @@ from matrixkit.config.layer import Layer, read_layer
 from matrixkit.config.notify import Webhook, read_webhooks
 from matrixkit.config.parser import MAX_BYTES, decode, parse
 from matrixkit.config.settings import SETTINGS
-from matrixkit.config.suite import Suite, read_suite
+from matrixkit.config.suite import Suite, read_suites
 from matrixkit.model.errors import UsageError
 from matrixkit.model.settings import Keep, Pool
 
@@ -87,7 +87,7 @@ def parse_config(text: str, name: str = FILE_NAMES[0]) -> Config:
             values.label(key): _runtime(node)
             for key, node in named("runtimes", "{cpu: {image: python:3.12-slim}}")
         },
-        suites=tuple(read_suite(*entry) for entry in named("suites", "{unit: {run: pytest}}")),
+        suites=read_suites(named("suites", "{unit: {run: pytest}}")),
         overrides=tuple(
             Override(key, read_layer(node))
             for key, node in named("overrides", '{"suite/*": {timeout: 2h}}')

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from matrixkit.config import values
@@ -10,6 +12,8 @@ from matrixkit.config.layer import Layer, read_layer
 from matrixkit.config.settings import SETTINGS
 from matrixkit.model.cell import axis_variable
 from matrixkit.model.errors import suggest
+
+MAX_CELLS = 100_000
 
 _axis_name = values.matching(
     r"[A-Za-z_][\w-]*", "an axis name", "use letters, digits, '_' and '-', as it names a variable"
@@ -54,8 +58,28 @@ class Suite:
     discovery: Discovery | None
     matrices: tuple[Matrix, ...]
 
+    def add_cells(self, earlier: int, paths: int = 1) -> int:
+        """Counts without making them, so that too many are refused at once."""
+        each = sum(math.prod(map(len, matrix.axes.values())) for matrix in self.matrices) or 1
+        if (count := earlier + paths * each) > MAX_CELLS:
+            raise self.node.error(
+                f"{self.name} takes the config over the limit of {MAX_CELLS:,} cells, "
+                "counted before exclusions",
+                "write a union of the smaller matrices that you need",
+            )
+        return count
 
-def read_suite(key: Scalar, node: Node) -> Suite:
+
+def read_suites(entries: Iterable[tuple[Scalar, Node]]) -> tuple[Suite, ...]:
+    suites = []
+    count = 0
+    for key, node in entries:
+        suites.append(_suite(key, node))
+        count = suites[-1].add_cells(count)
+    return tuple(suites)
+
+
+def _suite(key: Scalar, node: Node) -> Suite:
     name = values.label(key)
     if "" in name.split("/"):
         raise key.error(f"the suite name {name!r} has an empty part", "remove the stray /")

@@ -14,11 +14,9 @@ from matrixkit.model.errors import suggest
 from matrixkit.plan import patterns
 from matrixkit.plan.discover import Found, discover
 from matrixkit.plan.finish import Finisher
-from matrixkit.plan.matrix import Combination, combinations, size
+from matrixkit.plan.matrix import Combination, combinations
 from matrixkit.plan.resolve import Resolved
 from matrixkit.source.listing import Listing
-
-MAX_CELLS = 100_000
 
 
 @dataclass
@@ -119,12 +117,7 @@ def _discovered(
         paths: Sequence[Found | None] = (
             discover(suite.discovery, source) if suite.discovery else [None]
         )
-        if (count := count + len(paths) * size(suite.matrices)) > MAX_CELLS:
-            raise suite.node.error(
-                f"{suite.name} takes the config over the limit of {MAX_CELLS:,} cells, "
-                "counted before exclusions",
-                "write a union of the smaller matrices that you need",
-            )
+        count = suite.add_cells(count, len(paths))
         discovered.append((suite, paths))
     return discovered
 

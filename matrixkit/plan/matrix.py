@@ -3,16 +3,10 @@
 from __future__ import annotations
 
 import itertools
-import math
 
 from matrixkit.config.suite import AxisValue, Exclusion, Matrix
 
 Combination = dict[str, AxisValue]
-
-
-def size(matrices: tuple[Matrix, ...]) -> int:
-    """The number of combinations before exclusions, without making them."""
-    return sum(math.prod(map(len, matrix.axes.values())) for matrix in matrices) or 1
 
 
 def combinations(matrices: tuple[Matrix, ...]) -> list[Combination]:

@@ -11,8 +11,8 @@ from matrixkit.config import parser
 from matrixkit.config.document import Table
 from matrixkit.config.file import TOP_LEVEL, parse_config
 from matrixkit.config.settings import SETTINGS
+from matrixkit.config.suite import MAX_CELLS
 from matrixkit.model.settings import Settings
-from matrixkit.plan.expand import MAX_CELLS
 
 ROOT = Path(__file__).parents[2]
 REFERENCE = (ROOT / "docs/config.md").read_text()

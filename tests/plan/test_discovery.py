@@ -128,3 +128,9 @@ def test_a_tree_shaped_like_tunix(checkout):
     server = cells["grpo/server/3-way"].settings
     assert server.args == ("--num-batches=20", "--vllm", "--server", "--ways=3")
     assert cells["rl/run_0.2_1b"].settings.run == ("bash rl/run_0.2_1b.sh",)
+
+
+def test_discovered_paths_count_toward_the_cell_limit(checkout):
+    checkout.write({"a.sh": "true", "b.sh": "true"})
+    suite = {"discover": {"files": "*.sh"}, "matrix": {axis: list(range(9)) for axis in "abcde"}}
+    assert "limit of 100,000 cells" in refusal(checkout, suites={"s": suite})
