@@ -66,13 +66,14 @@ def test_a_hung_cell_leaves_its_processes_and_every_ranks_stack(checkout, reques
         {"host": True} if where == "host" else {"image": request.getfixturevalue("python_image")}
     )
     suites = {
-        "hung": {"run": "python3 ranks.py", "silence_timeout": "4s"},
+        "hung": {"run": "python3 ranks.py", "silence_timeout": "4s", "accelerator": "rpu"},
         "chatty": {
             "run": "for i in $(seq 25); do echo $i; sleep 0.2; done",
             "silence_timeout": "4s",
         },
     }
-    checkout.write({"ranks.py": RANKS}).configure(defaults=place, suites=suites)
+    pools = {"rpu": {"ids": [7], "env": "RPU_VISIBLE_DEVICES"}}
+    checkout.write({"ranks.py": RANKS}).configure(accelerators=pools, defaults=place, suites=suites)
 
     checkout.run("-j", 2).exits(1)
 
@@ -81,6 +82,7 @@ def test_a_hung_cell_leaves_its_processes_and_every_ranks_stack(checkout, reques
     assert "its last line was: ranks started" in cells["hung"]["reason"]
     log = cells["hung"]["output"]
     assert "process tree" in log
+    assert "devices ---\nrpu 7" in log
     assert log.count("python3 ranks.py") >= 3
     assert "in stuck_in_rank_0" in log
     assert "in stuck_in_rank_1" in log
@@ -97,6 +99,7 @@ def test_only_transient_faults_are_retried_unasked_and_every_log_is_kept(checkou
         "recovered": {"run": f"{HUB_DOWN}; echo 'AssertionError: loss is 9'; exit 1"},
         "licence": {"run": f"if {FIRST_TIME}; then echo licence server is down; exit 1; fi"},
         "nan": {"run": "echo NaN in layer 3; echo bye; exit 1"},
+        "no-device": {"run": "echo 'RuntimeError: No CUDA GPUs are available'; exit 1"},
         "asked": {"run": "echo try $MATRIXKIT_ATTEMPT; exit 1", "retries": 2},
         "excused-later": {
             "run": f"{FIRST_TIME} || {HUB_DOWN}; exit 1",
@@ -115,6 +118,7 @@ def test_only_transient_faults_are_retried_unasked_and_every_log_is_kept(checkou
         "recovered": ("failed", "test", 1),
         "licence": ("flaky", "licence", 2),
         "nan": ("failed", "nan", 1),
+        "no-device": ("failed", "device", 1),
         "asked": ("failed", "test", 3),
         "excused-later": ("failed", "test", 2),
     }
