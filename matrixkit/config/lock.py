@@ -1,0 +1,70 @@
+"""Reading matrixkit.lock, which pins images and models."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+from matrixkit.config import values
+from matrixkit.config.document import Node, Scalar, Table
+from matrixkit.config.parser import MAX_BYTES, decode, parse
+from matrixkit.model.errors import UsageError
+from matrixkit.model.settings import Value
+
+LOCK_FILE = "matrixkit.lock"
+FORMAT = 1
+_RESTORE = "restore the file from git, or delete it"
+_digest = values.matching(r"sha256:[0-9a-f]{64}", "an image digest", _RESTORE)
+
+
+class Lock(Value, frozen=True, kw_only=True):
+    # From a reference, as the config writes it, to its digest.
+    images: dict[str, str] = {}
+    # References that no registry has, and that so have no digest.
+    local_images: tuple[str, ...] = ()
+    models: dict[str, Any] = {}
+
+    def covers(self, image: str) -> bool:
+        return image in self.images or image in self.local_images
+
+
+def read_lock(root: Path) -> Lock:
+    """The project's lock, which is empty if there is no file."""
+    try:
+        with (root / LOCK_FILE).open("rb") as file:
+            data = file.read(MAX_BYTES + 1)
+    except FileNotFoundError:
+        return Lock()
+    except OSError as error:
+        raise UsageError(f"cannot read {LOCK_FILE}: {error.strerror}", _RESTORE) from None
+    try:
+        document = values.table(parse(decode(data, LOCK_FILE), LOCK_FILE), "")
+        found = values.integer(1)(values.required(document.entries, "format", document, ""))
+        if found == FORMAT:
+            return _lock(document)
+    except UsageError as error:
+        raise UsageError(f"the lock file is damaged: {error.problem}", _RESTORE) from None
+    raise UsageError(
+        f"{LOCK_FILE} has format {found}, and this matrixkit reads only format {FORMAT}",
+        "upgrade matrixkit",
+    )
+
+
+def _lock(document: Table) -> Lock:
+    found = values.fields(document, ("format", "images", "local_images", "models"), "")
+    blank = Scalar(document.where, "")
+    images, models = (values.table(found.get(key, blank), "") for key in ("images", "models"))
+    return Lock(
+        images={reference: _digest(node) for reference, node in images.entries.items()},
+        local_images=values.list_of(values.label)(found.get("local_images", blank)),
+        models=_as_typed(models),
+    )
+
+
+def _as_typed(node: Node) -> Any:
+    """Scalars stay text: a revision may be all digits."""
+    if isinstance(node, Table):
+        return {name: _as_typed(value) for name, value in node.entries.items()}
+    if isinstance(node, Scalar):
+        return node.text
+    return [_as_typed(item) for item in values.items(node)]
