@@ -126,10 +126,10 @@ class Files:
         yield bytes(pending) + bytes(2 * tarfile.BLOCKSIZE)
 
 
-def folder_archive(folders: Iterable[str], owner: tuple[int, int]) -> bytes:
+def folder_archive(folders: Iterable[str], owner: tuple[int, int]) -> Iterator[bytes]:
     entries = (File(name, "", int(time.time()), executable=True) for name in folders)
     headers = b"".join(_header(entry, owner, tarfile.DIRTYPE) for entry in entries)
-    return headers + bytes(2 * tarfile.BLOCKSIZE)
+    yield headers + bytes(2 * tarfile.BLOCKSIZE)
 
 
 def _header(file: File, owner: tuple[int, int], kind: bytes) -> bytes:

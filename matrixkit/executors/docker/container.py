@@ -208,6 +208,14 @@ def remove_container(engine: Engine, container_id: str) -> None:
             return
 
 
+def remove_lost_containers(engine: Engine) -> None:
+    """One that outlived its engine may still be at work, on the devices that a retry gets."""
+    for container_id in list(engine.lost):
+        with engine.doing("remove a container that it had lost"):
+            remove_container(engine, container_id)
+        engine.lost.discard(container_id)
+
+
 @contextmanager
 def created(engine: Engine, options: dict[str, Any]) -> Iterator[Container]:
     with engine.doing("create a container"):
@@ -216,5 +224,9 @@ def created(engine: Engine, options: dict[str, Any]) -> Iterator[Container]:
         yield container
     finally:
         container.close()
-        with suppress(*ENGINE_ERRORS):
+        try:
             remove_container(engine, container.id)
+        except APIError:
+            pass  # The engine has killed it, and only its files remain.
+        except ENGINE_ERRORS:
+            engine.lost.add(container.id)

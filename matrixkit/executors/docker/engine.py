@@ -51,6 +51,8 @@ class Engine:
             ) from None
         self.api = self.client.api
         self.api.timeout = _CALL_SECONDS
+        # Containers that could not be removed when their job ended.
+        self.lost: set[str] = set()
 
     @property
     def is_local(self) -> bool:

@@ -16,7 +16,12 @@ from docker.errors import NotFound
 from matrixkit.agent.identity import is_provably_dead, own_identity
 from matrixkit.executors.docker import images, options, payload
 from matrixkit.executors.docker.accounts import Account, account_in
-from matrixkit.executors.docker.container import Container, created, remove_container
+from matrixkit.executors.docker.container import (
+    Container,
+    created,
+    remove_container,
+    remove_lost_containers,
+)
 from matrixkit.executors.docker.engine import ENGINE_ERRORS, LABEL, Engine
 from matrixkit.executors.docker.snapshots import OWNER, SnapshotImages
 from matrixkit.executors.protocol import (
@@ -92,16 +97,19 @@ class DockerExecutor:
 
     @contextmanager
     def launch(self, job: Job) -> Iterator[Running]:
+        remove_lost_containers(self._engine)
         account = self._account(job)
         caches = options.cache_paths(job.settings, account.home)
         with ExitStack() as stack:
             started: list[Container] = []
             stack.callback(self._give_back_after_kill, job, account, started)
-            container = self._create(stack, job, caches)
+            container = self._create(stack, job, account.uid, caches)
             self._furnish(container, job, account, caches)
             if job.script is not None:
                 job = replace(job, env={**account.added_env, **job.env})
-                container.start(payload.for_job(job, account.image_env, caches))
+                container.start(
+                    payload.for_job(job, account.image_env, caches, self._borrowed(job))
+                )
                 started.append(container)
             yield _RunningContainer(container, job, self._snapshots)
 
@@ -116,9 +124,9 @@ class DockerExecutor:
         if job.files is not None:
             container.put(job.files.archive(payload.WORKSPACE[1:], owner, folders))
         elif account.uid and volumes:
-            container.put([folder_archive(folders, owner)])
+            container.put(folder_archive(folders, owner))
 
-    def _create(self, stack: ExitStack, job: Job, caches: dict[str, str]) -> Container:
+    def _create(self, stack: ExitStack, job: Job, uid: int, caches: dict[str, str]) -> Container:
         hub_as_volume = self._hub_as_volume
         try:
             with self._engine.doing("create a container"):
@@ -127,6 +135,7 @@ class DockerExecutor:
                     self._engine,
                     self._labels,
                     root=self._root,
+                    uid=uid,
                     caches=caches,
                     hub_as_volume=hub_as_volume,
                 )
@@ -142,7 +151,7 @@ class DockerExecutor:
                 raise
         # The engine does not see our files, as when matrixkit itself runs in a container.
         self._hub_as_volume = True
-        return self._create(stack, job, caches)
+        return self._create(stack, job, uid, caches)
 
     def _account(self, job: Job) -> Account:
         user = str(job.settings.docker.get("user", ""))
@@ -161,19 +170,22 @@ class DockerExecutor:
             container.wait()
         return output
 
+    def _borrowed(self, job: Job) -> dict[str, Path]:
+        """The folders of this machine that must hold nothing of the container's user afterwards."""
+        if self._hub_as_volume:
+            return {}
+        hub = {payload.HUB_CACHE: job.ambient.hub_cache} if job.ambient.hub_cache else {}
+        return {**hub, **options.checkout_mounts(job.settings, self._root)}
+
     def _give_back_after_kill(self, job: Job, account: Account, started: list[Container]) -> None:
-        """The supervisor gives Hub files to the cache's owner, unless it was killed or not root."""
-        cache = job.ambient.hub_cache
-        if not started or cache is None or self._hub_as_volume:
-            return
-        if account.uid == 0 and started[0].reports.get("exit") is not None:
+        """The supervisor gives files to their folder's owner, unless it was killed or not root."""
+        if not started or (account.uid == 0 and started[0].reports.get("exit") is not None):
             return
         with suppress(MachineError, OSError):
-            if _holds_strangers_files(cache):
-                mounts = [options.hub_mount(cache, as_volume=False)]
-                self._errand(
-                    job.snapshot, payload.giving_back(account.uid), user="0", mounts=mounts
-                )
+            borrowed = self._borrowed(job)
+            if any(map(_holds_strangers_files, borrowed.values())):
+                program = payload.giving_back(borrowed, account.uid)
+                self._errand(job.snapshot, program, user="0", mounts=options.binds(borrowed))
 
     def clear_cache(self, name: str) -> list[str]:
         with self._engine.doing(f"clear the cache {name}"), suppress(NotFound):

@@ -49,10 +49,20 @@ def supervised(image: str, labels: Mapping[str, str]) -> dict[str, Any]:
     }
 
 
-def hub_mount(path: Path, *, as_volume: bool) -> Mount:
+def _hub_mount(path: Path, *, as_volume: bool) -> Mount:
     if as_volume:
         return Mount(HUB_CACHE, HUB_VOLUME, labels={LABEL: "hub"})
     return Mount(HUB_CACHE, str(path), type="bind")
+
+
+def checkout_mounts(settings: Settings, root: Path) -> dict[str, Path]:
+    """The parts of the checkout that a job can write, by where it sees them."""
+    paths = {m.target: Path(_host_path(m.source, root)) for m in settings.mounts if not m.read_only}
+    return {target: path for target, path in paths.items() if path.is_relative_to(root)}
+
+
+def binds(folders: Mapping[str, Path]) -> list[Mount]:
+    return [Mount(target, str(path), type="bind") for target, path in folders.items()]
 
 
 def for_job(
@@ -61,11 +71,15 @@ def for_job(
     labels: Mapping[str, str],
     *,
     root: Path,
+    uid: int,
     caches: Mapping[str, str],
     hub_as_volume: bool,
 ) -> dict[str, Any]:
     settings, attachment = job.settings, job.attachment
     options = supervised(job.snapshot.id, labels)
+    if uid:
+        # Once a snapshot has the folder, the tmpfs takes that folder's mode whatever we ask for.
+        options["tmpfs"][RUN_FOLDER] += f",uid={uid}"
     options["mounts"] = [
         *(
             Mount(mount.target, _host_path(mount.source, root), "bind", mount.read_only)
@@ -77,7 +91,7 @@ def for_job(
         ),
     ]
     if job.ambient.hub_cache:
-        options["mounts"].append(hub_mount(job.ambient.hub_cache, as_volume=hub_as_volume))
+        options["mounts"].append(_hub_mount(job.ambient.hub_cache, as_volume=hub_as_volume))
         for token in () if hub_as_volume else job.ambient.hub_tokens:
             options["mounts"].append(Mount(f"{HUB_CACHE}/{token}", os.devnull, "bind", True))
     # Like any tmpfs, it takes memory only as it fills.

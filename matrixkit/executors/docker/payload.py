@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import posixpath
 import shlex
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import cache
 from importlib.resources import files
 
@@ -23,7 +23,10 @@ RUN_FOLDER = "/matrixkit/run"
 BOOTSTRAP = ["sh", "-c", 'read -r size && eval "$(head -c "$size")"', "matrixkit"]
 
 
-def for_job(job: Job, image_env: Mapping[str, str], caches: Mapping[str, str]) -> bytes:
+def for_job(
+    job: Job, image_env: Mapping[str, str], caches: Mapping[str, str], borrowed: Iterable[str]
+) -> bytes:
+    """What the job adds to the `borrowed` folders goes to their owners."""
     assert job.script is not None
     hub_cache = HUB_CACHE if job.ambient.hub_cache else ""
     env = job_environment(
@@ -40,7 +43,7 @@ def for_job(job: Job, image_env: Mapping[str, str], caches: Mapping[str, str]) -
         written[env["BASH_ENV"]] = pipefail_startup(inherited)
     exports = " ".join(shlex.quote(f"{name}={value}") for name, value in env.items())
     arguments = (
-        *(str(round(GRACE_SECONDS * 10)), RUN_FOLDER, ARTIFACTS, hub_cache),
+        *(str(round(GRACE_SECONDS * 10)), RUN_FOLDER, ARTIFACTS),
         posixpath.normpath(f"{WORKSPACE}/{job.workdir}"),
         *(*job.script.program, f"{RUN_FOLDER}/script", *job.script.args),
     )
@@ -51,12 +54,18 @@ def for_job(job: Job, image_env: Mapping[str, str], caches: Mapping[str, str]) -
         ),
         # A device's visibility variable in the image would hide the devices that were attached.
         f"mk_exports() {{ unset CUDA_VISIBLE_DEVICES; export {exports}; }}",
+        _give_all_back(borrowed, '"$(id -u)"'),
         f"mk_run {shlex.join(arguments)}",
     )
 
 
-def giving_back(uid: int) -> bytes:
-    return _framed(f"mk_give_back {HUB_CACHE} {uid}", "echo exit 0 >&4")
+def giving_back(borrowed: Iterable[str], uid: int) -> bytes:
+    return _framed(_give_all_back(borrowed, str(uid)), "mk_give_all_back", "echo exit 0 >&4")
+
+
+def _give_all_back(borrowed: Iterable[str], uid: str) -> str:
+    calls = "".join(f"mk_give_back {shlex.quote(folder)} {uid}; " for folder in borrowed)
+    return f"mk_give_all_back() {{ {calls}:; }}"
 
 
 def asking_user() -> bytes:

@@ -40,11 +40,12 @@ mk_give_back() {
     [ "${mk_owner%:*}" = "$2" ] || find "$1" -xdev -user "$2" -exec chown -h "$mk_owner" {} +
 }
 
-# mk_run GRACE_TENTHS RUN_FOLDER ARTIFACTS_FOLDER HUB_CACHE WORKDIR PROGRAM [ARGUMENT...]
+# mk_run GRACE_TENTHS RUN_FOLDER ARTIFACTS_FOLDER WORKDIR PROGRAM [ARGUMENT...]
+# The job defines mk_exports and mk_give_all_back.
 mk_run() {
-    mk_grace=$1 mk_folder=$2 mk_artifacts=$3 mk_hub=$4
-    cd "$5" || mk_problem "the workdir $5 does not exist"
-    shift 5
+    mk_grace=$1 mk_folder=$2 mk_artifacts=$3
+    cd "$4" || mk_problem "the workdir $4 does not exist"
+    shift 4
     mk_exports
     if ! command -v python >/dev/null && mk_python=$(command -v python3); then
         ln -s "$mk_python" "$mk_folder/python" && PATH=$PATH:$mk_folder
@@ -64,7 +65,7 @@ mk_run() {
     fi
     if [ $$ = 1 ]; then kill -KILL -1; else kill -KILL "$mk_watcher"; fi
     PATH=$mk_path
-    [ -z "$mk_hub" ] || mk_give_back "$mk_hub" "$(id -u)"
+    mk_give_all_back
     for mk_file in "$mk_artifacts"/* "$mk_artifacts"/.[!.]* "$mk_artifacts"/..?*; do
         if [ -e "$mk_file" ] || [ -L "$mk_file" ]; then
             echo artifacts >&4

@@ -68,6 +68,7 @@ class HostExecutor:
             if slot.live.exists() and slot.try_hold():
                 removed.append(f"host workspace {slot.name}")
                 if not dry_run:
+                    slot.distrust()
                     trees.remove(slot.live if any(slot.stored()) else slot.folder)
                 slot.release()
         return removed

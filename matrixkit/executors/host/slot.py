@@ -85,13 +85,17 @@ class Slot:
         """Have the snapshot in `live/`, for a job to change."""
         if not (self.live.is_dir() and self._holds(snapshot)):
             self.restore(snapshot)
-        self._unused.unlink()
+        self.distrust()
+
+    def distrust(self) -> None:
+        """Call before `live/` is changed."""
+        self._unused.unlink(missing_ok=True)
 
     def _holds(self, snapshot: Snapshot) -> bool:
         return self._unused.exists() and self._unused.read_text() == snapshot.id
 
     def restore(self, snapshot: Snapshot) -> None:
-        self._unused.unlink(missing_ok=True)
+        self.distrust()
         if not self._tree(snapshot).is_dir():
             if snapshot.parent is not None:
                 raise MachineError("a snapshot was removed during the run", cause="host")
