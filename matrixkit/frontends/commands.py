@@ -62,7 +62,7 @@ def report(given: Namespace) -> int:
     if given.format == "text":
         closing.conclude(record, _invocation(given), Path.cwd())
     else:
-        formats.write(given.format, record, _invocation(given), Path.cwd())
+        formats.write(given.format, record, _invocation(given))
     return record.verdict
 
 

@@ -14,8 +14,6 @@ from matrixkit.report import actions, text
 from matrixkit.report.invocation import Invocation
 from matrixkit.report.terminal import show
 
-# GitHub drops the whole of a step's summary if it is larger than 1 MiB.
-_STEP_SUMMARY_BYTES = 1_000_000
 _LEAST_USEFUL_BYTES = 4096
 
 
@@ -36,7 +34,7 @@ def _add_step_summary(record: Record, invocation: Invocation) -> None:
         return
     try:
         with open(path, "ab") as file:
-            room = _STEP_SUMMARY_BYTES - file.tell()
+            room = markdown.LIMIT_BYTES - file.tell()
             if room >= _LEAST_USEFUL_BYTES:
                 page = markdown.render(record, invocation, limit_bytes=room)
                 file.write(f"\n{page}".encode(errors="replace"))

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import sys
-from pathlib import Path
 
 from matrixkit.model.errors import MachineError
 from matrixkit.record.record import Record
@@ -12,7 +11,7 @@ from matrixkit.report import data, junit, markdown
 from matrixkit.report.invocation import Invocation
 
 
-def write(name: str, record: Record, invocation: Invocation, here: Path) -> None:
+def write(name: str, record: Record, invocation: Invocation) -> None:
     _write_whole(_document(name, record, invocation).encode())
 
 

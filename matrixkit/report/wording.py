@@ -77,5 +77,10 @@ def excerpt(record: Record, result: Result, most: int, width: int = 200) -> list
     """The last lines that the cell itself printed."""
     if (log := record.file(result.log)) is None:
         return []
-    lines = lines_of(tail(log, _EXCERPT_BYTES).partition(DIAGNOSIS_MARK)[0])[-most:]
+    own = tail(log, _EXCERPT_BYTES).partition(DIAGNOSIS_MARK)[0]
+    lines: list[str] = []
+    for raw in reversed(own.splitlines()):
+        lines[:0] = lines_of(raw)
+        if len(lines) == most:
+            break
     return [line if len(line) <= width else line[: width - 1] + "…" for line in lines]
