@@ -130,6 +130,16 @@ jobs:
             --shard "$MATRIXKIT_SHARD" --output "$work/record" "${options[@]}"
         timeout-minutes: 345
         continue-on-error: ${{ !matrix.decisive }}
+      - name: Rename files that an artifact cannot hold
+        if: ${{ always() }}
+        run: |
+          refused=$'[":<>|*?\r\n]'
+          find "$RUNNER_TEMP/matrixkit/record" -depth -name "*$refused*" -print0 |
+            while IFS= read -rd '' path; do
+              name=${path##*/}
+              mv -T --backup=numbered "$path" "${path%/*}/${name//$refused/_}"
+            done
+        continue-on-error: true
       - name: Keep the record
         if: ${{ always() }}
         uses: actions/upload-artifact@043fb46d1a93c77aae656e7c1c64a875d1fc6a0a # v7.0.1

@@ -124,7 +124,9 @@ class WorkflowWriter:
         # The step's limit comes before the job's, so that what has finished is still uploaded.
         running |= {"timeout-minutes": minutes, "continue-on-error": "${{ !matrix.decisive }}"}
         keeping = _upload("Keep the record", "matrixkit-shard-${{ matrix.number }}", "record")
-        cleaning = {**_script("Clean up", scripts.clean()), "continue-on-error": True}
+        optional = {"continue-on-error": True}
+        renaming = _script("Rename files that an artifact cannot hold", scripts.rename()) | optional
+        cleaning = _script("Clean up", scripts.clean()) | optional
         return {
             "name": "shard ${{ matrix.shard }} on ${{ join(matrix.runs_on, ', ') }}",
             "needs": "plan",
@@ -137,7 +139,7 @@ class WorkflowWriter:
             "runs-on": "${{ matrix.runs_on }}",
             "timeout-minutes": minutes + _MARGIN,
             "permissions": {"contents": "read"},
-            "steps": [*steps, running, _always(keeping), _always(cleaning)],
+            "steps": [*steps, running, *map(_always, (renaming, keeping, cleaning))],
         }
 
     def _shard_variables(self) -> Mapping:

@@ -96,6 +96,17 @@ class Scripts:
         timings = 'options+=(--timings "$work/plan/previous")'
         return [*lines, f'if [ -d "$work/plan/previous" ]; then {timings}; fi']
 
+    def rename(self) -> str:
+        """One file named after the time of day would otherwise lose the whole record."""
+        return _lines(
+            r"""refused=$'[":<>|*?\r\n]'""",
+            'find "$RUNNER_TEMP/matrixkit/record" -depth -name "*$refused*" -print0 |',
+            "  while IFS= read -rd '' path; do",
+            "    name=${path##*/}",
+            '    mv -T --backup=numbered "$path" "${path%/*}/${name//$refused/_}"',
+            "  done",
+        )
+
     def clean(self) -> str:
         return self._matrixkit("clean")
 

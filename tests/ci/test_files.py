@@ -84,6 +84,7 @@ def test_triggers_and_secrets(checkout):
     jobs = {name: str(job) for name, job in weekly["jobs"].items()}
     assert [name for name, job in jobs.items() if "secrets.WANDB_KEY" in job] == ["shards"]
     assert [name for name, job in jobs.items() if "secrets.LARK_KEY" in job] == ["report"]
+    assert "exec matrixkit run" in jobs["shards"]
     assert "LARK" not in texts["pull"]
     assert "ci fetch matrixkit-history-weekly" in texts["pull"]
     assert "--clear-cache=ccache" in texts["pull"]

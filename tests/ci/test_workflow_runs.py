@@ -15,7 +15,10 @@ suites:
     owners: [U012ABCDEF, ou_0123abcd]
     secrets: DATA_TOKEN
     caches: {ccache: .ccache}
-  gpu: {run: "true", runner: [self-hosted, gpu], tags: slow}
+  gpu:
+    run: cd "$MATRIXKIT_ARTIFACTS" && mkdir 12:30 && touch 12:30/a? '12:30/a*' $'b\\n'
+    runner: [self-hosted, gpu]
+    tags: slow
   board: {run: "true", runner: board, skip: the board is away}
 notify:
   - {lark: LARK, signing_key: LARK_KEY, when: change}
@@ -99,6 +102,8 @@ def test_by_hand_runs_what_is_named_and_leaves_the_history_alone(github, chat):
     run = github.run("weekly", "workflow_dispatch", inputs={"patterns": " examples(gpu)\nboard "})
     assert run.statuses == {"gpu": "passed", "board": "skipped"}, run.log
     assert run.results == {"plan": ["success"], "shards": ["success"] * 2, "report": ["success"]}
+    kept = run.artifacts["matrixkit-shard-1"].glob("cells/*/*-artifacts/**/*")
+    assert sorted(path.name for path in kept) == ["12_30", "a_", "a_.~1~", "b_"]
     assert "matrixkit-history-weekly" not in run.artifacts
     assert chat.requests == 0
     assert "warning: SLACK is unset" in run.log

@@ -241,7 +241,9 @@ class GitHub:
         name, source = options["name"], Path(options["path"])
         assert name not in run.artifacts
         assert not re.search(r'[\\/":<>|*?]', name)
-        if not source.is_dir():
+        if not source.is_dir() or any(
+            re.search(r'[":<>|*?\r\n]', p.name) for p in source.rglob("*")
+        ):
             return False
         run.artifacts[name] = shutil.copytree(source, self._folder / f"{run.id}-artifacts" / name)
         self._artifacts.add(name, source, run.id, run.branch)
