@@ -145,6 +145,28 @@ def test_the_engine_stops_in_the_middle_of_a_cell(drill, name, number):
     assert (statuses.count("error"), statuses.count("cancelled")) == (1, 4)
 
 
+def test_a_retry_never_runs_beside_a_container_that_outlived_the_engine(drill):
+    script = f'[ "$MATRIXKIT_ATTEMPT" = 1 ] || exec sleep 700; {STUBBORN}'
+    drill.configure({"stubborn": {"run": script}}, infra_retries=6)
+    drill.start("matrixkit", "run")
+    wait_for(lambda: "sleep 600" in drill.mark.processes(), "the cell")
+
+    drill.engine.stop("KILL")
+    try:
+        assert any(line.startswith(b"retrying") for line in drill.process.stderr)
+    finally:
+        drill.engine.start("--live-restore")
+    try:
+        wait_for(lambda: "sleep 700" in drill.mark.processes(), "the retry")
+        assert "sleep 600" not in drill.mark.processes()
+        drill.process.terminate()
+        finished(drill.process).exits(130)
+        drill.check({})
+    finally:
+        drill.engine.stop("TERM")
+        drill.engine.start()
+
+
 def test_a_signal_while_the_engine_hangs(drill):
     drill.configure({"stubborn": {"run": STUBBORN}})
     drill.start("matrixkit", "run")

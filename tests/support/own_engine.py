@@ -44,8 +44,8 @@ class OwnEngine:
         self.start()
         self.image = images.shell_image(self.client)
 
-    def start(self):
-        where = f"--config-file daemon.json --host {self.address}"
+    def start(self, *options):
+        where = " ".join(["--config-file daemon.json --host", self.address, *options])
         self._do(f"{self._dockerd} {where} {_OPTIONS} </dev/null >log 2>&1 & engine=$!")
         self.client = wait_for(self._connect, "the engine")
 
