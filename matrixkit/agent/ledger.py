@@ -76,10 +76,12 @@ class Ledger:
         *,
         queueing: Collection[str] = (),
         with_port: Collection[str] = (),
+        unready: Collection[str] = (),
     ) -> Lease | None:
         """Grant the first of the requests that may start now, if any.
 
         Those named in `queueing` get a ticket, and keep it until they are granted or withdrawn.
+        Resources that are `unready` can be queued for, but not yet granted.
         While another process is deciding, only a request for no resource can be granted.
         """
         with self._deciding() as ours:
@@ -93,7 +95,10 @@ class Ledger:
                     last_ticket = self._own.last_ticket = self._tickets[name] = last_ticket + 1
             mine = [replace(each, ticket=self._tickets.get(each.name)) for each in requests]
             free = [each for each in mine if ours or not (each.count or each.required)]
-            lease = self._decide(free, others, now, with_port)
+            held = self._survey(others)
+            held += [Lease(name, (name,)) for name in unready if name not in self.holders]
+            theirs = [request for entry in others for request in entry.waiting]
+            lease = _decide(free, theirs, held, now, with_port)
             if lease:
                 self._tickets.pop(lease.name, None)
                 self._own.leases.append(lease)
@@ -148,9 +153,7 @@ class Ledger:
         finally:
             fcntl.flock(self._folder.descriptor, fcntl.LOCK_UN)
 
-    def _decide(
-        self, mine: list[Request], others: list[_Entry], now: float, with_port: Collection[str]
-    ) -> Lease | None:
+    def _survey(self, others: list[_Entry]) -> list[Lease]:
         held = [lease for entry in (self._own, *others) for lease in entry.leases]
         self.holders = {name for lease in held for name in lease.resources}
         self.others = {
@@ -159,15 +162,7 @@ class Ledger:
             for lease in entry.leases
             for name in lease.resources
         }
-        theirs = [request for entry in others for request in entry.waiting]
-        own = set(map(id, mine))
-        for request, resources in grants([*theirs, *mine], held, now):
-            if id(request) in own:
-                end = None if request.seconds is None else now + request.seconds
-                taken = {lease.port for lease in held}
-                port = _free_port(taken) if request.name in with_port else None
-                return Lease(request.name, resources, end, port)
-        return None
+        return held
 
     def _tokens(self) -> set[str]:
         """Those of the other processes, dead or alive."""
@@ -215,6 +210,23 @@ class Ledger:
         self._found_dead.pop(token, None)
         for suffix in ("json.new", "json", "alive"):
             self._folder.remove(f"{token}.{suffix}")
+
+
+def _decide(
+    mine: list[Request],
+    theirs: list[Request],
+    held: list[Lease],
+    now: float,
+    with_port: Collection[str],
+) -> Lease | None:
+    own = set(map(id, mine))
+    for request, resources in grants([*theirs, *mine], held, now):
+        if id(request) in own:
+            end = None if request.seconds is None else now + request.seconds
+            taken = {lease.port for lease in held}
+            port = _free_port(taken) if request.name in with_port else None
+            return Lease(request.name, resources, end, port)
+    return None
 
 
 def _decode(data: dict[str, Any]) -> _Entry:

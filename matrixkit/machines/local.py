@@ -52,6 +52,11 @@ class Needs:
     def resources(self) -> tuple[str, ...]:
         return (*(device.resource for device in self.choices), *self.required)
 
+    @cached_property
+    def gpus(self) -> tuple[str, ...]:
+        """The choices on which strangers can be seen."""
+        return tuple(device.resource for device in self.choices if device.uuid)
+
     def request(
         self, name: str, seconds: float | None, unusable: Collection[str]
     ) -> Request | None:

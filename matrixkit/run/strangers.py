@@ -17,35 +17,51 @@ _TRIES = 3
 
 
 class Strangers:
+    """A probe says nothing of a GPU that was leased meanwhile: it may show its holder's work."""
+
     def __init__(self, probe: Callable[[], dict[str, str]]) -> None:
         self._probe = probe
         self._probing: Future[dict[str, str]] | None = None
-        self._leased: set[str] = set()
+        self._leased: Collection[str] = ()
+        self._leased_during_probe: set[str] = set()
+        # Not seen unleased since their last holder, who may have left them to a stranger.
+        self.unchecked: set[str] = set()
         self._failures = 0
         self._probed_at = -_TRUSTED_FOR
         self._watched_at = -_TRUSTED_FOR
         self._found: dict[str, str] | MachineError | None = None
 
-    def look(self, leased: Collection[str]) -> dict[str, str] | None:
+    def note(self, leased: Collection[str]) -> None:
+        """Call it after each turn."""
+        self._leased = leased
+        self._leased_during_probe.update(leased)
+        self.unchecked.update(leased)
+
+    def look(self, gpus: Collection[str]) -> dict[str, str] | None:
         """Who uses which GPU; None until that is known. Call it each tick while cells wait."""
         now = time.monotonic()
         if now - self._watched_at >= _TRUSTED_FOR:
             self._found = self._probing = None
         self._watched_at = now
-        # A GPU that was leased at any time during a probe may have shown its holder's own work.
-        self._leased.update(leased)
         if self._probing and self._probing.done():
-            try:
-                in_use = self._probing.result()
-                self._found = {gpu: who for gpu, who in in_use.items() if gpu not in self._leased}
-                self._failures = 0
-            except MachineError as error:
-                self._failures += 1
-                self._found = error if self._failures >= _TRIES else None
+            self._hear(self._probing)
             self._probing, self._probed_at = None, now
-        if self._probing is None and now - self._probed_at >= _PROBE_EVERY:
-            self._leased = set(leased)
+        freed = any(gpu in self.unchecked and gpu not in self._leased for gpu in gpus)
+        due = now - self._probed_at >= _PROBE_EVERY or (freed and not self._failures)
+        if due and self._probing is None:
+            self._leased_during_probe = set(self._leased)
             self._probing = in_thread(self._probe)
         if isinstance(self._found, MachineError):
             raise self._found
         return self._found
+
+    def _hear(self, probe: Future[dict[str, str]]) -> None:
+        try:
+            in_use = probe.result()
+        except MachineError as error:
+            self._failures += 1
+            self._found = error if self._failures >= _TRIES else None
+            return
+        self._failures = 0
+        self.unchecked = set(self._leased_during_probe)
+        self._found = {gpu: who for gpu, who in in_use.items() if gpu not in self.unchecked}

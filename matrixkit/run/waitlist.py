@@ -86,7 +86,9 @@ class Waitlist:
                 list(offers.values()),
                 queueing=self._queue(offers),
                 with_port={claim.name for claim in offers if claim.needs.port},
+                unready=self._strangers.unchecked & {gpu for c in offers for gpu in c.needs.gpus},
             )
+            self._strangers.note(self._ledger.holders)
             if lease is None:
                 break
             claim = next(claim for claim in offers if claim.name == lease.name)
@@ -94,7 +96,7 @@ class Waitlist:
             claim.start(Held(claim.needs.among(lease.resources), lease.port, (self._ledger.alive,)))
         for claim in self._ticketed.values():
             if claim in offers and (obstacle := self._obstacle(claim)):
-                self._tell(claim, f"waiting for {obstacle}")
+                self._tell(claim, f"for {obstacle}")
 
     def _queue(self, offers: Collection[Claim]) -> list[str]:
         """The names of those that hold a ticket, or get one now."""
@@ -137,10 +139,10 @@ class Waitlist:
         Its limit starts once it is `ready`: a stranger may well leave during a long set-up.
         """
         first = line[0]
-        if not any(device.uuid for device in first.needs.choices):
+        if not first.needs.gpus:
             return {}
         try:
-            if (busy := self._strangers.look(self._ledger.holders)) is None:
+            if (busy := self._strangers.look(first.needs.gpus)) is None:
                 return None
             if first.needs.request(first.name, None, busy):
                 self._blocked_since.pop(first.line, None)
@@ -164,7 +166,7 @@ class Waitlist:
                 "end that process, hide the GPU with CUDA_VISIBLE_DEVICES, or raise busy_timeout",
                 cause="device",
             )
-        self._tell(claim, f"waiting{f' up to {duration(limit)}' if limit else ''}: {who}")
+        self._tell(claim, f"up to {duration(limit)}: {who}" if limit else who)
 
     def _tell(self, claim: Claim, reason: str) -> None:
         if self._told.get(claim.name) != reason:

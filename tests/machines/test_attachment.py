@@ -146,8 +146,9 @@ def test_a_strangers_gpu_is_passed_over_waited_for_and_never_taken(checkout, smi
     with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as stranger:
         smi.runs((0, stranger.pid))
         run = Watched(checkout, env=smi.env)
-        run.says(f"waiting up to 10m: GPU 0 is used by process {stranger.pid} (python)")
-        wait_for(lambda: checkout.statuses()["hurried"] == "error")
+        run.says(f"up to 10m: GPU 0 is used by process {stranger.pid} (python)")
+        state = checkout.root / ".matrixkit/runs"
+        wait_for(lambda: any("did not start" in f.read_text() for f in state.rglob("*.json")))
         run.says("passed")
         assert stranger.poll() is None
     smi.runs()

@@ -45,7 +45,7 @@ def take_turns(stage, first, second):
     stage.end("a-four")
     stage.shows("a-two", "a-dos")
     b = Watched(second)
-    b.says("waiting for dos (")
+    b.says("  for dos (")
     stage.end("a-two", "a-dos")
     # Two devices are idle, but the ticket of b-four is older than that of a-one.
     stage.shows("a-due")
@@ -91,11 +91,11 @@ def test_small_cells_of_other_runs_cannot_starve_a_big_one(new_checkout, stage):
     stage.shows("a-0")
     runs.append(start("b", stream))
     stage.shows("a-0", "b-0")
-    runs[1].says("waiting for 0 (")
+    runs[1].says("  for 0 (")
     runs.append(start("big", {"cell": on_rpus(2)}))
-    runs[2].says("waiting for")
+    runs[2].says("waiting")
     runs.append(start("c", stream))
-    runs[3].says("waiting for")
+    runs[3].says("waiting")
 
     stage.end("b-0", "b-1", "b-2", "c-0", "c-1", "c-2")
     wait_for(lambda: "b-1" in stage.order, "the ticket before the big one")
@@ -116,7 +116,7 @@ def test_an_exclusive_name_has_one_holder_and_holds_up_no_other_cell(new_checkou
     run = Watched(stage.configure(new_checkout("a"), HOST, suites, size=2))
     stage.shows("first", "free")
     other = Watched(stage.configure(new_checkout("b"), HOST, {"third": {"exclusive": "db"}}))
-    other.says("waiting for first (")
+    other.says("  for first (")
 
     stage.end("first")
     stage.shows("second", "free")
@@ -150,7 +150,7 @@ def test_a_killed_runs_device_is_granted_again_only_once_its_work_is_gone(
     [container] = engine.containers.list(filters=filters, sparse=True)
     container.pause()
     waiting = Watched(checkout, "heir")
-    waiting.says("waiting for holder (")
+    waiting.says("  for holder (")
 
     killed.process.send_signal(signal.SIGKILL)
     waiting.says("killed; its work is ending")

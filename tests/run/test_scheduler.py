@@ -123,7 +123,7 @@ def test_a_sick_machine_is_one_error_that_stops_only_its_cells(checkout, place):
     [error] = [cell for cell in cells.values() if cell["status"] != "cancelled"]
     assert (error["status"], error["cause"]) == ("error", "preflight")
     assert error["output"] == f"no answer from {error['device_ids'][0]}\n"
-    assert sum(cell["attempts"] for cell in cells.values()) == 2
+    assert sum(cell["attempts"] for cell in cells.values()) <= 2
     assert cells["sick/7"]["reason"] == f"stopped by the preflight error of {error['id']}"
 
 

@@ -1,95 +1,29 @@
-"""Several runs, each a real waitlist and ledger over one real lock folder, on a made-up clock."""
+"""Several runs on one machine, on a made-up clock."""
 
 import fcntl
-import itertools
 import os
 import random
-from functools import partial
 from types import SimpleNamespace
 
 import pytest
+from support.simulation import DEVICES, GPUS, Machine, at_once
 
 from matrixkit.agent import ledger
-from matrixkit.agent.locks import SharedFolder
-from matrixkit.machines.local import LocalMachine, Needs
-from matrixkit.model.result import Device
+from matrixkit.machines.local import LocalMachine
+from matrixkit.model.errors import MachineError
 from matrixkit.model.settings import Pool, Settings
-from matrixkit.run import waitlist
-from matrixkit.run.strangers import Strangers
+from matrixkit.run import strangers, waitlist
 
-DEVICES = tuple(Device(pool="rpu", id=str(n)) for n in range(4))
 LONGEST = 5
-
-
-class Machine:
-    def __init__(self, path):
-        self.path = path
-        self.now = 1000.0
-        self.runs = []
-        self.working = []
-        self.started = {}
-        self.told = []
-        self.most_at_once = 0
-        self._numbers = itertools.count()
-
-    def run(self):
-        folder = SharedFolder(self.path)
-        book = ledger.Ledger(folder, f"run {len(self.runs)}")
-        queue = waitlist.Waitlist(book, Strangers(dict), self.told.append)
-        self.runs.append(SimpleNamespace(folder=folder, ledger=book, waitlist=queue))
-        return self.runs[-1]
-
-    def add(self, run, count, takes=1, expected=None, **needs):
-        return self.ask(run, Needs(DEVICES if count else (), count or 1, **needs), takes, expected)
-
-    def ask(self, run, needs, takes=1, expected=None):
-        name = f"job{next(self._numbers)}"
-        claim = waitlist.Claim(
-            name=name,
-            needs=needs,
-            line=needs,
-            can_start=lambda: True,
-            start=partial(self._start, run, name, needs, takes),
-            give_up=pytest.fail,
-            weight=(expected or 1) * needs.leased_count,
-            seconds=expected,
-        )
-        run.waitlist.add(claim)
-        return name
-
-    def _start(self, run, name, needs, takes, held):
-        assert name not in self.started
-        assert len(set(held.devices)) == needs.leased_count
-        if needs.aligned:
-            ids = [int(device.id) for device in held.devices]
-            assert len({each // needs.count for each in ids}) == 1
-        assert bool(held.port) == needs.port
-        uses = {*held.devices, *needs.required, held.port} - {None}
-        assert all(uses.isdisjoint(job.uses) for job in self.working)
-        self.working.append(SimpleNamespace(run=run, name=name, uses=uses, end=self.now + takes))
-        self.started[name] = self.now
-        self.most_at_once = max(self.most_at_once, len(self.working))
-
-    def tick(self, order=None):
-        self.now += 1
-        for job in [job for job in self.working if job.end <= self.now]:
-            self.working.remove(job)
-            job.run.ledger.release(job.name)
-        for run in self.runs if order is None else order:
-            run.waitlist.grant()
-
-    def kill(self, run):
-        self.runs.remove(run)
-        os.close(run.ledger.alive)
-        run.folder.close()
 
 
 @pytest.fixture
 def machine(tmp_path, monkeypatch):
     made = Machine(tmp_path / "locks")
     clock = SimpleNamespace(time=lambda: made.now, monotonic=lambda: made.now)
-    monkeypatch.setattr(ledger, "time", clock)
-    monkeypatch.setattr(waitlist, "time", clock)
+    for module in (ledger, strangers, waitlist):
+        monkeypatch.setattr(module, "time", clock)
+    monkeypatch.setattr(strangers, "in_thread", at_once)
     yield made
     for run in made.runs:
         run.ledger.close()
@@ -129,6 +63,7 @@ def test_cells_share_the_machine_but_never_a_device(machine, seed):
 @pytest.mark.parametrize("seed", range(30))
 def test_endless_streams_of_small_cells_cannot_starve_a_big_one(machine, seed):
     dice = random.Random(seed)
+    machine.devices = dice.choice([DEVICES, GPUS])
     streams = [machine.run() for _ in range(dice.randint(1, 3))]
 
     def tick():
@@ -140,8 +75,8 @@ def test_endless_streams_of_small_cells_cannot_starve_a_big_one(machine, seed):
     for _ in range(dice.randint(3, 10)):
         tick()
     big = add_at_random(machine, machine.run(), dice.choice([3, 4, 4]), dice)
-    # A stream holds two tickets at most. Each turn waits for holders, then for borrowers.
-    for _ in range((2 * len(streams) + 1) * 2 * (LONGEST + 1)):
+    # A stream holds two tickets at most. Each turn waits for holders, borrowers and probes.
+    for _ in range((2 * len(streams) + 1) * 2 * (LONGEST + 3)):
         if big in machine.started:
             break
         tick()
@@ -192,7 +127,7 @@ def test_a_suspended_run_keeps_its_devices_but_loses_its_turn(machine):
 
     assert fits in machine.started
     assert too_big not in machine.started
-    assert machine.told[-1].reason == "waiting for job0 (run 0)"
+    assert machine.told[-1].reason == "for job0 (run 0)"
 
 
 def test_a_run_suspended_while_deciding_is_named_and_stops_only_cells_that_lease(machine):
@@ -230,6 +165,63 @@ def test_a_dead_runs_lease_stands_for_the_grace_and_until_its_containers_go(mach
 
     assert machine.started[job] > 1001 + ledger.ORPHAN_SECONDS
     assert len(list(machine.path.glob("leases/*.alive"))) == 1
+
+
+def test_work_that_inherited_the_lock_keeps_a_dead_runs_lease(machine):
+    dead, other = machine.run(), machine.run()
+    machine.add(dead, 4)
+    machine.tick()
+    inherited = os.dup(dead.ledger.alive)
+    machine.kill(dead)
+    machine.working.clear()
+    job = machine.add(other, 1)
+
+    for _ in range(20):
+        machine.tick()
+    assert job not in machine.started
+    os.close(inherited)
+    for _ in range(10):
+        machine.tick()
+
+    assert job in machine.started
+
+
+def test_a_stranger_who_came_during_one_cell_is_seen_before_the_next(machine):
+    machine.devices, in_use = GPUS[:1], {}
+    run = machine.run(in_use.copy)
+    first, second = machine.add(run, 1, takes=3), machine.add(run, 1)
+    while first not in machine.started:
+        machine.tick()
+    in_use[GPUS[0].resource] = "process 7"
+
+    machine.tick()
+    assert machine.told == []
+    for _ in range(10):
+        machine.tick()
+    assert second not in machine.started
+    assert [event.reason for event in machine.told] == ["GPU 0 is used by process 7"]
+    in_use.clear()
+    for _ in range(3):
+        machine.tick()
+
+    assert second in machine.started
+
+
+@pytest.mark.parametrize(("failures", "starts"), [(2, True), (3, False)])
+def test_only_a_probe_that_keeps_failing_ends_the_waiting_cells(machine, failures, starts):
+    faults = [MachineError("nvidia-smi does not work", cause="device")] * failures
+
+    def probe():
+        if faults:
+            raise faults.pop()
+        return {}
+
+    machine.devices = GPUS
+    job = machine.add(machine.run(probe), 1)
+    for _ in range(10):
+        machine.tick()
+
+    assert (job in machine.started, not machine.given_up) == (starts, starts)
 
 
 def test_a_file_cut_short_by_a_power_failure_is_cleared_away(machine):

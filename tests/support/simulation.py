@@ -1,0 +1,94 @@
+"""Runs that are each a real waitlist and ledger over one real lock folder, with made-up jobs."""
+
+import itertools
+import os
+from concurrent.futures import Future
+from functools import partial
+from types import SimpleNamespace
+
+from matrixkit.agent import ledger
+from matrixkit.agent.locks import SharedFolder
+from matrixkit.machines.local import Needs
+from matrixkit.model.errors import MachineError
+from matrixkit.model.result import Device
+from matrixkit.run import waitlist
+from matrixkit.run.strangers import Strangers
+
+DEVICES = tuple(Device(pool="rpu", id=str(n)) for n in range(4))
+GPUS = tuple(Device(pool="gpu", id=str(n), uuid=f"GPU-{n}") for n in range(4))
+
+
+class Machine:
+    def __init__(self, path):
+        self.path = path
+        self.now = 1000.0
+        self.devices = DEVICES
+        self.given_up = []
+        self.runs = []
+        self.working = []
+        self.started = {}
+        self.told = []
+        self.most_at_once = 0
+        self._numbers = itertools.count()
+
+    def run(self, probe=dict):
+        folder = SharedFolder(self.path)
+        book = ledger.Ledger(folder, f"run {len(self.runs)}")
+        queue = waitlist.Waitlist(book, Strangers(probe), self.told.append)
+        self.runs.append(SimpleNamespace(folder=folder, ledger=book, waitlist=queue))
+        return self.runs[-1]
+
+    def add(self, run, count, takes=1, expected=None, **needs):
+        return self.ask(
+            run, Needs(self.devices if count else (), count or 1, **needs), takes, expected
+        )
+
+    def ask(self, run, needs, takes=1, expected=None):
+        name = f"job{next(self._numbers)}"
+        claim = waitlist.Claim(
+            name=name,
+            needs=needs,
+            line=needs,
+            can_start=lambda: True,
+            start=partial(self._start, run, name, needs, takes),
+            give_up=self.given_up.append,
+            weight=(expected or 1) * needs.leased_count,
+            seconds=expected,
+        )
+        run.waitlist.add(claim)
+        return name
+
+    def _start(self, run, name, needs, takes, held):
+        assert name not in self.started
+        assert len(set(held.devices)) == needs.leased_count
+        if needs.aligned:
+            ids = [int(device.id) for device in held.devices]
+            assert len({each // needs.count for each in ids}) == 1
+        assert bool(held.port) == needs.port
+        uses = {*held.devices, *needs.required, held.port} - {None}
+        assert all(uses.isdisjoint(job.uses) for job in self.working)
+        self.working.append(SimpleNamespace(run=run, name=name, uses=uses, end=self.now + takes))
+        self.started[name] = self.now
+        self.most_at_once = max(self.most_at_once, len(self.working))
+
+    def tick(self, order=None):
+        self.now += 1
+        for job in [job for job in self.working if job.end <= self.now]:
+            self.working.remove(job)
+            job.run.ledger.release(job.name)
+        for run in self.runs if order is None else order:
+            run.waitlist.grant()
+
+    def kill(self, run):
+        self.runs.remove(run)
+        os.close(run.ledger.alive)
+        run.folder.close()
+
+
+def at_once(work):
+    future = Future()
+    try:
+        future.set_result(work())
+    except MachineError as error:
+        future.set_exception(error)
+    return future
