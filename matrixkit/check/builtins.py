@@ -1,0 +1,112 @@
+"""Assignments, and the shell's own commands that change only its state."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from tree_sitter import Node
+
+from matrixkit.check.conditions import holds
+from matrixkit.check.state import UNKNOWN, Context, Jump, State, Text, number
+from matrixkit.check.syntax import descendants, text_of
+from matrixkit.check.words import Words
+from matrixkit.source.listing import Listing
+
+_FOLDERS = "folder stack"
+
+
+def assigned(node: Node, state: State, context: Context, files: Listing) -> dict[str, Text]:
+    """The variables that a statement, or the start of a command, sets."""
+    found: dict[str, Text] = {}
+    for each in [node] if node.type == "variable_assignment" else node.named_children:
+        if each.type != "variable_assignment":
+            continue
+        words = Words(state.setting(found), context, files)
+        target, written = each.children[0], each.child_by_field_name("value")
+        name = text_of(target.child_by_field_name("name") or target)
+        is_array = written is not None and written.type == "array"
+        items = [n for n in written.named_children if n.type != "comment"] if written else []
+        value: Text = tuple(words.fields(items)) if is_array else words.text(written)
+        if each.children[1].type == "+=":
+            old = state.variables.get(name, (UNKNOWN,))
+            value = (*old, *value) if isinstance(old, tuple) and is_array else UNKNOWN
+        found[name] = UNKNOWN if target.type == "subscript" else value
+    return found
+
+
+def declare(node: Node, state: State, context: Context, files: Listing) -> State:
+    values = assigned(node, state, context, files)
+    bare = [text_of(child) for child in node.named_children if child.type == "variable_name"]
+    if node.children[0].type == "export":
+        context.process.exported.update(values, bare)
+    elif node.type == "unset_command":
+        values = {text_of(name): UNKNOWN for name in descendants(node, "variable_name", "word")}
+    return state.setting(values)
+
+
+def with_options(state: State, words: Sequence[str]) -> tuple[State, list[str]]:
+    """Apply the options of `set` or `bash`, and give the words after them."""
+    rest = list(words)
+    while rest and rest[0].startswith(("-", "+")) and rest[0] != "--":
+        option = rest.pop(0)
+        letters = "" if option.startswith("--") else option
+        name = rest.pop(0) if "o" in letters and rest else None
+        if "e" in letters or name == "errexit":
+            state = replace(state, errexit=option[0] == "-")
+        if name == "pipefail":
+            state = replace(state, pipefail=option[0] == "-")
+    return state, rest
+
+
+def builtin(
+    words: Sequence[str], state: State, context: Context, files: Listing
+) -> list[State] | None:
+    """None if the command is not one of these."""
+    name, *rest = words
+    done = state.ending(0)
+    match name:
+        case ":" | "true" | "false":
+            return [state.ending(int(name == "false"))]
+        case "exit" | "return" | "break" | "continue":
+            return _jump(name, rest, state)
+        case "test":
+            return state.deciding(holds(rest, state, files))
+        case "set":
+            done, args = with_options(done, rest)
+            if args and UNKNOWN in args[0]:
+                return [replace(done, errexit=True, pipefail=True)]
+            return [replace(done, args=tuple(args[args[0] == "--" :])) if args else done]
+        case "shift":
+            count = number(rest[0]) if rest else 1
+            unsure = count is None or UNKNOWN in state.args
+            return [replace(done, args=(UNKNOWN,) if unsure else state.args[count:])]
+        case "cd" | "pushd" | "popd":
+            return [_move(name, [w for w in rest if w not in ("--", "-P", "-L")], done, files)]
+        case "read" | "mapfile" | "readarray" | "getopts" | "let":
+            context.process.reads_args |= name == "getopts"
+            names = [word.partition("=")[0].strip("+-") for word in rest]
+            unknown = state.setting(dict.fromkeys([*names, "OPTARG"], UNKNOWN))
+            return unknown.either_way() if name in ("getopts", "read") else [unknown.ending(0)]
+    return None
+
+
+def _jump(name: Jump, rest: Sequence[str], state: State) -> list[State]:
+    jumping = replace(state, jump=name)
+    if name in ("break", "continue"):
+        return [jumping.ending(0)]
+    status = number(rest[0]) if rest else state.status
+    return jumping.either_way() if status is None else [jumping.ending(status % 256)]
+
+
+def _move(name: str, rest: Sequence[str], state: State, files: Listing) -> State:
+    stack = tuple(state.variables.get(_FOLDERS, ()))
+    if name == "popd":
+        target, stack = stack[-1] if stack else UNKNOWN, stack[:-1]
+    elif rest[:1] == ["-"]:
+        target = str(state.variables.get("OLDPWD", UNKNOWN))
+    else:
+        target = rest[0] if rest else UNKNOWN
+    stack += (state.folder,) if name == "pushd" else ()
+    moved = state.setting({_FOLDERS: stack, "OLDPWD": state.folder})
+    return replace(moved, folder=state.absolute(target))

@@ -1,0 +1,117 @@
+"""From a problem to a file and line, and whether it has been silenced there."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+from matrixkit.check.findings import Place, Rule, Written
+from matrixkit.check.syntax import Site
+from matrixkit.check.texts import Texts
+from matrixkit.config import values
+from matrixkit.config.document import Node
+from matrixkit.config.layer import Layer
+from matrixkit.model.cell import Cell
+from matrixkit.model.errors import suggest
+from matrixkit.model.settings import Settings
+from matrixkit.plan import patterns
+from matrixkit.plan.project import Project
+
+_COMMENT = re.compile(r"#\s*matrixkit:\s*ignore\[([^\]]*)\]")
+
+
+class Places:
+    def __init__(self, project: Project, texts: Texts) -> None:
+        self._project = project
+        self._texts = texts
+        self._suites = {suite.name: suite for suite in project.config.suites}
+        self._overrides = [
+            (set(patterns.matches(each.pattern.text, project.cells)), each.layer)
+            for each in project.config.overrides
+        ]
+        self._ignored = set(_ignored(project))
+
+    def locate(self, where: Place | Site | Written, cell: Cell, settings: Settings) -> Place:
+        if isinstance(where, Place):
+            return where
+        if isinstance(where, Written):
+            names, text = [where.setting], where.item
+        elif where.source.path:
+            return Place(where.source.path, where.line)
+        else:
+            names = ["run", "setup", "preflight"]
+            line = "".join(where.source.text.split("\n")[where.line - 1 : where.line])
+            text = line.strip().removesuffix(' "$@"')
+        layers = self._layers(cell, settings)[::-1]
+        nodes = [layer[name].node for name in names for layer in layers if name in layer]
+        starts = [_line_of(node) for node in nodes or [self._suites[cell.suite].node]]
+        lines = self._lines(self._project.config_name)
+        holding = (
+            number
+            for start in (starts if text else ())
+            for number in range(start, _end_of_block(lines, start) + 1)
+            if text and text in lines[number - 1]
+        )
+        return Place(self._project.config_name, next(holding, starts[0]))
+
+    def is_silenced(self, rule: Rule, place: Place, cell: Cell) -> bool:
+        if (cell.id, rule) in self._ignored:
+            return True
+        lines = self._lines(place.file)
+        if place.line is not None:
+            start = end = place.line - 1
+            while start > 0 and lines[start - 1].lstrip().startswith("#"):
+                start -= 1
+            while end < len(lines) - 1 and lines[end].endswith("\\"):
+                end += 1
+            lines = lines[start : end + 1]
+        named = ",".join(_COMMENT.findall("\n".join(lines)))
+        return rule.value in named.replace(",", " ").split()
+
+    def _lines(self, path: str) -> list[str]:
+        return (self._texts.on_disk(path) or "").split("\n")
+
+    def _layers(self, cell: Cell, settings: Settings) -> list[Layer]:
+        config, suite = self._project.config, self._suites[cell.suite]
+        of_axes = [
+            value.layer
+            for matrix in suite.matrices
+            for axis, choices in matrix.axes.items()
+            for value in choices
+            if cell.matrix.get(axis) == value.text
+        ]
+        overrides = [layer for ids, layer in self._overrides if cell.id in ids]
+        runtime = config.runtimes.get(settings.runtime or "", {})
+        return [config.defaults, runtime, suite.layer, *of_axes, *overrides]
+
+
+def _line_of(node: Node) -> int:
+    return int(node.where.rpartition(":")[2])
+
+
+def _end_of_block(lines: list[str], start: int) -> int:
+    """The last line that is indented at least as far as the given one."""
+
+    def indent(line: str) -> int:
+        return len(line) - len(line.lstrip())
+
+    end = min(start, len(lines))
+    while end < len(lines):
+        if lines[end].strip() and indent(lines[end]) < indent(lines[start - 1]):
+            break
+        end += 1
+    return end
+
+
+def _ignored(project: Project) -> Iterator[tuple[str, Rule]]:
+    known = [rule.value for rule in Rule]
+    for ignore in project.config.ignores:
+        pattern = ignore.pattern
+        if not (ids := patterns.matches(pattern.text, project.cells)):
+            fix = patterns.nearest(pattern.text, project.cells)
+            raise pattern.error(f"check.ignore: {pattern.text!r} matches no cell", fix)
+        if not ignore.rules:
+            raise pattern.error("check.ignore names no rule here", suggest("", known))
+        for node in ignore.rules:
+            rule = Rule(values.one_of(*known)(node))
+            yield from ((cell_id, rule) for cell_id in ids)

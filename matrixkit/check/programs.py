@@ -1,0 +1,126 @@
+"""What a command is for, told from its words."""
+
+from __future__ import annotations
+
+import posixpath
+import re
+from collections.abc import Sequence
+from enum import Enum, auto
+
+from matrixkit.check.state import UNKNOWN
+
+
+class Role(Enum):
+    # Prints, or moves files about.
+    CHORE = auto()
+    INSTALL = auto()
+    # Answers a question, either way.
+    QUESTION = auto()
+    # Runs tests or training, and is never a mere probe.
+    RUNNER = auto()
+    # Runs the project's own code.
+    PROGRAM = auto()
+    OTHER = auto()
+
+
+def _names(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+SHELLS = _names("bash sh dash zsh ksh")
+_CHORES = _names(
+    "echo printf cat tee ls ll pwd date sleep mkdir rmdir rm cp mv ln touch chmod chown head tail "
+    "sed tr cut sort uniq wc env printenv hostname uname whoami id df du free nproc lscpu ps tree "
+    "ulimit umask sync clear dirname basename realpath readlink mktemp seq yes kill pkill killall "
+    "nvidia-smi rocm-smi tpu-info shopt alias hash disown jobs deactivate module tput column"
+)
+_FETCHERS = _names("wget tar unzip gunzip gdown virtualenv dpkg ldconfig rsync")
+_MANAGERS = _names("apt apt-get yum dnf apk brew conda mamba micromamba pip pipx poetry uv pdm git")
+_QUESTIONS = _names("grep egrep fgrep rg diff cmp which type pgrep jq awk sha256sum md5sum expr bc")
+_RUNNERS = _names(
+    "pytest py.test unittest ctest tox nox torchrun colossalai deepspeed accelerate mpirun mpiexec "
+    "srun horovodrun torch.distributed.run torch.distributed.launch"
+)
+_BUILDERS = _names("make cmake ninja bazel cargo go npm node jupyter papermill")
+# Each with those of its options that take a value.
+_WRAPPERS = {
+    **dict.fromkeys(("time", "nohup", "setsid", "command", "builtin", "xvfb-run"), ()),
+    "env": ("-u",),
+    "sudo": ("-u", "-g"),
+    "nice": ("-n",),
+    "stdbuf": ("-o", "-e", "-i"),
+    "timeout": ("-k", "-s", "--signal", "--kill-after"),
+    **dict.fromkeys(("conda run", "mamba run", "micromamba run"), ("-n", "-p", "--name")),
+    **dict.fromkeys(("uv run", "poetry run", "pdm run"), ("--with", "--extra", "--group", "-p")),
+}
+
+
+def program_name(word: str) -> str:
+    name = posixpath.basename(word)
+    return versioned[1] if (versioned := re.fullmatch(r"(python|pip)[\d.]*", name)) else name
+
+
+def unwrapped(words: Sequence[str]) -> tuple[list[str], dict[str, str]]:
+    """The command behind `env`, `timeout` and their like, and the variables that they set."""
+    rest, variables = list(words), {}
+    while len(rest) > 1 and rest[:2] not in (["command", "-v"], ["command", "-V"]):
+        name = program_name(rest[0])
+        wrapper = next((w for w in (name, f"{name} {rest[1]}") if w in _WRAPPERS), None)
+        if wrapper is None:
+            break
+        rest = rest[len(wrapper.split()) :]
+        while rest and (rest[0].startswith("-") or re.match(r"\w+=", rest[0])):
+            if not rest[0].startswith("-"):
+                variable, _, variables[variable] = rest[0].partition("=")
+            rest = rest[2 if rest[0] in _WRAPPERS[wrapper] else 1 :]
+        rest = rest[wrapper == "timeout" :]
+    return rest or ["env"], variables
+
+
+def python_script(words: Sequence[str]) -> int | None:
+    """Which of the words is the file that `python` runs."""
+    if program_name(words[0]) != "python":
+        return None
+    at = next((n for n, word in enumerate(words) if n and word not in ("-u", "-B", "-O")), None)
+    return at if at and words[at].endswith(".py") else None
+
+
+def role_of(words: Sequence[str]) -> Role:
+    name, rest = program_name(words[0]), list(words[1:])
+    if rest in (["--version"], ["-V"]):
+        return Role.OTHER
+    if name == "python":
+        return _python_role(rest)
+    if name in _CHORES and (UNKNOWN in words[0] or not words[0].startswith(".")):
+        return Role.CHORE
+    if name in _QUESTIONS or name == "command" or (name, *rest[:1]) in _ASKING:
+        return Role.QUESTION
+    if name in _FETCHERS or name in _MANAGERS or _downloads(name, rest):
+        return Role.INSTALL
+    if name in _RUNNERS and rest[:1] not in (["check"], ["env"], ["config"]):
+        return Role.RUNNER
+    is_local = "/" in words[0] and not words[0].startswith(("/usr/", "/bin/", "/sbin/", UNKNOWN))
+    runs_file = name in SHELLS or (UNKNOWN in name and any(w.endswith(".py") for w in rest))
+    return Role.PROGRAM if name in _BUILDERS or is_local or runs_file else Role.OTHER
+
+
+_ASKING = (("pip", "check"), ("pip", "show"), ("git", "diff"), ("git", "grep"))
+
+
+def _downloads(name: str, rest: Sequence[str]) -> bool:
+    if name == "curl":
+        return any(re.fullmatch(r"-[a-zA-Z]*O[a-zA-Z]*|--remote-name", word) for word in rest)
+    return name in ("hf", "huggingface-cli") and rest[:1] in (["download"], ["login"])
+
+
+def _python_role(rest: Sequence[str]) -> Role:
+    options = [word for word in rest if word not in ("-u", "-B", "-O")]
+    if options[:1] == ["-c"]:
+        return Role.OTHER
+    if options[:1] == ["-m"] and len(options) > 1:
+        if options[1] in ("venv", "ensurepip"):
+            return Role.INSTALL
+        role = role_of(options[1:])
+        return role if role in (Role.RUNNER, Role.INSTALL, Role.QUESTION) else Role.PROGRAM
+    installs = options[:1] == ["setup.py"] and {"install", "develop"} & set(options)
+    return Role.INSTALL if installs else Role.PROGRAM

@@ -1,0 +1,111 @@
+"""Settings that are valid, but let a result drift or a cell go unrun."""
+
+from __future__ import annotations
+
+import posixpath
+import re
+from collections.abc import Iterator
+from functools import cache
+
+from pathspec import GitIgnoreSpec
+
+from matrixkit.check.findings import Place, Problem, Rule, Written
+from matrixkit.check.texts import Texts
+from matrixkit.config.lock import LOCK_FILE, Lock
+from matrixkit.model.cell import Cell
+from matrixkit.model.settings import Settings
+
+_MOVING = {"latest", "nightly", "main", "master", "dev", "edge", "stable", "rolling", "head"}
+_DATE_OR_COMMIT = re.compile(r"\d{4}[-_.]?\d\d[-_.]?\d\d|\b[0-9a-f]{7,}\b")
+_FROM = re.compile(r"\s*FROM\s+(?:--\S+\s+)*(\S+)(?:\s+AS\s+(\S+))?", re.IGNORECASE)
+_REQUIREMENTS = re.compile(r"(?:\s-[rc]|--requirement|--constraint)[\s=]+[\"']?([\w./-]+)")
+
+
+def floats(image: str) -> bool:
+    """Whether the tag is one that its publisher moves: it names no version, date or commit."""
+    tag = image.rpartition("/")[2].partition(":")[2]
+    if "@" in image or _DATE_OR_COMMIT.search(tag):
+        return False
+    return not re.search(r"\d", tag) or bool(_MOVING & set(re.split(r"[-_.]", tag.lower())))
+
+
+class SettingsCheck:
+    def __init__(self, texts: Texts, lock: Lock, today: str) -> None:
+        self._texts = texts
+        self._lock = lock
+        self._today = today
+        self._matches_a_file = cache(self._find_match)
+        self._spec = cache(GitIgnoreSpec.from_lines)
+
+    def problems(self, cell: Cell, settings: Settings) -> Iterator[Problem]:
+        yield from self._images(settings)
+        if settings.quarantine and settings.quarantine.until <= self._today:
+            yield Problem(
+                Rule.EXPIRED_QUARANTINE,
+                Written("quarantine"),
+                f"the quarantine ended on {settings.quarantine.until}",
+                "the cell's failures turn the run red again",
+                "remove it if the cell is fixed, or set a later date",
+            )
+        for pattern in settings.only_if_changed:
+            if not self._matches_a_file(pattern):
+                excludes = pattern.startswith("!")
+                yield Problem(
+                    Rule.UNMATCHED_PATTERN,
+                    Written("only_if_changed", pattern),
+                    f"the only_if_changed pattern {pattern!r} matches no file",
+                    "it leaves nothing out" if excludes else "no change selects the cell by it",
+                    "correct it, as a .gitignore line from the project root, or remove it",
+                )
+        yield from self._unwatched(cell, settings)
+
+    def _find_match(self, pattern: str) -> bool:
+        return any(
+            map(self._spec((pattern.removeprefix("!"),)).match_file, self._texts.files.files)
+        )
+
+    def _images(self, settings: Settings) -> Iterator[Problem]:
+        used: list[tuple[str, Place | Written]] = []
+        if settings.image:
+            used.append((settings.image, Written("image")))
+        elif settings.build:
+            path = posixpath.normpath(f"{settings.build}/Dockerfile")
+            stages = {"scratch"}
+            for number, line in enumerate((self._texts.read(path) or "").split("\n"), 1):
+                if start := _FROM.fullmatch(line.strip()):
+                    if start[1].lower() not in stages and "$" not in start[1]:
+                        used.append((start[1], Place(path, number)))
+                    stages.add((start[2] or "").lower())
+        for image, where in used:
+            if floats(image) and not self._lock.covers(image):
+                yield Problem(
+                    Rule.FLOATING_IMAGE,
+                    where,
+                    f"the tag of {image} floats",
+                    "a cell can turn red with no change of yours, and cannot be rerun as it was",
+                    f"name a version, add its digest as @sha256:..., or pin it in {LOCK_FILE}",
+                )
+
+    def _unwatched(self, cell: Cell, settings: Settings) -> Iterator[Problem]:
+        if not (patterns := settings.only_if_changed):
+            return
+        everything = ("*",) if all(pattern.startswith("!") for pattern in patterns) else ()
+        watched = self._spec((*everything, *patterns))
+        files = self._texts.files
+        scripts = [(".", text) for step in settings.setup for text in step.run]
+        scripts += [(settings.workdir, text) for text in settings.run]
+        inputs = [pattern for step in settings.setup for pattern in step.inputs or ()]
+        for folder, text in scripts:
+            for name in _REQUIREMENTS.findall(text) if "install" in text else ():
+                path = posixpath.normpath(f"{folder}/{name}")
+                is_own = cell.path and path.startswith(f"{cell.path}/")
+                if path not in files.file_set or is_own or watched.match_file(path):
+                    continue
+                if not inputs or path not in files.matching(inputs):
+                    yield Problem(
+                        Rule.UNWATCHED_REQUIREMENTS,
+                        Written("only_if_changed"),
+                        f"only_if_changed leaves out {path}, which the cell installs",
+                        "a pull request that changes only that file does not run the cell",
+                        "add it to only_if_changed, or to the inputs of the set-up step",
+                    )

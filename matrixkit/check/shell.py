@@ -1,0 +1,238 @@
+"""Following a script's commands, into the functions and scripts that it calls."""
+
+from __future__ import annotations
+
+import posixpath
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+
+from matrixkit.check.builtins import assigned, builtin, declare, with_options
+from matrixkit.check.flow import Flow
+from matrixkit.check.programs import SHELLS, Role, program_name, python_script, role_of, unwrapped
+from matrixkit.check.python import ignores_arguments, only_prints
+from matrixkit.check.state import UNKNOWN, Context, Process, State, Text, distinct, number
+from matrixkit.check.syntax import Site, Source, Stage, parse
+from matrixkit.check.texts import Texts
+from matrixkit.check.trial import FAILURE, Launch, Loss, Trial
+from matrixkit.check.words import Words
+
+_MAX_DEPTH = 12
+_UNPACKERS = ("git", "tar", "unzip", "rsync", "cp")
+
+
+class Shell(Flow):
+    def __init__(self, texts: Texts, trial: Trial, *, pipefail: bool, made: str) -> None:
+        """`made` is text, such as set-up steps, whose words may name files that it creates."""
+        super().__init__(texts.files, trial)
+        self._texts = texts
+        self._pipefail = pipefail
+        self._made = made
+        self._may_have_unpacked = False
+
+    def start(self, source: Source, state: State, process: Process, depth: int = 0) -> list[State]:
+        context = Context(source, process, depth=depth)
+        ends = self._enter(source, state.ending(0), context)
+        if process.on_exit is None:
+            return ends
+        # A trap changes the status only by calling exit.
+        return [
+            last if last.jump == "exit" else end
+            for end in ends
+            for last in self._enter(
+                process.on_exit, replace(end, jump=None, errexit=False), context
+            )
+        ]
+
+    def _enter(self, source: Source, state: State, context: Context) -> list[State]:
+        if source not in self.trial.sources:
+            self.trial.sources.append(source)
+        if source.root.has_error or context.depth > _MAX_DEPTH:
+            return self._blind(source.at(source.root), ["bash"], state, context)
+        if source.path:
+            state = state.setting({"BASH_SOURCE": self._texts.absolute(source.path)})
+        inner = replace(context, source=source, depth=context.depth + 1)
+        return self.block(source.root.children, [state], inner)
+
+    def _blind(self, site: Site, words: list[str], state: State, context: Context) -> list[State]:
+        self.trial.has_blind_spot = context.process.reads_args = True
+        return self._launch(site, words, Role.PROGRAM, state, context)
+
+    def simple(self, stage: Stage, state: State, context: Context) -> list[State]:
+        node, site = stage.node, context.source.at(stage.node)
+        substituted = self.substitutions(node, state, context)
+        if node.type in ("variable_assignment", "variable_assignments"):
+            values = assigned(node, state, context, self.files)
+            return [each.setting(values) for each in substituted]
+        self.trial.loses(substituted, Loss.SUBSTITUTION, site)
+        states = distinct(each.ending(state.status) for each in substituted)
+        if node.type != "command":
+            return [declare(node, each, context, self.files).ending(0) for each in states]
+        name = node.child_by_field_name("name")
+        nodes = [*(name.children if name else ()), *node.children_by_field_name("argument")]
+        words = Words(state, context, self.files).fields([*nodes, *stage.more_words])
+        variables = assigned(node, state, context, self.files)
+        return [
+            end for each in states for end in self._command(site, words, variables, each, context)
+        ]
+
+    def _command(
+        self, site: Site, words: list[str], given: dict[str, Text], state: State, context: Context
+    ) -> list[State]:
+        if not words or words == ["exec"]:
+            return [state.ending(0)]
+        if words[0] == "exec":
+            ends = self._command(site, words[1:], given, state, context)
+            return [replace(end, jump="exit") for end in ends]
+        if words[0] not in context.process.functions:
+            words, more = unwrapped(words)
+            given = {**given, **more}
+        name, *rest = words
+        if name in context.process.functions:
+            return self._call(name, rest, state.setting(given), context)
+        if (changed := builtin(words, state, context, self.files)) is not None:
+            return changed
+        if name in ("source", ".") and rest:
+            return self._source(site, rest, state, context)
+        if name == "eval":
+            if UNKNOWN in " ".join(rest):
+                return self._launch(site, words, Role.OTHER, state, context)
+            return self._enter(parse(" ".join(rest), None, site), state, context)
+        if name == "trap":
+            return [self._trap(site, rest, state, context)]
+        if name == "wait":
+            return self._wait(rest, state)
+        return self._program(site, words, given, state, context)
+
+    def _call(self, name: str, args: list[str], state: State, context: Context) -> list[State]:
+        source, definition = context.process.functions[name]
+        if context.depth > _MAX_DEPTH:
+            return state.either_way()
+        inner = replace(context, source=source, own_args=False, depth=context.depth + 1)
+        body = definition.children_by_field_name("body")
+        ends = self.block(body, [replace(state, args=tuple(args))], inner)
+        return [replace(_returned(end), args=state.args) for end in ends]
+
+    def _source(self, site: Site, words: list[str], state: State, context: Context) -> list[State]:
+        path = state.in_project(words[0])
+        if path is None or (text := self._texts.read(path)) is None:
+            if re.search(r"activate|conda|profile|bashrc|env|vars", words[0]):
+                return [state.ending(0)]
+            self._note_absence(site, words[0], state)
+            # It may set any option, so assume the best.
+            careful = replace(state, errexit=True, pipefail=True)
+            return self._blind(site, ["source", *words], careful, context)
+        if words[1:]:
+            context = replace(context, own_args=False)
+        start = replace(state, args=tuple(words[1:]) or state.args)
+        own = {"BASH_SOURCE": state.variables.get("BASH_SOURCE", UNKNOWN)}
+        ends = self._enter(parse(text, path), start.ending(0), context)
+        return [replace(_returned(end), args=state.args).setting(own) for end in ends]
+
+    def _trap(self, site: Site, words: list[str], state: State, context: Context) -> State:
+        action, *signals = words[words[:1] == ["--"] :] or [""]
+        if {"EXIT", "0"} & set(signals):
+            known = action.replace(UNKNOWN, "$unknown")
+            context.process.on_exit = None if action == "-" else parse(known, None, site)
+        # Such a trap is there to do what `set -e` does.
+        handles_errors = "ERR" in signals and action != "-"
+        return replace(state, status=0, errexit=state.errexit or handles_errors)
+
+    def _wait(self, words: list[str], state: State) -> list[State]:
+        if words:
+            status = number(words[-1].removeprefix("job:"))
+            return state.either_way() if status is None else [state.ending(status)]
+        if state.has_failed and self.trial.loss and self.trial.loss[0] is Loss.BACKGROUND:
+            self.trial.loss = (Loss.BARE_WAIT, self.trial.loss[1])
+        return [state.ending(0)]
+
+    def _program(
+        self, site: Site, words: list[str], given: dict[str, Text], state: State, context: Context
+    ) -> list[State]:
+        line = words
+        if "/" in words[0] and (path := state.in_project(words[0])):
+            line = [*self._texts.interpreter(path), *words]
+        if program_name(line[0]) in SHELLS and (len(line) < 2 or line[1] != "--version"):
+            return self._script(site, line, given, state, context)
+        role = role_of(words)
+        at = python_script(words)
+        if at and role is Role.PROGRAM:
+            self._note_absence(site, words[at], state)
+            path = state.in_project(words[at])
+            if path and (text := self._texts.read(path)) is not None:
+                if words[at + 1 :] and ignores_arguments(text):
+                    self.trial.deaf[path] = tuple(words[at + 1 :])
+                role = Role.CHORE if only_prints(text) else role
+        elif words[0].endswith(".sh") and "/" in words[0]:
+            self._note_absence(site, words[0], state)
+        if any(program_name(word) in SHELLS or word.endswith(".sh") for word in words):
+            # As under xargs, find or srun.
+            self.trial.has_blind_spot |= role not in (Role.CHORE, Role.INSTALL, Role.QUESTION)
+        self.trial.has_blind_spot |= words[0].startswith(UNKNOWN) and role is Role.OTHER
+        self.trial.installs |= role is Role.INSTALL
+        self._may_have_unpacked |= words[0] in _UNPACKERS
+        if role in (Role.CHORE, Role.INSTALL):
+            return [state.ending(0)]
+        if role is Role.QUESTION:
+            return state.either_way()
+        return self._launch(site, words, role, state, context)
+
+    def _script(
+        self, site: Site, words: list[str], given: dict[str, Text], state: State, context: Context
+    ) -> list[State]:
+        exported = context.process.exported
+        inherits = "SHELLOPTS" in exported
+        start = replace(
+            state,
+            variables={**{n: v for n, v in state.variables.items() if n in exported}, **given},
+            errexit=state.errexit and inherits,
+            pipefail=(self._pipefail and program_name(words[0]) == "bash")
+            or (state.pipefail and inherits),
+        )
+        start, rest = with_options(start, words[1:])
+        options, rest = words[1 : len(words) - len(rest)], rest[rest[:1] == ["--"] :]
+        letters = "".join(each for each in options if re.fullmatch(r"-[a-z]+", each))
+        path = state.in_project(rest[0]) if rest else None
+        if "c" in letters and rest:
+            source, args = parse(rest[0].replace(UNKNOWN, "${unknown}"), None, site), rest[2:]
+        elif "n" not in letters and path and (text := self._texts.read(path)) is not None:
+            source, args = parse(text, path), rest[1:]
+        else:
+            if rest:
+                self._note_absence(site, rest[0], state)
+            return self._blind(site, words, state, context)
+        process = Process(rest[0], {*exported, *given}, dict(context.process.functions))
+        ends = self.start(source, replace(start, args=tuple(args)), process, context.depth)
+        if args and source.path and not process.reads_args:
+            self.trial.deaf[source.path] = tuple(args)
+        return distinct(map(state.after, ends))
+
+    def _launch(
+        self, site: Site, words: Sequence[str], role: Role, state: State, context: Context
+    ) -> list[State]:
+        launch = Launch(site, tuple(words), role, context.retrying)
+        self.trial.launches.append(launch)
+        if self.trial.fails(launch):
+            return [replace(state, status=FAILURE, has_failed=True)]
+        return state.either_way() if role is Role.OTHER and context.tested else [state.ending(0)]
+
+    def _note_absence(self, site: Site, word: str, state: State) -> None:
+        path = state.in_project(word)
+        earlier = [launch for launch in self.trial.launches if launch.site != site]
+        if path is None or earlier or self._may_have_unpacked or self._texts.may_have(path):
+            return
+        missing = path
+        while (parent := posixpath.dirname(missing)) and parent not in self.files.folders:
+            missing = parent
+        name = posixpath.basename(missing)
+        # A script that writes or downloads a file names it once more than it runs it.
+        lines = [line for s in self.trial.sources for line in s.text.split("\n") if name in line]
+        makes = r">|\b(?:wget|curl|tee|mv|ln|mkdir)\b|\[ |\btest "
+        if name not in self._made and not any(
+            re.search(makes, ln.partition(name)[0]) for ln in lines
+        ):
+            self.trial.absent[site] = path
+
+
+def _returned(state: State) -> State:
+    return replace(state, jump=None) if state.jump == "return" else state

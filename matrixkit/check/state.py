@@ -1,0 +1,107 @@
+"""What is known about a shell at one point of one path through a script."""
+
+from __future__ import annotations
+
+import posixpath
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+from tree_sitter import Node
+
+from matrixkit.check.syntax import Source
+
+# Stands for any text, inside a value that is otherwise known.
+UNKNOWN = "\0"
+ROOT = "/workspace"
+_MAX_PATHS = 24
+
+Text = str | tuple[str, ...]
+Jump = Literal["exit", "return", "break", "continue"]
+
+
+@dataclass(frozen=True)
+class State:
+    variables: dict[str, Text]
+    args: tuple[str, ...] = ()
+    folder: str = ROOT
+    status: int = 0
+    errexit: bool = False
+    pipefail: bool = False
+    jump: Jump | None = None
+    # Whether the launch on trial has failed on this path.
+    has_failed: bool = False
+
+    def ending(self, status: int) -> State:
+        return self if status == self.status else replace(self, status=status)
+
+    def either_way(self) -> list[State]:
+        return [self.ending(0), self.ending(1)]
+
+    def deciding(self, truth: bool | None) -> list[State]:
+        return self.either_way() if truth is None else [self.ending(int(not truth))]
+
+    def setting(self, values: dict[str, Text]) -> State:
+        return replace(self, variables={**self.variables, **values})
+
+    def after(self, child: State) -> State:
+        """Only its status comes back from another process."""
+        return replace(self, status=child.status, has_failed=child.has_failed)
+
+    def absolute(self, path: str) -> str:
+        joined = posixpath.join(self.folder, path)
+        return UNKNOWN if UNKNOWN in joined else posixpath.normpath(joined)
+
+    def in_project(self, path: str) -> str | None:
+        full = self.absolute(path)
+        return posixpath.relpath(full, ROOT) if f"{full}/".startswith(f"{ROOT}/") else None
+
+
+@dataclass
+class Process:
+    """What is kept for a whole shell, whichever path it takes."""
+
+    name: str
+    exported: set[str]
+    functions: dict[str, tuple[Source, Node]] = field(default_factory=dict)
+    on_exit: Source | None = None
+    reads_args: bool = False
+
+
+@dataclass(frozen=True)
+class Context:
+    source: Source
+    process: Process
+    # In a condition, where `set -e` does not apply.
+    tested: bool = False
+    # In a loop that stops at the first success.
+    retrying: bool = False
+    # Inside a function, `$1` is not the script's.
+    own_args: bool = True
+    depth: int = 0
+
+
+def distinct(states: Iterable[State]) -> list[State]:
+    """Beyond a limit, paths are joined by forgetting the variables in which they differ."""
+    found: list[State] = []
+    for state in states:
+        if state not in found:
+            found.append(state)
+    if len(found) <= _MAX_PATHS:
+        return found
+    joined: dict[object, State] = {}
+    for each in found:
+        key = (each.args, each.folder, each.status, each.errexit, each.pipefail, each.jump)
+        earlier = joined.get((key, each.has_failed), each)
+        joined[key, each.has_failed] = blurred(each, earlier)
+    return list(joined.values())
+
+
+def blurred(state: State, other: State) -> State:
+    ours, theirs = state.variables, other.variables
+    return state.setting({n: UNKNOWN for n in {*ours, *theirs} if ours.get(n) != theirs.get(n)})
+
+
+def number(text: str) -> int | None:
+    digits = text.strip().removeprefix("-")
+    return int(text) if digits.isascii() and digits.isdigit() and len(digits) < 19 else None

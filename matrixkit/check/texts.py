@@ -1,0 +1,57 @@
+"""The source's files, as text."""
+
+from __future__ import annotations
+
+from matrixkit.check.programs import SHELLS, program_name, unwrapped
+from matrixkit.check.state import ROOT
+from matrixkit.config.parser import MAX_BYTES, decode
+from matrixkit.model.errors import UsageError
+from matrixkit.source.listing import Listing
+
+
+class Texts:
+    def __init__(self, files: Listing) -> None:
+        self.files = files
+        self._read: dict[str, str | None] = {}
+
+    def may_have(self, path: str) -> bool:
+        """What lies behind a link, or in a submodule that is not checked out, is not listed."""
+        parts = path.split("/")
+        starts = {"/".join(parts[: count + 1]) for count in range(len(parts))}
+        return bool(starts & self.files.file_set or starts & set(self.files.empty_folders))
+
+    def read(self, path: str) -> str | None:
+        return self.on_disk(path) if self.may_have(path) else None
+
+    def on_disk(self, path: str) -> str | None:
+        """None for what is not a text file of a script's size."""
+        if path not in self._read:
+            self._read[path] = self._load(path)
+        return self._read[path]
+
+    def _load(self, path: str) -> str | None:
+        full = self.files.root / path
+        try:
+            if not full.is_file() or full.stat().st_size > MAX_BYTES:
+                return None
+            data = full.read_bytes()
+        except OSError:
+            return None
+        try:
+            text = decode(data, path)
+        except UsageError:
+            text = data.decode(errors="replace")
+        return None if "\0" in text else text
+
+    def absolute(self, path: str) -> str:
+        return f"{ROOT}/{path}"
+
+    def interpreter(self, path: str) -> list[str]:
+        """The shell, with its options, that runs this file when it is named as a command."""
+        text = self.read(path)
+        if text is None:
+            return []
+        if not text.startswith("#!"):
+            return ["bash"] if path.endswith(".sh") else []
+        words, _ = unwrapped(text[2:].partition("\n")[0].split())
+        return words if program_name(words[0]) in SHELLS else []

@@ -1,0 +1,73 @@
+"""One imagined run of a script: which launches fail in it, and what was seen on the way."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from enum import Enum, auto
+
+from matrixkit.check.programs import Role
+from matrixkit.check.state import State
+from matrixkit.check.syntax import Site, Source
+
+# Any status that scripts are unlikely to treat as special.
+FAILURE = 97
+_MAX_STEPS = 60_000
+
+
+class TooIntricateError(Exception):
+    """Following the script any further would take too long."""
+
+
+class Loss(Enum):
+    """How a failure's status was first set aside."""
+
+    CARRIED_ON = auto()
+    IN_CONDITION = auto()
+    AND_LIST = auto()
+    PIPE = auto()
+    HANDLED = auto()
+    BACKGROUND = auto()
+    BARE_WAIT = auto()
+    SUBSTITUTION = auto()
+
+
+@dataclass(frozen=True)
+class Launch:
+    site: Site
+    words: tuple[str, ...]
+    role: Role
+    retried: bool
+
+
+@dataclass
+class Trial:
+    fails: Callable[[Launch], bool]
+    launches: list[Launch] = field(default_factory=list)
+    installs: bool = False
+    # The scripts that were entered, in order.
+    sources: list[Source] = field(default_factory=list)
+    # Whether it runs shell code that could not be found or followed.
+    has_blind_spot: bool = False
+    # Scripts that are called but cannot run, by the place of the call.
+    absent: dict[Site, str] = field(default_factory=dict)
+    # Each script that was given arguments and read none.
+    deaf: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    loss: tuple[Loss, Site] | None = None
+    ends: list[State] = field(default_factory=list)
+    _steps: int = 0
+
+    def step(self) -> None:
+        self._steps += 1
+        if self._steps > _MAX_STEPS:
+            raise TooIntricateError
+
+    def loses(self, states: list[State], how: Loss, site: Site) -> None:
+        if self.loss is None and any(s.has_failed and s.status and not s.jump for s in states):
+            self.loss = (how, site)
+
+    @property
+    def is_green(self) -> bool:
+        """Whether every path exits 0. Of a trial with failures, only the paths that met one."""
+        ends = [end for end in self.ends if end.has_failed] or self.ends
+        return bool(ends) and not any(end.status for end in ends)

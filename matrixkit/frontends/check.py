@@ -1,0 +1,107 @@
+"""`matrixkit check`."""
+
+from __future__ import annotations
+
+import json
+import sys
+import time
+from argparse import ArgumentParser, Namespace
+from collections.abc import Collection, Iterator
+from typing import TYPE_CHECKING
+
+from matrixkit.model.errors import ExitCode
+from matrixkit.model.text import counted, one_line
+from matrixkit.plan import patterns
+from matrixkit.plan.project import Project, load_project
+
+if TYPE_CHECKING:
+    from rich.text import Text
+
+    from matrixkit.check.review import Review
+
+SUMMARY = "find cells that cannot fail, and other mistakes, without running anything"
+_NAMED_CELLS = 5
+
+
+def add_options(parser: ArgumentParser) -> None:
+    parser.epilog = "exit status: 0 no findings, 1 findings, 2 bad usage or config"
+    parser.add_argument("patterns", nargs="*", metavar="PATTERN", help="only these cells")
+    parser.add_argument("--json", action="store_true", help="print the findings as JSON")
+
+
+def check(given: Namespace) -> int:
+    from matrixkit.report.terminal import show
+
+    project = load_project(given.config)
+    chosen = patterns.select(given.patterns or ["*"], project.cells)
+    result = review_today(project, chosen)
+    if given.json:
+        print(json.dumps(_as_data(result, len(chosen)), indent=2))
+    else:
+        for place, why in result.unread:
+            print(one_line(f"{place}: not checked in full: {why}"), file=sys.stderr)
+        show(_as_lines(result, len(chosen)))
+    return ExitCode.FAILED if result.findings else ExitCode.GREEN
+
+
+def review_today(project: Project, chosen: Collection[str]) -> Review:
+    from matrixkit.check.review import review
+
+    return review(project, chosen, time.strftime("%Y-%m-%d", time.gmtime()))
+
+
+def tally(result: Review, checked: int) -> str:
+    troubled = len({cell for finding in result.findings for cell in finding.cells})
+    silenced = f" ({result.silenced} silenced)" if result.silenced else ""
+    if not result.findings:
+        return f"no findings in {counted(checked, 'cell')}{silenced}"
+    among = f" in {troubled} of {counted(checked, 'cell')}" if troubled else ""
+    return f"{counted(len(result.findings), 'finding')}{among}{silenced}"
+
+
+def _as_data(result: Review, checked: int) -> dict[str, object]:
+    findings = [
+        {
+            "rule": each.rule.value,
+            "file": each.place.file,
+            "line": each.place.line,
+            "cells": each.cells,
+            "problem": each.what,
+            "why": each.why,
+            "fix": each.fix,
+        }
+        for each in result.findings
+    ]
+    return {
+        "format": 1,
+        "ok": not findings,
+        "checked": checked,
+        "silenced": result.silenced,
+        "findings": findings,
+        "unchecked": [{"file": at.file, "line": at.line, "why": why} for at, why in result.unread],
+    }
+
+
+def _as_lines(result: Review, checked: int) -> Iterator[Text]:
+    from rich.text import Text
+
+    for each in result.findings:
+        yield Text.assemble(
+            (one_line(f"{each.place.file}:{each.place.line or 1}:", 1000), "bold"),
+            f" {one_line(each.what, 1000)} ",
+            (f"[{each.rule.value}]", "yellow"),
+        )
+        if each.cells:
+            more = len(each.cells) - _NAMED_CELLS
+            label = "cell: " if len(each.cells) == 1 else "cells:"
+            rest = f" and {more} more" if more > 0 else ""
+            yield Text(f"  {label} {', '.join(each.cells[:_NAMED_CELLS])}{rest}")
+        yield Text(f"  why:   {one_line(each.why)}")
+        yield Text(f"  fix:   {one_line(each.fix)}")
+        yield Text()
+    yield Text(tally(result, checked), "bold red" if result.findings else "green")
+    if result.findings:
+        yield Text(
+            "To accept one, write '# matrixkit: ignore[RULE]' on or above its line, "
+            "or in the config: check: {ignore: {CELL: RULE}}"
+        )

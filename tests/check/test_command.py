@@ -1,0 +1,88 @@
+import json
+import re
+
+import pytest
+from support.images import REPOSITORY
+from support.linting import findings
+from support.planning import planned
+
+from matrixkit.check.findings import Rule
+from matrixkit.model.errors import UsageError
+from matrixkit.plan.project import load_project
+
+SUITES = {"s": {"discover": {"root": "examples", "dirs": "*", "script": "test.sh"}}}
+
+
+def test_it_names_only_the_cells_with_a_problem_and_needs_no_daemon(checkout, tmp_path):
+    scripts = {"examples/lax/test.sh": "\npytest\necho done\n", "examples/fine/test.sh": "pytest\n"}
+    checkout.write(scripts).configure(defaults={"image": "python:3.12.1"}, suites=SUITES)
+    checkout.env["DOCKER_HOST"] = f"unix://{tmp_path}/no-engine.sock"
+    done = checkout.matrixkit("check", cwd=checkout.root / "examples").exits(1)
+    assert done.out.splitlines()[:6] == [
+        "examples/lax/test.sh:1: pytest can fail unnoticed: without -e, the script carries on "
+        "[ignored-status]",
+        "  cell:  s/lax",
+        "  why:   the cell cannot fail: it stays green even if all that it launches fails",
+        "  fix:   add 'set -e' at the top of the script, or '|| exit' after the command",
+        "",
+        "1 finding in 1 of 2 cells",
+    ]
+    assert "fine" not in done.text
+    assert checkout.matrixkit("check", "s/fine").exits(0).out == "no findings in 1 cell\n"
+    checkout.configure("suites: {s: {rnu: pytest}}")
+    assert "matrixkit.yaml:1: unknown key 'rnu'" in checkout.matrixkit("check").exits(2).err
+
+
+def test_what_cannot_be_parsed_is_said_to_be_unchecked(checkout):
+    checkout.write({"examples/a/test.sh": "pytest\nif then fi (\n"}).configure(suites=SUITES)
+    report = json.loads(checkout.matrixkit("check", "--json").exits(0).out)
+    assert [each["file"] for each in report["unchecked"]] == ["examples/a/test.sh"]
+
+
+def test_findings_are_silenced_one_by_one(checkout):
+    lax = """
+        # matrixkit: ignore[ignored-status]
+        pytest a
+        pytest b  # matrixkit: ignore[masked-pipe, ignored-status]
+        pytest c  # matrixkit: ignore[masked-pipe]
+        echo done
+    """
+    checkout.write(
+        {
+            "examples/lax/test.sh": lax,
+            "examples/one/test.sh": "pip install a>=1\n",
+            "examples/two/test.sh": "pip install a\n",
+            "examples/three/test.sh": "pip install a\n# matrixkit: ignore[only-installs]\n",
+        }
+    )
+    project = planned(
+        checkout,
+        "defaults:\n  image: mine  # matrixkit: ignore[floating-image]",
+        suites=SUITES,
+        check={"ignore": {"s/one": "only-installs"}},
+    )
+    assert [(str(each.place), each.rule.value) for each in findings(project)] == [
+        ("examples/lax/test.sh:4", "ignored-status"),
+        ("examples/one/test.sh:1", "unquoted-version"),
+        ("examples/two/test.sh", "only-installs"),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("ignore", "advice"),
+    [({"unit": "only-echos"}, "only-echoes"), ({"unti": "only-echoes"}, "unit")],
+)
+def test_a_misspelt_silence_is_a_config_error(checkout, ignore, advice):
+    project = planned(checkout, suites={"unit": {"run": "echo"}}, check={"ignore": ignore})
+    with pytest.raises(UsageError) as caught:
+        findings(project)
+    assert advice in caught.value.fix
+
+
+def test_this_repository_is_clean():
+    assert findings(load_project(REPOSITORY / "matrixkit.yaml")) == ()
+
+
+def test_the_manual_lists_every_rule():
+    rows = re.findall(r"^\| `([a-z]+-[a-z]+)` \|", (REPOSITORY / "docs/check.md").read_text(), re.M)
+    assert rows == [rule.value for rule in Rule]
