@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from matrixkit.config import values
+from matrixkit.config.check import Ignore, read_ignores
 from matrixkit.config.ci import Workflow, read_workflows
 from matrixkit.config.document import Node, Scalar, is_empty
 from matrixkit.config.layer import Layer, read_layer
@@ -20,7 +21,7 @@ from matrixkit.model.settings import Keep, Pool
 FILE_NAMES = ("matrixkit.yaml", "matrixkit.yml")
 TOP_LEVEL = (
     *("defaults", "runtimes", "suites", "overrides", "accelerators", "max_parallel", "keep"),
-    *("notify", "ci"),
+    *("notify", "ci", "check"),
 )
 _SMALLEST = "suites: {unit: {run: python -m unittest}}"
 
@@ -42,6 +43,7 @@ class Config:
     keep: Keep
     notify: tuple[Webhook, ...]
     ci: tuple[Workflow, ...]
+    ignores: tuple[Ignore, ...]
 
 
 def find_config(start: Path) -> Path:
@@ -100,6 +102,7 @@ def parse_config(text: str, name: str = FILE_NAMES[0]) -> Config:
         keep=_keep(found.get("keep", blank)),
         notify=read_webhooks(found.get("notify")),
         ci=read_workflows(found.get("ci")),
+        ignores=read_ignores(found.get("check")),
     )
     if not config.suites:
         raise root.error("there are no suites", f"add one, such as {_SMALLEST}")
