@@ -4,6 +4,7 @@ import shutil
 import sys
 from pathlib import Path
 
+from support.checkout import finished
 from support.packages import project_files
 
 MEET = (
@@ -96,3 +97,15 @@ def test_folders_that_were_there_before_are_not_cleared_as_caches(checkout, tmp_
     assert f"{tmp_path / 'mine'} is not matrixkit's" in done.text
     assert (tmp_path / "mine/precious").exists()
     assert (tmp_path / "linked/cache/precious").exists()
+
+
+def test_cells_take_turns_when_a_second_slot_cannot_be_built(checkout):
+    setup = f'{COUNT}; test "$(wc -l < "$HF_HUB_CACHE/built")" = 1'
+    run = 'until test -e "$HF_HUB_CACHE/go"; do sleep 0.05; done'
+    suite = {"host": True, "setup": setup, "run": run, "matrix": {"n": [1, 2]}, "timeout": "2m"}
+    process = checkout.configure(suites={"s": suite}).start("matrixkit", "run", "-j", 2)
+    assert any(b"set-up failed in an extra host slot" in line for line in process.stderr)
+    Path(checkout.env["HF_HOME"], "hub/go").touch()
+
+    finished(process).exits(0)
+    assert times_built(checkout) == 2
