@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import io
+from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
-from typing import IO
+from typing import IO, Any
 
 from matrixkit.agent.masking import Masker, Secrets
 
@@ -42,3 +44,19 @@ class ArtifactWriter:
     def leave_out(self, name: str, why: str = "it is not a plain file") -> None:
         if len(self.warnings) < 20:
             self.warnings.append(f"the artifact {self._secrets.mask_text(name)} is left out: {why}")
+
+
+class ChunkReader(io.RawIOBase):
+    def __init__(self, chunks: Iterator[bytes]) -> None:
+        self._chunks = chunks
+        self._rest = memoryview(b"")
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        if not self._rest:
+            self._rest = memoryview(next(self._chunks, b""))
+        size = min(len(buffer), len(self._rest))
+        buffer[:size], self._rest = self._rest[:size], self._rest[size:]
+        return size

@@ -7,14 +7,16 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from matrixkit.agent.log import Log
 from matrixkit.agent.supervise import Process
 from matrixkit.executors.artifacts import ArtifactWriter
-from matrixkit.model.settings import Settings
 from matrixkit.model.shell import Script
 from matrixkit.source.frozen import Files
+
+if TYPE_CHECKING:
+    from matrixkit.model.settings import Settings
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,10 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
-from matrixkit.model.settings import Shell
+if TYPE_CHECKING:
+    from matrixkit.model.settings import Shell
 
 _NAMES_ARGUMENTS = re.compile(r"\$\{?[@*1-9]")
 _KEYWORD = re.compile(r"(?:if|for|while|until|case|function|select|[{!]|\[\[?)\s")

@@ -48,7 +48,7 @@ def open_executor(root: Path, state: Path, run_id: str, *, containers: bool) -> 
         return DockerExecutor(root, run_id)
     from matrixkit.executors.host.executor import HostExecutor
 
-    return HostExecutor(state)
+    return HostExecutor(state, state / "caches")
 
 
 class Bases:

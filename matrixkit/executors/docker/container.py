@@ -14,7 +14,7 @@ from typing import Any
 from docker.errors import APIError, NotFound
 
 from matrixkit.agent.processes import ProcessInfo, from_proc
-from matrixkit.executors.artifacts import ArtifactWriter
+from matrixkit.executors.artifacts import ArtifactWriter, ChunkReader
 from matrixkit.executors.docker.engine import ENGINE_ERRORS, Engine
 from matrixkit.executors.docker.payload import ARTIFACTS
 from matrixkit.executors.protocol import Exit
@@ -33,10 +33,6 @@ class Container:
         self._socket: Any = None
         self._received = bytearray()
         self.reports = Reports()
-
-    def put(self, archive: Iterable[bytes]) -> None:
-        with self._engine.doing("copy the source in"):
-            self._engine.api.put_archive(self.id, "/", archive)
 
     def start(self, payload: bytes) -> None:
         """Nothing is printed before the payload is sent, so attaching loses no output."""
@@ -150,7 +146,7 @@ class Container:
                 chunks, _ = self._engine.api.get_archive(self.id, ARTIFACTS)
             except NotFound:
                 return
-        stream = io.BufferedReader(_ChunkReader(self._guarded(chunks)))
+        stream = io.BufferedReader(ChunkReader(self._guarded(chunks)))
         try:
             with tarfile.open(fileobj=stream, mode="r|") as archive:
                 for member in archive:
@@ -175,22 +171,6 @@ def _extract(archive: tarfile.TarFile, member: tarfile.TarInfo, artifacts: Artif
 
 def _lost(problem: str) -> MachineError:
     return MachineError(problem, "check the engine's own log", cause="daemon", transient=True)
-
-
-class _ChunkReader(io.RawIOBase):
-    def __init__(self, chunks: Iterator[bytes]) -> None:
-        self._chunks = chunks
-        self._rest = memoryview(b"")
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        if not self._rest:
-            self._rest = memoryview(next(self._chunks, b""))
-        size = min(len(buffer), len(self._rest))
-        buffer[:size], self._rest = self._rest[:size], self._rest[size:]
-        return size
 
 
 def remove_container(engine: Engine, container_id: str) -> None:

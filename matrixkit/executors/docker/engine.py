@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import docker
 import urllib3.exceptions
 from docker.errors import APIError, DockerException
 
+from matrixkit.agent.identity import is_provably_dead, own_identity
+from matrixkit.executors.host import trees
 from matrixkit.model.errors import MachineError, UnavailableError
 from matrixkit.model.text import one_line
+from matrixkit.source.frozen import Files
 
 LABEL = "matrixkit"
 # Everything that docker-py lets through. requests' errors are OSErrors.
@@ -36,10 +40,12 @@ _KNOWN_FAULTS = (
 
 
 class Engine:
-    def __init__(self) -> None:
-        self.address = os.environ.get("DOCKER_HOST") or "its default address"
+    """The one that DOCKER_HOST names. A subclass can stand for another machine's."""
+
+    def __init__(self, address: str | None = None) -> None:
+        self.address = address or os.environ.get("DOCKER_HOST") or "its default address"
         try:
-            self.client = docker.from_env(timeout=_CONNECT_SECONDS, max_pool_size=64)
+            self.client = self.connect(timeout=_CONNECT_SECONDS, max_pool_size=64)
         except ENGINE_ERRORS as error:
             denied = "Permission denied" in str(error)
             raise UnavailableError(
@@ -53,6 +59,29 @@ class Engine:
         self.api.timeout = _CALL_SECONDS
         # Containers that could not be removed when their job ended.
         self.lost: set[str] = set()
+
+    def connect(self, **options: Any) -> docker.DockerClient:
+        return docker.from_env(**options)
+
+    @property
+    def owner(self) -> str:
+        """The process without which this run's containers are left-overs."""
+        return own_identity()
+
+    def is_dead(self, owner: str) -> bool:
+        return is_provably_dead(owner)
+
+    def holds_strangers_files(self, folder: Path) -> bool:
+        return trees.holds_strangers_files(folder)
+
+    def put_files(
+        self, container: str, files: Files, prefix: str, owner: tuple[int, int], folders: list[str]
+    ) -> None:
+        self.put(container, files.archive(prefix, owner, folders))
+
+    def put(self, container: str, archive: Iterable[bytes]) -> None:
+        with self.doing("copy the source in"):
+            self.api.put_archive(container, "/", archive)
 
     @property
     def is_local(self) -> bool:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -13,7 +12,6 @@ from typing import Any
 
 from docker.errors import NotFound
 
-from matrixkit.agent.identity import is_provably_dead, own_identity
 from matrixkit.executors.docker import images, options, payload
 from matrixkit.executors.docker.accounts import Account, account_in
 from matrixkit.executors.docker.container import (
@@ -45,10 +43,10 @@ class DockerExecutor:
     name = "docker"
     shared = True
 
-    def __init__(self, root: Path, run_id: str) -> None:
-        self._engine = Engine()
+    def __init__(self, root: Path, run_id: str, engine: Engine | None = None) -> None:
+        self._engine = engine or Engine()
         self._root = root
-        self._labels = {LABEL: run_id, OWNER: own_identity()}
+        self._labels = {LABEL: run_id, OWNER: self._engine.owner}
         self._snapshots = SnapshotImages(self._engine, root)
         self._hub_as_volume = not self._engine.is_local
         self._accounts: dict[tuple[str, str], Account] = {}
@@ -122,9 +120,9 @@ class DockerExecutor:
         folders = [path[1:] for path in account.own_folders(volumes)]
         owner = (account.uid, account.gid)
         if job.files is not None:
-            container.put(job.files.archive(payload.WORKSPACE[1:], owner, folders))
+            self._engine.put_files(container.id, job.files, payload.WORKSPACE[1:], owner, folders)
         elif account.uid and volumes:
-            container.put(folder_archive(folders, owner))
+            self._engine.put(container.id, folder_archive(folders, owner))
 
     def _create(self, stack: ExitStack, job: Job, uid: int, caches: dict[str, str]) -> Container:
         hub_as_volume = self._hub_as_volume
@@ -183,7 +181,7 @@ class DockerExecutor:
             return
         with suppress(MachineError, OSError):
             borrowed = self._borrowed(job)
-            if any(map(_holds_strangers_files, borrowed.values())):
+            if any(map(self._engine.holds_strangers_files, borrowed.values())):
                 program = payload.giving_back(borrowed, account.uid)
                 self._errand(job.snapshot, program, user="0", mounts=options.binds(borrowed))
 
@@ -195,7 +193,7 @@ class DockerExecutor:
     def sweep(self, *, dry_run: bool = False) -> list[str]:
         with self._engine.doing("remove the containers of dead runs"):
             listed = self._engine.api.containers(all=True, filters={"label": OWNER})
-            dead = [each for each in listed if is_provably_dead(each["Labels"][OWNER])]
+            dead = [each for each in listed if self._engine.is_dead(each["Labels"][OWNER])]
             for container in [] if dry_run else dead:
                 remove_container(self._engine, container["Id"])
         return [f"container {each['Id'][:12]} of run {each['Labels'][LABEL]}" for each in dead]
@@ -218,12 +216,3 @@ class _RunningContainer:
 
     def commit(self, key: str, seconds: float) -> Snapshot:
         return self._snapshots.commit(self._container_id, key, self._parent, seconds)
-
-
-def _holds_strangers_files(folder: Path) -> bool:
-    owner = folder.stat().st_uid
-    return any(
-        os.lstat(os.path.join(parent, name)).st_uid != owner
-        for parent, folders, files in os.walk(folder)
-        for name in (*folders, *files)
-    )

@@ -178,7 +178,7 @@ def _follow(
     def read() -> None:
         try:
             # A client of its own, so that the hook sees only this request.
-            with engine.doing("connect"), docker.from_env().api as api:
+            with engine.doing("connect"), engine.connect().api as api:
                 api.hooks["response"].append(lambda response, **_: responses.append(response))
                 endings.append(_first_failure(lambda: request(api), handle))
         except Exception as error:

@@ -5,27 +5,36 @@ from __future__ import annotations
 import os
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from matrixkit.executors.host import trees
 from matrixkit.executors.host.caches import Caches
 from matrixkit.executors.host.launch import launch
-from matrixkit.executors.host.slot import Slot
+from matrixkit.executors.host.slot import Slot, virtualenv_in
 from matrixkit.executors.protocol import Site, Snapshot, StartTask, Stored
-from matrixkit.model.settings import Settings
 from matrixkit.model.text import digest
 from matrixkit.source.frozen import Files
 
+if TYPE_CHECKING:
+    from matrixkit.model.settings import Settings
+
 
 class HostExecutor:
-    def __init__(self, state: Path) -> None:
+    def __init__(
+        self, state: Path, caches: Path, make_venv: Callable[[Slot], None] = virtualenv_in
+    ) -> None:
         self._folder = state / "host"
-        self._caches = Caches(state / "caches")
+        self._caches = Caches(caches)
+        self._make_venv = make_venv
         self._outdated_before = 0.0
 
     def base(self, settings: Settings, source: Files, start: StartTask, *, fresh: bool) -> Snapshot:
+        return self.empty_environment(fresh=fresh)
+
+    def empty_environment(self, *, fresh: bool) -> Snapshot:
         if fresh:
             self._outdated_before = time.time()
         # With the folder, since snapshots stop working when the checkout is moved.
@@ -44,7 +53,7 @@ class HostExecutor:
 
     def remove(self, snapshot_id: str) -> bool:
         slot_name, _, name = snapshot_id.rpartition("/")
-        slot = self._slot(self._folder / slot_name)
+        slot = self.slot(slot_name)
         if not slot.try_hold():
             return False
         try:
@@ -76,8 +85,12 @@ class HostExecutor:
     def close(self) -> None:
         pass
 
+    def slot(self, name: str) -> Slot:
+        return self._slot(self._folder / name)
+
     def _slot(self, folder: Path) -> Slot:
-        return Slot(folder, partial(launch, caches=self._caches), self._outdated_before)
+        launcher = partial(launch, caches=self._caches)
+        return Slot(folder, launcher, self._make_venv, self._outdated_before)
 
     def _slots(self) -> list[Slot]:
         locks = sorted(self._folder.glob("[!.]*/*.lock"))

@@ -11,7 +11,7 @@ import secrets
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import Protocol
@@ -32,13 +32,19 @@ class Launcher(Protocol):
 class Slot:
     shared = False
 
-    def __init__(self, folder: Path, launcher: Launcher, outdated_before: float = 0.0) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        launcher: Launcher,
+        make_venv: Callable[[Slot], None],
+        outdated_before: float,
+    ) -> None:
         """Saving a snapshot here retires its twins in other slots from before `outdated_before`."""
         self.folder = folder
         self.name = f"{folder.parent.name}/{folder.name}"
         self.live = folder / "live"
         self.lock: int | None = None
-        self._launcher = launcher
+        self._launcher, self._make_venv = launcher, make_venv
         self._store = folder / "snapshots"
         self._marker = folder / "restored"
         # Names the snapshot that `live/` equals, while it does.
@@ -160,24 +166,28 @@ class Slot:
         # Tools such as ruff and ripgrep obey every .gitignore up to the nearest .git. That of
         # .matrixkit would have them pass without looking at a single file.
         (self.folder / ".git").mkdir(exist_ok=True)
-        command = [sys.executable, "-m", "virtualenv", "--no-periodic-update", "--quiet"]
-        env = {k: v for k, v in os.environ.items() if not k.startswith("VIRTUALENV_")}
-        done = subprocess.run(
-            [*command, str(self.live / "venv")],
-            # Not in the checkout, whose modules would come before Python's own.
-            cwd=self.live / "home",
-            # The user's own defaults could bring in the user's own packages.
-            env={**env, "VIRTUALENV_CONFIG_FILE": os.devnull},
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            start_new_session=True,
-            pass_fds=() if self.lock is None else (self.lock,),
-            check=False,
-        )
-        if done.returncode:
-            said = one_line(os.fsdecode(done.stderr + done.stdout)[-300:])
-            raise MachineError(f"cannot create a virtual environment: {said}", cause="host")
+        self._make_venv(self)
         self._store_live(base, None)
+
+
+def virtualenv_in(slot: Slot) -> None:
+    command = [sys.executable, "-m", "virtualenv", "--no-periodic-update", "--quiet"]
+    env = {k: v for k, v in os.environ.items() if not k.startswith("VIRTUALENV_")}
+    done = subprocess.run(
+        [*command, str(slot.live / "venv")],
+        # Not in the checkout, whose modules would come before Python's own.
+        cwd=slot.live / "home",
+        # The user's own defaults could bring in the user's own packages.
+        env={**env, "VIRTUALENV_CONFIG_FILE": os.devnull},
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        start_new_session=True,
+        pass_fds=() if slot.lock is None else (slot.lock,),
+        check=False,
+    )
+    if done.returncode:
+        said = one_line(os.fsdecode(done.stderr + done.stdout)[-300:])
+        raise MachineError(f"cannot create a virtual environment: {said}", cause="host")
 
 
 def _base_name(base: Snapshot) -> str:

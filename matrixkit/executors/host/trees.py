@@ -94,6 +94,15 @@ def give_to_owner(folder: Path) -> None:
                     os.chown(name, *ids, dir_fd=descriptor, follow_symlinks=False)
 
 
+def holds_strangers_files(folder: Path) -> bool:
+    owner = folder.stat().st_uid
+    return any(
+        os.lstat(os.path.join(parent, name)).st_uid != owner
+        for parent, folders, files in os.walk(folder)
+        for name in (*folders, *files)
+    )
+
+
 def _is_same(stored: str, live: str, clean_at: int) -> bool:
     try:
         a, b = os.lstat(stored), os.lstat(live)
