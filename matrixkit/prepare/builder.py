@@ -93,11 +93,11 @@ class Builder:
                 return running.commit(layer.key, 0.0)
         title = f"set-up: {layer.title}"
         with ExitStack() as stack:
-            held = Held()
+            held, lease = Held(), stack.enter_context(ExitStack())
             env = {**layer.env, **self.surroundings.secrets(layer.step.secrets)}
             if layer.step.devices:
                 needs = self.machine.needs(layer.settings, layer.step.devices)
-                held = stack.enter_context(self.lease(title, needs, layer.settings))
+                held = lease.enter_context(self.lease(title, needs, layer.settings))
                 env = {**self.machine.variables(held, needs, layer.settings), **env}
             task = stack.enter_context(self.tasks.start(title))
             job = Job(
@@ -121,6 +121,8 @@ class Builder:
                 raise StoppedError
             if not outcome.status.is_pass:
                 raise SetupError(outcome)
+            # Saving a large layer takes minutes, in which the devices would idle.
+            lease.close()
             task.progress("saving the snapshot")
             return running.commit(layer.key, time.monotonic() - started)
 

@@ -35,6 +35,7 @@ _KNOWN_FAULTS = (
     ("nvidia-container-cli", "device", "check that nvidia-smi works on this machine"),
     ("error gathering device information", "device", "check the device's driver and files"),
     ("bind source path does not exist", "mount", "create the folder, or correct mounts"),
+    ("unable to apply caps", "daemon", "this engine cannot grant privileged or cap_add; remove it"),
     ('exec: "sh"', "image", "use an image that has a shell"),
 )
 
