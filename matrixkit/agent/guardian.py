@@ -52,6 +52,8 @@ def _guard(job: dict[str, Any]) -> None:
             stdin=subprocess.DEVNULL,
             stderr=subprocess.STDOUT,
             start_new_session=True,
+            # The job shares the locks that we inherited, so its lease lasts even if we are killed.
+            close_fds=False,
         )
     except OSError as error:
         _tell(f"problem cannot use {error.filename}: {error.strerror}")

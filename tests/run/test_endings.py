@@ -7,10 +7,13 @@ import socket
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import pytest
 from support.checkout import finished, wait_for
 from support.leftovers import Mark, containers_of
+
+from matrixkit.agent.locks import SharedFolder
 
 LIMIT = 7
 # One process ignores signals, and another has also left the process group and its parent.
@@ -62,6 +65,28 @@ def test_after_kill_9_the_work_ends_and_the_next_run_clears_up(checkout, mark, p
     checkout.run("quick").exits(0)
     if "image" in place:
         assert containers_of(request.getfixturevalue("engine"), killed) == []
+
+
+def test_a_cell_that_outlives_its_guardian_keeps_its_locks(checkout, tmp_path):
+    pids = tmp_path / "pids"
+    suite = {"host": True, "exclusive": "board", "run": f"echo $PPID $$ > {pids}; exec sleep 600"}
+    process = checkout.configure(suites={"cell": suite}).start(
+        "matrixkit", "run", env={"TMPDIR": str(tmp_path)}
+    )
+    guardian, cell = map(int, wait_for(lambda: pids.exists() and pids.read_text().split()))
+    leases = SharedFolder(Path(checkout.env["MATRIXKIT_LOCK_DIR"]))
+
+    # Frozen first, so that neither ends the cell on seeing the other go.
+    for number in (signal.SIGSTOP, signal.SIGKILL):
+        for pid in (guardian, process.pid):
+            os.kill(pid, number)
+    process.wait()
+    wait_for(lambda: not os.path.exists(f"/proc/{guardian}/fd/0"), "the guardian to end")
+    held = any(map(leases.is_locked, leases.names()))
+    os.kill(cell, signal.SIGKILL)
+
+    assert held
+    wait_for(lambda: not any(map(leases.is_locked, leases.names())), "the lease to end")
 
 
 def test_what_a_cell_leaves_in_the_background_ends_with_it(checkout, mark, place):
