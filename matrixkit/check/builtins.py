@@ -45,6 +45,16 @@ def declare(node: Node, state: State, context: Context, files: Listing) -> State
     return state.setting(values)
 
 
+def local_names(function: Node) -> list[str]:
+    return [
+        text_of(each.child_by_field_name("name") or each)
+        for declaration in descendants(function, "declaration_command")
+        if declaration.children[0].type in ("local", "declare")
+        and " -g" not in text_of(declaration)
+        for each in declaration.named_children
+    ]
+
+
 def with_options(state: State, words: Sequence[str]) -> tuple[State, list[str]]:
     """Apply the options of `set` or `bash`, and give the words after them."""
     rest = list(words)
@@ -77,6 +87,9 @@ def builtin(
             if args and UNKNOWN in args[0]:
                 return [replace(done, errexit=True, pipefail=True)]
             return [replace(done, args=tuple(args[args[0] == "--" :])) if args else done]
+        case "shopt":
+            context.process.inherits_errexit |= "inherit_errexit" in rest
+            return [done]
         case "shift":
             count = number(rest[0]) if rest else 1
             unsure = count is None or UNKNOWN in state.args

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from abc import ABC, abstractmethod
 from dataclasses import replace
 from fnmatch import fnmatchcase
@@ -26,6 +27,7 @@ from matrixkit.source.listing import Listing
 _MAX_ROUNDS = 12
 # Two rounds show whether a later one hides an earlier one's failure.
 _SOME_ITEMS = [f"{UNKNOWN}1", f"{UNKNOWN}2"]
+_EXIT_GREEN = r"\bexit 0|&&\s*exit\b|\bcontinue [2-9]"
 # `set -e` acts inside these, not on them.
 _COMPOUND = ("if_statement", "for_statement", "c_style_for_statement", "while_statement")
 
@@ -149,8 +151,9 @@ class Flow(ABC):
     def substitutions(self, node: Node, state: State, context: Context) -> list[State]:
         """Run each `$(...)` among a command's words. The last one's status is left behind."""
         states = [state.ending(0)]
+        errexit = state.errexit and context.process.inherits_errexit
         for inner in descendants(node, "command_substitution", "process_substitution", enter=False):
-            starts = [replace(each, errexit=False, status=state.status) for each in states]
+            starts = [replace(each, errexit=errexit, status=state.status) for each in states]
             states = distinct(map(state.after, self.block(inner.children, starts, context)))
         return states
 
@@ -191,7 +194,8 @@ class Flow(ABC):
         if node.type == "while_statement" and commands[:1] == ["read"]:
             names = [text_of(w) for w in descendants(next(descendants(node, "command")), "word")]
             return self._for(names, _SOME_ITEMS, body, state, context)
-        if node.type == "while_statement" or {"break", "return", "exit"} & set(commands):
+        leaves = {"break", "return"} & set(commands) or re.search(_EXIT_GREEN, text_of(node))
+        if node.type == "while_statement" or leaves:
             context = replace(context, retrying=True)
         if node.type != "for_statement":
             return self._while(node, body, state, context)
@@ -213,7 +217,7 @@ class Flow(ABC):
         ends: list[State] = []
         for item in items:
             starts = [each.setting(dict.fromkeys(names, item)) for each in states]
-            states = self._round(body, starts, ends, context)
+            states = self._round(body, starts, ends, replace(context, items=(*context.items, item)))
         return ends + states
 
     def _round(

@@ -32,7 +32,8 @@ _CHORES = _names(
     "echo printf cat tee ls ll pwd date sleep mkdir rmdir rm cp mv ln touch chmod chown head tail "
     "sed tr cut sort uniq wc env printenv hostname uname whoami id df du free nproc lscpu ps tree "
     "ulimit umask sync clear dirname basename realpath readlink mktemp seq yes kill pkill killall "
-    "nvidia-smi rocm-smi tpu-info shopt alias hash disown jobs deactivate module tput column"
+    "nvidia-smi rocm-smi tpu-info find stat comm alias hash disown jobs deactivate module"
+    " tput column"
 )
 _FETCHERS = _names("wget tar unzip gunzip gdown virtualenv dpkg ldconfig rsync")
 _MANAGERS = _names("apt apt-get yum dnf apk brew conda mamba micromamba pip pipx poetry uv pdm git")
@@ -41,6 +42,8 @@ _RUNNERS = _names(
     "pytest py.test unittest ctest tox nox torchrun colossalai deepspeed accelerate mpirun mpiexec "
     "srun horovodrun torch.distributed.run torch.distributed.launch"
 )
+_ASKING = (("pip", "check"), ("pip", "show"), ("git", "diff"), ("git", "grep"))
+_MANAGERS_WORK = (["build"], ["wheel"], ["run"], ["tool"], ["test"], ["bisect"])
 _BUILDERS = _names("make cmake ninja bazel cargo go npm node jupyter papermill")
 # Each with those of its options that take a value.
 _WRAPPERS = {
@@ -88,7 +91,11 @@ def python_script(words: Sequence[str]) -> int | None:
 def role_of(words: Sequence[str]) -> Role:
     name, rest = program_name(words[0]), list(words[1:])
     if rest in (["--version"], ["-V"]):
+        return Role.CHORE
+    if {"-exec", "-execdir"} & set(rest) or (name in _MANAGERS and rest[:1] in _MANAGERS_WORK):
         return Role.OTHER
+    if name == "git" and rest[:1] in (["log"], ["status"], ["rev-parse"], ["config"]):
+        return Role.CHORE
     if name == "python":
         return _python_role(rest)
     if name in _CHORES and (UNKNOWN in words[0] or not words[0].startswith(".")):
@@ -102,9 +109,6 @@ def role_of(words: Sequence[str]) -> Role:
     is_local = "/" in words[0] and not words[0].startswith(("/usr/", "/bin/", "/sbin/", UNKNOWN))
     runs_file = name in SHELLS or (UNKNOWN in name and any(w.endswith(".py") for w in rest))
     return Role.PROGRAM if name in _BUILDERS or is_local or runs_file else Role.OTHER
-
-
-_ASKING = (("pip", "check"), ("pip", "show"), ("git", "diff"), ("git", "grep"))
 
 
 def _downloads(name: str, rest: Sequence[str]) -> bool:

@@ -7,17 +7,18 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
-from matrixkit.check.builtins import assigned, builtin, declare, with_options
+from matrixkit.check.builtins import assigned, builtin, declare, local_names, with_options
 from matrixkit.check.flow import Flow
 from matrixkit.check.programs import SHELLS, Role, program_name, python_script, role_of, unwrapped
 from matrixkit.check.python import ignores_arguments, only_prints
-from matrixkit.check.state import UNKNOWN, Context, Process, State, Text, distinct, number
+from matrixkit.check.state import ROOT, UNKNOWN, Context, Process, State, Text, distinct, number
 from matrixkit.check.syntax import Site, Source, Stage, parse
 from matrixkit.check.texts import Texts
 from matrixkit.check.trial import FAILURE, Launch, Loss, Trial
 from matrixkit.check.words import Words
 
 _MAX_DEPTH = 12
+_NOT_A_PROGRAM = 126
 _UNPACKERS = ("git", "tar", "unzip", "rsync", "cp")
 
 
@@ -30,9 +31,10 @@ class Shell(Flow):
         self._made = made
         self._may_have_unpacked = False
 
-    def start(self, source: Source, state: State, process: Process, depth: int = 0) -> list[State]:
-        context = Context(source, process, depth=depth)
-        ends = self._enter(source, state.ending(0), context)
+    def start(self, state: State, context: Context) -> list[State]:
+        """Follow a new shell from its first line to its exit."""
+        process = context.process
+        ends = self._enter(context.source, state.ending(0), context)
         if process.on_exit is None:
             return ends
         # A trap changes the status only by calling exit.
@@ -50,7 +52,7 @@ class Shell(Flow):
         if source.root.has_error or context.depth > _MAX_DEPTH:
             return self._blind(source.at(source.root), ["bash"], state, context)
         if source.path:
-            state = state.setting({"BASH_SOURCE": self._texts.absolute(source.path)})
+            state = state.setting({"BASH_SOURCE": f"{ROOT}/{source.path}"})
         inner = replace(context, source=source, depth=context.depth + 1)
         return self.block(source.root.children, [state], inner)
 
@@ -111,14 +113,17 @@ class Shell(Flow):
         inner = replace(context, source=source, own_args=False, depth=context.depth + 1)
         body = definition.children_by_field_name("body")
         ends = self.block(body, [replace(state, args=tuple(args))], inner)
-        return [replace(_returned(end), args=state.args) for end in ends]
+        outer = {name: state.variables.get(name, UNKNOWN) for name in local_names(definition)}
+        return [replace(_returned(end), args=state.args).setting(outer) for end in ends]
 
     def _source(self, site: Site, words: list[str], state: State, context: Context) -> list[State]:
         path = state.in_project(words[0])
         if path is None or (text := self._texts.read(path)) is None:
             if re.search(r"activate|conda|profile|bashrc|env|vars", words[0]):
                 return [state.ending(0)]
-            self._note_absence(site, words[0], state)
+            # A bare name is looked for on PATH too.
+            if "/" in words[0]:
+                self._note_absence(site, words[0], state)
             # It may set any option, so assume the best.
             careful = replace(state, errexit=True, pipefail=True)
             return self._blind(site, ["source", *words], careful, context)
@@ -151,6 +156,8 @@ class Shell(Flow):
     ) -> list[State]:
         line = words
         if "/" in words[0] and (path := state.in_project(words[0])):
+            if path in self.files.folders:
+                return [state.ending(_NOT_A_PROGRAM)]
             line = [*self._texts.interpreter(path), *words]
         if program_name(line[0]) in SHELLS and (len(line) < 2 or line[1] != "--version"):
             return self._script(site, line, given, state, context)
@@ -202,7 +209,8 @@ class Shell(Flow):
                 self._note_absence(site, rest[0], state)
             return self._blind(site, words, state, context)
         process = Process(rest[0], {*exported, *given}, dict(context.process.functions))
-        ends = self.start(source, replace(start, args=tuple(args)), process, context.depth)
+        inner = replace(context, source=source, process=process, tested=False, own_args=True)
+        ends = self.start(replace(start, args=tuple(args)), inner)
         if args and source.path and not process.reads_args:
             self.trial.deaf[source.path] = tuple(args)
         return distinct(map(state.after, ends))
@@ -210,7 +218,7 @@ class Shell(Flow):
     def _launch(
         self, site: Site, words: Sequence[str], role: Role, state: State, context: Context
     ) -> list[State]:
-        launch = Launch(site, tuple(words), role, context.retrying)
+        launch = Launch(site, tuple(words), role, context.retrying, context.items)
         self.trial.launches.append(launch)
         if self.trial.fails(launch):
             return [replace(state, status=FAILURE, has_failed=True)]

@@ -16,6 +16,8 @@ from matrixkit.check.syntax import Source, and_or_list, between, descendants, st
 def slips(source: Source) -> tuple[Problem, ...]:
     if source.path and has_crlf(source.text):
         return (crlf(source.path),)
+    if source.root.has_error:
+        return ()
     return (*_unquoted_versions(source), *_negated_statuses(source))
 
 

@@ -66,6 +66,7 @@ class Process:
     functions: dict[str, tuple[Source, Node]] = field(default_factory=dict)
     on_exit: Source | None = None
     reads_args: bool = False
+    inherits_errexit: bool = False
 
 
 @dataclass(frozen=True)
@@ -76,6 +77,8 @@ class Context:
     tested: bool = False
     # In a loop that stops at the first success.
     retrying: bool = False
+    # The current item of each enclosing `for`.
+    items: tuple[str, ...] = ()
     # Inside a function, `$1` is not the script's.
     own_args: bool = True
     depth: int = 0

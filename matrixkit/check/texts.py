@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from matrixkit.check.programs import SHELLS, program_name, unwrapped
-from matrixkit.check.state import ROOT
 from matrixkit.config.parser import MAX_BYTES, decode
 from matrixkit.model.errors import UsageError
 from matrixkit.source.listing import Listing
@@ -42,9 +41,6 @@ class Texts:
         except UsageError:
             text = data.decode(errors="replace")
         return None if "\0" in text else text
-
-    def absolute(self, path: str) -> str:
-        return f"{ROOT}/{path}"
 
     def interpreter(self, path: str) -> list[str]:
         """The shell, with its options, that runs this file when it is named as a command."""

@@ -38,6 +38,8 @@ class Launch:
     words: tuple[str, ...]
     role: Role
     retried: bool
+    # The items of the loops around it, which tell one round from another.
+    items: tuple[str, ...]
 
 
 @dataclass
@@ -55,11 +57,12 @@ class Trial:
     deaf: dict[str, tuple[str, ...]] = field(default_factory=dict)
     loss: tuple[Loss, Site] | None = None
     ends: list[State] = field(default_factory=list)
-    _steps: int = 0
+    # Counted on from the cell's earlier trials.
+    steps: int = 0
 
     def step(self) -> None:
-        self._steps += 1
-        if self._steps > _MAX_STEPS:
+        self.steps += 1
+        if self.steps > _MAX_STEPS:
             raise TooIntricateError
 
     def loses(self, states: list[State], how: Loss, site: Site) -> None:

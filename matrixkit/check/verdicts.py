@@ -11,7 +11,7 @@ from matrixkit.check.programs import Role, program_name, python_script
 from matrixkit.check.python import ignores_arguments, only_prints
 from matrixkit.check.shell import Shell
 from matrixkit.check.slips import crlf, has_crlf, slips
-from matrixkit.check.state import ROOT, UNKNOWN, Process, State, Text
+from matrixkit.check.state import ROOT, UNKNOWN, Context, Process, State, Text
 from matrixkit.check.syntax import Site, Source, parse
 from matrixkit.check.texts import Texts
 from matrixkit.check.trial import Launch, Loss, TooIntricateError, Trial
@@ -71,6 +71,7 @@ class Examiner:
         self._settings = settings
         self._texts = texts
         self._verdict = Verdict()
+        self._steps = 0
         steps = [command for step in settings.setup for command in step.run]
         targets = [*(mount.target for mount in settings.mounts), *settings.caches.values()]
         self._made = "\n".join([*steps, *settings.preflight, *targets])
@@ -113,9 +114,10 @@ class Examiner:
         folder = posixpath.normpath(f"{ROOT}/{workdir}")
         state = State(variables, args, folder, errexit=True, pipefail=settings.pipefail)
         text = script(commands, "bash", pipefail=settings.pipefail, args=args).text
-        trial = Trial(fails)
+        trial = Trial(fails, steps=self._steps)
         shell = Shell(self._texts, trial, pipefail=settings.pipefail, made=self._made)
-        trial.ends = shell.start(parse(text), state, Process(UNKNOWN, set(variables)))
+        trial.ends = shell.start(state, Context(parse(text), Process(UNKNOWN, set(variables))))
+        self._steps = trial.steps
         return trial
 
     def _survey(self, trial: Trial) -> None:
@@ -231,7 +233,7 @@ def _failing(suspect: Launch, usual: set[Site]) -> Callable[[Launch], bool]:
     def fails(launch: Launch) -> bool:
         if launch.site != suspect.site:
             return launch.site not in usual
-        return launch.retried or launch.words == suspect.words
+        return launch.retried or (launch.words, launch.items) == (suspect.words, suspect.items)
 
     return fails
 

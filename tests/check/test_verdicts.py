@@ -42,6 +42,9 @@ LOSES = {
     "variable": ('PY=${PY:-python}\nrun="$PY a.py"\n$run\necho', "ignored-status", 3),
     "bash -c": (E + "\nbash -c 'python a.py; echo done'", "ignored-status", 3),
     "heredoc": ("python - a.py <<END || true\nEND", "ignored-status", 1),
+    "folders": ("for f in a b; do (cd . || exit; F=$f.py python); done", "ignored-status", 1),
+    "version": (E + "python --version\npython a.py || true", "ignored-status", 3),
+    "stray $()": ("$(cd `dirname $0`; pwd)\npython a.py\necho", "ignored-status", 2),
     "own tool": ("trainer a.py\necho done", "ignored-status", 1),
     "comments": ("#!/bin/bash\n# python a.py", "empty-script", None),
     "echo": (E + 'echo "python a.py is slow"', "only-echoes", None),
@@ -95,6 +98,11 @@ SOUND = {
     "own folder": 'D="$(cd "$(dirname "$0")" && pwd)"\nbash -e "$D/../../lax.sh"',
     "written": "echo 'python a.py' > made.sh\nbash made.sh",
     "quoted bound": "pip install 'x>=1' \"y<2\" > log\n(( 2 >= 1 )) && python a.py",
+    "local counter": "run() { local s=0; python $1 || s=$?; return $s; }\n"
+    "s=0\nrun a.py || s=1\nrun b.py || s=1\nexit $s",
+    "inherited -e": E + "shopt -s inherit_errexit\nx=$(python a.py; python b.py)\necho",
+    "twice": E + "run() { pytest a.py; }\nrun || run",
+    "retried script": "for i in 1 2; do bash -c 'pytest a.py' && exit 0; done\nexit 1",
     "assertion": "test -f model.bin",
 }
 
@@ -112,7 +120,7 @@ def judged(tmp_path_factory):
         checkout.write({f"{folders[name]}/{file}": each for file, each in files.items()})
     discover = {"root": ".", "dirs": "examples/*", "script": "test.sh"}
     found = findings(planned(checkout, suites={"s": {"discover": discover}}))
-    env = stand_ins(top, 'case "$*" in *a.py*) exit 7;; esac')
+    env = stand_ins(top, 'case "$* $F" in *a.py*) exit 7;; esac')
 
     def judge(name):
         folder = folders[name]
