@@ -1,0 +1,43 @@
+"""Writing a repository's first config."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+from matrixkit.adopt.draft import Draft
+from matrixkit.adopt.runtimes import add_runtimes
+from matrixkit.adopt.setup import add_setup
+from matrixkit.adopt.suites import add_suites
+from matrixkit.check.texts import Texts
+from matrixkit.config.file import FILE_NAMES, find_config, parse_config
+from matrixkit.model.errors import UsageError
+from matrixkit.plan.expand import Planner
+from matrixkit.source.listing import list_source
+
+
+def config_for(here: Path) -> Path:
+    """The config that this repository already has, or else where its first belongs."""
+    for folder in (here, *here.parents):
+        if any(os.path.lexists(folder / name) for name in FILE_NAMES):
+            return find_config(folder)
+        if os.path.lexists(folder / ".git"):
+            break
+    return here / FILE_NAMES[0]
+
+
+def write_config(path: Path) -> list[str]:
+    """Returns what was found. A config that would not load is not written."""
+    texts, draft = Texts(list_source(path.parent)), Draft()
+    add_suites(draft, texts)
+    add_setup(draft, texts)
+    add_runtimes(draft, texts)
+    text = draft.text()
+    try:
+        Planner(parse_config(text, path.name), texts.files)
+    except UsageError as error:
+        problem = error.problem.partition(": ")[2]
+        raise UsageError(f"no config fits this repository as it is: {problem}", error.fix) from None
+    with path.open("x", encoding="utf-8") as file:
+        file.write(text)
+    return draft.found

@@ -1,0 +1,64 @@
+"""Finding what must be installed before a repository's code runs."""
+
+from __future__ import annotations
+
+import posixpath
+import re
+import shlex
+from typing import Any
+
+from matrixkit.adopt.draft import Draft
+from matrixkit.check.texts import Texts
+
+_REQUIREMENTS = re.compile(
+    r"(?:requirements/|examples/|tests/)?"
+    r"(?:(?:tests?|dev)[-_])?requirements(?:[-_](?:tests?|dev))?\.txt"
+    r"|requirements/(?:base|common|tests?|dev)\.txt"
+)
+_INCLUDE = re.compile(r"^(?:-[rc]|--requirement|--constraint)[\s=]*(\S+)", re.MULTILINE)
+_LOCAL = re.compile(r"^(?:-e\s*|--editable[\s=]+)?\.|file:|^-f|^--find-links", re.MULTILINE)
+_EXTRAS = re.compile(r"^\[project\.optional-dependencies\]\s*$(.*?)(?=^\[|\Z)", re.M | re.S)
+
+
+def add_setup(draft: Draft, texts: Texts) -> None:
+    files = sorted(filter(_REQUIREMENTS.fullmatch, texts.files.files), key=len)
+    # Where there is a file for tests, that for development adds only editors' tools.
+    if any(re.search("test", posixpath.basename(path)) for path in files):
+        files = [path for path in files if "dev" not in path]
+    if files:
+        draft.found.append(", ".join(files))
+        command = "pip install " + " ".join(f"-r {shlex.quote(path)}" for path in files)
+        inputs = _with_includes(files, texts)
+        # A requirement that names a folder needs the source too.
+        is_local = any(_LOCAL.search(texts.read(path) or "") for path in inputs)
+        draft.setup.append(command if is_local else {"run": command, "inputs": inputs})
+    _add_package(draft, texts)
+
+
+def _with_includes(files: list[str], texts: Texts) -> list[str]:
+    found = list(files)
+    for path in found:
+        for name in _INCLUDE.findall(texts.read(path) or ""):
+            included = posixpath.normpath(posixpath.join(posixpath.dirname(path), name))
+            if included in texts.files.file_set and included not in found:
+                found.append(included)
+    return found
+
+
+def _add_package(draft: Draft, texts: Texts) -> None:
+    project = texts.read("pyproject.toml") or ""
+    legacy = texts.read("setup.py") or ""
+    if re.search(r"^\[(?:project|build-system)\]", project, re.MULTILINE):
+        draft.found.append("a package (pyproject.toml)")
+    elif legacy:
+        draft.found.append("a package (setup.py)")
+    else:
+        return
+    extras = re.findall(r"^(\w+)\s*=", "".join(_EXTRAS.findall(project)), re.MULTILINE)
+    extra = next((name for name in ("test", "tests", "testing", "dev") if name in extras), None)
+    command = f"pip install -e '.[{extra}]'" if extra else "pip install -e ."
+    step: dict[str, Any] = {"run": command}
+    if re.search(r"setuptools[-_]scm|hatch-vcs", project + legacy):
+        # A cell's copy of the source has no git history to take the version from.
+        step["env"] = {"SETUPTOOLS_SCM_PRETEND_VERSION": "0.0.0"}
+    draft.setup.append(step if "env" in step else command)

@@ -1,0 +1,63 @@
+"""`matrixkit init`."""
+
+from __future__ import annotations
+
+import os
+import shlex
+from argparse import Namespace
+from pathlib import Path
+
+from matrixkit.frontends.check import review_today, tally
+from matrixkit.frontends.messages import program
+from matrixkit.model.errors import ExitCode, UsageError
+from matrixkit.model.text import counted, one_line
+from matrixkit.plan.patterns import session_name
+from matrixkit.plan.project import Project, config_path, load_project
+
+SUMMARY = "write a first config and a noxfile from what the repository holds; overwrites nothing"
+
+
+def init(given: Namespace) -> int:
+    from matrixkit.adopt.first_config import config_for, write_config
+    from matrixkit.adopt.noxfile import register_in_noxfile
+
+    path = config_path(given.config or config_for(Path.cwd()))
+    shown = os.path.relpath(path)
+    if not path.parent.is_dir():
+        raise UsageError(f"there is no folder {path.parent}", "create it, or correct --config")
+    try:
+        is_new = not os.path.lexists(path)
+        for seen in write_config(path) if is_new else ():
+            print(one_line(f"found {seen}"))
+        project = load_project(path)
+        cells = counted(len(project.cells), "cell")
+        print(one_line(f"{'wrote' if is_new else 'kept'} {shown}, with {cells}"))
+        noxfile = register_in_noxfile(path)
+    except OSError as error:
+        raise UsageError(
+            f"cannot write {error.filename or shown}: {error.strerror}",
+            "correct that, and run init again",
+        ) from None
+    print(noxfile.said)
+    _say_what_is_next(project, given.config, noxfile.is_ready and path.parent == Path.cwd())
+    return ExitCode.GREEN
+
+
+def _say_what_is_next(project: Project, config: str | None, has_nox: bool) -> None:
+    matrixkit = shlex.join(program("matrixkit"))
+    option = f" --config {shlex.quote(config)}" if config else ""
+    suite = project.config.suites[0].name
+    pattern = suite if suite in project.cells else f"{suite}/*"
+    run = f"{matrixkit} run{option} {shlex.quote(pattern)}"
+    if has_nox:
+        run = shlex.join([*program("nox"), "-s", session_name(pattern)])
+    steps = {
+        f"{matrixkit} list{option}": "the cells",
+        f"{matrixkit} check{option}": tally(
+            review_today(project, project.cells), len(project.cells)
+        ),
+        run: "run them, with one summary",
+    }
+    print("\nNext:")
+    for command, remark in steps.items():
+        print(f"  {command:{max(map(len, steps))}}  # {remark}")
