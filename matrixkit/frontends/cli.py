@@ -8,7 +8,7 @@ import os
 import sys
 from collections.abc import Callable, Sequence
 
-from matrixkit.frontends import arguments, check, ci, commands, notify
+from matrixkit.frontends import arguments, check, ci, commands, init, notify
 from matrixkit.frontends.messages import complain
 from matrixkit.model.errors import ExitCode, MatrixkitError, UsageError, suggest
 
@@ -85,6 +85,7 @@ def _add_commands(add: Callable[[str, Command, str], argparse.ArgumentParser]) -
         "--format", choices=("text", "json", "junit", "markdown", "html"), default="text"
     )
 
+    add("init", init.init, init.SUMMARY)
     check.add_options(add("check", check.check, check.SUMMARY))
     notify.add_options(add("notify", notify.notify, notify.SUMMARY))
     add("ci", ci.github, ci.SUMMARY)
