@@ -124,6 +124,7 @@ class Flow(ABC):
     def _stage(self, stage: Stage, state: State, context: Context) -> list[State]:
         self.trial.step()
         node, words = stage.node, Words(state, context, self.files)
+        self.trial.touches(map(words.text, stage.targets))
         if node.children and node.children[0].type == "((":
             result, state = calculate(node.named_children, state, words.text)
             return state.deciding(None if result is None else bool(result))
@@ -143,7 +144,9 @@ class Flow(ABC):
             case "for_statement" | "c_style_for_statement" | "while_statement":
                 return self._loop(node, state, context)
             case "test_command":
-                truth = holds([words.text(n) for n in test_words(node)], state, self.files)
+                operands = [words.text(each) for each in test_words(node)]
+                self.trial.touches(operands)
+                truth = holds(operands, state, self.files)
                 ends = self.substitutions(node, state, context)
                 return [each for end in ends for each in end.deciding(truth)]
         return self.simple(stage, state, context)

@@ -113,7 +113,8 @@ def role_of(words: Sequence[str]) -> Role:
 
 def _downloads(name: str, rest: Sequence[str]) -> bool:
     if name == "curl":
-        return any(re.fullmatch(r"-[a-zA-Z]*O[a-zA-Z]*|--remote-name", word) for word in rest)
+        saves = any(re.fullmatch(r"-[a-zA-Z]*[oO][a-zA-Z]*|--output", word) for word in rest)
+        return saves and "/dev/null" not in rest
     return name in ("hf", "huggingface-cli") and rest[:1] in (["download"], ["login"])
 
 

@@ -19,6 +19,7 @@ from matrixkit.check.words import Words
 
 _MAX_DEPTH = 12
 _NOT_A_PROGRAM = 126
+_TOUCHERS = ("test", "wget", "curl", "tee", "mv", "ln", "mkdir", "touch")
 _UNPACKERS = ("git", "tar", "unzip", "rsync", "cp")
 
 
@@ -90,6 +91,8 @@ class Shell(Flow):
             words, more = unwrapped(words)
             given = {**given, **more}
         name, *rest = words
+        if name in _TOUCHERS:
+            self.trial.touches(rest)
         if name in context.process.functions:
             return self._call(name, rest, state.setting(given), context)
         if (changed := builtin(words, state, context, self.files)) is not None:
@@ -178,7 +181,8 @@ class Shell(Flow):
         self.trial.has_blind_spot |= words[0].startswith(UNKNOWN) and role is Role.OTHER
         self.trial.installs |= role is Role.INSTALL
         self._may_have_unpacked |= words[0] in _UNPACKERS
-        if role in (Role.CHORE, Role.INSTALL):
+        is_printed = words[0] in ("which", "type") and not context.tested
+        if role in (Role.CHORE, Role.INSTALL) or is_printed:
             return [state.ending(0)]
         if role is Role.QUESTION:
             return state.either_way()
@@ -232,13 +236,8 @@ class Shell(Flow):
         missing = path
         while (parent := posixpath.dirname(missing)) and parent not in self.files.folders:
             missing = parent
-        name = posixpath.basename(missing)
-        # A script that writes or downloads a file names it once more than it runs it.
-        lines = [line for s in self.trial.sources for line in s.text.split("\n") if name in line]
-        makes = r">|\b(?:wget|curl|tee|mv|ln|mkdir)\b|\[ |\btest "
-        if name not in self._made and not any(
-            re.search(makes, ln.partition(name)[0]) for ln in lines
-        ):
+        names = {posixpath.basename(missing), posixpath.basename(path)}
+        if not names & self.trial.touched and not any(name in self._made for name in names):
             self.trial.absent[site] = path
 
 

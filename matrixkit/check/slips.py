@@ -9,7 +9,15 @@ from functools import lru_cache
 from tree_sitter import Node
 
 from matrixkit.check.findings import Place, Problem, Rule
-from matrixkit.check.syntax import Source, and_or_list, between, descendants, statements, text_of
+from matrixkit.check.syntax import (
+    Site,
+    Source,
+    and_or_list,
+    between,
+    descendants,
+    statements,
+    text_of,
+)
 
 
 @lru_cache(maxsize=4096)
@@ -54,20 +62,37 @@ def _unquoted_versions(source: Source) -> Iterator[Problem]:
 
 
 def _negated_statuses(source: Source) -> Iterator[Problem]:
+    for _, read in _negated_reads(source):
+        yield Problem(
+            Rule.NEGATED_STATUS,
+            source.at(read),
+            "$? is read inside 'if !'",
+            "there it is always 0, whatever the command's own status was",
+            "write 'command || status=$?', then test $status",
+        )
+
+
+def reads_negated_status(site: Site) -> bool:
+    """Whether this is the condition of such an `if !`."""
+    return any(
+        condition.start_byte <= site.offset < condition.end_byte
+        for condition, _ in _negated_reads(site.source)
+    )
+
+
+def _negated_reads(source: Source) -> Iterator[tuple[Node, Node]]:
     for clause in descendants(source.root, "if_statement", "elif_clause"):
-        condition = list(statements(between(clause, None, "then")))
-        body = list(statements(between(clause, "then", "elif_clause", "else_clause")))
-        if not condition or not body or not and_or_list(condition[-1][0])[-1].negated:
+        conditions = [node for node, _ in statements(between(clause, None, "then"))]
+        if not conditions or not and_or_list(conditions[-1])[-1].negated:
             continue
-        stages = and_or_list(body[0][0])[0].stages
-        if stages and (read := _status_read(stages[0].node)):
-            yield Problem(
-                Rule.NEGATED_STATUS,
-                source.at(read),
-                "$? is read inside 'if !'",
-                "there it is the status of the negation, which is always 0",
-                "write 'command || status=$?', then test $status",
-            )
+        for statement, _ in statements(between(clause, "then", "elif_clause", "else_clause")):
+            first, *others = and_or_list(statement)
+            if first.stages and (read := _status_read(first.stages[0].node)):
+                yield conditions[-1], read
+            # After a mere message, it is still 0.
+            elif not others and text_of(statement).startswith(("echo ", "printf ")):
+                continue
+            break
 
 
 def _status_read(statement: Node) -> Node | None:

@@ -35,6 +35,7 @@ class Stage:
     node: Node
     # Words after a redirection's target, which are the command's arguments.
     more_words: list[Node] = field(default_factory=list)
+    targets: list[Node] = field(default_factory=list)
 
 
 @dataclass
@@ -112,10 +113,12 @@ def _flatten(node: Node, found: list[Pipeline]) -> None:
         # What follows `<<END` on its line is inside this node.
         right = node.child_by_field_name("right")
         for child in node.children:
-            if child.type in ("pipeline", "&&", "||") or child == right:
+            if child.type in ("file_redirect", "pipeline", "&&", "||") or child == right:
                 _flatten(child, found)
     elif node.type == "file_redirect":
         if stages:
-            stages[-1].more_words += node.children_by_field_name("destination")[1:]
+            words = node.children_by_field_name("destination")
+            stages[-1].targets += words[:1]
+            stages[-1].more_words += words[1:]
     elif node.is_named and node.type not in ("comment", "herestring_redirect"):
         stages.append(Stage(node))

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import posixpath
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
@@ -53,6 +54,8 @@ class Trial:
     has_blind_spot: bool = False
     # Scripts that are called but cannot run, by the place of the call.
     absent: dict[Site, str] = field(default_factory=dict)
+    # The names of files that it writes, fetches or looks for, and so may not expect to be there.
+    touched: set[str] = field(default_factory=set)
     # Each script that was given arguments and read none.
     deaf: dict[str, tuple[str, ...]] = field(default_factory=dict)
     loss: tuple[Loss, Site] | None = None
@@ -64,6 +67,9 @@ class Trial:
         self.steps += 1
         if self.steps > _MAX_STEPS:
             raise TooIntricateError
+
+    def touches(self, paths: Iterable[str]) -> None:
+        self.touched.update(posixpath.basename(path) for path in paths if "*" not in path)
 
     def loses(self, states: list[State], how: Loss, site: Site) -> None:
         if self.loss is None and any(s.has_failed and s.status and not s.jump for s in states):

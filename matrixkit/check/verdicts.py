@@ -10,7 +10,7 @@ from matrixkit.check.findings import Place, Problem, Rule, Written
 from matrixkit.check.programs import Role, program_name, python_script
 from matrixkit.check.python import ignores_arguments, only_prints
 from matrixkit.check.shell import Shell
-from matrixkit.check.slips import crlf, has_crlf, slips
+from matrixkit.check.slips import crlf, has_crlf, reads_negated_status, slips
 from matrixkit.check.state import ROOT, UNKNOWN, Context, Process, State, Text
 from matrixkit.check.syntax import Site, Source, parse
 from matrixkit.check.texts import Texts
@@ -217,14 +217,9 @@ class Examiner:
             if (site, loss) in reported or not (cannot_fail or _is_accidental(launch, loss, site)):
                 continue
             reported.add((site, loss))
-            if not _is_negated_status(site):
+            # That has a finding of its own.
+            if not reads_negated_status(site):
                 yield _lost(launch, loss, site, why)
-
-
-def _is_negated_status(site: Site) -> bool:
-    """Whether `$?` inside `if !`, which has its own finding, is what loses the failure here."""
-    reads = [p.where for p in slips(site.source) if p.rule is Rule.NEGATED_STATUS]
-    return any(isinstance(read, Site) and 0 <= read.line - site.line <= 1 for read in reads)
 
 
 def _failing(suspect: Launch, usual: set[Site]) -> Callable[[Launch], bool]:

@@ -45,6 +45,8 @@ LOSES = {
     "folders": ("for f in a b; do (cd . || exit; F=$f.py python); done", "ignored-status", 1),
     "version": (E + "python --version\npython a.py || true", "ignored-status", 3),
     "stray $()": ("$(cd `dirname $0`; pwd)\npython a.py\necho", "ignored-status", 2),
+    "later $?": ("if ! python \\\n a.py; then\n echo no\n exit $?\nfi", "negated-status", 4),
+    "which": (E + "which python\necho skipped", "only-echoes", None),
     "own tool": ("trainer a.py\necho done", "ignored-status", 1),
     "comments": ("#!/bin/bash\n# python a.py", "empty-script", None),
     "echo": (E + 'echo "python a.py is slow"', "only-echoes", None),
@@ -103,6 +105,8 @@ SOUND = {
     "inherited -e": E + "shopt -s inherit_errexit\nx=$(python a.py; python b.py)\necho",
     "twice": E + "run() { pytest a.py; }\nrun || run",
     "retried script": "for i in 1 2; do bash -c 'pytest a.py' && exit 0; done\nexit 1",
+    "optional file": E + 'f=./local.sh\nif [ -f "$f" ]; then bash "$f"; fi\npython a.py || exit',
+    "written by name": 'f=new.sh\ncat <<END > "$f"\npython a.py\nEND\nbash "$f"',
     "assertion": "test -f model.bin",
 }
 
