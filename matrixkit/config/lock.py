@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Any
 
 from matrixkit.config import values
-from matrixkit.config.document import Node, Scalar, Table
+from matrixkit.config.document import Scalar, Table
 from matrixkit.config.parser import MAX_BYTES, decode, parse
 from matrixkit.model.errors import UsageError
 from matrixkit.model.settings import Value
@@ -15,6 +14,7 @@ LOCK_FILE = "matrixkit.lock"
 FORMAT = 1
 _RESTORE = "restore the file from git, or delete it"
 _digest = values.matching(r"sha256:[0-9a-f]{64}", "an image digest", _RESTORE)
+_commit = values.matching(r"[0-9a-f]{40}", "a commit id", _RESTORE)
 
 
 class Lock(Value, frozen=True, kw_only=True):
@@ -22,7 +22,8 @@ class Lock(Value, frozen=True, kw_only=True):
     images: dict[str, str] = {}
     # References that no registry has, and that so have no digest.
     local_images: tuple[str, ...] = ()
-    models: dict[str, Any] = {}
+    # From `org/name@revision` to its commit.
+    models: dict[str, str] = {}
 
     def covers(self, image: str) -> bool:
         return image in self.images or image in self.local_images
@@ -57,14 +58,5 @@ def _lock(document: Table) -> Lock:
     return Lock(
         images={reference: _digest(node) for reference, node in images.entries.items()},
         local_images=values.list_of(values.label)(found.get("local_images", blank)),
-        models=_as_typed(models),
+        models={name: _commit(node) for name, node in models.entries.items()},
     )
-
-
-def _as_typed(node: Node) -> Any:
-    """Scalars stay text: a revision may be all digits."""
-    if isinstance(node, Table):
-        return {name: _as_typed(value) for name, value in node.entries.items()}
-    if isinstance(node, Scalar):
-        return node.text
-    return [_as_typed(item) for item in values.items(node)]

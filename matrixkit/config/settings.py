@@ -9,6 +9,7 @@ from typing import Any
 
 from matrixkit.config import checks, values
 from matrixkit.config.document import Items, Node, Scalar, Table, is_blank
+from matrixkit.config.models import model
 from matrixkit.config.templates import refuse_in_script
 from matrixkit.config.values import Reader, list_of
 from matrixkit.model.settings import DeviceCount, LogRule, Mount
@@ -36,7 +37,7 @@ class WrittenStep:
 
 
 # Known names that this version cannot honour. Ignoring one could turn a run green.
-UNSUPPORTED = ("ssh", "tpu_vm", "slurm", "models", "offline", "ref", "repo", "git")
+UNSUPPORTED = ("ssh", "tpu_vm", "slurm")
 
 # matrixkit's own supervision depends on these docker-py arguments.
 _OWN_DOCKER_ARGUMENTS = {
@@ -189,6 +190,12 @@ _image = values.matching(
 _accelerator = values.matching(
     r"\w[\w.-]*(?::\s*\S.*)?", "an accelerator", "write gpu, gpu:H100, tpu, none or a pool's name"
 )
+_ref = values.matching(r"[^\s:-][^\s:]*", "a git revision", "write a commit id, a tag or a branch")
+_repo = values.matching(
+    r"(?!-|https?://[^/]*@).+",
+    "a repository without credentials",
+    "write a git URL or a clone's path, and leave the token to git's credential helper",
+)
 _variable_pattern = values.matching(
     r"[\w*?\[\]!-]+", "a variable's name or a glob", "write one such as WANDB_*; env sets values"
 )
@@ -227,6 +234,11 @@ SETTINGS: dict[str, Setting] = {
     "only_if_changed": Setting(values.ignore_patterns),
     "owners": Setting(list_of(values.label)),
     "runner": Setting(runner),
+    "models": Setting(list_of(model), Combine.APPEND),
+    "offline": Setting(values.boolean),
+    "ref": Setting(_ref),
+    "repo": Setting(_repo),
+    "git": Setting(values.boolean),
     "caches": Setting(_caches, Combine.MERGE),
     "tags": Setting(list_of(_tag), Combine.APPEND),
     "network": Setting(values.label),

@@ -17,7 +17,7 @@ def job_environment(
     """The paths are as the job sees them."""
     env = {**_PYTHON, **job.ambient.env}
     if hub_cache:
-        env["HF_HUB_CACHE"] = hub_cache
+        env["HF_HUB_CACHE"] = f"{hub_cache}/{job.ambient.hub_view}".rstrip("/")
     for name, path in caches.items():
         env["MATRIXKIT_CACHE_" + name.upper().replace("-", "_").replace(".", "_")] = path
     return {
@@ -26,6 +26,13 @@ def job_environment(
         **job.attachment.env,
         "MATRIXKIT_WORKSPACE": workspace,
         "MATRIXKIT_ARTIFACTS": artifacts,
+    }
+
+
+def constraint_variables(path: str, env: Mapping[str, str]) -> dict[str, str]:
+    """pip and uv take several files, so any that the job already has still count."""
+    return {
+        name: f"{env.get(name, '')} {path}".strip() for name in ("PIP_CONSTRAINT", "UV_CONSTRAINT")
     }
 
 

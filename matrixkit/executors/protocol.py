@@ -27,6 +27,11 @@ class Snapshot:
     parent: str | None = None
     # How long its own step took.
     seconds: float = 0.0
+    # Of a base image: when it was made, the reference by which another machine can pull it, and
+    # the digests of the images that its Dockerfile starts from.
+    created: float = field(default=0.0, compare=False)
+    pullable: str | None = field(default=None, compare=False)
+    bases: Mapping[str, str] = field(default_factory=dict, compare=False)
 
 
 @dataclass(frozen=True)
@@ -70,6 +75,9 @@ class Ambient:
     hub_cache: Path | None = None
     # Token files that lie inside the Hub cache, from there.
     hub_tokens: tuple[str, ...] = ()
+    # The folder in the cache that the job takes for the whole.
+    hub_view: str = ""
+    hub_read_only: bool = False
 
 
 @dataclass(frozen=True)
@@ -101,6 +109,9 @@ class Running(Process, Protocol):
         """Call once `read` has ended. Raises MachineError if the job was lost."""
 
     def collect(self, artifacts: ArtifactWriter) -> None: ...
+
+    def site_listing(self) -> list[str]:
+        """Its Python packages as it ended: `package MTIME PATH`, and `direct NAME JSON` lines."""
 
     def commit(self, key: str, seconds: float) -> Snapshot:
         """Keep what the job left as the snapshot `key` of its parent."""

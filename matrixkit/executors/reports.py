@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from matrixkit.model.text import one_line
 
-_MOST_BYTES = 4096
+_MOST_BYTES = 1 << 20
 
 
 class Reports:
@@ -14,11 +14,15 @@ class Reports:
         self._text = b""
 
     def __str__(self) -> str:
-        return one_line(self._text.decode(errors="replace"))
+        return one_line(self._text[-4096:].decode(errors="replace"))
+
+    @property
+    def lines(self) -> list[str]:
+        return self._text.decode(errors="replace").splitlines()
 
     def add(self, data: bytes | bytearray) -> None:
         self._text = (self._text + data)[-_MOST_BYTES:]
 
     def get(self, word: str) -> str | None:
-        lines = (line.partition(" ") for line in self._text.decode(errors="replace").splitlines())
+        lines = (line.partition(" ") for line in self.lines)
         return next((text for first, _, text in lines if first == word), None)

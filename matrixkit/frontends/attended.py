@@ -13,9 +13,9 @@ from pathlib import Path
 from types import FrameType
 
 from matrixkit.model.errors import ExitCode
-from matrixkit.plan.project import Project
+from matrixkit.plan.project import Home
 from matrixkit.plan.selection import Selection
-from matrixkit.prepare.surroundings import in_ci
+from matrixkit.record.origin import in_ci
 from matrixkit.record.record import Record
 from matrixkit.report.closing import conclude
 from matrixkit.report.invocation import Invocation
@@ -28,17 +28,19 @@ _LEAVE_AFTER_SECONDS = 6.0
 
 
 class AttendedRun:
-    def __init__(self, project: Project, selection: Selection, options: RunOptions) -> None:
+    def __init__(
+        self, home: Home, selection: Selection, options: RunOptions, *, quiet: bool = False
+    ) -> None:
         _replace_closed_streams()
         self._signalled = threading.Event()
-        self._reporter = Reporter(len(selection.cells), plain_lines=in_ci())
+        self._reporter = Reporter(len(selection.cells), plain_lines=in_ci(), quiet=quiet)
         self._record: Record | None = None
         # While our code has control, a signal only asks it to stop.
         self._in_control = True
         self._seen = False
         self._run: Run | None = None
         self._catch_signals()
-        self.run = self._run = Run(project, selection, options, self._reporter.emit)
+        self.run = self._run = Run(home, selection, options, self._reporter.emit)
         if self._seen:
             self._interrupt()
 

@@ -103,8 +103,8 @@ def _history(given: argparse.Namespace) -> int:
     from matrixkit.ci.history import write_history
 
     runs = Runs(Path.cwd(), given.config)
-    earlier = runs.read([given.against]) if given.against else None
-    write_history(runs.read(given.runs), earlier, Path(given.output))
+    earlier = runs.earlier(given.against) if given.against else None
+    write_history(runs.read(given.runs, given.against), earlier, Path(given.output))
     return ExitCode.GREEN
 
 

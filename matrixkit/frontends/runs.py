@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from matrixkit.model.errors import UsageError
 from matrixkit.plan.project import config_path
-from matrixkit.record.merge import read_shards, record_folders
-from matrixkit.record.record import Record
+from matrixkit.record.merge import read_history, read_shards, record_folders
+from matrixkit.record.record import Record, read_plan
 from matrixkit.record.store import RunStore
 from matrixkit.source.listing import STATE_FOLDER
 
@@ -25,7 +26,24 @@ class Runs:
         wanted: Sequence[str | None] = [*names] or [None]
         folders = [folder for name in wanted for folder in self._folders(name)]
         record = read_shards(list(dict.fromkeys(folders)))
-        return record.against(self.read([against])) if against is not None else record
+        return record.against(self.earlier(against)) if against is not None else record
+
+    def earlier(self, name: str) -> Record:
+        """For `--against`, which may be a folder of many runs."""
+        return read_history(self._folders(name))
+
+    def each(self, name: str | None) -> list[Path]:
+        """The records under that name, newest first; with none, the project's own runs."""
+        folders = (
+            self._folders(name) if name is not None else map(self._store.folder, self._store.ids())
+        )
+        plans = {folder: plan for folder in filter(None, folders) if (plan := read_plan(folder))}
+        wanted = (folder for folder, plan in plans.items() if name or not plan.replay_of)
+        return sorted(wanted, key=lambda folder: plans[folder].started, reverse=True)
+
+    @cached_property
+    def _store(self) -> RunStore:
+        return RunStore(config_path(self.config).parent / STATE_FOLDER)
 
     def _folders(self, name: str | None) -> list[Path]:
         if name == "":
@@ -36,6 +54,5 @@ class Runs:
             raise UsageError(f"{name} holds no record", "name a record folder, or one of shards")
         if name and "/" in name:
             raise UsageError(f"there is no folder {name}", "name a run id or a record folder")
-        store = RunStore(config_path(self.config).parent / STATE_FOLDER)
-        store.touch(folder := store.find(name))
+        self._store.touch(folder := self._store.find(name))
         return [folder]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import platform
 import re
 import threading
 from collections.abc import Collection, Mapping, Sequence
@@ -146,8 +147,8 @@ class LocalMachine:
     def variables(self, held: Held, needs: Needs, settings: Settings) -> dict[str, str]:
         """Variables that `env` may replace."""
         port = {"MASTER_PORT": str(held.port)} if held.port else {}
-        platform = self._platform_variables(held.devices, settings)
-        return {**platform, **port, "MATRIXKIT_DEVICES": str(needs.count)}
+        framework = self._platform_variables(held.devices, settings)
+        return {**framework, **port, "MATRIXKIT_DEVICES": str(needs.count)}
 
     def _platform_variables(self, devices: Sequence[Device], settings: Settings) -> dict[str, str]:
         if self._is_tpu(devices):
@@ -158,6 +159,12 @@ class LocalMachine:
                     # Or JAX would take every chip of the machine, leased or not.
                     return {"JAX_PLATFORMS": "cpu", "PJRT_DEVICE": "CPU"}
         return {}
+
+    def facts(self, settings: Settings) -> dict[str, str]:
+        """What a cell takes from the machine, which no record can restore."""
+        system = f"{platform.system()} {platform.release()}"
+        python = {} if settings.in_container else {"python": platform.python_version()}
+        return {"system": system, "architecture": platform.machine(), **python}
 
     def strangers(self) -> dict[str, str]:
         """What runs on each GPU that is not idle, by resource name."""

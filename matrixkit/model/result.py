@@ -6,6 +6,7 @@ from enum import Enum
 from typing import Literal
 
 from matrixkit.model.errors import MachineError, MatrixkitError
+from matrixkit.model.provenance import Provenance
 from matrixkit.model.settings import Value
 
 
@@ -33,6 +34,7 @@ class Status(str, Enum):
         return self.is_failure or self is Status.ERROR
 
 
+PAST_RUNS = 10
 Trend = Literal["new", "still", "fixed"]
 
 
@@ -106,8 +108,19 @@ class Attempt(Value, frozen=True, kw_only=True):
     # Paths are from the record folder.
     log: str
     artifacts: str | None = None
+    packages: str | None = None
     metrics: dict[str, float] = {}
     warnings: tuple[str, ...] = ()
+
+
+class Past(Value, frozen=True, kw_only=True):
+    """How a cell ended in one run."""
+
+    run_id: str
+    status: Status
+    # Of the last attempt.
+    seconds: float = 0.0
+    metrics: dict[str, float] = {}
 
 
 class Result(Value, frozen=True, kw_only=True):
@@ -123,8 +136,23 @@ class Result(Value, frozen=True, kw_only=True):
     # Whether its quarantine was in force when it ran.
     quarantined: bool = False
     trend: Trend | None = None
+    run_id: str | None = None
+    # Oldest first.
+    past: tuple[Past, ...] = ()
+    provenance: Provenance | None = None
     # About the cell as a whole. Attempts have their own.
     remarks: tuple[str, ...] = ()
+
+    @property
+    def story(self) -> tuple[Past, ...]:
+        """Its past, and this run if that gave an answer."""
+        if not (self.status.is_pass or self.status.is_red):
+            return self.past
+        seconds = self.attempts[-1].seconds if self.attempts else 0.0
+        now = Past(
+            run_id=self.run_id or "", status=self.status, seconds=seconds, metrics=self.metrics
+        )
+        return (*self.past, now)
 
     @property
     def is_excused(self) -> bool:

@@ -53,6 +53,22 @@ class Quarantine(Value, frozen=True, kw_only=True):
     until: str
 
 
+class Model(Value, frozen=True, kw_only=True):
+    repo: str
+    revision: str = "main"
+    type: Literal["model", "dataset", "space"] = "model"
+    files: tuple[str, ...] = ()
+
+    @property
+    def name(self) -> str:
+        """As in the Hub's own URLs."""
+        return self.repo if self.type == "model" else f"{self.type}s/{self.repo}"
+
+    @property
+    def pin(self) -> str:
+        return f"{self.name}@{self.revision}"
+
+
 class Pool(Value, frozen=True, kw_only=True):
     """Hardware declared under `accelerators`."""
 
@@ -100,6 +116,13 @@ class Settings(Value, frozen=True, kw_only=True):
     owners: tuple[str, ...] = ()
     # Several labels are joined with commas.
     runner: str | None = None
+    models: tuple[Model, ...] = ()
+    offline: bool = False
+    ref: str | None = None
+    repo: str | None = None
+    git: bool = False
+    # Not a key of the config: the package versions that `repro` and `blame` hold pip and uv to.
+    constraints: tuple[str, ...] = ()
     caches: dict[str, str] = {}
     tags: tuple[str, ...] = ()
     network: str | None = None

@@ -7,13 +7,12 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cache
 
+from matrixkit.config.lock import LOCK_FILE
 from matrixkit.model.cell import Cell
 from matrixkit.model.errors import UsageError
 from matrixkit.plan.discover import discover
 from matrixkit.plan.project import Project
 from matrixkit.source.listing import Listing
-
-LOCK_FILE = "matrixkit.lock"
 
 
 class Changes:

@@ -44,6 +44,13 @@ class Finisher:
             values["metrics"] = whole_metrics(values["metrics"], resolved.origins["metrics"])
         if written := values.pop("quarantine", None):
             values["quarantine"] = whole_quarantine(written, resolved.origins["quarantine"])
+        # A later layer's revision of a model replaces an earlier one's.
+        values["models"] = tuple({m.name: m for m in values.get("models", ())}.values())
+        if found and values.get("repo"):
+            raise resolved.origins["repo"].error(
+                f"{cell_id} has repo, but discover looks at this work tree",
+                "list the other repository's examples as an axis of a matrix",
+            )
         settings = Settings(runtime=runtime, **values)
         who = f"{cell_id} (runtime {runtime})" if runtime else cell_id
         if host is False and not settings.in_container:
@@ -91,6 +98,8 @@ class Finisher:
                 raise resolved.origins["build"].error(
                     f"the source has no {dockerfile}", "name a folder that holds a Dockerfile"
                 )
+        if settings.ref or settings.repo:
+            return
         for step, origin in zip(settings.setup, resolved.step_origins, strict=True):
             for pattern in step.inputs or ():
                 if not self._names_files(pattern):

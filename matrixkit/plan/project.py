@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,8 +11,27 @@ from matrixkit.config.file import Config, find_config, load_config
 from matrixkit.config.layer import PLACES, Entry, read_assignment
 from matrixkit.model.cell import Cell
 from matrixkit.model.errors import UsageError, suggest
+from matrixkit.model.settings import Keep, Pool
 from matrixkit.plan.expand import Planner
 from matrixkit.source.listing import STATE_FOLDER, Listing, list_source
+
+
+@dataclass(frozen=True)
+class Home:
+    """What a run needs of its project. A recorded cell can be run with no more than a folder."""
+
+    root: Path
+    pools: Mapping[str, Pool]
+    max_parallel: int | None = None
+    # Without it, nothing is removed.
+    keep: Keep | None = None
+    cells: Collection[Cell] = ()
+    source: Listing | None = None
+
+    @property
+    def state(self) -> Path:
+        """The one folder of the checkout that matrixkit writes to."""
+        return self.root / STATE_FOLDER
 
 
 @dataclass(frozen=True)
@@ -25,9 +44,15 @@ class Project:
     cells: dict[str, Cell]
 
     @property
+    def home(self) -> Home:
+        config, cells = self.config, self.cells.values()
+        return Home(
+            self.root, config.accelerators, config.max_parallel, config.keep, cells, self.source
+        )
+
+    @property
     def state(self) -> Path:
-        """The one folder of the checkout that matrixkit writes to."""
-        return self.root / STATE_FOLDER
+        return self.home.state
 
     def altered(
         self, ids: Iterable[str], assignments: Sequence[str], runtime: str | None

@@ -16,8 +16,13 @@ from matrixkit.model.settings import Step
 class Resolved:
     """The values that the layers add up to, and where each was last written."""
 
-    def __init__(self, layers: Sequence[Layer], matrix: Mapping[str, str]) -> None:
-        self.values: dict[str, Any] = {}
+    def __init__(
+        self,
+        layers: Sequence[Layer],
+        matrix: Mapping[str, str],
+        start: Mapping[str, Any] | None = None,
+    ) -> None:
+        self.values: dict[str, Any] = dict(start or {})
         self.origins: dict[str, Node] = {}
         # Where each of `values["setup"]` was written.
         self.step_origins: list[Node] = []
@@ -48,6 +53,7 @@ class Resolved:
             if name in PLACES and (name != "host" or entry.value(matrix)):
                 for place in PLACES:
                     self._standing.pop(place, None)
+                    self.values.pop(place, None)
             self._standing[name] = entry
 
     def _add_steps(self, entry: Entry, matrix: Mapping[str, str]) -> None:

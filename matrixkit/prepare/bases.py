@@ -8,10 +8,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
+from matrixkit.config.lock import Lock
 from matrixkit.executors.protocol import Executor, Snapshot
 from matrixkit.executors.running import file_errors
 from matrixkit.model.errors import MatrixkitError
 from matrixkit.model.settings import Settings
+from matrixkit.prepare import pins
 from matrixkit.prepare.tasks import Tasks
 from matrixkit.source.frozen import Files
 
@@ -53,10 +55,17 @@ def open_executor(root: Path, state: Path, run_id: str, *, containers: bool) -> 
 
 class Bases:
     def __init__(
-        self, opener: Callable[..., Executor], tasks: Tasks, *, fresh: bool, clear: tuple[str, ...]
+        self,
+        opener: Callable[..., Executor],
+        tasks: Tasks,
+        lock: Lock,
+        *,
+        fresh: bool,
+        clear: tuple[str, ...],
     ) -> None:
         self._opener = opener
         self._tasks = tasks
+        self._lock = lock
         self._fresh = fresh
         self._clear = clear
         self._once = Once()
@@ -85,5 +94,9 @@ class Bases:
 
     def _resolve(self, settings: Settings, source: Files) -> Snapshot:
         executor = self.executor(settings)
-        work = partial(executor.base, settings, source, self._tasks.start, fresh=self._fresh)
-        return self._tasks.with_retries(work, settings.infra_retries)
+        pinned = pins.with_pins(settings, source, self._lock)
+        work = partial(executor.base, *pinned, self._tasks.start, fresh=self._fresh)
+        base = self._tasks.with_retries(work, settings.infra_retries)
+        for reference in pins.floating(settings, source, base, self._lock):
+            self._tasks.note(f"warning: the tag {reference} can move; pin it with 'matrixkit lock'")
+        return base

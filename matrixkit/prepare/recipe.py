@@ -11,9 +11,9 @@ from matrixkit.model.cell import Cell
 from matrixkit.model.settings import Settings, Step
 from matrixkit.model.shell import Script, script
 from matrixkit.model.text import digest, one_line
+from matrixkit.prepare.sources import Sources
 from matrixkit.prepare.surroundings import Surroundings
 from matrixkit.source.frozen import Files
-from matrixkit.source.listing import Listing
 
 # The raw arguments that say who runs set-up and what it can reach. Limits are the cell's alone.
 _DOCKER_FOR_SETUP = (
@@ -43,6 +43,8 @@ class Recipe:
     layers: tuple[Layer, ...]
     # The source, where it is laid on for each attempt rather than kept in the snapshot.
     late_files: Files | None
+    # What `ref` or `repo` stands for.
+    commit: str | None
 
     @property
     def family(self) -> str:
@@ -63,18 +65,20 @@ def variables_named(commands: Iterable[str], variables: dict[str, str]) -> dict[
 
 
 class Recipes:
-    def __init__(self, listing: Listing, source: Files, surroundings: Surroundings) -> None:
-        self._source = source
-        self._inputs = cache(lambda patterns: source.only(listing.matching(patterns)))
+    def __init__(self, sources: Sources, surroundings: Surroundings) -> None:
+        self._sources = sources
+        self._inputs: dict[tuple[str, tuple[str, ...]], Files] = {}
         self._passed = cache(surroundings.passed_to_step)
 
     def of(self, cell: Cell, settings: Settings, device_count: int) -> Recipe:
         variables = {**cell.variables, "MATRIXKIT_DEVICES": str(device_count)}
         layers = []
-        source: Files | None = self._source
+        source: Files | None = self._sources.files(settings)
         for step in settings.setup:
             if source is not None and step.inputs is not None:
-                files: Files | None = self._inputs(step.inputs)
+                if (source.digest, step.inputs) not in self._inputs:
+                    self._inputs[source.digest, step.inputs] = source.matching(step.inputs)
+                files: Files | None = self._inputs[source.digest, step.inputs]
             else:
                 files, source = source, None
             # The engine would copy the files into what is mounted, which may be the checkout.
@@ -86,8 +90,10 @@ class Recipes:
         if source is not None and settings.in_container:
             layers.append(_copying(source, settings))
             source = None
-        key = digest(settings.image, settings.build, [layer.key for layer in layers])
-        return Recipe(key, settings, tuple(layers), source)
+        commit = self._sources.commit(settings)
+        beside = (commit, source.digest if source else None, settings.models, settings.offline)
+        key = digest(settings.image, settings.build, [layer.key for layer in layers], beside)
+        return Recipe(key, settings, tuple(layers), source, commit)
 
     def _layer(
         self, step: Step, files: Files | None, settings: Settings, variables: dict[str, str]
@@ -105,6 +111,7 @@ class Recipes:
             _workspace_caches(settings),
             (own.accelerator, step.devices),
             own.docker.get("user"),
+            settings.constraints,
         )
         return Layer(key, one_line("; ".join(step.run), 80), own, files, step, runs, env)
 
@@ -133,6 +140,7 @@ def _for_setup(settings: Settings, step: Step | None) -> Settings:
         busy_timeout=settings.busy_timeout,
         infra_retries=settings.infra_retries,
         log_rules=settings.log_rules,
+        constraints=settings.constraints,
         caches=settings.caches if step else {},
         # A cell that must not reach the network still has to be installed.
         network=None if settings.network == "none" else settings.network,

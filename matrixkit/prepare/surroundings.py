@@ -33,10 +33,6 @@ _HOST_ONLY = re.compile(
 _URL_PASSWORD = re.compile(r"^(?:\w+://)?[^/:]*:([^/]+)@")
 
 
-def in_ci() -> bool:
-    return os.environ.get("CI", "").lower() not in ("", "0", "false")
-
-
 class Surroundings:
     def __init__(self, *cells: Iterable[Cell]) -> None:
         """The secrets of all the given cells are masked, whichever of them run."""

@@ -13,8 +13,9 @@ import msgspec
 from matrixkit.agent.masking import Secrets
 from matrixkit.model.cell import Cell
 from matrixkit.model.errors import UsageError
+from matrixkit.model.provenance import Packages
 from matrixkit.model.result import Result
-from matrixkit.model.settings import Value
+from matrixkit.model.settings import Pool, Value
 from matrixkit.model.text import digest, file_name
 from matrixkit.plan.selection import Selection
 from matrixkit.record.origin import Origin
@@ -23,6 +24,8 @@ FORMAT = 1
 END_FILE = "end.json"
 CELLS_FOLDER = "cells"
 SETUP_FOLDER = "setup"
+# What the cells depended on, beyond their settings.
+SOURCE_FOLDER = "provenance"
 # Names and fixed words. A very short secret must not make a record unreadable.
 _NEVER_MASKED = frozenset(("id", "run_id", "suite", "status", "shell", "fault", "devices"))
 _NEVER_MASKED |= {
@@ -30,6 +33,9 @@ _NEVER_MASKED |= {
     "artifacts",
     "setup_log",
     "snapshot",
+    "packages",
+    "type",
+    "commit",
     "part",
     "fingerprint",
     "runner",
@@ -59,6 +65,9 @@ class Plan(Versioned, frozen=True, kw_only=True):
     # `--runtime` and `--set`, which the cells' settings already include.
     runtime: str | None = None
     assignments: tuple[str, ...] = ()
+    pools: dict[str, Pool] = {}
+    # For `repro`: the run that this one repeats. It is no part of any cell's history.
+    replay_of: str | None = None
 
     @classmethod
     def of(cls, selection: Selection, run_id: str, started: float, origin: Origin) -> Plan:
@@ -89,6 +98,10 @@ class Plan(Versioned, frozen=True, kw_only=True):
 class StoredResult(Versioned, frozen=True, kw_only=True):
     run_id: str
     result: Result
+
+
+class StoredPackages(Versioned, frozen=True, kw_only=True):
+    packages: Packages
 
 
 class End(Versioned, frozen=True, kw_only=True):

@@ -6,9 +6,10 @@ from collections.abc import Iterable
 from contextlib import suppress
 from statistics import median
 
+from msgspec.structs import replace
+
 from matrixkit.model.errors import UsageError
-from matrixkit.model.result import Result, Status, Trend, trend
-from matrixkit.model.settings import Value
+from matrixkit.model.result import PAST_RUNS, Past, Result, trend
 from matrixkit.record import format as files
 from matrixkit.record.format import FORMAT, Versioned
 from matrixkit.record.record import Record, read_record
@@ -18,14 +19,9 @@ _FILE = "history.json"
 _REMEMBERED = 20
 
 
-class Entry(Value, frozen=True, kw_only=True):
-    run_id: str
-    status: Status
-    # Of the last attempt.
-    seconds: float = 0.0
+class Entry(Past, frozen=True, kw_only=True):
     runtime: str | None = None
     snapshot: str | None = None
-    metrics: dict[str, float] = {}
 
 
 class _Stored(Versioned, frozen=True, kw_only=True):
@@ -52,7 +48,7 @@ class History:
     def add(self, record: Record) -> None:
         run_id = record.plan.run_id
         self._runs.add(run_id)
-        for result in record.results.values():
+        for result in () if record.plan.replay_of else record.results.values():
             if not (result.status.is_pass or result.status.is_red):
                 continue
             entry = Entry(
@@ -86,12 +82,14 @@ class History:
         telling = [entry for entry in entries if entry.status.is_pass] or entries
         return median(entry.seconds for entry in telling[-3:]) if telling else None
 
-    def trend(self, result: Result) -> Trend | None:
-        """None before the project's first run, when there is nothing to compare with."""
-        entries = self._cells.get(result.id)
-        return (
-            trend(result.status, entries[-1].status if entries else None) if self._cells else None
+    def with_past(self, result: Result) -> Result:
+        """There is no trend before the project's first run, with nothing to compare with."""
+        past = tuple(
+            Past(run_id=e.run_id, status=e.status, seconds=e.seconds, metrics=e.metrics)
+            for e in self._cells.get(result.id, ())[-PAST_RUNS:]
         )
+        found = trend(result.status, past[-1].status if past else None) if self._cells else None
+        return replace(result, past=past, trend=found)
 
     def last_passes(self, cell_ids: Iterable[str]) -> list[Entry]:
         return [found for each in cell_ids if (found := _last_pass(self._cells.get(each, [])))]

@@ -58,6 +58,23 @@ def read_shards(folders: Sequence[Path]) -> Record:
     return Record(top, plan, cells, results, _joint_end(records, damaged))
 
 
+def read_history(folders: Sequence[Path]) -> Record:
+    """Records of any number of runs: each cell's latest result, with the others as its past."""
+    records = {r.plan.run_id: r for r in map(read_record, filter(read_plan, folders))}
+    ordered = sorted(records.values(), key=lambda record: record.plan.started)
+    if not ordered:
+        return read_record(folders[0])
+    results: dict[str, Result] = {}
+    for record in ordered:
+        for cell_id, result in record.results.items():
+            known = results[cell_id].story if cell_id in results else ()
+            past = {each.run_id: each for each in (*result.past, *known)}
+            results[cell_id] = replace(result, past=tuple(past[name] for name in sorted(past)))
+    last = ordered[-1]
+    cells = tuple({cell.id: cell for record in ordered for cell in record.cells}.values())
+    return Record(last.folder, last.plan, cells, results, last.end)
+
+
 def _refuse_strangers(records: Sequence[Record]) -> None:
     owners: dict[str, Record] = {}
     counts: dict[str | None, int] = {}
@@ -96,7 +113,10 @@ def _moved(result: Result, prefix: str) -> Result:
     def under(path: str | None) -> str | None:
         return path and posixpath.normpath(posixpath.join(prefix, path))
 
-    attempts = (replace(a, log=under(a.log), artifacts=under(a.artifacts)) for a in result.attempts)
+    attempts = (
+        replace(a, log=under(a.log), artifacts=under(a.artifacts), packages=under(a.packages))
+        for a in result.attempts
+    )
     return replace(result, attempts=tuple(attempts), setup_log=under(result.setup_log))
 
 

@@ -16,6 +16,7 @@ class Origin(Value, frozen=True, kw_only=True):
     # The CI pipeline that all shards of one run are jobs of, and its page.
     pipeline: str | None = None
     url: str | None = None
+    in_ci: bool = False
 
 
 def find_origin(root: Path) -> Origin:
@@ -25,7 +26,12 @@ def find_origin(root: Path) -> Origin:
         machine=socket.gethostname(),
         pipeline=env.get("GITHUB_RUN_ID") or env.get("CI_PIPELINE_ID") or None,
         url=pipeline_url(),
+        in_ci=in_ci(),
     )
+
+
+def in_ci() -> bool:
+    return os.environ.get("CI", "").lower() not in ("", "0", "false")
 
 
 def pipeline_url() -> str | None:

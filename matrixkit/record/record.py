@@ -11,7 +11,7 @@ from msgspec import structs
 
 from matrixkit.model.cell import Cell
 from matrixkit.model.errors import ExitCode, UsageError
-from matrixkit.model.result import Outcome, Result, Status, trend
+from matrixkit.model.result import PAST_RUNS, Outcome, Result, Status, trend
 from matrixkit.record.format import END_FILE, End, Plan, StoredResult, load, result_file
 from matrixkit.source.listing import PLAN_FILE
 
@@ -71,12 +71,13 @@ class Record:
         return path if path.resolve().is_relative_to(self.folder.resolve()) else None
 
     def against(self, earlier: Record) -> Record:
-        """With trends from that run, not from the history of the machines that ran this one."""
+        """With the history of that run, not that of the machines that ran this one."""
         results = {}
         for cell_id, result in self.results.items():
-            before = earlier.results.get(cell_id)
-            found = trend(result.status, before.status if before else None)
-            results[cell_id] = structs.replace(result, trend=found)
+            story = earlier.results[cell_id].story if cell_id in earlier.results else ()
+            past = story[-PAST_RUNS:]
+            found = trend(result.status, past[-1].status if past else None)
+            results[cell_id] = structs.replace(result, trend=found, past=past)
         return replace(self, results=results)
 
 
@@ -84,7 +85,7 @@ def read_plan(folder: Path) -> Plan | None:
     return load(folder / PLAN_FILE, Plan)
 
 
-def read_record(folder: Path) -> Record:
+def read_record(folder: Path, only: str | None = None) -> Record:
     """One record, read against the whole selection that it is a shard of."""
     if (plan := read_plan(folder)) is None:
         raise UsageError(
@@ -92,9 +93,10 @@ def read_record(folder: Path) -> Record:
             "name a whole record folder, or copy it again",
         )
     results = {}
-    for cell in plan.own_cells:
+    for cell in (cell for cell in plan.own_cells if only in (None, cell.id)):
         stored = load(folder / result_file(cell.id), StoredResult)
         if stored and stored.run_id == plan.run_id and stored.result.id == cell.id:
             results[cell.id] = stored.result
     cells = tuple(cell for cell in plan.cells if plan.runner in (None, cell.runner))
+    cells = tuple(cell for cell in cells if only in (None, cell.id))
     return Record(folder, plan, cells, results, load(folder / END_FILE, End))

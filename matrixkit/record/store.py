@@ -12,14 +12,14 @@ from pathlib import Path
 
 from matrixkit.agent.locks import try_lock
 from matrixkit.model.errors import UsageError
-from matrixkit.record.format import CELLS_FOLDER, END_FILE, SETUP_FOLDER
+from matrixkit.record.format import CELLS_FOLDER, END_FILE, SETUP_FOLDER, SOURCE_FOLDER
 from matrixkit.record.record import read_plan
-from matrixkit.source.listing import PLAN_FILE
+from matrixkit.source.listing import PLAN_FILE, STATE_FOLDER
 
 # Beside the records, a file with this ending says where `--output` put one.
 _ELSEWHERE = ".elsewhere"
 _RUN_ID = re.compile(r"\d{8}-\d{6}-[0-9a-f]{6}")
-_PARTS = (CELLS_FOLDER, SETUP_FOLDER, END_FILE, PLAN_FILE)
+_PARTS = (CELLS_FOLDER, SETUP_FOLDER, SOURCE_FOLDER, END_FILE, PLAN_FILE)
 
 
 def new_run_id(now: float) -> str:
@@ -92,7 +92,9 @@ class RunStore:
         if output is not None:
             self._check_output(output)
         self._runs.mkdir(parents=True, exist_ok=True)
-        ignore_in_git(self.state)
+        ignore_in_git(
+            next((p for p in self.state.parents[:1] if p.name == STATE_FOLDER), self.state)
+        )
         folder = output or self._runs / run_id
         folder.mkdir(parents=True, exist_ok=True)
         with ExitStack() as on_failure:

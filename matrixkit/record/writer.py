@@ -11,10 +11,11 @@ from pathlib import Path
 
 from matrixkit.agent.masking import Secrets
 from matrixkit.model.errors import MachineError
+from matrixkit.model.provenance import Packages
 from matrixkit.model.result import Result
-from matrixkit.model.text import file_name
+from matrixkit.model.text import digest, file_name
 from matrixkit.record import format as files
-from matrixkit.record.format import FORMAT, End, Plan, StoredResult, Versioned
+from matrixkit.record.format import FORMAT, End, Plan, StoredPackages, StoredResult, Versioned
 from matrixkit.record.record import Record
 from matrixkit.record.store import RunStore
 from matrixkit.source.listing import PLAN_FILE
@@ -64,6 +65,17 @@ class RecordWriter:
         self._write(files.result_file(result.id), stored)
         return result
 
+    def add_packages(self, packages: Packages) -> str | None:
+        """Cells with the same packages share a file. Returns its name. From any thread."""
+        stored = files.scrubbed(StoredPackages(format=FORMAT, packages=packages), self.hidden)
+        name = f"{files.SOURCE_FOLDER}/packages-{digest(stored):.12}.json"
+        try:
+            if not (self.folder / name).exists():
+                files.store(self.folder / name, stored)
+        except OSError:
+            return None
+        return name
+
     def finish(self, *, interrupted: bool) -> Record:
         with suppress(OSError):
             self._reserve.unlink()
@@ -77,7 +89,8 @@ class RecordWriter:
         """For a run that turned out to be a usage error before any cell began."""
         for name in (PLAN_FILE, self._reserve.name):
             (self.folder / name).unlink(missing_ok=True)
-        shutil.rmtree(self.folder / files.SETUP_FOLDER, ignore_errors=True)
+        for name in (files.SETUP_FOLDER, files.SOURCE_FOLDER):
+            shutil.rmtree(self.folder / name, ignore_errors=True)
         self._store.remove(self.plan.run_id)
         os.close(self._lock)
 

@@ -95,6 +95,7 @@ def facts(cell: Cell, result: Result) -> dict[str, str]:
         "cause": result.outcome.cause,
         "exit status": str(exit_code) if exit_code else None,
         "quarantine": quarantine and f"{quarantine.reason} (until {quarantine.until})",
+        "history": wording.history(result),
         "owners": ", ".join(cell.settings.owners),
         "time": last and duration(result.seconds),
         "runtime": result.runtime,
@@ -112,7 +113,7 @@ def number(value: float) -> str:
 
 def commands(record: Record, invocation: Invocation, cell_id: str) -> dict[str, str]:
     """Lines to paste into a shell, by what they do."""
-    return {"rerun": invocation.rerun(record.plan, cell_id)}
+    return invocation.commands(record, cell_id)
 
 
 def web_address(record: Record) -> str | None:

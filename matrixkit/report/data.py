@@ -76,10 +76,20 @@ def _of_result(cell: Cell, result: Result) -> dict[str, Any]:
         "metrics": result.metrics,
         "quarantined": result.quarantined,
         "trend": result.trend,
+        "history": of_history(result),
         "owners": list(cell.settings.owners),
         "warnings": result.warnings,
         "each_attempt": [_of_attempt(attempt) for attempt in result.attempts],
     }
+
+
+def of_history(result: Result) -> dict[str, Any]:
+    runs = [
+        {"run": p.run_id, "status": p.status.value, "seconds": p.seconds, "metrics": p.metrics}
+        for p in result.past
+    ]
+    usual = wording.usual_seconds(result)
+    return {"runs": runs, "flake_rate": wording.flake_rate(result), "usual_seconds": usual}
 
 
 def _of_attempt(attempt: Attempt) -> dict[str, Any]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 import threading
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from queue import Empty, SimpleQueue
 
@@ -28,11 +28,13 @@ _REMINDER_SECONDS = 15
 class Reporter:
     """A lone cell's output goes to standard output, and all else to standard error."""
 
-    def __init__(self, total: int, *, plain_lines: bool) -> None:
+    def __init__(self, total: int, *, plain_lines: bool, quiet: bool = False) -> None:
+        """When `quiet`, it shows only the board, and what there is to wait for."""
+        self._quiet = quiet
         self._board = Board(total)
         self._events: SimpleQueue[events.Event | None] = SimpleQueue()
         # The runner reads the two streams in no fixed order, and commands are suspended on one.
-        self._out = sys.stdout if in_actions() else sys.stderr
+        self._out = sys.stdout if in_actions() and not quiet else sys.stderr
         self._screen = console(self._out)
         self._has_board = self._screen.is_interactive and not plain_lines
         self._live: Live | None = None
@@ -58,7 +60,7 @@ class Reporter:
             thread.join(0.05)
 
     def _work(self) -> None:
-        with commands_suspended():
+        with nullcontext() if self._quiet else commands_suspended():
             self._show_events()
 
     def _show_events(self) -> None:
@@ -79,7 +81,7 @@ class Reporter:
     def _handle(self, event: events.Event) -> None:
         board = self._board
         match event:
-            case events.Note(text):
+            case events.Note(text) if not self._quiet:
                 self._say(Text(plain(text)))
             case events.TaskStarted(title, log):
                 board.tasks[log] = Activity(one_line(title), log)
@@ -102,7 +104,7 @@ class Reporter:
             case events.CellFinished(result):
                 self._ended(result.id)
                 board.finished[result.status] += 1
-                if result.attempts and result.status is not Status.CANCELLED:
+                if result.attempts and result.status is not Status.CANCELLED and not self._quiet:
                     self._say(status_line(result))
 
     def _started(self, event: events.CellStarted) -> None:
@@ -110,6 +112,8 @@ class Reporter:
         self._board.waiting.pop(event.id, None)
         self._board.running[event.id] = Activity(event.id, event.log, where)
         details = ", ".join(filter(None, [where, f"attempt {event.attempt}" * (event.attempt > 1)]))
+        if self._quiet:
+            return
         if self._board.total == 1:
             self._hide_board()
             self._say(_line("running", event.id, details))

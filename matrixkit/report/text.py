@@ -130,11 +130,12 @@ def _details(
         ("why", one_line(result.outcome.reason or "", 700)),
         ("fix", one_line(result.outcome.fix or "")),
         ("owners", one_line(owners)),
+        ("history", one_line(wording.history(result) or "")),
         ("log", log and _shown(log, here)),
-        ("rerun", plain(invocation.rerun(record.plan, result.id))),
+        *((name, plain(line)) for name, line in invocation.commands(record, result.id).items()),
     ):
         if value:
-            yield Text.assemble((f"  {name}:".ljust(10), "bold"), value)
+            yield Text.assemble((f"  {name}: ".ljust(10), "bold"), value)
 
 
 def _cause_line(cause: str, results: Sequence[Result]) -> Text:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
+from itertools import takewhile
+from statistics import median
 
 from matrixkit.agent.log import tail
 from matrixkit.agent.supervise import DIAGNOSIS_MARK
@@ -58,6 +60,32 @@ def remarks(record: Record) -> list[str]:
     if shard := record.plan.shard:
         found.append(f"this record is shard {shard[0]} of {shard[1]}")
     return found
+
+
+def flake_rate(result: Result) -> float:
+    """The share of its recent runs in which it passed only after a retry."""
+    return sum(each.status is Status.FLAKY for each in result.story) / max(1, len(result.story))
+
+
+def usual_seconds(result: Result) -> float | None:
+    passes = [each.seconds for each in result.past if each.status.is_pass]
+    return median(passes) if passes else None
+
+
+def history(result: Result) -> str | None:
+    if not result.past:
+        return None
+    story = result.story
+    passed = sum(each.status.is_pass for each in story)
+    parts = [f"passed {passed} of its last {counted(len(story), 'run')}"]
+    red = len(list(takewhile(lambda each: each.status.is_red, reversed(story))))
+    parts += [f"red for {red} in a row"] if red > 1 else []
+    parts += [f"flake rate {flake_rate(result):.0%}"] if flake_rate(result) else []
+    parts += [f"usually {duration(usual)}"] if (usual := usual_seconds(result)) else []
+    for name in story[-1].metrics:
+        values = [f"{each.metrics[name]:g}" for each in story if name in each.metrics]
+        parts += [f"{name} {' → '.join(values[-4:])}"] if len(values) > 1 else []
+    return "; ".join(parts)
 
 
 def devices(held: Sequence[Device]) -> str:

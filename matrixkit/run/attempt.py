@@ -26,8 +26,8 @@ from matrixkit.prepare.recipe import helper_script
 from matrixkit.prepare.runtimes import Placed
 from matrixkit.prepare.surroundings import HUB_TOKEN, Surroundings
 from matrixkit.record.writer import RecordWriter
-from matrixkit.run.supply import Seat
-from matrixkit.source.frozen import Files
+from matrixkit.run.packages import read_packages
+from matrixkit.run.supply import Preparation, Seat
 
 
 def outcome_of(error: BaseException) -> Outcome:
@@ -53,8 +53,9 @@ class AttemptRunner:
     placed: Placed
     number: int
     seat: Seat
-    files: Files | None
+    preparation: Preparation
     held: Held
+    _packages: str | None = None
     _metrics: dict[str, float] = field(default_factory=dict)
     _warnings: list[str] = field(default_factory=list)
 
@@ -84,6 +85,7 @@ class AttemptRunner:
             outcome=outcome,
             seconds=round(time.monotonic() - clock, 3),
             artifacts=artifacts if (self.record.folder / artifacts).is_dir() else None,
+            packages=self._packages,
             metrics=self._metrics,
             warnings=tuple(self._warnings),
         )
@@ -105,6 +107,9 @@ class AttemptRunner:
             outcome = judge(ending, self._circumstances())
             if ending.how is Stop.CANCELLED:
                 return outcome
+            assert self.preparation.base
+            if packages := read_packages(running.site_listing(), self.preparation.base.created):
+                self._packages = self.record.add_packages(packages)
             self._collect(running, artifacts, outcome)
         return self._proven(outcome, ending)
 
@@ -152,6 +157,7 @@ class AttemptRunner:
         return Circumstances(settings, limits, bool(self.held.devices), self.placed.needs.port)
 
     def _job(self) -> Job:
+        assert self.preparation.fetched
         settings = self.placed.settings
         env = {
             **self.surroundings.passed(settings.pass_env),
@@ -166,10 +172,10 @@ class AttemptRunner:
             self.seat.snapshot,
             settings,
             script(settings.run, settings.shell, pipefail=settings.pipefail, args=settings.args),
-            self.files,
+            self.preparation.recipe.late_files,
             settings.workdir,
             env,
             self.machine.attachment(self.held.devices),
-            self.surroundings.ambient,
+            self.preparation.fetched.ambient,
             self.held.locks,
         )

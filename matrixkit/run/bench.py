@@ -10,18 +10,21 @@ import threading
 from collections.abc import Iterator
 from concurrent.futures import Future, wait
 from contextlib import contextmanager, suppress
-from functools import cached_property, partial
+from functools import partial
 
 from matrixkit.agent.ledger import Ledger
 from matrixkit.agent.locks import SharedFolder, lock_folder_path
+from matrixkit.config.lock import read_lock
 from matrixkit.executors.protocol import Snapshot
 from matrixkit.machines.local import Held, LocalMachine, Needs
 from matrixkit.model.errors import MachineError, StoppedError
 from matrixkit.model.events import Emit
 from matrixkit.model.settings import Settings
-from matrixkit.plan.project import Project
+from matrixkit.plan.project import Home
 from matrixkit.prepare.bases import Bases, Once, open_executor
 from matrixkit.prepare.builder import Builder
+from matrixkit.prepare.models import Models
+from matrixkit.prepare.sources import Sources
 from matrixkit.prepare.surroundings import Surroundings
 from matrixkit.prepare.tasks import Tasks
 from matrixkit.record.writer import RecordWriter
@@ -29,7 +32,8 @@ from matrixkit.run.options import RunOptions
 from matrixkit.run.strangers import Strangers
 from matrixkit.run.waitlist import Claim, Waitlist
 from matrixkit.run.workers import TICK, Workers, in_thread
-from matrixkit.source.frozen import Files, freeze
+from matrixkit.source.revision import Repositories
+from matrixkit.source.tree import Tree, work_tree
 
 
 def open_ledger() -> tuple[SharedFolder, Ledger]:
@@ -54,22 +58,27 @@ def lock_folder_fault(error: OSError) -> MachineError:
 class Bench:
     def __init__(
         self,
-        project: Project,
+        home: Home,
         options: RunOptions,
         surroundings: Surroundings,
         record: RecordWriter,
         emit: Emit,
         cancel: threading.Event,
     ) -> None:
-        self.project, self.options, self.surroundings = project, options, surroundings
+        self.home, self.options, self.surroundings = home, options, surroundings
         self.record, self.emit, self.cancel = record, emit, cancel
-        self.machine = LocalMachine(project.config.accelerators)
+        self.machine = LocalMachine(home.pools)
         self.workers = Workers()
         self.tasks = Tasks(record, emit, cancel)
-        opener = partial(open_executor, project.root, project.state, record.plan.run_id)
+        opener = partial(open_executor, home.root, home.state, record.plan.run_id)
         self._open_engine = partial(opener, containers=True)
         self._sweeping: set[str] = set()
-        self.bases = Bases(opener, self.tasks, fresh=options.fresh, clear=options.clear_caches)
+        lock = options.replay.pins if options.replay else read_lock(home.root)
+        self.sources = Sources(Repositories(home.root, home.state / "git"), self._own_tree)
+        self.models = Models(surroundings, lock, self.tasks)
+        self.bases = Bases(
+            opener, self.tasks, lock, fresh=options.fresh, clear=options.clear_caches
+        )
         locks, self.ledger = open_ledger()
         self.waitlist = Waitlist(self.ledger, Strangers(self.machine.strangers), emit)
         self.builder = Builder(
@@ -84,9 +93,11 @@ class Bench:
         )
         self._step_numbers = itertools.count(1)
 
-    @cached_property
-    def source(self) -> Files:
-        return freeze(self.project.source)
+    def _own_tree(self) -> Tree:
+        if self.options.replay:
+            return self.options.replay.tree
+        assert self.home.source
+        return work_tree(self.home.source)
 
     def sweep_after_dead_runs(self) -> None:
         """A container that is paused, or whose engine is slow, outlives a killed run's grace.

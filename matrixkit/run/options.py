@@ -5,6 +5,20 @@ from __future__ import annotations
 from dataclasses import dataclass
 from pathlib import Path
 
+from matrixkit.config.lock import Lock
+from matrixkit.record.store import RunStore
+from matrixkit.source.tree import Tree
+
+
+@dataclass(frozen=True)
+class Replay:
+    """What a recorded cell runs with, in place of today's source and lock file."""
+
+    of_run: str
+    tree: Tree
+    pins: Lock
+    notes: tuple[str, ...]
+
 
 @dataclass(frozen=True)
 class RunOptions:
@@ -14,3 +28,6 @@ class RunOptions:
     require_hardware: bool = False
     clear_caches: tuple[str, ...] = ()
     output: Path | None = None
+    replay: Replay | None = None
+    # For runs that are not to be among the project's own.
+    store: RunStore | None = None

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
+from matrixkit.model.provenance import Provenance
 from matrixkit.model.result import Attempt, Outcome, Result, Status
 from matrixkit.prepare.recipe import variables_named
 from matrixkit.prepare.runtimes import Placed
@@ -23,6 +24,8 @@ class Progress:
     # How long it is expected to take, if earlier runs say.
     seconds: float | None
     weight: float
+    # Facts about the machine that runs it.
+    host: dict[str, str]
     attempts: list[Attempt] = field(default_factory=list)
     claim: Claim | None = None
     snapshot: str | None = None
@@ -90,4 +93,11 @@ class Progress:
             image=base.id if base and settings.in_container else None,
             snapshot=self.snapshot,
             setup_log=setup_log,
+            provenance=Provenance(
+                commit=self.preparation.recipe.commit,
+                image_digest=base.pullable if base else None,
+                bases=dict(base.bases) if base else {},
+                models=dict(fetched.commits) if (fetched := self.preparation.fetched) else {},
+                host=self.host,
+            ),
         )

@@ -5,50 +5,55 @@ from __future__ import annotations
 import threading
 import time
 from collections.abc import Sequence
-from concurrent.futures import wait
+from concurrent.futures import Future, wait
 from contextlib import suppress
+from functools import partial
+from pathlib import Path
 
+from msgspec.structs import replace
+
+from matrixkit.executors.running import file_errors
 from matrixkit.model.errors import MatrixkitError, StoppedError, UsageError, suggest
 from matrixkit.model.events import CellFinished, Emit
 from matrixkit.model.result import Outcome, Result
-from matrixkit.plan.project import Project
+from matrixkit.plan.project import Home
 from matrixkit.plan.selection import Selection
 from matrixkit.prepare.recipe import Recipes
 from matrixkit.prepare.runtimes import Chooser, Placed
-from matrixkit.prepare.surroundings import Surroundings, in_ci
+from matrixkit.prepare.surroundings import Surroundings
 from matrixkit.record.format import Plan
 from matrixkit.record.history import History
-from matrixkit.record.origin import find_origin
+from matrixkit.record.origin import find_origin, in_ci
 from matrixkit.record.record import Record
 from matrixkit.record.store import RunStore, new_run_id
+from matrixkit.record.uncommitted import store_source
 from matrixkit.record.writer import RecordWriter
 from matrixkit.run.bench import Bench
-from matrixkit.run.options import RunOptions
+from matrixkit.run.options import Replay, RunOptions
 from matrixkit.run.retention import Retention
 from matrixkit.run.scheduler import Scheduler
 from matrixkit.run.workers import in_thread, until_stopped
+from matrixkit.source.tree import Tree
 
 
 class Run:
     """Call `execute` for some or all of the cells, as often as needed, and then `finish`."""
 
-    def __init__(
-        self, project: Project, selection: Selection, options: RunOptions, emit: Emit
-    ) -> None:
+    def __init__(self, home: Home, selection: Selection, options: RunOptions, emit: Emit) -> None:
         self._cells = selection.cells
         self._cancel = threading.Event()
         self._interrupted = threading.Event()
-        self._store = RunStore(project.state)
+        self._store = options.store or RunStore(home.state)
         self._placed: dict[str, Placed] = {}
         self._scheduler: Scheduler | None = None
-        _check_caches(project, options.clear_caches)
-        surroundings = Surroundings(project.cells.values(), selection.whole)
-        now = time.time()
-        plan = Plan.of(selection, new_run_id(now), now, find_origin(project.root))
+        self._storing: list[Future[None]] = []
+        _check_caches(home, options.clear_caches)
+        surroundings = Surroundings(home.cells, selection.whole)
+        plan = _plan(home, selection, options.replay)
         self._history = History(self._store)
         self._record = RecordWriter(self._store, plan, surroundings.hidden, options.output)
         try:
-            self._bench = Bench(project, options, surroundings, self._record, emit, self._cancel)
+            self._bench = Bench(home, options, surroundings, self._record, emit, self._cancel)
         except MatrixkitError:
             self._record.discard()
             raise
@@ -56,6 +61,13 @@ class Run:
     @property
     def results(self) -> dict[str, Result]:
         return self._record.results
+
+    @property
+    def folder(self) -> Path:
+        return self._record.folder
+
+    def note(self, text: str) -> None:
+        self._bench.tasks.note(text)
 
     @property
     def was_interrupted(self) -> bool:
@@ -88,7 +100,7 @@ class Run:
         why = why if self._cancel.is_set() else "the run ended before its turn came"
         self._end_all([cell.id for cell in self._cells], Outcome.cancelled(why))
         closing = [in_thread(executor.close) for executor in bench.bases.opened]
-        wait(closing, 0.8 if self.was_interrupted else 10)
+        wait([*closing, *self._storing], 0.8 if self.was_interrupted else 10)
         record = self._record.finish(interrupted=self.was_interrupted)
         # Read again, as other runs of this project may have ended meanwhile.
         self._history = History(self._store, record)
@@ -102,9 +114,11 @@ class Run:
 
     def _set_out(self) -> Scheduler:
         bench = self._bench
+        for text in bench.options.replay.notes if bench.options.replay else ():
+            self.note(text)
         chooser = Chooser(
             bench.machine,
-            find_base=lambda settings: bench.bases.base(settings, bench.source),
+            find_base=lambda settings: bench.bases.base(settings, bench.sources.own.files),
             note=bench.tasks.note,
             strict=bench.options.require_hardware or in_ci(),
         )
@@ -112,10 +126,20 @@ class Run:
         starting = [placed for placed in self._placed.values() if placed.outcome is None]
         for placed in starting:
             bench.surroundings.require_secrets(placed.cell.id, placed.settings)
+        with file_errors():
+            for placed in starting:
+                bench.sources.files(placed.settings)
+        self._storing.append(in_thread(partial(self._store_source, bench.sources.own)))
         for caveat in sorted({text for p in starting for text in p.settings.caveats}):
             bench.tasks.note(caveat)
-        recipes = Recipes(bench.project.source, bench.source, bench.surroundings)
+        recipes = Recipes(bench.sources, bench.surroundings)
         return Scheduler(bench, recipes, self._history)
+
+    def _store_source(self, tree: Tree) -> None:
+        try:
+            store_source(self._record.folder, tree, self._record.hidden)
+        except OSError as error:
+            self.note(f"the record does not hold the uncommitted changes: {error.strerror}")
 
     def _end_all(self, ids: Sequence[str], outcome: Outcome) -> None:
         for cell_id in ids:
@@ -124,18 +148,27 @@ class Run:
                 self._bench.emit(CellFinished(result))
 
     def _prune(self) -> None:
-        project = self._bench.project
-        last_passes = self._history.last_passes(project.cells)
-        retention = Retention(project.config.keep, last_passes, self._history)
+        home = self._bench.home
+        if home.keep is None or self._bench.options.store:
+            return
+        last_passes = self._history.last_passes(cell.id for cell in home.cells)
+        retention = Retention(home.keep, last_passes, self._history)
         retention.prune_runs(self._store, spare=[self._record.plan.run_id])
         for executor in self._bench.bases.opened:
             retention.prune_snapshots(executor, self._bench.ledger)
 
 
-def _check_caches(project: Project, names: Sequence[str]) -> None:
+def _plan(home: Home, selection: Selection, replay: Replay | None) -> Plan:
+    now, origin = time.time(), find_origin(home.root)
+    origin = replace(origin, commit=replay.tree.commit) if replay else origin
+    plan = Plan.of(selection, new_run_id(now), now, origin)
+    return replace(plan, pools=dict(home.pools), replay_of=replay.of_run if replay else None)
+
+
+def _check_caches(home: Home, names: Sequence[str]) -> None:
     if not names:
         return
-    known = {name for c in project.cells.values() for each in c.variants for name in each.caches}
+    known = {name for c in home.cells for each in c.variants for name in each.caches}
     for name in names:
         if name not in known:
             raise UsageError(f"--clear-cache: no cell has a cache {name!r}", suggest(name, known))

@@ -35,11 +35,12 @@ class Scheduler:
         self._bench = bench
         self._recipes = recipes
         self._history = history
-        self._limit = bench.options.max_parallel or bench.project.config.max_parallel
+        self._limit = bench.options.max_parallel or bench.home.max_parallel
         self._supply = Supply(
             bench.bases,
+            bench.models,
             bench.builder,
-            bench.source,
+            bench.sources.own.files,
             bench.workers,
             most_at_once=max(2, min(4, bench.machine.cpus)),
             could_start=self._lacks_only_a_seat,
@@ -85,7 +86,10 @@ class Scheduler:
                 self._bench.ledger.expect_containers()
             recipe = self._recipes.of(placed.cell, placed.settings, placed.needs.count)
             preparation = self._supply.preparation(recipe)
-            self._wait(Progress(placed, preparation, expected[placed.cell.id], weight(placed)))
+            host = self._bench.machine.facts(placed.settings)
+            self._wait(
+                Progress(placed, preparation, expected[placed.cell.id], weight(placed), host)
+            )
 
     def _advance(self) -> None:
         for progress, until in list(self._pausing.items()):
@@ -154,7 +158,7 @@ class Scheduler:
             placed=progress.placed,
             number=len(progress.attempts) + 1,
             seat=seat,
-            files=progress.preparation.recipe.late_files,
+            preparation=progress.preparation,
             held=held,
         )
         progress.begun = runner.begun()
@@ -241,7 +245,8 @@ class Scheduler:
         bench = self._bench
         plan = bench.record.plan
         result = under_quarantine(result, placed.settings.quarantine, plan.started)
-        result = replace(result, machine=plan.origin.machine, trend=self._history.trend(result))
+        result = replace(result, machine=plan.origin.machine, run_id=plan.run_id)
+        result = result if plan.replay_of else self._history.with_past(result)
         bench.emit(CellFinished(bench.record.add(result)))
         if bench.options.fail_fast and result.is_red and not bench.cancel.is_set():
             self.stop_reason = f"stopped by -x after {result.id}"

@@ -12,6 +12,7 @@ from matrixkit.executors.protocol import Executor, Site, Snapshot
 from matrixkit.model.errors import MatrixkitError
 from matrixkit.prepare.bases import Bases
 from matrixkit.prepare.builder import Builder
+from matrixkit.prepare.models import Fetched, Models
 from matrixkit.prepare.recipe import Recipe
 from matrixkit.run.workers import Workers
 from matrixkit.source.frozen import Files
@@ -33,6 +34,7 @@ class Preparation:
     waiting: dict[str, float] = field(default_factory=dict)
     executor: Executor | None = None
     base: Snapshot | None = None
+    fetched: Fetched | None = None
     seats: list[Seat] = field(default_factory=list)
     working: bool = False
     # One more seat could not be built, so its cells make do with those that it has.
@@ -54,6 +56,7 @@ class Preparation:
 @dataclass
 class Supply:
     bases: Bases
+    models: Models
     builder: Builder
     source: Files
     workers: Workers
@@ -98,6 +101,8 @@ class Supply:
         self.workers.start(work, finished)
 
     def _find_base(self, each: Preparation) -> Snapshot:
+        # First, so that a gated model is found before a long set-up and not after it.
+        each.fetched = self.models.fetch(each.recipe.settings)
         return self.bases.base(each.recipe.settings, self.source)
 
     def _build(self, each: Preparation, site: Site) -> Seat:

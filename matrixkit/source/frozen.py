@@ -10,7 +10,7 @@ import tarfile
 import tempfile
 import threading
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -57,12 +57,19 @@ class _Spool:
         with original.open("rb") as source:
             while chunk := source.read(_CHUNK):
                 content.update(chunk)
-                while chunk:
-                    written = self._file.write(chunk)
-                    self._end += written
-                    chunk = chunk[written:]
+                self.add_content(chunk)
         executable = bool(status.st_mode & stat.S_IXUSR)
         return File(path, content.hexdigest(), mtime, executable, None, offset, self._end - offset)
+
+    def add_content(self, content: bytes) -> int:
+        """Returns its offset."""
+        with self._lock:
+            self._file.seek(offset := self._end)
+            while content:
+                written = self._file.write(content)
+                self._end += written
+                content = content[written:]
+        return offset
 
     def read(self, file: File) -> Iterator[bytes]:
         for start in range(0, file.size, _CHUNK):
@@ -82,9 +89,13 @@ class Files:
     spool: _Spool
     files: tuple[File, ...]
     empty_folders: tuple[str, ...] = ()
+    # Stands for the content where that differs in ways that do not matter.
+    identity: str | None = None
 
     @cached_property
     def digest(self) -> str:
+        if self.identity:
+            return self.identity
         return digest([(f.path, f.digest, f.executable) for f in self.files], self.empty_folders)
 
     @property
@@ -96,6 +107,15 @@ class Files:
     def only(self, paths: Iterable[str]) -> Files:
         wanted = set(paths)
         return Files(self.spool, tuple(file for file in self.files if file.path in wanted))
+
+    def matching(self, patterns: Sequence[str]) -> Files:
+        paths = tuple(file.path for file in self.files if not file.path.startswith(".git/"))
+        return self.only(Listing(Path(), paths).matching(patterns))
+
+    def with_content(self, path: str, content: bytes) -> Files:
+        name, offset = hashlib.sha256(content).hexdigest(), self.spool.add_content(content)
+        new = File(path, name, 0, offset=offset, size=len(content))
+        return Files(self.spool, tuple(new if file.path == path else file for file in self.files))
 
     def under(self, folder: str) -> Files:
         """The files of one folder, with paths from there."""
@@ -140,11 +160,11 @@ def _header(file: File, owner: tuple[int, int], kind: bytes) -> bytes:
     return member.tobuf(tarfile.PAX_FORMAT)
 
 
-def freeze(listing: Listing) -> Files:
-    files = []
+def freeze(listing: Listing, onto: Files | None = None) -> Files:
+    files = list(onto.files if onto else ())
     path = "."
     try:
-        spool = _Spool()
+        spool = onto.spool if onto else _Spool()
         for path in listing.files:
             try:
                 files.append(spool.add(path, listing.root / path))
@@ -162,4 +182,6 @@ def freeze(listing: Listing) -> Files:
             "free some space, point TMPDIR at a larger disk, or have git ignore large files",
             cause="disk",
         ) from None
-    return Files(spool, tuple(files), listing.empty_folders)
+    return Files(
+        spool, tuple(files), (*(onto.empty_folders if onto else ()), *listing.empty_folders)
+    )

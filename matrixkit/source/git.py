@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import subprocess
+from collections.abc import Mapping
 from pathlib import Path
 
 from matrixkit.model.errors import UsageError
@@ -21,14 +22,14 @@ def in_git(folder: Path) -> bool:
     return any(os.path.lexists(each / ".git") for each in (folder, *folder.parents))
 
 
-def git(folder: Path, *words: str) -> str:
-    env = {name: value for name, value in os.environ.items() if name not in _REPOSITORY_VARIABLES}
+def git(folder: Path, *words: str, env: Mapping[str, str] | None = None) -> str:
+    inherited = {k: value for k, value in os.environ.items() if k not in _REPOSITORY_VARIABLES}
     try:
         done = subprocess.run(
             # Or merely looking would write to the user's index.
             ["git", "--no-optional-locks", *words],
             cwd=folder,
-            env=env,
+            env={**inherited, **(env or {})},
             stdin=subprocess.DEVNULL,
             capture_output=True,
             check=False,

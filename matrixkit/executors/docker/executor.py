@@ -12,7 +12,7 @@ from typing import Any
 
 from docker.errors import NotFound
 
-from matrixkit.executors.docker import images, options, payload
+from matrixkit.executors.docker import dockerfile, images, options, payload
 from matrixkit.executors.docker.accounts import Account, account_in
 from matrixkit.executors.docker.container import (
     Container,
@@ -56,16 +56,21 @@ class DockerExecutor:
         limit = settings.setup_timeout
         if settings.build is None:
             assert settings.image is not None
-            return Snapshot(images.pull(self._engine, settings.image, start, limit, fresh=fresh))
+            pulled = images.pull(self._engine, settings.image, start, limit, fresh=fresh)
+            return images.as_base(self._engine, pulled, settings.image)
         tag = f"matrixkit-build:{digest(str(self._root), settings.build)}"
         network = None if settings.network == "none" else settings.network
         with start(f"build {settings.build}") as task:
             context = source.under(settings.build)
-            return Snapshot(
-                images.build(
-                    self._engine, context, tag, task, limit, nocache=fresh, network_mode=network
-                )
+            built = images.build(
+                self._engine, context, tag, task, limit, nocache=fresh, network_mode=network
             )
+        named = dockerfile.bases(dockerfile.text_in(source, settings.build))
+        found = {name: images.as_base(self._engine, name, name).pullable for name in named}
+        bases = {
+            name.partition("@")[0]: ref.partition("@")[2] for name, ref in found.items() if ref
+        }
+        return replace(images.as_base(self._engine, built, tag), pullable=None, bases=bases)
 
     def sites(self, family: str) -> Iterator[Site]:
         yield self
@@ -210,6 +215,7 @@ class _RunningContainer:
         self.read, self.stop, self.kill = container.read, container.stop, container.kill
         self.processes, self.send_signal = container.processes, container.send_signal
         self.wait, self.collect = container.wait, container.collect
+        self.site_listing = lambda: container.reports.lines
         self._container_id = container.id
         self._parent = job.snapshot
         self._snapshots = snapshots

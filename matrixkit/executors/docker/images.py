@@ -8,15 +8,17 @@ import threading
 import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from datetime import datetime
 from typing import Any
 
 import docker
 from docker.errors import APIError, ImageNotFound
 from docker.types.daemon import CancellableStream
+from docker.utils import parse_repository_tag
 from docker.utils.build import PatternMatcher
 
 from matrixkit.executors.docker.engine import ENGINE_ERRORS, LABEL, Engine, refusal
-from matrixkit.executors.protocol import StartTask, Task
+from matrixkit.executors.protocol import Snapshot, StartTask, Task
 from matrixkit.model.errors import (
     BuildError,
     MachineError,
@@ -103,6 +105,52 @@ def build(
     buildkit = "build it with docker buildx, and name it under image"
     raise BuildError(
         f"the image build failed: {one_line(failure)}", buildkit if "BuildKit" in failure else None
+    )
+
+
+def as_base(engine: Engine, image: str, reference: str) -> Snapshot:
+    if (about := _inspect(engine, image)) is None:
+        return Snapshot(image)
+    name, _, wanted = reference.partition("@")
+    repository = parse_repository_tag(name)[0]
+    # One image may have come from several repositories, and under several digests.
+    pullable = max(
+        about.get("RepoDigests") or (),
+        key=lambda each: (each.partition("@")[0] == repository, each.partition("@")[2] == wanted),
+        default=None,
+    )
+    return Snapshot(about["Id"], created=timestamp(about.get("Created") or ""), pullable=pullable)
+
+
+def timestamp(written: str) -> float:
+    """The engine's times have more digits than Python 3.10 reads."""
+    if not (parts := re.fullmatch(r"(.*?)(\.\d+)?(Z|[+-]\d\d:\d\d)", written)):
+        return 0.0
+    moment = datetime.fromisoformat(parts[1] + parts[3].replace("Z", "+00:00"))
+    return max(0.0, moment.timestamp() + float(parts[2] or 0))
+
+
+def is_here(image_id: str) -> bool:
+    return _inspect(Engine(), image_id) is not None
+
+
+def registry_digest(engine: Engine, reference: str) -> str | None:
+    """What the tag stands for in its registry now. None for an image that only this engine has."""
+    with engine.doing(f"look up {reference}"):
+        try:
+            return str(engine.api.inspect_distribution(reference)["Descriptor"]["digest"])
+        except APIError as error:
+            failure = str(error.explanation or error)
+    local = _inspect(engine, reference)
+    # The containerd store gives RepoDigests even to images that no registry knows.
+    unknown_there = re.search(r"denied|not found|unknown|unauthorized", failure, re.IGNORECASE)
+    in_containerd = "io.containerd.snapshotter" in str(engine.info.get("DriverStatus"))
+    if local and (not local.get("RepoDigests") or (in_containerd and unknown_there)):
+        return None
+    raise MachineError(
+        f"cannot look up {reference}: {one_line(failure)}",
+        "check the name, the network and 'docker login'",
+        cause="pull",
     )
 
 

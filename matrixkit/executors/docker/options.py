@@ -92,6 +92,7 @@ def for_job(
     ]
     if job.ambient.hub_cache:
         options["mounts"].append(_hub_mount(job.ambient.hub_cache, as_volume=hub_as_volume))
+        options["mounts"][-1]["ReadOnly"] = job.ambient.hub_read_only
         for token in () if hub_as_volume else job.ambient.hub_tokens:
             options["mounts"].append(Mount(f"{HUB_CACHE}/{token}", os.devnull, "bind", True))
     # Like any tmpfs, it takes memory only as it fills.

@@ -10,7 +10,7 @@ from functools import cache
 from importlib.resources import files
 
 from matrixkit.agent.supervise import GRACE_SECONDS
-from matrixkit.executors.environment import job_environment, pipefail_startup
+from matrixkit.executors.environment import constraint_variables, job_environment, pipefail_startup
 from matrixkit.executors.protocol import Job
 
 WORKSPACE = "/workspace"
@@ -41,6 +41,10 @@ def for_job(
         inherited = env.get("BASH_ENV", image_env.get("BASH_ENV"))
         env["BASH_ENV"] = f"{RUN_FOLDER}/bash-env"
         written[env["BASH_ENV"]] = pipefail_startup(inherited)
+    if job.settings.constraints:
+        pins = f"{RUN_FOLDER}/constraints.txt"
+        written[pins] = "\n".join(job.settings.constraints)
+        env |= constraint_variables(pins, {**image_env, **env})
     exports = " ".join(shlex.quote(f"{name}={value}") for name, value in env.items())
     arguments = (
         *(str(round(GRACE_SECONDS * 10)), RUN_FOLDER, ARTIFACTS),

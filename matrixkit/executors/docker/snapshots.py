@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import os
-import re
 from contextlib import suppress
-from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +11,7 @@ from docker.errors import APIError, ImageNotFound
 
 from matrixkit.agent.identity import machine_name
 from matrixkit.executors.docker.engine import ENGINE_ERRORS, LABEL, Engine
+from matrixkit.executors.docker.images import timestamp
 from matrixkit.executors.protocol import Snapshot, Stored
 from matrixkit.model.text import digest
 
@@ -99,9 +98,7 @@ class SnapshotImages:
     def _last_used(self, image: dict[str, Any]) -> float:
         with suppress(ImageNotFound, KeyError, ValueError):
             written = self._engine.api.inspect_image(image["Id"])["Metadata"]["LastTagTime"]
-            whole, fraction, zone = re.split(r"(\.\d+)?(?=Z$|[+-]\d\d:\d\d$)", written, maxsplit=1)
-            moment = datetime.fromisoformat(whole + zone.replace("Z", "+00:00"))
-            return max(float(image["Created"]), moment.timestamp() + float(fraction or 0))
+            return max(float(image["Created"]), timestamp(written))
         return float(image["Created"])
 
 

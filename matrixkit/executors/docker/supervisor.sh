@@ -2,9 +2,9 @@
 # Process 1 of every container. It arrives on standard input together with the job, so no variable
 # is in the container's configuration, from where a commit would copy it into an image.
 #
-# Standard output is the job's. On standard error it reports `problem TEXT`, `stopped`, `artifacts`
-# and, last, `exit STATUS`. It ends the job when a line comes on standard input, or when that
-# closes, as it does if matrixkit is killed.
+# Standard output is the job's. On standard error it reports `problem TEXT`, `stopped`, its
+# packages, `artifacts` and, last, `exit STATUS`. It ends the job when a line comes on standard
+# input, or when that closes, as it does if matrixkit is killed.
 
 exec 3<&0 4>&2 </dev/null 2>/dev/null
 mk_path=$PATH
@@ -40,6 +40,20 @@ mk_give_back() {
     [ "${mk_owner%:*}" = "$2" ] || find "$1" -xdev -user "$2" -exec chown -h "$mk_owner" {} +
 }
 
+# The folders of the first python on PATH, and those that uv and `pip --user` install into.
+mk_list_packages() {
+    for mk_site in "$MATRIXKIT_WORKSPACE"/.venv/lib/python*/site-packages \
+        "$HOME"/.local/lib/python*/site-packages \
+        "${1%/bin/*}"/local/lib/python*/*-packages "${1%/bin/*}"/lib/python*/*-packages; do
+        [ -d "$mk_site" ] || continue
+        stat -c 'package %Y %n' "$mk_site"/*.dist-info "$mk_site"/*.egg-info
+        for mk_file in "$mk_site"/*.dist-info/direct_url.json; do
+            mk_name=${mk_file%/*}
+            [ ! -f "$mk_file" ] || printf 'direct %s %s\n' "${mk_name##*/}" "$(tr -d '\n' <"$mk_file")"
+        done
+    done
+}
+
 # mk_run GRACE_TENTHS RUN_FOLDER ARTIFACTS_FOLDER WORKDIR PROGRAM [ARGUMENT...]
 # The job defines mk_exports and mk_give_all_back.
 mk_run() {
@@ -47,7 +61,7 @@ mk_run() {
     cd "$4" || mk_problem "the workdir $4 does not exist"
     shift 4
     mk_exports
-    if ! command -v python >/dev/null && mk_python=$(command -v python3); then
+    if ! mk_python=$(command -v python) && mk_python=$(command -v python3); then
         ln -s "$mk_python" "$mk_folder/python" && PATH=$PATH:$mk_folder
     fi
     command -v "$1" >/dev/null || mk_problem "the image has no $1; install it, or set shell"
@@ -66,6 +80,7 @@ mk_run() {
     if [ $$ = 1 ]; then kill -KILL -1; else kill -KILL "$mk_watcher"; fi
     PATH=$mk_path
     mk_give_all_back
+    [ -z "$mk_python" ] || mk_list_packages "$mk_python" >&4
     for mk_file in "$mk_artifacts"/* "$mk_artifacts"/.[!.]* "$mk_artifacts"/..?*; do
         if [ -e "$mk_file" ] || [ -L "$mk_file" ]; then
             echo artifacts >&4

@@ -11,7 +11,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from matrixkit.executors.artifacts import ArtifactWriter
-from matrixkit.executors.environment import job_environment, pipefail_startup
+from matrixkit.executors.environment import constraint_variables, job_environment, pipefail_startup
 from matrixkit.executors.host import trees
 from matrixkit.executors.host.caches import Caches, lies_in
 from matrixkit.executors.host.process import HostProcess
@@ -53,6 +53,9 @@ class _RunningOnHost(HostProcess):
         if job.script.pipefail:
             startup.write_text(pipefail_startup(env.get("BASH_ENV")), encoding="utf-8")
             env["BASH_ENV"] = str(startup)
+        if job.settings.constraints:
+            (scratch / "constraints.txt").write_text("\n".join(job.settings.constraints))
+            env |= constraint_variables(str(scratch / "constraints.txt"), env)
         command = [*job.script.program, str(script), *job.script.args]
         super().__init__(command, workspace / job.workdir, env, scratch, (slot.lock, *job.locks))
 
@@ -67,6 +70,18 @@ class _RunningOnHost(HostProcess):
                 elif path.is_file():
                     with path.open("rb") as content:
                         artifacts.add(name, content)
+
+    def site_listing(self) -> list[str]:
+        lines = []
+        live = self._slot.live
+        for venv in ("workspace/.venv", "venv"):
+            for path in sorted(live.glob(f"{venv}/lib/python*/site-packages/*.*-info")):
+                # What came with the virtual environment is as old as the base.
+                is_seed = (self._slot.base_tree / path.relative_to(live)).exists()
+                lines.append(f"package {int(not is_seed)} {path.name}")
+                with suppress(OSError, ValueError):
+                    lines.append(f"direct {path.name} {(path / 'direct_url.json').read_text()}")
+        return lines
 
     def commit(self, key: str, seconds: float) -> Snapshot:
         for path in self._caches.values():

@@ -46,6 +46,7 @@ class Slot:
         self.lock: int | None = None
         self._launcher, self._make_venv = launcher, make_venv
         self._store = folder / "snapshots"
+        self.base_tree = self._store / "base" / "tree"
         self._marker = folder / "restored"
         # Names the snapshot that `live/` equals, while it does.
         self._unused = folder / "unused"

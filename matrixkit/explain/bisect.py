@@ -1,0 +1,37 @@
+"""Finding the first failing step of a sequence, in which some steps cannot be tried."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from enum import Enum
+
+
+class Answer(Enum):
+    PASSES = "passes"
+    FAILS = "fails"
+    UNKNOWN = "cannot be tried"
+
+
+def narrow(steps: int, attempt: Callable[[int], Answer]) -> tuple[int, int]:
+    """The last that passes and the first that fails, given that 0 passes and `steps` fails.
+
+    They are neighbours unless all between them cannot be tried.
+    """
+    good, bad = 0, steps
+    unknown: set[int] = set()
+    while untried := [step for step in range(good + 1, bad) if step not in unknown]:
+        step = _most_telling(untried, good, bad, unknown)
+        match attempt(step):
+            case Answer.PASSES:
+                good = step
+            case Answer.FAILS:
+                bad = step
+            case Answer.UNKNOWN:
+                unknown.add(step)
+    return good, bad
+
+
+def _most_telling(untried: list[int], good: int, bad: int, unknown: set[int]) -> int:
+    """Broken steps come in runs, so this is the one farthest from all that have been tried."""
+    tried = [good, bad, *(step for step in unknown if good < step < bad)]
+    return max(untried, key=lambda step: min(abs(step - other) for other in tried))

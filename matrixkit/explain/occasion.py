@@ -1,0 +1,112 @@
+"""One cell in one recorded run, with all that it depended on."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from matrixkit.model.cell import Cell
+from matrixkit.model.errors import UsageError
+from matrixkit.model.provenance import Packages, Provenance
+from matrixkit.model.result import Device, Result, Status
+from matrixkit.model.settings import Settings
+from matrixkit.plan import patterns
+from matrixkit.record.format import StoredPackages, load
+from matrixkit.record.record import Record, read_plan, read_record
+from matrixkit.record.uncommitted import SourceState, read_source
+
+
+@dataclass(frozen=True)
+class Occasion:
+    record: Record
+    cell: Cell
+    result: Result
+
+    @property
+    def run_id(self) -> str:
+        return self.record.plan.run_id
+
+    @property
+    def settings(self) -> Settings:
+        """Those of the runtime that it ran on."""
+        ran_on = (each for each in self.cell.variants if each.runtime_name == self.result.runtime)
+        return next(ran_on, self.cell.settings)
+
+    @property
+    def provenance(self) -> Provenance:
+        return self.result.provenance or Provenance()
+
+    @cached_property
+    def source(self) -> SourceState | None:
+        return read_source(self.record.folder)
+
+    @cached_property
+    def packages(self) -> Packages | None:
+        """None if no attempt got far enough to list them."""
+        listed = [attempt.packages for attempt in self.result.attempts if attempt.packages]
+        path = self.record.file(listed[-1]) if listed else None
+        stored = load(path, StoredPackages) if path else None
+        return stored.packages if stored else None
+
+    @property
+    def host(self) -> dict[str, str]:
+        devices = self.result.attempts[-1].devices if self.result.attempts else ()
+        machine = {"machine": self.result.machine} if self.result.machine else {}
+        return {**about_devices(devices), **machine, **self.provenance.host}
+
+
+def about_devices(devices: Sequence[Device]) -> dict[str, str]:
+    facts = {
+        "device model": ", ".join(sorted({each.model or each.pool for each in devices})),
+        "device count": str(len(devices) or ""),
+        "driver": ", ".join(sorted({each.driver for each in devices if each.driver})),
+    }
+    return {name: value for name, value in facts.items() if value}
+
+
+def find_occasion(name: str, folders: Iterable[Path], where: str) -> Occasion:
+    """In the first of the records that has an answer for the cell, or else that planned it."""
+    known: dict[str, None] = {}
+    unanswered = None
+    for folder in folders:
+        if (plan := read_plan(folder)) is None:
+            continue
+        ids = dict.fromkeys(cell.id for cell in plan.own_cells)
+        known |= ids
+        if (cell_id := name if name in ids else patterns.unwrap(name).rstrip("/")) in ids:
+            found = occasion_in(folder, cell_id)
+            if found.result.status not in (Status.MISSING, Status.CANCELLED):
+                return found
+            unanswered = unanswered or found
+    if unanswered:
+        return unanswered
+    fix = patterns.nearest(name, known).partition(";")[0] if known else "run it, or give --from RUN"
+    raise UsageError(f"{where} has no cell {name!r}", fix)
+
+
+def last_pass(bad: Occasion, folders: Iterable[Path]) -> Occasion | None:
+    """The latest pass before `bad`, on the same runtime if there is one; else the first after."""
+    passes = []
+    for folder in folders:
+        plan = read_plan(folder)
+        if plan and plan.run_id != bad.run_id and any(c.id == bad.cell.id for c in plan.own_cells):
+            found = occasion_in(folder, bad.cell.id)
+            passes += [found] if found.result.status.is_pass else []
+
+    def nearness(other: Occasion) -> tuple[bool, bool, float]:
+        gap = bad.record.plan.started - other.record.plan.started
+        return gap > 0, other.result.runtime == bad.result.runtime, -abs(gap)
+
+    return max(passes, key=nearness, default=None)
+
+
+def occasion_in(folder: Path, cell_id: str) -> Occasion:
+    record = read_record(folder, only=cell_id)
+    return Occasion(record, *record.rows[0])
+
+
+def occasion_against(occasion: Occasion, earlier: Record) -> Occasion:
+    record = occasion.record.against(earlier)
+    return Occasion(record, *record.rows[0])

@@ -1,0 +1,150 @@
+"""From a recorded state to a run of just that cell, without touching the checkout."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import msgspec
+from msgspec.structs import replace
+
+from matrixkit.agent.masking import MASK
+from matrixkit.config.lock import Lock
+from matrixkit.explain.occasion import Occasion
+from matrixkit.explain.state import Image, Source, State, unflattened
+from matrixkit.model.cell import Cell
+from matrixkit.model.errors import MatrixkitError, UsageError
+from matrixkit.model.provenance import Packages
+from matrixkit.model.settings import Settings, Step
+from matrixkit.plan.project import Home
+from matrixkit.record.uncommitted import content_digest, restorer
+from matrixkit.source.revision import Repositories
+from matrixkit.source.tree import Tree, tree_at
+
+
+@dataclass(frozen=True)
+class Restored:
+    cell: Cell
+    tree: Tree
+    # Stands in for today's lock file.
+    pins: Lock
+    # What could not be brought back.
+    gaps: tuple[str, ...]
+
+
+@dataclass
+class Restorer:
+    home: Home
+    occasion: Occasion
+    _trees: dict[Source, tuple[Tree, list[str]]] = field(default_factory=dict)
+
+    @cached_property
+    def repositories(self) -> Repositories:
+        return Repositories(self.home.root, self.home.state / "git")
+
+    def restore(self, state: State) -> Restored:
+        tree, gaps = self._tree(state.source)
+        settings = unflattened(state.settings)
+        gaps = [*gaps, *_gaps_in(settings)]
+        settings, image_gaps = self._with_image(settings, state.image)
+        models = (
+            replace(m, revision=state.models.get(m.name, m.revision)) for m in settings.models
+        )
+        settings = replace(settings, ref=state.pinned, models=tuple(models), manual=False)
+        settings = _with_packages(settings, state.held_packages)
+        cell = replace(self.occasion.cell, settings=settings, fallbacks=())
+        return Restored(cell, tree, Lock(images=state.image.bases), (*gaps, *image_gaps))
+
+    def _tree(self, source: Source) -> tuple[Tree, list[str]]:
+        if source not in self._trees:
+            # Each holds a copy of the source on disk, and a search visits most just once.
+            for old in list(self._trees)[:-2]:
+                del self._trees[old]
+            self._trees[source] = self._export(source)
+        return self._trees[source]
+
+    def _export(self, source: Source) -> tuple[Tree, list[str]]:
+        revision = self.repositories.find(None, source.commit) if source.commit else None
+        if source.record is None:
+            tree = tree_at(self.repositories, revision)
+            return tree, []
+        if source.state is None:
+            if revision is None:
+                raise UsageError(f"{source.record} does not hold its source", "copy all of it")
+            gap = "any uncommitted changes: the record does not say whether there were some"
+            return tree_at(self.repositories, revision), [gap]
+        tree = tree_at(self.repositories, revision, restorer(source.record, source.state))
+        if content_digest(tree.files) == source.state.digest:
+            return tree, []
+        gaps = [f"the uncommitted {path}: {why}" for path, why in source.state.left_out.items()]
+        gaps += [
+            f"the submodule {path}: its commit cannot be fetched" for path in tree.absent_submodules
+        ]
+        return tree, _some(gaps) or ["the exact source: git checks some files out differently here"]
+
+    def _with_image(self, settings: Settings, image: Image) -> tuple[Settings, list[str]]:
+        settings = replace(settings, image=image.reference, build=image.build)
+        if image.id is None:
+            return settings, []
+        if self._has_image(image.id):
+            return replace(settings, image=image.id, build=None), []
+        if image.digest:
+            return replace(settings, image=image.digest, build=None), []
+        instead = "built again from its Dockerfile" if image.build else "used as it is here"
+        gap = f"the image {image.id:.19}, which no registry has: {image.name} is {instead}"
+        return settings, [gap]
+
+    def _has_image(self, image_id: str) -> bool:
+        from matrixkit.executors.docker.images import is_here
+
+        try:
+            return is_here(image_id)
+        except MatrixkitError:
+            # The run itself will say what is wrong with the engine.
+            return False
+
+
+def package_gaps(wanted: Packages, found: Packages | None) -> list[str]:
+    """How the packages that a restored cell ended up with differ from the recorded ones."""
+    if found is None:
+        return []
+    return _some(
+        [
+            f"{name} {each.label}: "
+            + (f"it is {found[name].label}" if name in found else "it is absent")
+            for name, each in wanted.items()
+            if not each.local and (name not in found or found[name].label != each.label)
+        ]
+    )
+
+
+def _with_packages(settings: Settings, packages: Packages) -> Settings:
+    pinned = tuple(
+        f"{name}=={each.version}" for name, each in sorted(packages.items()) if not each.url
+    )
+    settings = replace(settings, constraints=pinned)
+    # A constraint cannot overrule a requirement that names a URL, so those are put back afterwards.
+    if urls := [f"{name} @ {each.url}" for name, each in sorted(packages.items()) if each.url]:
+        last = settings.setup[-1] if settings.setup else Step(run=())
+        words = ["python", "-m", "pip", "install", "--no-deps", "--force-reinstall", *urls]
+        again = replace(last, run=(shlex.join(words),), inputs=(), devices=None)
+        settings = replace(settings, setup=(*settings.setup, again))
+    return settings
+
+
+def _gaps_in(settings: Settings) -> list[str]:
+    gaps = []
+    if settings.pass_env:
+        gaps.append(f"the values of pass_env ({', '.join(settings.pass_env)}): today's are passed")
+    if settings.mounts:
+        paths = ", ".join(mount.source for mount in settings.mounts)
+        gaps.append(f"what was in the mounts ({paths}): today's content is there")
+    if MASK in msgspec.json.encode([settings.env, settings.args, settings.run]):
+        gaps.append(f"any secret that was written into a setting: it reads {MASK.decode()}")
+    return gaps
+
+
+def _some(gaps: Sequence[str], most: int = 8) -> list[str]:
+    return [*gaps[:most], *([f"and {len(gaps) - most} more"] if len(gaps) > most else [])]

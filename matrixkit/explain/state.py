@@ -1,0 +1,143 @@
+"""What a cell ran with, in parts that can be swapped one at a time."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from matrixkit.explain.occasion import Occasion
+from matrixkit.model.provenance import Package, Packages
+from matrixkit.model.settings import Settings
+from matrixkit.record.uncommitted import SourceState
+
+# Other parts of the state stand for these.
+_ELSEWHERE = ("image", "build", "ref", "constraints")
+_BY_KEY = ("env", "docker", "caches", "metrics")
+# In a step's `env`: whatever the cell's own `env` has under the same name.
+_INHERITED = "\0"
+
+
+@dataclass(frozen=True)
+class Source:
+    commit: str | None
+    # The record that holds its uncommitted changes.
+    record: Path | None = field(default=None, compare=False)
+    state: SourceState | None = field(default=None, compare=False)
+    changes: str | None = None
+
+    @property
+    def label(self) -> str:
+        if self.commit is None:
+            return f"files {self.changes or 'unknown':.12}"
+        return f"{self.commit}+uncommitted.{self.changes:.8}" if self.changes else self.commit
+
+
+@dataclass(frozen=True)
+class Image:
+    # As the config names it. With neither, the cell ran on the host.
+    reference: str | None
+    build: str | None
+    id: str | None
+    digest: str | None
+    bases: dict[str, str]
+
+    @property
+    def name(self) -> str:
+        return self.reference or self.build or "host"
+
+    @property
+    def label(self) -> str:
+        return self.digest or self.id or self.name
+
+    def is_same(self, other: Image) -> bool:
+        # Ids differ between image stores, and digests between registries, so either will do.
+        if self.id and other.id:
+            return self.id == other.id or (self.digest is not None and self.digest == other.digest)
+        return self.name == other.name
+
+
+@dataclass(frozen=True)
+class State:
+    # The project's source, which also holds the `build` folder.
+    source: Source
+    # For a cell with `ref` or `repo`, the commit that it ran instead.
+    pinned: str | None
+    image: Image
+    packages: Packages
+    models: dict[str, str]
+    # Flat, as `timeout` or `env.SEED`.
+    settings: dict[str, Any]
+
+    @classmethod
+    def of(cls, occasion: Occasion) -> State:
+        settings, known, state = occasion.settings, occasion.provenance, occasion.source
+        commit = occasion.record.plan.origin.commit
+        return cls(
+            source=Source(commit, occasion.record.folder, state, state.changes if state else None),
+            pinned=known.commit or settings.ref,
+            image=Image(
+                settings.image,
+                settings.build,
+                occasion.result.image,
+                known.image_digest,
+                known.bases,
+            ),
+            packages=occasion.packages or {},
+            models=known.models,
+            settings=flattened(settings),
+        )
+
+    @property
+    def code(self) -> Source:
+        """The source that the cell's scripts come from."""
+        return Source(self.pinned) if self.pinned else self.source
+
+    @property
+    def held_packages(self) -> Packages:
+        """Those that neither the image nor the source decides."""
+        return {name: each for name, each in self.packages.items() if can_be_held(each)}
+
+
+def can_be_held(package: Package) -> bool:
+    return not package.preinstalled and not package.local
+
+
+def flattened(settings: Settings) -> dict[str, Any]:
+    names = (name for name in Settings.__struct_fields__ if name not in _ELSEWHERE)
+    flat = {name: msgspec.to_builtins(getattr(settings, name)) for name in names}
+    for step in flat["setup"]:
+        # Or one edit under `env` would be two differences, of which neither is whole.
+        env = step.pop("env", {})
+        step["env"] = {k: _INHERITED if settings.env.get(k) == v else v for k, v in env.items()}
+    for name in _BY_KEY:
+        flat |= {f"{name}.{key}": value for key, value in flat.pop(name).items()}
+    return flat
+
+
+def unflattened(flat: dict[str, Any]) -> Settings:
+    nested: dict[str, Any] = {name: {} for name in _BY_KEY}
+    for name, value in flat.items():
+        outer, dot, key = name.partition(".")
+        (nested[outer] if dot else nested)[key if dot else name] = value
+    env = nested["env"]
+
+    def inherit(step: dict[str, Any]) -> dict[str, Any]:
+        own = {k: v for k, v in step["env"].items() if v != _INHERITED or k in env}
+        return {**step, "env": {k: env[k] if v == _INHERITED else v for k, v in own.items()}}
+
+    return msgspec.convert({**nested, "setup": list(map(inherit, nested["setup"]))}, Settings)
+
+
+def comparable(name: str, value: Any) -> Any:
+    """A setting without the parts that other differences already state."""
+    if name == "setup":
+        steps = [
+            {**s, "env": {k: v for k, v in s["env"].items() if v != _INHERITED}} for s in value
+        ]
+        return [{key: part for key, part in step.items() if part != {}} for step in steps]
+    if name == "models":
+        return [{key: part for key, part in each.items() if key != "revision"} for each in value]
+    return value

@@ -1,0 +1,43 @@
+"""Holding images to the digests in the lock file."""
+
+from __future__ import annotations
+
+from msgspec.structs import replace
+
+from matrixkit.config.lock import Lock
+from matrixkit.executors.docker import dockerfile
+from matrixkit.executors.protocol import Snapshot
+from matrixkit.model.settings import Settings
+from matrixkit.source.frozen import Files
+
+
+def is_fixed(reference: str) -> bool:
+    return "@" in reference or reference.startswith("sha256:")
+
+
+def images_of(settings: Settings, source: Files) -> list[str]:
+    if settings.build:
+        return dockerfile.bases(dockerfile.text_in(source, settings.build))
+    return [settings.image] if settings.image else []
+
+
+def with_pins(settings: Settings, source: Files, lock: Lock) -> tuple[Settings, Files]:
+    if settings.image in lock.images:
+        return replace(settings, image=f"{settings.image}@{lock.images[settings.image]}"), source
+    if settings.build:
+        text = dockerfile.text_in(source, settings.build)
+        if (pinned := dockerfile.pinned(text, lock.images)) != text:
+            content = pinned.encode(errors="surrogateescape")
+            return settings, source.with_content(dockerfile.path_in(settings.build), content)
+    return settings, source
+
+
+def floating(settings: Settings, source: Files, base: Snapshot, lock: Lock) -> list[str]:
+    """The tags of a registry that could name another image tomorrow."""
+    return [
+        reference
+        for reference in images_of(settings, source)
+        if not is_fixed(reference)
+        and not lock.covers(reference)
+        and (reference in base.bases if settings.build else base.pullable)
+    ]

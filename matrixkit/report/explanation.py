@@ -1,0 +1,84 @@
+"""`why`, `repro` and `blame` for a terminal."""
+
+from __future__ import annotations
+
+import re
+import time
+from collections.abc import Iterator, Sequence
+
+from rich.text import Text
+
+from matrixkit.explain.blame import Finding
+from matrixkit.explain.differences import Change
+from matrixkit.explain.occasion import Occasion
+from matrixkit.explain.trials import Trial
+from matrixkit.model.text import counted, one_line, plain
+from matrixkit.report import wording
+
+_EXCERPT_LINES = 10
+
+
+def why(
+    bad: Occasion, good: Occasion | None, changes: Sequence[Change], commits: Sequence[str]
+) -> Iterator[Text]:
+    result, outcome = bad.result, bad.result.outcome
+    cause = f" ({outcome.cause})" if outcome.cause else ""
+    status = (result.status.value, wording.STYLES[result.status])
+    yield Text.assemble((plain(result.id), "bold"), " ", status, plain(f"{cause} in {_run(bad)}"))
+    if result.status.is_red:
+        lines = wording.excerpt(bad.record, result, _EXCERPT_LINES)
+        yield from (Text(f"  | {line}", "dim") for line in lines)
+    for name, value in (
+        ("why", outcome.reason),
+        ("fix", outcome.fix),
+        ("history", wording.history(result)),
+    ):
+        if value:
+            yield Text.assemble((f"  {name}:".ljust(11), "bold"), one_line(value, 700))
+    yield Text()
+    if good is None:
+        yield Text("no pass is on record to compare it with; name one with --against RUN")
+        return
+    if not changes:
+        yield Text(f"nothing recorded differs from its pass in {_run(good)}; it may be flaky")
+        return
+    yield Text(f"{counted(len(changes), 'difference')} from its pass in {_run(good)}:", "bold")
+    for change in changes:
+        yield Text.assemble("  ", change_line(change))
+        if change.kind == "commit":
+            yield from (Text(f"            {one_line(line, 120)}", "dim") for line in commits)
+
+
+def change_line(change: Change) -> Text:
+    before, after = (_short(value) for value in (change.before, change.after))
+    return Text.assemble(
+        (change.kind.ljust(8), "cyan"), one_line(f"{change.name}: {before} → {after}", 600)
+    )
+
+
+def trial_line(number: int, trial: Trial) -> Text:
+    evidence = "" if trial.answer.value == "passes" else f"  {one_line(trial.evidence, 120)}"
+    style = {"passes": "green", "fails": "red"}.get(trial.answer.value, "yellow")
+    return Text.assemble(
+        f"run {number}: {one_line(trial.title)} ", (trial.answer.value, style), (evidence, "dim")
+    )
+
+
+def finding(found: Finding, runs: int) -> Iterator[Text]:
+    if found.culprit:
+        yield Text.assemble(("culprit: ", "bold red"), change_line(found.culprit))
+    else:
+        yield Text("no culprit", "bold yellow")
+    yield Text(one_line(found.reason, 1500))
+    yield Text(f"after {counted(runs, 'run')}", "dim")
+
+
+def _run(occasion: Occasion) -> str:
+    day = time.strftime("%a %Y-%m-%d", time.gmtime(occasion.record.plan.started))
+    return plain(f"run {occasion.run_id} ({day})")
+
+
+def _short(value: str | None) -> str:
+    if value is None:
+        return "(none)"
+    return one_line(re.sub(r"\b([0-9a-f]{12})[0-9a-f]{28,52}\b", r"\1", value), 250) or '""'

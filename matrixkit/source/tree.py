@@ -1,0 +1,67 @@
+"""A frozen source, together with the commit that it is and how it differs from that."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from matrixkit.source.frozen import Files, freeze
+from matrixkit.source.git import changed_since, head
+from matrixkit.source.listing import Listing
+from matrixkit.source.revision import Repositories, Revision, write_history
+
+
+@dataclass(frozen=True)
+class Tree:
+    files: Files
+    commit: str | None
+    # Files that were added, edited or deleted, and submodules that differ in any way.
+    uncommitted: tuple[str, ...] = ()
+    absent_submodules: tuple[str, ...] = ()
+
+
+def work_tree(listing: Listing) -> Tree:
+    files = freeze(listing)
+    if (commit := head(listing.root)) is None:
+        return Tree(files, None, (".",))
+    return Tree(files, commit, tuple(changed_since(listing.root, commit)))
+
+
+def tree_at(
+    repositories: Repositories,
+    revision: Revision | None,
+    alter: Callable[[Path], tuple[str, ...]] = lambda _: (),
+) -> Tree:
+    """`alter` may change the exported folder, and returns the paths that it changed."""
+    with tempfile.TemporaryDirectory(prefix="matrixkit-") as scratch:
+        folder = Path(scratch)
+        absent = repositories.export(revision, folder) if revision else []
+        uncommitted = alter(folder)
+        files = freeze(_everything_in(folder))
+    return Tree(files, revision.commit if revision else None, uncommitted, tuple(absent))
+
+
+def with_history(files: Files, revision: Revision) -> Files:
+    with tempfile.TemporaryDirectory(prefix="matrixkit-") as scratch:
+        name = write_history(revision, Path(scratch))
+        both = freeze(_everything_in(Path(scratch)), onto=files)
+    return replace(both, identity=f"{files.digest}+{name}")
+
+
+def _everything_in(root: Path) -> Listing:
+    files, empty = [], []
+    for path in _walk(root):
+        name = path.relative_to(root).as_posix()
+        if path.is_symlink() or path.is_file():
+            files.append(name)
+        elif not os.listdir(path):
+            empty.append(name)
+    return Listing(root, tuple(sorted(files)), tuple(sorted(empty)))
+
+
+def _walk(root: Path) -> Iterator[Path]:
+    for folder, subfolders, names in os.walk(root):
+        yield from (Path(folder, name) for name in (*subfolders, *names))
