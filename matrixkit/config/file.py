@@ -56,7 +56,7 @@ def find_config(start: Path) -> Path:
             return found[0]
     raise UsageError(
         f"there is no {FILE_NAMES[0]} in {start} or above it",
-        f"create one; the smallest is: {_SMALLEST}",
+        f"create one with 'matrixkit init'; the smallest is: {_SMALLEST}",
     )
 
 

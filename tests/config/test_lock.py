@@ -13,10 +13,13 @@ def test_no_file_pins_nothing(tmp_path):
 def test_a_lock_is_read_as_typed(tmp_path):
     (tmp_path / "matrixkit.lock").write_text(
         f'format: 1\nimages: {{"vllm/tpu:nightly": "{DIGEST}"}}\n'
-        "local_images: [mine:dev]\nmodels: {org/name: 0123456}\n"
+        "local_images: [mine:dev]\nmodels: {org/name: 0123456789012345678901234567890123456789}\n"
     )
     lock = read_lock(tmp_path)
-    assert (lock.images, lock.models) == ({"vllm/tpu:nightly": DIGEST}, {"org/name": "0123456"})
+    assert (lock.images, lock.models) == (
+        {"vllm/tpu:nightly": DIGEST},
+        {"org/name": "0123456789012345678901234567890123456789"},
+    )
     assert [lock.covers(i) for i in ("vllm/tpu:nightly", "mine:dev", "mine")] == [True, True, False]
 
 
