@@ -27,3 +27,11 @@ def lint(session: nox.Session) -> None:
 def tests(session: nox.Session) -> None:
     """Run the tests. Arguments after -- go to pytest."""
     run_module(session, "pytest", *(session.posargs or ["--numprocesses=4", "--dist=worksteal"]))
+
+
+@nox.session(default=False, reuse_venv=True)
+def bench(session: nox.Session) -> None:
+    """Time matrixkit beside its baselines. Names of benchmarks go after --."""
+    session.install("--quiet", "--editable", ".", "reframe-hpc==4.10.4")
+    session.run("containers/make-base-image.sh", external=True)
+    session.run("python", "-m", "benchmarks", *session.posargs)

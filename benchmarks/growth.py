@@ -1,0 +1,57 @@
+"""How time and memory grow when the work is ten times the usual size."""
+
+from __future__ import annotations
+
+import shutil
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from benchmarks.harness import IMAGE, Project, Usage, nox
+from benchmarks.races import noisy_project
+
+
+def _log(root: Path, megabytes: int) -> Usage:
+    return noisy_project(root, megabytes).usage(nox("s"))
+
+
+def _cells(root: Path, count: int) -> Usage:
+    suite = {"image": IMAGE, "run": "true", "matrix": {"n": list(range(count))}}
+    return Project(root, suites={"s": suite}).usage(nox("s/*"))
+
+
+def _files(root: Path, count: int) -> Usage:
+    project = Project(root, suites={"s": {"image": IMAGE, "run": "true"}})
+    for number in range(count):
+        project.write(f"src/{number // 50}/{number}.py", f"{number}\n" * 100)
+    project.commit()
+    return project.usage(nox("s"))
+
+
+def _runs(root: Path, count: int) -> Usage:
+    suite = {"image": IMAGE, "run": "true", "matrix": {"n": list(range(20))}}
+    project = Project(root, suites={"s": suite}, keep={"runs": 1000})
+    project.seconds(nox("s/*"))
+    (first,) = (root / ".matrixkit/runs").iterdir()
+    for number in range(count - 1):
+        copy = shutil.copytree(first, first.with_name(f"20000101-000000-{number:06x}"))
+        for path in copy.rglob("*.json"):
+            path.write_text(path.read_text().replace(first.name, copy.name))
+    # The first run after them adds the copies to the history.
+    project.seconds(nox("s/0"))
+    return project.usage(nox("s/0"))
+
+
+# What is counted, the usual number of them, and the work.
+GROWTH: dict[str, tuple[str, int, Callable[[Path, int], Usage]]] = {
+    "log": ("MB of log", 200, _log),
+    "cells": ("no-op cells", 200, _cells),
+    "files": ("source files", 5000, _files),
+    "runs": ("stored runs", 50, _runs),
+}
+
+
+def grow(name: str, scratch: Path) -> Iterator[str]:
+    what, usual, work = GROWTH[name]
+    for size in (usual, usual * 10):
+        used = work(scratch / str(size), size)
+        yield f"  {f'{size:,} {what}':34}{used.seconds:.3g} s, {used.peak_megabytes:.0f} MB at most"

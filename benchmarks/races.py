@@ -1,0 +1,179 @@
+"""The same work, done by matrixkit through Nox and by each baseline."""
+
+from __future__ import annotations
+
+import itertools
+import random
+import secrets
+import shlex
+from pathlib import Path
+
+from benchmarks.harness import IMAGE, OURS, Project, Samples, docker_run, interleaved, nox, tool
+
+NO_OPS = 20
+DEVICES = 8
+SET_UP_SECONDS = 20
+_NOXFILE = f"""
+import nox
+
+@nox.session(python=False, allow_parallel=True)
+@nox.parametrize("n", range({NO_OPS}))
+def cell(session, n):
+    session.run(*{docker_run("true")}, external=True)
+"""
+_REFRAME_TEST = f"""
+import reframe as rfm
+import reframe.utility.sanity as sn
+
+@rfm.simple_test
+class Cell(rfm.RunOnlyRegressionTest):
+    n = parameter(range({NO_OPS}))
+    valid_systems = valid_prog_environs = ["*"]
+    executable = "{shlex.join(docker_run("true"))}"
+
+    @sanity_function
+    def exited_well(self):
+        return sn.assert_eq(self.job.exitcode, 0)
+"""
+_REFRAME_SITE = """
+site_configuration = {"systems": [{"name": "here", "descr": "", "hostnames": [".*"], "partitions": [
+    {"name": "cpu", "scheduler": "local", "launcher": "local", "environs": ["builtin"],
+     "max_jobs": 2}
+]}]}
+"""
+_BARE_NOXFILE = """
+import nox
+
+ids = [f"s/{a}/{b}" for a in range(100) for b in range(100)]
+
+@nox.session(python=False, default=False)
+@nox.parametrize("cell", ids, ids=ids)
+def examples(session, cell):
+    pass
+"""
+
+
+def no_ops(scratch: Path, rounds: int) -> Samples:
+    """20 no-op cells, 2 at a time"""
+    suite = {"image": IMAGE, "run": "true", "matrix": {"n": list(range(NO_OPS))}}
+    ours, peers = Project(scratch / "ours", suites={"s": suite}), Project(scratch / "peers")
+    for name, text in (("noxfile", _NOXFILE), ("cell", _REFRAME_TEST), ("site", _REFRAME_SITE)):
+        peers.write(f"{name}.py", text)
+    xargs = f"seq {NO_OPS} | xargs -P2 -I_ {shlex.join(docker_run('true'))}"
+    ours.seconds(nox("s/0"))
+    return interleaved(
+        rounds,
+        {
+            OURS: lambda: ours.seconds(nox("s/*", "-j2")),
+            "xargs -P2 docker run": lambda: peers.seconds(["sh", "-c", xargs]),
+            "a noxfile under nox -j2": lambda: peers.seconds([tool("nox"), "-j2"]),
+            "ReFrame": lambda: peers.seconds([tool("reframe"), "-Csite.py", "-ccell.py", "-r"]),
+        },
+    )
+
+
+def _weekly_cells() -> list[tuple[int, int]]:
+    """Devices and seconds. Seeded, so that nobody chose a matrix that happens to pack well."""
+    rng = random.Random(1)
+    return [(devices, rng.randint(4, 12)) for devices in [1] * 6 + [2] * 5 + [4] * 3 + [8] * 2]
+
+
+def _weekly_config(set_up: str | None) -> dict[str, object]:
+    cells = {
+        f"c{number}": {"devices": devices, "args": [str(seconds)]}
+        for number, (devices, seconds) in enumerate(_weekly_cells())
+    }
+    suite = {"image": IMAGE, "accelerator": "bench", "run": "sleep", "matrix": {"cell": cells}}
+    suite |= {"setup": {"run": set_up, "inputs": []}} if set_up else {}
+    return {"accelerators": {"bench": {"ids": list(range(DEVICES))}}, "suites": {"s": suite}}
+
+
+def packing(scratch: Path, rounds: int) -> Samples:
+    """A weekly matrix of 16 cells on 8 declared devices, second run"""
+    ours = Project(scratch / "ours", **_weekly_config(None))
+    ours.seconds(nox("s/*"))
+    bound = sum(devices * seconds for devices, seconds in _weekly_cells()) / DEVICES
+    return interleaved(
+        rounds, {OURS: lambda: ours.seconds(nox("s/*")), "device-seconds ÷ devices": lambda: bound}
+    )
+
+
+def cold(scratch: Path, rounds: int) -> Samples:
+    """The same from cold, with a 20 s set-up"""
+    numbers = itertools.count()
+    today = Project(scratch / "today")
+
+    def ours() -> float:
+        # A step that no snapshot has, in a project with no history.
+        config = _weekly_config(f"sleep {SET_UP_SECONDS} # {secrets.token_hex(8)}")
+        return Project(scratch / f"ours-{next(numbers)}", **config).seconds(nox("s/*"))
+
+    def one_at_a_time() -> float:
+        scripts = (f"sleep {SET_UP_SECONDS}; sleep {seconds}" for _, seconds in _weekly_cells())
+        return sum(today.seconds(docker_run("sh", "-c", script)) for script in scripts)
+
+    # The baseline sleeps for over seven minutes, and varies by under a second.
+    return {
+        **interleaved(rounds, {OURS: ours}),
+        "an install in each container": [one_at_a_time()],
+    }
+
+
+def edit(scratch: Path, rounds: int) -> Samples:
+    """Edit one file of 2,000 (15 MB), rerun one cell: time to its first line"""
+    suite = {"image": IMAGE, "run": "bash cell.sh", "setup": {"run": "true", "inputs": []}}
+    ours = Project(scratch / "ours", suites={"s": suite})
+    for number in range(2000):
+        ours.write(f"src/{number // 20}/{number}.py", secrets.token_hex(3750))
+    ours.write("cell.sh", "echo first")
+    ours.commit()
+    ours.seconds(nox("s"))
+
+    def rerun() -> float:
+        ours.write("cell.sh", f"echo first # {secrets.token_hex(8)}")
+        return ours.seconds_until(nox("s"), b"first\n")
+
+    def bare() -> float:
+        return ours.seconds_until(docker_run("echo", "first"), b"first\n")
+
+    return interleaved(rounds, {OURS: rerun, "docker run": bare})
+
+
+def listing(scratch: Path, rounds: int) -> Samples:
+    """Select one cell of 10,000 with nox -l -s"""
+    matrix = {"a": list(range(100)), "b": list(range(100))}
+    ours = Project(
+        scratch / "ours", suites={"s": {"image": IMAGE, "run": "true", "matrix": matrix}}
+    )
+    bare = Project(scratch / "bare")
+    bare.write("noxfile.py", _BARE_NOXFILE)
+    command = nox("s/50/50", "-l")
+    return interleaved(
+        rounds, {OURS: lambda: ours.seconds(command), "bare Nox": lambda: bare.seconds(command)}
+    )
+
+
+def printing(megabytes: int) -> str:
+    line = "step 1234/5000 | loss 2.3456 | lr 0.0003 | 1234 tokens/s"
+    return f"yes '{line}' | head -c {megabytes}000000"
+
+
+def noisy_project(root: Path, megabytes: int) -> Project:
+    suite = {"image": IMAGE, "run": printing(megabytes), "pipefail": False, "secrets": ["TOKEN"]}
+    suite |= {"log_rules": {"pattern": "licence server is down", "cause": "licence"}}
+    project = Project(root, suites={"s": suite}, keep={"runs": 1})
+    project.env["TOKEN"] = secrets.token_urlsafe(24)
+    return project
+
+
+def output(scratch: Path, rounds: int) -> Samples:
+    """One cell that prints 200 MB, with a secret to mask and log rules on"""
+    ours = noisy_project(scratch / "ours", 200)
+    ours.seconds(nox("s"))
+    bare = docker_run("sh", "-c", printing(200))
+    return interleaved(
+        rounds, {OURS: lambda: ours.seconds(nox("s")), "docker run": lambda: ours.seconds(bare)}
+    )
+
+
+RACES = {race.__name__: race for race in (no_ops, packing, cold, edit, listing, output)}
