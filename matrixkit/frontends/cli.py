@@ -8,7 +8,7 @@ import os
 import sys
 from collections.abc import Callable, Sequence
 
-from matrixkit.frontends import arguments, check, ci, commands, explain, init, lock, notify
+from matrixkit.frontends import arguments, check, ci, commands, explain, init, lock, notify, show
 from matrixkit.frontends.messages import complain
 from matrixkit.model.errors import ExitCode, MatrixkitError, UsageError, suggest
 
@@ -87,6 +87,7 @@ def _add_commands(add: Callable[[str, Command, str], argparse.ArgumentParser]) -
 
     add("init", init.init, init.SUMMARY)
     check.add_options(add("check", check.check, check.SUMMARY))
+    show.add_options(add("show", show.show, show.SUMMARY))
     explain.add_repro_options(add("repro", explain.repro, "run a cell as it was recorded"))
     explain.add_comparison_options(add("why", explain.why, "show what differs from its last pass"))
     explain.add_comparison_options(add("blame", explain.blame, "find the difference that broke it"))

@@ -85,6 +85,22 @@ class Planner:
             defect=defect,
         )
 
+    def named_layers(self, cell: Cell) -> list[tuple[str, Layer]]:
+        """The config's layers that made the cell, in order."""
+        config, draft, runtime = self._config, self._drafts[cell.id], cell.settings.runtime
+        applied = set(map(id, draft.layers))
+        return [
+            ("defaults", config.defaults),
+            *([(f"runtime {runtime}", config.runtimes[runtime])] if runtime else []),
+            (f"suite {cell.suite}", draft.suite.layer),
+            *((f"matrix {axis}={v.text}", v.layer) for axis, v in draft.combination.items()),
+            *(
+                (f"override {override.pattern.text}", override.layer)
+                for override in config.overrides
+                if id(override.layer) in applied
+            ),
+        ]
+
     def _add(self, draft: _Draft) -> None:
         if twin := self._drafts.get(draft.id):
             origins = [d.found.path if d.found else d.node.where for d in (twin, draft)]

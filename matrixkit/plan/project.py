@@ -8,7 +8,7 @@ from pathlib import Path
 
 from matrixkit.config.document import Scalar
 from matrixkit.config.file import Config, find_config, load_config
-from matrixkit.config.layer import PLACES, Entry, read_assignment
+from matrixkit.config.layer import PLACES, Entry, Layer, read_assignment
 from matrixkit.model.cell import Cell
 from matrixkit.model.errors import UsageError, suggest
 from matrixkit.model.settings import Keep, Pool
@@ -58,6 +58,10 @@ class Project:
         self, ids: Iterable[str], assignments: Sequence[str], runtime: str | None
     ) -> list[Cell]:
         """The cells with `--set` and `--runtime` applied."""
+        layers = self.last_layers(assignments, runtime)
+        return [self.planner.cell(each, layers) if layers else self.cells[each] for each in ids]
+
+    def last_layers(self, assignments: Sequence[str], runtime: str | None) -> list[Layer]:
         layers = [read_assignment(assignment) for assignment in assignments]
         if runtime is not None:
             if runtime not in self.config.runtimes:
@@ -68,7 +72,7 @@ class Project:
             # Else a suite's own image would keep its cells away from where they were sent.
             place = {k: entry for k, entry in self.config.runtimes[runtime].items() if k in PLACES}
             layers = [place, *layers, {"runtime": Entry("runtime", Scalar("--runtime", runtime))}]
-        return [self.planner.cell(each, layers) if layers else self.cells[each] for each in ids]
+        return layers
 
 
 def config_path(given: str | Path | None) -> Path:

@@ -1,0 +1,231 @@
+"""A cell as one `docker run` to paste into a shell. Making it needs no engine."""
+
+from __future__ import annotations
+
+import os
+import posixpath
+import re
+import shlex
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from docker.types import Mount
+
+from matrixkit.advise.docker_flags import flags
+from matrixkit.config.lock import read_lock
+from matrixkit.executors.docker import options
+from matrixkit.executors.docker.engine import Engine
+from matrixkit.executors.docker.payload import ARTIFACTS, HUB_CACHE, RUN_FOLDER, WORKSPACE
+from matrixkit.executors.environment import job_environment
+from matrixkit.executors.protocol import Job, Snapshot
+from matrixkit.machines.local import Held, LocalMachine, Needs
+from matrixkit.model.cell import Cell
+from matrixkit.model.errors import MachineError, UsageError
+from matrixkit.model.shell import Script, script
+from matrixkit.plan.project import Project
+from matrixkit.prepare.recipe import helper_script, variables_named
+from matrixkit.prepare.surroundings import HUB_TOKEN, Surroundings
+from matrixkit.source.git import in_git
+from matrixkit.source.listing import STATE_FOLDER
+
+# Most images' user is root, and only the engine could say otherwise.
+_HOME = "/root"
+_NOT_SOURCE = (STATE_FOLDER, ".git", ".nox", ".tox", ".venv", "__pycache__")
+_PROLOGUE = (
+    # Where the image's user may not write to the usual place.
+    f"mkdir -p {WORKSPACE} 2>/dev/null && test -w {WORKSPACE} || MATRIXKIT_WORKSPACE=$(mktemp -d)",
+    'cd "$MATRIXKIT_WORKSPACE"; tar -xof -; exec </dev/null; unset CUDA_VISIBLE_DEVICES',
+    f"command -v python >/dev/null || {{ PATH=$PATH:{RUN_FOLDER}; "
+    f'ln -s "$(command -v python3 || echo python3)" {RUN_FOLDER}/python; }}',
+)
+
+
+class _UnaskedEngine(Engine):
+    """Taken to be on this machine."""
+
+    def __init__(self) -> None:
+        self.info = {}
+        with suppress(AttributeError, ValueError, OSError):
+            self.info["MemTotal"] = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+
+
+class DockerRun:
+    def __init__(self, project: Project, cell: Cell, surroundings: Surroundings) -> None:
+        self._project, self._cell, self._settings = project, cell, cell.settings
+        self._surroundings = surroundings
+        self._machine = LocalMachine(project.config.accelerators)
+        self._caches = options.cache_paths(cell.settings, _HOME)
+        # How it differs from the cell.
+        self.notes = ["It has no time limit, retries or checks of its output, and masks nothing."]
+        self._gpu_count: str | None = None
+        self._needs = self._find_needs()
+        self._held = Held(self._needs.choices[: self._needs.count])
+        self.command = self._command()
+
+    def _command(self) -> str:
+        job = self._job()
+        body = "\n".join(self._lines(job))
+        end = "EOF"
+        while re.search(f"^{end}", body, re.MULTILINE):
+            end += "_"
+        words = [
+            f"(cd {self._quote(str(self._project.root))} && {self._source()}) |\n"
+            "docker run --rm --interactive --init",
+            *(" ".join(map(self._quote, flag)) for flag in self._flags(job)),
+            f"--entrypoint sh {self._image()} -ec \"$(cat <<'{end}'\n{body}\n{end}\n)\"",
+        ]
+        return " \\\n  ".join(words)
+
+    def _quote(self, word: str) -> str:
+        """Control characters are spelt out, as a terminal would act on them."""
+        return re.sub(
+            "[\x01-\x09\x0b-\x1f\x7f-\x9f\udc80-\udcff]",
+            lambda found: "'\"$(printf '{}')\"'".format(
+                "".join(f"\\{byte:03o}" for byte in os.fsencode(found[0]))
+            ),
+            shlex.quote(self._surroundings.hidden.mask_text(word)),
+        )
+
+    def _find_needs(self) -> Needs:
+        settings = self._settings
+        try:
+            needs = self._machine.needs(settings)
+        except MachineError as error:
+            self.notes.append(f"Its hardware is not here: {error.problem}.")
+            if str(settings.accelerator).partition(":")[0] == "gpu":
+                self._gpu_count = str(settings.devices)
+            return Needs(count=1 if settings.devices == "all" else settings.devices)
+        if needs.resources:
+            self.notes.append("It takes no lease, so see that nothing else is using the hardware.")
+        return needs
+
+    def _job(self) -> Job:
+        settings, ambient = self._settings, self._surroundings.ambient
+        env = {
+            **self._machine.variables(self._held, self._needs, settings),
+            **{name: text for name, text in settings.env.items() if name not in settings.secrets},
+            **self._cell.variables,
+            "MATRIXKIT_ATTEMPT": "1",
+            **({"HF_HUB_OFFLINE": "1"} if settings.offline else {}),
+        }
+        if settings.models:
+            self.notes.append("It does not fetch models first, or hold them to their revisions.")
+        if any(path.startswith("~/") for path in settings.caches.values()):
+            self.notes.append(f"It takes ~ in caches to be {_HOME}.")
+        return Job(
+            Snapshot(""),
+            settings,
+            script(settings.run, settings.shell, pipefail=settings.pipefail, args=settings.args),
+            env=env,
+            attachment=self._machine.attachment(self._held.devices),
+            # Passed by name instead, as a proxy's address may hold a password.
+            ambient=replace(ambient, env={}, hub_read_only=settings.offline),
+        )
+
+    def _flags(self, job: Job) -> list[tuple[str, ...]]:
+        try:
+            found, unknown = flags(self._options(job))
+        except (TypeError, ValueError, AttributeError, KeyError) as error:
+            raise UsageError(
+                f"docker-py does not take what is under docker: {error}",
+                "use the arguments of docker-py's containers.create",
+            ) from None
+        self.notes += [f"It leaves out docker.{name}." for name in unknown]
+        found += [("--gpus", self._gpu_count)] if self._gpu_count else []
+        settings = self._settings
+        passed = (*settings.pass_env, *(name for step in settings.setup for name in step.pass_env))
+        names = (
+            *self._surroundings.ambient.env,
+            *self._surroundings.passed(passed),
+            *(HUB_TOKEN, *settings.all_secrets),
+        )
+        return [*found, *(("--env", name) for name in dict.fromkeys(names))]
+
+    def _options(self, job: Job) -> dict[str, Any]:
+        wanted = options.for_job(
+            job,
+            _UnaskedEngine(),
+            {},
+            root=self._project.root,
+            uid=0,
+            caches=self._caches,
+            hub_as_volume=False,
+        )
+        wanted["tmpfs"][ARTIFACTS] = "mode=1777"
+        if self._gpu_count:
+            del wanted["environment"]["NVIDIA_VISIBLE_DEVICES"]
+        bundles: dict[str, str] = {}
+        for name, path in job.ambient.ca_files.items():
+            target = bundles.setdefault(str(path), f"/matrixkit/ca-{len(bundles)}.pem")
+            wanted["environment"][name] = target
+        wanted["mounts"] += [Mount(target, path, "bind", True) for path, target in bundles.items()]
+        return wanted
+
+    def _image(self) -> str:
+        if self._settings.build:
+            folder = str(self._project.root / self._settings.build)
+            return f'"$(docker build --quiet {self._quote(folder)})"'
+        image = str(self._settings.image)
+        pinned = read_lock(self._project.root).images.get(image)
+        return self._quote(f"{image}@{pinned}" if pinned else image)
+
+    def _source(self) -> str:
+        """A command that prints the source as a tar archive."""
+        settings, root = self._settings, self._project.root
+        ref = self._quote(settings.ref or "HEAD")
+        if settings.repo or (settings.ref and settings.git):
+            return (
+                f'c=$(mktemp -d) && git clone -q -- {self._quote(settings.repo or ".")} "$c" && '
+                f'git -C "$c" checkout -q {ref} && git -C "$c" submodule -q update --init '
+                '--recursive && tar -C "$c" -cf - .; rm -rf "$c"'
+            )
+        if settings.ref:
+            return f"git archive {ref}"
+        if not in_git(root):
+            return f"tar -cf - {' '.join(f'--exclude={name}' for name in _NOT_SOURCE)} ."
+        history = " .git" if settings.git else ""
+        return f"git ls-files -zco --exclude-standard | tar -cf - --null -T -{history}"
+
+    def _lines(self, job: Job) -> Iterator[str]:
+        assert job.script
+        settings = self._settings
+        hub = HUB_CACHE if job.ambient.hub_cache else None
+        env = job_environment(job, workspace="", artifacts=ARTIFACTS, hub_cache=hub, caches={})
+        shared = job_environment(
+            replace(job, env={}, attachment=self._machine.attachment(())),
+            workspace=WORKSPACE,
+            artifacts=ARTIFACTS,
+            hub_cache=hub,
+            caches=self._caches,
+        )
+        yield from self._exports(shared)
+        yield from _PROLOGUE
+        if settings.pipefail:
+            yield f"export BASH_ENV={RUN_FOLDER}/bash-env; echo 'set -o pipefail' >\"$BASH_ENV\""
+        variables = {**self._cell.variables, "MATRIXKIT_DEVICES": str(self._needs.count)}
+        if settings.setup:
+            self.notes.append("It repeats set-up, with the cell's network, devices and secrets.")
+        for step in settings.setup:
+            seen = {**step.env, **variables_named(step.run, variables)}
+            yield self._call(helper_script(step.run, settings), seen)
+        del env["MATRIXKIT_WORKSPACE"]
+        yield from self._exports({k: v for k, v in env.items() if shared.get(k) != v})
+        if settings.workdir != ".":
+            yield f"cd {self._quote(posixpath.join('.', settings.workdir))}"
+        if settings.preflight:
+            yield self._call(helper_script(settings.preflight, settings), {})
+        yield self._call(job.script, {})
+
+    def _exports(self, env: Mapping[str, str]) -> Iterator[str]:
+        return (f"export {name}={self._quote(value)}" for name, value in env.items())
+
+    def _call(self, call: Script, env: Mapping[str, str]) -> str:
+        before = [f"{name}={self._quote(value)}" for name, value in env.items()]
+        text = self._quote(call.text.rstrip("\n"))
+        program, args = (list(map(self._quote, words)) for words in (call.program, call.args))
+        if call.program[0] in ("bash", "sh"):
+            return " ".join([*before, *program, "-c", text, *([program[0], *args] if args else [])])
+        file = f"{RUN_FOLDER}/script"
+        return f"printf '%s\\n' {text} >{file}\n" + " ".join([*before, *program, file, *args])

@@ -1,0 +1,169 @@
+"""`matrixkit show`."""
+
+from __future__ import annotations
+
+import json
+import shlex
+from argparse import ArgumentParser, Namespace
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+
+from matrixkit.model.cell import Cell
+from matrixkit.model.errors import ExitCode, UsageError
+from matrixkit.model.settings import Model, Mount, Step
+from matrixkit.model.text import counted, duration
+from matrixkit.plan import patterns
+from matrixkit.plan.origins import DEFAULT, Part, origins, value_of
+from matrixkit.plan.project import Project, load_project
+
+if TYPE_CHECKING:
+    from rich.text import Text
+
+SUMMARY = "show a cell's settings, where each was written, and the equivalent 'docker run'"
+Mask = Callable[[str], str]
+
+
+def add_options(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("cell", metavar="CELL", help="a cell's id")
+    add("--runtime", metavar="NAME", help="as it would be on this runtime")
+    add(
+        "--set",
+        action="append",
+        default=[],
+        dest="assignments",
+        metavar="KEY=VALUE",
+        help="as it would be with one more setting",
+    )
+    add("--json", action="store_true", help="print every setting, and the command, as JSON")
+
+
+def show(given: Namespace) -> int:
+    from matrixkit.prepare.surroundings import Surroundings
+    from matrixkit.report import data, terminal
+
+    project = load_project(given.config)
+    layers = project.last_layers(given.assignments, given.runtime)
+    cell = project.planner.cell(_one_cell(given.cell, project), layers)
+    surroundings = Surroundings(project.cells.values(), [cell])
+    mask = surroundings.hidden.mask_text
+    parts = origins(project, cell, layers)
+    command, notes = None, _remarks(cell)
+    if cell.settings.in_container and cell.settings.run:
+        from matrixkit.advise.docker_run import DockerRun
+
+        equivalent = DockerRun(project, cell, surroundings)
+        command, notes = equivalent.command, [*notes, *equivalent.notes]
+    if given.json:
+        about = {"id": cell.id, "path": cell.path, "matrix": cell.matrix}
+        settings = {name: _as_data(cell, name, each) for name, each in parts.items()}
+        whole = _masked({"format": 1, **about, "settings": settings, "notes": notes}, mask)
+        print(data.as_json({**whole, "docker_run": command}))
+    else:
+        terminal.show(_as_lines(cell, parts, list(map(mask, notes)), command, mask))
+    return ExitCode.GREEN
+
+
+def _one_cell(pattern: str, project: Project) -> str:
+    found = sorted(patterns.select([pattern], project.cells))
+    if len(found) > 1:
+        raise UsageError(
+            f"{pattern!r} matches {counted(len(found), 'cell')}", f"name one, such as {found[0]}"
+        )
+    return found[0]
+
+
+def _remarks(cell: Cell) -> list[str]:
+    notes = [f"It fails without starting: {cell.defect}."] if cell.defect else []
+    if others := [str(each.runtime) for each in cell.fallbacks]:
+        notes.append(f"A run may fall back on {', '.join(others)}; --runtime shows it there.")
+    notes += [f"{caveat}." for caveat in cell.settings.caveats]
+    if not cell.settings.in_container:
+        notes.append("It runs in no container, so there is no docker run.")
+    return notes
+
+
+def _as_data(cell: Cell, name: str, parts: list[Part]) -> dict[str, Any]:
+    def origin(part: Part) -> dict[str, Any]:
+        file, _, line = (part.where or "").rpartition(":")
+        in_file = line.isdigit() and not file.startswith("--")
+        place = {"file": file, "line": int(line)} if in_file else {"file": None, "line": None}
+        return {"layer": part.layer, **place, "key": part.key, "value": part.value}
+
+    found = {"value": value_of(cell.settings, name), "from": list(map(origin, parts))}
+    return dict(msgspec.to_builtins(found))
+
+
+def _masked(value: Any, mask: Mask) -> Any:
+    if isinstance(value, dict):
+        return {key: _masked(each, mask) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [_masked(each, mask) for each in value]
+    return mask(value) if isinstance(value, str) else value
+
+
+def _as_lines(
+    cell: Cell, parts: dict[str, list[Part]], notes: list[str], command: str | None, mask: Mask
+) -> Iterator[Text]:
+    from rich.text import Text
+
+    rows = [
+        (
+            _visible(f"{name}.{part.key}" if part.key else name),
+            _visible(mask(_written(name, part.value, mask))).split("\n"),
+            _visible(mask(", ".join(filter(None, (part.layer, _place(part.where)))))),
+        )
+        for name, each in parts.items()
+        for part in each
+        if part.layer != DEFAULT or _says_something(cell, name, part.value)
+    ]
+    names = max(len(name) for name, _, _ in rows)
+    values = min(44, max(len(lines[0]) for _, lines, _ in rows))
+    yield Text(cell.id, "bold")
+    for name, lines, origin in rows:
+        yield Text.assemble(f"  {name:{names}}  {lines[0]:{values}}  ", (f"# {origin}", "dim"))
+        yield from (Text(f"  {'':{names}}  {line}") for line in lines[1:])
+    yield Text()
+    if command:
+        yield from map(Text, command.split("\n"))
+        yield Text()
+    yield from (Text(_visible(note), "dim") for note in notes)
+
+
+def _place(where: str | None) -> str | None:
+    return where.partition("=")[0] if where and where.startswith("--") else where
+
+
+def _says_something(cell: Cell, name: str, default: Any) -> bool:
+    return bool(default) and (name != "devices" or cell.settings.accelerator is not None)
+
+
+def _written(name: str, value: Any, mask: Mask) -> str:
+    """Much as the config would have it."""
+    if name.endswith("timeout"):
+        return duration(value) if value else "off"
+    if value is None or value in ((), {}):
+        return "(none)"
+    if name in ("shm_size", "memory"):
+        power = next(n for n in (3, 2, 1, 0) if value % 1024**n == 0)
+        return f"{value // 1024**power}{'bkmg'[power]}"
+    if isinstance(value, Step):
+        given = {"inputs": value.inputs, "secrets": value.secrets or None, "devices": value.devices}
+        more = {key: each for key, each in given.items() if each is not None}
+        return "\n".join([*value.run, *([json.dumps(more, ensure_ascii=False)] if more else [])])
+    if isinstance(value, Mount):
+        return f"{value.source}:{value.target}{':ro' * value.read_only}"
+    if isinstance(value, Model) and not value.files:
+        return value.pin
+    if isinstance(value, str):
+        is_unclear = name == "args" or value != value.strip() or not value
+        return shlex.quote(mask(value)) if is_unclear else value
+    if isinstance(value, tuple):
+        return ("\n" if name in ("run", "preflight") else ", ").join(value)
+    return json.dumps(_masked(msgspec.to_builtins(value), mask), ensure_ascii=False)
+
+
+def _visible(text: str) -> str:
+    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)

@@ -1,0 +1,92 @@
+"""Where each of a cell's settings was written."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from matrixkit.config import values
+from matrixkit.config.document import Table
+from matrixkit.config.layer import Entry, Layer
+from matrixkit.config.settings import SETTINGS, Combine
+from matrixkit.model.cell import Cell
+from matrixkit.model.settings import Settings
+from matrixkit.plan.project import Project
+
+DEFAULT = "default"
+_Written = Sequence[tuple[str, Entry]]
+
+
+@dataclass(frozen=True)
+class Part:
+    """A setting's value, or one item or key of a setting that several layers can add to."""
+
+    value: Any
+    layer: str
+    # `file:line`, or an option. None for a default.
+    where: str | None = None
+    key: str | None = None
+
+
+def value_of(settings: Settings, name: str) -> Any:
+    return not settings.in_container if name == "host" else getattr(settings, name)
+
+
+def origins(project: Project, cell: Cell, last_layers: Sequence[Layer]) -> dict[str, list[Part]]:
+    layers = [*project.planner.named_layers(cell), *(("command line", x) for x in last_layers)]
+    found = {}
+    for name, setting in SETTINGS.items():
+        written = [(title, layer[name]) for title, layer in layers if name in layer]
+        value = value_of(cell.settings, name)
+        cleared = [n for n, (_, entry) in enumerate(written) if entry.clears]
+        standing = written[cleared[-1] + 1 :] if cleared else written
+        if setting.combine is Combine.APPEND and value:
+            found[name] = list(_items(standing, cell, value, repeats=name in ("args", "setup")))
+        elif setting.combine is Combine.MERGE and value:
+            found[name] = list(_keys(standing, cell, value))
+        elif not standing and (discovery := _discovery(project, cell, name)):
+            found[name] = [Part(value, "discover", discovery)]
+        elif written and not _is_replaced_place(name, value, written[-1][1]):
+            found[name] = [Part(value, written[-1][0], written[-1][1].node.where)]
+        else:
+            found[name] = [Part(value, DEFAULT)]
+    return found
+
+
+def _items(written: _Written, cell: Cell, final: Sequence[Any], *, repeats: bool) -> Iterator[Part]:
+    given = [
+        Part(item, title, node.where)
+        for title, entry in written
+        for item, node in zip(entry.value(cell.matrix), values.items(entry.node), strict=True)
+    ]
+    if repeats:
+        yield from (Part(item, p.layer, p.where) for item, p in zip(final, given, strict=True))
+    else:
+        yield from (next(part for part in given if part.value == item) for item in final)
+
+
+def _keys(written: _Written, cell: Cell, final: Any) -> Iterator[Part]:
+    whole = final if isinstance(final, dict) else _fields(final)
+    for key, value in whole.items():
+        for title, entry in reversed(written):
+            if key in entry.value(cell.matrix):
+                table = entry.node
+                node = table.keys.get(key, table) if isinstance(table, Table) else table
+                yield Part(value, title, node.where, key)
+                break
+
+
+def _fields(struct: Any) -> dict[str, Any]:
+    return {name: getattr(struct, name) for name in struct.__struct_fields__}
+
+
+def _discovery(project: Project, cell: Cell, name: str) -> str | None:
+    suite = next(each for each in project.config.suites if each.name == cell.suite)
+    supplies = name == "workdir" or (name == "run" and cell.settings.run)
+    return suite.discovery.node.where if suite.discovery and supplies else None
+
+
+def _is_replaced_place(name: str, value: Any, entry: Entry) -> bool:
+    """A later layer's image, build or host takes the place of this one."""
+    return name in ("image", "build", "host") and not value and not entry.clears
