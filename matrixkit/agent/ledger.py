@@ -20,13 +20,15 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from matrixkit.agent.granting import Lease, Request, grants
-from matrixkit.agent.locks import SharedFolder, try_lock
+from matrixkit.agent.locks import SharedFolder, lock_folder_path, try_lock
 
 FORMAT = 1
 # The work of a killed run has ended by itself within this time. Until then its leases stand.
 ORPHAN_SECONDS = 7.0
 # A process that has not looked at its tickets for this long is suspended, and loses its turn.
 _STALE_SECONDS = 10.0
+# A decision takes about a millisecond, so whoever takes this long has been suspended.
+_SHUT_OUT_SECONDS = 3.0
 _ENTRY = re.compile(r"([0-9a-f]{32})\.alive")
 # Below the range from which the kernel picks ports for outgoing connections.
 _PORTS = range(20000, 32000)
@@ -59,7 +61,7 @@ class Ledger:
         # Dead runs whose leases stand until `swept` says that their containers are gone.
         self.unswept: set[str] = set()
         # Since when every turn has found another process deciding.
-        self.shut_out_since: float | None = None
+        self._shut_out_since: float | None = None
         # At the last turn: every leased resource, and who in other processes held each.
         self.holders: set[str] = set()
         self.others: dict[str, str] = {}
@@ -69,6 +71,13 @@ class Ledger:
         try_lock(self.alive)
         here = folder.descriptor
         os.rename(draft, f"{self._token}.alive", src_dir_fd=here, dst_dir_fd=here)
+
+    @property
+    def hindrance(self) -> str | None:
+        """What all requests are waiting for, if it is not a lease."""
+        if self._shut_out_since and time.monotonic() - self._shut_out_since > _SHUT_OUT_SECONDS:
+            return f"a suspended matrixkit process to let go of {lock_folder_path()}"
+        return None
 
     def turn(
         self,
@@ -144,10 +153,10 @@ class Ledger:
     @contextmanager
     def _deciding(self) -> Iterator[bool]:
         if not try_lock(self._folder.descriptor):
-            self.shut_out_since = self.shut_out_since or time.monotonic()
+            self._shut_out_since = self._shut_out_since or time.monotonic()
             yield False
             return
-        self.shut_out_since = None
+        self._shut_out_since = None
         try:
             yield True
         finally:

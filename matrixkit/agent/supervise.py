@@ -49,17 +49,18 @@ class Stop(Enum):
 class Limits:
     total: float | None = None
     silence: float | None = None
+    clock: Callable[[], float] = time.monotonic
 
 
 class _Pump(threading.Thread):
-    def __init__(self, process: Process, log: Log) -> None:
+    def __init__(self, process: Process, log: Log, clock: Callable[[], float]) -> None:
         super().__init__(daemon=True)
-        self.process, self.log = process, log
-        self.last_output = time.monotonic()
+        self.process, self.log, self._clock = process, log, clock
+        self.last_output = self._clock()
 
     def run(self) -> None:
         while data := self.process.read():
-            self.last_output = time.monotonic()
+            self.last_output = self._clock()
             self.log.write(data)
         self.log.flush()
 
@@ -76,11 +77,11 @@ def supervise(
     device_state: Callable[[], str],
 ) -> Stop | None:
     """Copy output to the log until the job ends. Returns why it had to be stopped, if it did."""
-    started = time.monotonic()
-    pump = _Pump(process, log)
+    started = limits.clock()
+    pump = _Pump(process, log, limits.clock)
     pump.start()
     while not pump.ended_within(_TICK):
-        now = time.monotonic()
+        now = limits.clock()
         if cancel.is_set():
             stop = Stop.CANCELLED
         elif log.error:

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import os
-import shutil
-import subprocess
 from dataclasses import dataclass
 
+from matrixkit.agent.system import System
 from matrixkit.model.errors import MachineError
 from matrixkit.model.result import Device
 from matrixkit.model.text import one_line
@@ -28,12 +26,12 @@ class Gpus:
     installed: tuple[str, ...] = ()
 
 
-def detect() -> Gpus:
+def detect(system: System) -> Gpus:
     """Raises MachineError where there is a driver that does not work."""
-    if shutil.which("nvidia-smi") is None:
+    if not system.has_program("nvidia-smi"):
         return Gpus(remark="nvidia-smi is not installed")
-    rows = _rows()
-    listed = os.environ.get("CUDA_VISIBLE_DEVICES")
+    rows = _rows(system)
+    listed = system.variable("CUDA_VISIBLE_DEVICES")
     visible = _visible(rows, listed)
     remarks = []
     if len(visible) < len(rows):
@@ -52,13 +50,13 @@ def detect() -> Gpus:
     return Gpus(tuple(usable), "; ".join(remarks) or None, tuple(row[1] for row in rows))
 
 
-def in_use() -> dict[str, str]:
+def in_use(system: System) -> dict[str, str]:
     """What is running on each GPU that is not idle, by UUID."""
     found = {}
-    for _, uuid, _, total, used, _, _ in _rows():
+    for _, uuid, _, total, used, _, _ in _rows(system):
         if (_number(used) or 0) > (_number(total) or float("inf")) * _BUSY_SHARE:
             found[uuid] = f"a process that holds {used} MiB"
-    listing = _ask("--query-compute-apps=gpu_uuid,pid,process_name,used_gpu_memory", _CSV)
+    listing = _ask(system, "--query-compute-apps=gpu_uuid,pid,process_name,used_gpu_memory", _CSV)
     for line in listing.splitlines():
         fields = line.split(", ")
         if len(fields) >= 4:
@@ -66,15 +64,15 @@ def in_use() -> dict[str, str]:
     return found
 
 
-def state(uuids: list[str]) -> str:
+def state(system: System, uuids: list[str]) -> str:
     try:
-        return _ask(f"--id={','.join(uuids)}").rstrip()
+        return _ask(system, f"--id={','.join(uuids)}").rstrip()
     except MachineError as error:
         return error.problem
 
 
-def _rows() -> list[list[str]]:
-    lines = _ask(f"--query-gpu={_FIELDS}", _CSV).splitlines()
+def _rows(system: System) -> list[list[str]]:
+    lines = _ask(system, f"--query-gpu={_FIELDS}", _CSV).splitlines()
     rows = [[field.strip() for field in line.split(", ")] for line in lines if line.strip()]
     # Warnings, such as one about a corrupt infoROM, come on the same stream.
     rows = [row for row in rows if row[0].isdigit()]
@@ -97,28 +95,18 @@ def _visible(rows: list[list[str]], listed: str | None) -> list[list[str]]:
     return visible
 
 
-def _ask(*arguments: str) -> str:
+def _ask(system: System, *arguments: str) -> str:
     try:
-        process = subprocess.Popen(
-            ["nvidia-smi", *arguments],
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            text=True,
-            errors="replace",
-            start_new_session=True,
-        )
-        output, errors = process.communicate(timeout=_ANSWER_SECONDS)
-    except subprocess.TimeoutExpired:
-        # Not waited for: one that is stuck in the driver outlasts even SIGKILL.
-        process.kill()
-        raise _broken(f"it gave no answer in {_ANSWER_SECONDS} s") from None
+        done = system.run(["nvidia-smi", *arguments], _ANSWER_SECONDS)
     except OSError as error:
         raise _broken(str(error)) from None
-    if process.returncode == _NO_DEVICES:
+    if done is None:
+        raise _broken(f"it gave no answer in {_ANSWER_SECONDS} s")
+    status, output, errors = done
+    if status == _NO_DEVICES:
         return ""
-    if process.returncode:
-        raise _broken(f"{output} {errors} (status {process.returncode})")
+    if status:
+        raise _broken(f"{output} {errors} (status {status})")
     return output
 
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
+from matrixkit.agent.system import System
 from matrixkit.executors.protocol import Attachment
 from matrixkit.model.errors import MachineError
 from matrixkit.model.result import Device
@@ -53,18 +53,17 @@ class Tpus:
         return env
 
 
-def detect(system: Path = Path("/")) -> Tpus:
-    functions = sorted((system / "sys/bus/pci/devices").glob("*"))
-    found = [(path, model) for path in functions if (model := _model(path))]
+def detect(system: System) -> Tpus:
+    found = [(each, model) for each in system.pci_functions() if (model := _model(each))]
     if not found:
         return Tpus()
     model = found[0][1]
     if model in ("v2", "v3", "v4"):
-        files = sorted(f"/dev/{path.name}" for path in (system / "dev").glob("accel[0-9]*"))
+        files = system.glob("/dev/accel[0-9]*")
     else:
-        groups = {(path / "iommu_group").resolve().name for path, _ in found}
+        groups = {each["iommu_group"] for each, _ in found}
         files = [f"/dev/vfio/{name}" for name in [*sorted(groups), "vfio"]]
-    if not files or not all((system / name[1:]).exists() for name in files):
+    if not files or system.absent(files):
         raise MachineError(
             f"this machine has TPU {model} chips, but not all of their device files",
             "check that the TPU driver is loaded",
@@ -75,16 +74,10 @@ def detect(system: Path = Path("/")) -> Tpus:
     return Tpus(tuple(chips), tuple(files))
 
 
-def _model(function: Path) -> str | None:
-    def read(name: str) -> str:
-        try:
-            return (function / name).read_text().strip()
-        except OSError:
-            return ""
-
+def _model(function: dict[str, str]) -> str | None:
     # Google's virtual disks and network cards have the same vendor.
-    if read("vendor") != _GOOGLE:
+    if function["vendor"] != _GOOGLE:
         return None
-    if read("device") == _V2_OR_V3:
-        return _SUBSYSTEMS.get(read("subsystem_device"))
-    return _MODELS.get(read("device"))
+    if function["device"] == _V2_OR_V3:
+        return _SUBSYSTEMS.get(function["subsystem_device"])
+    return _MODELS.get(function["device"])

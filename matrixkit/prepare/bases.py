@@ -1,16 +1,16 @@
-"""Executors and base images, each found once for the whole run."""
+"""Executors and base images, each found once for a machine and a run."""
 
 from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Hashable
 from functools import partial
-from pathlib import Path
 from typing import Any, TypeVar
 
 from matrixkit.config.lock import Lock
 from matrixkit.executors.protocol import Executor, Snapshot
 from matrixkit.executors.running import file_errors
+from matrixkit.machines.protocol import Machine
 from matrixkit.model.errors import MatrixkitError
 from matrixkit.model.settings import Settings
 from matrixkit.prepare import pins
@@ -42,28 +42,17 @@ class Once:
         return self._done.get(key)
 
 
-def open_executor(root: Path, state: Path, run_id: str, *, containers: bool) -> Executor:
-    # Imported here, so that listing and host runs do not pay for docker-py.
-    if containers:
-        from matrixkit.executors.docker.executor import DockerExecutor
-
-        return DockerExecutor(root, run_id)
-    from matrixkit.executors.host.executor import HostExecutor
-
-    return HostExecutor(state, state / "caches")
-
-
 class Bases:
     def __init__(
         self,
-        opener: Callable[..., Executor],
+        machine: Machine,
         tasks: Tasks,
         lock: Lock,
         *,
         fresh: bool,
         clear: tuple[str, ...],
     ) -> None:
-        self._opener = opener
+        self._machine = machine
         self._tasks = tasks
         self._lock = lock
         self._fresh = fresh
@@ -80,7 +69,7 @@ class Bases:
         return self._once.get(key, partial(self._resolve, settings, source))
 
     def _open(self, containers: bool) -> Executor:
-        executor = self._opener(containers=containers)
+        executor = self._machine.open_executor(containers=containers)
         self.opened.append(executor)
         with file_errors():
             if removed := executor.sweep():

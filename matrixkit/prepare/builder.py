@@ -8,12 +8,12 @@ from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass, field
 from functools import partial
 
-from matrixkit.agent.locks import SharedFolder
 from matrixkit.agent.supervise import Limits
 from matrixkit.executors.protocol import Job, Site, Snapshot
 from matrixkit.executors.running import see_through
 from matrixkit.judge.outcome import Circumstances, judge_step
-from matrixkit.machines.local import Held, LocalMachine, Needs
+from matrixkit.machines.needs import Held, Needs
+from matrixkit.machines.protocol import Machine
 from matrixkit.model.errors import StoppedError
 from matrixkit.model.result import SetupError, Status
 from matrixkit.model.settings import Settings
@@ -28,10 +28,9 @@ TakeLease = Callable[[str, Needs, Settings], AbstractContextManager[Held]]
 
 @dataclass(frozen=True)
 class Builder:
-    machine: LocalMachine
+    machine: Machine
     surroundings: Surroundings
     tasks: Tasks
-    locks: SharedFolder
     lease: TakeLease
     # Keeps other runs' retention from removing a snapshot.
     protect: Callable[[Snapshot], None]
@@ -68,7 +67,7 @@ class Builder:
     def is_building(self, recipe: Recipe, site: Site, built: list[Snapshot]) -> bool:
         """Whether any process is making the layer that follows `built`, which has the base too."""
         following = recipe.layers[len(built) - 1 :]
-        return bool(following) and self.locks.is_locked(_turn(following[0], site, built[-1]))
+        return bool(following) and self.machine.is_taken(_turn(following[0], site, built[-1]))
 
     def _find(self, layer: Layer, site: Site, parent: Snapshot) -> Snapshot | None:
         if self.fresh:
@@ -78,7 +77,7 @@ class Builder:
 
     def _find_or_make(self, layer: Layer, site: Site, parent: Snapshot) -> Snapshot:
         if (snapshot := self._find(layer, site, parent)) is None:
-            with self.locks.turn(_turn(layer, site, parent), self.tasks.cancel) as our_turn:
+            with self.machine.turn(_turn(layer, site, parent), self.tasks.cancel) as our_turn:
                 if not our_turn or self.tasks.cancel.is_set():
                     raise StoppedError
                 # Another process may have built it while we waited.
@@ -91,14 +90,14 @@ class Builder:
         if layer.step is None:
             with site.launch(Job(parent, layer.settings, None, layer.files)) as running:
                 return running.commit(layer.key, 0.0)
-        title = f"set-up: {layer.title}"
+        title, hardware = f"set-up: {layer.title}", self.machine.hardware
         with ExitStack() as stack:
             held, lease = Held(), stack.enter_context(ExitStack())
             env = {**layer.env, **self.surroundings.secrets(layer.step.secrets)}
             if layer.step.devices:
-                needs = self.machine.needs(layer.settings, layer.step.devices)
+                needs = hardware.needs(layer.settings, layer.step.devices)
                 held = lease.enter_context(self.lease(title, needs, layer.settings))
-                env = {**self.machine.variables(held, needs, layer.settings), **env}
+                env = {**hardware.variables(held, needs, layer.settings), **env}
             task = stack.enter_context(self.tasks.start(title))
             job = Job(
                 parent,
@@ -106,14 +105,14 @@ class Builder:
                 layer.script,
                 layer.files,
                 env=env,
-                attachment=self.machine.attachment(held.devices),
+                attachment=hardware.attachment(held.devices),
                 ambient=self.surroundings.ambient,
                 locks=held.locks,
             )
             started = time.monotonic()
             running = stack.enter_context(site.launch(job))
-            limits = Limits(layer.settings.setup_timeout)
-            state = partial(self.machine.state, held.devices)
+            limits = Limits(layer.settings.setup_timeout, clock=self.machine.clock)
+            state = partial(hardware.state, held.devices)
             ending = see_through(running, task.log, limits, task.cancel, state)
             around = Circumstances(layer.settings, limits, has_devices=bool(held.devices))
             outcome = judge_step(ending, around, title)

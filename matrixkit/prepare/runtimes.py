@@ -8,7 +8,8 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from matrixkit.machines.local import LocalMachine, Needs, NoHardwareError
+from matrixkit.machines.needs import Needs, NoHardwareError
+from matrixkit.machines.protocol import Machine
 from matrixkit.model.cell import Cell
 from matrixkit.model.errors import MachineError, MatrixkitError, UnavailableError
 from matrixkit.model.result import Outcome, Status
@@ -29,7 +30,7 @@ class Placed:
 
 @dataclass(frozen=True)
 class Chooser:
-    machine: LocalMachine
+    machine: Callable[[Settings], Machine]
     find_base: Callable[[Settings], object]
     note: Callable[[str], None]
     strict: bool
@@ -39,7 +40,10 @@ class Chooser:
         for cell in cells:
             # Only cells that will start are worth looking for an engine or pulling an image.
             if cell.fallbacks and not cell.is_idle:
-                places = tuple((s.runtime, s.image, s.build, s.accelerator) for s in cell.variants)
+                places = tuple(
+                    (s.runtime, id(self.machine(s)), s.image, s.build, s.accelerator)
+                    for s in cell.variants
+                )
                 alike[places].append(cell)
         chosen: dict[str, int] = {}
         for group in alike.values():
@@ -62,10 +66,11 @@ class Chooser:
         return Placed(cell, settings, Needs(), outcome)
 
     def _needs(self, settings: Settings) -> Needs:
+        hardware = self.machine(settings).hardware
         for step in settings.setup:
             if step.devices:
-                self.machine.needs(settings, step.devices)
-        return self.machine.needs(settings)
+                hardware.needs(settings, step.devices)
+        return hardware.needs(settings)
 
     def _choose(self, cells: Sequence[Cell]) -> int:
         names = [settings.runtime for settings in cells[0].variants]

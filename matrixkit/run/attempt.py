@@ -17,7 +17,8 @@ from matrixkit.executors.protocol import Exit, Job, Running
 from matrixkit.executors.running import Ending, file_errors, see_through
 from matrixkit.judge.outcome import Circumstances, judge, judge_preflight
 from matrixkit.judge.proof import examine
-from matrixkit.machines.local import Held, LocalMachine
+from matrixkit.machines.needs import Held
+from matrixkit.machines.protocol import Machine
 from matrixkit.model.errors import MachineError, MatrixkitError, StoppedError
 from matrixkit.model.result import Attempt, Outcome, Status
 from matrixkit.model.shell import script
@@ -46,7 +47,7 @@ def outcome_of(error: BaseException) -> Outcome:
 
 @dataclass
 class AttemptRunner:
-    machine: LocalMachine
+    machine: Machine
     surroundings: Surroundings
     record: RecordWriter
     cancel: threading.Event
@@ -130,7 +131,7 @@ class AttemptRunner:
         return outcome
 
     def _watch(self, running: Running, log: Log) -> Ending:
-        state = partial(self.machine.state, self.held.devices)
+        state = partial(self.machine.hardware.state, self.held.devices)
         try:
             return see_through(running, log, self._circumstances().limits, self.cancel, state)
         except MachineError:
@@ -153,7 +154,7 @@ class AttemptRunner:
 
     def _circumstances(self) -> Circumstances:
         settings = self.placed.settings
-        limits = Limits(settings.timeout, settings.silence_timeout)
+        limits = Limits(settings.timeout, settings.silence_timeout, self.machine.clock)
         return Circumstances(settings, limits, bool(self.held.devices), self.placed.needs.port)
 
     def _job(self) -> Job:
@@ -161,7 +162,7 @@ class AttemptRunner:
         settings = self.placed.settings
         env = {
             **self.surroundings.passed(settings.pass_env),
-            **self.machine.variables(self.held, self.placed.needs, settings),
+            **self.machine.hardware.variables(self.held, self.placed.needs, settings),
             **self.surroundings.secrets([HUB_TOKEN]),
             **settings.env,
             **self.surroundings.secrets(settings.secrets),
@@ -175,7 +176,7 @@ class AttemptRunner:
             self.preparation.recipe.late_files,
             settings.workdir,
             env,
-            self.machine.attachment(self.held.devices),
+            self.machine.hardware.attachment(self.held.devices),
             self.preparation.fetched.ambient,
             self.held.locks,
         )

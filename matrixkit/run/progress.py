@@ -13,6 +13,7 @@ from matrixkit.model.result import Attempt, Outcome, Result, Status
 from matrixkit.prepare.recipe import variables_named
 from matrixkit.prepare.runtimes import Placed
 from matrixkit.prepare.tasks import backoff
+from matrixkit.run.station import Station
 from matrixkit.run.supply import Preparation
 from matrixkit.run.waitlist import Claim
 
@@ -20,12 +21,11 @@ from matrixkit.run.waitlist import Claim
 @dataclass(eq=False)
 class Progress:
     placed: Placed
+    station: Station
     preparation: Preparation
     # How long it is expected to take, if earlier runs say.
     seconds: float | None
     weight: float
-    # Facts about the machine that runs it.
-    host: dict[str, str]
     attempts: list[Attempt] = field(default_factory=list)
     claim: Claim | None = None
     snapshot: str | None = None
@@ -66,12 +66,18 @@ class Progress:
         """For each cause that can mean a sick machine, what this cell shares with others."""
         settings = self.placed.settings
         # One image may be too new for a driver that serves the others.
-        hardware = (settings.runtime, settings.image, settings.build, settings.accelerator)
+        hardware = (
+            self.station,
+            settings.runtime,
+            settings.image,
+            settings.build,
+            settings.accelerator,
+        )
         named = variables_named(settings.preflight, {**settings.env, **self.placed.cell.variables})
         return {
             "device": hardware,
             "preflight": (hardware, settings.preflight, tuple(named.items())),
-            "daemon": settings.in_container,
+            "daemon": (self.station, settings.in_container),
         }
 
     def result(self, outcome: Outcome, setup_log: str | None = None) -> Result:
@@ -93,11 +99,12 @@ class Progress:
             image=base.id if base and settings.in_container else None,
             snapshot=self.snapshot,
             setup_log=setup_log,
+            machine=self.station.machine.name,
             provenance=Provenance(
                 commit=self.preparation.recipe.commit,
                 image_digest=base.pullable if base else None,
                 bases=dict(base.bases) if base else {},
                 models=dict(fetched.commits) if (fetched := self.preparation.fetched) else {},
-                host=self.host,
+                host=self.preparation.host,
             ),
         )

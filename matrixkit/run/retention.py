@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
-from matrixkit.agent.ledger import Ledger
 from matrixkit.executors.protocol import Executor, Stored, children_first
+from matrixkit.machines.protocol import Leases
 from matrixkit.model.settings import Keep
 from matrixkit.record.history import Entry, History
 from matrixkit.record.store import RunStore
@@ -29,9 +29,9 @@ class Retention:
             store.remove(run_id)
         return [f"run {run_id}" for run_id in surplus]
 
-    def prune_snapshots(self, executor: Executor, ledger: Ledger) -> list[str]:
+    def prune_snapshots(self, executor: Executor, leases: Leases) -> list[str]:
         stored = executor.stored()
-        spare = {*ledger.snapshots_in_use(), *(entry.snapshot for entry in self.last_passes)}
+        spare = {*leases.snapshots_in_use(), *(entry.snapshot for entry in self.last_passes)}
         surplus = children_first(surplus_snapshots(stored, self.keep.snapshots, spare))
         gone = [each.id for each in surplus if self.dry_run or executor.remove(each.id)]
         return [f"snapshot {each[7:19] if each.startswith('sha256:') else each}" for each in gone]

@@ -87,7 +87,7 @@ class Run:
             return
         except UsageError:
             self._record.discard()
-            self._bench.ledger.close()
+            self._close_machines()
             raise
         except MatrixkitError as error:
             self._end_all(ids, Outcome.of_error(error))
@@ -99,8 +99,8 @@ class Run:
         why = self._scheduler.stop_reason if self._scheduler else "the run was interrupted"
         why = why if self._cancel.is_set() else "the run ended before its turn came"
         self._end_all([cell.id for cell in self._cells], Outcome.cancelled(why))
-        closing = [in_thread(executor.close) for executor in bench.bases.opened]
-        wait([*closing, *self._storing], 0.8 if self.was_interrupted else 10)
+        opened = [each for station in bench.stations.values() for each in station.bases.opened]
+        self._await([*(in_thread(executor.close) for executor in opened), *self._storing])
         record = self._record.finish(interrupted=self.was_interrupted)
         # Read again, as other runs of this project may have ended meanwhile.
         self._history = History(self._store, record)
@@ -109,7 +109,7 @@ class Run:
         with suppress(MatrixkitError, StoppedError, OSError):
             if not self.was_interrupted:
                 until_stopped(self._prune, self._interrupted, 0)
-        bench.ledger.close()
+        self._close_machines()
         return record
 
     def _set_out(self) -> Scheduler:
@@ -117,8 +117,10 @@ class Run:
         for text in bench.options.replay.notes if bench.options.replay else ():
             self.note(text)
         chooser = Chooser(
-            bench.machine,
-            find_base=lambda settings: bench.bases.base(settings, bench.sources.own.files),
+            bench.fleet.machine,
+            find_base=lambda settings: bench.station(settings).bases.base(
+                settings, bench.sources.own.files
+            ),
             note=bench.tasks.note,
             strict=bench.options.require_hardware or in_ci(),
         )
@@ -154,8 +156,16 @@ class Run:
         last_passes = self._history.last_passes(cell.id for cell in home.cells)
         retention = Retention(home.keep, last_passes, self._history)
         retention.prune_runs(self._store, spare=[self._record.plan.run_id])
-        for executor in self._bench.bases.opened:
-            retention.prune_snapshots(executor, self._bench.ledger)
+        for station in self._bench.stations.values():
+            with suppress(MatrixkitError):
+                for executor in station.bases.opened:
+                    retention.prune_snapshots(executor, station.leases)
+
+    def _close_machines(self) -> None:
+        self._await([in_thread(machine.close) for machine in self._bench.fleet.machines])
+
+    def _await(self, last_steps: list[Future[None]]) -> None:
+        wait(last_steps, 0.8 if self.was_interrupted else 10)
 
 
 def _plan(home: Home, selection: Selection, replay: Replay | None) -> Plan:

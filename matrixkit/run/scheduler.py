@@ -13,7 +13,8 @@ from msgspec.structs import replace
 
 from matrixkit.executors.running import file_fault
 from matrixkit.judge.quarantine import under_quarantine
-from matrixkit.machines.local import Held
+from matrixkit.machines.lock_folder import lock_folder_fault
+from matrixkit.machines.needs import Held
 from matrixkit.model.errors import MachineError, MatrixkitError
 from matrixkit.model.events import CellFinished, CellRetrying, CellStarted
 from matrixkit.model.result import Attempt, Outcome, Result, Status
@@ -21,8 +22,9 @@ from matrixkit.prepare.recipe import Recipes
 from matrixkit.prepare.runtimes import Placed
 from matrixkit.record.history import History
 from matrixkit.run.attempt import AttemptRunner, outcome_of
-from matrixkit.run.bench import Bench, lock_folder_fault
+from matrixkit.run.bench import Bench
 from matrixkit.run.progress import Progress
+from matrixkit.run.station import Station
 from matrixkit.run.supply import Preparation, Seat, Supply
 from matrixkit.run.waitlist import Claim
 
@@ -36,22 +38,12 @@ class Scheduler:
         self._recipes = recipes
         self._history = history
         self._limit = bench.options.max_parallel or bench.home.max_parallel
-        self._supply = Supply(
-            bench.bases,
-            bench.models,
-            bench.builder,
-            bench.sources.own.files,
-            bench.workers,
-            most_at_once=max(2, min(4, bench.machine.cpus)),
-            could_start=self._lacks_only_a_seat,
-            failed=self._preparation_failed,
-        )
+        self._supplies: dict[Station, Supply] = {}
         self._waiting: dict[str, Progress] = {}
         self._running: dict[str, Progress] = {}
         self._pausing: dict[Progress, float] = {}
         # Why cells that depend on a sick part of the machine are not started.
         self._sick: dict[tuple[str, Hashable], str] = {}
-        self._engine_rests_until = 0.0
         self.stop_reason = "the run was interrupted"
 
     def run(self, cells: Sequence[Placed]) -> None:
@@ -63,8 +55,9 @@ class Scheduler:
             bench.workers.handle_mail()
         if bench.cancel.is_set():
             self._wind_down()
-        with suppress(OSError):
-            bench.ledger.publish()
+        for station in self._supplies:
+            with suppress(OSError):
+                station.leases.publish()
 
     def _admit(self, cells: Sequence[Placed]) -> None:
         expected = {
@@ -82,29 +75,45 @@ class Scheduler:
                     placed, Result(id=placed.cell.id, outcome=placed.outcome, runtime=runtime)
                 )
                 continue
+            station = self._bench.station(placed.settings)
             if placed.settings.in_container:
-                self._bench.ledger.expect_containers()
+                station.leases.expect_containers()
             recipe = self._recipes.of(placed.cell, placed.settings, placed.needs.count)
-            preparation = self._supply.preparation(recipe)
-            host = self._bench.machine.facts(placed.settings)
+            preparation = self._supply(station).preparation(recipe)
             self._wait(
-                Progress(placed, preparation, expected[placed.cell.id], weight(placed), host)
+                Progress(placed, station, preparation, expected[placed.cell.id], weight(placed))
             )
+
+    def _supply(self, station: Station) -> Supply:
+        if station not in self._supplies:
+            self._supplies[station] = Supply(
+                station.bases,
+                self._bench.models,
+                station.builder,
+                self._bench.sources.own.files,
+                self._bench.workers,
+                could_start=self._lacks_only_a_seat,
+                failed=self._preparation_failed,
+            )
+        return self._supplies[station]
 
     def _advance(self) -> None:
         for progress, until in list(self._pausing.items()):
             if time.monotonic() >= until:
                 del self._pausing[progress]
                 self._wait(progress)
-        try:
-            self._supply.advance()
-        except OSError as error:
-            self._give_up_waiting(file_fault(error))
-        try:
-            self._bench.waitlist.grant()
-        except OSError as error:
-            self._give_up_waiting(lock_folder_fault(error))
-        self._bench.sweep_after_dead_runs()
+        for station, supply in self._supplies.items():
+            try:
+                supply.advance()
+            except OSError as error:
+                station.waitlist.give_up(file_fault(error))
+            try:
+                station.waitlist.grant()
+            except OSError as error:
+                station.waitlist.give_up(lock_folder_fault(error))
+            except MachineError as error:
+                station.waitlist.give_up(error)
+            station.sweep_after_dead_runs()
 
     def _wait(self, progress: Progress) -> None:
         self._waiting[progress.id] = progress
@@ -124,34 +133,38 @@ class Scheduler:
             seconds=progress.seconds,
             busy_timeout=placed.settings.busy_timeout,
         )
-        self._bench.waitlist.add(progress.claim)
+        progress.station.waitlist.add(progress.claim)
 
     def _has_room(self, progress: Progress) -> bool:
         if self._bench.cancel.is_set():
             return False
-        if progress.placed.settings.in_container and time.monotonic() < self._engine_rests_until:
+        station = progress.station
+        if progress.placed.settings.in_container and time.monotonic() < station.engine_rests_until:
             return False
         if self._limit is not None:
             return len(self._running) < self._limit
-        on_cpus = sum(not each.placed.needs.choices for each in self._running.values())
-        return bool(progress.placed.needs.choices) or on_cpus < self._bench.machine.cpus
+        there = (each for each in self._running.values() if each.station is station)
+        on_cpus = sum(not each.placed.needs.choices for each in there)
+        return bool(progress.placed.needs.choices) or on_cpus < station.machine.cpus
 
     def _lacks_only_a_seat(self, preparation: Preparation) -> bool:
         first = self._waiting[next(iter(preparation.waiting))]
-        return self._has_room(first) and self._bench.waitlist.is_worth_queueing(first.placed.needs)
+        return self._has_room(first) and first.station.waitlist.is_worth_queueing(
+            first.placed.needs
+        )
 
     def _start(self, progress: Progress, held: Held) -> None:
         bench = self._bench
         if (seat := progress.preparation.take_seat()) is None:
             # Another run in this checkout took the slot a moment ago.
-            bench.ledger.release(progress.id)
+            progress.station.leases.release(progress.id)
             self._wait(progress)
             return
         self._leave_queue(progress)
         self._running[progress.id] = progress
         progress.snapshot = seat.snapshot.id
         runner = AttemptRunner(
-            machine=bench.machine,
+            machine=progress.station.machine,
             surroundings=bench.surroundings,
             record=bench.record,
             cancel=bench.cancel,
@@ -168,7 +181,7 @@ class Scheduler:
 
     def _attempt_ended(self, progress: Progress, seat: Seat, future: Future[Attempt]) -> None:
         seat.site.release()
-        self._bench.ledger.release(progress.id)
+        progress.station.leases.release(progress.id)
         if self._running.pop(progress.id, None) is None:
             return
         progress.attempts.append(attempt := future.result())
@@ -183,7 +196,7 @@ class Scheduler:
             self._waiting[progress.id] = progress
             self._pausing[progress] = time.monotonic() + pause
             if outcome.cause == "daemon":
-                self._engine_rests_until = self._pausing[progress]
+                progress.station.engine_rests_until = self._pausing[progress]
         else:
             self._finish(progress, outcome)
             if progress.found_a_sick_machine():
@@ -211,11 +224,6 @@ class Scheduler:
             if progress.preparation is preparation:
                 self._finish(progress, outcome, log)
 
-    def _give_up_waiting(self, error: MachineError) -> None:
-        for claim in self._bench.waitlist.claims():
-            self._bench.waitlist.remove(claim)
-            claim.give_up(error)
-
     def _wind_down(self) -> None:
         deadline = time.monotonic() + _WIND_DOWN_SECONDS
         stopped = Outcome.cancelled(self.stop_reason)
@@ -234,7 +242,7 @@ class Scheduler:
         self._pausing.pop(progress, None)
         progress.preparation.waiting.pop(progress.id, None)
         if progress.claim:
-            self._bench.waitlist.remove(progress.claim)
+            progress.station.waitlist.remove(progress.claim)
             progress.claim = None
 
     def _finish(self, progress: Progress, outcome: Outcome, log: str | None = None) -> None:
@@ -245,7 +253,7 @@ class Scheduler:
         bench = self._bench
         plan = bench.record.plan
         result = under_quarantine(result, placed.settings.quarantine, plan.started)
-        result = replace(result, machine=plan.origin.machine, run_id=plan.run_id)
+        result = replace(result, machine=result.machine or plan.origin.machine, run_id=plan.run_id)
         result = result if plan.replay_of else self._history.with_past(result)
         bench.emit(CellFinished(bench.record.add(result)))
         if bench.options.fail_fast and result.is_red and not bench.cancel.is_set():

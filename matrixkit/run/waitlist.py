@@ -9,9 +9,8 @@ from collections.abc import Callable, Collection, Hashable
 from dataclasses import dataclass
 
 from matrixkit.agent.granting import Request
-from matrixkit.agent.ledger import Ledger
-from matrixkit.agent.locks import lock_folder_path
-from matrixkit.machines.local import Held, Needs
+from matrixkit.machines.needs import Held, Needs
+from matrixkit.machines.protocol import Leases
 from matrixkit.model.errors import MachineError
 from matrixkit.model.events import CellWaiting, Emit
 from matrixkit.model.text import duration
@@ -21,8 +20,6 @@ from matrixkit.run.strangers import Strangers
 _OFFERED = 4
 # Every process weighs every ticket at each turn.
 _MOST_TICKETS = 16
-# A decision takes about a millisecond, so whoever takes this long has been suspended.
-_SHUT_OUT_SECONDS = 3.0
 
 
 @dataclass(eq=False)
@@ -46,7 +43,7 @@ def _rank(claim: Claim) -> tuple[float, int]:
 
 
 class Waitlist:
-    def __init__(self, ledger: Ledger, strangers: Strangers, emit: Emit) -> None:
+    def __init__(self, ledger: Leases, strangers: Strangers, emit: Emit) -> None:
         self._ledger = ledger
         self._strangers = strangers
         self._emit = emit
@@ -72,6 +69,11 @@ class Waitlist:
 
     def claims(self) -> list[Claim]:
         return [claim for line in self._lines.values() for claim in line]
+
+    def give_up(self, error: MachineError) -> None:
+        for claim in self.claims():
+            self.remove(claim)
+            claim.give_up(error)
 
     def is_worth_queueing(self, needs: Needs) -> bool:
         """Whether this run's own jobs leave enough. Other runs' may never, but for a ticket."""
@@ -111,11 +113,8 @@ class Waitlist:
 
     def _obstacle(self, claim: Claim) -> str:
         """Nothing, if it only waits for this run's own jobs."""
-        since = self._ledger.shut_out_since
-        if since and time.monotonic() - since > _SHUT_OUT_SECONDS:
-            return f"a suspended matrixkit process to let go of {lock_folder_path()}"
         held = (self._ledger.others.get(name) for name in claim.needs.resources)
-        return ", ".join(sorted(set(filter(None, held)))[:3])
+        return self._ledger.hindrance or ", ".join(sorted(set(filter(None, held)))[:3])
 
     def _offers(self) -> dict[Claim, Request]:
         offers = {}

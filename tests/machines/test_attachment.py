@@ -11,9 +11,11 @@ from support.checkout import wait_for
 from support.hardware import NvidiaSmi, gpu, tpu_host, uuid
 from support.stage import Watched
 
+from matrixkit.agent.system import System
 from matrixkit.executors.docker.executor import DockerExecutor
 from matrixkit.executors.protocol import Job, Snapshot
-from matrixkit.machines.local import Held, LocalMachine
+from matrixkit.machines.hardware import Hardware
+from matrixkit.machines.needs import Held
 from matrixkit.model.settings import Settings
 
 SHOW_GPUS = 'echo "[$CUDA_VISIBLE_DEVICES] $MATRIXKIT_DEVICES"'
@@ -44,7 +46,7 @@ def created(engine, image, tmp_path):
 def test_a_container_asks_for_exactly_its_gpus(created, smi, monkeypatch):
     monkeypatch.setenv("PATH", smi.env["PATH"])
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
-    machine = LocalMachine({})
+    machine = Hardware({}, System())
     leased = machine.needs(Settings(accelerator="gpu")).choices[1:]
 
     some, none = created(machine, leased), created(machine, ())
@@ -61,7 +63,7 @@ def test_a_container_asks_for_exactly_its_gpus(created, smi, monkeypatch):
 
 
 def test_a_tpu_container_gets_the_files_network_and_limits(created, tmp_path):
-    machine = LocalMachine({}, tpu_host(tmp_path / "system", "0x006f", 4))
+    machine = Hardware({}, System(tpu_host(tmp_path / "system", "0x006f", 4)))
 
     config = created(machine, machine.needs(Settings(accelerator="tpu")).choices)["HostConfig"]
 
@@ -72,7 +74,7 @@ def test_a_tpu_container_gets_the_files_network_and_limits(created, tmp_path):
 
 
 def test_tpu_variables_pick_the_chips_and_forbid_a_fall_back(tmp_path):
-    machine = LocalMachine({}, tpu_host(tmp_path, "0x006f", 4))
+    machine = Hardware({}, System(tpu_host(tmp_path, "0x006f", 4)))
 
     def variables(chips, **settings):
         settings = Settings(**settings)

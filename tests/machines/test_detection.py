@@ -1,8 +1,10 @@
 import pytest
 from support.hardware import H100, NvidiaSmi, gpu, tpu_host, uuid
 
+from matrixkit.agent.system import System
 from matrixkit.machines import nvidia
-from matrixkit.machines.local import LocalMachine, NoHardwareError
+from matrixkit.machines.hardware import Hardware
+from matrixkit.machines.needs import NoHardwareError
 from matrixkit.model.errors import MachineError
 from matrixkit.model.result import Device
 from matrixkit.model.settings import Pool, Settings
@@ -17,7 +19,7 @@ def smi(tmp_path, monkeypatch):
 
 
 def needs(accelerator, devices="all", machine=None, **settings):
-    machine = machine or LocalMachine({})
+    machine = machine or Hardware({}, System())
     return machine.needs(Settings(accelerator=accelerator, devices=devices, **settings))
 
 
@@ -36,7 +38,7 @@ def test_a_gpu_has_its_uuid_model_memory_and_driver(smi):
         Device(id="0", uuid=uuid(0), model=H100, memory_mib=81559, **common),
         Device(id="1", uuid=uuid(1), model="NVIDIA GB10", **common),
     )
-    assert nvidia.in_use() == {}
+    assert nvidia.in_use(System()) == {}
 
 
 @pytest.mark.parametrize(
@@ -91,7 +93,7 @@ def test_an_nvidia_smi_that_hangs_is_given_up_on(smi, monkeypatch):
 def test_a_gpu_is_in_use_by_a_listed_process_or_by_memory_that_none_accounts_for(smi):
     smi.lists(gpu(0), gpu(1, used=60000), gpu(2, used=1500))
     smi.runs((0, 4242))
-    assert nvidia.in_use() == {
+    assert nvidia.in_use(System()) == {
         uuid(0): "process 4242 (python)",
         uuid(1): "a process that holds 60000 MiB",
     }
@@ -99,14 +101,14 @@ def test_a_gpu_is_in_use_by_a_listed_process_or_by_memory_that_none_accounts_for
 
 def test_privileged_leases_every_device_and_still_tells_the_count_asked_for(smi, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0,1,2")
-    machine = LocalMachine({"rpu": Pool(ids=("a",))})
+    machine = Hardware({"rpu": Pool(ids=("a",))}, System())
     found = needs("gpu", 2, machine, image="any", privileged=True)
     assert {*found.resources} >= {"rpu:a", *(f"gpu:{uuid(n)}" for n in range(4))}
     assert (found.leased_count, found.count) == (3, 2)
 
 
 def test_a_pool_that_shares_cudas_variable_does_not_hide_leased_gpus(smi):
-    machine = LocalMachine({"mig": Pool(ids=("MIG-1",), env="CUDA_VISIBLE_DEVICES")})
+    machine = Hardware({"mig": Pool(ids=("MIG-1",), env="CUDA_VISIBLE_DEVICES")}, System())
     assert machine.attachment(needs("gpu", 1, machine).choices[:1]).env == {}
 
 
@@ -124,7 +126,7 @@ def test_a_pool_that_shares_cudas_variable_does_not_hide_leased_gpus(smi):
     ],
 )
 def test_tpus_are_found_by_pci_id(tmp_path, tree, model, chips, last_file):
-    machine = LocalMachine({}, tpu_host(tmp_path, **tree))
+    machine = Hardware({}, System(tpu_host(tmp_path, **tree)))
     found = needs(f"tpu:{model}", machine=machine).choices
     assert [chip.model for chip in found] == [model] * chips
     assert machine.attachment(found).files[-1] == last_file
@@ -132,15 +134,15 @@ def test_tpus_are_found_by_pci_id(tmp_path, tree, model, chips, last_file):
 
 def test_tpus_without_their_device_files_are_broken_not_missing(tmp_path):
     with pytest.raises(NoHardwareError):
-        needs("tpu", machine=LocalMachine({}, tmp_path))
+        needs("tpu", machine=Hardware({}, System(tmp_path)))
     (tpu_host(tmp_path, "0x0063", 4) / "dev/vfio/2").unlink()
     with pytest.raises(MachineError, match="not all of their device files") as caught:
-        needs("tpu", machine=LocalMachine({}, tmp_path))
+        needs("tpu", machine=Hardware({}, System(tmp_path)))
     assert not isinstance(caught.value, NoHardwareError)
 
 
 def test_a_tpu_host_splits_only_into_neighbouring_chips(tmp_path):
-    machine = LocalMachine({}, tpu_host(tmp_path, "0x0063", 4))
+    machine = Hardware({}, System(tpu_host(tmp_path, "0x0063", 4)))
     request = needs("tpu", 2, machine).request("cell", None, ())
     assert request.groups == (("tpu:0", "tpu:1"), ("tpu:2", "tpu:3"))
     with pytest.raises(NoHardwareError, match="cannot be split into 3"):
@@ -150,7 +152,7 @@ def test_a_tpu_host_splits_only_into_neighbouring_chips(tmp_path):
 def test_a_declared_device_counts_only_if_its_files_exist(tmp_path):
     (tmp_path / "dev").mkdir()
     (tmp_path / "dev/rpu1").touch()
-    machine = LocalMachine({"rpu": Pool(ids=("0", "1"), files=("/dev/rpu{id}",))}, tmp_path)
+    machine = Hardware({"rpu": Pool(ids=("0", "1"), files=("/dev/rpu{id}",))}, System(tmp_path))
     assert ids("rpu", machine=machine) == ["1"]
     with pytest.raises(NoHardwareError, match=r"has 1 \(/dev/rpu0 does not exist"):
         needs("rpu", 2, machine)

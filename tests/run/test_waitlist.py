@@ -9,7 +9,8 @@ import pytest
 from support.simulation import DEVICES, GPUS, Machine, at_once
 
 from matrixkit.agent import ledger
-from matrixkit.machines.local import LocalMachine
+from matrixkit.agent.system import System
+from matrixkit.machines.hardware import Hardware
 from matrixkit.model.errors import MachineError
 from matrixkit.model.settings import Pool, Settings
 from matrixkit.run import strangers, waitlist
@@ -98,7 +99,7 @@ def test_the_most_device_time_goes_first_and_short_cells_fill_in(machine):
 
 @pytest.mark.parametrize("accelerator", ["rpu", None])
 def test_a_privileged_container_has_every_device_to_itself(machine, accelerator):
-    local = LocalMachine({"rpu": Pool(ids=tuple(device.id for device in DEVICES))})
+    local = Hardware({"rpu": Pool(ids=tuple(device.id for device in DEVICES))}, System())
     privileged = local.needs(Settings(image="any", privileged=True, accelerator=accelerator))
     first, second = machine.run(), machine.run()
     before = machine.add(first, 1, takes=3)

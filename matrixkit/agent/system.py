@@ -1,0 +1,69 @@
+"""All that device probes ask of a machine. Their logic is then the same for any machine."""
+
+from __future__ import annotations
+
+import os
+import platform
+import shutil
+import subprocess
+from contextlib import suppress
+from pathlib import Path
+
+
+class System:
+    def __init__(self, root: Path = Path("/")) -> None:
+        self._root = root
+
+    def cpus(self) -> int:
+        if hasattr(os, "sched_getaffinity"):
+            return len(os.sched_getaffinity(0))
+        return os.cpu_count() or 1
+
+    def facts(self) -> dict[str, str]:
+        return {
+            "system": f"{platform.system()} {platform.release()}",
+            "architecture": platform.machine(),
+            "python": platform.python_version(),
+        }
+
+    def variable(self, name: str) -> str | None:
+        return os.environ.get(name)
+
+    def has_program(self, name: str) -> bool:
+        return shutil.which(name) is not None
+
+    def run(self, command: list[str], seconds: float) -> tuple[int, str, str] | None:
+        """Its status, output and errors. None if it has not ended in time."""
+        process = subprocess.Popen(
+            command,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            text=True,
+            errors="replace",
+            start_new_session=True,
+        )
+        try:
+            output, errors = process.communicate(timeout=seconds)
+        except subprocess.TimeoutExpired:
+            # Not waited for: one that is stuck in a driver outlasts even SIGKILL.
+            process.kill()
+            return None
+        return process.returncode, output, errors
+
+    def absent(self, paths: list[str]) -> list[str]:
+        return [path for path in paths if not os.path.exists(self._root / path[1:])]
+
+    def glob(self, pattern: str) -> list[str]:
+        return sorted(f"/{path.relative_to(self._root)}" for path in self._root.glob(pattern[1:]))
+
+    def pci_functions(self) -> list[dict[str, str]]:
+        """The `vendor`, `device`, `subsystem_device` and `iommu_group` of each."""
+        found = []
+        for folder in sorted((self._root / "sys/bus/pci/devices").glob("*")):
+            found.append({"iommu_group": (folder / "iommu_group").resolve().name})
+            for name in ("vendor", "device", "subsystem_device"):
+                found[-1][name] = ""
+                with suppress(OSError):
+                    found[-1][name] = (folder / name).read_text().strip()
+        return found

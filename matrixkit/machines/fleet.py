@@ -1,0 +1,46 @@
+"""The machines of one run, and which of them a cell's settings name."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from matrixkit.machines.local import ThisMachine
+from matrixkit.machines.protocol import Context, Machine
+from matrixkit.model.settings import Settings
+from matrixkit.plan.project import Home
+
+
+class Fleet:
+    def __init__(self, context: Context) -> None:
+        self.local: Machine = ThisMachine(context)
+
+    @property
+    def machines(self) -> list[Machine]:
+        """Those that have been asked for."""
+        return [self.local]
+
+    def machine(self, settings: Settings) -> Machine:
+        return self.local
+
+
+@contextmanager
+def visiting(home: Home, note: Callable[[str], None]) -> Iterator[Fleet]:
+    """The machines for a command that runs no cell. One that does not answer is tried once."""
+    context = Context(
+        root=home.root,
+        state=home.state,
+        run_id="",
+        pools=home.pools,
+        cancel=threading.Event(),
+        note=note,
+        with_retries=lambda work, most: work(),
+        wake=lambda: None,
+    )
+    fleet = Fleet(context)
+    try:
+        yield fleet
+    finally:
+        for machine in fleet.machines:
+            machine.close()

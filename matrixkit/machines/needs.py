@@ -1,0 +1,73 @@
+"""What a job needs of a machine's devices, and what it gets."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from functools import cached_property
+
+from matrixkit.agent.granting import Request
+from matrixkit.model.errors import MachineError
+from matrixkit.model.result import Device
+
+
+class NoHardwareError(MachineError):
+    """The hardware is absent, as opposed to busy or broken."""
+
+    def __init__(self, problem: str, fix: str | None = None) -> None:
+        super().__init__(problem, fix, cause="device")
+
+
+@dataclass(frozen=True)
+class Needs:
+    """What a job must lease on this machine."""
+
+    choices: tuple[Device, ...] = ()
+    # What the job is told. With no accelerator, nothing stands behind it.
+    count: int = 1
+    # A privileged container can open all of the choices, however few it asked for.
+    whole: bool = False
+    # Only neighbouring devices, from a multiple of `count`, work together.
+    aligned: bool = False
+    # Exclusive names, and devices that a privileged container would expose.
+    required: tuple[str, ...] = ()
+    port: bool = False
+
+    @property
+    def leased_count(self) -> int:
+        return self.count if self.choices and not self.whole else len(self.choices)
+
+    @cached_property
+    def resources(self) -> tuple[str, ...]:
+        return (*(device.resource for device in self.choices), *self.required)
+
+    @cached_property
+    def gpus(self) -> tuple[str, ...]:
+        """The choices on which strangers can be seen."""
+        return tuple(device.resource for device in self.choices if device.uuid)
+
+    def request(
+        self, name: str, seconds: float | None, unusable: Collection[str]
+    ) -> Request | None:
+        """None while too many of the devices are in strangers' hands."""
+        names = [device.resource for device in self.choices]
+        usable = tuple(each for each in names if each not in unusable)
+        count = self.leased_count
+        if len(usable) < count:
+            return None
+        starts = range(0, len(names) - count + 1, count) if self.aligned else ()
+        groups = tuple(tuple(names[start : start + count]) for start in starts)
+        return Request(name, usable, count, groups, self.required, seconds)
+
+    def among(self, resources: Collection[str]) -> tuple[Device, ...]:
+        return tuple(device for device in self.choices if device.resource in resources)
+
+
+@dataclass(frozen=True)
+class Held:
+    """What a job has leased."""
+
+    devices: tuple[Device, ...] = ()
+    port: int | None = None
+    # Descriptors that keep the lease alive for as long as the job's processes live.
+    locks: tuple[int, ...] = ()

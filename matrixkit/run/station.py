@@ -1,0 +1,95 @@
+"""A machine, and what one run keeps for it: its queue, its executors and its snapshots."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterator
+from concurrent.futures import Future, wait
+from contextlib import contextmanager
+from functools import partial
+
+from matrixkit.config.lock import Lock
+from matrixkit.executors.protocol import Snapshot
+from matrixkit.machines.needs import Held, Needs
+from matrixkit.machines.protocol import Machine
+from matrixkit.model.errors import StoppedError
+from matrixkit.model.events import Emit
+from matrixkit.model.settings import Settings
+from matrixkit.prepare.bases import Bases, Once
+from matrixkit.prepare.builder import Builder
+from matrixkit.prepare.surroundings import Surroundings
+from matrixkit.prepare.tasks import Tasks
+from matrixkit.run.options import RunOptions
+from matrixkit.run.strangers import Strangers
+from matrixkit.run.waitlist import Claim, Waitlist
+from matrixkit.run.workers import TICK, Workers, in_thread
+
+
+class Station:
+    def __init__(
+        self,
+        machine: Machine,
+        options: RunOptions,
+        lock: Lock,
+        surroundings: Surroundings,
+        tasks: Tasks,
+        workers: Workers,
+        emit: Emit,
+    ) -> None:
+        self.machine, self.leases = machine, machine.leases
+        self._workers, self._cancel, self._hidden = workers, tasks.cancel, surroundings.hidden
+        self.bases = Bases(machine, tasks, lock, fresh=options.fresh, clear=options.clear_caches)
+        self.waitlist = Waitlist(self.leases, Strangers(machine.hardware.strangers), emit)
+        self.builder = Builder(
+            machine=machine,
+            surroundings=surroundings,
+            tasks=tasks,
+            lease=self._lease_for_step,
+            protect=self._protect,
+            fresh=options.fresh,
+            once=Once(),
+        )
+        # After a fault of its engine, no container is started until then.
+        self.engine_rests_until = 0.0
+        self._sweeping: set[str] = set()
+        self._step_numbers = itertools.count(1)
+
+    def sweep_after_dead_runs(self) -> None:
+        """A container that is paused, or whose engine is slow, outlives a killed run's grace.
+
+        Where the engine is out of this user's reach, the grace is all that there is to go by.
+        """
+        if runs := self.leases.unswept - self._sweeping:
+            self._sweeping |= runs
+            sweep = in_thread(lambda: self.machine.open_executor(containers=True).sweep())
+            sweep.add_done_callback(lambda _: self._workers.post(partial(self.leases.swept, runs)))
+
+    def _protect(self, snapshot: Snapshot) -> None:
+        self._workers.post(partial(self.leases.use_snapshot, snapshot.id))
+
+    @contextmanager
+    def _lease_for_step(self, title: str, needs: Needs, settings: Settings) -> Iterator[Held]:
+        """A worker waits here while the scheduler's thread asks on its behalf."""
+        granted: Future[Held] = Future()
+        name = self._hidden.mask_text(f"{title} ({next(self._step_numbers)})")
+        claim = Claim(
+            name=name,
+            needs=needs,
+            line=name,
+            can_start=lambda: True,
+            start=granted.set_result,
+            give_up=granted.set_exception,
+            # Cells are waiting for it.
+            weight=math.inf,
+            busy_timeout=settings.busy_timeout,
+        )
+        self._workers.post(partial(self.waitlist.add, claim))
+        try:
+            while not wait([granted], TICK).done:
+                if self._cancel.is_set():
+                    raise StoppedError
+            yield granted.result()
+        finally:
+            self._workers.post(partial(self.waitlist.remove, claim))
+            self._workers.post(partial(self.leases.release, name))
