@@ -64,7 +64,7 @@ def _by_table(log: Transcript) -> tuple[int, LogRule | None] | None:
 
 def _ended_it(log: Transcript, at: int, rule: LogRule) -> bool:
     """Whether the job is likely to have failed by this line, and not gone on after it."""
-    if rule.fault == "transient" and log.last_recovery >= at:
+    if rule.fault == "transient" and log.was_outlived(at):
         return False
     if log.is_raised(at) or (len(log.lines) - at <= _VERY_END and not log.from_pytest):
         return True

@@ -121,4 +121,9 @@ BUILT_IN = (
         cause="module",
         fix="install it in setup",
     ),
+    LogRule(
+        pattern=r"\$'.*\\r': command not found|^: invalid option",
+        cause="script",
+        fix="the script has Windows line endings; save it with LF, or set eol=lf in .gitattributes",
+    ),
 )

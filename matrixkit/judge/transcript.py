@@ -28,6 +28,8 @@ _TRAILER = re.compile(
 )
 _HARMLESS = re.compile(r"Warning:|\bWARNING\b|^(?:SKIPPED|XFAIL) |(?i:falling back)")
 _RECOVERY = re.compile(r"(?i)\b(?:retrying|retried|recovered|succeeded)\b")
+# A script's own check. pytest's line, which names a test, only repeats the error above it.
+_OWN_VERDICT = re.compile(r"(?i)(?!FAILED \S+\.py)(?:check |test )?fail(?:ed|ure)?\b *[:!]")
 _FRAME = re.compile(r' +File ".*", line \d+')
 _UNWINDING = re.compile(r" |frame #|Traceback |[IWE]\d{4} |wandb: ")
 _CHAINED = "The above exception was the direct cause"
@@ -62,6 +64,19 @@ class Transcript:
 
     def is_raised(self, at: int) -> bool:
         return any(at - back in self._errors for back in range(_MESSAGE + 1))
+
+    def was_outlived(self, at: int) -> bool:
+        """Whether the job went on after that line, to say more than a dying program does."""
+        end = min((each for each in self._trailers if each > at), default=len(self.lines))
+        later = [
+            self._bare[each]
+            for each in range(at + 1, end)
+            if each not in self._errors and not _UNWINDING.match(self._bare[each])
+        ]
+        if self.last_recovery >= at or any(map(_OWN_VERDICT.match, later)):
+            return True
+        is_traced = self.from_pytest or any(map(_FRAME.match, self._bare[:at]))
+        return not is_traced and len(later) > _MESSAGE
 
     def _may_explain(self, at: int) -> bool:
         if at in self._trailers:

@@ -12,6 +12,8 @@ from matrixkit.plan.changes import Changes
 from matrixkit.plan.expressions import parse_expression
 from matrixkit.plan.project import Project
 
+_MANUAL = "it is manual, so only its exact id or one of its tags selects it"
+
 
 @dataclass(frozen=True)
 class Criteria:
@@ -39,6 +41,8 @@ class Selection:
     reasons: dict[str, str]
     # Why it is right that no cell is left.
     empty_because: str | None = None
+    # What a reader of the summary would otherwise assume had been run.
+    notes: tuple[str, ...] = ()
 
 
 class _Sieve:
@@ -80,11 +84,15 @@ def select(project: Project, criteria: Criteria) -> Selection:
     if (failed := criteria.failed) is not None:
         sieve.keep(lambda cell: cell.id in failed, "it was not among that run's failures")
         sieve.may_be_empty(_nothing_failed(failed))
+    manual = [each for each in failed or () if sieve.reasons.get(each) == _MANUAL]
+    notes = [f"{each} did not pass and is not run again: {_MANUAL}" for each in sorted(manual)]
     whole = tuple(sieve.cells)
     _by_part(sieve, criteria)
     default = "it matches the selection" if failed is None else "it did not pass in that run"
     reasons = {each: sieve.reasons.get(each, default) for each in project.cells}
-    return Selection(criteria, tuple(sieve.cells), whole, reasons, sieve.empty_because)
+    return Selection(
+        criteria, tuple(sieve.cells), whole, reasons, sieve.empty_because, tuple(notes)
+    )
 
 
 def _by_tag(sieve: _Sieve, project: Project, criteria: Criteria) -> None:
@@ -107,7 +115,7 @@ def _by_tag(sieve: _Sieve, project: Project, criteria: Criteria) -> None:
     # It must have a tag that was asked for: `not slow` is no reason to run a billed cell.
     sieve.keep(
         lambda cell: not cell.settings.manual or cell.id in exact or words & {*cell.settings.tags},
-        "it is manual, so only its exact id or one of its tags selects it",
+        _MANUAL,
     )
     if not sieve.cells:
         raise UsageError(
@@ -139,5 +147,5 @@ def _by_part(sieve: _Sieve, criteria: Criteria) -> None:
 
 def _nothing_failed(failed: Collection[str]) -> str:
     if not failed:
-        return "every cell of that run passed or was skipped"
+        return "that run has no cell that neither passed nor was skipped"
     return f"what did not pass in that run, such as {min(failed)}, is not in this selection"

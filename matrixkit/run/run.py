@@ -52,6 +52,7 @@ class Run:
         plan = _plan(home, selection, options.replay)
         self._history = History(self._store)
         self._record = RecordWriter(self._store, plan, surroundings.hidden, options.output)
+        self._record.notes += selection.notes
         try:
             self._bench = Bench(home, options, surroundings, self._record, emit, self._cancel)
         except MatrixkitError:

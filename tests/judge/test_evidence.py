@@ -252,3 +252,21 @@ def test_an_own_rule_cannot_blame_the_machine_for_a_later_assertion():
 
 def test_no_output_is_no_evidence():
     assert explain("\n\x1b[0m\r", ()).line is None
+
+
+@pytest.mark.parametrize("fault", [OLD_429, "OSError: [Errno 98] Address already in use"])
+@pytest.mark.parametrize(
+    "after",
+    ["FAIL: accuracy 0.1", "check failed: loss rose", "next\n1\n2\n3\naccuracy is only 0.1"],
+)
+def test_a_fault_that_the_job_outlived_earns_no_retry(fault, after):
+    found = explain(f"{fault}\n{after}\n", ())
+
+    assert (found.rule, found.line) == (None, after.splitlines()[-1])
+
+
+def test_a_script_with_windows_line_endings_gets_a_hint(tmp_path):
+    (tmp_path / "run.sh").write_bytes(b"true\r\n\r\n")
+    output = subprocess.run(["bash", "run.sh"], cwd=tmp_path, capture_output=True, text=True).stderr
+
+    assert "line endings" in explain(output, ()).rule.fix

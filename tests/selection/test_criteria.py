@@ -99,7 +99,14 @@ def test_failed_takes_what_was_neither_a_pass_nor_a_skip(checkout):
 
     assert checkout.statuses() == {"bad": "passed", "sick": "passed"}
     assert checkout.ids("--failed", "--from", first) == ["bad", "sick"]
-    assert "every cell of that run passed" in checkout.run("--failed").exits(0).out
+    assert "nothing to run: that run has no cell" in checkout.run("--failed").exits(0).out
+
+
+def test_failed_names_the_manual_cell_that_it_leaves_out(checkout):
+    checkout.configure(suites={"free": {"skip": "no"}, "billed": {"run": "false", "manual": True}})
+    checkout.run("billed").exits(1)
+
+    assert "billed did not pass and is not run again: it is manual" in checkout.run("--failed").out
 
 
 @pytest.mark.parametrize(
