@@ -20,7 +20,8 @@ from matrixkit.executors.docker.engine import Engine
 from matrixkit.executors.docker.payload import ARTIFACTS, HUB_CACHE, RUN_FOLDER, WORKSPACE
 from matrixkit.executors.environment import job_environment
 from matrixkit.executors.protocol import Job, Snapshot
-from matrixkit.machines.local import Held, LocalMachine, Needs
+from matrixkit.machines.local import LocalMachine
+from matrixkit.machines.needs import Held, Needs
 from matrixkit.model.cell import Cell
 from matrixkit.model.errors import MachineError, UsageError
 from matrixkit.model.shell import Script, script

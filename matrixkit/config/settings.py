@@ -40,7 +40,7 @@ class WrittenStep:
 UNSUPPORTED = ("ssh", "tpu_vm", "slurm")
 
 # matrixkit's own supervision depends on these docker-py arguments.
-_OWN_DOCKER_ARGUMENTS = {
+OWN_DOCKER_ARGUMENTS = {
     **dict.fromkeys(("command", "entrypoint"), "use run"),
     "image": "use image",
     "working_dir": "use workdir",
@@ -164,8 +164,8 @@ def _caches(node: Node) -> dict[str, str | None]:
 def _docker(node: Node) -> dict[str, Any]:
     found = values.table(node, "{cap_add: [SYS_PTRACE]}")
     for name, key in found.keys.items():
-        if name in _OWN_DOCKER_ARGUMENTS:
-            raise key.error(f"matrixkit sets docker.{name} itself", _OWN_DOCKER_ARGUMENTS[name])
+        if name in OWN_DOCKER_ARGUMENTS:
+            raise key.error(f"matrixkit sets docker.{name} itself", OWN_DOCKER_ARGUMENTS[name])
     arguments: dict[str, Any] = values.raw(found)
     return arguments
 

@@ -18,7 +18,7 @@ Reader = Callable[[Node], T]
 TRUE = ("true", "yes", "on")
 FALSE = ("false", "no", "off")
 _NUMBER = r"(\d+(?:\.\d+)?)"
-_SECONDS = {
+SECONDS = {
     **dict.fromkeys(("ms",), 0.001),
     **dict.fromkeys(("s", "sec", "secs", "second", "seconds"), 1),
     **dict.fromkeys(("m", "min", "mins", "minute", "minutes"), 60),
@@ -97,9 +97,9 @@ def time_limit(node: Node) -> float | None:
         raise node.error(f"{value!r} has no unit", f"write {value}s, {value}m or {value}h")
     part = rf"{_NUMBER}\s*([a-z]+)\s*"
     parts = re.findall(part, value.lower()) if re.fullmatch(f"(?:{part})+", value.lower()) else []
-    if not parts or any(unit not in _SECONDS for _, unit in parts):
+    if not parts or any(unit not in SECONDS for _, unit in parts):
         raise node.error(f"{value!r} is not a duration", "write one such as 90s, 10m or 1h30m")
-    seconds: float = sum(float(number) * _SECONDS[unit] for number, unit in parts)
+    seconds: float = sum(float(number) * SECONDS[unit] for number, unit in parts)
     if not 0 < seconds < 1e9:
         raise node.error(f"{value!r} cannot be a limit", "write off for no limit")
     return seconds

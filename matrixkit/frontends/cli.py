@@ -8,7 +8,19 @@ import os
 import sys
 from collections.abc import Callable, Sequence
 
-from matrixkit.frontends import arguments, check, ci, commands, explain, init, lock, notify, show
+from matrixkit.frontends import (
+    arguments,
+    check,
+    ci,
+    commands,
+    completion,
+    explain,
+    helping,
+    init,
+    lock,
+    notify,
+    show,
+)
 from matrixkit.frontends.messages import complain
 from matrixkit.model.errors import ExitCode, MatrixkitError, UsageError, suggest
 
@@ -22,7 +34,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        given = _parse(sys.argv[1:] if argv is None else list(argv))
+        given = parse(sys.argv[1:] if argv is None else list(argv))
         status = int(given.command(given))
         sys.stdout.flush()
     except MatrixkitError as error:
@@ -35,7 +47,28 @@ def main(argv: Sequence[str] | None = None) -> int:
     return status
 
 
-def _parse(words: list[str]) -> argparse.Namespace:
+def parse(words: list[str]) -> argparse.Namespace:
+    parser = build_parser()
+    if completion.ASKING in os.environ:
+        completion.answer(parser)
+    choices = helping.subcommands(parser)
+    if words[:1] == ["ci"]:
+        return ci.parse(words[1:])
+    if words and words[0] in choices:
+        # Intermixed, so that patterns may come after options too.
+        return choices[words[0]].parse_intermixed_args(words[1:])
+    if words and not words[0].startswith("-"):
+        raise UsageError(f"there is no command {words[0]!r}", suggest(words[0], choices))
+    if parser.parse_args(words).version:
+        from importlib.metadata import version
+
+        print(f"matrixkit {version('matrixkit')}")
+        parser.exit()
+    parser.print_help(sys.stderr)
+    raise SystemExit(ExitCode.USAGE)
+
+
+def build_parser() -> argparse.ArgumentParser:
     parser = arguments.Parser(
         prog="matrixkit",
         description="Run an ML repository's examples and matrices, in containers or on the host.",
@@ -44,29 +77,24 @@ def _parse(words: list[str]) -> argparse.Namespace:
     parser.add_argument("--version", action="store_true", help="print the version")
     chooser = parser.add_subparsers(metavar="COMMAND", title="commands")
 
-    def add(name: str, command: Command, summary: str) -> argparse.ArgumentParser:
+    def add_plain(name: str, command: Command, summary: str) -> argparse.ArgumentParser:
         added = chooser.add_parser(name, help=summary, description=summary, allow_abbrev=False)
-        added.add_argument(
-            "--config", metavar="FILE", help="by default, the nearest matrixkit.yaml"
-        )
         added.set_defaults(command=command)
         return added
 
-    _add_commands(add)
-    if words[:1] == ["ci"]:
-        return ci.parse(words[1:])
-    if words and words[0] in chooser.choices:
-        # Intermixed, so that patterns may come after options too.
-        return chooser.choices[words[0]].parse_intermixed_args(words[1:])
-    if words and not words[0].startswith("-"):
-        raise UsageError(f"there is no command {words[0]!r}", suggest(words[0], chooser.choices))
-    if parser.parse_args(words).version:
-        from importlib.metadata import version
+    def add(name: str, command: Command, summary: str) -> argparse.ArgumentParser:
+        added = add_plain(name, command, summary)
+        added.add_argument(
+            "--config", metavar="FILE", help="by default, the nearest matrixkit.yaml"
+        )
+        return added
 
-        print(f"matrixkit {version('matrixkit')}")
-        parser.exit()
-    parser.print_help(sys.stderr)
-    raise SystemExit(ExitCode.USAGE)
+    _add_commands(add)
+    add_plain("schema", completion.schema, completion.SCHEMA_SUMMARY)
+    shells = add_plain("completion", completion.shell_script, completion.SHELL_SUMMARY)
+    completion.add_shell_options(shells)
+    helping.add_examples(parser)
+    return parser
 
 
 def _add_commands(add: Callable[[str, Command, str], argparse.ArgumentParser]) -> None:
@@ -81,9 +109,8 @@ def _add_commands(add: Callable[[str, Command, str], argparse.ArgumentParser]) -
 
     report = add("report", commands.report, "print a run's report, and exit with its verdict")
     arguments.add_runs(report)
-    report.add_argument(
-        "--format", choices=("text", "json", "junit", "markdown", "html"), default="text"
-    )
+    formats = ("text", "json", "junit", "markdown", "html")
+    report.add_argument("--format", choices=formats, default="text", help="by default, text")
 
     add("init", init.init, init.SUMMARY)
     check.add_options(add("check", check.check, check.SUMMARY))

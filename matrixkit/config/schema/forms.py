@@ -1,0 +1,136 @@
+"""The forms that values take, as an editor's YAML parser sees them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from msgspec import inspect
+
+from matrixkit.config import values
+
+Schema = dict[str, Any]
+
+# The readers take every scalar as text, whatever type YAML would give it.
+TEXT: Schema = {"type": ["string", "number", "boolean", "null"]}
+_NUMBER = r"\d+(\.\d+)?"
+
+
+def ref(name: str) -> Schema:
+    return {"$ref": f"#/definitions/{name}"}
+
+
+def either(*forms: Schema) -> Schema:
+    nested = (form["anyOf"] if list(form) == ["anyOf"] else [form] for form in forms)
+    return {"anyOf": [each for choices in nested for each in choices]}
+
+
+def matching(pattern: str, error: str) -> Schema:
+    return {"type": "string", "pattern": rf"^\s*({pattern})\s*$", "patternErrorMessage": error}
+
+
+def list_of(item: Schema) -> Schema:
+    return either(item, {"type": "array", "items": item})
+
+
+def mapping_of(value: Schema, names: Schema | None = None) -> Schema:
+    """Keys that the user chooses."""
+    keys = {"propertyNames": either(names, {"const": "<<"})} if names else {}
+    own = {"properties": {"<<": {}}, "additionalProperties": value}
+    return {"type": ["object", "null"], **keys, **own}
+
+
+def fields(properties: Mapping[str, Schema], required: Iterable[str] = ()) -> Schema:
+    """Fixed keys. Those that are required may come from a merged anchor."""
+    needed = list(required)
+    return {
+        "type": "object",
+        "properties": dict(properties),
+        "patternProperties": {"^(x-|<<$)": {}},
+        "additionalProperties": False,
+        **(either({"required": needed}, {"required": ["<<"]}) if needed else {}),
+    }
+
+
+def optional(form: Schema) -> Schema:
+    return either(form, ref("empty"))
+
+
+def templated(form: Schema) -> Schema:
+    return either(form, ref("template"))
+
+
+def described(form: Schema, description: str) -> Schema:
+    # In this draft, whatever stands beside $ref is ignored.
+    return {"description": description, **({"allOf": [form]} if "$ref" in form else form)}
+
+
+def integer(minimum: int, maximum: int | None = None) -> Schema:
+    bounds = {"minimum": minimum, **({"maximum": maximum} if maximum else {})}
+    return either({"type": "integer", **bounds}, matching(r"\d+", "Write a whole number."))
+
+
+def _any_case(words: Iterable[str]) -> str:
+    return "|".join("".join(f"[{c.upper()}{c}]" for c in word) for word in words)
+
+
+def of_type(kind: inspect.Type) -> Schema:
+    """For a value that is written as it is stored."""
+    match kind:
+        case inspect.UnionType(types=types):
+            forms = [of_type(each) for each in types if not isinstance(each, inspect.NoneType)]
+            return forms[0] if len(forms) == 1 else either(*forms)
+        case inspect.BoolType():
+            return ref("boolean")
+        case inspect.IntType():
+            return templated(integer(0))
+        case inspect.FloatType():
+            return ref("duration")
+        case inspect.LiteralType(values=choices):
+            return templated({"enum": sorted(map(str, choices))})
+        case inspect.VarTupleType(item_type=item):
+            return list_of(of_type(item))
+        case inspect.DictType(value_type=value):
+            return mapping_of(of_type(value))
+        case inspect.StructType():
+            return of_struct(kind.cls)
+        case inspect.AnyType():
+            return {}
+    return ref("text")
+
+
+def of_struct(struct: type, **written_otherwise: Schema) -> Schema:
+    info = inspect.type_info(struct)
+    assert isinstance(info, inspect.StructType | inspect.DataclassType)
+    forms = {f.name: written_otherwise.get(f.name) or of_type(f.type) for f in info.fields}
+    required = [field.name for field in info.fields if field.required]
+    return fields({k: v if k in required else optional(v) for k, v in forms.items()}, required)
+
+
+DEFINITIONS: dict[str, Schema] = {
+    "text": TEXT,
+    "empty": {"enum": [None, "", [], {}], "doNotSuggest": True},
+    "template": {"type": "string", "pattern": r"\$\{\{"},
+    "script": list_of({**TEXT, "not": {"type": "string", "pattern": r"\$\{\{\s*matrix\."}}),
+    "variable": templated(matching(r"[A-Za-z_]\w*", "Give the variable's name alone.")),
+    "boolean": either(
+        {"type": "boolean"},
+        matching(_any_case([*values.TRUE, *values.FALSE]), "Write true or false."),
+        ref("template"),
+    ),
+    "duration": either(
+        matching(
+            rf"({_NUMBER}\s*({_any_case(values.SECONDS)})\s*)+|{_any_case(['off'])}",
+            "Write a duration with its unit, such as 90s, 10m or 1h30m, or off.",
+        ),
+        # YAML 1.1 reads `off` so.
+        {"const": False, "doNotSuggest": True},
+        ref("template"),
+    ),
+    "size": templated(
+        matching(rf"{_NUMBER}\s*([KkMmGgTt][Ii]?[Bb]?|[Bb])", "Write a size such as 512m or 16g.")
+    ),
+    "devices": either(
+        integer(1), {"const": "all"}, matching(_any_case(["all"]), "Write all."), ref("template")
+    ),
+}

@@ -1,0 +1,99 @@
+"""The file as a whole."""
+
+from __future__ import annotations
+
+from dataclasses import fields as dataclass_fields
+
+from matrixkit.config.ci import MOST_JOBS, Workflow
+from matrixkit.config.file import TOP_LEVEL
+from matrixkit.config.notify import SERVICES
+from matrixkit.config.schema import forms
+from matrixkit.config.schema.forms import (
+    Schema,
+    described,
+    either,
+    fields,
+    list_of,
+    mapping_of,
+    optional,
+    ref,
+)
+from matrixkit.config.schema.settings import settings
+from matrixkit.model.settings import Keep, Pool
+
+_TEXTS = list_of(ref("text"))
+
+
+def schema() -> Schema:
+    each = settings()
+    layer = {name: ref(f"setting.{name}") for name in each}
+    suite = {
+        "discover": described(_discover(), "One cell for each directory or file that is found."),
+        "matrix": described(list_of(_matrix()), "Axes. A list of matrices is their union."),
+        **layer,
+    }
+    keys = _top_level(fields(suite))
+    return {
+        "$schema": "http://json-schema.org/draft-07/schema#",
+        "title": "matrixkit.yaml",
+        **fields({key: described(optional(keys[key][0]), keys[key][1]) for key in TOP_LEVEL}),
+        "definitions": {
+            **forms.DEFINITIONS,
+            "layer": optional(fields(layer)),
+            **{f"setting.{name}": form for name, form in each.items()},
+        },
+    }
+
+
+def _top_level(suite: Schema) -> dict[str, tuple[Schema, str]]:
+    accepted = fields({"ignore": mapping_of(_TEXTS)})
+    workflows = {**mapping_of(optional(_workflow())), "patternProperties": {"^x-": {}}}
+    return {
+        "defaults": (ref("layer"), "Settings for every cell."),
+        "runtimes": (mapping_of(ref("layer")), "Named settings that say where cells run."),
+        "suites": (mapping_of(optional(suite)), "Recipes for cells: discovered paths × axes."),
+        "overrides": (mapping_of(ref("layer")), "Settings for the cells whose id matches."),
+        "accelerators": (mapping_of(forms.of_struct(Pool)), "Hardware other than GPUs and TPUs."),
+        "max_parallel": (forms.integer(1), "The most cells in flight."),
+        "keep": (forms.of_struct(Keep), "How many runs and snapshots stay on disk."),
+        "notify": (list_of(_webhook()), "The webhooks that 'matrixkit notify' sends to."),
+        "ci": (workflows, "The workflows that 'matrixkit ci github' writes."),
+        "check": (accepted, "Findings of 'matrixkit check' to accept: id pattern to rules."),
+    }
+
+
+def _discover() -> Schema:
+    keys = {
+        "root": (ref("text"), "Where to look, from the project root."),
+        "dirs": (_TEXTS, "Globs. Each matching directory is a cell."),
+        "script": (ref("text"), "With dirs: the file to run in each directory."),
+        "files": (_TEXTS, "Globs, in place of dirs. Each matching file is a cell."),
+        "exclude": (_TEXTS, "Gitignore-style patterns, from root."),
+    }
+    found = fields({name: described(*about) for name, about in keys.items()})
+    return {**found, **either(*({"required": [key]} for key in ("dirs", "files", "<<")))}
+
+
+def _matrix() -> Schema:
+    axes = mapping_of(either(_TEXTS, mapping_of(ref("layer"))))
+    exclude = described(list_of(mapping_of(_TEXTS)), "Combinations to drop. A part is enough.")
+    return {**axes, "properties": {**axes["properties"], "exclude": exclude, "include": False}}
+
+
+def _webhook() -> Schema:
+    variable = described(ref("variable"), "The name of an environment variable, never its value.")
+    when = {"enum": ["failure", "change", "always"]}
+    found = fields({**dict.fromkeys((*SERVICES, "signing_key"), variable), "when": when})
+    return {**found, **either(*({"required": [key]} for key in (*SERVICES, "<<")))}
+
+
+def _workflow() -> Schema:
+    cron = forms.matching(r"(\S+\s+){4}\S+", 'Write five fields, as in "0 16 * * 6".')
+    by_type = {"bool": ref("boolean"), "float": ref("duration"), "tuple[str, ...]": _TEXTS}
+    keys = {
+        field.name: by_type.get(str(field.type), ref("text"))
+        for field in dataclass_fields(Workflow)
+        if field.name not in ("name", "node")
+    }
+    keys |= {"schedule": list_of(cron), "shards": forms.integer(1, MOST_JOBS)}
+    return fields({name: optional(form) for name, form in keys.items()})
