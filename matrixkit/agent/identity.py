@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import socket
+import sys
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -32,12 +33,6 @@ def is_provably_dead(identity: str) -> bool:
         return machine == machine_name()
     if namespace != own_namespace:
         return False
-    try:
-        os.kill(int(pid), 0)
-    except ProcessLookupError:
-        return True
-    except PermissionError:
-        pass
     return _start_time(int(pid)) not in (started, _UNKNOWN)
 
 
@@ -58,6 +53,15 @@ def _boot_and_namespace() -> tuple[str, str]:
 
 
 def _start_time(pid: int) -> str:
+    if sys.platform == "win32":
+        from matrixkit.agent.windows import start_time
+
+        return start_time(pid) or _UNKNOWN
+    try:
+        with suppress(PermissionError):
+            os.kill(pid, 0)
+    except ProcessLookupError:
+        return "ended"
     try:
         fields = stat_fields(read_proc(f"{pid}/stat"))
     except OSError:

@@ -2,16 +2,34 @@
 
 from __future__ import annotations
 
-import fcntl
 import os
 import secrets
+import sys
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
-# Not TMPDIR, which differs from user to user.
-DEFAULT_FOLDER = "/tmp/matrixkit-locks"
+if sys.platform == "win32":
+    from matrixkit.agent.folder_windows import DEFAULT_FOLDER, Folder, open_folder_lock
+    from matrixkit.agent.windows import try_lock, unlock
+else:
+    from matrixkit.agent.folder_posix import (
+        DEFAULT_FOLDER,
+        Folder,
+        open_folder_lock,
+        try_lock,
+        unlock,
+    )
+
+__all__ = [
+    "DEFAULT_FOLDER",
+    "SharedFolder",
+    "lock_folder_path",
+    "open_folder_lock",
+    "try_lock",
+    "unlock",
+]
 _LARGEST_FILE = 1 << 22
 
 
@@ -19,36 +37,15 @@ def lock_folder_path() -> Path:
     return Path(os.path.expanduser(os.environ.get("MATRIXKIT_LOCK_DIR") or DEFAULT_FOLDER))
 
 
-def try_lock(descriptor: int, *, shared: bool = False) -> bool:
-    try:
-        fcntl.flock(descriptor, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True
-
-
-class SharedFolder:
-    """Anyone can write here, so no link is followed and no existing file is written to."""
-
+class SharedFolder(Folder):
     def __init__(self, path: Path) -> None:
         _make_folder(path, 0o1777)
         # Without the sticky bit, so that any user can clear away a dead run's files.
         _make_folder(path / "leases", 0o777)
-        self.descriptor = os.open(path / "leases", os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+        super().__init__(path / "leases")
 
     def close(self) -> None:
         os.close(self.descriptor)
-
-    def names(self) -> list[str]:
-        return os.listdir(self.descriptor)
-
-    def open(self, name: str) -> int:
-        return os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=self.descriptor)
-
-    def create(self, name: str) -> int:
-        created = os.open(name, os.O_RDWR | os.O_CREAT | os.O_EXCL, dir_fd=self.descriptor)
-        os.fchmod(created, 0o644)
-        return created
 
     def read(self, name: str) -> bytes:
         with open(self.open(name), "rb") as file:
@@ -59,11 +56,7 @@ class SharedFolder:
         self.remove(draft)
         with open(self.create(draft), "wb") as file:
             file.write(content)
-        os.replace(draft, name, src_dir_fd=self.descriptor, dst_dir_fd=self.descriptor)
-
-    def remove(self, name: str) -> None:
-        with suppress(FileNotFoundError):
-            os.unlink(name, dir_fd=self.descriptor)
+        self.rename(draft, name)
 
     def is_locked(self, name: str) -> bool:
         try:
