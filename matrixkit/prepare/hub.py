@@ -1,4 +1,4 @@
-"""Asking the Hugging Face Hub. Run as a program, it downloads one model."""
+"""Asking the Hugging Face Hub, and the process that downloads one model."""
 
 from __future__ import annotations
 
@@ -6,16 +6,23 @@ import os
 import re
 import sys
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+from pathlib import Path
+from typing import Any, TypeVar
 
 import msgspec
 
 from matrixkit.model.errors import MachineError
 from matrixkit.model.settings import Model
-from matrixkit.model.text import one_line
+from matrixkit.model.text import duration, one_line
 
+T = TypeVar("T")
+_RATE_LIMIT_RETRIES = 3
+# The Hub counts requests in windows of five minutes.
+_LONGEST_PAUSE = 301
 _TRANSIENT = (408, 429, 500, 502, 503, 504)
 _TOKEN = "and set HF_TOKEN to a token that can read it"
 
@@ -24,17 +31,36 @@ def is_commit(revision: str) -> bool:
     return bool(re.fullmatch(r"[0-9a-f]{40}", revision))
 
 
-def resolve(model: Model) -> str:
+def resolve(model: Model, tell: Callable[[str], None] = lambda _: None) -> str:
     """The commit that its revision stands for now."""
     if is_commit(model.revision):
         return model.revision
     from huggingface_hub import HfApi
 
+    ask = partial(
+        HfApi().repo_info, model.repo, revision=model.revision, repo_type=model.type, timeout=30
+    )
     with _asking(model):
-        info = HfApi().repo_info(
-            model.repo, revision=model.revision, repo_type=model.type, timeout=30
-        )
-    return str(info.sha)
+        return str(_past_rate_limit(ask, tell).sha)
+
+
+def _past_rate_limit(ask: Callable[[], T], tell: Callable[[str], None]) -> T:
+    """The library waits like this for files, but not for questions about a repository."""
+    from huggingface_hub.errors import HfHubHTTPError
+
+    for retries in range(_RATE_LIMIT_RETRIES):
+        try:
+            return ask()
+        except HfHubHTTPError as error:
+            if error.response.status_code != 429:
+                raise
+            headers = error.response.headers
+        asked = re.search(r"\bt=(\d+)", headers.get("RateLimit", ""))
+        asked = asked or re.fullmatch(r"(\d+)", headers.get("Retry-After", ""))
+        pause = min(_LONGEST_PAUSE, int(asked[1]) + 1 if asked else 2**retries)
+        tell(f"the Hub's rate limit is reached; trying again in {duration(pause)}")
+        time.sleep(pause)
+    return ask()
 
 
 @contextmanager
@@ -68,7 +94,8 @@ def _fault(model: Model, error: BaseException) -> MachineError:
     if isinstance(error, errors.RepositoryNotFoundError):
         return fault("does not exist, or is private", f"check its name, {_TOKEN}")
     if constants.HF_HUB_OFFLINE:
-        return fault("is not in the cache, and HF_HUB_OFFLINE is set", "unset that for one run")
+        fix = "unset that for 'matrixkit lock' and one run"
+        return fault("is not in the cache, and HF_HUB_OFFLINE is set", fix)
     status = getattr(getattr(error, "response", None), "status_code", None)
     said = f"cannot be fetched: {one_line(str(error), 200) or type(error).__name__}"
     if status is None and isinstance(error, OSError) and error.filename:
@@ -83,18 +110,53 @@ def _download(model: Model) -> str:
 
     with _asking(model):
         # With no network, the cache's own idea of the revision is all that there is.
-        revision = model.revision if constants.HF_HUB_OFFLINE else resolve(model)
-        folder = snapshot_download(
-            model.repo,
-            repo_type=model.type,
-            revision=revision,
-            allow_patterns=list(model.files) or None,
-            tqdm_class=_progress_bar(),
+        revision = model.revision if constants.HF_HUB_OFFLINE else resolve(model, _progress)
+        listed = None if constants.HF_HUB_OFFLINE else _listing(model, revision)
+        wanted = _wanted(model, listed) if listed is not None else []
+        folder = Path(
+            snapshot_download(
+                model.repo,
+                repo_type=model.type,
+                revision=revision,
+                allow_patterns=list(model.files) or None,
+                tqdm_class=_progress_bar(),
+            )
         )
-    if not any(files for _, _, files in os.walk(folder)):
-        problem = f"the {model.type} {model.repo} has no file that matches {', '.join(model.files)}"
+    here = {path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file()}
+    # When the Hub fails, the library returns whatever part the cache has, and says nothing.
+    if absent := sorted(set(wanted or _wanted(model, list(here))) - here):
+        problem = f"the Hub did not deliver {absent[0]} of {model.repo}"
+        raise MachineError(problem, "try again later", cause="hub", transient=True)
+    return folder.name
+
+
+def _listing(model: Model, commit: str) -> list[str]:
+    import huggingface_hub as library
+
+    # Older versions keep no listing.
+    if cached := getattr(library, "get_cached_repo_tree", None):
+        with suppress(library.errors.CachedRepoTreeNotFoundError):
+            return [file.path for file in cached(model.repo, repo_type=model.type, revision=commit)]
+    ask = partial(library.list_repo_files, model.repo, repo_type=model.type, revision=commit)
+    return _past_rate_limit(ask, _progress)
+
+
+def _wanted(model: Model, files: list[str]) -> list[str]:
+    """One list of globs may serve several models, so only all of them together must match."""
+    from huggingface_hub.utils import filter_repo_objects  # type: ignore[attr-defined]
+
+    def matching(*patterns: str) -> list[str]:
+        return list(filter_repo_objects(files, allow_patterns=list(patterns) or None))
+
+    wanted = matching(*model.files)
+    misspelt = [
+        name for name in model.files if not re.search(r"[*?[]", name) and not matching(name)
+    ]
+    if misspelt or not wanted:
+        names = ", ".join(misspelt or model.files or "*")
+        problem = f"the {model.type} {model.repo} has no file that matches {names}"
         raise MachineError(problem, "correct files", cause="hub")
-    return os.path.basename(folder)
+    return wanted
 
 
 def _progress_bar() -> Any:
@@ -107,7 +169,7 @@ def _progress_bar() -> Any:
 
         def display(self, *_: Any, **__: Any) -> bool:
             if self.unit == "B" and self.total:
-                _tell({"progress": f"{self.n / 1e6:.0f} of {self.total / 1e6:.0f} MB"})
+                _progress(f"{self.n / 1e6:.0f} of {self.total / 1e6:.0f} MB")
             return False
 
     return Progress
@@ -117,14 +179,34 @@ def _tell(message: dict[str, Any]) -> None:
     os.write(1, msgspec.json.encode(message) + b"\n")
 
 
-def _end_with_parent() -> None:
-    os.read(0, 1)
-    os._exit(1)
+def _progress(text: str) -> None:
+    # After a kill, nobody listens.
+    with suppress(OSError):
+        _tell({"progress": text})
 
 
-if __name__ == "__main__":
-    threading.Thread(target=_end_with_parent, daemon=True).start()
+def _end_with_input() -> None:
+    """The library would leave its partial files in the cache, and never resume from them."""
+    partial_files: list[str] = []
+
+    def notice(event: str, arguments: tuple[Any, ...]) -> None:
+        if event == "open" and str(arguments[0]).endswith(".incomplete"):
+            partial_files.append(str(arguments[0]))
+
+    def end() -> None:
+        os.read(0, 1)
+        for path in partial_files:
+            with suppress(OSError):
+                os.unlink(path)
+        os._exit(1)
+
+    sys.addaudithook(notice)
+    threading.Thread(target=end, daemon=True).start()
+
+
+def main(model: str) -> None:
+    _end_with_input()
     try:
-        _tell({"commit": _download(msgspec.json.decode(sys.argv[1], type=Model))})
+        _tell({"commit": _download(msgspec.json.decode(model, type=Model))})
     except MachineError as error:
         _tell({"problem": error.problem, "fix": error.fix, "transient": error.transient})

@@ -18,9 +18,10 @@ from typing import IO, Any
 import msgspec
 
 from matrixkit.config.lock import Lock
+from matrixkit.executors.host.trees import give_to_owner
 from matrixkit.executors.protocol import Ambient, Task
 from matrixkit.executors.running import file_errors
-from matrixkit.model.errors import MachineError, StoppedError
+from matrixkit.model.errors import MachineError, StoppedError, UnavailableError
 from matrixkit.model.settings import Model, Settings
 from matrixkit.model.text import digest, duration
 from matrixkit.prepare.bases import Once
@@ -29,6 +30,11 @@ from matrixkit.prepare.tasks import Tasks
 
 # Inside the cache, so that relative links work in any mount; and where the Hub's tools do not look.
 _VIEWS = ".locks/matrixkit-views"
+# With this process's import path, so that no file of the project is taken for a library.
+_DOWNLOAD = """import sys
+sys.path[:] = sys.argv[2:]
+from matrixkit.prepare.hub import main
+main(sys.argv[1])"""
 
 
 @dataclass(frozen=True)
@@ -44,58 +50,45 @@ class Models:
     lock: Lock
     tasks: Tasks
     _once: Once = field(default_factory=Once)
+    _turns: dict[str, threading.Lock] = field(default_factory=dict)
+    # By pin, so that a branch which moves mid-run is one commit for all cells.
+    _resolved: dict[str, str] = field(default_factory=dict)
 
     def fetch(self, settings: Settings) -> Fetched:
-        commits = {}
-        for model in settings.models:
-            held = msgspec.structs.replace(
-                model, revision=self.lock.models.get(model.pin, model.revision)
-            )
-            work = partial(self._download, held, settings.setup_timeout)
-            commits[model] = self._once.get(
-                held, partial(self.tasks.with_retries, work, settings.infra_retries)
-            )
+        if settings.models and settings.in_container:
+            self._once.get("engine", _require_local_engine)
+        commits = {model: self._commit(model, settings) for model in settings.models}
         ambient = self.surroundings.ambient
         if settings.offline:
+            ambient = replace(
+                ambient, env={**ambient.env, "HF_HUB_OFFLINE": "1"}, hub_read_only=True
+            )
+        if commits and (cache := ambient.hub_cache):
             with file_errors():
-                view = (
-                    _make_view(ambient.hub_cache, commits) if ambient.hub_cache and commits else ""
+                if settings.offline:
+                    ambient = replace(ambient, hub_view=_make_view(cache, commits))
+                if os.geteuid() == 0:
+                    give_to_owner(cache)
+        for model in commits:
+            if not settings.offline and model.pin in self.lock.models:
+                self.tasks.note(
+                    f"warning: a cell that loads {model.name} by name gets its pin only with "
+                    "offline: true"
                 )
-            env = {**ambient.env, "HF_HUB_OFFLINE": "1"}
-            ambient = replace(ambient, env=env, hub_view=view, hub_read_only=True)
         return Fetched({model.name: commit for model, commit in commits.items()}, ambient)
 
+    def _commit(self, model: Model, settings: Settings) -> str:
+        with self._turns.setdefault(model.pin, threading.Lock()):
+            known = self._resolved.get(model.pin) or self.lock.models.get(model.pin, model.revision)
+            held = msgspec.structs.replace(model, revision=known)
+            work = partial(self._download, held, settings.setup_timeout)
+            patiently = partial(self.tasks.with_retries, work, settings.infra_retries)
+            self._resolved[model.pin] = self._once.get(model, patiently)
+            return self._resolved[model.pin]
+
     def _download(self, model: Model, limit: float | None) -> str:
-        """In a process of its own, as the library's threads cannot be told to stop."""
-        command = [
-            sys.executable,
-            "-m",
-            "matrixkit.prepare.hub",
-            msgspec.json.encode(model).decode(),
-        ]
-        said: dict[str, Any] = {}
         with self.tasks.start(f"fetch {model.pin}") as task:
-            pipes = {
-                "stdin": subprocess.PIPE,
-                "stdout": subprocess.PIPE,
-                "stderr": subprocess.STDOUT,
-            }
-            with subprocess.Popen(command, start_new_session=True, **pipes) as process:  # type: ignore[call-overload]
-                reader = threading.Thread(
-                    target=_listen, args=(process.stdout, task, said), daemon=True
-                )
-                reader.start()
-                started = time.monotonic()
-                while reader.is_alive() and not task.cancel.is_set():
-                    if limit is not None and time.monotonic() - started > limit:
-                        said |= {
-                            "problem": f"{model.repo} was not fetched within {duration(limit)}"
-                        }
-                        said |= {"fix": "raise setup_timeout, or name fewer files"}
-                        break
-                    reader.join(0.05)
-                process.kill()
-                reader.join(1)
+            said = _in_a_process(model, task, limit)
             if task.cancel.is_set():
                 raise StoppedError
             if "commit" not in said:
@@ -105,6 +98,48 @@ class Models:
                     problem, said.get("fix"), cause="hub", transient=said.get("transient", False)
                 )
         return str(said["commit"])
+
+
+def _require_local_engine() -> None:
+    from matrixkit.executors.docker.engine import Engine
+
+    try:
+        is_local = Engine().is_local
+    except UnavailableError:
+        return  # Whoever needs this machine's engine will say so.
+    if not is_local:
+        raise MachineError(
+            "models are fetched into this machine's Hub cache, which a remote engine cannot see",
+            "run matrixkit on the engine's machine, or remove models and offline",
+            cause="hub",
+        )
+
+
+def _in_a_process(model: Model, task: Task, limit: float | None) -> dict[str, Any]:
+    """The library's threads cannot be told to stop. Returns what the process said."""
+    said: dict[str, Any] = {}
+    with subprocess.Popen(
+        [sys.executable, "-c", _DOWNLOAD, msgspec.json.encode(model).decode(), *sys.path],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        start_new_session=True,
+    ) as process:
+        assert process.stdin
+        reader = threading.Thread(target=_listen, args=(process.stdout, task, said), daemon=True)
+        reader.start()
+        started = time.monotonic()
+        while reader.is_alive() and not task.cancel.is_set():
+            if limit is not None and time.monotonic() - started > limit:
+                said["problem"] = f"{model.repo} was not fetched within {duration(limit)}"
+                said["fix"] = "raise setup_timeout, or name fewer files"
+                break
+            reader.join(0.05)
+        process.stdin.close()
+        reader.join(2)
+        process.kill()
+        reader.join(1)
+    return said
 
 
 def _listen(stream: IO[bytes], task: Task, said: dict[str, Any]) -> None:
@@ -121,23 +156,26 @@ def _listen(stream: IO[bytes], task: Task, said: dict[str, Any]) -> None:
 
 def _make_view(cache: Path, commits: Mapping[Model, str]) -> str:
     """The cache, but with these commits as their models' `main`. Returns its path in the cache."""
-    name = f"{_VIEWS}/{digest(sorted((model.pin, commit) for model, commit in commits.items()))}"
-    view = cache / name
+    refs: dict[tuple[str, str], str] = {}
     for model, commit in commits.items():
         folder = f"{model.type}s--{model.repo.replace('/', '--')}"
-        for ref in {"main", model.revision} - {commit}:
-            path = view / folder / "refs" / ref
-            if not path.exists():
-                path.parent.mkdir(parents=True, exist_ok=True)
-                draft = path.with_name(f".{secrets.token_hex(4)}")
-                draft.write_text(commit)
-                draft.replace(path)
-        _link_the_rest(cache / folder, view / folder)
-    _link_the_rest(cache, view)
+        refs |= {(folder, ref): commit for ref in {"main", model.revision} - {commit}}
+    name = f"{_VIEWS}/{digest(sorted(refs.items()))}"
+    view = cache / name
+    # Written anew each time, as nothing keeps a host cell from changing them.
+    for (folder, ref), commit in refs.items():
+        path = view / folder / "refs" / ref
+        path.parent.mkdir(parents=True, exist_ok=True)
+        draft = path.with_name(f".{secrets.token_hex(4)}")
+        draft.write_text(commit)
+        draft.replace(path)
+        # Given the listing, snapshot_download refuses a model of which `files` took only a part.
+        _link_the_rest(cache / folder, view / folder, but="trees")
+    _link_the_rest(cache, view, but=".locks")
     return name
 
 
-def _link_the_rest(real: Path, view: Path) -> None:
-    for name in {*os.listdir(real)} - {".locks"}:
+def _link_the_rest(real: Path, view: Path, but: str) -> None:
+    for name in {*os.listdir(real)} - {but}:
         with suppress(FileExistsError):
             (view / name).symlink_to(os.path.relpath(real / name, view))

@@ -45,7 +45,7 @@ class Hub(ThreadingHTTPServer):
 
     def answer(self, method, path, token):
         self.requests.append(f"{method} {path}")
-        if self.scripted:
+        if self.scripted and (_API.fullmatch(path) or _FILE.fullmatch(path)):
             return self.scripted.pop(0), {}, b""
         view = file = None
         if asked := _API.fullmatch(path):
