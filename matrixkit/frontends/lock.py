@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import sys
 from argparse import ArgumentParser, Namespace
+from functools import partial
 
 from matrixkit.frontends.messages import complain
 from matrixkit.model.errors import ExitCode
@@ -25,7 +27,7 @@ def add_options(parser: ArgumentParser) -> None:
 def lock(given: Namespace) -> int:
     from matrixkit.prepare.locking import LOCAL, Locker
 
-    pins = Locker(load_project(given.config)).lock(given.update)
+    pins = Locker(load_project(given.config), partial(print, file=sys.stderr)).lock(given.update)
     for pin in pins:
         if pin.error:
             complain(pin.error)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import TYPE_CHECKING
@@ -43,15 +43,16 @@ class Pin:
 @dataclass
 class Locker:
     project: Project
+    tell: Callable[[str], None]
     _images: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
     _models: dict[Model, list[str]] = field(default_factory=lambda: defaultdict(list))
 
     def lock(self, update: Sequence[str] | None) -> list[Pin]:
         """With `update` None, only what has no pin is looked up; with it empty, everything is."""
         old = read_lock(self.project.root)
-        self._collect()
-        moving = self._named(update)
         known = {**old.images, **dict.fromkeys(old.local_images, LOCAL), **old.models}
+        self._collect(known.keys())
+        moving = self._named(update)
 
         def pin(name: str, cells: list[str], look_up: Callable[[], str]) -> Pin:
             before, cells = known.get(name), list(dict.fromkeys(cells))
@@ -62,8 +63,14 @@ class Locker:
             except MachineError as error:
                 return Pin(name, before, before, cells, error)
 
-        images = [pin(n, cells, partial(self._digest, n)) for n, cells in self._images.items()]
-        models = [pin(m.pin, cells, partial(hub.resolve, m)) for m, cells in self._models.items()]
+        images = [
+            pin(n, cells, partial(self._digest, n, may_be_local=n not in old.images))
+            for n, cells in self._images.items()
+        ]
+        models = [
+            pin(m.pin, cells, partial(hub.resolve, m, self.tell))
+            for m, cells in self._models.items()
+        ]
         self._write(
             Lock(
                 images={p.name: p.after for p in images if p.after and p.after != LOCAL},
@@ -74,18 +81,17 @@ class Locker:
         unused = known.keys() - {each.name for each in (*images, *models)}
         return [*images, *models, *(Pin(name, known[name], None, ()) for name in sorted(unused))]
 
-    def _collect(self) -> None:
+    def _collect(self, known: Collection[str]) -> None:
+        """A skipped cell keeps its pins, but may name what does not exist yet."""
         variants = [(c.id, each) for c in self.project.cells.values() for each in c.variants]
         paths = {dockerfile.path_in(each.build) for _, each in variants if each.build}
         dockerfiles = freeze(Listing(self.project.root, tuple(sorted(paths))))
         for cell_id, settings in variants:
-            if settings.skip:
-                continue
             for reference in images_of(settings, dockerfiles):
-                if not is_fixed(reference):
+                if not is_fixed(reference) and (reference in known or not settings.skip):
                     self._images[reference].append(cell_id)
             for model in settings.models:
-                if not hub.is_commit(model.revision):
+                if not hub.is_commit(model.revision) and (model.pin in known or not settings.skip):
                     whole = Model(repo=model.repo, revision=model.revision, type=model.type)
                     self._models[whole].append(cell_id)
 
@@ -107,10 +113,10 @@ class Locker:
 
         return Engine()
 
-    def _digest(self, reference: str) -> str:
+    def _digest(self, reference: str, *, may_be_local: bool) -> str:
         from matrixkit.executors.docker.images import registry_digest
 
-        return registry_digest(self._engine, reference) or LOCAL
+        return registry_digest(self._engine, reference, may_be_local=may_be_local) or LOCAL
 
     def _write(self, lock: Lock) -> None:
         content = {

@@ -1,4 +1,4 @@
-"""The images that a Dockerfile starts from."""
+"""The images that a Dockerfile starts from, or copies from."""
 
 from __future__ import annotations
 
@@ -8,9 +8,12 @@ from collections.abc import Iterator, Mapping
 
 from matrixkit.source.frozen import Files
 
+_COMMENT = re.compile(r"^\ufeff?[ \t]*#.*|\ufeff", re.MULTILINE)
+_CONTINUATION = re.compile(r"\\[ \t\r]*\n\s*")
 _INSTRUCTION = re.compile(
-    r"^[ \t]*(?:ARG[ \t]+(?P<arg>\w+)=(?P<value>\S*)"
-    r"|FROM(?:\s|\\\s)+(?:--\S+(?:\s|\\\s)+)*(?P<image>[^\s\\]+)(?:[ \t]+AS[ \t]+(?P<stage>\S+))?)",
+    r"^ *(?:ARG +(?P<arguments>.*)"
+    r"|FROM +(?:--\S+ +)*(?P<image>\S+)(?: +AS +(?P<stage>\S+))?"
+    r"|COPY +(?:--\S+ +)*--from=(?P<copied>[^\s$]+)\s)",
     re.IGNORECASE | re.MULTILINE,
 )
 _VARIABLE = re.compile(r"\$(?:(\w+)|\{(\w+)(?::-([^}]*))?\})")
@@ -44,15 +47,23 @@ def _bases(text: str) -> Iterator[tuple[str, tuple[int, int]]]:
     def expanded(written: str) -> str:
         return _VARIABLE.sub(lambda v: arguments.get(v[1] or v[2]) or v[3] or "", written)
 
-    for found in _INSTRUCTION.finditer(text):
-        # A continued line of another instruction, such as a script's `from x import y`.
-        if text[: found.start()].rstrip().endswith("\\"):
-            continue
+    for found in _INSTRUCTION.finditer(_one_line_each(text)):
         if found["image"]:
             has_begun = True
             reference = expanded(found["image"]).strip("\"'")
             if reference and reference.lower() not in stages:
                 yield reference, found.span("image")
             stages.add((found["stage"] or "").lower())
+        elif copied := found["copied"]:
+            if not copied.isdigit() and copied.lower() not in stages:
+                yield copied, found.span("copied")
         elif not has_begun:
-            arguments[found["arg"]] = expanded(found["value"].strip("\"'"))
+            for name, value in re.findall(r"(\w+)=(\S*)", found["arguments"]):
+                arguments[name] = expanded(value.strip("\"'"))
+
+
+def _one_line_each(text: str) -> str:
+    """Blanks take the place of comments and continuations, so that every offset still holds."""
+    for pattern in (_COMMENT, _CONTINUATION):
+        text = pattern.sub(lambda found: " " * len(found[0]), text)
+    return text.replace("\t", " ")

@@ -7,7 +7,7 @@ import re
 import threading
 import time
 from collections.abc import Callable, Iterable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from datetime import datetime
 from typing import Any
 
@@ -17,6 +17,7 @@ from docker.types.daemon import CancellableStream
 from docker.utils import parse_repository_tag
 from docker.utils.build import PatternMatcher
 
+from matrixkit.executors.docker import dockerfile
 from matrixkit.executors.docker.engine import ENGINE_ERRORS, LABEL, Engine, refusal
 from matrixkit.executors.protocol import Snapshot, StartTask, Task
 from matrixkit.model.errors import (
@@ -45,8 +46,7 @@ def pull(
 ) -> str:
     """The image's id. A copy that is already here is used, unless `fresh` can renew it."""
     local = _inspect(engine, reference)
-    renewable = local and local.get("RepoDigests") and not re.search(r"sha256:\w+$", reference)
-    if local and not (fresh and renewable):
+    if local and not (fresh and _is_pulled_tag(reference, local)):
         return str(local["Id"])
     try:
         with start(f"pull {reference}") as task:
@@ -76,6 +76,9 @@ def build(
     engine: Engine, context: Files, tag: str, task: Task, limit: float | None, **options: Any
 ) -> str:
     """The engine's own cache makes this quick when nothing has changed."""
+    # The engine's own `pull` option fails on a base that no registry has.
+    for name in dockerfile.bases(dockerfile.text_in(context, ".")) if options["nocache"] else ():
+        pull(engine, name, lambda _: nullcontext(task), limit, fresh=True)
     progress = _Progress(task)
     failure = _follow(
         engine,
@@ -134,24 +137,35 @@ def is_here(image_id: str) -> bool:
     return _inspect(Engine(), image_id) is not None
 
 
-def registry_digest(engine: Engine, reference: str) -> str | None:
+def registry_digest(engine: Engine, reference: str, *, may_be_local: bool) -> str | None:
     """What the tag stands for in its registry now. None for an image that only this engine has."""
     with engine.doing(f"look up {reference}"):
         try:
             return str(engine.api.inspect_distribution(reference)["Descriptor"]["digest"])
         except APIError as error:
             failure = str(error.explanation or error)
-    local = _inspect(engine, reference)
+    local = _inspect(engine, reference) if may_be_local else None
     # The containerd store gives RepoDigests even to images that no registry knows.
     unknown_there = re.search(r"denied|not found|unknown|unauthorized", failure, re.IGNORECASE)
     in_containerd = "io.containerd.snapshotter" in str(engine.info.get("DriverStatus"))
-    if local and (not local.get("RepoDigests") or (in_containerd and unknown_there)):
+    if local and (not _is_pulled_tag(reference, local) or (in_containerd and unknown_there)):
         return None
     raise MachineError(
         f"cannot look up {reference}: {one_line(failure)}",
         "check the name, the network and 'docker login'",
         cause="pull",
     )
+
+
+def _is_pulled_tag(reference: str, image: Message) -> bool:
+    """An image that `docker tag` gave a new name has digests, but of another repository."""
+
+    def repository(name: str) -> str:
+        short = re.sub(r"^(?:(?:index\.)?docker\.io/)?(?:library/)?", "", name)
+        return str(parse_repository_tag(short)[0])
+
+    sources = map(repository, image.get("RepoDigests") or ())
+    return not re.search(r"sha256:\w+$", reference) and repository(reference) in sources
 
 
 def _without_ignored(context: Files) -> Files:
