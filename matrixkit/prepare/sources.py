@@ -50,4 +50,4 @@ class Sources:
     def _history_of(self, repo: str | None, commit: str | None) -> Revision:
         if (commit := commit or self.own.commit) is None:
             raise UsageError("git: true needs a git checkout with a commit", "commit, or remove it")
-        return self._revision(repo, commit)
+        return self._repositories.deepened(self._revision(repo, commit))

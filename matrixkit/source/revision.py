@@ -7,8 +7,9 @@ import posixpath
 import re
 import shutil
 import tempfile
+from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from matrixkit.model.errors import MachineError, UsageError
@@ -18,7 +19,9 @@ from matrixkit.source.git import GitError, git, in_git
 _FULL_ID = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
 _REMOTE = re.compile(r"\w[\w+.-]*://|[^/]+:")
 _SUBMODULE_MODE = "160000"
-_REFS = ("+HEAD:refs/default", "+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*")
+_REFS = ("+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*")
+# Or the user's settings would run hooks, and write beside their own index.
+_PLAIN_INDEX = ("core.splitIndex=false", "core.fsmonitor=", f"core.hooksPath={os.devnull}")
 
 
 @dataclass(frozen=True)
@@ -41,7 +44,7 @@ class Repositories:
     def __init__(self, root: Path, cache: Path) -> None:
         self._root = root
         self._cache = cache
-        self._fetched: set[str] = set()
+        self._fetched: set[tuple[str, ...]] = set()
 
     def find(self, repo: str | None, ref: str | None) -> Revision:
         if repo is not None:
@@ -59,22 +62,38 @@ class Repositories:
         origin = _origin(top)
         if commit := _commit(top, ref) or _commit(top, f"origin/{ref}"):
             return Revision(top, commit, prefix, origin)
-        with suppress(MachineError):
-            if origin and (found := self._from_mirror(origin, ref)):
-                return Revision(found.repository, found.commit, prefix, origin)
+        problem = f"this clone has no commit {ref!r}"
+        if origin:
+            # In `HEAD~2`, HEAD is this clone's, even if only the origin has its ancestors.
+            name, steps = _split(ref)
+            asked = (_commit(top, name) or name.removeprefix("origin/")) + steps
+            try:
+                if found := self._from_mirror(origin, asked):
+                    return Revision(found.repository, found.commit, prefix, origin)
+                problem = f"neither this clone nor its origin has a commit {ref!r}"
+            except MachineError as error:
+                problem += f", and git {error.problem}"
         raise UsageError(
-            f"neither this clone nor its origin has a commit {ref!r}",
-            "check it, or fetch it; in GitHub Actions, check out with fetch-depth: 0",
+            problem, "check it, or fetch it; in GitHub Actions, check out with fetch-depth: 0"
         )
+
+    def deepened(self, revision: Revision) -> Revision:
+        """With the ancestors and tags that a shallow clone lacks, if its origin can give them."""
+        if revision.url and _is_shallow(revision.repository):
+            with suppress(MachineError):
+                if found := self._from_mirror(revision.url, revision.commit):
+                    return replace(revision, repository=found.repository)
+        return revision
 
     def export(self, revision: Revision, folder: Path) -> list[str]:
         """Write its files as a checkout would. Returns the submodules that could not be had."""
         folder.mkdir(parents=True, exist_ok=True)
-        tree = f"{revision.commit}:{revision.prefix}"
+        tree = _tree(revision)
         with tempfile.TemporaryDirectory(prefix="matrixkit-") as scratch:
             # An index of its own, so that filters such as LFS apply and the user's is not touched.
             env = {"GIT_INDEX_FILE": f"{scratch}/index", "GIT_WORK_TREE": str(folder)}
             env["GIT_DIR"] = git(revision.repository, "rev-parse", "--absolute-git-dir").strip()
+            env |= _as_variables(_PLAIN_INDEX)
             git(folder, "read-tree", "--no-sparse-checkout", tree, env=env)
             git(folder, "checkout-index", "--all", "--force", env=env)
             listed = git(folder, "ls-files", "--stage", "-z", env=env)
@@ -100,29 +119,53 @@ class Repositories:
             url = entries.get(name.removesuffix("path") + "url", "")
             if url.startswith(("./", "../")):
                 url = _beside(outer.url or str(outer.repository), url)
-            return self._from_mirror(url, commit)
+            # As in git itself, a remote repository may not name this machine's folders.
+            if not _is_local(url) or _is_local(outer.url or ""):
+                return self._from_mirror(url, commit)
         return None
 
     def _from_mirror(self, url: str, ref: str) -> Revision | None:
         mirror = self._mirror(url)
-        name = "refs/default" if ref == "HEAD" else ref
+        name, steps = _split(ref)
+        is_id = bool(_FULL_ID.fullmatch(name))
+        kept = "refs/default" if name == "HEAD" else name
         # Only a full id cannot have moved since the last fetch.
-        if url not in self._fetched and not (_FULL_ID.fullmatch(ref) and _commit(mirror, ref)):
-            try:
-                _fetch(mirror, url, *_REFS)
-            except GitError as error:
-                raise MachineError(
-                    f"cannot fetch {shown_url(url)}: {shown_url(error.problem)}",
-                    "check the URL, the network and git's credentials",
-                    cause="source",
-                ) from None
-            self._fetched.add(url)
-        if not _commit(mirror, name) and re.fullmatch(rf"{_FULL_ID.pattern}|refs/[\w./-]+", ref):
+        if not (is_id and _commit(mirror, name)):
+            self._fetch(mirror, url, *_REFS)
+        if name == "HEAD":
+            self._fetch(mirror, url, f"+HEAD:{kept}")
+        elif (is_id and not _commit(mirror, name)) or re.fullmatch(r"refs/[\w./-]+", name):
             # Such as a pull request's, which is on no branch.
-            with suppress(GitError):
-                _fetch(mirror, url, f"+{ref}:{ref if '/' in ref else f'refs/asked/{ref}'}")
-        commit = _commit(mirror, name)
+            try:
+                self._fetch(mirror, url, f"+{name}:{f'refs/asked/{name}' if is_id else name}")
+            except MachineError:
+                return None
+        commit = _commit(mirror, kept + steps)
         return Revision(mirror, commit, url=url) if commit else None
+
+    def _fetch(self, mirror: Path, url: str, *refs: str) -> None:
+        from filelock import FileLock
+
+        if (url, *refs) in self._fetched:
+            return
+        options = (
+            "--quiet",
+            "--prune",
+            "--update-shallow",
+            "--no-write-fetch-head",
+            "--no-auto-gc",
+        )
+        try:
+            # Two runs that move one ref at once would fail.
+            with FileLock(mirror / "turn"):
+                git(mirror, "fetch", *options, "--", url, *refs, env={"GIT_TERMINAL_PROMPT": "0"})
+        except GitError as error:
+            raise MachineError(
+                f"cannot fetch {shown_url(url)}: {shown_url(error.problem)}",
+                "check the URL, the network and git's credentials",
+                cause="source",
+            ) from None
+        self._fetched.add((url, *refs))
 
     def _mirror(self, url: str) -> Path:
         mirror = self._cache / digest(url)
@@ -142,19 +185,59 @@ def write_history(revision: Revision, folder: Path) -> str:
 
     Returns a name for its content, as the bytes of a pack differ from one time to the next.
     """
-    tags = git(revision.repository, "tag", "--merged", revision.commit).split()
-    git(folder, "init", "--quiet", "--template=")
-    wanted = [revision.commit, *(f"refs/tags/{tag}:refs/tags/{tag}" for tag in tags)]
+    source, tree = revision.repository, _tree(revision)
+    listed = git(
+        source,
+        "for-each-ref",
+        "--format=%(objectname):%(refname)",
+        "--merged",
+        revision.commit,
+        "refs/tags",
+    )
+    # The cell's git may be older than this one.
+    env = {"GIT_DEFAULT_REF_FORMAT": "files", **_as_variables(_PLAIN_INDEX)}
+    env["GIT_DEFAULT_HASH"] = "sha1" if len(revision.commit) == 40 else "sha256"
+    git(folder, "init", "--quiet", "--template=", env=env)
+    tags = (line.partition(":")[2] for line in listed.split())
+    wanted = [revision.commit, *(f"{tag}:{tag}" for tag in tags)]
     options = ("--quiet", "--no-tags", "--update-shallow", "--no-write-fetch-head", "--keep")
-    git(folder, "fetch", *options, "--no-auto-gc", "--", str(revision.repository), *wanted)
+    git(folder, "fetch", *options, "--no-auto-gc", "--", str(source), *wanted, env=env)
     (folder / ".git/HEAD").write_text(f"{revision.commit}\n")
-    git(folder, "read-tree", f"{revision.commit}:{revision.prefix}")
-    return digest(revision.commit, tags)
+    git(folder, "read-tree", tree, env=env)
+    if revision.prefix:
+        # The project's folder stands for the whole tree, or git would call the workspace dirty.
+        git(folder, "replace", f"{revision.commit}^{{tree}}", tree, env=env)
+    return digest(revision.commit, listed, git(folder, "rev-list", "--count", "HEAD"))
 
 
-def _fetch(mirror: Path, url: str, *refs: str) -> None:
-    options = ("--quiet", "--prune", "--update-shallow", "--no-write-fetch-head", "--no-auto-gc")
-    git(mirror, "fetch", *options, "--", url, *refs, env={"GIT_TERMINAL_PROMPT": "0"})
+def _tree(revision: Revision) -> str:
+    try:
+        name = f"{revision.commit}:{revision.prefix}"
+        return git(revision.repository, "rev-parse", "--verify", name).strip()
+    except GitError:
+        raise UsageError(
+            f"the commit {revision.commit:.12} lacks the project's folder {revision.prefix}",
+            "commit the folder, or name a later commit",
+        ) from None
+
+
+def _as_variables(settings: Sequence[str]) -> dict[str, str]:
+    earlier = os.environ.get("GIT_CONFIG_PARAMETERS", "")
+    return {"GIT_CONFIG_PARAMETERS": " ".join([earlier, *(f"'{s}'" for s in settings)]).strip()}
+
+
+def _split(ref: str) -> tuple[str, str]:
+    """A name, and the steps back from it."""
+    name = re.split(r"[~^]", ref)[0]
+    return name, ref.removeprefix(name)
+
+
+def _is_local(url: str) -> bool:
+    return url.startswith("file:") or not _REMOTE.match(url)
+
+
+def _is_shallow(repository: Path) -> bool:
+    return git(repository, "rev-parse", "--is-shallow-repository").strip() == "true"
 
 
 def _commit(repository: Path, ref: str) -> str | None:
