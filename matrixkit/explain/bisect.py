@@ -1,4 +1,4 @@
-"""Finding the first failing step of a sequence, in which some steps cannot be tried."""
+"""Finding the first failing step of a sequence, in which some steps give no answer."""
 
 from __future__ import annotations
 
@@ -9,24 +9,28 @@ from enum import Enum
 class Answer(Enum):
     PASSES = "passes"
     FAILS = "fails"
+    # Another failure may hide the one that is looked for, so it says no more than UNKNOWN does.
+    OTHERWISE = "fails in another way"
     UNKNOWN = "cannot be tried"
 
 
 def narrow(steps: int, attempt: Callable[[int], Answer]) -> tuple[int, int]:
     """The last that passes and the first that fails, given that 0 passes and `steps` fails.
 
-    They are neighbours unless all between them cannot be tried.
+    They are neighbours unless those between them give no answer. Only so many of those are tried.
     """
     good, bad = 0, steps
     unknown: set[int] = set()
     while untried := [step for step in range(good + 1, bad) if step not in unknown]:
+        if sum(good < step < bad for step in unknown) >= 2 * steps.bit_length():
+            break
         step = _most_telling(untried, good, bad, unknown)
         match attempt(step):
             case Answer.PASSES:
                 good = step
             case Answer.FAILS:
                 bad = step
-            case Answer.UNKNOWN:
+            case _:
                 unknown.add(step)
     return good, bad
 

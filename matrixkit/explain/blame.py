@@ -2,23 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Protocol
+
+from msgspec import structs
 
 from matrixkit.explain import differences
 from matrixkit.explain.bisect import Answer, narrow
-from matrixkit.explain.commits import Commits
 from matrixkit.explain.differences import Change, Kind
-from matrixkit.explain.state import Source, State
+from matrixkit.explain.likeness import is_same_failure, is_same_kind
+from matrixkit.explain.lineage import Lineage, name_of
+from matrixkit.explain.search import NoCulpritError, Search, Trial
+from matrixkit.explain.state import State
+from matrixkit.model.errors import MatrixkitError
 from matrixkit.model.text import counted
 
 # These decide whether and when a cell is run or reported, not how it ends.
 _HARMLESS = frozenset(
     ("runtime", "tags", "owners", "runner", "manual", "quarantine", "only_if_changed", "skip")
-) | {"retries", "infra_retries", "busy_timeout", "log_rules", "repo"}
+) | {"retries", "infra_retries", "busy_timeout", "repo"}
 # Cheapest first: the later ones repeat set-up.
 _ORDER: tuple[Kind, ...] = ("setting", "model", "image", "commit", "package")
+_NEWEST = "its newest release"
 
 
 @dataclass(frozen=True)
@@ -27,81 +32,87 @@ class Finding:
     reason: str
 
 
-class NoCulpritError(Exception):
-    pass
-
-
-class Lab(Protocol):
-    @property
-    def evidence(self) -> str:
-        """Why the last trial ended as it did."""
-
-    def attempt(self, state: State, title: str) -> Answer: ...
-
-    def commits(self, state: State) -> Commits: ...
-
-
 @dataclass
 class Blame:
     good: State
     bad: State
-    lab: Lab
-    # How many times each end, and then each side of the culprit, must agree with itself.
-    repeats: int = 2
+    search: Search
     # What differs between the two runs' machines, which no trial can swap.
     host_changes: Sequence[Change] = ()
+
+    def __post_init__(self) -> None:
+        self.good, self.bad = _aligned(self.good, self.bad), _aligned(self.bad, self.good)
 
     def find(self) -> Finding:
         try:
             self._confirm_ends()
             kind, before, together = self._guilty_kind()
-            found = self._within_commits(before) if kind == "commit" else self._within(kind, before)
+            if kind == "commit":
+                found = self._within_commits(before)
+            else:
+                found = self._within(self._changes(kind), before)
         except NoCulpritError as error:
             return Finding(None, str(error))
+        except MatrixkitError as error:
+            return Finding(None, f"the search cannot go on: {error.problem}")
         also = f"; only together with the changed {' and '.join(together)}" if together else ""
         return replace(found, reason=found.reason + also)
 
     def _confirm_ends(self) -> None:
-        hosts = "; ".join(f"{c.name} went from {c.before} to {c.after}" for c in self.host_changes)
-        machines = f". The two runs' machines differ: {hosts}" if hosts else ""
-        if self._steady(self.bad, "the bad end") is Answer.PASSES:
-            raise NoCulpritError(
-                "the bad end passes here, so the cell is flaky, "
-                f"or its failure came from the machine or something unrecorded{machines}"
-            )
-        if self._steady(self.good, "the good end") is Answer.FAILS:
-            raise NoCulpritError(
-                f"the good end now fails too ({self.lab.evidence}), so the cell is flaky, "
-                f"or depends on this machine or something unrecorded{machines}"
-            )
+        search = self.search
+        answers = self._run_end(self.bad, "the bad end")
+        if Answer.PASSES in answers:
+            raise self._doubt("the bad end passes here")
+        outcomes = [trial.outcome for trial in search.trials]
+        if all(is_same_kind(each, search.failure) for each in outcomes):
+            search.compares_words = is_same_failure(outcomes[0], outcomes[-1])
+        if any(search.answer(trial) is not Answer.FAILS for trial in search.trials):
+            raise self._doubt(f"the bad end fails in another way here ({search.last.evidence})")
+        if Answer.PASSES not in self._run_end(self.good, "the good end"):
+            raise self._doubt(f"the good end now fails too ({search.last.evidence})")
 
-    def _steady(self, state: State, title: str, expected: Answer | None = None) -> Answer:
-        for _ in range(self.repeats):
-            answer = self.lab.attempt(state, title)
-            if answer is Answer.UNKNOWN:
-                raise NoCulpritError(f"{title} cannot be run here: {self.lab.evidence}")
-            if answer is not (expected := expected or answer):
-                raise NoCulpritError(f"the cell is flaky: {title} both passed and failed")
-        assert expected
-        return expected
+    def _run_end(self, state: State, title: str) -> set[Answer]:
+        answers = set()
+        for _ in range(min(2, self.search.repeats)):
+            answers.add(self.search.attempt(state, title))
+            trial = self.search.last
+            if not (trial.outcome.status.is_pass or trial.outcome.status.is_failure):
+                raise NoCulpritError(f"{title} cannot be run here: {trial.evidence}")
+        if Answer.PASSES in answers and len(answers) > 1:
+            raise NoCulpritError(f"the cell is flaky: {title} both passed and failed")
+        return answers
+
+    def _doubt(self, seen: str) -> NoCulpritError:
+        text = f"{seen}, so the cell is flaky, or depends on the machine or something unrecorded"
+        if gaps := self.search.last.gaps:
+            text += f". Not restored: {'; '.join(gaps)}"
+        if hosts := [f"{c.name} went from {c.before} to {c.after}" for c in self.host_changes]:
+            text += f". The two runs' machines differ: {'; '.join(hosts)}"
+        return NoCulpritError(text)
 
     def _guilty_kind(self) -> tuple[Kind, State, list[Kind]]:
-        """The kind, a passing state that it breaks, and the kinds already swapped in that."""
+        """The kind, a state that it breaks, and the kinds already swapped in that."""
         kinds = [kind for kind in _ORDER if self._changes(kind)]
         if not kinds:
             raise NoCulpritError("nothing recorded differs between the two, so the cell is flaky")
+        alone: dict[Kind, Answer] = {}
         for kind in kinds if len(kinds) > 1 else ():
-            swapped = self._swapped(self.good, self._changes(kind))
-            if self.lab.attempt(swapped, f"the good end with the bad {kind}s") is Answer.FAILS:
+            alone[kind] = self._try([kind])
+            if alone[kind] is Answer.FAILS:
                 return kind, self.good, []
-        state = self.good
-        for number, kind in enumerate(kinds[:-1]):
-            swapped = self._swapped(state, self._changes(kind))
-            title = f"the good end with the bad {'s and '.join(kinds[: number + 1])}s"
-            if number and self.lab.attempt(swapped, title) is Answer.FAILS:
-                return kind, state, kinds[:number]
-            state = swapped
-        return kinds[-1], state, kinds[:-1]
+        # Those that cannot be tried alone come last, and of them the one that has steps between.
+        kinds.sort(key=lambda k: (odd := alone.get(k) is not Answer.PASSES, odd and k == "commit"))
+        counts = range(2, len(kinds))
+        count = next((n for n in counts if self._try(kinds[:n]) is Answer.FAILS), len(kinds))
+        *together, kind = kinds[:count]
+        return kind, self._with_kinds(together), together
+
+    def _try(self, kinds: Sequence[Kind]) -> Answer:
+        title = f"the good end with the bad {'s and '.join(kinds)}s"
+        return self.search.attempt(self._with_kinds(kinds), title)
+
+    def _with_kinds(self, kinds: Sequence[Kind]) -> State:
+        return self._swapped(self.good, [each for kind in kinds for each in self._changes(kind)])
 
     def _changes(self, kind: Kind) -> list[Change]:
         good, bad = self.good, self.bad
@@ -130,77 +141,86 @@ class Blame:
                 state = replace(state, **{part: values})  # type: ignore[arg-type]
         return state
 
-    def _within(self, kind: Kind, before: State) -> Finding:
-        # One that was only added or dropped follows whichever package needs it.
-        changes = sorted(self._changes(kind), key=lambda each: None in (each.before, each.after))
+    def _within(self, changes: Sequence[Change], before: State) -> Finding:
         states = [self._swapped(before, changes[:count]) for count in range(len(changes) + 1)]
-        first = self._first_bad(
-            states,
-            lambda n: f"{n} of {counted(len(changes), f'changed {kind}')}",
-            [c.name for c in changes],
-        )
-        self._confirm(states[first - 1], states[first], changes[first - 1].name)
-        reason = f"it passes without this change and fails with it: {self.lab.evidence}"
-        return Finding(changes[first - 1], reason)
+        whole = counted(len(changes), f"changed {changes[0].kind}")
+        titles = [f"{count} of {whole}" for count in range(len(states))]
+        first = self.search.first_bad(states, titles, [each.name for each in changes])
+        change, before = changes[first - 1], states[first - 1]
+        passed, failed = self.search.confirm(before, states[first], change.name)
+        moved = _moved(passed, failed)
+        if change.kind == "package":
+            if failed.packages is not None and change.name not in moved:
+                raise NoCulpritError(
+                    f"the search led to {change.name}, but both sides had the same version of it, "
+                    "so the cause is something unrecorded in set-up"
+                )
+            # A release that needs newer versions of others brings them, and one may be the cause.
+            brought = [each for each in changes[first:] if each.name in moved]
+            title = f"only what {change.name} brings with it"
+            if (
+                brought
+                and self.search.attempt(self._swapped(before, brought), title) is Answer.FAILS
+            ):
+                return self._within(brought, before)
+            if change.after is None:
+                version = failed.packages or {}
+                found = version[change.name].label if change.name in version else None
+                change = replace(change, after=found or failed.fetched.get(change.name, _NEWEST))
+            moved.pop(change.name, None)
+        reason = f"it passes without this change and fails with it: {failed.evidence}"
+        return Finding(change, reason + _also(moved) + self._partners(changes[:first], states[0]))
+
+    def _partners(self, changes: Sequence[Change], start: State) -> str:
+        """The last of the changes was tried on top of the others, and may need some of them."""
+        *earlier, last = changes
+
+        def with_some(count: int) -> Answer:
+            title = f"{last.name} with {count} of the changes before it"
+            return self.search.attempt(self._swapped(start, [*earlier[:count], last]), title)
+
+        if not earlier or with_some(0) is not Answer.PASSES:
+            return ""
+        good, bad = narrow(len(earlier), with_some)
+        return f"; only together with the changed {' or '.join(c.name for c in earlier[good:bad])}"
 
     def _within_commits(self, before: State) -> Finding:
         (change,) = self._changes("commit")
         after = self._swapped(before, [change])
         good, bad = before.code, after.code
         if good.commit is None or bad.commit is None or before.settings != after.settings:
-            self._confirm(before, after, "the changed source")
+            self.search.confirm(before, after, "the changed source")
             return Finding(change, "the two sources share no history in which to look further")
-        commits = self.lab.commits(after)
-        middle = [good.commit, *commits.between(good.commit, bad.commit)]
-        line = list(dict.fromkeys([good, *map(Source, middle), bad]))
-        while True:
-            states = [_at(after, source) for source in line]
-            names = [f"{source.label:.12}" for source in line]
-            first = self._first_bad(states, lambda n: f"commit {names[n]}", names[1:])  # noqa: B023
-            if not (branch := self._merged_branch(commits, after, line[first - 1], line[first])):
-                break
-            line = branch
-        good, bad = line[first - 1], line[first]
-        self._confirm(states[first - 1], states[first], f"commit {names[first]}")
-        if good.changes or bad.changes:
-            what = "the uncommitted changes" + ("" if bad.changes else " that the good run had")
-        elif good.commit not in commits.parents(bad.label):
-            what = f"what the good run's commit has and {bad.label:.12} lacks, or that commit"
-        else:
-            what = commits.describe(bad.label)
+        lineage = Lineage(self.search, self.search.lab.commits(before, after), after)
+        good, bad = lineage.breaking_step(good, bad)
+        passed, failed = self.search.confirm(lineage.at(good), lineage.at(bad), name_of(bad))
+        reason = (
+            f"it passes before and fails after {lineage.describe(good, bad)}: {failed.evidence}"
+        )
         found = replace(change, before=good.label, after=bad.label)
-        return Finding(found, f"it passes before and fails after {what}: {self.lab.evidence}")
-
-    def _merged_branch(
-        self, commits: Commits, state: State, good: Source, bad: Source
-    ) -> list[Source]:
-        """If the first bad commit is a merge of a branch that fails by itself, that branch."""
-        if bad.changes or good.commit is None or len(parents := commits.parents(bad.label)) < 2:
-            return []
-        if (fork := commits.fork(good.commit, parents[1])) in (None, parents[1]):
-            return []
-        assert fork
-        line = [Source(each) for each in (fork, *commits.between(fork, parents[1]))]
-        if self.lab.attempt(_at(state, line[-1]), "the merged branch") is not Answer.FAILS:
-            return []
-        passes = self.lab.attempt(_at(state, line[0]), "where it forked") is Answer.PASSES
-        return line if passes else []
-
-    def _first_bad(
-        self, states: Sequence[State], title: Callable[[int], str], names: Sequence[str]
-    ) -> int:
-        good, bad = narrow(len(states) - 1, lambda n: self.lab.attempt(states[n], title(n)))
-        if bad - good > 1:
-            raise NoCulpritError(
-                f"it is one of {', '.join(names[good:bad])}, "
-                "which cannot be told apart as all but the last cannot be built or run"
-            )
-        return bad
-
-    def _confirm(self, before: State, after: State, name: str) -> None:
-        self._steady(before, f"just before {name}", Answer.PASSES)
-        self._steady(after, f"with {name}", Answer.FAILS)
+        return Finding(found, reason + _also(_moved(passed, failed)))
 
 
-def _at(state: State, source: Source) -> State:
-    return replace(state, pinned=source.commit) if state.pinned else replace(state, source=source)
+def _aligned(state: State, other: State) -> State:
+    """With what only the other end has, so that a mix of the two gets no version of today's."""
+    packages = dict(state.packages)
+    # With none listed, as when set-up failed, today's versions are the very suspects.
+    for name, theirs in other.held_packages.items() if packages else ():
+        # A version only limits what is installed anyway, but a URL would be installed.
+        if name in packages or not theirs.url:
+            packages[name] = structs.replace(packages.get(name, theirs), preinstalled=False)
+    return replace(state, packages=packages, models={**other.models, **state.models})
+
+
+def _moved(before: Trial, after: Trial) -> dict[str, Change]:
+    """The packages that in fact differ, whatever was asked for."""
+    if before.packages is None or after.packages is None:
+        return {}
+    old, new = ({n: p.label for n, p in ps.items()} for ps in (before.packages, after.packages))
+    return {each.name: each for each in differences.differing("package", old, new)}
+
+
+def _also(moved: dict[str, Change], most: int = 6) -> str:
+    named = [f"{c.name} {c.before or '(none)'} → {c.after or '(none)'}" for c in moved.values()]
+    more = f" and {len(named) - most} more" if len(named) > most else ""
+    return f"; it brings {', '.join(named[:most])}{more}" if named else ""

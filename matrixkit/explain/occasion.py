@@ -91,7 +91,9 @@ def last_pass(bad: Occasion, folders: Iterable[Path]) -> Occasion | None:
     passes = []
     for folder in folders:
         plan = read_plan(folder)
-        if plan and plan.run_id != bad.run_id and any(c.id == bad.cell.id for c in plan.own_cells):
+        if plan is None or plan.run_id == bad.run_id or plan.replay_of:
+            continue
+        if any(cell.id == bad.cell.id for cell in plan.own_cells):
             found = occasion_in(folder, bad.cell.id)
             passes += [found] if found.result.status.is_pass else []
 

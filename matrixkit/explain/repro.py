@@ -9,7 +9,7 @@ from msgspec import structs
 
 from matrixkit.explain.occasion import Occasion, about_devices
 from matrixkit.explain.restore import Restored
-from matrixkit.machines.local import LocalMachine
+from matrixkit.machines.fleet import visiting
 from matrixkit.model.errors import MachineError
 from matrixkit.model.settings import Settings
 from matrixkit.plan.alter import altered
@@ -34,40 +34,48 @@ def prepare_repro(
 ) -> tuple[Selection, RunOptions]:
     notes = [f"as in run {occasion.run_id}"]
     settings = restored.cell.settings
-    if not settings.offline and (moved := list(_moved_models(occasion.settings, settings))):
+    if moved := moved_models(occasion):
         notes.append(f"altered: offline, to hold {', '.join(moved)} to the recorded revision")
         settings = structs.replace(settings, offline=True)
     cell = altered(structs.replace(restored.cell, settings=settings), assignments)
     notes += [f"altered: --set {assignment}" for assignment in assignments]
     notes += [f"differs here: {text}" for text in _host_differences(home, occasion, cell.settings)]
     notes += [f"not restored: {gap}" for gap in restored.gaps]
-    return as_run(occasion, replace(restored, cell=cell), notes, assignments)
+    failed_in_setup = occasion.result.outcome.cause == "setup"
+    if failed_in_setup:
+        notes.append("not restored: package versions, as set-up failed before they were listed")
+    selection, options = as_run(occasion, replace(restored, cell=cell), notes, assignments)
+    # A snapshot from when the step still worked would pass over it.
+    return selection, replace(options, fresh=failed_in_setup)
 
 
-def _moved_models(written: Settings, restored: Settings) -> Iterator[str]:
+def moved_models(occasion: Occasion) -> list[str]:
     """Online, the cell would ask the Hub for `main`, whatever had been fetched for it."""
-    for named, held in zip(written.models, restored.models, strict=True):
+    settings, moved = occasion.settings, []
+    for model in () if settings.offline else settings.models:
         try:
-            if hub.resolve(named) != held.revision:
-                yield named.name
+            if (held := occasion.provenance.models.get(model.name)) and hub.resolve(model) != held:
+                moved.append(model.name)
         except MachineError:
-            yield named.name
+            moved.append(model.name)
+    return moved
 
 
 def _host_differences(home: Home, occasion: Occasion, settings: Settings) -> Iterator[str]:
-    machine = LocalMachine(home.pools)
     recorded = occasion.host
     try:
-        needs = machine.needs(settings)
+        with visiting(home, note=lambda _: None) as fleet:
+            hardware = fleet.machine(settings).hardware
+            needs, facts = hardware.needs(settings), hardware.facts(settings)
     except MachineError as error:
-        had = f"{recorded.get('device count', 'some')} × {recorded.get('device model', 'device')}"
-        yield (
-            f"it ran on {had}; here it {error.problem}. "
-            "To run it on less, use --set devices=N or --set accelerator=none"
-        )
+        # Without devices, the run itself will say what is wrong with the machine.
+        if count := recorded.get("device count"):
+            yield (
+                f"it ran on {count} × {recorded['device model']}; here it {error.problem}. "
+                "To run it on less, use --set devices=N or --set accelerator=none"
+            )
         return
-    here = {**about_devices(needs.choices), **machine.facts(settings)}
-    here["device count"] = str(needs.leased_count)
+    here = {**about_devices(needs.choices), **facts, "device count": str(needs.leased_count or "")}
     for name, value in recorded.items():
         if name != "machine" and here.get(name) != value:
             yield f"{name} was {value}, and is {here.get(name) or 'none'}"

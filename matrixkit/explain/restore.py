@@ -14,6 +14,7 @@ from matrixkit.agent.masking import MASK
 from matrixkit.config.lock import Lock
 from matrixkit.explain.occasion import Occasion
 from matrixkit.explain.state import Image, Source, State, unflattened
+from matrixkit.machines.fleet import visiting
 from matrixkit.model.cell import Cell
 from matrixkit.model.errors import MatrixkitError, UsageError
 from matrixkit.model.provenance import Packages
@@ -54,6 +55,9 @@ class Restorer:
         )
         settings = replace(settings, ref=state.pinned, models=tuple(models), manual=False)
         settings = _with_packages(settings, state.held_packages)
+        if settings.devices == "all" and (count := self.occasion.host.get("device count")):
+            # Or it would quietly take however many this machine has.
+            settings = replace(settings, devices=int(count))
         cell = replace(self.occasion.cell, settings=settings, fallbacks=())
         return Restored(cell, tree, Lock(images=state.image.bases), (*gaps, *image_gaps))
 
@@ -68,8 +72,7 @@ class Restorer:
     def _export(self, source: Source) -> tuple[Tree, list[str]]:
         revision = self.repositories.find(None, source.commit) if source.commit else None
         if source.record is None:
-            tree = tree_at(self.repositories, revision)
-            return tree, []
+            return tree_at(self.repositories, revision), []
         if source.state is None:
             if revision is None:
                 raise UsageError(f"{source.record} does not hold its source", "copy all of it")
@@ -88,7 +91,7 @@ class Restorer:
         settings = replace(settings, image=image.reference, build=image.build)
         if image.id is None:
             return settings, []
-        if self._has_image(image.id):
+        if self._has_image(settings, image.id):
             return replace(settings, image=image.id, build=None), []
         if image.digest:
             return replace(settings, image=image.digest, build=None), []
@@ -96,11 +99,10 @@ class Restorer:
         gap = f"the image {image.id:.19}, which no registry has: {image.name} is {instead}"
         return settings, [gap]
 
-    def _has_image(self, image_id: str) -> bool:
-        from matrixkit.executors.docker.images import is_here
-
+    def _has_image(self, settings: Settings, image_id: str) -> bool:
         try:
-            return is_here(image_id)
+            with visiting(self.home, note=lambda _: None) as fleet:
+                return fleet.machine(settings).has_image(image_id)
         except MatrixkitError:
             # The run itself will say what is wrong with the engine.
             return False
@@ -141,6 +143,8 @@ def _gaps_in(settings: Settings) -> list[str]:
     if settings.mounts:
         paths = ", ".join(mount.source for mount in settings.mounts)
         gaps.append(f"what was in the mounts ({paths}): today's content is there")
+    if settings.caches:
+        gaps.append(f"what was in the caches ({', '.join(settings.caches)}): today's is there")
     if MASK in msgspec.json.encode([settings.env, settings.args, settings.run]):
         gaps.append(f"any secret that was written into a setting: it reads {MASK.decode()}")
     return gaps

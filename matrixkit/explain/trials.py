@@ -2,89 +2,98 @@
 
 from __future__ import annotations
 
-import re
+import secrets
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 from msgspec import structs
 
-from matrixkit.agent.log import tail
 from matrixkit.explain.bisect import Answer
 from matrixkit.explain.commits import Commits
-from matrixkit.explain.restore import Restored, Restorer
+from matrixkit.explain.installs import fetched_versions, refused_pins
+from matrixkit.explain.occasion import Occasion
+from matrixkit.explain.restore import Restored, Restorer, package_gaps
+from matrixkit.explain.search import Trial
 from matrixkit.explain.state import State
-from matrixkit.model.errors import MatrixkitError
-from matrixkit.model.result import Result
+from matrixkit.model.errors import MatrixkitError, UsageError
+from matrixkit.model.provenance import Packages
+from matrixkit.model.result import Outcome, Status
 from matrixkit.record.record import Record
-from matrixkit.run.packages import canonical
-
-_CONFLICTING = re.compile(r"The user requested \(constraint\) ([\w.-]+)==")
-
-
-@dataclass(frozen=True)
-class Trial:
-    title: str
-    answer: Answer
-    evidence: str
-    record: Record | None
+from matrixkit.source.git import GitError
 
 
 @dataclass
 class Trials:
     restorer: Restorer
-    run: Callable[[Restored], Record]
+    execute: Callable[[Restored], Record]
     started: Callable[[int, str], None]
-    ended: Callable[[Trial], None]
+    ended: Callable[[int, str, Trial, Answer], None]
     # Models are held to a revision only where the cell is offline.
     offline: bool
-    done: list[Trial] = field(default_factory=list)
+    # Where a version is refused, the bad end's is the next to try, ahead of today's.
+    bad_packages: Packages
+    count: int = 0
+    # Enters the key of each set-up step. A snapshot from before the search may hold an older state
+    # of something unrecorded, and the first change to cause a rebuild would be blamed for that.
+    _mark: str = field(default_factory=lambda: f"# search {secrets.token_hex(8)}")
+    _settled: list[tuple[State, State]] = field(default_factory=list)
 
-    @property
-    def evidence(self) -> str:
-        return self.done[-1].evidence
+    def commits(self, good: State, bad: State) -> Commits:
+        repo = bad.settings["repo"] if bad.pinned else None
+        for state in (bad, good):
+            commits = Commits(self.restorer.repositories.find(repo, state.code.commit).repository)
+            with suppress(GitError):
+                commits.between(str(good.code.commit), str(bad.code.commit))
+                return commits
+        raise UsageError("this clone lacks the history between the two commits; fetch it")
 
-    def commits(self, state: State) -> Commits:
-        repo = state.settings["repo"] if state.pinned else None
-        return Commits(self.restorer.repositories.find(repo, state.code.commit).repository)
-
-    def attempt(self, state: State, title: str) -> Answer:
-        self.started(len(self.done) + 1, title)
+    def run(self, state: State, title: str) -> Trial:
+        self.count += 1
+        self.started(self.count, title)
         try:
-            record = self._run(state)
+            record, gaps = self._run(state)
         except MatrixkitError as error:
-            trial = Trial(title, Answer.UNKNOWN, error.problem, None)
-        else:
-            result = record.rows[0][1]
-            trial = Trial(title, self._answer(result), result.outcome.reason or "it passed", record)
-        self.done.append(trial)
-        self.ended(trial)
-        return trial.answer
+            return Trial(Outcome(status=Status.ERROR, reason=error.problem))
+        ran = Occasion(record, *record.rows[0])
+        found = ran.packages or {}
+        # One that is absent was not needed, as happens in a mix of the two ends.
+        wanted = {name: each for name, each in state.held_packages.items() if name in found}
+        fetched = {} if ran.result.attempts else fetched_versions(record)
+        return Trial(
+            ran.result.outcome, ran.packages, fetched, (*package_gaps(wanted, found), *gaps)
+        )
 
-    def _run(self, state: State) -> Record:
+    def judged(self, title: str, trial: Trial, answer: Answer) -> None:
+        self.ended(self.count, title, trial, answer)
+
+    def _run(self, asked: State) -> tuple[Record, tuple[str, ...]]:
+        state = next((found for each, found in self._settled if each == asked), asked)
         while True:
-            restored = self.restorer.restore(state)
-            settings = restored.cell.settings
+            restored = self._restored(state)
+            record = self.execute(restored)
+            # Where the source or another package asks for another version, that comes with it.
+            if not (refused := refused_pins(record) & state.held_packages.keys()):
+                self._settled.append((asked, state))
+                return record, restored.gaps
+            kept = {n: p for n, p in state.packages.items() if n not in refused}
+            others = {
+                n: p
+                for n, p in self.bad_packages.items()
+                if n in refused and p != state.packages[n]
+            }
+            state = replace(state, packages={**state.packages, **others} if others else kept)
+
+    def _restored(self, state: State) -> Restored:
+        restored = self.restorer.restore(state)
+        settings = restored.cell.settings
+        settings = structs.replace(
+            settings,
             # A retry would hide the very flakiness that must be seen.
-            settings = structs.replace(settings, retries=0, quarantine=None, skip=None)
-            settings = structs.replace(settings, offline=settings.offline or self.offline)
-            cell = structs.replace(restored.cell, settings=settings, defect=None)
-            record = self.run(replace(restored, cell=cell))
-            # Where the source itself pins another version, that version is part of the source.
-            if not (overruled := _conflicts(record) & state.held_packages.keys()):
-                return record
-            state = replace(
-                state, packages={n: p for n, p in state.packages.items() if n not in overruled}
-            )
-
-    def _answer(self, result: Result) -> Answer:
-        if result.status.is_pass:
-            return Answer.PASSES
-        unbuilt = result.outcome.cause == "setup" != self.restorer.occasion.result.outcome.cause
-        return Answer.FAILS if result.status.is_failure and not unbuilt else Answer.UNKNOWN
-
-
-def _conflicts(record: Record) -> set[str]:
-    result = record.rows[0][1]
-    log = record.file(result.log) if result.status.is_failure else None
-    names = _CONFLICTING.findall(tail(log, 64 << 10)) if log else []
-    return {canonical(name) for name in names}
+            retries=0,
+            quarantine=None,
+            skip=None,
+            offline=settings.offline or self.offline,
+            constraints=(self._mark, *settings.constraints),
+        )
+        return replace(restored, cell=structs.replace(restored.cell, settings=settings))

@@ -117,7 +117,7 @@ def _add_commands(add: Callable[[str, Command, str], argparse.ArgumentParser]) -
     show.add_options(add("show", show.show, show.SUMMARY))
     explain.add_repro_options(add("repro", explain.repro, "run a cell as it was recorded"))
     explain.add_comparison_options(add("why", explain.why, "show what differs from its last pass"))
-    explain.add_comparison_options(add("blame", explain.blame, "find the difference that broke it"))
+    explain.add_blame_options(add("blame", explain.blame, "find the difference that broke it"))
     lock.add_options(add("lock", lock.lock, lock.SUMMARY))
 
     notify.add_options(add("notify", notify.notify, notify.SUMMARY))

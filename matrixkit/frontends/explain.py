@@ -17,6 +17,8 @@ from matrixkit.report.invocation import Invocation
 
 if TYPE_CHECKING:
     from matrixkit.explain.occasion import Occasion
+    from matrixkit.explain.restore import Restorer
+    from matrixkit.explain.state import State
     from matrixkit.frontends.attended import AttendedRun
 
 _MOST_COMMITS_LISTED = 10
@@ -43,6 +45,16 @@ def add_comparison_options(parser: ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print the answer as JSON")
 
 
+def add_blame_options(parser: ArgumentParser) -> None:
+    add_comparison_options(parser)
+    parser.add_argument(
+        "--repeat",
+        type=int,
+        metavar="N",
+        help="run each side of a culprit N times (3; 6 for a cell that has been flaky)",
+    )
+
+
 def _add_cell(parser: ArgumentParser) -> None:
     parser.add_argument("cell", metavar="CELL", help="a cell's id")
     parser.add_argument(
@@ -54,38 +66,61 @@ def _add_cell(parser: ArgumentParser) -> None:
 
 
 def repro(given: Namespace) -> int:
-    from matrixkit.explain.repro import prepare_repro
+    from matrixkit.explain.installs import refused_pins
     from matrixkit.explain.restore import Restorer
     from matrixkit.explain.state import State
-    from matrixkit.frontends.attended import AttendedRun
 
     occasion = _occasion(given)
-    home = _home(given, occasion)
-    restored = Restorer(home, occasion).restore(State.of(occasion))
-    selection, options = prepare_repro(home, occasion, restored, given.assignments)
-    output = Path(given.output).resolve() if given.output else None
-    attended = AttendedRun(home, selection, replace(options, fresh=given.fresh, output=output))
-    attended.execute([occasion.cell.id])
-    _compare_with_record(attended, occasion)
+    restorer, state = Restorer(_home(given, occasion), occasion), State.of(occasion)
+    while True:
+        attended = _run_again(given, restorer, state)
+        record = attended.finish()
+        # As when one step installs a version, and a later one replaces it.
+        refused = refused_pins(record) & state.held_packages.keys()
+        if not refused or attended.run.was_interrupted:
+            break
+        attended.give_up_control()
+        print(f"again, leaving {', '.join(sorted(refused))} to set-up", file=sys.stderr)
+        kept = {name: each for name, each in state.packages.items() if name not in refused}
+        state = replace(state, packages=kept)
     words = (*program("matrixkit"), "repro", "--from", given.from_run or occasion.run_id)
     return attended.summarise(Invocation(words), Path.cwd())
 
 
+def _run_again(given: Namespace, restorer: Restorer, state: State) -> AttendedRun:
+    from matrixkit.explain.repro import prepare_repro
+    from matrixkit.frontends.attended import AttendedRun
+
+    home, occasion = restorer.home, restorer.occasion
+    output = Path(given.output).resolve() if given.output else None
+    if output == occasion.record.folder.resolve():
+        raise UsageError("--output names the record that is to be repeated", "name another folder")
+    selection, options = prepare_repro(home, occasion, restorer.restore(state), given.assignments)
+    options = replace(options, fresh=given.fresh or options.fresh, output=output)
+    attended = AttendedRun(home, selection, options)
+    attended.execute([occasion.cell.id])
+    _compare_with_record(attended, occasion)
+    return attended
+
+
 def _compare_with_record(attended: AttendedRun, recorded: Occasion) -> None:
+    from matrixkit.explain.likeness import is_same_failure
     from matrixkit.explain.occasion import occasion_in
     from matrixkit.explain.restore import package_gaps
 
-    if (result := attended.run.results.get(recorded.cell.id)) is None or not result.attempts:
+    result = attended.run.results.get(recorded.cell.id)
+    if result is None or not (result.status.is_pass or result.status.is_failure):
         return
     now = occasion_in(attended.run.folder, recorded.cell.id)
     for gap in package_gaps(recorded.packages or {}, now.packages):
         attended.run.note(f"not restored: {gap}")
-    before = recorded.result
-    same = (before.status, before.outcome.cause) == (result.status, result.outcome.cause)
-    cause = f" ({before.outcome.cause})" if before.outcome.cause else ""
-    attended.run.note(
-        f"it ended {'as' if same else 'otherwise than'} recorded: {before.status.value}{cause}"
-    )
+    before = recorded.result.outcome
+    was = before.status.value + (f" ({before.cause})" if before.cause else "")
+    if (before.status.is_pass and result.status.is_pass) or is_same_failure(before, result.outcome):
+        attended.run.note(f"it ended as recorded: {was}")
+    else:
+        reason = f": {before.reason}" if before.reason else ""
+        attended.run.note(f"it ended otherwise than recorded, which was {was}{reason}")
 
 
 def why(given: Namespace) -> int:
@@ -119,8 +154,10 @@ def blame(given: Namespace) -> int:
     from matrixkit.report import data, explanation
     from matrixkit.report.terminal import show
 
+    if given.repeat is not None and given.repeat < 1:
+        raise UsageError(f"--repeat {given.repeat} would prove nothing", "give 1 or more")
     bad, good = _both_ends(given)
-    found, runs = find_culprit(_home(given, bad), good, bad)
+    found, runs = find_culprit(_home(given, bad), good, bad, given.repeat)
     if given.json:
         print(data.as_json({**asdict(found), "runs": runs}))
     else:
@@ -140,9 +177,8 @@ def _both_ends(given: Namespace) -> tuple[Occasion, Occasion | None]:
 
     runs, bad = Runs(Path.cwd(), given.config), _occasion(given)
     if given.against is not None:
-        return occasion_against(bad, runs.earlier(given.against)), last_pass(
-            bad, runs.each(given.against)
-        )
+        good = last_pass(bad, runs.each(given.against))
+        return occasion_against(bad, runs.earlier(given.against, bad.record)), good
     folders = runs.each(given.from_run) if given.from_run else []
     # A downloaded record can be explained where there is no project.
     with suppress(UsageError):

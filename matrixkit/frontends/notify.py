@@ -37,7 +37,7 @@ def notify(given: argparse.Namespace) -> int:
         )
     runs = Runs(Path.cwd(), path)
     record = runs.read(given.runs)
-    earlier = runs.earlier(given.against) if given.against else None
+    earlier = runs.earlier(given.against, record) if given.against else None
     record = record.against(earlier) if earlier else record
     message = compose(record, given.title or _subject(path.parent))
     statuses: list[int] = []

@@ -26,11 +26,11 @@ class Runs:
         wanted: Sequence[str | None] = [*names] or [None]
         folders = [folder for name in wanted for folder in self._folders(name)]
         record = read_shards(list(dict.fromkeys(folders)))
-        return record.against(self.earlier(against)) if against is not None else record
+        return record.against(self.earlier(against, record)) if against is not None else record
 
-    def earlier(self, name: str) -> Record:
-        """For `--against`, which may be a folder of many runs."""
-        return read_history(self._folders(name))
+    def earlier(self, name: str, than: Record | None = None) -> Record:
+        """For `--against`, which may be a folder of many runs, with `than` among them."""
+        return read_history(self._folders(name), than)
 
     def each(self, name: str | None) -> list[Path]:
         """The records under that name, newest first; with none, the project's own runs."""

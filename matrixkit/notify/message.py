@@ -143,7 +143,8 @@ def _entries(troubled: Sequence[Row]) -> tuple[Entry, ...]:
 def _entry(rows: Sequence[Row]) -> Entry:
     cell, result = rows[0]
     cause = f" ({one_line(result.outcome.cause, 30)})" if result.outcome.cause else ""
-    facts = (result.trend, result.status.value, _blame(result) + cause)
+    history = one_line(wording.history(result) or "", 160) if len(rows) == 1 else None
+    facts = (result.trend, result.status.value, _blame(result) + cause, history)
     return Entry(
         count=len(rows),
         names=_names([each.id for each, _ in rows]),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import posixpath
 from collections.abc import Iterator, Sequence
@@ -58,12 +59,13 @@ def read_shards(folders: Sequence[Path]) -> Record:
     return Record(top, plan, cells, results, _joint_end(records, damaged))
 
 
-def read_history(folders: Sequence[Path]) -> Record:
+def read_history(folders: Sequence[Path], before: Record | None = None) -> Record:
     """Records of any number of runs: each cell's latest result, with the others as its past."""
     records = {r.plan.run_id: r for r in map(read_record, filter(read_plan, folders))}
     ordered = sorted(records.values(), key=lambda record: record.plan.started)
     if not ordered:
         return read_record(folders[0])
+    ordered = _earlier(ordered, before) or ordered
     results: dict[str, Result] = {}
     for record in ordered:
         for cell_id, result in record.results.items():
@@ -73,6 +75,13 @@ def read_history(folders: Sequence[Path]) -> Record:
     last = ordered[-1]
     cells = tuple({cell.id: cell for record in ordered for cell in record.cells}.values())
     return Record(last.folder, last.plan, cells, results, last.end)
+
+
+def _earlier(records: Sequence[Record], than: Record | None) -> list[Record]:
+    """Without repeats by `repro`; and if `than` is among them, without it and what came later."""
+    own = {than.plan.run_id, *(r.run_id for r in than.results.values())} if than else set()
+    end = min((r.plan.started for r in records if r.plan.run_id in own), default=math.inf)
+    return [r for r in records if r.plan.started < end and not r.plan.replay_of]
 
 
 def _refuse_strangers(records: Sequence[Record]) -> None:

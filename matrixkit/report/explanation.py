@@ -8,10 +8,11 @@ from collections.abc import Iterator, Sequence
 
 from rich.text import Text
 
+from matrixkit.explain.bisect import Answer
 from matrixkit.explain.blame import Finding
 from matrixkit.explain.differences import Change
 from matrixkit.explain.occasion import Occasion
-from matrixkit.explain.trials import Trial
+from matrixkit.explain.search import Trial
 from matrixkit.model.text import counted, one_line, plain
 from matrixkit.report import wording
 
@@ -36,11 +37,14 @@ def why(
         if value:
             yield Text.assemble((f"  {name}:".ljust(11), "bold"), one_line(value, 700))
     yield Text()
+    if good and good.packages and bad.packages is None:
+        yield Text("it ended before its packages were listed; blame can look for a new release")
     if good is None:
         yield Text("no pass is on record to compare it with; name one with --against RUN")
         return
     if not changes:
-        yield Text(f"nothing recorded differs from its pass in {_run(good)}; it may be flaky")
+        hint = "; it may be flaky" if result.status.is_failure and result.attempts else ""
+        yield Text(f"nothing recorded differs from its pass in {_run(good)}{hint}")
         return
     yield Text(f"{counted(len(changes), 'difference')} from its pass in {_run(good)}:", "bold")
     for change in changes:
@@ -56,11 +60,11 @@ def change_line(change: Change) -> Text:
     )
 
 
-def trial_line(number: int, trial: Trial) -> Text:
-    evidence = "" if trial.answer.value == "passes" else f"  {one_line(trial.evidence, 120)}"
-    style = {"passes": "green", "fails": "red"}.get(trial.answer.value, "yellow")
+def trial_line(number: int, title: str, trial: Trial, answer: Answer) -> Text:
+    evidence = "" if answer is Answer.PASSES else f"  {one_line(trial.evidence, 120)}"
+    style = {Answer.PASSES: "green", Answer.FAILS: "red"}.get(answer, "yellow")
     return Text.assemble(
-        f"run {number}: {one_line(trial.title)} ", (trial.answer.value, style), (evidence, "dim")
+        f"run {number}: {one_line(title)}: ", (answer.value, style), (evidence, "dim")
     )
 
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from matrixkit.plan.patterns import session_name
 from matrixkit.record.format import Plan
 from matrixkit.record.record import Record
+from matrixkit.source.listing import STATE_FOLDER
 
 
 @dataclass(frozen=True)
@@ -19,20 +20,9 @@ class Invocation:
 
     def commands(self, record: Record, cell_id: str) -> dict[str, str]:
         """Lines to paste into a shell, by what they do."""
-        origin = record.plan.origin
         found = {"rerun": self.rerun(record.plan, cell_id)}
-        if origin.in_ci and not record.plan.replay_of:
-            # It is for the reader's own machine, to which the record has yet to be copied.
-            folder, fetch = record.plan.run_id, ""
-            if origin.url and "/actions/runs/" in origin.url and origin.pipeline:
-                folder = f".matrixkit/downloads/{origin.pipeline}"
-                fetch = (
-                    shlex.join(
-                        ["gh", "run", "download", origin.pipeline, "-p", "*shard*", "-D", folder]
-                    )
-                    + "; "
-                )
-            found["repro"] = fetch + shlex.join(["matrixkit", "repro", cell_id, "--from", folder])
+        if record.plan.origin.in_ci and not record.plan.replay_of:
+            found["repro"] = _repro(record.plan, cell_id)
         return found
 
     def rerun(self, plan: Plan, cell_id: str) -> str:
@@ -41,5 +31,23 @@ class Invocation:
         if self.through_nox:
             named = ["-s", session_name(cell_id), *(["--"] if options else [])]
         else:
-            named = [session_name(cell_id) if cell_id.startswith("-") else cell_id]
+            named = [_as_argument(cell_id)]
         return shlex.join([*self.words, *named, *options])
+
+
+def _repro(plan: Plan, cell_id: str) -> str:
+    """For the reader's own machine, to which the record has yet to be copied."""
+    origin = plan.origin
+    repro = ["matrixkit", "repro", _as_argument(cell_id), "--from"]
+    if not (origin.url and "/actions/runs/" in origin.url and (origin.pipeline or "").isdigit()):
+        return shlex.join([*repro, plan.run_id])
+    # Named, as in a fork's clone gh would otherwise have to ask which repository is meant.
+    repository = origin.url.partition("/actions/runs/")[0].partition("://")[2]
+    folder = f"{STATE_FOLDER}/downloads/{origin.pipeline}"
+    fetch = ["gh", "run", "download", str(origin.pipeline), "-R", repository, "-p", "*shard*"]
+    # Not `&&`: gh refuses to download over what an earlier paste left.
+    return f"{shlex.join([*fetch, '-D', folder])}; {shlex.join([*repro, folder])}"
+
+
+def _as_argument(cell_id: str) -> str:
+    return session_name(cell_id) if cell_id.startswith("-") else cell_id

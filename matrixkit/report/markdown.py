@@ -161,6 +161,7 @@ def _cell_row(result: Result) -> str:
     notes = [f"{name}={briefing.number(value)}" for name, value in result.metrics.items()]
     if result.status is Status.SKIPPED and result.outcome.reason:
         notes.append(result.outcome.reason)
+    notes += wording.oddities(result)
     time = duration(result.seconds) if result.attempts else ""
     return _row(_status(result), _code(result.id), time, _some(notes))
 

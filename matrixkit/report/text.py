@@ -61,6 +61,7 @@ def status_line(result: Result, width: int = 0) -> Text:
     elif result.status.is_red and result.outcome.cause:
         details.append(result.outcome.cause)
     details += [f"{name} {value:g}" for name, value in result.metrics.items()]
+    details += wording.oddities(result)
     details += ["in quarantine"] if result.quarantined else []
     details += [wording.TRENDS[result.trend]] if result.trend else []
     line = Text.assemble(_label(result.status), _padded(plain(result.id), width), "  ")
@@ -71,7 +72,11 @@ def status_line(result: Result, width: int = 0) -> Text:
 def _overview(results: Sequence[Result]) -> Iterator[Text]:
     listed = [result for result in results if result.status not in _UNANSWERED]
     if sum(result.status is Status.PASSED for result in listed) > _MOST_PASSES_LISTED:
-        listed = [result for result in listed if result.status is not Status.PASSED or result.trend]
+        listed = [
+            result
+            for result in listed
+            if result.status is not Status.PASSED or result.trend or wording.oddities(result)
+        ]
     width = min(70, max((cell_len(result.id) for result in listed), default=0))
     yield from (status_line(result, width) for result in listed)
     for group in wording.grouped([result for result in results if result.status in _UNANSWERED]):

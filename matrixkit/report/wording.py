@@ -32,6 +32,8 @@ VERDICTS = {
     ExitCode.INTERRUPTED: "INTERRUPTED",
 }
 TRENDS = {"new": "new", "still": "still red", "fixed": "fixed"}
+_SLOWER = 1.5
+_NOTICEABLE_SECONDS = 30
 _EXCERPT_BYTES = 32 << 10
 
 
@@ -72,6 +74,21 @@ def usual_seconds(result: Result) -> float | None:
     return median(passes) if passes else None
 
 
+def oddities(result: Result) -> list[str]:
+    """What its history says about a pass, if that is worth a glance."""
+    if not result.status.is_pass or not result.past:
+        return []
+    found = [f"flake rate {flake_rate(result):.0%}"] if flake_rate(result) else []
+    usual, now = usual_seconds(result), result.story[-1].seconds
+    if usual and now > max(_SLOWER * usual, usual + _NOTICEABLE_SECONDS):
+        found.append(f"usually {duration(usual)}")
+    return found
+
+
+def metric_history(result: Result, name: str) -> list[float]:
+    return [each.metrics[name] for each in result.story if name in each.metrics]
+
+
 def history(result: Result) -> str | None:
     if not result.past:
         return None
@@ -83,7 +100,7 @@ def history(result: Result) -> str | None:
     parts += [f"flake rate {flake_rate(result):.0%}"] if flake_rate(result) else []
     parts += [f"usually {duration(usual)}"] if (usual := usual_seconds(result)) else []
     for name in story[-1].metrics:
-        values = [f"{each.metrics[name]:g}" for each in story if name in each.metrics]
+        values = [f"{value:g}" for value in metric_history(result, name)]
         parts += [f"{name} {' → '.join(values[-4:])}"] if len(values) > 1 else []
     return "; ".join(parts)
 

@@ -122,8 +122,10 @@ def _environment() -> jinja2.Environment:
         "counted": counted,
         "devices": wording.devices,
         "duration": duration,
+        "metric_history": wording.metric_history,
         "number": briefing.number,
         "one_line": one_line,
+        "sparkline": _sparkline,
         "source_hash": _source_hash,
         "tone": _tone,
         "trend_words": wording.TRENDS.get,
@@ -139,6 +141,16 @@ def _printable(value: object) -> object:
 def _bounds(metric: Metric | None) -> str:
     limits = (("at least", metric.min), ("at most", metric.max)) if metric else ()
     return ", ".join(f"{words} {briefing.number(n)}" for words, n in limits if n is not None)
+
+
+def _sparkline(values: Sequence[float]) -> str:
+    """The points of a line in a box of 60 by 16."""
+    # Halved, so that the span of any two finite numbers is finite.
+    halves = [value / 2 for value in values]
+    low, span = min(halves), max(halves) - min(halves)
+    heights = [(half - low) / span if span else 0.5 for half in halves]
+    step = 56 / (len(values) - 1)
+    return " ".join(f"{2 + n * step:.1f},{14 - 12 * each:.1f}" for n, each in enumerate(heights))
 
 
 def _asset(name: str) -> Markup:

@@ -1,0 +1,39 @@
+"""Whether two failures are the same failure."""
+
+from __future__ import annotations
+
+import re
+from difflib import SequenceMatcher
+
+from matrixkit.model.result import Outcome, Status
+
+# What changes from run to run: folders, temporary names, numbers, addresses and hashes.
+_INCIDENTAL = re.compile(
+    r"\S*/|\btmp\w+|\b(?:0x)?[a-f]*\d[\da-f]*(?:[.e+-]+\d+)*\w*|\b(?:nan|inf)\b"
+)
+_TEST_NAME = re.compile(r"(?<=\.py)::\S+")
+_LEAST_SHARED = 0.8
+
+
+def is_same_kind(a: Outcome, b: Outcome) -> bool:
+    return (a.status, a.cause, a.exit_code) == (b.status, b.cause, b.exit_code)
+
+
+def is_same_failure(a: Outcome, b: Outcome) -> bool:
+    if not is_same_kind(a, b):
+        return False
+    # These strike at any line.
+    if a.status is Status.TIMEOUT or a.cause in ("memory", "gpu-memory"):
+        return True
+    if _TEST_NAME.findall(a.reason or "") != _TEST_NAME.findall(b.reason or ""):
+        return False
+    first, second = _words(a), _words(b)
+    return first[:1] == second[:1] and SequenceMatcher(None, first, second).ratio() >= _LEAST_SHARED
+
+
+def _words(outcome: Outcome) -> list[str]:
+    reason = outcome.reason or ""
+    if outcome.cause == "setup":
+        # The step's title, which comes first, would outweigh what went wrong in it.
+        reason = reason.removeprefix("set-up: ").partition(": ")[2] or reason
+    return re.findall(r"\w+", _INCIDENTAL.sub(" ", reason))

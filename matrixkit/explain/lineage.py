@@ -1,0 +1,90 @@
+"""Which commit broke a cell."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from matrixkit.explain.bisect import Answer
+from matrixkit.explain.commits import Commits
+from matrixkit.explain.search import NoCulpritError, Search
+from matrixkit.explain.state import Source, State
+
+
+@dataclass(frozen=True)
+class Lineage:
+    search: Search
+    commits: Commits
+    # All but the code stays as it is here.
+    state: State
+
+    def at(self, source: Source) -> State:
+        if self.state.pinned:
+            return replace(self.state, pinned=source.commit)
+        return replace(self.state, source=source)
+
+    def breaking_step(self, good: Source, bad: Source) -> tuple[Source, Source]:
+        """A commit and its parent, or two sources that differ by uncommitted changes."""
+        assert good.commit
+        assert bad.commit
+        if good.commit == bad.commit:
+            return good, bad
+        # Not the good commit by itself: its uncommitted changes have most likely been committed.
+        between = [*self.commits.between(good.commit, bad.commit), bad.commit]
+        before, after = self._bisect([good, *map(Source, between), bad])
+        if before == good:
+            before, after = self._from_parent(good, after)
+        while branch := self._merged_branch(before, after):
+            before, after = self._bisect(branch)
+        return before, after
+
+    def describe(self, before: Source, after: Source) -> str:
+        if after.changes:
+            return "the uncommitted changes"
+        if before.changes:
+            return "losing the uncommitted changes that the good run had"
+        return self.commits.describe(after.label)
+
+    def _bisect(self, line: list[Source]) -> tuple[Source, Source]:
+        line = list(dict.fromkeys(line))
+        names = [name_of(source) for source in line]
+        first = self.search.first_bad([self.at(source) for source in line], names, names[1:])
+        return line[first - 1], line[first]
+
+    def _from_parent(self, good: Source, first: Source) -> tuple[Source, Source]:
+        """The good source need not be the parent of the first commit that it lacks."""
+        parents = [Source(each) for each in self.commits.parents(first.label)]
+        if good in parents:
+            return good, first
+        for parent in parents[:1]:
+            if self.search.attempt(self.at(parent), name_of(parent)) is Answer.PASSES:
+                return parent, first
+        if Source(good.commit) in parents:
+            return good, first
+        raise NoCulpritError(
+            f"it is in the source, but {name_of(first)} fails and does not follow from the good "
+            f"{name_of(good)}; name a pass of an ancestor with --against, "
+            "or in a shallow clone use 'git fetch --unshallow'"
+        )
+
+    def _merged_branch(self, before: Source, after: Source) -> list[Source]:
+        """If `after` is the merge of a branch that fails by itself, that branch."""
+        if before.changes or after.changes or before.commit is None:
+            return []
+        for tip in self.commits.parents(after.label):
+            if (fork := self.commits.fork(before.commit, tip)) is None or fork == tip:
+                continue
+            line = [Source(each) for each in (fork, *self.commits.between(fork, tip))]
+            # A branch that took in its base along the way does not lead straight from the fork.
+            line[:1] = [Source(each) for each in self.commits.parents(line[1].label)[:1]]
+            if (
+                self.search.attempt(self.at(line[-1]), "the merged branch") is Answer.FAILS
+                and self.search.attempt(self.at(line[0]), "where it forked") is Answer.PASSES
+            ):
+                return line
+        return []
+
+
+def name_of(source: Source) -> str:
+    if source.commit is None:
+        return source.label
+    return f"commit {source.commit:.12}" + (" with uncommitted changes" if source.changes else "")
