@@ -38,19 +38,19 @@ class Entry:
         self.combine = self._setting.combine
         self.clears = is_empty(node) or (self.combine is Combine.MERGE and is_null(node))
         self._steps: tuple[WrittenStep, ...] = ()
-        self._axes: tuple[str, ...] = ()
+        self.axes: tuple[str, ...] = ()
         if name == "setup" and not self.clears:
             self._steps = self._setting.read(node)
             data = tuple(value for step in self._steps for value in step.data.values())
-            self._axes = axes_named(Items(node.where, data))
+            self.axes = axes_named(Items(node.where, data))
         elif not self._setting.is_script:
-            self._axes = axes_named(node)
+            self.axes = axes_named(node)
         self._values: dict[tuple[str | None, ...], Any] = {}
-        if not self._axes and not self.clears:
+        if not self.axes and not self.clears:
             self.value({})
 
     def value(self, matrix: Mapping[str, str]) -> Any:
-        chosen = tuple(map(matrix.get, self._axes))
+        chosen = tuple(map(matrix.get, self.axes))
         if chosen not in self._values:
             self._values[chosen] = self._read(matrix)
         return self._values[chosen]
@@ -58,7 +58,7 @@ class Entry:
     def _read(self, matrix: Mapping[str, str]) -> Any:
         if self.name == "setup":
             return tuple(_read_step(step, matrix) for step in self._steps)
-        return self._setting.read(substitute(self.node, matrix) if self._axes else self.node)
+        return self._setting.read(substitute(self.node, matrix) if self.axes else self.node)
 
 
 Layer = dict[str, Entry]

@@ -20,8 +20,17 @@ class Found:
     name: str
     path: str
     workdir: str
-    default_run: str | None
+    # From the project root. None where discovery cannot tell how to run it.
+    script: str | None
     defect: str | None
+
+    def run_from(self, workdir: str) -> str | None:
+        """The default `run`. A name alone could be another folder's script."""
+        if self.script is None:
+            return None
+        path = posixpath.relpath(f"/{self.script}", f"/{workdir}")
+        interpreter = _INTERPRETERS.get(posixpath.splitext(path)[1], "bash")
+        return f"{interpreter} {shlex.quote(f'./{path}' if path.startswith(('-', '+')) else path)}"
 
 
 def discover(discovery: Discovery, source: Listing) -> list[Found]:
@@ -72,13 +81,15 @@ def _directory(discovery: Discovery, name: str, source: Listing) -> Found:
     path = _joined(discovery.root, name)
     if discovery.script is None:
         return Found(name, path, path, None, None)
-    run = _command(discovery.script) or f"bash {_quoted(discovery.script)}"
-    return Found(name, path, path, run, _defect(_joined(path, discovery.script), source))
+    script = _joined(path, discovery.script)
+    return Found(name, path, path, script, _defect(script, source))
 
 
 def _file(discovery: Discovery, name: str, source: Listing) -> Found:
     path = _joined(discovery.root, name)
-    return Found(posixpath.splitext(name)[0], path, ".", _command(path), _defect(path, source))
+    stem, extension = posixpath.splitext(name)
+    script = path if extension in _INTERPRETERS else None
+    return Found(stem, path, ".", script, _defect(path, source))
 
 
 def _candidates(discovery: Discovery, paths: list[str] | tuple[str, ...], suffix: str) -> list[str]:
@@ -93,18 +104,11 @@ def _candidates(discovery: Discovery, paths: list[str] | tuple[str, ...], suffix
     return [path for path in inside if not excluded.match_file(path + suffix)]
 
 
-def _command(script: str) -> str | None:
-    interpreter = _INTERPRETERS.get(posixpath.splitext(script)[1])
-    return f"{interpreter} {_quoted(script)}" if interpreter else None
-
-
-def _quoted(script: str) -> str:
-    return shlex.quote(f"./{script}" if script.startswith(("-", "+")) else script)
-
-
 def _defect(script: str, source: Listing) -> str | None:
     path = source.root / script
     if script not in source.file_set:
+        if path.is_dir():
+            return f"{script} is a folder, not a script"
         return f"{script} is absent from the source" + (": git ignores it" if path.exists() else "")
     try:
         with path.open("rb") as file:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 
 from matrixkit.config.document import Node
@@ -11,6 +11,7 @@ from matrixkit.config.layer import Layer
 from matrixkit.config.suite import Suite
 from matrixkit.model.cell import Cell
 from matrixkit.model.errors import suggest
+from matrixkit.model.settings import Settings
 from matrixkit.plan import patterns
 from matrixkit.plan.discover import Found, discover
 from matrixkit.plan.finish import Finisher
@@ -42,6 +43,8 @@ class Planner:
         self._config = config
         self._finisher = Finisher(config, source)
         self._drafts: dict[str, _Draft] = {}
+        self._shared: dict[Hashable, tuple[Settings, ...]] = {}
+        self._common_axes = _axes_in([config.defaults, *config.runtimes.values()])
         for suite, paths in _discovered(config.suites, source):
             for draft in _drafts(suite, paths):
                 self._add(draft)
@@ -62,26 +65,22 @@ class Planner:
     def cell(self, cell_id: str, last_layers: Sequence[Layer] = ()) -> Cell:
         draft = self._drafts[cell_id]
         matrix = {axis: value.text for axis, value in draft.combination.items()}
-        layers = [*draft.layers, *last_layers]
-        variants = []
+        if last_layers:
+            variants = self._variants(draft, [*draft.layers, *last_layers], matrix)
+        else:
+            variants = self._shared_variants(draft, matrix)
         defect = None
-        for runtime in self._runtimes([self._config.defaults, *layers], matrix):
-            of_runtime = [self._config.runtimes[runtime]] if runtime else []
-            resolved = Resolved([self._config.defaults, *of_runtime, *layers], matrix)
-            variants.append(
-                self._finisher.settings(cell_id, resolved, runtime, draft.found, draft.suite.node)
-            )
         if draft.found and draft.suite.discovery:
             # An empty data file is a fair input for a suite's own `run`.
-            is_script = draft.suite.discovery.dirs or variants[0].run == (draft.found.default_run,)
-            defect = draft.found.defect if is_script else None
+            runs_it = variants[0].run == (draft.found.run_from(variants[0].workdir),)
+            defect = draft.found.defect if draft.suite.discovery.dirs or runs_it else None
         return Cell(
             id=cell_id,
             suite=draft.suite.name,
             path=draft.found.path if draft.found else None,
             matrix=matrix,
             settings=variants[0],
-            fallbacks=tuple(variants[1:]),
+            fallbacks=variants[1:],
             defect=defect,
         )
 
@@ -100,6 +99,27 @@ class Planner:
                 if id(override.layer) in applied
             ),
         ]
+
+    def _shared_variants(self, draft: _Draft, matrix: dict[str, str]) -> tuple[Settings, ...]:
+        """Most cells of a large matrix differ only in values that no setting names."""
+        layers = [layer for layer in draft.layers if layer]
+        named = [*self._common_axes, *_axes_in(layers)]
+        key = (tuple(map(id, layers)), draft.found, tuple(map(matrix.get, named)))
+        if (variants := self._shared.get(key)) is None:
+            variants = self._shared[key] = self._variants(draft, layers, matrix)
+        return variants
+
+    def _variants(
+        self, draft: _Draft, layers: Sequence[Layer], matrix: dict[str, str]
+    ) -> tuple[Settings, ...]:
+        variants = []
+        for runtime in self._runtimes([self._config.defaults, *layers], matrix):
+            of_runtime = [self._config.runtimes[runtime]] if runtime else []
+            resolved = Resolved([self._config.defaults, *of_runtime, *layers], matrix)
+            variants.append(
+                self._finisher.settings(draft.id, resolved, runtime, draft.found, draft.suite.node)
+            )
+        return tuple(variants)
 
     def _add(self, draft: _Draft) -> None:
         if twin := self._drafts.get(draft.id):
@@ -121,6 +141,10 @@ class Planner:
                     f"there is no runtime {name!r}", suggest(name, self._config.runtimes)
                 )
         return names
+
+
+def _axes_in(layers: Sequence[Layer]) -> list[str]:
+    return [axis for layer in layers for entry in layer.values() for axis in entry.axes]
 
 
 def _discovered(

@@ -35,9 +35,9 @@ class Finisher:
         values = dict(resolved.values)
         host = values.pop("host", None)
         if found:
-            values.setdefault("workdir", found.workdir)
-            if found.default_run and "run" not in values:
-                values["run"] = (found.default_run,)
+            default_run = found.run_from(values.setdefault("workdir", found.workdir))
+            if default_run and "run" not in values:
+                values["run"] = (default_run,)
                 if values.get("shell") == "python":
                     del values["shell"]
         if values.get("metrics"):

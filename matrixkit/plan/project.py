@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+import gc
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -85,6 +87,19 @@ def load_project(given: str | Path | None = None) -> Project:
     path = config_path(given)
     config = load_config(path)
     source = list_source(path.parent)
-    planner = Planner(config, source)
-    cells = {cell_id: planner.cell(cell_id) for cell_id in planner.ids}
+    with _without_garbage_collection():
+        planner = Planner(config, source)
+        cells = {cell_id: planner.cell(cell_id) for cell_id in planner.ids}
     return Project(path.parent, path.name, config, source, planner, cells)
+
+
+@contextmanager
+def _without_garbage_collection() -> Iterator[None]:
+    """Planning makes many objects and drops none, so collecting would only take time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

@@ -134,3 +134,30 @@ def test_discovered_paths_count_toward_the_cell_limit(checkout):
     checkout.write({"a.sh": "true", "b.sh": "true"})
     suite = {"discover": {"files": "*.sh"}, "matrix": {axis: list(range(9)) for axis in "abcde"}}
     assert "limit of 100,000 cells" in refusal(checkout, suites={"s": suite})
+
+
+def test_the_discovered_script_runs_whatever_the_workdir(checkout):
+    checkout.write({"ex/a/t.sh": "exit 7", "t.sh": "true", "ex/b/t.sh/x": "", "data/x": ""})
+    dirs = {"root": "ex", "dirs": "*", "script": "t.sh"}
+    suites = {
+        "dirs": {"discover": dirs, "workdir": "."},
+        "files": {"discover": {"root": "ex", "files": "a/*"}, "workdir": "data"},
+    }
+    checkout.configure(suites=suites).run().exits(1)
+    cells = checkout.cells()
+    assert [cells[each]["exit_code"] for each in ("dirs/a", "files/a/t")] == [7, 7]
+    assert cells["dirs/b"]["reason"] == "ex/b/t.sh is a folder, not a script"
+
+
+def test_cells_share_settings_only_where_no_named_axis_differs(checkout):
+    suite = {"run": "x", "runtime": "r", "args": "${{ matrix.b }}"}
+    cells = planned(
+        checkout,
+        runtimes={"r": {"image": "i:${{ matrix.a }}"}},
+        suites={"s": {**suite, "matrix": {axis: ["1", "2"] for axis in "abc"}}},
+        overrides={"s/2/2/2": {"retries": 1}},
+    ).cells
+    for name, cell in cells.items():
+        expected = (f"i:{cell.matrix['a']}", (cell.matrix["b"],), name == "s/2/2/2")
+        assert (cell.settings.image, cell.settings.args, cell.settings.retries) == expected
+    assert cells["s/1/1/1"].settings is cells["s/1/1/2"].settings

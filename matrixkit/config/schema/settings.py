@@ -31,7 +31,7 @@ MEANINGS = {
     "devices": "A count, or all. Needs accelerator.",
     "exclusive": "Names that only one cell on the machine may hold at a time.",
     "timeout": "Limit on the script.",
-    "setup_timeout": "Limit on set-up.",
+    "setup_timeout": "Limit on each set-up step, pull, build and download.",
     "silence_timeout": "Limit on time without output.",
     "busy_timeout": "Limit on waiting for a device that a process outside matrixkit is using.",
     "retries": "More attempts after failed or timeout.",
