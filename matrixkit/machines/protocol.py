@@ -11,7 +11,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol, TypeVar
+from typing import Protocol, TypeVar, runtime_checkable
 
 from matrixkit.agent.granting import Lease, Request
 from matrixkit.executors.protocol import Attachment, Executor
@@ -129,3 +129,18 @@ class Machine(Protocol):
 
     def close(self) -> None:
         """Called last, however the run has ended, short of `kill -9`."""
+
+
+@runtime_checkable
+class Queueing(Protocol):
+    """A machine that hands out its devices itself, to each attempt and step in its own time."""
+
+    def allocate(
+        self,
+        name: str,
+        needs: Needs,
+        settings: Settings,
+        seconds: float | None,
+        waiting: Callable[[str], None],
+    ) -> AbstractContextManager[Held]:
+        """Wait for them, and tell `waiting` why. Raises StoppedError or MachineError."""

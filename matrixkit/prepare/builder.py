@@ -13,7 +13,7 @@ from matrixkit.executors.protocol import Job, Site, Snapshot
 from matrixkit.executors.running import see_through
 from matrixkit.judge.outcome import Circumstances, judge_step
 from matrixkit.machines.needs import Held, Needs
-from matrixkit.machines.protocol import Machine
+from matrixkit.machines.protocol import Machine, Queueing
 from matrixkit.model.errors import StoppedError
 from matrixkit.model.result import SetupError, Status
 from matrixkit.model.settings import Settings
@@ -92,13 +92,19 @@ class Builder:
                 return running.commit(layer.key, 0.0)
         title, hardware = f"set-up: {layer.title}", self.machine.hardware
         with ExitStack() as stack:
-            held, lease = Held(), stack.enter_context(ExitStack())
+            needs, held, lease = Needs(), Held(), stack.enter_context(ExitStack())
             env = {**layer.env, **self.surroundings.secrets(layer.step.secrets)}
             if layer.step.devices:
                 needs = hardware.needs(layer.settings, layer.step.devices)
                 held = lease.enter_context(self.lease(title, needs, layer.settings))
-                env = {**hardware.variables(held, needs, layer.settings), **env}
             task = stack.enter_context(self.tasks.start(title))
+            if isinstance(self.machine, Queueing):
+                limit = layer.settings.setup_timeout
+                queued = self.machine.allocate(title, needs, layer.settings, limit, task.progress)
+                held = stack.enter_context(queued)
+                task.progress("")
+            if layer.step.devices:
+                env = {**hardware.variables(held, needs, layer.settings), **env}
             job = Job(
                 parent,
                 layer.settings,

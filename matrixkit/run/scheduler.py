@@ -11,12 +11,14 @@ from statistics import median
 
 from msgspec.structs import replace
 
-from matrixkit.executors.running import file_fault
+from matrixkit.agent.log import Log
+from matrixkit.executors.running import file_errors, file_fault
 from matrixkit.judge.quarantine import under_quarantine
 from matrixkit.machines.lock_folder import lock_folder_fault
 from matrixkit.machines.needs import Held
+from matrixkit.machines.protocol import Queueing
 from matrixkit.model.errors import MachineError, MatrixkitError
-from matrixkit.model.events import CellFinished, CellRetrying, CellStarted
+from matrixkit.model.events import CellFinished, CellRetrying, CellStarted, CellWaiting
 from matrixkit.model.result import Attempt, Outcome, Result, Status
 from matrixkit.prepare.recipe import Recipes
 from matrixkit.prepare.runtimes import Placed
@@ -175,9 +177,36 @@ class Scheduler:
             held=held,
         )
         progress.begun = runner.begun()
-        log = bench.record.folder / runner.log_name
-        bench.emit(CellStarted(progress.id, runner.number, held.devices, log))
-        bench.workers.start(runner.run, partial(self._attempt_ended, progress, seat))
+        work = runner.run
+        if isinstance(runner.machine, Queueing):
+            work = partial(self._run_when_allocated, runner.machine, runner)
+        else:
+            self._announce(runner)
+        bench.workers.start(work, partial(self._attempt_ended, progress, seat))
+
+    def _announce(self, runner: AttemptRunner) -> None:
+        log = self._bench.record.folder / runner.log_name
+        started = CellStarted(runner.placed.cell.id, runner.number, runner.held.devices, log)
+        self._bench.emit(started)
+
+    def _run_when_allocated(self, machine: Queueing, runner: AttemptRunner) -> Attempt:
+        """On a worker's thread. The time in the machine's queue is no part of the attempt."""
+        name, settings = runner.placed.cell.id, runner.placed.settings
+        seconds = settings.timeout and settings.timeout * (2 if settings.preflight else 1)
+
+        def waiting(reason: str) -> None:
+            self._bench.emit(CellWaiting(name, reason))
+
+        try:
+            allocation = machine.allocate(name, runner.placed.needs, settings, seconds, waiting)
+            with file_errors(), allocation as runner.held:
+                self._announce(runner)
+                return runner.run()
+        except Exception as error:
+            outcome, record = outcome_of(error), runner.record
+            with suppress(OSError), Log(record.folder / runner.log_name, record.hidden) as log:
+                log.note("matrixkit: this attempt never left the queue")
+            return replace(runner.begun(), outcome=outcome)
 
     def _attempt_ended(self, progress: Progress, seat: Seat, future: Future[Attempt]) -> None:
         seat.site.release()
