@@ -14,13 +14,14 @@ from typing import Any
 from docker.types import Mount
 
 from matrixkit.advise.docker_flags import flags
+from matrixkit.agent.system import System
 from matrixkit.config.lock import read_lock
 from matrixkit.executors.docker import options
 from matrixkit.executors.docker.engine import Engine
 from matrixkit.executors.docker.payload import ARTIFACTS, HUB_CACHE, RUN_FOLDER, WORKSPACE
 from matrixkit.executors.environment import job_environment
 from matrixkit.executors.protocol import Job, Snapshot
-from matrixkit.machines.local import LocalMachine
+from matrixkit.machines.hardware import Hardware
 from matrixkit.machines.needs import Held, Needs
 from matrixkit.model.cell import Cell
 from matrixkit.model.errors import MachineError, UsageError
@@ -56,7 +57,7 @@ class DockerRun:
     def __init__(self, project: Project, cell: Cell, surroundings: Surroundings) -> None:
         self._project, self._cell, self._settings = project, cell, cell.settings
         self._surroundings = surroundings
-        self._machine = LocalMachine(project.config.accelerators)
+        self._machine = Hardware(project.config.accelerators, System())
         self._caches = options.cache_paths(cell.settings, _HOME)
         # How it differs from the cell.
         self.notes = ["It has no time limit, retries or checks of its output, and masks nothing."]

@@ -14,6 +14,7 @@ from matrixkit.frontends import (
     ci,
     commands,
     completion,
+    doctor,
     explain,
     helping,
     init,
@@ -114,6 +115,7 @@ def _add_commands(add: Callable[[str, Command, str], argparse.ArgumentParser]) -
 
     add("init", init.init, init.SUMMARY)
     check.add_options(add("check", check.check, check.SUMMARY))
+    doctor.add_options(add("doctor", doctor.doctor, doctor.SUMMARY))
     show.add_options(add("show", show.show, show.SUMMARY))
     explain.add_repro_options(add("repro", explain.repro, "run a cell as it was recorded"))
     explain.add_comparison_options(add("why", explain.why, "show what differs from its last pass"))

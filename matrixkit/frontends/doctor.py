@@ -1,0 +1,83 @@
+"""`matrixkit doctor`."""
+
+from __future__ import annotations
+
+from argparse import ArgumentParser, Namespace
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from matrixkit.frontends import arguments
+from matrixkit.model.errors import ExitCode
+from matrixkit.model.text import counted, one_line
+from matrixkit.plan.project import load_project
+from matrixkit.plan.selection import select
+from matrixkit.record.origin import in_ci
+
+if TYPE_CHECKING:
+    from rich.text import Text
+
+SUMMARY = "see whether this machine can run the cells, and what to fix; changes nothing"
+_STYLES = {"ok": "green", "note": "dim", "warning": "yellow", "problem": "bold red"}
+_NAMED_CELLS = 3
+
+
+def add_options(parser: ArgumentParser) -> None:
+    parser.epilog = (
+        "exit status: 0 ready, perhaps with warnings; 2 bad usage or config; 3 not ready"
+    )
+    arguments.add_selection_options(parser)
+    parser.add_argument(
+        "--require-hardware", action="store_true", help="judge as a run with CI set would"
+    )
+    parser.add_argument("--json", action="store_true", help="print the findings as JSON")
+
+
+def doctor(given: Namespace) -> int:
+    from matrixkit.advise.doctor import Doctor
+    from matrixkit.prepare.surroundings import Surroundings
+    from matrixkit.report import data, terminal
+
+    project = load_project(given.config)
+    cells = select(project, arguments.criteria(given, project, Path.cwd())).cells
+    mask = Surroundings(project.cells.values(), cells).hidden.mask_text
+    findings = [
+        {
+            "area": each.sign.area,
+            "level": each.level,
+            "text": mask(each.sign.text),
+            "fix": each.sign.fix and mask(each.sign.fix),
+            "cells": list(each.cells),
+        }
+        for each in Doctor(project, strict=given.require_hardware or in_ci()).examine(cells)
+    ]
+    is_ready = all(each["level"] != "problem" for each in findings)
+    if given.json:
+        print(data.as_json({"format": 1, "ok": is_ready, "findings": findings}))
+    else:
+        terminal.show(_as_lines(findings, len(cells)))
+    return ExitCode.GREEN if is_ready else ExitCode.NO_VERDICT
+
+
+def _as_lines(findings: list[dict[str, Any]], cell_count: int) -> Iterator[Text]:
+    from rich.text import Text
+
+    width = max(len(each["area"]) for each in findings)
+    indent = " " * (width + 11)
+    for each in findings:
+        level, cells = each["level"], each["cells"]
+        yield Text.assemble(
+            (f"{level:7}", _STYLES[level]),
+            f"  {each['area']:{width}}  {one_line(each['text'], 600)}",
+        )
+        if cells:
+            more = f" and {len(cells) - _NAMED_CELLS} more" * (len(cells) > _NAMED_CELLS)
+            yield Text(f"{indent}for: {', '.join(cells[:_NAMED_CELLS])}{more}")
+        if each["fix"]:
+            yield Text(f"{indent}fix: {one_line(each['fix'], 600)}")
+    levels = Counter(each["level"] for each in findings)
+    counts = [counted(levels[level], level) for level in ("problem", "warning") if levels[level]]
+    verdict = f"{'not ready' if levels['problem'] else 'ready'} for {counted(cell_count, 'cell')}"
+    yield Text()
+    yield Text(", ".join([verdict, *counts]), "bold red" if levels["problem"] else "green")

@@ -1,0 +1,100 @@
+"""`matrixkit doctor`."""
+
+import json
+
+import pytest
+from support.hardware import NvidiaSmi, gpu
+from support.registry import running_registry
+
+from matrixkit.advise.folders import space
+from matrixkit.advise.signs import State
+
+NO_ENGINE = {"DOCKER_HOST": "unix:///nonexistent/docker.sock"}
+
+
+def examined(checkout, status, *words, env=None):
+    """Each finding as one line. The disk is left out, as its state is not the test's."""
+    report = json.loads(checkout.matrixkit("doctor", "--json", *words, env=env).exits(status).out)
+    assert report["ok"] == (status == 0)
+    assert all(each["fix"] for each in report["findings"] if each["level"] != "ok")
+    return "\n".join(
+        f"{each['level']} {each['area']}: {each['text']} [{' '.join(each['cells'])}]"
+        for each in report["findings"]
+        if each["area"] != "disk"
+    )
+
+
+def test_a_host_project_needs_no_engine_and_nothing_is_written(checkout, tmp_path):
+    checkout.configure(suites={"s": {"run": "true", "secrets": "KEY"}})
+    before = set(tmp_path.rglob("*"))
+    done = checkout.matrixkit("doctor", env={**NO_ENGINE, "KEY": "its-value"}).exits(0)
+    assert "KEY is set" in done.out
+    assert "ready for 1 cell" in done.out
+    assert "engine" not in done.text
+    assert "its-value" not in done.text
+    assert set(tmp_path.rglob("*")) == before
+
+
+def test_runtimes_and_hardware_are_judged_as_a_run_would(checkout, tmp_path):
+    smi = NvidiaSmi(tmp_path, gpu(0), gpu(1))
+    smi.runs((1, 4242))
+    on_gpus = {"run": "true", "accelerator": "gpu"}
+    checkout.configure(
+        runtimes={"box": {"image": "base:1"}, "here": {"host": True}},
+        suites={
+            "either": {**on_gpus, "runtime": ["box", "here"]},
+            "big": {**on_gpus, "devices": 4},
+            "billed": {"run": "true", "manual": True, "secrets": "KEY"},
+        },
+    )
+    env = {**NO_ENGINE, **smi.env}
+    found = examined(checkout, 0, env=env)
+    assert "note runtime: box is passed over: no Docker engine answers" in found
+    assert "ok devices: 2 × NVIDIA H100 80GB HBM3" in found
+    assert "warning devices: GPU 1 is in use by process 4242 (python) [either]" in found
+    assert "warning devices: needs 4 gpu devices, and this machine has 2 [big]" in found
+    strict = examined(checkout, 3, env={**env, "CI": "true"})
+    assert "problem engine: no Docker engine answers" in strict
+    assert "problem devices: needs 4 gpu devices" in strict
+    assert "problem cells: none of them would run here" in examined(checkout, 3, "big", env=env)
+
+
+def test_broken_folders_drivers_and_secrets(checkout, tmp_path):
+    smi = NvidiaSmi(tmp_path, gpu(0))
+    smi.fails(9, "the driver is not loaded")
+    (tmp_path / "machine/locks/leases").mkdir(parents=True, mode=0o755)
+    (tmp_path / "machine/hf").touch()
+    suite = {"run": "true", "accelerator": "gpu", "secrets": "KEY"}
+    checkout.write({".matrixkit": ""}).configure(suites={"s": suite}, notify={"slack": "HOOK"})
+    found = examined(checkout, 3, env={**smi.env, "KEY": " "})
+    assert [line.split(":")[0] for line in found.splitlines()] == [
+        *("problem devices", "problem secret", "problem records"),
+        *("warning Hub cache", "warning leases", "warning webhook"),
+    ]
+
+
+def test_images_mounts_and_leftovers(checkout, engine, image, tmp_path):
+    with running_registry(tmp_path / "registry") as registry:
+        published, unknown = registry.publish("base:1", {"a": ""}), f"{registry.address}/none:1"
+        checkout.write({"box/Dockerfile": f"FROM {unknown}"}).configure(
+            defaults={"run": "true"},
+            suites={
+                "here": {"image": image, "mounts": "absent:/data"},
+                "there": {"image": published},
+                "built": {"build": "box"},
+            },
+        )
+        found = examined(checkout, 3)
+        assert not engine.api.images(published)
+    assert f"ok image: {image} is here" in found
+    assert f"ok image: {published} is in its registry, and will be pulled" in found
+    assert f"problem image: cannot look up {unknown}" in found
+    assert f"problem mount: {checkout.root}/absent does not exist [here]" in found
+    assert " leftovers: " in found
+
+
+@pytest.mark.parametrize(
+    ("gib", "state"), [(0.1, State.BROKEN), (5, State.DOUBTFUL), (50, State.FINE)]
+)
+def test_disk_space(gib, state):
+    assert space("here", int(gib * 2**30)).state is state
