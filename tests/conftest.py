@@ -1,6 +1,9 @@
+import os
+
 import pytest
-from support import images
+from support import images, places
 from support.checkout import Checkout
+from support.sshd import running_sshd
 
 
 @pytest.fixture
@@ -38,9 +41,21 @@ def python_image(engine):
     return images.python_image()
 
 
-@pytest.fixture(params=["host", "container"])
+@pytest.fixture
+def sshd(tmp_path):
+    """A board. Its Hub cache is the checkouts' own, so cells can signal through it anywhere."""
+    engine = {name: os.environ[name] for name in ["DOCKER_HOST"] if name in os.environ}
+    with running_sshd(tmp_path / "board", HF_HOME=tmp_path / "machine/hf", **engine) as server:
+        yield server
+
+
+@pytest.fixture(params=places.HERE)
 def place(request):
     """The settings that say where a cell runs. A test that takes it runs in both places."""
-    if request.param == "host":
-        return {"host": True}
-    return {"image": request.getfixturevalue("image")}
+    if request.param.endswith("container"):
+        settings = {"image": request.getfixturevalue("image")}
+    else:
+        settings = {"host": True}
+    if request.param in places.OVER_SSH:
+        settings["ssh"] = request.getfixturevalue("sshd").setting()
+    return settings

@@ -10,6 +10,7 @@ from typing import Any
 from matrixkit.config import checks, values
 from matrixkit.config.document import Items, Node, Scalar, Table, is_blank
 from matrixkit.config.models import model
+from matrixkit.config.ssh import read_ssh
 from matrixkit.config.templates import refuse_in_script
 from matrixkit.config.values import Reader, list_of
 from matrixkit.model.settings import DeviceCount, LogRule, Mount
@@ -37,7 +38,7 @@ class WrittenStep:
 
 
 # Known names that this version cannot honour. Ignoring one could turn a run green.
-UNSUPPORTED = ("ssh", "tpu_vm", "slurm")
+UNSUPPORTED = ("tpu_vm", "slurm")
 
 # matrixkit's own supervision depends on these docker-py arguments.
 OWN_DOCKER_ARGUMENTS = {
@@ -205,6 +206,7 @@ SETTINGS: dict[str, Setting] = {
     "image": Setting(_image),
     "build": Setting(values.project_path),
     "host": Setting(values.boolean),
+    "ssh": Setting(read_ssh),
     "setup": Setting(list_of(_step), Combine.APPEND, is_script=True),
     "preflight": Setting(commands, is_script=True),
     "run": Setting(commands, is_script=True),

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 
 from matrixkit.machines.local import ThisMachine
@@ -14,15 +14,25 @@ from matrixkit.plan.project import Home
 
 class Fleet:
     def __init__(self, context: Context) -> None:
+        self._context = context
         self.local: Machine = ThisMachine(context)
+        self._remote: dict[Hashable, Machine] = {}
 
     @property
     def machines(self) -> list[Machine]:
         """Those that have been asked for."""
-        return [self.local]
+        return [self.local, *self._remote.values()]
 
     def machine(self, settings: Settings) -> Machine:
-        return self.local
+        if settings.ssh is None:
+            return self.local
+        if settings.ssh not in self._remote:
+            # Imported here, so that local runs do not pay for it.
+            from matrixkit.machines.ssh.machine import SshMachine
+
+            made = SshMachine(settings.ssh, self._context, settings.infra_retries)
+            self._remote[settings.ssh] = made
+        return self._remote[settings.ssh]
 
 
 @contextmanager

@@ -77,6 +77,14 @@ class Pool(Value, frozen=True, kw_only=True):
     files: tuple[str, ...] = ()
 
 
+class Ssh(Value, frozen=True, kw_only=True):
+    host: str
+    config: str | None = None
+    dir: str = "~/.cache/matrixkit"
+    python: str = "python3"
+    reconnect_timeout: float = 60.0
+
+
 class Keep(Value, frozen=True, kw_only=True):
     runs: int = 50
     snapshots: int = 10
@@ -86,6 +94,7 @@ class Settings(Value, frozen=True, kw_only=True):
     runtime: str | None = None
     image: str | None = None
     build: str | None = None
+    ssh: Ssh | None = None
     setup: tuple[Step, ...] = ()
     preflight: tuple[str, ...] = ()
     run: tuple[str, ...] = ()
@@ -138,7 +147,8 @@ class Settings(Value, frozen=True, kw_only=True):
 
     @property
     def runtime_name(self) -> str:
-        return self.runtime or self.image or self.build or "host"
+        local = self.image or self.build or "host"
+        return self.runtime or (f"{local} on {self.ssh.host}" if self.ssh else local)
 
     @property
     def caveats(self) -> list[str]:

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator
 
 from matrixkit.executors.running import file_errors
-from matrixkit.machines.fleet import visiting
+from matrixkit.machines.fleet import Fleet, visiting
 from matrixkit.machines.protocol import Machine
-from matrixkit.model.errors import UnavailableError
+from matrixkit.model.errors import MachineError, UnavailableError
 from matrixkit.model.settings import Keep
 from matrixkit.plan.project import Project
 from matrixkit.record.history import History
@@ -29,6 +29,21 @@ def clean(
             history.save()
         yield from retention.prune_runs(store)
         yield from _clean_machine(fleet.local, (False, True), retention, note)
+        for machine, kinds in _other_machines(project, fleet).items():
+            try:
+                for thing in _clean_machine(machine, sorted(kinds), retention, note):
+                    yield f"{thing} on {machine.name}"
+            except MachineError as error:
+                note(f"{machine.name} was not cleaned: {error.problem}")
+
+
+def _other_machines(project: Project, fleet: Fleet) -> dict[Machine, set[bool]]:
+    """Those that the config names. Any of them may hold a mirror of the source."""
+    found: dict[Machine, set[bool]] = {}
+    for settings in (each for cell in project.cells.values() for each in cell.variants):
+        if (machine := fleet.machine(settings)) is not fleet.local:
+            found.setdefault(machine, {False}).add(settings.in_container)
+    return found
 
 
 def _clean_machine(

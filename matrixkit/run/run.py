@@ -129,6 +129,7 @@ class Run:
         starting = [placed for placed in self._placed.values() if placed.outcome is None]
         for placed in starting:
             bench.surroundings.require_secrets(placed.cell.id, placed.settings)
+            _check_models(placed)
         with file_errors():
             for placed in starting:
                 bench.sources.files(placed.settings)
@@ -174,6 +175,15 @@ def _plan(home: Home, selection: Selection, replay: Replay | None) -> Plan:
     origin = replace(origin, commit=replay.tree.commit) if replay else origin
     plan = Plan.of(selection, new_run_id(now), now, origin)
     return replace(plan, pools=dict(home.pools), replay_of=replay.of_run if replay else None)
+
+
+def _check_models(placed: Placed) -> None:
+    """They are fetched into this machine's Hub cache, which a board does not see."""
+    if placed.settings.models and (ssh := placed.settings.ssh):
+        raise UsageError(
+            f"{placed.cell.id} has models, and matrixkit cannot fetch them to {ssh.host}",
+            "clear models there, and download them in a set-up step, into the board's Hub cache",
+        )
 
 
 def _check_caches(home: Home, names: Sequence[str]) -> None:

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 from docker.errors import NotFound
 from support import images, needs
+from support.places import everywhere
 
 
 def contents(root):
@@ -25,6 +26,7 @@ def cache_name(place):
             images.engine().api.remove_volume(f"matrixkit-cache-{name}{suffix}")
 
 
+@everywhere
 def test_each_attempt_has_a_private_copy_of_the_source(checkout, place):
     checkout.write({".gitignore": "*.key", "tracked": "old", "gone": "", "tool": "echo ran"})
     (checkout.root / "tool").chmod(0o755)
@@ -49,6 +51,7 @@ def test_each_attempt_has_a_private_copy_of_the_source(checkout, place):
     assert contents(checkout.root) == before
 
 
+@everywhere
 def test_artifacts_are_kept_however_the_cell_ends(checkout, place):
     make = 'cd "$MATRIXKIT_ARTIFACTS"; mkdir -p "a b/c"; echo 1 > "a b/c/.plot"; ln "a b/c/.plot" 2'
     suites = {

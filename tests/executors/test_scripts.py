@@ -5,6 +5,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+from support.places import everywhere
+
 AWKWARD = ["two words", "", "it's", '"$HOME"', "$(touch x)", "*", "a\nb", "--flag=é;", "\\"]
 SHOW = 'printf "[%s]" "$@"\n'
 FAILING = {
@@ -35,6 +37,7 @@ PASSING = {
 }
 
 
+@everywhere
 def test_statuses_and_output(checkout, place):
     checkout.write(
         {"outer.sh": "bash inner.sh", "inner.sh": "(exit 6) | cat", "show.sh": SHOW, "sub/file": ""}
@@ -52,6 +55,7 @@ def test_statuses_and_output(checkout, place):
     }
 
 
+@everywhere
 def test_variables(checkout, place, tmp_path):
     (tmp_path / "ca.pem").write_text("our 'own' authority\n")
     script = (

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 from support import images
 from support.checkout import finished, wait_for
+from support.places import everywhere
 
 
 def files_holding(folder, text):
@@ -23,6 +24,7 @@ def command_lines():
     return lines
 
 
+@everywhere
 def test_they_are_masked_and_kept_nowhere(checkout, place, tmp_path):
     mark = secrets.token_hex(8)
     (tmp_path / "ca.pem").write_text(f"authority {mark}")

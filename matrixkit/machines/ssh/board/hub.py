@@ -1,0 +1,33 @@
+"""The board's Hugging Face cache, found as huggingface_hub would find it there."""
+
+from __future__ import annotations
+
+import os
+from contextlib import suppress
+from pathlib import Path
+
+
+def cache() -> Path | None:
+    named = os.environ.get("HF_HUB_CACHE") or os.environ.get("HUGGINGFACE_HUB_CACHE")
+    path = _expanded(named) if named else _home() / "hub"
+    # Made here, as the engine would make it root's.
+    with suppress(OSError):
+        path.mkdir(parents=True, exist_ok=True)
+    return path.resolve() if os.path.isdir(path) else None
+
+
+def tokens_in(folder: Path) -> tuple[str, ...]:
+    token = _expanded(os.environ.get("HF_TOKEN_PATH") or str(_home() / "token"))
+    known = (token, token.with_name("stored_tokens"), folder / "token", folder / "stored_tokens")
+    paths = {Path(os.path.realpath(each)) for each in known}
+    inside = (path for path in paths if path.is_relative_to(folder) and os.path.isfile(path))
+    return tuple(sorted(path.relative_to(folder).as_posix() for path in inside))
+
+
+def _home() -> Path:
+    caches = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
+    return _expanded(os.environ.get("HF_HOME") or f"{caches}/huggingface")
+
+
+def _expanded(path: str) -> Path:
+    return Path(os.path.expandvars(os.path.expanduser(path)))

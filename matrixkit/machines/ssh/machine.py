@@ -1,0 +1,66 @@
+"""A board as a machine of the run."""
+
+from __future__ import annotations
+
+import os
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from msgspec.structs import replace
+
+from matrixkit.executors.protocol import Executor
+from matrixkit.machines.hardware import Hardware
+from matrixkit.machines.protocol import Context
+from matrixkit.machines.ssh.host import BoardHost
+from matrixkit.machines.ssh.leases import BoardLeases
+from matrixkit.machines.ssh.mirroring import Mirroring
+from matrixkit.machines.ssh.sessions import Sessions
+from matrixkit.model.settings import Ssh
+
+
+class SshMachine:
+    """Nothing is connected until it is needed."""
+
+    def __init__(self, target: Ssh, context: Context, retries: int) -> None:
+        if target.config:
+            target = replace(target, config=str(context.root / os.path.expanduser(target.config)))
+        self.name = target.host
+        self._context = context
+        self._sessions = Sessions(target, context, retries)
+        self._source = Mirroring("source")
+        self.hardware = Hardware(context.pools, self._sessions.service("system"), self.name)
+        self.leases = BoardLeases(self._sessions, context.wake)
+
+    @property
+    def cpus(self) -> int:
+        session = self._sessions.latest
+        return session.facts.cpus if session else 1
+
+    def clock(self) -> float:
+        session = self._sessions.latest
+        return session.link.clock() if session else time.monotonic()
+
+    def open_executor(self, *, containers: bool) -> Executor:
+        if containers:
+            from matrixkit.machines.ssh.docker import BoardDocker
+
+            return BoardDocker(self._sessions, self._source, self._context)
+        return BoardHost(self._sessions, self._source, self._context.cancel)
+
+    def has_image(self, image_id: str) -> bool:
+        return bool(self._sessions.service("engine").has_image(image_id))
+
+    @contextmanager
+    def turn(self, name: str, cancel: threading.Event) -> Iterator[bool]:
+        with self._sessions.get().talk("leases", "turn", name) as channel:
+            while not channel.stirs_within(0.1) and not cancel.is_set():
+                pass
+            yield not cancel.is_set() and channel.receive()
+
+    def is_taken(self, name: str) -> bool:
+        return bool(self._sessions.service("leases").is_locked(name))
+
+    def close(self) -> None:
+        self._sessions.close()
