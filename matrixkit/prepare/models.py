@@ -18,7 +18,7 @@ from typing import IO, Any
 import msgspec
 
 from matrixkit.config.lock import Lock
-from matrixkit.executors.host.trees import give_to_owner
+from matrixkit.executors.host.trees import give_to_owner, remove
 from matrixkit.executors.protocol import Ambient, Task
 from matrixkit.executors.running import file_errors
 from matrixkit.model.errors import MachineError, StoppedError, UnavailableError
@@ -63,11 +63,13 @@ class Models:
             ambient = replace(
                 ambient, env={**ambient.env, "HF_HUB_OFFLINE": "1"}, hub_read_only=True
             )
-        if commits and (cache := ambient.hub_cache):
+        if cache := ambient.hub_cache:
+            # Nothing makes a folder read-only for a host cell, so it at least gets one of its own.
+            is_exposed = not settings.in_container and os.access(cache, os.W_OK)
             with file_errors():
-                if settings.offline:
+                if settings.offline and (commits or is_exposed):
                     ambient = replace(ambient, hub_view=_make_view(cache, commits))
-                if os.geteuid() == 0:
+                if (commits or ambient.hub_view) and sys.platform != "win32" and os.geteuid() == 0:
                     give_to_owner(cache)
         for model in commits:
             if not settings.offline and model.pin in self.lock.models:
@@ -162,6 +164,10 @@ def _make_view(cache: Path, commits: Mapping[Model, str]) -> str:
         refs |= {(folder, ref): commit for ref in {"main", model.revision} - {commit}}
     name = f"{_VIEWS}/{digest(sorted(refs.items()))}"
     view = cache / name
+    view.mkdir(parents=True, exist_ok=True)
+    for entry in view.iterdir():
+        if not entry.is_symlink() and entry.name not in {folder for folder, _ in refs}:
+            remove(entry)
     # Written anew each time, as nothing keeps a host cell from changing them.
     for (folder, ref), commit in refs.items():
         path = view / folder / "refs" / ref

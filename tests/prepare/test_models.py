@@ -78,14 +78,16 @@ def test_a_name_loads_its_pin_and_the_users_main_stays(checkout, hub, python_ima
 def test_a_pin_needs_no_hub_and_survives_a_cell_that_moves_it(checkout, hub):
     hub.publish("org/m", {"w.txt": "first"})
     hub.publish("org/m", {"w.txt": "second"}, branch="v2")
-    run = f"{READ_MAIN}; printf moved > refs/main"
+    run = f"{READ_MAIN}; printf moved > refs/main; mkdir ../added"
     suites = {"one": {"models": "org/m"}, "both": {"models": ["org/m", "org/m@v2"]}}
+    suites["none"] = {"run": 'mkdir "$HF_HUB_CACHE/added"'}
     suites["online"] = {"models": "org/m", "offline": False, "run": "true"}
     checkout.configure(defaults={"host": True, "offline": True, "run": run}, suites=suites)
     checkout.matrixkit("lock").exits(0)
     said = checkout.run().exits(0).text
     assert "gets its pin only with offline: true" in said
     assert checkout.cells()["both"]["output"].strip() == "second"
+    assert not (cache_of(checkout) / "added").exists()
     hub.requests.clear()
     checkout.run("one").exits(0)
     assert checkout.cells()["one"]["output"].strip() == "first"
