@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import os
 import posixpath
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from functools import cache
+from functools import cache, cached_property
 
 from matrixkit.config.lock import LOCK_FILE
 from matrixkit.model.cell import Cell
@@ -17,7 +18,7 @@ from matrixkit.source.listing import Listing
 
 class Changes:
     def __init__(self, project: Project, paths: Sequence[str]) -> None:
-        source = project.source
+        self._source = source = project.source
         # git names a changed submodule, not its files.
         folders = tuple(f"{path}/" for path in paths if path in source.folders)
         inside = [file for file in source.files if file.startswith(folders)] if folders else []
@@ -30,7 +31,7 @@ class Changes:
         owned = _discovered_paths(project, paths)
         shared = (path for path in self._changed.files if owned.isdisjoint(_with_parents(path)))
         self._shared = next(shared, None)
-        self._among_inputs = cache(lambda globs: next(iter(self._changed.matching(globs)), None))
+        self._among_inputs = cache(self._find_input)
         self._first_match = cache(self._find_match)
 
     def reason(self, cell: Cell) -> str | None:
@@ -51,6 +52,16 @@ class Changes:
             if not patterns and self._shared:
                 return f"{self._shared} changed, which any cell may use"
         return None
+
+    def _find_input(self, globs: tuple[str, ...]) -> str | None:
+        both = Listing(self._source.root, (*self._source.files, *self._changed.files))
+        reached = both.reached_by(globs, self._links)
+        return next((path for path in reached if path in self._changed.file_set), None)
+
+    @cached_property
+    def _links(self) -> dict[str, str]:
+        paths = {name: self._source.root / name for name in self._source.files}
+        return {name: os.readlink(path) for name, path in paths.items() if path.is_symlink()}
 
     def _find_match(self, patterns: tuple[str, ...]) -> str | None:
         from pathspec import GitIgnoreSpec

@@ -110,7 +110,8 @@ class Files:
 
     def matching(self, patterns: Sequence[str]) -> Files:
         paths = tuple(file.path for file in self.files if not file.path.startswith(".git/"))
-        return self.only(Listing(Path(), paths).matching(patterns))
+        links = {file.path: file.link for file in self.files if file.link is not None}
+        return self.only(Listing(Path(), paths).reached_by(patterns, links))
 
     def with_content(self, path: str, content: bytes) -> Files:
         name, offset = hashlib.sha256(content).hexdigest(), self.spool.add_content(content)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import posixpath
 import stat
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
@@ -14,6 +14,7 @@ from matrixkit.source.git import git, in_git
 
 STATE_FOLDER = ".matrixkit"
 PLAN_FILE = "matrixkit-plan.json"
+_MOST_LINKS = 40
 _TOOL_FOLDERS = frozenset(
     (
         *(STATE_FOLDER, ".git", ".hg", ".svn", ".nox", ".tox", ".venv", "__pycache__"),
@@ -48,6 +49,34 @@ class Listing:
         below = ["**" if pattern == "." else f"{pattern}/**" for pattern in patterns]
         found = glob_filter(self.files, [*patterns, *below], hidden=True)
         return sorted({*found, *(self.file_set & set(patterns))})
+
+    def reached_by(self, patterns: Sequence[str], links: Mapping[str, str]) -> list[str]:
+        """What `matching` gives, and all of the source that the links among it lead to."""
+        found = set(self.matching(patterns))
+        unfollowed = list(found & links.keys())
+        while unfollowed:
+            *passed, target = _way_to(unfollowed.pop(), links)
+            inside = (p for p in self.files if target in (p, ".") or p.startswith(f"{target}/"))
+            new = set(inside) - found
+            found |= {*new, *passed}
+            unfollowed += new & links.keys()
+        return sorted(found)
+
+
+def _way_to(path: str, links: Mapping[str, str]) -> list[str]:
+    """The links on the way, then where it ends, which may be outside the source."""
+    passed: list[str] = []
+    here, ahead = ".", path.split("/")
+    while ahead and len(passed) < _MOST_LINKS:
+        step = posixpath.normpath(f"{here}/{ahead.pop(0)}")
+        if step not in links:
+            here = step
+        elif links[step].startswith("/"):
+            return [*passed, step, "/"]
+        else:
+            passed.append(step)
+            ahead[:0] = links[step].split("/")
+    return [*passed, "/" if ahead else here]
 
 
 def glob_filter(paths: Sequence[str], patterns: Sequence[str], *, hidden: bool) -> list[str]:
