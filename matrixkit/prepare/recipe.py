@@ -15,6 +15,8 @@ from matrixkit.prepare.sources import Sources
 from matrixkit.prepare.surroundings import Surroundings
 from matrixkit.source.frozen import Files
 
+# A source that is laid on late is copied on every run, while the cell holds its devices.
+_MOST_LATE_BYTES = 64 << 20
 # The raw arguments that say who runs set-up and what it can reach. Limits are the cell's alone.
 _DOCKER_FOR_SETUP = (
     *("user", "group_add", "platform", "runtime", "userns_mode", "security_opt"),
@@ -65,7 +67,8 @@ def variables_named(commands: Iterable[str], variables: dict[str, str]) -> dict[
 
 
 class Recipes:
-    def __init__(self, sources: Sources, surroundings: Surroundings) -> None:
+    def __init__(self, sources: Sources, surroundings: Surroundings, *, one_cell: bool) -> None:
+        self._one_cell = one_cell
         self._sources = sources
         self._inputs: dict[tuple[str, tuple[str, ...]], Files] = {}
         self._passed = cache(surroundings.passed_to_step)
@@ -87,13 +90,21 @@ class Recipes:
                 files = None
             layers.append(self._layer(step, files, settings, variables))
         # An image of the source starts any number of containers; a host slot copies it anyway.
-        if source is not None and settings.in_container:
+        if source is not None and settings.in_container and not self._lays_late(source, settings):
             layers.append(_copying(source, settings))
             source = None
         commit = self._sources.commit(settings)
         beside = (commit, source.digest if source else None, settings.models, settings.offline)
         key = digest(settings.image, settings.build, [layer.key for layer in layers], beside)
         return Recipe(key, settings, tuple(layers), source, commit)
+
+    def _lays_late(self, source: Files, settings: Settings) -> bool:
+        """Saving an image for a single container takes longer than all the rest."""
+        # Other raw arguments may mount something, or make the container read-only.
+        is_plain = settings.docker.keys() <= set(_DOCKER_FOR_SETUP)
+        is_mounted = settings.mounts or _workspace_caches(settings)
+        is_small = sum(file.size for file in source.files) <= _MOST_LATE_BYTES
+        return self._one_cell and is_plain and not is_mounted and is_small
 
     def _layer(
         self, step: Step, files: Files | None, settings: Settings, variables: dict[str, str]

@@ -134,9 +134,14 @@ class Run:
             for placed in starting:
                 bench.sources.files(placed.settings)
         self._storing.append(in_thread(partial(self._store_source, bench.sources.own)))
+        if any(bench.sources.commit(placed.settings) is None for placed in starting):
+            for path in bench.sources.own.files.empty_folders:
+                self.note(
+                    f"warning: the submodule {path} is empty; run 'git submodule update --init'"
+                )
         for caveat in sorted({text for p in starting for text in p.settings.caveats}):
             bench.tasks.note(caveat)
-        recipes = Recipes(bench.sources, bench.surroundings)
+        recipes = Recipes(bench.sources, bench.surroundings, one_cell=len(starting) == 1)
         return Scheduler(bench, recipes, self._history)
 
     def _store_source(self, tree: Tree) -> None:
