@@ -20,7 +20,7 @@ from matrixkit.model.text import counted
 # These decide whether and when a cell is run or reported, not how it ends.
 _HARMLESS = frozenset(
     ("runtime", "tags", "owners", "runner", "manual", "quarantine", "only_if_changed", "skip")
-) | {"retries", "infra_retries", "busy_timeout", "repo"}
+) | {"retries", "infra_retries", "busy_timeout", "log_rules", "repo"}
 # Cheapest first: the later ones repeat set-up.
 _ORDER: tuple[Kind, ...] = ("setting", "model", "image", "commit", "package")
 _NEWEST = "its newest release"

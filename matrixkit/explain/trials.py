@@ -93,6 +93,8 @@ class Trials:
             retries=0,
             quarantine=None,
             skip=None,
+            # So that one failure has one cause, whichever end the other settings are from.
+            log_rules=self.restorer.occasion.settings.log_rules,
             offline=settings.offline or self.offline,
             constraints=(self._mark, *settings.constraints),
         )

@@ -14,6 +14,7 @@ from matrixkit.model.errors import UsageError
 from matrixkit.model.result import Result
 from matrixkit.record.format import CELLS_FOLDER, END_FILE, FORMAT, End, Plan
 from matrixkit.record.record import Record, read_plan, read_record
+from matrixkit.record.uncommitted import read_source
 from matrixkit.source.listing import PLAN_FILE
 
 # Downloads of CI artifacts add a folder or two above each record.
@@ -87,10 +88,13 @@ def _earlier(records: Sequence[Record], than: Record | None) -> list[Record]:
 def _refuse_strangers(records: Sequence[Record]) -> None:
     owners: dict[str, Record] = {}
     counts: dict[str | None, int] = {}
+    working = [record for record in records if record.plan.own_cells]
     for record in records:
         plan = record.plan
         if difference := _difference(records[0].plan, plan):
             raise _not_one_run(records[0], record, difference)
+        if plan.own_cells and plan.origin.edits != working[0].plan.origin.edits:
+            raise _not_one_run(working[0], record, "their uncommitted edits differ")
         if plan.shard and counts.setdefault(plan.runner, plan.shard[1]) != plan.shard[1]:
             split = f"they are split into {counts[plan.runner]} and into {plan.shard[1]}"
             raise _not_one_run(records[0], record, split)
@@ -134,10 +138,13 @@ def _joint_end(records: Sequence[Record], damaged: Sequence[Path]) -> End:
     faults = [f"the plan of {folder.name} is absent or cut short" for folder in damaged]
     faults += [f"{r.folder.name} was killed or cut short" for r in records if r.end is None]
     faults += [end.fault for end in ends if end.fault]
+    notes = [note for end in ends for note in end.notes]
+    if len({source.digest for r in records if (source := read_source(r.folder))}) > 1:
+        notes.append("the shards' sources differ in files that git does not track")
     return End(
         format=FORMAT,
         finished=max((end.finished for end in ends), default=records[-1].plan.started),
         interrupted=any(end.interrupted for end in ends),
-        notes=tuple(dict.fromkeys(note for end in ends for note in end.notes)),
+        notes=tuple(dict.fromkeys(notes)),
         fault="; ".join(faults) or None,
     )

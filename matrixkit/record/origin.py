@@ -2,16 +2,22 @@
 
 from __future__ import annotations
 
+import hashlib
 import os
 import socket
+from contextlib import suppress
 from pathlib import Path
 
+from matrixkit.model.errors import UsageError
 from matrixkit.model.settings import Value
-from matrixkit.source.git import head
+from matrixkit.model.text import digest
+from matrixkit.source.git import git, head
 
 
 class Origin(Value, frozen=True, kw_only=True):
     commit: str | None = None
+    # Tells one set of uncommitted edits to tracked files from another.
+    edits: str | None = None
     machine: str | None = None
     # The CI pipeline that all shards of one run are jobs of, and its page.
     pipeline: str | None = None
@@ -23,11 +29,34 @@ def find_origin(root: Path) -> Origin:
     env = os.environ
     return Origin(
         commit=head(root),
+        edits=_edits(root),
         machine=socket.gethostname(),
         pipeline=env.get("GITHUB_RUN_ID") or env.get("CI_PIPELINE_ID") or None,
         url=pipeline_url(),
         in_ci=in_ci(),
     )
+
+
+def _edits(root: Path) -> str | None:
+    """By content, as the text of a diff depends on each machine's git config."""
+    options = ("-z", "--name-only", "--no-renames", "--relative", "--ignore-submodules=untracked")
+    with suppress(UsageError):
+        if head(root) and (names := git(root, "diff", *options, "HEAD", "--").split("\0")[:-1]):
+            return digest([(name, _content(root / name)) for name in sorted(names)])
+    return None
+
+
+def _content(path: Path) -> object:
+    if path.is_symlink():
+        return os.readlink(path)
+    if (path / ".git").exists():
+        return head(path), _edits(path)
+    with suppress(OSError), path.open("rb") as file:
+        content = hashlib.sha256()
+        while chunk := file.read(1 << 20):
+            content.update(chunk)
+        return content.hexdigest()
+    return None
 
 
 def in_ci() -> bool:

@@ -75,7 +75,7 @@ class Record:
         results = {}
         for cell_id, result in self.results.items():
             story = earlier.results[cell_id].story if cell_id in earlier.results else ()
-            past = tuple(each for each in story if each.run_id != result.run_id)[-PAST_RUNS:]
+            past = story[-PAST_RUNS:]
             found = trend(result.status, past[-1].status if past else None)
             results[cell_id] = structs.replace(result, trend=found, past=past)
         return replace(self, results=results)

@@ -10,7 +10,7 @@ import time
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from matrixkit.agent.locks import try_lock
+from matrixkit.agent.locks import open_folder_lock, try_lock
 from matrixkit.model.errors import UsageError
 from matrixkit.record.format import CELLS_FOLDER, END_FILE, SETUP_FOLDER, SOURCE_FOLDER
 from matrixkit.record.record import read_plan
@@ -31,7 +31,7 @@ def new_run_id(now: float) -> str:
 def is_live(folder: Path) -> bool:
     """A run holds a lock on its folder for as long as it lasts."""
     try:
-        descriptor = os.open(folder, os.O_RDONLY)
+        descriptor = open_folder_lock(folder, create=False)
     except OSError:
         return False
     try:
@@ -98,7 +98,7 @@ class RunStore:
         folder = output or self._runs / run_id
         folder.mkdir(parents=True, exist_ok=True)
         with ExitStack() as on_failure:
-            lock = os.open(folder, os.O_RDONLY)
+            lock = open_folder_lock(folder, create=True)
             on_failure.callback(os.close, lock)
             _take(lock, folder)
             if output is not None:
@@ -137,7 +137,8 @@ class RunStore:
             raise UsageError(f"--output {output} is among the kept runs", "name another folder")
 
     def _make_way(self, output: Path) -> None:
-        if not any(output.iterdir()):
+        # On Windows, the lock is that file.
+        if set(os.listdir(output)) <= {".lock"}:
             ignore_in_git(output)
         present = [name for name in _PARTS if os.path.lexists(output / name)]
         if not present:

@@ -142,3 +142,21 @@ def test_a_name_that_holds_no_record_is_an_error(checkout, name):
     (checkout.root / "empty").mkdir()
 
     assert checkout.matrixkit("report", name).exits(2).err.startswith("matrixkit: error:")
+
+
+def test_shards_of_different_uncommitted_code_are_not_one_run(checkout, tmp_path):
+    checkout.configure(suites={"s": {"run": "sh script", "matrix": {"n": [1, 2]}}})
+    checkout.write({"script": "exit 1"}).commit()
+    checkout.write({"script": 'test "$MATRIX_N" = 1'})
+    checkout.run("--shard", "1/2", "--output", tmp_path / "first").exits(0)
+    checkout.write({"run.log": "untracked"})
+    checkout.run("--shard", "2/2", "--output", tmp_path / "same").exits(1)
+    checkout.write({"script": 'test "$MATRIX_N" = 2'})
+    checkout.run("--shard", "2/2", "--output", tmp_path / "edited").exits(0)
+
+    refused = checkout.matrixkit("report", tmp_path / "first", tmp_path / "edited").exits(2)
+
+    assert "their uncommitted edits differ" in refused.err
+    assert (
+        "git does not track" in checkout.report(tmp_path / "first", tmp_path / "same")["notes"][0]
+    )
