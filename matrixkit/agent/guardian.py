@@ -1,19 +1,26 @@
 """The parent of a job on the host. It outlives a killed matrixkit just long enough to end the job.
 
-It reads one line of JSON and starts that command. When the command ends, or its own standard input
-closes, it ends every process below it. Its standard output is the job's; on standard error it
-writes `started PID`, then `exit STATUS`.
+It reads one line of JSON and starts that command. When the command ends, or more comes on its own
+standard input, or that closes, it ends every process below it. Its standard output is the job's; on
+standard error it writes `started PID`, then `exit STATUS`. The job's scratch folder lasts until the
+input closes.
 """
 
 from __future__ import annotations
 
+import sys
+
+assert sys.platform != "win32"
+
+import fcntl
 import json
 import os
 import resource
 import shutil
 import signal
+import stat
 import subprocess
-import sys
+import termios
 import time
 from contextlib import suppress
 from select import select
@@ -22,15 +29,26 @@ from typing import Any
 from matrixkit.agent.processes import all_processes, descendants
 
 _PR_SET_CHILD_SUBREAPER = 36
+_FILTER_SECONDS, _BUSY_SECONDS = 5.0, 1.0
 
 
 def main() -> None:
-    request = sys.stdin.readline()
-    if not request.endswith("\n"):
-        return
-    job = json.loads(request)
+    request = b""
+    while b"\n" not in request:
+        if not (more := os.read(0, 1 << 20)):
+            return
+        request += more
+    line, _, stop = request.partition(b"\n")
+    job = json.loads(line)
     try:
-        _guard(job)
+        if stop:
+            _tell(f"exit {128 + signal.SIGTERM}")
+        else:
+            _guard(job)
+        for stream in (1, 2):
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
+        while os.read(0, 4096):
+            pass
     finally:
         shutil.rmtree(job["scratch"], ignore_errors=True)
 
@@ -45,16 +63,7 @@ def _guard(job: dict[str, Any]) -> None:
     # Stacks are had through SIGABRT, which must not leave a core file of a whole model.
     resource.setrlimit(resource.RLIMIT_CORE, (0, resource.getrlimit(resource.RLIMIT_CORE)[1]))
     try:
-        child = subprocess.Popen(
-            job["command"],
-            cwd=job["workdir"],
-            env=job["env"],
-            stdin=subprocess.DEVNULL,
-            stderr=subprocess.STDOUT,
-            start_new_session=True,
-            # The job shares the locks that we inherited, so its lease lasts even if we are killed.
-            close_fds=False,
-        )
+        child = _start(job)
     except OSError as error:
         _tell(f"problem cannot use {error.filename}: {error.strerror}")
         return
@@ -68,6 +77,8 @@ def _guard(job: dict[str, Any]) -> None:
                 time.sleep(0.02)
             break
         os.read(wake, 4096)
+    else:
+        _drain(family)
     family.signal(signal.SIGKILL, walk=False)
     pause = 0.005
     while family.reap():
@@ -76,6 +87,59 @@ def _guard(job: dict[str, Any]) -> None:
         # A process that is stuck in a driver can take hours to die.
         pause = min(1.0, pause * 1.5)
     _tell(f"exit {family.status}")
+
+
+def _drain(family: _Family) -> None:
+    """Output may still be on its way through a filter, as after `exec > >(tee log)`."""
+    began = time.monotonic()
+    while family.reap() and (waited := time.monotonic() - began) < _FILTER_SECONDS:
+        left = descendants(os.getpid(), all_processes(with_commands=False))
+        others = [each for each in left if not _reads_a_pipe(each.pid)]
+        # One that is busy may be about to read a pipe.
+        is_awaited = waited < _BUSY_SECONDS and any(each.state in "RDZ" for each in others)
+        if len(others) == len(left) and not is_awaited:
+            return
+        # A daemon that holds a filter's pipe open keeps it from finishing.
+        for process in others if waited >= _BUSY_SECONDS else ():
+            if process.parent == os.getpid():
+                with suppress(OSError):
+                    os.kill(process.pid, signal.SIGKILL)
+        if select([sys.stdin], [], [], 0.02)[0]:
+            return
+
+
+def _reads_a_pipe(pid: int) -> bool:
+    try:
+        return stat.S_ISFIFO(os.stat(f"/proc/{pid}/fd/0").st_mode)
+    except OSError:
+        return False
+
+
+def _start(job: dict[str, Any]) -> subprocess.Popen[bytes]:
+    # A shell has an input and an output of its own, which may be one terminal.
+    streams = job["streams"]
+    for stream in streams:
+        os.set_inheritable(stream, False)
+    try:
+        return subprocess.Popen(
+            job["command"],
+            cwd=job["workdir"],
+            env=job["env"],
+            stdin=streams[0] if streams else subprocess.DEVNULL,
+            stdout=streams[-1] if streams else None,
+            stderr=subprocess.STDOUT,
+            start_new_session=True,
+            preexec_fn=_take_terminal if streams and os.isatty(streams[0]) else None,
+            # The job shares the locks that we inherited, so its lease lasts even if we are killed.
+            close_fds=False,
+        )
+    finally:
+        for stream in streams:
+            os.close(stream)
+
+
+def _take_terminal() -> None:
+    fcntl.ioctl(0, termios.TIOCSCTTY, 0)
 
 
 class _Family:

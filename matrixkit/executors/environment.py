@@ -6,6 +6,7 @@ import shlex
 from collections.abc import Mapping
 
 from matrixkit.executors.protocol import Job
+from matrixkit.model.shell import Script
 
 # Output arrives as it is printed, and a hung Python can show its stacks.
 _PYTHON = {"PYTHONUNBUFFERED": "1", "PYTHONFAULTHANDLER": "1"}
@@ -34,6 +35,14 @@ def constraint_variables(path: str, env: Mapping[str, str]) -> dict[str, str]:
     return {
         name: f"{env.get(name, '')} {path}".strip() for name in ("PIP_CONSTRAINT", "UV_CONSTRAINT")
     }
+
+
+def interactive_program(script: Script) -> tuple[str, ...]:
+    """A shell that reads no start-up file, so that its variables are the cell's."""
+    if script.program[0] == "pwsh":
+        return ("pwsh", "-NoLogo", "-NoProfile")
+    start = "export PS1='($MATRIXKIT_CELL) ${PWD##*/}$ '; command -v bash >/dev/null || exec sh"
+    return ("/bin/sh", "-c", f"{start}; exec bash --norc")
 
 
 def pipefail_startup(inherited: str | None) -> str:

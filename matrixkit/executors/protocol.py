@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import os
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Protocol, runtime_checkable
 
 from matrixkit.agent.log import Log
 from matrixkit.agent.supervise import Process
@@ -115,6 +116,41 @@ class Running(Process, Protocol):
 
     def commit(self, key: str, seconds: float) -> Snapshot:
         """Keep what the job left as the snapshot `key` of its parent."""
+
+
+class Shell(Protocol):
+    """A shell that someone types or pipes commands into."""
+
+    # The words that run the job's script there.
+    script_command: Sequence[str]
+
+    def read(self) -> bytes:
+        """Wait for more output. Empty once the shell has ended."""
+
+    def write(self, data: bytes) -> None: ...
+
+    def end_input(self) -> None: ...
+
+    def resize(self, size: os.terminal_size) -> None: ...
+
+    def status(self) -> int:
+        """Call once `read` has ended."""
+
+
+@dataclass(frozen=True)
+class ShellRequest:
+    script: Script
+    # Without one, its input and output are pipes.
+    terminal: os.terminal_size | None
+    env: Mapping[str, str]
+
+
+@runtime_checkable
+class Enterable(Protocol):
+    """What a `Running` offers too, if it is on this machine."""
+
+    def shell(self, request: ShellRequest) -> AbstractContextManager[Shell]:
+        """Open one among the job's files, once the job has ended or if it had no script."""
 
 
 class Site(Protocol):

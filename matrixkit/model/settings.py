@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-Shell = Literal["bash", "sh", "python"]
+Shell = Literal["bash", "sh", "pwsh", "python"]
 DeviceCount = int | Literal["all"]
 
 

@@ -7,6 +7,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from matrixkit.model import powershell
+
 if TYPE_CHECKING:
     from matrixkit.model.settings import Shell
 
@@ -15,6 +17,13 @@ _KEYWORD = re.compile(r"(?:if|for|while|until|case|function|select|[{!]|\[\[?)\s
 _ASSIGNMENTS_ONLY = re.compile(r"(?:\s*\w+=\S*)+\s*")
 # `set -e` overlooks a failure inside `a && b` or behind `!`. The redirection hides it from `-x`.
 _CHECK_STATUS = '{ mk_status=$?; [ "$mk_status" = 0 ] || exit "$mk_status"; } 2>/dev/null'
+_PIPE = re.compile(r"(?<![|>])\|(?!\|)")
+_HAS_PIPEFAIL = "(set -o pipefail) 2>/dev/null"
+# dash has no pipefail, and a failed pipe must not pass.
+_BORROW_BASH = (
+    'command -v bash >/dev/null && exec bash --posix -O xpg_echo -e "$0" "$@"; '
+    "echo 'error: this sh has no pipefail; install bash, or set pipefail: false'; exit 2"
+)
 
 
 @dataclass(frozen=True)
@@ -26,6 +35,7 @@ class Script:
     args: tuple[str, ...] = ()
     # Bash scripts that this one starts get `pipefail` too.
     pipefail: bool = False
+    file_name: str = "script"
 
 
 @dataclass(frozen=True)
@@ -36,6 +46,8 @@ class _Scan:
 
 
 def takes_arguments(commands: Sequence[str], shell: Shell) -> bool:
+    if shell == "pwsh":
+        return powershell.with_arguments(commands) is not None
     return shell == "python" or _with_arguments(commands) is not None
 
 
@@ -49,12 +61,18 @@ def script(
             "exec(compile(open(sys.argv[0], 'rb').read(), sys.argv[0], 'exec'))"
         )
         return Script(("python", "-c", loader), "\n".join(commands) + "\n", tuple(args), pipefail)
+    if shell == "pwsh":
+        commands = (args and powershell.with_arguments(commands)) or commands
+        return Script(
+            powershell.PROGRAM, powershell.text(commands, args), (), pipefail, "script.ps1"
+        )
     if args:
         commands = _with_arguments(commands) or commands
     text = f"\n{_CHECK_STATUS}\n".join(commands) + "\n"
     if shell == "sh":
         if pipefail:
-            text = "(set -o pipefail) 2>/dev/null && set -o pipefail; " + text
+            otherwise = _BORROW_BASH if _PIPE.search(text) else ":"
+            text = f"if {_HAS_PIPEFAIL}; then set -o pipefail; else {otherwise}; fi; {text}"
         return Script(("sh", "-e"), text, tuple(args), pipefail)
     program = ("bash", "-eo", "pipefail") if pipefail else ("bash", "-e")
     return Script(program, text, tuple(args), pipefail)

@@ -3,11 +3,21 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from enum import Enum
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from matrixkit.config.lock import Lock
 from matrixkit.record.store import RunStore
 from matrixkit.source.tree import Tree
+
+if TYPE_CHECKING:
+    from matrixkit.run.visit import Visitor
+
+
+class ShellMode(Enum):
+    INSTEAD = "--shell"
+    ON_FAILURE = "--shell-on-failure"
 
 
 @dataclass(frozen=True)
@@ -31,3 +41,6 @@ class RunOptions:
     replay: Replay | None = None
     # For runs that are not to be among the project's own.
     store: RunStore | None = None
+    shell: ShellMode | None = None
+    # Who uses that shell.
+    visitor: Visitor | None = None

@@ -1,5 +1,9 @@
 """Container options."""
 
+from docker.models import containers
+
+from matrixkit.config.docker_arguments import NAMES
+
 
 def test_options_reach_the_container(checkout, image):
     shm = "df -k --output=size /dev/shm | tail -n 1"
@@ -11,7 +15,6 @@ def test_options_reach_the_container(checkout, image):
             "run": 'test "$HOSTNAME $RAW" = "node0 1"',
             "docker": {"hostname": "node0", "environment": {"RAW": 1}},
         },
-        "typo": {"run": "true", "docker": {"hostnme": "node0"}},
         "no-mount": {"run": "true", "mounts": "absent:/data"},
         "no-workdir": {"run": "true", "workdir": "absent"},
     }
@@ -20,10 +23,22 @@ def test_options_reach_the_container(checkout, image):
     cells = checkout.cells()
     passed = {name for name, cell in cells.items() if cell["status"] == "passed"}
     assert passed == {"ample", "shm", "offline", "raw"}, done.text
-    assert "hostnme" in cells["typo"]["reason"]
     assert (cells["no-mount"]["status"], cells["no-mount"]["cause"]) == ("error", "mount")
     assert not (checkout.root / "absent").exists()
     assert cells["no-workdir"]["reason"] == "the workdir /workspace/absent does not exist"
+
+
+def test_a_misspelt_argument_is_refused_before_anything_runs(checkout):
+    suites = {"ok": {"host": True}, "typo": {"image": "absent", "docker": {"hostnme": "node0"}}}
+    done = checkout.configure(defaults={"run": "true"}, suites=suites).run().exits(2)
+    assert "matrixkit.yaml:" in done.err
+    assert "hostname" in done.err
+    assert not (checkout.root / ".matrixkit").exists()
+
+
+def test_the_known_arguments_are_those_of_docker_py():
+    theirs = {*containers.RUN_CREATE_KWARGS, *containers.RUN_HOST_CONFIG_KWARGS}
+    assert theirs | {"ports", "volumes", "network", "networking_config"} == NAMES
 
 
 def test_the_host_says_that_it_ignores_them(checkout):

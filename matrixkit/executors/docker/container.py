@@ -46,9 +46,19 @@ class Container:
                 self._socket.sendall(payload)
             self._socket.settimeout(None)
 
+    def restart(self, payload: bytes) -> None:
+        """Run something else among the files that its job left."""
+        self.close()
+        with self._engine.doing("wait for a container"):
+            if self._socket is not None:
+                self._engine.api.wait(self.id)
+        self._received.clear()
+        self.reports = Reports()
+        self.start(payload)
+
     def read(self) -> bytes:
         while self._socket is not None:
-            if output := self._take_frames():
+            if output := take_frames(self._received, self.reports):
                 return output
             try:
                 data = self._socket.recv(1 << 20)
@@ -58,21 +68,6 @@ class Container:
                 break
             self._received += data
         return b""
-
-    def _take_frames(self) -> bytes:
-        output, at = [], 0
-        while len(self._received) - at >= _FRAME.size:
-            stream, size = _FRAME.unpack_from(self._received, at)
-            end = at + _FRAME.size + size
-            if end > len(self._received):
-                break
-            body, at = self._received[at + _FRAME.size : end], end
-            if stream == _STANDARD_OUTPUT:
-                output.append(body)
-            else:
-                self.reports.add(body)
-        del self._received[:at]
-        return b"".join(output)
 
     def stop(self) -> None:
         # A line, not a half-close, which TLS and SSH connections cannot do.
@@ -157,6 +152,23 @@ class Container:
     def _guarded(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
         with self._engine.doing("copy the artifacts out"):
             yield from chunks
+
+
+def take_frames(received: bytearray, reports: Reports) -> bytes:
+    """Remove the whole frames. Returns their standard output, and adds the rest to `reports`."""
+    output, at = [], 0
+    while len(received) - at >= _FRAME.size:
+        stream, size = _FRAME.unpack_from(received, at)
+        end = at + _FRAME.size + size
+        if end > len(received):
+            break
+        body, at = received[at + _FRAME.size : end], end
+        if stream == _STANDARD_OUTPUT:
+            output.append(body)
+        else:
+            reports.add(body)
+    del received[:at]
+    return b"".join(output)
 
 
 def _extract(archive: tarfile.TarFile, member: tarfile.TarInfo, artifacts: ArtifactWriter) -> None:

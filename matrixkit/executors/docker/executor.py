@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -21,10 +21,13 @@ from matrixkit.executors.docker.container import (
     remove_lost_containers,
 )
 from matrixkit.executors.docker.engine import ENGINE_ERRORS, LABEL, Engine
+from matrixkit.executors.docker.shell import shell_in
 from matrixkit.executors.docker.snapshots import OWNER, SnapshotImages
 from matrixkit.executors.protocol import (
     Job,
     Running,
+    Shell,
+    ShellRequest,
     Site,
     Snapshot,
     StartTask,
@@ -108,13 +111,23 @@ class DockerExecutor:
             stack.callback(self._give_back_after_kill, job, account, started)
             container = self._create(stack, job, account.uid, caches)
             self._furnish(container, job, account, caches)
+            job = replace(job, env={**account.added_env, **job.env})
+            program = partial(
+                payload.for_job,
+                image_env=account.image_env,
+                caches=caches,
+                borrowed=self._borrowed(job),
+            )
             if job.script is not None:
-                job = replace(job, env={**account.added_env, **job.env})
-                container.start(
-                    payload.for_job(job, account.image_env, caches, self._borrowed(job))
-                )
+                container.start(program(job))
                 started.append(container)
-            yield _RunningContainer(container, job, self._snapshots)
+
+            def shell(request: ShellRequest) -> AbstractContextManager[Shell]:
+                held = replace(job, script=request.script, env={**request.env, **job.env})
+                started.append(container)
+                return shell_in(self._engine, container, program(held, hold=True), request)
+
+            yield _RunningContainer(container, job, self._snapshots, shell)
 
     def _furnish(
         self, container: Container, job: Job, account: Account, caches: dict[str, str]
@@ -131,6 +144,12 @@ class DockerExecutor:
 
     def _create(self, stack: ExitStack, job: Job, uid: int, caches: dict[str, str]) -> Container:
         hub_as_volume = self._hub_as_volume
+        if hub_as_volume and job.ambient.hub_view:
+            raise MachineError(
+                "the engine cannot see this machine's Hub cache, which holds the models",
+                "mount the cache at the same path on both sides",
+                cause="hub",
+            )
         try:
             with self._engine.doing("create a container"):
                 wanted = options.for_job(
@@ -211,7 +230,14 @@ class DockerExecutor:
 
 
 class _RunningContainer:
-    def __init__(self, container: Container, job: Job, snapshots: SnapshotImages) -> None:
+    def __init__(
+        self,
+        container: Container,
+        job: Job,
+        snapshots: SnapshotImages,
+        shell: Callable[[ShellRequest], AbstractContextManager[Shell]],
+    ) -> None:
+        self.shell = shell
         self.read, self.stop, self.kill = container.read, container.stop, container.kill
         self.processes, self.send_signal = container.processes, container.send_signal
         self.wait, self.collect = container.wait, container.collect

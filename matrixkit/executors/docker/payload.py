@@ -10,8 +10,14 @@ from functools import cache
 from importlib.resources import files
 
 from matrixkit.agent.supervise import GRACE_SECONDS
-from matrixkit.executors.environment import constraint_variables, job_environment, pipefail_startup
+from matrixkit.executors.environment import (
+    constraint_variables,
+    interactive_program,
+    job_environment,
+    pipefail_startup,
+)
 from matrixkit.executors.protocol import Job
+from matrixkit.model.shell import Script
 
 WORKSPACE = "/workspace"
 ARTIFACTS = "/matrixkit/artifacts"
@@ -21,18 +27,33 @@ SPARE_HOME = "/matrixkit/home"
 # A tmpfs, so that scripts and CA bundles are in no snapshot.
 RUN_FOLDER = "/matrixkit/run"
 BOOTSTRAP = ["sh", "-c", 'read -r size && eval "$(head -c "$size")"', "matrixkit"]
+HOLDING = b"holding\n"
+# In memory, and emptied as soon as it has been read.
+_VARIABLES = f"{RUN_FOLDER}/variables"
+_HOLD = (
+    f"""umask 077; {{ export -p; echo 'cd "$PWD"'; }} >{_VARIABLES} && echo holding; """
+    "while command -p sleep 3600 || [ $? -gt 128 ]; do :; done"
+)
 
 
 def for_job(
-    job: Job, image_env: Mapping[str, str], caches: Mapping[str, str], borrowed: Iterable[str]
+    job: Job,
+    image_env: Mapping[str, str],
+    caches: Mapping[str, str],
+    borrowed: Iterable[str],
+    *,
+    hold: bool = False,
 ) -> bytes:
-    """What the job adds to the `borrowed` folders goes to their owners."""
+    """What the job adds to the `borrowed` folders goes to their owners.
+
+    With `hold`, the script is only written, and the container waits for `entering`.
+    """
     assert job.script is not None
     hub_cache = HUB_CACHE if job.ambient.hub_cache else ""
     env = job_environment(
         job, workspace=WORKSPACE, artifacts=ARTIFACTS, hub_cache=hub_cache, caches=caches
     )
-    written = {f"{RUN_FOLDER}/script": job.script.text}
+    written = {f"{RUN_FOLDER}/{job.script.file_name}": job.script.text}
     bundles = {path: f"{RUN_FOLDER}/ca-{n}.pem" for n, path in enumerate(_ca_paths(job))}
     written |= {target: _bundle(path) for path, target in bundles.items()}
     for name, path in job.ambient.ca_files.items():
@@ -49,7 +70,7 @@ def for_job(
     arguments = (
         *(str(round(GRACE_SECONDS * 10)), RUN_FOLDER, ARTIFACTS),
         posixpath.normpath(f"{WORKSPACE}/{job.workdir}"),
-        *(*job.script.program, f"{RUN_FOLDER}/script", *job.script.args),
+        *(("/bin/sh", "-c", _HOLD) if hold else script_command(job.script)),
     )
     return _framed(
         *(
@@ -61,6 +82,16 @@ def for_job(
         _give_all_back(borrowed, '"$(id -u)"'),
         f"mk_run {shlex.join(arguments)}",
     )
+
+
+def script_command(script: Script) -> tuple[str, ...]:
+    return (*script.program, f"{RUN_FOLDER}/{script.file_name}", *script.args)
+
+
+def entering(script: Script) -> list[str]:
+    """Starts a shell with the held job's variables and workdir, once it has read a line."""
+    enter = f'read -r _; . {_VARIABLES}; : >{_VARIABLES}; exec "$@" 2>&1'
+    return ["sh", "-c", enter, "sh", *interactive_program(script)]
 
 
 def giving_back(borrowed: Iterable[str], uid: int) -> bytes:

@@ -34,6 +34,35 @@ mk_watch() {
     mk_signal_all KILL
 }
 
+# Output may still be on its way through a filter, as after `exec > >(tee log)`. Processes that read
+# a pipe get 5 s to finish. Others get 1 s, and only while one is busy: it may be about to read.
+mk_drain() {
+    mk_tick=0
+    while [ "$mk_tick" -lt 100 ] && [ -z "$mk_stopping" ]; do
+        mk_awaited=
+        for mk_process in /proc/[0-9]*; do
+            case ${mk_process#/proc/} in "$$" | "$mk_watcher") continue ;; esac
+            # shellcheck disable=SC3013
+            [ $$ = 1 ] || [ "$mk_process/ns/mnt" -ef /proc/$$/ns/mnt ] || continue
+            # One that has just ended may have left a child that this round has not listed.
+            read -r mk_stat <"$mk_process/stat" || mk_stat=") R 0"
+            # shellcheck disable=SC2086
+            set -- ${mk_stat##*) }
+            if [ -p "$mk_process/fd/0" ]; then
+                mk_awaited=1
+            elif [ "$mk_tick" -lt 20 ]; then
+                case $1 in R | D) mk_awaited=1 ;; esac
+            elif [ "$2" = $$ ]; then
+                # A daemon that holds a filter's pipe open keeps it from finishing.
+                kill -KILL "${mk_process#/proc/}"
+            fi
+        done
+        [ -n "$mk_awaited" ] || return 0
+        sleep 0.05 || { sleep 1; mk_tick=$((mk_tick + 19)); }
+        mk_tick=$((mk_tick + 1))
+    done
+}
+
 # What this container's user added to a folder of the host goes to that folder's owner.
 mk_give_back() {
     mk_owner=$(stat -c %u:%g "$1") || return 0
@@ -73,12 +102,13 @@ mk_run() {
     # In the foreground, because a background command would ignore SIGINT for good.
     (exec "$@" 2>&1 3<&- 4>&-)
     mk_status=$?
+    PATH=$mk_path
+    mk_drain
     if [ -n "$mk_stopping" ]; then
         echo stopped >&4
         wait "$mk_watcher"
     fi
     if [ $$ = 1 ]; then kill -KILL -1; else kill -KILL "$mk_watcher"; fi
-    PATH=$mk_path
     mk_give_all_back
     [ -z "$mk_python" ] || mk_list_packages "$mk_python" >&4
     for mk_file in "$mk_artifacts"/* "$mk_artifacts"/.[!.]* "$mk_artifacts"/..?*; do

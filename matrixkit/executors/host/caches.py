@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import os
-from contextlib import suppress
 from pathlib import Path
 
 from matrixkit.executors.host import trees
+from matrixkit.executors.host.system import link_folder
 from matrixkit.model.errors import MachineError
 from matrixkit.model.text import digest
 
@@ -31,14 +31,14 @@ class Caches:
         kept.mkdir(parents=True, exist_ok=True)
         path.parent.mkdir(parents=True, exist_ok=True)
         trees.remove(path)
-        path.symlink_to(kept)
+        link_folder(path, kept)
         return path
 
     def clear(self, name: str) -> list[str]:
         """Returns the folders that it spares, as they may hold more than a cache."""
         for note in (self._folder / name).glob("made-*"):
-            trees.remove(os.readlink(note))
-        found = [os.readlink(note) for note in (self._folder / name).glob("found-*")]
+            trees.remove(_noted(note))
+        found = [_noted(note) for note in (self._folder / name).glob("found-*")]
         trees.remove(self._folder / name)
         return found
 
@@ -51,12 +51,16 @@ class Caches:
             found.unlink(missing_ok=True)
             note = made
         except FileExistsError:
-            note = made if made.is_symlink() else found
+            note = made if made.exists() else found
         except OSError as error:
             raise MachineError(
                 f"cannot create the cache {name} at {path}: {error.strerror}",
                 "give it a path that starts with ~/, which works on the host and in containers",
                 cause="host",
             ) from None
-        with suppress(FileExistsError):
-            note.symlink_to(path)
+        if not note.exists() or not _noted(note):
+            note.write_bytes(os.fsencode(path))
+
+
+def _noted(note: Path) -> str:
+    return os.fsdecode(note.read_bytes())

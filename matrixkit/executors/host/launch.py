@@ -2,29 +2,44 @@
 
 from __future__ import annotations
 
-import getpass
 import os
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
+from matrixkit.agent.processes import ProcessInfo
 from matrixkit.executors.artifacts import ArtifactWriter
-from matrixkit.executors.environment import constraint_variables, job_environment, pipefail_startup
+from matrixkit.executors.environment import (
+    constraint_variables,
+    interactive_program,
+    job_environment,
+    pipefail_startup,
+)
 from matrixkit.executors.host import trees
 from matrixkit.executors.host.caches import Caches, lies_in
-from matrixkit.executors.host.process import HostProcess
 from matrixkit.executors.host.slot import Slot
-from matrixkit.executors.protocol import Job, Running, Snapshot
+from matrixkit.executors.host.system import (
+    SCRIPTS,
+    SITE_PACKAGES,
+    HostProcess,
+    open_shell,
+    user_environment,
+)
+from matrixkit.executors.protocol import Exit, Job, Running, Shell, ShellRequest, Snapshot
 from matrixkit.model.errors import MachineError
+from matrixkit.model.shell import Script
 
 
-class _RunningOnHost(HostProcess):
+class _RunningOnHost:
     def __init__(self, slot: Slot, job: Job, caches: Caches, scratch: Path) -> None:
-        assert job.script is not None
         assert slot.lock is not None
-        self._slot = slot
+        self._slot, self._job, self._scratch = slot, job, scratch
+        self._locks = (slot.lock, *job.locks)
+        self._workdir = slot.live / "workspace" / job.workdir
         # The job's own, until it is committed.
         self.snapshot = job.snapshot
         self._artifacts = slot.folder / "artifacts"
@@ -34,13 +49,60 @@ class _RunningOnHost(HostProcess):
         }
         trees.remove(self._artifacts)
         self._artifacts.mkdir()
-        workspace = slot.live / "workspace"
+        self._started: HostProcess | None = None
+        if job.script is not None:
+            command, env = self._write_script(job.script), self._environment(job)
+            self._started = HostProcess(command, self._workdir, env, scratch, self._locks)
+
+    @property
+    def _process(self) -> HostProcess:
+        assert self._started
+        return self._started
+
+    def read(self) -> bytes:
+        return self._process.read()
+
+    def stop(self) -> None:
+        self._process.stop()
+
+    def kill(self) -> None:
+        self._process.kill()
+
+    def processes(self) -> list[ProcessInfo]:
+        return self._process.processes()
+
+    def send_signal(self, pids: Sequence[int], *names: str) -> None:
+        self._process.send_signal(pids, *names)
+
+    def wait(self) -> Exit:
+        return self._process.wait()
+
+    def close(self) -> None:
+        if self._started:
+            self._started.close()
+
+    @contextmanager
+    def shell(self, request: ShellRequest) -> Iterator[Shell]:
+        job = replace(self._job, script=request.script, env={**request.env, **self._job.env})
+        program, env = interactive_program(request.script), self._environment(job)
+        start = partial(HostProcess, program, self._workdir, env, self._scratch, self._locks)
+        with open_shell(start, request.terminal, self._write_script(request.script)) as shell:
+            yield shell
+
+    def _write_script(self, script: Script) -> list[str]:
+        """Returns the command that runs it."""
+        path = self._slot.folder / script.file_name
+        # As bytes, because bash takes no Windows line endings.
+        path.write_bytes(script.text.encode(errors="surrogateescape"))
+        return [*script.program, str(path), *script.args]
+
+    def _environment(self, job: Job) -> dict[str, str]:
         hub_cache = job.ambient.hub_cache
         env = {
-            **_basic_environment(slot, job, scratch),
+            **_basic_environment(self._slot, job, self._scratch),
             **job_environment(
                 job,
-                workspace=str(workspace),
+                workspace=str(self._slot.live / "workspace"),
                 artifacts=str(self._artifacts),
                 hub_cache=str(hub_cache) if hub_cache else None,
                 caches={name: str(path) for name, path in self._caches.items()},
@@ -48,23 +110,26 @@ class _RunningOnHost(HostProcess):
             "CUDA_VISIBLE_DEVICES": ",".join(job.attachment.gpus),
             **job.attachment.env,
         }
-        script, startup = slot.folder / "script", slot.folder / "bash-env"
-        script.write_text(job.script.text, encoding="utf-8", errors="surrogateescape")
-        if job.script.pipefail:
-            startup.write_text(pipefail_startup(env.get("BASH_ENV")), encoding="utf-8")
+        if job.script and job.script.pipefail:
+            startup = self._slot.folder / "bash-env"
+            startup.write_bytes(pipefail_startup(env.get("BASH_ENV")).encode())
             env["BASH_ENV"] = str(startup)
         if job.settings.constraints:
-            (scratch / "constraints.txt").write_text("\n".join(job.settings.constraints))
-            env |= constraint_variables(str(scratch / "constraints.txt"), env)
-        command = [*job.script.program, str(script), *job.script.args]
-        super().__init__(command, workspace / job.workdir, env, scratch, (slot.lock, *job.locks))
+            pins = self._scratch / "constraints.txt"
+            pins.write_text("\n".join(job.settings.constraints))
+            env |= constraint_variables(str(pins), env)
+        return env
 
     def collect(self, artifacts: ArtifactWriter) -> None:
+        if trees.is_link(self._artifacts):
+            artifacts.leave_out("folder", "a link has taken its place")
+            return
         for parent, folders, files in os.walk(self._artifacts):
             for path in sorted(Path(parent, name) for name in (*folders, *files)):
                 name = path.relative_to(self._artifacts).as_posix()
-                if path.is_symlink() or not (path.is_file() or path.is_dir()):
+                if trees.is_link(path) or not (path.is_file() or path.is_dir()):
                     artifacts.leave_out(name)
+                    folders[:] = [folder for folder in folders if folder != path.name]
                 elif not os.access(path, os.R_OK):
                     artifacts.leave_out(name, "it cannot be read")
                 elif path.is_file():
@@ -75,9 +140,9 @@ class _RunningOnHost(HostProcess):
         lines = []
         live = self._slot.live
         for venv in ("workspace/.venv", "venv"):
-            for path in sorted(live.glob(f"{venv}/lib/python*/site-packages/*.*-info")):
+            for path in sorted(live.glob(f"{venv}/{SITE_PACKAGES}/*.*-info")):
                 # What came with the virtual environment is as old as the base.
-                is_seed = (self._slot.base_tree / path.relative_to(live)).exists()
+                is_seed = self._slot.came_with_base(path)
                 lines.append(f"package {int(not is_seed)} {path.name}")
                 with suppress(OSError, ValueError):
                     lines.append(f"direct {path.name} {(path / 'direct_url.json').read_text()}")
@@ -85,7 +150,7 @@ class _RunningOnHost(HostProcess):
 
     def commit(self, key: str, seconds: float) -> Snapshot:
         for path in self._caches.values():
-            if path.is_symlink() and lies_in(path, self._slot.live):
+            if trees.is_link(path) and lies_in(path, self._slot.live):
                 path.unlink()
         self.snapshot = self._slot.save(key, self.snapshot, seconds)
         return self.snapshot
@@ -112,7 +177,7 @@ def _clear_up(slot: Slot, running: _RunningOnHost, hub_cache: Path | None) -> No
     # The next job's `begin` tries again, and reports what is wrong.
     with suppress(OSError, MachineError):
         slot.restore(running.snapshot)
-    if hub_cache is not None and os.geteuid() == 0:
+    if hub_cache is not None:
         with suppress(OSError):
             trees.give_to_owner(hub_cache)
 
@@ -122,24 +187,18 @@ def _basic_environment(slot: Slot, job: Job, scratch: Path) -> dict[str, str]:
     venv = slot.live / "venv"
     # A tool from the user's own environment would import the user's own copy of the code.
     others = {os.environ.get("VIRTUAL_ENV"), sys.prefix if sys.prefix != sys.base_prefix else None}
-    hidden = {os.path.join(prefix, "bin") for prefix in others if prefix}
+    hidden = {os.path.join(prefix, SCRIPTS) for prefix in others if prefix}
     path = [
         folder for folder in os.get_exec_path() if folder not in hidden and os.path.isabs(folder)
     ]
-    user = str(os.getuid())
-    with suppress(KeyError, OSError):
-        user = getpass.getuser()
     inherited = ("LANG", "LC_ALL", "LC_CTYPE", "TZ", "SSL_CERT_DIR")
     return {
         "LANG": "C.UTF-8",
         **{name: os.environ[name] for name in inherited if name in os.environ},
         **{name: str(bundle) for name, bundle in job.ambient.ca_files.items()},
-        "PATH": os.pathsep.join([str(venv / "bin"), *path]),
+        "PATH": os.pathsep.join([str(venv / SCRIPTS), *path]),
         "VIRTUAL_ENV": str(venv),
-        "HOME": str(slot.live / "home"),
-        "TMPDIR": str(scratch),
-        "USER": user,
-        "LOGNAME": user,
+        **user_environment(slot.live / "home", scratch),
         # The slot lies inside the user's checkout, which git must not find from the copy.
         "GIT_CEILING_DIRECTORIES": str(slot.folder),
     }

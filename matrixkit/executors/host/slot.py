@@ -18,6 +18,7 @@ from typing import Protocol
 
 from matrixkit.agent.locks import try_lock
 from matrixkit.executors.host import trees
+from matrixkit.executors.host.system import apart
 from matrixkit.executors.protocol import Job, Running, Snapshot, Stored
 from matrixkit.model.errors import MachineError
 from matrixkit.model.text import digest, one_line
@@ -46,7 +47,6 @@ class Slot:
         self.lock: int | None = None
         self._launcher, self._make_venv = launcher, make_venv
         self._store = folder / "snapshots"
-        self.base_tree = self._store / "base" / "tree"
         self._marker = folder / "restored"
         # Names the snapshot that `live/` equals, while it does.
         self._unused = folder / "unused"
@@ -93,6 +93,10 @@ class Slot:
         if not (self.live.is_dir() and self._holds(snapshot)):
             self.restore(snapshot)
         self.distrust()
+
+    def came_with_base(self, path: Path) -> bool:
+        inside = path.relative_to(self.live)
+        return any((base / "tree" / inside).exists() for base in self._store.glob("base-*"))
 
     def distrust(self) -> None:
         """Call before `live/` is changed."""
@@ -182,8 +186,7 @@ def virtualenv_in(slot: Slot) -> None:
         env={**env, "VIRTUALENV_CONFIG_FILE": os.devnull},
         stdin=subprocess.DEVNULL,
         capture_output=True,
-        start_new_session=True,
-        pass_fds=() if slot.lock is None else (slot.lock,),
+        **apart(() if slot.lock is None else (slot.lock,)),
         check=False,
     )
     if done.returncode:

@@ -5,17 +5,30 @@ from __future__ import annotations
 import os
 import shutil
 import stat
+import sys
 from contextlib import suppress
 from pathlib import Path
 
+from matrixkit.executors.host.system import remove_file
 from matrixkit.source.frozen import Files
+
+_JUNCTION = 0xA0000003
+
+
+def is_link(path: str | Path) -> bool:
+    """Windows' junctions count, which otherwise pass for folders."""
+    try:
+        status = os.lstat(path)
+    except OSError:
+        return False
+    return stat.S_ISLNK(status.st_mode) or getattr(status, "st_reparse_tag", 0) == _JUNCTION
 
 
 def remove(path: str | Path) -> None:
     """Also what a job made read-only, as Go does with its module cache."""
     try:
-        if not stat.S_ISDIR(os.lstat(path).st_mode):
-            os.unlink(path)
+        if not stat.S_ISDIR(os.lstat(path).st_mode) or is_link(path):
+            remove_file(path)
             return
     except FileNotFoundError:
         return
@@ -30,7 +43,7 @@ def remove(path: str | Path) -> None:
 
 def mirror(stored: str, live: str, clean_at: int) -> None:
     """Make `live` equal `stored`. Only a file unchanged since `clean_at` (ns) can be trusted."""
-    if os.path.islink(live) or not os.path.isdir(live):
+    if is_link(live) or not os.path.isdir(live):
         remove(live)
         os.mkdir(live)
     os.chmod(live, 0o700)
@@ -86,7 +99,9 @@ def lay(files: Files, folder: Path) -> None:
 def give_to_owner(folder: Path) -> None:
     """What root added to another user's folder goes to that user."""
     owner = folder.stat()
-    for _, folders, files, descriptor in os.fwalk(folder) if owner.st_uid else ():
+    if sys.platform == "win32" or os.geteuid() or not owner.st_uid:
+        return
+    for _, folders, files, descriptor in os.fwalk(folder):
         for name in (*folders, *files):
             with suppress(FileNotFoundError):
                 if os.lstat(name, dir_fd=descriptor).st_uid == 0:
@@ -110,4 +125,17 @@ def _is_same(stored: str, live: str, clean_at: int) -> bool:
         return False
     # A job can set a file's mtime back, but not its ctime.
     alike = (a.st_mode, a.st_size, a.st_mtime_ns) == (b.st_mode, b.st_size, b.st_mtime_ns)
-    return alike and b.st_ctime_ns < clean_at
+    if not (alike and b.st_ctime_ns < clean_at):
+        return False
+    # A whole second is a time that was given to the file, and another snapshot's may have it too.
+    is_vague = stat.S_ISREG(a.st_mode) and a.st_mtime_ns % 10**9 == 0
+    return not is_vague or _has_same_content(stored, live)
+
+
+def _has_same_content(first: str, second: str) -> bool:
+    """Not by filecmp, which remembers its answers by size and time."""
+    with suppress(OSError), open(first, "rb") as a, open(second, "rb") as b:
+        while (chunk := a.read(1 << 20)) == b.read(1 << 20):
+            if not chunk:
+                return True
+    return False

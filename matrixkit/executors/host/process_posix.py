@@ -1,13 +1,16 @@
-"""A job on the host, seen through its guardian."""
+"""A job on a Linux or macOS host, seen through its guardian."""
 
 from __future__ import annotations
+
+import sys
+
+assert sys.platform != "win32"
 
 import json
 import os
 import selectors
 import signal
 import subprocess
-import sys
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -31,7 +34,9 @@ class HostProcess:
         env: Mapping[str, str],
         scratch: Path,
         locks: Sequence[int],
+        streams: Sequence[int] = (),
     ) -> None:
+        """With `streams`, its input is the first of those descriptors and its output the last."""
         self._memory_kills = memory_kills()
         self._guardian = subprocess.Popen(
             [sys.executable, "-ISB", "-c", _START, str(Path(__file__).parents[3])],
@@ -41,7 +46,7 @@ class HostProcess:
             bufsize=0,
             # Out of reach of the terminal's Ctrl-C, and of a kill aimed at our process group.
             start_new_session=True,
-            pass_fds=locks,
+            pass_fds=(*locks, *streams),
         )
         assert self._guardian.stdin
         assert self._guardian.stdout
@@ -58,6 +63,7 @@ class HostProcess:
             "workdir": str(workdir),
             "env": dict(env),
             "scratch": str(scratch),
+            "streams": list(streams),
             "grace": GRACE_SECONDS,
         }
         request = json.dumps(job).encode() + b"\n"
@@ -82,8 +88,8 @@ class HostProcess:
         return b""
 
     def stop(self) -> None:
-        with suppress(OSError):
-            self._input.close()
+        with suppress(OSError, ValueError):
+            self._input.write(b"stop\n")
 
     def kill(self) -> None:
         self.stop()
@@ -115,7 +121,8 @@ class HostProcess:
 
     def close(self) -> None:
         """Returns once the guardian has seen the last of the job's processes end."""
-        self.stop()
+        with suppress(OSError):
+            self._input.close()
         self._guardian.wait()
         self._ready.close()
         self._output.close()

@@ -1,0 +1,110 @@
+"""A job on a Windows host. A Job Object is its guardian."""
+
+from __future__ import annotations
+
+import sys
+
+assert sys.platform == "win32"
+
+import os
+import subprocess
+import threading
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from matrixkit.agent.processes import ProcessInfo
+from matrixkit.agent.windows import JobObject, program_of
+from matrixkit.executors.protocol import Exit
+
+
+class HostProcess:
+    def __init__(
+        self,
+        command: Sequence[str],
+        workdir: Path,
+        env: Mapping[str, str],
+        scratch: Path,
+        locks: Sequence[int],
+    ) -> None:
+        """Its locks and scratch folder stay with us, as the job cannot outlive this process."""
+        self._job = JobObject()
+        self._leader: subprocess.Popen[bytes] | None = None
+        self._problem: str | None = None
+        # Names have no case, and of two that are alike the later must count.
+        env = {name.upper(): value for name, value in env.items()}
+        if not workdir.is_dir():
+            self._problem = f"the workdir {workdir} does not exist"
+        elif not (program := _find(command[0], env["PATH"])):
+            self._problem = f"there is no {command[0]} on PATH; install it, or set shell"
+        else:
+            self._start([program, *command[1:]], workdir, env)
+
+    def _start(self, command: list[str], workdir: Path, env: Mapping[str, str]) -> None:
+        self._leader = subprocess.Popen(
+            command,
+            cwd=workdir,
+            env=env,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            bufsize=0,
+            # With a hidden console of its own, it is out of reach of our Ctrl-C.
+            creationflags=JobObject.SUSPENDED | subprocess.CREATE_NO_WINDOW,
+        )
+        try:
+            self._job.adopt(self._leader.pid)
+        except OSError:
+            self._leader.kill()
+            raise
+        self._watcher = threading.Thread(target=self._end_with, args=[self._leader], daemon=True)
+        self._watcher.start()
+
+    def _end_with(self, leader: subprocess.Popen[bytes]) -> None:
+        leader.wait()
+        # Output may still be on its way through a filter.
+        deadline = time.monotonic() + 2
+        while self._job.pids() and time.monotonic() < deadline:
+            time.sleep(0.02)
+        self._job.terminate()
+
+    def read(self) -> bytes:
+        output = self._leader and self._leader.stdout
+        return output.read(1 << 16) if output else b""
+
+    def stop(self) -> None:
+        """Windows has no request to stop that every program understands."""
+        self._job.terminate()
+
+    kill = stop
+
+    def processes(self) -> list[ProcessInfo]:
+        programs = {pid: program_of(pid) for pid in self._job.pids()}
+        return [ProcessInfo(pid, 0, "R", program, "") for pid, program in programs.items()]
+
+    def send_signal(self, pids: Sequence[int], *names: str) -> None:
+        """Only Python processes are signalled, and `processes` marks none as such."""
+
+    def wait(self) -> Exit:
+        return Exit(self._leader.wait()) if self._leader else Exit(None, problem=self._problem)
+
+    def close(self) -> None:
+        """Returns once the last of the job's processes has ended."""
+        self.stop()
+        if self._leader and self._leader.stdout:
+            self._watcher.join()
+            while self._job.pids():
+                time.sleep(0.02)
+            self._leader.stdout.close()
+        self._job.close()
+
+
+def _find(name: str, path: str) -> str | None:
+    """Windows itself would search our own PATH, and look beside our own Python first."""
+    folders = [Path(folder) for folder in path.split(os.pathsep) if folder]
+    if name in ("bash", "sh"):
+        # Git's goes first, as the bash in System32 starts a Linux machine.
+        gits = [folder.parent / "bin" for folder in folders if (folder / "git.exe").exists()]
+        folders = [*gits, *folders]
+    candidates = (folder / f"{name}.exe" for folder in folders)
+    return next((str(each) for each in candidates if os.path.lexists(each)), None)
