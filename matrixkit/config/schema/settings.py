@@ -7,7 +7,7 @@ from msgspec import inspect
 from matrixkit.config.schema import forms
 from matrixkit.config.schema.forms import Schema, either, fields, list_of, mapping_of, ref
 from matrixkit.config.settings import OWN_DOCKER_ARGUMENTS, SETTINGS, Combine
-from matrixkit.model.settings import Metric, Model, Quarantine, Settings
+from matrixkit.model.settings import Metric, Model, Quarantine, Settings, Ssh
 
 MEANINGS = {
     "runtime": "A name under runtimes, or a list in order of preference.",
@@ -85,6 +85,7 @@ def _in_parts(form: Schema) -> Schema:
 _WRITTEN_OTHERWISE: dict[str, Schema] = {
     "runtime": _TEXTS,
     "host": ref("boolean"),
+    "ssh": either(ref("text"), forms.of_struct(Ssh)),
     "setup": list_of(either(ref("script"), fields(_STEP, ["run"]))),
     "env": _ENV,
     "secrets": _STEP["secrets"],

@@ -1,0 +1,59 @@
+defaults:
+  runtime: cuda
+  runner: [self-hosted, gpu]                    # yours
+  devices: 4
+  timeout: 10m
+
+runtimes:
+  cuda:
+    image: hpcaitech/pytorch-cuda:2.1.0-12.1.0
+    accelerator: gpu
+    env: {NCCL_SHM_DISABLE: 1}
+    setup:
+      - run: pip install -v .
+        env: {BUILD_EXT: 1}
+        inputs: [setup.py, version.txt, README.md, requirements, colossalai, extensions]
+        devices: 1                              # the extensions are built for the GPU that it sees
+
+suites:
+  examples:
+    discover: {root: examples, dirs: "*/*", script: test_ci.sh}
+  nested:                                       # no parent's script calls these
+    discover:
+      root: examples
+      dirs: [language/gpt/titans, "tutorial/new_api/cifar_*"]
+      script: test_ci.sh
+
+# Remove a line once that example has a test.
+overrides:
+  examples/community/fp8: &absent {skip: it has no test_ci.sh}
+  examples/language/commons: *absent
+  examples/tutorial/fastfold: *absent
+  examples/community/roberta: &empty {skip: its test_ci.sh is empty}
+  examples/inference/benchmark_ops: *empty
+  examples/language/deepseek: *empty
+  examples/language/llama: *empty
+  examples/language/mixtral: *empty
+  examples/images/dreambooth: &echoes {skip: its test_ci.sh only echoes}
+  examples/inference/client: *echoes
+  examples/inference/llama: *echoes
+  examples/inference/stable_diffusion: *echoes
+  examples/tutorial/auto_parallel: *echoes
+  examples/tutorial/hybrid_parallel: *echoes
+  examples/tutorial/large_batch_optimizer: *echoes
+  examples/tutorial/opt: *echoes
+  examples/tutorial/sequence_parallel: *echoes
+  examples/images/resnet: &installs {skip: its test_ci.sh only installs}
+  examples/language/grok-1: *installs
+  # These two go on after a failed launch.
+  examples/language/gpt: &lax {forbid: "Traceback \\(most recent call last\\)"}
+  examples/language/palm: *lax
+
+notify:
+  - {lark: LARK_WEBHOOK_URL}
+
+ci:
+  x-common: &common
+    install: pip install ./tools/matrixkit      # yours
+  weekly: {<<: *common, schedule: "0 16 * * 6"}
+  pull: {<<: *common, pull_request: true}

@@ -1,0 +1,54 @@
+defaults:
+  runtime: v5e
+  runner: linux-x86-ct5lp-224-8tpu              # yours
+  timeout: 1h
+  silence_timeout: 20m
+
+runtimes:
+  v5e:
+    image: vllm/vllm-tpu:nightly                # matrixkit.lock holds it to a digest
+    accelerator: tpu:v5e
+    devices: 8
+    privileged: true
+    env: {JAX_PLATFORMS: "tpu,cpu", CLOUD_TPU_ACCELERATOR: v5e-8}
+    secrets: HF_TOKEN
+    setup: pip install -e ".[prod,test]"
+    preflight: python -c "import jax; assert len(jax.devices('tpu')) == 8"
+
+x-topologies: &topologies
+  colocated:                                    # all share the 8 devices
+  2-way:                                        # rollout 0-3; trainer and reference 4-7
+    args: --cluster-setup=disaggregated-2-way
+  3-way:                                        # rollout 0-1; reference 2-3; trainer 4-7
+    args: --cluster-setup=disaggregated-3-way
+
+suites:
+  math-eval:
+    run: python examples/deepscaler/math_eval_nb.py
+  grpo:
+    run: |
+      mkdir -p /tmp/grpo/rl/grpo/data
+      python scripts/grpo_demo_llama3_qwen2.py "$@"
+    args: [--root-dir=/tmp/grpo, --num-batches=20]
+    matrix:
+      - engine:
+          vanilla:
+          vllm: {args: --rollout-engine=vllm}
+          vllm-server: {args: [--rollout-engine=vllm, --rollout-server-mode=True]}
+          sglang: {args: --rollout-engine=sglang_jax, skip: needs another version of JAX}
+        topology: *topologies
+        exclude: {engine: vllm-server, topology: colocated}
+      - engine:
+          sglang-lora: {args: --rollout-engine=sglang_jax, skip: needs another JAX and its LoRA flags}
+  sft:
+    discover: {root: examples/sft/mtnt, files: "*.sh"}
+    args: [--training_config.max_steps, 5]
+  rl:
+    discover: {root: examples/rl/grpo/gsm8k, files: "**/*.sh", exclude: verl_compatible/}
+    args: [--rl_training_config.max_steps, 5]
+
+ci:
+  nightly:
+    schedule: "0 10 * * *"                      # yours
+    timeout: 23h
+    install: pip install ./tools/matrixkit      # yours
