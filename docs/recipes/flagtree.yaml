@@ -7,8 +7,8 @@ defaults:
   timeout: 30m
   only_if_changed:
     - "*"
-    - "!/third_party/"
-    - /third_party/rpu/
+    - "!/third_party/**"
+    - /third_party/rpu/**
     - "!*.md"
 
 runtimes:
