@@ -72,8 +72,11 @@ def _ended_it(log: Transcript, at: int, rule: LogRule) -> bool:
 
 
 def _last_words(log: Transcript) -> int | None:
+    transient = (rule.pattern for rule in BUILT_IN if rule.fault == "transient")
     if log.final is not None:
-        return log.final
+        is_fault = any(re.search(pattern, log.lines[log.final]) for pattern in transient)
+        if log.final in log.assertions or not (is_fault and log.was_outlived(log.final)):
+            return log.final
     found = (_last(log.lines, pattern) for pattern in _LAST_WORDS)
     return next((at for at in found if at is not None), None)
 

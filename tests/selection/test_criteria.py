@@ -103,7 +103,9 @@ def test_failed_takes_what_was_neither_a_pass_nor_a_skip(checkout):
 
 
 def test_failed_names_the_manual_cell_that_it_leaves_out(checkout):
-    checkout.configure(suites={"free": {"skip": "no"}, "billed": {"run": "false", "manual": True}})
+    checkout.configure(
+        suites={"free": {"skip": "later"}, "billed": {"run": "false", "manual": True}}
+    )
     checkout.run("billed").exits(1)
 
     assert "billed did not pass and is not run again: it is manual" in checkout.run("--failed").out
