@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import sys
 import threading
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 
 from matrixkit.machines.local import ThisMachine
 from matrixkit.machines.protocol import Context, Machine
+from matrixkit.model.errors import UsageError
 from matrixkit.model.settings import Settings
 from matrixkit.plan.project import Home
 
@@ -27,6 +29,8 @@ class Fleet:
         if settings.ssh is None:
             return self.local
         if settings.ssh not in self._remote:
+            if sys.platform == "win32":
+                raise UsageError("ssh does not work from Windows", "run these cells from Linux")
             # Imported here, so that local runs do not pay for it.
             from matrixkit.machines.ssh.machine import SshMachine
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import posixpath
+import secrets
 import socket
 import threading
 from collections.abc import Iterator
@@ -121,10 +122,8 @@ class _BoardEngine(Engine):
     def __init__(self, session: Session, source: Mirroring) -> None:
         self._session, self._source = session, source
         session.call("engine", "open", session.target.host, f"{OWNER}={self.owner}")
-        self._path = os.path.join(session.scratch, "engine")
+        self._path = os.path.join(session.scratch, f"engine-{secrets.token_hex(4)}")
         listener = socket.socket(socket.AF_UNIX)
-        with suppress(FileNotFoundError):
-            os.unlink(self._path)
         listener.bind(self._path)
         listener.listen(128)
         threading.Thread(target=self._tunnel, args=(listener,), daemon=True).start()

@@ -88,6 +88,7 @@ class BoardHost:
         with session.talk("host", "launch", slot, bare, parts) as channel:
             while not channel.stirs_within(0.05):
                 if self._cancel.is_set():
+                    _call_off(channel)
                     raise StoppedError
             number = channel.receive()
             try:
@@ -197,6 +198,14 @@ class _RunningOnBoard:
     def commit(self, key: str, seconds: float) -> Snapshot:
         made: Snapshot = self._session.call("host", "commit", self._number, key, seconds)
         return made
+
+
+def _call_off(channel: Channel) -> None:
+    """The job may be starting just now, and its lease must last until it has ended."""
+    with suppress(MachineError, OSError):
+        channel.send(None)
+        for _ in iter(channel.receive, None):
+            pass
 
 
 @cache

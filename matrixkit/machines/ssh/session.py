@@ -85,7 +85,8 @@ class Session:
 
     def ambient(self, ours: Ambient) -> Ambient:
         """Proxy, CA and Hub settings go along, but the Hub cache is the board's."""
-        return replace(ours, hub_cache=self.facts.hub_cache, hub_tokens=self.facts.hub_tokens)
+        cache, tokens = self.facts.hub_cache, self.facts.hub_tokens
+        return replace(ours, hub_cache=cache, hub_tokens=tokens, hub_view="")
 
     def call(self, service: str, method: str, *arguments: Any) -> Any:
         """It runs once, however often the connection breaks meanwhile."""

@@ -104,10 +104,12 @@ def test_caches_are_shared_and_cleared_on_the_board_and_clean_reclaims_it(new_ch
     assert [count(first), count(second), count(first, "--clear-cache", "ccache")] == [1, 2, 1]
     folder = sshd.home / "it's here"
     assert len(files_holding(folder, "a product\n")) > 2
-    for checkout in (first, second):
-        # Its own engine is none of this test's business.
-        done = checkout.matrixkit("clean", "--all", env={"DOCKER_HOST": f"unix://{folder}/none"})
-        assert "mirrored source on board" in done.exits(0).text
+    # The second checkout has not been seen for a long time.
+    [mark] = folder.glob("*-b-*/last-used-by-matrixkit")
+    os.utime(mark, (0, 0))
+    # Its own engine is none of this test's business.
+    done = first.matrixkit("clean", "--all", env={"DOCKER_HOST": f"unix://{folder}/none"})
+    assert "mirrored source on board" in done.exits(0).text
     assert files_holding(folder, "a product") == []
 
 

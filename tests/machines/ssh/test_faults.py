@@ -40,7 +40,7 @@ class Board:
         sshd.env |= {"TEST_AGENT": self.mark.env["TEST_MARK"]}
         self._checkout = checkout
 
-    def start(self, place, script, reconnect_timeout="1m", **settings):
+    def start(self, place, script, reconnect_timeout="4m", **settings):
         ssh = {**place["ssh"], "reconnect_timeout": reconnect_timeout}
         suite = {**place, "ssh": ssh, "run": script, "env": self.mark.env, **settings}
         run = Watched(self._checkout.configure(suites={"s": suite}))
@@ -96,6 +96,11 @@ def test_a_cut_link_loses_no_output_and_starts_no_second_copy(checkout, sshd, pl
     wait_for(lambda: sshd.connections >= before + 6, "six tries")
     board.ticks_again(run)
     (board.hub / "go").touch()
+    if "image" in place:
+        # The engine does not keep the output of a container that has ended.
+        wait_for(lambda: not board.mark.processes(), "the cell to end")
+        before = sshd.connections
+        wait_for(lambda: sshd.connections > before, "another try")
     sshd.mend()
     run.exits(1)
 

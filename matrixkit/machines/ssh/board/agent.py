@@ -21,7 +21,7 @@ from matrixkit.agent.system import System
 from matrixkit.executors.host import trees
 from matrixkit.machines.ssh.board import hub
 from matrixkit.machines.ssh.board.engine import EngineService
-from matrixkit.machines.ssh.board.host import HostService
+from matrixkit.machines.ssh.board.host import LAST_USED, HostService
 from matrixkit.machines.ssh.board.leases import LeaseService
 from matrixkit.machines.ssh.board.login import WANTED
 from matrixkit.machines.ssh.board.messages import CALL, ENGINE, Channel
@@ -72,6 +72,7 @@ class Agent:
         shared = Path(home, os.path.expanduser(folder))
         try:
             (shared / project).mkdir(0o700, parents=True, exist_ok=True)
+            (shared / project / LAST_USED).touch()
             source, tools = Mirror(shared / project / "source"), Mirror(shared / "tools")
         except OSError as error:
             raise MachineError(
@@ -83,7 +84,7 @@ class Agent:
         locks = (self._lock, leases.alive)
         host = HostService(shared / project, shared / "caches", source, tools, locks)
         self._services["host"] = host
-        self._engine.source = source
+        self._engine.source, self._engine.folder = source, str(shared / project)
         cache = hub.cache()
         return {
             "cpus": System().cpus(),
@@ -104,9 +105,10 @@ class Agent:
         return (self._folder / WANTED).exists()
 
     def _accept(self, purpose: str) -> socket.socket:
-        if purpose == ENGINE:
-            return self._engine.tunnel()
         ours, theirs = socket.socketpair()
+        if purpose == ENGINE:
+            threading.Thread(target=self._engine.tunnel, args=(ours,), daemon=True).start()
+            return theirs
         thread = threading.Thread(target=self._converse, args=(Channel(ours), purpose), daemon=True)
         self._conversations.add(thread)
         thread.start()

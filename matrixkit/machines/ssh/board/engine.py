@@ -15,6 +15,7 @@ from urllib.parse import quote
 from matrixkit.agent.supervise import GRACE_SECONDS
 from matrixkit.executors.host import trees
 from matrixkit.machines.ssh.board.mirror import Mirror
+from matrixkit.machines.ssh.board.tunnel import Tunnel
 from matrixkit.model.errors import UnavailableError
 
 _DEFAULT_ADDRESS = "unix:///var/run/docker.sock"
@@ -23,6 +24,8 @@ _REMOVAL_SECONDS = 20.0
 
 class EngineService:
     source: Mirror
+    # For output that the link has not taken yet. /tmp may be too small.
+    folder: str
 
     def __init__(self) -> None:
         self._address = os.environ.get("DOCKER_HOST") or _DEFAULT_ADDRESS
@@ -42,13 +45,9 @@ class EngineService:
             ) from None
         self._label = label
 
-    def tunnel(self) -> socket.socket:
-        try:
-            return self._connect()
-        except OSError:
-            ours, theirs = socket.socketpair()
-            ours.close()
-            return theirs
+    def tunnel(self, link: socket.socket) -> None:
+        with link, suppress(OSError):
+            Tunnel(self._connect(), link, self.folder).run()
 
     def put(
         self, container: str, key: str, prefix: str, owner: tuple[int, int], folders: list[str]

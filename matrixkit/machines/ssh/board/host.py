@@ -7,6 +7,7 @@ import shlex
 import subprocess
 import sys
 import threading
+import time
 import venv
 import zipfile
 from collections.abc import Iterator
@@ -17,6 +18,7 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import IO, Any, cast
 
+from matrixkit.executors.host import trees
 from matrixkit.executors.host.executor import HostExecutor
 from matrixkit.executors.host.slot import Slot
 from matrixkit.executors.protocol import Job, Running, Snapshot, Stored
@@ -24,6 +26,10 @@ from matrixkit.machines.ssh.board.messages import Channel
 from matrixkit.machines.ssh.board.mirror import Mirror
 from matrixkit.model.errors import MachineError
 from matrixkit.source.frozen import File
+
+# In the folder that a checkout has on the board.
+LAST_USED = "last-used-by-matrixkit"
+_FORGOTTEN_DAYS = 30
 
 
 @dataclass
@@ -39,6 +45,7 @@ class HostService:
         self, state: Path, caches: Path, source: Mirror, tools: Mirror, locks: tuple[int, ...]
     ) -> None:
         self._executor = HostExecutor(state, caches, self._make_venv)
+        self._state = state
         self._source, self._tools, self._locks = source, tools, locks
         self._wheels: list[Path] = []
         self._jobs: dict[int, _Launched] = {}
@@ -77,7 +84,15 @@ class HostService:
 
     def tidy(self, dry_run: bool) -> list[str]:
         removed = self._executor.tidy(dry_run=dry_run)
-        return removed + ["mirrored source"] * bool(self._source.keep_only(set(), dry_run=dry_run))
+        if self._source.keep_only(set(), dry_run=dry_run):
+            removed.append("mirrored source")
+        # Nothing here can tell whether a checkout elsewhere still exists.
+        for mark in self._state.parent.glob(f"*/{LAST_USED}"):
+            if time.time() - mark.stat().st_mtime > _FORGOTTEN_DAYS * 86400:
+                removed.append(f"{mark.parent}, unused for {_FORGOTTEN_DAYS} days,")
+                if not dry_run:
+                    trees.remove(mark.parent)
+        return removed
 
     def launch(self, channel: Channel, name: str, job: Job, parts: dict[str, Any]) -> None:
         """Send the job's number, then its output. It is ended when the orchestrator hangs up."""
