@@ -7,12 +7,13 @@ from dataclasses import dataclass
 from enum import Enum
 from typing import Any
 
-from matrixkit.config import checks, values
+from matrixkit.config import checks, docker_arguments, values
 from matrixkit.config.document import Items, Node, Scalar, Table, is_blank
 from matrixkit.config.models import model
 from matrixkit.config.ssh import read_ssh
 from matrixkit.config.templates import refuse_in_script
 from matrixkit.config.values import Reader, list_of
+from matrixkit.model.errors import suggest
 from matrixkit.model.settings import DeviceCount, LogRule, Mount
 
 
@@ -126,14 +127,6 @@ def _skip(node: Node) -> str:
     return reason
 
 
-def _shell(node: Node) -> str:
-    if values.text(node) == "pwsh":
-        raise node.error(
-            "this version of matrixkit does not support pwsh", "use bash, sh or python"
-        )
-    return values.one_of("bash", "sh", "python")(node)
-
-
 def _mount(node: Node) -> Mount:
     written = values.text(node).strip()
     paths, _, mode = written.rpartition(":")
@@ -167,6 +160,10 @@ def _docker(node: Node) -> dict[str, Any]:
     for name, key in found.keys.items():
         if name in OWN_DOCKER_ARGUMENTS:
             raise key.error(f"matrixkit sets docker.{name} itself", OWN_DOCKER_ARGUMENTS[name])
+        if name not in docker_arguments.NAMES:
+            raise key.error(
+                f"docker-py has no argument {name!r}", suggest(name, docker_arguments.NAMES)
+            )
     arguments: dict[str, Any] = values.raw(found)
     return arguments
 
@@ -211,7 +208,7 @@ SETTINGS: dict[str, Setting] = {
     "preflight": Setting(commands, is_script=True),
     "run": Setting(commands, is_script=True),
     "args": Setting(list_of(values.text), Combine.APPEND),
-    "shell": Setting(_shell),
+    "shell": Setting(values.one_of("bash", "sh", "pwsh", "python")),
     "pipefail": Setting(values.boolean),
     "workdir": Setting(values.project_path),
     "env": Setting(environment, Combine.MERGE),

@@ -12,7 +12,7 @@ from matrixkit.model.errors import UsageError
 from matrixkit.model.result import Status
 from matrixkit.plan.project import Project
 from matrixkit.plan.selection import Criteria
-from matrixkit.run.options import RunOptions
+from matrixkit.run.options import RunOptions, ShellMode
 from matrixkit.source.git import changed_since
 
 
@@ -75,6 +75,18 @@ def add_run_options(parser: argparse.ArgumentParser) -> None:
         help="empty this one of the caches first",
     )
     add("--output", metavar="DIR", help="write the record here, not in .matrixkit/runs")
+    add_shell_options(parser)
+
+
+def add_shell_options(parser: argparse.ArgumentParser) -> None:
+    either = parser.add_mutually_exclusive_group()
+    for mode, summary in (
+        (ShellMode.INSTEAD, "open a shell in the one cell, in place of its script"),
+        (ShellMode.ON_FAILURE, "if the one cell fails, open a shell in what it left"),
+    ):
+        either.add_argument(
+            mode.value, action="store_const", const=mode, dest="shell", help=summary
+        )
 
 
 def add_runs(parser: argparse.ArgumentParser) -> None:
@@ -120,6 +132,7 @@ def run_options(given: argparse.Namespace, here: Path) -> RunOptions:
         require_hardware=given.require_hardware,
         clear_caches=tuple(given.clear_cache),
         output=(here / given.output).resolve() if given.output else None,
+        shell=given.shell,
     )
 
 

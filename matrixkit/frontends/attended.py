@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import os
-import select
-import signal
 import sys
 import threading
 import time
@@ -12,6 +10,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from types import FrameType
 
+from matrixkit.frontends.signals import catch_stops, output_is_blocked
+from matrixkit.frontends.visiting import Visit
 from matrixkit.model.errors import ExitCode
 from matrixkit.plan.project import Home
 from matrixkit.plan.selection import Selection
@@ -20,7 +20,7 @@ from matrixkit.record.record import Record
 from matrixkit.report.closing import conclude
 from matrixkit.report.invocation import Invocation
 from matrixkit.report.live import Reporter
-from matrixkit.run.options import RunOptions
+from matrixkit.run.options import RunOptions, ShellMode
 from matrixkit.run.run import Run
 
 # After a signal, a reader who has stopped reading can keep us no longer than this.
@@ -34,12 +34,16 @@ class AttendedRun:
         _replace_closed_streams()
         self._signalled = threading.Event()
         self._reporter = Reporter(len(selection.cells), plain_lines=in_ci(), quiet=quiet)
+        self._visit = Visit(self._reporter.announce)
+        if options.shell:
+            options = self._visit.arrange(home, selection, options)
+        self._options = options
         self._record: Record | None = None
         # While our code has control, a signal only asks it to stop.
         self._in_control = True
         self._seen = False
         self._run: Run | None = None
-        self._catch_signals()
+        catch_stops(self._on_signal)
         self.run = self._run = Run(home, selection, options, self._reporter.emit)
         if self._seen:
             self._interrupt()
@@ -67,16 +71,22 @@ class AttendedRun:
             self._in_control = True
             raise KeyboardInterrupt
 
-    def summarise(self, invocation: Invocation, here: Path) -> ExitCode:
+    @property
+    def shell_status(self) -> int | None:
+        """What to exit with, if a shell took the place of the cell's script."""
+        if self._options.shell is not ShellMode.INSTEAD or not self._visit.began:
+            return None
+        if self.run.was_interrupted:
+            return ExitCode.INTERRUPTED
+        return ExitCode.NO_VERDICT if self._visit.status is None else self._visit.status
+
+    def summarise(self, invocation: Invocation, here: Path) -> int:
         record = self.finish()
+        if (status := self.shell_status) is not None and self._options.store:
+            self._options.store.remove(record.plan.run_id)
+            return status
         conclude(record, invocation, here, streamed=len(record.cells) == 1)
         return record.verdict
-
-    def _catch_signals(self) -> None:
-        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-            # Whoever uses nohup wants the run to outlive the terminal.
-            if number != signal.SIGHUP or signal.getsignal(number) is not signal.SIG_IGN:
-                signal.signal(number, self._on_signal)
 
     def _on_signal(self, number: int, frame: FrameType | None) -> None:
         if self._seen:
@@ -98,7 +108,7 @@ class AttendedRun:
 
     def _leave_if_blocked(self) -> None:
         time.sleep(_LEAVE_AFTER_SECONDS)
-        while self._record is None or len(select.select([], [1, 2], [], 0)[1]) == 2:
+        while self._record is None or not output_is_blocked():
             time.sleep(0.1)
         os._exit(ExitCode.INTERRUPTED)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import errno
 import io
 import os
 import sys
@@ -23,6 +24,7 @@ from matrixkit.frontends import (
     show,
 )
 from matrixkit.frontends.messages import complain
+from matrixkit.frontends.signals import stop_like_ctrl_c
 from matrixkit.model.errors import ExitCode, MatrixkitError, UsageError, suggest
 
 _EXIT_STATUSES = (
@@ -35,6 +37,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
+        stop_like_ctrl_c()
         given = parse(sys.argv[1:] if argv is None else list(argv))
         status = int(given.command(given))
         sys.stdout.flush()
@@ -42,7 +45,11 @@ def main(argv: Sequence[str] | None = None) -> int:
         return complain(error)
     except KeyboardInterrupt:
         return ExitCode.INTERRUPTED
-    except BrokenPipeError:
+    except OSError as error:
+        if error.errno == errno.ENOSPC:
+            complain(MatrixkitError(f"cannot write: {error.strerror}", "free some space"))
+        elif not isinstance(error, BrokenPipeError):
+            raise
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return ExitCode.NO_VERDICT
     return status

@@ -16,6 +16,7 @@ import nox
 from matrixkit.frontends import arguments
 from matrixkit.frontends.messages import program
 from matrixkit.frontends.nox_hooks import Answer, Hooks, NoxRequest, errors_end_nox, name_taken
+from matrixkit.frontends.signals import stop_like_ctrl_c
 from matrixkit.model.errors import ExitCode, UsageError
 from matrixkit.model.result import Result, Status
 from matrixkit.model.text import one_line
@@ -83,6 +84,7 @@ class _Cells:
                 "a session cannot notify more cells once the run has begun",
                 "name them with -s, or list them under the session's requires",
             )
+        stop_like_ctrl_c()
         self._request = request
         here = Path(request.invoked_from)
         parser = arguments.Parser(prog="matrixkit run", allow_abbrev=False)
@@ -98,6 +100,10 @@ class _Cells:
             max_parallel=options.max_parallel or request.jobs,
             fail_fast=options.fail_fast or request.stop_on_first_error,
         )
+        if self._options.shell and not request.runs_nothing:
+            from matrixkit.frontends.visiting import refuse_what_cannot_be
+
+            refuse_what_cannot_be(self._selection, self._options)
         if not self._selection.cells and not request.runs_nothing:
             # An empty shard still has a record, and says why it is empty.
             attended = self._begin()
@@ -113,6 +119,8 @@ class _Cells:
             self._execute(attended, [cell_id, *following])
         if attended.run.was_interrupted:
             raise KeyboardInterrupt
+        if attended.shell_status is not None:
+            raise SystemExit(attended.shell_status)
         answer = _answer(attended.run.results[cell_id], self._request)
         self._has_failed |= answer.status in ("FAILED", "ABORTED")
         if is_last and attended.finish().verdict is not ExitCode.GREEN and not self._has_failed:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 import threading
 from contextlib import nullcontext, suppress
+from dataclasses import dataclass
 from pathlib import Path
 from queue import Empty, SimpleQueue
 
@@ -25,6 +26,12 @@ _FRAME_SECONDS = 0.1
 _REMINDER_SECONDS = 15
 
 
+@dataclass(frozen=True)
+class _Announcement:
+    text: str
+    shown: threading.Event
+
+
 class Reporter:
     """A lone cell's output goes to standard output, and all else to standard error."""
 
@@ -32,7 +39,7 @@ class Reporter:
         """When `quiet`, it shows only the board, and what there is to wait for."""
         self._quiet = quiet
         self._board = Board(total)
-        self._events: SimpleQueue[events.Event | None] = SimpleQueue()
+        self._events: SimpleQueue[events.Event | _Announcement | None] = SimpleQueue()
         # The runner reads the two streams in no fixed order, and commands are suspended on one.
         self._out = sys.stdout if in_actions() and not quiet else sys.stderr
         self._screen = console(self._out)
@@ -45,6 +52,13 @@ class Reporter:
     def emit(self, event: events.Event) -> None:
         if self._thread:
             self._events.put(event)
+
+    def announce(self, text: str) -> None:
+        """Returns once it and all before it is on the screen, which the caller may then take."""
+        shown = threading.Event()
+        self._events.put(_Announcement(text, shown))
+        while self._thread and not shown.wait(_FRAME_SECONDS):
+            pass
 
     def start(self) -> None:
         self._thread = threading.Thread(target=self._work, daemon=True)
@@ -66,7 +80,7 @@ class Reporter:
     def _show_events(self) -> None:
         going = True
         while going:
-            batch: list[events.Event | None] = []
+            batch: list[events.Event | _Announcement | None] = []
             with suppress(Empty):
                 batch.append(self._events.get(timeout=0.01 if self._stream else _FRAME_SECONDS))
                 while len(batch) < 200:
@@ -78,9 +92,16 @@ class Reporter:
             with writing_to(self._out):
                 self._refresh(going)
 
-    def _handle(self, event: events.Event) -> None:
+    def _handle(self, event: events.Event | _Announcement) -> None:
         board = self._board
         match event:
+            case _Announcement(text, shown):
+                try:
+                    if self._stream:
+                        self._stream.finish()
+                    self._say(Text(plain(text), "bold"))
+                finally:
+                    shown.set()
             case events.Note(text) if not self._quiet:
                 self._say(Text(plain(text)))
             case events.TaskStarted(title, log):

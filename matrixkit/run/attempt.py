@@ -13,7 +13,7 @@ from msgspec import structs
 from matrixkit.agent.log import Log
 from matrixkit.agent.supervise import GRACE_SECONDS, Limits, Stop
 from matrixkit.executors.artifacts import ArtifactWriter
-from matrixkit.executors.protocol import Exit, Job, Running
+from matrixkit.executors.protocol import Enterable, Exit, Job, Running
 from matrixkit.executors.running import Ending, file_errors, see_through
 from matrixkit.judge.outcome import Circumstances, judge, judge_preflight
 from matrixkit.judge.proof import examine
@@ -27,6 +27,7 @@ from matrixkit.prepare.recipe import helper_script
 from matrixkit.prepare.runtimes import Placed
 from matrixkit.prepare.surroundings import HUB_TOKEN, Surroundings
 from matrixkit.record.writer import RecordWriter
+from matrixkit.run.options import RunOptions, ShellMode
 from matrixkit.run.packages import read_packages
 from matrixkit.run.supply import Preparation, Seat
 
@@ -56,6 +57,10 @@ class AttemptRunner:
     seat: Seat
     preparation: Preparation
     held: Held
+    options: RunOptions
+    # Whether a failure of this attempt is not retried.
+    is_final: bool
+    _visit_seconds: float = 0.0
     _packages: str | None = None
     _metrics: dict[str, float] = field(default_factory=dict)
     _warnings: list[str] = field(default_factory=list)
@@ -78,13 +83,16 @@ class AttemptRunner:
         artifacts = self.record.attempt_artifacts(self.placed.cell.id, self.number)
         try:
             with file_errors(), Log(self.record.folder / self.log_name, self.record.hidden) as log:
-                outcome = self._preflight(log) or self._cell(log, artifacts)
+                if self.options.shell is ShellMode.INSTEAD:
+                    outcome = self._only_visit()
+                else:
+                    outcome = self._preflight(log) or self._cell(log, artifacts)
         except Exception as error:
             outcome = outcome_of(error)
         return structs.replace(
             begun,
             outcome=outcome,
-            seconds=round(time.monotonic() - clock, 3),
+            seconds=round(time.monotonic() - clock - self._visit_seconds, 3),
             artifacts=artifacts if (self.record.folder / artifacts).is_dir() else None,
             packages=self._packages,
             metrics=self._metrics,
@@ -112,7 +120,24 @@ class AttemptRunner:
             if packages := read_packages(running.site_listing(), self.preparation.base.created):
                 self._packages = self.record.add_packages(packages)
             self._collect(running, artifacts, outcome)
-        return self._proven(outcome, ending)
+            outcome = self._proven(outcome, ending)
+            if outcome.status.is_failure and self.is_final:
+                self._visit(running, outcome)
+        return outcome
+
+    def _only_visit(self) -> Outcome:
+        with self.seat.site.launch(replace(self._job(), script=None)) as running:
+            self._visit(running, None)
+        return Outcome.cancelled("a shell took the place of its script")
+
+    def _visit(self, running: Running, after: Outcome | None) -> None:
+        visitor = self.options.visitor
+        if visitor is None or self.cancel.is_set() or not isinstance(running, Enterable):
+            return
+        began, runs = time.monotonic(), self._job().script
+        assert runs
+        visitor.visit(running, runs, after, self.record.hidden, self.cancel)
+        self._visit_seconds = time.monotonic() - began
 
     def _proven(self, outcome: Outcome, ending: Ending) -> Outcome:
         settings = self.placed.settings

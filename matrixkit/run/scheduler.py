@@ -175,6 +175,9 @@ class Scheduler:
             seat=seat,
             preparation=progress.preparation,
             held=held,
+            options=bench.options,
+            is_final=sum(a.outcome.status.is_failure for a in progress.attempts)
+            >= progress.placed.settings.retries,
         )
         progress.begun = runner.begun()
         work = runner.run

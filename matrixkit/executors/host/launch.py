@@ -121,20 +121,7 @@ class _RunningOnHost:
         return env
 
     def collect(self, artifacts: ArtifactWriter) -> None:
-        if trees.is_link(self._artifacts):
-            artifacts.leave_out("folder", "a link has taken its place")
-            return
-        for parent, folders, files in os.walk(self._artifacts):
-            for path in sorted(Path(parent, name) for name in (*folders, *files)):
-                name = path.relative_to(self._artifacts).as_posix()
-                if trees.is_link(path) or not (path.is_file() or path.is_dir()):
-                    artifacts.leave_out(name)
-                    folders[:] = [folder for folder in folders if folder != path.name]
-                elif not os.access(path, os.R_OK):
-                    artifacts.leave_out(name, "it cannot be read")
-                elif path.is_file():
-                    with path.open("rb") as content:
-                        artifacts.add(name, content)
+        collect_folder(self._artifacts, artifacts)
 
     def site_listing(self) -> list[str]:
         lines = []
@@ -154,6 +141,23 @@ class _RunningOnHost:
                 path.unlink()
         self.snapshot = self._slot.save(key, self.snapshot, seconds)
         return self.snapshot
+
+
+def collect_folder(folder: Path, artifacts: ArtifactWriter) -> None:
+    if trees.is_link(folder):
+        artifacts.leave_out("folder", "a link has taken its place")
+        return
+    for parent, folders, files in os.walk(folder):
+        for path in sorted(Path(parent, name) for name in (*folders, *files)):
+            name = path.relative_to(folder).as_posix()
+            if trees.is_link(path) or not (path.is_file() or path.is_dir()):
+                artifacts.leave_out(name)
+                folders[:] = [each for each in folders if each != path.name]
+            elif not os.access(path, os.R_OK):
+                artifacts.leave_out(name, "it cannot be read")
+            elif path.is_file():
+                with path.open("rb") as content:
+                    artifacts.add(name, content)
 
 
 @contextmanager

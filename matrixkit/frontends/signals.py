@@ -1,0 +1,30 @@
+"""The signals that stop matrixkit."""
+
+from __future__ import annotations
+
+import select
+import signal
+import sys
+from collections.abc import Callable
+from types import FrameType
+
+
+def catch_stops(handler: Callable[[int, FrameType | None], object]) -> None:
+    numbers = [signal.SIGINT, signal.SIGTERM]
+    if sys.platform == "win32":
+        numbers.append(signal.SIGBREAK)
+    # Whoever uses nohup wants the run to outlive the terminal.
+    elif signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:
+        numbers.append(signal.SIGHUP)
+    for number in numbers:
+        signal.signal(number, handler)
+
+
+def stop_like_ctrl_c() -> None:
+    """For the time before a run has begun, and for commands that start none."""
+    catch_stops(signal.default_int_handler)
+
+
+def output_is_blocked() -> bool:
+    """Windows cannot tell, and there the summary has had its time."""
+    return sys.platform == "win32" or len(select.select([], [1, 2], [], 0)[1]) < 2
