@@ -74,6 +74,8 @@ class Cells(Protocol):
 
     def other_session_starts(self) -> None: ...
 
+    def nox_stops(self, *, interrupted: bool) -> None: ...
+
     def refuse_bare(self, name: str) -> None:
         """Nox has no such session: it may be a pattern that lacks its `examples(...)`."""
 
@@ -213,8 +215,7 @@ class Hooks:
 
     def execute(self, runner: Any) -> Any:
         if (cell := self._ids.get(runner)) is None:
-            self._cells.other_session_starts()
-            return self._originals["execute"](runner)
+            return self._execute_other(runner)
         if runner.global_config.install_only:
             answer = Answer("SKIPPED", "--install-only runs no cell")
         elif cell not in self._staying:
@@ -228,7 +229,22 @@ class Hooks:
             answer = self._cells.run(cell, following, is_last=is_last)
         status = nox_sessions.Status[answer.status]
         runner.result = nox_sessions.Result(runner, status, answer.reason, duration=answer.seconds)
+        if not runner.result and runner.global_config.stop_on_first_error:
+            # The cells that ran beside it are still to be reported. Nox stops after those.
+            runner.global_config.stop_on_first_error = False
+            runner.manifest._queue = list(takewhile(self._ids.__contains__, runner.manifest._queue))
         return runner.result
+
+    def _execute_other(self, runner: Any) -> Any:
+        self._cells.other_session_starts()
+        try:
+            result = self._originals["execute"](runner)
+        except KeyboardInterrupt:
+            self._cells.nox_stops(interrupted=True)
+            raise
+        if not result and runner.global_config.stop_on_first_error:
+            self._cells.nox_stops(interrupted=False)
+        return result
 
     def _honour_names(self, manifest: Any) -> None:
         """Beside -t or -k Nox ignores -s, which would run far more cells than were named."""

@@ -78,6 +78,14 @@ class _Cells:
     def other_session_starts(self) -> None:
         self._source_may_have_changed = True
 
+    def nox_stops(self, *, interrupted: bool) -> None:
+        """Cells that never had their turn get a record too, or the latest would be an old one."""
+        if self._request and not self._request.runs_nothing and not self._options.shell:
+            attended = self._attended or self._begin()
+            if interrupted:
+                attended.run.interrupt()
+            attended.finish()
+
     def queued(self, ids: Sequence[str], request: NoxRequest) -> list[str]:
         if self._attended:
             raise UsageError(

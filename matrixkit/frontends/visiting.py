@@ -21,6 +21,9 @@ from matrixkit.plan.selection import Selection
 from matrixkit.record.store import RunStore
 from matrixkit.run.options import RunOptions, ShellMode
 
+if sys.platform != "win32":
+    from matrixkit.frontends.keyboard_posix import converse, terminal_size
+
 _OTHER_MACHINES = ("ssh", "slurm", "tpu_vm")
 
 
@@ -50,10 +53,7 @@ class Visit:
         hidden: Secrets,
         cancel: threading.Event,
     ) -> None:
-        if sys.platform == "win32":
-            return
-        from matrixkit.frontends.keyboard_posix import converse, terminal_size
-
+        assert sys.platform != "win32"
         size = terminal_size()
         env = {"TERM": os.environ.get("TERM", "xterm")} if size else {}
         if after:

@@ -18,6 +18,18 @@ $global:ProgressPreference = 'SilentlyContinue'
 $PSStyle.OutputRendering = 'PlainText'
 try { [Console]::OutputEncoding = [Text.UTF8Encoding]::new($false) } catch { }
 try {
+    # Only an argument that is written in quotes is safe from the expansion of * and ~.
+    $mkRoot = [scriptblock]::Create($mkText).Ast
+    $mkUses = $mkRoot.FindAll({
+        $args[0] -is [Management.Automation.Language.VariableExpressionAst] -and
+        $args[0].VariablePath.UserPath -eq 'args'
+    }, $false)
+    if (-not $mkUses.Where({ $_.Parent.GetType().Name -eq 'AssignmentStatementAst' })) {
+        $mkPassed = $mkUses.Where({ $_.Splatted }).Extent
+        foreach ($mkUse in $mkPassed | Sort-Object -Descending StartOffset) {
+            $mkText = $mkText.Remove($mkUse.StartOffset, 5).Insert($mkUse.StartOffset, $mkQuoted)
+        }
+    }
     # Another script's `exit 1` is no error to PowerShell, so a check follows each call of one.
     $mkEnds = [scriptblock]::Create($mkText).Ast.FindAll({
         $args[0] -is [Management.Automation.Language.CommandAst] -and
@@ -54,8 +66,13 @@ def with_arguments(commands: Sequence[str]) -> Sequence[str] | None:
 
 def text(commands: Sequence[str], args: Sequence[str]) -> str:
     """The arguments are part of it, as `pwsh -File` would split those like `-a:b`."""
-    body = literal("\n".join(commands))
-    return f"$mkText = {body}\n$mkArguments = @({', '.join(map(literal, args))})\n{_LOADER}"
+    quoted = [literal(each) for each in args]
+    given = {
+        "mkText": literal("\n".join(commands)),
+        "mkArguments": f"@({', '.join(quoted)})",
+        "mkQuoted": literal(" ".join(quoted)),
+    }
+    return "".join(f"${name} = {value}\n" for name, value in given.items()) + _LOADER
 
 
 def literal(value: str) -> str:

@@ -157,3 +157,15 @@ def test_ctrl_c_gives_130_and_the_summary(project):
 
     assert "1 cancelled" in finished(process).exits(130).out
     assert trail(project) == ["waiting"]
+
+
+def test_x_reports_every_cell_that_was_queued_beside_the_red_one(project):
+    sessions = (f"examples({RED})".replace("[", "[[]"), "examples(ok/a)", "after")
+    project.nox("-s", *sessions, "-x", "--report", "r.json").exits(1)
+    assert len(json.loads((project.root / "r.json").read_text())["sessions"]) == 2
+    assert "after" not in trail(project)
+
+
+def test_x_before_the_first_cell_still_leaves_a_record(project):
+    project.nox("-x", "-s", "broken", "examples(ok/a)").exits(1)
+    assert project.statuses() == {"ok/a": "cancelled"}
