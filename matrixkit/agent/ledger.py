@@ -6,7 +6,6 @@ holding a lock on another. Decisions are made under a lock on the folder itself.
 
 from __future__ import annotations
 
-import fcntl
 import json
 import os
 import random
@@ -20,7 +19,7 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from matrixkit.agent.granting import Lease, Request, grants
-from matrixkit.agent.locks import SharedFolder, lock_folder_path, try_lock
+from matrixkit.agent.locks import SharedFolder, lock_folder_path, try_lock, unlock
 
 FORMAT = 1
 # The work of a killed run has ended by itself within this time. Until then its leases stand.
@@ -69,8 +68,7 @@ class Ledger:
         draft = f"{self._token}.starting"
         self.alive = folder.create(draft)
         try_lock(self.alive)
-        here = folder.descriptor
-        os.rename(draft, f"{self._token}.alive", src_dir_fd=here, dst_dir_fd=here)
+        folder.rename(draft, f"{self._token}.alive")
 
     @property
     def hindrance(self) -> str | None:
@@ -160,7 +158,7 @@ class Ledger:
         try:
             yield True
         finally:
-            fcntl.flock(self._folder.descriptor, fcntl.LOCK_UN)
+            unlock(self._folder.descriptor)
 
     def _survey(self, others: list[_Entry]) -> list[Lease]:
         held = [lease for entry in (self._own, *others) for lease in entry.leases]

@@ -12,8 +12,8 @@ from matrixkit.model.errors import MachineError
 
 
 def user_and_process() -> str:
-    user = f"user {os.getuid()}"
-    with suppress(KeyError, OSError):
+    user = "an unnamed user"
+    with suppress(ImportError, KeyError, OSError):
         user = getpass.getuser()
     return f"{user}, process {os.getpid()}"
 
