@@ -48,6 +48,8 @@ suites:
     devices: 8
     run: python example_checks/tunix/grpo.py
     args: ["--rollout-engine=${{ matrix.engine }}"]
+    metrics:
+      reward: {pattern: '^reward: (\S+)', min: 0.6}
     matrix:
       engine:
         vanilla:
@@ -66,6 +68,7 @@ suites:
     discover: {root: example_checks/tunix/sft, files: "*.sh"}
     devices: 2
     args: [--max-steps, 30]
+    expect: "^steps: 30$" # The script really passed its arguments on.
 
 ci:
   weekly:
