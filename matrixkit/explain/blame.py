@@ -46,7 +46,7 @@ class Blame:
     def find(self) -> Finding:
         try:
             self._confirm_ends()
-            kind, before, together = self._guilty_kind()
+            kind, before, also = self._guilty_kind()
             if kind == "commit":
                 found = self._within_commits(before)
             else:
@@ -55,7 +55,6 @@ class Blame:
             return Finding(None, str(error))
         except MatrixkitError as error:
             return Finding(None, f"the search cannot go on: {error.problem}")
-        also = f"; only together with the changed {' and '.join(together)}" if together else ""
         return replace(found, reason=found.reason + also)
 
     def _confirm_ends(self) -> None:
@@ -90,8 +89,8 @@ class Blame:
             text += f". The two runs' machines differ: {'; '.join(hosts)}"
         return NoCulpritError(text)
 
-    def _guilty_kind(self) -> tuple[Kind, State, list[Kind]]:
-        """The kind, a state that it breaks, and the kinds already swapped in that."""
+    def _guilty_kind(self) -> tuple[Kind, State, str]:
+        """The kind, a state that it breaks, and a remark on what else was swapped in that."""
         kinds = [kind for kind in _ORDER if self._changes(kind)]
         if not kinds:
             raise NoCulpritError("nothing recorded differs between the two, so the cell is flaky")
@@ -99,13 +98,15 @@ class Blame:
         for kind in kinds if len(kinds) > 1 else ():
             alone[kind] = self._try([kind])
             if alone[kind] is Answer.FAILS:
-                return kind, self.good, []
+                return kind, self.good, ""
         # Those that cannot be tried alone come last, and of them the one that has steps between.
         kinds.sort(key=lambda k: (odd := alone.get(k) is not Answer.PASSES, odd and k == "commit"))
         counts = range(2, len(kinds))
         count = next((n for n in counts if self._try(kinds[:n]) is Answer.FAILS), len(kinds))
         *together, kind = kinds[:count]
-        return kind, self._with_kinds(together), together
+        how = "only together with" if alone.get(kind) is Answer.PASSES else "tried on top of"
+        remark = f"; {how} the changed {' and '.join(together)}" if together else ""
+        return kind, self._with_kinds(together), remark
 
     def _try(self, kinds: Sequence[Kind]) -> Answer:
         title = f"the good end with the bad {'s and '.join(kinds)}s"

@@ -29,6 +29,7 @@ class Trials:
     execute: Callable[[Restored], Record]
     started: Callable[[int, str], None]
     ended: Callable[[int, str, Trial, Answer], None]
+    note: Callable[[str], None]
     # Models are held to a revision only where the cell is offline.
     offline: bool
     # Where a version is refused, the bad end's is the next to try, ahead of today's.
@@ -76,6 +77,7 @@ class Trials:
             if not (refused := refused_pins(record) & state.held_packages.keys()):
                 self._settled.append((asked, state))
                 return record, restored.gaps
+            self.note(f"again, as set-up cannot have that version of {', '.join(sorted(refused))}")
             kept = {n: p for n, p in state.packages.items() if n not in refused}
             others = {
                 n: p

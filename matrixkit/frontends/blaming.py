@@ -50,6 +50,7 @@ def find_culprit(
         lambda restored: _execute(home, bad, restored, store),
         started=_announce,
         ended=lambda *said: _say(explanation.trial_line(*said)),
+        note=lambda text: _say(Text(one_line(text), "dim")),
         offline=any(change.kind == "model" for change in changes) or bool(moved_models(bad)),
         bad_packages=State.of(bad).held_packages,
     )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import re
 import time
 from dataclasses import replace
 from urllib.parse import urlsplit
@@ -107,7 +108,10 @@ def _without_secrets(text: str, url: str, key: str | None) -> str:
     parts = urlsplit(url)
     pieces = [piece for piece in (*parts.path.split("/"), parts.query) if len(piece) > 5]
     for secret in (url, parts.netloc, parts.path.strip("/"), *pieces, parts.password, key):
-        text = text.replace(secret, "***") if secret else text
+        if secret:
+            # A very short one would be found inside our own words.
+            edge = r"\b" if len(secret) < 4 and secret.isalnum() else ""
+            text = re.sub(edge + re.escape(secret) + edge, "***", text)
     return text
 
 

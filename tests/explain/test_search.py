@@ -79,6 +79,15 @@ def test_a_line_of_commits(checkout, line):
     assert found.culprit is None
     assert runs <= 14
 
+    # Commit 4 renames the script, and a setting follows it.
+    def renamed(state):
+        n = line.index(state.source.commit)
+        return OTHER if (n >= 4) != (state.settings["env.S"] == "new") else PASS if n < 9 else FAIL
+
+    found = Lab(renamed, checkout.root).blame(state(line[0], S="old"), state(line[30], S="new"))
+    assert found.culprit.after == line[9]
+    assert found.reason.endswith("tried on top of the changed setting")
+
     # What the good run had not committed yet is in commit 1, so commit 0 by itself fails.
     def cell(state):
         return PASS if state.source.changes or state.source.commit == line[1] else FAIL
