@@ -12,6 +12,7 @@ from matrixkit.config.document import Items, Node, Scalar, Table, is_blank
 from matrixkit.config.models import model
 from matrixkit.config.ssh import read_ssh
 from matrixkit.config.templates import refuse_in_script
+from matrixkit.config.tpu_vm import read_tpu_vm
 from matrixkit.config.values import Reader, list_of
 from matrixkit.model.errors import suggest
 from matrixkit.model.settings import DeviceCount, LogRule, Mount
@@ -39,7 +40,7 @@ class WrittenStep:
 
 
 # Known names that this version cannot honour. Ignoring one could turn a run green.
-UNSUPPORTED = ("tpu_vm", "slurm")
+UNSUPPORTED = ("slurm",)
 
 # matrixkit's own supervision depends on these docker-py arguments.
 OWN_DOCKER_ARGUMENTS = {
@@ -204,6 +205,7 @@ SETTINGS: dict[str, Setting] = {
     "build": Setting(values.project_path),
     "host": Setting(values.boolean),
     "ssh": Setting(read_ssh),
+    "tpu_vm": Setting(read_tpu_vm),
     "setup": Setting(list_of(_step), Combine.APPEND, is_script=True),
     "preflight": Setting(commands, is_script=True),
     "run": Setting(commands, is_script=True),

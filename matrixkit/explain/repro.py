@@ -62,6 +62,9 @@ def moved_models(occasion: Occasion) -> list[str]:
 
 
 def _host_differences(home: Home, occasion: Occasion, settings: Settings) -> Iterator[str]:
+    if settings.tpu_vm:
+        # The same type and version are requested again. There is no machine to ask before that.
+        return
     recorded = occasion.host
     try:
         with visiting(home, note=lambda _: None) as fleet:

@@ -6,6 +6,7 @@ import sys
 import threading
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
 from matrixkit.machines.local import ThisMachine
 from matrixkit.machines.protocol import Context, Machine
@@ -13,19 +14,39 @@ from matrixkit.model.errors import UsageError
 from matrixkit.model.settings import Settings
 from matrixkit.plan.project import Home
 
+if TYPE_CHECKING:
+    from matrixkit.machines.tpu_vm.rental import Rentals
+
 
 class Fleet:
     def __init__(self, context: Context) -> None:
         self._context = context
         self.local: Machine = ThisMachine(context)
         self._remote: dict[Hashable, Machine] = {}
+        self._rentals: Rentals | None = None
 
     @property
     def machines(self) -> list[Machine]:
         """Those that have been asked for."""
-        return [self.local, *self._remote.values()]
+        rented = self._rentals.machines if self._rentals else []
+        return [self.local, *self._remote.values(), *rented]
+
+    def expect(self, cells: dict[str, Settings]) -> None:
+        """A rented machine is given back when the last of its cells is `finished`."""
+        if self._rentals:
+            self._rentals.expect(cells)
+
+    def finished(self, cell_id: str) -> None:
+        if self._rentals:
+            self._rentals.finished(cell_id)
 
     def machine(self, settings: Settings) -> Machine:
+        """The same one each time, unless that has been taken away."""
+        if settings.tpu_vm:
+            from matrixkit.machines.tpu_vm.rental import Rentals
+
+            self._rentals = self._rentals or Rentals(self._context)
+            return self._rentals.machine(settings)
         if settings.ssh is None:
             return self.local
         if settings.ssh not in self._remote:

@@ -47,6 +47,13 @@ class UnavailableError(MachineError):
     """An engine or image does not exist here, so a list of runtimes may move on to the next."""
 
 
+class GoneError(MachineError):
+    """A machine was taken away with its snapshots. Trying again takes another, and a new set-up."""
+
+    def __init__(self, problem: str, fix: str) -> None:
+        super().__init__(problem, fix, cause="preempted", transient=True)
+
+
 class BuildError(MatrixkitError):
     """A Dockerfile's own instruction failed, which is the code's fault."""
 

@@ -85,6 +85,19 @@ class Ssh(Value, frozen=True, kw_only=True):
     reconnect_timeout: float = 60.0
 
 
+class TpuVm(Value, frozen=True, kw_only=True):
+    type: str
+    zone: str
+    version: str
+    project: str
+    reserved: bool = False
+    spot: bool = False
+    network: str | None = None
+    subnetwork: str | None = None
+    internal_ips: bool = False
+    wait: float = 3600.0
+
+
 class Keep(Value, frozen=True, kw_only=True):
     runs: int = 50
     snapshots: int = 10
@@ -95,6 +108,7 @@ class Settings(Value, frozen=True, kw_only=True):
     image: str | None = None
     build: str | None = None
     ssh: Ssh | None = None
+    tpu_vm: TpuVm | None = None
     setup: tuple[Step, ...] = ()
     preflight: tuple[str, ...] = ()
     run: tuple[str, ...] = ()
@@ -148,6 +162,8 @@ class Settings(Value, frozen=True, kw_only=True):
     @property
     def runtime_name(self) -> str:
         local = self.image or self.build or "host"
+        if self.tpu_vm:
+            return self.runtime or f"{local} on {self.tpu_vm.type}"
         return self.runtime or (f"{local} on {self.ssh.host}" if self.ssh else local)
 
     @property

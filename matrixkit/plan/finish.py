@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import posixpath
 from functools import cache
+from typing import Any
 
 from matrixkit.config.checks import whole_metrics, whole_quarantine
 from matrixkit.config.document import Node
@@ -51,6 +52,8 @@ class Finisher:
                 f"{cell_id} has repo, but discover looks at this work tree",
                 "list the other repository's examples as an axis of a matrix",
             )
+        if values.get("tpu_vm"):
+            _on_tpu_vm(cell_id, values, resolved)
         settings = Settings(runtime=runtime, **values)
         who = f"{cell_id} (runtime {runtime})" if runtime else cell_id
         if host is False and not settings.in_container:
@@ -85,7 +88,7 @@ class Finisher:
                     raise origin.error(f"a step of {who} has devices but no accelerator", fix)
             return
         pool, _, model = settings.accelerator.partition(":")
-        origin = resolved.origins["accelerator"]
+        origin = resolved.origins.get("accelerator") or resolved.origins["tpu_vm"]
         if pool not in self._accelerators:
             raise origin.error(f"unknown accelerator {pool!r}", suggest(pool, self._accelerators))
         if model and pool not in ("gpu", "tpu"):
@@ -107,3 +110,13 @@ class Finisher:
                         f"the set-up input {pattern!r} matches no source file",
                         "give a path or glob from the project root that git does not ignore",
                     )
+
+
+def _on_tpu_vm(cell_id: str, values: dict[str, Any], resolved: Resolved) -> None:
+    if other := next((name for name in ("ssh", "slurm") if values.get(name)), None):
+        raise resolved.origins["tpu_vm"].error(
+            f"{cell_id} has both {other} and tpu_vm", "undo one by giving it an empty value"
+        )
+    # Else a cell that rents chips would pass on the VM's CPUs.
+    if values.setdefault("accelerator", "tpu").partition(":")[0] == "tpu":
+        values.setdefault("devices", "all")

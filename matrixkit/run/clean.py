@@ -8,7 +8,7 @@ from matrixkit.executors.running import file_errors
 from matrixkit.machines.fleet import Fleet, visiting
 from matrixkit.machines.protocol import Machine
 from matrixkit.model.errors import MachineError, UnavailableError
-from matrixkit.model.settings import Keep
+from matrixkit.model.settings import Keep, TpuVm
 from matrixkit.plan.project import Project
 from matrixkit.record.history import History
 from matrixkit.record.store import RunStore
@@ -35,13 +35,24 @@ def clean(
                     yield f"{thing} on {machine.name}"
             except MachineError as error:
                 note(f"{machine.name} was not cleaned: {error.problem}")
+        if vms := _tpu_vms(project):
+            from matrixkit.machines.tpu_vm.janitor import clean_zones
+
+            yield from clean_zones([(vm.project, vm.zone) for vm in vms], note, dry_run=dry_run)
+
+
+def _tpu_vms(project: Project) -> set[TpuVm]:
+    """Also of runtimes that no cell names, which `--runtime` can choose."""
+    written = (layer.get("tpu_vm") for layer in project.config.runtimes.values())
+    found = {entry.value({}) for entry in written if entry and not (entry.axes or entry.clears)}
+    return found | {s.tpu_vm for c in project.cells.values() for s in c.variants if s.tpu_vm}
 
 
 def _other_machines(project: Project, fleet: Fleet) -> dict[Machine, set[bool]]:
     """Those that the config names. Any of them may hold a mirror of the source."""
     found: dict[Machine, set[bool]] = {}
     for settings in (each for cell in project.cells.values() for each in cell.variants):
-        if (machine := fleet.machine(settings)) is not fleet.local:
+        if not settings.tpu_vm and (machine := fleet.machine(settings)) is not fleet.local:
             found.setdefault(machine, {False}).add(settings.in_container)
     return found
 

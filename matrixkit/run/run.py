@@ -127,6 +127,7 @@ class Run:
         )
         self._placed = chooser.place(self._cells)
         starting = [placed for placed in self._placed.values() if placed.outcome is None]
+        bench.fleet.expect({placed.cell.id: placed.settings for placed in starting})
         for placed in starting:
             bench.surroundings.require_secrets(placed.cell.id, placed.settings)
             _check_models(placed)
@@ -184,9 +185,11 @@ def _plan(home: Home, selection: Selection, replay: Replay | None) -> Plan:
 
 def _check_models(placed: Placed) -> None:
     """They are fetched into this machine's Hub cache, which a board does not see."""
-    if placed.settings.models and (ssh := placed.settings.ssh):
+    settings = placed.settings
+    if settings.models and (settings.ssh or settings.tpu_vm):
+        where = settings.ssh.host if settings.ssh else "a TPU VM"
         raise UsageError(
-            f"{placed.cell.id} has models, and matrixkit cannot fetch them to {ssh.host}",
+            f"{placed.cell.id} has models, and matrixkit cannot fetch them to {where}",
             "clear models there, and download them in a set-up step, into the board's Hub cache",
         )
 

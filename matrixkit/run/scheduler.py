@@ -17,7 +17,7 @@ from matrixkit.judge.quarantine import under_quarantine
 from matrixkit.machines.lock_folder import lock_folder_fault
 from matrixkit.machines.needs import Held
 from matrixkit.machines.protocol import Queueing
-from matrixkit.model.errors import MachineError, MatrixkitError
+from matrixkit.model.errors import GoneError, MachineError, MatrixkitError
 from matrixkit.model.events import CellFinished, CellRetrying, CellStarted, CellWaiting
 from matrixkit.model.result import Attempt, Outcome, Result, Status
 from matrixkit.prepare.recipe import Recipes
@@ -78,13 +78,16 @@ class Scheduler:
                 )
                 continue
             station = self._bench.station(placed.settings)
-            if placed.settings.in_container:
-                station.leases.expect_containers()
-            recipe = self._recipes.of(placed.cell, placed.settings, placed.needs.count)
-            preparation = self._supply(station).preparation(recipe)
+            preparation = self._preparation(placed, station)
             self._wait(
                 Progress(placed, station, preparation, expected[placed.cell.id], weight(placed))
             )
+
+    def _preparation(self, placed: Placed, station: Station) -> Preparation:
+        if placed.settings.in_container:
+            station.leases.expect_containers()
+        recipe = self._recipes.of(placed.cell, placed.settings, placed.needs.count)
+        return self._supply(station).preparation(recipe)
 
     def _supply(self, station: Station) -> Supply:
         if station not in self._supplies:
@@ -103,8 +106,9 @@ class Scheduler:
         for progress, until in list(self._pausing.items()):
             if time.monotonic() >= until:
                 del self._pausing[progress]
+                self._move_if_gone(progress)
                 self._wait(progress)
-        for station, supply in self._supplies.items():
+        for station, supply in list(self._supplies.items()):
             try:
                 supply.advance()
             except OSError as error:
@@ -130,7 +134,7 @@ class Scheduler:
             line=(progress.preparation, placed.needs, placed.settings.busy_timeout),
             can_start=lambda: self._has_room(progress) and progress.preparation.has_seat(),
             start=partial(self._start, progress),
-            give_up=lambda error: self._finish(progress, Outcome.of_error(error)),
+            give_up=partial(self._cannot_start, progress),
             weight=progress.weight,
             seconds=progress.seconds,
             busy_timeout=placed.settings.busy_timeout,
@@ -248,13 +252,28 @@ class Scheduler:
                 self._finish(other, Outcome.cancelled(reason))
 
     def _preparation_failed(self, preparation: Preparation, error: BaseException) -> None:
+        for progress in list(self._waiting.values()):
+            if progress.preparation is preparation:
+                self._cannot_start(progress, error)
+
+    def _cannot_start(self, progress: Progress, error: BaseException) -> None:
+        self._leave_queue(progress)
+        if isinstance(error, GoneError) and self._move_if_gone(progress):
+            self._wait(progress)
+            return
         outcome = outcome_of(error)
         if outcome.status is Status.CANCELLED:
             outcome = Outcome.cancelled(self.stop_reason)
-        log = error.log if isinstance(error, MatrixkitError) else None
-        for progress in list(self._waiting.values()):
-            if progress.preparation is preparation:
-                self._finish(progress, outcome, log)
+        self._finish(progress, outcome, error.log if isinstance(error, MatrixkitError) else None)
+
+    def _move_if_gone(self, progress: Progress) -> bool:
+        """Whether its machine has been replaced. Set-up starts again on the new one."""
+        station = self._bench.station(progress.placed.settings)
+        if station is progress.station:
+            return False
+        progress.station = station
+        progress.preparation = self._preparation(progress.placed, station)
+        return True
 
     def _wind_down(self) -> None:
         deadline = time.monotonic() + _WIND_DOWN_SECONDS
@@ -288,6 +307,7 @@ class Scheduler:
         result = replace(result, machine=result.machine or plan.origin.machine, run_id=plan.run_id)
         result = result if plan.replay_of else self._history.with_past(result)
         bench.emit(CellFinished(bench.record.add(result)))
+        bench.fleet.finished(result.id)
         if bench.options.fail_fast and result.is_red and not bench.cancel.is_set():
             self.stop_reason = f"stopped by -x after {result.id}"
             bench.cancel.set()

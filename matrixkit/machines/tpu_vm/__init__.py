@@ -1,0 +1,1 @@
+"""Cloud TPU VMs: provisioning, and then `ssh` on every worker."""
