@@ -13,8 +13,8 @@ def registry(tmp_path, engine):
     with running_registry(tmp_path / "registry") as registry:
         yield registry
         images.remove_snapshots_under(tmp_path)
-        for name in engine.api.images("matrixkit-build", filters={"label": f"test={tmp_path}"}):
-            engine.api.remove_image(name["Id"], force=True)
+        for built in engine.api.images(filters={"label": f"test={tmp_path}"}):
+            engine.api.remove_image(built["Id"], force=True)
 
 
 def lock_of(checkout):
