@@ -6,8 +6,8 @@ import os
 import posixpath
 import re
 import shlex
+import sys
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -49,7 +49,7 @@ class _UnaskedEngine(Engine):
 
     def __init__(self) -> None:
         self.info = {}
-        with suppress(AttributeError, ValueError, OSError):
+        if sys.platform != "win32":
             self.info["MemTotal"] = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
 
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 
 from matrixkit.machines.needs import NoHardwareError
@@ -28,6 +29,15 @@ class Sign:
     @property
     def is_absence(self) -> bool:
         return self.state in (State.ABSENT, State.NO_HARDWARE)
+
+    @classmethod
+    def of(cls, seen: Sequence[str]) -> Sign:
+        """From `probe`."""
+        area, text, state, fix = seen
+        return cls(area, text, State[state], fix or None)
+
+    def on(self, machine: str) -> Sign:
+        return replace(self, text=f"on {machine}: {self.text}")
 
     @classmethod
     def of_error(cls, area: str, error: MatrixkitError) -> Sign:

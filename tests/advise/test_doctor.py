@@ -1,13 +1,12 @@
 """`matrixkit doctor`."""
 
 import json
+import re
 
-import pytest
 from support.hardware import NvidiaSmi, gpu
 from support.registry import running_registry
 
-from matrixkit.advise.folders import space
-from matrixkit.advise.signs import State
+from matrixkit.advise.probe import space
 
 NO_ENGINE = {"DOCKER_HOST": "unix:///nonexistent/docker.sock"}
 
@@ -68,7 +67,7 @@ def test_broken_folders_drivers_and_secrets(checkout, tmp_path):
     checkout.write({".matrixkit": ""}).configure(suites={"s": suite}, notify={"slack": "HOOK"})
     found = examined(checkout, 3, env={**smi.env, "KEY": " "})
     assert [line.split(":")[0] for line in found.splitlines()] == [
-        *("problem devices", "problem secret", "problem records"),
+        *("problem devices", "problem secret", "problem folder"),
         *("warning Hub cache", "warning leases", "warning webhook"),
     ]
 
@@ -93,8 +92,25 @@ def test_images_mounts_and_leftovers(checkout, engine, image, tmp_path):
     assert " leftovers: " in found
 
 
-@pytest.mark.parametrize(
-    ("gib", "state"), [(0.1, State.BROKEN), (5, State.DOUBTFUL), (50, State.FINE)]
-)
-def test_disk_space(gib, state):
-    assert space("here", int(gib * 2**30)).state is state
+def test_a_board_is_asked_and_left_as_it_was(checkout, sshd, image, tmp_path):
+    (tmp_path / "rpu0").touch()
+    checkout.configure(
+        accelerators={"rpu": {"ids": [0, 1], "files": f"{tmp_path}/rpu{{id}}"}},
+        defaults={"run": "true", "ssh": sshd.setting()},
+        suites={
+            "boxed": {"image": image, "accelerator": "rpu", "mounts": "~/data:/data"},
+            "old": {"ssh": sshd.setting(python="python2.1")},
+        },
+    )
+    found = re.sub(r"on [\w-]+: ", "there: ", examined(checkout, 3, env=NO_ENGINE))
+    assert "ok devices: there: 1 × rpu" in found
+    assert f"ok image: there: {image} is there" in found
+    assert f"ok leases: there: {sshd.folder}/locks/leases can be made" in found
+    assert f"problem mount: there: {sshd.home}/data does not exist [boxed]" in found
+    assert "problem machine: cannot start python2.1" in found
+    assert not list(sshd.home.iterdir())
+
+
+def test_disk_space():
+    states = [space("here", int(gib * 2**30))[2] for gib in (0.1, 5, 50)]
+    assert states == ["BROKEN", "DOUBTFUL", "FINE"]

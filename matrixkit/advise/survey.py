@@ -1,0 +1,115 @@
+"""What there is to see on the machine that a cell's settings name."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+from functools import cache
+from typing import TYPE_CHECKING
+
+from matrixkit.advise import probe
+from matrixkit.advise.signs import Sign, State
+from matrixkit.agent.locks import DEFAULT_FOLDER
+from matrixkit.agent.system import System
+from matrixkit.machines.hardware import Hardware
+from matrixkit.model.errors import MachineError
+from matrixkit.model.settings import Settings, Ssh
+from matrixkit.model.shell import script
+from matrixkit.plan.project import Project
+
+if TYPE_CHECKING:
+    from matrixkit.advise.board import Board
+    from matrixkit.advise.containers import Containers
+
+_POSIX_LOCKS = "/tmp/matrixkit-locks"
+
+
+class Survey:
+    def __init__(self, project: Project) -> None:
+        self._project, self._pools = project, project.config.accelerators
+        self._hardware = Hardware(self._pools, System())
+        self._containers: Containers | None = None
+        self._strangers = cache(Hardware.strangers)
+        self._boards = cache(self._visit)
+
+    def signs(self, settings: Settings) -> Iterator[Sign]:
+        if settings.ssh:
+            return self._on_board(settings, settings.ssh)
+        return self._here(settings)
+
+    def upkeep(self) -> Iterator[Sign]:
+        """Of this machine, which keeps the record wherever the cells run."""
+        yield from map(Sign.of, probe.folders(str(self._project.state), DEFAULT_FOLDER))
+        if self._containers:
+            yield from self._containers.upkeep()
+
+    def _here(self, settings: Settings) -> Iterator[Sign]:
+        yield from (devices := self._devices(self._hardware, settings))
+        if any(sign.is_absence for sign in devices):
+            return
+        if not settings.in_container:
+            yield from map(Sign.of, probe.shell(_program(settings)))
+            return
+        from matrixkit.advise.containers import Containers
+
+        self._containers = self._containers or Containers(self._project.root)
+        yield from self._containers.signs(settings, on_gpus=self._is_on_gpus(settings))
+
+    def _on_board(self, settings: Settings, target: Ssh) -> Iterator[Sign]:
+        from matrixkit.advise.containers import images_named
+
+        if isinstance(visit := self._boards(target), Sign):
+            yield visit
+            return
+        board, hardware = visit
+        yield Sign("machine", f"{target.host} lets this user in, and has Python")
+        yield from (sign.on(target.host) for sign in self._devices(hardware, settings))
+        try:
+            seen = [*board.probe("folders", target.dir, _POSIX_LOCKS)]
+            if settings.in_container:
+                images = images_named(settings, self._project.root)
+                seen += board.probe("engine", images, self._is_on_gpus(settings))
+                seen += board.probe("mounts", [mount.source for mount in settings.mounts])
+            else:
+                seen += board.probe("shell", _program(settings))
+        except MachineError as error:
+            yield Sign.of_error("machine", error)
+            return
+        yield from (Sign.of(each).on(target.host) for each in seen)
+
+    def _visit(self, target: Ssh) -> tuple[Board, Hardware] | Sign:
+        from matrixkit.advise.board import Board
+
+        board = Board(target, self._project.root)
+        try:
+            board.log_in()
+        except MachineError as error:
+            return Sign.of_error("machine", error)
+        return board, Hardware(self._pools, board, "it")
+
+    def _is_on_gpus(self, settings: Settings) -> bool:
+        return (settings.accelerator or "").partition(":")[0] == "gpu" and "gpu" not in self._pools
+
+    def _devices(self, hardware: Hardware, settings: Settings) -> list[Sign]:
+        try:
+            for step in settings.setup:
+                if step.devices:
+                    hardware.needs(settings, step.devices)
+            needs = hardware.needs(settings)
+            busy = self._strangers(hardware) if needs.gpus else {}
+        except MachineError as error:
+            return [Sign.of_error("devices", error)]
+        kinds = Counter(each.model or each.pool for each in needs.choices)
+        fix = "nothing, if that is a run of matrixkit; else cells wait for busy_timeout"
+        return [
+            *(Sign("devices", f"{count} × {kind}") for kind, count in kinds.items()),
+            *(
+                Sign("devices", f"GPU {each.id} is in use by {user}", State.DOUBTFUL, fix)
+                for each in needs.choices
+                if (user := busy.get(each.resource))
+            ),
+        ]
+
+
+def _program(settings: Settings) -> str:
+    return script(settings.run, settings.shell, pipefail=False).program[0]
