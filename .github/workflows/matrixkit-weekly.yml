@@ -36,9 +36,11 @@ jobs:
       - name: Install matrixkit
         run: |
           python3 -m venv "$RUNNER_TEMP/matrixkit-venv"
-          echo "$RUNNER_TEMP/matrixkit-venv/bin" >> "$GITHUB_PATH"
           export VIRTUAL_ENV="$RUNNER_TEMP/matrixkit-venv"
-          export PATH="$VIRTUAL_ENV/bin:$PATH"
+          programs="$VIRTUAL_ENV/bin"
+          [ -d "$programs" ] || programs="$VIRTUAL_ENV/Scripts"
+          echo "$programs" >> "$GITHUB_PATH"
+          PATH="$(cd "$programs" && pwd):$PATH"
           pip install .
       - name: Fetch the last run's results
         env:
@@ -91,9 +93,11 @@ jobs:
       - name: Install matrixkit
         run: |
           python3 -m venv "$RUNNER_TEMP/matrixkit-venv"
-          echo "$RUNNER_TEMP/matrixkit-venv/bin" >> "$GITHUB_PATH"
           export VIRTUAL_ENV="$RUNNER_TEMP/matrixkit-venv"
-          export PATH="$VIRTUAL_ENV/bin:$PATH"
+          programs="$VIRTUAL_ENV/bin"
+          [ -d "$programs" ] || programs="$VIRTUAL_ENV/Scripts"
+          echo "$programs" >> "$GITHUB_PATH"
+          PATH="$(cd "$programs" && pwd):$PATH"
           pip install .
       - name: Fetch the plan
         uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
@@ -173,9 +177,11 @@ jobs:
       - name: Install matrixkit
         run: |
           python3 -m venv "$RUNNER_TEMP/matrixkit-venv"
-          echo "$RUNNER_TEMP/matrixkit-venv/bin" >> "$GITHUB_PATH"
           export VIRTUAL_ENV="$RUNNER_TEMP/matrixkit-venv"
-          export PATH="$VIRTUAL_ENV/bin:$PATH"
+          programs="$VIRTUAL_ENV/bin"
+          [ -d "$programs" ] || programs="$VIRTUAL_ENV/Scripts"
+          echo "$programs" >> "$GITHUB_PATH"
+          PATH="$(cd "$programs" && pwd):$PATH"
           pip install .
       - name: Fetch the plan
         uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1

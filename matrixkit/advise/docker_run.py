@@ -227,7 +227,7 @@ class DockerRun:
         before = [f"{name}={self._quote(value)}" for name, value in env.items()]
         text = self._quote(call.text.rstrip("\n"))
         program, args = (list(map(self._quote, words)) for words in (call.program, call.args))
-        if call.program[0] in ("bash", "sh"):
+        if call.program[0] == "bash":
             return " ".join([*before, *program, "-c", text, *([program[0], *args] if args else [])])
-        file = f"{RUN_FOLDER}/script"
+        file = f"{RUN_FOLDER}/{call.file_name}"
         return f"printf '%s\\n' {text} >{file}\n" + " ".join([*before, *program, file, *args])

@@ -36,9 +36,12 @@ class Scripts:
         default = (f"pip install matrixkit=={version('matrixkit')}",)
         return _lines(
             f'{shlex.quote(self.workflow.python)} -m venv "$RUNNER_TEMP/matrixkit-venv"',
-            'echo "$RUNNER_TEMP/matrixkit-venv/bin" >> "$GITHUB_PATH"',
             'export VIRTUAL_ENV="$RUNNER_TEMP/matrixkit-venv"',
-            'export PATH="$VIRTUAL_ENV/bin:$PATH"',
+            'programs="$VIRTUAL_ENV/bin"',
+            '[ -d "$programs" ] || programs="$VIRTUAL_ENV/Scripts"',
+            'echo "$programs" >> "$GITHUB_PATH"',
+            # In Git Bash, pwd gives the path without the drive's colon.
+            'PATH="$(cd "$programs" && pwd):$PATH"',
             *(self.workflow.install or default),
         )
 

@@ -6,7 +6,7 @@ import argparse
 import json
 import os
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import asdict, replace
 from pathlib import Path
 
@@ -18,11 +18,10 @@ from matrixkit.model.text import counted, plain
 from matrixkit.plan.project import load_project
 from matrixkit.plan.selection import select
 
-SUMMARY = "write workflows for GitHub Actions: 'ci github [--check]'"
+SUMMARY = "write workflows for GitHub Actions ('ci github'), and do their steps"
 
 
-def parse(words: Sequence[str]) -> argparse.Namespace:
-    parser = arguments.Parser(prog="matrixkit ci", description=SUMMARY, allow_abbrev=False)
+def add_commands(parser: argparse.ArgumentParser) -> None:
     chooser = parser.add_subparsers(metavar="COMMAND", title="commands", required=True)
 
     def add(
@@ -38,9 +37,13 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
 
     plan = add("plan", _plan, "for a workflow: print its jobs, and record what they owe")
     arguments.add_selection_options(plan)
-    plan.add_argument("--shards", type=int, default=1, metavar="N", help="at most, for each runner")
+    plan.add_argument(
+        "--shards", type=int, default=1, metavar="N", help="the most jobs for each runner"
+    )
     for name, whose in (("default", "cells that name none"), ("idle", "shards that start nothing")):
-        plan.add_argument(f"--{name}-runner", default=HOSTED[0], metavar="LABELS", help=whose)
+        plan.add_argument(
+            f"--{name}-runner", default=HOSTED[0], metavar="LABELS", help=f"the runner for {whose}"
+        )
 
     history = add("history", _history, "for a workflow: write a run's results for the next run")
     arguments.add_runs(history)
@@ -50,7 +53,6 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
 
     for each in (plan, history, fetch):
         each.add_argument("--output", required=True, metavar="DIR", help="the folder to write")
-    return parser.parse_args(words)
 
 
 def github(given: argparse.Namespace) -> int:

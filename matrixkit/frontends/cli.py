@@ -61,7 +61,7 @@ def parse(words: list[str]) -> argparse.Namespace:
         completion.answer(parser)
     choices = helping.subcommands(parser)
     if words[:1] == ["ci"]:
-        return ci.parse(words[1:])
+        return choices["ci"].parse_args(words[1:])
     if words and words[0] in choices:
         # Intermixed, so that patterns may come after options too.
         return choices[words[0]].parse_intermixed_args(words[1:])
@@ -98,6 +98,7 @@ def build_parser() -> argparse.ArgumentParser:
         return added
 
     _add_commands(add)
+    ci.add_commands(add_plain("ci", ci.github, ci.SUMMARY))
     add_plain("schema", completion.schema, completion.SCHEMA_SUMMARY)
     shells = add_plain("completion", completion.shell_script, completion.SHELL_SUMMARY)
     completion.add_shell_options(shells)
@@ -130,7 +131,6 @@ def _add_commands(add: Callable[[str, Command, str], argparse.ArgumentParser]) -
     lock.add_options(add("lock", lock.lock, lock.SUMMARY))
 
     notify.add_options(add("notify", notify.notify, notify.SUMMARY))
-    add("ci", ci.github, ci.SUMMARY)
 
     clean = add("clean", commands.clean, "remove what dead runs left, and what is beyond keep")
     clean.add_argument("--dry-run", action="store_true", help="only name what would be removed")

@@ -64,7 +64,7 @@ def test_fish_completes(checkout, installed):
     assert done.stdout.split()[:1] == ["plain"], done.stderr
 
 
-@pytest.mark.parametrize("name", [name for name in every_command(build_parser()) if name != "ci"])
+@pytest.mark.parametrize("name", every_command(build_parser()))
 def test_help_has_examples_and_fits_a_narrow_terminal(name, monkeypatch, capsys):
     monkeypatch.setenv("COLUMNS", "50")
     with pytest.raises(SystemExit, match="0"):

@@ -98,6 +98,23 @@ def test_tunix(checkout):
     assert "HF_TOKEN" in workflows
 
 
+def test_tokenizers(checkout):
+    project, workflows = loaded(checkout, "tokenizers", {"CMakeLists.txt": "x"})
+    chosen = {cell.id: cell.settings for cell in select(project, Criteria()).cells}
+    assert {name: (each.shell, each.runner) for name, each in chosen.items()} == {
+        f"{suite}/{system}": place
+        for suite in ("cpp", "python")
+        for system, place in (
+            ("linux", ("bash", "ubuntu-latest")),
+            ("windows", ("pwsh", "windows-latest")),
+        )
+    }
+    assert {(each.timeout, each.in_container) for each in chosen.values()} == {(5400, False)}
+    assert project.cells["hold"].settings.setup == chosen["python/windows"].setup
+    assert not findings(project)
+    assert "submodules: recursive" in workflows
+
+
 def test_flagtree(checkout):
     files = dict.fromkeys(("python/requirements.txt", "third_party/rpu/a.py", "README.md"), "x")
     project, workflows = loaded(checkout, "flagtree", files | {"third_party/other/a.py": "x"})

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from msgspec import inspect
 
+from matrixkit.config.docker_arguments import NAMES
 from matrixkit.config.schema import forms
 from matrixkit.config.schema.forms import Schema, either, fields, list_of, mapping_of, ref
 from matrixkit.config.settings import OWN_DOCKER_ARGUMENTS, SETTINGS, Combine
@@ -103,7 +104,7 @@ _WRITTEN_OTHERWISE: dict[str, Schema] = {
     "mounts": list_of(forms.templated(forms.matching(".+:/.*", "Write host:/container."))),
     "shm_size": ref("size"),
     "memory": ref("size"),
-    "docker": mapping_of({}, {"not": {"enum": sorted(OWN_DOCKER_ARGUMENTS)}}),
+    "docker": fields({name: {} for name in sorted(NAMES - {*OWN_DOCKER_ARGUMENTS})}),
 }
 
 
