@@ -9,7 +9,7 @@ from typing import Any
 from matrixkit.config import values
 from matrixkit.config.document import Items, Node, Scalar, Table, is_empty, is_null
 from matrixkit.config.parser import parse
-from matrixkit.config.settings import SETTINGS, STEP_DATA, UNSUPPORTED, Combine, WrittenStep
+from matrixkit.config.settings import SETTINGS, STEP_DATA, Combine, WrittenStep
 from matrixkit.config.templates import axes_named, substitute
 from matrixkit.model.errors import UsageError, suggest
 from matrixkit.model.settings import Step
@@ -69,16 +69,9 @@ def _read_step(step: WrittenStep, matrix: Mapping[str, str]) -> Step:
     return Step(run=step.run, **data)
 
 
-def refuse_unsupported(found: Table, names: Collection[str]) -> None:
-    for name, key in found.keys.items():
-        if name in names:
-            raise key.error(f"this version of matrixkit does not support {name!r}", "remove it")
-
-
 def read_layer(node: Node, *, beside: Collection[str] = ()) -> Layer:
     """The settings in a mapping. Keys named in `beside` are the caller's to read."""
     example = "{timeout: 10m, args: [--fast]}"
-    refuse_unsupported(values.table(node, example), UNSUPPORTED)
     for name, key in values.table(node, example).keys.items():
         if name in _MISTAKEN and name not in beside:
             raise key.error(f"unknown key {name!r}", _MISTAKEN[name])

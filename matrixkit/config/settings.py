@@ -10,6 +10,7 @@ from typing import Any
 from matrixkit.config import checks, docker_arguments, values
 from matrixkit.config.document import Items, Node, Scalar, Table, is_blank
 from matrixkit.config.models import model
+from matrixkit.config.slurm import read_slurm
 from matrixkit.config.ssh import read_ssh
 from matrixkit.config.templates import refuse_in_script
 from matrixkit.config.tpu_vm import read_tpu_vm
@@ -38,9 +39,6 @@ class WrittenStep:
     run: tuple[str, ...]
     data: dict[str, Node]
 
-
-# Known names that this version cannot honour. Ignoring one could turn a run green.
-UNSUPPORTED = ("slurm",)
 
 # matrixkit's own supervision depends on these docker-py arguments.
 OWN_DOCKER_ARGUMENTS = {
@@ -206,6 +204,7 @@ SETTINGS: dict[str, Setting] = {
     "host": Setting(values.boolean),
     "ssh": Setting(read_ssh),
     "tpu_vm": Setting(read_tpu_vm),
+    "slurm": Setting(read_slurm, Combine.MERGE),
     "setup": Setting(list_of(_step), Combine.APPEND, is_script=True),
     "preflight": Setting(commands, is_script=True),
     "run": Setting(commands, is_script=True),

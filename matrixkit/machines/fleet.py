@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from matrixkit.machines.local import ThisMachine
 from matrixkit.machines.protocol import Context, Machine
 from matrixkit.model.errors import UsageError
-from matrixkit.model.settings import Settings
+from matrixkit.model.settings import Settings, Slurm
 from matrixkit.plan.project import Home
 
 if TYPE_CHECKING:
@@ -47,6 +47,8 @@ class Fleet:
 
             self._rentals = self._rentals or Rentals(self._context)
             return self._rentals.machine(settings)
+        if settings.slurm:
+            return self._cluster(settings.slurm)
         if settings.ssh is None:
             return self.local
         if settings.ssh not in self._remote:
@@ -58,6 +60,15 @@ class Fleet:
             made = SshMachine(settings.ssh, self._context, settings.infra_retries)
             self._remote[settings.ssh] = made
         return self._remote[settings.ssh]
+
+    def _cluster(self, slurm: Slurm) -> Machine:
+        if slurm not in self._remote:
+            if sys.platform == "win32":
+                raise UsageError("slurm does not work from Windows", "run it on a login node")
+            from matrixkit.machines.slurm.machine import Cluster
+
+            self._remote[slurm] = Cluster(slurm, self._context)
+        return self._remote[slurm]
 
 
 @contextmanager

@@ -98,6 +98,15 @@ class TpuVm(Value, frozen=True, kw_only=True):
     wait: float = 3600.0
 
 
+class Slurm(Value, frozen=True, kw_only=True):
+    partition: str | None = None
+    account: str | None = None
+    options: tuple[str, ...] = ()
+    dir: str | None = None
+    scratch: str | None = None
+    max_jobs: int = 50
+
+
 class Keep(Value, frozen=True, kw_only=True):
     runs: int = 50
     snapshots: int = 10
@@ -109,6 +118,7 @@ class Settings(Value, frozen=True, kw_only=True):
     build: str | None = None
     ssh: Ssh | None = None
     tpu_vm: TpuVm | None = None
+    slurm: Slurm | None = None
     setup: tuple[Step, ...] = ()
     preflight: tuple[str, ...] = ()
     run: tuple[str, ...] = ()
@@ -169,6 +179,12 @@ class Settings(Value, frozen=True, kw_only=True):
     @property
     def caveats(self) -> list[str]:
         """The settings that cannot take effect where the cell runs."""
+        if self.slurm:
+            unheeded = ["shm_size", "privileged", "docker", *([] if self.image else ["mounts"])]
+            given = [name for name in unheeded if getattr(self, name)]
+            heeded = (None, "host", "none") if self.image else (None, "host")
+            given += [] if self.network in heeded else [f"network: {self.network}"]
+            return [f"{name} has no effect under Slurm" for name in given]
         if self.in_container:
             return []
         given = [name for name in ("mounts", "shm_size", "memory", "docker") if getattr(self, name)]

@@ -9,8 +9,9 @@ from typing import Any
 from matrixkit.config.checks import whole_metrics, whole_quarantine
 from matrixkit.config.document import Node
 from matrixkit.config.file import Config
+from matrixkit.config.slurm import check_slurm
 from matrixkit.model.errors import suggest
-from matrixkit.model.settings import Settings
+from matrixkit.model.settings import Settings, Slurm
 from matrixkit.model.shell import takes_arguments
 from matrixkit.plan.discover import Found
 from matrixkit.plan.resolve import Resolved
@@ -45,6 +46,8 @@ class Finisher:
             values["metrics"] = whole_metrics(values["metrics"], resolved.origins["metrics"])
         if written := values.pop("quarantine", None):
             values["quarantine"] = whole_quarantine(written, resolved.origins["quarantine"])
+        if "slurm" in values:
+            values["slurm"] = Slurm(**values["slurm"])
         # A later layer's revision of a model replaces an earlier one's.
         values["models"] = tuple({m.name: m for m in values.get("models", ())}.values())
         if found and values.get("repo"):
@@ -62,6 +65,8 @@ class Finisher:
             self._check_script(who, settings, resolved, suite)
             self._check_files(settings, resolved)
         self._check_devices(who, settings, resolved)
+        if settings.slurm and settings.skip is None:
+            check_slurm(who, settings, resolved.origins)
         return settings
 
     def _check_script(self, who: str, settings: Settings, resolved: Resolved, suite: Node) -> None:

@@ -4,7 +4,6 @@ import pytest
 from support.planning import planned, refusal
 
 from matrixkit.config.file import find_config
-from matrixkit.config.settings import UNSUPPORTED
 from matrixkit.model.errors import UsageError
 from matrixkit.plan.project import load_project
 
@@ -202,7 +201,6 @@ def test_the_config_is_found_from_a_subfolder_and_two_are_refused(checkout):
         ("discover: {files: '{1..5000}.sh'}", "too many alternatives", "*"),
         ("discover: {root: a}", "either dirs or files", "write it like"),
         ("docker: {entrypoint: sh}", "sets docker.entrypoint itself", "use run"),
-        *((f"{name}: x", f"does not support {name!r}", "remove it") for name in UNSUPPORTED),
     ],
 )
 def test_errors_give_file_line_and_fix(checkout, line, problem, fix):

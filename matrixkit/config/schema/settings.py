@@ -8,7 +8,7 @@ from matrixkit.config.docker_arguments import NAMES
 from matrixkit.config.schema import forms
 from matrixkit.config.schema.forms import Schema, either, fields, list_of, mapping_of, ref
 from matrixkit.config.settings import OWN_DOCKER_ARGUMENTS, SETTINGS, Combine
-from matrixkit.model.settings import Metric, Model, Quarantine, Settings, Ssh
+from matrixkit.model.settings import Metric, Model, Quarantine, Settings, Slurm, Ssh
 
 MEANINGS = {
     "runtime": "A name under runtimes, or a list in order of preference.",
@@ -16,7 +16,7 @@ MEANINGS = {
     "build": "A folder with a Dockerfile, to build the image from.",
     "host": "No container: a private copy of the source, with its own virtual environment.",
     "ssh": "Run on another machine: an alias from your SSH config, or {host, config, dir}.",
-    "slurm": "Run in a Slurm allocation.",
+    "slurm": "Run as a Slurm job: true, or {partition, account, options, dir, scratch, max_jobs}.",
     "tpu_vm": "Run on a Cloud TPU VM that is created for the run, and deleted after it.",
     "setup": "Steps baked into the snapshot: scripts, or {run, inputs, env, secrets, devices}.",
     "preflight": "A script run on the leased devices before the cell. Its failure is an error.",
@@ -86,6 +86,7 @@ def _in_parts(form: Schema) -> Schema:
 _WRITTEN_OTHERWISE: dict[str, Schema] = {
     "runtime": _TEXTS,
     "host": ref("boolean"),
+    "slurm": either({"enum": [True]}, forms.of_struct(Slurm)),
     "ssh": either(ref("text"), forms.of_struct(Ssh)),
     "setup": list_of(either(ref("script"), fields(_STEP, ["run"]))),
     "env": _ENV,

@@ -1,0 +1,132 @@
+"""Slurm's commands. None of them needs accounting."""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+import subprocess
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from matrixkit.model.errors import MachineError, UnavailableError
+from matrixkit.model.text import one_line
+
+_SECONDS = 120
+# Slurm stores a job's environment, so it gets only what a node needs to start Python.
+_PASSED = re.compile(
+    r"PATH|HOME|USER|LOGNAME|LANG|LC_ALL|LC_CTYPE|TZ|SSL_CERT_DIR|LD_LIBRARY_PATH|VIRTUAL_ENV"
+    r"|SLURM_CONF(?:_SERVER)?|SBATCH_(?:ACCOUNT|PARTITION|QOS|RESERVATION|CONSTRAINT|WCKEY)"
+)
+_PASSING_TROUBLE = re.compile(
+    r"timed out|unable to contact|temporarily|try again|zero bytes|backup.*standby", re.IGNORECASE
+)
+_SUBMIT_LIMIT = re.compile(r"MaxSubmit|GrpSubmit")
+_GPUS = re.compile(r"\bgpu:(?:([^:,(]+):)?(\d+)\b(?![\w.:-])")
+
+
+class SubmitLimitError(MachineError):
+    """The user has as many jobs in the queue as the site allows."""
+
+
+@dataclass(frozen=True)
+class Status:
+    state: str
+    reason: str = ""
+
+
+@dataclass(frozen=True)
+class Nodes:
+    """Some nodes of a partition that are alike."""
+
+    partition: str
+    is_default: bool
+    most_minutes: int | None
+    # How many each has, by type. GPUs without a type are under "".
+    gpus: dict[str, int]
+
+
+def environment() -> dict[str, str]:
+    return {name: value for name, value in os.environ.items() if _PASSED.fullmatch(name)}
+
+
+def require_slurm() -> None:
+    if shutil.which("sbatch") is None:
+        raise UnavailableError(
+            "sbatch is not on PATH", "run matrixkit on a login node of the cluster", cause="slurm"
+        )
+
+
+def nodes() -> list[Nodes]:
+    found = []
+    for line in _run(["sinfo", "--all", "--noheader", "--exact", "--format=%P|%l|%G"]):
+        name, limit, gres = line.split("|", 2)
+        gpus = {kind: int(count) for kind, count in _GPUS.findall(gres)}
+        found.append(Nodes(name.rstrip("*"), name.endswith("*"), _minutes(limit), gpus))
+    return found
+
+
+def submit(options: Sequence[str], script: str, inherit: int) -> str:
+    """Returns the job's id. sbatch holds the descriptor `inherit` for as long as it runs."""
+    said = _run(["sbatch", "--parsable", *options], script, (inherit,))
+    ids = [found[1] for line in said if (found := re.fullmatch(r"(\d+)(?:;.*)?", line))]
+    if not ids:
+        raise MachineError(f"sbatch gave no job id: {one_line(' '.join(said))}", cause="slurm")
+    return str(ids[-1])
+
+
+def statuses(name: str) -> dict[str, Status]:
+    """Jobs that have ended are listed too, until the controller forgets them."""
+    options = ["--all", "--noheader", "--states=all", "--format=%i|%T|%r"]
+    rows = (line.split("|", 2) for line in _run(["squeue", *options, *own_jobs(name)]))
+    return {row[0]: Status(row[1], row[2]) for row in rows if len(row) == 3}
+
+
+def cancel(*selection: str) -> None:
+    _run(["scancel", "--quiet", *selection])
+
+
+def own_jobs(name: str) -> list[str]:
+    return [f"--user={os.getuid()}", f"--name={name}"]
+
+
+def _minutes(limit: str) -> int | None:
+    if not (found := re.fullmatch(r"(?:(\d+)-)?(?:(\d+):)?(\d+):\d+", limit)):
+        return None
+    days, hours, minutes = (int(part or 0) for part in found.groups())
+    return (days * 24 + hours) * 60 + minutes
+
+
+def _run(command: list[str], text: str = "", inherit: Sequence[int] = ()) -> list[str]:
+    require_slurm()
+    try:
+        done = subprocess.run(
+            command,
+            input=text,
+            env=environment(),
+            capture_output=True,
+            text=True,
+            errors="replace",
+            timeout=_SECONDS,
+            # Ctrl-C must not end it between a job's submission and its id.
+            start_new_session=True,
+            pass_fds=inherit,
+            check=False,
+        )
+    except subprocess.TimeoutExpired:
+        raise _refusal(command[0], "timed out") from None
+    except OSError as error:
+        raise _refusal(command[0], str(error.strerror)) from None
+    if done.returncode:
+        raise _refusal(command[0], done.stderr.replace(f"{command[0]}: ", ""))
+    return done.stdout.splitlines()
+
+
+def _refusal(program: str, said: str) -> MachineError:
+    problem = f"{program} failed: {one_line(said.replace('error: ', ''))}"
+    if _SUBMIT_LIMIT.search(said):
+        return SubmitLimitError(problem, "lower slurm.max_jobs", cause="slurm", transient=True)
+    if _PASSING_TROUBLE.search(said):
+        return MachineError(problem, "see whether sinfo answers", cause="slurm", transient=True)
+    fix = "check partition, account and options under slurm" if program == "sbatch" else None
+    return MachineError(problem, fix, cause="slurm")

@@ -1,0 +1,177 @@
+"""A job with an image. Apptainer runs the same supervisor that a Docker container has.
+
+The image's file is never changed. Each set-up step leaves a read-only layer on it, and each job
+writes to a folder of its own on top of those.
+"""
+
+from __future__ import annotations
+
+import os
+import posixpath
+import shutil
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+
+from matrixkit.executors.artifacts import ArtifactWriter
+from matrixkit.executors.docker import payload
+from matrixkit.executors.host import trees
+from matrixkit.executors.host.process_posix import HostProcess
+from matrixkit.executors.protocol import Exit, Running, Snapshot
+from matrixkit.executors.reports import Reports
+from matrixkit.machines.slurm.node import tree
+from matrixkit.machines.slurm.node.request import Image, Request
+from matrixkit.machines.slurm.store import LAYER
+from matrixkit.model.errors import MachineError
+
+_HOME = "/root"
+_REDIRECTED = ("sh", "-c", 'exec "$@" <input 2>reports', "matrixkit")
+
+
+class _Container(HostProcess):
+    def __init__(self, request: Request, image: Image, folder: Path) -> None:
+        self._request, self._image, self._folder = request, image, folder
+        for name in ("overlay", "artifacts", "run", "tmp"):
+            (folder / name).mkdir()
+        # Variables arrive on standard input, so that they are in no file and on no command line.
+        os.mkfifo(folder / "input")
+        self._supervisor = os.open(folder / "input", os.O_RDWR)
+        job = replace(request.job, env={"HOME": _HOME, **request.job.env})
+        program = payload.for_job(job, image.env, _cache_paths(request), ())
+        command = [*_REDIRECTED, *_command(request, image, folder), *payload.BOOTSTRAP]
+        path = os.pathsep.join([*os.get_exec_path(), os.path.dirname(image.apptainer)])
+        env = {"PATH": path, "HOME": str(Path.home()), "APPTAINER_TMPDIR": str(folder / "tmp")}
+        super().__init__(command, folder, env, folder / "tmp", ())
+        threading.Thread(target=self._send, args=(program,), daemon=True).start()
+
+    def _send(self, data: bytes) -> None:
+        with suppress(OSError):
+            while data:
+                data = data[os.write(self._supervisor, data) :]
+
+    def stop(self) -> None:
+        # Not a signal to all, which would end the processes that serve the image's files too.
+        threading.Thread(target=self._send, args=(b"\n",), daemon=True).start()
+
+    def kill(self) -> None:
+        HostProcess.stop(self)
+
+    def close(self) -> None:
+        self.kill()
+        super().close()
+        os.close(self._supervisor)
+
+    def wait(self) -> Exit:
+        outside, inside = super().wait(), self._said()
+        if problem := inside.get("problem"):
+            return Exit(None, problem=problem)
+        if (status := inside.get("exit")) is not None:
+            return Exit(int(status), outside.out_of_memory)
+        if outside.out_of_memory:
+            return outside
+        raise MachineError(
+            f"Apptainer ended without a result: {str(inside) or outside.problem or outside.code}",
+            "the nodes need Apptainer 1.1 or later with user namespaces, and the image needs sh",
+            cause="slurm",
+        )
+
+    def collect(self, artifacts: ArtifactWriter) -> None:
+        for path in sorted((folder := self._folder / "artifacts").rglob("*")):
+            name = path.relative_to(folder).as_posix()
+            if path.is_symlink() or not (path.is_file() or path.is_dir()):
+                artifacts.leave_out(name)
+            elif path.is_file():
+                with path.open("rb") as content:
+                    artifacts.add(name, content)
+
+    def site_listing(self) -> list[str]:
+        return self._said().lines
+
+    def commit(self, key: str, seconds: float) -> Snapshot:
+        tree.pack(self._folder, self._request.draft, "live")
+        layer = self._request.draft / LAYER
+        tree.run(_mksquashfs(self._image), self._folder / "overlay/upper", layer, "-no-progress")
+        return self._request.job.snapshot
+
+    def _said(self) -> Reports:
+        reports = Reports()
+        with suppress(FileNotFoundError):
+            reports.add((self._folder / "reports").read_bytes())
+        return reports
+
+
+@contextmanager
+def launch(request: Request, image: Image, folder: Path) -> Iterator[Running]:
+    tree.unpack(request, folder)
+    container = _Container(request, image, folder)
+    try:
+        yield container
+    finally:
+        container.close()
+        if (hub_cache := request.job.ambient.hub_cache) and os.geteuid() == 0:
+            with suppress(OSError):
+                trees.give_to_owner(hub_cache)
+
+
+def _command(request: Request, image: Image, folder: Path) -> list[str]:
+    job = request.job
+    # The supervisor is process 1, and root, as under Docker.
+    options = ["--pid", "--no-init", "--ipc", "--fakeroot" if os.geteuid() else "--userns"]
+    options += ["--cleanenv", "--no-eval", "--no-mount=home,cwd,tmp,hostfs", "--pwd=/"]
+    if job.attachment.gpus:
+        options.append("--rocm" if os.path.exists("/dev/kfd") else "--nv")
+    if job.settings.network == "none":
+        options += ["--net", "--network=none"]
+    # Of the read-only layers, the one that is named last lies on top.
+    layers = [each / LAYER for each in request.snapshots if (each / LAYER).exists()]
+    for number, layer in enumerate(layers):
+        # By a short name, since Apptainer would split a path at each comma and colon.
+        (folder / f"layer-{number}").symlink_to(layer)
+        options.append(f"--overlay=layer-{number}:ro")
+    options.append("--overlay=overlay")
+    for source, target, read_only in _binds(request, folder):
+        fields = ("type=bind", f"source={source}", f"destination={target}", *["ro"] * read_only)
+        options.append("--mount=" + ",".join('"' + f.replace('"', '""') + '"' for f in fields))
+    return [image.apptainer, "--quiet", "exec", *options, str(image.sif)]
+
+
+def _binds(request: Request, folder: Path) -> list[tuple[Path, str, bool]]:
+    workspace, ambient = folder / "live/workspace", request.job.ambient
+    binds = [
+        (workspace, payload.WORKSPACE, False),
+        (folder / "artifacts", payload.ARTIFACTS, False),
+        (folder / "run", payload.RUN_FOLDER, False),
+    ]
+    for name, target in _cache_paths(request).items():
+        (kept := request.caches / name / "volume").mkdir(parents=True, exist_ok=True)
+        binds.append((kept, target, False))
+    for mount in request.job.settings.mounts:
+        if not (source := request.root / os.path.expanduser(mount.source)).exists():
+            fix = "create it, on a file system that the nodes share"
+            raise MachineError(f"the mount {source} does not exist on the node", fix, cause="slurm")
+        binds.append((source, mount.target, mount.read_only))
+    if ambient.hub_cache:
+        binds.append((ambient.hub_cache, payload.HUB_CACHE, ambient.hub_read_only))
+        binds += [(Path(os.devnull), f"{payload.HUB_CACHE}/{t}", True) for t in ambient.hub_tokens]
+    for source, target, _ in binds[1:]:
+        if target.startswith(f"{payload.WORKSPACE}/"):
+            point = workspace / posixpath.relpath(target, payload.WORKSPACE)
+            (point if source.is_dir() else point.parent).mkdir(parents=True, exist_ok=True)
+            point.touch()
+    return sorted(binds, key=lambda bind: bind[1])
+
+
+def _cache_paths(request: Request) -> dict[str, str]:
+    return {
+        name: posixpath.join(payload.WORKSPACE, _HOME + path[1:] if path[:2] == "~/" else path)
+        for name, path in request.job.settings.caches.items()
+    }
+
+
+def _mksquashfs(image: Image) -> str:
+    """Apptainer cannot pull without it, so it is in one of the places where Apptainer looks."""
+    prefix = Path(image.apptainer).resolve().parents[1]
+    places = [prefix / "libexec/apptainer/bin", prefix / "bin", *os.get_exec_path(), "/usr/sbin"]
+    return shutil.which("mksquashfs", path=os.pathsep.join(map(str, places))) or "mksquashfs"
