@@ -102,7 +102,9 @@ class Doctor:
 
 
 def _places(cell: Cell) -> Hashable:
-    return tuple((s.runtime, s.image, s.build, s.ssh, s.accelerator) for s in cell.variants)
+    return tuple(
+        (s.runtime, s.image, s.build, s.ssh, s.tpu_vm, s.accelerator) for s in cell.variants
+    )
 
 
 def _secrets(settings: Settings) -> Iterator[Sign]:

@@ -13,8 +13,9 @@ from matrixkit.agent.locks import DEFAULT_FOLDER
 from matrixkit.agent.system import System
 from matrixkit.machines.hardware import Hardware
 from matrixkit.model.errors import MachineError
-from matrixkit.model.settings import Settings, Ssh
+from matrixkit.model.settings import Settings, Ssh, TpuVm
 from matrixkit.model.shell import script
+from matrixkit.model.tpu_vm import shape_of
 from matrixkit.plan.project import Project
 
 if TYPE_CHECKING:
@@ -31,10 +32,13 @@ class Survey:
         self._containers: Containers | None = None
         self._strangers = cache(Hardware.strangers)
         self._boards = cache(self._visit)
+        self._zones: dict[tuple[str, str], list[Sign]] = {}
 
     def signs(self, settings: Settings) -> Iterator[Sign]:
         if settings.ssh:
             return self._on_board(settings, settings.ssh)
+        if settings.tpu_vm:
+            return self._in_cloud(settings, settings.tpu_vm)
         return self._here(settings)
 
     def upkeep(self) -> Iterator[Sign]:
@@ -77,6 +81,17 @@ class Survey:
             return
         yield from (Sign.of(each).on(target.host) for each in seen)
 
+    def _in_cloud(self, settings: Settings, wanted: TpuVm) -> Iterator[Sign]:
+        from matrixkit.machines.tpu_vm.chips import Ordered
+        from matrixkit.machines.tpu_vm.readiness import readiness
+
+        if (zone := (wanted.project, wanted.zone)) not in self._zones:
+            self._zones[zone] = list(map(_reported, readiness(settings, self._project.root)))
+        yield from self._zones[zone]
+        if shape := shape_of(wanted.type):
+            devices = self._devices(Ordered(self._pools, wanted.type, shape), settings)
+            yield from (sign.on(f"a new {wanted.type}") for sign in devices)
+
     def _visit(self, target: Ssh) -> tuple[Board, Hardware] | Sign:
         from matrixkit.advise.board import Board
 
@@ -109,6 +124,15 @@ class Survey:
                 if (user := busy.get(each.resource))
             ),
         ]
+
+
+def _reported(said: str | MachineError) -> Sign:
+    if isinstance(said, str):
+        return Sign("machine", said)
+    # What `clean` would remove stops no run.
+    if "matrixkit clean" in (said.fix or ""):
+        return Sign("leftovers", said.problem, State.DOUBTFUL, said.fix)
+    return Sign.of_error("machine", said)
 
 
 def _program(settings: Settings) -> str:

@@ -44,7 +44,8 @@ def origins(project: Project, cell: Cell, last_layers: Sequence[Layer]) -> dict[
         if setting.combine is Combine.APPEND and value:
             found[name] = list(_items(standing, cell, value, repeats=name in ("args", "setup")))
         elif setting.combine is Combine.MERGE and value:
-            found[name] = list(_keys(standing, cell, value))
+            whole = Part(value, standing[-1][0], standing[-1][1].node.where)
+            found[name] = list(_keys(standing, cell, value)) or [whole]
         elif not standing and (discovery := _discovery(project, cell, name)):
             found[name] = [Part(value, "discover", discovery)]
         elif written and not _is_replaced_place(name, value, written[-1][1]):

@@ -3,6 +3,7 @@
 import json
 import re
 
+from support.cloud_tpu import running_cloud, tpu_vm
 from support.hardware import NvidiaSmi, gpu
 from support.registry import running_registry
 
@@ -109,6 +110,19 @@ def test_a_board_is_asked_and_left_as_it_was(checkout, sshd, image, tmp_path):
     assert f"problem mount: there: {sshd.home}/data does not exist [boxed]" in found
     assert "problem machine: cannot start python2.1" in found
     assert not list(sshd.home.iterdir())
+
+
+def test_a_zone_is_listed_and_no_vm_is_requested_or_deleted(checkout, tmp_path):
+    with running_cloud(tmp_path / "cloud") as cloud:
+        checkout.env |= cloud.env
+        cloud.add("matrixkit-v6e-4-old", age=100, labels={"made-by": "matrixkit", "ttl": "1"})
+        suites = {"fits": {}, "big": {"devices": 8}}
+        checkout.configure(defaults={"run": "true", "tpu_vm": tpu_vm()}, suites=suites)
+        found = examined(checkout, 0)
+        assert len(cloud.resources) == 1
+    assert "ok machine: the Cloud TPU API answers" in found
+    assert "warning leftovers: TPU VM matrixkit-v6e-4-old" in found
+    assert "warning devices: on a new v6e-4: needs 8 tpu devices" in found
 
 
 def test_disk_space():

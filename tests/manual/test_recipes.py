@@ -98,6 +98,25 @@ def test_tunix(checkout):
     assert "HF_TOKEN" in workflows
 
 
+def test_axlearn(checkout):
+    project, workflows = loaded(checkout, "axlearn", {})
+    cells = {name: cell.settings for name, cell in project.cells.items()}
+    assert {name: (c.tpu_vm.type, c.tpu_vm.reserved, len(c.ref)) for name, c in cells.items()} == {
+        "train/v5p-8/head": ("v5p-8", True, len("main")),
+        "train/v6e-8/head": ("v6e-8", False, len("main")),
+        "train/v6e-8/pinned": ("v6e-8", False, 40),
+        "unit": ("v6e-4", False, len("main")),
+    }
+    for each in cells.values():
+        assert (each.timeout, each.tpu_vm.wait, each.accelerator) == (10800, 3600, "tpu")
+        assert all((each.repo, each.owners, each.tags))
+    unit = cells["unit"]
+    assert (unit.privileged, unit.network, unit.infra_retries) == (True, "host", 0)
+    assert unit.docker["ulimits"] == [{"name": "memlock", "soft": -1, "hard": -1}]
+    assert not findings(project)
+    assert "matrixkit clean" in workflows
+
+
 def test_tokenizers(checkout):
     project, workflows = loaded(checkout, "tokenizers", {"CMakeLists.txt": "x"})
     chosen = {cell.id: cell.settings for cell in select(project, Criteria()).cells}
