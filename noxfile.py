@@ -8,6 +8,9 @@ import matrixkit
 
 matrixkit.register_sessions()
 
+# Many tests mostly wait, so there are more workers than a small machine has cores.
+IN_PARALLEL = ("--numprocesses=4", "--dist=worksteal")
+
 
 def run_module(session: nox.Session, *words: str) -> None:
     """In the environment that Nox itself runs in, which ./dev keeps up to date."""
@@ -26,7 +29,20 @@ def lint(session: nox.Session) -> None:
 @nox.session(python=False)
 def tests(session: nox.Session) -> None:
     """Run the tests. Arguments after -- go to pytest."""
-    run_module(session, "pytest", *(session.posargs or ["--numprocesses=4", "--dist=worksteal"]))
+    run_module(session, "pytest", *IN_PARALLEL, *session.posargs)
+
+
+@nox.session(default=False)
+@nox.parametrize(
+    ("python", "resolution"),
+    [("3.10", "lowest-direct"), ("3.13", "highest")],
+    ids=["oldest", "newest"],
+)
+def compatibility(session: nox.Session, resolution: str) -> None:
+    """Run the tests at either end of the versions that pyproject.toml allows."""
+    session.install("--quiet", "uv")
+    session.run("uv", "pip", "install", "-q", f"--resolution={resolution}", "-e", ".[dev]")
+    session.run("pytest", *IN_PARALLEL, *session.posargs)
 
 
 @nox.session(default=False, reuse_venv=True)
