@@ -9,6 +9,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from matrixkit.frontends.arguments import add_shell_options
 from matrixkit.frontends.messages import program
 from matrixkit.frontends.runs import Runs
 from matrixkit.model.errors import ExitCode, UsageError
@@ -37,6 +38,7 @@ def add_repro_options(parser: ArgumentParser) -> None:
     )
     add("--fresh", action="store_true", help="build each snapshot anew")
     add("--output", metavar="DIR", help="write the record here, not in .matrixkit/runs")
+    add_shell_options(parser)
 
 
 def add_comparison_options(parser: ArgumentParser) -> None:
@@ -77,7 +79,7 @@ def repro(given: Namespace) -> int:
         record = attended.finish()
         # As when one step installs a version, and a later one replaces it.
         refused = refused_pins(record) & state.held_packages.keys()
-        if not refused or attended.run.was_interrupted:
+        if not refused or attended.run.was_interrupted or attended.shell_status is not None:
             break
         attended.give_up_control()
         print(f"again, leaving {', '.join(sorted(refused))} to set-up", file=sys.stderr)
@@ -96,10 +98,11 @@ def _run_again(given: Namespace, restorer: Restorer, state: State) -> AttendedRu
     if output == occasion.record.folder.resolve():
         raise UsageError("--output names the record that is to be repeated", "name another folder")
     selection, options = prepare_repro(home, occasion, restorer.restore(state), given.assignments)
-    options = replace(options, fresh=given.fresh or options.fresh, output=output)
+    options = replace(options, fresh=given.fresh or options.fresh, output=output, shell=given.shell)
     attended = AttendedRun(home, selection, options)
     attended.execute([occasion.cell.id])
-    _compare_with_record(attended, occasion)
+    if attended.shell_status is None:
+        _compare_with_record(attended, occasion)
     return attended
 
 

@@ -12,8 +12,8 @@ from support.registry import running_registry
 INSTALL = {"run": "pip install -r requirements.txt", "inputs": "requirements.txt"}
 
 
-def test_one_commit_among_thirty_and_the_checkout_is_left_alone(checkout, place):
-    checkout.configure(suites={"s": {"run": "grep -q good state", **place}})
+def test_one_commit_among_thirty_and_the_checkout_is_left_alone(checkout):
+    checkout.configure(suites={"s": {"run": "grep -q good state"}})
     checkout.write({"state": "good"}).commit()
     checkout.run().exits(0)
     commits = [
@@ -33,12 +33,12 @@ def test_one_commit_among_thirty_and_the_checkout_is_left_alone(checkout, place)
     assert ([checkout.git(*look) for look in looks], checkout.report()["run"]) == before
 
 
-def test_one_package_among_ten_with_innocent_commits(checkout, python_image, tmp_path):
+def test_one_package_among_ten_with_innocent_commits(checkout, tmp_path):
     releases, names = Releases(tmp_path / "releases"), [f"lib{each}" for each in "abcdefghij"]
     for name in names:
         releases.publish(name, "1.0")
     suite = {"setup": [INSTALL], "run": f"python -c 'import {', '.join(names)}'"}
-    checkout.configure(suites={"s": {**suite, **releases.settings(python_image)}})
+    checkout.configure(suites={"s": {**suite, **releases.settings()}})
     checkout.write({"requirements.txt": "\n".join(names)}).commit()
     checkout.run().exits(0)
     for name in names:
@@ -55,7 +55,7 @@ def test_one_package_among_ten_with_innocent_commits(checkout, python_image, tmp
     assert found["runs"] <= 4 + 2 + 4 + 1
 
 
-def test_releases_and_pins_on_the_host(checkout, tmp_path):
+def test_what_a_release_brings_a_bumped_pin_and_a_broken_set_up(checkout, tmp_path):
     releases = Releases(tmp_path / "releases")
     for name in ("app", "base", "pinned", "tool"):
         releases.publish(name, "1.0")

@@ -49,7 +49,9 @@ def test_in_another_clone_with_other_code_and_config(checkout, new_checkout, pla
     assert other.cells(tmp_path / "again")["s/1"]["output"] == "then\n"
 
 
-def test_package_versions_also_where_set_up_replaces_one(checkout, new_checkout, tmp_path):
+def test_package_versions_also_where_set_up_replaces_one(
+    checkout, new_checkout, python_image, tmp_path
+):
     releases = Releases(tmp_path / "releases")
     for name, version in (("lib", "1.0"), ("twice", "1.0"), ("twice", "2.0")):
         releases.publish(name, version)
@@ -57,7 +59,7 @@ def test_package_versions_also_where_set_up_replaces_one(checkout, new_checkout,
         "setup": ["pip install lib twice==1.0", "pip install twice==2.0"],
         "run": "python -c 'import lib, twice; exit(lib.VERSION + \" and \" + twice.VERSION)'",
     }
-    checkout.configure(suites={"s": {**suite, **releases.settings()}}).commit()
+    checkout.configure(suites={"s": {**suite, **releases.settings(python_image)}}).commit()
     checkout.run("--output", tmp_path / "record").exits(1)
     releases.publish("lib", "2.0")
     other = clone(new_checkout, checkout, "other")
@@ -124,3 +126,21 @@ def test_the_line_in_a_ci_summary_can_be_pasted(checkout, new_checkout, tmp_path
     assert "it ended as recorded" in pasted.stdout + pasted.stderr
     assert other.cells()["s/it's $x"]["exit_code"] == 7
     assert other.git("status", "--porcelain") == ""
+
+
+def test_a_shell_in_the_recorded_cell(checkout):
+    checkout.configure(suites={"s": {"run": "echo left > by-it; exit 1", "env": {"SEED": "7"}}})
+    checkout.write({"state": "then\n"}).commit()
+    checkout.run().exits(1)
+    checkout.write({"state": "now\n"})
+
+    def typed(option, keys):
+        command = [sys.executable, "-m", "matrixkit", "repro", "s", option]
+        where = {"cwd": checkout.root, "env": checkout.env}
+        done = subprocess.run(command, input=keys, capture_output=True, text=True, **where)
+        return done.returncode, done.stdout
+
+    status, output = typed("--shell", "cat state; exit $SEED\n")
+    assert (status, "then" in output) == (7, True)
+    status, output = typed("--shell-on-failure", "cat state by-it\n")
+    assert (status, "then\nleft" in output) == (1, True)
