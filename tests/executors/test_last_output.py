@@ -1,6 +1,11 @@
 """What a cell leaves when its script ends: output in filters, failed pipes, links."""
 
 import os
+import signal
+import time
+
+from support.checkout import finished, wait_for
+from support.leftovers import Mark
 
 from matrixkit.executors.host import trees
 
@@ -30,6 +35,24 @@ def test_nothing_passes_for_want_of_its_last_output(checkout, place, tmp_path):
     assert passed == {"daemon", "sh-good", "link"}
     assert all("Traceback" in cells[name]["output"] for name in FILTERS)
     assert cells["link"]["artifacts"] is None
+
+
+def test_a_suspended_run_loses_no_output_of_a_container(checkout, image, tmp_path):
+    mark = Mark()
+    run = "until [ -e /gate/open ]; do sleep .1; done; seq 150000; echo Traceback"
+    cell = {"image": image, "run": run, "forbid": "Traceback", "env": mark.env}
+    checkout.configure(suites={"c": {**cell, "mounts": f"{tmp_path}:/gate"}})
+    process = checkout.start("matrixkit", "run")
+    wait_for(mark.processes)
+    process.send_signal(signal.SIGSTOP)
+    try:
+        (tmp_path / "open").touch()
+        wait_for(lambda: not mark.processes(), seconds=60)
+        # The engine gives a reader 2 s.
+        time.sleep(3)
+    finally:
+        process.send_signal(signal.SIGCONT)
+    assert finished(process).exits(1).out.count("150000\nTraceback\n") == 1
 
 
 def test_files_of_one_size_and_second_are_told_apart(tmp_path):

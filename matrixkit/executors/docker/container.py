@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import secrets
 import socket
 import struct
 import tarfile
@@ -33,6 +34,9 @@ class Container:
         self._socket: Any = None
         self._received = bytearray()
         self.reports = Reports()
+        self.end_mark = b"\x1e" + secrets.token_hex(16).encode()
+        # Output that may be the beginning of the mark.
+        self._withheld = b""
 
     def start(self, payload: bytes) -> None:
         """Nothing is printed before the payload is sent, so attaching loses no output."""
@@ -58,7 +62,7 @@ class Container:
 
     def read(self) -> bytes:
         while self._socket is not None:
-            if output := take_frames(self._received, self.reports):
+            if output := self._without_mark(take_frames(self._received, self.reports)):
                 return output
             try:
                 data = self._socket.recv(1 << 20)
@@ -67,7 +71,20 @@ class Container:
             if not data:
                 break
             self._received += data
-        return b""
+        rest, self._withheld = self._withheld, b""
+        return rest
+
+    def _without_mark(self, output: bytes) -> bytes:
+        """The mark says that all of the output is here, so the container may end."""
+        output, mark, later = (self._withheld + output).partition(self.end_mark)
+        self._withheld = b""
+        if mark:
+            self.stop()
+            return output + later
+        at = output.rfind(self.end_mark[:1], -len(self.end_mark))
+        if at >= 0 and self.end_mark.startswith(output[at:]):
+            output, self._withheld = output[:at], output[at:]
+        return output
 
     def stop(self) -> None:
         # A line, not a half-close, which TLS and SSH connections cannot do.

@@ -117,6 +117,7 @@ class DockerExecutor:
                 image_env=account.image_env,
                 caches=caches,
                 borrowed=self._borrowed(job),
+                end_mark=container.end_mark,
             )
             if job.script is not None:
                 container.start(program(job))

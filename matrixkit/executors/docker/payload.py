@@ -43,10 +43,12 @@ def for_job(
     borrowed: Iterable[str],
     *,
     hold: bool = False,
+    end_mark: bytes = b"",
 ) -> bytes:
     """What the job adds to the `borrowed` folders goes to their owners.
 
     With `hold`, the script is only written, and the container waits for `entering`.
+    With an `end_mark`, the output ends in that, and the container then waits for a line.
     """
     assert job.script is not None
     hub_cache = HUB_CACHE if job.ambient.hub_cache else ""
@@ -80,6 +82,7 @@ def for_job(
         # A device's visibility variable in the image would hide the devices that were attached.
         f"mk_exports() {{ unset CUDA_VISIBLE_DEVICES; export {exports}; }}",
         _give_all_back(borrowed, '"$(id -u)"'),
+        f"mk_end_mark={shlex.quote(end_mark.decode())}",
         f"mk_run {shlex.join(arguments)}",
     )
 

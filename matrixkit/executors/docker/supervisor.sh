@@ -9,6 +9,7 @@
 exec 3<&0 4>&2 </dev/null 2>/dev/null
 mk_path=$PATH
 mk_stopping=
+mk_end_mark=
 
 mk_problem() {
     printf 'problem %s\n' "$1" >&4
@@ -118,5 +119,10 @@ mk_run() {
         fi
     done
     echo "exit $mk_status" >&4
+    # Soon after a container ends, the engine drops the output that has not been read.
+    if [ -n "$mk_end_mark" ]; then
+        printf %s "$mk_end_mark"
+        read -r _ <&3
+    fi
     exit "$mk_status"
 }
