@@ -7,6 +7,7 @@ import json
 import os
 import re
 import shutil
+import sys
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -84,6 +85,6 @@ def _replace(path: Path, data: bytes) -> None:
         new = Path(folder, path.name)
         new.write_bytes(data)
         shutil.copymode(path, new)
-        if os.geteuid() == 0:
+        if sys.platform != "win32" and os.geteuid() == 0:
             os.chown(new, path.stat().st_uid, path.stat().st_gid)
         new.replace(path)

@@ -78,6 +78,10 @@ class Examiner:
 
     def verdict(self) -> Verdict:
         settings, verdict = self._settings, self._verdict
+        if settings.shell == "pwsh":
+            verdict.has_blind_spot = True
+            verdict.unread.append((Written("run"), "it is PowerShell"))
+            return verdict
         try:
             for step in settings.setup:
                 self._survey(self._follow(step.run, ".", lambda _: False))

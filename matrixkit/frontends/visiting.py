@@ -11,6 +11,7 @@ from dataclasses import replace
 
 from matrixkit.agent.masking import Masker, Secrets
 from matrixkit.executors.protocol import Enterable, ShellRequest
+from matrixkit.frontends import keyboard
 from matrixkit.model import powershell
 from matrixkit.model.errors import MatrixkitError, UsageError
 from matrixkit.model.result import Outcome
@@ -20,9 +21,6 @@ from matrixkit.plan.project import Home
 from matrixkit.plan.selection import Selection
 from matrixkit.record.store import RunStore
 from matrixkit.run.options import RunOptions, ShellMode
-
-if sys.platform != "win32":
-    from matrixkit.frontends.keyboard_posix import converse, terminal_size
 
 _OTHER_MACHINES = ("ssh", "slurm", "tpu_vm")
 
@@ -53,8 +51,7 @@ class Visit:
         hidden: Secrets,
         cancel: threading.Event,
     ) -> None:
-        assert sys.platform != "win32"
-        size = terminal_size()
+        size = keyboard.terminal_size()
         env = {"TERM": os.environ.get("TERM", "xterm")} if size else {}
         if after:
             self._say(f"{after.status.value} ({after.cause}): {one_line(after.reason or '')}")
@@ -65,7 +62,7 @@ class Visit:
                 self._say(f"this shell is in the cell, {state}; to leave, type exit")
                 command = _typed(shell.script_command)
                 self._say(hidden.mask_text(f"run its script with: {command}"))
-                self.status = converse(shell, Masker(hidden), cancel)
+                self.status = keyboard.converse(shell, Masker(hidden), cancel)
         except (MatrixkitError, OSError) as error:
             # A shell that fails must not change the verdict.
             self._say(hidden.mask_text(f"the shell failed: {error}"))

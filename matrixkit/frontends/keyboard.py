@@ -2,15 +2,10 @@
 
 from __future__ import annotations
 
-import sys
-
-assert sys.platform != "win32"
-
 import os
 import signal
-import termios
+import sys
 import threading
-import tty
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from functools import partial
@@ -57,13 +52,17 @@ def converse(shell: Shell, masker: Masker, cancel: threading.Event) -> int | Non
 @contextmanager
 def _raw_terminal() -> Iterator[None]:
     """Every key, Ctrl-C too, goes to the shell's own terminal."""
-    before = termios.tcgetattr(_INPUT)
-    tty.setraw(_INPUT, termios.TCSANOW)
-    try:
-        yield
-    finally:
-        with suppress(termios.error):
-            termios.tcsetattr(_INPUT, termios.TCSANOW, before)
+    if sys.platform != "win32":
+        import termios
+        import tty
+
+        before = termios.tcgetattr(_INPUT)
+        tty.setraw(_INPUT, termios.TCSANOW)
+        try:
+            yield
+        finally:
+            with suppress(termios.error):
+                termios.tcsetattr(_INPUT, termios.TCSANOW, before)
 
 
 def _forward_input(shell: Shell, over: threading.Event, *, is_typed: bool) -> None:
