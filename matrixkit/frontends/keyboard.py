@@ -52,7 +52,10 @@ def converse(shell: Shell, masker: Masker, cancel: threading.Event) -> int | Non
 @contextmanager
 def _raw_terminal() -> Iterator[None]:
     """Every key, Ctrl-C too, goes to the shell's own terminal."""
-    if sys.platform != "win32":
+    if sys.platform == "win32":
+        # Shells are refused there.
+        yield
+    else:
         import termios
         import tty
 
