@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import os
+import threading
 import uuid
 import warnings
 from collections.abc import Iterator, Mapping
@@ -25,6 +26,8 @@ _FIXES = {
     403: "enable the Cloud TPU API in the project, and give your account the TPU Admin role",
     _EXHAUSTED: "ask for more quota, or choose another zone",
 }
+# The client's modules import each other, which goes wrong from several threads at once.
+_importing = threading.Lock()
 
 
 class ApiError(MachineError):
@@ -169,7 +172,7 @@ def _name(state: Any) -> str:
 
 def _library() -> Any:
     try:
-        with warnings.catch_warnings():
+        with _importing, warnings.catch_warnings():
             # About the end of life of this Python, on every import.
             warnings.simplefilter("ignore", FutureWarning)
             from google.cloud import tpu_v2

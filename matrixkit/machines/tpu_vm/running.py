@@ -32,10 +32,15 @@ class RunningOnSlice:
         self._verdict: bytes | None = None
         self._over = threading.Event()
         self._lock = threading.Lock()
-        for worker in range(len(parts)):
-            threading.Thread(target=self._follow, args=(worker,), daemon=True).start()
+        # A job that only lays files on is never read.
+        self._unstarted = [
+            threading.Thread(target=self._follow, args=(worker,), daemon=True)
+            for worker in range(len(parts))
+        ]
 
     def read(self) -> bytes:
+        while self._unstarted:
+            self._unstarted.pop().start()
         if data := self._chorus.read():
             return data
         verdict, self._verdict = self._verdict, None
@@ -70,10 +75,10 @@ class RunningOnSlice:
         if lost := next((end for end in ends if isinstance(end, Exception)), None):
             with self._vm.watched():
                 raise lost
+        # Pre-emption begins with a SIGTERM, on which a script fails, or saves and exits 0.
+        self._vm.check()
         exits = cast(list[Exit], ends)
         if failed := next((end for end in exits if end.code != 0), None):
-            # A VM that is being pre-empted ends its processes before its connections.
-            self._vm.check()
             return failed
         return replace(exits[0], out_of_memory=any(end.out_of_memory for end in exits))
 

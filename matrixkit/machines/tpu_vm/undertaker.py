@@ -61,7 +61,9 @@ class Undertaker:
     """A process that outlives matrixkit, to delete the VM if we have not, and then its key."""
 
     def __init__(self, zone: Zone, name: str, folder: Path) -> None:
-        command = [sys.executable, "-m", __name__, zone.project, zone.name, name]
+        # With our own path: -m would put the project's modules before the standard library.
+        program = f"import sys; sys.path[:] = {sys.path!a}; from {__name__} import main; main()"
+        command = [sys.executable, "-c", program, zone.project, zone.name, name]
         self._process = subprocess.Popen(
             ["sh", "-c", _SCRIPT, folder, *command],
             bufsize=0,
@@ -85,5 +87,5 @@ class Undertaker:
             self._process.stdin.write(line)
 
 
-if __name__ == "__main__":
+def main() -> None:
     delete_for_good(Zone(*sys.argv[1:3]), sys.argv[3], lambda _: None)

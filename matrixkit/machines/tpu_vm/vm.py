@@ -87,6 +87,9 @@ class Vm:
         if self._is_answered and not self._unwanted.is_set():
             with suppress(ApiError):
                 self._look()
+                resource = self._zone.resource(self.name)
+                if resource and state_of(resource) in _TAKEN_AWAY:
+                    self._lose(state_of(resource))
         if self.loss is not None:
             raise self.loss
 

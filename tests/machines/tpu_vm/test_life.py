@@ -97,21 +97,36 @@ def test_a_slice_passes_only_if_every_worker_does(checkout, cloud):
     assert (len(cloud.requested), cloud.resources) == (1, {})
 
 
-def test_a_preempted_vm_is_replaced_and_set_up_again(checkout, cloud, tmp_path):
-    def hangs_once(mark):
-        return f"[ -e {tmp_path}/{mark} ] || {{ touch {tmp_path}/{mark}; sleep 600; }}"
+def test_with_an_image_each_worker_runs_a_container(checkout, cloud, image):
+    script = ["cat made", 'test -e /.dockerenv && echo "in $MATRIXKIT_WORKER"']
+    pod = {"tpu_vm": tpu_vm("v5p-16"), "image": image, "setup": "echo built > made"}
+    checkout.configure(accelerators=CHIPS, suites={"x": {**pod, "run": script}})
+    checkout.run().exits(0)
 
+    lines = checkout.cells()["x"]["output"].splitlines()
+    assert sorted(line for line in lines if "---" not in line) == ["built", "built", "in 0", "in 1"]
+    assert cloud.resources == {}
+
+
+def test_a_preempted_vm_is_replaced_and_set_up_again(checkout, cloud, tmp_path):
+    def once(mark, script):
+        return f"[ -e {tmp_path}/{mark} ] || {{ touch {tmp_path}/{mark}; {script}; }}"
+
+    saves = once("b", f"until [ -e {tmp_path}/notice ]; do sleep 0.05; done; exit 0")
     checkout.configure(
         accelerators=CHIPS,
-        runtimes={"vm": {"tpu_vm": tpu_vm(spot=True), "setup": [hangs_once("a"), "touch made"]}},
-        suites={
-            "x": {"runtime": "vm", "matrix": {"n": [1, 2]}, "run": [hangs_once("b"), "ls made"]}
+        runtimes={
+            "vm": {"tpu_vm": tpu_vm(spot=True), "setup": [once("a", "sleep 600"), "touch z"]}
         },
+        suites={"x": {"runtime": "vm", "matrix": {"n": [1, 2]}, "run": [saves, "ls z"]}},
     )
     run = checkout.start("matrixkit", "run")
-    for mark in "ab":
-        wait_for(lambda: run.poll() or (tmp_path / mark).exists())  # noqa: B023
-        cloud.preempt(cloud.requested[-1])
+    wait_for(lambda: run.poll() or (tmp_path / "a").exists())
+    cloud.preempt(cloud.requested[0])
+    # The second one is given notice, on which its script ends as if it were done.
+    wait_for(lambda: run.poll() or (tmp_path / "b").exists())
+    cloud.requested[1].state = "SUSPENDING"
+    (tmp_path / "notice").touch()
     finished(run).exits(0)
 
     ends = sorted((cell["status"], cell["cause"]) for cell in checkout.cells().values())
