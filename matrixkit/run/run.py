@@ -16,8 +16,10 @@ from matrixkit.executors.running import file_errors
 from matrixkit.model.errors import MatrixkitError, StoppedError, UsageError, suggest
 from matrixkit.model.events import CellFinished, Emit
 from matrixkit.model.result import Outcome, Result
+from matrixkit.model.settings import Settings
 from matrixkit.plan.project import Home
 from matrixkit.plan.selection import Selection
+from matrixkit.prepare.bases import Once
 from matrixkit.prepare.recipe import Recipes
 from matrixkit.prepare.runtimes import Chooser, Placed
 from matrixkit.prepare.surroundings import Surroundings
@@ -119,9 +121,7 @@ class Run:
             self.note(text)
         chooser = Chooser(
             bench.fleet.machine,
-            find_base=lambda settings: bench.station(settings).bases.base(
-                settings, bench.sources.own.files
-            ),
+            find_base=partial(self._look_for_base, Once()),
             note=bench.tasks.note,
             strict=bench.options.require_hardware or in_ci(),
         )
@@ -144,6 +144,14 @@ class Run:
             bench.tasks.note(caveat)
         recipes = Recipes(bench.sources, bench.surroundings, one_cell=len(starting) == 1)
         return Scheduler(bench, recipes, self._history)
+
+    def _look_for_base(self, once: Once, settings: Settings) -> object:
+        if vm := settings.tpu_vm:
+            from matrixkit.machines.tpu_vm.cloud import Zone
+
+            # Only the client and credentials: waiting for a VM here would hold up every cell.
+            return once.get(Zone, partial(Zone, vm.project, vm.zone))
+        return self._bench.station(settings).bases.base(settings, self._bench.sources.own.files)
 
     def _store_source(self, tree: Tree) -> None:
         try:

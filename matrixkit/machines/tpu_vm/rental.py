@@ -37,9 +37,6 @@ class Rentals:
 
     def expect(self, cells: dict[str, Settings]) -> None:
         self._unfinished = {name: _kind(s.tpu_vm) for name, s in cells.items() if s.tpu_vm}
-        # Choosing from a list of runtimes may have started one that is then passed over.
-        for wanted in self._current.keys() - self._unfinished.values():
-            self._current[wanted].vm.give_back()
 
     def finished(self, cell_id: str) -> None:
         if (wanted := self._unfinished.pop(cell_id, None)) is None:

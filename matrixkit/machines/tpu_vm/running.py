@@ -64,6 +64,8 @@ class RunningOnSlice:
         ]
 
     def send_signal(self, pids: Sequence[int], *names: str) -> None:
+        # Only a job that is about to be stopped gets signals, and no worker is to blame for them.
+        self._over.set()
         for worker, part in enumerate(self._parts):
             if theirs := [pid % _PIDS for pid in pids if pid // _PIDS == worker]:
                 part.send_signal(theirs, *names)

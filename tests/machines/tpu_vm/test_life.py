@@ -72,10 +72,10 @@ def test_a_slice_passes_only_if_every_worker_does(checkout, cloud):
     meet += f"; until [ -e {checkout.root}/../here-$((1 - MATRIXKIT_WORKER)) ]; do sleep 0.1; done"
     checkout.configure(
         accelerators=CHIPS,
-        runtimes={"pod": {"tpu_vm": tpu_vm("v5p-16"), "setup": "echo $HOME > made"}},
+        runtimes={"pod": {"tpu_vm": tpu_vm("v5p-16"), "setup": "echo $HOME > made"}, "here": {}},
         suites={
             "all": {
-                "runtime": "pod",
+                "runtime": ["pod", "here"],
                 "run": [meet, 'echo "of $MATRIXKIT_WORKERS"', 'cp made "$MATRIXKIT_ARTIFACTS"'],
             },
             "one": {
@@ -204,4 +204,10 @@ def test_a_vm_that_cannot_be_had_or_lacks_its_chips_is_an_error(checkout, cloud)
     assert (len(cloud.requested), cloud.resources, cloud.keys) == (1, {}, [])
 
     checkout.write({"google/__init__.py": ""})
+    checkout.configure(
+        runtimes={"vm": {"tpu_vm": tpu_vm()}, "here": {"host": True}},
+        defaults={"run": "true"},
+        suites={"x": {"runtime": "vm"}, "either": {"runtime": ["vm", "here"]}},
+    )
     assert "pip install 'matrixkit[tpu]'" in checkout.run().exits(3).text
+    assert checkout.statuses() == {"x": "error", "either": "passed"}
