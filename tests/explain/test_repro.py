@@ -67,7 +67,8 @@ def test_package_versions_also_where_set_up_replaces_one(
     done = other.matrixkit("repro", "s", "--from", tmp_path / "record").exits(1)
 
     assert other.cells()["s"]["output"] == "1.0 and 2.0\n"
-    assert "not restored" not in done.text
+    assert "again, leaving twice to set-up" in done.err
+    assert "not restored: twice" not in done.text
 
 
 def test_the_image_is_pulled_by_its_digest(checkout, new_checkout, engine, tmp_path):
