@@ -5,7 +5,6 @@ from __future__ import annotations
 import socket
 import threading
 import time
-from collections.abc import Mapping
 from contextlib import AbstractContextManager
 
 from matrixkit.agent.system import System
@@ -13,14 +12,6 @@ from matrixkit.executors.protocol import Executor
 from matrixkit.machines.hardware import Hardware
 from matrixkit.machines.lock_folder import open_ledger, user_and_process
 from matrixkit.machines.protocol import Context
-from matrixkit.model.settings import Pool
-
-
-class LocalMachine(Hardware):
-    """This machine's devices alone."""
-
-    def __init__(self, pools: Mapping[str, Pool]) -> None:
-        super().__init__(pools, System())
 
 
 class ThisMachine:
