@@ -103,7 +103,8 @@ class Doctor:
 
 def _places(cell: Cell) -> Hashable:
     return tuple(
-        (s.runtime, s.image, s.build, s.ssh, s.tpu_vm, s.accelerator) for s in cell.variants
+        (s.runtime, s.image, s.build, s.ssh, s.slurm, s.tpu_vm, s.accelerator)
+        for s in cell.variants
     )
 
 

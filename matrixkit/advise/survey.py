@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import sys
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from functools import cache
 from typing import TYPE_CHECKING
 
@@ -32,13 +33,15 @@ class Survey:
         self._containers: Containers | None = None
         self._strangers = cache(Hardware.strangers)
         self._boards = cache(self._visit)
-        self._zones: dict[tuple[str, str], list[Sign]] = {}
+        self._reports: dict[Hashable, list[Sign]] = {}
 
     def signs(self, settings: Settings) -> Iterator[Sign]:
         if settings.ssh:
             return self._on_board(settings, settings.ssh)
         if settings.tpu_vm:
             return self._in_cloud(settings, settings.tpu_vm)
+        if settings.slurm:
+            return self._on_cluster(settings)
         return self._here(settings)
 
     def upkeep(self) -> Iterator[Sign]:
@@ -85,12 +88,24 @@ class Survey:
         from matrixkit.machines.tpu_vm.chips import Ordered
         from matrixkit.machines.tpu_vm.readiness import readiness
 
-        if (zone := (wanted.project, wanted.zone)) not in self._zones:
-            self._zones[zone] = list(map(_reported, readiness(settings, self._project.root)))
-        yield from self._zones[zone]
+        if (zone := (wanted.project, wanted.zone)) not in self._reports:
+            self._reports[zone] = list(map(_reported, readiness(settings, self._project.root)))
+        yield from self._reports[zone]
         if shape := shape_of(wanted.type):
             devices = self._devices(Ordered(self._pools, wanted.type, shape), settings)
             yield from (sign.on(f"a new {wanted.type}") for sign in devices)
+
+    def _on_cluster(self, settings: Settings) -> Iterator[Sign]:
+        if sys.platform == "win32":
+            yield Sign("machine", "slurm does not work from Windows", State.BROKEN, "use Linux")
+        else:
+            from matrixkit.machines.slurm.readiness import readiness
+
+            # So that the controller is not asked again for every cell.
+            asked = (settings.slurm, settings.accelerator, settings.devices, settings.in_container)
+            if asked not in self._reports:
+                self._reports[asked] = list(map(_reported, readiness(settings)))
+            yield from self._reports[asked]
 
     def _visit(self, target: Ssh) -> tuple[Board, Hardware] | Sign:
         from matrixkit.advise.board import Board

@@ -82,7 +82,7 @@ def _remarks(cell: Cell) -> list[str]:
     notes += [f"{caveat}." for caveat in cell.settings.caveats]
     if not cell.settings.in_container:
         notes.append("It runs in no container, so there is no docker run.")
-    elif cell.settings.ssh or cell.settings.tpu_vm:
+    elif cell.settings.ssh or cell.settings.slurm or cell.settings.tpu_vm:
         notes.append("The cell runs on another machine, but this command runs it on this one.")
     return notes
 

@@ -86,7 +86,7 @@ def _in_parts(form: Schema) -> Schema:
 _WRITTEN_OTHERWISE: dict[str, Schema] = {
     "runtime": _TEXTS,
     "host": ref("boolean"),
-    "slurm": either({"enum": [True]}, forms.of_struct(Slurm)),
+    "slurm": either({"enum": [True, "yes", "on"]}, forms.of_struct(Slurm)),
     "ssh": either(ref("text"), forms.of_struct(Ssh)),
     "setup": list_of(either(ref("script"), fields(_STEP, ["run"]))),
     "env": _ENV,
