@@ -24,17 +24,19 @@ from matrixkit.model.errors import MachineError, StoppedError
 from matrixkit.model.text import one_line
 
 _ACTIVE = ("PENDING", "CONFIGURING", "RUNNING", "RESIZING", "SIGNALING")
-# Reasons for waiting that no amount of waiting clears.
+# Reasons for waiting that no amount of waiting clears. Not InvalidAccount, which some versions
+# give for a while to every job where there is no accounting.
 _HOPELESS = re.compile(
-    r"Partition(?:TimeLimit|Config)|BadConstraints|Invalid|NotAllowed|DependencyNeverSatisfied"
+    r"Partition(?:TimeLimit|Config)|BadConstraints|InvalidQOS|NotAllowed|DependencyNeverSatisfied"
     r"|Max\w*PerJob|Max\w*PerNode|QOSMin|launch.failed",
     re.IGNORECASE,
 )
+_PREEMPTED = ("PREEMPTED", "SUSPENDED")
 # For each state: what happened, whether another job may fare better, and the fix.
 _ENDINGS = {
     "NODE_FAIL": ("its node failed", True, None),
     "BOOT_FAIL": ("its node did not boot", True, None),
-    **dict.fromkeys(("PREEMPTED", "SUSPENDED"), ("it was pre-empted", True, None)),
+    **dict.fromkeys(_PREEMPTED, ("it was pre-empted", True, None)),
     "CANCELLED": ("it was cancelled from outside matrixkit", False, None),
     "TIMEOUT": ("it reached Slurm's time limit", False, "use a partition that allows longer jobs"),
     "OUT_OF_MEMORY": ("it ran out of memory", False, "raise memory"),
@@ -156,7 +158,8 @@ class Allocation:
         job = f"Slurm job {self._job}" + (f" on {self._arrival.node}" if self._arrival else "")
         if status.state in _ENDINGS:
             what, transient, fix = _ENDINGS[status.state]
-            return MachineError(f"{job} ended: {what}", fix, cause="slurm", transient=transient)
+            cause = "preempted" if status.state in _PREEMPTED else "slurm"
+            return MachineError(f"{job} ended: {what}", fix, cause=cause, transient=transient)
         lines = tail(self.mailbox.slurm_log, 2000).strip().splitlines()
         said = f": {one_line(lines[-1])}" if lines else ""
         fix = f"compute nodes must see {self._queue.folder.parent} and {sys.executable}"

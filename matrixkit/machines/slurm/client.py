@@ -87,7 +87,7 @@ def cancel(*selection: str) -> None:
 
 
 def own_jobs(name: str) -> list[str]:
-    return [f"--user={os.getuid()}", f"--name={name}"]
+    return ["--me", f"--name={name}"]
 
 
 def _minutes(limit: str) -> int | None:

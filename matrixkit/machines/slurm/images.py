@@ -90,7 +90,7 @@ def _follow(command: list[str], task: Task, limit: float | None) -> None:
         if stop is Stop.CANCELLED:
             raise StoppedError
         if stop:
-            raise MachineError("the pull did not end in time", "raise setup_timeout", cause="image")
+            raise MachineError("the pull did not end in time", "raise setup_timeout", cause="pull")
         if process.wait().code == 0:
             return
     finally:
@@ -98,9 +98,9 @@ def _follow(command: list[str], task: Task, limit: float | None) -> None:
     said = one_line(tail(task.log.path, 2000).rpartition("FATAL:")[2], 500)
     problem = f"cannot pull {command[-1].removeprefix('docker://')}: {said}"
     if _TROUBLE.search(said):
-        raise MachineError(problem, cause="image", transient=True)
+        raise MachineError(problem, cause="pull", transient=True)
     fix = "check the name; the image must be in a registry, which may need apptainer registry login"
-    raise UnavailableError(problem, fix, cause="image")
+    raise UnavailableError(problem, fix, cause="pull")
 
 
 def _checksum(path: Path) -> str:

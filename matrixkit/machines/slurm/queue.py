@@ -122,7 +122,8 @@ class Queue:
 def sweep(runs: Path, *, dry_run: bool) -> Iterator[str]:
     """Clear up after runs whose warden died with them, as when the login node restarts."""
     for mark in sorted(runs.glob("*.alive")):
-        with suppress(FileNotFoundError):
+        # Tidying up never decides a verdict; the next run tries again.
+        with suppress(OSError, MachineError):
             if time.time() - mark.stat().st_mtime > SILENT_SECONDS:
                 if not dry_run:
                     client.cancel(*client.own_jobs(mark.stem))

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any, cast
+from typing import IO, Any, cast
 
 from matrixkit.executors.host import trees
 from matrixkit.executors.protocol import Snapshot, Stored
@@ -99,19 +99,19 @@ def write_source(files: Files, path: Path) -> None:
 def read_source(path: Path) -> Iterator[Files]:
     with path.open("rb") as source:
         listed, empty_folders = json.loads(source.readline())
-        contents = cast(Any, _Contents(source.fileno(), source.tell()))
+        contents = cast(Any, _Contents(source))
         yield Files(contents, tuple(File(**each) for each in listed), tuple(empty_folders))
 
 
 class _Contents:
-    def __init__(self, descriptor: int, start: int) -> None:
-        self._descriptor, self._start = descriptor, start
+    def __init__(self, source: IO[bytes]) -> None:
+        self._source, self._start = source, source.tell()
 
     def read(self, file: File) -> Iterator[bytes]:
         done = 0
         while done < file.size:
-            at = self._start + file.offset + done
-            if not (chunk := os.pread(self._descriptor, min(1 << 20, file.size - done), at)):
+            self._source.seek(self._start + file.offset + done)
+            if not (chunk := self._source.read(min(1 << 20, file.size - done))):
                 raise MachineError("the cluster's copy of the source is cut short", cause="disk")
             done += len(chunk)
             yield chunk

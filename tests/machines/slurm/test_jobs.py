@@ -2,6 +2,7 @@
 
 import secrets
 import signal
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -10,6 +11,11 @@ from support.checkout import finished, wait_for
 # The Hub cache is a folder that every job shares with the test.
 NOTE = 'echo {} >> "$HF_HUB_CACHE/{}"'
 AWAIT = 'until test -e "$HF_HUB_CACHE/{}"; do sleep 0.1; done'
+HANGS = {
+    "shell": "python",
+    "run": "import time; print('waiting'); time.sleep(600)",
+    "silence_timeout": "6s",
+}
 
 
 @pytest.fixture
@@ -78,28 +84,23 @@ def test_cells_share_one_set_up_and_run_side_by_side(checkout, slurm, hub, tmp_p
     assert not list(tmp_path.glob("shared/**/*.tar"))
 
 
-HANGS = {
-    "shell": "python",
-    "run": "import time; print('waiting'); time.sleep(600)",
-    "silence_timeout": "6s",
-}
-
-
 def test_the_queue_is_shown_and_counts_toward_no_limit(checkout, slurm, hub, tmp_path):
     others = slurm.occupy("--nodes=2", "--gres=gpu:2")
     wait_for(lambda: slurm.queue("%T") == ["RUNNING"])
     key = secrets.token_hex(8)
-    suite = {"accelerator": "gpu", "run": "true", "timeout": "2s", "secrets": "KEY"}
+    suite = {"accelerator": "gpu", "run": "true", "timeout": "6s", "secrets": "KEY"}
     checkout.configure(suites={"s": {"slurm": True, **suite}})
     with (said := tmp_path / "said").open("w") as file:
         process = checkout.start("matrixkit", "run", env={"KEY": key}, stderr=file)
-    # The first listing is asked for no sooner than the limit.
     wait_for(lambda: "is pending (Resources)" in said.read_text() or process.poll() is not None)
+    with pytest.raises(subprocess.TimeoutExpired):
+        process.wait(5)
 
     assert "running" not in said.read_text()
     assert files_holding(key, checkout.root, slurm.folder / "state") == []
     slurm.run("scancel", others)
     finished(process).exits(0)
+    assert checkout.statuses() == {"s": "passed"}
 
 
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL], ids=["ctrl-c", "kill-9"])
@@ -142,7 +143,7 @@ def test_a_job_that_slurm_ends_is_never_the_cells_result(checkout, slurm, hub):
         n: (c["status"], c["cause"], c["reason"].split(" on ")[1]) for n, c in cells.items()
     } == {
         "s/failed": ("flaky", "slurm", "one ended: its node failed"),
-        "s/preempted": ("error", "slurm", "two ended: it was pre-empted"),
+        "s/preempted": ("error", "preempted", "two ended: it was pre-empted"),
         "s/cancelled": ("error", "slurm", "one ended: it was cancelled from outside matrixkit"),
     }
 
@@ -151,7 +152,7 @@ def test_what_the_cluster_cannot_do_is_an_error_with_its_reason(checkout, slurm)
     wrong = {
         "partition": ({"partition": "gpus"}, "no partition 'gpus'"),
         "option": ({"options": ["--colour=red"]}, "unrecognized option '--colour=red'"),
-        "never": ({"options": ["--time-min=3:00:00", "--cpus-per-task=99"]}, "sbatch failed"),
+        "never": ({"options": ["--cpus-per-task=99"]}, "will never start"),
         "scratch": ({"scratch": "/no/such"}, "cannot work in /no/such"),
     }
     suites = {name: {"slurm": setting} for name, (setting, _) in wrong.items()}

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import sys
+
+assert sys.platform != "win32"
+
 import os
 import pickle
 import signal
 import socket
-import sys
 import threading
 import time
 from collections.abc import Callable
@@ -49,7 +52,7 @@ class _Parcel(ArtifactWriter):
 class Node:
     def __init__(self, mailbox: Mailbox) -> None:
         self._mailbox = mailbox
-        self._stack = ExitStack()
+        self._stack, self._folders = ExitStack(), ExitStack()
         self._running: Running | None = None
         self._writing = threading.Lock()
         self._output_error: OSError | None = None
@@ -74,8 +77,12 @@ class Node:
 
     def leave(self) -> None:
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
-        self.finish()
-        self._answer("leaving", True)
+        try:
+            self.finish()
+            self._answer("leaving", True)
+        finally:
+            # Last, as it can take long. Slurm allows some seconds after its SIGTERM.
+            self._folders.close()
 
     def launch(self, ended: str) -> None:
         request: Request = pickle.loads(self._mailbox.request.read_bytes())
@@ -84,7 +91,8 @@ class Node:
             fix = "point HF_HUB_CACHE at a file system that the nodes share"
             raise MachineError(f"the node has no Hub cache at {hub_cache}", fix, cause="slurm")
         request = _with_gpu_variables(request)
-        folder = self._stack.enter_context(tree.private_folder(request.scratch))
+        self._folders.close()
+        folder = self._folders.enter_context(tree.private_folder(request.scratch))
         if request.image:
             launching = apptainer.launch(request, request.image, folder)
         else:

@@ -6,6 +6,10 @@ writes to a folder of its own on top of those.
 
 from __future__ import annotations
 
+import sys
+
+assert sys.platform != "win32"
+
 import os
 import posixpath
 import shutil
@@ -18,6 +22,7 @@ from pathlib import Path
 from matrixkit.executors.artifacts import ArtifactWriter
 from matrixkit.executors.docker import payload
 from matrixkit.executors.host import trees
+from matrixkit.executors.host.launch import collect_folder
 from matrixkit.executors.host.process_posix import HostProcess
 from matrixkit.executors.protocol import Exit, Running, Snapshot
 from matrixkit.executors.reports import Reports
@@ -73,18 +78,12 @@ class _Container(HostProcess):
             return outside
         raise MachineError(
             f"Apptainer ended without a result: {str(inside) or outside.problem or outside.code}",
-            "the nodes need Apptainer 1.1 or later with user namespaces, and the image needs sh",
+            "the nodes must let users have user namespaces and /dev/fuse, and the image needs sh",
             cause="slurm",
         )
 
     def collect(self, artifacts: ArtifactWriter) -> None:
-        for path in sorted((folder := self._folder / "artifacts").rglob("*")):
-            name = path.relative_to(folder).as_posix()
-            if path.is_symlink() or not (path.is_file() or path.is_dir()):
-                artifacts.leave_out(name)
-            elif path.is_file():
-                with path.open("rb") as content:
-                    artifacts.add(name, content)
+        collect_folder(self._folder / "artifacts", artifacts)
 
     def site_listing(self) -> list[str]:
         return self._said().lines

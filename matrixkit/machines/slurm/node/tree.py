@@ -95,7 +95,7 @@ def _mentions(path: str, text: bytes) -> bool:
         return text in os.fsencode(os.readlink(path))
     if not stat.S_ISREG(status.st_mode) or not status.st_size:
         return False
-    with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as content:
+    with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
         return content.find(text) >= 0
 
 
