@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import os
 import re
 import shlex
 import sys
@@ -14,7 +13,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import matrixkit
 from matrixkit.agent.log import tail
 from matrixkit.executors.host import trees
 from matrixkit.machines.slurm.client import Status, SubmitLimitError
@@ -172,6 +170,6 @@ class Allocation:
 
 
 def _script(folder: Path) -> str:
-    package = shlex.quote(os.path.dirname(os.path.dirname(matrixkit.__file__)))
+    package = shlex.quote(str(Path(__file__).parents[3]))
     command = [sys.executable, "-m", "matrixkit.machines.slurm.node", str(folder)]
     return f"#!/bin/sh\nPYTHONPATH={package} exec {shlex.join(command)}\n"
