@@ -45,6 +45,7 @@ class Run:
         self._cells = selection.cells
         self._cancel = threading.Event()
         self._interrupted = threading.Event()
+        self._interrupted_at = 0.0
         self._store = options.store or RunStore(home.state)
         self._placed: dict[str, Placed] = {}
         self._scheduler: Scheduler | None = None
@@ -77,6 +78,7 @@ class Run:
         return self._interrupted.is_set()
 
     def interrupt(self) -> None:
+        self._interrupted_at = self._interrupted_at or time.monotonic()
         self._interrupted.set()
         self._cancel.set()
 
@@ -181,7 +183,9 @@ class Run:
         self._await([in_thread(machine.close) for machine in self._bench.fleet.machines])
 
     def _await(self, last_steps: list[Future[None]]) -> None:
-        wait(last_steps, 0.8 if self.was_interrupted else 10)
+        # What the cells have left of their time to wind down can go to deleting a rented machine.
+        spare = self._interrupted_at + 4 - time.monotonic()
+        wait(last_steps, max(0.8, spare) if self.was_interrupted else 10)
 
 
 def _plan(home: Home, selection: Selection, replay: Replay | None) -> Plan:

@@ -93,6 +93,7 @@ class CloudTpu:
         self.stuck = {}
         # By (method, collection), errors to answer with. One whose status is 403 stays.
         self.errors = {}
+        self.seconds_to_answer_a_delete = 0
         self.has_wrong_host_keys = False
         self._lock = threading.RLock()
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), _handler(self))
@@ -153,6 +154,7 @@ class CloudTpu:
             raise ApiError(400, f"no such method: {url.path}")
         parent, collection, name, verb = found.groups()
         query = {key: values[0] for key, values in parse_qs(url.query).items()}
+        time.sleep(self.seconds_to_answer_a_delete if method == "DELETE" else 0)
         with self._lock:
             if errors := self.errors.get((method, collection)):
                 raise ApiError(*(errors[0] if errors[0][0] == 403 else errors.pop(0)))

@@ -20,9 +20,6 @@ from matrixkit.model.errors import MatrixkitError
 from matrixkit.model.settings import TpuVm
 from matrixkit.model.tpu_vm import shape_of
 
-# Within what a run waits for its machines, at its end and after Ctrl-C.
-_CLOSING_SECONDS, _HURRIED_SECONDS = 9.0, 0.6
-
 
 class TpuMachine:
     def __init__(self, wanted: TpuVm, context: Context, retries: int) -> None:
@@ -68,8 +65,7 @@ class TpuMachine:
     def close(self) -> None:
         if not self._is_closed:
             self._is_closed = True
-            hurried = self._context.cancel.is_set()
-            self.vm.await_deletion(_HURRIED_SECONDS if hurried else _CLOSING_SECONDS)
+            self.vm.await_deletion()
 
     def _open_all(self, containers: bool, start: StartTask) -> Sequence[Executor]:
         with self._lock:

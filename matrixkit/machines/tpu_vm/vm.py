@@ -28,6 +28,8 @@ from matrixkit.model.text import counted, duration, one_line
 LIFE_SECONDS = 7200.0
 _PROVISIONING_SECONDS = 1800.0
 _BOOT_SECONDS = 300.0
+# Within what a run waits for its machines: at its end, from Ctrl-C on, and at the least.
+_CLOSING_SECONDS, _HURRIED_SECONDS, _LEAST_SECONDS = 9.0, 3.6, 0.6
 _TAKEN_AWAY = ("SUSPENDING", "SUSPENDED", "DELETING")
 _NODE_IS_OVER = ("PREEMPTED", "TERMINATED", "DELETING", "STOPPING", "STOPPED", "REPAIRING")
 _MORE_CAPACITY = "raise wait under tpu_vm, or choose another zone or type"
@@ -46,7 +48,7 @@ class Vm:
         self.loss: GoneError | None = None
         self._undertaker: Undertaker | None = None
         self._may_exist = self._is_answered = False
-        self._requested = 0.0
+        self._requested = self._last_wanted = 0.0
         self._unwanted = threading.Event()
         self._deleting = threading.Event()
         self._deleter_ended = threading.Event()
@@ -70,10 +72,12 @@ class Vm:
         """Does not wait."""
         self._unwanted.set()
 
-    def await_deletion(self, seconds: float) -> None:
-        """Say so, loudly, unless the API has taken the deletion on by then."""
+    def await_deletion(self) -> None:
+        """Say so, loudly, unless the API has taken the deletion on in time."""
         self.give_back()
-        deadline = time.monotonic() + seconds
+        deadline = time.monotonic() + _CLOSING_SECONDS
+        if self._context.cancel.is_set():
+            deadline = max(time.monotonic() + _LEAST_SECONDS, self._last_wanted + _HURRIED_SECONDS)
         while self._may_exist and time.monotonic() < deadline:
             if self._deleting.wait(0.02) or self._deleter_ended.is_set():
                 break
@@ -284,7 +288,8 @@ class Vm:
     def _pause(self, seconds: float) -> None:
         deadline = time.monotonic() + seconds
         while not self._context.cancel.is_set() and not self._unwanted.is_set():
-            if (left := deadline - time.monotonic()) <= 0:
+            self._last_wanted = time.monotonic()
+            if (left := deadline - self._last_wanted) <= 0:
                 return
             self._unwanted.wait(min(left, 0.1))
         raise StoppedError

@@ -1,5 +1,6 @@
 """Whatever ends a run, its VMs go."""
 
+import re
 import signal
 import time
 from pathlib import Path
@@ -136,10 +137,11 @@ def test_a_preempted_vm_is_replaced_and_set_up_again(checkout, cloud, tmp_path):
 
 def test_ctrl_c_deletes_what_runs_and_what_waits(checkout, cloud, tmp_path):
     cloud.stuck = {"v6e-8": "WAITING_FOR_RESOURCES", "v5p-8": "PROVISIONING"}
+    cloud.seconds_to_answer_a_delete = 0.8
     checkout.configure(
         accelerators=CHIPS,
         suites={
-            "runs": {"tpu_vm": tpu_vm(), "run": f"trap '' TERM; touch {tmp_path}/up; sleep 600"},
+            "runs": {"tpu_vm": tpu_vm(), "run": f"touch {tmp_path}/up; sleep 600"},
             "waits": {"tpu_vm": tpu_vm("v6e-8"), "run": "true"},
             "boots": {"tpu_vm": tpu_vm("v5p-8"), "run": "true"},
         },
@@ -155,7 +157,7 @@ def test_ctrl_c_deletes_what_runs_and_what_waits(checkout, cloud, tmp_path):
     assert set(checkout.statuses().values()) == {"cancelled"}
     # The API refuses this one for now, so it is named, and deleted after the run has ended.
     assert list(cloud.resources) == [booting.name]
-    assert done.text.count(f"{booting.id} is NOT DELETED") >= 1
+    assert set(re.findall(r"(\S+) is NOT DELETED", done.text)) == {booting.id}
     booting.state = "ACTIVE"
     wait_for(lambda: not cloud.resources and not cloud.keys)
 

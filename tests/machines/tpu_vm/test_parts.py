@@ -67,7 +67,7 @@ def started_vm(cloud, tmp_path, monkeypatch):
             vm.start(Task(log, print, cancel), 0)
 
     yield start
-    vm.await_deletion(60)
+    vm.give_back()
     wait_for(lambda: not cloud.resources and not cloud.keys)
 
 
