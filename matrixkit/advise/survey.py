@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import sys
+import os
 from collections import Counter
 from collections.abc import Hashable, Iterator
 from functools import cache
@@ -36,6 +36,9 @@ class Survey:
         self._reports: dict[Hashable, list[Sign]] = {}
 
     def signs(self, settings: Settings) -> Iterator[Sign]:
+        if os.name == "nt" and (settings.ssh or settings.slurm or settings.tpu_vm):
+            text = "other machines cannot be reached from Windows"
+            return iter([Sign("machine", text, State.BROKEN, "run matrixkit on Linux, or in WSL")])
         if settings.ssh:
             return self._on_board(settings, settings.ssh)
         if settings.tpu_vm:
@@ -96,16 +99,13 @@ class Survey:
             yield from (sign.on(f"a new {wanted.type}") for sign in devices)
 
     def _on_cluster(self, settings: Settings) -> Iterator[Sign]:
-        if sys.platform == "win32":
-            yield Sign("machine", "slurm does not work from Windows", State.BROKEN, "use Linux")
-        else:
-            from matrixkit.machines.slurm.readiness import readiness
+        from matrixkit.machines.slurm.readiness import readiness
 
-            # So that the controller is not asked again for every cell.
-            asked = (settings.slurm, settings.accelerator, settings.devices, settings.in_container)
-            if asked not in self._reports:
-                self._reports[asked] = list(map(_reported, readiness(settings)))
-            yield from self._reports[asked]
+        # So that the controller is not asked again for every cell.
+        asked = (settings.slurm, settings.accelerator, settings.devices, settings.in_container)
+        if asked not in self._reports:
+            self._reports[asked] = list(map(_reported, readiness(settings)))
+        yield from self._reports[asked]
 
     def _visit(self, target: Ssh) -> tuple[Board, Hardware] | Sign:
         from matrixkit.advise.board import Board

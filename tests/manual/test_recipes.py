@@ -8,6 +8,7 @@ from support import manual
 from support.linting import findings
 
 from matrixkit.check.findings import Rule
+from matrixkit.check.review import review
 from matrixkit.ci.files import workflow_files
 from matrixkit.plan.project import load_project
 from matrixkit.plan.selection import Criteria, select
@@ -130,7 +131,8 @@ def test_tokenizers(checkout):
     }
     assert {(each.timeout, each.in_container) for each in chosen.values()} == {(5400, False)}
     assert project.cells["hold"].settings.setup == chosen["python/windows"].setup
-    assert not findings(project)
+    # PowerShell is not read, which `findings` would object to.
+    assert not review(project, project.cells, "2030-01-01").findings
     assert "submodules: recursive" in workflows
 
 
