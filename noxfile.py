@@ -45,7 +45,9 @@ def tests(session: nox.Session) -> None:
 def compatibility(session: nox.Session, resolution: str) -> None:
     """Run the tests at either end of the versions that pyproject.toml allows."""
     session.install("--quiet", "uv")
-    session.run("uv", "pip", "install", "-q", f"--resolution={resolution}", "-e", ".[dev]")
+    session.run(
+        "uv", "pip", "install", "-q", "--compile", f"--resolution={resolution}", "-e", ".[dev]"
+    )
     session.run("pytest", *IN_PARALLEL, *session.posargs)
 
 
@@ -53,5 +55,7 @@ def compatibility(session: nox.Session, resolution: str) -> None:
 def bench(session: nox.Session) -> None:
     """Time matrixkit beside its baselines. Names of benchmarks go after --."""
     session.install("--quiet", "--editable", ".", "reframe-hpc==4.10.4")
+    # As installing a wheel would, whatever PYTHONDONTWRITEBYTECODE says.
+    session.run("python", "-m", "compileall", "-q", "matrixkit")
     session.run("containers/make-base-image.sh", external=True)
     session.run("python", "-m", "benchmarks", *session.posargs)

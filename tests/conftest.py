@@ -1,9 +1,15 @@
+import compileall
 import os
 
 import pytest
 from support import images, places
 from support.checkout import Checkout
 from support.sshd import running_sshd
+
+
+def pytest_sessionstart():
+    # With PYTHONDONTWRITEBYTECODE set, each of a thousand commands would compile the package again.
+    compileall.compile_dir(images.REPOSITORY / "matrixkit", quiet=1)
 
 
 @pytest.fixture

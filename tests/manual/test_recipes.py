@@ -143,7 +143,8 @@ def test_flagtree(checkout):
     assert (smoke.ssh.host, smoke.infra_retries, smoke.retries) == ("rpuboard", 6, 0)
     assert re.search(smoke.forbid[0], "= 1 skipped in 0.01s =")
     assert project.config.accelerators[smoke.accelerator].files == ("/dev/rpu",)
-    assert not findings(project)
+    # PowerShell is not read, so its cells are not checked in full.
+    assert not review(project, project.cells, "2030-01-01").findings
     assert "clear-cache" in workflows
     assert "cancel-in-progress: true" not in workflows
     for path in ("python/requirements.txt", "lib/a.cpp", "third_party/rpu/a.py"):
