@@ -58,6 +58,9 @@ class SlurmExecutor:
             # With the partition, whose nodes may have another system or processor.
             partition = self._cluster.slurm.partition
             return Snapshot("host:" + digest(sys.base_prefix, sys.version, partition))
+        if "@" not in reference:
+            warning = f"warning: the tag {reference} can move; pin it with 'matrixkit lock'"
+            self._cluster.context.note(warning)
         turn = f"pull-{digest(self.name, reference)}"
         with self._cluster.turn(turn, self._cluster.context.cancel) as our_turn:
             if not our_turn:

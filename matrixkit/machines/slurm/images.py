@@ -64,7 +64,7 @@ class Images:
             insecure = ["--no-https"] if _LOOPBACK.match(name) else []
             _follow([apptainer(), "pull", *insecure, str(draft), source], task, limit)
             about = json.loads(run(apptainer(), "inspect", "--all", draft))["data"]["attributes"]
-            pin = pin or about["labels"].get("org.opencontainers.image.base.digest")
+            # Apptainer does not say which digest a tag stood for.
             image_id = pin or f"sha256:{_checksum(draft)}"
             env = dict(_EXPORT.findall("\n".join(about["environment"].values())))
             self.path(image_id).with_suffix(".env").write_text(json.dumps(env))
