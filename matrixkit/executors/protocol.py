@@ -173,6 +173,21 @@ class Site(Protocol):
         """Start the job. When the block ends, nothing of it is left."""
 
 
+class OwnSite(Site):
+    """For an executor whose jobs do not get in each other's way, and that so is its one site."""
+
+    shared = True
+
+    def sites(self, family: str) -> Iterator[Site]:
+        yield self
+
+    def try_hold(self) -> bool:
+        return True
+
+    def release(self) -> None:
+        pass
+
+
 @dataclass(frozen=True)
 class Task:
     """A pull or a build under way."""

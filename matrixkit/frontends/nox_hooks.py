@@ -19,6 +19,7 @@ from matrixkit.frontends import keywords
 from matrixkit.frontends.messages import complain
 from matrixkit.model.errors import MatrixkitError, UsageError
 from matrixkit.plan.patterns import SESSION
+from matrixkit.plan.project import without_garbage_collection
 
 Runner = nox_sessions.SessionRunner
 Manifest = nox_manifest.Manifest
@@ -123,7 +124,8 @@ class Hooks:
             self._keywords, config.keywords = config.keywords, "True"
         # A cell's Python is its image's, so --force-python must not make copies of it.
         pythons, config.extra_pythons = config.extra_pythons, None
-        runners = self._originals["make_session"](manifest, name, func, multi=multi)
+        with without_garbage_collection():
+            runners = self._originals["make_session"](manifest, name, func, multi=multi)
         config.extra_pythons = pythons
         self._runners = {each.func.call_spec["cell"]: each for each in runners}
         self._ids = {runner: cell for cell, runner in self._runners.items()}

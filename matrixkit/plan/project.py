@@ -87,19 +87,21 @@ def load_project(given: str | Path | None = None) -> Project:
     path = config_path(given)
     config = load_config(path)
     source = list_source(path.parent)
-    with _without_garbage_collection():
+    with without_garbage_collection():
         planner = Planner(config, source)
         cells = {cell_id: planner.cell(cell_id) for cell_id in planner.ids}
     return Project(path.parent, path.name, config, source, planner, cells)
 
 
 @contextmanager
-def _without_garbage_collection() -> Iterator[None]:
-    """Planning makes many objects and drops none, so collecting would only take time."""
+def without_garbage_collection() -> Iterator[None]:
+    """For work that makes objects for every cell and drops none."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:
         yield
     finally:
+        # Or the next collection would look through them all.
+        gc.freeze()
         if was_enabled:
             gc.enable()

@@ -25,10 +25,10 @@ from matrixkit.executors.docker.shell import shell_in
 from matrixkit.executors.docker.snapshots import OWNER, SnapshotImages
 from matrixkit.executors.protocol import (
     Job,
+    OwnSite,
     Running,
     Shell,
     ShellRequest,
-    Site,
     Snapshot,
     StartTask,
     Stored,
@@ -40,11 +40,8 @@ from matrixkit.model.text import digest, one_line
 from matrixkit.source.frozen import Files, folder_archive
 
 
-class DockerExecutor:
-    """An engine is also its own one site, as containers do not get in each other's way."""
-
+class DockerExecutor(OwnSite):
     name = "docker"
-    shared = True
 
     def __init__(self, root: Path, run_id: str, engine: Engine | None = None) -> None:
         self._engine = engine or Engine()
@@ -74,15 +71,6 @@ class DockerExecutor:
             name.partition("@")[0]: ref.partition("@")[2] for name, ref in found.items() if ref
         }
         return replace(images.as_base(self._engine, built, tag), pullable=None, bases=bases)
-
-    def sites(self, family: str) -> Iterator[Site]:
-        yield self
-
-    def try_hold(self) -> bool:
-        return True
-
-    def release(self) -> None:
-        pass
 
     def find(self, key: str, parent: Snapshot) -> Snapshot | None:
         return self._snapshots.find(key, parent)

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, cast
 
 from matrixkit.executors.host import trees
 from matrixkit.executors.host.caches import Caches
-from matrixkit.executors.protocol import Job, Running, Site, Snapshot, StartTask, Stored
+from matrixkit.executors.protocol import Job, OwnSite, Running, Snapshot, StartTask, Stored
 from matrixkit.machines.slurm import queue, running
 from matrixkit.machines.slurm.images import Images
 from matrixkit.machines.slurm.node.request import Request
@@ -40,9 +40,7 @@ class _Copied:
         return self.store.adopt(self.draft, key, self.parent, seconds)
 
 
-class SlurmExecutor:
-    shared = True
-
+class SlurmExecutor(OwnSite):
     def __init__(self, cluster: Cluster, *, containers: bool) -> None:
         self._cluster, self._containers = cluster, containers
         snapshots = cluster.folder / ("layers" if containers else "environments")
@@ -69,15 +67,6 @@ class SlurmExecutor:
                 return found
             with start(f"pull {reference}") as task:
                 return self._images.pull(reference, task, settings.setup_timeout)
-
-    def sites(self, family: str) -> Iterator[Site]:
-        yield self
-
-    def try_hold(self) -> bool:
-        return True
-
-    def release(self) -> None:
-        pass
 
     def find(self, key: str, parent: Snapshot) -> Snapshot | None:
         return self._store.find(key, parent)

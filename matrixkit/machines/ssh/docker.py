@@ -19,7 +19,7 @@ from msgspec import structs
 from matrixkit.executors.docker.engine import Engine, refusal
 from matrixkit.executors.docker.executor import DockerExecutor
 from matrixkit.executors.docker.snapshots import OWNER
-from matrixkit.executors.protocol import Job, Running, Site, Snapshot, StartTask, Stored
+from matrixkit.executors.protocol import Job, OwnSite, Running, Snapshot, StartTask, Stored
 from matrixkit.machines.protocol import Context
 from matrixkit.machines.ssh.board.messages import ENGINE
 from matrixkit.machines.ssh.mirroring import Mirroring
@@ -30,11 +30,10 @@ from matrixkit.model.settings import Mount, Settings
 from matrixkit.source.frozen import Files
 
 
-class BoardDocker:
+class BoardDocker(OwnSite):
     """Each session has an executor of its own, so no container can start on a lost lease."""
 
     name = "docker"
-    shared = True
 
     def __init__(self, sessions: Sessions, source: Mirroring, context: Context) -> None:
         self._sessions, self._source, self._context = sessions, source, context
@@ -47,15 +46,6 @@ class BoardDocker:
         base = self._of(session).base(settings, source, start, fresh=fresh)
         self._source.send(session, source, start)
         return base
-
-    def sites(self, family: str) -> Iterator[Site]:
-        yield self
-
-    def try_hold(self) -> bool:
-        return True
-
-    def release(self) -> None:
-        pass
 
     def find(self, key: str, parent: Snapshot) -> Snapshot | None:
         return self._current.find(key, parent)
