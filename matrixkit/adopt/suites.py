@@ -68,10 +68,21 @@ def _add_folders(draft: Draft, root: str, inside: list[str]) -> bool:
         if lacking := lacking - shared:
             found += f", and {len(lacking)} without, which will fail until given one or a skip"
     draft.found.append(found)
+    if discover["dirs"] == "**" and (passed_over := _without_script(inside, having)):
+        shown = ", ".join(f"{root}/{folder}" for folder in passed_over[:10])
+        more = f" and {len(passed_over) - 10} more" * (len(passed_over) > 10)
+        draft.found.append(f"code but no {script} in {shown}{more}: not run until given one")
     if no_examples:
         draft.found.append(f"no example in {', '.join(sorted(no_examples))}: excluded")
     draft.suites.append(Part(root, f"Runs {script} in each folder.", {"discover": discover}))
     return True
+
+
+def _without_script(inside: list[str], having: set[str]) -> list[str]:
+    """The outermost folders that hold code and belong to no example."""
+    code = {posixpath.dirname(path) for path in inside if path.endswith((".py", ".sh"))} - {""}
+    loose = {folder for folder in code if having.isdisjoint([folder, *_parents(folder)])}
+    return sorted(folder for folder in loose if loose.isdisjoint(_parents(folder)))
 
 
 def _add_files(draft: Draft, root: str, inside: list[str], texts: Texts) -> None:

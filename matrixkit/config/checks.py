@@ -16,11 +16,6 @@ _METRIC = r"{loss: {pattern: 'loss: (\S+)', max: 2.5}}"
 _QUARANTINE = "{reason: hangs on H100, until: 2030-01-31}"
 
 
-def _parts(node: Node, readers: dict[str, values.Reader[Any]], example: str) -> dict[str, Any]:
-    found = values.fields(node, readers, example)
-    return {name: None if is_empty(part) else readers[name](part) for name, part in found.items()}
-
-
 def _number(node: Node) -> float:
     written = values.text(node).strip()
     try:
@@ -62,13 +57,13 @@ def metrics(node: Node) -> dict[str, dict[str, Any] | None]:
             return None
         if isinstance(written, Scalar):
             return {"pattern": _capturing(written)}
-        return _parts(written, readers, _METRIC)
+        return values.parts(written, readers, _METRIC)
 
     return {values.label(found.keys[name]): one(each) for name, each in found.entries.items()}
 
 
 def quarantine(node: Node) -> dict[str, Any]:
-    return _parts(node, {"reason": values.text, "until": _date}, _QUARANTINE)
+    return values.parts(node, {"reason": values.text, "until": _date}, _QUARANTINE)
 
 
 def whole_metrics(written: dict[str, dict[str, Any]], origin: Node) -> dict[str, Metric]:

@@ -6,7 +6,7 @@ import re
 from typing import Any
 
 from matrixkit.config import values
-from matrixkit.config.document import Node, Scalar, is_empty
+from matrixkit.config.document import Node, Scalar
 from matrixkit.model.settings import Settings
 
 _EXAMPLE = "{partition: gpu, account: research, options: [--qos=high]}"
@@ -58,8 +58,7 @@ _READERS: dict[str, values.Reader[Any]] = {
 def read_slurm(node: Node) -> dict[str, Any]:
     if isinstance(node, Scalar) and node.text.lower() in values.TRUE:
         return {}
-    found = values.fields(node, _READERS, f"{_EXAMPLE}, or true for the cluster's defaults")
-    return {name: None if is_empty(part) else _READERS[name](part) for name, part in found.items()}
+    return values.parts(node, _READERS, f"{_EXAMPLE}, or true for the cluster's defaults")
 
 
 def check_slurm(who: str, settings: Settings, origins: dict[str, Node]) -> None:

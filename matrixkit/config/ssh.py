@@ -37,14 +37,18 @@ _READERS: dict[str, values.Reader[Any]] = {
 }
 
 
-def read_ssh(node: Node) -> Ssh:
+def read_ssh(node: Node) -> dict[str, Any]:
     if not isinstance(node, Table):
         if (word := values.text(node).strip()).lower() in _NOT_HOSTS:
             raise node.error(
                 f"ssh takes a host, so 'ssh: {word}' would log in to one called {word}",
                 "name the host, or leave the value empty to undo an earlier ssh",
             )
-        return Ssh(host=_host(node))
-    found = values.fields(node, tuple(_READERS), _EXAMPLE)
-    values.required(found, "host", node, _EXAMPLE)
-    return Ssh(**{name: _READERS[name](value) for name, value in found.items()})
+        return {"host": _host(node)}
+    return values.parts(node, _READERS, _EXAMPLE)
+
+
+def whole_ssh(parts: dict[str, Any], origin: Node) -> Ssh:
+    if "host" not in parts:
+        raise origin.error("'host' is missing", f"write it like {_EXAMPLE}")
+    return Ssh(**parts)

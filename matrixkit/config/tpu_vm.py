@@ -53,11 +53,15 @@ _READERS: dict[str, values.Reader[Any]] = {
 }
 
 
-def read_tpu_vm(node: Node) -> TpuVm:
-    found = values.fields(node, tuple(_READERS), _EXAMPLE)
+def read_tpu_vm(node: Node) -> dict[str, Any]:
+    return values.parts(node, _READERS, _EXAMPLE)
+
+
+def whole_tpu_vm(parts: dict[str, Any], origin: Node) -> TpuVm:
     for name in _REQUIRED:
-        values.required(found, name, node, _EXAMPLE)
-    wanted = TpuVm(**{name: _READERS[name](value) for name, value in found.items()})
+        if name not in parts:
+            raise origin.error(f"{name!r} is missing", f"write it like {_EXAMPLE}")
+    wanted = TpuVm(**parts)
     if wanted.reserved and wanted.spot:
-        raise found["spot"].error("a VM cannot be both reserved and spot", "keep one")
+        raise origin.error("a VM cannot be both reserved and spot", "keep one")
     return wanted

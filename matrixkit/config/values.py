@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 import yaml
 
-from matrixkit.config.document import Items, Node, Scalar, Table, is_blank, is_null
+from matrixkit.config.document import Items, Node, Scalar, Table, is_blank, is_empty, is_null
 from matrixkit.model.errors import suggest
 
 T = TypeVar("T")
@@ -187,6 +187,12 @@ def fields(node: Node, known: Collection[str], example: str) -> dict[str, Node]:
         if name not in known and not name.startswith("x-"):
             raise key.error(f"unknown key {name!r}", suggest(name, known))
     return {name: value for name, value in found.entries.items() if name in known}
+
+
+def parts(node: Node, readers: dict[str, Reader[Any]], example: str) -> dict[str, Any]:
+    """Some of a mapping's fields. An empty one is None, which takes an earlier layer's away."""
+    found = fields(node, readers, example)
+    return {name: None if is_empty(part) else readers[name](part) for name, part in found.items()}
 
 
 def required(found: dict[str, Node], name: str, owner: Node, example: str) -> Node:

@@ -174,6 +174,8 @@ class Settings(Value, frozen=True, kw_only=True):
         local = self.image or self.build or "host"
         if self.tpu_vm:
             return self.runtime or f"{local} on {self.tpu_vm.type}"
+        if self.slurm:
+            return self.runtime or f"{local} under Slurm"
         return self.runtime or (f"{local} on {self.ssh.host}" if self.ssh else local)
 
     @property

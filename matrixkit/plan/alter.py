@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-import msgspec
-from msgspec.structs import asdict, replace
+from msgspec.structs import replace
 
-from matrixkit.config.checks import whole_metrics, whole_quarantine
 from matrixkit.config.layer import read_assignment
+from matrixkit.config.mappings import in_parts, made_whole
 from matrixkit.model.cell import Cell
 from matrixkit.model.errors import UsageError
 from matrixkit.model.settings import Settings
@@ -23,19 +22,12 @@ def altered(cell: Cell, assignments: Sequence[str]) -> Cell:
             "--set runtime: a record holds a cell's settings, not the config's runtimes",
             "set what should differ, as in --set accelerator=none or --set image=NAME",
         )
-    start = asdict(cell.settings)
-    start["metrics"] = msgspec.to_builtins(start["metrics"])
-    start["quarantine"] = msgspec.to_builtins(start["quarantine"]) or {}
-    resolved = Resolved(layers, cell.matrix, start)
-    values, origins = resolved.values, resolved.origins
-    values.pop("host", None)
-    anywhere = next(iter(origins.values()), None)
-    if anywhere is None:
+    resolved = Resolved(layers, cell.matrix, in_parts(cell.settings))
+    origins = resolved.origins
+    if (anywhere := next(iter(origins.values()), None)) is None:
         return cell
-    values["metrics"] = whole_metrics(values.get("metrics", {}), origins.get("metrics", anywhere))
-    if written := values.pop("quarantine", None):
-        values["quarantine"] = whole_quarantine(written, origins.get("quarantine", anywhere))
-    settings = Settings(**values)
+    resolved.values.pop("host", None)
+    settings = Settings(**made_whole(resolved.values, lambda name: origins.get(name, anywhere)))
     if not settings.run or (settings.args and not takes_arguments(settings.run, settings.shell)):
         raise anywhere.error("the cell's run is now empty, or does not take its args", 'use "$@"')
     return replace(cell, settings=settings, defect=None if "run" in origins else cell.defect)

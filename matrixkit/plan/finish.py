@@ -6,12 +6,12 @@ import posixpath
 from functools import cache
 from typing import Any
 
-from matrixkit.config.checks import whole_metrics, whole_quarantine
 from matrixkit.config.document import Node
 from matrixkit.config.file import Config
+from matrixkit.config.mappings import made_whole
 from matrixkit.config.slurm import check_slurm
 from matrixkit.model.errors import suggest
-from matrixkit.model.settings import Settings, Slurm
+from matrixkit.model.settings import Settings
 from matrixkit.model.shell import takes_arguments
 from matrixkit.plan.discover import Found
 from matrixkit.plan.resolve import Resolved
@@ -34,7 +34,7 @@ class Finisher:
         found: Found | None,
         suite: Node,
     ) -> Settings:
-        values = dict(resolved.values)
+        values = made_whole(resolved.values, resolved.origins.__getitem__)
         host = values.pop("host", None)
         if found:
             default_run = found.run_from(values.setdefault("workdir", found.workdir))
@@ -42,12 +42,6 @@ class Finisher:
                 values["run"] = (default_run,)
                 if values.get("shell") == "python":
                     del values["shell"]
-        if values.get("metrics"):
-            values["metrics"] = whole_metrics(values["metrics"], resolved.origins["metrics"])
-        if written := values.pop("quarantine", None):
-            values["quarantine"] = whole_quarantine(written, resolved.origins["quarantine"])
-        if "slurm" in values:
-            values["slurm"] = Slurm(**values["slurm"])
         # A later layer's revision of a model replaces an earlier one's.
         values["models"] = tuple({m.name: m for m in values.get("models", ())}.values())
         if found and values.get("repo"):

@@ -8,7 +8,7 @@ from matrixkit.executors.running import file_errors
 from matrixkit.machines.fleet import Fleet, visiting
 from matrixkit.machines.protocol import Machine
 from matrixkit.model.errors import MachineError, UnavailableError
-from matrixkit.model.settings import Keep, TpuVm
+from matrixkit.model.settings import Keep
 from matrixkit.plan.project import Project
 from matrixkit.record.history import History
 from matrixkit.record.store import RunStore
@@ -35,17 +35,19 @@ def clean(
                     yield f"{thing} on {machine.name}"
             except MachineError as error:
                 note(f"{machine.name} was not cleaned: {error.problem}")
-        if vms := _tpu_vms(project):
+        if zones := _tpu_zones(project):
             from matrixkit.machines.tpu_vm.janitor import clean_zones
 
-            yield from clean_zones([(vm.project, vm.zone) for vm in vms], note, dry_run=dry_run)
+            yield from clean_zones(sorted(zones), note, dry_run=dry_run)
 
 
-def _tpu_vms(project: Project) -> set[TpuVm]:
+def _tpu_zones(project: Project) -> set[tuple[str, str]]:
     """Also of runtimes that no cell names, which `--runtime` can choose."""
     written = (layer.get("tpu_vm") for layer in project.config.runtimes.values())
-    found = {entry.value({}) for entry in written if entry and not (entry.axes or entry.clears)}
-    return found | {s.tpu_vm for c in project.cells.values() for s in c.variants if s.tpu_vm}
+    vms = [entry.value({}) for entry in written if entry and not (entry.axes or entry.clears)]
+    named = {(vm["project"], vm["zone"]) for vm in vms if vm.get("project") and vm.get("zone")}
+    used = (s.tpu_vm for cell in project.cells.values() for s in cell.variants if s.tpu_vm)
+    return named | {(vm.project, vm.zone) for vm in used}
 
 
 def _other_machines(project: Project, fleet: Fleet) -> dict[Machine, set[bool]]:

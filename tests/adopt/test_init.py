@@ -160,3 +160,10 @@ def test_a_broken_config_is_kept_and_named(checkout, init):
     assert "unknown key 'suits'" in init(status=2)
     assert [path.name for path in checkout.root.iterdir()] == ["matrixkit.yaml"]
     assert "there is no folder" in init("--config", "absent/a.yaml", status=2)
+
+
+def test_an_example_without_a_script_is_named_where_depths_differ(checkout):
+    checkout.write({f"examples/{name}/test_ci.sh": "python x.py" for name in ("a", "nlp/d")})
+    checkout.write({"examples/c/x.py": "", "examples/c/sub/y.py": "", "examples/a/sub/z.py": ""})
+
+    assert "no test_ci.sh in examples/c: not run" in checkout.matrixkit("init").exits(0).text

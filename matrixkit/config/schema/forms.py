@@ -107,6 +107,11 @@ def of_struct(struct: type, **written_otherwise: Schema) -> Schema:
     return fields({k: v if k in required else optional(v) for k, v in forms.items()}, required)
 
 
+def in_parts(struct: type) -> Schema:
+    """For a mapping of which another layer may give the rest."""
+    return {key: value for key, value in of_struct(struct).items() if key != "required"}
+
+
 DEFINITIONS: dict[str, Schema] = {
     "text": TEXT,
     "empty": {"enum": [None, "", [], {}], "doNotSuggest": True},

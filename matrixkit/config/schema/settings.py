@@ -8,7 +8,7 @@ from matrixkit.config.docker_arguments import NAMES
 from matrixkit.config.schema import forms
 from matrixkit.config.schema.forms import Schema, either, fields, list_of, mapping_of, ref
 from matrixkit.config.settings import OWN_DOCKER_ARGUMENTS, SETTINGS, Combine
-from matrixkit.model.settings import Metric, Model, Quarantine, Settings, Slurm, Ssh
+from matrixkit.model.settings import Metric, Model, Quarantine, Settings, Slurm, Ssh, TpuVm
 
 MEANINGS = {
     "runtime": "A name under runtimes, or a list in order of preference.",
@@ -87,7 +87,8 @@ _WRITTEN_OTHERWISE: dict[str, Schema] = {
     "runtime": _TEXTS,
     "host": ref("boolean"),
     "slurm": either({"enum": [True, "yes", "on"]}, forms.of_struct(Slurm)),
-    "ssh": either(ref("text"), forms.of_struct(Ssh)),
+    "ssh": either(ref("text"), forms.in_parts(Ssh)),
+    "tpu_vm": forms.in_parts(TpuVm),
     "setup": list_of(either(ref("script"), fields(_STEP, ["run"]))),
     "env": _ENV,
     "secrets": _STEP["secrets"],

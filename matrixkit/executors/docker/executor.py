@@ -84,7 +84,14 @@ class DockerExecutor(OwnSite):
     def tidy(self, *, dry_run: bool) -> list[str]:
         abandoned = children_first(self._snapshots.abandoned())
         gone = [each.id for each in abandoned if dry_run or self.remove(each.id)]
-        return [f"snapshot {each[7:19]} of a checkout that no longer exists" for each in gone]
+        with self._engine.doing("list images"):
+            wanted = {"dangling": True, "label": f"{LABEL}=build"}
+            builds = [each["Id"] for each in self._engine.api.images(filters=wanted)]
+        replaced = [each for each in builds if dry_run or self.remove(each)]
+        return [
+            *(f"snapshot {each[7:19]} of a checkout that no longer exists" for each in gone),
+            *(f"image {each[7:19]}, which a later build replaced" for each in replaced),
+        ]
 
     def remove(self, snapshot_id: str) -> bool:
         return self._snapshots.remove(snapshot_id)

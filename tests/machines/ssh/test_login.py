@@ -80,7 +80,7 @@ def test_a_list_of_runtimes_passes_over_an_unknown_alias_but_not_a_dead_board(
     [
         ("-oPort=1", "is not an SSH host"),
         ("board -p 22", "ports and keys belong in that config"),
-        ("null", "leave the value empty"),
+        ("false", "leave the value empty"),
         ("{dir: /data}", "'host'"),
         ("{host: board, confg: x}", "did you mean 'config'?"),
         ("{host: board, reconnect_timeout: off}", "a limit from 5s up"),
