@@ -24,12 +24,17 @@ _HARMLESS = frozenset(
 # Cheapest first: the later ones repeat set-up.
 _ORDER: tuple[Kind, ...] = ("setting", "model", "image", "commit", "package")
 _NEWEST = "its newest release"
+# Settings that are undone one by one, where they cannot be bisected.
+_MOST_UNDONE = 4
 
 
 @dataclass(frozen=True)
 class Finding:
     culprit: Change | None
     reason: str
+
+    def adding(self, remark: str) -> Finding:
+        return replace(self, reason=self.reason + remark)
 
 
 @dataclass
@@ -46,16 +51,61 @@ class Blame:
     def find(self) -> Finding:
         try:
             self._confirm_ends()
-            kind, before, also = self._guilty_kind()
-            if kind == "commit":
-                found = self._within_commits(before)
-            else:
-                found = self._within(self._changes(kind), before)
+            return self._culprit(is_source_changed=bool(self._changes("commit")))
         except NoCulpritError as error:
             return Finding(None, str(error))
         except MatrixkitError as error:
             return Finding(None, f"the search cannot go on: {error.problem}")
-        return replace(found, reason=found.reason + also)
+
+    def _culprit(self, *, is_source_changed: bool) -> Finding:
+        """Old code with a new setting never existed, nor the reverse: either can fail by itself."""
+        kind, before, also = self._guilty_kind()
+        if kind == "commit":
+            newer = self._swapped(before, self._changes("setting"))
+            if newer != before:
+                return self._with_either(before, newer, "setting")
+            return self._within_commits(before).adding(also)
+        found = self._within(self._changes(kind), before).adding(also)
+        assert found.culprit
+        if not is_source_changed or self._is_cured_without(found.culprit):
+            return found
+        if not self._changes("commit"):
+            return found.adding("; it is not the only cause, as the bad end fails without it too")
+        return self._with_either(before, self._swapped(before, self._changes(kind)), kind)
+
+    def _is_cured_without(self, change: Change) -> bool:
+        undone = self._swapped(self.bad, [change], self.good)
+        return self.search.attempt(undone, f"the bad end without {change.name}") is Answer.PASSES
+
+    def _with_either(self, older: State, newer: State, kind: Kind) -> Finding:
+        """The two differ in that kind, and each commit may need one or the other."""
+        answers = []
+        for state, end in ((newer, "bad"), (older, "good")):
+            moved = self._swapped(state, self._changes("commit"))
+            answers.append(self.search.attempt(moved, f"the bad commits with the {end} {kind}s"))
+            if answers[-1] is Answer.PASSES:
+                # From here on, no old code is mixed in.
+                self.good = moved
+                return self._culprit(is_source_changed=True)
+        if Answer.FAILS not in answers:
+            raise NoCulpritError(
+                f"the changed {kind} and source cannot be told apart: with the bad commits, "
+                f"the cell cannot be built or fails in another way ({self.search.last.evidence})"
+            )
+        return self._within_commits(older, newer, kind)
+
+    def _among_settings(self, commit: str) -> Finding:
+        """That commit may only need one of the new settings, while another is the culprit."""
+        changes = self._changes("setting")
+        for change in changes[:_MOST_UNDONE]:
+            if self._is_cured_without(change):
+                self.good = self._swapped(self.bad, [change], self.good)
+                return self._culprit(is_source_changed=False)
+        raise NoCulpritError(
+            f"{commit} fails with the old settings, but may only need some of the new ones "
+            f"({', '.join(each.name for each in changes)}), and the commit before it does not "
+            "pass with them all; name a pass with more of the new settings with --against"
+        )
 
     def _confirm_ends(self) -> None:
         search = self.search
@@ -127,26 +177,28 @@ class Blame:
         others = {"commit": differences.of_code, "image": differences.of_image}
         return list(others.get(kind, differences.of_models)(good, bad))
 
-    def _swapped(self, state: State, changes: Sequence[Change]) -> State:
-        bad = self.bad
+    def _swapped(self, state: State, changes: Sequence[Change], end: State | None = None) -> State:
+        end = end or self.bad
         for change in changes:
             if change.kind == "commit":
-                settings = {**state.settings, "repo": bad.settings["repo"]}
-                state = replace(state, source=bad.source, pinned=bad.pinned, settings=settings)
+                settings = {**state.settings, "repo": end.settings["repo"]}
+                state = replace(state, source=end.source, pinned=end.pinned, settings=settings)
             elif change.kind == "image":
-                state = replace(state, image=bad.image)
+                state = replace(state, image=end.image)
             else:
                 part = f"{change.kind}s"
                 values = {k: v for k, v in getattr(state, part).items() if k != change.name}
-                values |= {k: v for k, v in getattr(bad, part).items() if k == change.name}
+                values |= {k: v for k, v in getattr(end, part).items() if k == change.name}
                 state = replace(state, **{part: values})  # type: ignore[arg-type]
         return state
 
     def _within(self, changes: Sequence[Change], before: State) -> Finding:
         states = [self._swapped(before, changes[:count]) for count in range(len(changes) + 1)]
         whole = counted(len(changes), f"changed {changes[0].kind}")
-        titles = [f"{count} of {whole}" for count in range(len(states))]
-        first = self.search.first_bad(states, titles, [each.name for each in changes])
+        first = self.search.first_bad(
+            [each.name for each in changes],
+            lambda count: self.search.attempt(states[count], f"{count} of {whole}"),
+        )
         change, before = changes[first - 1], states[first - 1]
         passed, failed = self.search.confirm(before, states[first], change.name)
         moved = _moved(passed, failed)
@@ -185,7 +237,9 @@ class Blame:
         good, bad = narrow(len(earlier), with_some)
         return f"; only together with the changed {' or '.join(c.name for c in earlier[good:bad])}"
 
-    def _within_commits(self, before: State) -> Finding:
+    def _within_commits(
+        self, before: State, newer: State | None = None, kind: Kind = "setting"
+    ) -> Finding:
         (change,) = self._changes("commit")
         after = self._swapped(before, [change])
         good, bad = before.code, after.code
@@ -193,13 +247,28 @@ class Blame:
             self.search.confirm(before, after, "the changed source")
             return Finding(change, "the two sources share no history in which to look further")
         lineage = Lineage(self.search, self.search.lab.commits(before, after), after)
-        good, bad = lineage.breaking_step(good, bad)
+        either = (
+            replace(lineage, state=self._swapped(newer, [change]), older=after)
+            if newer
+            else lineage
+        )
+        good, bad = either.breaking_step(good, bad)
+        remark = ""
+        if newer and self.search.attempt(either.at(good), name_of(good)) is Answer.PASSES:
+            lineage = either
+        elif newer and kind == "setting" and len(self._changes(kind)) > 1:
+            return self._among_settings(name_of(bad))
+        elif newer:
+            remark = (
+                f"; it is not the only cause, unless the changed {kind} came with it: "
+                "the commit before it does not pass with that"
+            )
         passed, failed = self.search.confirm(lineage.at(good), lineage.at(bad), name_of(bad))
         reason = (
             f"it passes before and fails after {lineage.describe(good, bad)}: {failed.evidence}"
         )
         found = replace(change, before=good.label, after=bad.label)
-        return Finding(found, reason + _also(_moved(passed, failed)))
+        return Finding(found, reason + _also(_moved(passed, failed)) + remark)
 
 
 def _aligned(state: State, other: State) -> State:

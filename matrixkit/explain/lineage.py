@@ -16,11 +16,21 @@ class Lineage:
     commits: Commits
     # All but the code stays as it is here.
     state: State
+    # What the older commits may need in its place, as when a setting changed with the code.
+    older: State | None = None
 
     def at(self, source: Source) -> State:
         if self.state.pinned:
             return replace(self.state, pinned=source.commit)
         return replace(self.state, source=source)
+
+    def attempt(self, source: Source, title: str) -> Answer:
+        answer = self.search.attempt(self.at(source), title)
+        if answer is Answer.PASSES or self.older is None:
+            return answer
+        second = Lineage(self.search, self.commits, self.older).at(source)
+        other = self.search.attempt(second, f"{title}, as the good end was set")
+        return other if other in (Answer.PASSES, Answer.FAILS) else answer
 
     def breaking_step(self, good: Source, bad: Source) -> tuple[Source, Source]:
         """A commit and its parent, or two sources that differ by uncommitted changes."""
@@ -47,7 +57,7 @@ class Lineage:
     def _bisect(self, line: list[Source]) -> tuple[Source, Source]:
         line = list(dict.fromkeys(line))
         names = [name_of(source) for source in line]
-        first = self.search.first_bad([self.at(source) for source in line], names, names[1:])
+        first = self.search.first_bad(names[1:], lambda n: self.attempt(line[n], names[n]))
         return line[first - 1], line[first]
 
     def _from_parent(self, good: Source, first: Source) -> tuple[Source, Source]:
@@ -56,7 +66,7 @@ class Lineage:
         if good in parents:
             return good, first
         for parent in parents[:1]:
-            if self.search.attempt(self.at(parent), name_of(parent)) is Answer.PASSES:
+            if self.attempt(parent, name_of(parent)) is Answer.PASSES:
                 return parent, first
         if Source(good.commit) in parents:
             return good, first
@@ -77,8 +87,8 @@ class Lineage:
             # A branch that took in its base along the way does not lead straight from the fork.
             line[:1] = [Source(each) for each in self.commits.parents(line[1].label)[:1]]
             if (
-                self.search.attempt(self.at(line[-1]), "the merged branch") is Answer.FAILS
-                and self.search.attempt(self.at(line[0]), "where it forked") is Answer.PASSES
+                self.attempt(line[-1], "the merged branch") is Answer.FAILS
+                and self.attempt(line[0], "where it forked") is Answer.PASSES
             ):
                 return line
         return []

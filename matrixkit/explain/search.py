@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -76,11 +76,9 @@ class Search:
         ran = outcome.status.is_failure and outcome.cause != "setup"
         return Answer.OTHERWISE if ran else Answer.UNKNOWN
 
-    def first_bad(
-        self, states: Sequence[State], titles: Sequence[str], names: Sequence[str]
-    ) -> int:
-        """`names` are those of the steps from each state to the next."""
-        good, bad = narrow(len(states) - 1, lambda n: self.attempt(states[n], titles[n]))
+    def first_bad(self, names: Sequence[str], attempt: Callable[[int], Answer]) -> int:
+        """`attempt` tries the state after that many of the named steps."""
+        good, bad = narrow(len(names), attempt)
         if bad - good > 1:
             suspects = ", ".join(names[good:bad])
             if bad - good > _MOST_NAMED:

@@ -52,7 +52,7 @@ def test_one_package_among_ten_with_innocent_commits(checkout, tmp_path):
 
     assert [each["name"] for each in changes] == ["source", *names]
     assert named(found) == ("package", "libg", "1.0", "2.0")
-    assert found["runs"] <= 4 + 2 + 4 + 1
+    assert found["runs"] <= 4 + 2 + 4 + 2
 
 
 def test_what_a_release_brings_a_bumped_pin_and_a_broken_set_up(checkout, tmp_path):

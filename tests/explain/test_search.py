@@ -104,6 +104,40 @@ def test_a_line_of_commits(checkout, line):
         )
 
 
+def test_settings_that_changed_with_the_code(checkout, line):
+    def blame(fails, **bad):
+        def cell(state):
+            given = {name.lower(): state.settings[f"env.{name}"] for name in "ST"}
+            n, lib = line.index(state.source.commit), state.packages["lib"].version
+            return FAIL if fails(n, lib=lib, **given) else PASS
+
+        lab = Lab(cell, checkout.root)
+        found = lab.blame(
+            state(line[0], packages={"lib": "1"}, S="1", T="1"),
+            state(line[30], packages={"lib": bad.pop("lib", "1")}, **{"S": "2", "T": "1", **bad}),
+        )
+        assert lab.runs <= 40
+        name = found.culprit.after if found.culprit.kind == "commit" else found.culprit.name
+        return name, "not the only cause" in found.reason
+
+    for at, broken in ((1, 2), (4, 25), (20, 21), (29, 30)):
+        for misfits in (
+            lambda n, s, at=at, **_: n < at and s == "2",  # A limit is tightened,
+            lambda n, s, at=at, **_: n >= at and s == "1",  # or loosened,
+            lambda n, s, at=at, **_: (n >= at) != (s == "2"),  # or a flag is renamed.
+        ):
+            by_commit = blame(lambda n, m=misfits, b=broken, **given: m(n, **given) or n >= b)
+            assert by_commit == (line[broken], False)
+            by_lib = blame(lambda n, m=misfits, **g: m(n, **g) or g["lib"] == "2", lib="2")
+            assert by_lib == ("lib", False)
+            by_other = blame(lambda n, m=misfits, **g: m(n, **g) or g["t"] == "2", T="2")
+            assert by_other == ("env.T", False)
+
+    assert blame(lambda n, s, **_: s == "2") == ("env.S", False)
+    assert blame(lambda n, s, **_: s == "2" or n >= 9) == (line[9], True)
+    assert blame(lambda n, s, lib, **_: "2" in (s, lib), lib="2") == ("env.S", True)
+
+
 def test_branches_and_merges(checkout):
     base = checkout.commit()
     checkout.git("checkout", "-qb", "side")
