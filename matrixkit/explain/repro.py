@@ -32,7 +32,7 @@ def as_run(
 def prepare_repro(
     home: Home, occasion: Occasion, restored: Restored, assignments: Sequence[str]
 ) -> tuple[Selection, RunOptions]:
-    notes = [f"as in run {occasion.run_id}"]
+    notes = [f"this is a repro of run {occasion.run_id}"]
     settings = restored.cell.settings
     if moved := moved_models(occasion):
         notes.append(f"altered: offline, to hold {', '.join(moved)} to the recorded revision")

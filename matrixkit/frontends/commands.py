@@ -58,7 +58,7 @@ def run(given: Namespace) -> int:
 def report(given: Namespace) -> int:
     from matrixkit.report import closing, formats
 
-    record = Runs(Path.cwd(), given.config).read(given.runs, given.against)
+    record = Runs(Path.cwd(), given.config).read(given.runs, given.against, repros=True)
     if given.format == "text":
         closing.conclude(record, _invocation(given), Path.cwd())
     else:

@@ -21,10 +21,12 @@ class Runs:
     here: Path
     config: str | Path | None = None
 
-    def read(self, names: Sequence[str], against: str | None = None) -> Record:
+    def read(
+        self, names: Sequence[str], against: str | None = None, *, repros: bool = False
+    ) -> Record:
         """Run ids, record folders or folders of shards, as one run; with none, the latest."""
         wanted: Sequence[str | None] = [*names] or [None]
-        folders = [folder for name in wanted for folder in self._folders(name)]
+        folders = [folder for name in wanted for folder in self._folders(name, repros=repros)]
         record = read_shards(list(dict.fromkeys(folders)))
         return record.against(self.earlier(against, record)) if against is not None else record
 
@@ -45,7 +47,7 @@ class Runs:
     def _store(self) -> RunStore:
         return RunStore(config_path(self.config).parent / STATE_FOLDER)
 
-    def _folders(self, name: str | None) -> list[Path]:
+    def _folders(self, name: str | None, *, repros: bool = False) -> list[Path]:
         if name == "":
             raise UsageError("the name of a run is empty", "name a run id or a record folder")
         if name and (path := self.here / name).is_dir():
@@ -54,5 +56,5 @@ class Runs:
             raise UsageError(f"{name} holds no record", "name a record folder, or one of shards")
         if name and "/" in name:
             raise UsageError(f"there is no folder {name}", "name a run id or a record folder")
-        self._store.touch(folder := self._store.find(name))
+        self._store.touch(folder := self._store.find(name, repros=repros))
         return [folder]

@@ -76,12 +76,13 @@ class RunStore:
                 return folder
         return None
 
-    def find(self, name: str | None) -> Path:
-        """The record with that id; by default, the latest."""
+    def find(self, name: str | None, *, repros: bool = False) -> Path:
+        """The record with that id; by default the latest, which is a repro only with `repros`."""
         known = self.ids()
         wanted = reversed(known) if name is None else [name] if name in known else []
-        if folder := next(filter(None, map(self.folder, wanted)), None):
-            return folder
+        for folder in filter(None, map(self.folder, wanted)):
+            if name or repros or not ((plan := read_plan(folder)) and plan.replay_of):
+                return folder
         if name is None:
             raise UsageError("this project has no run yet", "start one with 'matrixkit run'")
         latest = f"the latest run is {known[-1]}" if known else "this project has no run yet"

@@ -134,6 +134,10 @@ def test_a_shell_in_the_recorded_cell(checkout):
     checkout.write({"state": "then\n"}).commit()
     checkout.run().exits(1)
     checkout.write({"state": "now\n"})
+    red = checkout.report()["run"]
+    checkout.matrixkit("repro", "s", "--set", "run=echo").exits(0)
+    assert f"this is a repro of run {red}" in checkout.report()["notes"]
+    assert checkout.matrixkit("list", "--failed").exits(0).out.split()[0] == "s"
 
     def typed(option, keys):
         command = [sys.executable, "-m", "matrixkit", "repro", "s", option]
