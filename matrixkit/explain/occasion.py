@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from matrixkit.agent.masking import MASK
 from matrixkit.model.cell import Cell
 from matrixkit.model.errors import UsageError
 from matrixkit.model.provenance import Packages, Provenance
@@ -33,6 +34,14 @@ class Occasion:
         """Those of the runtime that it ran on."""
         ran_on = (each for each in self.cell.variants if each.runtime_name == self.result.runtime)
         return next(ran_on, self.cell.settings)
+
+    def masked_command(self, settings: Settings) -> str | None:
+        """`run` or `setup`, if it holds the mask of a secret, which a shell takes for a glob."""
+        if self.cell.id not in self.record.plan.masked_commands:
+            return None
+        steps = [line for step in settings.setup for line in step.run]
+        named = (("run", settings.run), ("setup", steps))
+        return next((name for name, lines in named if MASK.decode() in "\n".join(lines)), None)
 
     @property
     def provenance(self) -> Provenance:
@@ -110,5 +119,8 @@ def occasion_in(folder: Path, cell_id: str) -> Occasion:
 
 
 def occasion_against(occasion: Occasion, earlier: Record) -> Occasion:
+    # A run is not its own past.
+    if (same := earlier.results.get(occasion.cell.id)) and same.run_id == occasion.result.run_id:
+        return occasion
     record = occasion.record.against(earlier)
     return Occasion(record, *record.rows[0])

@@ -10,7 +10,7 @@ from msgspec import structs
 from matrixkit.explain.occasion import Occasion, about_devices
 from matrixkit.explain.restore import Restored
 from matrixkit.machines.fleet import visiting
-from matrixkit.model.errors import MachineError
+from matrixkit.model.errors import MachineError, UsageError
 from matrixkit.model.settings import Settings
 from matrixkit.plan.alter import altered
 from matrixkit.plan.project import Home
@@ -38,6 +38,11 @@ def prepare_repro(
         notes.append(f"altered: offline, to hold {', '.join(moved)} to the recorded revision")
         settings = structs.replace(settings, offline=True)
     cell = altered(structs.replace(restored.cell, settings=settings), assignments)
+    if name := occasion.masked_command(cell.settings):
+        raise UsageError(
+            f"the cell's {name} held a secret, so the record has *** in its place",
+            f"give the command with --set {name}=..., and pass the secret through secrets",
+        )
     notes += [f"altered: --set {assignment}" for assignment in assignments]
     notes += [f"differs here: {text}" for text in _host_differences(home, occasion, cell.settings)]
     notes += [f"not restored: {gap}" for gap in restored.gaps]

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import codecs
+import dataclasses
 import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -21,6 +23,7 @@ from matrixkit.model.provenance import Packages
 from matrixkit.model.settings import Settings, Step
 from matrixkit.plan.project import Home
 from matrixkit.record.uncommitted import content_digest, restorer
+from matrixkit.source.frozen import Files
 from matrixkit.source.revision import Repositories
 from matrixkit.source.tree import Tree, tree_at
 
@@ -58,8 +61,36 @@ class Restorer:
         if settings.devices == "all" and (count := self.occasion.host.get("device count")):
             # Or it would quietly take however many this machine has.
             settings = replace(settings, devices=int(count))
-        cell = replace(self.occasion.cell, settings=settings, fallbacks=())
+        defect = self.occasion.cell.defect
+        if defect and _script_flaws(tree.files, defect) != self._recorded_flaws:
+            defect = None
+        cell = replace(self.occasion.cell, settings=settings, fallbacks=(), defect=defect)
         return Restored(cell, tree, Lock(images=state.image.bases), (*gaps, *image_gaps))
+
+    def with_builds_following(self, good: State, bad: State) -> tuple[State, State]:
+        """Where commits changed the `build` folder, they may be what changed the image."""
+        folder = bad.image.build
+        if not folder or folder != good.image.build or good.pinned or bad.pinned:
+            return good, bad
+        try:
+            old, new = (self._tree(end.source)[0].files.under(folder) for end in (good, bad))
+        except MatrixkitError:
+            # The first trial will say what is wrong with the source.
+            return good, bad
+        if old.digest == new.digest or (good.image.id and good.image.id == bad.image.id):
+            return good, bad
+
+        def following(end: State, other: State) -> State:
+            bases = {**other.image.bases, **end.image.bases}
+            image = dataclasses.replace(end.image, bases=bases, follows_source=True)
+            return dataclasses.replace(end, image=image)
+
+        return following(good, bad), following(bad, good)
+
+    @cached_property
+    def _recorded_flaws(self) -> list[tuple[str, bool, bool]]:
+        tree, _ = self._tree(State.of(self.occasion).source)
+        return _script_flaws(tree.files, self.occasion.cell.defect or "")
 
     def _tree(self, source: Source) -> tuple[Tree, list[str]]:
         if source not in self._trees:
@@ -89,6 +120,8 @@ class Restorer:
 
     def _with_image(self, settings: Settings, image: Image) -> tuple[Settings, list[str]]:
         settings = replace(settings, image=image.reference, build=image.build)
+        if image.follows_source:
+            return settings, [f"the image: {image.name} is built again from its Dockerfile"]
         if image.id is None:
             return settings, []
         if self._has_image(settings, image.id):
@@ -120,6 +153,19 @@ def package_gaps(wanted: Packages, found: Packages | None) -> list[str]:
             if not each.local and (name not in found or found[name].label != each.label)
         ]
     )
+
+
+def _script_flaws(files: Files, defect: str) -> list[tuple[str, bool, bool]]:
+    """If the script that a defect begins by naming is there: is it empty, and has it CRLF?"""
+    starts = {
+        file.path: next(files.content(file), b"").removeprefix(codecs.BOM_UTF8)
+        for file in files.files
+        if defect.startswith(f"{file.path} ")
+    }
+    return [
+        (path, not start.strip(), start.partition(b"\n")[0].endswith(b"\r"))
+        for path, start in starts.items()
+    ]
 
 
 def _with_packages(settings: Settings, packages: Packages) -> Settings:

@@ -43,6 +43,8 @@ class Image:
     id: str | None
     digest: str | None
     bases: dict[str, str]
+    # It is built from whichever source is tried, so only its bases are its own.
+    follows_source: bool = False
 
     @property
     def name(self) -> str:
@@ -53,6 +55,8 @@ class Image:
         return self.digest or self.id or self.name
 
     def is_same(self, other: Image) -> bool:
+        if self.follows_source and other.follows_source:
+            return self.bases == other.bases
         # Ids differ between image stores, and digests between registries, so either will do.
         if self.id and other.id:
             return self.id == other.id or (self.digest is not None and self.digest == other.digest)

@@ -17,7 +17,7 @@ from matrixkit.explain.state import State
 from matrixkit.explain.trials import Trials
 from matrixkit.frontends.attended import AttendedRun
 from matrixkit.model.result import Status
-from matrixkit.model.text import one_line
+from matrixkit.model.text import counted, one_line
 from matrixkit.plan.project import Home
 from matrixkit.record.record import Record
 from matrixkit.record.store import RunStore
@@ -35,10 +35,15 @@ def find_culprit(
     if not bad.result.status.is_failure:
         status = bad.result.status.value
         return Finding(None, f"the code did not fail in run {bad.run_id}: the cell is {status}"), 0
-    if bad.cell.defect:
+    if bad.cell.defect and (bad.settings.ref or bad.settings.repo):
         return Finding(None, f"the cell was never started: {bad.cell.defect}"), 0
     if good is None:
         return Finding(None, "no pass is on record to start from; name one with --against RUN"), 0
+    for end in (good, bad):
+        if name := end.masked_command(end.settings):
+            return Finding(
+                None, f"run {end.run_id} cannot be repeated: its {name} held a secret"
+            ), 0
     _say(Text(f"good: run {good.run_id}; bad: run {bad.run_id}"))
     store = RunStore(home.state / "blame")
     for run_id in store.ids():
@@ -58,7 +63,14 @@ def find_culprit(
     repeats = repeats or (_REPEATS_IF_FLAKY if has_flaked else _REPEATS)
     hosts = [change for change in changes if change.kind == "host"]
     search = Search(trials, bad.result.outcome, repeats)
-    found = Blame(State.of(good), State.of(bad), search, hosts).find()
+    try:
+        ends = trials.restorer.with_builds_following(State.of(good), State.of(bad))
+        found = Blame(*ends, search, hosts).find()
+    except KeyboardInterrupt:
+        _say(
+            Text(f"interrupted after {counted(len(search.trials), 'run')}, so no culprit is named")
+        )
+        raise
     _say(Text(f"the runs' records are in {store.state.relative_to(home.root) / 'runs'}", "dim"))
     return found, trials.count
 

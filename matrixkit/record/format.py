@@ -68,6 +68,8 @@ class Plan(Versioned, frozen=True, kw_only=True):
     pools: dict[str, Pool] = {}
     # For `repro`: the run that this one repeats. It is no part of any cell's history.
     replay_of: str | None = None
+    # The cells whose `run` or `setup` held a secret, and so cannot be run as they are stored.
+    masked_commands: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, selection: Selection, run_id: str, started: float, origin: Origin) -> Plan:

@@ -9,7 +9,10 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from matrixkit.agent.masking import Secrets
+from matrixkit.model.cell import Cell
 from matrixkit.model.errors import MachineError
 from matrixkit.model.provenance import Packages
 from matrixkit.model.result import Result
@@ -25,9 +28,18 @@ _RESERVE_PER_CELL = 16 << 10
 _MOST_RESERVED = 32 << 20
 
 
+def _has_secret_command(cell: Cell, hidden: Secrets) -> bool:
+    commands = [each.run for each in cell.variants]
+    commands += [step.run for each in cell.variants for step in each.setup]
+    return any(hidden.mask_text(line) != line for lines in commands for line in lines)
+
+
 class RecordWriter:
     def __init__(self, store: RunStore, plan: Plan, hidden: Secrets, output: Path | None) -> None:
-        self.plan = files.scrubbed(plan, hidden)
+        masked = (
+            cell.id for cell in plan.own_cells if hidden and _has_secret_command(cell, hidden)
+        )
+        self.plan = files.scrubbed(replace(plan, masked_commands=tuple(masked)), hidden)
         self.hidden = hidden
         self.results: dict[str, Result] = {}
         self._store = store

@@ -107,6 +107,28 @@ def test_a_moved_tag(checkout, engine, tmp_path):
         images.remove_snapshots_under(tmp_path)
 
 
+def test_a_dockerfile_and_a_deleted_script(checkout, engine, image, tmp_path):
+    suites = {
+        "s": {"build": "img", "run": "test ! -e /broken"},
+        "d": {"discover": {"root": "e", "dirs": "*", "script": "t.sh"}},
+    }
+    start = f"FROM {image}\nLABEL project={tmp_path}\n"
+    checkout.configure(suites=suites)
+    checkout.write({"img/Dockerfile": start, "e/a/t.sh": "echo", "e/a/data": ""}).commit()
+    checkout.run().exits(0)
+    built = [checkout.cells()["s"]["image"]]
+    (checkout.root / "e/a/t.sh").unlink()
+    deleted = checkout.commit()
+    edited = checkout.write({"img/Dockerfile": f"{start}COPY Dockerfile /broken\n"}).commit()
+    checkout.run().exits(1)
+
+    assert named(blame(checkout, "s", "--repeat", "1"))[::3] == ("commit", edited)
+    assert named(blame(checkout, "d/a", "--repeat", "1"))[::3] == ("commit", deleted)
+    images.remove_snapshots_under(tmp_path)
+    for each in (checkout.cells()["s"]["image"], *built):
+        engine.api.remove_image(each, noprune=True)
+
+
 def test_a_model_a_setting_a_flake_and_the_unrecorded(checkout, tmp_path):
     outside, count = tmp_path / "outside", tmp_path / "count"
     read = 'cd "$HF_HUB_CACHE/models--org--m"; grep -q good "snapshots/$(cat refs/main)/w"'
@@ -156,4 +178,5 @@ def test_ctrl_c_ends_the_search_and_names_nobody(checkout, tmp_path):
 
     process.send_signal(signal.SIGINT)
 
-    assert finished(process).exits(130).out == ""
+    done = finished(process).exits(130)
+    assert (done.out, "interrupted after 0 runs" in done.err) == ("", True)

@@ -129,6 +129,20 @@ def test_the_line_in_a_ci_summary_can_be_pasted(checkout, new_checkout, tmp_path
     assert other.git("status", "--porcelain") == ""
 
 
+def test_a_masked_secret_is_not_run_as_a_glob(checkout):
+    checkout.env["TOKEN"] = "long-and-secret"
+    suites = {"s": {"run": "echo long-and-secret", "secrets": "TOKEN"}, "t": {"run": "echo '***'"}}
+    checkout.configure(suites=suites).commit()
+    checkout.run().exits(0)
+    run = checkout.report()["run"]
+
+    assert "--set run=" in checkout.matrixkit("repro", "s").exits(2).err
+    checkout.matrixkit("repro", "s", "--set", "run=echo").exits(0)
+    checkout.matrixkit("repro", "t").exits(0)
+    alone = checkout.matrixkit("why", "s", "--from", run).exits(0).out
+    assert checkout.matrixkit("why", "s", "--from", run, "--against", run).out == alone
+
+
 def test_a_shell_in_the_recorded_cell(checkout):
     checkout.configure(suites={"s": {"run": "echo left > by-it; exit 1", "env": {"SEED": "7"}}})
     checkout.write({"state": "then\n"}).commit()
