@@ -1,5 +1,6 @@
 import compileall
 import os
+import signal
 
 import pytest
 from support import images, places
@@ -10,6 +11,10 @@ from support.sshd import running_sshd
 def pytest_sessionstart():
     # With PYTHONDONTWRITEBYTECODE set, each of a thousand commands would compile the package again.
     compileall.compile_dir(images.REPOSITORY / "matrixkit", quiet=1)
+    # Under nohup, or as a shell's background job, every child would inherit these as ignored.
+    for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
+        if signal.getsignal(number) is signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)
 
 
 @pytest.fixture

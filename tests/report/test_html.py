@@ -32,8 +32,8 @@ def visit(browser, tmp_path):
         contexts.append(browser.new_context(**options))
         page = contexts[-1].new_page()
         page.set_default_timeout(PATIENCE * 1000)
-        page.on("console", complaints.append)
-        page.on("pageerror", complaints.append)
+        page.on("console", lambda event: complaints.append(event))
+        page.on("pageerror", lambda event: complaints.append(event))
         page.on("request", lambda sent: sent.is_navigation_request() or complaints.append(sent))
         page.goto(path.as_uri())
         return page
