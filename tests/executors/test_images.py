@@ -45,6 +45,18 @@ def registry(checkout, tmp_path):
         images.remove_snapshots_under(tmp_path)
 
 
+def test_clean_spares_a_build_that_has_no_tag_yet(checkout, dockerfiles, engine):
+    dockerfiles(new="ENV A=1")
+    checkout.configure(suites={"s": {"build": "new", "run": "true"}})
+    built, _ = engine.images.build(
+        path=str(checkout.root / "new"), labels={"matrixkit": "build"}, rm=True
+    )
+    try:
+        assert built.id[7:19] not in checkout.matrixkit("clean", "--dry-run").exits(0).out
+    finally:
+        built.remove()
+
+
 def test_unusual_images(checkout, dockerfiles, engine):
     account = "RUN echo me:x:1000:1000::/home/me:/bin/sh >> /etc/passwd; mkdir -p /home/me; "
     dockerfiles(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import replace
@@ -38,6 +39,8 @@ from matrixkit.model.errors import MachineError, UsageError
 from matrixkit.model.settings import Settings
 from matrixkit.model.text import digest, one_line
 from matrixkit.source.frozen import Files, folder_archive
+
+_DAY = 24 * 3600
 
 
 class DockerExecutor(OwnSite):
@@ -86,7 +89,9 @@ class DockerExecutor(OwnSite):
         gone = [each.id for each in abandoned if dry_run or self.remove(each.id)]
         with self._engine.doing("list images"):
             wanted = {"dangling": True, "label": f"{LABEL}=build"}
-            builds = [each["Id"] for each in self._engine.api.images(filters=wanted)]
+            untagged = self._engine.api.images(filters=wanted)
+        # A build under way has no tag yet either.
+        builds = [each["Id"] for each in untagged if time.time() - each["Created"] > _DAY]
         replaced = [each for each in builds if dry_run or self.remove(each)]
         return [
             *(f"snapshot {each[7:19]} of a checkout that no longer exists" for each in gone),
