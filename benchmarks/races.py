@@ -60,7 +60,7 @@ def no_ops(scratch: Path, rounds: int) -> Samples:
     for name, text in (("noxfile", _NOXFILE), ("cell", _REFRAME_TEST), ("site", _REFRAME_SITE)):
         peers.write(f"{name}.py", text)
     xargs = f"seq {NO_OPS} | xargs -P2 -I_ {shlex.join(docker_run('true'))}"
-    ours.seconds(nox("s/0"))
+    ours.seconds(nox("s/*"))
     return interleaved(
         rounds,
         {
