@@ -16,7 +16,7 @@ from docker.errors import APIError, NotFound
 
 from matrixkit.agent.processes import ProcessInfo, from_proc
 from matrixkit.executors.artifacts import ArtifactWriter, ChunkReader
-from matrixkit.executors.docker.engine import ENGINE_ERRORS, Engine
+from matrixkit.executors.docker.engine import ENGINE_ERRORS, Engine, close_stream
 from matrixkit.executors.docker.payload import ARTIFACTS
 from matrixkit.executors.protocol import Exit
 from matrixkit.executors.reports import Reports
@@ -103,9 +103,7 @@ class Container:
     def close(self) -> None:
         if self._socket is not None:
             self.disconnect()
-            with suppress(OSError):
-                self._wrapper.close()
-                self._socket.close()
+            close_stream(self._wrapper, self._socket)
 
     def processes(self) -> list[ProcessInfo]:
         found = []

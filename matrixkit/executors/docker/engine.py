@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -106,6 +106,13 @@ class Engine:
                 cause="daemon",
                 transient=True,
             ) from None
+
+
+def close_stream(wrapper: Any, raw: Any) -> None:
+    """The response goes first, or Python 3.13 prints a traceback when it collects that."""
+    for part in (getattr(wrapper, "_response", wrapper), wrapper, raw):
+        with suppress(OSError, ValueError):
+            part.close()
 
 
 def refusal(what: str, explanation: str) -> MachineError:

@@ -11,7 +11,7 @@ from typing import Any
 
 from matrixkit.executors.docker import payload
 from matrixkit.executors.docker.container import Container, take_frames
-from matrixkit.executors.docker.engine import ENGINE_ERRORS, Engine
+from matrixkit.executors.docker.engine import ENGINE_ERRORS, Engine, close_stream
 from matrixkit.executors.protocol import Shell, ShellRequest
 from matrixkit.executors.reports import Reports
 from matrixkit.model.errors import MachineError
@@ -77,9 +77,7 @@ class _ContainerShell:
     def close(self) -> None:
         with suppress(OSError, AttributeError):
             self._socket.shutdown(socket.SHUT_RDWR)
-        with suppress(OSError):
-            self._wrapper.close()
-            self._socket.close()
+        close_stream(self._wrapper, self._socket)
 
 
 @contextmanager
