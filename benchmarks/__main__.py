@@ -25,7 +25,7 @@ def main() -> None:
     asked = ["docker", "info", "--format", "Docker Engine {{.ServerVersion}}, {{.Driver}}"]
     engine = subprocess.run(asked, capture_output=True, text=True, check=True).stdout.strip()
     print(f"{os.cpu_count()} cores, {engine}, Python {platform.python_version()}")
-    print(f"medians of {given.rounds}, with the least and the most")
+    print(f"races give the median of {given.rounds}, with the least and the most")
     for name in given.names or known:
         with tempfile.TemporaryDirectory(prefix="matrixkit-bench-") as folder:
             try:
