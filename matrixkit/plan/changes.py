@@ -23,7 +23,7 @@ class Changes:
         folders = tuple(f"{path}/" for path in paths if path in source.folders)
         inside = [file for file in source.files if file.startswith(folders)] if folders else []
         self._changed = Listing(source.root, tuple(sorted({*paths, *inside})))
-        self._for_all = [name for name in (project.config_name, LOCK_FILE) if name in paths]
+        self._for_all = (project.config_name, LOCK_FILE)
         self._first_under: dict[str, str] = {}
         for path in self._changed.files:
             for folder in _with_parents(path):
@@ -31,45 +31,66 @@ class Changes:
         owned = _discovered_paths(project, paths)
         shared = (path for path in self._changed.files if owned.isdisjoint(_with_parents(path)))
         self._shared = next(shared, None)
-        self._among_inputs = cache(self._find_input)
+        self._first_reached = cache(self._find_reached)
         self._first_match = cache(self._find_match)
 
     def reason(self, cell: Cell) -> str | None:
         """Why the cell is affected, if it is."""
-        if self._for_all:
-            return f"{self._for_all[0]} changed"
+        if self._changed_config:
+            return f"{self._changed_config} changed"
         if cell.path and (path := self._first_under.get(cell.path)):
             return f"{path} changed, which is its own"
         for settings in cell.variants:
             if settings.build and (path := self._first_under.get(settings.build)):
                 return f"{path} changed, from which its image is built"
             for step in settings.setup:
-                if step.inputs and (path := self._among_inputs(step.inputs)):
+                if step.inputs and (path := self._first_reached(step.inputs)):
                     return f"{path} changed, an input of its set-up"
         for patterns in dict.fromkeys(settings.only_if_changed for settings in cell.variants):
             if patterns and (path := self._first_match(patterns)):
                 return f"{path} changed, which only_if_changed matches"
             if not patterns and self._shared:
                 return f"{self._shared} changed, which any cell may use"
+        # Last, as finding the links takes a look at every file.
+        for folder in filter(None, (cell.path, *(settings.build for settings in cell.variants))):
+            if (links := self._links_under.get(folder)) and (path := self._first_reached(links)):
+                return f"{path} changed, to which {folder} holds a link"
         return None
 
-    def _find_input(self, globs: tuple[str, ...]) -> str | None:
-        both = Listing(self._source.root, (*self._source.files, *self._changed.files))
-        reached = both.reached_by(globs, self._links)
+    @cached_property
+    def _changed_config(self) -> str | None:
+        links = tuple(name for name in self._for_all if os.path.islink(self._source.root / name))
+        changed = next((name for name in self._for_all if name in self._changed.file_set), None)
+        return changed or (self._first_reached(links) if links else None)
+
+    def _find_reached(self, globs: tuple[str, ...]) -> str | None:
+        reached = self._with_deleted.reached_by(globs, self._links)
         return next((path for path in reached if path in self._changed.file_set), None)
 
     @cached_property
+    def _with_deleted(self) -> Listing:
+        return Listing(self._source.root, (*self._source.files, *self._changed.files))
+
+    @cached_property
     def _links(self) -> dict[str, str]:
-        paths = {name: self._source.root / name for name in self._source.files}
-        return {name: os.readlink(path) for name, path in paths.items() if path.is_symlink()}
+        paths = {name: f"{self._source.root}/{name}" for name in self._source.files}
+        return {name: os.readlink(path) for name, path in paths.items() if os.path.islink(path)}
+
+    @cached_property
+    def _links_under(self) -> dict[str, tuple[str, ...]]:
+        found: dict[str, list[str]] = {}
+        for link in self._links:
+            for folder in _with_parents(link):
+                found.setdefault(folder, []).append(link)
+        return {folder: tuple(links) for folder, links in found.items()}
 
     def _find_match(self, patterns: tuple[str, ...]) -> str | None:
         from pathspec import GitIgnoreSpec
 
-        # Exceptions alone would match nothing, ever; they mean "all but these".
-        start = ["*"] if all(pattern.startswith("!") for pattern in patterns) else []
-        wanted = GitIgnoreSpec.from_lines([*start, *patterns])
-        return next((path for path in self._changed.files if wanted.match_file(path)), None)
+        # Exceptions alone mean "all but these". A `*` before them would outrank `!folder/`.
+        all_but = all(pattern.startswith("!") for pattern in patterns)
+        spec = GitIgnoreSpec.from_lines([each[1:] for each in patterns] if all_but else patterns)
+        return next((p for p in self._changed.files if spec.match_file(p) != all_but), None)
 
 
 def _with_parents(path: str) -> Iterator[str]:

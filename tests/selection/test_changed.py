@@ -100,3 +100,32 @@ def test_an_unknown_ref_is_an_error_not_an_empty_selection(branch):
 
     assert "git knows no commit 'origin/main'" in done.err
     assert "fetch-depth: 0" in done.err
+
+
+@pytest.mark.parametrize(("path", "expected"), [("docs/api/index.rst", []), ("a.py", ["s"])])
+def test_exceptions_alone_mean_all_other_files(checkout, path, expected):
+    suite = {"run": "true", "only_if_changed": ["!docs/", "!*.md"]}
+    checkout.configure(suites={"s": suite}).commit()
+    checkout.write({path: "new\n", "README.md": "new\n"})
+
+    assert affected(checkout) == expected
+
+
+@pytest.mark.parametrize(
+    ("link", "expected"), [("examples/a/data", EXAMPLES), ("image/data", ["ex/b", "board"])]
+)
+def test_a_change_behind_a_cells_link_selects_it(branch, link, expected):
+    (branch.root / link).symlink_to("../" * link.count("/") + "examples/b/data.txt")
+    start = branch.commit()
+    branch.write({"examples/b/data.txt": "changed\n"})
+
+    assert affected(branch, start) == expected
+
+
+def test_a_change_behind_the_configs_link_selects_every_cell(branch):
+    config = branch.root / "matrixkit.yaml"
+    config.symlink_to(config.rename(branch.root / "ci.yaml").name)
+    start = branch.commit()
+    branch.write({"ci.yaml": config.read_text() + "max_parallel: 1\n"})
+
+    assert affected(branch, start) == [*EXAMPLES, "board"]
