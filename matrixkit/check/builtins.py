@@ -61,7 +61,7 @@ def with_options(state: State, words: Sequence[str]) -> tuple[State, list[str]]:
     while rest and rest[0].startswith(("-", "+")) and rest[0] != "--":
         option = rest.pop(0)
         letters = "" if option.startswith("--") else option
-        name = rest.pop(0) if "o" in letters and rest else None
+        name = rest.pop(0) if "o" in letters.lower() and rest else None
         if "e" in letters or name == "errexit":
             state = replace(state, errexit=option[0] == "-")
         if name == "pipefail":
@@ -95,7 +95,7 @@ def builtin(
             unsure = count is None or UNKNOWN in state.args
             return [replace(done, args=(UNKNOWN,) if unsure else state.args[count:])]
         case "cd" | "pushd" | "popd":
-            return [_move(name, [w for w in rest if w not in ("--", "-P", "-L")], done, files)]
+            return [_move(name, [w for w in rest if w not in ("--", "-P", "-L")], done)]
         case "read" | "mapfile" | "readarray" | "getopts" | "let":
             context.process.reads_args |= name == "getopts"
             names = [word.partition("=")[0].strip("+-") for word in rest]
@@ -112,7 +112,7 @@ def _jump(name: Jump, rest: Sequence[str], state: State) -> list[State]:
     return jumping.either_way() if status is None else [jumping.ending(status % 256)]
 
 
-def _move(name: str, rest: Sequence[str], state: State, files: Listing) -> State:
+def _move(name: str, rest: Sequence[str], state: State) -> State:
     stack = tuple(state.variables.get(_FOLDERS, ()))
     if name == "popd":
         target, stack = stack[-1] if stack else UNKNOWN, stack[:-1]

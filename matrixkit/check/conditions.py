@@ -78,12 +78,8 @@ def _calculate(node: Node, state: State, expand: Callable[[Node], str]) -> tuple
         left, state = _calculate(parts[0], state, expand)
         right, state = _calculate(parts[2], state, expand)
         result = _apply(sign, 0 if sign == "=" else left, right)
-        return result, _stored(state, parts[0], result) if sign in (
-            "=",
-            "+=",
-            "-=",
-            "|=",
-        ) else state
+        assigns = sign in ("=", "+=", "-=", "|=")
+        return result, _stored(state, parts[0], result) if assigns else state
     if node.type == "postfix_expression":
         old, _ = _calculate(parts[0], state, expand)
         return old, _stored(state, parts[0], _apply(parts[1].type[0], old, 1))

@@ -5,12 +5,14 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
+from msgspec.structs import replace
+
 from matrixkit.check.findings import Place, Rule, Written
 from matrixkit.check.syntax import Site
 from matrixkit.check.texts import Texts
 from matrixkit.config import values
 from matrixkit.config.document import Node
-from matrixkit.config.layer import Layer
+from matrixkit.config.parser import lines_of
 from matrixkit.model.cell import Cell
 from matrixkit.model.errors import suggest
 from matrixkit.model.settings import Settings
@@ -25,10 +27,6 @@ class Places:
         self._project = project
         self._texts = texts
         self._suites = {suite.name: suite for suite in project.config.suites}
-        self._overrides = [
-            (set(patterns.matches(each.pattern.text, project.cells)), each.layer)
-            for each in project.config.overrides
-        ]
         self._ignored = set(_ignored(project))
 
     def locate(self, where: Place | Site | Written, cell: Cell, settings: Settings) -> Place:
@@ -42,8 +40,8 @@ class Places:
             names = ["run", "setup", "preflight"]
             line = "".join(where.source.text.split("\n")[where.line - 1 : where.line])
             text = line.strip().removesuffix(' "$@"')
-        layers = self._layers(cell, settings)[::-1]
-        nodes = [layer[name].node for name in names for layer in layers if name in layer]
+        layers = self._project.planner.named_layers(replace(cell, settings=settings))[::-1]
+        nodes = [layer[name].node for name in names for _, layer in layers if name in layer]
         starts = [_line_of(node) for node in nodes or [self._suites[cell.suite].node]]
         lines = self._lines(self._project.config_name)
         holding = (
@@ -69,20 +67,8 @@ class Places:
         return rule.value in named.replace(",", " ").split()
 
     def _lines(self, path: str) -> list[str]:
-        return (self._texts.on_disk(path) or "").split("\n")
-
-    def _layers(self, cell: Cell, settings: Settings) -> list[Layer]:
-        config, suite = self._project.config, self._suites[cell.suite]
-        of_axes = [
-            value.layer
-            for matrix in suite.matrices
-            for axis, choices in matrix.axes.items()
-            for value in choices
-            if cell.matrix.get(axis) == value.text
-        ]
-        overrides = [layer for ids, layer in self._overrides if cell.id in ids]
-        runtime = config.runtimes.get(settings.runtime or "", {})
-        return [config.defaults, runtime, suite.layer, *of_axes, *overrides]
+        text = self._texts.on_disk(path) or ""
+        return lines_of(text) if path == self._project.config_name else text.split("\n")
 
 
 def _line_of(node: Node) -> int:

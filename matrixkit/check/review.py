@@ -11,7 +11,6 @@ from matrixkit.check.places import Places
 from matrixkit.check.settings import SettingsCheck
 from matrixkit.check.texts import Texts
 from matrixkit.check.verdicts import Examiner
-from matrixkit.config.lock import read_lock
 from matrixkit.model.cell import Cell
 from matrixkit.model.settings import Settings
 from matrixkit.plan.project import Project
@@ -29,7 +28,7 @@ def review(project: Project, chosen: Collection[str], today: str) -> Review:
     """Skipped cells have no findings, but the scripts that they call count as run."""
     texts = Texts(project.source)
     places = Places(project, texts)
-    of_settings = SettingsCheck(texts, read_lock(project.root), today)
+    of_settings = SettingsCheck(project, texts, today)
     found: list[tuple[Cell, Settings, Problem]] = []
     unread: dict[tuple[Place, str], None] = {}
     reached: set[str] = set()

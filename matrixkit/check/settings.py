@@ -11,13 +11,15 @@ from pathspec import GitIgnoreSpec
 
 from matrixkit.check.findings import Place, Problem, Rule, Written
 from matrixkit.check.texts import Texts
-from matrixkit.config.lock import LOCK_FILE, Lock
+from matrixkit.config.lock import LOCK_FILE, read_lock
+from matrixkit.executors.docker import dockerfile
 from matrixkit.model.cell import Cell
 from matrixkit.model.settings import Settings
+from matrixkit.plan.changes import Changes
+from matrixkit.plan.project import Project
 
 _MOVING = {"latest", "nightly", "main", "master", "dev", "edge", "stable", "rolling", "head"}
 _DATE_OR_COMMIT = re.compile(r"\d{4}[-_.]?\d\d[-_.]?\d\d|\b[0-9a-f]{7,}\b")
-_FROM = re.compile(r"\s*FROM\s+(?:--\S+\s+)*(\S+)(?:\s+AS\s+(\S+))?", re.IGNORECASE)
 _REQUIREMENTS = re.compile(r"(?:\s-[rc]|--requirement|--constraint)[\s=]+[\"']?([\w./-]+)")
 
 
@@ -30,12 +32,12 @@ def floats(image: str) -> bool:
 
 
 class SettingsCheck:
-    def __init__(self, texts: Texts, lock: Lock, today: str) -> None:
+    def __init__(self, project: Project, texts: Texts, today: str) -> None:
         self._texts = texts
-        self._lock = lock
+        self._lock = read_lock(project.root)
         self._today = today
         self._matches_a_file = cache(self._find_match)
-        self._spec = cache(GitIgnoreSpec.from_lines)
+        self._change_to = cache(lambda path: Changes(project, [path]))
 
     def problems(self, cell: Cell, settings: Settings) -> Iterator[Problem]:
         yield from self._images(settings)
@@ -60,22 +62,17 @@ class SettingsCheck:
         yield from self._unwatched(cell, settings)
 
     def _find_match(self, pattern: str) -> bool:
-        return any(
-            map(self._spec((pattern.removeprefix("!"),)).match_file, self._texts.files.files)
-        )
+        spec = GitIgnoreSpec.from_lines([pattern.removeprefix("!")])
+        return any(map(spec.match_file, self._texts.files.files))
 
     def _images(self, settings: Settings) -> Iterator[Problem]:
         used: list[tuple[str, Place | Written]] = []
         if settings.image:
             used.append((settings.image, Written("image")))
         elif settings.build:
-            path = posixpath.normpath(f"{settings.build}/Dockerfile")
-            stages = {"scratch"}
-            for number, line in enumerate((self._texts.read(path) or "").split("\n"), 1):
-                if start := _FROM.fullmatch(line.strip()):
-                    if start[1].lower() not in stages and "$" not in start[1]:
-                        used.append((start[1], Place(path, number)))
-                    stages.add((start[2] or "").lower())
+            path = dockerfile.path_in(settings.build)
+            text = self._texts.read(path) or ""
+            used += [(base, Place(path, _line_with(base, text))) for base in dockerfile.bases(text)]
         for image, where in used:
             if floats(image) and not self._lock.covers(image):
                 yield Problem(
@@ -87,21 +84,14 @@ class SettingsCheck:
                 )
 
     def _unwatched(self, cell: Cell, settings: Settings) -> Iterator[Problem]:
-        if not (patterns := settings.only_if_changed):
+        if not settings.only_if_changed or settings.ref or settings.repo:
             return
-        everything = ("*",) if all(pattern.startswith("!") for pattern in patterns) else ()
-        watched = self._spec((*everything, *patterns))
-        files = self._texts.files
         scripts = [(".", text) for step in settings.setup for text in step.run]
         scripts += [(settings.workdir, text) for text in settings.run]
-        inputs = [pattern for step in settings.setup for pattern in step.inputs or ()]
         for folder, text in scripts:
             for name in _REQUIREMENTS.findall(text) if "install" in text else ():
                 path = posixpath.normpath(f"{folder}/{name}")
-                is_own = cell.path and path.startswith(f"{cell.path}/")
-                if path not in files.file_set or is_own or watched.match_file(path):
-                    continue
-                if not inputs or path not in files.matching(inputs):
+                if path in self._texts.files.file_set and not self._change_to(path).reason(cell):
                     yield Problem(
                         Rule.UNWATCHED_REQUIREMENTS,
                         Written("only_if_changed"),
@@ -109,3 +99,10 @@ class SettingsCheck:
                         "a pull request that changes only that file does not run the cell",
                         "add it to only_if_changed, or to the inputs of the set-up step",
                     )
+
+
+def _line_with(image: str, text: str) -> int | None:
+    """None where the Dockerfile puts the name together from variables."""
+    written = re.compile(rf"^[^#\n]*?(?<=[\s=\"']){re.escape(image)}(?![^\s\"'])", re.MULTILINE)
+    found = written.search(text)
+    return text.count("\n", 0, found.end()) + 1 if found else None

@@ -206,6 +206,9 @@ class Shell(Flow):
         path = state.in_project(rest[0]) if rest else None
         if "c" in letters and rest:
             source, args = parse(rest[0].replace(UNKNOWN, "${unknown}"), None, site), rest[2:]
+        elif "s" in letters:
+            # The script comes on standard input, and the words are its arguments.
+            return self._blind(site, words, state, context)
         elif "n" not in letters and path and (text := self._texts.read(path)) is not None:
             source, args = parse(text, path), rest[1:]
         else:

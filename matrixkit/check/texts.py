@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from pathlib import Path
+
 from matrixkit.check.programs import SHELLS, program_name, unwrapped
 from matrixkit.config.parser import MAX_BYTES, decode
 from matrixkit.model.errors import UsageError
@@ -51,3 +53,16 @@ class Texts:
             return ["bash"] if path.endswith(".sh") else []
         words, _ = unwrapped(text[2:].partition("\n")[0].split())
         return words if program_name(words[0]) in SHELLS else []
+
+
+class Elsewhere(Texts):
+    """The source of another revision or repository: it may hold any file, and none can be read."""
+
+    def __init__(self, root: Path) -> None:
+        super().__init__(Listing(root, ()))
+
+    def may_have(self, path: str) -> bool:
+        return True
+
+    def on_disk(self, path: str) -> str | None:
+        return None

@@ -13,7 +13,7 @@ from matrixkit.check.shell import Shell
 from matrixkit.check.slips import crlf, has_crlf, reads_negated_status, slips
 from matrixkit.check.state import ROOT, UNKNOWN, Context, Process, State, Text
 from matrixkit.check.syntax import Site, Source, parse
-from matrixkit.check.texts import Texts
+from matrixkit.check.texts import Elsewhere, Texts
 from matrixkit.check.trial import Launch, Loss, TooIntricateError, Trial
 from matrixkit.model.cell import Cell
 from matrixkit.model.settings import Settings
@@ -69,7 +69,7 @@ class Examiner:
     def __init__(self, cell: Cell, settings: Settings, texts: Texts) -> None:
         self._cell = cell
         self._settings = settings
-        self._texts = texts
+        self._texts = Elsewhere(texts.files.root) if settings.ref or settings.repo else texts
         self._verdict = Verdict()
         self._steps = 0
         steps = [command for step in settings.setup for command in step.run]
@@ -93,6 +93,8 @@ class Examiner:
             clean = self._run(lambda _: False)
             self._survey(clean)
             verdict.problems += self._of_run(clean)
+            if clean.has_blind_spot and isinstance(self._texts, Elsewhere):
+                verdict.unread.append((Written("run"), "its scripts are not the work tree's"))
         except (TooIntricateError, RecursionError):
             verdict.has_blind_spot = True
             verdict.unread.append((Written("run"), "it has too many paths to follow"))

@@ -21,6 +21,7 @@ _BYTE_ORDER_MARKS = (
     (codecs.BOM_UTF16_LE, "utf-16"),
     (codecs.BOM_UTF16_BE, "utf-16"),
 )
+_LINE_END = re.compile(r"\r\r?\n|\r")
 # They look like spaces, but YAML takes them for text.
 _ODD_SPACE = re.compile("[\xa0\u2000-\u200b\u202f\u3000\ufeff]")
 
@@ -42,8 +43,13 @@ def decode(data: bytes, name: str) -> str:
         ) from None
 
 
+def lines_of(text: str) -> list[str]:
+    """As they are numbered in `Node.where`. YAML ends a line at three more characters."""
+    return re.split("[\n\x85\u2028\u2029]", _LINE_END.sub("\n", text))
+
+
 def parse(text: str, name: str, *, with_lines: bool = True) -> Node:
-    text = re.sub(r"\r\r?\n|\r", "\n", text)
+    text = _LINE_END.sub("\n", text)
     builder = _Builder(text, name, with_lines)
     if odd := yaml.reader.Reader.NON_PRINTABLE.search(text):
         raise builder.at(text.count("\n", 0, odd.start())).error(
@@ -62,7 +68,7 @@ def parse(text: str, name: str, *, with_lines: bool = True) -> Node:
             context += f" from line {error.context_mark.line + 1}"
         raise builder.at(number).error(
             f"not valid YAML: {error.problem}" + (f" ({context})" if context else ""),
-            _syntax_fix(f"{context} {error.problem}", text.split("\n")[: number + 1]),
+            _syntax_fix(f"{context} {error.problem}", lines_of(text)[: number + 1]),
         ) from None
 
 

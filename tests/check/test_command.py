@@ -7,6 +7,7 @@ from support.linting import findings
 from support.planning import planned
 
 from matrixkit.check.findings import Rule
+from matrixkit.check.review import review
 from matrixkit.model.errors import UsageError
 from matrixkit.plan.project import load_project
 
@@ -37,6 +38,22 @@ def test_what_cannot_be_parsed_is_said_to_be_unchecked(checkout):
     checkout.write({"examples/a/test.sh": "pytest\nif then fi (\n"}).configure(suites=SUITES)
     report = json.loads(checkout.matrixkit("check", "--json").exits(0).out)
     assert [each["file"] for each in report["unchecked"]] == ["examples/a/test.sh"]
+
+
+def test_another_revision_is_not_judged_by_the_work_tree(checkout):
+    suites = {"absent": {"run": "bash ci.sh"}, "lax": {"run": "bash lax.sh"}}
+    checkout.write({"lax.sh": "pytest\necho done\n"})
+    project = planned(checkout, defaults={"ref": "v1"}, suites=suites)
+    result = review(project, project.cells, "2030-01-01")
+    assert result.findings == ()
+    assert [why for _, why in result.unread] == ["its scripts are not the work tree's"] * 2
+
+
+@pytest.mark.parametrize("end", ["\r\n", "\r", "\r\r\n"])
+def test_lines_of_the_config_are_found_with_any_line_ending(checkout, end):
+    lines = ["suites:", " a:", "  run: echo # matrixkit: ignore[only-echoes]", " b:", "  run: ls"]
+    (config := checkout.root / "matrixkit.yaml").write_bytes(end.join(lines).encode())
+    assert [str(each.place) for each in findings(load_project(config))] == ["matrixkit.yaml:5"]
 
 
 def test_findings_are_silenced_one_by_one(checkout):

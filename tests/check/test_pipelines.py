@@ -169,13 +169,15 @@ def test_an_image_floats_unless_it_is_versioned_pinned_or_local(checkout):
     lock = f"format: 1\nimages: {{pinned: '{digest}'}}\nlocal_images: ['mine:dev']\n"
     dockerfile = "FROM a:1.2 AS base\nFROM base\nFROM --platform=amd64 a:main\n"
     checkout.write({"matrixkit.lock": lock, "box/Dockerfile": dockerfile})
+    checkout.write({"arg/Dockerfile": "# a:dev\nARG BASE=a:dev\nFROM $BASE\n"})
     suites = {
         "i": {"image": "${{ matrix.image }}", "matrix": {"image": floating + steady}},
         "built": {"build": "box"},
+        "argued": {"build": "arg"},
     }
     found = findings(planned(checkout, defaults={"run": "pytest"}, suites=suites))
-    assert set(by_cell(found)) == {"built", *(f"i/{image}" for image in floating)}
-    assert str(found[0].place) == "box/Dockerfile:3"
+    assert set(by_cell(found)) == {"built", "argued", *(f"i/{image}" for image in floating)}
+    assert [str(each.place) for each in found[:2]] == ["arg/Dockerfile:2", "box/Dockerfile:3"]
 
 
 def test_scripts_are_followed_however_they_are_started(checkout):
@@ -191,6 +193,7 @@ def test_scripts_are_followed_however_they_are_started(checkout):
     (checkout.root / "dos.sh").write_bytes(b"set -e\r\npytest\r\necho done\r\n")
     runs = ["./strict", "bash piped.sh", "sh piped.sh", "bash self.sh", "bash dos.sh"]
     runs += ["bash ignored.sh", "git clone x y && bash y/test.sh"]
+    runs += ["wget -O- x | bash -s -- -y", "bash -O extglob piped.sh"]
     project = planned(checkout, suites={f"s{n}": {"run": run} for n, run in enumerate(runs)})
     expected = {"s2": "masked-pipe", "s4": "crlf-script", "s5": "absent-script"}
     assert by_cell(findings(project)) == expected
