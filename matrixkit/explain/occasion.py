@@ -116,11 +116,3 @@ def last_pass(bad: Occasion, folders: Iterable[Path]) -> Occasion | None:
 def occasion_in(folder: Path, cell_id: str) -> Occasion:
     record = read_record(folder, only=cell_id)
     return Occasion(record, *record.rows[0])
-
-
-def occasion_against(occasion: Occasion, earlier: Record) -> Occasion:
-    # A run is not its own past.
-    if (same := earlier.results.get(occasion.cell.id)) and same.run_id == occasion.result.run_id:
-        return occasion
-    record = occasion.record.against(earlier)
-    return Occasion(record, *record.rows[0])

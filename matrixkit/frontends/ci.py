@@ -105,8 +105,8 @@ def _history(given: argparse.Namespace) -> int:
     from matrixkit.ci.history import write_history
 
     runs = Runs(Path.cwd(), given.config)
-    earlier = runs.earlier(given.against) if given.against else None
-    write_history(runs.read(given.runs, given.against), earlier, Path(given.output))
+    record, earlier = runs.compare(runs.read(given.runs), given.against)
+    write_history(record, earlier, Path(given.output))
     return ExitCode.GREEN
 
 

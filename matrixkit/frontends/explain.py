@@ -176,12 +176,13 @@ def _occasion(given: Namespace) -> Occasion:
 
 
 def _both_ends(given: Namespace) -> tuple[Occasion, Occasion | None]:
-    from matrixkit.explain.occasion import last_pass, occasion_against
+    from matrixkit.explain.occasion import Occasion, last_pass
 
     runs, bad = Runs(Path.cwd(), given.config), _occasion(given)
     if given.against is not None:
         good = last_pass(bad, runs.each(given.against))
-        return occasion_against(bad, runs.earlier(given.against, bad.record)), good
+        record, _ = runs.compare(bad.record, given.against)
+        return Occasion(record, *record.rows[0]), good
     folders = runs.each(given.from_run) if given.from_run else []
     # A downloaded record can be explained where there is no project.
     with suppress(UsageError):

@@ -36,9 +36,7 @@ def notify(given: argparse.Namespace) -> int:
             f"{path.name} names no webhook", "add one, such as notify: [{slack: SLACK_WEBHOOK_URL}]"
         )
     runs = Runs(Path.cwd(), path)
-    record = runs.read(given.runs)
-    earlier = runs.earlier(given.against, record) if given.against else None
-    record = record.against(earlier) if earlier else record
+    record, earlier = runs.compare(runs.read(given.runs), given.against or None)
     message = compose(record, given.title or _subject(path.parent))
     statuses: list[int] = []
     for webhook in webhooks:

@@ -27,12 +27,12 @@ class Runs:
         """Run ids, record folders or folders of shards, as one run; with none, the latest."""
         wanted: Sequence[str | None] = [*names] or [None]
         folders = [folder for name in wanted for folder in self._folders(name, repros=repros)]
-        record = read_shards(list(dict.fromkeys(folders)))
-        return record.against(self.earlier(against, record)) if against is not None else record
+        return self.compare(read_shards(list(dict.fromkeys(folders))), against)[0]
 
-    def earlier(self, name: str, than: Record | None = None) -> Record:
-        """For `--against`, which may be a folder of many runs, with `than` among them."""
-        return read_history(self._folders(name), than)
+    def compare(self, record: Record, against: str | None) -> tuple[Record, Record | None]:
+        """For `--against`: the record with that history, and the history if there is any."""
+        earlier = None if against is None else read_history(self._folders(against), record)
+        return record.against(earlier) if earlier else record, earlier
 
     def each(self, name: str | None) -> list[Path]:
         """The records under that name, newest first; with none, the project's own runs."""

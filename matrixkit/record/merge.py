@@ -1,11 +1,11 @@
-"""Several records as one run. A lost shard shows as missing cells; a foreign one is refused."""
+"""Several records as one: the shards of a run, or the runs that came before it."""
 
 from __future__ import annotations
 
 import math
 import os
 import posixpath
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -23,16 +23,19 @@ _DEEPEST = 4
 
 def record_folders(folder: Path, depth: int = 0) -> Iterator[Path]:
     """The folder itself if it is a record, even a damaged one; else the records below it."""
+    if not os.access(folder, os.R_OK | os.X_OK):
+        return
     if any((folder / name).exists() for name in (PLAN_FILE, END_FILE)) or (
         depth and any((folder / CELLS_FOLDER).glob("*/result.json"))
     ):
         yield folder
-    elif depth < _DEEPEST and os.access(folder, os.R_OK):
+    elif depth < _DEEPEST:
         for child in sorted(filter(Path.is_dir, folder.iterdir())):
             yield from record_folders(child, depth + 1)
 
 
 def read_shards(folders: Sequence[Path]) -> Record:
+    """A lost shard shows as missing cells; a foreign one is refused."""
     damaged = [folder for folder in folders if read_plan(folder) is None]
     whole = [folder for folder in folders if folder not in damaged] or damaged
     records = list({r.plan.run_id: r for r in map(read_record, whole)}.values())
@@ -60,29 +63,36 @@ def read_shards(folders: Sequence[Path]) -> Record:
     return Record(top, plan, cells, results, _joint_end(records, damaged))
 
 
-def read_history(folders: Sequence[Path], before: Record | None = None) -> Record:
-    """Records of any number of runs: each cell's latest result, with the others as its past."""
-    records = {r.plan.run_id: r for r in map(read_record, filter(read_plan, folders))}
-    ordered = sorted(records.values(), key=lambda record: record.plan.started)
-    if not ordered:
-        return read_record(folders[0])
-    ordered = _earlier(ordered, before) or ordered
+def read_history(folders: Sequence[Path], before: Record) -> Record | None:
+    """Records of any number of runs: each cell's latest result, with the others as its past.
+
+    `before` is no part of it. If that run is among the records, neither is what came after it,
+    which may leave none.
+    """
+    readable = list(filter(read_plan, folders)) or folders
+    records = {r.plan.run_id: r for r in map(read_record, readable)}
+    own = {before.plan.run_id, *(r.run_id for r in before.results.values() if r.run_id)}
+    if not (ordered := _earlier(list(records.values()), own)):
+        return None
     results: dict[str, Result] = {}
     for record in ordered:
         for cell_id, result in record.results.items():
+            # `ci history` carries a result over into a later run that gave none.
+            if result.run_id in own:
+                continue
             known = results[cell_id].story if cell_id in results else ()
-            past = {each.run_id: each for each in (*result.past, *known)}
+            past = {each.run_id: each for each in (*result.past, *known) if each.run_id not in own}
             results[cell_id] = replace(result, past=tuple(past[name] for name in sorted(past)))
     last = ordered[-1]
     cells = tuple({cell.id: cell for record in ordered for cell in record.cells}.values())
     return Record(last.folder, last.plan, cells, results, last.end)
 
 
-def _earlier(records: Sequence[Record], than: Record | None) -> list[Record]:
-    """Without repeats by `repro`; and if `than` is among them, without it and what came later."""
-    own = {than.plan.run_id, *(r.run_id for r in than.results.values())} if than else set()
-    end = min((r.plan.started for r in records if r.plan.run_id in own), default=math.inf)
-    return [r for r in records if r.plan.started < end and not r.plan.replay_of]
+def _earlier(records: Sequence[Record], run_ids: Container[str]) -> list[Record]:
+    """Those that started before these runs, oldest first. Repros count only for want of others."""
+    end = min((r.plan.started for r in records if r.plan.run_id in run_ids), default=math.inf)
+    runs = [r for r in records if not r.plan.replay_of] or records
+    return sorted((r for r in runs if r.plan.started < end), key=lambda r: r.plan.started)
 
 
 def _refuse_strangers(records: Sequence[Record]) -> None:

@@ -103,14 +103,17 @@ def test_runners_parts_are_read_against_the_whole_selection(checkout, gather, ma
     assert checkout.statuses(made / "tpu") == {"tpu": "passed"}
 
 
-def test_against_gives_trends(checkout, made):
-    def trend(run, earlier):
-        return checkout.cells(made / run, "--against", made / earlier)["tpu"]["trend"]
+def test_against_gives_trends_and_counts_no_run_twice(checkout, made):
+    def compared(run, other):
+        cell = checkout.cells(made / run, "--against", made / other)["tpu"]
+        return cell["trend"], [each["status"] for each in cell["history"]["runs"]]
 
-    assert trend("again", "1") == "new"
-    assert trend("again", "again") == "still"
-    assert trend("1", "again") == "fixed"
-    assert trend("1", "1") is None
+    assert compared("again", "1") == ("new", ["passed"])
+    assert compared("again", "again") == ("new", ["passed"])
+    # That later run has this one in its own history.
+    assert compared("1", "again") == ("fixed", ["failed"])
+    # The first of a folder's runs has none before it.
+    assert compared("1", ".") == (None, [])
 
 
 def test_a_newer_format_is_refused_not_misread(checkout, gather):
