@@ -4,13 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from pathlib import Path
 
 from msgspec import structs
 
-from matrixkit.explain.occasion import Occasion, about_devices
-from matrixkit.explain.restore import Restored
+from matrixkit.explain.likeness import is_same_failure
+from matrixkit.explain.occasion import Occasion, about_devices, occasion_in
+from matrixkit.explain.restore import Restored, package_gaps
 from matrixkit.machines.fleet import visiting
 from matrixkit.model.errors import MachineError, UsageError
+from matrixkit.model.result import Outcome
 from matrixkit.model.settings import Settings
 from matrixkit.plan.alter import altered
 from matrixkit.plan.project import Home
@@ -52,6 +55,21 @@ def prepare_repro(
     selection, options = as_run(occasion, replace(restored, cell=cell), notes, assignments)
     # A snapshot from when the step still worked would pass over it.
     return selection, replace(options, fresh=failed_in_setup)
+
+
+def compared_with_record(recorded: Occasion, outcome: Outcome, folder: Path) -> Iterator[str]:
+    """Notes on a repro that ended so, and whose own record is in that folder."""
+    if not (outcome.status.is_pass or outcome.status.is_failure):
+        return
+    found = occasion_in(folder, recorded.cell.id).packages
+    yield from (f"not restored: {gap}" for gap in package_gaps(recorded.packages or {}, found))
+    before = recorded.result.outcome
+    was = before.status.value + (f" ({before.cause})" if before.cause else "")
+    if (before.status.is_pass and outcome.status.is_pass) or is_same_failure(before, outcome):
+        yield f"it ended as recorded: {was}"
+    else:
+        reason = f": {before.reason}" if before.reason else ""
+        yield f"it ended otherwise than recorded, which was {was}{reason}"
 
 
 def moved_models(occasion: Occasion) -> list[str]:

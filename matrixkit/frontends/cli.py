@@ -21,6 +21,7 @@ from matrixkit.frontends import (
     init,
     lock,
     notify,
+    repro,
     show,
 )
 from matrixkit.frontends.messages import complain
@@ -125,7 +126,7 @@ def _add_commands(add: Callable[[str, Command, str], argparse.ArgumentParser]) -
     check.add_options(add("check", check.check, check.SUMMARY))
     doctor.add_options(add("doctor", doctor.doctor, doctor.SUMMARY))
     show.add_options(add("show", show.show, show.SUMMARY))
-    explain.add_repro_options(add("repro", explain.repro, "run a cell as it was recorded"))
+    repro.add_options(add("repro", repro.repro, "run a cell as it was recorded"))
     explain.add_comparison_options(add("why", explain.why, "show what differs from its last pass"))
     explain.add_blame_options(add("blame", explain.blame, "find the difference that broke it"))
     lock.add_options(add("lock", lock.lock, lock.SUMMARY))

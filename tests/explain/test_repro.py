@@ -94,11 +94,12 @@ def test_a_cell_shrinks_only_when_told_to(checkout):
     checkout.run().exits(0)
     checkout.configure(accelerators={"rpu": {"ids": [0, 1]}}, suites=suites)
 
-    refused = checkout.matrixkit("repro", "s").exits(3).text
+    refused = checkout.matrixkit("repro", "s", "--config", "matrixkit.yaml").exits(3).text
     shrunk = checkout.matrixkit("repro", "s", "--set", "devices=2", stderr=subprocess.STDOUT)
 
     assert "it ran on 4 × rpu" in refused
     assert "n=" not in refused
+    assert "matrixkit repro --config matrixkit.yaml --from " in refused
     assert shrunk.exits(0).out.index("device count was 4, and is 2") < shrunk.out.index("n=2")
 
 

@@ -1,0 +1,78 @@
+"""`matrixkit repro`."""
+
+from __future__ import annotations
+
+import sys
+from argparse import ArgumentParser, Namespace
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from matrixkit.frontends import recorded
+from matrixkit.frontends.arguments import add_shell_options
+from matrixkit.frontends.messages import program
+from matrixkit.model.errors import UsageError
+from matrixkit.report.invocation import Invocation
+
+if TYPE_CHECKING:
+    from matrixkit.explain.restore import Restorer
+    from matrixkit.explain.state import State
+    from matrixkit.frontends.attended import AttendedRun
+
+
+def add_options(parser: ArgumentParser) -> None:
+    recorded.add_cell(parser)
+    add = parser.add_argument
+    add(
+        "--set",
+        action="append",
+        default=[],
+        dest="assignments",
+        metavar="KEY=VALUE",
+        help="alter one setting",
+    )
+    add("--fresh", action="store_true", help="build each snapshot anew")
+    add("--output", metavar="DIR", help="write the record here, not in .matrixkit/runs")
+    add_shell_options(parser)
+
+
+def repro(given: Namespace) -> int:
+    from matrixkit.explain.installs import refused_pins
+    from matrixkit.explain.restore import Restorer
+    from matrixkit.explain.state import State
+
+    occasion = recorded.occasion(given)
+    restorer, state = Restorer(recorded.home(given, occasion), occasion), State.of(occasion)
+    while True:
+        attended = _run_again(given, restorer, state)
+        record = attended.finish()
+        # As when one step installs a version, and a later one replaces it.
+        refused = refused_pins(record) & state.held_packages.keys()
+        if not refused or attended.run.was_interrupted or attended.shell_status is not None:
+            break
+        attended.give_up_control()
+        print(f"again, leaving {', '.join(sorted(refused))} to set-up", file=sys.stderr)
+        kept = {name: each for name, each in state.packages.items() if name not in refused}
+        state = replace(state, packages=kept)
+    config = ("--config", given.config) if given.config else ()
+    words = (*program("matrixkit"), "repro", *config, "--from", given.from_run or occasion.run_id)
+    return attended.summarise(Invocation(words), Path.cwd())
+
+
+def _run_again(given: Namespace, restorer: Restorer, state: State) -> AttendedRun:
+    from matrixkit.explain.repro import compared_with_record, prepare_repro
+    from matrixkit.frontends.attended import AttendedRun
+
+    home, occasion = restorer.home, restorer.occasion
+    output = Path(given.output).resolve() if given.output else None
+    if output == occasion.record.folder.resolve():
+        raise UsageError("--output names the record that is to be repeated", "name another folder")
+    selection, options = prepare_repro(home, occasion, restorer.restore(state), given.assignments)
+    options = replace(options, fresh=given.fresh or options.fresh, output=output, shell=given.shell)
+    attended = AttendedRun(home, selection, options)
+    attended.execute([occasion.cell.id])
+    result = attended.run.results.get(occasion.cell.id)
+    if result and attended.shell_status is None:
+        for note in compared_with_record(occasion, result.outcome, attended.run.folder):
+            attended.run.note(note)
+    return attended
