@@ -18,9 +18,10 @@ import requests
 from msgspec.structs import replace
 
 from matrixkit.model.errors import MachineError, UsageError
-from matrixkit.model.result import Result, Status
+from matrixkit.model.result import Result
 from matrixkit.record.format import END_FILE, FORMAT, End, StoredResult, result_file, store
 from matrixkit.record.record import Record, read_record
+from matrixkit.report.wording import UNANSWERED
 from matrixkit.source.listing import PLAN_FILE
 
 _NEEDED = ("GITHUB_API_URL", "GITHUB_REPOSITORY", "GITHUB_RUN_ID", "GH_TOKEN")
@@ -50,7 +51,7 @@ def write_history(record: Record, earlier: Record | None, output: Path) -> None:
     results: list[Result] = []
     gaps = 0
     for _, result in record.rows:
-        is_gap = result.status in (Status.MISSING, Status.CANCELLED)
+        is_gap = result.status in UNANSWERED
         gaps += is_gap
         results.append(earlier.results.get(result.id, result) if is_gap and earlier else result)
     plan = replace(record.plan, cells=record.cells, runner=None, shard=None, part=None)

@@ -74,7 +74,7 @@ def _is_decisive(cell: Cell) -> bool:
     return cell.settings.skip is None and not excused
 
 
-def write_debt(project: Project, selection: Selection, output: Path) -> None:
+def write_plan_record(project: Project, selection: Selection, output: Path) -> None:
     """A finished record that holds no cell itself. Merged with it, a lost shard is never green."""
     now = time.time()
     owed = replace(selection, cells=())

@@ -169,13 +169,15 @@ class Blame:
         good, bad = self.good, self.bad
         if kind == "package":
             held = good.held_packages.keys() | bad.held_packages.keys()
-            return [each for each in differences.of_packages(good, bad) if each.name in held]
+            changes = differences.of_packages(good.packages, bad.packages)
+            return [each for each in changes if each.name in held]
         if kind == "setting":
             return [
                 each for each in differences.of_settings(good, bad) if each.name not in _HARMLESS
             ]
-        others = {"commit": differences.of_code, "image": differences.of_image}
-        return list(others.get(kind, differences.of_models)(good, bad))
+        if kind == "model":
+            return list(differences.of_models(good, bad))
+        return list((differences.of_code if kind == "commit" else differences.of_image)(good, bad))
 
     def _swapped(self, state: State, changes: Sequence[Change], end: State | None = None) -> State:
         end = end or self.bad
@@ -217,12 +219,14 @@ class Blame:
             ):
                 return self._within(brought, before)
             if change.after is None:
-                version = failed.packages or {}
-                found = version[change.name].label if change.name in version else None
+                installed = failed.packages or {}
+                found = installed[change.name].label if change.name in installed else None
                 change = replace(change, after=found or failed.fetched.get(change.name, _NEWEST))
             moved.pop(change.name, None)
         reason = f"it passes without this change and fails with it: {failed.evidence}"
-        return Finding(change, reason + _also(moved) + self._partners(changes[:first], states[0]))
+        return Finding(
+            change, reason + _brought(moved) + self._partners(changes[:first], states[0])
+        )
 
     def _partners(self, changes: Sequence[Change], start: State) -> str:
         """The last of the changes was tried on top of the others, and may need some of them."""
@@ -268,7 +272,7 @@ class Blame:
             f"it passes before and fails after {lineage.describe(good, bad)}: {failed.evidence}"
         )
         found = replace(change, before=good.label, after=bad.label)
-        return Finding(found, reason + _also(_moved(passed, failed)) + remark)
+        return Finding(found, reason + _brought(_moved(passed, failed)) + remark)
 
 
 def _aligned(state: State, other: State) -> State:
@@ -286,11 +290,10 @@ def _moved(before: Trial, after: Trial) -> dict[str, Change]:
     """The packages that in fact differ, whatever was asked for."""
     if before.packages is None or after.packages is None:
         return {}
-    old, new = ({n: p.label for n, p in ps.items()} for ps in (before.packages, after.packages))
-    return {each.name: each for each in differences.differing("package", old, new)}
+    return {each.name: each for each in differences.of_packages(before.packages, after.packages)}
 
 
-def _also(moved: dict[str, Change], most: int = 6) -> str:
+def _brought(moved: dict[str, Change], most: int = 6) -> str:
     named = [f"{c.name} {c.before or '(none)'} → {c.after or '(none)'}" for c in moved.values()]
     more = f" and {len(named) - most} more" if len(named) > most else ""
     return f"; it brings {', '.join(named[:most])}{more}" if named else ""

@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 from matrixkit.explain.occasion import Occasion
 from matrixkit.explain.state import State, comparable
+from matrixkit.model.provenance import Packages
 from matrixkit.source.revision import shown_url
 
 Kind = Literal["commit", "package", "image", "model", "setting", "host"]
@@ -28,10 +29,10 @@ def changes(good: Occasion, bad: Occasion) -> list[Change]:
     found = [*of_code(before, after), *of_image(before, after)]
     # A cell that never started lists no packages, which does not mean that it had none.
     if good.packages is not None and bad.packages is not None:
-        found += of_packages(before, after)
+        found += of_packages(before.packages, after.packages)
     found += [*of_models(before, after), *of_settings(before, after)]
     known = good.host.keys() & bad.host.keys()
-    return [*found, *(c for c in differing("host", good.host, bad.host) if c.name in known)]
+    return [*found, *(c for c in _differing("host", good.host, bad.host) if c.name in known)]
 
 
 def of_code(before: State, after: State) -> Iterator[Change]:
@@ -46,14 +47,14 @@ def of_image(before: State, after: State) -> Iterator[Change]:
         yield Change("image", after.image.name, before.image.label, after.image.label)
 
 
-def of_packages(before: State, after: State) -> Iterator[Change]:
-    old, new = ({n: p.label for n, p in state.packages.items()} for state in (before, after))
-    return differing("package", old, new)
+def of_packages(before: Packages, after: Packages) -> Iterator[Change]:
+    old, new = ({name: each.label for name, each in end.items()} for end in (before, after))
+    return _differing("package", old, new)
 
 
 def of_models(before: State, after: State) -> Iterator[Change]:
     both = before.models.keys() & after.models.keys()
-    return (each for each in differing("model", before.models, after.models) if each.name in both)
+    return (each for each in _differing("model", before.models, after.models) if each.name in both)
 
 
 def of_settings(before: State, after: State) -> Iterator[Change]:
@@ -61,10 +62,10 @@ def of_settings(before: State, after: State) -> Iterator[Change]:
         {name: _as_text(comparable(name, value)) for name, value in state.settings.items()}
         for state in (before, after)
     )
-    return differing("setting", old, new)
+    return _differing("setting", old, new)
 
 
-def differing(
+def _differing(
     kind: Kind, before: Mapping[str, str | None], after: Mapping[str, str | None]
 ) -> Iterator[Change]:
     for name in sorted({*before, *after}):

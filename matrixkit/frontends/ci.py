@@ -81,7 +81,7 @@ def github(given: argparse.Namespace) -> int:
 
 
 def _plan(given: argparse.Namespace) -> int:
-    from matrixkit.ci.jobs import plan_jobs, write_debt
+    from matrixkit.ci.jobs import plan_jobs, write_plan_record
 
     if given.shard or given.runner is not None:
         raise UsageError("a plan is for all runners and shards", "drop --runner and --shard")
@@ -94,7 +94,7 @@ def _plan(given: argparse.Namespace) -> int:
     selection = select(project, criteria)
     runners = (given.default_runner.split(","), given.idle_runner.split(","))
     jobs = plan_jobs(selection, given.shards, *runners)
-    write_debt(project, selection, Path(given.output).resolve())
+    write_plan_record(project, selection, Path(given.output).resolve())
     plan = f"{counted(len(selection.whole), 'cell')} in {counted(len(jobs), 'job')}"
     print(plan if jobs else f"nothing to run: {selection.empty_because}", file=sys.stderr)
     print(json.dumps([asdict(job) for job in jobs], separators=(",", ":")))

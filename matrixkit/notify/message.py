@@ -2,25 +2,22 @@
 
 from __future__ import annotations
 
-import re
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from matrixkit.model.errors import ExitCode
-from matrixkit.model.result import Result, Status
+from matrixkit.model.result import Result
 from matrixkit.model.text import counted, one_line
 from matrixkit.record.record import Record
 from matrixkit.report import analysis, wording
 from matrixkit.report.analysis import Row
+from matrixkit.report.wording import UNANSWERED
 
 _MOST_ENTRIES = 8
 _MOST_NAMED = 3
 _MOST_OWNERS = 20
 _MOST_REMARKS = 3
-_UNANSWERED = (Status.MISSING, Status.CANCELLED)
-# The link comes from a record, so it must hold nothing that ends a link in either markup.
-_LINK = re.compile(r"https?://[\w.~:/?#@!$&+,;=%-]{1,500}", re.ASCII)
 
 
 @dataclass(frozen=True)
@@ -68,7 +65,7 @@ def is_due(when: str, record: Record, earlier: Record | None) -> bool:
 def _has_changed(record: Record, earlier: Record | None) -> bool:
     """When in doubt it has: silence must never stand for a run that told us nothing."""
     red = {result.id for _, result in record.rows if result.is_red}
-    has_gaps = any(status in record.totals for status in _UNANSWERED)
+    has_gaps = any(status in record.totals for status in UNANSWERED)
     if has_gaps or (record.verdict is not ExitCode.GREEN and not red):
         return True
     if earlier is not None:
@@ -86,10 +83,10 @@ def _has_changed(record: Record, earlier: Record | None) -> bool:
 
 
 def compose(record: Record, subject: str) -> Message:
-    troubled = [row for row in record.rows if row[1].is_red or row[1].status in _UNANSWERED]
+    troubled = [row for row in record.rows if row[1].is_red or row[1].status in UNANSWERED]
     fixed = [result.id for _, result in record.rows if result.trend == "fixed"]
     remarks = [*analysis.explanations(record)[:_MOST_REMARKS], *_remarks(record)]
-    summary = [wording.totals(record), _split(troubled), *remarks]
+    summary = [wording.totals(record), _tally(troubled), *remarks]
     summary += [f"fixed: {_names(fixed)}"] if fixed else []
     entries = _entries(troubled)
     origin = record.plan.origin
@@ -101,7 +98,7 @@ def compose(record: Record, subject: str) -> Message:
         entries=entries[:_MOST_ENTRIES],
         left_out=entries[_MOST_ENTRIES:],
         source=one_line(f"matrixkit run {record.plan.run_id}{commit}", 100),
-        link=origin.url if origin.url and _LINK.fullmatch(origin.url) else None,
+        link=wording.web_address(record),
     )
 
 
@@ -111,19 +108,19 @@ def _remarks(record: Record) -> list[str]:
     return [remark for remark in wording.remarks(record) if remark not in notes][:_MOST_REMARKS]
 
 
-def _blame(result: Result) -> str:
-    if result.status in _UNANSWERED:
+def _fault(result: Result) -> str:
+    if result.status in UNANSWERED:
         return "no result"
     return "code" if result.status.is_failure else "machine"
 
 
-def _split(troubled: Sequence[Row]) -> str:
-    blames = Counter(_blame(result) for _, result in troubled)
+def _tally(troubled: Sequence[Row]) -> str:
+    faults = Counter(_fault(result) for _, result in troubled)
     trends = Counter(result.trend for _, result in troubled)
     parts = (
-        (blames["code"], "from the code"),
-        (blames["machine"], "from the machine"),
-        (blames["no result"], "with no result"),
+        (faults["code"], "from the code"),
+        (faults["machine"], "from the machine"),
+        (faults["no result"], "with no result"),
         (trends["new"], "new"),
         (trends["still"], "still red"),
     )
@@ -144,7 +141,7 @@ def _entry(rows: Sequence[Row]) -> Entry:
     cell, result = rows[0]
     cause = f" ({one_line(result.outcome.cause, 30)})" if result.outcome.cause else ""
     history = one_line(wording.history(result) or "", 160) if len(rows) == 1 else None
-    facts = (result.trend, result.status.value, _blame(result) + cause, history)
+    facts = (result.trend, result.status.value, _fault(result) + cause, history)
     return Entry(
         count=len(rows),
         names=_names([each.id for each, _ in rows]),

@@ -16,7 +16,6 @@ from matrixkit.model.result import Attempt, Result, Status
 from matrixkit.model.text import counted, duration
 from matrixkit.record.record import Record
 from matrixkit.report import wording
-from matrixkit.report.invocation import Invocation
 
 Fault = Literal["code", "machine", "stopped"]
 # In the order in which reports list them.
@@ -25,7 +24,6 @@ _FAULTS: dict[Fault, str] = {
     "machine": "got no result from the machine",
     "stopped": "did not get to finish",
 }
-_WEB_ADDRESS = re.compile(r"https?://[\w.~:/?#@!$&*+,;=%-]{1,1000}", re.ASCII)
 # GitHub Actions obeys these if a report is printed to its log.
 _WORKFLOW_COMMAND = re.compile(r"#(?=#\[)|^[^\S\n]*:(?=:)", re.MULTILINE)
 
@@ -109,17 +107,6 @@ def facts(cell: Cell, result: Result) -> dict[str, str]:
 
 def number(value: float) -> str:
     return f"{value:.10g}"
-
-
-def commands(record: Record, invocation: Invocation, cell_id: str) -> dict[str, str]:
-    """Lines to paste into a shell, by what they do."""
-    return invocation.commands(record, cell_id)
-
-
-def web_address(record: Record) -> str | None:
-    """The CI run's page. A record can come from anywhere, so only a plain address is linked."""
-    url = record.plan.origin.url
-    return url if url and _WEB_ADDRESS.fullmatch(url) else None
 
 
 def defused(text: str, spell: Callable[[str], str] = lambda mark: f"&#{ord(mark)};") -> str:

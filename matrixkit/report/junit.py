@@ -26,7 +26,7 @@ def render(record: Record, invocation: Invocation) -> str:
     excerpts = Excerpts(record, _LOG_BYTES)
     by_suite: dict[str, list[Element]] = defaultdict(list)
     for cell, result in record.rows:
-        commands = briefing.commands(record, invocation, cell.id)
+        commands = invocation.commands(record, cell.id)
         by_suite[cell.suite].append(_case(cell, result, commands, excerpts))
     if (overall := _case_for_the_run(record)) is not None:
         by_suite[_OWN_NAME].append(overall)

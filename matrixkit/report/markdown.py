@@ -149,7 +149,7 @@ def _details(record: Record, invocation: Invocation, trouble: Trouble) -> str:
     first = trouble.first
     facts = briefing.facts(trouble.cells[0], first)
     listed = "".join(f"- {name}: {_code(value, 700)}\n" for name, value in facts.items())
-    commands = briefing.commands(record, invocation, first.id)
+    commands = invocation.commands(record, first.id)
     text = f"\n#### {_status(first)} {_some([result.id for result in trouble.results])}\n\n"
     text += f"{listed}\n{_block(commands.values(), 'sh')}"
     if lines := wording.excerpt(record, first, _EXCERPT_LINES):
@@ -170,7 +170,7 @@ def _origin(record: Record) -> str:
     parts = [f"Run {_code(record.plan.run_id)}"]
     if commit := record.plan.origin.commit:
         parts.append(f"commit {_code(commit[:12])}")
-    if url := briefing.web_address(record):
+    if url := wording.web_address(record):
         parts.append(f"[CI run]({url})")
     return " · ".join(parts) + "\n"
 
@@ -182,8 +182,7 @@ def _status(result: Result) -> str:
 
 
 def _some(names: Sequence[str]) -> str:
-    more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
-    return ", ".join(map(_code, names[:_MOST_NAMED])) + more
+    return wording.some(names, _MOST_NAMED, _code)
 
 
 def _head(*titles: str) -> str:

@@ -20,7 +20,6 @@ _MOST_PASSES_LISTED = 60
 _MOST_NAMED = 8
 _EXCERPT_LINES = 10
 _MOST_EXCERPTS = 10
-_UNANSWERED = (Status.CANCELLED, Status.MISSING)
 
 
 def summary(record: Record, invocation: Invocation, here: Path) -> Iterator[Text]:
@@ -70,7 +69,7 @@ def status_line(result: Result, width: int = 0) -> Text:
 
 
 def _overview(results: Sequence[Result]) -> Iterator[Text]:
-    listed = [result for result in results if result.status not in _UNANSWERED]
+    listed = [result for result in results if result.status not in wording.UNANSWERED]
     if sum(result.status is Status.PASSED for result in listed) > _MOST_PASSES_LISTED:
         listed = [
             result
@@ -79,7 +78,9 @@ def _overview(results: Sequence[Result]) -> Iterator[Text]:
         ]
     width = min(70, max((cell_len(result.id) for result in listed), default=0))
     yield from (status_line(result, width) for result in listed)
-    for group in wording.grouped([result for result in results if result.status in _UNANSWERED]):
+    for group in wording.grouped(
+        [result for result in results if result.status in wording.UNANSWERED]
+    ):
         reason = one_line(group[0].outcome.reason or "")
         yield Text.assemble(_label(group[0].status), _names(group), (f"  {reason}", "dim"))
 
@@ -158,8 +159,7 @@ def _padded(text: str, width: int) -> str:
 
 
 def _names(group: Sequence[Result], most: int = _MOST_NAMED) -> str:
-    names = ", ".join(plain(result.id) for result in group[:most])
-    return names + (f" and {len(group) - most} more" if len(group) > most else "")
+    return wording.some([result.id for result in group], most)
 
 
 def _shown(path: Path, here: Path) -> str:

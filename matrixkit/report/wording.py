@@ -1,9 +1,10 @@
-"""Phrases that every kind of report shares."""
+"""What every kind of report and message says alike: phrases, figures and the ends of logs."""
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from itertools import takewhile
 from statistics import median
 
@@ -12,7 +13,7 @@ from matrixkit.agent.supervise import DIAGNOSIS_MARK
 from matrixkit.judge.evidence import lines_of
 from matrixkit.model.errors import ExitCode
 from matrixkit.model.result import Device, Result, Status
-from matrixkit.model.text import counted, duration
+from matrixkit.model.text import counted, duration, plain
 from matrixkit.record.record import Record
 
 STYLES = {
@@ -32,6 +33,9 @@ VERDICTS = {
     ExitCode.INTERRUPTED: "INTERRUPTED",
 }
 TRENDS = {"new": "new", "still": "still red", "fixed": "fixed"}
+UNANSWERED = (Status.CANCELLED, Status.MISSING)
+# Nothing that ends a link in HTML, Markdown or a chat service's markup.
+_WEB_ADDRESS = re.compile(r"https?://[\w.~:/?#@!$&+,;=%-]{1,500}", re.ASCII)
 _SLOWER = 1.5
 _NOTICEABLE_SECONDS = 30
 _EXCERPT_BYTES = 32 << 10
@@ -62,6 +66,12 @@ def remarks(record: Record) -> list[str]:
     if shard := record.plan.shard:
         found.append(f"this record is shard {shard[0]} of {shard[1]}")
     return found
+
+
+def web_address(record: Record) -> str | None:
+    """The CI run's page. A record can come from anywhere, so only a plain address is linked."""
+    url = record.plan.origin.url
+    return url if url and _WEB_ADDRESS.fullmatch(url) else None
 
 
 def flake_rate(result: Result) -> float:
@@ -103,6 +113,12 @@ def history(result: Result) -> str | None:
         values = [f"{value:g}" for value in metric_history(result, name)]
         parts += [f"{name} {' → '.join(values[-4:])}"] if len(values) > 1 else []
     return "; ".join(parts)
+
+
+def some(names: Sequence[str], most: int, shown: Callable[[str], str] = plain) -> str:
+    """Such as `a, b and 3 more`."""
+    more = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(map(shown, names[:most])) + more
 
 
 def devices(held: Sequence[Device]) -> str:

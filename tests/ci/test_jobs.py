@@ -4,7 +4,7 @@ import pytest
 from support.github import Artifacts
 
 from matrixkit.ci.history import fetch_history
-from matrixkit.ci.jobs import plan_jobs, write_debt
+from matrixkit.ci.jobs import plan_jobs, write_plan_record
 from matrixkit.model.errors import UsageError
 from matrixkit.plan.project import load_project
 from matrixkit.plan.selection import Criteria, select
@@ -65,7 +65,7 @@ def test_history_comes_only_from_an_earlier_run_of_this_branch(checkout, tmp_pat
     project = project_of(checkout, a={})
     folders = [tmp_path / str(n) for n in range(3)]
     for folder in folders:
-        write_debt(project, select(project, Criteria()), folder)
+        write_plan_record(project, select(project, Criteria()), folder)
     assert RunStore(project.state).ids() == []
     old, right, wrong = folders
     output = tmp_path / "previous"

@@ -49,7 +49,7 @@ def render(record: Record, invocation: Invocation) -> str:
         shares=_shares(record),
         findings=briefing.findings(record),
         remarks=[*analysis.explanations(record), *wording.remarks(record)],
-        url=briefing.web_address(record),
+        url=wording.web_address(record),
         troubles=_joined(briefing.troubles(record)),
         grids=analysis.grids(record),
         timelines=timelines(record),
@@ -77,7 +77,7 @@ def _views(record: Record, invocation: Invocation) -> Iterator[CellView]:
     excerpts = briefing.Excerpts(record, _LOG_BYTES)
     for cell, result in sorted(record.rows, key=lambda row: _urgency(row[1])):
         logs = [excerpts.of(result, attempt) for attempt in result.attempts or [None]]
-        commands = briefing.commands(record, invocation, cell.id)
+        commands = invocation.commands(record, cell.id)
         yield CellView(cell, result, briefing.facts(cell, result), commands, logs)
 
 
