@@ -54,6 +54,7 @@ def test_every_documented_config_validates():
         "matrix: [{n: {1: , 2: {skip: slow}}, m: a, exclude: {n: [1]}}], run: [a, true]",
         "metrics: {a: 'x(.)', b: {max: 1e-3}, c: }, quarantine: {until: 2030-01-31}",
         "models: [a/b@main, {repo: a/b, type: dataset, files: '*.json'}], docker: {user: 1}",
+        "ssh: {dir: /data}, tpu_vm: {type: v6e-4}, slurm: {account: a}",
         "setup: [a, [b, c], {run: d, inputs: [], devices: all}], log_rules: {pattern: a, cause: b}",
     ],
 )

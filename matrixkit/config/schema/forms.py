@@ -99,17 +99,22 @@ def of_type(kind: inspect.Type) -> Schema:
     return ref("text")
 
 
-def of_struct(struct: type, **written_otherwise: Schema) -> Schema:
+def fields_of(struct: type) -> tuple[inspect.Field, ...]:
     info = inspect.type_info(struct)
-    assert isinstance(info, inspect.StructType | inspect.DataclassType)
-    forms = {f.name: written_otherwise.get(f.name) or of_type(f.type) for f in info.fields}
-    required = [field.name for field in info.fields if field.required]
+    assert isinstance(info, inspect.StructType)
+    return info.fields
+
+
+def of_struct(struct: type, **written_otherwise: Schema) -> Schema:
+    stored = fields_of(struct)
+    forms = {f.name: written_otherwise.get(f.name) or of_type(f.type) for f in stored}
+    required = [field.name for field in stored if field.required]
     return fields({k: v if k in required else optional(v) for k, v in forms.items()}, required)
 
 
-def in_parts(struct: type) -> Schema:
+def in_parts(struct: type, **written_otherwise: Schema) -> Schema:
     """For a mapping of which another layer may give the rest."""
-    return {key: value for key, value in of_struct(struct).items() if key != "required"}
+    return fields(of_struct(struct, **written_otherwise)["properties"])
 
 
 DEFINITIONS: dict[str, Schema] = {

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from msgspec import inspect
-
 from matrixkit.config.docker_arguments import NAMES
 from matrixkit.config.schema import forms
 from matrixkit.config.schema.forms import Schema, either, fields, list_of, mapping_of, ref
@@ -76,13 +74,6 @@ _STEP = {
     "secrets": list_of(ref("variable")),
     "devices": ref("devices"),
 }
-
-
-def _in_parts(form: Schema) -> Schema:
-    """Each layer may give some of its keys."""
-    return fields(form["properties"])
-
-
 _WRITTEN_OTHERWISE: dict[str, Schema] = {
     "runtime": _TEXTS,
     "host": ref("boolean"),
@@ -95,12 +86,10 @@ _WRITTEN_OTHERWISE: dict[str, Schema] = {
     "accelerator": either({"enum": ["gpu", "tpu", "none"]}, ref("text")),
     "devices": ref("devices"),
     "metrics": mapping_of(
-        forms.optional(
-            either(ref("text"), _in_parts(forms.of_struct(Metric, min=_NUMBER, max=_NUMBER)))
-        )
+        forms.optional(either(ref("text"), forms.in_parts(Metric, min=_NUMBER, max=_NUMBER)))
     ),
     "skip": {**forms.TEXT, "not": {"enum": [False, 0]}},
-    "quarantine": _in_parts(forms.of_struct(Quarantine)),
+    "quarantine": forms.in_parts(Quarantine),
     "runner": _TEXTS,
     "models": list_of(either(ref("text"), forms.of_struct(Model))),
     "mounts": list_of(forms.templated(forms.matching(".+:/.*", "Write host:/container."))),
@@ -111,14 +100,12 @@ _WRITTEN_OTHERWISE: dict[str, Schema] = {
 
 
 def settings() -> dict[str, Schema]:
-    info = inspect.type_info(Settings)
-    assert isinstance(info, inspect.StructType)
-    stored = {field.name: field.type for field in info.fields}
+    stored = {field.name: field.type for field in forms.fields_of(Settings)}
     found = {}
     for name, setting in SETTINGS.items():
         form = _WRITTEN_OTHERWISE.get(name) or (
             ref("script") if setting.is_script else forms.of_type(stored[name])
         )
-        meaning = MEANINGS.get(name, "") + _LAYERS[setting.combine]
+        meaning = MEANINGS[name] + _LAYERS[setting.combine]
         found[name] = forms.described(forms.optional(form), meaning)
     return found
