@@ -29,8 +29,7 @@ def images_named(settings: Settings, root: Path) -> list[str]:
         with suppress(OSError):
             path = root / dockerfile.path_in(settings.build)
             named = dockerfile.bases(path.read_text(errors="replace"))
-    pins = read_lock(root).images
-    return [f"{each}@{pins[each]}" if each in pins else each for each in named]
+    return list(map(read_lock(root).pinned, named))
 
 
 class Containers:

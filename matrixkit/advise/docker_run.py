@@ -15,7 +15,7 @@ from docker.types import Mount
 
 from matrixkit.advise.docker_flags import flags
 from matrixkit.agent.system import System
-from matrixkit.config.lock import read_lock
+from matrixkit.config.lock import LOCK_FILE, read_lock
 from matrixkit.executors.docker import options
 from matrixkit.executors.docker.engine import Engine
 from matrixkit.executors.docker.payload import ARTIFACTS, HUB_CACHE, RUN_FOLDER, WORKSPACE
@@ -166,12 +166,13 @@ class DockerRun:
         return wanted
 
     def _image(self) -> str:
-        if self._settings.build:
-            folder = str(self._project.root / self._settings.build)
-            return f'"$(docker build --quiet {self._quote(folder)})"'
-        image = str(self._settings.image)
-        pinned = read_lock(self._project.root).images.get(image)
-        return self._quote(f"{image}@{pinned}" if pinned else image)
+        lock = read_lock(self._project.root)
+        if not self._settings.build:
+            return self._quote(lock.pinned(str(self._settings.image)))
+        if lock.images:
+            self.notes.append(f"It does not hold the Dockerfile's images to {LOCK_FILE}.")
+        folder = str(self._project.root / self._settings.build)
+        return f'"$(docker build --quiet {self._quote(folder)})"'
 
     def _source(self) -> str:
         """A command that prints the source as a tar archive."""
@@ -184,9 +185,12 @@ class DockerRun:
                 '--recursive && tar -C "$c" -cf - .; rm -rf "$c"'
             )
         if settings.ref:
+            self.notes.append("It leaves out submodules, and files marked export-ignore.")
             return f"git archive {ref}"
         if not in_git(root):
             return f"tar -cf - {' '.join(f'--exclude={name}' for name in _NOT_SOURCE)} ."
+        if settings.git:
+            self.notes.append("It copies .git as it is, with any credentials in it.")
         history = " .git" if settings.git else ""
         return f"git ls-files -zco --exclude-standard | tar -cf - --null -T -{history}"
 

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from matrixkit.advise.board import Board
     from matrixkit.advise.containers import Containers
 
+# A board's default. `agent.folder_posix` has it too, but cannot be imported on Windows.
 _POSIX_LOCKS = "/tmp/matrixkit-locks"
 
 

@@ -12,7 +12,7 @@ from matrixkit.config.ci import Workflow, read_workflows
 from matrixkit.config.document import Node, Scalar, is_empty
 from matrixkit.config.layer import Layer, read_layer
 from matrixkit.config.notify import Webhook, read_webhooks
-from matrixkit.config.parser import MAX_BYTES, decode, parse
+from matrixkit.config.parser import decode, parse, read_bounded
 from matrixkit.config.settings import SETTINGS
 from matrixkit.config.suite import Suite, read_suites
 from matrixkit.model.errors import UsageError
@@ -62,8 +62,7 @@ def find_config(start: Path) -> Path:
 
 def load_config(path: Path) -> Config:
     try:
-        with path.open("rb") as file:
-            data = file.read(MAX_BYTES + 1)
+        data = read_bounded(path)
     except OSError as error:
         raise UsageError(f"cannot read {path}: {error.strerror}", "check the path") from None
     return parse_config(decode(data, path.name), path.name)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from matrixkit.config import values
 from matrixkit.config.document import Scalar, Table
-from matrixkit.config.parser import MAX_BYTES, decode, parse
+from matrixkit.config.parser import decode, parse, read_bounded
 from matrixkit.model.errors import UsageError
 from matrixkit.model.settings import Value
 
@@ -28,12 +28,14 @@ class Lock(Value, frozen=True, kw_only=True):
     def covers(self, image: str) -> bool:
         return image in self.images or image in self.local_images
 
+    def pinned(self, image: str) -> str:
+        return f"{image}@{self.images[image]}" if image in self.images else image
+
 
 def read_lock(root: Path) -> Lock:
     """The project's lock, which is empty if there is no file."""
     try:
-        with (root / LOCK_FILE).open("rb") as file:
-            data = file.read(MAX_BYTES + 1)
+        data = read_bounded(root / LOCK_FILE)
     except FileNotFoundError:
         return Lock()
     except OSError as error:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import codecs
 import re
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import yaml
@@ -24,6 +25,12 @@ _BYTE_ORDER_MARKS = (
 _LINE_END = re.compile(r"\r\r?\n|\r")
 # They look like spaces, but YAML takes them for text.
 _ODD_SPACE = re.compile("[\xa0\u2000-\u200b\u202f\u3000\ufeff]")
+
+
+def read_bounded(path: Path) -> bytes:
+    """No more than `decode` needs to see that a file is too big."""
+    with path.open("rb") as file:
+        return file.read(MAX_BYTES + 1)
 
 
 def decode(data: bytes, name: str) -> str:

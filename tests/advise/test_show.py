@@ -67,6 +67,16 @@ def test_each_value_has_its_layer_and_line(checkout, tmp_path):
     assert "name one, such as s/a/fast" in checkout.matrixkit("show", "s").exits(2).err
 
 
+def test_the_command_keeps_to_the_lock_or_says_that_it_does_not(checkout):
+    digest = "sha256:" + "0" * 64
+    lock = f"{{format: 1, images: {{base: '{digest}'}}}}"
+    suites = {"pulled": {"image": "base"}, "built": {"build": "."}}
+    checkout.write({"matrixkit.lock": lock, "Dockerfile": "FROM base"})
+    checkout.configure(defaults={"run": "true"}, suites=suites)
+    assert f" base@{digest} " in shown(checkout, "pulled")["docker_run"]
+    assert "images to matrixkit.lock" in " ".join(shown(checkout, "built")["notes"])
+
+
 def test_no_secret_is_shown(checkout):
     checkout.write({"ex/a/t.sh": "true"}).configure(LAYERED)
     env = {**NO_ENGINE, "KEY": SECRET, "https_proxy": "http://me:proxy-password@127.0.0.1:9"}
