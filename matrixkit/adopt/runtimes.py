@@ -12,17 +12,18 @@ from matrixkit.adopt.draft import Draft, Part
 from matrixkit.check.texts import Texts
 from matrixkit.config.document import Node, Scalar, Table
 from matrixkit.config.parser import parse
+from matrixkit.config.settings import IMAGE_REFERENCE
 from matrixkit.model.errors import UsageError
 
 _WORKFLOW = re.compile(r"\.github/workflows/[^/]+\.ya?ml")
-_IMAGE = re.compile(r"\w[\w.:/@+-]*", re.ASCII)
+_IMAGE = re.compile(IMAGE_REFERENCE, re.ASCII)
 _PROCESSES = re.compile(r"^[^#\n]*--(?:nproc[-_]per[-_]node|num_gpus)[= ]+([1-8])\b", re.MULTILINE)
 
 
 def add_runtimes(draft: Draft, texts: Texts) -> None:
     """The list ends with the plain host, so that the config works on any machine."""
     roots = tuple(f"{suite.name}/" for suite in draft.suites)
-    scripts = [path for path in texts.files.files if path.startswith(roots) and path[-3:] == ".sh"]
+    scripts = [p for p in texts.files.files if p.startswith(roots) and p.endswith(".sh")]
     names = {part.settings.get("discover", {}).get("script") for part in draft.suites}
     scripts = [path for path in scripts if posixpath.basename(path) in names] or scripts
     counts = [int(n) for path in scripts for n in _PROCESSES.findall(texts.read(path) or "")]

@@ -23,7 +23,7 @@ _EXTRAS = re.compile(r"^\[project\.optional-dependencies\]\s*$(.*?)(?=^\[|\Z)", 
 def add_setup(draft: Draft, texts: Texts) -> None:
     files = sorted(filter(_REQUIREMENTS.fullmatch, texts.files.files), key=len)
     # Where there is a file for tests, that for development adds only editors' tools.
-    if any(re.search("test", posixpath.basename(path)) for path in files):
+    if any("test" in posixpath.basename(path) for path in files):
         files = [path for path in files if "dev" not in path]
     if files:
         draft.found.append(", ".join(files))

@@ -15,7 +15,7 @@ from matrixkit.model.text import counted
 _ROOTS = ("examples", "example", "samples", "demos", "tutorials", "recipes")
 _CI_SCRIPTS = ("test_ci.sh", "ci_test.sh", "test.sh", "run_test.sh", "run_tests.sh", "ci.sh")
 _HELPER = re.compile(
-    r"_.*|conftest|test_.*\.py|(?:.*[_-])?"
+    r"_.*|conftest\.py|test_.*\.py|(?:.*[_-])?"
     r"(?:install|setup|download|prepare|env|common|utils?|helpers?|lib|clean|cleanup)(?:[_.-].*)?"
 )
 _TEST_FILE = re.compile(r"test_.*\.py|.*_test\.py")
@@ -54,7 +54,7 @@ def _add_folders(draft: Draft, root: str, inside: list[str]) -> bool:
     outermost = {folder for folder in having if not having & set(_parents(folder))}
     depths = {folder.count("/") + 1 for folder in outermost}
     discover: dict[str, object] = {"root": root, "dirs": "**", "script": script}
-    found = f"{counted(len(having), 'folder')} with {script} under {root}/"
+    count, remark = len(having), ""
     no_examples: set[str] = set()
     if len(depths) == 1:
         depth = depths.pop()
@@ -64,10 +64,10 @@ def _add_folders(draft: Draft, root: str, inside: list[str]) -> bool:
         shared = {folder for folder in lacking if _HELPER.fullmatch(posixpath.basename(folder))}
         if no_examples := _folders_at(depth, inside) - _folders_at(depth, code) | shared:
             discover["exclude"] = [f"{_literal(folder)}/" for folder in sorted(no_examples)]
-        found = f"{counted(len(outermost), 'folder')} with {script} under {root}/"
+        count = len(outermost)
         if lacking := lacking - shared:
-            found += f", and {len(lacking)} without, which will fail until given one or a skip"
-    draft.found.append(found)
+            remark = f", and {len(lacking)} without, which will fail until given one or a skip"
+    draft.found.append(f"{counted(count, 'folder')} with {script} under {root}/{remark}")
     if discover["dirs"] == "**" and (passed_over := _without_script(inside, having)):
         shown = ", ".join(f"{root}/{folder}" for folder in passed_over[:10])
         more = f" and {len(passed_over) - 10} more" * (len(passed_over) > 10)
@@ -114,7 +114,7 @@ def _helpers(contents: dict[str, str]) -> list[str]:
 
     def is_helper(path: str) -> bool:
         name = posixpath.basename(path)
-        if _HELPER.fullmatch(name) or name == "conftest.py":
+        if _HELPER.fullmatch(name):
             return True
         return name in used and "__main__" not in contents[path]
 

@@ -111,8 +111,13 @@ def read_assignment(assignment: str) -> Layer:
     node: Node = Scalar(where, written)
     if written.startswith(("[", "{")) and not is_text:
         node = parse(written, where, with_lines=False)
-    # A metric's name, a cache's name and a Docker label may hold dots.
-    parts = inner.rsplit(".", 1) if name == "metrics" else inner.split(".", name == "docker")
-    for part in reversed(parts) if dot else ():
+    for part in reversed(_inner_keys(name, inner)) if dot else ():
         node = Table(where, {part: node}, {part: Scalar(where, part)})
     return read_layer(Table(where, {name: node}, {name: Scalar(where, name)}))
+
+
+def _inner_keys(setting: str, dotted: str) -> list[str]:
+    """A metric's name, a cache's name and a Docker label may themselves hold dots."""
+    if setting == "metrics":
+        return dotted.rsplit(".", 1)
+    return dotted.split(".", 1) if setting == "docker" else [dotted]

@@ -8,8 +8,9 @@ from typing import Any
 import msgspec
 from msgspec.structs import asdict
 
-from matrixkit.config.checks import whole_metrics, whole_quarantine
 from matrixkit.config.document import Node
+from matrixkit.config.metrics import whole_metrics
+from matrixkit.config.quarantine import whole_quarantine
 from matrixkit.config.ssh import whole_ssh
 from matrixkit.config.tpu_vm import whole_tpu_vm
 from matrixkit.model.settings import Settings, Slurm

@@ -17,7 +17,7 @@ _revision = values.matching(
 )
 
 
-def model(node: Node) -> Model:
+def read_model(node: Node) -> Model:
     if not isinstance(node, Table):
         repo, at, revision = values.text(node).partition("@")
         return Model(

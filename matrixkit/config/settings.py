@@ -7,9 +7,11 @@ from dataclasses import dataclass
 from enum import Enum
 from typing import Any
 
-from matrixkit.config import checks, docker_arguments, values
+from matrixkit.config import docker_arguments, values
 from matrixkit.config.document import Items, Node, Scalar, Table, is_blank
-from matrixkit.config.models import model
+from matrixkit.config.metrics import read_metrics
+from matrixkit.config.models import read_model
+from matrixkit.config.quarantine import read_quarantine
 from matrixkit.config.slurm import read_slurm
 from matrixkit.config.ssh import read_ssh
 from matrixkit.config.templates import refuse_in_script
@@ -40,6 +42,7 @@ class WrittenStep:
     data: dict[str, Node]
 
 
+IMAGE_REFERENCE = r"\w[\w.:/@+-]*"
 # matrixkit's own supervision depends on these docker-py arguments.
 OWN_DOCKER_ARGUMENTS = {
     **dict.fromkeys(("command", "entrypoint"), "use run"),
@@ -55,7 +58,7 @@ OWN_DOCKER_ARGUMENTS = {
 }
 
 
-def commands(node: Node) -> tuple[str, ...]:
+def _commands(node: Node) -> tuple[str, ...]:
     found = []
     for item in values.items(node):
         if not values.text(item).strip():
@@ -66,7 +69,7 @@ def commands(node: Node) -> tuple[str, ...]:
     return tuple(found)
 
 
-def device_count(node: Node) -> DeviceCount:
+def _device_count(node: Node) -> DeviceCount:
     value = values.text(node).strip()
     if value.lower() == "all":
         return "all"
@@ -78,7 +81,7 @@ def device_count(node: Node) -> DeviceCount:
     return values.integer(1)(node)
 
 
-def environment(node: Node) -> dict[str, str | None]:
+def _environment(node: Node) -> dict[str, str | None]:
     """`NAME:` with no value takes the variable away again; `NAME: ""` sets it to nothing."""
     found = values.table(node, "{NAME: value}")
     return {
@@ -89,24 +92,24 @@ def environment(node: Node) -> dict[str, str | None]:
 
 STEP_DATA: dict[str, Reader[Any]] = {
     "inputs": list_of(values.project_path),
-    "env": environment,
+    "env": _environment,
     "secrets": list_of(values.variable_name),
-    "devices": device_count,
+    "devices": _device_count,
 }
 
 
 def _step(node: Node) -> WrittenStep:
     if not isinstance(node, Table):
-        return WrittenStep(commands(Items(node.where, (node,)) if is_blank(node) else node), {})
+        return WrittenStep(_commands(Items(node.where, (node,)) if is_blank(node) else node), {})
     example = "{run: pip install -r requirements.txt, inputs: requirements.txt}"
     found = values.fields(node, ("run", *STEP_DATA), example)
-    run = commands(values.required(found, "run", node, example))
+    run = _commands(values.required(found, "run", node, example))
     if not run:
         raise node.error("this step runs nothing", f"write it like {example}")
     return WrittenStep(run, {name: value for name, value in found.items() if name != "run"})
 
 
-def runner(node: Node) -> str:
+def _runner(node: Node) -> str:
     return ",".join(list_of(values.label)(node))
 
 
@@ -182,7 +185,7 @@ def _log_rule(node: Node) -> LogRule:
 
 
 _image = values.matching(
-    r"\w[\w.:/@+-]*", "an image reference", "write one such as python:3.12-slim"
+    IMAGE_REFERENCE, "an image reference", "write one such as python:3.12-slim"
 )
 _accelerator = values.matching(
     r"\w[\w.-]*(?::\s*\S.*)?", "an accelerator", "write gpu, gpu:H100, tpu, none or a pool's name"
@@ -206,17 +209,17 @@ SETTINGS: dict[str, Setting] = {
     "tpu_vm": Setting(read_tpu_vm, Combine.MERGE),
     "slurm": Setting(read_slurm, Combine.MERGE),
     "setup": Setting(list_of(_step), Combine.APPEND, is_script=True),
-    "preflight": Setting(commands, is_script=True),
-    "run": Setting(commands, is_script=True),
+    "preflight": Setting(_commands, is_script=True),
+    "run": Setting(_commands, is_script=True),
     "args": Setting(list_of(values.text), Combine.APPEND),
     "shell": Setting(values.one_of("bash", "sh", "pwsh", "python")),
     "pipefail": Setting(values.boolean),
     "workdir": Setting(values.project_path),
-    "env": Setting(environment, Combine.MERGE),
+    "env": Setting(_environment, Combine.MERGE),
     "pass_env": Setting(list_of(_variable_pattern), Combine.APPEND),
     "secrets": Setting(list_of(values.variable_name), Combine.APPEND),
     "accelerator": Setting(_accelerator),
-    "devices": Setting(device_count),
+    "devices": Setting(_device_count),
     "exclusive": Setting(list_of(values.label), Combine.APPEND),
     "timeout": Setting(values.time_limit),
     "setup_timeout": Setting(values.time_limit),
@@ -227,14 +230,14 @@ SETTINGS: dict[str, Setting] = {
     "log_rules": Setting(list_of(_log_rule), Combine.APPEND),
     "expect": Setting(list_of(values.regular_expression), Combine.APPEND),
     "forbid": Setting(list_of(values.regular_expression), Combine.APPEND),
-    "metrics": Setting(checks.metrics, Combine.MERGE),
+    "metrics": Setting(read_metrics, Combine.MERGE),
     "skip": Setting(_skip),
     "manual": Setting(values.boolean),
-    "quarantine": Setting(checks.quarantine, Combine.MERGE),
+    "quarantine": Setting(read_quarantine, Combine.MERGE),
     "only_if_changed": Setting(values.ignore_patterns),
     "owners": Setting(list_of(values.label)),
-    "runner": Setting(runner),
-    "models": Setting(list_of(model), Combine.APPEND),
+    "runner": Setting(_runner),
+    "models": Setting(list_of(read_model), Combine.APPEND),
     "offline": Setting(values.boolean),
     "ref": Setting(_ref),
     "repo": Setting(_repo),

@@ -19,7 +19,7 @@ TRUE = ("true", "yes", "on")
 FALSE = ("false", "no", "off")
 _NUMBER = r"(\d+(?:\.\d+)?)"
 SECONDS = {
-    **dict.fromkeys(("ms",), 0.001),
+    "ms": 0.001,
     **dict.fromkeys(("s", "sec", "secs", "second", "seconds"), 1),
     **dict.fromkeys(("m", "min", "mins", "minute", "minutes"), 60),
     **dict.fromkeys(("h", "hr", "hrs", "hour", "hours"), 3600),

@@ -22,6 +22,7 @@ from matrixkit.frontends import (
     lock,
     notify,
     repro,
+    schema,
     show,
 )
 from matrixkit.frontends.messages import complain
@@ -100,9 +101,8 @@ def build_parser() -> argparse.ArgumentParser:
 
     _add_commands(add)
     ci.add_commands(add_plain("ci", ci.github, ci.SUMMARY))
-    add_plain("schema", completion.schema, completion.SCHEMA_SUMMARY)
-    shells = add_plain("completion", completion.shell_script, completion.SHELL_SUMMARY)
-    completion.add_shell_options(shells)
+    add_plain("schema", schema.print_schema, schema.SUMMARY)
+    completion.add_options(add_plain("completion", completion.shell_script, completion.SUMMARY))
     helping.add_examples(parser)
     return parser
 

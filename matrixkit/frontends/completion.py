@@ -1,8 +1,7 @@
-"""Completion in shells, and in editors."""
+"""`matrixkit completion`, and the answers to the script that it prints."""
 
 from __future__ import annotations
 
-import json
 import os
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable, Iterable
@@ -14,13 +13,12 @@ from matrixkit.model.errors import ExitCode, MatrixkitError
 from matrixkit.model.settings import Settings
 from matrixkit.plan.project import Project, load_project
 
-SHELL_SUMMARY = "print the script that completes commands, options and cell ids in a shell"
-SCHEMA_SUMMARY = "print the JSON Schema with which an editor checks and completes matrixkit.yaml"
+SUMMARY = "print the script that completes commands, options and cell ids in a shell"
 # What a shell's script sets when it asks for completions.
 ASKING = "_ARGCOMPLETE"
 
 
-def add_shell_options(parser: ArgumentParser) -> None:
+def add_options(parser: ArgumentParser) -> None:
     parser.add_argument("shell", choices=("bash", "zsh", "fish"), help="your shell")
 
 
@@ -28,13 +26,6 @@ def shell_script(given: Namespace) -> int:
     from argcomplete.shell_integration import shellcode
 
     print(shellcode(["matrixkit"], use_defaults=False, shell=given.shell))
-    return ExitCode.GREEN
-
-
-def schema(_: Namespace) -> int:
-    from matrixkit.config.schema.whole import schema
-
-    print(json.dumps(schema(), indent=1))
     return ExitCode.GREEN
 
 

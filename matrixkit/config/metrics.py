@@ -1,19 +1,16 @@
-"""`metrics` and `quarantine`. Layers may each give a part, so they are completed for each cell."""
+"""`metrics`. Layers may each give a part, so they are completed for each cell."""
 
 from __future__ import annotations
 
 import math
 import re
-from contextlib import suppress
-from datetime import datetime
 from typing import Any
 
 from matrixkit.config import values
 from matrixkit.config.document import Node, Scalar, is_empty
-from matrixkit.model.settings import Metric, Quarantine
+from matrixkit.model.settings import Metric
 
-_METRIC = r"{loss: {pattern: 'loss: (\S+)', max: 2.5}}"
-_QUARANTINE = "{reason: hangs on H100, until: 2030-01-31}"
+_EXAMPLE = r"{loss: {pattern: 'loss: (\S+)', max: 2.5}}"
 
 
 def _number(node: Node) -> float:
@@ -37,19 +34,8 @@ def _capturing(node: Node) -> str:
     return pattern
 
 
-def _date(node: Node) -> str:
-    written = values.text(node).strip()
-    # Only forms in which the day cannot be mistaken for the month.
-    for form in ("%Y-%m-%d", "%Y/%m/%d", "%d %b %Y", "%d %B %Y", "%b %d, %Y", "%B %d, %Y"):
-        with suppress(ValueError):
-            return datetime.strptime(written, form).date().isoformat()
-    raise node.error(
-        f"{written!r} is not a date in a known order", "write it as year-month-day: 2030-01-31"
-    )
-
-
-def metrics(node: Node) -> dict[str, dict[str, Any] | None]:
-    found = values.table(node, _METRIC)
+def read_metrics(node: Node) -> dict[str, dict[str, Any] | None]:
+    found = values.table(node, _EXAMPLE)
     readers: dict[str, values.Reader[Any]] = {"pattern": _capturing, "min": _number, "max": _number}
 
     def one(written: Node) -> dict[str, Any] | None:
@@ -57,26 +43,15 @@ def metrics(node: Node) -> dict[str, dict[str, Any] | None]:
             return None
         if isinstance(written, Scalar):
             return {"pattern": _capturing(written)}
-        return values.parts(written, readers, _METRIC)
+        return values.parts(written, readers, _EXAMPLE)
 
     return {values.label(found.keys[name]): one(each) for name, each in found.entries.items()}
-
-
-def quarantine(node: Node) -> dict[str, Any]:
-    return values.parts(node, {"reason": values.text, "until": _date}, _QUARANTINE)
 
 
 def whole_metrics(written: dict[str, dict[str, Any]], origin: Node) -> dict[str, Metric]:
     for name, parts in written.items():
         if not parts.get("pattern"):
-            raise origin.error(f"the metric {name!r} has no pattern", f"write it like {_METRIC}")
+            raise origin.error(f"the metric {name!r} has no pattern", f"write it like {_EXAMPLE}")
         if None not in (parts.get("min"), parts.get("max")) and parts["min"] > parts["max"]:
             raise origin.error(f"the metric {name!r} has its min above its max", "swap them")
     return {name: Metric(**parts) for name, parts in written.items()}
-
-
-def whole_quarantine(written: dict[str, Any], origin: Node) -> Quarantine:
-    for name in ("reason", "until"):
-        if name not in written:
-            raise origin.error(f"a quarantine needs {name!r}", f"write it like {_QUARANTINE}")
-    return Quarantine(**written)
