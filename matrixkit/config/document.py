@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass
 
 from matrixkit.model.errors import UsageError
+
+# They look like spaces, but YAML takes them for text.
+ODD_SPACE = re.compile("[\xa0\u2000-\u200b\u202f\u3000\ufeff]")
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,7 +10,7 @@ from typing import Any
 
 import yaml
 
-from matrixkit.config.document import Items, Node, Scalar, Table, is_blank
+from matrixkit.config.document import ODD_SPACE, Items, Node, Scalar, Table, is_blank
 from matrixkit.model.errors import UsageError
 
 MAX_BYTES = 1 << 20
@@ -23,8 +23,6 @@ _BYTE_ORDER_MARKS = (
     (codecs.BOM_UTF16_BE, "utf-16"),
 )
 _LINE_END = re.compile(r"\r\r?\n|\r")
-# They look like spaces, but YAML takes them for text.
-_ODD_SPACE = re.compile("[\xa0\u2000-\u200b\u202f\u3000\ufeff]")
 
 
 def read_bounded(path: Path) -> bytes:
@@ -89,7 +87,7 @@ def _syntax_fix(problem: str, lines: list[str]) -> str:
     if re.match(r"[ -]*\t", line) or "tab " in problem or "\\t" in problem:
         return "indent with spaces; YAML does not allow tabs there"
     for number, earlier in list(enumerate(lines, 1))[-3:]:
-        if odd := _ODD_SPACE.search(earlier):
+        if odd := ODD_SPACE.search(earlier):
             return f"replace the U+{ord(odd[0]):04X} on line {number} with a plain space"
     if line.startswith("```"):
         return "remove the Markdown fence"
@@ -208,7 +206,7 @@ class _Builder:
 def _key(key: Node, written: dict[str, Scalar]) -> Scalar:
     if not isinstance(key, Scalar):
         raise key.error("a key must be plain text", "put quotes around it")
-    if not key.quoted and (odd := _ODD_SPACE.match(key.text)):
+    if not key.quoted and (odd := ODD_SPACE.match(key.text)):
         raise key.error(
             f"this line is indented with U+{ord(odd[0]):04X}", "indent with plain spaces"
         )

@@ -9,7 +9,16 @@ from typing import Any, TypeVar
 
 import yaml
 
-from matrixkit.config.document import Items, Node, Scalar, Table, is_blank, is_empty, is_null
+from matrixkit.config.document import (
+    ODD_SPACE,
+    Items,
+    Node,
+    Scalar,
+    Table,
+    is_blank,
+    is_empty,
+    is_null,
+)
 from matrixkit.model.errors import suggest
 
 T = TypeVar("T")
@@ -177,6 +186,9 @@ def table(node: Node, example: str) -> Table:
         return node
     if is_blank(node) or is_null(node):
         return Table(node.where, {}, {})
+    if isinstance(node, Scalar) and (odd := ODD_SPACE.search(node.text)):
+        fix = f"replace the U+{ord(odd[0]):04X} with a plain space"
+        raise node.error("expected a mapping", fix)
     raise node.error("expected a mapping", f"write it like {example}")
 
 

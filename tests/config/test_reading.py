@@ -139,6 +139,7 @@ def test_files_as_people_save_them(checkout, new_checkout, data):
         (CLEAN.replace("  manual", "\xa0\xa0manual").encode(), r":4: .*U\+00A0"),
         (f"{CLEAN}---\nsuites: {{}}".encode(), ":12: a second YAML document"),
         (CLEAN.replace("timeout: ", "timeout:\xa0").encode(), r"U\+00A0 on line 2"),
+        ("defaults:\n  timeout:\xa01m".encode(), r":2: .*U\+00A0"),
         (f"```yaml\n{CLEAN}```".encode(), ":1: .* remove the Markdown fence"),
         (b"", ":1: there are no suites"),
     ],
