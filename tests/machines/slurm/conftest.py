@@ -20,7 +20,8 @@ def slurm(cluster, checkout):
 
 
 @pytest.fixture
-def registry(tmp_path):
+def registry(checkout, tmp_path):
     needs.program("apptainer")
+    checkout.env["APPTAINER_CACHEDIR"] = str(tmp_path / "apptainer")
     with running_registry(tmp_path / "registry") as running:
         yield running

@@ -6,6 +6,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from support import needs
 from support.checkout import finished, wait_for
 
 # The Hub cache is a folder that every job shares with the test.
@@ -164,20 +165,35 @@ def test_what_the_cluster_cannot_do_is_an_error_with_its_reason(checkout, slurm)
         assert wrong[name][1] in cell["reason"]
 
 
+def give_jobs_an_ordinary_user(checkout, folder):
+    """By a user namespace, since another account could not reach the tests' files."""
+    become = f"{needs.program('unshare')} --map-user=65534 --map-group=65534"
+    folder.mkdir()
+    (folder / "sbatch").write_text(
+        f'#!/bin/sh\nsed "s| exec | exec {become} |" | {needs.program("sbatch")} "$@"\n'
+    )
+    (folder / "sbatch").chmod(0o755)
+    checkout.env["PATH"] = f"{folder}:{checkout.env['PATH']}"
+
+
 def test_an_image_runs_under_apptainer_from_its_pin(checkout, slurm, registry, hub, tmp_path):
-    checkout.env["APPTAINER_CACHEDIR"] = str(tmp_path / "apptainer")
+    give_jobs_an_ordinary_user(checkout, tmp_path / "bin")
     image = registry.publish("tools:1", {"etc/version": "pinned\n", "opt/old/file": ""})
+    ran = NOTE.format("ran", "steps")
     setup = [
         {"run": ["rm -r /opt/old; mkdir /opt/old; echo 1 | tee /opt/{a,b} ~/c"], "inputs": []},
-        f"rm /opt/a; echo 2 > /opt/b; cp data built; {NOTE.format('ran', 'steps')}",
+        f"rm /opt/a; echo 2 > /opt/b; cp data built; chmod 0 /opt/b built; {ran}",
     ]
     run = [
+        'test "$(id -u) $PPID" = "0 1"',
         "cat /etc/version /opt/b ~/c built /inputs/data; find /opt | sort",
         'echo "$PWD $CUDA_VISIBLE_DEVICES $KEY" | tee "$MATRIXKIT_ARTIFACTS/plot"',
         "echo changed | tee /opt/b built > /dev/null; ! touch /inputs/new 2>/dev/null",
         'test "$MATRIXKIT_ATTEMPT" = 2 || exit 255',
     ]
-    suite = {"accelerator": "gpu", "secrets": "KEY", "mounts": [".:/inputs:ro"], "retries": 1}
+    suite = {"secrets": "KEY", "mounts": [".:/inputs:ro"], "retries": 1}
+    # All of a node's, or the second attempt's would depend on how soon the first job has left.
+    suite |= {"accelerator": "gpu", "devices": 2}
     checkout.write({"data": "source\n"}).configure(
         suites={"s": {"slurm": True, "image": image, "setup": setup, "run": run, **suite}}
     )
@@ -187,9 +203,8 @@ def test_an_image_runs_under_apptainer_from_its_pin(checkout, slurm, registry, h
 
     cell = checkout.cells()["s"]
     assert (cell["status"], (hub / "steps").read_text()) == ("flaky", "ran\n")
-    assert (
-        cell["output"] == "pinned\n2\n1\nsource\nsource\n/opt\n/opt/b\n/opt/old\n/workspace 0 ***\n"
-    )
+    files = "pinned\n2\n1\nsource\nsource\n/opt\n/opt/b\n/opt/old\n"
+    assert cell["output"] == f"{files}/workspace 0,1 ***\n"
     assert cell["image"] in (checkout.root / "matrixkit.lock").read_text()
     assert Path(checkout.report()["path"], cell["artifacts"], "plot").exists()
     assert files_holding(key, checkout.root) == []

@@ -33,6 +33,10 @@ from matrixkit.model.errors import MachineError
 
 _HOME = "/root"
 _REDIRECTED = ("sh", "-c", 'exec "$@" <input 2>reports', "matrixkit")
+# Root in a namespace that has no other user. Files of subordinate ids could not be removed
+# afterwards. The node's fakeroot program would become process 1, and fails in images with another
+# C library.
+_AS_ROOT = ("--fakeroot", "--ignore-subuid", "--ignore-fakeroot-command")
 
 
 class _Container(HostProcess):
@@ -89,9 +93,12 @@ class _Container(HostProcess):
         return self._said().lines
 
     def commit(self, key: str, seconds: float) -> Snapshot:
-        tree.pack(self._folder, self._request.draft, "live")
-        layer = self._request.draft / LAYER
-        tree.run(_mksquashfs(self._image), self._folder / "overlay/upper", layer, "-no-progress")
+        draft, changes = self._request.draft, self._folder / "overlay/upper"
+        # Out here we are not root: we cannot read everything, and our id means nothing inside.
+        tree.run("chmod", "-R", "u+rX", changes, self._folder / "live")
+        tree.pack(self._folder, draft, "live")
+        options = ("-all-root", "-exit-on-error", "-no-progress")
+        tree.run(_mksquashfs(self._image), changes, draft / LAYER, *options)
         return self._request.job.snapshot
 
     def _said(self) -> Reports:
@@ -117,7 +124,7 @@ def launch(request: Request, image: Image, folder: Path) -> Iterator[Running]:
 def _command(request: Request, image: Image, folder: Path) -> list[str]:
     job = request.job
     # The supervisor is process 1, and root, as under Docker.
-    options = ["--pid", "--no-init", "--ipc", "--fakeroot" if os.geteuid() else "--userns"]
+    options = ["--pid", "--no-init", "--ipc", *(_AS_ROOT if os.geteuid() else ["--userns"])]
     options += ["--cleanenv", "--no-eval", "--no-mount=home,cwd,tmp,hostfs", "--pwd=/"]
     if job.attachment.gpus:
         options.append("--rocm" if os.path.exists("/dev/kfd") else "--nv")
