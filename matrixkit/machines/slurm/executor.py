@@ -16,7 +16,6 @@ from matrixkit.executors.host import trees
 from matrixkit.executors.host.caches import Caches
 from matrixkit.executors.protocol import Job, OwnSite, Running, Snapshot, StartTask, Stored
 from matrixkit.machines.slurm import queue, running
-from matrixkit.machines.slurm.images import Images
 from matrixkit.machines.slurm.node.request import Request
 from matrixkit.machines.slurm.store import SOURCE, Store, write_source
 from matrixkit.model.errors import StoppedError
@@ -46,7 +45,7 @@ class SlurmExecutor(OwnSite):
         snapshots = cluster.folder / ("layers" if containers else "environments")
         self.name = str(snapshots)
         self._store = Store(snapshots)
-        self._images = Images(cluster.folder / "images")
+        self._images = cluster.images
         self._caches = cluster.folder / "caches"
         self._sources: dict[str, Path] = {}
         self._writing = threading.Lock()
@@ -56,9 +55,8 @@ class SlurmExecutor(OwnSite):
             # With the partition, whose nodes may have another system or processor.
             partition = self._cluster.slurm.partition
             return Snapshot("host:" + digest(sys.base_prefix, sys.version, partition))
-        if "@" not in reference:
-            warning = f"warning: the tag {reference} can move; pin it with 'matrixkit lock'"
-            self._cluster.context.note(warning)
+        if reference.startswith("sha256:"):
+            return self._images.with_id(reference)
         turn = f"pull-{digest(self.name, reference)}"
         with self._cluster.turn(turn, self._cluster.context.cancel) as our_turn:
             if not our_turn:

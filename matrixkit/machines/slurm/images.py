@@ -40,11 +40,17 @@ class Images:
         self.folder = folder
 
     def find(self, reference: str) -> Snapshot | None:
-        try:
-            about = json.loads(self._pointer(reference).read_text())
-        except (OSError, ValueError):
-            return None
-        return Snapshot(**about) if self.path(about["id"]).exists() else None
+        found = _pointed_at(self._pointer(reference))
+        return found if found and self.path(found.id).exists() else None
+
+    def with_id(self, image_id: str) -> Snapshot:
+        """As a repro names it. An id says nothing about where to pull from."""
+        if not self.path(image_id).exists():
+            problem = f"the cluster has no image {image_id}"
+            raise UnavailableError(problem, "name one that is in a registry", cause="pull")
+        pulled = filter(None, map(_pointed_at, self.folder.glob("*.latest")))
+        pullable = next((each.pullable for each in pulled if each.id == image_id), None)
+        return self._base(image_id, pullable)
 
     def path(self, image_id: str) -> Path:
         return self.folder / f"{image_id.removeprefix('sha256:')}.sif"
@@ -73,13 +79,22 @@ class Images:
                 draft.rename(self.path(image_id))
         finally:
             trees.remove(draft)
-        made = self.path(image_id).stat().st_mtime
-        base = Snapshot(image_id, created=made, pullable=f"{repository}@{pin}" if pin else None)
+        base = self._base(image_id, f"{repository}@{pin}" if pin else None)
         self._pointer(reference).write_text(json.dumps(asdict(base)))
         return base
 
+    def _base(self, image_id: str, pullable: str | None) -> Snapshot:
+        return Snapshot(image_id, created=self.path(image_id).stat().st_mtime, pullable=pullable)
+
     def _pointer(self, reference: str) -> Path:
         return self.folder / f"{digest(reference)}.latest"
+
+
+def _pointed_at(pointer: Path) -> Snapshot | None:
+    try:
+        return Snapshot(**json.loads(pointer.read_text()))
+    except (OSError, ValueError):
+        return None
 
 
 def _follow(command: list[str], task: Task, limit: float | None) -> None:

@@ -14,10 +14,11 @@ from matrixkit.executors.protocol import Executor, Job
 from matrixkit.machines.lock_folder import open_ledger, user_and_process
 from matrixkit.machines.needs import Held, Needs
 from matrixkit.machines.protocol import Context
-from matrixkit.machines.slurm import client, images
+from matrixkit.machines.slurm import client
 from matrixkit.machines.slurm.allocation import Allocation
 from matrixkit.machines.slurm.executor import SlurmExecutor
 from matrixkit.machines.slurm.gpus import Gpus
+from matrixkit.machines.slurm.images import Images, apptainer
 from matrixkit.machines.slurm.queue import Queue
 from matrixkit.model.errors import MachineError
 from matrixkit.model.result import Device
@@ -41,6 +42,7 @@ class Cluster:
             project = f"{context.root.name}-{digest(str(context.root))[:8]}"
             self.folder = context.root / os.path.expanduser(os.path.expandvars(slurm.dir)) / project
         self.runs = self.folder / "runs"
+        self.images = Images(self.folder / "images")
         self._queue: Queue | None = None
         self._opening = threading.Lock()
         self._allocations: dict[int, Allocation] = {}
@@ -88,11 +90,11 @@ class Cluster:
     def open_executor(self, *, containers: bool) -> Executor:
         client.require_slurm()
         if containers:
-            images.apptainer()
+            apptainer()
         return SlurmExecutor(self, containers=containers)
 
     def has_image(self, image_id: str) -> bool:
-        return images.Images(self.folder / "images").path(image_id).exists()
+        return self.images.path(image_id).exists()
 
     def turn(self, name: str, cancel: threading.Event) -> AbstractContextManager[bool]:
         return self._locks.turn(name, cancel)

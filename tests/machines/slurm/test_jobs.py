@@ -208,3 +208,14 @@ def test_an_image_runs_under_apptainer_from_its_pin(checkout, slurm, registry, h
     assert cell["image"] in (checkout.root / "matrixkit.lock").read_text()
     assert Path(checkout.report()["path"], cell["artifacts"], "plot").exists()
     assert files_holding(key, checkout.root) == []
+
+
+def test_a_repro_gets_the_image_that_a_tag_stood_for(checkout, slurm, registry):
+    image = registry.publish("tools:1", {"etc/version": "first\n"})
+    checkout.configure(suites={"s": {"slurm": True, "image": image, "run": "cat /etc/version"}})
+    assert checkout.run().exits(0).out.count(f"the tag {image} can move") == 1
+    registry.publish("tools:1", {"etc/version": "moved\n"})
+
+    done = checkout.matrixkit("repro", "s").exits(0)
+    assert done.out.startswith("first\n")
+    assert "can move" not in done.text
