@@ -89,6 +89,10 @@ class Cluster:
 
     def open_executor(self, *, containers: bool) -> Executor:
         client.require_slurm()
+        # Or a folder of that very name would appear in the checkout.
+        if "$" in os.path.expandvars(self.slurm.dir or ""):
+            problem = f"slurm.dir names a variable that is not set: {self.slurm.dir}"
+            raise MachineError(problem, "set it, or write the path out", cause="slurm")
         if containers:
             apptainer()
         return SlurmExecutor(self, containers=containers)

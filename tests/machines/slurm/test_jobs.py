@@ -154,7 +154,8 @@ def test_what_the_cluster_cannot_do_is_an_error_with_its_reason(checkout, slurm)
         "partition": ({"partition": "gpus"}, "no partition 'gpus'"),
         "option": ({"options": ["--colour=red"]}, "unrecognized option '--colour=red'"),
         "never": ({"options": ["--cpus-per-task=99"]}, "will never start"),
-        "scratch": ({"scratch": "/no/such"}, "cannot work in /no/such"),
+        "scratch": ({"scratch": "~/no/such"}, f"cannot work in {Path.home().resolve()}/no/such"),
+        "dir": ({"dir": "$UNSET/matrixkit"}, "a variable that is not set: $UNSET/matrixkit"),
     }
     suites = {name: {"slurm": setting} for name, (setting, _) in wrong.items()}
     checkout.configure(defaults={"run": "true", "shm_size": "1g"}, suites=suites)

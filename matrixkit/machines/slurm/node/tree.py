@@ -31,7 +31,7 @@ _MENTIONS = "mentions.json"
 @contextmanager
 def private_folder(scratch: str | None) -> Iterator[Path]:
     written = scratch or os.environ.get("SLURM_TMPDIR") or tempfile.gettempdir()
-    parent = os.path.realpath(os.path.expandvars(written))
+    parent = os.path.realpath(os.path.expanduser(os.path.expandvars(written)))
     room = _PATH_BYTES - _RANDOM_BYTES - len(os.fsencode(parent)) - 1
     prefix = "matrixkit-".ljust(room, "_")
     fix = "set slurm.scratch to a folder on each node's own disk"
