@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import json
 import os
-import re
-import shlex
 import subprocess
 import threading
 from contextlib import suppress
@@ -14,34 +12,33 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
-from msgspec.structs import replace
-
 from matrixkit.agent.system import System
 from matrixkit.machines.ssh.connection import (
+    LOGIN_SECONDS,
     AgentGoneError,
     Connection,
+    from_root,
+    python_word,
     ssh_command,
 )
 from matrixkit.model.errors import MachineError
 from matrixkit.model.settings import Ssh
 from matrixkit.model.text import one_line
 
-_LOGIN_SECONDS, _ANSWER_SECONDS = 30, 90
+_ANSWER_SECONDS = 90
 # Tells the answer from whatever the login shell prints.
 _MARK = "matrixkit-answer "
 
 
 class Board(System):
     def __init__(self, target: Ssh, root: Path) -> None:
-        if target.config:
-            target = replace(target, config=str(root / os.path.expanduser(target.config)))
-        self._target = target
+        self._target = from_root(target, root)
         self._evaluate = cache(self._send)
 
     def log_in(self) -> None:
         """As a run does, to fail as a run would; but it looks for an agent where there is none."""
         with suppress(AgentGoneError):
-            Connection(self._target, os.devnull).establish(_LOGIN_SECONDS, threading.Event())
+            Connection(self._target, os.devnull).establish(LOGIN_SECONDS, threading.Event())
 
     def probe(self, function: str, *arguments: object) -> Any:
         """Call a function of `probe` there."""
@@ -71,8 +68,7 @@ class Board(System):
     def _send(self, module: str, expression: str) -> Any:
         source = files("matrixkit").joinpath(module).read_text(encoding="utf-8")
         program = f"{source}\nimport json\nprint({_MARK!r} + json.dumps({expression}))\n"
-        python = re.sub("^'~/", "~/'", shlex.quote(self._target.python))
-        command = ssh_command(self._target, f"{python} -ISB -")
+        command = ssh_command(self._target, f"{python_word(self._target)} -ISB -")
         try:
             done = subprocess.run(
                 command, input=program.encode(), capture_output=True, timeout=_ANSWER_SECONDS

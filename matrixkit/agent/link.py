@@ -25,6 +25,8 @@ _HEADER = struct.Struct(">BQQQI")
 _WINDOW = 2 << 20
 _PIECE = 64 << 10
 _BEAT_SECONDS = 0.4
+# Well within a beat, so that none is late.
+_POLL_MILLISECONDS = 100
 # A longer gap between two frames is an outage.
 _GAP_SECONDS = 1.0
 
@@ -148,7 +150,7 @@ class Link:
             if self._wire is not None:
                 poll.register(self._wire, select.POLLIN | (select.POLLOUT if self._outgoing else 0))
                 handlers[self._wire.fileno()] = self._receive
-        ready = poll.poll(_BEAT_SECONDS * 250)
+        ready = poll.poll(_POLL_MILLISECONDS)
         with self._lock:
             for descriptor, _ in ready:
                 handlers[descriptor]()

@@ -14,6 +14,9 @@ import threading
 import time
 from contextlib import suppress
 from importlib.resources import files
+from pathlib import Path
+
+from msgspec.structs import replace
 
 from matrixkit.machines.ssh.board.login import OLDEST_PYTHON
 from matrixkit.model.errors import MachineError, StoppedError, UnavailableError
@@ -28,6 +31,7 @@ _OPTIONS = (
     # So that an ssh whose owner was killed does not wait for a dead machine for ever.
     "ServerAliveInterval=15",
 )
+LOGIN_SECONDS = 30.0
 _SSH_FAILED = 255
 # Trying again would not help with these.
 _REFUSALS = (
@@ -43,6 +47,19 @@ _REFUSALS = (
 
 class AgentGoneError(Exception):
     """The machine answers, but the agent that was started there no longer does."""
+
+
+def from_root(target: Ssh, root: Path) -> Ssh:
+    """With its config file as a whole path."""
+    if not target.config:
+        return target
+    return replace(target, config=str(root / os.path.expanduser(target.config)))
+
+
+def python_word(target: Ssh) -> str:
+    """Its Python, quoted for the login shell, which is left to expand a leading `~/`."""
+    path = target.python
+    return "~/" + shlex.quote(path[2:]) if path.startswith("~/") else shlex.quote(path)
 
 
 def ssh_command(target: Ssh, remote: str, *options: str) -> list[str]:
@@ -66,7 +83,7 @@ class Connection:
         try:
             with theirs:
                 self._process = subprocess.Popen(
-                    ssh_command(target, f"{_shell_path(target.python)} -ISBc '{loader}'"),
+                    ssh_command(target, f"{python_word(target)} -ISBc '{loader}'"),
                     stdin=theirs.fileno(),
                     stdout=theirs.fileno(),
                     stderr=self._errors,
@@ -175,7 +192,3 @@ class Connection:
     def _by_hand(self) -> str:
         config = ["-F", self._target.config] if self._target.config else []
         return shlex.join(["ssh", *config, self._target.host])
-
-
-def _shell_path(path: str) -> str:
-    return "~/" + shlex.quote(path[2:]) if path.startswith("~/") else shlex.quote(path)

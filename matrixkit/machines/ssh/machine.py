@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-import os
 import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from msgspec.structs import replace
-
 from matrixkit.executors.protocol import Executor
 from matrixkit.machines.hardware import Hardware
 from matrixkit.machines.protocol import Context
+from matrixkit.machines.ssh.connection import from_root
 from matrixkit.machines.ssh.host import BoardHost
 from matrixkit.machines.ssh.leases import BoardLeases
 from matrixkit.machines.ssh.mirroring import Mirroring
@@ -24,11 +22,9 @@ class SshMachine:
     """Nothing is connected until it is needed."""
 
     def __init__(self, target: Ssh, context: Context, retries: int) -> None:
-        if target.config:
-            target = replace(target, config=str(context.root / os.path.expanduser(target.config)))
         self.name = target.host
         self._context = context
-        self._sessions = Sessions(target, context, retries)
+        self._sessions = Sessions(from_root(target, context.root), context, retries)
         self._source = Mirroring("source")
         self.hardware = Hardware(context.pools, self._sessions.service("system"), self.name)
         self.leases = BoardLeases(self._sessions, context.wake)

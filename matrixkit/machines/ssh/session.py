@@ -22,12 +22,11 @@ from matrixkit.machines.ssh.board.agent import FOLDER_PREFIX
 from matrixkit.machines.ssh.board.login import WANTED
 from matrixkit.machines.ssh.board.messages import CALL, TALK, Channel
 from matrixkit.machines.ssh.code import agent_code
-from matrixkit.machines.ssh.connection import AgentGoneError, Connection, ssh_command
+from matrixkit.machines.ssh.connection import LOGIN_SECONDS, AgentGoneError, Connection, ssh_command
 from matrixkit.model.errors import MachineError, StoppedError
 from matrixkit.model.settings import Ssh
 from matrixkit.model.text import duration, file_name
 
-_LOGIN_SECONDS = 30.0
 # Both ends speak several times a second, so a connection that is silent for this long is dead.
 _STALLED_SECONDS = 10.0
 _LONGEST_PAUSE = 8.0
@@ -61,7 +60,7 @@ class Session:
         self._loss: str | None = None
         self._closing = threading.Event()
         self._connection = Connection(target, self.folder, agent_code())
-        self._connection.establish(_LOGIN_SECONDS, context.cancel)
+        self._connection.establish(LOGIN_SECONDS, context.cancel)
         self._will = _Will(target, self.folder)
         self.scratch = self._will.scratch
         self.link = Link()
@@ -158,7 +157,7 @@ class Session:
             left = self.target.reconnect_timeout - self.link.silence
             try:
                 self._connection = Connection(self.target, self.folder)
-                self._connection.establish(min(_LOGIN_SECONDS / 2, max(2.0, left)), self._closing)
+                self._connection.establish(min(LOGIN_SECONDS / 2, max(2.0, left)), self._closing)
                 return
             except MachineError:
                 if (left := self.target.reconnect_timeout - self.link.silence) <= 0:

@@ -9,13 +9,12 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
-from matrixkit.machines.ssh.connection import ssh_command
+from matrixkit.machines.ssh.connection import LOGIN_SECONDS, ssh_command
 from matrixkit.model.errors import MachineError, UnavailableError
 from matrixkit.model.settings import Ssh
 from matrixkit.model.text import one_line
 
 _USER = "matrixkit"
-_LOGIN_SECONDS = 30.0
 _WORKER = """\
 Host {alias}
   HostName {address}
@@ -87,7 +86,7 @@ def refusal(target: Ssh, pause: Callable[[float], None]) -> str | None:
             stderr=errors,
             start_new_session=True,
         )
-        deadline = time.monotonic() + _LOGIN_SECONDS
+        deadline = time.monotonic() + LOGIN_SECONDS
         try:
             while process.poll() is None and time.monotonic() < deadline:
                 pause(0.05)
