@@ -19,11 +19,22 @@ from matrixkit.model.result import SetupError, Status
 from matrixkit.model.settings import Settings
 from matrixkit.model.text import digest
 from matrixkit.prepare.bases import Once
-from matrixkit.prepare.recipe import Layer, Recipe
+from matrixkit.prepare.recipe import Layer, Recipe, source_key
 from matrixkit.prepare.surroundings import Surroundings
 from matrixkit.prepare.tasks import Tasks
+from matrixkit.source.frozen import Files
 
 TakeLease = Callable[[str, Needs, Settings], AbstractContextManager[Held]]
+
+
+@dataclass(frozen=True)
+class Seat:
+    """Where a recipe's cells can run."""
+
+    site: Site
+    snapshot: Snapshot
+    # What the snapshot lacks of the source, and each attempt has laid on.
+    late_files: Files | None
 
 
 @dataclass(frozen=True)
@@ -48,21 +59,25 @@ class Builder:
             found.append(snapshot)
         return found[1:]
 
-    def build(self, recipe: Recipe, site: Site, base: Snapshot) -> Snapshot:
+    def build(self, recipe: Recipe, site: Site, base: Snapshot) -> Seat:
         snapshot = base
         path: tuple[str, ...] = (base.id,)
         for layer in recipe.layers:
             path += (layer.key,)
             if path in self._failures and self._find(layer, site, snapshot) is None:
                 raise self._failures[path]
-            work = partial(self._find_or_make, layer, site, snapshot)
-            patiently = partial(self.tasks.with_retries, work, layer.settings.infra_retries)
+            patiently = partial(self.tasks.with_retries, most=layer.settings.infra_retries)
+            if seat := patiently(partial(self._patched, layer, site, snapshot)):
+                return seat
+            work = partial(patiently, partial(self._find_or_make, layer, site, snapshot))
             try:
-                snapshot = self.once.get((site.name, layer.key, snapshot.id), patiently)
+                snapshot = self.once.get((site.name, layer.key, snapshot.id), work)
             except SetupError as error:
                 self._failures[path] = error
                 raise
-        return snapshot
+            if layer.earlier and layer.files:
+                layer.earlier.remember(layer.files)
+        return Seat(site, snapshot, recipe.late_files)
 
     def is_building(self, recipe: Recipe, site: Site, built: list[Snapshot]) -> bool:
         """Whether any process is making the layer that follows `built`, which has the base too."""
@@ -75,6 +90,19 @@ class Builder:
             return made if isinstance(made, Snapshot) else None
         return site.find(layer.key, parent)
 
+    def _patched(self, layer: Layer, site: Site, parent: Snapshot) -> Seat | None:
+        if not (layer.earlier and layer.files) or self.fresh or self._find(layer, site, parent):
+            return None
+        for source_digest, patch in layer.earlier.patches(layer.files):
+            if snapshot := site.find(source_key(source_digest, layer.settings), parent):
+                return Seat(site, self._used(site, snapshot), patch)
+        return None
+
+    def _used(self, site: Site, snapshot: Snapshot) -> Snapshot:
+        self.protect(snapshot)
+        site.touch(snapshot)
+        return snapshot
+
     def _find_or_make(self, layer: Layer, site: Site, parent: Snapshot) -> Snapshot:
         if (snapshot := self._find(layer, site, parent)) is None:
             with self.machine.turn(_turn(layer, site, parent), self.tasks.cancel) as our_turn:
@@ -82,9 +110,7 @@ class Builder:
                     raise StoppedError
                 # Another process may have built it while we waited.
                 snapshot = self._find(layer, site, parent) or self._make(layer, site, parent)
-        self.protect(snapshot)
-        site.touch(snapshot)
-        return snapshot
+        return self._used(site, snapshot)
 
     def _make(self, layer: Layer, site: Site, parent: Snapshot) -> Snapshot:
         if layer.step is None:

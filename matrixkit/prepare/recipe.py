@@ -11,12 +11,11 @@ from matrixkit.model.cell import Cell
 from matrixkit.model.settings import Settings, Step
 from matrixkit.model.shell import Script, script
 from matrixkit.model.text import digest, one_line
+from matrixkit.prepare.patching import EarlierSources, is_small
 from matrixkit.prepare.sources import Sources
 from matrixkit.prepare.surroundings import Surroundings
 from matrixkit.source.frozen import Files
 
-# A source that is laid on late is copied on every run, while the cell holds its devices.
-_MOST_LATE_BYTES = 64 << 20
 # The raw arguments that say who runs set-up and what it can reach. Limits are the cell's alone.
 _DOCKER_FOR_SETUP = (
     *("user", "group_add", "platform", "runtime", "userns_mode", "security_opt"),
@@ -35,6 +34,8 @@ class Layer:
     step: Step | None = None
     script: Script | None = None
     env: dict[str, str] = field(default_factory=dict)
+    # For a last layer that only copies the source, where a patch may take its place.
+    earlier: EarlierSources | None = None
 
 
 @dataclass(frozen=True)
@@ -67,8 +68,10 @@ def variables_named(commands: Iterable[str], variables: dict[str, str]) -> dict[
 
 
 class Recipes:
-    def __init__(self, sources: Sources, surroundings: Surroundings, *, one_cell: bool) -> None:
-        self._one_cell = one_cell
+    def __init__(
+        self, sources: Sources, surroundings: Surroundings, earlier: EarlierSources
+    ) -> None:
+        self._earlier = earlier
         self._sources = sources
         self._inputs: dict[tuple[str, tuple[str, ...]], Files] = {}
         self._passed = cache(surroundings.passed_to_step)
@@ -91,20 +94,19 @@ class Recipes:
             layers.append(self._layer(step, files, settings, variables))
         # An image of the source starts any number of containers; a host slot copies it anyway.
         if source is not None and settings.in_container and not self._lays_late(source, settings):
-            layers.append(_copying(source, settings))
+            # With history, sources of one digest differ in their files.
+            may_patch = _takes_late_files(settings) and not (settings.git or is_small(source))
+            layers.append(_copying(source, settings, self._earlier if may_patch else None))
             source = None
         commit = self._sources.commit(settings)
         beside = (commit, source.digest if source else None, settings.models, settings.offline)
-        key = digest(settings.image, settings.build, [layer.key for layer in layers], beside)
+        keys = [(layer.key, bool(layer.earlier)) for layer in layers]
+        key = digest(settings.image, settings.build, keys, beside)
         return Recipe(key, settings, tuple(layers), source, commit)
 
     def _lays_late(self, source: Files, settings: Settings) -> bool:
         """Saving an image for a single container takes longer than all the rest."""
-        # Other raw arguments may mount something, or make the container read-only.
-        is_plain = settings.docker.keys() <= set(_DOCKER_FOR_SETUP)
-        is_mounted = settings.mounts or _workspace_caches(settings)
-        is_small = sum(file.size for file in source.files) <= _MOST_LATE_BYTES
-        return self._one_cell and is_plain and not is_mounted and is_small
+        return self._earlier.cells == 1 and _takes_late_files(settings) and is_small(source)
 
     def _layer(
         self, step: Step, files: Files | None, settings: Settings, variables: dict[str, str]
@@ -127,10 +129,20 @@ class Recipes:
         return Layer(key, one_line("; ".join(step.run), 80), own, files, step, runs, env)
 
 
-def _copying(files: Files, settings: Settings) -> Layer:
+def source_key(source_digest: str, for_setup: Settings) -> str:
+    """Of the layer that only copies that source."""
+    return digest("source", source_digest, for_setup.docker.get("user"))
+
+
+def _copying(files: Files, settings: Settings, earlier: EarlierSources | None = None) -> Layer:
     plain = _for_setup(settings, None)
-    key = digest("source", files.digest, plain.docker.get("user"))
-    return Layer(key, "copy the source", plain, files)
+    return Layer(source_key(files.digest, plain), "copy the source", plain, files, earlier=earlier)
+
+
+def _takes_late_files(settings: Settings) -> bool:
+    # Other raw arguments may mount something, or make the container read-only.
+    is_plain = settings.docker.keys() <= set(_DOCKER_FOR_SETUP)
+    return is_plain and not (settings.mounts or _workspace_caches(settings))
 
 
 def _workspace_caches(settings: Settings) -> list[str]:

@@ -26,10 +26,10 @@ class Origin(Value, frozen=True, kw_only=True):
 
 
 def find_origin(root: Path) -> Origin:
-    env = os.environ
+    env, commit = os.environ, head(root)
     return Origin(
-        commit=head(root),
-        edits=_edits(root),
+        commit=commit,
+        edits=_edits(root, commit),
         machine=socket.gethostname(),
         pipeline=env.get("GITHUB_RUN_ID") or env.get("CI_PIPELINE_ID") or None,
         url=pipeline_url(),
@@ -37,11 +37,11 @@ def find_origin(root: Path) -> Origin:
     )
 
 
-def _edits(root: Path) -> str | None:
+def _edits(root: Path, commit: str | None) -> str | None:
     """By content, as the text of a diff depends on each machine's git config."""
     options = ("-z", "--name-only", "--no-renames", "--relative", "--ignore-submodules=untracked")
     with suppress(UsageError):
-        if head(root) and (names := git(root, "diff", *options, "HEAD", "--").split("\0")[:-1]):
+        if commit and (names := git(root, "diff", *options, commit, "--").split("\0")[:-1]):
             return digest([(name, _content(root / name)) for name in sorted(names)])
     return None
 
@@ -50,7 +50,7 @@ def _content(path: Path) -> object:
     if path.is_symlink():
         return os.readlink(path)
     if (path / ".git").exists():
-        return head(path), _edits(path)
+        return (commit := head(path)), _edits(path, commit)
     with suppress(OSError), path.open("rb") as file:
         content = hashlib.sha256()
         while chunk := file.read(1 << 20):

@@ -33,7 +33,7 @@ class SourceState(Versioned, frozen=True, kw_only=True):
 
 def content_digest(source: Files) -> str:
     """Without empty folders: a submodule that was not checked out makes no difference."""
-    return digest([(file.path, file.digest, file.executable) for file in source.files])
+    return digest(source.entries)
 
 
 def store_source(folder: Path, tree: Tree, hidden: Secrets) -> None:

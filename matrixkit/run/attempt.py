@@ -23,13 +23,14 @@ from matrixkit.model.errors import MachineError, MatrixkitError, StoppedError
 from matrixkit.model.result import Attempt, Outcome, Status
 from matrixkit.model.shell import script
 from matrixkit.model.text import one_line
+from matrixkit.prepare.builder import Seat
 from matrixkit.prepare.recipe import helper_script
 from matrixkit.prepare.runtimes import Placed
 from matrixkit.prepare.surroundings import HUB_TOKEN, Surroundings
 from matrixkit.record.writer import RecordWriter
 from matrixkit.run.options import RunOptions, ShellMode
 from matrixkit.run.packages import read_packages
-from matrixkit.run.supply import Preparation, Seat
+from matrixkit.run.supply import Preparation
 
 
 def outcome_of(error: BaseException) -> Outcome:
@@ -198,7 +199,7 @@ class AttemptRunner:
             self.seat.snapshot,
             settings,
             script(settings.run, settings.shell, pipefail=settings.pipefail, args=settings.args),
-            self.preparation.recipe.late_files,
+            self.seat.late_files,
             settings.workdir,
             env,
             self.machine.hardware.attachment(self.held.devices),

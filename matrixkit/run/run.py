@@ -20,6 +20,7 @@ from matrixkit.model.settings import Settings
 from matrixkit.plan.project import Home
 from matrixkit.plan.selection import Selection
 from matrixkit.prepare.bases import Once
+from matrixkit.prepare.patching import EarlierSources
 from matrixkit.prepare.recipe import Recipes
 from matrixkit.prepare.runtimes import Chooser, Placed
 from matrixkit.prepare.surroundings import Surroundings
@@ -144,8 +145,8 @@ class Run:
                 )
         for caveat in sorted({text for p in starting for text in p.settings.caveats}):
             bench.tasks.note(caveat)
-        recipes = Recipes(bench.sources, bench.surroundings, one_cell=len(starting) == 1)
-        return Scheduler(bench, recipes, self._history)
+        earlier = EarlierSources(bench.home.state / "sources", len(starting))
+        return Scheduler(bench, Recipes(bench.sources, bench.surroundings, earlier), self._history)
 
     def _look_for_base(self, once: Once, settings: Settings) -> object:
         if vm := settings.tpu_vm:

@@ -20,6 +20,7 @@ from matrixkit.machines.protocol import Queueing
 from matrixkit.model.errors import GoneError, MachineError, MatrixkitError
 from matrixkit.model.events import CellFinished, CellRetrying, CellStarted, CellWaiting
 from matrixkit.model.result import Attempt, Outcome, Result, Status
+from matrixkit.prepare.builder import Seat
 from matrixkit.prepare.recipe import Recipes
 from matrixkit.prepare.runtimes import Placed
 from matrixkit.record.history import History
@@ -27,7 +28,7 @@ from matrixkit.run.attempt import AttemptRunner, outcome_of
 from matrixkit.run.bench import Bench
 from matrixkit.run.progress import Progress
 from matrixkit.run.station import Station
-from matrixkit.run.supply import Preparation, Seat, Supply
+from matrixkit.run.supply import Preparation, Supply
 from matrixkit.run.waitlist import Claim
 
 # With the last look for containers and the summary, this keeps an ending within 7 s.

@@ -13,7 +13,7 @@ from matrixkit.executors.protocol import Executor, Site, Snapshot
 from matrixkit.executors.running import file_errors
 from matrixkit.model.errors import MatrixkitError
 from matrixkit.prepare.bases import Bases
-from matrixkit.prepare.builder import Builder
+from matrixkit.prepare.builder import Builder, Seat
 from matrixkit.prepare.models import Fetched, Models
 from matrixkit.prepare.recipe import Recipe
 from matrixkit.run.workers import Workers
@@ -23,12 +23,6 @@ from matrixkit.source.frozen import Files
 _SLOT_SECONDS = 5.0
 # When a survey is repeated, and when it is no longer acted on.
 _SURVEY_EVERY, _SURVEY_LASTS = 0.25, 1.0
-
-
-@dataclass(frozen=True)
-class Seat:
-    site: Site
-    snapshot: Snapshot
 
 
 @dataclass(frozen=True)
@@ -132,7 +126,7 @@ class Supply:
     def _build(self, each: Preparation, site: Site) -> Seat:
         assert each.base
         try:
-            return Seat(site, self.builder.build(each.recipe, site, each.base))
+            return self.builder.build(each.recipe, site, each.base)
         finally:
             site.release()
 

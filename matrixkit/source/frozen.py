@@ -22,6 +22,9 @@ from matrixkit.source.listing import Listing
 
 _CHUNK = 1 << 20
 
+# All of a file that counts toward a key: its path, its digest, and whether it is executable.
+Entry = tuple[str, str, bool]
+
 
 @dataclass(frozen=True)
 class File:
@@ -47,15 +50,16 @@ class _Spool:
         self._lock = threading.Lock()
         self._end = 0
 
-    def add(self, path: str, original: Path) -> File:
-        status = original.lstat()
+    def add(self, path: str, original: str) -> File:
+        status = os.lstat(original)
         mtime = max(0, int(status.st_mtime))
         if stat.S_ISLNK(status.st_mode):
             target = os.readlink(original)
             return File(path, digest("link", target), mtime, link=target)
         content, offset = hashlib.sha256(), self._end
-        with original.open("rb") as source:
-            while chunk := source.read(_CHUNK):
+        with open(original, "rb", buffering=0) as source:
+            # Python would set aside a whole chunk's memory for each read of a small file.
+            while chunk := source.read(min(_CHUNK, max(status.st_size, 4096))):
                 content.update(chunk)
                 self.add_content(chunk)
         executable = bool(status.st_mode & stat.S_IXUSR)
@@ -94,9 +98,15 @@ class Files:
 
     @cached_property
     def digest(self) -> str:
-        if self.identity:
-            return self.identity
-        return digest([(f.path, f.digest, f.executable) for f in self.files], self.empty_folders)
+        return self.identity or digest_of(self.entries, self.empty_folders)
+
+    @property
+    def entries(self) -> list[Entry]:
+        return [(file.path, file.digest, file.executable) for file in self.files]
+
+    @cached_property
+    def size(self) -> int:
+        return sum(file.size for file in self.files)
 
     @property
     def folders(self) -> list[str]:
@@ -109,6 +119,8 @@ class Files:
         return Files(self.spool, tuple(file for file in self.files if file.path in wanted))
 
     def matching(self, patterns: Sequence[str]) -> Files:
+        if not patterns:
+            return self.only(())
         paths = tuple(file.path for file in self.files if not file.path.startswith(".git/"))
         links = {file.path: file.link for file in self.files if file.link is not None}
         return self.only(Listing(Path(), paths).reached_by(patterns, links))
@@ -147,6 +159,10 @@ class Files:
         yield bytes(pending) + bytes(2 * tarfile.BLOCKSIZE)
 
 
+def digest_of(entries: list[Entry], empty_folders: tuple[str, ...]) -> str:
+    return digest(entries, empty_folders)
+
+
 def folder_archive(folders: Iterable[str], owner: tuple[int, int]) -> Iterator[bytes]:
     entries = (File(name, "", int(time.time()), executable=True) for name in folders)
     headers = b"".join(_header(entry, owner, tarfile.DIRTYPE) for entry in entries)
@@ -168,7 +184,7 @@ def freeze(listing: Listing, onto: Files | None = None) -> Files:
         spool = onto.spool if onto else _Spool()
         for path in listing.files:
             try:
-                files.append(spool.add(path, listing.root / path))
+                files.append(spool.add(path, f"{listing.root}/{path}"))
             except FileNotFoundError:
                 continue
     except PermissionError:

@@ -67,8 +67,13 @@ def changed_since(root: Path, ref: str) -> list[str]:
         base = git(root, "merge-base", "HEAD", other).strip()
     except GitError:
         raise UsageError(f"--changed: {ref!r} and HEAD share no commit here", fetch) from None
+    return differing_from(root, base)
+
+
+def differing_from(root: Path, commit: str) -> list[str]:
+    """The paths that differ between the work tree and that commit, deleted or not."""
     # Without rename detection, so that a moved file counts where it was and where it is.
     options = ("-z", "--name-only", "--no-renames", "--relative", "--ignore-submodules=none")
-    differing = git(root, "diff", *options, base, "--")
+    differing = git(root, "diff", *options, commit, "--")
     untracked = git(root, "ls-files", "-z", "--others", "--exclude-standard")
     return sorted({name.rstrip("/") for name in (differing + untracked).split("\0") if name})

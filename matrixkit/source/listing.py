@@ -112,10 +112,10 @@ def _from_git(folder: Path, prefix: str, empty_folders: list[str]) -> Iterator[s
         name = name.rstrip("/")
         if name in ("", ".") or STATE_FOLDER in name.split("/"):
             continue
-        if is_behind_link(posixpath.dirname(name)):
+        if is_behind_link(name.rpartition("/")[0]):
             continue
         try:
-            mode = os.lstat(os.path.join(folder, name)).st_mode
+            mode = os.lstat(f"{folder}/{name}").st_mode
         except (FileNotFoundError, NotADirectoryError):
             continue
         if stat.S_ISREG(mode) or stat.S_ISLNK(mode):

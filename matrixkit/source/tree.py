@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from matrixkit.source.frozen import Files, freeze
-from matrixkit.source.git import changed_since, head
+from matrixkit.source.git import differing_from, head
 from matrixkit.source.listing import Listing
 from matrixkit.source.revision import Repositories, Revision, write_history
 
@@ -27,7 +27,7 @@ def work_tree(listing: Listing) -> Tree:
     files = freeze(listing)
     if (commit := head(listing.root)) is None:
         return Tree(files, None, (".",))
-    return Tree(files, commit, tuple(changed_since(listing.root, commit)))
+    return Tree(files, commit, tuple(differing_from(listing.root, commit)))
 
 
 def tree_at(
