@@ -12,6 +12,9 @@ def register_sessions(config: str | os.PathLike[str] | None = None) -> None:
 
     `config` is the path of the config file; by default, the nearest `matrixkit.yaml`.
     """
-    from matrixkit.frontends.nox_sessions import register
+    from matrixkit.model.garbage import without_garbage_collection
 
-    register(config)
+    with without_garbage_collection():
+        from matrixkit.frontends.nox_sessions import register
+
+        register(config)

@@ -5,15 +5,17 @@ from __future__ import annotations
 import argparse
 import re
 from pathlib import Path
-from typing import NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
-from matrixkit.frontends.runs import Runs
 from matrixkit.model.errors import UsageError
 from matrixkit.model.result import Status
 from matrixkit.plan.project import Project
 from matrixkit.plan.selection import Criteria
 from matrixkit.run.options import RunOptions, ShellMode
 from matrixkit.source.git import changed_since
+
+if TYPE_CHECKING:
+    from matrixkit.record.record import Record
 
 
 class Parser(argparse.ArgumentParser):
@@ -46,13 +48,12 @@ def add_selection_options(parser: argparse.ArgumentParser) -> None:
     add("--shard", type=_shard, metavar="K/N", help="only the Kth of N even parts")
     add("--timings", metavar="RUN", help="make the shards even by this run's durations")
     parser.add_argument("--runtime", metavar="NAME", help="run every cell on this runtime")
+    add_set_option(parser, "apply one more setting, such as timeout=2h or env.SEED=1")
+
+
+def add_set_option(parser: argparse.ArgumentParser, summary: str) -> None:
     parser.add_argument(
-        "--set",
-        action="append",
-        default=[],
-        dest="assignments",
-        metavar="KEY=VALUE",
-        help="apply one more setting, such as timeout=2h or env.SEED=1",
+        "--set", action="append", default=[], dest="assignments", metavar="KEY=VALUE", help=summary
     )
 
 
@@ -104,13 +105,19 @@ def criteria(given: argparse.Namespace, project: Project, here: Path) -> Criteri
         raise UsageError("--from goes with --failed", "add --failed")
     if given.timings is not None and not given.shard:
         raise UsageError("--timings goes with --shard", "add --shard K/N")
-    runs = Runs(here, project.root / project.config_name)
+
+    def read(*names: str) -> Record:
+        # Imported here, so that listing does not pay for records.
+        from matrixkit.frontends.runs import Runs
+
+        return Runs(here, project.root / project.config_name).read(names)
+
     failed = timings = None
     if given.failed:
-        rows = runs.read([given.from_run] if given.from_run is not None else []).rows
+        rows = (read() if given.from_run is None else read(given.from_run)).rows
         failed = {r.id for _, r in rows if not r.status.is_pass and r.status is not Status.SKIPPED}
     if given.timings is not None:
-        timings = runs.read([given.timings]).timings
+        timings = read(given.timings).timings
     return Criteria(
         patterns=tuple(given.patterns),
         tags=tuple(given.tags),

@@ -18,8 +18,8 @@ from nox import sessions as nox_sessions
 from matrixkit.frontends import keywords
 from matrixkit.frontends.messages import complain
 from matrixkit.model.errors import MatrixkitError, UsageError
+from matrixkit.model.garbage import without_garbage_collection
 from matrixkit.plan.patterns import SESSION
-from matrixkit.plan.project import without_garbage_collection
 
 Runner = nox_sessions.SessionRunner
 Manifest = nox_manifest.Manifest

@@ -18,12 +18,12 @@ from matrixkit.frontends.messages import program
 from matrixkit.frontends.nox_hooks import Answer, Hooks, NoxRequest, errors_end_nox, name_taken
 from matrixkit.frontends.signals import stop_like_ctrl_c
 from matrixkit.model.errors import ExitCode, UsageError
+from matrixkit.model.garbage import without_garbage_collection
 from matrixkit.model.result import Result, Status
 from matrixkit.model.text import one_line
 from matrixkit.plan import patterns
 from matrixkit.plan.project import Project, load_project
 from matrixkit.plan.selection import Selection, select
-from matrixkit.report.invocation import Invocation
 from matrixkit.run.options import RunOptions
 from matrixkit.source.listing import list_source
 
@@ -137,7 +137,8 @@ class _Cells:
         return answer
 
     def _begin(self) -> AttendedRun:
-        from matrixkit.frontends.attended import AttendedRun
+        with without_garbage_collection():
+            from matrixkit.frontends.attended import AttendedRun
 
         # Nox has the root logger print everything, which for these is each request's URL.
         for library in _TALKATIVE:
@@ -159,6 +160,8 @@ class _Cells:
             raise
 
     def _summarise(self) -> None:
+        from matrixkit.report.invocation import Invocation
+
         assert self._attended
         assert self._request
         here = Path(self._request.invoked_from)

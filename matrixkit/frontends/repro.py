@@ -23,14 +23,7 @@ if TYPE_CHECKING:
 def add_options(parser: ArgumentParser) -> None:
     recorded.add_cell(parser)
     add = parser.add_argument
-    add(
-        "--set",
-        action="append",
-        default=[],
-        dest="assignments",
-        metavar="KEY=VALUE",
-        help="alter one setting",
-    )
+    arguments.add_set_option(parser, "alter one setting")
     add("--fresh", action="store_true", help="build each snapshot anew")
     add("--output", metavar="DIR", help="write the record here, not in .matrixkit/runs")
     add_shell_options(parser)

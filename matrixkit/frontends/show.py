@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
+from matrixkit.frontends.arguments import add_set_option
 from matrixkit.model.cell import Cell
 from matrixkit.model.errors import ExitCode, UsageError
 from matrixkit.model.settings import Model, Mount, Step
@@ -29,14 +30,7 @@ def add_options(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("cell", metavar="CELL", help="a cell's id")
     add("--runtime", metavar="NAME", help="as it would be on this runtime")
-    add(
-        "--set",
-        action="append",
-        default=[],
-        dest="assignments",
-        metavar="KEY=VALUE",
-        help="as it would be with one more setting",
-    )
+    add_set_option(parser, "as it would be with one more setting")
     add("--json", action="store_true", help="print every setting, and the command, as JSON")
 
 

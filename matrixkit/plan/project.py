@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import gc
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,6 +11,7 @@ from matrixkit.config.file import Config, find_config, load_config
 from matrixkit.config.layer import PLACES, Entry, Layer, read_assignment
 from matrixkit.model.cell import Cell
 from matrixkit.model.errors import UsageError, suggest
+from matrixkit.model.garbage import without_garbage_collection
 from matrixkit.model.settings import Keep, Pool
 from matrixkit.plan.expand import Planner
 from matrixkit.source.listing import STATE_FOLDER, Listing, list_source
@@ -91,17 +90,3 @@ def load_project(given: str | Path | None = None) -> Project:
         planner = Planner(config, source)
         cells = {cell_id: planner.cell(cell_id) for cell_id in planner.ids}
     return Project(path.parent, path.name, config, source, planner, cells)
-
-
-@contextmanager
-def without_garbage_collection() -> Iterator[None]:
-    """For work that makes objects for every cell and drops none."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        # Or the next collection would look through them all.
-        gc.freeze()
-        if was_enabled:
-            gc.enable()

@@ -7,12 +7,11 @@ from enum import Enum
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from matrixkit.config.lock import Lock
-from matrixkit.record.store import RunStore
-from matrixkit.source.tree import Tree
-
 if TYPE_CHECKING:
+    from matrixkit.config.lock import Lock
+    from matrixkit.record.store import RunStore
     from matrixkit.run.visit import Visitor
+    from matrixkit.source.tree import Tree
 
 
 class ShellMode(Enum):

@@ -81,7 +81,7 @@ def for_job(
         ),
         # A device's visibility variable in the image would hide the devices that were attached.
         f"mk_exports() {{ unset CUDA_VISIBLE_DEVICES; export {exports}; }}",
-        _give_all_back(borrowed, '"$(id -u)"'),
+        _give_all_back(borrowed, ""),
         f"mk_end_mark={shlex.quote(end_mark.decode())}",
         f"mk_run {shlex.join(arguments)}",
     )
@@ -102,6 +102,7 @@ def giving_back(borrowed: Iterable[str], uid: int) -> bytes:
 
 
 def _give_all_back(borrowed: Iterable[str], uid: str) -> str:
+    """With no `uid`, what the container's own user added."""
     calls = "".join(f"mk_give_back {shlex.quote(folder)} {uid}; " for folder in borrowed)
     return f"mk_give_all_back() {{ {calls}:; }}"
 

@@ -64,8 +64,12 @@ mk_drain() {
     done
 }
 
-# What this container's user added to a folder of the host goes to that folder's owner.
+# mk_give_back FOLDER [UID]
+# What that user, or else this container's, added to a folder of the host goes to its owner.
 mk_give_back() {
+    # shellcheck disable=SC3067
+    [ $# = 2 ] || [ ! -O "$1" ] || return 0
+    set -- "$1" "${2:-$(id -u)}"
     mk_owner=$(stat -c %u:%g "$1") || return 0
     [ "${mk_owner%:*}" = "$2" ] || find "$1" -xdev -user "$2" -exec chown -h "$mk_owner" {} +
 }
@@ -76,7 +80,9 @@ mk_list_packages() {
         "$HOME"/.local/lib/python*/site-packages \
         "${1%/bin/*}"/local/lib/python*/*-packages "${1%/bin/*}"/lib/python*/*-packages; do
         [ -d "$mk_site" ] || continue
-        stat -c 'package %Y %n' "$mk_site"/*.dist-info "$mk_site"/*.egg-info
+        # Starting a program takes longer than all the rest, so an empty folder starts none.
+        set -- "$mk_site"/*.*-info
+        [ ! -e "$1" ] && [ $# = 1 ] || stat -c 'package %Y %n' "$@"
         for mk_file in "$mk_site"/*.dist-info/direct_url.json; do
             mk_name=${mk_file%/*}
             [ ! -f "$mk_file" ] || printf 'direct %s %s\n' "${mk_name##*/}" "$(tr -d '\n' <"$mk_file")"
