@@ -8,8 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from matrixkit.frontends import recorded
-from matrixkit.frontends.arguments import add_shell_options
+from matrixkit.frontends import arguments, recorded
 from matrixkit.frontends.messages import program
 from matrixkit.model.errors import UsageError
 from matrixkit.report.invocation import Invocation
@@ -26,7 +25,7 @@ def add_options(parser: ArgumentParser) -> None:
     arguments.add_set_option(parser, "alter one setting")
     add("--fresh", action="store_true", help="build each snapshot anew")
     add("--output", metavar="DIR", help="write the record here, not in .matrixkit/runs")
-    add_shell_options(parser)
+    arguments.add_shell_options(parser)
 
 
 def repro(given: Namespace) -> int:
