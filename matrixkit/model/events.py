@@ -49,6 +49,13 @@ class CellStarted:
 
 
 @dataclass(frozen=True)
+class CellFinishing:
+    """It has given up its lease, and is still being cleared away."""
+
+    id: str
+
+
+@dataclass(frozen=True)
 class CellRetrying:
     id: str
     after: Attempt
@@ -66,6 +73,7 @@ Event = (
     | TaskFinished
     | CellWaiting
     | CellStarted
+    | CellFinishing
     | CellRetrying
     | CellFinished
 )

@@ -24,6 +24,7 @@ from matrixkit.report.text import status_line
 _FRAME_SECONDS = 0.1
 # Without a board, long set-up says this often that it is still going.
 _REMINDER_SECONDS = 15
+_FINISHING = "its devices are free; saving its artifacts and clearing up"
 
 
 @dataclass(frozen=True)
@@ -119,6 +120,11 @@ class Reporter:
                 self._say_unless_on_board("waiting", name, reason)
             case events.CellStarted():
                 self._started(event)
+            case events.CellFinishing(name) if name in board.running and not self._quiet:
+                board.running[name].where = ""
+                board.running[name].progress = _FINISHING
+                if not self._stream:
+                    self._say_unless_on_board("finishing", name, _FINISHING)
             case events.CellRetrying(name, after):
                 self._ended(name)
                 self._say(_line("retrying", name, f"{after.outcome.cause}: {after.outcome.reason}"))

@@ -5,6 +5,8 @@ from __future__ import annotations
 import threading
 import time
 import traceback
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 
@@ -18,8 +20,9 @@ from matrixkit.executors.running import Ending, file_errors, see_through
 from matrixkit.judge.outcome import Circumstances, judge, judge_preflight
 from matrixkit.judge.proof import examine
 from matrixkit.machines.needs import Held
-from matrixkit.machines.protocol import Machine
+from matrixkit.machines.protocol import Machine, Queueing
 from matrixkit.model.errors import MachineError, MatrixkitError, StoppedError
+from matrixkit.model.events import CellStarted, CellWaiting, Emit
 from matrixkit.model.result import Attempt, Outcome, Status
 from matrixkit.model.shell import script
 from matrixkit.model.text import one_line
@@ -61,6 +64,10 @@ class AttemptRunner:
     options: RunOptions
     # Whether a failure of this attempt is not retried.
     is_final: bool
+    emit: Emit
+    # Called once its processes are gone, if nothing in them can turn the cell red any more.
+    has_passed: Callable[[], None]
+    _passed_at: float | None = None
     _visit_seconds: float = 0.0
     _packages: str | None = None
     _metrics: dict[str, float] = field(default_factory=dict)
@@ -79,11 +86,43 @@ class AttemptRunner:
             log=self.log_name,
         )
 
-    def run(self) -> Attempt:
+    def start(self) -> Callable[[], Attempt]:
+        """On the scheduler's thread. Returns the work for a worker's."""
+        if isinstance(self.machine, Queueing):
+            return partial(self._run_when_allocated, self.machine)
+        self._announce()
+        return self._run
+
+    def _announce(self) -> None:
+        log = self.record.folder / self.log_name
+        self.emit(CellStarted(self.placed.cell.id, self.number, self.held.devices, log))
+
+    def _run_when_allocated(self, machine: Queueing) -> Attempt:
+        """The time in the machine's queue is no part of the attempt."""
+        name, settings = self.placed.cell.id, self.placed.settings
+        seconds = settings.timeout and settings.timeout * (2 if settings.preflight else 1)
+
+        def waiting(reason: str) -> None:
+            self.emit(CellWaiting(name, reason))
+
+        try:
+            allocation = machine.allocate(name, self.placed.needs, settings, seconds, waiting)
+            with file_errors(), allocation as self.held:
+                self._announce()
+                return self._run()
+        except Exception as error:
+            with suppress(OSError), self._open_log() as log:
+                log.note("matrixkit: this attempt never left the queue")
+            return structs.replace(self.begun(), outcome=outcome_of(error))
+
+    def _open_log(self) -> Log:
+        return Log(self.record.folder / self.log_name, self.record.hidden)
+
+    def _run(self) -> Attempt:
         begun, clock = self.begun(), time.monotonic()
         artifacts = self.record.attempt_artifacts(self.placed.cell.id, self.number)
         try:
-            with file_errors(), Log(self.record.folder / self.log_name, self.record.hidden) as log:
+            with file_errors(), self._open_log() as log:
                 if self.options.shell is ShellMode.INSTEAD:
                     outcome = self._only_visit()
                 else:
@@ -93,7 +132,7 @@ class AttemptRunner:
         return structs.replace(
             begun,
             outcome=outcome,
-            seconds=round(time.monotonic() - clock - self._visit_seconds, 3),
+            seconds=round((self._passed_at or time.monotonic()) - clock - self._visit_seconds, 3),
             artifacts=artifacts if (self.record.folder / artifacts).is_dir() else None,
             packages=self._packages,
             metrics=self._metrics,
@@ -117,11 +156,14 @@ class AttemptRunner:
             outcome = judge(ending, self._circumstances())
             if ending.how is Stop.CANCELLED:
                 return outcome
+            outcome = self._proven(outcome, ending)
+            if outcome.status.is_pass:
+                self._passed_at = time.monotonic()
+                self.has_passed()
             assert self.preparation.base
             if packages := read_packages(running.site_listing(), self.preparation.base.created):
                 self._packages = self.record.add_packages(packages)
             self._collect(running, artifacts, outcome)
-            outcome = self._proven(outcome, ending)
             if outcome.status.is_failure and self.is_final:
                 self._visit(running, outcome)
         return outcome

@@ -36,12 +36,16 @@ class Progress:
     def id(self) -> str:
         return self.placed.cell.id
 
+    @property
+    def failures(self) -> int:
+        return sum(attempt.outcome.status.is_failure for attempt in self.attempts)
+
     def pause_before_retry(self) -> float | None:
         """None if the last attempt is final."""
         settings = self.placed.settings
         outcomes = [attempt.outcome for attempt in self.attempts]
         if outcomes[-1].status.is_failure:
-            return 0 if sum(o.status.is_failure for o in outcomes) <= settings.retries else None
+            return 0 if self.failures <= settings.retries else None
         faults = sum(outcome.transient for outcome in outcomes)
         if outcomes[-1].transient and faults <= settings.infra_retries:
             return backoff(faults - 1)

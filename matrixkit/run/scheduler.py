@@ -7,18 +7,16 @@ from collections.abc import Hashable, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial
-from statistics import median
 
 from msgspec.structs import replace
 
-from matrixkit.agent.log import Log
-from matrixkit.executors.running import file_errors, file_fault
+from matrixkit.executors.running import file_fault
 from matrixkit.judge.quarantine import under_quarantine
 from matrixkit.machines.lock_folder import lock_folder_fault
 from matrixkit.machines.needs import Held
 from matrixkit.machines.protocol import Queueing
 from matrixkit.model.errors import GoneError, MachineError, MatrixkitError
-from matrixkit.model.events import CellFinished, CellRetrying, CellStarted, CellWaiting
+from matrixkit.model.events import CellFinished, CellFinishing, CellRetrying
 from matrixkit.model.result import Attempt, Outcome, Result, Status
 from matrixkit.prepare.builder import Seat
 from matrixkit.prepare.recipe import Recipes
@@ -26,6 +24,7 @@ from matrixkit.prepare.runtimes import Placed
 from matrixkit.record.history import History
 from matrixkit.run.attempt import AttemptRunner, outcome_of
 from matrixkit.run.bench import Bench
+from matrixkit.run.packing import in_order
 from matrixkit.run.progress import Progress
 from matrixkit.run.station import Station
 from matrixkit.run.supply import Preparation, Supply
@@ -33,6 +32,8 @@ from matrixkit.run.waitlist import Claim
 
 # With the last look for containers and the summary, this keeps an ending within 7 s.
 _WIND_DOWN_SECONDS = 4.8
+# Most cells are cleared away sooner than this, and then end before the next one starts.
+_FINISHING_SECONDS = 0.1
 
 
 class Scheduler:
@@ -45,6 +46,8 @@ class Scheduler:
         self._waiting: dict[str, Progress] = {}
         self._running: dict[str, Progress] = {}
         self._pausing: dict[Progress, float] = {}
+        # When each cell that has passed, and is being cleared away, gives up its lease.
+        self._finishing: dict[Progress, float] = {}
         # Why cells that depend on a sick part of the machine are not started.
         self._sick: dict[tuple[str, Hashable], str] = {}
         self.stop_reason = "the run was interrupted"
@@ -66,12 +69,7 @@ class Scheduler:
         expected = {
             p.cell.id: self._history.seconds(p.cell.id, p.settings.runtime_name) for p in cells
         }
-        usual = median([seconds for seconds in expected.values() if seconds] or [1.0])
-
-        def weight(placed: Placed) -> float:
-            return (expected[placed.cell.id] or usual) * max(1, placed.needs.leased_count)
-
-        for placed in sorted(cells, key=weight, reverse=True):
+        for placed, weight in in_order(cells, expected, self._limit):
             if placed.outcome:
                 runtime = None if placed.cell.is_idle else placed.settings.runtime_name
                 self._report(
@@ -80,9 +78,7 @@ class Scheduler:
                 continue
             station = self._bench.station(placed.settings)
             preparation = self._preparation(placed, station)
-            self._wait(
-                Progress(placed, station, preparation, expected[placed.cell.id], weight(placed))
-            )
+            self._wait(Progress(placed, station, preparation, expected[placed.cell.id], weight))
 
     def _preparation(self, placed: Placed, station: Station) -> Preparation:
         if placed.settings.in_container:
@@ -109,6 +105,11 @@ class Scheduler:
                 del self._pausing[progress]
                 self._move_if_gone(progress)
                 self._wait(progress)
+        for progress, until in list(self._finishing.items()):
+            if time.monotonic() >= until:
+                del self._finishing[progress]
+                progress.station.leases.release(progress.id)
+                self._bench.emit(CellFinishing(progress.id))
         for station, supply in list(self._supplies.items()):
             try:
                 supply.advance()
@@ -181,43 +182,23 @@ class Scheduler:
             preparation=progress.preparation,
             held=held,
             options=bench.options,
-            is_final=sum(a.outcome.status.is_failure for a in progress.attempts)
-            >= progress.placed.settings.retries,
+            is_final=progress.failures >= progress.placed.settings.retries,
+            emit=bench.emit,
+            has_passed=partial(bench.workers.post, partial(self._has_passed, progress, seat)),
         )
         progress.begun = runner.begun()
-        work = runner.run
-        if isinstance(runner.machine, Queueing):
-            work = partial(self._run_when_allocated, runner.machine, runner)
-        else:
-            self._announce(runner)
-        bench.workers.start(work, partial(self._attempt_ended, progress, seat))
+        bench.workers.start(runner.start(), partial(self._attempt_ended, progress, seat))
 
-    def _announce(self, runner: AttemptRunner) -> None:
-        log = self._bench.record.folder / runner.log_name
-        started = CellStarted(runner.placed.cell.id, runner.number, runner.held.devices, log)
-        self._bench.emit(started)
-
-    def _run_when_allocated(self, machine: Queueing, runner: AttemptRunner) -> Attempt:
-        """On a worker's thread. The time in the machine's queue is no part of the attempt."""
-        name, settings = runner.placed.cell.id, runner.placed.settings
-        seconds = settings.timeout and settings.timeout * (2 if settings.preflight else 1)
-
-        def waiting(reason: str) -> None:
-            self._bench.emit(CellWaiting(name, reason))
-
-        try:
-            allocation = machine.allocate(name, runner.placed.needs, settings, seconds, waiting)
-            with file_errors(), allocation as runner.held:
-                self._announce(runner)
-                return runner.run()
-        except Exception as error:
-            outcome, record = outcome_of(error), runner.record
-            with suppress(OSError), Log(record.folder / runner.log_name, record.hidden) as log:
-                log.note("matrixkit: this attempt never left the queue")
-            return replace(runner.begun(), outcome=outcome)
+    def _has_passed(self, progress: Progress, seat: Seat) -> None:
+        """Artifacts and a large container can take minutes, which need no device."""
+        # On the host, the next cell would wait for the slot in any case.
+        is_ours = seat.site.shared and not isinstance(progress.station.machine, Queueing)
+        if is_ours and progress.placed.needs.resources:
+            self._finishing[progress] = time.monotonic() + _FINISHING_SECONDS
 
     def _attempt_ended(self, progress: Progress, seat: Seat, future: Future[Attempt]) -> None:
         seat.site.release()
+        self._finishing.pop(progress, None)
         progress.station.leases.release(progress.id)
         if self._running.pop(progress.id, None) is None:
             return

@@ -16,7 +16,7 @@ from matrixkit.model.events import CellWaiting, Emit
 from matrixkit.model.text import duration
 from matrixkit.run.strangers import Strangers
 
-# Of cells that are alike, only the first few and the shortest can be the next to start.
+# Of cells that are alike, only the first few and the last, which is short, are offered.
 _OFFERED = 4
 # Every process weighs every ticket at each turn.
 _MOST_TICKETS = 16
@@ -31,7 +31,7 @@ class Claim:
     can_start: Callable[[], bool]
     start: Callable[[Held], None]
     give_up: Callable[[MachineError], None]
-    # Expected device-seconds. The most go first.
+    # The heaviest go first.
     weight: float
     seconds: float | None = None
     busy_timeout: float | None = None

@@ -5,6 +5,8 @@ import os
 from pathlib import Path
 
 import pytest
+from support.checkout import wait_for
+from support.relay import engine_over_tcp
 from support.stage import Stage, Watched, on_rpus, pool
 
 HOST = {"host": True}
@@ -29,6 +31,47 @@ def test_recorded_device_time_decides_the_order(checkout, stage):
     checkout.run("-j", "1").exits(0)
 
     assert stage.order == ["wide", "long", "long", "wide"]
+
+
+def test_recorded_durations_close_the_gaps_between_cells(checkout, stage):
+    # The most device-time first would end after 700 s.
+    seconds = {"a": 300, "b": 300, "c": 200, "d": 200, "e": 200}
+    stage.configure(checkout, HOST, {name: on_rpus(1) for name in seconds}, size=2)
+    history = {
+        name: [{"run_id": "0", "status": "passed", "runtime": "host", "seconds": each}]
+        for name, each in seconds.items()
+    }
+    stored = {"format": 1, "runs": [], "cells": history}
+    checkout.write({".matrixkit/history.json": json.dumps(stored)})
+
+    run = Watched(checkout)
+    wait_for(lambda: len(stage.running) == 2, "two cells")
+    assert {seconds[name] for name in stage.running} == {200, 300}
+    stage.end_all()
+
+    run.exits(0)
+
+
+def test_a_passed_cell_frees_its_devices_while_its_artifacts_are_copied(checkout, stage, image):
+    suites = {"first": on_rpus(4, run="echo kept > $MATRIXKIT_ARTIFACTS/file"), "next": on_rpus(3)}
+    stage.configure(checkout, {"image": image}, suites)
+
+    with engine_over_tcp() as engine:
+        engine.holding = b"/archive?path=%2Fmatrixkit%2Fartifacts"
+        run = Watched(checkout, env={"DOCKER_HOST": engine.address})
+        stage.shows("next")
+        run.says("finishing first")
+        engine.let_through.set()
+        stage.end_all()
+        run.exits(0)
+
+    record = Path(checkout.report()["path"])
+    assert (record / checkout.cells()["first"]["artifacts"] / "file").read_text() == "kept\n"
+    first, second = (
+        json.loads(path.read_text())["result"]["attempts"][0]
+        for path in sorted(record.glob("cells/*/result.json"))
+    )
+    assert first["started"] + first["seconds"] < second["started"]
 
 
 def test_the_limit_counts_all_cells_but_not_one_that_waits(new_checkout, stage):

@@ -19,6 +19,14 @@ class _Relay(socketserver.ThreadingTCPServer):
         self.address = f"tcp://127.0.0.1:{self.server_address[1]}"
         # All that clients have said.
         self.sent = bytearray()
+        # A request that holds this text waits for `let_through`.
+        self.holding = None
+        self.let_through = threading.Event()
+
+    def hear(self, data):
+        self.sent += data
+        if self.holding and self.holding in data:
+            self.let_through.wait()
 
     def verify_request(self, request, client_address):
         """Whoever reaches an engine controls the machine, so other users are turned away."""
@@ -31,16 +39,16 @@ class _Connection(socketserver.BaseRequestHandler):
     def handle(self):
         with socket.socket(socket.AF_UNIX) as engine:
             engine.connect(self.server.engine_socket)
-            back = threading.Thread(target=_copy, args=(engine, self.request, bytearray()))
+            back = threading.Thread(target=_copy, args=(engine, self.request, len))
             back.start()
-            _copy(self.request, engine, self.server.sent)
+            _copy(self.request, engine, self.server.hear)
             back.join()
 
 
-def _copy(source, target, seen):
+def _copy(source, target, hear):
     with suppress(OSError):
         while data := source.recv(1 << 16):
-            seen += data
+            hear(data)
             target.sendall(data)
     with suppress(OSError):
         target.shutdown(socket.SHUT_WR)
@@ -56,4 +64,5 @@ def engine_over_tcp():
         try:
             yield relay
         finally:
+            relay.let_through.set()
             relay.shutdown()

@@ -1,0 +1,85 @@
+"""The order in which a run's cells ask for their devices, so that the last one ends soon."""
+
+from __future__ import annotations
+
+import random
+from collections import defaultdict
+from collections.abc import Hashable, Mapping, Sequence
+from statistics import fmean, median
+from typing import NamedTuple
+
+from matrixkit.prepare.runtimes import Placed
+
+# The search takes some 20 ms. More tries gain under half a per cent.
+_TRIES, _PLACEMENTS = 2000, 60_000
+# With more cells than this, the small ones fill the gaps in any order.
+_MOST_SEARCHED = 200
+# Early on, an order that is worse by this share is taken too, to get out of dead ends.
+_SLACK = 0.01
+
+
+class Shape(NamedTuple):
+    devices: int
+    seconds: float
+
+
+def in_order(
+    cells: Sequence[Placed], expected: Mapping[str, float | None], limit: int | None
+) -> list[tuple[Placed, float]]:
+    """Each with its weight: the most device-time first, then rearranged within each pool."""
+    usual = median([seconds for seconds in expected.values() if seconds] or [1.0])
+
+    def shape(placed: Placed) -> Shape:
+        return Shape(max(1, placed.needs.leased_count), expected[placed.cell.id] or usual)
+
+    def weight(placed: Placed) -> float:
+        devices, seconds = shape(placed)
+        return devices * seconds
+
+    ordered = sorted(cells, key=weight, reverse=True)
+    weights = [weight(placed) for placed in ordered]
+    pools: dict[Hashable, list[int]] = defaultdict(list)
+    for place, placed in enumerate(ordered):
+        if placed.needs.choices:
+            settings = placed.settings
+            pools[settings.ssh, settings.tpu_vm, placed.needs.choices].append(place)
+    for places in pools.values():
+        rivals = [ordered[place] for place in places]
+        devices = len(rivals[0].needs.choices)
+        # The search knows of no limit but the devices, and a guess is not worth fitting.
+        if (limit or devices) >= devices and any(expected[each.cell.id] for each in rivals):
+            found = tight_order([shape(each) for each in rivals], devices)
+            for place, number in zip(places, found, strict=True):
+                ordered[place] = rivals[number]
+    return list(zip(ordered, weights, strict=True))
+
+
+def tight_order(shapes: Sequence[Shape], devices: int) -> list[int]:
+    """Positions in `shapes`, in an order no worse than theirs. The same each time."""
+
+    def cost(order: list[int]) -> float:
+        free_at = [0.0] * devices
+        for number in order:
+            count, seconds = shapes[number]
+            free_at[:count] = [free_at[count - 1] + seconds] * count
+            free_at.sort()
+        # The mean falls with every gap that closes, also while the end stays where it is.
+        return free_at[-1] + fmean(free_at)
+
+    best = current = list(range(len(shapes)))
+    if len(shapes) > _MOST_SEARCHED or all(each.devices == devices for each in shapes):
+        return best
+    dice, tries = random.Random(0), min(_TRIES, _PLACEMENTS // len(shapes), len(shapes) ** 3)
+    lowest = now = cost(best)
+    for left in range(tries, 0, -1):
+        order, a, b = current.copy(), dice.randrange(len(shapes)), dice.randrange(len(shapes))
+        if left % 2:
+            order.insert(a, order.pop(b))
+        else:
+            order[a], order[b] = order[b], order[a]
+        if (found := cost(order)) <= now + lowest * _SLACK * left / tries:
+            current, now = order, found
+            # By more than rounding, or equals would change places for nothing.
+            if found < lowest * (1 - 1e-9):
+                best, lowest = order, found
+    return best
