@@ -19,6 +19,7 @@ from matrixkit.model.settings import Pool, Value
 from matrixkit.model.text import digest, file_name
 from matrixkit.plan.selection import Selection
 from matrixkit.record.origin import Origin
+from matrixkit.source.listing import PLAN_FILE
 
 FORMAT = 1
 END_FILE = "end.json"
@@ -26,6 +27,7 @@ CELLS_FOLDER = "cells"
 SETUP_FOLDER = "setup"
 # What the cells depended on, beyond their settings.
 SOURCE_FOLDER = "provenance"
+RECORD_PARTS = (CELLS_FOLDER, SETUP_FOLDER, SOURCE_FOLDER, END_FILE, PLAN_FILE)
 # Names and fixed words. A very short secret must not make a record unreadable.
 _NEVER_MASKED = frozenset(("id", "run_id", "suite", "status", "shell", "fault", "devices"))
 _NEVER_MASKED |= {

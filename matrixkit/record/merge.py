@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from matrixkit.model.errors import UsageError
 from matrixkit.model.result import Result
-from matrixkit.record.format import CELLS_FOLDER, END_FILE, FORMAT, End, Plan
+from matrixkit.record.format import CELLS_FOLDER, END_FILE, FORMAT, RECORD_PARTS, End, Plan
 from matrixkit.record.record import Record, read_plan, read_record
 from matrixkit.record.uncommitted import read_source
 from matrixkit.source.listing import PLAN_FILE
@@ -22,16 +22,19 @@ _DEEPEST = 4
 
 
 def record_folders(folder: Path, depth: int = 0) -> Iterator[Path]:
-    """The folder itself if it is a record, even a damaged one; else the records below it."""
+    """The records at or below a folder, even damaged ones. One record never hides another."""
     if not os.access(folder, os.R_OK | os.X_OK):
         return
-    if any((folder / name).exists() for name in (PLAN_FILE, END_FILE)) or (
-        depth and any((folder / CELLS_FOLDER).glob("*/result.json"))
-    ):
+    is_record = any((folder / name).exists() for name in (PLAN_FILE, END_FILE)) or (
+        depth > 0 and any((folder / CELLS_FOLDER).glob("*/result.json"))
+    )
+    if is_record:
         yield folder
-    elif depth < _DEEPEST:
+    if depth < _DEEPEST:
         for child in sorted(filter(Path.is_dir, folder.iterdir())):
-            yield from record_folders(child, depth + 1)
+            # What a cell left among its artifacts is not a record of this run's.
+            if not (is_record and child.name in RECORD_PARTS):
+                yield from record_folders(child, depth + 1)
 
 
 def read_shards(folders: Sequence[Path]) -> Record:

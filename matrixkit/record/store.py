@@ -12,14 +12,13 @@ from pathlib import Path
 
 from matrixkit.agent.locks import open_folder_lock, try_lock
 from matrixkit.model.errors import UsageError
-from matrixkit.record.format import CELLS_FOLDER, END_FILE, SETUP_FOLDER, SOURCE_FOLDER
+from matrixkit.record.format import RECORD_PARTS
 from matrixkit.record.record import read_plan
 from matrixkit.source.listing import PLAN_FILE, STATE_FOLDER
 
 # Beside the records, a file with this ending says where `--output` put one.
 _ELSEWHERE = ".elsewhere"
 _RUN_ID = re.compile(r"\d{8}-\d{6}-[0-9a-f]{6}")
-_PARTS = (CELLS_FOLDER, SETUP_FOLDER, SOURCE_FOLDER, END_FILE, PLAN_FILE)
 
 
 def new_run_id(now: float) -> str:
@@ -141,7 +140,7 @@ class RunStore:
         # On Windows, the lock is that file.
         if set(os.listdir(output)) <= {".lock"}:
             ignore_in_git(output)
-        present = [name for name in _PARTS if os.path.lexists(output / name)]
+        present = [name for name in RECORD_PARTS if os.path.lexists(output / name)]
         if not present:
             return
         earlier = read_plan(output)

@@ -54,6 +54,16 @@ def test_shards_merge_into_one_green_run_whose_logs_can_be_found(checkout, gathe
     assert outputs == {"gpu/1": "in 1\n", "gpu/2": "in 2\n", "tpu": ""}
 
 
+def test_a_green_record_does_not_hide_the_records_below_it(checkout, made):
+    shutil.copytree(made / "1", checkout.root / "out")
+    shutil.copytree(made / "2", checkout.root / "out" / "second")
+    shutil.copytree(made / "again", checkout.root / "out" / "cells" / "left-by-a-cell")
+    assert "PASSED  3 cells" in checkout.matrixkit("report", "out").exits(0).out
+
+    shutil.copytree(made / "again", checkout.root / "out" / "red")
+    assert "are not shards of one run" in checkout.matrixkit("report", "out").exits(2).text
+
+
 def test_one_green_shard_of_two_is_no_verdict(checkout, gather):
     gather("1")
 
