@@ -10,7 +10,7 @@ from collections.abc import Iterable
 
 from matrixkit.adopt.draft import Draft, Part
 from matrixkit.check.texts import Texts
-from matrixkit.model.text import counted
+from matrixkit.model.text import counted, some
 
 _ROOTS = ("examples", "example", "samples", "demos", "tutorials", "recipes")
 _CI_SCRIPTS = ("test_ci.sh", "ci_test.sh", "test.sh", "run_test.sh", "run_tests.sh", "ci.sh")
@@ -69,9 +69,8 @@ def _add_folders(draft: Draft, root: str, inside: list[str]) -> bool:
             remark = f", and {len(lacking)} without, which will fail until given one or a skip"
     draft.found.append(f"{counted(count, 'folder')} with {script} under {root}/{remark}")
     if discover["dirs"] == "**" and (passed_over := _without_script(inside, having)):
-        shown = ", ".join(f"{root}/{folder}" for folder in passed_over[:10])
-        more = f" and {len(passed_over) - 10} more" * (len(passed_over) > 10)
-        draft.found.append(f"code but no {script} in {shown}{more}: not run until given one")
+        shown = some([f"{root}/{folder}" for folder in passed_over], 10)
+        draft.found.append(f"code but no {script} in {shown}: not run until given one")
     if no_examples:
         draft.found.append(f"no example in {', '.join(sorted(no_examples))}: excluded")
     draft.suites.append(Part(root, f"Runs {script} in each folder.", {"discover": discover}))

@@ -41,7 +41,7 @@ class SettingsCheck:
 
     def problems(self, cell: Cell, settings: Settings) -> Iterator[Problem]:
         yield from self._images(settings)
-        if settings.quarantine and settings.quarantine.until <= self._today:
+        if settings.quarantine and not settings.quarantine.holds_on(self._today):
             yield Problem(
                 Rule.EXPIRED_QUARANTINE,
                 Written("quarantine"),

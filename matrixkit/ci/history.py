@@ -18,10 +18,9 @@ import requests
 from msgspec.structs import replace
 
 from matrixkit.model.errors import MachineError, UsageError
-from matrixkit.model.result import Result
+from matrixkit.model.result import UNANSWERED, Result
 from matrixkit.record.format import END_FILE, FORMAT, End, StoredResult, result_file, store
 from matrixkit.record.record import Record, read_record
-from matrixkit.report.wording import UNANSWERED
 from matrixkit.source.listing import PLAN_FILE
 
 _NEEDED = ("GITHUB_API_URL", "GITHUB_REPOSITORY", "GITHUB_RUN_ID", "GH_TOKEN")

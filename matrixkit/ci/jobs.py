@@ -11,6 +11,7 @@ from pathlib import Path
 from matrixkit.config.ci import MOST_JOBS
 from matrixkit.model.cell import NO_RUNNER, Cell
 from matrixkit.model.errors import UsageError
+from matrixkit.model.text import utc_day
 from matrixkit.plan import shards
 from matrixkit.plan.project import Project
 from matrixkit.plan.selection import Selection
@@ -70,7 +71,7 @@ def _shard_counts(by_runner: Mapping[str, Sequence[Cell]], most: int) -> dict[st
 
 def _is_decisive(cell: Cell) -> bool:
     quarantine = cell.settings.quarantine
-    excused = quarantine and time.strftime("%Y-%m-%d", time.gmtime()) < quarantine.until
+    excused = quarantine and quarantine.holds_on(utc_day(time.time()))
     return cell.settings.skip is None and not excused
 
 

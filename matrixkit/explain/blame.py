@@ -15,7 +15,7 @@ from matrixkit.explain.lineage import Lineage, name_of
 from matrixkit.explain.search import NoCulpritError, Search, Trial
 from matrixkit.explain.state import State
 from matrixkit.model.errors import MatrixkitError
-from matrixkit.model.text import counted
+from matrixkit.model.text import counted, some
 
 # These decide whether and when a cell is run or reported, not how it ends.
 _HARMLESS = frozenset(
@@ -125,7 +125,7 @@ class Blame:
         for _ in range(min(2, self.search.repeats)):
             answers.add(self.search.attempt(state, title))
             trial = self.search.last
-            if not (trial.outcome.status.is_pass or trial.outcome.status.is_failure):
+            if not trial.outcome.status.judges_code:
                 raise NoCulpritError(f"{title} cannot be run here: {trial.evidence}")
         if Answer.PASSES in answers and len(answers) > 1:
             raise NoCulpritError(f"the cell is flaky: {title} both passed and failed")
@@ -295,5 +295,4 @@ def _moved(before: Trial, after: Trial) -> dict[str, Change]:
 
 def _brought(moved: dict[str, Change], most: int = 6) -> str:
     named = [f"{c.name} {c.before or '(none)'} → {c.after or '(none)'}" for c in moved.values()]
-    more = f" and {len(named) - most} more" if len(named) > most else ""
-    return f"; it brings {', '.join(named[:most])}{more}" if named else ""
+    return f"; it brings {some(named, most)}" if named else ""

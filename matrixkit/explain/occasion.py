@@ -11,7 +11,7 @@ from matrixkit.agent.masking import MASK
 from matrixkit.model.cell import Cell
 from matrixkit.model.errors import UsageError
 from matrixkit.model.provenance import Packages, Provenance
-from matrixkit.model.result import Device, Result, Status
+from matrixkit.model.result import UNANSWERED, Device, Result
 from matrixkit.model.settings import Settings
 from matrixkit.plan import patterns
 from matrixkit.record.format import StoredPackages, load
@@ -66,13 +66,16 @@ class Occasion:
         return {**about_devices(devices), **machine, **self.provenance.host}
 
 
+DEVICE_FACTS = ("device model", "device count", "driver")
+
+
 def about_devices(devices: Sequence[Device]) -> dict[str, str]:
-    facts = {
-        "device model": ", ".join(sorted({each.model or each.pool for each in devices})),
-        "device count": str(len(devices) or ""),
-        "driver": ", ".join(sorted({each.driver for each in devices if each.driver})),
-    }
-    return {name: value for name, value in facts.items() if value}
+    values = (
+        ", ".join(sorted({each.model or each.pool for each in devices})),
+        str(len(devices) or ""),
+        ", ".join(sorted({each.driver for each in devices if each.driver})),
+    )
+    return {name: value for name, value in zip(DEVICE_FACTS, values, strict=True) if value}
 
 
 def find_occasion(name: str, folders: Iterable[Path], where: str) -> Occasion:
@@ -86,7 +89,7 @@ def find_occasion(name: str, folders: Iterable[Path], where: str) -> Occasion:
         known |= ids
         if (cell_id := name if name in ids else patterns.unwrap(name).rstrip("/")) in ids:
             found = occasion_in(folder, cell_id)
-            if found.result.status not in (Status.MISSING, Status.CANCELLED):
+            if found.result.status not in UNANSWERED:
                 return found
             unanswered = unanswered or found
     if unanswered:

@@ -9,7 +9,7 @@ from pathlib import Path
 from msgspec import structs
 
 from matrixkit.explain.likeness import is_same_failure
-from matrixkit.explain.occasion import Occasion, about_devices, occasion_in
+from matrixkit.explain.occasion import DEVICE_FACTS, Occasion, about_devices, occasion_in
 from matrixkit.explain.restore import Restored, package_gaps
 from matrixkit.machines.fleet import visiting
 from matrixkit.model.errors import MachineError, UsageError
@@ -59,7 +59,7 @@ def prepare_repro(
 
 def compared_with_record(recorded: Occasion, outcome: Outcome, folder: Path) -> Iterator[str]:
     """Notes on a repro that ended so, and whose own record is in that folder."""
-    if not (outcome.status.is_pass or outcome.status.is_failure):
+    if not outcome.status.judges_code:
         return
     found = occasion_in(folder, recorded.cell.id).packages
     yield from (f"not restored: {gap}" for gap in package_gaps(recorded.packages or {}, found))
@@ -102,6 +102,8 @@ def _host_differences(home: Home, occasion: Occasion, settings: Settings) -> Ite
             )
         return
     here = {**about_devices(needs.choices), **facts, "device count": str(needs.leased_count or "")}
+    # Slurm picks the devices only once the job starts.
+    unknown = {"machine", *(DEVICE_FACTS if settings.slurm else ())}
     for name, value in recorded.items():
-        if name != "machine" and here.get(name) != value:
+        if name not in unknown and here.get(name) != value:
             yield f"{name} was {value}, and is {here.get(name) or 'none'}"

@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterator
 from typing import TYPE_CHECKING
 
 from matrixkit.model.errors import ExitCode
-from matrixkit.model.text import counted, one_line
+from matrixkit.model.text import counted, one_line, some, utc_day
 from matrixkit.plan import patterns
 from matrixkit.plan.project import Project, load_project
 
@@ -47,7 +47,7 @@ def check(given: Namespace) -> int:
 def review_today(project: Project, chosen: Collection[str]) -> Review:
     from matrixkit.check.review import review
 
-    return review(project, chosen, time.strftime("%Y-%m-%d", time.gmtime()))
+    return review(project, chosen, utc_day(time.time()))
 
 
 def tally(result: Review, checked: int) -> str:
@@ -92,10 +92,8 @@ def _as_lines(result: Review, checked: int) -> Iterator[Text]:
             (f"[{each.rule.value}]", "yellow"),
         )
         if each.cells:
-            more = len(each.cells) - _NAMED_CELLS
             label = "cell: " if len(each.cells) == 1 else "cells:"
-            rest = f" and {more} more" if more > 0 else ""
-            yield Text(f"  {label} {', '.join(each.cells[:_NAMED_CELLS])}{rest}")
+            yield Text(f"  {label} {some(each.cells, _NAMED_CELLS)}")
         yield Text(f"  why:   {one_line(each.why)}")
         yield Text(f"  fix:   {one_line(each.fix)}")
         yield Text()

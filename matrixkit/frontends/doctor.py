@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from matrixkit.frontends import arguments
 from matrixkit.model.errors import ExitCode
-from matrixkit.model.text import counted, one_line
+from matrixkit.model.text import counted, one_line, some
 from matrixkit.plan.project import load_project
 from matrixkit.plan.selection import select
 from matrixkit.record.origin import in_ci
@@ -72,8 +72,7 @@ def _as_lines(findings: list[dict[str, Any]], cell_count: int) -> Iterator[Text]
             f"  {each['area']:{width}}  {one_line(each['text'], 600)}",
         )
         if cells:
-            more = f" and {len(cells) - _NAMED_CELLS} more" * (len(cells) > _NAMED_CELLS)
-            yield Text(f"{indent}for: {', '.join(cells[:_NAMED_CELLS])}{more}")
+            yield Text(f"{indent}for: {some(cells, _NAMED_CELLS)}")
         if each["fix"]:
             yield Text(f"{indent}fix: {one_line(each['fix'], 600)}")
     levels = Counter(each["level"] for each in findings)

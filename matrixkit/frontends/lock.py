@@ -8,7 +8,7 @@ from functools import partial
 
 from matrixkit.frontends.messages import complain
 from matrixkit.model.errors import ExitCode
-from matrixkit.model.text import counted, plain
+from matrixkit.model.text import counted, plain, some
 from matrixkit.plan.project import load_project
 
 SUMMARY = "pin image tags and model revisions in matrixkit.lock"
@@ -39,8 +39,7 @@ def lock(given: Namespace) -> int:
             print(plain(f"kept {pin.name} at {pin.after}"))
         else:
             verb = f"moved {pin.name} from {pin.before}" if pin.before else f"pinned {pin.name}"
-            more = f" and {len(pin.cells) - _MOST_NAMED} more" * (len(pin.cells) > _MOST_NAMED)
-            cells = f"{counted(len(pin.cells), 'cell')}: {', '.join(pin.cells[:_MOST_NAMED])}{more}"
+            cells = f"{counted(len(pin.cells), 'cell')}: {some(pin.cells, _MOST_NAMED)}"
             print(plain(f"{verb} to {pin.after}\n  {cells}"))
     if not pins:
         print("the config names no image tag or model revision that could move")

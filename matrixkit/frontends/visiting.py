@@ -90,5 +90,5 @@ def refuse_what_cannot_be(selection: Selection, options: RunOptions) -> None:
         if any(getattr(settings, name, None) for settings in cells[0].variants):
             raise UsageError(
                 f"{flag} works only on this machine, and {cells[0].id} has {name}",
-                "choose a local runtime with --runtime, or run matrixkit on that machine",
+                f"run matrixkit on that machine, or bring the cell here with --set {name}=",
             )

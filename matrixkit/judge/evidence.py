@@ -7,8 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from matrixkit.judge.rules import BUILT_IN
-from matrixkit.judge.transcript import Transcript
-from matrixkit.judge.transcript import lines_of as lines_of
+from matrixkit.judge.transcript import Transcript, lines_of
 from matrixkit.model.settings import LogRule
 from matrixkit.model.text import one_line
 

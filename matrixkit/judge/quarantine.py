@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-import time
-
 from msgspec.structs import replace
 
 from matrixkit.model.result import Result, Status
 from matrixkit.model.settings import Quarantine
+from matrixkit.model.text import utc_day
 
 
 def under_quarantine(result: Result, quarantine: Quarantine | None, started: float) -> Result:
     if quarantine is None or result.status is Status.SKIPPED:
         return result
-    if time.strftime("%Y-%m-%d", time.gmtime(started)) >= quarantine.until:
+    if not quarantine.holds_on(utc_day(started)):
         remark = f"its quarantine ended on {quarantine.until} ({quarantine.reason})"
         return replace(result, remarks=(*result.remarks, remark))
     if result.status is Status.PASSED:

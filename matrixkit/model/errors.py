@@ -65,6 +65,7 @@ class StoppedError(Exception):
 def suggest(word: str, known: Iterable[str]) -> str:
     """The fix for a name that is not among the known ones."""
     choices = sorted(known)
-    if near := get_close_matches(word, choices, n=1):
-        return f"did you mean {near[0]!r}?"
+    by_lower_case = {choice.lower(): choice for choice in choices}
+    if near := get_close_matches(word.lower(), by_lower_case, n=1):
+        return f"did you mean {by_lower_case[near[0]]!r}?"
     return f"choose from {', '.join(choices)}" if choices else "define it first"

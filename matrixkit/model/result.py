@@ -33,7 +33,13 @@ class Status(str, Enum):
     def is_red(self) -> bool:
         return self.is_failure or self is Status.ERROR
 
+    @property
+    def judges_code(self) -> bool:
+        """Whether the cell's code was tried, and passed or failed."""
+        return self.is_pass or self.is_failure
 
+
+UNANSWERED = (Status.CANCELLED, Status.MISSING)
 PAST_RUNS = 10
 Trend = Literal["new", "still", "fixed"]
 

@@ -52,6 +52,9 @@ class Quarantine(Value, frozen=True, kw_only=True):
     # The first day, in UTC and as year-month-day, on which a failure counts again.
     until: str
 
+    def holds_on(self, day: str) -> bool:
+        return day < self.until
+
 
 class Model(Value, frozen=True, kw_only=True):
     repo: str

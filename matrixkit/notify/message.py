@@ -7,12 +7,11 @@ from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from matrixkit.model.errors import ExitCode
-from matrixkit.model.result import Result
+from matrixkit.model.result import UNANSWERED, Result
 from matrixkit.model.text import counted, one_line
 from matrixkit.record.record import Record
 from matrixkit.report import analysis, wording
 from matrixkit.report.analysis import Row
-from matrixkit.report.wording import UNANSWERED
 
 _MOST_ENTRIES = 8
 _MOST_NAMED = 3

@@ -22,8 +22,8 @@ def images_of(settings: Settings, source: Files) -> list[str]:
 
 
 def with_pins(settings: Settings, source: Files, lock: Lock) -> tuple[Settings, Files]:
-    if settings.image in lock.images:
-        return replace(settings, image=f"{settings.image}@{lock.images[settings.image]}"), source
+    if settings.image:
+        return replace(settings, image=lock.pinned(settings.image)), source
     if settings.build:
         text = dockerfile.text_in(source, settings.build)
         if (pinned := dockerfile.pinned(text, lock.images)) != text:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 from fnmatch import fnmatchcase
 from functools import cached_property
 from pathlib import Path
@@ -13,6 +12,7 @@ from urllib.parse import unquote
 
 from matrixkit.agent.masking import Secrets
 from matrixkit.executors.protocol import Ambient
+from matrixkit.machines import hub_cache
 from matrixkit.model.cell import Cell
 from matrixkit.model.errors import UsageError
 from matrixkit.model.settings import Settings
@@ -56,8 +56,8 @@ class Surroundings:
             for name, path in bundles.items()
             if os.path.isfile(path) and os.access(path, os.R_OK)
         }
-        cache = _hub_cache()
-        return Ambient(self._settings, readable, cache, _tokens_in(cache) if cache else ())
+        cache = hub_cache.folder()
+        return Ambient(self._settings, readable, cache, hub_cache.tokens_in(cache) if cache else ())
 
     def secrets(self, names: Iterable[str]) -> dict[str, str]:
         return {name: self._environ[name] for name in names if self._environ.get(name, "").strip()}
@@ -86,23 +86,3 @@ class Surroundings:
     def passed_to_step(self, patterns: Sequence[str]) -> dict[str, str]:
         """A step gets a secret only by naming it, so that none is ever part of a key."""
         return {n: v for n, v in self.passed(patterns).items() if n not in self._secret_names}
-
-
-def _hub_cache() -> Path | None:
-    from huggingface_hub import constants
-
-    path = Path(constants.HF_HUB_CACHE).absolute()
-    # Made here, as the engine would make it root's.
-    with suppress(OSError):
-        path.mkdir(parents=True, exist_ok=True)
-    return path.resolve() if os.path.isdir(path) else None
-
-
-def _tokens_in(cache: Path) -> tuple[str, ...]:
-    """There are some where HF_HUB_CACHE is the same folder as HF_HOME."""
-    from huggingface_hub import constants
-
-    known = (constants.HF_TOKEN_PATH, constants.HF_STORED_TOKENS_PATH)
-    paths = {Path(os.path.realpath(cache / each)) for each in (*known, "token", "stored_tokens")}
-    inside = (path for path in paths if path.is_relative_to(cache) and os.path.isfile(path))
-    return tuple(sorted(path.relative_to(cache).as_posix() for path in inside))

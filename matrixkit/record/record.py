@@ -11,7 +11,7 @@ from msgspec import structs
 
 from matrixkit.model.cell import Cell
 from matrixkit.model.errors import ExitCode, UsageError
-from matrixkit.model.result import PAST_RUNS, Outcome, Result, Status, trend
+from matrixkit.model.result import PAST_RUNS, UNANSWERED, Outcome, Result, Status, trend
 from matrixkit.record.format import END_FILE, End, Plan, StoredResult, load, result_file
 from matrixkit.source.listing import PLAN_FILE
 
@@ -52,15 +52,14 @@ class Record:
             return ExitCode.NO_VERDICT
         if not results:
             return ExitCode.GREEN if self.plan.empty_because else ExitCode.NO_VERDICT
-        unanswered = (Status.ERROR, Status.CANCELLED, Status.MISSING)
-        if any(result.status in unanswered for result in results):
+        if any(result.status in (Status.ERROR, *UNANSWERED) for result in results):
             return ExitCode.NO_VERDICT
         proven = any(result.status.is_pass and not result.quarantined for result in results)
         return ExitCode.GREEN if proven else ExitCode.NO_VERDICT
 
     @property
     def timings(self) -> dict[str, float]:
-        ran = (r for r in self.results.values() if r.status.is_pass or r.status.is_failure)
+        ran = (r for r in self.results.values() if r.status.judges_code)
         return {result.id: result.attempts[-1].seconds for result in ran if result.attempts}
 
     def file(self, relative: str | None) -> Path | None:

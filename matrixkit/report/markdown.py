@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from matrixkit.model.cell import Cell
 from matrixkit.model.errors import ExitCode
 from matrixkit.model.result import Result, Status
-from matrixkit.model.text import duration, one_line, plain
+from matrixkit.model.text import duration, one_line, plain, some
 from matrixkit.record.record import Record
 from matrixkit.report import analysis, briefing, wording
 from matrixkit.report.briefing import Trouble
@@ -182,7 +182,7 @@ def _status(result: Result) -> str:
 
 
 def _some(names: Sequence[str]) -> str:
-    return wording.some(names, _MOST_NAMED, _code)
+    return some(names, _MOST_NAMED, _code)
 
 
 def _head(*titles: str) -> str:

@@ -10,8 +10,8 @@ from rich.cells import cell_len
 from rich.text import Text
 
 from matrixkit.model.errors import ExitCode
-from matrixkit.model.result import Result, Status
-from matrixkit.model.text import counted, duration, one_line, plain
+from matrixkit.model.result import UNANSWERED, Result, Status
+from matrixkit.model.text import counted, duration, one_line, plain, some
 from matrixkit.record.record import Record
 from matrixkit.report import analysis, wording
 from matrixkit.report.invocation import Invocation
@@ -69,7 +69,7 @@ def status_line(result: Result, width: int = 0) -> Text:
 
 
 def _overview(results: Sequence[Result]) -> Iterator[Text]:
-    listed = [result for result in results if result.status not in wording.UNANSWERED]
+    listed = [result for result in results if result.status not in UNANSWERED]
     if sum(result.status is Status.PASSED for result in listed) > _MOST_PASSES_LISTED:
         listed = [
             result
@@ -78,9 +78,7 @@ def _overview(results: Sequence[Result]) -> Iterator[Text]:
         ]
     width = min(70, max((cell_len(result.id) for result in listed), default=0))
     yield from (status_line(result, width) for result in listed)
-    for group in wording.grouped(
-        [result for result in results if result.status in wording.UNANSWERED]
-    ):
+    for group in wording.grouped([result for result in results if result.status in UNANSWERED]):
         reason = one_line(group[0].outcome.reason or "")
         yield Text.assemble(_label(group[0].status), _names(group), (f"  {reason}", "dim"))
 
@@ -159,7 +157,7 @@ def _padded(text: str, width: int) -> str:
 
 
 def _names(group: Sequence[Result], most: int = _MOST_NAMED) -> str:
-    return wording.some([result.id for result in group], most)
+    return some([result.id for result in group], most)
 
 
 def _shown(path: Path, here: Path) -> str:

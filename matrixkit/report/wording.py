@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable, Sequence
 from itertools import takewhile
 from statistics import median
 
 from matrixkit.agent.log import tail
 from matrixkit.agent.supervise import DIAGNOSIS_MARK
-from matrixkit.judge.evidence import lines_of
+from matrixkit.judge.transcript import lines_of
 from matrixkit.model.errors import ExitCode
 from matrixkit.model.result import Device, Result, Status
-from matrixkit.model.text import counted, duration, plain
+from matrixkit.model.text import counted, duration
 from matrixkit.record.record import Record
 
 STYLES = {
@@ -33,7 +33,6 @@ VERDICTS = {
     ExitCode.INTERRUPTED: "INTERRUPTED",
 }
 TRENDS = {"new": "new", "still": "still red", "fixed": "fixed"}
-UNANSWERED = (Status.CANCELLED, Status.MISSING)
 # Nothing that ends a link in HTML, Markdown or a chat service's markup.
 _WEB_ADDRESS = re.compile(r"https?://[\w.~:/?#@!$&+,;=%-]{1,500}", re.ASCII)
 _SLOWER = 1.5
@@ -113,12 +112,6 @@ def history(result: Result) -> str | None:
         values = [f"{value:g}" for value in metric_history(result, name)]
         parts += [f"{name} {' → '.join(values[-4:])}"] if len(values) > 1 else []
     return "; ".join(parts)
-
-
-def some(names: Sequence[str], most: int, shown: Callable[[str], str] = plain) -> str:
-    """Such as `a, b and 3 more`."""
-    more = f" and {len(names) - most} more" if len(names) > most else ""
-    return ", ".join(map(shown, names[:most])) + more
 
 
 def devices(held: Sequence[Device]) -> str:

@@ -31,8 +31,8 @@ from matrixkit.record.record import Record
 from matrixkit.record.store import RunStore, new_run_id
 from matrixkit.record.uncommitted import store_source
 from matrixkit.record.writer import RecordWriter
-from matrixkit.run.bench import Bench
 from matrixkit.run.options import Replay, RunOptions
+from matrixkit.run.outfit import Outfit
 from matrixkit.run.retention import Retention
 from matrixkit.run.scheduler import Scheduler
 from matrixkit.run.workers import in_thread, until_stopped
@@ -58,7 +58,7 @@ class Run:
         self._record = RecordWriter(self._store, plan, surroundings.hidden, options.output)
         self._record.notes += selection.notes
         try:
-            self._bench = Bench(home, options, surroundings, self._record, emit, self._cancel)
+            self._outfit = Outfit(home, options, surroundings, self._record, emit, self._cancel)
         except MatrixkitError:
             self._record.discard()
             raise
@@ -72,7 +72,7 @@ class Run:
         return self._record.folder
 
     def note(self, text: str) -> None:
-        self._bench.tasks.note(text)
+        self._outfit.tasks.note(text)
 
     @property
     def was_interrupted(self) -> bool:
@@ -101,11 +101,11 @@ class Run:
         self._scheduler.run([self._placed[each] for each in ids])
 
     def finish(self) -> Record:
-        bench = self._bench
+        outfit = self._outfit
         why = self._scheduler.stop_reason if self._scheduler else "the run was interrupted"
         why = why if self._cancel.is_set() else "the run ended before its turn came"
         self._end_all([cell.id for cell in self._cells], Outcome.cancelled(why))
-        opened = [each for station in bench.stations.values() for each in station.bases.opened]
+        opened = [each for station in outfit.stations.values() for each in station.bases.opened]
         self._await([*(in_thread(executor.close) for executor in opened), *self._storing])
         record = self._record.finish(interrupted=self.was_interrupted)
         # Read again, as other runs of this project may have ended meanwhile.
@@ -119,34 +119,36 @@ class Run:
         return record
 
     def _set_out(self) -> Scheduler:
-        bench = self._bench
-        for text in bench.options.replay.notes if bench.options.replay else ():
+        outfit = self._outfit
+        for text in outfit.options.replay.notes if outfit.options.replay else ():
             self.note(text)
         chooser = Chooser(
-            bench.fleet.machine,
+            outfit.fleet.machine,
             find_base=partial(self._look_for_base, Once()),
-            note=bench.tasks.note,
-            strict=bench.options.require_hardware or in_ci(),
+            note=outfit.tasks.note,
+            strict=outfit.options.require_hardware or in_ci(),
         )
         self._placed = chooser.place(self._cells)
         starting = [placed for placed in self._placed.values() if placed.outcome is None]
-        bench.fleet.expect({placed.cell.id: placed.settings for placed in starting})
+        outfit.fleet.expect({placed.cell.id: placed.settings for placed in starting})
         for placed in starting:
-            bench.surroundings.require_secrets(placed.cell.id, placed.settings)
+            outfit.surroundings.require_secrets(placed.cell.id, placed.settings)
             _check_models(placed)
         with file_errors():
             for placed in starting:
-                bench.sources.files(placed.settings)
-        self._storing.append(in_thread(partial(self._store_source, bench.sources.own)))
-        if any(bench.sources.commit(placed.settings) is None for placed in starting):
-            for path in bench.sources.own.files.empty_folders:
+                outfit.sources.files(placed.settings)
+        self._storing.append(in_thread(partial(self._store_source, outfit.sources.own)))
+        if any(outfit.sources.commit(placed.settings) is None for placed in starting):
+            for path in outfit.sources.own.files.empty_folders:
                 self.note(
                     f"warning: the submodule {path} is empty; run 'git submodule update --init'"
                 )
         for caveat in sorted({text for p in starting for text in p.settings.caveats}):
-            bench.tasks.note(caveat)
-        earlier = EarlierSources(bench.home.state / "sources", len(starting))
-        return Scheduler(bench, Recipes(bench.sources, bench.surroundings, earlier), self._history)
+            outfit.tasks.note(caveat)
+        earlier = EarlierSources(outfit.home.state / "sources", len(starting))
+        return Scheduler(
+            outfit, Recipes(outfit.sources, outfit.surroundings, earlier), self._history
+        )
 
     def _look_for_base(self, once: Once, settings: Settings) -> object:
         if vm := settings.tpu_vm:
@@ -154,7 +156,7 @@ class Run:
 
             # Only the client and credentials: waiting for a VM here would hold up every cell.
             return once.get(Zone, partial(Zone, vm.project, vm.zone))
-        return self._bench.station(settings).bases.base(settings, self._bench.sources.own.files)
+        return self._outfit.station(settings).bases.base(settings, self._outfit.sources.own.files)
 
     def _store_source(self, tree: Tree) -> None:
         try:
@@ -166,22 +168,22 @@ class Run:
         for cell_id in ids:
             if cell_id not in self.results:
                 result = self._record.add(Result(id=cell_id, outcome=outcome))
-                self._bench.emit(CellFinished(result))
+                self._outfit.emit(CellFinished(result))
 
     def _prune(self) -> None:
-        home = self._bench.home
-        if home.keep is None or self._bench.options.store:
+        home = self._outfit.home
+        if home.keep is None or self._outfit.options.store:
             return
         last_passes = self._history.last_passes(cell.id for cell in home.cells)
         retention = Retention(home.keep, last_passes, self._history)
         retention.prune_runs(self._store, spare=[self._record.plan.run_id])
-        for station in self._bench.stations.values():
+        for station in self._outfit.stations.values():
             with suppress(MatrixkitError):
                 for executor in station.bases.opened:
                     retention.prune_snapshots(executor, station.leases)
 
     def _close_machines(self) -> None:
-        self._await([in_thread(machine.close) for machine in self._bench.fleet.machines])
+        self._await([in_thread(machine.close) for machine in self._outfit.fleet.machines])
 
     def _await(self, last_steps: list[Future[None]]) -> None:
         # What the cells have left of their time to wind down can go to deleting a rented machine.

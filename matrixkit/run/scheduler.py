@@ -23,7 +23,7 @@ from matrixkit.prepare.recipe import Recipes
 from matrixkit.prepare.runtimes import Placed
 from matrixkit.record.history import History
 from matrixkit.run.attempt import AttemptRunner, outcome_of
-from matrixkit.run.bench import Bench
+from matrixkit.run.outfit import Outfit
 from matrixkit.run.packing import in_order
 from matrixkit.run.progress import Progress
 from matrixkit.run.station import Station
@@ -37,11 +37,11 @@ _FINISHING_SECONDS = 0.1
 
 
 class Scheduler:
-    def __init__(self, bench: Bench, recipes: Recipes, history: History) -> None:
-        self._bench = bench
+    def __init__(self, outfit: Outfit, recipes: Recipes, history: History) -> None:
+        self._outfit = outfit
         self._recipes = recipes
         self._history = history
-        self._limit = bench.options.max_parallel or bench.home.max_parallel
+        self._limit = outfit.options.max_parallel or outfit.home.max_parallel
         self._supplies: dict[Station, Supply] = {}
         self._waiting: dict[str, Progress] = {}
         self._running: dict[str, Progress] = {}
@@ -54,12 +54,12 @@ class Scheduler:
 
     def run(self, cells: Sequence[Placed]) -> None:
         """Returns when each of the cells has a result."""
-        bench = self._bench
+        outfit = self._outfit
         self._admit(cells)
-        while (self._waiting or self._running) and not bench.cancel.is_set():
+        while (self._waiting or self._running) and not outfit.cancel.is_set():
             self._advance()
-            bench.workers.handle_mail()
-        if bench.cancel.is_set():
+            outfit.workers.handle_mail()
+        if outfit.cancel.is_set():
             self._wind_down()
         for station in self._supplies:
             with suppress(OSError):
@@ -76,7 +76,7 @@ class Scheduler:
                     placed, Result(id=placed.cell.id, outcome=placed.outcome, runtime=runtime)
                 )
                 continue
-            station = self._bench.station(placed.settings)
+            station = self._outfit.station(placed.settings)
             preparation = self._preparation(placed, station)
             self._wait(Progress(placed, station, preparation, expected[placed.cell.id], weight))
 
@@ -90,10 +90,10 @@ class Scheduler:
         if station not in self._supplies:
             self._supplies[station] = Supply(
                 station.bases,
-                self._bench.models,
+                self._outfit.models,
                 station.builder,
-                self._bench.sources.own.files,
-                self._bench.workers,
+                self._outfit.sources.own.files,
+                self._outfit.workers,
                 could_start=self._lacks_only_a_seat,
                 failed=self._preparation_failed,
             )
@@ -109,7 +109,7 @@ class Scheduler:
             if time.monotonic() >= until:
                 del self._finishing[progress]
                 progress.station.leases.release(progress.id)
-                self._bench.emit(CellFinishing(progress.id))
+                self._outfit.emit(CellFinishing(progress.id))
         for station, supply in list(self._supplies.items()):
             try:
                 supply.advance()
@@ -144,7 +144,7 @@ class Scheduler:
         progress.station.waitlist.add(progress.claim)
 
     def _has_room(self, progress: Progress) -> bool:
-        if self._bench.cancel.is_set():
+        if self._outfit.cancel.is_set():
             return False
         station = progress.station
         if progress.placed.settings.in_container and time.monotonic() < station.engine_rests_until:
@@ -162,7 +162,7 @@ class Scheduler:
         )
 
     def _start(self, progress: Progress, held: Held) -> None:
-        bench = self._bench
+        outfit = self._outfit
         if (seat := progress.preparation.take_seat()) is None:
             # Another run in this checkout took the slot a moment ago.
             progress.station.leases.release(progress.id)
@@ -173,21 +173,21 @@ class Scheduler:
         progress.snapshot = seat.snapshot.id
         runner = AttemptRunner(
             machine=progress.station.machine,
-            surroundings=bench.surroundings,
-            record=bench.record,
-            cancel=bench.cancel,
+            surroundings=outfit.surroundings,
+            record=outfit.record,
+            cancel=outfit.cancel,
             placed=progress.placed,
             number=len(progress.attempts) + 1,
             seat=seat,
             preparation=progress.preparation,
             held=held,
-            options=bench.options,
+            options=outfit.options,
             is_final=progress.failures >= progress.placed.settings.retries,
-            emit=bench.emit,
-            has_passed=partial(bench.workers.post, partial(self._has_passed, progress, seat)),
+            emit=outfit.emit,
+            has_passed=partial(outfit.workers.post, partial(self._has_passed, progress, seat)),
         )
         progress.begun = runner.begun()
-        bench.workers.start(runner.start(), partial(self._attempt_ended, progress, seat))
+        outfit.workers.start(runner.start(), partial(self._attempt_ended, progress, seat))
 
     def _has_passed(self, progress: Progress, seat: Seat) -> None:
         """Artifacts and a large container can take minutes, which need no device."""
@@ -209,8 +209,8 @@ class Scheduler:
             self._finish(progress, Outcome.cancelled(self.stop_reason))
         elif outcome.status is Status.ERROR and (reason := self._sickness(progress)):
             self._finish(progress, Outcome.cancelled(reason))
-        elif pause is not None and not self._bench.cancel.is_set():
-            self._bench.emit(CellRetrying(progress.id, attempt))
+        elif pause is not None and not self._outfit.cancel.is_set():
+            self._outfit.emit(CellRetrying(progress.id, attempt))
             self._waiting[progress.id] = progress
             self._pausing[progress] = time.monotonic() + pause
             if outcome.cause == "daemon":
@@ -250,7 +250,7 @@ class Scheduler:
 
     def _move_if_gone(self, progress: Progress) -> bool:
         """Whether its machine has been replaced. Set-up starts again on the new one."""
-        station = self._bench.station(progress.placed.settings)
+        station = self._outfit.station(progress.placed.settings)
         if station is progress.station:
             return False
         progress.station = station
@@ -262,8 +262,8 @@ class Scheduler:
         stopped = Outcome.cancelled(self.stop_reason)
         for progress in list(self._waiting.values()):
             self._finish(progress, stopped)
-        while self._bench.workers.active and time.monotonic() < deadline:
-            self._bench.workers.handle_mail()
+        while self._outfit.workers.active and time.monotonic() < deadline:
+            self._outfit.workers.handle_mail()
         # Their leases are not released, so other runs give their work time to end.
         for progress in self._running.values():
             progress.abandon(stopped)
@@ -283,13 +283,13 @@ class Scheduler:
         self._report(progress.placed, progress.result(outcome, log))
 
     def _report(self, placed: Placed, result: Result) -> None:
-        bench = self._bench
-        plan = bench.record.plan
+        outfit = self._outfit
+        plan = outfit.record.plan
         result = under_quarantine(result, placed.settings.quarantine, plan.started)
         result = replace(result, machine=result.machine or plan.origin.machine, run_id=plan.run_id)
         result = result if plan.replay_of else self._history.with_past(result)
-        bench.emit(CellFinished(bench.record.add(result)))
-        bench.fleet.finished(result.id)
-        if bench.options.fail_fast and result.is_red and not bench.cancel.is_set():
+        outfit.emit(CellFinished(outfit.record.add(result)))
+        outfit.fleet.finished(result.id)
+        if outfit.options.fail_fast and result.is_red and not outfit.cancel.is_set():
             self.stop_reason = f"stopped by -x after {result.id}"
-            bench.cancel.set()
+            outfit.cancel.set()

@@ -216,6 +216,7 @@ def test_errors_give_file_line_and_fix(checkout, line, problem, fix):
 @pytest.mark.parametrize(
     ("line", "words"),
     [
+        ("SUITES: {}", "did you mean 'suites'?"),
         ("suits: {}", "did you mean 'suites'?"),
         ("timeout: 1m", "move it under defaults"),
         ("overrides: {'unti/*': {retries: 1}}", "matches no cell | the nearest id is unit"),

@@ -8,12 +8,8 @@ from pathlib import Path
 import pytest
 from support import images
 from support.checkout import finished, wait_for
+from support.leftovers import files_holding
 from support.places import everywhere
-
-
-def files_holding(folder, text):
-    found = (path for path in folder.rglob("*") if path.is_file() and not path.is_symlink())
-    return [path for path in found if text.encode() in path.read_bytes()]
 
 
 def command_lines():
@@ -63,7 +59,7 @@ def test_they_are_masked_and_kept_nowhere(checkout, place, tmp_path):
 
     assert mark not in finished(process).exits(1).text
     assert checkout.cells()["s"]["output"] == "***,***,http://me:***@127.0.0.1:9,\n***\n***\n"
-    assert files_holding(checkout.root, mark) == []
+    assert files_holding(mark, checkout.root) == []
 
     (tmp_path / "other.pem").write_text("another authority")
     others = {name: f"{value}2" for name, value in env.items()}

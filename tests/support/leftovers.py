@@ -1,4 +1,4 @@
-"""Finding what a run has left alive, on the host or in a container."""
+"""Finding what a run has left behind, on the host or in a container."""
 
 import secrets
 from contextlib import suppress
@@ -24,3 +24,9 @@ class Mark:
 
 def containers_of(client, run_id):
     return client.api.containers(all=True, filters={"label": f"matrixkit={run_id}"})
+
+
+def files_holding(text, *folders):
+    paths = (path for folder in folders for path in folder.rglob("*"))
+    files = (path for path in paths if path.is_file() and not path.is_symlink())
+    return [path for path in files if text.encode() in path.read_bytes()]

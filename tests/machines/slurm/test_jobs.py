@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 from support import needs
 from support.checkout import finished, wait_for
+from support.leftovers import files_holding
 
 # The Hub cache is a folder that every job shares with the test.
 NOTE = 'echo {} >> "$HF_HUB_CACHE/{}"'
@@ -22,11 +23,6 @@ HANGS = {
 @pytest.fixture
 def hub(checkout):
     return Path(checkout.env["HF_HOME"], "hub")
-
-
-def files_holding(text, *folders):
-    paths = (path for folder in folders for path in folder.rglob("*") if path.is_file())
-    return [path for path in paths if text.encode() in path.read_bytes()]
 
 
 def test_cells_share_one_set_up_and_run_side_by_side(checkout, slurm, hub, tmp_path):
@@ -209,6 +205,13 @@ def test_an_image_runs_under_apptainer_from_its_pin(checkout, slurm, registry, h
     assert cell["image"] in (checkout.root / "matrixkit.lock").read_text()
     assert Path(checkout.report()["path"], cell["artifacts"], "plot").exists()
     assert files_holding(key, checkout.root) == []
+
+
+def test_a_repro_finds_no_difference_in_devices_that_slurm_has_yet_to_pick(checkout, slurm):
+    checkout.configure(suites={"s": {"slurm": True, "accelerator": "gpu:a100", "run": "true"}})
+    checkout.run().exits(0)
+
+    assert "differs here" not in checkout.matrixkit("repro", "s").exits(0).text
 
 
 def test_a_repro_gets_the_image_that_a_tag_stood_for(checkout, slurm, registry):

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 from support import hardware, needs, packages
+from support.leftovers import files_holding
 from support.places import over_ssh
 from support.stage import Stage, Watched, on_rpus
 
@@ -14,11 +15,6 @@ def sent(checkout):
     """How many files the last run copied to the board."""
     logs = (path.read_text() for path in Path(checkout.report()["path"]).rglob("*copy-the-s*"))
     return sum(int(found[1]) for log in logs if (found := re.match(r"sent (\d+) of", log)))
-
-
-def files_holding(folder, text):
-    found = (path for path in folder.rglob("*") if path.is_file() and not path.is_symlink())
-    return [path for path in found if text.encode() in path.read_bytes()]
 
 
 @over_ssh
@@ -37,7 +33,7 @@ def test_only_what_changed_is_sent_and_set_up_runs_once(checkout, sshd, place):
     assert sent(checkout) == 1
     assert checkout.cells()["s"]["output"] == "data/a:second\ndata/d:c\n"
     assert Path(sshd.env["HF_HOME"], "hub/builds").read_text() == "built\n"
-    assert files_holding(sshd.home, "soon deleted") == []
+    assert files_holding("soon deleted", sshd.home) == []
 
 
 def test_checkouts_that_share_nothing_take_turns_on_the_board(new_checkout, sshd, tmp_path):
@@ -103,14 +99,14 @@ def test_caches_are_shared_and_cleared_on_the_board_and_clean_reclaims_it(new_ch
 
     assert [count(first), count(second), count(first, "--clear-cache", "ccache")] == [1, 2, 1]
     folder = sshd.home / "it's here"
-    assert len(files_holding(folder, "a product\n")) > 2
+    assert len(files_holding("a product\n", folder)) > 2
     # The second checkout has not been seen for a long time.
     [mark] = folder.glob("*-b-*/last-used-by-matrixkit")
     os.utime(mark, (0, 0))
     # Its own engine is none of this test's business.
     done = first.matrixkit("clean", "--all", env={"DOCKER_HOST": f"unix://{folder}/none"})
     assert "mirrored source on board" in done.exits(0).text
-    assert files_holding(folder, "a product") == []
+    assert files_holding("a product", folder) == []
 
 
 def test_models_are_refused_before_anything_starts(checkout, sshd):

@@ -19,7 +19,7 @@ from matrixkit.agent.link import Link
 from matrixkit.agent.locks import try_lock
 from matrixkit.agent.system import System
 from matrixkit.executors.host import trees
-from matrixkit.machines.ssh.board import hub
+from matrixkit.machines import hub_cache
 from matrixkit.machines.ssh.board.engine import EngineService
 from matrixkit.machines.ssh.board.host import LAST_USED, HostService
 from matrixkit.machines.ssh.board.leases import LeaseService
@@ -85,14 +85,14 @@ class Agent:
         host = HostService(shared / project, shared / "caches", source, tools, locks)
         self._services["host"] = host
         self._engine.source, self._engine.folder = source, str(shared / project)
-        cache = hub.cache()
+        cache = hub_cache.folder()
         return {
             "cpus": System().cpus(),
             "home": home,
             "identity": own_identity(),
             "python": sys.version_info[:2],
             "hub_cache": cache,
-            "hub_tokens": hub.tokens_in(cache) if cache else (),
+            "hub_tokens": hub_cache.tokens_in(cache) if cache else (),
         }
 
     def is_dead(self, identity: str) -> bool:

@@ -23,7 +23,7 @@ from matrixkit.source.revision import Repositories
 from matrixkit.source.tree import Tree, work_tree
 
 
-class Bench:
+class Outfit:
     def __init__(
         self,
         home: Home,

@@ -1,4 +1,4 @@
-"""The board's Hugging Face cache, found as huggingface_hub would find it there."""
+"""The Hugging Face cache, found as huggingface_hub finds it, which a board does not have."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 
-def cache() -> Path | None:
+def folder() -> Path | None:
     named = os.environ.get("HF_HUB_CACHE") or os.environ.get("HUGGINGFACE_HUB_CACHE")
     path = _expanded(named) if named else _home() / "hub"
     # Made here, as the engine would make it root's.
@@ -16,12 +16,13 @@ def cache() -> Path | None:
     return path.resolve() if os.path.isdir(path) else None
 
 
-def tokens_in(folder: Path) -> tuple[str, ...]:
+def tokens_in(cache: Path) -> tuple[str, ...]:
+    """There are some where HF_HUB_CACHE is the same folder as HF_HOME."""
     token = _expanded(os.environ.get("HF_TOKEN_PATH") or str(_home() / "token"))
-    known = (token, token.with_name("stored_tokens"), folder / "token", folder / "stored_tokens")
+    known = (token, token.with_name("stored_tokens"), cache / "token", cache / "stored_tokens")
     paths = {Path(os.path.realpath(each)) for each in known}
-    inside = (path for path in paths if path.is_relative_to(folder) and os.path.isfile(path))
-    return tuple(sorted(path.relative_to(folder).as_posix() for path in inside))
+    inside = (path for path in paths if path.is_relative_to(cache) and os.path.isfile(path))
+    return tuple(sorted(path.relative_to(cache).as_posix() for path in inside))
 
 
 def _home() -> Path:
