@@ -58,6 +58,8 @@ class Engine:
             ) from None
         self.api = self.client.api
         self.api.timeout = _CALL_SECONDS
+        # Searching the environment for a proxy, which a socket cannot use, is a third of a call.
+        self.api.trust_env = not self.is_local
         # Containers that could not be removed when their job ended.
         self.lost: set[str] = set()
 
