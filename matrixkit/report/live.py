@@ -7,7 +7,7 @@ import threading
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from queue import Empty, SimpleQueue
+from queue import Empty, Queue
 
 from rich.live import Live
 from rich.text import Text
@@ -40,7 +40,7 @@ class Reporter:
         """When `quiet`, it shows only the board, and what there is to wait for."""
         self._quiet = quiet
         self._board = Board(total)
-        self._events: SimpleQueue[events.Event | _Announcement | None] = SimpleQueue()
+        self._events: Queue[events.Event | _Announcement | None] = Queue()
         # The runner reads the two streams in no fixed order, and commands are suspended on one.
         self._out = sys.stdout if in_actions() and not quiet else sys.stderr
         self._screen = console(self._out)

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from concurrent.futures import Future, wait
 from contextlib import suppress
 from functools import partial
-from queue import Empty, SimpleQueue
+from queue import Empty, Queue
 from typing import TypeVar
 
 from matrixkit.model.errors import StoppedError
@@ -43,7 +43,8 @@ def until_stopped(work: Callable[[], T], stop: threading.Event, grace: float) ->
 
 class Workers:
     def __init__(self) -> None:
-        self._mail: SimpleQueue[Callable[[], None]] = SimpleQueue()
+        # SimpleQueue.get waits for ever if a signal's handler outlasts its time limit.
+        self._mail: Queue[Callable[[], None]] = Queue()
         self.active = 0
 
     def start(self, work: Callable[[], T], then: Callable[[Future[T]], None]) -> None:
