@@ -32,8 +32,9 @@ def record_folders(folder: Path, depth: int = 0) -> Iterator[Path]:
         yield folder
     if depth < _DEEPEST:
         for child in sorted(filter(Path.is_dir, folder.iterdir())):
-            # What a cell left among its artifacts is not a record of this run's.
-            if not (is_record and child.name in RECORD_PARTS):
+            # What a cell left among its artifacts is no record of this run, and a link may loop.
+            is_part = is_record and child.name in RECORD_PARTS
+            if not is_part and not folder.resolve().is_relative_to(child.resolve()):
                 yield from record_folders(child, depth + 1)
 
 

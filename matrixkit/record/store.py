@@ -135,6 +135,11 @@ class RunStore:
             raise UsageError(f"--output {output} holds the project", "name a folder of its own")
         if output.is_relative_to(self._runs.resolve()):
             raise UsageError(f"--output {output} is among the kept runs", "name another folder")
+        for part in (output, *output.parents):
+            if part.name in RECORD_PARTS and (part.parent / PLAN_FILE).exists():
+                raise UsageError(
+                    f"--output {output} is part of the record {part.parent}", "name another folder"
+                )
 
     def _make_way(self, output: Path) -> None:
         # On Windows, the lock is that file.

@@ -58,7 +58,12 @@ def test_a_green_record_does_not_hide_the_records_below_it(checkout, made):
     shutil.copytree(made / "1", checkout.root / "out")
     shutil.copytree(made / "2", checkout.root / "out" / "second")
     shutil.copytree(made / "again", checkout.root / "out" / "cells" / "left-by-a-cell")
-    assert "PASSED  3 cells" in checkout.matrixkit("report", "out").exits(0).out
+    (checkout.root / "out" / "latest").symlink_to(".")
+    said = checkout.matrixkit("report", "out").exits(0).out
+    assert "PASSED  3 cells" in said
+    assert "latest" not in said
+    checkout.configure(CONFIG)
+    assert "is part of the record" in checkout.run("--output", "out/setup/x").exits(2).err
 
     shutil.copytree(made / "again", checkout.root / "out" / "red")
     assert "are not shards of one run" in checkout.matrixkit("report", "out").exits(2).text
