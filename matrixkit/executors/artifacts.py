@@ -3,19 +3,30 @@
 from __future__ import annotations
 
 import io
+import threading
+import time
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
 from matrixkit.agent.masking import Masker, Secrets
+from matrixkit.model.errors import StoppedError
+
+# Once the run is stopped, this is enough for small files, and leaves time to clear up.
+_LAST_SECONDS = 1.0
 
 
 class ArtifactWriter:
     """Writes plain files only: a link could reach outside the record, or break when it moves."""
 
-    def __init__(self, folder: Path, secrets: Secrets) -> None:
+    def __init__(
+        self, folder: Path, secrets: Secrets, cancel: threading.Event | None = None
+    ) -> None:
         self._folder = folder
         self._secrets = secrets
+        self._cancel = cancel
+        self._deadline: float | None = None
         self.warnings: list[str] = []
 
     def add(self, name: str, content: IO[bytes]) -> None:
@@ -27,13 +38,20 @@ class ArtifactWriter:
         path.parent.mkdir(parents=True, exist_ok=True)
         masker = Masker(self._secrets)
         size = 0
-        with path.open("wb") as file:
-            while chunk := content.read(1 << 20):
+        with _whole_or_absent(path) as file:
+            while chunk := self._read(content):
                 size += len(chunk)
                 file.write(masker.feed(chunk))
             file.write(masker.flush())
             if file.tell() != size:
                 self.warnings.append(f"a secret was masked in the artifact {name}")
+
+    def _read(self, content: IO[bytes]) -> bytes:
+        if self._cancel and self._cancel.is_set():
+            self._deadline = self._deadline or time.monotonic() + _LAST_SECONDS
+            if time.monotonic() > self._deadline:
+                raise StoppedError
+        return content.read(1 << 20)
 
     def add_copy(self, name: str, of: str) -> None:
         original = self._folder / self._secrets.mask_text(of)
@@ -44,6 +62,17 @@ class ArtifactWriter:
     def leave_out(self, name: str, why: str = "it is not a plain file") -> None:
         if len(self.warnings) < 20:
             self.warnings.append(f"the artifact {self._secrets.mask_text(name)} is left out: {why}")
+
+
+@contextmanager
+def _whole_or_absent(path: Path) -> Iterator[IO[bytes]]:
+    file = path.open("wb")
+    try:
+        with file:
+            yield file
+    except BaseException:
+        path.unlink()
+        raise
 
 
 class ChunkReader(io.RawIOBase):

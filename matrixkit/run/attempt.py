@@ -33,6 +33,7 @@ from matrixkit.prepare.surroundings import HUB_TOKEN, Surroundings
 from matrixkit.record.writer import RecordWriter
 from matrixkit.run.options import RunOptions, ShellMode
 from matrixkit.run.packages import read_packages
+from matrixkit.run.progress import CUT_SHORT
 from matrixkit.run.supply import Preparation
 
 
@@ -65,10 +66,11 @@ class AttemptRunner:
     # Whether a failure of this attempt is not retried.
     is_final: bool
     emit: Emit
-    # Called once its processes are gone, if nothing in them can turn the cell red any more.
-    has_passed: Callable[[], None]
-    _passed_at: float | None = None
-    _visit_seconds: float = 0.0
+    # Called once its processes are gone and judged, before its artifacts are copied.
+    judged: Callable[[Attempt], None]
+    _begun: Attempt = field(init=False)
+    _clock: float = 0.0
+    _judged_at: float | None = None
     _packages: str | None = None
     _metrics: dict[str, float] = field(default_factory=dict)
     _warnings: list[str] = field(default_factory=list)
@@ -119,7 +121,7 @@ class AttemptRunner:
         return Log(self.record.folder / self.log_name, self.record.hidden)
 
     def _run(self) -> Attempt:
-        begun, clock = self.begun(), time.monotonic()
+        self._begun, self._clock = self.begun(), time.monotonic()
         artifacts = self.record.attempt_artifacts(self.placed.cell.id, self.number)
         try:
             with file_errors(), self._open_log() as log:
@@ -129,11 +131,15 @@ class AttemptRunner:
                     outcome = self._preflight(log) or self._cell(log, artifacts)
         except Exception as error:
             outcome = outcome_of(error)
+        has_artifacts = (self.record.folder / artifacts).is_dir()
+        return self._attempt(outcome, artifacts if has_artifacts else None)
+
+    def _attempt(self, outcome: Outcome, artifacts: str | None = None) -> Attempt:
         return structs.replace(
-            begun,
+            self._begun,
             outcome=outcome,
-            seconds=round((self._passed_at or time.monotonic()) - clock - self._visit_seconds, 3),
-            artifacts=artifacts if (self.record.folder / artifacts).is_dir() else None,
+            seconds=round((self._judged_at or time.monotonic()) - self._clock, 3),
+            artifacts=artifacts,
             packages=self._packages,
             metrics=self._metrics,
             warnings=tuple(self._warnings),
@@ -157,9 +163,8 @@ class AttemptRunner:
             if ending.how is Stop.CANCELLED:
                 return outcome
             outcome = self._proven(outcome, ending)
-            if outcome.status.is_pass:
-                self._passed_at = time.monotonic()
-                self.has_passed()
+            self._judged_at = time.monotonic()
+            self.judged(self._attempt(outcome))
             assert self.preparation.base
             if packages := read_packages(running.site_listing(), self.preparation.base.created):
                 self._packages = self.record.add_packages(packages)
@@ -177,10 +182,9 @@ class AttemptRunner:
         visitor = self.options.visitor
         if visitor is None or self.cancel.is_set() or not isinstance(running, Enterable):
             return
-        began, runs = time.monotonic(), self._job().script
+        runs = self._job().script
         assert runs
         visitor.visit(running, runs, after, self.record.hidden, self.cancel)
-        self._visit_seconds = time.monotonic() - began
 
     def _proven(self, outcome: Outcome, ending: Ending) -> Outcome:
         settings = self.placed.settings
@@ -209,10 +213,12 @@ class AttemptRunner:
             raise
 
     def _collect(self, running: Running, artifacts: str, outcome: Outcome) -> None:
-        writer = ArtifactWriter(self.record.folder / artifacts, self.record.hidden)
+        writer = ArtifactWriter(self.record.folder / artifacts, self.record.hidden, self.cancel)
         try:
             with file_errors():
                 running.collect(writer)
+        except StoppedError:
+            self._warnings.append(CUT_SHORT)
         except MachineError as error:
             # Losing the artifacts must not hide why a cell failed.
             if outcome.status.is_pass:

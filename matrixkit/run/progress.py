@@ -17,6 +17,8 @@ from matrixkit.run.station import Station
 from matrixkit.run.supply import Preparation
 from matrixkit.run.waitlist import Claim
 
+CUT_SHORT = "its artifacts are incomplete: the run was stopped"
+
 
 @dataclass(eq=False)
 class Progress:
@@ -29,8 +31,8 @@ class Progress:
     attempts: list[Attempt] = field(default_factory=list)
     claim: Claim | None = None
     snapshot: str | None = None
-    # The attempt under way, as far as it is known at its start.
-    begun: Attempt | None = None
+    # As far as it is known: `missing` until it has been judged.
+    under_way: Attempt | None = None
 
     @property
     def id(self) -> str:
@@ -51,11 +53,17 @@ class Progress:
             return backoff(faults - 1)
         return None
 
-    def abandon(self, outcome: Outcome) -> None:
-        """Keep the log of an attempt whose worker did not come back in time."""
-        assert self.begun
-        seconds = round(time.time() - self.begun.started, 3)
-        self.attempts.append(replace(self.begun, outcome=outcome, seconds=seconds))
+    def abandon(self, stopped: Outcome) -> Result:
+        """Keep the log, and any verdict, of an attempt whose worker did not come back in time."""
+        attempt = self.under_way
+        assert attempt
+        if attempt.outcome.status is Status.MISSING:
+            seconds = round(time.time() - attempt.started, 3)
+            attempt = replace(attempt, outcome=stopped, seconds=seconds)
+        else:
+            attempt = replace(attempt, warnings=(*attempt.warnings, CUT_SHORT))
+        self.attempts.append(attempt)
+        return self.result(attempt.outcome)
 
     def found_a_sick_machine(self) -> bool:
         """Whether its last attempt ended as those of cells like it would."""

@@ -184,16 +184,19 @@ class Scheduler:
             options=outfit.options,
             is_final=progress.failures >= progress.placed.settings.retries,
             emit=outfit.emit,
-            has_passed=partial(outfit.workers.post, partial(self._has_passed, progress, seat)),
+            judged=lambda so_far: outfit.workers.post(
+                partial(self._judged, progress, seat, so_far)
+            ),
         )
-        progress.begun = runner.begun()
+        progress.under_way = runner.begun()
         outfit.workers.start(runner.start(), partial(self._attempt_ended, progress, seat))
 
-    def _has_passed(self, progress: Progress, seat: Seat) -> None:
-        """Artifacts and a large container can take minutes, which need no device."""
+    def _judged(self, progress: Progress, seat: Seat, attempt: Attempt) -> None:
+        """After a pass, artifacts and a large container can take minutes, which need no device."""
+        progress.under_way = attempt
         # On the host, the next cell would wait for the slot in any case.
         is_ours = seat.site.shared and not isinstance(progress.station.machine, Queueing)
-        if is_ours and progress.placed.needs.resources:
+        if attempt.outcome.status.is_pass and is_ours and progress.placed.needs.resources:
             self._finishing[progress] = time.monotonic() + _FINISHING_SECONDS
 
     def _attempt_ended(self, progress: Progress, seat: Seat, future: Future[Attempt]) -> None:
@@ -266,8 +269,7 @@ class Scheduler:
             self._outfit.workers.handle_mail()
         # Their leases are not released, so other runs give their work time to end.
         for progress in self._running.values():
-            progress.abandon(stopped)
-            self._report(progress.placed, progress.result(stopped))
+            self._report(progress.placed, progress.abandon(stopped))
         self._running.clear()
 
     def _leave_queue(self, progress: Progress) -> None:

@@ -6,14 +6,18 @@ import signal
 import socket
 import subprocess
 import sys
+import threading
 import time
 from pathlib import Path
 
 import pytest
 from support.checkout import finished, wait_for
 from support.leftovers import Mark, containers_of
+from support.relay import engine_over_tcp
+from support.stage import Watched, on_rpus, pool
 
 from matrixkit.agent.locks import SharedFolder
+from matrixkit.run.workers import TICK, Workers
 
 LIMIT = 7
 # One process ignores signals, and another has also left the process group and its parent.
@@ -187,3 +191,51 @@ def test_under_nohup_a_run_outlives_its_terminal(checkout, mark, tmp_path):
     (tmp_path / "go").touch()
 
     finished(process).exits(0)
+
+
+def test_a_slow_signal_handler_does_not_leave_the_scheduler_waiting_for_mail():
+    workers, rescued = Workers(), []
+    rescue = threading.Timer(5, workers.post, [lambda: rescued.append(True)])
+    earlier = signal.signal(signal.SIGALRM, lambda *_: time.sleep(2 * TICK))
+    try:
+        rescue.start()
+        signal.setitimer(signal.ITIMER_REAL, TICK / 2)
+        workers.handle_mail()
+    finally:
+        rescue.cancel()
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, earlier)
+
+    assert not rescued
+
+
+def test_a_stop_cuts_the_copying_of_artifacts_short_and_keeps_verdicts(checkout, image, engine):
+    large = "cd $MATRIXKIT_ARTIFACTS; echo kept > a; dd of=b seek=8G bs=1 count=0"
+    suites = {"green": on_rpus(1, run=large), "red": on_rpus(1, run=f"{large}; exit 7")}
+    checkout.configure(accelerators=pool(), defaults={"image": image}, suites=suites)
+    run = Watched(checkout)
+    copies = ".matrixkit/runs/*/cells/*/*-artifacts/b"
+    wait_for(lambda: len(list(checkout.root.glob(copies))) == 2, "both copies")
+
+    interrupted(run.process)
+
+    report = checkout.report()
+    assert containers_of(engine, report["run"]) == []
+    assert checkout.statuses() == {"green": "passed", "red": "failed"}
+    for cell in report["cells"]:
+        assert os.listdir(Path(report["path"], cell["artifacts"])) == ["a"]
+        assert cell["warnings"] == ["its artifacts are incomplete: the run was stopped"]
+
+
+def test_a_failure_is_kept_when_the_engine_hangs_after_it(checkout, image):
+    checkout.configure(
+        suites={"s": {"image": image, "run": "touch $MATRIXKIT_ARTIFACTS/a; exit 7"}}
+    )
+    with engine_over_tcp() as relay:
+        relay.holding = b"/archive?path=%2Fmatrixkit%2Fartifacts"
+        run = Watched(checkout, env={"DOCKER_HOST": relay.address})
+        wait_for(lambda: relay.holding in relay.sent, "the request for its artifacts")
+        interrupted(run.process)
+
+    cell = checkout.cells()["s"]
+    assert (cell["status"], cell["exit_code"]) == ("failed", 7)

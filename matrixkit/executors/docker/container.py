@@ -9,7 +9,7 @@ import struct
 import tarfile
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from typing import Any
 
 from docker.errors import APIError, NotFound
@@ -158,7 +158,8 @@ class Container:
                 return
         stream = io.BufferedReader(ChunkReader(self._guarded(chunks)))
         try:
-            with tarfile.open(fileobj=stream, mode="r|") as archive:
+            # The engine does not remove a container while it is being read.
+            with closing(chunks), tarfile.open(fileobj=stream, mode="r|") as archive:
                 for member in archive:
                     _extract(archive, member, artifacts)
         except tarfile.TarError:
