@@ -13,6 +13,7 @@ from contextlib import closing, contextmanager, suppress
 from typing import Any
 
 from docker.errors import APIError, NotFound
+from docker.models.containers import ContainerCollection
 
 from matrixkit.agent.processes import ProcessInfo, from_proc
 from matrixkit.executors.artifacts import ArtifactWriter, ChunkReader
@@ -224,10 +225,17 @@ def remove_lost_containers(engine: Engine) -> None:
         engine.lost.discard(container_id)
 
 
+class _Uninspected(ContainerCollection):
+    """`create` ends by asking the engine all about the container, of which we need only the id."""
+
+    def get(self, container_id: str) -> Any:
+        return self.prepare_model({"Id": container_id})
+
+
 @contextmanager
 def created(engine: Engine, options: dict[str, Any]) -> Iterator[Container]:
     with engine.doing("create a container"):
-        container = Container(engine, str(engine.client.containers.create(**options).id))
+        container = Container(engine, str(_Uninspected(engine.client).create(**options).id))
     try:
         yield container
     finally:
