@@ -39,6 +39,12 @@ _PROXIES = [
 _REGISTRY_TROUBLE = re.compile(
     r"toomanyrequests|\b(?:429|50[0234]) [A-Z]|unexpected EOF|connection reset", re.IGNORECASE
 )
+# A build fails when anyone removes an image that it has made, or even one that it only passes in
+# the cache, as it does every snapshot of the same base.
+_VANISHED = re.compile(
+    r"(?:unable to find image|No such image:|unknown parent image ID|failed to get digest)"
+    r' "?sha256:(\w+)'
+)
 
 
 def pull(
@@ -76,8 +82,9 @@ def build(
     engine: Engine, context: Files, tag: str, task: Task, limit: float | None, **options: Any
 ) -> str:
     """The engine's own cache makes this quick when nothing has changed."""
+    text = dockerfile.text_in(context, ".")
     # The engine's own `pull` option fails on a base that no registry has.
-    for name in dockerfile.bases(dockerfile.text_in(context, ".")) if options["nocache"] else ():
+    for name in dockerfile.bases(text) if options["nocache"] else ():
         pull(engine, name, lambda _: nullcontext(task), limit, fresh=True)
     progress = _Progress(task)
     failure = _follow(
@@ -101,12 +108,20 @@ def build(
         return progress.image_id
     failure = failure or "the build ended early"
     task.log.note(failure)
-    if base := re.match(r"FROM\s+(?:--\S+\s+)*(\S+)", progress.instruction, re.IGNORECASE):
-        raise _pull_error(base[1], failure)
+    raise build_error(failure, progress.instruction, text)
+
+
+def build_error(failure: str, instruction: str, dockerfile_text: str) -> MatrixkitError:
+    """Whose fault it is: the engine's, the registry's or the Dockerfile's."""
+    if (vanished := _VANISHED.search(failure)) and vanished[1] not in dockerfile_text:
+        problem = f"an image was removed from the engine during the build: {one_line(failure)}"
+        return MachineError(problem, "run it again", cause="daemon", transient=True)
+    if base := re.match(r"FROM\s+(?:--\S+\s+)*(\S+)", instruction, re.IGNORECASE):
+        return _pull_error(base[1], failure)
     if "no space left on device" in failure.lower():
-        raise refusal("build the image", failure)
+        return refusal("build the image", failure)
     buildkit = "build it with docker buildx, and name it under image"
-    raise BuildError(
+    return BuildError(
         f"the image build failed: {one_line(failure)}", buildkit if "BuildKit" in failure else None
     )
 
