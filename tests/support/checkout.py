@@ -7,6 +7,7 @@ import subprocess
 import sys
 import textwrap
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -134,3 +135,13 @@ class Checkout:
                 except subprocess.TimeoutExpired:
                     process.kill()
                     process.wait()
+            elif process.stderr and not process.stderr.closed:
+                _show_unread(process)
+
+
+def _show_unread(process):
+    """For the report of a test that waited in vain, as its command had ended early."""
+    with suppress(subprocess.TimeoutExpired, ValueError):
+        streams = filter(None, process.communicate(timeout=1))
+        print(f"{process.args} ended with {process.returncode}:")
+        print(b"".join(streams).decode(errors="replace")[-4000:])
