@@ -8,8 +8,6 @@ from contextlib import suppress
 from functools import cache, cached_property
 from pathlib import Path
 
-from docker.errors import ImageNotFound
-
 from matrixkit.advise import probe
 from matrixkit.advise.signs import Sign, State
 from matrixkit.config.lock import read_lock
@@ -81,8 +79,7 @@ class Containers:
 
     def _look_for(self, engine: Engine, reference: str) -> Sign:
         try:
-            with engine.doing(f"look for {reference}"), suppress(ImageNotFound):
-                engine.api.inspect_image(reference)
+            if engine.image(reference):
                 return Sign("image", f"{reference} is here")
         except MachineError as error:
             return Sign.of_error("image", error)

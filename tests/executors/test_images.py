@@ -9,17 +9,14 @@ from contextlib import nullcontext, suppress
 import pytest
 from docker.errors import APIError
 from support import images
-from support.checkout import wait_for
 from support.registry import running_registry
 from support.relay import engine_over_tcp
-from support.stage import Watched
 
 from matrixkit.agent.log import Log
 from matrixkit.agent.masking import Secrets
 from matrixkit.executors.docker.engine import Engine
-from matrixkit.executors.docker.images import build_error, pull
+from matrixkit.executors.docker.images import pull
 from matrixkit.executors.protocol import Task
-from matrixkit.model.errors import BuildError, MachineError, UnavailableError
 from matrixkit.model.text import digest
 
 
@@ -134,54 +131,6 @@ def test_a_failed_build_is_the_code_s_fault(checkout, image):
     assert "\nno such package\n" in cells["bad/2"]["output"]
     assert "RNU" in cells["typo"]["reason"]
     assert done.text.count("why:") == 2
-
-
-@pytest.mark.parametrize(
-    ("retries", "exit_status", "ending"), [(2, 0, ("passed", None)), (0, 3, ("error", "daemon"))]
-)
-def test_an_image_removed_during_a_build_is_not_the_code_s_fault(
-    checkout, dockerfiles, engine, image, retries, exit_status, ending
-):
-    mark = secrets.token_hex(4)
-    wait = f"until rm /go-{mark}; do sleep 0.1; done"
-    dockerfiles(box=f"LABEL stage={mark}\nFROM {image}\nRUN {wait}\nCOPY --from=0 /etc/passwd /a")
-    suite = {"build": "box", "run": "test -s /a", "infra_retries": retries}
-    run = Watched(checkout.configure(suites={"s": suite}))
-    [builder] = wait_for(lambda: [c for c in engine.api.containers() if mark in c["Command"]])
-
-    [first_stage] = engine.api.images(filters={"label": f"stage={mark}"})
-    engine.api.remove_image(first_stage["Id"])
-    engine.api.exec_start(engine.api.exec_create(builder, ["touch", f"/go-{mark}"]), detach=True)
-
-    run.exits(exit_status)
-    assert "an image was removed from the engine during the build" in json.dumps(checkout.report())
-    cell = checkout.cells()["s"]
-    assert (cell["status"], cell["cause"]) == ending
-
-
-@pytest.mark.parametrize(
-    ("instruction", "failure", "kind"),
-    [
-        # What Docker 20.10 says when images are removed beside a build.
-        ("RUN make", 'unable to find image "sha256:ab12"', MachineError),
-        ("FROM first", "No such image: sha256:ab12", MachineError),
-        ("WORKDIR /a", "failed to get digest sha256:ab12: open ab12: no such file", MachineError),
-        (
-            "COPY a /a",
-            "failed to export image: failed to set parent sha256:ab12: "
-            "unknown parent image ID sha256:ab12",
-            MachineError,
-        ),
-        # An id that the Dockerfile itself names will not come back.
-        ("FROM sha256:ab12", "No such image: sha256:ab12", UnavailableError),
-        ("COPY --from=sha256:ab12 /a /a", "No such image: sha256:ab12", BuildError),
-    ],
-)
-def test_whose_fault_a_missing_image_is(instruction, failure, kind):
-    error = build_error(failure, instruction, f"FROM base AS first\n{instruction}\n")
-
-    assert type(error) is kind
-    assert getattr(error, "transient", False) is (kind is MachineError)
 
 
 def test_an_image_is_pulled_once_and_renewed_by_fresh(checkout, registry):

@@ -135,7 +135,7 @@ class Checkout:
                 except subprocess.TimeoutExpired:
                     process.kill()
                     process.wait()
-            elif process.stderr and not process.stderr.closed:
+            elif process.stdout and not process.stdout.closed:
                 _show_unread(process)
 
 

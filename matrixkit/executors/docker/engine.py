@@ -11,7 +11,7 @@ from typing import Any
 
 import docker
 import urllib3.exceptions
-from docker.errors import APIError, DockerException
+from docker.errors import APIError, DockerException, ImageNotFound
 
 from matrixkit.agent.identity import is_provably_dead, own_identity
 from matrixkit.executors.host import trees
@@ -36,6 +36,7 @@ _KNOWN_FAULTS = (
     ("error gathering device information", "device", "check the device's driver and files"),
     ("bind source path does not exist", "mount", "create the folder, or correct mounts"),
     ("unable to apply caps", "daemon", "this engine cannot grant privileged or cap_add; remove it"),
+    ("no such image", "daemon", "run it again: the image was removed while this run needed it"),
     ('exec: "sh"', "image", "use an image that has a shell"),
 )
 
@@ -76,6 +77,16 @@ class Engine:
 
     def holds_strangers_files(self, folder: Path) -> bool:
         return trees.holds_strangers_files(folder)
+
+    def image(self, reference: str) -> dict[str, Any] | None:
+        with self.doing(f"look up the image {reference}"):
+            try:
+                return dict(self.api.inspect_image(reference))
+            except APIError as error:
+                # The second is the answer while the image is being removed.
+                if isinstance(error, ImageNotFound) or error.explanation == "layer does not exist":
+                    return None
+                raise
 
     def put_files(
         self, container: str, files: Files, prefix: str, owner: tuple[int, int], folders: list[str]

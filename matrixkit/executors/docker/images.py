@@ -12,7 +12,7 @@ from datetime import datetime
 from typing import Any
 
 import docker
-from docker.errors import APIError, ImageNotFound
+from docker.errors import APIError
 from docker.types.daemon import CancellableStream
 from docker.utils import parse_repository_tag
 from docker.utils.build import PatternMatcher
@@ -51,7 +51,7 @@ def pull(
     engine: Engine, reference: str, start: StartTask, limit: float | None, *, fresh: bool
 ) -> str:
     """The image's id. A copy that is already here is used, unless `fresh` can renew it."""
-    local = _inspect(engine, reference)
+    local = engine.image(reference)
     if local and not (fresh and _is_pulled_tag(reference, local)):
         return str(local["Id"])
     try:
@@ -73,7 +73,7 @@ def pull(
         # The containerd store gives RepoDigests even to images that no registry knows.
         if "io.containerd.snapshotter" not in str(engine.info.get("DriverStatus")):
             raise MachineError(error.problem, error.fix, cause=error.cause) from None
-    if (pulled := _inspect(engine, reference)) is None:
+    if (pulled := engine.image(reference)) is None:
         raise _pull_error(reference, "the pull ended early: unexpected EOF")
     return str(pulled["Id"])
 
@@ -113,9 +113,11 @@ def build(
 
 def build_error(failure: str, instruction: str, dockerfile_text: str) -> MatrixkitError:
     """Whose fault it is: the engine's, the registry's or the Dockerfile's."""
-    if (vanished := _VANISHED.search(failure)) and vanished[1] not in dockerfile_text:
-        problem = f"an image was removed from the engine during the build: {one_line(failure)}"
-        return MachineError(problem, "run it again", cause="daemon", transient=True)
+    vanished = None if failure.startswith("The command '") else _VANISHED.search(failure)
+    if vanished and vanished[1] not in dockerfile_text:
+        problem = f"the engine gave up the build, as some image was removed: {one_line(failure)}"
+        fix = "run it again, or raise infra_retries"
+        return MachineError(problem, fix, cause="daemon", transient=True)
     if base := re.match(r"FROM\s+(?:--\S+\s+)*(\S+)", instruction, re.IGNORECASE):
         return _pull_error(base[1], failure)
     if "no space left on device" in failure.lower():
@@ -127,7 +129,7 @@ def build_error(failure: str, instruction: str, dockerfile_text: str) -> Matrixk
 
 
 def as_base(engine: Engine, image: str, reference: str) -> Snapshot:
-    if (about := _inspect(engine, image)) is None:
+    if (about := engine.image(image)) is None:
         return Snapshot(image)
     name, _, wanted = reference.partition("@")
     repository = parse_repository_tag(name)[0]
@@ -149,7 +151,7 @@ def timestamp(written: str) -> float:
 
 
 def is_here(image_id: str) -> bool:
-    return _inspect(Engine(), image_id) is not None
+    return Engine().image(image_id) is not None
 
 
 def registry_digest(engine: Engine, reference: str, *, may_be_local: bool) -> str | None:
@@ -159,7 +161,7 @@ def registry_digest(engine: Engine, reference: str, *, may_be_local: bool) -> st
             return str(engine.api.inspect_distribution(reference)["Descriptor"]["digest"])
         except APIError as error:
             failure = str(error.explanation or error)
-    local = _inspect(engine, reference) if may_be_local else None
+    local = engine.image(reference) if may_be_local else None
     # The containerd store gives RepoDigests even to images that no registry knows.
     unknown_there = re.search(r"denied|not found|unknown|unauthorized", failure, re.IGNORECASE)
     in_containerd = "io.containerd.snapshotter" in str(engine.info.get("DriverStatus"))
@@ -191,14 +193,6 @@ def _without_ignored(context: Files) -> Files:
     patterns = [line.strip() for line in lines if line.strip() and not line.startswith("#")]
     ignored = PatternMatcher([*patterns, "!Dockerfile"])
     return context.only(file.path for file in context.files if not ignored.matches(file.path))  # type: ignore[arg-type]
-
-
-def _inspect(engine: Engine, reference: str) -> Message | None:
-    with engine.doing(f"look up the image {reference}"):
-        try:
-            return dict(engine.api.inspect_image(reference))
-        except ImageNotFound:
-            return None
 
 
 def _pull_error(reference: str, failure: str) -> MatrixkitError:

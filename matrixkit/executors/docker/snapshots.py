@@ -29,11 +29,8 @@ class SnapshotImages:
     def find(self, key: str, parent: Snapshot) -> Snapshot | None:
         # The parent's id is part of the name, so rebuilding a step outdates all that follow it.
         tag = digest(key, parent.id)
-        with self._engine.doing("look up a snapshot"):
-            try:
-                image = self._engine.api.inspect_image(f"{REPOSITORY}:{tag}")
-            except ImageNotFound:
-                return None
+        if (image := self._engine.image(f"{REPOSITORY}:{tag}")) is None:
+            return None
         self._tags[image["Id"]] = tag
         return Snapshot(image["Id"], parent.id, float(image["Config"]["Labels"][_SECONDS]))
 
@@ -96,8 +93,8 @@ class SnapshotImages:
         ]
 
     def _last_used(self, image: dict[str, Any]) -> float:
-        with suppress(ImageNotFound, KeyError, ValueError):
-            written = self._engine.api.inspect_image(image["Id"])["Metadata"]["LastTagTime"]
+        with suppress(KeyError, ValueError):
+            written = (self._engine.image(image["Id"]) or {})["Metadata"]["LastTagTime"]
             return max(float(image["Created"]), timestamp(written))
         return float(image["Created"])
 
