@@ -106,7 +106,8 @@ class Hooks:
             return
         for (owner, name), parameters in (_HOOKED | _CALLED).items():
             method = getattr(owner, name, None)
-            if method is None or list(inspect.signature(method).parameters) != parameters:
+            found = list(inspect.signature(method).parameters) if method else []
+            if found[: len(parameters)] != parameters:
                 raise _moved(f"{owner.__name__}.{name}")
         for owner, name in _HOOKED:
             self._originals[name] = getattr(owner, name)
@@ -183,10 +184,15 @@ class Hooks:
             if keywords.matches(self._keywords, [*each.signatures, *each.tags, each.name])
         ]
 
-    def add_dependencies(self, manifest: Any) -> None:
-        if any(each.func.requires for each in manifest._queue):
-            self._originals["add_dependencies"](manifest)
+    def add_dependencies(self, manifest: Any, *notified: Any) -> None:
+        if notified or any(each.func.requires for each in manifest._queue):
+            self._originals["add_dependencies"](manifest, *notified)
         self._settle(manifest)
+        # A notified session brings the cells that it requires.
+        asked = dict.fromkeys(self._asked or ())
+        queued = [self._ids[each] for each in manifest._queue if each in self._ids]
+        if new := [each for each in queued if each not in asked]:
+            self._select(manifest, [*asked, *new], None)
 
     def get_direct_dependencies(self, runner: Any, sessions_by_id: Any = None) -> Iterator[Runner]:
         for name in runner.func.requires:
@@ -303,7 +309,7 @@ def _names(config: Any, given: Iterable[str]) -> list[str]:
 
 
 def _check(manifest: Any) -> None:
-    for name in ("_all_sessions", "_queue", "_config"):
+    for name in ("_all_sessions", "_config"):
         if not hasattr(manifest, name):
             raise _moved(f"Manifest.{name}")
     for name in _OPTIONS:

@@ -105,7 +105,7 @@ def test_a_session_named_examples_cannot_hide_the_cells(project):
     "change",
     [
         "del nox.manifest.Manifest.filter_by_name",
-        "nox.sessions.SessionRunner.execute = lambda self, how: None",
+        "nox.sessions.SessionRunner.execute = lambda how: None",
         "matrixkit.register_sessions(); nox.manifest.Manifest.add_dependencies = lambda _: 0",
     ],
 )
