@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import shlex
 from collections.abc import Mapping
 
 from matrixkit.executors.protocol import Job
@@ -43,10 +42,3 @@ def interactive_program(script: Script) -> tuple[str, ...]:
         return ("pwsh", "-NoLogo", "-NoProfile")
     start = "export PS1='($MATRIXKIT_CELL) ${PWD##*/}$ '; command -v bash >/dev/null || exec sh"
     return ("/bin/sh", "-c", f"{start}; exec bash --norc")
-
-
-def pipefail_startup(inherited: str | None) -> str:
-    """A BASH_ENV file. Unlike SHELLOPTS, it passes on no other option, such as `-e`."""
-    earlier = shlex.quote(inherited) if inherited else ""
-    chain = f"if [ -r {earlier} ]; then . {earlier}; fi\n" if earlier else ""
-    return chain + "set -o pipefail\n"

@@ -64,6 +64,10 @@ class Attachment:
     files: tuple[str, ...] = ()
     lock_memory: bool = False
     host_network: bool = False
+    # For a process on the host alone, which sees every device that its variables do not hide.
+    host_env: Mapping[str, str] = field(default_factory=dict)
+    # The container runtime without which a container does not get the devices.
+    runtime: str | None = None
 
 
 @dataclass(frozen=True)
@@ -112,7 +116,10 @@ class Running(Process, Protocol):
     def collect(self, artifacts: ArtifactWriter) -> None: ...
 
     def site_listing(self) -> list[str]:
-        """Its Python packages as it ended: `package MTIME PATH`, and `direct NAME JSON` lines."""
+        """Its Python packages as it ended: `package MTIME PATH`, and `direct NAME JSON` lines.
+
+        A line `warning TEXT` becomes a warning of the attempt.
+        """
 
     def commit(self, key: str, seconds: float) -> Snapshot:
         """Keep what the job left as the snapshot `key` of its parent."""

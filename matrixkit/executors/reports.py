@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 from matrixkit.model.text import one_line
 
 _MOST_BYTES = 1 << 20
@@ -26,3 +28,7 @@ class Reports:
     def get(self, word: str) -> str | None:
         lines = (line.partition(" ") for line in self.lines)
         return next((text for first, _, text in lines if first == word), None)
+
+
+def warnings_in(lines: Iterable[str]) -> list[str]:
+    return [line.removeprefix("warning ") for line in lines if line.startswith("warning ")]

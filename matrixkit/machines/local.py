@@ -30,7 +30,7 @@ class ThisMachine:
         if containers:
             from matrixkit.executors.docker.executor import DockerExecutor
 
-            return DockerExecutor(self._context.root, self._context.run_id)
+            return DockerExecutor(self._context.root, self._context.run_id, note=self._context.note)
         from matrixkit.executors.host.executor import HostExecutor
 
         return HostExecutor(self._context.state, self._context.state / "caches")

@@ -16,6 +16,7 @@ from matrixkit.agent.log import Log
 from matrixkit.agent.supervise import GRACE_SECONDS, Limits, Stop
 from matrixkit.executors.artifacts import ArtifactWriter
 from matrixkit.executors.protocol import Enterable, Exit, Job, Running
+from matrixkit.executors.reports import warnings_in
 from matrixkit.executors.running import Ending, file_errors, see_through
 from matrixkit.judge.outcome import Circumstances, judge, judge_preflight
 from matrixkit.judge.proof import examine
@@ -166,7 +167,9 @@ class AttemptRunner:
             self._judged_at = time.monotonic()
             self.judged(self._attempt(outcome))
             assert self.preparation.base
-            if packages := read_packages(running.site_listing(), self.preparation.base.created):
+            listing = running.site_listing()
+            self._warnings += warnings_in(listing)
+            if packages := read_packages(listing, self.preparation.base.created):
                 self._packages = self.record.add_packages(packages)
             self._collect(running, artifacts, outcome)
             if outcome.status.is_failure and self.is_final:

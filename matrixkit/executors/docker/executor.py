@@ -46,7 +46,15 @@ _DAY = 24 * 3600
 class DockerExecutor(OwnSite):
     name = "docker"
 
-    def __init__(self, root: Path, run_id: str, engine: Engine | None = None) -> None:
+    def __init__(
+        self,
+        root: Path,
+        run_id: str,
+        engine: Engine | None = None,
+        note: Callable[[str], None] = lambda _: None,
+    ) -> None:
+        """`note` tells the user something once, at that moment and again in the summary."""
+        self._note = note
         self._engine = engine or Engine()
         self._root = root
         self._labels = {LABEL: run_id, OWNER: self._engine.owner}

@@ -106,6 +106,8 @@ def for_job(
     options["devices"] = [f"{path}:{path}:rwm" for path in attachment.files]
     if attachment.gpus:
         options |= _gpu_options(attachment.gpus, engine)
+    if attachment.runtime:
+        options["runtime"] = attachment.runtime
     # A rootless engine cannot raise its own limits, and would refuse to start the container.
     if attachment.lock_memory and "name=rootless" not in engine.info.get("SecurityOptions", ()):
         options["ulimits"] = [Ulimit(name="memlock", soft=-1, hard=-1)]

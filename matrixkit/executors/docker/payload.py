@@ -10,11 +10,11 @@ from functools import cache
 from importlib.resources import files
 
 from matrixkit.agent.supervise import GRACE_SECONDS
+from matrixkit.executors.bash_startup import pipefail_startup
 from matrixkit.executors.environment import (
     constraint_variables,
     interactive_program,
     job_environment,
-    pipefail_startup,
 )
 from matrixkit.executors.protocol import Job
 from matrixkit.model.shell import Script

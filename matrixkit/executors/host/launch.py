@@ -13,11 +13,11 @@ from pathlib import Path
 
 from matrixkit.agent.processes import ProcessInfo
 from matrixkit.executors.artifacts import ArtifactWriter
+from matrixkit.executors.bash_startup import pipefail_startup
 from matrixkit.executors.environment import (
     constraint_variables,
     interactive_program,
     job_environment,
-    pipefail_startup,
 )
 from matrixkit.executors.host import trees
 from matrixkit.executors.host.caches import Caches, lies_in
@@ -108,6 +108,7 @@ class _RunningOnHost:
                 caches={name: str(path) for name, path in self._caches.items()},
             ),
             "CUDA_VISIBLE_DEVICES": ",".join(job.attachment.gpus),
+            **job.attachment.host_env,
             **job.attachment.env,
         }
         if job.script and job.script.pipefail:
@@ -195,7 +196,7 @@ def _basic_environment(slot: Slot, job: Job, scratch: Path) -> dict[str, str]:
     path = [
         folder for folder in os.get_exec_path() if folder not in hidden and os.path.isabs(folder)
     ]
-    inherited = ("LANG", "LC_ALL", "LC_CTYPE", "TZ", "SSL_CERT_DIR")
+    inherited = ("LANG", "LC_ALL", "LC_CTYPE", "TZ", "SSL_CERT_DIR", "LD_LIBRARY_PATH")
     return {
         "LANG": "C.UTF-8",
         **{name: os.environ[name] for name in inherited if name in os.environ},

@@ -88,7 +88,8 @@ class BoardDocker(OwnSite):
         with self._lock:
             if session.number not in self._executors:
                 engine = _BoardEngine(session, self._source)
-                executor = DockerExecutor(self._context.root, self._context.run_id, engine)
+                context = self._context
+                executor = DockerExecutor(context.root, context.run_id, engine, context.note)
                 if self._executors:
                     # A killed agent could not remove its own.
                     executor.sweep()
