@@ -51,6 +51,18 @@ def compatibility(session: nox.Session, resolution: str) -> None:
     session.run("pytest", *IN_PARALLEL, *session.posargs)
 
 
+@nox.session(python=False, default=False)
+def hardware(session: nox.Session) -> None:
+    """Check matrixkit on this machine's real GPUs or TPUs. Needs no network."""
+    run_module(session, "hardware_checks", *session.posargs)
+
+
+@nox.session(python=False, default=False)
+def engines(session: nox.Session) -> None:
+    """Run the container tests on other engines: a newer Docker, and Podman."""
+    session.run(sys.executable, "tests/support/engines.py", *session.posargs, external=True)
+
+
 @nox.session(default=False, reuse_venv=True)
 def bench(session: nox.Session) -> None:
     """Time matrixkit beside its baselines. Names of benchmarks go after --."""
