@@ -62,7 +62,12 @@ jobs:
           jobs=$(matrixkit ci plan --shards 2 \
             --default-runner=ubuntu-latest --idle-runner=ubuntu-latest \
             --output "$work/plan/record" "${options[@]}")
-          echo "jobs=$jobs" >> "$GITHUB_OUTPUT"
+          if [ "$jobs" = "[]" ]; then echo jobs=none >> "$GITHUB_OUTPUT"; exit; fi
+          # GitHub withholds an output that holds any line of a secret, such as a lone brace.
+          # So the jobs go as one JSON string, in which braces and brackets are escaped.
+          jobs=$(sed -e 's/[\\"]/\\&/g' -e 's/{/\\u007b/g' -e 's/}/\\u007d/g' \
+            -e 's/\[/\\u005b/g' -e 's/]/\\u005d/g' <<< "$jobs")
+          printf 'jobs="%s"\n' "$jobs" >> "$GITHUB_OUTPUT"
         id: plan
       - name: Keep the plan
         uses: actions/upload-artifact@043fb46d1a93c77aae656e7c1c64a875d1fc6a0a # v7.0.1
@@ -75,11 +80,11 @@ jobs:
   shards:
     name: shard ${{ matrix.shard }} on ${{ join(matrix.runs_on, ', ') }}
     needs: plan
-    if: ${{ needs.plan.outputs.jobs != '' && needs.plan.outputs.jobs != '[]' }}
+    if: ${{ needs.plan.outputs.jobs != '' && needs.plan.outputs.jobs != 'none' }}
     strategy:
       fail-fast: false
       matrix:
-        include: ${{ fromJSON(needs.plan.outputs.jobs) }}
+        include: ${{ fromJSON(fromJSON(needs.plan.outputs.jobs)) }}
     runs-on: ${{ matrix.runs_on }}
     timeout-minutes: 360
     permissions:
@@ -197,6 +202,7 @@ jobs:
       - name: Report
         env:
           MATRIXKIT_SHARDS: ${{ needs.shards.result }}
+          MATRIXKIT_PLAN_WITHHELD: ${{ needs.plan.result == 'success' && needs.plan.outputs.jobs == '' }}
         run: |
           work="$RUNNER_TEMP/matrixkit"
           runs=("$work/run/plan" "$work/run")
@@ -205,6 +211,11 @@ jobs:
           mv "$work/plan/record" "$work/run/plan"
           status=0
           matrixkit report "${runs[@]}" --format text || status=$?
+          if [ "$status" != 0 ] && [ "$MATRIXKIT_PLAN_WITHHELD" = true ]; then
+            why="No shard ran: GitHub withheld the plan, because it contains a line of a secret. Store each secret as one line (jq -c, or base64), and no short or common value as a secret."
+            echo "::error::$why"
+            printf '\n%s\n' "$why" >> "$GITHUB_STEP_SUMMARY"
+          fi
           if [ "$status" = 0 ] && [[ ! $MATRIXKIT_SHARDS =~ ^(success|skipped)$ ]]; then
             echo "::error::The records are green, but a job that was to write one failed."
             exit 3

@@ -10,6 +10,7 @@ from pathlib import Path
 import yaml
 
 from matrixkit.ci.github import RELEASES, Mapping, WorkflowWriter
+from matrixkit.ci.install import install_commands, install_warnings, installs_by_old_name
 from matrixkit.config.ci import HOSTED, Workflow
 from matrixkit.model.cell import NO_RUNNER, Cell
 from matrixkit.model.errors import UsageError
@@ -44,7 +45,7 @@ class File:
 def workflow_files(project: Project) -> list[File]:
     """Those that `ci` asks for, and those written for it before."""
     root = project.root
-    top = next((each for each in (root, *root.parents) if os.path.lexists(each / ".git")), root)
+    top = _repository_top(root)
     config = (root / project.config_name).relative_to(top).as_posix()
     if "${{" in config or not config.isprintable():
         raise UsageError(f"a workflow cannot name the path {config!a}", "rename it")
@@ -52,7 +53,8 @@ def workflow_files(project: Project) -> list[File]:
     wanted = {}
     for workflow in project.config.ci:
         _selected(project, workflow)
-        writer = WorkflowWriter(project, workflow, root.relative_to(top).as_posix())
+        install = install_commands(project, workflow, top)
+        writer = WorkflowWriter(project, workflow, root.relative_to(top).as_posix(), install)
         wanted[top / _FOLDER / f"{writer.slug}.yml"] = header + _as_yaml(writer.document())
     files = []
     for path in sorted({*wanted, *(top / _FOLDER).glob("matrixkit-*.yml")}):
@@ -68,12 +70,9 @@ def workflow_files(project: Project) -> list[File]:
 
 
 def warnings(project: Project) -> Iterator[str]:
-    if unset := [workflow.name for workflow in project.config.ci if not workflow.install]:
-        yield (
-            f"{', '.join(unset)}: with no 'install', jobs take the package named matrixkit from"
-            " pip's index, where it has not been published; set install to a pip command"
-        )
     for workflow in project.config.ci:
+        for warning in install_warnings(workflow):
+            yield f"{workflow.name}: {warning}"
         for cell in _selected(project, workflow) if workflow.runner == HOSTED else ():
             needs_hardware = cell.settings.accelerator not in (None, "none") and not cell.is_idle
             if needs_hardware and cell.runner == NO_RUNNER:
@@ -82,6 +81,21 @@ def warnings(project: Project) -> Iterator[str]:
                     f" {HOSTED[0]} lacks; set its runner, or the workflow's runner or runtime"
                 )
                 break
+
+
+def earlier_workflow_warnings(project: Project) -> Iterator[str]:
+    """Name the workflow files that install the unrelated `matrixkit` from the index."""
+    for path in sorted((_repository_top(project.root) / _FOLDER).glob("matrixkit-*.yml")):
+        if installs_by_old_name(_read(path) or ""):
+            yield (
+                f"{os.path.relpath(path)} installs matrixkit by name, which on the Python package"
+                " index is an unrelated project; write it again, and if it has run, replace the"
+                " secrets that its jobs held"
+            )
+
+
+def _repository_top(root: Path) -> Path:
+    return next((each for each in (root, *root.parents) if os.path.lexists(each / ".git")), root)
 
 
 def _selected(project: Project, workflow: Workflow) -> tuple[Cell, ...]:

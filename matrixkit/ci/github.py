@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import posixpath
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from matrixkit.ci.scripts import Scripts
@@ -25,14 +25,18 @@ RELEASES = {CHECKOUT: "v7.0.1", CACHE: "v6.1.0", UPLOAD: "v7.0.1", DOWNLOAD: "v8
 
 _WORK = "${{ runner.temp }}/matrixkit"
 _NOT_DRAFT = "!github.event.pull_request.draft"
+_JOBS = "needs.plan.outputs.jobs"
 _WAS_READ = "steps.report.outputs.read == 'true'"
 # Minutes for what a job does besides running cells.
 _MARGIN = 15
 
 
 class WorkflowWriter:
-    def __init__(self, project: Project, workflow: Workflow, folder: str) -> None:
-        """`folder` is the project's, from the top of the repository."""
+    def __init__(
+        self, project: Project, workflow: Workflow, folder: str, install: Sequence[str]
+    ) -> None:
+        """`folder` is the project's, from the top of the repository. `install` is commands."""
+        self._install = install
         self._project = project
         self._workflow = workflow
         self._folder = folder
@@ -131,10 +135,10 @@ class WorkflowWriter:
             "name": "shard ${{ matrix.shard }} on ${{ join(matrix.runs_on, ', ') }}",
             "needs": "plan",
             # To GitHub an empty matrix is an error.
-            "if": _expression("needs.plan.outputs.jobs != ''", "needs.plan.outputs.jobs != '[]'"),
+            "if": _expression(f"{_JOBS} != ''", f"{_JOBS} != 'none'"),
             "strategy": {
                 "fail-fast": False,
-                "matrix": {"include": "${{ fromJSON(needs.plan.outputs.jobs) }}"},
+                "matrix": {"include": _expression(f"fromJSON(fromJSON({_JOBS}))")},
             },
             "runs-on": "${{ matrix.runs_on }}",
             "timeout-minutes": minutes + _MARGIN,
@@ -175,7 +179,11 @@ class WorkflowWriter:
     def _report(self) -> Mapping:
         workflow, scripts = self._workflow, self._scripts
         shards = _download("Fetch the shards", "run/shards", pattern="matrixkit-shard-*")
-        results = {"MATRIXKIT_SHARDS": "${{ needs.shards.result }}"}
+        withheld = _expression("needs.plan.result == 'success'", f"{_JOBS} == ''")
+        results = {
+            "MATRIXKIT_SHARDS": "${{ needs.shards.result }}",
+            "MATRIXKIT_PLAN_WITHHELD": withheld,
+        }
         steps = [
             *self._set_up(),
             _download("Fetch the plan", "plan", name="matrixkit-plan"),
@@ -222,9 +230,10 @@ class WorkflowWriter:
         options |= {"fetch-depth": 0} if workflow.pull_request else {}
         if workflow.checkout_token:
             options["token"] = _expression(f"secrets.{workflow.checkout_token} || github.token")
+        install = self._scripts.install(self._install)
         return [
             {"name": "Check out", "uses": CHECKOUT, "with": options},
-            _script("Install matrixkit", self._scripts.install(), _secrets(workflow.secrets)),
+            _script("Install matrixkit", install, _secrets(workflow.secrets)),
         ]
 
     def _selection(self) -> Mapping:

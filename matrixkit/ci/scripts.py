@@ -5,7 +5,6 @@ from __future__ import annotations
 import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
-from importlib.metadata import version
 from importlib.resources import files
 
 from matrixkit.config.ci import Workflow
@@ -16,6 +15,10 @@ _WORK = 'work="$RUNNER_TEMP/matrixkit"'
 _AGAINST = 'if [ -d "$work/plan/previous" ]; then runs+=(--against "$work/plan/previous"); fi'
 # Naming the plan's record makes its absence an error.
 _RUNS = (_WORK, 'runs=("$work/run/plan" "$work/run")', _AGAINST)
+_WITHHELD = (
+    "No shard ran: GitHub withheld the plan, because it contains a line of a secret."
+    " Store each secret as one line (jq -c, or base64), and no short or common value as a secret."
+)
 
 
 def _lines(*lines: str) -> str:
@@ -32,8 +35,7 @@ class Scripts:
         config = f" --config {shlex.quote(self.config)}" if self.config else ""
         return f"matrixkit {command}{config}"
 
-    def install(self) -> str:
-        default = (f"pip install matrixkit=={version('matrixkit')}",)
+    def install(self, commands: Sequence[str]) -> str:
         return _lines(
             f'{shlex.quote(self.workflow.python)} -m venv "$RUNNER_TEMP/matrixkit-venv"',
             'export VIRTUAL_ENV="$RUNNER_TEMP/matrixkit-venv"',
@@ -42,7 +44,7 @@ class Scripts:
             'echo "$programs" >> "$GITHUB_PATH"',
             # In Git Bash, pwd gives the path without the drive's colon.
             'PATH="$(cd "$programs" && pwd):$PATH"',
-            *(self.workflow.install or default),
+            *commands,
         )
 
     def prepare(self) -> str:
@@ -61,7 +63,12 @@ class Scripts:
             f"jobs=$({self._matrixkit('ci plan')} --shards {workflow.shards} \\",
             f"  --default-runner={default} --idle-runner={idle} \\",
             '  --output "$work/plan/record" "${options[@]}")',
-            'echo "jobs=$jobs" >> "$GITHUB_OUTPUT"',
+            'if [ "$jobs" = "[]" ]; then echo jobs=none >> "$GITHUB_OUTPUT"; exit; fi',
+            "# GitHub withholds an output that holds any line of a secret, such as a lone brace.",
+            "# So the jobs go as one JSON string, in which braces and brackets are escaped.",
+            r"""jobs=$(sed -e 's/[\\"]/\\&/g' -e 's/{/\\u007b/g' -e 's/}/\\u007d/g' """ + "\\",
+            r"""  -e 's/\[/\\u005b/g' -e 's/]/\\u005d/g' <<< "$jobs")""",
+            """printf 'jobs="%s"\\n' "$jobs" >> "$GITHUB_OUTPUT" """,
         )
 
     def run(self, caches: Sequence[str]) -> str:
@@ -121,6 +128,11 @@ class Scripts:
             'mv "$work/plan/record" "$work/run/plan"',
             "status=0",
             f'{report} "${{runs[@]}}" --format text || status=$?',
+            'if [ "$status" != 0 ] && [ "$MATRIXKIT_PLAN_WITHHELD" = true ]; then',
+            f'  why="{_WITHHELD}"',
+            '  echo "::error::$why"',
+            """  printf '\\n%s\\n' "$why" >> "$GITHUB_STEP_SUMMARY" """,
+            "fi",
             'if [ "$status" = 0 ] && [[ ! $MATRIXKIT_SHARDS =~ ^(success|skipped)$ ]]; then',
             '  echo "::error::The records are green, but a job that was to write one failed."',
             "  exit 3",

@@ -6,7 +6,7 @@ import argparse
 import json
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import asdict, replace
 from pathlib import Path
 
@@ -56,16 +56,18 @@ def add_commands(parser: argparse.ArgumentParser) -> None:
 
 
 def github(given: argparse.Namespace) -> int:
-    from matrixkit.ci.files import warnings, workflow_files
+    from matrixkit.ci.files import earlier_workflow_warnings, warnings, workflow_files
 
     project = load_project(given.config)
+    # First, since the files stay as they are if what follows fails.
+    _warn(earlier_workflow_warnings(project))
     if not (files := workflow_files(project)):
         raise UsageError(
             f"{project.config_name} has no entry under ci",
             'add one, such as ci: {weekly: {schedule: "0 16 * * 6"}}',
         )
-    for warning in () if given.check else warnings(project):
-        print(plain(f"matrixkit: warning: {warning}"), file=sys.stderr)
+    if not given.check:
+        _warn(warnings(project))
     for file in files:
         path = os.path.relpath(file.path)
         if not file.is_stale:
@@ -78,6 +80,11 @@ def github(given: argparse.Namespace) -> int:
             print(f"{'wrote' if file.wanted else 'removed'} {path}")
     failed = given.check and any(file.is_stale for file in files)
     return ExitCode.FAILED if failed else ExitCode.GREEN
+
+
+def _warn(warnings: Iterable[str]) -> None:
+    for warning in warnings:
+        print(plain(f"matrixkit: warning: {warning}"), file=sys.stderr)
 
 
 def _plan(given: argparse.Namespace) -> int:

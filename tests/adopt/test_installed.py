@@ -42,7 +42,7 @@ def test_install_then_init_then_nox_runs_the_examples(origin, checkout, new_chec
     package = f"git+{clone.root.as_uri()}"
     if origin == "wheel":
         call(*pip, "wheel", *offline, "-w", tmp_path, clone.root, env=checkout.env).exits(0)
-        [package] = tmp_path.glob("matrixkit-*.whl")
+        [package] = tmp_path.glob("nox_matrixkit-*.whl")
     call(*pip, "install", *offline, "--ignore-installed", package, env=checkout.env).exits(0)
     shutil.rmtree(clone.root)
 

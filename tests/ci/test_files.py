@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 import yaml
 from support import needs
+from support.origins import GIT_ORIGIN, installed_from
 
 from matrixkit.ci.files import workflow_files
 from matrixkit.config.file import parse_config
@@ -48,6 +49,11 @@ ci:
 WEEKLY = {"weekly": {"schedule": "0 16 * * 6"}}
 
 
+@pytest.fixture(autouse=True)
+def installed_from_git(checkout, tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(installed_from(checkout, tmp_path, GIT_ORIGIN))
+
+
 def written(checkout, name):
     return checkout.root / f".github/workflows/matrixkit-{name}.yml"
 
@@ -55,7 +61,6 @@ def written(checkout, name):
 def test_every_kind_of_workflow_passes_actionlint_and_zizmor(checkout, monkeypatch):
     checkout.configure(SUITES + EVERY_KIND).write({"sub/ml.yaml": SUITES + EVERY_KIND}).commit()
     done = checkout.matrixkit("ci", "github").exits(0)
-    assert "weekly, nightly, pull, by-hand: with no 'install'" in done.err
     assert "weekly: it's needs a gpu, which ubuntu-latest lacks" in done.err
     nested = workflow_files(load_project(checkout.root / "sub/ml.yaml"))
     assert [file.present for file in nested] == [None] * 5

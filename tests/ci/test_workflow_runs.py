@@ -1,5 +1,6 @@
 """The generated workflows' own steps, from the plan to the report and the message."""
 
+import json
 import sys
 from pathlib import Path
 
@@ -107,6 +108,26 @@ def test_by_hand_runs_what_is_named_and_leaves_the_history_alone(github, chat):
     assert "matrixkit-history-weekly" not in run.artifacts
     assert chat.requests == 0
     assert "warning: SLACK is unset" in run.log
+
+
+def test_a_secret_of_many_lines_does_not_empty_the_plan(github, checkout):
+    github.secrets["DATA_TOKEN"] = json.dumps({"keys": [{"id": "k-1"}, {}], "to": []}, indent=2)
+    label = 'a "{quoted}" [\\] é'
+    config = checkout.root / "matrixkit.yaml"
+    config.write_text(config.read_text().replace("[self-hosted, gpu]", json.dumps([label])))
+    checkout.commit()
+    run = github.run("weekly", "workflow_dispatch", inputs={"patterns": "gpu"})
+    assert (run.statuses, run.results["report"]) == ({"gpu": "passed"}, ["success"]), run.log
+    assert run.jobs["shards"][0].matrix["runs_on"] == [label]
+
+
+def test_a_plan_that_github_withholds_is_red_and_the_report_says_why(github):
+    github.secrets["DATA_TOKEN"] = "self-hosted"
+    run = github.run("weekly", "workflow_dispatch", inputs={"patterns": "gpu"})
+    assert run.results == {"plan": ["success"], "shards": [], "report": ["failure"]}
+    assert run.statuses == {"gpu": "missing"}
+    assert "::error::No shard ran: GitHub withheld the plan" in run.log
+    assert "as one line" in (run.jobs["report"][0].folder / "GITHUB_STEP_SUMMARY").read_text()
 
 
 def test_a_green_record_from_a_job_that_failed_is_not_trusted(github, checkout, chat):

@@ -191,7 +191,13 @@ class GitHub:
                 worked = getattr(self, f"_{action}_step")(run, job, options)
             if not worked and not expand(step.get("continue-on-error"), context):
                 job.result = "failure"
-        return {name: expand(value, context) for name, value in spec.get("outputs", {}).items()}
+        outputs = {name: expand(value, context) for name, value in spec.get("outputs", {}).items()}
+        return {name: value for name, value in outputs.items() if not self._is_masked(value)}
+
+    def _is_masked(self, output):
+        """The runner masks each trimmed line of a secret, and withholds an output that has one."""
+        lines = (line.strip() for secret in self.secrets.values() for line in secret.splitlines())
+        return any(line in output for line in lines if line)
 
     def _script(self, run, job, step, context):
         assert "${{" not in step["run"]

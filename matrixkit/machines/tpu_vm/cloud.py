@@ -179,7 +179,7 @@ def _library() -> Any:
     except ImportError:
         raise UnavailableError(
             "tpu_vm needs Google's client, google-cloud-tpu, which is not installed",
-            "pip install 'matrixkit[tpu]'",
+            "pip install 'google-cloud-tpu>=1.28'",
             cause="cloud",
         ) from None
     return tpu_v2

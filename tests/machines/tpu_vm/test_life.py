@@ -211,5 +211,5 @@ def test_a_vm_that_cannot_be_had_or_lacks_its_chips_is_an_error(checkout, cloud)
         defaults={"run": "true"},
         suites={"x": {"runtime": "vm"}, "either": {"runtime": ["vm", "here"]}},
     )
-    assert "pip install 'matrixkit[tpu]'" in checkout.run().exits(3).text
+    assert "pip install 'google-cloud-tpu>=" in checkout.run().exits(3).text
     assert checkout.statuses() == {"x": "error", "either": "passed"}
