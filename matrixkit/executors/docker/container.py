@@ -10,14 +10,15 @@ import tarfile
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
+from functools import partial
 from typing import Any
 
 from docker.errors import APIError, NotFound
-from docker.models.containers import ContainerCollection
 
 from matrixkit.agent.processes import ProcessInfo, from_proc
+from matrixkit.executors import strays
 from matrixkit.executors.artifacts import ArtifactWriter, ChunkReader
-from matrixkit.executors.docker.engine import ENGINE_ERRORS, Engine, close_stream
+from matrixkit.executors.docker.engine import ENGINE_ERRORS, Engine
 from matrixkit.executors.docker.payload import ARTIFACTS
 from matrixkit.executors.protocol import Exit
 from matrixkit.executors.reports import Reports
@@ -26,6 +27,15 @@ from matrixkit.model.errors import MachineError
 _FRAME = struct.Struct(">BxxxL")
 _STANDARD_OUTPUT = 1
 _LIST_PROCESSES = 'for p in /proc/[0-9]*; do cat "$p/stat" "$p/cmdline"; printf "\\036"; done'
+# The arguments of docker-py's containers.create that its low-level calls take as they are.
+_CONFIG = {
+    *("image", "entrypoint", "command", "stdin_open", "labels", "environment"),
+    *("use_config_proxy", "healthcheck"),
+}
+_HOST_CONFIG = {
+    *("log_config", "tmpfs", "init", "mounts", "shm_size", "mem_limit", "memswap_limit"),
+    *("network_mode", "privileged", "devices", "device_requests", "runtime", "ulimits", "cap_add"),
+}
 
 
 class Container:
@@ -43,13 +53,12 @@ class Container:
         """Nothing is printed before the payload is sent, so attaching loses no output."""
         streams = {"stdin": 1, "stdout": 1, "stderr": 1, "stream": 1}
         with self._engine.doing("start a container"):
-            # The wrapper keeps the response, and with it the connection, alive.
-            self._wrapper = self._engine.api.attach_socket(self.id, params=streams)
-            self._socket = getattr(self._wrapper, "_sock", self._wrapper)
+            attach = partial(self._engine.api.attach_socket, self.id, params=streams)
+            self._stream = self._engine.streams.open(attach)
+            self._socket = self._stream.socket
             self._engine.api.start(self.id)
             with suppress(BrokenPipeError, ConnectionResetError):
                 self._socket.sendall(payload)
-            self._socket.settimeout(None)
 
     def restart(self, payload: bytes) -> None:
         """Run something else among the files that its job left."""
@@ -103,8 +112,7 @@ class Container:
 
     def close(self) -> None:
         if self._socket is not None:
-            self.disconnect()
-            close_stream(self._wrapper, self._socket)
+            self._stream.close()
 
     def processes(self) -> list[ProcessInfo]:
         found = []
@@ -112,7 +120,7 @@ class Container:
             stat, _, command_line = entry.partition("\n")
             with suppress(ValueError):
                 found.append(from_proc(stat, command_line))
-        ours = {process.pid for process in found if process.command.endswith('"$size")" matrixkit')}
+        ours = {process.pid for process in found if '"$size")" matrixkit' in process.command}
         ours |= {process.pid for process in found if _LIST_PROCESSES in process.command}
         # With the host's pid namespace, strangers' processes are listed too.
         return [process for process in found if process.pid not in ours] if 1 in ours else []
@@ -202,19 +210,20 @@ def _lost(problem: str) -> MachineError:
     return MachineError(problem, "check the engine's own log", cause="daemon", transient=True)
 
 
-def remove_container(engine: Engine, container_id: str) -> None:
-    """Returns only once it is gone, also when someone else is removing it."""
+def remove_container(engine: Engine, container_id: str) -> bool:
+    """Whether it is gone. When someone else is removing it, this waits some seconds for that."""
     for _ in range(50):
         try:
             engine.api.remove_container(container_id, v=True, force=True)
         except NotFound:
-            return
+            return True
         except APIError as error:
             if "already in progress" not in str(error):
                 raise
             time.sleep(0.1)
         else:
-            return
+            return True
+    return False
 
 
 def remove_lost_containers(engine: Engine) -> None:
@@ -225,24 +234,51 @@ def remove_lost_containers(engine: Engine) -> None:
         engine.lost.discard(container_id)
 
 
-class _Uninspected(ContainerCollection):
-    """`create` ends by asking the engine all about the container, of which we need only the id."""
+def _end_stray(engine: Engine, container_id: str) -> bool:
+    """Whether none of its processes is left. Its files may be."""
+    try:
+        return remove_container(engine, container_id) or _has_stopped(engine, container_id)
+    except APIError:
+        return _has_stopped(engine, container_id)
+    except ENGINE_ERRORS:
+        return engine.containers_have_ended()
 
-    def get(self, container_id: str) -> Any:
-        return self.prepare_model({"Id": container_id})
+
+def _has_stopped(engine: Engine, container_id: str) -> bool:
+    try:
+        state = engine.api.inspect_container(container_id)["State"]
+    except NotFound:
+        return True
+    except ENGINE_ERRORS:
+        return False
+    return not (state["Running"] or state["Paused"] or state["Status"] == "stopping")
+
+
+def _create(engine: Engine, options: dict[str, Any]) -> str:
+    if not options.keys() <= _CONFIG | _HOST_CONFIG:
+        return str(engine.client.containers.create(**options).id)
+    # containers.create would go on to ask the engine all about the container.
+    config = {name: value for name, value in options.items() if name in _CONFIG}
+    rest = {name: value for name, value in options.items() if name in _HOST_CONFIG}
+    host_config = engine.api.create_host_config(**rest)
+    return str(engine.api.create_container(host_config=host_config, **config)["Id"])
 
 
 @contextmanager
 def created(engine: Engine, options: dict[str, Any]) -> Iterator[Container]:
     with engine.doing("create a container"):
-        container = Container(engine, str(_Uninspected(engine.client).create(**options).id))
+        container = Container(engine, _create(engine, options))
     try:
         yield container
     finally:
         container.close()
+        is_gone = False
         try:
-            remove_container(engine, container.id)
+            is_gone = remove_container(engine, container.id)
         except APIError:
-            pass  # The engine has killed it, and only its files remain.
+            # It may have failed to kill it, as when a process is stuck in a driver.
+            is_gone = _has_stopped(engine, container.id)
         except ENGINE_ERRORS:
             engine.lost.add(container.id)
+        if not is_gone:
+            strays.report(partial(_end_stray, engine, container.id))

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+import re
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,9 @@ import docker
 import urllib3.exceptions
 from docker.errors import APIError, DockerException, ImageNotFound
 
+from matrixkit.agent.containers import sees_containers_of, sees_every_process
 from matrixkit.agent.identity import is_provably_dead, own_identity
+from matrixkit.executors.docker.streams import Streams
 from matrixkit.executors.host import trees
 from matrixkit.model.errors import MachineError, UnavailableError
 from matrixkit.model.text import one_line
@@ -31,6 +34,7 @@ _KNOWN_FAULTS = (
     ("could not select device driver", "device", _GPU_TOOLKIT),
     ("failed to discover gpu vendor", "device", _GPU_TOOLKIT),
     ("cdi device injection failed", "device", "run 'nvidia-ctk cdi generate' again"),
+    ("unresolvable cdi devices", "device", "run 'nvidia-ctk cdi generate' again"),
     ("unsatisfied condition: cuda", "device", "update the driver, or use an older CUDA image"),
     ("nvidia-container-cli", "device", "check that nvidia-smi works on this machine"),
     ("error gathering device information", "device", "check the device's driver and files"),
@@ -39,6 +43,13 @@ _KNOWN_FAULTS = (
     ("no such image", "daemon", "run it again: the image was removed while this run needed it"),
     ('exec: "sh"', "image", "use an image that has a shell"),
 )
+
+# In runc's words, and in crun's.
+_MEMLOCK_REFUSED = re.compile(r"setting rlimit type 8\b|RLIMIT_MEMLOCK")
+
+
+class MemlockError(MachineError):
+    """The engine may not raise a container's limit on locked memory."""
 
 
 class Engine:
@@ -63,6 +74,10 @@ class Engine:
         self.api.trust_env = not self.is_local
         # Containers that could not be removed when their job ended.
         self.lost: set[str] = set()
+        self.streams = Streams(self.api)
+        self.refuses_memlock = False
+        # Tells the user something, once.
+        self.note: Callable[[str], None] = lambda _: None
 
     def connect(self, **options: Any) -> docker.DockerClient:
         return docker.from_env(**options)
@@ -74,6 +89,10 @@ class Engine:
 
     def is_dead(self, owner: str) -> bool:
         return is_provably_dead(owner)
+
+    def containers_have_ended(self) -> bool:
+        """Whether this machine's processes show that, without a word from the engine."""
+        return self.is_local and sees_every_process() and not sees_containers_of(self.owner)
 
     def holds_strangers_files(self, folder: Path) -> bool:
         return trees.holds_strangers_files(folder)
@@ -106,6 +125,18 @@ class Engine:
     def info(self) -> dict[str, Any]:
         return dict(self.api.info())
 
+    @cached_property
+    def podman_version(self) -> tuple[int, ...] | None:
+        """Its major and minor version, if Podman is what answers."""
+        for component in self.api.version().get("Components") or ():
+            if component["Name"] == "Podman Engine":
+                return tuple(map(int, re.findall(r"\d+", component["Version"])[:2]))
+        return None
+
+    @property
+    def has_containerd_store(self) -> bool:
+        return "io.containerd.snapshotter" in str(self.info.get("DriverStatus"))
+
     @contextmanager
     def doing(self, what: str) -> Iterator[None]:
         try:
@@ -121,15 +152,11 @@ class Engine:
             ) from None
 
 
-def close_stream(wrapper: Any, raw: Any) -> None:
-    """The response goes first, or Python 3.13 prints a traceback when it collects that."""
-    for part in (getattr(wrapper, "_response", wrapper), wrapper, raw):
-        with suppress(OSError, ValueError):
-            part.close()
-
-
 def refusal(what: str, explanation: str) -> MachineError:
     problem = f"the Docker engine could not {what}: {one_line(explanation, 500)}"
+    if _MEMLOCK_REFUSED.search(explanation):
+        fix = "start the engine with LimitMEMLOCK=infinity, or lower memlock under docker.ulimits"
+        return MemlockError(problem, fix, cause="daemon")
     for text, cause, fix in _KNOWN_FAULTS:
         if text in explanation.lower():
             return MachineError(problem, fix, cause=cause)

@@ -10,13 +10,17 @@ from typing import Any
 
 from docker.types import DeviceRequest, LogConfig, Mount, Ulimit
 
+from matrixkit.agent.containers import owner_mark
 from matrixkit.executors.docker.engine import LABEL, Engine
 from matrixkit.executors.docker.payload import BOOTSTRAP, HUB_CACHE, RUN_FOLDER, WORKSPACE
+from matrixkit.executors.docker.snapshots import OWNER
 from matrixkit.executors.protocol import Job
+from matrixkit.model.errors import MachineError
 from matrixkit.model.settings import Settings
 
 HUB_VOLUME = "matrixkit-hub"
 _LEAST_SHM = 1 << 30
+_FIRST_PODMAN_WITH_CDI_REQUESTS = (5, 4)
 
 
 def cache_volume(name: str) -> str:
@@ -36,7 +40,7 @@ def supervised(image: str, labels: Mapping[str, str]) -> dict[str, Any]:
         "image": image,
         # The image's own entry point might take the command as arguments for a server.
         "entrypoint": [""],
-        "command": BOOTSTRAP,
+        "command": [*BOOTSTRAP, owner_mark(labels[OWNER])],
         # Without `detach`, docker-py asks for an input that closes when its client goes.
         "stdin_open": True,
         "labels": dict(labels),
@@ -110,7 +114,8 @@ def for_job(
         options["runtime"] = attachment.runtime
     # A rootless engine cannot raise its own limits, and would refuse to start the container.
     if attachment.lock_memory and "name=rootless" not in engine.info.get("SecurityOptions", ()):
-        options["ulimits"] = [Ulimit(name="memlock", soft=-1, hard=-1)]
+        if not engine.refuses_memlock:
+            options["ulimits"] = [Ulimit(name="memlock", soft=-1, hard=-1)]
         options["cap_add"] = ["IPC_LOCK", "SYS_NICE"]
     return _with_raw(options, settings.docker)
 
@@ -118,7 +123,15 @@ def for_job(
 def _gpu_options(uuids: tuple[str, ...], engine: Engine) -> dict[str, Any]:
     names = [f"nvidia.com/gpu={uuid}" for uuid in uuids]
     discovered = {device.get("ID") for device in engine.info.get("DiscoveredDevices") or ()}
-    if discovered.issuperset(names):
+    podman = engine.podman_version
+    if podman and podman < _FIRST_PODMAN_WITH_CDI_REQUESTS:
+        raise MachineError(
+            f"Podman {podman[0]}.{podman[1]} ignores requests for GPUs",
+            "use Podman 5.4 or newer, with 'nvidia-ctk cdi generate', or Docker, or host: true",
+            cause="device",
+        )
+    # Podman lists no devices, and silently drops every other kind of request.
+    if podman or discovered.issuperset(names):
         return {"device_requests": [DeviceRequest(driver="cdi", device_ids=names)]}
     return {
         "device_requests": [

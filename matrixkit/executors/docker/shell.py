@@ -7,11 +7,11 @@ import socket
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
-from typing import Any
+from functools import partial
 
 from matrixkit.executors.docker import payload
 from matrixkit.executors.docker.container import Container, take_frames
-from matrixkit.executors.docker.engine import ENGINE_ERRORS, Engine, close_stream
+from matrixkit.executors.docker.engine import ENGINE_ERRORS, Engine
 from matrixkit.executors.protocol import Shell, ShellRequest
 from matrixkit.executors.reports import Reports
 from matrixkit.model.errors import MachineError
@@ -31,9 +31,9 @@ class _ContainerShell:
             self._id = engine.api.exec_create(
                 container, command, stdin=True, tty=tty, detach_keys=_DETACH_KEYS
             )["Id"]
-            self._wrapper: Any = engine.api.exec_start(self._id, tty=tty, socket=True)
-            self._socket: Any = getattr(self._wrapper, "_sock", self._wrapper)
-            self._socket.settimeout(None)
+            start = partial(engine.api.exec_start, self._id, tty=tty, socket=True)
+            self._stream = engine.streams.open(start)
+            self._socket = self._stream.socket
         if request.terminal:
             self.resize(request.terminal)
         # Output that came with the engine's answer would have been lost, so it waits for this.
@@ -75,9 +75,7 @@ class _ContainerShell:
         raise MachineError("the connection to the shell broke", cause="daemon")
 
     def close(self) -> None:
-        with suppress(OSError, AttributeError):
-            self._socket.shutdown(socket.SHUT_RDWR)
-        close_stream(self._wrapper, self._socket)
+        self._stream.close()
 
 
 @contextmanager

@@ -130,6 +130,10 @@ class _BoardEngine(Engine):
     def is_dead(self, owner: str) -> bool:
         return bool(self._session.call("agent", "is_dead", owner))
 
+    def containers_have_ended(self) -> bool:
+        """This machine's processes say nothing of the board's."""
+        return False
+
     def holds_strangers_files(self, folder: Path) -> bool:
         return bool(self._session.call("engine", "holds_strangers_files", folder))
 
