@@ -1,186 +1,47 @@
-"""Cells as Nox sessions. One invocation of Nox is one run, whatever else it queues."""
+"""Registers the cells with Nox: through its internals where they fit, else its public API."""
 
 from __future__ import annotations
 
-import atexit
-import logging
 import os
-import shlex
-from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import nox
 
-from matrixkit.frontends import arguments
-from matrixkit.frontends.messages import program
-from matrixkit.frontends.nox_hooks import Answer, Hooks, NoxRequest, errors_end_nox, name_taken
-from matrixkit.frontends.signals import stop_like_ctrl_c
-from matrixkit.model.errors import ExitCode, UsageError
-from matrixkit.model.garbage import without_garbage_collection
-from matrixkit.model.result import Result, Status
-from matrixkit.model.text import one_line
-from matrixkit.plan import patterns
+from matrixkit.frontends.nox_cells import Cells, errors_end_nox
+from matrixkit.plan.patterns import SESSION
 from matrixkit.plan.project import Project, load_project
-from matrixkit.plan.selection import Selection, select
-from matrixkit.run.options import RunOptions
-from matrixkit.source.listing import list_source
-
-if TYPE_CHECKING:
-    from matrixkit.frontends.attended import AttendedRun
-
-
-_TALKATIVE = ("docker", "urllib3", "httpx", "httpx2", "httpcore", "httpcore2", "filelock")
 
 
 def register(config: str | os.PathLike[str] | None) -> None:
+    with errors_end_nox():
+        project = load_project(None if config is None else Path(config))
+        if _hooks_work():
+            _register_with_hooks(project)
+        else:
+            from matrixkit.frontends import nox_fallback
+
+            nox_fallback.register(project)
+
+
+def _hooks_work() -> bool:
+    # A release of Nox may have changed anything, even the names of its modules.
+    try:
+        from matrixkit.frontends import nox_self_test
+
+        nox_self_test.run()
+    except (Exception, SystemExit):
+        return False
+    return True
+
+
+def _register_with_hooks(project: Project) -> None:
+    from matrixkit.frontends.nox_hooks import Hooks, refuse_taken_name
+
     def examples(session: nox.Session, cell: str) -> None:
         session.error("matrixkit's hooks did not take over this session; use 'matrixkit run'")
 
-    with errors_end_nox():
-        if patterns.SESSION in nox.registry.get():
-            raise name_taken()
-        project = load_project(None if config is None else Path(config))
-        Hooks(_Cells(project), examples).install()
+    refuse_taken_name()
+    Hooks(Cells(project), examples).install()
     cells = [nox.param(c.id, id=c.id, tags=c.settings.tags) for c in project.cells.values()]
-    nox.session(name=patterns.SESSION, python=False, default=False)(
-        nox.parametrize("cell", cells)(examples)
-    )
-
-
-class _Cells:
-    def __init__(self, project: Project) -> None:
-        self._project = project
-        self._by_id: set[str] = set()
-        self._has_failed = False
-        self._source_may_have_changed = False
-        self._request: NoxRequest | None = None
-        self._selection: Selection | None = None
-        self._options = RunOptions()
-        self._attended: AttendedRun | None = None
-
-    def expand(self, name: str) -> list[str] | None:
-        if name != patterns.SESSION and patterns.unwrap(name) == name:
-            return None
-        pattern = "*" if name == patterns.SESSION else patterns.unwrap(name)
-        named = patterns.select([pattern], self._project.cells)
-        self._by_id.update(named & {pattern, pattern.rstrip("/")})
-        return [each for each in self._project.cells if each in named]
-
-    def refuse_bare(self, name: str) -> None:
-        if patterns.matches(name, self._project.cells):
-            raise UsageError(
-                f"there is no session {name!r}",
-                f"for those cells, write -s {shlex.quote(patterns.session_name(name))}",
-            )
-
-    def other_session_starts(self) -> None:
-        self._source_may_have_changed = True
-
-    def nox_stops(self, *, interrupted: bool) -> None:
-        """Cells that never had their turn get a record too, or the latest would be an old one."""
-        if self._request and not self._request.runs_nothing and not self._options.shell:
-            attended = self._attended or self._begin()
-            if interrupted:
-                attended.run.interrupt()
-            attended.finish()
-
-    def queued(self, ids: Sequence[str], request: NoxRequest) -> list[str]:
-        if self._attended:
-            raise UsageError(
-                "a session cannot notify more cells once the run has begun",
-                "name them with -s, or list them under the session's requires",
-            )
-        stop_like_ctrl_c()
-        self._request = request
-        here = Path(request.invoked_from)
-        parser = arguments.Parser(prog="matrixkit run", allow_abbrev=False)
-        arguments.add_run_options(parser)
-        given = parser.parse_intermixed_args(request.arguments)
-        cells, tags = self._project.cells, set(request.tags)
-        named = self._by_id | {each for each in ids if tags & {*cells[each].settings.tags}}
-        criteria = replace(arguments.criteria(given, self._project, here), among=ids, named=named)
-        self._selection = select(self._project, criteria)
-        options = arguments.run_options(given, here)
-        self._options = replace(
-            options,
-            max_parallel=options.max_parallel or request.jobs,
-            fail_fast=options.fail_fast or request.stop_on_first_error,
-        )
-        if self._options.shell and not request.runs_nothing:
-            from matrixkit.frontends.visiting import refuse_what_cannot_be
-
-            refuse_what_cannot_be(self._selection, self._options)
-        if not self._selection.cells and not request.runs_nothing:
-            # An empty shard still has a record, and says why it is empty.
-            attended = self._begin()
-            if attended.finish().verdict is not ExitCode.GREEN:
-                raise SystemExit(attended.finish().verdict)
-            attended.give_up_control()
-        return [cell.id for cell in self._selection.cells]
-
-    def run(self, cell_id: str, following: Sequence[str], *, is_last: bool) -> Answer:
-        assert self._request
-        attended = self._attended or self._begin()
-        if cell_id not in attended.run.results:
-            self._execute(attended, [cell_id, *following])
-        if attended.run.was_interrupted:
-            raise KeyboardInterrupt
-        if attended.shell_status is not None:
-            raise SystemExit(attended.shell_status)
-        answer = _answer(attended.run.results[cell_id], self._request)
-        self._has_failed |= answer.status in ("FAILED", "ABORTED")
-        if is_last and attended.finish().verdict is not ExitCode.GREEN and not self._has_failed:
-            answer = Answer("FAILED", f"the run has no verdict ({answer.reason or 'see below'})")
-        attended.give_up_control()
-        return answer
-
-    def _begin(self) -> AttendedRun:
-        with without_garbage_collection():
-            from matrixkit.frontends.attended import AttendedRun
-
-        # Nox has the root logger print everything, which for these is each request's URL.
-        for library in _TALKATIVE:
-            logging.getLogger(library).setLevel(logging.ERROR)
-        assert self._selection
-        if self._source_may_have_changed:
-            self._project = replace(self._project, source=list_source(self._project.root))
-        self._attended = AttendedRun(self._project.home, self._selection, self._options)
-        # Nox has no hook after its own summary, and -x or Ctrl-C may end it anywhere.
-        atexit.register(self._summarise)
-        return self._attended
-
-    def _execute(self, attended: AttendedRun, ids: list[str]) -> None:
-        try:
-            attended.execute([each for each in ids if each not in attended.run.results])
-        except UsageError:
-            if not attended.run.results:
-                atexit.unregister(self._summarise)
-            raise
-
-    def _summarise(self) -> None:
-        from matrixkit.report.invocation import Invocation
-
-        assert self._attended
-        assert self._request
-        here = Path(self._request.invoked_from)
-        noxfile = os.path.relpath(self._request.noxfile, here)
-        words = (*program("nox"), *(() if noxfile == "noxfile.py" else ("-f", noxfile)))
-        self._attended.summarise(Invocation(words, through_nox=True), here)
-
-
-def _answer(result: Result, request: NoxRequest) -> Answer:
-    reason = result.outcome.reason and one_line(result.outcome.reason)
-    if result.status.is_pass:
-        return Answer("SUCCESS", seconds=result.seconds)
-    if result.is_excused:
-        return Answer("SKIPPED", f"{result.status.value}, but in quarantine", result.seconds)
-    # What cancelled a cell is red itself, and under -x Nox must go on until it gets there.
-    is_cancelled = result.status is Status.CANCELLED
-    if result.status is Status.SKIPPED or (is_cancelled and request.stop_on_first_error):
-        return Answer("SKIPPED", reason, result.seconds)
-    if is_cancelled:
-        return Answer("ABORTED", reason, result.seconds)
-    # The summary gives the reason, once for all the cells that share it.
-    return Answer("FAILED", f"{result.status.value} ({result.outcome.cause})", result.seconds)
+    parametrized = nox.parametrize("cell", cells)(examples)
+    nox.session(name=SESSION, python=False, default=False)(parametrized)

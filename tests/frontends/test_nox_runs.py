@@ -49,7 +49,7 @@ RED = "red/it's [1] $x!"
 
 
 @pytest.fixture
-def project(checkout, tmp_path):
+def project(checkout, tmp_path, nox_release):
     checkout.env["TRAIL"] = str(tmp_path / "trail")
     (tmp_path / "trail").touch()
     return checkout.write({"noxfile.py": NOXFILE}).configure(CONFIG)
@@ -120,10 +120,10 @@ def test_required_cells_run_first_and_may_be_sharded(project):
     assert trail(project) in (["ok/a", "release"], ["ok/b", "release"])
 
 
-def test_a_session_does_not_run_without_the_cells_that_it_requires(project):
+def test_a_session_does_not_run_without_the_cells_that_it_requires(project, nox_release):
     done = project.nox("-s", "shortcut", "--", "-j", "1")
     # From 2026.12.24, Nox queues what a notified session requires.
-    if done.status:
+    if nox_release == "oldest":
         assert "Prerequisite session examples(ok/a)" in done.exits(1).err
         assert trail(project) == []
     else:

@@ -32,7 +32,7 @@ AUTOMATIC = [*PY, *ODD, "grpo/2-way", "grpo/3-way"]
 
 
 @pytest.fixture
-def project(checkout):
+def project(checkout, nox_release):
     checkout.env["DOCKER_HOST"] = f"unix://{checkout.root}/no.sock"
     return checkout.write({"noxfile.py": NOXFILE}).configure(CONFIG)
 
@@ -101,20 +101,15 @@ def test_a_session_named_examples_cannot_hide_the_cells(project):
     assert "another session named examples" in project.nox("-s", "examples").exits(2).err
 
 
-@pytest.mark.parametrize(
-    "change",
-    [
-        "del nox.manifest.Manifest.filter_by_name",
-        "nox.sessions.SessionRunner.execute = lambda how: None",
-        "matrixkit.register_sessions(); nox.manifest.Manifest.add_dependencies = lambda _: 0",
-    ],
-)
-def test_the_hooks_fail_loudly_when_nox_moves(project, change):
-    noxfile = f"import nox.manifest, matrixkit\n{change}\n"
-    if "register_sessions" not in change:
-        noxfile += "matrixkit.register_sessions()"
-    project.write({"noxfile.py": noxfile})
-    assert "which matrixkit relies on" in project.nox("-s", "examples(py)").exits(2).err
+def test_cells_do_not_pass_unrun_when_something_replaces_a_hook(project):
+    change = "nox.manifest.Manifest.add_dependencies = lambda _: None"
+    project.write({"noxfile.py": f"{NOXFILE}\n    import nox.manifest; {change}"})
+    assert "without matrixkit having seen" in project.nox("-s", "examples(py)").exits(2).err
+
+
+def test_filters_that_leave_nothing_are_an_error(project):
+    for words in (["-k", "no/such"], ["-s", "examples(grpo)", "-t", "new"]):
+        assert "No sessions" in project.nox(*words).exits(3).err
 
 
 def test_install_only_runs_no_cell(project):

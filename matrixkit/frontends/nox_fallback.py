@@ -1,0 +1,210 @@
+"""Cells as sessions through Nox's public API alone, for a Nox that the hooks do not fit.
+
+That API has no wildcards and no view of the queue. So each name that the user may ask for becomes
+a session of that very name, and Nox's command line is read to know which cells make one run.
+"""
+
+from __future__ import annotations
+
+import argparse
+import os
+import re
+import sys
+from collections.abc import Callable
+from importlib.metadata import version
+from itertools import takewhile
+from pathlib import Path
+
+import nox
+
+from matrixkit.frontends import keywords
+from matrixkit.frontends.nox_cells import (
+    Answer,
+    Cells,
+    NoxRequest,
+    errors_end_nox,
+    is_our_name,
+)
+from matrixkit.model.errors import UsageError
+from matrixkit.plan import patterns
+from matrixkit.plan.project import Project
+
+_QUOTED_NAME = re.compile(rf"""(["'])({patterns.SESSION}(?:\(.*?\))?)\1""")
+_NOTICE = (
+    "matrixkit: warning: the internals of Nox {} are not those that matrixkit knows. Cells run "
+    "all the same, but a pattern is one Nox session, not one for each cell, and requires, notify "
+    "and nox.options take only patterns that are written out in the noxfile.\n"
+    "  fix: upgrade matrixkit"
+)
+
+
+def register(project: Project) -> None:
+    given = _command_line()
+    if not given.parallel_worker:
+        print(_NOTICE.format(version("nox")), file=sys.stderr)
+    sessions = _Sessions(project, given)
+    # Or --python would drop these sessions, and Nox be green on those that are left.
+    pythons = given.pythons or nox.options.pythons or [False]
+    for name, tags in sessions.names().items():
+        decorator = nox.session(
+            name=name, python=pythons[0], venv_backend="none", tags=tags, default=False
+        )
+        decorator(sessions.function(name))
+
+
+def _command_line() -> argparse.Namespace:
+    """Read the documented options of Nox that bear on cells, with their variables."""
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    parser.add_argument("-s", "-e", "--sessions", "--session", nargs="*")
+    parser.add_argument("-t", "--tags", nargs="*")
+    parser.add_argument("-k", "--keywords")
+    forced = ("-P", "--force-pythons", "--force-python")
+    parser.add_argument("--pythons", "-p", "--python", *forced, nargs="*")
+    parser.add_argument("-j", "--parallel", default=os.environ.get("NOX_PARALLEL"))
+    parser.add_argument("-f", "--noxfile", default="noxfile.py")
+    parser.add_argument("-x", "--stop-on-first-error", action="store_true")
+    for flag in ("--install-only", "--parallel-worker"):
+        parser.add_argument(flag, action="store_true")
+    # Only so that it is not read as `-t s`.
+    parser.add_argument("-ts", action="store_true")
+    words = list(takewhile(lambda word: word != "--", sys.argv[1:]))
+    given, _ = parser.parse_known_args(words)
+    if given.sessions is None and os.environ.get("NOXSESSION"):
+        given.sessions = os.environ["NOXSESSION"].split(",")
+    pythons = os.environ.get("NOXFORCEPYTHON") or os.environ.get("NOXPYTHON")
+    if given.pythons is None and pythons:
+        given.pythons = pythons.split(",")
+    return given
+
+
+class _Sessions:
+    def __init__(self, project: Project, given: argparse.Namespace) -> None:
+        self._project = project
+        self._given = given
+        self._noxfile = Path(given.noxfile).name
+        self._cells = Cells(project)
+        self._has_begun = False
+        # The cells that were asked for, and those of them that are still to be run.
+        self._asked: set[str] = set()
+        self._pending: dict[str, None] = {}
+        self._answers: dict[str, Answer] = {}
+
+    def names(self) -> dict[str, tuple[str, ...]]:
+        """The sessions to register, each with its tags."""
+        given = self._given
+        found: dict[str, tuple[str, ...]] = dict.fromkeys(self._names_in_noxfile(), ())
+        if given.tags or given.keywords:
+            ids = self._chosen_cells()
+        elif given.sessions:
+            # Bad patterns are refused before any session runs.
+            self._chosen_cells()
+            # No other cell: Nox would take `examples(3.10)` for `examples(3.1)` too.
+            return found | dict.fromkeys(filter(is_our_name, given.sessions), ())
+        else:
+            ids = list(self._project.cells)
+        if ids and given.keywords and not keywords.suits_nox(given.keywords):
+            raise UsageError(
+                f"this Nox cannot read -k {given.keywords!r}", "choose the cells with -s"
+            )
+        for cell_id in ids:
+            found[patterns.session_name(cell_id)] = self._project.cells[cell_id].settings.tags
+        return found
+
+    def function(self, name: str) -> Callable[[nox.Session], None]:
+        def run_cells(session: nox.Session) -> None:
+            if self._given.install_only:
+                session.skip("--install-only runs no cell")
+            with errors_end_nox():
+                answers = self._run(name, session)
+            red = [answer for answer in answers if answer.is_red]
+            if red:
+                session.error(f"{len(red)} of {len(answers)} did not pass: {red[0].reason}")
+            if all(answer.status == "SKIPPED" for answer in answers):
+                session.skip(answers[0].reason if answers else "no cell is selected")
+
+        return run_cells
+
+    def _names_in_noxfile(self) -> list[str]:
+        """What `requires`, `notify` and `nox.options` may name. Nox has entered its folder."""
+        try:
+            text = Path(self._noxfile).read_text(encoding="utf-8", errors="replace")
+        except OSError:
+            return []
+        return [found[2] for found in _QUOTED_NAME.finditer(text)]
+
+    def _choice(self) -> tuple[list[str], list[str], str | None]:
+        """Names, tags and keywords. As in Nox, the noxfile's count only if none is given."""
+        given = self._given
+        source = given if given.sessions or given.tags or given.keywords else nox.options
+        return list(source.sessions or ()), list(source.tags or ()), source.keywords
+
+    def _chosen_cells(self) -> list[str]:
+        names, tags, expression = self._choice()
+        named = [each for name in names for each in self._cells.expand(name) or ()]
+        if not tags and not expression:
+            return list(dict.fromkeys(named))
+        chosen = []
+        for cell_id in dict.fromkeys(named or self._project.cells):
+            own_tags = self._project.cells[cell_id].settings.tags
+            if tags and set(tags).isdisjoint(own_tags):
+                continue
+            words = [patterns.session_name(cell_id), *own_tags]
+            if not expression or keywords.matches(expression, words):
+                chosen.append(cell_id)
+        return chosen
+
+    def _run(self, name: str, session: nox.Session) -> list[Answer]:
+        ids = patterns.matches("*" if name == patterns.SESSION else name, self._project.cells)
+        if not ids or not self._asked.issuperset(ids):
+            self._begin_run(name, ids, session)
+        following = self._following(name)
+        for cell_id in ids:
+            if cell_id in self._pending:
+                del self._pending[cell_id]
+                is_last = not self._pending
+                others = [each for each in following if each in self._pending]
+                self._answers[cell_id] = self._cells.run(cell_id, others, is_last=is_last)
+        return [self._answers[each] for each in ids if each in self._answers]
+
+    def _begin_run(self, name: str, ids: list[str], session: nox.Session) -> None:
+        if self._pending:
+            raise UsageError(
+                f"a session asks for {name} while other cells are still to run",
+                "name it with -s as well",
+            )
+        if self._has_begun:
+            self._cells = Cells(self._project)
+            chosen = []
+        else:
+            chosen = self._chosen_cells()
+        self._has_begun = True
+        if not ids or not set(chosen).issuperset(ids):
+            # By `requires` or `notify`.
+            chosen = [*(self._cells.expand(name) or ()), *chosen]
+        new = [each for each in dict.fromkeys(chosen) if each not in self._answers]
+        self._asked.update(new)
+        self._cells.other_session_starts()
+        self._pending = dict.fromkeys(self._cells.queued(new, self._request(session)))
+
+    def _following(self, name: str) -> list[str]:
+        """The pending cells that can start now, as no session of the user's comes before them."""
+        names, tags, expression = self._choice()
+        if tags or expression:
+            return list(self._pending)
+        later = names[names.index(name) :] if name in names else [name]
+        adjacent = takewhile(is_our_name, later)
+        ids = {each for other in adjacent for each in self._cells.expand(other) or ()}
+        return [each for each in self._pending if each in ids]
+
+    def _request(self, session: nox.Session) -> NoxRequest:
+        given = self._given
+        jobs = str(given.parallel or getattr(nox.options, "parallel", None))
+        return NoxRequest(
+            arguments=list(session.posargs),
+            jobs=int(jobs) if jobs.isdigit() else None,
+            stop_on_first_error=bool(given.stop_on_first_error or nox.options.stop_on_first_error),
+            invoked_from=session.invoked_from,
+            noxfile=os.path.join(session.invoked_from, given.noxfile),
+            runs_nothing=False,
+            tags=self._choice()[1],
+        )
