@@ -83,6 +83,10 @@ class Ambient:
     # The folder in the cache that the job takes for the whole.
     hub_view: str = ""
     hub_read_only: bool = False
+    # pip's and uv's index settings, as variables. They yield to the job's own.
+    index: Mapping[str, str] = field(default_factory=dict)
+    # Whether the job is on another machine than the one that these settings are from.
+    is_from_elsewhere: bool = False
 
 
 @dataclass(frozen=True)
@@ -99,6 +103,8 @@ class Job:
     ambient: Ambient = Ambient()
     # Descriptors of locks that must last as long as any of the job's processes.
     locks: tuple[int, ...] = ()
+    # Arguments for the job's Python, run after the script. What it prints joins the site listing.
+    epilogue: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -26,6 +26,8 @@ class Step(Value, frozen=True, kw_only=True):
     run: tuple[str, ...]
     inputs: tuple[str, ...] | None = None
     env: dict[str, str] = {}
+    # The variables that the step's own `env` sets or removes, which no later layer changes.
+    own_env: tuple[str, ...] = ()
     pass_env: tuple[str, ...] = ()
     mounts: tuple[Mount, ...] = ()
     secrets: tuple[str, ...] = ()

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from functools import cache
 
 from matrixkit.model.cell import Cell
+from matrixkit.model.indexes import without_passwords
 from matrixkit.model.settings import Settings, Step
 from matrixkit.model.shell import Script, script
 from matrixkit.model.text import digest, one_line
@@ -118,7 +119,7 @@ class Recipes:
         key = digest(
             (runs.program, runs.text, runs.pipefail),
             files.digest if files else None,
-            sorted(env.items()),
+            sorted(without_passwords(env).items()),
             sorted(step.secrets),
             [(mount.source, mount.target, mount.read_only) for mount in step.mounts],
             _workspace_caches(settings),

@@ -11,6 +11,7 @@ from importlib.resources import files
 
 from matrixkit.agent.supervise import GRACE_SECONDS
 from matrixkit.executors.bash_startup import pipefail_startup
+from matrixkit.executors.defaults import container_defaults
 from matrixkit.executors.environment import (
     constraint_variables,
     interactive_program,
@@ -81,6 +82,8 @@ def for_job(
         ),
         # A device's visibility variable in the image would hide the devices that were attached.
         f"mk_exports() {{ unset CUDA_VISIBLE_DEVICES; export {exports}; }}",
+        f"mk_defaults() {{ {container_defaults(job)}; }}",
+        f'mk_epilogue() {{ "$1" {shlex.join(job.epilogue)}; }}' if job.epilogue else "",
         _give_all_back(borrowed, ""),
         f"mk_end_mark={shlex.quote(end_mark.decode())}",
         f"mk_run {shlex.join(arguments)}",

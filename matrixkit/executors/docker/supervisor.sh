@@ -11,6 +11,9 @@ mk_path=$PATH
 mk_stopping=
 mk_end_mark=
 
+# mk_epilogue PYTHON. A job that has one defines it anew.
+mk_epilogue() { :; }
+
 mk_problem() {
     printf 'problem %s\n' "$1" >&4
     exit 125
@@ -91,12 +94,13 @@ mk_list_packages() {
 }
 
 # mk_run GRACE_TENTHS RUN_FOLDER ARTIFACTS_FOLDER WORKDIR PROGRAM [ARGUMENT...]
-# The job defines mk_exports and mk_give_all_back.
+# The job defines mk_exports, mk_defaults and mk_give_all_back.
 mk_run() {
     mk_grace=$1 mk_folder=$2 mk_artifacts=$3
     cd "$4" || mk_problem "the workdir $4 does not exist"
     shift 4
     mk_exports
+    mk_defaults
     if ! mk_python=$(command -v python) && mk_python=$(command -v python3); then
         ln -s "$mk_python" "$mk_folder/python" && PATH=$PATH:$mk_folder
     fi
@@ -118,6 +122,7 @@ mk_run() {
     if [ $$ = 1 ]; then kill -KILL -1; else kill -KILL "$mk_watcher"; fi
     mk_give_all_back
     [ -z "$mk_python" ] || mk_list_packages "$mk_python" >&4
+    [ -n "$mk_stopping" ] || mk_epilogue "${mk_python:-$MATRIXKIT_WORKSPACE/.venv/bin/python}" >&4
     for mk_file in "$mk_artifacts"/* "$mk_artifacts"/.[!.]* "$mk_artifacts"/..?*; do
         if [ -e "$mk_file" ] || [ -L "$mk_file" ]; then
             echo artifacts >&4

@@ -14,11 +14,13 @@ from pathlib import Path
 from matrixkit.agent.processes import ProcessInfo
 from matrixkit.executors.artifacts import ArtifactWriter
 from matrixkit.executors.bash_startup import pipefail_startup
+from matrixkit.executors.defaults import host_defaults
 from matrixkit.executors.environment import (
     constraint_variables,
     interactive_program,
     job_environment,
 )
+from matrixkit.executors.epilogue import run_epilogue
 from matrixkit.executors.host import trees
 from matrixkit.executors.host.caches import Caches, lies_in
 from matrixkit.executors.host.slot import Slot
@@ -32,6 +34,7 @@ from matrixkit.executors.host.system import (
 from matrixkit.executors.protocol import Exit, Job, Running, Shell, ShellRequest, Snapshot
 from matrixkit.model.errors import MachineError
 from matrixkit.model.shell import Script
+from matrixkit.model.variables import TOOLCHAIN_VARIABLES
 
 
 class _RunningOnHost:
@@ -119,7 +122,7 @@ class _RunningOnHost:
             pins = self._scratch / "constraints.txt"
             pins.write_text("\n".join(job.settings.constraints))
             env |= constraint_variables(str(pins), env)
-        return env
+        return env | host_defaults(job, env)
 
     def collect(self, artifacts: ArtifactWriter) -> None:
         collect_folder(self._artifacts, artifacts)
@@ -134,6 +137,8 @@ class _RunningOnHost:
                 lines.append(f"package {int(not is_seed)} {path.name}")
                 with suppress(OSError, ValueError):
                     lines.append(f"direct {path.name} {(path / 'direct_url.json').read_text()}")
+        if self._job.epilogue:
+            lines += run_epilogue(self._job.epilogue, self._workdir, self._environment(self._job))
         return lines
 
     def commit(self, key: str, seconds: float) -> Snapshot:
@@ -196,7 +201,7 @@ def _basic_environment(slot: Slot, job: Job, scratch: Path) -> dict[str, str]:
     path = [
         folder for folder in os.get_exec_path() if folder not in hidden and os.path.isabs(folder)
     ]
-    inherited = ("LANG", "LC_ALL", "LC_CTYPE", "TZ", "SSL_CERT_DIR", "LD_LIBRARY_PATH")
+    inherited = ("LANG", "LC_ALL", "LC_CTYPE", "TZ", "SSL_CERT_DIR", *TOOLCHAIN_VARIABLES)
     return {
         "LANG": "C.UTF-8",
         **{name: os.environ[name] for name in inherited if name in os.environ},
