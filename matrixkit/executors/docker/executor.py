@@ -13,7 +13,7 @@ from typing import Any
 
 from docker.errors import NotFound
 
-from matrixkit.executors.docker import dockerfile, images, options, payload
+from matrixkit.executors.docker import dockerfile, images, memlock, options, payload
 from matrixkit.executors.docker.accounts import Account, account_in
 from matrixkit.executors.docker.container import (
     Container,
@@ -56,6 +56,7 @@ class DockerExecutor(OwnSite):
         """`note` tells the user something once, at that moment and again in the summary."""
         self._note = note
         self._engine = engine or Engine()
+        self._engine.note = note
         self._root = root
         self._labels = {LABEL: run_id, OWNER: self._engine.owner}
         self._snapshots = SnapshotImages(self._engine, root)
@@ -109,8 +110,11 @@ class DockerExecutor(OwnSite):
     def remove(self, snapshot_id: str) -> bool:
         return self._snapshots.remove(snapshot_id)
 
+    def launch(self, job: Job) -> AbstractContextManager[Running]:
+        return memlock.launch(self._engine, self._launch, job)
+
     @contextmanager
-    def launch(self, job: Job) -> Iterator[Running]:
+    def _launch(self, job: Job) -> Iterator[Running]:
         remove_lost_containers(self._engine)
         account = self._account(job)
         caches = options.cache_paths(job.settings, account.home)
