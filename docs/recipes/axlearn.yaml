@@ -50,6 +50,7 @@ suites:
     tags: unit
     runtime: v6e-4
     image: python:3.12
+    workspace: /matrixkit/workspace
     privileged: true
     network: host
     docker: {ulimits: [{name: memlock, soft: -1, hard: -1}]}

@@ -7,6 +7,7 @@ defaults:
 runtimes:
   cuda:
     image: hpcaitech/pytorch-cuda:2.1.0-12.1.0
+    workspace: /matrixkit/workspace
     accelerator: gpu
     env: {NCCL_SHM_DISABLE: 1}
     setup:

@@ -7,6 +7,7 @@ defaults:
 runtimes:
   v5e:
     image: vllm/vllm-tpu:nightly                # matrixkit.lock holds it to a digest
+    workspace: /matrixkit/workspace
     accelerator: tpu:v5e
     devices: 8
     privileged: true

@@ -14,6 +14,7 @@ from matrixkit.config.document import Node, Scalar, Table
 from matrixkit.config.parser import parse
 from matrixkit.config.settings import IMAGE_REFERENCE
 from matrixkit.model.errors import UsageError
+from matrixkit.model.settings import FREE_WORKSPACE
 
 _WORKFLOW = re.compile(r"\.github/workflows/[^/]+\.ya?ml")
 _IMAGE = re.compile(IMAGE_REFERENCE, re.ASCII)
@@ -35,7 +36,7 @@ def add_runtimes(draft: Draft, texts: Texts) -> None:
         (image, kind), _ = min(used, key=lambda each: each[0][1] is None)
         hardware = {"gpu": gpus, "tpu": tpus, None: hardware}[kind]
         draft.found.append(f"the image {image} in .github/workflows/")
-        settings = {"image": image, **hardware}
+        settings = {"image": image, "workspace": FREE_WORKSPACE, **hardware}
         draft.runtimes.append(Part(kind or "container", "The image of your workflows.", settings))
     if hardware:
         name = f"host-{hardware['accelerator']}"
@@ -55,7 +56,8 @@ def _add_dockerfile(draft: Draft, texts: Texts, hardware: dict[str, object]) -> 
         if text and (folder == "." or not re.search(r"^\s*(?:COPY|ADD)\s", text, re.MULTILINE)):
             draft.found.append(f"{path}: try it with --runtime docker")
             comment = "Try it with --runtime docker, then name it under defaults."
-            draft.runtimes.append(Part("docker", comment, {"build": folder, **hardware}))
+            settings = {"build": folder, "workspace": FREE_WORKSPACE, **hardware}
+            draft.runtimes.append(Part("docker", comment, settings))
             return
 
 

@@ -18,7 +18,7 @@ from matrixkit.agent.system import System
 from matrixkit.config.lock import LOCK_FILE, read_lock
 from matrixkit.executors.docker import options
 from matrixkit.executors.docker.engine import Engine
-from matrixkit.executors.docker.payload import ARTIFACTS, HUB_CACHE, RUN_FOLDER, WORKSPACE
+from matrixkit.executors.docker.payload import ARTIFACTS, HUB_CACHE, RUN_FOLDER
 from matrixkit.executors.environment import job_environment
 from matrixkit.executors.protocol import Job, Snapshot
 from matrixkit.machines.hardware import Hardware
@@ -37,7 +37,8 @@ _HOME = "/root"
 _NOT_SOURCE = (STATE_FOLDER, ".git", ".nox", ".tox", ".venv", "__pycache__")
 _PROLOGUE = (
     # Where the image's user may not write to the usual place.
-    f"mkdir -p {WORKSPACE} 2>/dev/null && test -w {WORKSPACE} || MATRIXKIT_WORKSPACE=$(mktemp -d)",
+    'mkdir -p "$MATRIXKIT_WORKSPACE" 2>/dev/null && test -w "$MATRIXKIT_WORKSPACE" ||',
+    "  MATRIXKIT_WORKSPACE=$(mktemp -d)",
     'cd "$MATRIXKIT_WORKSPACE"; tar -xof -; exec </dev/null; unset CUDA_VISIBLE_DEVICES',
     f"command -v python >/dev/null || {{ PATH=$PATH:{RUN_FOLDER}; "
     f'ln -s "$(command -v python3 || echo python3)" {RUN_FOLDER}/python; }}',
@@ -72,11 +73,17 @@ class DockerRun:
         end = "EOF"
         while re.search(f"^{end}", body, re.MULTILINE):
             end += "_"
+        # The image's entry point is given the shell as its command.
+        shell = (
+            f"{self._image()} sh"
+            if self._settings.entrypoint
+            else f"--entrypoint sh {self._image()}"
+        )
         words = [
             f"(cd {self._quote(str(self._project.root))} && {self._source()}) |\n"
             "docker run --rm --interactive --init",
             *(" ".join(map(self._quote, flag)) for flag in self._flags(job)),
-            f"--entrypoint sh {self._image()} -ec \"$(cat <<'{end}'\n{body}\n{end}\n)\"",
+            f"{shell} -ec \"$(cat <<'{end}'\n{body}\n{end}\n)\"",
         ]
         return " \\\n  ".join(words)
 
@@ -201,7 +208,7 @@ class DockerRun:
         env = job_environment(job, workspace="", artifacts=ARTIFACTS, hub_cache=hub, caches={})
         shared = job_environment(
             replace(job, env={}, attachment=self._machine.attachment(())),
-            workspace=WORKSPACE,
+            workspace=settings.workspace,
             artifacts=ARTIFACTS,
             hub_cache=hub,
             caches=self._caches,

@@ -18,7 +18,7 @@ from matrixkit.config.templates import refuse_in_script
 from matrixkit.config.tpu_vm import read_tpu_vm
 from matrixkit.config.values import Reader, list_of
 from matrixkit.model.errors import suggest
-from matrixkit.model.settings import DeviceCount, LogRule, Mount
+from matrixkit.model.settings import FREE_WORKSPACE, DeviceCount, LogRule, Mount
 
 
 class Combine(Enum):
@@ -45,7 +45,8 @@ class WrittenStep:
 IMAGE_REFERENCE = r"\w[\w.:/@+-]*"
 # matrixkit's own supervision depends on these docker-py arguments.
 OWN_DOCKER_ARGUMENTS = {
-    **dict.fromkeys(("command", "entrypoint"), "use run"),
+    "command": "use run",
+    "entrypoint": "use run, or entrypoint: true for the image's own",
     "image": "use image",
     "working_dir": "use workdir",
     "privileged": "use privileged, which also leases the devices that it exposes",
@@ -56,6 +57,14 @@ OWN_DOCKER_ARGUMENTS = {
     ),
     **dict.fromkeys(("name", "use_config_proxy", "version"), "remove it"),
 }
+
+# A workspace is emptied before the source is copied there.
+_SYSTEM_FOLDERS = ("/", "/usr", "/usr/local", "/var", "/tmp", "/home", "/root", "/matrixkit")
+_SYSTEM_TREES = (
+    *("/bin/", "/sbin/", "/lib/", "/lib64/", "/usr/bin/", "/usr/sbin/", "/usr/lib/"),
+    *("/etc/", "/dev/", "/proc/", "/sys/"),
+    *(f"/matrixkit/{name}/" for name in ("artifacts", "hub", "home", "run", "notes", "times")),
+)
 
 
 def _commands(node: Node) -> tuple[str, ...]:
@@ -157,6 +166,18 @@ def _caches(node: Node) -> dict[str, str | None]:
     return caches
 
 
+def _workspace(node: Node) -> str:
+    written = values.text(node).strip()
+    fix = f"name a folder of its own, such as {FREE_WORKSPACE}"
+    is_plain = written.isprintable() and "$" not in written and ".." not in written.split("/")
+    if not (written.startswith("/") and is_plain):
+        raise node.error(f"{written!r} is not a plain absolute path", fix)
+    path = posixpath.normpath("/" + written.lstrip("/"))
+    if path in _SYSTEM_FOLDERS or f"{path}/".startswith(_SYSTEM_TREES):
+        raise node.error(f"the container needs {path}, so it cannot be the workspace", fix)
+    return path
+
+
 def _docker(node: Node) -> dict[str, Any]:
     found = values.table(node, "{cap_add: [SYS_PTRACE]}")
     for name, key in found.keys.items():
@@ -215,6 +236,8 @@ SETTINGS: dict[str, Setting] = {
     "shell": Setting(values.one_of("bash", "sh", "pwsh", "python")),
     "pipefail": Setting(values.boolean),
     "workdir": Setting(values.project_path),
+    "workspace": Setting(_workspace),
+    "entrypoint": Setting(values.boolean),
     "env": Setting(_environment, Combine.MERGE),
     "pass_env": Setting(list_of(_variable_pattern), Combine.APPEND),
     "secrets": Setting(list_of(values.variable_name), Combine.APPEND),

@@ -8,6 +8,9 @@ from msgspec import Struct
 
 Shell = Literal["bash", "sh", "pwsh", "python"]
 DeviceCount = int | Literal["all"]
+DEFAULT_WORKSPACE = "/workspace"
+# No image has files here, so `init` and messages suggest it.
+FREE_WORKSPACE = "/matrixkit/workspace"
 
 
 class Value(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -131,6 +134,8 @@ class Settings(Value, frozen=True, kw_only=True):
     shell: Shell = "bash"
     pipefail: bool = True
     workdir: str = "."
+    workspace: str = DEFAULT_WORKSPACE
+    entrypoint: bool = False
     env: dict[str, str] = {}
     pass_env: tuple[str, ...] = ()
     secrets: tuple[str, ...] = ()

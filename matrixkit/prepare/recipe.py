@@ -9,7 +9,7 @@ from functools import cache
 
 from matrixkit.model.cell import Cell
 from matrixkit.model.indexes import without_passwords
-from matrixkit.model.settings import Settings, Step
+from matrixkit.model.settings import DEFAULT_WORKSPACE, Settings, Step
 from matrixkit.model.shell import Script, script
 from matrixkit.model.text import digest, one_line
 from matrixkit.prepare.patching import EarlierSources, is_small
@@ -102,7 +102,7 @@ class Recipes:
         commit = self._sources.commit(settings)
         beside = (commit, source.digest if source else None, settings.models, settings.offline)
         keys = [(layer.key, bool(layer.earlier)) for layer in layers]
-        key = digest(settings.image, settings.build, keys, beside)
+        key = digest(settings.image, settings.build, keys, beside, settings.workspace)
         return Recipe(key, settings, tuple(layers), source, commit)
 
     def _lays_late(self, source: Files, settings: Settings) -> bool:
@@ -126,13 +126,14 @@ class Recipes:
             (own.accelerator, step.devices),
             own.docker.get("user"),
             settings.constraints,
+            (own.workspace, own.entrypoint),
         )
         return Layer(key, one_line("; ".join(step.run), 80), own, files, step, runs, env)
 
 
 def source_key(source_digest: str, for_setup: Settings) -> str:
     """Of the layer that only copies that source."""
-    return digest("source", source_digest, for_setup.docker.get("user"))
+    return digest("source", source_digest, for_setup.docker.get("user"), for_setup.workspace)
 
 
 def _copying(files: Files, settings: Settings, earlier: EarlierSources | None = None) -> Layer:
@@ -148,8 +149,8 @@ def _takes_late_files(settings: Settings) -> bool:
 
 def _workspace_caches(settings: Settings) -> list[str]:
     """What a step writes there is not in its snapshot, which so suits only cells that have them."""
-    paths = settings.caches.values()
-    return sorted(p for p in paths if p.startswith("/workspace") or not p.startswith(("/", "~/")))
+    paths, inside = settings.caches.values(), f"{settings.workspace}/"
+    return sorted(p for p in paths if f"{p}/".startswith(inside) or not p.startswith(("/", "~/")))
 
 
 def _for_setup(settings: Settings, step: Step | None) -> Settings:
@@ -158,6 +159,8 @@ def _for_setup(settings: Settings, step: Step | None) -> Settings:
     return Settings(
         image=settings.image,
         build=settings.build,
+        workspace=settings.workspace if settings.in_container else DEFAULT_WORKSPACE,
+        entrypoint=settings.entrypoint and settings.in_container and step is not None,
         accelerator=settings.accelerator if on_devices else None,
         privileged=settings.privileged and on_devices,
         setup_timeout=settings.setup_timeout,

@@ -23,6 +23,8 @@ MEANINGS = {
     "shell": "What runs the script. bash has -eo pipefail.",
     "pipefail": "Also for the bash scripts that the cell starts.",
     "workdir": "From the project root.",
+    "workspace": "Where a container has its copy of the source. The default is /workspace.",
+    "entrypoint": "Start set-up, preflight and the script through the image's ENTRYPOINT.",
     "env": "Variables to set. A name with no value removes an earlier layer's.",
     "pass_env": "Names or globs of host variables to pass on.",
     "secrets": "Required host variables, masked in all output.",

@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from pathlib import PurePosixPath
 from typing import Any
 
-from matrixkit.executors.docker.payload import ARTIFACTS, SPARE_HOME, WORKSPACE
+from matrixkit.executors.docker.payload import ARTIFACTS, SPARE_HOME
 from matrixkit.model.errors import MachineError
+from matrixkit.model.settings import FREE_WORKSPACE
 
 
 @dataclass(frozen=True)
@@ -20,23 +21,26 @@ class Account:
     image_env: Mapping[str, str]
     added_env: Mapping[str, str]
 
-    def own_folders(self, volumes: Iterable[str]) -> list[str]:
+    def own_folders(self, workspace: str, volumes: Iterable[str]) -> list[str]:
         """The engine makes volumes, and the folders above them, root's."""
-        found = {WORKSPACE, ARTIFACTS, *([SPARE_HOME] if self.home == SPARE_HOME else [])}
+        found = {workspace, ARTIFACTS, *([SPARE_HOME] if self.home == SPARE_HOME else [])}
         for volume in map(PurePosixPath, volumes if self.uid else ()):
-            ours = (p for p in volume.parents if {self.home, WORKSPACE} & set(map(str, p.parents)))
+            ours = (p for p in volume.parents if {self.home, workspace} & set(map(str, p.parents)))
             found.update(map(str, (volume, *ours)))
         return sorted(found)
 
 
-def account_in(config: Mapping[str, Any], user: str, ask: Callable[[], bytes]) -> Account:
+def account_in(
+    config: Mapping[str, Any], user: str, workspace: str, ask: Callable[[], bytes]
+) -> Account:
     """`ask` runs `payload.asking_user` in the image, which only a user other than root needs."""
-    if any(PurePosixPath(path).is_relative_to(WORKSPACE) for path in config.get("Volumes") or ()):
-        raise MachineError(
-            f"the image declares a VOLUME in {WORKSPACE}, where no snapshot can keep files",
-            "use an image without that VOLUME",
-            cause="image",
-        )
+    for volume in map(PurePosixPath, config.get("Volumes") or ()):
+        if volume.is_relative_to(workspace) or PurePosixPath(workspace).is_relative_to(volume):
+            raise MachineError(
+                f"the image declares a VOLUME at {volume}, so no snapshot can keep {workspace}",
+                f"set workspace to a folder outside it, such as {FREE_WORKSPACE}",
+                cause="image",
+            )
     env = dict(entry.partition("=")[::2] for entry in config.get("Env") or ())
     if (user or config.get("User")) in (None, "", "0", "root"):
         return Account(0, 0, env.get("HOME", "/root"), env, {})

@@ -35,6 +35,7 @@ from matrixkit.executors.protocol import (
     Stored,
     children_first,
 )
+from matrixkit.executors.reports import Reports
 from matrixkit.model.errors import MachineError, UsageError
 from matrixkit.model.settings import Settings
 from matrixkit.model.text import digest, one_line
@@ -61,7 +62,7 @@ class DockerExecutor(OwnSite):
         self._labels = {LABEL: run_id, OWNER: self._engine.owner}
         self._snapshots = SnapshotImages(self._engine, root)
         self._hub_as_volume = not self._engine.is_local
-        self._accounts: dict[tuple[str, str], Account] = {}
+        self._accounts: dict[tuple[str, str, str], Account] = {}
         self._lock = threading.Lock()
 
     def base(self, settings: Settings, source: Files, start: StartTask, *, fresh: bool) -> Snapshot:
@@ -119,7 +120,8 @@ class DockerExecutor(OwnSite):
         account = self._account(job)
         caches = options.cache_paths(job.settings, account.home)
         with ExitStack() as stack:
-            started: list[Container] = []
+            # What the supervisor reported, for each time that the container was started.
+            started: list[Reports] = []
             stack.callback(self._give_back_after_kill, job, account, started)
             container = self._create(stack, job, account.uid, caches)
             self._furnish(container, job, account, caches)
@@ -129,16 +131,19 @@ class DockerExecutor(OwnSite):
                 image_env=account.image_env,
                 caches=caches,
                 borrowed=self._borrowed(job),
+                entrypoint=self._entrypoint(job),
                 end_mark=container.end_mark,
             )
             if job.script is not None:
                 container.start(program(job))
-                started.append(container)
+                started.append(container.reports)
 
-            def shell(request: ShellRequest) -> AbstractContextManager[Shell]:
+            @contextmanager
+            def shell(request: ShellRequest) -> Iterator[Shell]:
                 held = replace(job, script=request.script, env={**request.env, **job.env})
-                started.append(container)
-                return shell_in(self._engine, container, program(held, hold=True), request)
+                with shell_in(self._engine, container, program(held, hold=True), request) as opened:
+                    started.append(container.reports)
+                    yield opened
 
             yield _RunningContainer(container, job, self._snapshots, shell)
 
@@ -147,11 +152,17 @@ class DockerExecutor(OwnSite):
     ) -> None:
         volumes = list(caches.values())
         if job.ambient.hub_cache and self._hub_as_volume:
+            self._note(
+                f"the Docker engine cannot see {job.ambient.hub_cache}, so containers use its "
+                f"volume {options.HUB_VOLUME} as their Hub cache and download models into that; "
+                "to share the cache, give it the same path on the engine's machine"
+            )
             volumes.append(payload.HUB_CACHE)
-        folders = [path[1:] for path in account.own_folders(volumes)]
+        workspace = job.settings.workspace
+        folders = [path[1:] for path in account.own_folders(workspace, volumes)]
         owner = (account.uid, account.gid)
         if job.files is not None:
-            self._engine.put_files(container.id, job.files, payload.WORKSPACE[1:], owner, folders)
+            self._engine.put_files(container.id, job.files, workspace[1:], owner, folders)
         elif account.uid and volumes:
             self._engine.put(container.id, folder_archive(folders, owner))
 
@@ -174,6 +185,9 @@ class DockerExecutor(OwnSite):
                     caches=caches,
                     hub_as_volume=hub_as_volume,
                 )
+            if job.settings.entrypoint:
+                # The entry point is given a program in this folder.
+                wanted["tmpfs"][payload.RUN_FOLDER] += ",exec"
             return stack.enter_context(created(self._engine, wanted))
         except (TypeError, ValueError, AttributeError) as error:
             raise UsageError(
@@ -190,12 +204,26 @@ class DockerExecutor(OwnSite):
 
     def _account(self, job: Job) -> Account:
         user = str(job.settings.docker.get("user", ""))
+        key = (job.snapshot.id, user, job.settings.workspace)
         with self._lock, self._engine.doing("look at the image"):
-            if (job.snapshot.id, user) not in self._accounts:
+            if key not in self._accounts:
                 config = self._engine.api.inspect_image(job.snapshot.id)["Config"] or {}
                 ask = partial(self._errand, job.snapshot, payload.asking_user(), user=user)
-                self._accounts[job.snapshot.id, user] = account_in(config, user, ask)
-            return self._accounts[job.snapshot.id, user]
+                self._accounts[key] = account_in(config, user, job.settings.workspace, ask)
+            return self._accounts[key]
+
+    def _entrypoint(self, job: Job) -> list[str]:
+        """The base image's ENTRYPOINT, if the job asks for it. Snapshots are saved without one."""
+        if not job.settings.entrypoint:
+            return []
+        image: str | None = job.snapshot.id
+        with self._engine.doing("look at the image"):
+            while image:
+                config = self._engine.api.inspect_image(image)["Config"] or {}
+                if words := [word for word in config.get("Entrypoint") or () if word]:
+                    return words
+                image = (config.get("Labels") or {}).get(f"{LABEL}.parent")
+        return []
 
     def _errand(self, snapshot: Snapshot, program: bytes, **extra: Any) -> bytes:
         wanted = {**options.supervised(snapshot.id, self._labels), "network_mode": "none", **extra}
@@ -212,14 +240,19 @@ class DockerExecutor(OwnSite):
         hub = {payload.HUB_CACHE: job.ambient.hub_cache} if job.ambient.hub_cache else {}
         return {**hub, **options.checkout_mounts(job.settings, self._root)}
 
-    def _give_back_after_kill(self, job: Job, account: Account, started: list[Container]) -> None:
+    def _give_back_after_kill(self, job: Job, account: Account, started: list[Reports]) -> None:
         """The supervisor gives files to their folder's owner, unless it was killed or not root."""
-        if not started or (account.uid == 0 and started[0].reports.get("exit") is not None):
+        if not started or (account.uid == 0 and started[-1].get("exit") is not None):
             return
+        lines = [line.split() for line in started[0].lines if line.startswith("earlier")]
+        if not lines:
+            # Its user owns the folders, or the script never started.
+            return
+        earlier = [int(word) for line in lines for word in line if word.isdecimal()]
         with suppress(MachineError, OSError):
             borrowed = self._borrowed(job)
             if any(map(self._engine.holds_strangers_files, borrowed.values())):
-                program = payload.giving_back(borrowed, account.uid)
+                program = payload.giving_back(borrowed, account.uid, earlier)
                 self._errand(job.snapshot, program, user="0", mounts=options.binds(borrowed))
 
     def clear_cache(self, name: str) -> list[str]:

@@ -5,13 +5,14 @@ from __future__ import annotations
 import os
 import posixpath
 import shlex
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cache
 from importlib.resources import files
 
 from matrixkit.agent.supervise import GRACE_SECONDS
 from matrixkit.executors.bash_startup import pipefail_startup
 from matrixkit.executors.defaults import container_defaults
+from matrixkit.executors.docker.entrypoint import inner_program
 from matrixkit.executors.environment import (
     constraint_variables,
     interactive_program,
@@ -29,6 +30,8 @@ SPARE_HOME = "/matrixkit/home"
 RUN_FOLDER = "/matrixkit/run"
 BOOTSTRAP = ["sh", "-c", 'read -r size && eval "$(head -c "$size")"', "matrixkit"]
 HOLDING = b"holding\n"
+_BASH_ENV = f"{RUN_FOLDER}/bash-env"
+_BASH_ENV_AFTER_ENTRYPOINT = f"{RUN_FOLDER}/bash-env-entered"
 # In memory, and emptied as soon as it has been read.
 _VARIABLES = f"{RUN_FOLDER}/variables"
 _HOLD = (
@@ -41,41 +44,61 @@ def for_job(
     job: Job,
     image_env: Mapping[str, str],
     caches: Mapping[str, str],
-    borrowed: Iterable[str],
+    borrowed: Collection[str],
     *,
+    entrypoint: Sequence[str] = (),
     hold: bool = False,
     end_mark: bytes = b"",
 ) -> bytes:
     """What the job adds to the `borrowed` folders goes to their owners.
 
+    With an `entrypoint`, the script is started through that.
     With `hold`, the script is only written, and the container waits for `entering`.
     With an `end_mark`, the output ends in that, and the container then waits for a line.
     """
     assert job.script is not None
+    workspace = job.settings.workspace
     hub_cache = HUB_CACHE if job.ambient.hub_cache else ""
     env = job_environment(
-        job, workspace=WORKSPACE, artifacts=ARTIFACTS, hub_cache=hub_cache, caches=caches
+        job, workspace=workspace, artifacts=ARTIFACTS, hub_cache=hub_cache, caches=caches
     )
     written = {f"{RUN_FOLDER}/{job.script.file_name}": job.script.text}
     bundles = {path: f"{RUN_FOLDER}/ca-{n}.pem" for n, path in enumerate(_ca_paths(job))}
     written |= {target: _bundle(path) for path, target in bundles.items()}
     for name, path in job.ambient.ca_files.items():
         env.setdefault(name, bundles[str(path)])
+    inherited = env.get("BASH_ENV", image_env.get("BASH_ENV"))
+    bash_env_lines = []
     if job.script.pipefail:
-        inherited = env.get("BASH_ENV", image_env.get("BASH_ENV"))
-        env["BASH_ENV"] = f"{RUN_FOLDER}/bash-env"
-        written[env["BASH_ENV"]] = pipefail_startup(inherited)
+        written[_BASH_ENV] = pipefail_startup(inherited)
+        if entrypoint:
+            written[_BASH_ENV_AFTER_ENTRYPOINT] = pipefail_startup("$MATRIXKIT_BASH_ENV")
+            bash_env_lines = _setting_bash_env(inherited)
+        else:
+            env["BASH_ENV"] = _BASH_ENV
     if job.settings.constraints:
         pins = f"{RUN_FOLDER}/constraints.txt"
         written[pins] = "\n".join(job.settings.constraints)
         env |= constraint_variables(pins, {**image_env, **env})
     exports = " ".join(shlex.quote(f"{name}={value}") for name, value in env.items())
-    arguments = (
-        *(str(round(GRACE_SECONDS * 10)), RUN_FOLDER, ARTIFACTS),
-        posixpath.normpath(f"{WORKSPACE}/{job.workdir}"),
-        *(("/bin/sh", "-c", _HOLD) if hold else script_command(job.script)),
-    )
+    workdir = posixpath.normpath(f"{workspace}/{job.workdir}")
+    command = ("/bin/sh", "-c", _HOLD) if hold else script_command(job.script)
+    additions = []
+    if entrypoint:
+        inner = inner_program(
+            command,
+            workdir=workdir,
+            run_folder=RUN_FOLDER,
+            bash_env_lines=bash_env_lines,
+            epilogue=job.epilogue,
+        )
+        additions += [shell_file("entrypoint.sh"), f"mk_inner={shlex.quote(inner)}"]
+    elif job.epilogue:
+        additions.append(f'mk_epilogue() {{ "$1" {shlex.join(job.epilogue)}; }}')
+    grace = str(round(GRACE_SECONDS * 10))
+    arguments = (grace, RUN_FOLDER, ARTIFACTS, workdir, *(entrypoint or command))
     return _framed(
+        *additions,
         *(
             f"printf %s {shlex.quote(text)} >{path} || mk_problem 'cannot write {path}'"
             for path, text in written.items()
@@ -83,11 +106,22 @@ def for_job(
         # A device's visibility variable in the image would hide the devices that were attached.
         f"mk_exports() {{ unset CUDA_VISIBLE_DEVICES; export {exports}; }}",
         f"mk_defaults() {{ {container_defaults(job)}; }}",
-        f'mk_epilogue() {{ "$1" {shlex.join(job.epilogue)}; }}' if job.epilogue else "",
+        *(f"mk_note_earlier_files {shlex.quote(folder)}" for folder in borrowed),
         _give_all_back(borrowed, ""),
         f"mk_end_mark={shlex.quote(end_mark.decode())}",
         f"mk_run {shlex.join(arguments)}",
     )
+
+
+def _setting_bash_env(inherited: str | None) -> list[str]:
+    """Lines that make BASH_ENV ours once the entry point has run, and keep one that it set."""
+    return [
+        f'if [ "${{BASH_ENV-}}" = {shlex.quote(inherited or "")} ]',
+        f"then export BASH_ENV={_BASH_ENV}",
+        'else export MATRIXKIT_BASH_ENV="${BASH_ENV:-/dev/null}"',
+        f"export BASH_ENV={_BASH_ENV_AFTER_ENTRYPOINT}",
+        "fi",
+    ]
 
 
 def script_command(script: Script) -> tuple[str, ...]:
@@ -100,8 +134,14 @@ def entering(script: Script) -> list[str]:
     return ["sh", "-c", enter, "sh", *interactive_program(script)]
 
 
-def giving_back(borrowed: Iterable[str], uid: int) -> bytes:
-    return _framed(_give_all_back(borrowed, str(uid)), "mk_give_all_back", "echo exit 0 >&4")
+def giving_back(borrowed: Iterable[str], uid: int, earlier: Iterable[int]) -> bytes:
+    """`earlier` are the inodes of the files that this user had there before the job."""
+    return _framed(
+        *(f"mk_earlier_{inode}=1" for inode in earlier),
+        _give_all_back(borrowed, str(uid)),
+        "mk_give_all_back",
+        "echo exit 0 >&4",
+    )
 
 
 def _give_all_back(borrowed: Iterable[str], uid: str) -> str:
@@ -121,7 +161,7 @@ def asking_user() -> bytes:
 
 def _framed(*lines: str) -> bytes:
     # In braces, a program that was cut short is a syntax error rather than half a job.
-    program = os.fsencode("\n".join(["{", _supervisor(), *lines, "}"]))
+    program = os.fsencode("\n".join(["{", shell_file("supervisor.sh"), *lines, "}"]))
     return b"%d\n%s" % (len(program), program)
 
 
@@ -130,8 +170,8 @@ def _ca_paths(job: Job) -> list[str]:
 
 
 @cache
-def _supervisor() -> str:
-    return files("matrixkit.executors.docker").joinpath("supervisor.sh").read_text()
+def shell_file(name: str) -> str:
+    return files("matrixkit.executors.docker").joinpath(name).read_text()
 
 
 @cache

@@ -2,12 +2,14 @@
 # Process 1 of every container. It arrives on standard input together with the job, so no variable
 # is in the container's configuration, from where a commit would copy it into an image.
 #
-# Standard output is the job's. On standard error it reports `problem TEXT`, `stopped`, its
-# packages, `artifacts` and, last, `exit STATUS`. It ends the job when a line comes on standard
-# input, or when that closes, as it does if matrixkit is killed.
+# Standard output is the job's. On standard error it reports `problem TEXT`, `warning TEXT`,
+# `earlier INODES`, `stopped`, its packages, `artifacts` and, last, `exit STATUS`. It ends the job
+# when a line comes on standard input, or when that closes, as it does if matrixkit is killed.
 
 exec 3<&0 4>&2 </dev/null 2>/dev/null
 mk_path=$PATH
+# shellcheck disable=SC2034
+mk_first_folder=$PWD
 mk_stopping=
 mk_end_mark=
 
@@ -67,6 +69,17 @@ mk_drain() {
     done
 }
 
+# mk_note_earlier_files FOLDER
+# What this container's user has in someone else's folder before the job is not the job's.
+mk_note_earlier_files() {
+    # shellcheck disable=SC3067
+    [ ! -O "$1" ] || return 0
+    mk_inodes=$(find "$1" -xdev -user "$(id -u)" -exec stat -c %i {} +)
+    for mk_inode in $mk_inodes; do eval "mk_earlier_$mk_inode=1"; done
+    # shellcheck disable=SC2086
+    echo earlier $mk_inodes >&4
+}
+
 # mk_give_back FOLDER [UID]
 # What that user, or else this container's, added to a folder of the host goes to its owner.
 mk_give_back() {
@@ -74,7 +87,22 @@ mk_give_back() {
     [ $# = 2 ] || [ ! -O "$1" ] || return 0
     set -- "$1" "${2:-$(id -u)}"
     mk_owner=$(stat -c %u:%g "$1") || return 0
-    [ "${mk_owner%:*}" = "$2" ] || find "$1" -xdev -user "$2" -exec chown -h "$mk_owner" {} +
+    [ "${mk_owner%:*}" != "$2" ] || return 0
+    # A path with a line break cannot go through the list of lines.
+    find "$1" -xdev -user "$2" \( -path '*
+*' -exec chown -h "$mk_owner" {} + -o -exec stat -c '%i %n' {} + \) | mk_chown_new_files
+}
+
+mk_chown_new_files() {
+    while IFS= read -r mk_line; do
+        eval "[ -z \"\$mk_earlier_${mk_line%% *}\" ]" || continue
+        set -- "$@" "${mk_line#* }"
+        if [ $# = 200 ]; then
+            chown -h "$mk_owner" "$@"
+            set --
+        fi
+    done
+    [ $# = 0 ] || chown -h "$mk_owner" "$@"
 }
 
 # The folders of the first python on PATH, and those that uv and `pip --user` install into.
@@ -93,6 +121,19 @@ mk_list_packages() {
     done
 }
 
+# mk_start PROGRAM [ARGUMENT...]
+# entrypoint.sh replaces this, mk_settle_status and mk_epilogue.
+mk_start() {
+    if ! mk_python=$(command -v python) && mk_python=$(command -v python3); then
+        ln -s "$mk_python" "$mk_folder/python" && PATH=$PATH:$mk_folder
+    fi
+    command -v "$1" >/dev/null || mk_problem "the image has no $1; install it, or set shell"
+    # In the foreground, because a background command would ignore SIGINT for good.
+    (exec "$@" 2>&1 3<&- 4>&-)
+}
+
+mk_settle_status() { :; }
+
 # mk_run GRACE_TENTHS RUN_FOLDER ARTIFACTS_FOLDER WORKDIR PROGRAM [ARGUMENT...]
 # The job defines mk_exports, mk_defaults and mk_give_all_back.
 mk_run() {
@@ -101,20 +142,16 @@ mk_run() {
     shift 4
     mk_exports
     mk_defaults
-    if ! mk_python=$(command -v python) && mk_python=$(command -v python3); then
-        ln -s "$mk_python" "$mk_folder/python" && PATH=$PATH:$mk_folder
-    fi
-    command -v "$1" >/dev/null || mk_problem "the image has no $1; install it, or set shell"
     ulimit -S -c 0
     trap : TERM PIPE
     trap mk_stopping=1 USR1
     mk_watch "$mk_grace" >/dev/null 4>&- &
     mk_watcher=$!
-    # In the foreground, because a background command would ignore SIGINT for good.
-    (exec "$@" 2>&1 3<&- 4>&-)
+    mk_start "$@"
     mk_status=$?
     PATH=$mk_path
     mk_drain
+    mk_settle_status
     if [ -n "$mk_stopping" ]; then
         echo stopped >&4
         wait "$mk_watcher"

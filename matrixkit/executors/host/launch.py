@@ -176,20 +176,18 @@ def launch(slot: Slot, job: Job, caches: Caches) -> Iterator[Running]:
         scratch = Path(tempfile.mkdtemp(prefix="matrixkit-"))
         stack.callback(trees.remove, scratch)
         stack.callback(trees.remove, slot.folder / "artifacts")
+        stack.enter_context(trees.giving_to_owner(job.ambient.hub_cache))
         running = _RunningOnHost(slot, job, caches, scratch)
-        stack.callback(_clear_up, slot, running, job.ambient.hub_cache)
+        stack.callback(_clear_up, slot, running)
         stack.callback(running.close)
         yield running
 
 
-def _clear_up(slot: Slot, running: _RunningOnHost, hub_cache: Path | None) -> None:
+def _clear_up(slot: Slot, running: _RunningOnHost) -> None:
     """A job may have left checkpoints, a saved token, or folders that resist `rm -rf`."""
     # The next job's `begin` tries again, and reports what is wrong.
     with suppress(OSError, MachineError):
         slot.restore(running.snapshot)
-    if hub_cache is not None:
-        with suppress(OSError):
-            trees.give_to_owner(hub_cache)
 
 
 def _basic_environment(slot: Slot, job: Job, scratch: Path) -> dict[str, str]:

@@ -6,7 +6,8 @@ import os
 import shutil
 import stat
 import sys
-from contextlib import suppress
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from matrixkit.executors.host.system import remove_file
@@ -96,17 +97,40 @@ def lay(files: Files, folder: Path) -> None:
         os.utime(path, (file.mtime, file.mtime))
 
 
-def give_to_owner(folder: Path) -> None:
-    """What root added to another user's folder goes to that user."""
-    owner = folder.stat()
-    if sys.platform == "win32" or os.geteuid() or not owner.st_uid:
+@contextmanager
+def giving_to_owner(folder: Path | None) -> Iterator[None]:
+    """What root adds to another user's folder during the block goes to that user."""
+    if sys.platform == "win32" or os.geteuid() or folder is None or not folder.is_dir():
+        yield
         return
-    for _, folders, files, descriptor in os.fwalk(folder):
-        for name in (*folders, *files):
-            with suppress(FileNotFoundError):
-                if os.lstat(name, dir_fd=descriptor).st_uid == 0:
-                    ids = (owner.st_uid, owner.st_gid)
-                    os.chown(name, *ids, dir_fd=descriptor, follow_symlinks=False)
+    earlier = {inode for inode, _, _ in _files_of_root(folder)}
+    try:
+        yield
+    finally:
+        give_to_owner(folder, earlier)
+
+
+def give_to_owner(folder: Path, spared_inodes: Collection[int] = ()) -> None:
+    assert sys.platform != "win32"
+    for inode, name, parent in _files_of_root(folder):
+        if inode not in spared_inodes:
+            with suppress(OSError):
+                owner = folder.stat()
+                os.chown(name, owner.st_uid, owner.st_gid, dir_fd=parent, follow_symlinks=False)
+
+
+def _files_of_root(folder: Path) -> Iterator[tuple[int, str, int]]:
+    """The inode, name and folder descriptor of each. None if the folder is root's own."""
+    assert sys.platform != "win32"
+    with suppress(OSError):
+        if folder.stat().st_uid == 0:
+            return
+        for _, folders, files, descriptor in os.fwalk(folder):
+            for name in (*folders, *files):
+                with suppress(FileNotFoundError):
+                    status = os.lstat(name, dir_fd=descriptor)
+                    if status.st_uid == 0:
+                        yield status.st_ino, name, descriptor
 
 
 def holds_strangers_files(folder: Path) -> bool:

@@ -15,12 +15,13 @@ import posixpath
 import shutil
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
 from matrixkit.executors.artifacts import ArtifactWriter
 from matrixkit.executors.docker import payload
+from matrixkit.executors.docker.entrypoint import APPTAINER_LIBRARIES, APPTAINER_RUNSCRIPT
 from matrixkit.executors.host import trees
 from matrixkit.executors.host.launch import collect_folder
 from matrixkit.executors.host.process_posix import HostProcess
@@ -47,8 +48,12 @@ class _Container(HostProcess):
         # Variables arrive on standard input, so that they are in no file and on no command line.
         os.mkfifo(folder / "input")
         self._supervisor = os.open(folder / "input", os.O_RDWR)
-        job = replace(request.job, env={"HOME": _HOME, **request.job.env})
-        program = payload.for_job(job, image.env, _cache_paths(request), ())
+        variables = {"HOME": _HOME, **request.job.env}
+        if "LD_LIBRARY_PATH" in variables:
+            variables["LD_LIBRARY_PATH"] = _with_driver_libraries(variables["LD_LIBRARY_PATH"])
+        job = replace(request.job, env=variables)
+        entrypoint = [APPTAINER_RUNSCRIPT] if job.settings.entrypoint else []
+        program = payload.for_job(job, image.env, _cache_paths(request), (), entrypoint=entrypoint)
         command = [*_REDIRECTED, *_command(request, image, folder), *payload.BOOTSTRAP]
         path = os.pathsep.join([*os.get_exec_path(), os.path.dirname(image.apptainer)])
         env = {"PATH": path, "HOME": str(Path.home()), "APPTAINER_TMPDIR": str(folder / "tmp")}
@@ -111,14 +116,18 @@ class _Container(HostProcess):
 @contextmanager
 def launch(request: Request, image: Image, folder: Path) -> Iterator[Running]:
     tree.unpack(request, folder)
-    container = _Container(request, image, folder)
-    try:
+    with (
+        trees.giving_to_owner(request.job.ambient.hub_cache),
+        closing(_Container(request, image, folder)) as container,
+    ):
         yield container
-    finally:
-        container.close()
-        if (hub_cache := request.job.ambient.hub_cache) and os.geteuid() == 0:
-            with suppress(OSError):
-                trees.give_to_owner(hub_cache)
+
+
+def _with_driver_libraries(search_path: str) -> str:
+    """Apptainer adds them to the image's LD_LIBRARY_PATH, which the job's own replaces."""
+    if APPTAINER_LIBRARIES in search_path.split(":"):
+        return search_path
+    return f"{search_path}:{APPTAINER_LIBRARIES}" if search_path else APPTAINER_LIBRARIES
 
 
 def _command(request: Request, image: Image, folder: Path) -> list[str]:
@@ -145,8 +154,9 @@ def _command(request: Request, image: Image, folder: Path) -> list[str]:
 
 def _binds(request: Request, folder: Path) -> list[tuple[Path, str, bool]]:
     workspace, ambient = folder / "live/workspace", request.job.ambient
+    inside = request.job.settings.workspace
     binds = [
-        (workspace, payload.WORKSPACE, False),
+        (workspace, inside, False),
         (folder / "artifacts", payload.ARTIFACTS, False),
         (folder / "run", payload.RUN_FOLDER, False),
     ]
@@ -162,17 +172,18 @@ def _binds(request: Request, folder: Path) -> list[tuple[Path, str, bool]]:
         binds.append((ambient.hub_cache, payload.HUB_CACHE, ambient.hub_read_only))
         binds += [(Path(os.devnull), f"{payload.HUB_CACHE}/{t}", True) for t in ambient.hub_tokens]
     for source, target, _ in binds[1:]:
-        if target.startswith(f"{payload.WORKSPACE}/"):
-            point = workspace / posixpath.relpath(target, payload.WORKSPACE)
+        if target.startswith(f"{inside}/"):
+            point = workspace / posixpath.relpath(target, inside)
             (point if source.is_dir() else point.parent).mkdir(parents=True, exist_ok=True)
             point.touch()
     return sorted(binds, key=lambda bind: bind[1])
 
 
 def _cache_paths(request: Request) -> dict[str, str]:
+    settings = request.job.settings
     return {
-        name: posixpath.join(payload.WORKSPACE, _HOME + path[1:] if path[:2] == "~/" else path)
-        for name, path in request.job.settings.caches.items()
+        name: posixpath.join(settings.workspace, _HOME + path[1:] if path[:2] == "~/" else path)
+        for name, path in settings.caches.items()
     }
 
 
