@@ -109,11 +109,10 @@ def last_pass(bad: Occasion, folders: Iterable[Path]) -> Occasion | None:
             found = occasion_in(folder, bad.cell.id)
             passes += [found] if found.result.status.is_pass else []
 
-    def nearness(other: Occasion) -> tuple[bool, bool, float]:
-        gap = bad.record.plan.started - other.record.plan.started
-        return gap > 0, other.result.runtime == bad.result.runtime, -abs(gap)
-
-    return max(passes, key=nearness, default=None)
+    before = [each for each in passes if each.run_id < bad.run_id]
+    nearest_first = sorted(before or passes, key=lambda each: each.run_id, reverse=bool(before))
+    on_same_runtime = [each for each in nearest_first if each.result.runtime == bad.result.runtime]
+    return next(iter(on_same_runtime or nearest_first), None)
 
 
 def occasion_in(folder: Path, cell_id: str) -> Occasion:

@@ -41,10 +41,12 @@ def add_selection_options(parser: argparse.ArgumentParser) -> None:
     )
     add("--runner", metavar="LABEL", help="only cells with this runner; 'none' for those without")
     add("--changed", metavar="REF", help="only cells that changes since the merge base can affect")
-    add("--failed", action="store_true", help="only cells that neither passed nor were skipped")
     add(
-        "--from", dest="from_run", metavar="RUN", help="the run for --failed; by default the latest"
+        "--failed",
+        action="store_true",
+        help="only cells whose own latest result is red, or that gave none",
     )
+    add("--from", dest="from_run", metavar="RUN", help="for --failed: go by this run alone")
     add("--shard", type=_shard, metavar="K/N", help="only the Kth of N even parts")
     add("--timings", metavar="RUN", help="make the shards even by this run's durations")
     parser.add_argument("--runtime", metavar="NAME", help="run every cell on this runtime")
@@ -100,24 +102,30 @@ def add_runs(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--against", metavar="RUN", help="take new, still and fixed from this run")
 
 
+def add_runner(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--runner", metavar="LABEL", help="only this runner's cells: the others were not to run"
+    )
+
+
 def criteria(given: argparse.Namespace, project: Project, here: Path) -> Criteria:
     if given.from_run is not None and not given.failed:
         raise UsageError("--from goes with --failed", "add --failed")
     if given.timings is not None and not given.shard:
         raise UsageError("--timings goes with --shard", "add --shard K/N")
 
-    def read(*names: str) -> Record:
+    failed = timings = None
+    if given.failed or given.timings is not None:
         # Imported here, so that listing does not pay for records.
         from matrixkit.frontends.runs import Runs
 
-        return Runs(here, project.root / project.config_name).read(names)
-
-    failed = timings = None
-    if given.failed:
-        rows = (read() if given.from_run is None else read(given.from_run)).rows
-        failed = {r.id for _, r in rows if not r.status.is_pass and r.status is not Status.SKIPPED}
-    if given.timings is not None:
-        timings = read(given.timings).timings
+        runs = Runs(here, project.root / project.config_name)
+        if given.from_run is not None:
+            failed = _not_passed(runs.read([given.from_run]))
+        elif given.failed:
+            failed = runs.failed()
+        if given.timings is not None:
+            timings = runs.read([given.timings]).timings
     return Criteria(
         patterns=tuple(given.patterns),
         tags=tuple(given.tags),
@@ -129,6 +137,10 @@ def criteria(given: argparse.Namespace, project: Project, here: Path) -> Criteri
         runtime=given.runtime,
         assignments=tuple(given.assignments),
     )
+
+
+def _not_passed(record: Record) -> set[str]:
+    return {r.id for _, r in record.rows if not r.status.is_pass and r.status is not Status.SKIPPED}
 
 
 def run_options(given: argparse.Namespace, here: Path) -> RunOptions:

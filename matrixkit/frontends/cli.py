@@ -8,6 +8,8 @@ import io
 import os
 import sys
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from pathlib import Path
 
 from matrixkit.frontends import (
     arguments,
@@ -27,6 +29,7 @@ from matrixkit.frontends import (
 )
 from matrixkit.frontends.messages import complain
 from matrixkit.frontends.signals import stop_like_ctrl_c
+from matrixkit.frontends.starting import RunStart
 from matrixkit.model.errors import ExitCode, MatrixkitError, UsageError, suggest
 
 _EXIT_STATUSES = (
@@ -40,8 +43,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         stop_like_ctrl_c()
-        given = parse(sys.argv[1:] if argv is None else list(argv))
-        status = int(given.command(given))
+        words = sys.argv[1:] if argv is None else list(argv)
+        with RunStart(words[1:], Path.cwd()) if words[:1] == ["run"] else nullcontext():
+            given = parse(words)
+            status = int(given.command(given))
         sys.stdout.flush()
     except MatrixkitError as error:
         return complain(error)
@@ -119,6 +124,7 @@ def _add_commands(add: Callable[[str, Command, str], argparse.ArgumentParser]) -
 
     report = add("report", commands.report, "print a run's report, and exit with its verdict")
     arguments.add_runs(report)
+    arguments.add_runner(report)
     formats = ("text", "json", "junit", "markdown", "html")
     report.add_argument("--format", choices=formats, default="text", help="by default, text")
 

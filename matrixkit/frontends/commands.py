@@ -58,11 +58,14 @@ def run(given: Namespace) -> int:
 def report(given: Namespace) -> int:
     from matrixkit.report import closing, formats
 
-    record = Runs(Path.cwd(), given.config).read(given.runs, given.against, repros=True)
+    runs = Runs(Path.cwd(), given.config)
+    record = runs.read(given.runs, given.against, repros=True, runner=given.runner)
     if given.format == "text":
         closing.conclude(record, _invocation(given), Path.cwd())
     else:
         formats.write(given.format, record, _invocation(given))
+        if record.outdated:
+            print(f"matrixkit: warning: {one_line(record.outdated, 700)}", file=sys.stderr)
     return record.verdict
 
 

@@ -20,7 +20,7 @@ EXAMPLES = {
     "run": {
         'run "examples/*"': "Every cell of a suite, packed onto the free devices",
         "run grpo/vllm/2-way --set timeout=2h": "One cell, with its output live",
-        "run --failed": "What did not pass last time",
+        "run --failed": "Each cell that did not pass the last time it ran",
         'run --tag "not slow" --shard 1/4 --output shards/1': "One CI job of four",
     },
     "report": {

@@ -22,6 +22,7 @@ _NO_REASON = {"failure": "the run is green", "change": "nothing has changed"}
 def add_options(parser: argparse.ArgumentParser) -> None:
     parser.epilog = "exit status: 0 delivered, red run or not; 2 bad usage; 3 not delivered"
     arguments.add_runs(parser)
+    arguments.add_runner(parser)
     parser.add_argument("--title", metavar="TEXT", help="what to call the run in the message")
     parser.add_argument("--dry-run", action="store_true", help="print the messages, and send none")
 
@@ -36,7 +37,8 @@ def notify(given: argparse.Namespace) -> int:
             f"{path.name} names no webhook", "add one, such as notify: [{slack: SLACK_WEBHOOK_URL}]"
         )
     runs = Runs(Path.cwd(), path)
-    record, earlier = runs.compare(runs.read(given.runs), given.against or None)
+    record = runs.read(given.runs, runner=given.runner)
+    record, earlier = runs.compare(record, given.against or None)
     message = compose(record, given.title or _subject(path.parent))
     statuses: list[int] = []
     for webhook in webhooks:

@@ -3,31 +3,62 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
-from matrixkit.model.errors import UsageError
+from matrixkit.model.errors import MatrixkitError, UsageError, suggest
 from matrixkit.plan.project import config_path
-from matrixkit.record.merge import read_history, read_shards, record_folders
-from matrixkit.record.record import Record, read_plan
+from matrixkit.record.history import History
+from matrixkit.record.merge import for_runner, read_history, read_shards, record_folders
+from matrixkit.record.origin import in_ci
+from matrixkit.record.outdated import later_run, later_run_into
+from matrixkit.record.record import Record, read_plan, read_record
 from matrixkit.record.store import RunStore
 from matrixkit.source.listing import STATE_FOLDER
 
 
 @dataclass(frozen=True)
 class Runs:
-    # Folders are named from `here`. The config is looked for only to find a run by its id.
+    # Folders are named from `here`. Records in them can be read where there is no config.
     here: Path
     config: str | Path | None = None
 
     def read(
-        self, names: Sequence[str], against: str | None = None, *, repros: bool = False
+        self,
+        names: Sequence[str],
+        against: str | None = None,
+        *,
+        repros: bool = False,
+        runner: str | None = None,
     ) -> Record:
         """Run ids, record folders or folders of shards, as one run; with none, the latest."""
-        wanted: Sequence[str | None] = [*names] or [None]
-        folders = [folder for name in wanted for folder in self._folders(name, repros=repros)]
-        return self.compare(read_shards(list(dict.fromkeys(folders))), against)[0]
+        if names:
+            folders = list(dict.fromkeys(f for name in names for f in self._folders(name)))
+            outdated = later_run_into(self._store, folders) if self._own_store else None
+        else:
+            folders = [self._latest(repros=repros)]
+            outdated = later_run(self._store, folders[0])
+        record = read_shards(folders)
+        if runner is not None:
+            _check_runner(runner, record)
+            record = for_runner(record, runner)
+        elif len(folders) == 1 and self._is_meant_alone(record, names):
+            record = for_runner(record, record.plan.runner)
+        record = replace(record, outdated=outdated, must_be_current=in_ci())
+        return self.compare(record, against)[0]
+
+    def failed(self) -> set[str]:
+        """The cells that `--failed` selects, each by its own latest result."""
+        history = History(self._store)
+        if not history.run_ids():
+            # An error if there has been no run at all.
+            self._find(None)
+        # History takes a run in only once it has ended.
+        for run_id in filter(self._store.is_live, self._store.ids()):
+            if folder := self._store.folder(run_id):
+                history.add(read_record(folder))
+        return history.failed()
 
     def compare(self, record: Record, against: str | None) -> tuple[Record, Record | None]:
         """For `--against`: the record with that history, and the history if there is any."""
@@ -41,20 +72,61 @@ class Runs:
         )
         plans = {folder: plan for folder in filter(None, folders) if (plan := read_plan(folder))}
         wanted = (folder for folder, plan in plans.items() if name or not plan.replay_of)
-        return sorted(wanted, key=lambda folder: plans[folder].started, reverse=True)
+        return sorted(wanted, key=lambda folder: plans[folder].run_id, reverse=True)
 
     @cached_property
     def _store(self) -> RunStore:
         return RunStore(config_path(self.config).parent / STATE_FOLDER)
 
-    def _folders(self, name: str | None, *, repros: bool = False) -> list[Path]:
+    @cached_property
+    def _own_store(self) -> RunStore | None:
+        """None outside any project."""
+        try:
+            return self._store
+        except UsageError:
+            return None
+
+    def _is_meant_alone(self, record: Record, names: Sequence[str]) -> bool:
+        """Whether one runner's record was asked for, and is not just all that is left of many."""
+        store = self._own_store
+        if any(self._is_above(name, record.folder) for name in names):
+            return False
+        # A CI job that downloads every shard's record may unpack a lone one in the folder itself.
+        was_written_here = store is not None and store.folder(record.plan.run_id) == record.folder
+        return was_written_here or not in_ci()
+
+    def _is_above(self, name: str, folder: Path) -> bool:
+        path = self.here / name
+        return path.is_dir() and path.resolve() != folder
+
+    def _latest(self, *, repros: bool) -> Path:
+        try:
+            return self._find(None, repros=repros)
+        except UsageError:
+            if self._own_store and (why := later_run(self._store, None)):
+                kind = MatrixkitError if in_ci() else UsageError
+                raise kind(f"there is no record: {why}", "run it again") from None
+            raise
+
+    def _find(self, name: str | None, *, repros: bool = False) -> Path:
+        folder = self._store.find(name, repros=repros)
+        if folder.name in self._store.ids():
+            self._store.touch(folder.name)
+        return folder
+
+    def _folders(self, name: str) -> list[Path]:
         if name == "":
             raise UsageError("the name of a run is empty", "name a run id or a record folder")
-        if name and (path := self.here / name).is_dir():
+        if (path := self.here / name).is_dir():
             if found := list(record_folders(path.resolve())):
                 return found
             raise UsageError(f"{name} holds no record", "name a record folder, or one of shards")
-        if name and "/" in name:
+        if "/" in name:
             raise UsageError(f"there is no folder {name}", "name a run id or a record folder")
-        self._store.touch(folder := self._store.find(name, repros=repros))
-        return [folder]
+        return [self._find(name)]
+
+
+def _check_runner(runner: str, record: Record) -> None:
+    labels = {cell.runner for cell in record.plan.cells}
+    if labels and runner not in labels:
+        raise UsageError(f"no cell of that run has the runner {runner!r}", suggest(runner, labels))

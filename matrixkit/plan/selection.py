@@ -82,13 +82,13 @@ def select(project: Project, criteria: Criteria) -> Selection:
         sieve.reasons |= {cell.id: changes.reason(cell) or "" for cell in sieve.cells}
         sieve.may_be_empty("no change affects a selected cell")
     if (failed := criteria.failed) is not None:
-        sieve.keep(lambda cell: cell.id in failed, "it was not among that run's failures")
+        sieve.keep(lambda cell: cell.id in failed, "it is not among the failures")
         sieve.may_be_empty(_nothing_failed(failed))
     manual = [each for each in failed or () if sieve.reasons.get(each) == _MANUAL]
     notes = [f"{each} did not pass and is not run again: {_MANUAL}" for each in sorted(manual)]
     whole = tuple(sieve.cells)
     _by_part(sieve, criteria)
-    default = "it matches the selection" if failed is None else "it did not pass in that run"
+    default = "it matches the selection" if failed is None else "it did not pass"
     reasons = {each: sieve.reasons.get(each, default) for each in project.cells}
     return Selection(
         criteria, tuple(sieve.cells), whole, reasons, sieve.empty_because, tuple(notes)
@@ -147,5 +147,5 @@ def _by_part(sieve: _Sieve, criteria: Criteria) -> None:
 
 def _nothing_failed(failed: Collection[str]) -> str:
     if not failed:
-        return "that run has no cell that neither passed nor was skipped"
-    return f"what did not pass in that run, such as {min(failed)}, is not in this selection"
+        return "no cell is red, or was left without a result"
+    return f"what did not pass, such as {min(failed)}, is not in this selection"

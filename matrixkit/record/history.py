@@ -9,7 +9,7 @@ from statistics import median
 from msgspec.structs import replace
 
 from matrixkit.model.errors import UsageError
-from matrixkit.model.result import PAST_RUNS, Past, Result, trend
+from matrixkit.model.result import PAST_RUNS, UNANSWERED, Past, Result, trend
 from matrixkit.record import format as files
 from matrixkit.record.format import FORMAT, Versioned
 from matrixkit.record.record import Record, read_record
@@ -27,6 +27,8 @@ class Entry(Past, frozen=True, kw_only=True):
 class _Stored(Versioned, frozen=True, kw_only=True):
     runs: tuple[str, ...]
     cells: dict[str, list[Entry]]
+    # For each cell that was cancelled or missing and has had no result since, the run's id.
+    unanswered: dict[str, str] = {}
 
 
 class History:
@@ -37,6 +39,7 @@ class History:
         stored = files.load(store.state / _FILE, _Stored)
         self._runs = set(stored.runs if stored else ())
         self._cells = stored.cells if stored else {}
+        self._unanswered = stored.unanswered if stored else {}
         if latest:
             self.add(latest)
         for run_id in store.ids():
@@ -48,7 +51,10 @@ class History:
     def add(self, record: Record) -> None:
         run_id = record.plan.run_id
         self._runs.add(run_id)
-        for result in () if record.plan.replay_of else record.results.values():
+        if record.plan.replay_of:
+            return
+        self._track_unanswered(record)
+        for result in record.results.values():
             if not (result.status.is_pass or result.status.is_red):
                 continue
             entry = Entry(
@@ -67,13 +73,48 @@ class History:
                 [last_pass, *recent] if last_pass and last_pass not in recent else recent
             )
 
+    def _track_unanswered(self, record: Record) -> None:
+        run_id = record.plan.run_id
+        for cell in record.plan.own_cells:
+            later = [entry.run_id for entry in self._cells.get(cell.id, ())[-1:]]
+            later.append(self._unanswered.get(cell.id, ""))
+            if max(later) > run_id:
+                continue
+            result = record.results.get(cell.id)
+            if result is None or result.status in UNANSWERED:
+                self._unanswered[cell.id] = run_id
+            else:
+                self._unanswered.pop(cell.id, None)
+
+    def failed(self) -> set[str]:
+        """The cells whose latest answer is red, or that were last cancelled or missing."""
+        red = {cell_id for cell_id, entries in self._cells.items() if _ends_red(entries)}
+        return red | self._unanswered.keys()
+
+    def run_ids(self) -> set[str]:
+        """The runs in which a cell last appeared, whether or not their records are still kept."""
+        latest = {entries[-1].run_id for entries in self._cells.values() if entries}
+        return latest | set(self._unanswered.values())
+
+    def runs_that_broke(self, last_passes: Iterable[Entry]) -> set[str]:
+        """The latest run of each cell that has been red since one of these passes."""
+        passes = {entry.run_id for entry in last_passes}
+        found = set()
+        for entries in filter(_ends_red, self._cells.values()):
+            last_pass = _last_pass(entries)
+            if last_pass and last_pass.run_id in passes:
+                found.add(entries[-1].run_id)
+        return found
+
     def covers(self, run_id: str) -> bool:
         return run_id in self._runs
 
     def save(self) -> None:
         runs = tuple(run_id for run_id in self._store.ids() if run_id in self._runs)
         with suppress(OSError):
-            stored = _Stored(format=FORMAT, runs=runs, cells=self._cells)
+            stored = _Stored(
+                format=FORMAT, runs=runs, cells=self._cells, unanswered=self._unanswered
+            )
             files.store(self._store.state / _FILE, stored)
 
     def seconds(self, cell_id: str, runtime: str | None) -> float | None:
@@ -93,6 +134,10 @@ class History:
 
     def last_passes(self, cell_ids: Iterable[str]) -> list[Entry]:
         return [found for each in cell_ids if (found := _last_pass(self._cells.get(each, [])))]
+
+
+def _ends_red(entries: list[Entry]) -> bool:
+    return bool(entries) and entries[-1].status.is_red
 
 
 def _last_pass(entries: list[Entry]) -> Entry | None:

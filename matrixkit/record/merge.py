@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import math
+import dataclasses
 import os
 import posixpath
 from collections.abc import Container, Iterator, Sequence
@@ -39,22 +39,20 @@ def record_folders(folder: Path, depth: int = 0) -> Iterator[Path]:
 
 
 def read_shards(folders: Sequence[Path]) -> Record:
-    """A lost shard shows as missing cells; a foreign one is refused."""
+    """The whole selection, for all runners. A lost shard is missing; a foreign one is refused."""
     damaged = [folder for folder in folders if read_plan(folder) is None]
     whole = [folder for folder in folders if folder not in damaged] or damaged
     records = list({r.plan.run_id: r for r in map(read_record, whole)}.values())
     if len(records) == 1 and not damaged:
-        return records[0]
+        return for_runner(records[0], None)
     records.sort(key=lambda record: record.plan.started)
     _refuse_strangers(records)
     top = Path(os.path.commonpath([record.folder for record in records]))
     first = records[0]
-    # Parts for different runners are read against the selection that they were all taken from.
-    one_runner = len({record.plan.runner for record in records}) == 1
-    cells = first.cells if one_runner else first.plan.cells
+    cells = first.plan.cells
     plan = replace(
         first.plan,
-        runner=first.plan.runner if one_runner else None,
+        runner=None,
         shard=None,
         part=None,
         empty_because=None if cells else first.plan.empty_because,
@@ -65,6 +63,12 @@ def read_shards(folders: Sequence[Path]) -> Record:
         for cell_id, result in record.results.items()
     }
     return Record(top, plan, cells, results, _joint_end(records, damaged))
+
+
+def for_runner(record: Record, runner: str | None) -> Record:
+    """The record with a verdict on that runner's cells alone, or with None on every runner's."""
+    cells = tuple(cell for cell in record.plan.cells if runner in (None, cell.runner))
+    return dataclasses.replace(record, cells=cells)
 
 
 def read_history(folders: Sequence[Path], before: Record) -> Record | None:
@@ -86,17 +90,20 @@ def read_history(folders: Sequence[Path], before: Record) -> Record | None:
                 continue
             known = results[cell_id].story if cell_id in results else ()
             past = {each.run_id: each for each in (*result.past, *known) if each.run_id not in own}
-            results[cell_id] = replace(result, past=tuple(past[name] for name in sorted(past)))
+            # One record's own order is right even where its machines' clocks were not.
+            names = sorted(past) if known else list(past)
+            results[cell_id] = replace(result, past=tuple(past[name] for name in names))
     last = ordered[-1]
     cells = tuple({cell.id: cell for record in ordered for cell in record.cells}.values())
     return Record(last.folder, last.plan, cells, results, last.end)
 
 
 def _earlier(records: Sequence[Record], run_ids: Container[str]) -> list[Record]:
-    """Those that started before these runs, oldest first. Repros count only for want of others."""
-    end = min((r.plan.started for r in records if r.plan.run_id in run_ids), default=math.inf)
+    """Those made before these runs, oldest first. Repros count only for want of others."""
+    end = min((r.plan.run_id for r in records if r.plan.run_id in run_ids), default=None)
     runs = [r for r in records if not r.plan.replay_of] or records
-    return sorted((r for r in runs if r.plan.started < end), key=lambda r: r.plan.started)
+    before = [r for r in runs if end is None or r.plan.run_id < end]
+    return sorted(before, key=lambda r: r.plan.run_id)
 
 
 def _refuse_strangers(records: Sequence[Record]) -> None:

@@ -27,6 +27,10 @@ class Record:
     results: dict[str, Result]
     # None for a run that was killed or is still going.
     end: End | None
+    # Why it does not show how things stand now: a later run has left no record.
+    outdated: str | None = None
+    # Whether that keeps it from giving a verdict.
+    must_be_current: bool = False
 
     @cached_property
     def rows(self) -> list[tuple[Cell, Result]]:
@@ -43,6 +47,8 @@ class Record:
 
     @cached_property
     def verdict(self) -> ExitCode:
+        if self.outdated and self.must_be_current:
+            return ExitCode.NO_VERDICT
         if self.end and self.end.interrupted:
             return ExitCode.INTERRUPTED
         results = [result for _, result in self.rows]

@@ -3,28 +3,23 @@
 from __future__ import annotations
 
 import os
-import re
-import secrets
 import shutil
 import time
+from collections.abc import Iterable
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from matrixkit.agent.locks import open_folder_lock, try_lock
 from matrixkit.model.errors import UsageError
 from matrixkit.record.format import RECORD_PARTS
+from matrixkit.record.ids import RUN_ID, new_run_id
 from matrixkit.record.record import read_plan
+from matrixkit.record.starts import Start, Starts
 from matrixkit.source.listing import PLAN_FILE, STATE_FOLDER
 
+__all__ = ["RunStore", "ignore_in_git", "is_live", "new_run_id"]
 # Beside the records, a file with this ending says where `--output` put one.
 _ELSEWHERE = ".elsewhere"
-_RUN_ID = re.compile(r"\d{8}-\d{6}-[0-9a-f]{6}")
-
-
-def new_run_id(now: float) -> str:
-    """Ids sort by time, and differ between machines that start together."""
-    second = time.strftime("%Y%m%d-%H%M%S", time.gmtime(now))
-    return f"{second}-{int(now % 1 * 0x1000):03x}{secrets.token_hex(2)[:3]}"
 
 
 def is_live(folder: Path) -> bool:
@@ -58,12 +53,25 @@ def ignore_in_git(folder: Path) -> None:
 class RunStore:
     def __init__(self, state: Path) -> None:
         self.state = state
+        self.starts = Starts(state)
         self._runs = state / "runs"
 
     def ids(self) -> list[str]:
         """Oldest first."""
         names = os.listdir(self._runs) if self._runs.is_dir() else []
-        return sorted(filter(_RUN_ID.fullmatch, {name.removesuffix(_ELSEWHERE) for name in names}))
+        return sorted(filter(RUN_ID.fullmatch, {name.removesuffix(_ELSEWHERE) for name in names}))
+
+    def next_id(self, output: Path | None, after: Iterable[str] = ()) -> str:
+        """An id that sorts after every earlier run's, whatever the clock says."""
+        earlier = [*self.ids(), *(start.id for start in self.starts.all()), *after]
+        # A record that is in the way will join this project's own.
+        if output is not None and (plan := read_plan(output)):
+            earlier.append(plan.run_id)
+        return new_run_id(time.time(), earlier)
+
+    def mark_start(self, output: Path | None) -> Start:
+        self._create()
+        return self.starts.add(self.next_id(output), output)
 
     def folder(self, run_id: str) -> Path | None:
         """None if the record has gone, or has no plan."""
@@ -91,10 +99,7 @@ class RunStore:
         """A folder for a new record, and the lock that marks it as live until it is closed."""
         if output is not None:
             self._check_output(output)
-        self._runs.mkdir(parents=True, exist_ok=True)
-        ignore_in_git(
-            next((p for p in self.state.parents[:1] if p.name == STATE_FOLDER), self.state)
-        )
+        self._create()
         folder = output or self._runs / run_id
         folder.mkdir(parents=True, exist_ok=True)
         with ExitStack() as on_failure:
@@ -107,11 +112,13 @@ class RunStore:
             on_failure.pop_all()
         return folder, lock
 
-    def touch(self, folder: Path) -> None:
-        """Mark a record as used now, so that it is kept for longer."""
-        if folder.parent == self._runs:
+    def touch(self, run_id: str) -> None:
+        """Mark a run as the one used last, so that it is kept for longer."""
+        # The clock may have been set back since another was used.
+        when = max([time.time(), *(self.last_used(each) + 0.001 for each in self.ids())])
+        for name in (run_id, run_id + _ELSEWHERE):
             with suppress(OSError):
-                os.utime(folder)
+                os.utime(self._runs / name, (when, when))
 
     def last_used(self, run_id: str) -> float:
         for name in (run_id, run_id + _ELSEWHERE):
@@ -127,6 +134,12 @@ class RunStore:
         (self._runs / (run_id + _ELSEWHERE)).unlink(missing_ok=True)
         (self._runs / run_id / PLAN_FILE).unlink(missing_ok=True)
         shutil.rmtree(self._runs / run_id, ignore_errors=True)
+
+    def _create(self) -> None:
+        self._runs.mkdir(parents=True, exist_ok=True)
+        ignore_in_git(
+            next((p for p in self.state.parents[:1] if p.name == STATE_FOLDER), self.state)
+        )
 
     def _check_output(self, output: Path) -> None:
         if output.exists() and not output.is_dir():
@@ -149,7 +162,7 @@ class RunStore:
         if not present:
             return
         earlier = read_plan(output)
-        if earlier is None or not _RUN_ID.fullmatch(earlier.run_id):
+        if earlier is None or not RUN_ID.fullmatch(earlier.run_id):
             raise UsageError(
                 f"--output {output} holds {present[0]}, which is not from a matrixkit record",
                 "name a new or empty folder",

@@ -25,7 +25,7 @@ _MOST_EXCERPTS = 10
 def summary(record: Record, invocation: Invocation, here: Path) -> Iterator[Text]:
     """The verdict comes last, where a reader of a long log looks. Paths are shown from `here`."""
     yield Text(f"matrixkit run {plain(record.plan.run_id)}", "bold")
-    yield from (Text(plain(remark)) for remark in wording.remarks(record))
+    yield from (Text(plain(each)) for each in wording.remarks(record) if each != record.outdated)
     yield from _overview([result for _, result in record.rows])
     for grid in analysis.grids(record):
         yield from _grid(grid)
@@ -46,6 +46,8 @@ def summary(record: Record, invocation: Invocation, here: Path) -> Iterator[Text
         yield from (_cause_line(cause, results) for cause, results in causes.items())
     yield from (Text(one_line(line), "bold") for line in analysis.explanations(record))
     yield Text(f"record: {_shown(record.folder, here)}", "dim")
+    if record.outdated:
+        yield Text.assemble(("warning   ", "yellow"), one_line(record.outdated, 700))
     style = "bold green" if record.verdict is ExitCode.GREEN else "bold red"
     totals = plain(wording.totals(record))
     yield Text.assemble((wording.VERDICTS[record.verdict], style), f"  {totals}")

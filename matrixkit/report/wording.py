@@ -13,7 +13,7 @@ from matrixkit.agent.supervise import DIAGNOSIS_MARK
 from matrixkit.judge.transcript import lines_of
 from matrixkit.model.errors import ExitCode
 from matrixkit.model.result import Device, Result, Status
-from matrixkit.model.text import counted, duration
+from matrixkit.model.text import counted, duration, some
 from matrixkit.record.record import Record
 
 STYLES = {
@@ -55,6 +55,8 @@ def totals(record: Record) -> str:
 def remarks(record: Record) -> list[str]:
     """What the reader must know about the run as a whole."""
     found = list(record.end.notes) if record.end else ["the run was killed, or is still going"]
+    if record.outdated:
+        found.insert(0, record.outdated)
     if record.end and record.end.fault:
         found.append(f"the record is incomplete: {record.end.fault}")
     results = [result for _, result in record.rows]
@@ -62,9 +64,27 @@ def remarks(record: Record) -> list[str]:
         found.append("every cell was skipped, so nothing was tested")
     elif results and all(r.quarantined or r.status is Status.SKIPPED for r in results):
         found.append("every cell is skipped or in quarantine, so nothing was proven")
+    found += _about_runners(record)
     if shard := record.plan.shard:
         found.append(f"this record is shard {shard[0]} of {shard[1]}")
     return found
+
+
+def _about_runners(record: Record) -> list[str]:
+    shown = {cell.runner for cell in record.cells}
+    if record.plan.runner is not None:
+        shown.add(record.plan.runner)
+    if others := sorted({cell.runner for cell in record.plan.cells} - shown):
+        # One shard of several lacks some runners by chance, and is known to be a part.
+        if record.plan.runner is None and record.plan.shard:
+            return []
+        return [f"this leaves out the cells for other runners: {some(others, 5)}"]
+    heard_from = {cell.runner for cell in record.cells if cell.id in record.results}
+    silent = sorted({cell.runner for cell in record.cells} - heard_from)
+    if record.end and heard_from and silent:
+        advice = "if they were not to run, name the one that was with --runner"
+        return [f"no result came back for the cells of some runners ({some(silent, 5)}); {advice}"]
+    return []
 
 
 def web_address(record: Record) -> str | None:

@@ -9,6 +9,7 @@ from matrixkit.executors.protocol import Executor, Stored, children_first
 from matrixkit.machines.protocol import Leases
 from matrixkit.model.settings import Keep
 from matrixkit.record.history import Entry, History
+from matrixkit.record.record import read_plan
 from matrixkit.record.store import RunStore
 
 
@@ -20,10 +21,13 @@ class Retention:
     dry_run: bool = False
 
     def prune_runs(self, store: RunStore, spare: Collection[str] = ()) -> list[str]:
-        ids = sorted(store.ids(), key=store.last_used, reverse=True)
+        ids = sorted(store.ids(), key=store.last_used)[::-1]
         kept = {*spare, *(entry.run_id for entry in self.last_passes)}
         # One that ended after the history was read may hold a last pass.
         kept |= {i for i in ids if not self.history.covers(i) and store.folder(i)}
+        if self.keep.runs or self.last_passes:
+            # Without these, an older run that is kept would pass for the latest.
+            kept |= _latest(store) | self.history.runs_that_broke(self.last_passes)
         surplus = [i for i in ids[self.keep.runs :] if i not in kept and not store.is_live(i)]
         for run_id in [] if self.dry_run else surplus:
             store.remove(run_id)
@@ -35,6 +39,17 @@ class Retention:
         surplus = children_first(surplus_snapshots(stored, self.keep.snapshots, spare))
         gone = [each.id for each in surplus if self.dry_run or executor.remove(each.id)]
         return [f"snapshot {each[7:19] if each.startswith('sha256:') else each}" for each in gone]
+
+
+def _latest(store: RunStore) -> set[str]:
+    """The latest run, and if that is a repro, the latest that is not."""
+    ids = store.ids()
+    for run_id in reversed(ids):
+        folder = store.folder(run_id)
+        plan = read_plan(folder) if folder else None
+        if plan and not plan.replay_of:
+            return {run_id, ids[-1]}
+    return set(ids[-1:])
 
 
 def surplus_snapshots(

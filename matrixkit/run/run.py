@@ -28,7 +28,7 @@ from matrixkit.record.format import Plan
 from matrixkit.record.history import History
 from matrixkit.record.origin import find_origin, in_ci
 from matrixkit.record.record import Record
-from matrixkit.record.store import RunStore, new_run_id
+from matrixkit.record.store import RunStore
 from matrixkit.record.uncommitted import store_source
 from matrixkit.record.writer import RecordWriter
 from matrixkit.run.options import Replay, RunOptions
@@ -53,8 +53,9 @@ class Run:
         self._storing: list[Future[None]] = []
         _check_caches(home, options.clear_caches)
         surroundings = Surroundings(home.cells, selection.whole)
-        plan = _plan(home, selection, options.replay)
         self._history = History(self._store)
+        run_id = self._store.next_id(options.output, after=self._history.run_ids())
+        plan = _plan(home, selection, options.replay, run_id)
         self._record = RecordWriter(self._store, plan, surroundings.hidden, options.output)
         self._record.notes += selection.notes
         try:
@@ -108,6 +109,9 @@ class Run:
         opened = [each for station in outfit.stations.values() for each in station.bases.opened]
         self._await([*(in_thread(executor.close) for executor in opened), *self._storing])
         record = self._record.finish(interrupted=self.was_interrupted)
+        self._store.touch(record.plan.run_id)
+        if not record.plan.replay_of:
+            self._store.starts.remove_before(record.plan.run_id, outfit.options.output)
         # Read again, as other runs of this project may have ended meanwhile.
         self._history = History(self._store, record)
         self._history.save()
@@ -191,10 +195,10 @@ class Run:
         wait(last_steps, max(0.8, spare) if self.was_interrupted else 10)
 
 
-def _plan(home: Home, selection: Selection, replay: Replay | None) -> Plan:
+def _plan(home: Home, selection: Selection, replay: Replay | None, run_id: str) -> Plan:
     now, origin = time.time(), find_origin(home.root)
     origin = replace(origin, commit=replay.tree.commit) if replay else origin
-    plan = Plan.of(selection, new_run_id(now), now, origin)
+    plan = Plan.of(selection, run_id, now, origin)
     return replace(plan, pools=dict(home.pools), replay_of=replay.of_run if replay else None)
 
 

@@ -178,3 +178,26 @@ def test_shards_of_different_uncommitted_code_are_not_one_run(checkout, tmp_path
     assert (
         "git does not track" in checkout.report(tmp_path / "first", tmp_path / "same")["notes"][0]
     )
+
+
+def test_a_runner_whose_records_are_all_lost_is_missing(checkout, gather):
+    gather("tpu")
+
+    said = checkout.matrixkit("report", "shards").exits(3).out
+
+    assert "no result came back for the cells of some runners (gpu)" in said
+    assert checkout.statuses("shards") == {"gpu/1": "missing", "gpu/2": "missing", "tpu": "passed"}
+    checkout.matrixkit("report", "shards", "--runner", "tpu").exits(0)
+    checkout.matrixkit("report", "shards", "--runner", "gpu").exits(3)
+    assert "choose from" in checkout.matrixkit("report", "shards", "--runner", "x").exits(2).err
+
+
+def test_one_runners_record_is_green_only_where_it_is_meant_alone(checkout, made):
+    ci = {"CI": "true"}
+    checkout.configure(CONFIG).run("--runner", "tpu", "--output", "out", env=ci).exits(0)
+
+    for words in ((), ("out",)):
+        said = checkout.matrixkit("report", *words, env=ci).exits(0).out
+        assert "leaves out the cells for other runners: gpu" in said
+    # As a job finds it that was to download every runner's record, and got one.
+    checkout.matrixkit("report", made / "tpu", env=ci).exits(3)

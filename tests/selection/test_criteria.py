@@ -99,7 +99,7 @@ def test_failed_takes_what_was_neither_a_pass_nor_a_skip(checkout):
 
     assert checkout.statuses() == {"bad": "passed", "sick": "passed"}
     assert checkout.ids("--failed", "--from", first) == ["bad", "sick"]
-    assert "nothing to run: that run has no cell" in checkout.run("--failed").exits(0).out
+    assert "nothing to run: no cell is red" in checkout.run("--failed").exits(0).out
 
 
 def test_failed_names_the_manual_cell_that_it_leaves_out(checkout):

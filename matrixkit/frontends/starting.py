@@ -1,0 +1,81 @@
+"""Noting that a run was asked for, before anything can keep it from starting."""
+
+from __future__ import annotations
+
+import argparse
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from types import TracebackType
+
+from matrixkit.frontends.arguments import Parser
+from matrixkit.model.errors import MatrixkitError, UsageError
+from matrixkit.model.text import one_line
+from matrixkit.plan.project import config_path
+from matrixkit.record.starts import Start
+from matrixkit.record.store import RunStore
+from matrixkit.source.listing import STATE_FOLDER
+
+_SHORTEST_SECRET = 6
+
+
+class RunStart:
+    """A context manager around whatever leads up to a run. It may be entered many times.
+
+    If no record follows the first entry, `report` says that the last run did not start, and gives
+    the error that left the block, if one did. It raises nothing, and swallows nothing.
+    """
+
+    def __init__(
+        self, words: Sequence[str], here: Path, config: str | os.PathLike[str] | None = None
+    ) -> None:
+        """`words` are the arguments of `matrixkit run`, valid or not, as typed in `here`."""
+        self._words = words
+        self._here = here
+        self._config = config
+        self._was_entered = False
+        self._start: Start | None = None
+
+    def __enter__(self) -> None:
+        if not self._was_entered:
+            self._was_entered = True
+            # The run itself will say what is wrong with the project's folder.
+            with suppress(UsageError, OSError):
+                self._start = self._mark()
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        if self._start and isinstance(error, MatrixkitError):
+            self._start.set_problem(one_line(_without_secrets(error.problem)))
+
+    def _mark(self) -> Start | None:
+        # Neither is a run, and neither ever has a record.
+        if {"-h", "--help", "--shell"} & set(self._words):
+            return None
+        given = _config_and_output(self._words)
+        config = config_path(Path(self._config) if self._config else given.config)
+        state = config.parent / STATE_FOLDER
+        if not os.path.lexists(config) and not state.is_dir():
+            return None
+        output = (self._here / given.output).resolve() if given.output else None
+        return RunStore(state).mark_start(output)
+
+
+def _config_and_output(words: Sequence[str]) -> argparse.Namespace:
+    parser = Parser(add_help=False, allow_abbrev=False)
+    parser.add_argument("--config", nargs="?")
+    parser.add_argument("--output", nargs="?")
+    return parser.parse_known_args(words)[0]
+
+
+def _without_secrets(text: str) -> str:
+    """Mask every variable's value but paths, as a broken config cannot say which are secret."""
+    for value in sorted(os.environ.values(), key=len, reverse=True):
+        if len(value) >= _SHORTEST_SECRET and not os.path.exists(value):
+            text = text.replace(value, "***")
+    return text
