@@ -11,6 +11,7 @@ from matrixkit.config.document import Node
 from matrixkit.config.layer import PLACES, Entry, Layer
 from matrixkit.config.settings import Combine
 from matrixkit.model.settings import Step
+from matrixkit.model.variables import is_passed, variables_used
 
 
 class Resolved:
@@ -22,7 +23,8 @@ class Resolved:
         matrix: Mapping[str, str],
         start: Mapping[str, Any] | None = None,
     ) -> None:
-        self.values: dict[str, Any] = dict(start or {})
+        self._start = start or {}
+        self.values: dict[str, Any] = dict(self._start)
         self.origins: dict[str, Node] = {}
         # Where each of `values["setup"]` was written.
         self.step_origins: list[Node] = []
@@ -37,6 +39,29 @@ class Resolved:
                 self._add_steps(layer["setup"], matrix)
         for name, entry in self._standing.items():
             self.values[name] = entry.value(matrix)
+        if "setup" in self.values:
+            self.values["setup"] = tuple(map(self._with_final_values, self.values["setup"]))
+
+    def _with_final_values(self, step: Step) -> Step:
+        """Give the step the cell's value of each variable that its text uses.
+
+        It gets no other variable of a later layer, so that cells go on sharing its snapshot.
+        """
+        env, pass_env = dict(step.env), list(step.pass_env)
+        cell_env, cell_pass_env = self.values.get("env", {}), self.values.get("pass_env", ())
+        for name in sorted(variables_used(step.run).difference(step.own_env)):
+            # A step from a record stays as it ran, but for what these layers change.
+            if self._start and _source_of(name, self._start) == _source_of(name, self.values):
+                continue
+            if name in cell_env:
+                env[name] = cell_env[name]
+                continue
+            env.pop(name, None)
+            if not is_passed(name, cell_pass_env):
+                pass_env = [pattern for pattern in pass_env if pattern != name]
+            elif not is_passed(name, pass_env):
+                pass_env.append(name)
+        return replace(step, env=env, pass_env=tuple(pass_env))
 
     def _apply(self, entry: Entry, matrix: Mapping[str, str]) -> None:
         name = entry.name
@@ -66,6 +91,7 @@ class Resolved:
             replace(
                 step,
                 env=_merged(self.values.get("env", {}), step.env),
+                own_env=tuple(step.env),
                 pass_env=self.values.get("pass_env", ()),
                 mounts=self.values.get("mounts", ()),
             )
@@ -73,6 +99,11 @@ class Resolved:
         )
         self.values["setup"] = (*self.values.get("setup", ()), *seeing)
         self.step_origins += [entry.node] * len(steps)
+
+
+def _source_of(name: str, values: Mapping[str, Any]) -> tuple[str | None, bool]:
+    """A variable's value under `env`, and whether `pass_env` carries it."""
+    return values.get("env", {}).get(name), is_passed(name, values.get("pass_env", ()))
 
 
 def _merged(earlier: Mapping[str, Any], later: Mapping[str, Any]) -> dict[str, Any]:
