@@ -92,13 +92,13 @@ def _moves_datasets(job: Job) -> bool:
     return bool(job.script and re.search(r"\b(?:HF_HOME|XDG_CACHE_HOME)\b", job.script.text))
 
 
-def container_defaults(job: Job, *, host_network: bool = False) -> str:
+def container_defaults(job: Job) -> str:
     """Shell commands to run after the job's own variables are exported, in its workdir."""
     settings = job.settings
     networks = (settings.network, *map(settings.docker.get, ("network", "network_mode")))
-    if not any(networks):
-        host_network = host_network or job.attachment.host_network
-    loopback = host_network or "host" in networks
+    shares_network = job.attachment.host_network or settings.slurm is not None
+    # Under Slurm, a container shares the node's network.
+    loopback = "host" in networks or (shares_network and not any(networks))
     checks, exports = [], []
     index = _wanted_index(job, has_folder=lambda _: False, loopback=loopback)
     for number, (name, value) in enumerate(index.items()):

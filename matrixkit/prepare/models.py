@@ -25,6 +25,7 @@ from matrixkit.model.errors import MachineError, StoppedError, UnavailableError
 from matrixkit.model.settings import Model, Settings
 from matrixkit.model.text import digest, duration
 from matrixkit.prepare.bases import Once
+from matrixkit.prepare.index_warnings import index_warnings
 from matrixkit.prepare.surroundings import Surroundings
 from matrixkit.prepare.tasks import Tasks
 
@@ -77,7 +78,25 @@ class Models:
                     f"warning: a cell that loads {model.name} by name gets its pin only with "
                     "offline: true"
                 )
+            if settings.offline and model.type == "dataset":
+                self._check_dataset(model, commits[model], settings)
+        for warning in index_warnings(self.surroundings.index, settings):
+            self.tasks.note(f"warning: {warning}")
         return Fetched({model.name: commit for model, commit in commits.items()}, ambient)
+
+    def _check_dataset(self, model: Model, commit: str, settings: Settings) -> None:
+        """Offline, `load_dataset` takes what set-up prepared, of whichever revision that was."""
+        steps = "\n".join(line for step in settings.setup for line in step.run)
+        is_pinned = model.pin in self.lock.models or model.revision != "main"
+        if not steps:
+            self.tasks.note(
+                f"offline, load_dataset finds {model.repo} only if a set-up step has loaded it"
+            )
+        elif is_pinned and commit not in steps:
+            self.tasks.note(
+                f"warning: offline, load_dataset gives the {model.repo} that set-up loaded, "
+                f"which need not be its pin; load it there with revision='{commit}'"
+            )
 
     def _commit(self, model: Model, settings: Settings) -> str:
         with self._turns.setdefault(model.pin, threading.Lock()):

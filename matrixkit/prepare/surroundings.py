@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterable, Sequence
-from fnmatch import fnmatchcase
 from functools import cached_property
 from pathlib import Path
 from urllib.parse import unquote
@@ -15,7 +14,10 @@ from matrixkit.executors.protocol import Ambient
 from matrixkit.machines import hub_cache
 from matrixkit.model.cell import Cell
 from matrixkit.model.errors import UsageError
+from matrixkit.model.indexes import passwords_in
 from matrixkit.model.settings import Settings
+from matrixkit.model.variables import is_passed
+from matrixkit.prepare.index_settings import after_project_indexes, read_index_settings
 
 HUB_TOKEN = "HF_TOKEN"
 _PROXY = re.compile(r"(?:https?|ftp|all|no)_proxy", re.IGNORECASE)
@@ -24,11 +26,6 @@ _CA_FILES = (
     *("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "PIP_CERT", "GIT_SSL_CAINFO"),
     *("NODE_EXTRA_CA_CERTS", "AWS_CA_BUNDLE", "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH"),
     "CARGO_HTTP_CAINFO",
-)
-# These describe the host's own folders and devices, so a glob does not pass them.
-_HOST_ONLY = re.compile(
-    r"PATH|HOME|PWD|TMPDIR|VIRTUAL_ENV|BASH_ENV|SSL_CERT_DIR|HF_HOME|HF_TOKEN_PATH"
-    r"|(?:HF|HUGGINGFACE)_\w*CACHE|\w+_VISIBLE_(?:DEVICES|CHIPS)|MATRIX(?:KIT)?_\w+"
 )
 _URL_PASSWORD = re.compile(r"^(?:\w+://)?[^/:]*:([^/]+)@")
 
@@ -45,19 +42,29 @@ class Surroundings:
             if _PROXY.fullmatch(name) or _HUB_SETTING.fullmatch(name)
         }
         passwords = [m[1] for value in self._settings.values() if (m := _URL_PASSWORD.match(value))]
+        self.index = read_index_settings(self._environ)
+        passwords += passwords_in(self.index.variables)
+        # The checkout, whose own indexes come before this machine's. Set it before using `ambient`.
+        self.project_root: Path | None = None
         values = self.secrets(self._secret_names).values()
         self.hidden = Secrets([*values, *passwords, *map(unquote, passwords)])
 
     @cached_property
     def ambient(self) -> Ambient:
-        bundles = {name: Path(self._environ.get(name, "")).absolute() for name in _CA_FILES}
+        named = {"PIP_CERT": self.index.pip_cert, **self._environ}
+        bundles = {name: Path(named.get(name, "")).absolute() for name in _CA_FILES}
         readable = {
             name: path
             for name, path in bundles.items()
             if os.path.isfile(path) and os.access(path, os.R_OK)
         }
         cache = hub_cache.folder()
-        return Ambient(self._settings, readable, cache, hub_cache.tokens_in(cache) if cache else ())
+        tokens = hub_cache.tokens_in(cache) if cache else ()
+        # A declared secret goes only to the jobs that name it.
+        index = {n: v for n, v in self.index.variables.items() if n not in self._secret_names}
+        if self.project_root:
+            index = after_project_indexes(index, self.project_root)
+        return Ambient(self._settings, readable, cache, tokens, index=index)
 
     def secrets(self, names: Iterable[str]) -> dict[str, str]:
         return {name: self._environ[name] for name in names if self._environ.get(name, "").strip()}
@@ -76,9 +83,7 @@ class Surroundings:
         def is_named(name: str) -> bool:
             if name in self._settings or name in _CA_FILES:
                 return False
-            if name in patterns:
-                return True
-            return not _HOST_ONLY.fullmatch(name) and any(fnmatchcase(name, p) for p in patterns)
+            return is_passed(name, patterns)
 
         names = filter(is_named, self._environ) if patterns else ()
         return {n: self._environ[n] for n in names if n.isidentifier() and n.isascii()}

@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from matrixkit.agent.link import Link
+from matrixkit.executors.defaults import usable_index
 from matrixkit.executors.protocol import Ambient
 from matrixkit.machines.lock_folder import user_and_process
 from matrixkit.machines.protocol import Context
@@ -83,9 +84,17 @@ class Session:
         return LostError(self._loss or f"the agent on {self.target.host} gave no answer")
 
     def ambient(self, ours: Ambient) -> Ambient:
-        """Proxy, CA and Hub settings go along, but the Hub cache is the board's."""
+        """Proxy, CA, index and Hub settings go along, but the Hub cache is the board's."""
         cache, tokens = self.facts.hub_cache, self.facts.hub_tokens
-        return replace(ours, hub_cache=cache, hub_tokens=tokens, hub_view="")
+        index = usable_index(ours.index, has_folder=lambda _: False, has_loopback=False)
+        return replace(
+            ours,
+            hub_cache=cache,
+            hub_tokens=tokens,
+            hub_view="",
+            index=index,
+            is_from_elsewhere=True,
+        )
 
     def call(self, service: str, method: str, *arguments: Any) -> Any:
         """It runs once, however often the connection breaks meanwhile."""
