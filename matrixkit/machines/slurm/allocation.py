@@ -21,14 +21,26 @@ from matrixkit.machines.slurm.queue import Queue
 from matrixkit.model.errors import MachineError, StoppedError
 from matrixkit.model.text import one_line
 
-_ACTIVE = ("PENDING", "CONFIGURING", "RUNNING", "RESIZING", "SIGNALING")
+# The second is a pending job whose reservation has been deleted.
+_PENDING = ("PENDING", "RESV_DEL_HOLD")
+_WAITING = (*_PENDING, "CONFIGURING")
+_ACTIVE = (*_WAITING, "RUNNING", "RESIZING", "SIGNALING")
 # Reasons for waiting that no amount of waiting clears. Not InvalidAccount, which some versions
 # give for a while to every job where there is no accounting.
 _HOPELESS = re.compile(
-    r"Partition(?:TimeLimit|Config)|BadConstraints|InvalidQOS|NotAllowed|DependencyNeverSatisfied"
+    r"Partition(?:TimeLimit|Config)|InvalidQOS|NotAllowed|DependencyNeverSatisfied"
     r"|Max\w*PerJob|Max\w*PerNode|QOSMin|launch.failed",
     re.IGNORECASE,
 )
+_FIT_LIMITS = "change timeout, devices, memory or what is under slurm to suit the site's limits"
+# Reasons that a change to the cluster can lift, but that seldom pass, and the fix for each.
+_STUCK = {
+    r"BadConstraints|MaxMemPerLimit": _FIT_LIMITS,
+    r"Reservation(?:Deleted|Invalid| .* was deleted)": "name a reservation that you can use",
+    r"JobHeld|JobHold": "remove --hold from slurm.options, or ask the site why it holds the job",
+}
+# Twice the 30 s in which the controller looks again at jobs after a change to the nodes.
+_STUCK_SECONDS = 60.0
 _PREEMPTED = ("PREEMPTED", "SUSPENDED")
 # For each state: what happened, whether another job may fare better, and the fix.
 _ENDINGS = {
@@ -57,6 +69,7 @@ class Allocation:
         self._calls = itertools.count()
         self._lock = threading.Lock()
         self._ending_since: float | None = None
+        self._stuck_since: float | None = None
 
     def start(self, options: Sequence[str], waiting: Callable[[str], None]) -> Arrival:
         """Submit the job, and wait in the queue for as long as it takes."""
@@ -67,7 +80,7 @@ class Allocation:
             if self._cancel.is_set():
                 raise StoppedError
             self.check()
-            if (status := self._queue.status(self._job)) and status.state in _ACTIVE[:2]:
+            if (status := self._queue.status(self._job)) and status.state in _WAITING:
                 reason = "" if status.reason == "None" else f" ({status.reason})"
                 if (text := f"Slurm job {self._job} is {status.state.lower()}{reason}") != told:
                     waiting(told := text)
@@ -105,12 +118,8 @@ class Allocation:
         """Raises MachineError once the job has ended, and it is known why."""
         assert self._job
         status = self._queue.status(self._job) or Status("PENDING")
-        if status.state == "PENDING" and _HOPELESS.search(status.reason):
-            raise MachineError(
-                f"Slurm will never start job {self._job}: {status.reason}",
-                "change timeout, devices, memory or what is under slurm to suit the site's limits",
-                cause="slurm",
-            )
+        if status.state in _PENDING:
+            self._check_reason(status.reason)
         if status.state in _ACTIVE and "leaving" not in self._answers:
             return
         self._ending_since = self._ending_since or time.monotonic()
@@ -134,6 +143,22 @@ class Allocation:
             self._queue.forget(self._job, has_ended=has_ended)
         with suppress(OSError):
             trees.remove(self.mailbox.folder)
+
+    def _check_reason(self, reason: str) -> None:
+        """Raises MachineError if a job that waits for this reason is not worth waiting for."""
+        if _HOPELESS.search(reason):
+            problem = f"Slurm will never start job {self._job}: {reason}"
+            raise MachineError(problem, _FIT_LIMITS, cause="slurm")
+        fix = next((fix for pattern, fix in _STUCK.items() if re.match(pattern, reason)), None)
+        # By the listings' times: while the controller is silent, the reason may have passed.
+        listed_at = self._queue.listed_at
+        if fix is None:
+            self._stuck_since = None
+        elif self._stuck_since is None:
+            self._stuck_since = listed_at
+        elif listed_at - self._stuck_since >= _STUCK_SECONDS:
+            problem = f"Slurm still holds job {self._job} back after a minute: {reason}"
+            raise MachineError(problem, fix, cause="slurm")
 
     def _submit(self, options: Sequence[str], waiting: Callable[[str], None]) -> str:
         folder = self.mailbox.folder

@@ -53,6 +53,7 @@ class Queue:
         self._jobs: set[str] = set()
         # Of the jobs that had been submitted when the last listing was asked for.
         self._latest: dict[str, Status] = {}
+        self.listed_at = time.monotonic()
         self._may_have_strays = False
         self._submitting = threading.Lock()
         self._closed = threading.Event()
@@ -115,6 +116,7 @@ class Queue:
                 # A controller that does not answer is no reason to give up on jobs that run.
                 with suppress(MachineError):
                     listed = client.statuses(self.name)
+                    self.listed_at = time.monotonic()
                     self._latest = {job: listed.get(job, FORGOTTEN) for job in jobs}
                 asked_at = time.monotonic()
 
