@@ -13,6 +13,7 @@ from matrixkit.advise.signs import Sign, State
 from matrixkit.agent.locks import DEFAULT_FOLDER
 from matrixkit.agent.system import System
 from matrixkit.machines.hardware import Hardware
+from matrixkit.machines.needs import Fault
 from matrixkit.model.errors import MachineError
 from matrixkit.model.settings import Settings, Ssh, TpuVm
 from matrixkit.model.shell import script
@@ -30,7 +31,8 @@ _POSIX_LOCKS = "/tmp/matrixkit-locks"
 class Survey:
     def __init__(self, project: Project) -> None:
         self._project, self._pools = project, project.config.accelerators
-        self._hardware = Hardware(self._pools, System())
+        self._notes: dict[Hardware, list[str]] = {}
+        self._hardware = self._watched(System(), "this machine")
         self._containers: Containers | None = None
         self._strangers = cache(Hardware.strangers)
         self._boards = cache(self._visit)
@@ -116,7 +118,14 @@ class Survey:
             board.log_in()
         except MachineError as error:
             return Sign.of_error("machine", error)
-        return board, Hardware(self._pools, board, "it")
+        return board, self._watched(board, "it")
+
+    def _watched(self, system: System, name: str) -> Hardware:
+        """A machine's devices, with what a run would say about them kept in `_notes`."""
+        notes: list[str] = []
+        hardware = Hardware(self._pools, system, name, notes.append)
+        self._notes[hardware] = notes
+        return hardware
 
     def _is_on_gpus(self, settings: Settings) -> bool:
         return (settings.accelerator or "").partition(":")[0] == "gpu" and "gpu" not in self._pools
@@ -132,12 +141,14 @@ class Survey:
             return [Sign.of_error("devices", error)]
         kinds = Counter(each.model or each.pool for each in needs.choices)
         fix = "nothing, if that is a run of matrixkit; else cells wait for busy_timeout"
+        notes = dict.fromkeys(self._notes[hardware]) if needs.gpus else {}
         return [
+            *(Sign("devices", note, State.DOUBTFUL, "reset or replace the GPU") for note in notes),
             *(Sign("devices", f"{count} × {kind}") for kind, count in kinds.items()),
             *(
                 Sign("devices", f"GPU {each.id} is in use by {user}", State.DOUBTFUL, fix)
                 for each in needs.choices
-                if (user := busy.get(each.resource))
+                if (user := busy.get(each.resource)) and not isinstance(user, Fault)
             ),
         ]
 

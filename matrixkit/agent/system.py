@@ -9,6 +9,9 @@ import subprocess
 from contextlib import suppress
 from pathlib import Path
 
+_PCI_FILES = ("vendor", "device", "subsystem_device", "class")
+_PCI_LINKS = ("driver", "iommu_group")
+
 
 class System:
     def __init__(self, root: Path = Path("/")) -> None:
@@ -58,12 +61,15 @@ class System:
         return sorted(f"/{path.relative_to(self._root)}" for path in self._root.glob(pattern[1:]))
 
     def pci_functions(self) -> list[dict[str, str]]:
-        """The `vendor`, `device`, `subsystem_device` and `iommu_group` of each."""
+        """Of each: `vendor`, `device`, `subsystem_device`, `class`, `driver` and `iommu_group`."""
         found = []
         for folder in sorted((self._root / "sys/bus/pci/devices").glob("*")):
-            found.append({"iommu_group": (folder / "iommu_group").resolve().name})
-            for name in ("vendor", "device", "subsystem_device"):
-                found[-1][name] = ""
+            function = dict.fromkeys(_PCI_FILES + _PCI_LINKS, "")
+            for name in _PCI_FILES:
                 with suppress(OSError):
-                    found[-1][name] = (folder / name).read_text().strip()
+                    function[name] = (folder / name).read_text().strip()
+            for name in _PCI_LINKS:
+                with suppress(OSError):
+                    function[name] = os.path.basename(os.readlink(folder / name))
+            found.append(function)
         return found

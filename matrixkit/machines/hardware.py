@@ -4,31 +4,42 @@ from __future__ import annotations
 
 import re
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import cached_property
 
 from matrixkit.agent.system import System
 from matrixkit.executors.protocol import Attachment
 from matrixkit.machines import nvidia, tpu
-from matrixkit.machines.needs import Held, Needs, NoHardwareError
+from matrixkit.machines.needs import Detected, Held, Needs, NoHardwareError, faulty_hardware
 from matrixkit.model.errors import MachineError
 from matrixkit.model.result import Device
 from matrixkit.model.settings import DeviceCount, Pool, Settings
 from matrixkit.model.text import counted
 
 _GPU_VARIABLES = ("CUDA_VISIBLE_DEVICES", "NVIDIA_VISIBLE_DEVICES")
+# With any of these options, DeepSpeed's launcher drops CUDA_VISIBLE_DEVICES and counts from GPU 0.
+_OWN_CHOICE_OF_GPUS = re.compile(
+    r"\bdeepspeed\s(?:.|\\\n)*?(--(?:num_gpus|num_accelerators|num_nodes|include|exclude))\b"
+)
 
 
 class Hardware:
     def __init__(
-        self, pools: Mapping[str, Pool], system: System, name: str = "this machine"
+        self,
+        pools: Mapping[str, Pool],
+        system: System,
+        name: str = "this machine",
+        note: Callable[[str], None] = lambda _: None,
     ) -> None:
+        """`note` tells the user something once."""
+        self._note = note
         self._name = name
         self._pools = pools
         self._system = system
-        self._found: dict[str, tuple[Sequence[Device], str | None] | MachineError] = {}
-        self._gpus = nvidia.Gpus()
+        self._found: dict[str, Detected | MachineError] = {}
+        self._gpus = nvidia.Gpus(system, lambda text: note(f"{name}: {text}"))
         self._tpus = tpu.Tpus()
         self._lock = threading.Lock()
 
@@ -69,28 +80,39 @@ class Hardware:
         if self._is_tpu(devices):
             attachment = self._tpus.attachment(devices)
         else:
-            attachment = Attachment(
-                gpus=tuple(str(each.uuid) for each in devices), lock_memory=True
-            )
+            attachment = self._gpus.attachment(devices)
             # A declared pool, such as one of MIG instances, may share these with real GPUs.
             hidden = {name: "" for name in hidden if name not in _GPU_VARIABLES}
         return replace(attachment, env={**hidden, **attachment.env})
 
     def variables(self, held: Held, needs: Needs, settings: Settings) -> dict[str, str]:
         """Variables that `env` may replace."""
-        port = {"MASTER_PORT": str(held.port)} if held.port else {}
+        if not settings.in_container and any(device.uuid for device in held.devices):
+            self._warn_about_host_gpus(held.devices, settings)
         framework = self._platform_variables(held.devices, settings)
-        return {**framework, **port, "MATRIXKIT_DEVICES": str(needs.count)}
+        return {**framework, **held.port_variables(), "MATRIXKIT_DEVICES": str(needs.count)}
+
+    def _warn_about_host_gpus(self, devices: Sequence[Device], settings: Settings) -> None:
+        self._gpus.warn_if_named_by_uuid(devices)
+        found = _OWN_CHOICE_OF_GPUS.search("\n".join(settings.run))
+        if found and len(devices) < len(self._gpus.installed):
+            self._note(
+                f"deepspeed {found[1]} ignores CUDA_VISIBLE_DEVICES, so a host cell can land on "
+                "GPUs that it has not leased. Drop the option, or run the cell in a container"
+            )
 
     def _platform_variables(self, devices: Sequence[Device], settings: Settings) -> dict[str, str]:
         if self._is_tpu(devices):
             return self._tpus.defaults(len(devices))
-        if not settings.in_container:
-            with suppress(MachineError):
-                if self._is_tpu(self._devices("tpu")[0]):
-                    # Or JAX would take every chip of the machine, leased or not.
-                    return {"JAX_PLATFORMS": "cpu", "PJRT_DEVICE": "CPU"}
-        return {}
+        # Such a container may have the chips without `accelerator`, and must not move to the CPU.
+        opens_devices = settings.privileged or "devices" in settings.docker
+        if settings.in_container and opens_devices:
+            return {}
+        return tpu.CPU_ONLY if self._has_tpu_chips else {}
+
+    @cached_property
+    def _has_tpu_chips(self) -> bool:
+        return "tpu" not in self._pools and tpu.has_chips(self._system)
 
     def facts(self, settings: Settings) -> dict[str, str]:
         """What a cell takes from the machine, which no record can restore."""
@@ -100,12 +122,12 @@ class Hardware:
         return found
 
     def strangers(self) -> dict[str, str]:
-        """What runs on each GPU that is not idle, by resource name."""
-        return {f"gpu:{uuid}": user for uuid, user in nvidia.in_use(self._system).items()}
+        """What runs on each GPU that is not idle, or its Fault, by resource name."""
+        return self._gpus.in_use(self._devices("gpu").usable)
 
     def state(self, devices: Sequence[Device]) -> str:
         if uuids := [device.uuid for device in devices if device.uuid]:
-            return nvidia.state(self._system, uuids)
+            return self._gpus.state(uuids)
         lines = [f"{device.pool} {device.id} {device.model or ''}".strip() for device in devices]
         files = list(self.attachment(devices).files)
         gone = self._absent(files)
@@ -116,7 +138,8 @@ class Hardware:
         return bool(devices) and devices[0].pool == "tpu" and "tpu" not in self._pools
 
     def _enough(self, pool: str, model: str, count: DeviceCount) -> tuple[Device, ...]:
-        devices, remark = self._devices(pool)
+        detected = self._devices(pool)
+        devices, remark = detected.usable, detected.remark
         # As a whole word, or A10 would match an A100.
         named = re.compile(rf"(?<![a-z0-9]){re.escape(model)}(?![a-z0-9])", re.IGNORECASE)
         choices = tuple(each for each in devices if not model or named.search(each.model or ""))
@@ -126,20 +149,21 @@ class Hardware:
         if len(choices) < len(devices):
             remark = "it has " + ", ".join(sorted({each.model or pool for each in devices}))
         wanted = counted(least, f"{pool}:{model} device" if model else f"{pool} device")
-        raise NoHardwareError(
-            f"needs {wanted}, and {self._name} has {len(choices) or 'none'}"
-            + (f" ({remark})" if remark else "")
-        )
+        problem = f"needs {wanted}, and {self._name} has {len(choices) or 'none'}"
+        # A broken device may not tell its model, so it counts for any.
+        if len(choices) + len(detected.faults) >= least:
+            raise faulty_hardware(f"{problem} in working order: {'; '.join(detected.faults)}")
+        raise NoHardwareError(problem + (f" ({remark})" if remark else ""))
 
     def _every_resource(self) -> list[str]:
         """Also the GPUs that are hidden from this run, and which another may be using."""
         found: list[str] = []
         for pool in dict.fromkeys(("gpu", "tpu", *self._pools)):
             with suppress(MachineError):
-                found += [device.resource for device in self._devices(pool)[0]]
+                found += [device.resource for device in self._devices(pool).usable]
         return list(dict.fromkeys([*found, *(f"gpu:{uuid}" for uuid in self._gpus.installed)]))
 
-    def _devices(self, pool: str) -> tuple[Sequence[Device], str | None]:
+    def _devices(self, pool: str) -> Detected:
         with self._lock:
             if pool not in self._found:
                 try:
@@ -150,17 +174,17 @@ class Hardware:
             raise found
         return found
 
-    def _detect(self, pool: str) -> tuple[Sequence[Device], str | None]:
+    def _detect(self, pool: str) -> Detected:
         if (declared := self._pools.get(pool)) is not None:
             gone = self._absent([path for each in declared.ids for path in _files(declared, each)])
             absent = {e: path for e in declared.ids for path in _files(declared, e) if path in gone}
             present = [Device(pool=pool, id=each) for each in declared.ids if each not in absent]
-            return present, next((f"{path} does not exist" for path in absent.values()), None)
+            remark = next((f"{path} does not exist" for path in absent.values()), None)
+            return Detected(tuple(present), remark)
         if pool == "gpu":
-            self._gpus = nvidia.detect(self._system)
-            return self._gpus.usable, self._gpus.remark
+            return self._gpus.detect()
         self._tpus = tpu.detect(self._system)
-        return self._tpus.chips, None
+        return Detected(self._tpus.chips)
 
     def _absent(self, paths: list[str]) -> list[str]:
         return self._system.absent(paths) if paths else []

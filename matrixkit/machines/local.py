@@ -19,7 +19,7 @@ class ThisMachine:
         self._context = context
         self.name = socket.gethostname()
         self.cpus = System().cpus()
-        self.hardware = Hardware(context.pools, System())
+        self.hardware = Hardware(context.pools, System(), note=context.note)
         self._folder, self.leases = open_ledger(user_and_process())
 
     def clock(self) -> float:

@@ -18,6 +18,25 @@ class NoHardwareError(MachineError):
         super().__init__(problem, fix, cause="device")
 
 
+class Fault(str):
+    """Why a device is broken. Unlike a stranger's process, it is not worth waiting out."""
+
+
+def faulty_hardware(problem: str) -> MachineError:
+    return MachineError(problem, "reset the GPU or restart the machine", cause="device")
+
+
+@dataclass(frozen=True)
+class Detected:
+    """What a machine has of one pool."""
+
+    usable: tuple[Device, ...] = ()
+    # Why some or all are absent, or cannot be leased.
+    remark: str | None = None
+    # A sentence for each one that is there but broken.
+    faults: tuple[str, ...] = ()
+
+
 @dataclass(frozen=True)
 class Needs:
     """What a job must lease on this machine."""
@@ -71,3 +90,8 @@ class Held:
     port: int | None = None
     # Descriptors that keep the lease alive for as long as the job's processes live.
     locks: tuple[int, ...] = ()
+
+    def port_variables(self) -> dict[str, str]:
+        """torch.distributed reads the first, and torchrun only the second."""
+        names = ("MASTER_PORT", "PET_MASTER_PORT")
+        return dict.fromkeys(names, str(self.port)) if self.port else {}

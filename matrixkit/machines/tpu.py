@@ -22,9 +22,13 @@ _MODELS = {
 }
 _V2_OR_V3 = "0x0027"
 _SUBSYSTEMS = {"0x004e": "v2", "0x004f": "v3"}
-_TWO_DEVICES_PER_CHIP = ("v2", "v3", "7x")
+# v2 and v3 chips have two cores as well, but behind one PCI function.
+_FUNCTION_PER_CORE = ("7x",)
 # The shapes in which a process can take part of a host.
 BOUNDS = {1: "1,1,1", 2: "1,2,1", 4: "2,2,1"}
+# For a job with no chip. JAX sees the chips under /sys, also from a container, and would take
+# them all, or fail for want of their files.
+CPU_ONLY = {"JAX_PLATFORMS": "cpu", "PJRT_DEVICE": "CPU"}
 
 
 @dataclass(frozen=True)
@@ -53,6 +57,11 @@ class Tpus:
         return env
 
 
+def has_chips(system: System) -> bool:
+    """Whether they work or not."""
+    return any(map(_model, system.pci_functions()))
+
+
 def detect(system: System) -> Tpus:
     found = [(each, model) for each in system.pci_functions() if (model := _model(each))]
     if not found:
@@ -69,7 +78,7 @@ def detect(system: System) -> Tpus:
             "check that the TPU driver is loaded",
             cause="device",
         )
-    count = max(1, len(found) // 2) if model in _TWO_DEVICES_PER_CHIP else len(found)
+    count = max(1, len(found) // 2) if model in _FUNCTION_PER_CORE else len(found)
     chips = (Device(pool="tpu", id=str(index), model=model) for index in range(count))
     return Tpus(tuple(chips), tuple(files))
 

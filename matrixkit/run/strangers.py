@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Collection
 from concurrent.futures import Future
 
+from matrixkit.machines.needs import Fault, Needs, faulty_hardware
 from matrixkit.model.errors import MachineError
 from matrixkit.run.workers import in_thread
 
@@ -14,6 +15,15 @@ _PROBE_EVERY = 1.0
 _TRUSTED_FOR = 5.0
 # nvidia-smi can fail once while a driver is busy, which must not end every waiting cell.
 _TRIES = 3
+
+
+def who_is_in_the_way(needs: Needs, busy: dict[str, str]) -> str:
+    """Names the strangers on a job's GPUs. Raises MachineError if too few of those still work."""
+    faults = {gpu: why for gpu, why in busy.items() if isinstance(why, Fault)}
+    if needs.request("", None, faults) is None:
+        raise faulty_hardware("; ".join(faults[gpu.resource] for gpu in needs.among(faults)))
+    taken = needs.among(busy.keys() - faults.keys())[:3]
+    return "; ".join(f"GPU {gpu.id} is used by {busy[gpu.resource]}" for gpu in taken)
 
 
 class Strangers:

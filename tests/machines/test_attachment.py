@@ -92,7 +92,11 @@ def test_tpu_variables_pick_the_chips_and_forbid_a_fall_back(tmp_path):
         "TPU_PROCESS_BOUNDS": "1,1,1",
         "ALLOW_MULTIPLE_LIBTPU_LOAD": "1",
     }
-    assert variables(slice(0))["JAX_PLATFORMS"] == "cpu"
+    on_cpu = {"JAX_PLATFORMS": "cpu", "PJRT_DEVICE": "CPU", "MATRIXKIT_DEVICES": "1"}
+    assert variables(slice(0)) == variables(slice(0), image="any") == on_cpu
+    # These can open the chips, and would otherwise pass on the CPU without a word.
+    for access in ({"privileged": True}, {"docker": {"devices": ["/dev/vfio"]}}):
+        assert "JAX_PLATFORMS" not in variables(slice(0), image="any", **access)
 
 
 def test_a_container_has_only_its_own_files_of_a_declared_pool(checkout, image, tmp_path):
@@ -122,8 +126,8 @@ def test_a_host_cell_sees_only_its_gpus(checkout, smi):
 
     cells = checkout.cells()
     assert [(cells[name]["output"], cells[name]["device_ids"]) for name in suites] == [
-        (f"[{uuid(2)}] 1\n", ["2"]),
-        (f"[{uuid(1)},{uuid(2)}] 2\n", ["1", "2"]),
+        ("[2] 1\n", ["2"]),
+        ("[1,2] 2\n", ["1", "2"]),
         ("[] 1\n", []),
     ]
 

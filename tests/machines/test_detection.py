@@ -2,7 +2,7 @@ import pytest
 from support.hardware import H100, NvidiaSmi, gpu, tpu_host, uuid
 
 from matrixkit.agent.system import System
-from matrixkit.machines import nvidia
+from matrixkit.machines import nvidia_smi
 from matrixkit.machines.hardware import Hardware
 from matrixkit.machines.needs import NoHardwareError
 from matrixkit.model.errors import MachineError
@@ -28,8 +28,8 @@ def ids(*arguments, **options):
 
 
 def test_a_gpu_has_its_uuid_model_memory_and_driver(smi):
+    smi.warns(0, "WARNING: infoROM is corrupted at gpu 0000:05:00.0")
     smi.lists(
-        "WARNING: infoROM is corrupted at gpu 0000:05:00.0",
         gpu(0),
         gpu(1, "NVIDIA GB10", total="[N/A]", used="[N/A]", mig="[N/A]"),
     )
@@ -38,7 +38,7 @@ def test_a_gpu_has_its_uuid_model_memory_and_driver(smi):
         Device(id="0", uuid=uuid(0), model=H100, memory_mib=81559, **common),
         Device(id="1", uuid=uuid(1), model="NVIDIA GB10", **common),
     )
-    assert nvidia.in_use(System()) == {}
+    assert Hardware({}, System()).strangers() == {}
 
 
 @pytest.mark.parametrize(
@@ -73,10 +73,10 @@ def test_a_gpu_in_mig_mode_is_refused(smi, monkeypatch):
         needs("gpu")
 
 
-def test_a_broken_driver_is_not_missing_hardware(smi):
+def test_a_broken_driver_is_not_missing_hardware(smi, tmp_path):
     smi.fails(6, "No devices were found")
     with pytest.raises(NoHardwareError):
-        needs("gpu")
+        needs("gpu", machine=Hardware({}, System(tmp_path)))
     smi.fails(18, "Failed to initialize NVML: Driver/library version mismatch")
     with pytest.raises(MachineError, match="version mismatch") as caught:
         needs("gpu")
@@ -85,7 +85,7 @@ def test_a_broken_driver_is_not_missing_hardware(smi):
 
 def test_an_nvidia_smi_that_hangs_is_given_up_on(smi, monkeypatch):
     (smi.folder / "nvidia-smi").write_text("#!/bin/sh\nexec sleep 600\n")
-    monkeypatch.setattr(nvidia, "_ANSWER_SECONDS", 0.1)
+    monkeypatch.setattr(nvidia_smi, "_ANSWER_SECONDS", 0.1)
     with pytest.raises(MachineError, match="gave no answer"):
         needs("gpu")
 
@@ -93,9 +93,9 @@ def test_an_nvidia_smi_that_hangs_is_given_up_on(smi, monkeypatch):
 def test_a_gpu_is_in_use_by_a_listed_process_or_by_memory_that_none_accounts_for(smi):
     smi.lists(gpu(0), gpu(1, used=60000), gpu(2, used=1500))
     smi.runs((0, 4242))
-    assert nvidia.in_use(System()) == {
-        uuid(0): "process 4242 (python)",
-        uuid(1): "a process that holds 60000 MiB",
+    assert Hardware({}, System()).strangers() == {
+        f"gpu:{uuid(0)}": "process 4242 (python)",
+        f"gpu:{uuid(1)}": "a process that holds 60000 MiB",
     }
 
 
@@ -120,8 +120,12 @@ def test_a_pool_that_shares_cudas_variable_does_not_hide_leased_gpus(smi):
         ({"device": "0x0076", "functions": 8}, "7x", 4, "/dev/vfio/vfio"),
         ({"device": "0x005e", "functions": 4, "vfio": False}, "v4", 4, "/dev/accel3"),
         (
-            {"device": "0x0027", "functions": 8, "subsystem": "0x004f", "vfio": False},
-            *("v3", 4, "/dev/accel7"),
+            {"device": "0x0027", "functions": 4, "subsystem": "0x004f", "vfio": False},
+            *("v3", 4, "/dev/accel3"),
+        ),
+        (
+            {"device": "0x0027", "functions": 4, "subsystem": "0x004e", "vfio": False},
+            *("v2", 4, "/dev/accel3"),
         ),
     ],
 )

@@ -1,64 +1,97 @@
-"""Stand-ins for accelerators: an nvidia-smi that answers from files, and a TPU host's sysfs."""
+"""Stand-ins for accelerators: an nvidia-smi that answers from a file, and a host's sysfs."""
 
+import json
 import os
+import sys
+from pathlib import Path
 
 H100 = "NVIDIA H100 80GB HBM3"
-_NVIDIA_SMI = """#!/bin/sh
-here=${0%/*}
-echo "$1" >> "$here/calls"
-if [ -s "$here/fault" ]; then
-    read -r status text < "$here/fault"
-    echo "$text"
-    exit "$status"
-fi
-case $1 in
---query-gpu=index,uuid,name,memory.total,memory.used,driver_version,mig.mode.current)
-    cat "$here/gpus" ;;
---query-compute-apps=gpu_uuid,pid,process_name,used_gpu_memory) cat "$here/apps" ;;
---id=*) echo "state of ${1#--id=}" ;;
-*) echo "Field is not a valid field to query."; exit 2 ;;
-esac
-"""
+NEEDS_RESET = "[GPU requires reset]"
 
 
 def uuid(index):
     return f"GPU-{index}{index}aa0000-1111-2222-3333-444444444444"
 
 
-def gpu(index, model=H100, total=81559, used=59, mig="Disabled"):
-    return f"{index}, {uuid(index)}, {model}, {total}, {used}, 590.48.01, {mig}"
+def gpu(index, model=H100, total=81559, used=0, mig="Disabled", **changes):
+    """Its fields, of which None removes one.
+
+    A card is `lost` "alone" where the driver still lists the others, and else "fatally".
+    """
+    fields = {
+        "index": index,
+        "uuid": uuid(index),
+        "name": model,
+        "memory.total": total,
+        "memory.used": used,
+        "mig.mode.current": mig,
+        "pstate": "P0",
+        "pci.bus_id": f"00000000:{changes.pop('bus', index + 9):02X}:00.0",
+        "driver_version": "590.48.01",
+        "lost": False,
+        **changes,
+    }
+    return {name: value for name, value in fields.items() if value is not None}
+
+
+def process(index, pid, name="python", memory=900, kind="C"):
+    return {
+        "gpu_uuid": uuid(index),
+        "pid": pid,
+        "process_name": name,
+        "used_gpu_memory": memory,
+        "type": kind,
+    }
 
 
 class NvidiaSmi:
     def __init__(self, folder, *gpus):
         self.folder = folder / "nvidia"
-        self.folder.mkdir()
+        (self.folder / "contexts").mkdir(parents=True)
         self.env = {"PATH": f"{self.folder}{os.pathsep}{os.environ['PATH']}"}
-        self._write("nvidia-smi", [_NVIDIA_SMI])
+        program = Path(__file__).with_name("nvidia_smi.py").read_text()
+        (self.folder / "nvidia-smi").write_text(f"#!{sys.executable} -IS\n{program}")
         (self.folder / "nvidia-smi").chmod(0o755)
-        self._write("calls", [])
+        (self.folder / "calls").touch()
+        self._state = {"processes": [], "failure": None, "warning": [0], "no_process_list": None}
         self.lists(*gpus)
-        self.runs()
 
     def lists(self, *gpus):
-        self._write("gpus", gpus)
+        self._change(gpus=gpus)
 
     def runs(self, *processes):
-        """Each is a GPU's index and a process id."""
-        rows = [f"{uuid(index)}, {pid}, python, 900" for index, pid in processes]
-        self._write("apps", rows)
+        """Each is the arguments of `process`: at least a GPU's index and a process id."""
+        self._change(processes=[process(*each) for each in processes])
 
     def fails(self, status, text):
-        self._write("fault", [f"{status} {text}"])
+        self._change(failure=[status, text])
+
+    def warns(self, status, text):
+        self._change(warning=[status, text])
+
+    def cannot_list_processes(self, status, text):
+        self._change(no_process_list=[status, text])
 
     @property
     def probes(self):
         return (self.folder / "calls").read_text().count("compute-apps")
 
-    def _write(self, name, lines):
+    def _change(self, **changes):
+        self._state |= changes
         draft = self.folder / "draft"
-        draft.write_text("".join(f"{line}\n" for line in lines))
-        draft.replace(self.folder / name)
+        draft.write_text(json.dumps(self._state))
+        draft.replace(self.folder / "state.json")
+
+
+def nvidia_on_bus(root, *classes, driver="nvidia"):
+    """A 3D controller has class 0x030200, and a card's sound function 0x040300."""
+    for index, pci_class in enumerate(classes):
+        folder = root / f"sys/bus/pci/devices/0000:{index + 9:02x}:00.0"
+        folder.mkdir(parents=True)
+        (folder / "vendor").write_text("0x10de\n")
+        (folder / "class").write_text(f"{pci_class}\n")
+        (folder / "driver").symlink_to(f"../../../bus/pci/drivers/{driver}")
+    return root
 
 
 def tpu_host(root, device, functions, subsystem="0x0000", vfio=True):

@@ -9,6 +9,7 @@ from functools import cached_property
 
 from matrixkit.executors.protocol import Attachment
 from matrixkit.machines.needs import Held, Needs, NoHardwareError
+from matrixkit.machines.nvidia import PCI_ORDER
 from matrixkit.machines.slurm import client
 from matrixkit.model.errors import MachineError, suggest
 from matrixkit.model.result import Device
@@ -76,7 +77,9 @@ class Gpus:
         return Attachment(gpus=tuple(device.id for device in devices))
 
     def variables(self, held: Held, needs: Needs, settings: Settings) -> dict[str, str]:
-        return {"MASTER_PORT": str(held.port), "MATRIXKIT_DEVICES": str(needs.count)}
+        # Slurm numbers GPUs as nvidia-smi does, and leaves it to the job to make CUDA do the same.
+        order = PCI_ORDER if held.devices else {}
+        return {**order, **held.port_variables(), "MATRIXKIT_DEVICES": str(needs.count)}
 
     def facts(self, settings: Settings) -> dict[str, str]:
         return {} if settings.in_container else {"python": platform.python_version()}

@@ -26,7 +26,8 @@ class SshMachine:
         self._context = context
         self._sessions = Sessions(from_root(target, context.root), context, retries)
         self._source = Mirroring("source")
-        self.hardware = Hardware(context.pools, self._sessions.service("system"), self.name)
+        system = self._sessions.service("system")
+        self.hardware = Hardware(context.pools, system, self.name, context.note)
         self.leases = BoardLeases(self._sessions, context.wake)
 
     @property

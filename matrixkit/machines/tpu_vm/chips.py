@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from matrixkit.agent.system import System
 from matrixkit.executors.protocol import Attachment
 from matrixkit.machines.hardware import Hardware
-from matrixkit.machines.needs import Held, Needs, NoHardwareError
+from matrixkit.machines.needs import Detected, Held, Needs, NoHardwareError
 from matrixkit.machines.protocol import Devices
 from matrixkit.machines.tpu_vm.together import each_of
 from matrixkit.machines.tpu_vm.vm import Vm
@@ -30,11 +30,12 @@ class Ordered(Hardware):
         super().__init__(pools, System(), f"{'each worker of ' * (shape.workers > 1)}a {tpu_type}")
         self._shape = shape
 
-    def _detect(self, pool: str) -> tuple[Sequence[Device], str | None]:
+    def _detect(self, pool: str) -> Detected:
         if (declared := self._pools.get(pool)) is not None:
-            return [Device(pool=pool, id=each) for each in declared.ids], None
+            return Detected(tuple(Device(pool=pool, id=each) for each in declared.ids))
         count = self._shape.chips if pool == "tpu" else 0
-        return [Device(pool=pool, id=str(n), model=self._shape.model) for n in range(count)], None
+        chips = (Device(pool=pool, id=str(n), model=self._shape.model) for n in range(count))
+        return Detected(tuple(chips))
 
 
 class Chips:

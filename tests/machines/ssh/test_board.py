@@ -79,7 +79,7 @@ def test_devices_are_the_board_s(checkout, sshd, tmp_path):
     checkout.run(env={"CUDA_VISIBLE_DEVICES": ""}).exits(0)
 
     cells = checkout.cells()
-    assert (cells["gpu"]["output"], cells["rpu"]["output"]) == (f"{hardware.uuid(1)},\n", ",1\n")
+    assert (cells["gpu"]["output"], cells["rpu"]["output"]) == ("1,\n", ",1\n")
     assert cells["too-many"]["reason"] == "needs 3 gpu devices, and board has 2"
     assert cells["too-many"]["status"] == cells["here"]["status"] == "skipped"
 
