@@ -2,8 +2,9 @@
 
 It reads one line of JSON and starts that command. When the command ends, or more comes on its own
 standard input, or that closes, it ends every process below it. Its standard output is the job's; on
-standard error it writes `started PID`, then `exit STATUS`. The job's scratch folder lasts until the
-input closes.
+standard error it writes `started PID`, `seconds N`, `silence N`, and last `exit STATUS`. The job's
+scratch folder lasts until the input closes. If that closes without the line `done`, matrixkit was
+killed, and the job's `leftovers` are removed too.
 """
 
 from __future__ import annotations
@@ -16,7 +17,6 @@ import fcntl
 import json
 import os
 import resource
-import shutil
 import signal
 import stat
 import subprocess
@@ -26,7 +26,9 @@ from contextlib import suppress
 from select import select
 from typing import Any
 
+from matrixkit.agent.cleanup import remove_quietly
 from matrixkit.agent.processes import all_processes, descendants
+from matrixkit.agent.relay import Relay
 
 _PR_SET_CHILD_SUBREAPER = 36
 _FILTER_SECONDS, _BUSY_SECONDS = 5.0, 1.0
@@ -38,22 +40,31 @@ def main() -> None:
         if not (more := os.read(0, 1 << 20)):
             return
         request += more
-    line, _, stop = request.partition(b"\n")
+    line, _, orders = request.partition(b"\n")
     job = json.loads(line)
     try:
-        if stop:
+        relay = Relay()
+        relay.start()
+        if orders:
             _tell(f"exit {128 + signal.SIGTERM}")
         else:
-            _guard(job)
-        for stream in (1, 2):
-            os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
-        while os.read(0, 4096):
-            pass
+            _guard(job, relay)
+        relay.finish(_close_outputs)
+        while more := os.read(0, 4096):
+            orders += more
+        if b"done\n" not in orders:
+            for path in job["leftovers"]:
+                remove_quietly(path)
     finally:
-        shutil.rmtree(job["scratch"], ignore_errors=True)
+        remove_quietly(job["scratch"])
 
 
-def _guard(job: dict[str, Any]) -> None:
+def _close_outputs() -> None:
+    for stream in (1, 2):
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
+
+
+def _guard(job: dict[str, Any], relay: Relay) -> None:
     _adopt_orphans()
     wake, waker = os.pipe()
     os.set_blocking(waker, False)
@@ -63,7 +74,7 @@ def _guard(job: dict[str, Any]) -> None:
     # Stacks are had through SIGABRT, which must not leave a core file of a whole model.
     resource.setrlimit(resource.RLIMIT_CORE, (0, resource.getrlimit(resource.RLIMIT_CORE)[1]))
     try:
-        child = _start(job)
+        child = _start(job, relay.job_output)
     except OSError as error:
         _tell(f"problem cannot use {error.filename}: {error.strerror}")
         return
@@ -78,6 +89,7 @@ def _guard(job: dict[str, Any]) -> None:
             break
         os.read(wake, 4096)
     else:
+        _tell(f"seconds {relay.seconds()}\nsilence {relay.longest_silence()}")
         _drain(family)
     family.signal(signal.SIGKILL, walk=False)
     pause = 0.005
@@ -115,7 +127,7 @@ def _reads_a_pipe(pid: int) -> bool:
         return False
 
 
-def _start(job: dict[str, Any]) -> subprocess.Popen[bytes]:
+def _start(job: dict[str, Any], output: int) -> subprocess.Popen[bytes]:
     # A shell has an input and an output of its own, which may be one terminal.
     streams = job["streams"]
     for stream in streams:
@@ -126,7 +138,7 @@ def _start(job: dict[str, Any]) -> subprocess.Popen[bytes]:
             cwd=job["workdir"],
             env=job["env"],
             stdin=streams[0] if streams else subprocess.DEVNULL,
-            stdout=streams[-1] if streams else None,
+            stdout=streams[-1] if streams else output,
             stderr=subprocess.STDOUT,
             start_new_session=True,
             preexec_fn=_take_terminal if streams and os.isatty(streams[0]) else None,

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable
 
+from matrixkit.agent.timestamps import Timestamps
 from matrixkit.model.text import one_line
 
 _MOST_BYTES = 1 << 20
+_TIMESTAMP = re.compile(rb"^(clock|ended) (\d+(?:\.\d+)?)\n", re.MULTILINE)
 
 
 class Reports:
@@ -14,6 +17,8 @@ class Reports:
 
     def __init__(self) -> None:
         self._text = b""
+        # From the lines `clock SECONDS` and `ended SECONDS`, which are not kept.
+        self.timestamps = Timestamps()
 
     def __str__(self) -> str:
         return one_line(self._text[-4096:].decode(errors="replace"))
@@ -23,6 +28,10 @@ class Reports:
         return self._text.decode(errors="replace").splitlines()
 
     def add(self, data: bytes | bytearray) -> None:
+        if found := _TIMESTAMP.findall(data):
+            is_end = found[-1][0] == b"ended"
+            self.timestamps.add([float(seconds) for _, seconds in found], is_end=is_end)
+            data = _TIMESTAMP.sub(b"", data)
         self._text = (self._text + data)[-_MOST_BYTES:]
 
     def get(self, word: str) -> str | None:

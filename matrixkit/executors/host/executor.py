@@ -6,6 +6,7 @@ import os
 import sys
 import time
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -68,7 +69,18 @@ class HostExecutor:
         return self._caches.clear(name)
 
     def sweep(self, *, dry_run: bool = False) -> list[str]:
-        return []
+        """Remove what the jobs of killed runs wrote, which may hold a secret."""
+        removed = []
+        for slot in self._slots():
+            # The next job in that slot tries again, and reports what is wrong.
+            with suppress(OSError):
+                # A clean slot is never held, which would send another run to build a new one.
+                if slot.abandoned() and slot.try_hold() and (paths := slot.abandoned()):
+                    for path in [] if dry_run else paths:
+                        trees.remove(path)
+                    removed.append(f"files in host workspace {slot.name}")
+            slot.release()
+        return removed
 
     def tidy(self, *, dry_run: bool) -> list[str]:
         """Remove the working copies that no job is using. The next job restores its own."""

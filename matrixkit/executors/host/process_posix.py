@@ -35,8 +35,13 @@ class HostProcess:
         scratch: Path,
         locks: Sequence[int],
         streams: Sequence[int] = (),
+        *,
+        leftovers: Sequence[Path] = (),
     ) -> None:
-        """With `streams`, its input is the first of those descriptors and its output the last."""
+        """With `streams`, its input is the first of those descriptors and its output the last.
+
+        The guardian removes the `leftovers` if we are killed before `close`.
+        """
         self._memory_kills = memory_kills()
         self._guardian = subprocess.Popen(
             [sys.executable, "-ISB", "-c", _START, str(Path(__file__).parents[3])],
@@ -63,6 +68,7 @@ class HostProcess:
             "workdir": str(workdir),
             "env": dict(env),
             "scratch": str(scratch),
+            "leftovers": [str(path) for path in leftovers],
             "streams": list(streams),
             "grace": GRACE_SECONDS,
         }
@@ -121,6 +127,8 @@ class HostProcess:
 
     def close(self) -> None:
         """Returns once the guardian has seen the last of the job's processes end."""
+        with suppress(OSError, ValueError):
+            self._input.write(b"done\n")
         with suppress(OSError):
             self._input.close()
         self._guardian.wait()

@@ -26,8 +26,13 @@ class HostProcess:
         env: Mapping[str, str],
         scratch: Path,
         locks: Sequence[int],
+        *,
+        leftovers: Sequence[Path] = (),
     ) -> None:
-        """Its locks and scratch folder stay with us, as the job cannot outlive this process."""
+        """Its locks and scratch folder stay with us, as the job cannot outlive this process.
+
+        Nothing else does either, so after a kill the `leftovers` wait for the next run.
+        """
         self._job = JobObject()
         self._leader: subprocess.Popen[bytes] | None = None
         self._problem: str | None = None

@@ -10,12 +10,14 @@ import os
 import secrets
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import Protocol
 
+from matrixkit.agent.cleanup import SCRATCH_FILE, remove_quietly, scratch_of
 from matrixkit.agent.locks import try_lock
 from matrixkit.executors.host import trees
 from matrixkit.executors.host.system import apart
@@ -51,6 +53,8 @@ class Slot:
         # Names the snapshot that `live/` equals, while it does.
         self._unused = folder / "unused"
         self._outdated_before = outdated_before
+        # Where a job's files may be, until it has been cleared up after.
+        self.leftovers = (self.live, folder / "artifacts", self._store / "draft")
 
     def try_hold(self) -> bool:
         self.folder.parent.mkdir(parents=True, exist_ok=True)
@@ -93,6 +97,26 @@ class Slot:
         if not (self.live.is_dir() and self._holds(snapshot)):
             self.restore(snapshot)
         self.distrust()
+
+    def new_scratch(self) -> Path:
+        """Make a temporary folder for a job, where `abandoned` can find it after a kill."""
+        for earlier in scratch_of(self.folder):
+            remove_quietly(earlier)
+        # Outside the slot, whose path is too long for the sockets that multiprocessing puts there.
+        scratch = Path(tempfile.mkdtemp(prefix="matrixkit-"))
+        (self.folder / SCRATCH_FILE).write_bytes(os.fsencode(scratch))
+        return scratch
+
+    def abandoned(self) -> list[Path]:
+        """What a job has written and nothing has cleared up. In a held slot, it may be in use."""
+        found = {path for path in self.leftovers if os.path.lexists(path)}
+        if self._unused.exists():
+            found.discard(self.live)
+        # A snapshot gets its description last, and loses it first.
+        for path in self._store.glob("*"):
+            if path.is_dir() and not path.name.startswith("base-") and not (path / _ABOUT).exists():
+                found.add(path)
+        return [*found, *scratch_of(self.folder)]
 
     def came_with_base(self, path: Path) -> bool:
         inside = path.relative_to(self.live)

@@ -64,7 +64,7 @@ class BoardHost:
         return self.service.clear_cache(name)
 
     def sweep(self, *, dry_run: bool = False) -> list[str]:
-        return []
+        return self.service.sweep(dry_run)
 
     def tidy(self, *, dry_run: bool) -> list[str]:
         return self.service.tidy(dry_run)

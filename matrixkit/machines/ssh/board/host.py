@@ -82,6 +82,9 @@ class HostService:
     def clear_cache(self, name: str) -> list[str]:
         return self._executor.clear_cache(name)
 
+    def sweep(self, dry_run: bool) -> list[str]:
+        return self._executor.sweep(dry_run=dry_run)
+
     def tidy(self, dry_run: bool) -> list[str]:
         removed = self._executor.tidy(dry_run=dry_run)
         if self._source.keep_only(set(), dry_run=dry_run):
