@@ -2,55 +2,63 @@
 
 from __future__ import annotations
 
-import base64
-import json
 import os
 import re
 from collections.abc import Iterable
-from urllib.parse import quote
+
+from matrixkit.agent.secret_forms import forms_of
+from matrixkit.agent.secret_search import Search, Span
 
 MASK = b"***"
-# Shorter lines of a multi-line secret, such as the braces of a JSON key, give nothing away.
-_SHORTEST_LINE = 4
-# Encoded, a shorter secret would match innocent text.
-_SHORTEST_ENCODED = 12
+# Around a part of some text, this much is enough to recognise a secret that reaches into it.
+CONTEXT = 64 << 10
+# Many a line ends in the first letter of some secret. It is not held back for fewer than this.
+_LEAST_HELD_AT_LINE_END = 4
+_LINE = re.compile(rb"[^\r\n]+")
 
 
 class Secrets:
     def __init__(self, values: Iterable[str] = ()) -> None:
-        forms = {os.fsencode(form) for value in values for form in _forms(value) if form.strip()}
-        self._forms = sorted(forms, key=len, reverse=True)
-        self._any = re.compile(b"|".join(map(re.escape, self._forms)))
+        self._search = Search(form for value in values for form in forms_of(value))
 
     def __bool__(self) -> bool:
-        return bool(self._forms)
+        return self._search.longest > 0
 
-    def mask_text(self, text: str) -> str:
-        return os.fsdecode(self.split(os.fsencode(text), final=True)[0]) if self else text
+    def mask_text(self, text: str, *, shortest: int = 1) -> str:
+        """The text without secrets. Matches of fewer than `shortest` bytes are left."""
+        if not self:
+            return text
+        data = _encode(text)
+        spans = [(start, end) for start, end in self.spans(data) if end - start >= shortest]
+        return os.fsdecode(_masked(data, spans, 0, len(data))) if spans else text
 
-    def split(self, data: bytes, *, final: bool) -> tuple[bytes, bytes]:
-        """The data that is safe to show, masked, and the end that may be a secret's start."""
-        cut = len(data) if final else self._undecided_from(data)
-        if not any(form in data for form in self._forms):
-            return data[:cut], data[cut:]
-        parts, shown = [], 0
-        for match in self._any.finditer(data):
-            if match.start() >= cut:
-                break
-            parts += [data[shown : match.start()], MASK]
-            shown = match.end()
-        cut = max(cut, shown)
-        return b"".join([*parts, data[shown:cut]]), data[cut:]
+    def mask_part(self, text: str, start: int, end: int) -> str:
+        """`text[start:end]` without secrets, also those that lie only partly inside it."""
+        if not self:
+            return text[start:end]
+        before = _encode(text[max(0, start - CONTEXT) : start])
+        part = _encode(text[start:end])
+        data = before + part + _encode(text[end : end + CONTEXT])
+        masked = _masked(data, self.spans(data), len(before), len(before) + len(part))
+        return os.fsdecode(masked)
 
-    def _undecided_from(self, data: bytes) -> int:
-        cut = len(data)
-        for form in self._forms:
-            at = data.find(form[:1], max(0, len(data) - len(form) + 1))
-            while 0 <= at < cut and not form.startswith(data[at:]):
-                at = data.find(form[:1], at + 1)
-            if 0 <= at < cut:
-                cut = at
-        return cut
+    def spans(self, data: bytes) -> list[Span]:
+        """Where the secrets lie, in order, with overlapping ones joined."""
+        if len(data) < self._search.shortest:
+            return []
+        joined: list[Span] = []
+        for start, end in sorted(self._search.spans(data)):
+            if joined and start < joined[-1][1]:
+                joined[-1] = (joined[-1][0], max(end, joined[-1][1]))
+            else:
+                joined.append((start, end))
+        return joined
+
+    def undecided_from(self, data: bytes) -> int:
+        """Where the end of the data begins to look like the start of a secret."""
+        # Enough for the longest secret, wrapped in a narrow column of a wide table.
+        offset = max(0, len(data) - 4096 - 20 * self._search.longest)
+        return offset + self._search.undecided_from(data[offset:])
 
 
 class Masker:
@@ -58,27 +66,53 @@ class Masker:
 
     def __init__(self, secrets: Secrets) -> None:
         self._secrets = secrets
-        self._held = b""
+        # The end of the stream so far, which may start a secret, and how much of it is out already.
+        self._kept = b""
+        self._shown = 0
+        self.has_masked = False
 
     def feed(self, data: bytes) -> bytes:
-        shown, self._held = self._secrets.split(self._held + data, final=False)
-        return shown
+        if not self._secrets:
+            return data
+        data = self._kept + data
+        keep_from = show_until = self._secrets.undecided_from(data)
+        if _is_harmless_line_end(data[keep_from:]):
+            show_until = len(data)
+        return self._show(data, show_until, keep_from)
 
     def flush(self) -> bytes:
-        shown, self._held = self._secrets.split(self._held, final=True)
+        return self._show(self._kept, len(self._kept), len(self._kept))
+
+    def _show(self, data: bytes, until: int, keep_from: int) -> bytes:
+        spans = [span for span in self._secrets.spans(data) if span[0] < until]
+        until = max(until, self._shown, spans[-1][1] if spans else 0)
+        self.has_masked = self.has_masked or bool(spans)
+        shown = _masked(data, spans, self._shown, until)
+        self._kept, self._shown = data[keep_from:], until - keep_from
         return shown
 
 
-def _forms(value: str) -> list[str]:
-    """A secret as it appears in plain output, a URL, JSON, base64, or a shell trace."""
-    value = value.strip()
-    lines = [line.strip() for line in value.splitlines() if len(line.strip()) >= _SHORTEST_LINE]
-    in_url = quote(os.fsencode(value), safe="")
-    quoted = (json.dumps(value)[1:-1], value.replace("'", "'\\''"))
-    return [value, *lines, in_url, *quoted, *_in_base64(os.fsencode(value))]
+def _is_harmless_line_end(held: bytes) -> bool:
+    if b"\n" not in held and b"\r" not in held:
+        return False
+    letters = re.sub(rb"\x1b\[[0-9;]*\w|[\s|'\"]|\xe2\x94[\x82\x83]", b"", held)
+    return len(letters) < _LEAST_HELD_AT_LINE_END
 
 
-def _in_base64(value: bytes) -> list[str]:
-    """What stays the same whatever surrounds it, as in the header for `user:token`."""
-    parts = (value[skip:] for skip in range(3) if len(value) >= _SHORTEST_ENCODED)
-    return [base64.b64encode(part[: len(part) // 3 * 3]).decode() for part in parts]
+def _masked(data: bytes, spans: list[Span], start: int, end: int) -> bytes:
+    """`data[start:end]` with the spans masked. A secret on several lines leaves as many."""
+    parts = []
+    for span_start, span_end in spans:
+        if span_end > start and span_start < end:
+            hidden = data[max(start, span_start) : min(end, span_end)]
+            parts += [data[start:span_start], _LINE.sub(MASK, hidden)]
+            start = span_end
+    return b"".join([*parts, data[start:end]])
+
+
+def _encode(text: str) -> bytes:
+    """As the environment's values were decoded, where the text allows it."""
+    try:
+        return os.fsencode(text)
+    except UnicodeEncodeError:
+        return text.encode(errors="backslashreplace")

@@ -37,13 +37,11 @@ class ArtifactWriter:
         path = self._folder / name
         path.parent.mkdir(parents=True, exist_ok=True)
         masker = Masker(self._secrets)
-        size = 0
         with _whole_or_absent(path) as file:
             while chunk := self._read(content):
-                size += len(chunk)
                 file.write(masker.feed(chunk))
             file.write(masker.flush())
-            if file.tell() != size:
+            if masker.has_masked:
                 self.warnings.append(f"a secret was masked in the artifact {name}")
 
     def _read(self, content: IO[bytes]) -> bytes:

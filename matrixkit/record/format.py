@@ -5,8 +5,11 @@ from __future__ import annotations
 import os
 import secrets
 from contextlib import suppress
+from enum import Enum
+from functools import cache
 from pathlib import Path
-from typing import Any, TypeVar
+from types import NoneType, UnionType
+from typing import Any, Literal, TypeVar, Union, get_args, get_origin
 
 import msgspec
 
@@ -28,21 +31,24 @@ SETUP_FOLDER = "setup"
 # What the cells depended on, beyond their settings.
 SOURCE_FOLDER = "provenance"
 RECORD_PARTS = (CELLS_FOLDER, SETUP_FOLDER, SOURCE_FOLDER, END_FILE, PLAN_FILE)
-# Names and fixed words. A very short secret must not make a record unreadable.
-_NEVER_MASKED = frozenset(("id", "run_id", "suite", "status", "shell", "fault", "devices"))
-_NEVER_MASKED |= {
-    "log",
-    "artifacts",
-    "setup_log",
-    "snapshot",
-    "packages",
-    "type",
-    "commit",
-    "part",
-    "fingerprint",
-    "runner",
-    "trend",
+# The fields of each type that hold ids, paths in the record or fixed words. A very short secret
+# must not make a record unreadable. Fields of an Enum or Literal type are never masked either.
+_NEVER_MASKED = {
+    "Attempt": {"log", "artifacts", "packages"},
+    "Cell": {"id", "suite"},
+    "Device": {"id"},
+    "Origin": {"commit"},
+    "Past": {"run_id"},
+    "Plan": {"run_id", "fingerprint", "runner", "part", "replay_of", "masked_commands"},
+    "Provenance": {"commit"},
+    "Quarantine": {"until"},
+    "Result": {"id", "run_id", "snapshot", "setup_log"},
+    "Settings": {"runner"},
+    "StoredResult": {"run_id"},
+    "TpuVm": {"type"},
 }
+# In the names of variables, metrics and packages, a shorter secret is there by chance.
+_SHORTEST_IN_KEYS = 8
 
 T = TypeVar("T")
 
@@ -70,7 +76,7 @@ class Plan(Versioned, frozen=True, kw_only=True):
     pools: dict[str, Pool] = {}
     # For `repro`: the run that this one repeats. It is no part of any cell's history.
     replay_of: str | None = None
-    # The cells whose `run` or `setup` held a secret, and so cannot be run as they are stored.
+    # The cells whose commands or patterns held a secret, and so cannot be run as they are stored.
     masked_commands: tuple[str, ...] = ()
 
     @classmethod
@@ -127,17 +133,54 @@ def result_file(cell_id: str) -> str:
 def scrubbed(value: T, hidden: Secrets) -> T:
     """The value with secrets masked, and with text that is not Unicode made storable."""
 
-    def scrub(part: Any, *, mask: bool) -> Any:
-        if isinstance(part, str):
-            text = hidden.mask_text(part) if mask else part
-            return text if text.isascii() else text.encode(errors="backslashreplace").decode()
-        if isinstance(part, list | tuple):
-            return [scrub(item, mask=mask) for item in part]
-        if isinstance(part, dict):
-            return {k: scrub(v, mask=k not in _NEVER_MASKED) for k, v in part.items()}
-        return part
+    @cache
+    def clean(text: str, shortest: int = 1) -> str:
+        return _storable(hidden.mask_text(text, shortest=shortest))
 
-    return msgspec.convert(scrub(msgspec.to_builtins(value), mask=True), type(value))
+    def scrub(stored: Any, original: Any) -> Any:
+        """`stored` is `original` in JSON's types, where a field looks like a user's key."""
+        if isinstance(original, msgspec.Struct):
+            exempt = _exempt_fields(type(original))
+            return {
+                name: _unmasked(part) if name in exempt else scrub(part, getattr(original, name))
+                for name, part in stored.items()
+            }
+        if isinstance(stored, dict):
+            pairs = zip(stored.items(), original.values(), strict=True)
+            return {
+                clean(key, _SHORTEST_IN_KEYS) if isinstance(key, str) else key: scrub(part, source)
+                for (key, part), source in pairs
+            }
+        if isinstance(stored, list | tuple):
+            return [scrub(*pair) for pair in zip(stored, original, strict=True)]
+        is_text = isinstance(stored, str) and not isinstance(original, Enum)
+        return clean(stored) if is_text else stored
+
+    return msgspec.convert(scrub(msgspec.to_builtins(value), value), type(value))
+
+
+@cache
+def _exempt_fields(kind: type) -> set[str]:
+    words = {field.name for field in msgspec.structs.fields(kind) if _is_fixed_words(field.type)}
+    return words | _NEVER_MASKED.get(kind.__name__, set())
+
+
+def _is_fixed_words(annotation: Any) -> bool:
+    """Whether the only text that a field of this type can hold is that of a Literal."""
+    is_union = get_origin(annotation) in (Union, UnionType)
+    choices = get_args(annotation) if is_union else (annotation,)
+    texts = [choice for choice in choices if choice not in (int, float, bool, NoneType)]
+    return all(get_origin(choice) is Literal for choice in texts)
+
+
+def _unmasked(part: Any) -> Any:
+    if isinstance(part, list | tuple):
+        return [_unmasked(each) for each in part]
+    return _storable(part) if isinstance(part, str) else part
+
+
+def _storable(text: str) -> str:
+    return text if text.isascii() else text.encode(errors="backslashreplace").decode()
 
 
 def store(path: Path, value: Versioned) -> None:
