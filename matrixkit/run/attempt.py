@@ -32,9 +32,11 @@ from matrixkit.prepare.recipe import helper_script
 from matrixkit.prepare.runtimes import Placed
 from matrixkit.prepare.surroundings import HUB_TOKEN, Surroundings
 from matrixkit.record.writer import RecordWriter
+from matrixkit.run.import_check import import_check
 from matrixkit.run.options import RunOptions, ShellMode
 from matrixkit.run.packages import read_packages
 from matrixkit.run.progress import CUT_SHORT
+from matrixkit.run.step_variables import step_variable_warnings
 from matrixkit.run.supply import Preparation
 
 
@@ -158,7 +160,10 @@ class AttemptRunner:
     def _cell(self, log: Log, artifacts: str) -> Outcome:
         if self.cancel.is_set():
             return Outcome.cancelled("stopped")
-        with self.seat.site.launch(self._job()) as running:
+        recipe = self.preparation.recipe
+        self._warnings += step_variable_warnings(self.placed, recipe, self.surroundings)
+        job = replace(self._job(), epilogue=import_check(self.placed.settings, recipe))
+        with self.seat.site.launch(job) as running:
             ending = self._watch(running, log)
             outcome = judge(ending, self._circumstances())
             if ending.how is Stop.CANCELLED:
