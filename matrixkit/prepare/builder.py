@@ -14,6 +14,7 @@ from matrixkit.executors.running import see_through
 from matrixkit.judge.outcome import Circumstances, judge_step
 from matrixkit.machines.needs import Held, Needs
 from matrixkit.machines.protocol import Machine, Queueing
+from matrixkit.machines.tpu import CPU_ONLY
 from matrixkit.model.errors import StoppedError
 from matrixkit.model.result import SetupError, Status
 from matrixkit.model.settings import Settings
@@ -129,8 +130,11 @@ class Builder:
                 queued = self.machine.allocate(title, needs, layer.settings, limit, task.progress)
                 held = stack.enter_context(queued)
                 task.progress("")
-            if layer.step.devices:
-                env = {**hardware.variables(held, needs, layer.settings), **env}
+            variables = hardware.variables(held, needs, layer.settings)
+            if not layer.step.devices:
+                # A step with no device is told only to keep off the machine's TPU.
+                variables = {name: variables[name] for name in CPU_ONLY if name in variables}
+            env = {**variables, **env}
             job = Job(
                 parent,
                 layer.settings,
