@@ -113,6 +113,9 @@ class Exit:
     out_of_memory: bool = False
     # Why the script could not start, such as a missing shell.
     problem: str | None = None
+    # As its supervisor measured them, which goes on while matrixkit is suspended. 0 if unknown.
+    seconds: float = 0.0
+    longest_silence: float = 0.0
 
 
 class Running(Process, Protocol):

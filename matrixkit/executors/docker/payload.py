@@ -108,6 +108,7 @@ def for_job(
         f"mk_defaults() {{ {container_defaults(job)}; }}",
         *(f"mk_note_earlier_files {shlex.quote(folder)}" for folder in borrowed),
         _give_all_back(borrowed, ""),
+        f"mk_clock_interval={'' if hold else _clock_interval(job)}",
         f"mk_end_mark={shlex.quote(end_mark.decode())}",
         f"mk_run {shlex.join(arguments)}",
     )
@@ -122,6 +123,12 @@ def _setting_bash_env(inherited: str | None) -> list[str]:
         f"export BASH_ENV={_BASH_ENV_AFTER_ENTRYPOINT}",
         "fi",
     ]
+
+
+def _clock_interval(job: Job) -> str:
+    """Seconds between the supervisor's timestamps. They take a process, so long limits get none."""
+    limit = min(job.settings.timeout or 3600, job.settings.silence_timeout or 3600)
+    return f"{min(10, max(0.25, limit / 10)):g}" if limit < 3600 else ""
 
 
 def script_command(script: Script) -> tuple[str, ...]:

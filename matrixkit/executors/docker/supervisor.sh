@@ -12,6 +12,7 @@ mk_path=$PATH
 mk_first_folder=$PWD
 mk_stopping=
 mk_end_mark=
+mk_clock_interval=
 
 # mk_epilogue PYTHON. A job that has one defines it anew.
 mk_epilogue() { :; }
@@ -38,6 +39,16 @@ mk_watch() {
         mk_left=$((mk_left - 1))
     done
     mk_signal_all KILL
+}
+
+# Timestamps give the job's own time, which matrixkit cannot measure while it is suspended.
+mk_timestamp() {
+    read -r mk_uptime _ </proc/uptime && echo "$1 $mk_uptime" >&4
+}
+
+mk_keep_time() {
+    PATH=$mk_path
+    while sleep "$mk_clock_interval" 4>&-; do mk_timestamp clock; done
 }
 
 # Output may still be on its way through a filter, as after `exec > >(tee log)`. Processes that read
@@ -147,8 +158,15 @@ mk_run() {
     trap mk_stopping=1 USR1
     mk_watch "$mk_grace" >/dev/null 4>&- &
     mk_watcher=$!
+    mk_timestamp clock
+    if [ -n "$mk_clock_interval" ]; then
+        mk_keep_time >/dev/null 3<&- &
+        mk_clock=$!
+    fi
     mk_start "$@"
     mk_status=$?
+    [ -z "$mk_clock_interval" ] || kill "$mk_clock"
+    mk_timestamp ended
     PATH=$mk_path
     mk_drain
     mk_settle_status

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import sys
-import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
@@ -55,7 +54,9 @@ class _RunningOnHost:
         self._started: HostProcess | None = None
         if job.script is not None:
             command, env = self._write_script(job.script), self._environment(job)
-            self._started = HostProcess(command, self._workdir, env, scratch, self._locks)
+            self._started = HostProcess(
+                command, self._workdir, env, scratch, self._locks, leftovers=slot.leftovers
+            )
 
     @property
     def _process(self) -> HostProcess:
@@ -172,8 +173,7 @@ def launch(slot: Slot, job: Job, caches: Caches) -> Iterator[Running]:
     if job.files is not None:
         trees.lay(job.files, slot.live / "workspace")
     with ExitStack() as stack:
-        # Outside the slot, whose path is too long for the sockets that multiprocessing puts here.
-        scratch = Path(tempfile.mkdtemp(prefix="matrixkit-"))
+        scratch = slot.new_scratch()
         stack.callback(trees.remove, scratch)
         stack.callback(trees.remove, slot.folder / "artifacts")
         stack.enter_context(trees.giving_to_owner(job.ambient.hub_cache))

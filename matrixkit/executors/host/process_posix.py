@@ -116,7 +116,12 @@ class HostProcess:
             return Exit(None, problem=problem)
         if (status := self._reports.get("exit")) is not None:
             killed = int(status) == 128 + signal.SIGKILL
-            return Exit(int(status), out_of_memory=killed and memory_kills() > self._memory_kills)
+            return Exit(
+                int(status),
+                out_of_memory=killed and memory_kills() > self._memory_kills,
+                seconds=float(self._reports.get("seconds") or 0),
+                longest_silence=float(self._reports.get("silence") or 0),
+            )
         if self._reports.get("started") is None:
             raise MachineError(f"cannot start a process: {self._reports}", cause="host")
         raise MachineError(

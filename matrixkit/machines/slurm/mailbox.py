@@ -14,6 +14,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from matrixkit.machines.slurm.encryption import KEY_BYTES, apply_keystream
+
 BEAT_SECONDS = 10.0
 # A job ends by itself when its run has shown no sign of life for this long.
 SILENT_SECONDS = 300.0
@@ -65,16 +67,40 @@ class Stream:
         return messages
 
 
+class EncryptedStream(Stream):
+    """The writer advances `offset` itself. The key goes with each request, and is then erased."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(path)
+        self.key = os.urandom(KEY_BYTES)
+
+    def write(self, data: bytes) -> None:
+        super().write(apply_keystream(self.key, self.offset, data))
+
+    def read(self) -> bytes:
+        offset = self.offset
+        return apply_keystream(self.key, offset, super().read())
+
+
 class Mailbox:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.orders = Stream(folder / "orders")
         self.answers = Stream(folder / "answers")
-        self.output = Stream(folder / "output")
+        # Not masked yet, since the cell's patterns must see what it printed.
+        self.output = EncryptedStream(folder / "output")
         # The only file that holds variables. It is written once the job runs, which empties it.
         self.request = folder / "request"
         self.artifacts = folder / "artifacts"
         self.slurm_log = folder / "slurm.log"
+
+    def put_request(self, request: Any) -> None:
+        self.request.write_bytes(pickle.dumps((request, self.output.key)))
+
+    def take_request(self) -> Any:
+        request, self.output.key = pickle.loads(self.request.read_bytes())
+        os.truncate(self.request, 0)
+        return request
 
     def last_beat(self) -> float:
         """Only its changes mean anything: the machines' clocks may differ."""

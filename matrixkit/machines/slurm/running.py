@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import pickle
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 
@@ -87,7 +86,7 @@ class _RunningOnNode:
 @contextmanager
 def launch(allocation: Allocation, request: Request, store: Store) -> Iterator[Running]:
     running = _RunningOnNode(allocation, request, store)
-    allocation.mailbox.request.write_bytes(pickle.dumps(request))
+    allocation.mailbox.put_request(request)
     allocation.ask("launch", running.ended)
     try:
         yield running

@@ -7,7 +7,6 @@ import sys
 assert sys.platform != "win32"
 
 import os
-import pickle
 import signal
 import socket
 import threading
@@ -70,7 +69,7 @@ class Node:
                 heard_at = time.monotonic()
             if time.monotonic() - heard_at > SILENT_SECONDS:
                 self.finish()
-                # The output is not masked yet, and nobody else is left to remove it.
+                # Artifacts are not masked yet, and nobody else is left to remove them.
                 trees.remove(self._mailbox.folder)
                 return
             pace.pause()
@@ -85,8 +84,7 @@ class Node:
             self._folders.close()
 
     def launch(self, ended: str) -> None:
-        request: Request = pickle.loads(self._mailbox.request.read_bytes())
-        os.truncate(self._mailbox.request, 0)
+        request: Request = self._mailbox.take_request()
         if (hub_cache := request.job.ambient.hub_cache) and not hub_cache.is_dir():
             fix = "point HF_HUB_CACHE at a file system that the nodes share"
             raise MachineError(f"the node has no Hub cache at {hub_cache}", fix, cause="slurm")

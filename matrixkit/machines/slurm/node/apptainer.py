@@ -82,7 +82,7 @@ class _Container(HostProcess):
         if problem := inside.get("problem"):
             return Exit(None, problem=problem)
         if (status := inside.get("exit")) is not None:
-            return Exit(int(status), outside.out_of_memory)
+            return replace(outside, code=int(status))
         if outside.out_of_memory:
             return outside
         raise MachineError(

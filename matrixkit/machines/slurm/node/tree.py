@@ -16,6 +16,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from matrixkit.agent.cleanup import claim_folder
 from matrixkit.executors.host import trees
 from matrixkit.machines.slurm.node.request import Request
 from matrixkit.machines.slurm.store import SOURCE, TREE, read_source
@@ -43,6 +44,7 @@ def private_folder(scratch: str | None) -> Iterator[Path]:
         problem = f"the node cannot work in {parent}: {error.strerror}"
         raise MachineError(problem, fix, cause="slurm") from None
     try:
+        claim_folder(folder)
         yield folder
     finally:
         trees.remove(folder)
