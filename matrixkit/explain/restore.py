@@ -101,7 +101,11 @@ class Restorer:
         return self._trees[source]
 
     def _export(self, source: Source) -> tuple[Tree, list[str]]:
-        revision = self.repositories.find(None, source.commit) if source.commit else None
+        if source.record and source.state and "." in source.state.replaced:
+            # The record holds all of it, and the commit may not have the project's folder.
+            revision = None
+        else:
+            revision = self.repositories.find(None, source.commit) if source.commit else None
         if source.record is None:
             return tree_at(self.repositories, revision), []
         if source.state is None:
@@ -109,7 +113,10 @@ class Restorer:
                 raise UsageError(f"{source.record} does not hold its source", "copy all of it")
             gap = "any uncommitted changes: the record does not say whether there were some"
             return tree_at(self.repositories, revision), [gap]
-        tree = tree_at(self.repositories, revision, restorer(source.record, source.state))
+        converted = None if source.state.converted is None else set(source.state.converted)
+        alter = restorer(source.record, source.state)
+        tree = tree_at(self.repositories, revision, alter, converted)
+        tree = dataclasses.replace(tree, commit=source.commit)
         if content_digest(tree.files) == source.state.digest:
             return tree, []
         gaps = [f"the uncommitted {path}: {why}" for path, why in source.state.left_out.items()]

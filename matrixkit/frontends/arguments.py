@@ -12,7 +12,6 @@ from matrixkit.model.result import Status
 from matrixkit.plan.project import Project
 from matrixkit.plan.selection import Criteria
 from matrixkit.run.options import RunOptions, ShellMode
-from matrixkit.source.git import changed_since
 
 if TYPE_CHECKING:
     from matrixkit.record.record import Record
@@ -130,13 +129,19 @@ def criteria(given: argparse.Namespace, project: Project, here: Path) -> Criteri
         patterns=tuple(given.patterns),
         tags=tuple(given.tags),
         runner=given.runner,
-        changed=None if given.changed is None else changed_since(project.root, given.changed),
+        changed=None if given.changed is None else _changed(project, given.changed),
         failed=failed,
         shard=given.shard,
         timings=timings,
         runtime=given.runtime,
         assignments=tuple(given.assignments),
     )
+
+
+def _changed(project: Project, ref: str) -> list[str]:
+    from matrixkit.source.differences import changed_since
+
+    return changed_since(project.source, ref)
 
 
 def _not_passed(record: Record) -> set[str]:

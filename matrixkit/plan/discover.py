@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from matrixkit.config.suite import Discovery
 from matrixkit.model.errors import suggest
-from matrixkit.source.listing import Listing, glob_filter
+from matrixkit.source.listing import Listing, PatternError, glob_filter
 
 _INTERPRETERS = {".sh": "bash", ".bash": "bash", ".py": "python"}
 
@@ -65,12 +65,10 @@ def discover(discovery: Discovery, source: Listing) -> list[Found]:
 
 
 def _matching(discovery: Discovery, names: list[str], pattern: str) -> list[str]:
-    from wcmatch._wcparse import PatternLimitException
-
     try:
         return glob_filter(names, [pattern], hidden=False)
-    except PatternLimitException:
-        raise discovery.node.error(f"{pattern} has too many alternatives", "use *") from None
+    except PatternError as error:
+        raise discovery.node.error(error.problem, "use *") from None
 
 
 def _joined(*parts: str) -> str:

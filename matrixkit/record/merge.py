@@ -123,6 +123,18 @@ def _refuse_strangers(records: Sequence[Record]) -> None:
             # Taking either answer could hide the other's failure.
             if owners.setdefault(cell.id, record) is not record:
                 raise _not_one_run(owners[cell.id], record, f"both were to run {cell.id}")
+    _refuse_hidden_edits(working)
+
+
+def _refuse_hidden_edits(records: Sequence[Record]) -> None:
+    """A plan knows only the edits that git sees. The stored source knows them all."""
+    by_edits = {}
+    for record in records:
+        if (source := read_source(record.folder)) and source.edits:
+            by_edits[source.edits] = record
+    if len(by_edits) > 1:
+        first, second, *_ = by_edits.values()
+        raise _not_one_run(first, second, "their uncommitted edits differ")
 
 
 def _difference(a: Plan, b: Plan) -> str | None:
@@ -161,7 +173,9 @@ def _joint_end(records: Sequence[Record], damaged: Sequence[Path]) -> End:
     faults += [end.fault for end in ends if end.fault]
     notes = [note for end in ends for note in end.notes]
     if len({source.digest for r in records if (source := read_source(r.folder))}) > 1:
-        notes.append("the shards' sources differ in files that git does not track")
+        notes.append(
+            "the shards' sources differ in files that git does not track, or that one lacks"
+        )
     return End(
         format=FORMAT,
         finished=max((end.finished for end in ends), default=records[-1].plan.started),

@@ -13,6 +13,7 @@ from matrixkit.agent.locks import open_folder_lock, try_lock
 from matrixkit.model.errors import UsageError
 from matrixkit.record.format import RECORD_PARTS
 from matrixkit.record.ids import RUN_ID, new_run_id
+from matrixkit.record.output import ignore_record, refuse_source
 from matrixkit.record.record import read_plan
 from matrixkit.record.starts import Start, Starts
 from matrixkit.source.listing import PLAN_FILE, STATE_FOLDER
@@ -153,13 +154,12 @@ class RunStore:
                 raise UsageError(
                     f"--output {output} is part of the record {part.parent}", "name another folder"
                 )
+        refuse_source(self.state.parent.resolve(), output)
 
     def _make_way(self, output: Path) -> None:
-        # On Windows, the lock is that file.
-        if set(os.listdir(output)) <= {".lock"}:
-            ignore_in_git(output)
         present = [name for name in RECORD_PARTS if os.path.lexists(output / name)]
         if not present:
+            ignore_record(output)
             return
         earlier = read_plan(output)
         if earlier is None or not RUN_ID.fullmatch(earlier.run_id):

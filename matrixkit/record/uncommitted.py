@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import gzip
+import posixpath
 import shutil
 import tarfile
-from collections.abc import Callable
+from collections.abc import Callable, Collection
+from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
 from matrixkit.agent.masking import Masker, Secrets
@@ -13,6 +15,7 @@ from matrixkit.model.errors import UsageError
 from matrixkit.model.text import digest
 from matrixkit.record import format as files
 from matrixkit.record.format import FORMAT, SOURCE_FOLDER, Versioned
+from matrixkit.source.differences import Differences
 from matrixkit.source.frozen import File, Files
 from matrixkit.source.tree import Tree
 
@@ -29,6 +32,12 @@ class SourceState(Versioned, frozen=True, kw_only=True):
     # Tells one set of uncommitted changes from another.
     changes: str | None = None
     left_out: dict[str, str] = {}
+    # The unchanged files that are not as git stores them, such as LFS's. None if that is unknown.
+    converted: tuple[str, ...] | None = None
+    # Submodules that were not checked out.
+    empty_folders: tuple[str, ...] = ()
+    # Tells one set of edits to the commit's files from another, even those that git overlooks.
+    edits: str | None = None
 
 
 def content_digest(source: Files) -> str:
@@ -37,61 +46,89 @@ def content_digest(source: Files) -> str:
 
 
 def store_source(folder: Path, tree: Tree, hidden: Secrets) -> None:
-    named, folders = set(tree.uncommitted), tuple(f"{path}/" for path in tree.uncommitted)
-    changed = [
-        f for f in tree.files.files if "." in named or f.path in named or f.path.startswith(folders)
-    ]
-    left_out, room = {}, _MOST_BYTES
-    for file in sorted(changed, key=lambda file: file.size):
-        if (room := room - file.size) < 0:
+    found = tree.differences()
+    uncommitted = tuple(sorted(found.uncommitted))
+    changed = [file for file in tree.files.files if _is_under(file.path, found.uncommitted)]
+    # Another machine's git may give these other line endings. They get what room is left.
+    wanted = found.converted - found.filtered - found.uncommitted
+    converted = [file for file in tree.files.files if file.path in wanted]
+    left_out, kept, room = {}, [], _MOST_BYTES
+    for file in (*_smallest_first(changed), *_smallest_first(converted)):
+        if file.size > room:
             left_out[file.path] = f"a record keeps {_MOST_BYTES >> 20} MB of uncommitted files"
         elif hidden and _holds_secret(tree.files, file, hidden):
             left_out[file.path] = "it holds a secret"
+        else:
+            kept.append(file.path)
+            room -= file.size
     (folder / SOURCE_FOLDER).mkdir(exist_ok=True)
-    if kept := [file.path for file in changed if file.path not in left_out]:
+    if kept:
         with gzip.open(folder / _ARCHIVE, "wb", compresslevel=1) as archive:
             archive.writelines(tree.files.only(kept).archive())
+    changes = digest(uncommitted, [(file.digest, file.executable) for file in changed])
     state = SourceState(
         format=FORMAT,
         digest=content_digest(tree.files),
-        replaced=tuple(path for path in tree.uncommitted if path not in left_out),
-        changes=digest(tree.uncommitted, [(f.digest, f.executable) for f in changed])
-        if named
-        else None,
-        left_out={hidden.mask_text(path): why for path, why in left_out.items()},
+        replaced=tuple(path for path in uncommitted if path not in left_out),
+        changes=changes if uncommitted else None,
+        left_out={hidden.mask_text(p): why for p, why in left_out.items() if p not in wanted},
+        converted=tuple(sorted(found.converted)),
+        empty_folders=tree.files.empty_folders,
+        edits=digest([(file.path, file.digest) for file in changed if file.path in found.edited]),
     )
     files.store(folder / _ABOUT, files.scrubbed(state, Secrets()))
+
+
+def _smallest_first(some: list[File]) -> list[File]:
+    return sorted(some, key=lambda file: file.size)
+
+
+def _is_under(path: str, names: Collection[str]) -> bool:
+    while names and path:
+        if path in names:
+            return True
+        path = posixpath.dirname(path)
+    return "." in names
 
 
 def read_source(folder: Path) -> SourceState | None:
     return files.load(folder / _ABOUT, SourceState)
 
 
-def restorer(folder: Path, state: SourceState) -> Callable[[Path], tuple[str, ...]]:
+def restorer(folder: Path, state: SourceState) -> Callable[[Path], Differences]:
     """What turns an export of the recorded commit into the recorded source."""
 
-    def restore(export: Path) -> tuple[str, ...]:
-        for name in state.replaced:
+    def restore(export: Path) -> Differences:
+        for name in (*state.replaced, *state.empty_folders):
             _remove(_inside(export, name))
+        _remove_empty_parents(export, state.replaced)
         export.mkdir(exist_ok=True)
-        try:
-            if (folder / _ARCHIVE).exists():
-                with tarfile.open(folder / _ARCHIVE) as archive:
-                    for member in archive:
-                        _extract(archive, member, _inside(export, member.name))
-        except (tarfile.TarError, EOFError, gzip.BadGzipFile) as error:
-            raise UsageError(f"{folder / _ARCHIVE} is damaged: {error}", "copy it again") from None
-        return state.replaced
+        archived = _extract_all(folder / _ARCHIVE, export)
+        for name in state.empty_folders:
+            _inside(export, name).mkdir(parents=True, exist_ok=True)
+        converted = set(state.converted or ())
+        return Differences(set(state.replaced), converted=converted, filtered=converted - archived)
 
     return restore
 
 
+def _extract_all(path: Path, export: Path) -> set[str]:
+    """Returns the names in the archive."""
+    if not path.exists():
+        return set()
+    try:
+        with tarfile.open(path) as archive:
+            for member in archive:
+                _extract(archive, member, _inside(export, member.name))
+            return set(archive.getnames())
+    except (tarfile.TarError, EOFError, gzip.BadGzipFile) as error:
+        raise UsageError(f"{path} is damaged: {error}", "copy it again") from None
+
+
 def _holds_secret(source: Files, file: File, hidden: Secrets) -> bool:
-    masker, plain, masked = Masker(hidden), b"", b""
-    for chunk in source.content(file):
-        plain, masked = plain + chunk, masked + masker.feed(chunk)
+    masker, plain = Masker(hidden), b"".join(source.content(file))
     names = f"{file.path} {file.link}"
-    return masked + masker.flush() != plain or hidden.mask_text(names) != names
+    return masker.feed(plain) + masker.flush() != plain or hidden.mask_text(names) != names
 
 
 def _inside(export: Path, name: str) -> Path:
@@ -108,6 +145,14 @@ def _remove(path: Path) -> None:
         shutil.rmtree(path)
     elif path.is_symlink() or path.exists():
         path.unlink()
+
+
+def _remove_empty_parents(export: Path, names: Collection[str]) -> None:
+    """The source has no folder that holds nothing."""
+    folders = {str(parent) for name in names for parent in PurePosixPath(name).parents}
+    for folder in sorted(folders - {"."}, reverse=True):
+        with suppress(OSError):
+            _inside(export, folder).rmdir()
 
 
 def _extract(archive: tarfile.TarFile, member: tarfile.TarInfo, path: Path) -> None:

@@ -57,7 +57,7 @@ class Outfit:
         if self.options.replay:
             return self.options.replay.tree
         assert self.home.source
-        return work_tree(self.home.source)
+        return work_tree(self.home.source, self.record.plan.origin.commit)
 
     def station(self, settings: Settings) -> Station:
         machine = self.fleet.machine(settings)

@@ -38,6 +38,8 @@ from matrixkit.run.scheduler import Scheduler
 from matrixkit.run.workers import in_thread, until_stopped
 from matrixkit.source.tree import Tree
 
+_NOT_STORED = "the record does not hold the uncommitted changes"
+
 
 class Run:
     """Call `execute` for some or all of the cells, as often as needed, and then `finish`."""
@@ -108,6 +110,7 @@ class Run:
         self._end_all([cell.id for cell in self._cells], Outcome.cancelled(why))
         opened = [each for station in outfit.stations.values() for each in station.bases.opened]
         self._await([*(in_thread(executor.close) for executor in opened), *self._storing])
+        self._await_storing()
         record = self._record.finish(interrupted=self.was_interrupted)
         self._store.touch(record.plan.run_id)
         if not record.plan.replay_of:
@@ -138,6 +141,10 @@ class Run:
         for placed in starting:
             outfit.surroundings.require_secrets(placed.cell.id, placed.settings)
             _check_models(placed)
+        if not outfit.options.replay and outfit.home.source:
+            # Before the copying that one of them may be about.
+            for warning in outfit.home.source.warnings:
+                self.note(warning)
         with file_errors():
             for placed in starting:
                 outfit.sources.files(placed.settings)
@@ -166,7 +173,16 @@ class Run:
         try:
             store_source(self._record.folder, tree, self._record.hidden)
         except OSError as error:
-            self.note(f"the record does not hold the uncommitted changes: {error.strerror}")
+            self.note(f"{_NOT_STORED}: {error.strerror}")
+        except MatrixkitError as error:
+            self.note(f"{_NOT_STORED}: {error.problem}")
+
+    def _await_storing(self) -> None:
+        """Wait for as long as it takes, as a record without its source cannot be repeated."""
+        while wait(self._storing, 0.1).not_done:
+            if self.was_interrupted:
+                self.note(f"{_NOT_STORED}: the run was interrupted while they were being stored")
+                return
 
     def _end_all(self, ids: Sequence[str], outcome: Outcome) -> None:
         for cell_id in ids:

@@ -12,6 +12,14 @@ from matrixkit.model.text import one_line
 
 # A git hook exports these, and they would point git at the outer repository from a submodule.
 _REPOSITORY_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
+# Or the user's settings would run hooks, leave files out, and write beside their own index.
+_PLAIN_INDEX = (
+    "core.splitIndex=false",
+    "core.fsmonitor=",
+    "core.sparseCheckout=false",
+    "core.ignoreStat=false",
+    f"core.hooksPath={os.devnull}",
+)
 
 
 class GitError(UsageError):
@@ -22,7 +30,14 @@ def in_git(folder: Path) -> bool:
     return any(os.path.lexists(each / ".git") for each in (folder, *folder.parents))
 
 
-def git(folder: Path, *words: str, env: Mapping[str, str] | None = None) -> str:
+def git(folder: Path, *words: str, env: Mapping[str, str] | None = None, feed: str = "") -> str:
+    return os.fsdecode(git_bytes(folder, *words, env=env, feed=feed))
+
+
+def git_bytes(
+    folder: Path, *words: str, env: Mapping[str, str] | None = None, feed: str = ""
+) -> bytes:
+    """What the command prints, given `feed` as its input."""
     inherited = {k: value for k, value in os.environ.items() if k not in _REPOSITORY_VARIABLES}
     try:
         done = subprocess.run(
@@ -30,7 +45,7 @@ def git(folder: Path, *words: str, env: Mapping[str, str] | None = None) -> str:
             ["git", "--no-optional-locks", *words],
             cwd=folder,
             env={**inherited, **(env or {})},
-            stdin=subprocess.DEVNULL,
+            input=os.fsencode(feed),
             capture_output=True,
             check=False,
         )
@@ -43,7 +58,13 @@ def git(folder: Path, *words: str, env: Mapping[str, str] | None = None) -> str:
             f"git {words[0]} failed: {one_line(os.fsdecode(done.stderr))}",
             f"make 'git status' work in {folder}",
         )
-    return os.fsdecode(done.stdout)
+    return done.stdout
+
+
+def private_index(path: Path) -> dict[str, str]:
+    """The variables with which git uses that index, and leaves the user's own alone."""
+    settings = [os.environ.get("GIT_CONFIG_PARAMETERS", ""), *(f"'{s}'" for s in _PLAIN_INDEX)]
+    return {"GIT_INDEX_FILE": str(path), "GIT_CONFIG_PARAMETERS": " ".join(settings).strip()}
 
 
 def head(root: Path) -> str | None:
@@ -54,8 +75,8 @@ def head(root: Path) -> str | None:
         return None
 
 
-def changed_since(root: Path, ref: str) -> list[str]:
-    """The paths that differ between the work tree and its merge base with `ref`, deleted or not."""
+def merge_base(root: Path, ref: str) -> str:
+    """The commit that `--changed REF` compares with."""
     if head(root) is None:
         raise UsageError("--changed needs a git checkout with a commit", "select by pattern")
     fetch = "fetch it with its history; in GitHub Actions, check out with fetch-depth: 0"
@@ -64,16 +85,13 @@ def changed_since(root: Path, ref: str) -> list[str]:
     except GitError:
         raise UsageError(f"--changed: git knows no commit {ref!r}", fetch) from None
     try:
-        base = git(root, "merge-base", "HEAD", other).strip()
+        return git(root, "merge-base", "HEAD", other).strip()
     except GitError:
         raise UsageError(f"--changed: {ref!r} and HEAD share no commit here", fetch) from None
-    return differing_from(root, base)
 
 
-def differing_from(root: Path, commit: str) -> list[str]:
-    """The paths that differ between the work tree and that commit, deleted or not."""
+def diff_names(root: Path, commit: str) -> set[str]:
+    """The tracked paths that git sees as differing from that commit. It can overlook some."""
     # Without rename detection, so that a moved file counts where it was and where it is.
-    options = ("-z", "--name-only", "--no-renames", "--relative", "--ignore-submodules=none")
-    differing = git(root, "diff", *options, commit, "--")
-    untracked = git(root, "ls-files", "-z", "--others", "--exclude-standard")
-    return sorted({name.rstrip("/") for name in (differing + untracked).split("\0") if name})
+    options = ("-z", "--name-only", "--no-renames", "--relative", "--ignore-submodules=dirty")
+    return set(git(root, "diff", *options, commit, "--").split("\0")[:-1])

@@ -2,26 +2,25 @@
 
 from __future__ import annotations
 
+import io
 import os
 import posixpath
 import re
 import shutil
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from matrixkit.model.errors import MachineError, UsageError
 from matrixkit.model.text import digest
-from matrixkit.source.git import GitError, git, in_git
+from matrixkit.source.differences import LINK, SUBMODULE, Content
+from matrixkit.source.git import GitError, git, git_bytes, in_git, private_index
 
 _FULL_ID = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
 _REMOTE = re.compile(r"\w[\w+.-]*://|[^/]+:")
-_SUBMODULE_MODE = "160000"
 _REFS = ("+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*")
-# Or the user's settings would run hooks, and write beside their own index.
-_PLAIN_INDEX = ("core.splitIndex=false", "core.fsmonitor=", f"core.hooksPath={os.devnull}")
 
 
 @dataclass(frozen=True)
@@ -85,25 +84,36 @@ class Repositories:
                     return replace(revision, repository=found.repository)
         return revision
 
-    def export(self, revision: Revision, folder: Path) -> list[str]:
-        """Write its files as a checkout would. Returns the submodules that could not be had."""
+    def export(
+        self, revision: Revision, folder: Path, converted: Collection[str] | None = None
+    ) -> list[str]:
+        """Write its files as a checkout would. Returns the submodules that could not be had.
+
+        With `converted`, all other files are as git stores them, whatever its settings here.
+        """
         folder.mkdir(parents=True, exist_ok=True)
         tree = _tree(revision)
         with tempfile.TemporaryDirectory(prefix="matrixkit-") as scratch:
             # An index of its own, so that filters such as LFS apply and the user's is not touched.
-            env = {"GIT_INDEX_FILE": f"{scratch}/index", "GIT_WORK_TREE": str(folder)}
+            env = {**private_index(Path(scratch, "index")), "GIT_WORK_TREE": str(folder)}
             env["GIT_DIR"] = git(revision.repository, "rev-parse", "--absolute-git-dir").strip()
-            env |= _as_variables(_PLAIN_INDEX)
             git(folder, "read-tree", "--no-sparse-checkout", tree, env=env)
             git(folder, "checkout-index", "--all", "--force", env=env)
             listed = git(folder, "ls-files", "--stage", "-z", env=env)
-        absent = []
-        for entry in listed.split("\0"):
+        absent, blobs = [], {}
+        for entry in listed.split("\0")[:-1]:
             about, _, path = entry.partition("\t")
-            if about.startswith(_SUBMODULE_MODE):
-                inner = self._submodule(revision, revision.prefix + path, about.split()[1])
-                below = self.export(inner, folder / path) if inner else ["."]
-                absent += [posixpath.normpath(f"{path}/{each}") for each in below]
+            mode, object_id, _ = about.split()
+            if mode == SUBMODULE:
+                inner = self._submodule(revision, revision.prefix + path, object_id)
+                if inner is None:
+                    absent.append(path)
+                    continue
+                below = self.export(inner, folder / path, _inside(path, converted))
+                absent += [f"{path}/{each}" for each in below]
+            elif converted is not None and path not in converted and mode != LINK:
+                blobs[folder / path] = object_id
+        _undo_conversions(revision.repository, blobs)
         return absent
 
     def _submodule(self, outer: Revision, path: str, commit: str) -> Revision | None:
@@ -180,6 +190,26 @@ class Repositories:
         return mirror
 
 
+def _inside(folder: str, paths: Collection[str] | None) -> set[str] | None:
+    if paths is None:
+        return None
+    return {path.removeprefix(f"{folder}/") for path in paths if path.startswith(f"{folder}/")}
+
+
+def _undo_conversions(repository: Path, blobs: Mapping[Path, str]) -> None:
+    """Give each file its blob's very bytes."""
+    wrong = {path: blob for path, blob in blobs.items() if not Content.on_disk(path).is_blob(blob)}
+    if not wrong:
+        return
+    answers = io.BytesIO(
+        git_bytes(repository, "cat-file", "--batch", feed="\n".join(wrong.values()))
+    )
+    for path in wrong:
+        size = int(answers.readline().split()[-1])
+        path.write_bytes(answers.read(size))
+        answers.readline()
+
+
 def write_history(revision: Revision, folder: Path) -> str:
     """A `.git` in `folder` with the commit, its ancestors and their tags: no remote, no credential.
 
@@ -195,7 +225,7 @@ def write_history(revision: Revision, folder: Path) -> str:
         "refs/tags",
     )
     # The cell's git may be older than this one.
-    env = {"GIT_DEFAULT_REF_FORMAT": "files", **_as_variables(_PLAIN_INDEX)}
+    env = {"GIT_DEFAULT_REF_FORMAT": "files", **private_index(folder / ".git/index")}
     env["GIT_DEFAULT_HASH"] = "sha1" if len(revision.commit) == 40 else "sha256"
     git(folder, "init", "--quiet", "--template=", env=env)
     tags = (line.partition(":")[2] for line in listed.split())
@@ -219,11 +249,6 @@ def _tree(revision: Revision) -> str:
             f"the commit {revision.commit:.12} lacks the project's folder {revision.prefix}",
             "commit the folder, or name a later commit",
         ) from None
-
-
-def _as_variables(settings: Sequence[str]) -> dict[str, str]:
-    earlier = os.environ.get("GIT_CONFIG_PARAMETERS", "")
-    return {"GIT_CONFIG_PARAMETERS": " ".join([earlier, *(f"'{s}'" for s in settings)]).strip()}
 
 
 def _split(ref: str) -> tuple[str, str]:

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import os
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
+from matrixkit.source.differences import Differences, frozen_differences
 from matrixkit.source.frozen import Files, freeze
-from matrixkit.source.git import differing_from, head
 from matrixkit.source.listing import Listing
 from matrixkit.source.revision import Repositories, Revision, write_history
 
@@ -18,30 +19,29 @@ from matrixkit.source.revision import Repositories, Revision, write_history
 class Tree:
     files: Files
     commit: str | None
-    # Files that were added, edited or deleted, and submodules that differ in any way.
-    uncommitted: tuple[str, ...] = ()
+    # Works out how it differs from the commit, which takes a look at every file.
+    differences: Callable[[], Differences] = Differences
     absent_submodules: tuple[str, ...] = ()
 
 
-def work_tree(listing: Listing) -> Tree:
+def work_tree(listing: Listing, commit: str | None) -> Tree:
     files = freeze(listing)
-    if (commit := head(listing.root)) is None:
-        return Tree(files, None, (".",))
-    return Tree(files, commit, tuple(differing_from(listing.root, commit)))
+    return Tree(files, commit, partial(frozen_differences, listing.root, files, commit))
 
 
 def tree_at(
     repositories: Repositories,
     revision: Revision | None,
-    alter: Callable[[Path], tuple[str, ...]] = lambda _: (),
+    alter: Callable[[Path], Differences] = lambda _: Differences(),
+    converted: Collection[str] | None = None,
 ) -> Tree:
-    """`alter` may change the exported folder, and returns the paths that it changed."""
+    """`alter` may change the exported folder, and says how. `converted` is as for `export`."""
     with tempfile.TemporaryDirectory(prefix="matrixkit-") as scratch:
         folder = Path(scratch)
-        absent = repositories.export(revision, folder) if revision else []
-        uncommitted = alter(folder)
+        absent = repositories.export(revision, folder, converted) if revision else []
+        differences = alter(folder)
         files = freeze(_everything_in(folder))
-    return Tree(files, revision.commit if revision else None, uncommitted, tuple(absent))
+    return Tree(files, revision.commit if revision else None, lambda: differences, tuple(absent))
 
 
 def with_history(files: Files, revision: Revision) -> Files:

@@ -4,7 +4,7 @@ import pytest
 
 from matrixkit.plan.project import load_project
 from matrixkit.plan.selection import Criteria, select
-from matrixkit.source.git import changed_since
+from matrixkit.source.differences import changed_since
 
 EXAMPLES = ["ex/a", "ex/b"]
 
@@ -30,7 +30,7 @@ def branch(checkout):
 
 def affected(checkout, ref="main"):
     project = load_project(checkout.root / "matrixkit.yaml")
-    criteria = Criteria(changed=changed_since(project.root, ref))
+    criteria = Criteria(changed=changed_since(project.source, ref))
     return [cell.id for cell in select(project, criteria).cells]
 
 

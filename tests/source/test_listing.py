@@ -33,7 +33,7 @@ def test_nothing_is_listed_through_a_link(checkout, tmp_path):
 
 def test_records_kept_in_the_checkout_are_not_source(checkout):
     checkout.write({"a": ""}).commit()
-    checkout.write({"out/1/matrixkit-plan.json": "", "out/1/cells/a.log": "", "out/notes": ""})
+    checkout.write({"out/1/matrixkit-plan.json": "", "out/1/end.json": "", "out/notes": ""})
     assert list_source(checkout.root).files == ("a", "out/notes")
 
 
