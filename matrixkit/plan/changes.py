@@ -7,6 +7,8 @@ import posixpath
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cache, cached_property
+from itertools import chain
+from typing import TYPE_CHECKING
 
 from matrixkit.config.lock import LOCK_FILE
 from matrixkit.model.cell import Cell
@@ -15,13 +17,17 @@ from matrixkit.plan.discover import discover
 from matrixkit.plan.project import Project
 from matrixkit.source.listing import Listing
 
+if TYPE_CHECKING:
+    from pathspec import GitIgnoreSpec
+
+    from matrixkit.plan.uses import Uses
+
 
 class Changes:
     def __init__(self, project: Project, paths: Sequence[str]) -> None:
         self._source = source = project.source
         # git names a changed submodule, not its files.
-        folders = tuple(f"{path}/" for path in paths if path in source.folders)
-        inside = [file for file in source.files if file.startswith(folders)] if folders else []
+        inside = [file for path in paths if path in source.folders for file in source.under(path)]
         self._changed = Listing(source.root, tuple(sorted({*paths, *inside})))
         self._for_all = (project.config_name, LOCK_FILE)
         self._first_under: dict[str, str] = {}
@@ -31,8 +37,10 @@ class Changes:
         owned = _discovered_paths(project, paths)
         shared = (path for path in self._changed.files if owned.isdisjoint(_with_parents(path)))
         self._shared = next(shared, None)
+        self._owned = owned
         self._first_reached = cache(self._find_reached)
         self._first_match = cache(self._find_match)
+        self._inputs = cache(source.matching)
 
     def reason(self, cell: Cell) -> str | None:
         """Why the cell is affected, if it is."""
@@ -55,7 +63,33 @@ class Changes:
         for folder in filter(None, (cell.path, *(settings.build for settings in cell.variants))):
             if (links := self._links_under.get(folder)) and (path := self._first_reached(links)):
                 return f"{path} changed, to which {folder} holds a link"
+        return self._use_of_a_change(cell) if self._changed.files else None
+
+    def _use_of_a_change(self, cell: Cell) -> str | None:
+        """What is one cell's own may still be used by another."""
+        for settings in cell.variants:
+            named = self._uses.named(cell, settings)
+            if patterns := settings.only_if_changed:
+                # The user has said what else counts, and by `!` what never does.
+                changed = self._uses.changed_in(named)
+                path = next((each for each in changed if not _is_excepted(each, patterns)), None)
+            else:
+                for folder in sorted(self._owned.intersection(_with_parents(cell.path or "."))):
+                    if path := self._first_under.get(folder):
+                        return f"{path} changed, in the example {folder} that holds it"
+                own = filter(None, (cell.path, settings.build))
+                inputs = [self._inputs(step.inputs) for step in settings.setup if step.inputs]
+                starts = chain(named, own, *inputs)
+                path = self._uses.changed_behind(starts, settings.workdir)
+            if path:
+                return f"{path} changed, which its settings or scripts name"
         return None
+
+    @cached_property
+    def _uses(self) -> Uses:
+        from matrixkit.plan.uses import Uses
+
+        return Uses(self._with_deleted, self._links, self._changed.file_set)
 
     @cached_property
     def _changed_config(self) -> str | None:
@@ -93,8 +127,19 @@ class Changes:
         return next((p for p in self._changed.files if spec.match_file(p) != all_but), None)
 
 
+def _is_excepted(path: str, patterns: tuple[str, ...]) -> bool:
+    return _exceptions(patterns).match_file(path)
+
+
+@cache
+def _exceptions(patterns: tuple[str, ...]) -> GitIgnoreSpec:
+    from pathspec import GitIgnoreSpec
+
+    return GitIgnoreSpec.from_lines([each[1:] for each in patterns if each.startswith("!")])
+
+
 def _with_parents(path: str) -> Iterator[str]:
-    while path:
+    while path not in ("", "."):
         yield path
         path = posixpath.dirname(path)
     yield "."

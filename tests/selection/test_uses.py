@@ -1,0 +1,110 @@
+"""`--changed` selects a cell that uses another cell's files."""
+
+import pytest
+
+from matrixkit.plan.project import load_project
+from matrixkit.plan.selection import Criteria, select
+from matrixkit.source.differences import changed_since
+
+EXAMPLES = {"discover": {"root": "examples", "dirs": "*", "script": "ci.sh"}}
+FILES = {
+    "examples/a/ci.sh": "python train.py\n",
+    "examples/a/train.py": "print(2 * 3)\n",
+    "examples/a/sub/ci.sh": "true\n",
+    "examples/b/ci.sh": "cd ../..; echo examples; pip install -e .\n",
+    "examples/b/README.md": "Like examples/a/train.py.\n",
+    "tests/test_core.py": "import os\n",
+    "ci/nested.sh": 'bash "$(dirname "$0")/inner.sh"\n',
+    "ci/inner.sh": 'bash "$ROOT"/examples/a/ci.sh\n',
+}
+
+
+def affected(checkout):
+    project = load_project(checkout.root / "matrixkit.yaml")
+    criteria = Criteria(changed=changed_since(project.source, "main"))
+    return [cell.id for cell in select(project, criteria).cells]
+
+
+def after_an_edit(checkout, suite, files=None):
+    suites = {"ex": EXAMPLES, "user": {"run": "true", **suite}}
+    checkout.configure(suites=suites).write({**FILES, **(files or {})}).commit()
+    checkout.write({"examples/a/train.py": "print(7)\n"})
+    return affected(checkout)
+
+
+@pytest.mark.parametrize(
+    "suite",
+    [
+        {"workdir": "examples/a"},
+        {"workdir": "examples"},
+        {"workdir": "examples/a", "only_if_changed": "src/"},
+        {"run": "python examples/a/train.py"},
+        {"run": "cd examples/a && python train.py"},
+        {"run": "python ../examples/a/train.py", "workdir": "tests"},
+        {"run": "python /workspace/examples/a/train.py"},
+        {"run": "python -m examples.a.train"},
+        {"run": "for each in examples/*/train.py; do python $each; done"},
+        {"run": 'python "examples/$WHICH/train.py"'},
+        {"run": "bash ci/nested.sh"},
+        {"run": "pytest -q"},
+        {"run": "ruff check ."},
+        {"run": "import examples.a.train", "shell": "python"},
+        {"run": "python", "args": ["--script=examples/a/train.py"]},
+        {"env": {"PYTHONPATH": "src:examples/a"}},
+        {"setup": "pip install ./examples/a"},
+        {"setup": {"run": "true", "inputs": "examples/a/*.py"}},
+        {"preflight": "python examples/a/train.py"},
+        {"mounts": "./examples/a:/data"},
+    ],
+)
+def test_a_cell_that_names_anothers_file_is_selected(checkout, suite):
+    assert after_an_edit(checkout, suite) == ["ex/a", "user"]
+
+
+@pytest.mark.parametrize(
+    "suite",
+    [
+        {},
+        {"workdir": "examples/b"},
+        {"run": "pytest tests", "setup": "pip install -e .", "env": {"PYTHONPATH": "."}},
+        {"run": "bash examples/$WHICH/ci.sh", "env": {"WHICH": "b"}},
+        {"run": "pytest", "only_if_changed": "src/"},
+        {"workdir": "examples/a", "only_if_changed": "!*.py"},
+    ],
+)
+def test_a_cell_that_names_other_files_is_not(checkout, suite):
+    assert after_an_edit(checkout, suite) == ["ex/a"]
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        {"examples/b/ci.sh": "python ../a/train.py\n"},
+        {"examples/b/ci.sh": "cd ..\npython a/train.py\n"},
+        {"examples/b/x.py": "from examples.a import train\n"},
+        {"examples/b/x.py": "from ..a.train import main\n"},
+        {"examples/b/x.py": 'sys.path.append(os.path.join(here, "..", "a"))\n'},
+        {"examples/b/x.yaml": "\ufeffbase: ../a/train.py\r\n"},
+    ],
+)
+def test_an_example_that_reaches_into_another(checkout, script):
+    assert after_an_edit(checkout, {}, script) == ["ex/a", "ex/b"]
+
+
+def test_an_example_inside_another(checkout):
+    inner = {"discover": {"root": "examples/a", "dirs": "*", "script": "ci.sh"}}
+
+    assert after_an_edit(checkout, inner) == ["ex/a", "user/sub"]
+
+
+@pytest.mark.parametrize(
+    "command", [("rm", "-r", "examples/a"), ("mv", "examples/a/train.py", "examples/a/fit.py")]
+)
+def test_a_named_file_that_has_gone(checkout, command):
+    suites = {"ex": EXAMPLES, "user": {"run": "python latest/train.py"}}
+    checkout.configure(suites=suites).write(FILES)
+    (checkout.root / "latest").symlink_to("examples/a")
+    checkout.commit()
+    checkout.git(*command)
+
+    assert set(affected(checkout)) - {"ex/a"} == {"user"}
