@@ -35,6 +35,7 @@ class Outfit:
     ) -> None:
         self.home, self.options, self.surroundings = home, options, surroundings
         self.record, self.emit, self.cancel = record, emit, cancel
+        surroundings.project_root = home.root
         self.workers = Workers()
         self.tasks = Tasks(record, emit, cancel)
         context = Context(
