@@ -77,7 +77,9 @@ def parse(words: list[str]) -> argparse.Namespace:
     if parser.parse_args(words).version:
         from importlib.metadata import version
 
-        print(f"matrixkit {version('matrixkit')}")
+        from matrixkit.model.distribution import DISTRIBUTION
+
+        print(f"matrixkit {version(DISTRIBUTION)}")
         parser.exit()
     parser.print_help(sys.stderr)
     raise SystemExit(ExitCode.USAGE)

@@ -31,6 +31,10 @@ _MOST_RESERVED = 32 << 20
 def _has_secret_command(cell: Cell, hidden: Secrets) -> bool:
     commands = [each.run for each in cell.variants]
     commands += [step.run for each in cell.variants for step in each.setup]
+    # Masked, a pattern would look for something else.
+    for each in cell.variants:
+        commands += [each.expect, each.forbid]
+        commands.append(tuple(metric.pattern for metric in each.metrics.values()))
     return any(hidden.mask_text(line) != line for lines in commands for line in lines)
 
 

@@ -31,6 +31,7 @@ from matrixkit.record.record import Record
 from matrixkit.record.store import RunStore
 from matrixkit.record.uncommitted import store_source
 from matrixkit.record.writer import RecordWriter
+from matrixkit.run.leftovers import sweep_host
 from matrixkit.run.options import Replay, RunOptions
 from matrixkit.run.outfit import Outfit
 from matrixkit.run.retention import Retention
@@ -129,6 +130,7 @@ class Run:
         outfit = self._outfit
         for text in outfit.options.replay.notes if outfit.options.replay else ():
             self.note(text)
+        sweep_host(outfit.fleet.local, outfit.home.state, self.note)
         chooser = Chooser(
             outfit.fleet.machine,
             find_base=partial(self._look_for_base, Once()),
