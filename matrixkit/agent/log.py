@@ -1,12 +1,17 @@
-"""A log on disk that never holds a secret."""
+"""A log on disk that never holds a secret, and the output as it was printed, for judging."""
 
 from __future__ import annotations
 
+import tempfile
 import threading
+from collections.abc import Iterator
 from pathlib import Path
 from types import TracebackType
+from typing import IO
 
 from matrixkit.agent.masking import Masker, Secrets
+
+_BLOCK = 256 << 10
 
 
 class Log:
@@ -17,10 +22,15 @@ class Log:
         # The first failed write. Output is lost from there on, so the job cannot pass.
         self.error: OSError | None = None
         self._file = path.open("wb", buffering=0)
-        self._secrets = secrets
+        self.secrets = secrets
         self._masker = Masker(secrets)
         self._lock = threading.Lock()
         self._mid_line = False
+        # From the first secret on, the output as it was printed. This file has no name, so it
+        # cannot outlast this process. Until that point, the log itself is as it was printed.
+        self._unmasked: IO[bytes] | None = None
+        self._unmasked_from = 0
+        self._unmasked_size = 0
 
     def __enter__(self) -> Log:
         return self
@@ -31,23 +41,66 @@ class Log:
         self.flush()
         with self._lock:
             self._file.close()
+            if self._unmasked:
+                self._unmasked.close()
 
     def write(self, data: bytes) -> None:
         with self._lock:
-            self._store(self._masker.feed(data))
+            held = self._masker.held
+            self._store_output(self._masker.feed(data), held, data)
 
     def flush(self) -> None:
         """Call when a job's output has ended."""
         with self._lock:
-            self._store(self._masker.flush())
+            held = self._masker.held
+            self._store_output(self._masker.flush(), held, b"")
+
+    @property
+    def printed_size(self) -> int:
+        return self._unmasked_from + self._unmasked_size if self._unmasked else self.size
+
+    def printed(self, start: int) -> Iterator[bytes]:
+        """The output with its secrets, from an earlier `printed_size` on. Never to be shown."""
+        end = self.printed_size
+        in_log = self._unmasked_from if self._unmasked else end
+        with self.path.open("rb") as file:
+            file.seek(start)
+            for at in range(start, in_log, _BLOCK):
+                yield file.read(min(_BLOCK, in_log - at))
+        for at in range(max(start, in_log), end, _BLOCK):
+            assert self._unmasked
+            with self._lock:
+                self._unmasked.seek(at - in_log)
+                block = self._unmasked.read(min(_BLOCK, end - at))
+            yield block
 
     def note(self, text: str) -> None:
         """Add lines of matrixkit's own."""
         # Past the masker, which may hold the first half of a secret.
-        masked = self._secrets.mask_text(text.encode(errors="replace").decode())
+        masked = self.secrets.mask_text(text.encode(errors="replace").decode())
         with self._lock:
             start = "\n" if self._mid_line else ""
             self._store(f"{start}{masked}\n".encode(errors="replace"))
+
+    def _store_output(self, masked: bytes, held: bytes, data: bytes) -> None:
+        """`data` has just been fed to the masker, which held `held` before that."""
+        if self._masker.has_masked and not self.error and not self._file.closed:
+            try:
+                self._store_unmasked(data if self._unmasked else held + data)
+            except OSError as error:
+                self.error = error
+        self._store(masked)
+
+    def _store_unmasked(self, data: bytes) -> None:
+        if self._unmasked is None:
+            # Beside the log, as the system's temporary folder may be in memory.
+            self._unmasked = tempfile.TemporaryFile(buffering=0, dir=self.path.parent)  # noqa: SIM115
+            self._unmasked_from = self.size
+        self._unmasked.seek(self._unmasked_size)
+        while data:
+            written = self._unmasked.write(data)
+            self._unmasked_size += written
+            data = data[written:]
 
     def _store(self, data: bytes) -> None:
         if not data or self.error or self._file.closed:

@@ -29,20 +29,20 @@ class Secrets:
         if not self:
             return text
         data = _encode(text)
-        spans = [(start, end) for start, end in self.spans(data) if end - start >= shortest]
+        spans = self.spans(data, shortest)
         return os.fsdecode(_masked(data, spans, 0, len(data))) if spans else text
 
-    def mask_part(self, text: str, start: int, end: int) -> str:
+    def mask_part(self, text: str, start: int, end: int, *, shortest: int = 1) -> str:
         """`text[start:end]` without secrets, also those that lie only partly inside it."""
         if not self:
             return text[start:end]
         before = _encode(text[max(0, start - CONTEXT) : start])
         part = _encode(text[start:end])
         data = before + part + _encode(text[end : end + CONTEXT])
-        masked = _masked(data, self.spans(data), len(before), len(before) + len(part))
-        return os.fsdecode(masked)
+        spans = self.spans(data, shortest)
+        return os.fsdecode(_masked(data, spans, len(before), len(before) + len(part)))
 
-    def spans(self, data: bytes) -> list[Span]:
+    def spans(self, data: bytes, shortest: int = 1) -> list[Span]:
         """Where the secrets lie, in order, with overlapping ones joined."""
         if len(data) < self._search.shortest:
             return []
@@ -52,7 +52,7 @@ class Secrets:
                 joined[-1] = (joined[-1][0], max(end, joined[-1][1]))
             else:
                 joined.append((start, end))
-        return joined
+        return [(start, end) for start, end in joined if end - start >= shortest]
 
     def undecided_from(self, data: bytes) -> int:
         """Where the end of the data begins to look like the start of a secret."""
@@ -70,6 +70,11 @@ class Masker:
         self._kept = b""
         self._shown = 0
         self.has_masked = False
+
+    @property
+    def held(self) -> bytes:
+        """What has been fed and has not come out yet."""
+        return self._kept[self._shown :]
 
     def feed(self, data: bytes) -> bytes:
         if not self._secrets:

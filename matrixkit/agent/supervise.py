@@ -11,6 +11,7 @@ from typing import Protocol
 
 from matrixkit.agent.log import Log
 from matrixkit.agent.processes import ProcessInfo, render_tree
+from matrixkit.agent.stopwatch import Stopwatch
 
 # A job that is asked to stop gets SIGTERM, and SIGKILL this much later.
 GRACE_SECONDS = 2.0
@@ -51,16 +52,23 @@ class Limits:
     silence: float | None = None
     clock: Callable[[], float] = time.monotonic
 
+    def exceeded(self, seconds: float, silence: float) -> Stop | None:
+        if self.total is not None and seconds > self.total:
+            return Stop.TIMEOUT
+        if self.silence is not None and silence > self.silence:
+            return Stop.SILENCE
+        return None
+
 
 class _Pump(threading.Thread):
-    def __init__(self, process: Process, log: Log, clock: Callable[[], float]) -> None:
+    def __init__(self, process: Process, log: Log) -> None:
         super().__init__(daemon=True)
-        self.process, self.log, self._clock = process, log, clock
-        self.last_output = self._clock()
+        self.process, self.log = process, log
+        self.received = 0
 
     def run(self) -> None:
         while data := self.process.read():
-            self.last_output = self._clock()
+            self.received += len(data)
             self.log.write(data)
         self.log.flush()
 
@@ -75,21 +83,22 @@ def supervise(
     limits: Limits,
     cancel: threading.Event,
     device_state: Callable[[], str],
+    stopwatch: Stopwatch | None = None,
 ) -> Stop | None:
     """Copy output to the log until the job ends. Returns why it had to be stopped, if it did."""
-    started = limits.clock()
-    pump = _Pump(process, log, limits.clock)
+    stopwatch = stopwatch or Stopwatch(limits.clock)
+    pump = _Pump(process, log)
     pump.start()
     while not pump.ended_within(_TICK):
-        now = limits.clock()
+        stopwatch.look(pump.received)
         if cancel.is_set():
             stop = Stop.CANCELLED
         elif log.error:
             stop = Stop.LOG_FAILED
-        elif limits.total is not None and now - started > limits.total:
-            stop = Stop.TIMEOUT
-        elif limits.silence is not None and now - pump.last_output > limits.silence:
-            stop = Stop.SILENCE
+        elif stopwatch.is_catching_up:
+            continue
+        elif exceeded := limits.exceeded(stopwatch.elapsed, stopwatch.silence):
+            stop = exceeded
         else:
             continue
         if stop in (Stop.TIMEOUT, Stop.SILENCE):
@@ -99,6 +108,7 @@ def supervise(
             process.kill()
             pump.ended_within(1)
         return stop
+    stopwatch.look(pump.received)
     return Stop.LOG_FAILED if log.error else None
 
 

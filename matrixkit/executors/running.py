@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from matrixkit.agent.log import Log
+from matrixkit.agent.stopwatch import Stopwatch
 from matrixkit.agent.supervise import Limits, Stop, supervise
 from matrixkit.executors.protocol import Exit, Running
 from matrixkit.model.errors import MachineError
@@ -19,12 +20,16 @@ class Ending:
     # Why it had to be stopped, or else how it ended by itself.
     how: Stop | Exit
     log: Log
-    # Where its own output begins in the log.
+    # Where its own output begins: in the log, and in `log.printed`.
     start: int
+    printed_start: int
+    cancel: threading.Event
+    # The limit that it went over, if it did so and then ended while matrixkit was not looking.
+    overran: Stop | None = None
 
     @property
     def succeeded(self) -> bool:
-        return isinstance(self.how, Exit) and self.how.code == 0
+        return isinstance(self.how, Exit) and self.how.code == 0 and not self.overran
 
 
 def see_through(
@@ -34,9 +39,14 @@ def see_through(
     cancel: threading.Event,
     device_state: Callable[[], str],
 ) -> Ending:
-    start = log.size
-    stop = supervise(running, log, limits, cancel, device_state)
-    return Ending(stop or running.wait(), log, start)
+    start, printed_start = log.size, log.printed_size
+    stopwatch = Stopwatch(limits.clock)
+    if stop := supervise(running, log, limits, cancel, device_state, stopwatch):
+        return Ending(stop, log, start, printed_start, cancel)
+    is_fair = stopwatch.job_clock_is_fair
+    end = running.wait()
+    overran = limits.exceeded(end.seconds, end.longest_silence) if is_fair else None
+    return Ending(end, log, start, printed_start, cancel, overran)
 
 
 @contextmanager

@@ -3,17 +3,24 @@
 from __future__ import annotations
 
 import re
+import threading
+from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from matrixkit.agent.masking import Secrets
+from matrixkit.judge.excerpt import around_match, shown
 from matrixkit.judge.rules import BUILT_IN
-from matrixkit.judge.transcript import Transcript, lines_of
+from matrixkit.judge.search import Findings, Query, search
+from matrixkit.judge.transcript import Transcript, shortened
+from matrixkit.model.errors import StoppedError
 from matrixkit.model.settings import LogRule
-from matrixkit.model.text import one_line
+from matrixkit.model.text import one_line, plain
 
 TAIL_BYTES = 256 << 10
 # A fault that is only mentioned, not raised, counts against the machine only at the very end.
 _VERY_END = 5
+_OWN_MESSAGE = re.compile(r"^matrixkit: ")
 
 # Where nothing was raised, the best of these says more than a launcher's last line.
 _LAST_WORDS = (
@@ -27,23 +34,83 @@ _LAST_WORDS = (
 
 @dataclass(frozen=True)
 class Evidence:
+    # Masked.
     line: str | None
     rule: LogRule | None = None
+    # One of the user's rules that had to be given up.
+    too_slow: Query | None = None
 
 
-def explain(text: str, own_rules: Sequence[LogRule]) -> Evidence:
-    log = Transcript(lines_of(text))
-    at, rule = _by_own_rules(log, own_rules) or _by_table(log) or (_last_words(log), None)
-    return Evidence(None if at is None else one_line(log.lines[at]), rule)
+def explain(
+    text: str,
+    own_rules: Sequence[LogRule],
+    *,
+    before: str = "",
+    secrets: Secrets | None = None,
+    cancel: threading.Event | None = None,
+) -> Evidence:
+    """`text` is not masked. `before` precedes it, and only serves to recognise a secret."""
+    before, text = _printable(before), _printable(text)
+    found_lines = [line.span() for line in re.finditer(r"[^\n]+", text)]
+    log = Transcript([shortened(text[start:end]) for start, end in found_lines])
+    findings = _search(own_rules, text, cancel)
+    starts = [start for start, _ in found_lines]
+    span: tuple[int, int] | None
+    rule: LogRule | None
+    if own := _by_own_rules(log, own_rules, findings, starts):
+        span, rule = own
+    else:
+        at, rule = _by_table(log) or (_last_words(log), None)
+        span = None if at is None else _span_of(rule, log.lines[at], *found_lines[at])
+    if (at := _own_message(log)) is not None:
+        span = (starts[at], starts[at])
+    if span is None:
+        return Evidence(None, rule, findings.too_slow)
+    excerpts = around_match(before + text, len(before) + span[0], len(before) + span[1])
+    return Evidence(one_line(shown(excerpts, secrets or Secrets())), rule, findings.too_slow)
 
 
-def _by_own_rules(log: Transcript, rules: Sequence[LogRule]) -> tuple[int, LogRule] | None:
+def _printable(text: str) -> str:
+    """A progress bar redraws its line with carriage returns, so those end lines too."""
+    lines = plain(text.replace("\r", "\n")).split("\n")
+    return "\n".join(line.rstrip() for line in lines)
+
+
+def _search(rules: Sequence[LogRule], text: str, cancel: threading.Event | None) -> Findings:
     # Later layers are more specific, so their rules go first.
+    queries = [("log_rules", rule.pattern) for rule in reversed(rules)]
+    try:
+        return search(queries, [text.encode()], cancel)
+    except StoppedError:
+        # The job has failed, whatever the rules would have called it.
+        return Findings()
+
+
+def _by_own_rules(
+    log: Transcript, rules: Sequence[LogRule], findings: Findings, line_starts: Sequence[int]
+) -> tuple[tuple[int, int], LogRule] | None:
     for rule in reversed(rules):
-        at = _last(log.lines, re.compile(rule.pattern))
-        if at is not None and (rule.fault == "code" or max(log.assertions, default=0) <= at):
-            return at, rule
+        for match in findings.found.get(("log_rules", rule.pattern), []):
+            at = bisect_right(line_starts, match.start) - 1
+            if rule.fault == "code" or max(log.assertions, default=0) <= at:
+                return (match.start, match.end), rule
     return None
+
+
+def _span_of(rule: LogRule | None, line: str, start: int, end: int) -> tuple[int, int]:
+    """Where in the output a built-in rule matches, given its line as the transcript has it."""
+    match = re.search(rule.pattern, line) if rule else None
+    if match is None:
+        return start, start
+    # The end of a shortened line is the end of the whole one.
+    offset = start if match.start() < len(line) // 2 else end - len(line)
+    return offset + match.start(), offset + match.start()
+
+
+def _own_message(log: Transcript) -> int | None:
+    """What matrixkit printed from inside the job to say why it is red, unless an error followed."""
+    at = _last(log.lines, _OWN_MESSAGE)
+    return at if at is not None and at >= (log.final or 0) else None
 
 
 def _by_table(log: Transcript) -> tuple[int, LogRule | None] | None:

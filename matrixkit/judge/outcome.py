@@ -8,11 +8,13 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from matrixkit.agent.log import tail
+from matrixkit.agent.masking import CONTEXT
 from matrixkit.agent.supervise import DIAGNOSIS_MARK, Limits, Stop
 from matrixkit.executors.protocol import Exit
 from matrixkit.executors.running import Ending, file_fault
 from matrixkit.judge import rules
-from matrixkit.judge.evidence import TAIL_BYTES, explain
+from matrixkit.judge.evidence import TAIL_BYTES, Evidence, explain
+from matrixkit.judge.search import SLOW_FIX, slow_pattern
 from matrixkit.judge.transcript import lines_of
 from matrixkit.model.result import Outcome, Status
 from matrixkit.model.settings import Settings
@@ -36,10 +38,11 @@ def judge(ending: Ending, around: Circumstances) -> Outcome:
         return Outcome.of_error(file_fault(ending.log.error))
     if ending.succeeded:
         return PASSED
-    output = tail(ending.log.path, TAIL_BYTES, ending.start)
     if isinstance(ending.how, Stop):
-        return _overdue(ending.how, output, around.limits)
-    return _failed(ending.how, output, around)
+        return _overdue(ending.how, tail(ending.log.path, TAIL_BYTES, ending.start), around.limits)
+    if ending.overran:
+        return _overran(ending.overran, ending.how, around.limits)
+    return _failed(ending.how, ending, around)
 
 
 def judge_step(ending: Ending, around: Circumstances, title: str) -> Outcome:
@@ -87,7 +90,17 @@ def _overdue(stop: Stop, output: str, limits: Limits) -> Outcome:
     )
 
 
-def _failed(end: Exit, output: str, around: Circumstances) -> Outcome:
+def _overran(stop: Stop, end: Exit, limits: Limits) -> Outcome:
+    """It went over a limit and then ended by itself, as it can while matrixkit is suspended."""
+    if stop is Stop.SILENCE:
+        what, limit = f"no output for {duration(end.longest_silence)}", limits.silence
+    else:
+        what, limit = f"it ran for {duration(end.seconds)}", limits.total
+    reason = f"{what}, over its limit of {duration(limit or 0)}"
+    return replace(_overdue(stop, "", limits), reason=reason)
+
+
+def _failed(end: Exit, ending: Ending, around: Circumstances) -> Outcome:
     failed = Outcome(status=Status.FAILED, cause="test", exit_code=end.code)
     if end.problem:
         return replace(failed, cause="script", reason=end.problem)
@@ -100,9 +113,29 @@ def _failed(end: Exit, output: str, around: Circumstances) -> Outcome:
             reason=f"the kernel killed a process for going over {where}",
             fix="raise memory" if limit else "use less host memory, or lower max_parallel",
         )
-    found = explain(output, around.settings.log_rules)
+    found = _evidence(ending, around.settings)
+    outcome = _by_evidence(failed, found, around)
+    if found.too_slow:
+        return replace(outcome, fix=f"{slow_pattern(found.too_slow)}; {SLOW_FIX}")
+    return outcome
+
+
+def _evidence(ending: Ending, settings: Settings) -> Evidence:
+    log = ending.log
+    start = max(ending.printed_start, log.printed_size - TAIL_BYTES - CONTEXT)
+    output = b"".join(log.printed(start))
+    return explain(
+        output[-TAIL_BYTES:].decode(errors="replace"),
+        settings.log_rules,
+        before=output[:-TAIL_BYTES].decode(errors="replace"),
+        secrets=log.secrets,
+        cancel=ending.cancel,
+    )
+
+
+def _by_evidence(failed: Outcome, found: Evidence, around: Circumstances) -> Outcome:
     if (rule := found.rule) is None:
-        return replace(failed, reason=_plain_reason(end.code, found.line))
+        return replace(failed, reason=_plain_reason(failed.exit_code, found.line))
     failed = replace(failed, cause=rule.cause, reason=found.line, fix=rule.fix)
     if rule is rules.NO_GPU and not around.has_devices:
         return replace(failed, fix="the cell leased no device; set accelerator")

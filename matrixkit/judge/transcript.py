@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import re
+from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
+from functools import cached_property
 
 from matrixkit.model.text import plain
 
@@ -41,6 +43,12 @@ def lines_of(text: str) -> list[str]:
     return [line for line in lines if line]
 
 
+def shortened(line: str) -> str:
+    """Both ends of a long line, since an error may follow a progress bar that never ended it."""
+    half = _LONGEST_LINE // 2
+    return line if len(line) <= _LONGEST_LINE else f"{line[: half - 1]} {line[-half:]}"
+
+
 class Transcript:
     """Lines are named by their positions."""
 
@@ -52,6 +60,7 @@ class Transcript:
         self.assertions = [at for at in said if _ASSERTION.match(bare[at])]
         self._errors = {*self.assertions, *(at for at in said if _EXCEPTION.match(bare[at]))}
         self._trailers = {at for at in said if _TRAILER.search(bare[at])} - {*self.assertions}
+        self._trailers_in_order = sorted(self._trailers)
         self.last_trailer = max(self._trailers, default=-1)
         self.last_recovery = max((at for at in said if _RECOVERY.search(bare[at])), default=-1)
         # The program lived to raise this, so nothing that it printed earlier is why it failed.
@@ -67,16 +76,30 @@ class Transcript:
 
     def was_outlived(self, at: int) -> bool:
         """Whether the job went on after that line, to say more than a dying program does."""
-        end = min((each for each in self._trailers if each > at), default=len(self.lines))
-        later = [
-            self._bare[each]
-            for each in range(at + 1, end)
-            if each not in self._errors and not _UNWINDING.match(self._bare[each])
-        ]
-        if self.last_recovery >= at or any(map(_OWN_VERDICT.match, later)):
+        end = self._next_trailer(at)
+        if self.last_recovery >= at or _count_between(self._own_verdicts, at, end):
             return True
-        is_traced = self.from_pytest or any(map(_FRAME.match, self._bare[:at]))
-        return not is_traced and len(later) > _MESSAGE
+        is_traced = self.from_pytest or self._first_frame < at
+        return not is_traced and _count_between(self._ordinary, at, end) > _MESSAGE
+
+    # Worked out once, as every line of a long log may be a suspect.
+    @cached_property
+    def _ordinary(self) -> list[int]:
+        lines = enumerate(self._bare)
+        return [at for at, line in lines if at not in self._errors and not _UNWINDING.match(line)]
+
+    @cached_property
+    def _own_verdicts(self) -> list[int]:
+        return [at for at in self._ordinary if _OWN_VERDICT.match(self._bare[at])]
+
+    @cached_property
+    def _first_frame(self) -> int:
+        frames = (at for at, line in enumerate(self._bare) if _FRAME.match(line))
+        return next(frames, len(self.lines))
+
+    def _next_trailer(self, at: int) -> int:
+        index = bisect_right(self._trailers_in_order, at)
+        return (self._trailers_in_order[index : index + 1] or [len(self.lines)])[0]
 
     def _may_explain(self, at: int) -> bool:
         if at in self._trailers:
@@ -87,7 +110,7 @@ class Transcript:
         """Whether that error was caught and logged, and the work continued."""
         if self.from_pytest or at in self.assertions:
             return False
-        end = min((each for each in self._trailers if each > at), default=len(self.lines))
+        end = self._next_trailer(at)
         after = [line for line in self._bare[at + 1 : end] if not _UNWINDING.match(line)]
         return len(after) > _FAREWELL or at < self.last_recovery < end
 
@@ -107,3 +130,7 @@ class Transcript:
                 break
             start = earlier
         return start
+
+
+def _count_between(positions: list[int], after: int, before: int) -> int:
+    return bisect_left(positions, before) - bisect_right(positions, after)

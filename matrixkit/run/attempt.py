@@ -18,8 +18,10 @@ from matrixkit.executors.artifacts import ArtifactWriter
 from matrixkit.executors.protocol import Enterable, Exit, Job, Running
 from matrixkit.executors.reports import warnings_in
 from matrixkit.executors.running import Ending, file_errors, see_through
+from matrixkit.judge.crashes import crash_warnings
 from matrixkit.judge.outcome import Circumstances, judge, judge_preflight
 from matrixkit.judge.proof import examine
+from matrixkit.judge.search import SLOW_FIX, slow_pattern
 from matrixkit.machines.needs import Held
 from matrixkit.machines.protocol import Machine, Queueing
 from matrixkit.model.errors import MachineError, MatrixkitError, StoppedError
@@ -196,19 +198,31 @@ class AttemptRunner:
 
     def _proven(self, outcome: Outcome, ending: Ending) -> Outcome:
         settings = self.placed.settings
-        if not outcome.status.is_pass and not settings.metrics:
-            return outcome
-        proof = examine(ending.log.path, ending.start, settings)
-        self._metrics = proof.metrics
         if not outcome.status.is_pass:
+            self._measure_failure(ending)
             return outcome
+        try:
+            proof = examine(ending.log, ending.printed_start, settings, self.cancel)
+        except StoppedError:
+            return Outcome.cancelled("stopped")
+        self._metrics = proof.metrics
+        self._warnings += proof.warnings
         if objection := proof.objection():
             return objection
-        if proof.has_traceback:
-            self._warnings.append("it passed, but its log holds a traceback")
+        self._warnings += crash_warnings(ending.log.printed(ending.printed_start))
         if isinstance(ending.how, Exit) and ending.how.out_of_memory:
             self._warnings.append("it passed, but the kernel killed a process for want of memory")
         return outcome
+
+    def _measure_failure(self, ending: Ending) -> None:
+        """Record a red cell's metrics. Nothing that goes wrong here may hide why it is red."""
+        settings = structs.replace(self.placed.settings, expect=(), forbid=())
+        with suppress(StoppedError, MachineError, OSError):
+            proof = examine(ending.log, ending.printed_start, settings, self.cancel)
+            self._metrics = proof.metrics
+            self._warnings += proof.warnings
+            if proof.findings.too_slow:
+                self._warnings.append(f"{slow_pattern(proof.findings.too_slow)}; {SLOW_FIX}")
 
     def _watch(self, running: Running, log: Log) -> Ending:
         state = partial(self.machine.hardware.state, self.held.devices)

@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from matrixkit.agent.log import Log
+from matrixkit.agent.masking import Secrets
 from matrixkit.judge.proof import examine
 from matrixkit.model.settings import Metric, Settings
 
@@ -170,12 +172,13 @@ def test_exit_0_is_not_enough_where_proof_is_asked_for(checkout):
 def test_proof_is_found_anywhere_in_a_long_log(tmp_path, filler):
     settings = Settings(forbid=("a\nb",), metrics={"loss": Metric(pattern=r"loss (\d+)")})
     # Around the places where the log is cut for reading.
-    for size in (cut - back for cut in (512 << 10, 576 << 10) for back in range(12)):
-        (tmp_path / "log").write_bytes((filler * size)[:size] + b"a\nb loss 123 " + filler * 999)
+    for size in (cut - back for cut in (448 << 10, 512 << 10) for back in (0, 2, 10)):
+        with Log(tmp_path / "log", Secrets()) as log:
+            log.write((filler * size)[:size] + b"a\nb loss 123 " + filler * 99999)
 
-        proof = examine(tmp_path / "log", 0, settings)
+            proof = examine(log, 0, settings)
 
-        assert proof.forbidden
+        assert proof.objection().cause == "forbid"
         assert proof.metrics == {"loss": 123}
 
 

@@ -1,0 +1,43 @@
+"""Signs, in the output of a job that passed, that one of its processes crashed."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+_TRACEBACK = b"Traceback (most recent call last)"
+_CRASHES = (
+    # Python, and the shell's words for a child that a signal killed.
+    *(b"Fatal Python error", b"Windows fatal exception", b"Segmentation fault", b"Bus error"),
+    *(b"Illegal instruction", b"Floating point exception", b"Abort trap", b"(core dumped)"),
+    *(b" Aborted    ", b"\nAborted\n"),
+    # C and C++, sanitizers, and the crash handlers of glog, Ray, UCX, Open MPI and Java.
+    *(b"terminate called", b"double free or corruption", b"stack smashing detected"),
+    *(b"free(): invalid", b"free(): double free", b"ERROR: AddressSanitizer"),
+    *(b"*** SIGSEGV", b"*** SIGABRT", b"Caught signal 11", b"*** Process received signal"),
+    b"A fatal error has been detected by the Java",
+    # Rust and Go.
+    *(b" panicked at ", b"\npanic: "),
+)
+_SEAM = 64
+
+
+def crash_warnings(output: Iterable[bytes]) -> list[str]:
+    """The warnings quote only our own list, so they hold nothing that could be a secret."""
+    has_traceback = False
+    crash: bytes | None = None
+    seam = b"\n"
+    for block in output:
+        data = seam + block
+        seam = data[-_SEAM:]
+        has_traceback = has_traceback or _holds(data, _TRACEBACK)
+        crash = crash or next((sign for sign in _CRASHES if _holds(data, sign)), None)
+    warnings = ["it passed, but its log holds a traceback"] if has_traceback else []
+    if crash:
+        words = crash.decode().strip(" \n*:")
+        warnings.append(f"it passed, but its log shows that a process crashed: {words}")
+    return warnings
+
+
+def _holds(data: bytes, sign: bytes) -> bool:
+    # A search for one byte is many times quicker, and most logs lack some letter.
+    return all(byte in data for byte in sign) and sign in data

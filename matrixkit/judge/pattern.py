@@ -1,0 +1,130 @@
+"""A user's regular expression, with `re`'s own matches but not its quadratic time on long lines.
+
+`re` tries `.*error` from every character of a line, to the line's end each time. Two shortcuts
+avoid that, and neither changes what is found:
+
+- A match that starts with a run such as `.*` or `\\w+` is not tried from inside that run, since
+  the try from the run's start would have found it.
+- Text is passed over unless it holds each part between the runs, as `a` and `b` for `a.*b`.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import groupby
+
+from matrixkit.judge.pattern_syntax import Alternatives, Item, UnsupportedError, parse
+
+_LONG_LINE = 2000
+
+
+class Pattern:
+    def __init__(self, source: str) -> None:
+        self._exact = self._guarded = re.compile(source, re.MULTILINE)
+        # For each alternative, what must occur in this order for it to match.
+        self._needed: list[list[re.Pattern[str]]] = [[]]
+        self._stays_on_line = False
+        try:
+            flags, alternatives = parse(source)
+        except UnsupportedError:
+            return
+
+        def compiled(*choices: Sequence[Item]) -> re.Pattern[str]:
+            text = "|".join("".join(map(str, items)) for items in choices)
+            return re.compile(flags + text, re.MULTILINE)
+
+        self._guarded = compiled(*map(_with_guard, alternatives))
+        self._needed = [list(map(compiled, _between_runs(items))) for items in alternatives]
+        characters = (re.compile(flags + text) for text in _characters(alternatives))
+        self._stays_on_line = not any(each.match("\n") for each in characters)
+
+    def matches(self, text: str, start: int = 0) -> Iterator[re.Match[str]]:
+        """What `finditer` gives from `start` on."""
+        parts = _long_lines_apart(text, start) if self._stays_on_line else [(start, len(text))]
+        for begin, end in parts:
+            if any(_occur_in_order(needed, text, begin, end) for needed in self._needed):
+                yield from self._matches_within(text, begin, end)
+
+    def _matches_within(self, text: str, at: int, end: int) -> Iterator[re.Match[str]]:
+        if self._guarded == self._exact:
+            yield from self._exact.finditer(text, at, end)
+            return
+        # The guard holds only where the character before has been tried too.
+        while found := self._exact.match(text, at, end) or self._guarded.search(text, at, end):
+            if found.end() == found.start():
+                # `re` has a rule of its own for what may follow an empty match.
+                yield from self._exact.finditer(text, found.start(), end)
+                return
+            yield found
+            at = found.end()
+
+
+def _with_guard(items: Sequence[Item]) -> tuple[Item, ...]:
+    """The items, with a lookbehind that keeps a leading run from starting in its own middle."""
+    if not items:
+        return ()
+    first, *rest = items
+    if first.is_run:
+        return (Item("anchor", f"(?<!{first.text})", ""), *items)
+    if first.kind == "group" and not first.repeat:
+        first = replace(first, alternatives=tuple(map(_with_guard, first.alternatives)))
+    return (first, *rest)
+
+
+def _between_runs(items: Sequence[Item]) -> list[tuple[Item, ...]]:
+    """The parts between the runs that are cheap to search for. None if there is no run."""
+    flat = list(_ungrouped(items))
+    if not any(item.is_run for item in flat):
+        return []
+    parts = [tuple(part) for is_run, part in groupby(flat, lambda each: each.is_run) if not is_run]
+    return [part for part in parts if not _repeats(part)]
+
+
+def _ungrouped(items: Sequence[Item]) -> Iterator[Item]:
+    for item in items:
+        if item.text == "(" and not item.repeat and len(item.alternatives) == 1:
+            yield from _ungrouped(item.alternatives[0])
+        else:
+            yield item
+
+
+def _repeats(items: Sequence[Item]) -> bool:
+    """Whether there is any repeat but `?` among the items, at any depth."""
+    return any(
+        item.repeat not in ("", "?") or any(map(_repeats, item.alternatives)) for item in items
+    )
+
+
+def _characters(alternatives: Alternatives) -> Iterator[str]:
+    for items in alternatives:
+        for item in items:
+            if item.kind == "character":
+                yield item.text
+            yield from _characters(item.alternatives)
+
+
+def _occur_in_order(parts: list[re.Pattern[str]], text: str, at: int, end: int) -> bool:
+    for part in parts:
+        if not (found := part.search(text, at, end)):
+            return False
+        at = found.start()
+    return True
+
+
+def _long_lines_apart(text: str, start: int) -> Iterator[tuple[int, int]]:
+    """The text as ranges of whole lines, in which each long line is by itself."""
+    at = start
+    while at + _LONG_LINE < len(text):
+        if (line_feed := text.rfind("\n", at, at + _LONG_LINE)) >= 0:
+            at = line_feed + 1
+            continue
+        if at > start:
+            yield start, at - 1
+            start = at
+        if (line_feed := text.find("\n", at)) < 0:
+            break
+        yield start, line_feed
+        start = at = line_feed + 1
+    yield start, len(text)

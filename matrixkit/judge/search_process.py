@@ -1,0 +1,168 @@
+"""The program that searches output for users' patterns. Nothing can interrupt `re` in-process.
+
+Its input is a line of JSON with the patterns, and then the output. It prints one JSON list for
+each event: `["searching", KEY, PATTERN]` before each search, and `["found", KEY, PATTERN, PARTS]`.
+A pattern that uses up its time ends this process, so the last `searching` names it.
+"""
+
+from __future__ import annotations
+
+import codecs
+import faulthandler
+import json
+import re
+import signal
+import sys
+import time
+from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import takewhile
+from typing import IO, NamedTuple
+
+from matrixkit.agent.masking import CONTEXT
+from matrixkit.judge.excerpt import Excerpt, around_match
+from matrixkit.judge.pattern import Pattern
+from matrixkit.model.text import without_colour
+
+# Of processor time. A pattern may fall this far behind a pace of a million characters a second.
+MOST_SECONDS = 5.0
+_SECONDS_PER_CHARACTER = 1e-6
+_BLOCK = 512 << 10
+# A match that spans lines is found if it is shorter than this.
+_OVERLAP = CONTEXT
+_LONGEST_LINE = 4 << 20
+# The next block may complete a colour code, or turn a carriage return into CRLF.
+_UNFINISHED = re.compile(r"\r?(?:\x1b[^\n\r]*)?\Z")
+
+
+class Window(NamedTuple):
+    """Matches that start from `start` to before `stop` are this window's. The rest is context."""
+
+    text: str
+    start: int
+    stop: int
+
+
+class Search:
+    def __init__(self, key: str, source: str) -> None:
+        self.key, self.source = key, source
+        self.found: list[Excerpt] | None = None
+        self._pattern = Pattern(source)
+        self._seconds_left = MOST_SECONDS
+        # How far its last match reached into the next window.
+        self._overhang = 0
+
+    def first_in(self, window: Window) -> None:
+        with self._time_limit(len(window.text)):
+            match = next(self._matches(window), None)
+        if match:
+            self.found = around_match(window.text, *match.span())
+            self.report()
+
+    def last_capture_in(self, window: Window) -> None:
+        with self._time_limit(len(window.text)):
+            last = deque(self._matches(window), maxlen=1)
+        self._overhang = max(0, last[0].end() - window.stop) if last else 0
+        for match in last:
+            start, end = match.span(match.re.groups)
+            self.found = [Excerpt.of(window.text, max(0, start), max(0, end))]
+
+    def last_line_in(self, text: str) -> None:
+        """Reports the match's place in the text, and no context."""
+        with self._time_limit(len(text)):
+            for line in reversed(list(re.finditer(r"[^\n]+", text))):
+                if match := next(self._pattern.matches(line[0]), None):
+                    start, end = (line.start() + at for at in match.span())
+                    self.found = [Excerpt("", start, end)]
+                    break
+        self.report()
+
+    def report(self) -> None:
+        if self.found is not None:
+            _tell("found", self.key, self.source, self.found)
+
+    def _matches(self, window: Window) -> Iterator[re.Match[str]]:
+        matches = self._pattern.matches(window.text, window.start + self._overhang)
+        return takewhile(lambda match: match.start() < window.stop, matches)
+
+    @contextmanager
+    def _time_limit(self, characters: int) -> Iterator[None]:
+        _tell("searching", self.key, self.source)
+        allowed = self._seconds_left + characters * _SECONDS_PER_CHARACTER
+        started = time.process_time()
+        _end_process_after(allowed)
+        yield
+        _end_process_after(0)
+        left = allowed - (time.process_time() - started)
+        self._seconds_left = min(MOST_SECONDS, max(0.01, left))
+
+
+def _end_process_after(seconds: float) -> None:
+    """Neither way needs Python to run. 0 calls it off."""
+    if sys.platform != "win32":
+        signal.setitimer(signal.ITIMER_PROF, seconds)
+    elif seconds:
+        faulthandler.dump_traceback_later(seconds, exit=True)
+    else:
+        faulthandler.cancel_dump_traceback_later()
+
+
+def _texts(stream: IO[bytes]) -> Iterator[str]:
+    """The output without colour codes, and with every line ended by a line feed."""
+    decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
+    rest = ""
+    while data := stream.read(_BLOCK):
+        text = rest + decoder.decode(data)
+        unfinished = _UNFINISHED.search(text, max(0, len(text) - 256))
+        assert unfinished
+        rest = unfinished[0]
+        yield _normalised(text[: unfinished.start()])
+    yield _normalised(rest + decoder.decode(b"", final=True))
+
+
+def _normalised(text: str) -> str:
+    return without_colour(text).replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _windows(stream: IO[bytes]) -> Iterator[Window]:
+    text, start = "", 0
+    for more in _texts(stream):
+        text += more
+        limit = max(0, len(text) - _OVERLAP)
+        stop = text.rfind("\n", start, limit) + 1
+        if not stop and limit - start > _LONGEST_LINE:
+            stop = limit
+        if stop:
+            yield Window(text, start, stop)
+            start = min(stop, CONTEXT)
+            text = text[stop - start :]
+    # An empty match at the very end counts too.
+    yield Window(text, start, len(text) + 1)
+
+
+def _tell(*event: object) -> None:
+    print(json.dumps(event), flush=True)
+
+
+def main() -> None:
+    if sys.platform != "win32":
+        # It may have been inherited as ignored or blocked.
+        signal.signal(signal.SIGPROF, signal.SIG_DFL)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGPROF])
+    stream = sys.stdin.buffer
+    searches = [Search(key, source) for key, source in json.loads(stream.readline())]
+    if searches[0].key == "log_rules":
+        text = stream.read().decode()
+        for search in searches:
+            search.last_line_in(text)
+        return
+    for window in _windows(stream):
+        for search in searches:
+            if search.key == "metrics":
+                search.last_capture_in(window)
+            elif search.found is None:
+                search.first_in(window)
+    for search in searches:
+        if search.key == "metrics":
+            search.report()
