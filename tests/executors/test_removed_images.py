@@ -7,8 +7,8 @@ from docker.errors import APIError
 from support.checkout import wait_for
 from support.stage import Watched
 
+from matrixkit.executors.docker.building import build_error
 from matrixkit.executors.docker.engine import Engine
-from matrixkit.executors.docker.images import build_error
 from matrixkit.executors.docker.snapshots import SnapshotImages
 from matrixkit.model.errors import BuildError, MachineError, UnavailableError
 
@@ -77,7 +77,8 @@ def test_an_image_removed_during_a_build_is_not_the_code_s_fault(
     ],
 )
 def test_whose_fault_a_missing_image_is(instruction, failure, kind):
-    error = build_error(failure, instruction, f"FROM base AS first\n{instruction}\n")
+    stage = 1 if instruction.startswith("FROM") else None
+    error = build_error(failure, stage, f"FROM base AS first\n{instruction}\n", lambda _: False)
 
     assert type(error) is kind
     assert getattr(error, "transient", False) is (kind is MachineError)

@@ -109,3 +109,12 @@ def remove_snapshots_under(folder):
                 client.api.remove_image(image["Id"], noprune=True)
         if not ours:
             return
+
+
+def remove_builds(image_ids):
+    """Take away the tags that `build` gave them."""
+    for image_id in image_ids:
+        with suppress(APIError):
+            for tag in engine().api.inspect_image(image_id)["RepoTags"] or ():
+                if "matrixkit-build:" in tag:
+                    engine().api.remove_image(tag)

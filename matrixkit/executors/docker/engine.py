@@ -12,7 +12,7 @@ from typing import Any
 
 import docker
 import urllib3.exceptions
-from docker.errors import APIError, DockerException, ImageNotFound
+from docker.errors import APIError, DockerException, NotFound
 
 from matrixkit.agent.containers import sees_containers_of, sees_every_process
 from matrixkit.agent.identity import is_provably_dead, own_identity
@@ -102,8 +102,9 @@ class Engine:
             try:
                 return dict(self.api.inspect_image(reference))
             except APIError as error:
-                # The second is the answer while the image is being removed.
-                if isinstance(error, ImageNotFound) or error.explanation == "layer does not exist":
+                # The first is the answer while the image is being removed.
+                absent = re.search(r"layer does not exist|invalid reference format", str(error))
+                if isinstance(error, NotFound) or absent:
                     return None
                 raise
 

@@ -1,0 +1,125 @@
+"""Building an image from a Dockerfile, and saying whose fault a failure is."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Callable, Iterable
+from contextlib import nullcontext
+from typing import Any
+
+import docker
+
+from matrixkit.executors.docker import credentials, dockerfile, legacy_builder
+from matrixkit.executors.docker.dockerignore import without_ignored
+from matrixkit.executors.docker.engine import LABEL, Engine, refusal
+from matrixkit.executors.docker.following import Message, Progress, follow
+from matrixkit.executors.docker.pulling import pull, pull_error
+from matrixkit.executors.protocol import Task
+from matrixkit.model.errors import BuildError, MachineError, MatrixkitError, UnavailableError
+from matrixkit.model.text import one_line
+from matrixkit.source.frozen import Files
+
+# The engine gives these build arguments to RUN, and keeps them out of the image and its cache.
+_PROXIES = [
+    spell(f"{kind}_proxy") for kind in ("http", "https", "ftp", "no") for spell in (str, str.upper)
+]
+# A build fails when anyone removes an image that it has made, or even one that it only passes in
+# the cache, as it does every snapshot of the same base.
+_VANISHED = re.compile(
+    r"(?:unable to find image|No such image:|unknown parent image ID|failed to get digest)"
+    r' "?sha256:(\w+)'
+)
+# The FROM line itself is at fault, whether or not its image can be had.
+_BAD_FROM = re.compile(
+    r"failed to process|(?:parse|parsing) platform|already used|invalid reference format"
+    r"|should not be blank|substitution|unsupported modifier",
+    re.IGNORECASE,
+)
+
+
+def build(
+    engine: Engine, context: Files, tag: str, task: Task, limit: float | None, **options: Any
+) -> str:
+    """The engine's own cache makes this quick when nothing has changed."""
+    text = dockerfile.text_in(context, ".")
+    arguments = {name: os.environ[name] for name in _PROXIES if name in os.environ}
+    with engine.doing("give its version"):
+        legacy_builder.check(text, engine.podman_version)
+        if legacy_builder.uses_platform(text):
+            platform = _platform(engine)
+            arguments |= legacy_builder.build_arguments(text, platform)
+            text = legacy_builder.with_platform(text, platform)
+            context = context.with_content("Dockerfile", text.encode(errors="surrogateescape"))
+    context = without_ignored(context)
+    bases = dockerfile.bases(text)
+    # The engine's own `pull` option fails on a base that no registry has.
+    for name in filter(engine.image, bases) if options["nocache"] else ():
+        pull(engine, name, lambda _: nullcontext(task), limit, fresh=True)
+    logins = credentials.for_build(engine, (name for name in bases if not engine.image(name)))
+
+    def request(api: docker.APIClient) -> Iterable[Message]:
+        if logins is not None:
+            credentials.use_for_builds(api, logins)
+        return api.build(
+            fileobj=context.archive(),  # type: ignore[arg-type]
+            custom_context=True,
+            tag=tag,
+            labels={LABEL: "build"},
+            buildargs=arguments,
+            rm=True,
+            forcerm=True,
+            decode=True,
+            **options,
+        )
+
+    progress = Progress(task)
+    failure = follow(engine, request, progress, task.cancel, limit)
+    if failure is None and progress.image_id:
+        _check_triggers(engine, bases)
+        return progress.image_id
+    failure = failure or "the build ended early"
+    task.log.note(failure)
+    raise build_error(failure, progress.stage_starting, text, lambda name: bool(engine.image(name)))
+
+
+def build_error(
+    failure: str, stage: int | None, dockerfile_text: str, is_here: Callable[[str], bool]
+) -> MatrixkitError:
+    """Whose fault it is: the engine's, the registry's or the Dockerfile's.
+
+    `stage` is the position of the stage at whose FROM the build failed, if it failed at one.
+    """
+    vanished = None if failure.startswith("The command '") else _VANISHED.search(failure)
+    if vanished and vanished[1] not in dockerfile_text:
+        problem = f"the engine gave up the build, as some image was removed: {one_line(failure)}"
+        fix = "run it again, or raise infra_retries"
+        return MachineError(problem, fix, cause="daemon", transient=True)
+    if "no space left on device" in failure.lower():
+        return refusal("build the image", failure)
+    problem = f"the image build failed: {one_line(failure)}"
+    stages = dockerfile.stages(dockerfile_text)
+    if stage is not None and stage < len(stages) and not _BAD_FROM.search(failure):
+        base = stages[stage].base
+        if base.is_image and not is_here(base.reference):
+            error = pull_error(base.reference, failure)
+            if stage in dockerfile.needed_stages(stages) or type(error) is not UnavailableError:
+                return error
+            fix = "the legacy builder runs unused stages too: remove this one, or "
+            return BuildError(problem, fix + legacy_builder.USE_BUILDKIT)
+    needs_buildkit = re.search(r"BuildKit|Unknown flag|unsupported modifier", failure)
+    return BuildError(problem, legacy_builder.USE_BUILDKIT if needs_buildkit else None)
+
+
+def _platform(engine: Engine) -> dict[str, str]:
+    version = engine.api.version()
+    machine = engine.info.get("Architecture", "")
+    return legacy_builder.platform_values(version["Os"], version["Arch"], machine)
+
+
+def _check_triggers(engine: Engine, bases: Iterable[str]) -> None:
+    """A base's ONBUILD instructions ran as part of the build. Only now is it sure to be here."""
+    for name in bases:
+        config = (engine.image(name) or {}).get("Config") or {}
+        for trigger in config.get("OnBuild") or ():
+            legacy_builder.check(trigger, engine.podman_version, f"an ONBUILD of {name}")
