@@ -23,7 +23,7 @@ def add_options(parser: ArgumentParser) -> None:
 
 
 def shell_script(given: Namespace) -> int:
-    from argcomplete.shell_integration import shellcode
+    from argcomplete import shellcode
 
     print(shellcode(["matrixkit"], use_defaults=False, shell=given.shell))
     return ExitCode.GREEN
@@ -31,8 +31,8 @@ def shell_script(given: Namespace) -> int:
 
 def answer(parser: ArgumentParser) -> None:
     """Gives the shell its completions, and exits."""
+    from argcomplete import CompletionFinder
     from argcomplete.completers import DirectoriesCompleter, FilesCompleter
-    from argcomplete.finders import CompletionFinder
 
     folders = DirectoriesCompleter()
 
@@ -53,9 +53,10 @@ def answer(parser: ArgumentParser) -> None:
         "clear_cache": _of_settings(lambda settings: settings.caches),
     }
     for command in every_command(parser).values():
-        for action in command._actions:
+        # argparse has no public list of these. Without one, only values are not completed.
+        for action in getattr(command, "_actions", ()):
             if completer := by_name.get(action.dest) or by_metavar.get(action.metavar):
-                action.completer = completer  # type: ignore[attr-defined]
+                action.completer = completer
     CompletionFinder()(parser, always_complete_options=False, default_completer=_nothing)  # type: ignore[arg-type]
 
 
