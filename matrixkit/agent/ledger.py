@@ -18,7 +18,9 @@ from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
+from matrixkit.agent.containers import sees_containers_of, sees_every_process
 from matrixkit.agent.granting import Lease, Request, grants
+from matrixkit.agent.identity import own_identity
 from matrixkit.agent.locks import SharedFolder, lock_folder_path, try_lock, unlock
 
 FORMAT = 1
@@ -28,6 +30,8 @@ ORPHAN_SECONDS = 7.0
 _STALE_SECONDS = 10.0
 # A decision takes about a millisecond, so whoever takes this long has been suspended.
 _SHUT_OUT_SECONDS = 3.0
+# How often the machine's processes are searched for the containers of a dead run.
+_SEARCH_SECONDS = 1.0
 _ENTRY = re.compile(r"([0-9a-f]{32})\.alive")
 # Below the range from which the kernel picks ports for outgoing connections.
 _PORTS = range(20000, 32000)
@@ -45,6 +49,12 @@ class _Entry:
     using: list[str] = field(default_factory=list)
     # Whether its leases may be held by containers, which cannot inherit its lock.
     containers: bool = False
+    # The rest is absent from the first release's entries.
+    # The process whose mark those containers have, and whether they run on another machine.
+    owner: str = ""
+    remote_engine: bool = False
+    # The names of leases that are kept only for a container that is out of reach.
+    withheld: list[str] = field(default_factory=list)
 
 
 class Ledger:
@@ -57,13 +67,19 @@ class Ledger:
         self._published: _Entry | None = None
         self._tickets: dict[str, int] = {}
         self._found_dead: dict[str, float] = {}
-        # Dead runs whose leases stand until `swept` says that their containers are gone.
+        # For each dead run: when its containers were last looked for, and whether any was seen.
+        self._searches: dict[str, tuple[float, bool]] = {}
+        # Dead runs whose leases stand until their containers are known to be gone.
         self.unswept: set[str] = set()
+        # Those of them for which no engine answered.
+        self._unanswered: set[str] = set()
         # Since when every turn has found another process deciding.
         self._shut_out_since: float | None = None
         # At the last turn: every leased resource, and who in other processes held each.
         self.holders: set[str] = set()
         self.others: dict[str, str] = {}
+        # Those of the resources that are kept only for such a container, and whose that is.
+        self.withheld: dict[str, str] = {}
         # Work that inherits this descriptor keeps the leases alive for as long as it lives.
         draft = f"{self._token}.starting"
         self.alive = folder.create(draft)
@@ -118,12 +134,28 @@ class Ledger:
         self._tickets.pop(name, None)
         self._own.leases = [lease for lease in self._own.leases if lease.name != name]
         self._own.waiting = [request for request in self._own.waiting if request.name != name]
+        self._own.withheld = [each for each in self._own.withheld if each != name]
+
+    def withhold(self, name: str, new_name: str) -> None:
+        """Keep a lease for a container that may outlive its job, until `new_name` is released."""
+        self._own.leases = [
+            Lease(new_name, lease.resources, None, lease.port) if lease.name == name else lease
+            for lease in self._own.leases
+        ]
+        self._own.withheld = [*self._own.withheld, new_name]
 
     def expect_containers(self) -> None:
         self._own.containers = True
+        self._own.owner = self._own.owner or own_identity()
+        address = os.environ.get("DOCKER_HOST", "")
+        self._own.remote_engine = address.startswith(("tcp:", "http:", "https:", "ssh:"))
 
-    def swept(self, runs: Collection[str]) -> None:
-        self.unswept.difference_update(runs)
+    def swept(self, runs: Collection[str], *, answered: bool = True) -> None:
+        """An engine has none of their containers now, or else could not be asked."""
+        if answered:
+            self.unswept.difference_update(runs)
+        else:
+            self._unanswered.update(runs)
 
     def use_snapshot(self, snapshot_id: str) -> None:
         if snapshot_id not in self._own.using:
@@ -169,6 +201,13 @@ class Ledger:
             for lease in entry.leases
             for name in lease.resources
         }
+        self.withheld = {
+            name: f"{lease.name} ({entry.who})"
+            for entry in (self._own, *others)
+            for lease in entry.leases
+            if lease.name in entry.withheld
+            for name in lease.resources
+        }
         return held
 
     def _tokens(self) -> set[str]:
@@ -179,6 +218,7 @@ class Ledger:
     def _read_others(self, now: float) -> Iterator[_Entry]:
         tokens = self._tokens()
         self._found_dead = {t: since for t, since in self._found_dead.items() if t in tokens}
+        self.unswept &= tokens
         for token in sorted(tokens):
             alive = self._folder.is_locked(f"{token}.alive")
             entry = self._read(token)
@@ -190,10 +230,27 @@ class Ledger:
             if leases and entry.containers and token not in self._found_dead:
                 self.unswept.add(token)
             since = self._found_dead.setdefault(token, time.monotonic())
-            if leases and (token in self.unswept or time.monotonic() - since < ORPHAN_SECONDS):
+            if leases and time.monotonic() - since < ORPHAN_SECONDS:
                 yield _Entry(who=f"{entry.who}, killed; its work is ending", leases=leases)
+            elif leases and entry.containers and self._may_have_containers(token, entry):
+                who = f"{entry.who}, ended; its container may still be running"
+                yield _Entry(who, leases=leases, withheld=[lease.name for lease in leases])
             else:
                 self._forget(token)
+
+    def _may_have_containers(self, token: str, dead: _Entry) -> bool:
+        searched_at, seen = self._searches.get(token, (None, False))
+        if searched_at is None or time.monotonic() - searched_at >= _SEARCH_SECONDS:
+            seen = sees_containers_of(dead.owner)
+            self._searches[token] = (time.monotonic(), seen)
+        if token not in self.unswept:
+            # The engine that answered may not be the one that it used. Without a mark, though,
+            # what was seen may be any run's.
+            return seen and bool(dead.owner)
+        if token not in self._unanswered:
+            return True
+        # With no engine to ask, only this machine's own processes can show that none is left.
+        return seen or dead.remote_engine or not sees_every_process()
 
     def _read(self, token: str) -> _Entry:
         try:
@@ -215,6 +272,8 @@ class Ledger:
 
     def _forget(self, token: str) -> None:
         self._found_dead.pop(token, None)
+        self._searches.pop(token, None)
+        self.unswept.discard(token)
         for suffix in ("json.new", "json", "alive"):
             self._folder.remove(f"{token}.{suffix}")
 
@@ -255,7 +314,8 @@ def _decode(data: dict[str, Any]) -> _Entry:
         for each in data["waiting"]
     ]
     plain = {name: data[name] for name in ("who", "updated", "last_ticket", "using", "containers")}
-    return _Entry(leases=leases, waiting=waiting, **plain)
+    added = {name: data[name] for name in ("owner", "remote_engine", "withheld") if name in data}
+    return _Entry(leases=leases, waiting=waiting, **plain, **added)
 
 
 def _free_port(taken: Collection[int | None]) -> int | None:

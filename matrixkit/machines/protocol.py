@@ -67,6 +67,7 @@ class Leases(Protocol):
 
     holders: set[str]
     others: dict[str, str]
+    withheld: dict[str, str]
     unswept: set[str]
     # Goes into `Job.locks` of the job that gets the lease.
     alive: int
@@ -86,9 +87,11 @@ class Leases(Protocol):
 
     def release(self, name: str) -> None: ...
 
+    def withhold(self, name: str, new_name: str) -> None: ...
+
     def expect_containers(self) -> None: ...
 
-    def swept(self, runs: Collection[str]) -> None: ...
+    def swept(self, runs: Collection[str], *, answered: bool = True) -> None: ...
 
     def use_snapshot(self, snapshot_id: str) -> None: ...
 

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial
 
 from msgspec.structs import replace
 
+from matrixkit.executors import strays
 from matrixkit.executors.running import file_fault
 from matrixkit.judge.quarantine import under_quarantine
 from matrixkit.machines.lock_folder import lock_folder_fault
@@ -121,7 +122,7 @@ class Scheduler:
                 station.waitlist.give_up(lock_folder_fault(error))
             except MachineError as error:
                 station.waitlist.give_up(error)
-            station.sweep_after_dead_runs()
+            station.withholding.advance()
 
     def _wait(self, progress: Progress) -> None:
         self._waiting[progress.id] = progress
@@ -140,6 +141,7 @@ class Scheduler:
             weight=progress.weight,
             seconds=progress.seconds,
             busy_timeout=placed.settings.busy_timeout,
+            in_container=placed.settings.in_container,
         )
         progress.station.waitlist.add(progress.claim)
 
@@ -189,7 +191,9 @@ class Scheduler:
             ),
         )
         progress.under_way = runner.begun()
-        outfit.workers.start(runner.start(), partial(self._attempt_ended, progress, seat))
+        left: list[strays.Stray] = []
+        work = partial(_noting_strays, runner.start(), left)
+        outfit.workers.start(work, partial(self._attempt_ended, progress, seat, left))
 
     def _judged(self, progress: Progress, seat: Seat, attempt: Attempt) -> None:
         """After a pass, artifacts and a large container can take minutes, which need no device."""
@@ -199,10 +203,15 @@ class Scheduler:
         if attempt.outcome.status.is_pass and is_ours and progress.placed.needs.resources:
             self._finishing[progress] = time.monotonic() + _FINISHING_SECONDS
 
-    def _attempt_ended(self, progress: Progress, seat: Seat, future: Future[Attempt]) -> None:
+    def _attempt_ended(
+        self, progress: Progress, seat: Seat, left: list[strays.Stray], future: Future[Attempt]
+    ) -> None:
         seat.site.release()
         self._finishing.pop(progress, None)
-        progress.station.leases.release(progress.id)
+        if progress.under_way and progress.under_way.outcome.status.is_pass:
+            # It was seen to end, whatever became of its container's files.
+            left = []
+        progress.station.withholding.release(progress.id, progress.placed.needs, left)
         if self._running.pop(progress.id, None) is None:
             return
         progress.attempts.append(attempt := future.result())
@@ -295,3 +304,8 @@ class Scheduler:
         if outfit.options.fail_fast and result.is_red and not outfit.cancel.is_set():
             self.stop_reason = f"stopped by -x after {result.id}"
             outfit.cancel.set()
+
+
+def _noting_strays(work: Callable[[], Attempt], left: list[strays.Stray]) -> Attempt:
+    with strays.collected_in(left):
+        return work()

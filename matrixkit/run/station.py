@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from functools import partial
 
 from matrixkit.config.lock import Lock
+from matrixkit.executors import strays
 from matrixkit.executors.protocol import Snapshot
 from matrixkit.machines.needs import Held, Needs
 from matrixkit.machines.protocol import Machine
@@ -23,7 +24,8 @@ from matrixkit.prepare.tasks import Tasks
 from matrixkit.run.options import RunOptions
 from matrixkit.run.strangers import Strangers
 from matrixkit.run.waitlist import Claim, Waitlist
-from matrixkit.run.workers import TICK, Workers, in_thread
+from matrixkit.run.withholding import Withholding
+from matrixkit.run.workers import TICK, Workers
 
 
 class Station:
@@ -52,18 +54,8 @@ class Station:
         )
         # After a fault of its engine, no container is started until then.
         self.engine_rests_until = 0.0
-        self._sweeping: set[str] = set()
+        self.withholding = Withholding(machine, tasks.note)
         self._step_numbers = itertools.count(1)
-
-    def sweep_after_dead_runs(self) -> None:
-        """A container that is paused, or whose engine is slow, outlives a killed run's grace.
-
-        Where the engine is out of this user's reach, the grace is all that there is to go by.
-        """
-        if runs := self.leases.unswept - self._sweeping:
-            self._sweeping |= runs
-            sweep = in_thread(lambda: self.machine.open_executor(containers=True).sweep())
-            sweep.add_done_callback(lambda _: self._workers.post(partial(self.leases.swept, runs)))
 
     def _protect(self, snapshot: Snapshot) -> None:
         self._workers.post(partial(self.leases.use_snapshot, snapshot.id))
@@ -83,13 +75,16 @@ class Station:
             # Cells are waiting for it.
             weight=math.inf,
             busy_timeout=settings.busy_timeout,
+            in_container=settings.in_container,
         )
+        left: list[strays.Stray] = []
         self._workers.post(partial(self.waitlist.add, claim))
         try:
             while not wait([granted], TICK).done:
                 if self._cancel.is_set():
                     raise StoppedError
-            yield granted.result()
+            with strays.collected_in(left):
+                yield granted.result()
         finally:
             self._workers.post(partial(self.waitlist.remove, claim))
-            self._workers.post(partial(self.leases.release, name))
+            self._workers.post(partial(self.withholding.release, name, needs, left))

@@ -14,12 +14,14 @@ from matrixkit.machines.protocol import Leases
 from matrixkit.model.errors import MachineError
 from matrixkit.model.events import CellWaiting, Emit
 from matrixkit.model.text import duration
-from matrixkit.run.strangers import Strangers
+from matrixkit.run.strangers import Strangers, who_is_in_the_way
 
 # Of cells that are alike, only the first few and the last, which is short, are offered.
 _OFFERED = 4
 # Every process weighs every ticket at each turn.
 _MOST_TICKETS = 16
+# A job in a container needs the engine too, so it gives up on a withheld device sooner.
+_ENGINE_SECONDS = 30.0
 
 
 @dataclass(eq=False)
@@ -35,6 +37,7 @@ class Claim:
     weight: float
     seconds: float | None = None
     busy_timeout: float | None = None
+    in_container: bool = False
     arrival: int = 0
 
 
@@ -52,6 +55,7 @@ class Waitlist:
         # One ticket at a time for each set of resources, so that our own order holds among them.
         self._ticketed: dict[tuple[str, ...], Claim] = {}
         self._blocked_since: dict[Hashable, float] = {}
+        self._withheld_since: dict[Hashable, float] = {}
         self._told: dict[str, str] = {}
 
     def add(self, claim: Claim) -> None:
@@ -77,13 +81,13 @@ class Waitlist:
 
     def is_worth_queueing(self, needs: Needs) -> bool:
         """Whether this run's own jobs leave enough. Other runs' may never, but for a ticket."""
-        ours = self._ledger.holders - self._ledger.others.keys()
+        ours = self._ledger.holders - self._ledger.others.keys() - self._ledger.withheld.keys()
         return ours.isdisjoint(needs.required) and needs.request("", None, ours) is not None
 
     def grant(self) -> None:
         """Start every claim that may start now."""
         while True:
-            offers = self._offers()
+            offers, withheld = self._offers(), set(self._ledger.withheld)
             lease = self._ledger.turn(
                 list(offers.values()),
                 queueing=self._queue(offers),
@@ -92,6 +96,9 @@ class Waitlist:
             )
             self._strangers.note(self._ledger.holders)
             if lease is None:
+                # The offers left out what was withheld before this turn.
+                if withheld - self._ledger.withheld.keys():
+                    continue
                 break
             claim = next(claim for claim in offers if claim.name == lease.name)
             self._take_out(claim)
@@ -125,12 +132,46 @@ class Waitlist:
             if not line:
                 continue
             ready = line[0].can_start()
+            if self._waits_for_withheld(line, ready=ready):
+                continue
             if (busy := self._in_strangers_hands(line, ready=ready)) is None or not ready:
                 continue
             for claim in dict.fromkeys((*queued[key], *line[:_OFFERED], line[-1])):
                 if request := claim.needs.request(claim.name, claim.seconds, busy):
                     offers[claim] = request
         return dict(sorted(offers.items(), key=lambda offer: _rank(offer[0])))
+
+    def _waits_for_withheld(self, line: list[Claim], *, ready: bool) -> bool:
+        """Whether it cannot do without what is kept for a container that is out of reach.
+
+        Nobody can say when that ends, so the wait has a limit.
+        """
+        first, withheld = line[0], self._ledger.withheld
+        needs = first.needs
+        if not withheld or (
+            withheld.keys().isdisjoint(needs.required) and needs.request("", None, withheld)
+        ):
+            self._withheld_since.pop(first.line, None)
+            return False
+        if not ready:
+            return True
+        who = ", ".join(sorted({withheld[name] for name in needs.resources if name in withheld}))
+        limit = first.busy_timeout
+        if first.in_container:
+            limit = _ENGINE_SECONDS if limit is None else min(limit, _ENGINE_SECONDS)
+        since = self._withheld_since.setdefault(first.line, time.monotonic())
+        if limit is None or time.monotonic() - since <= limit:
+            self._tell(first, f"for {who}")
+            return True
+        error = MachineError(
+            f"what it needs is withheld for {who}; waited {duration(limit)}",
+            "start the engine again, so that the container can be removed",
+            cause="daemon",
+        )
+        for claim in list(line):
+            self.remove(claim)
+            claim.give_up(error)
+        return True
 
     def _in_strangers_hands(self, line: list[Claim], *, ready: bool) -> dict[str, str] | None:
         """None while the line cannot have what it needs for that reason.
@@ -155,8 +196,7 @@ class Waitlist:
         return None
 
     def _wait_for_strangers(self, claim: Claim, busy: dict[str, str]) -> None:
-        taken = claim.needs.among(busy)[:3]
-        who = "; ".join(f"GPU {gpu.id} is used by {busy[gpu.resource]}" for gpu in taken)
+        who = who_is_in_the_way(claim.needs, busy)
         limit = claim.busy_timeout
         since = self._blocked_since.setdefault(claim.line, time.monotonic())
         if limit is not None and time.monotonic() - since > limit:
@@ -177,6 +217,7 @@ class Waitlist:
         if not self._lines[claim.line]:
             del self._lines[claim.line]
             self._blocked_since.pop(claim.line, None)
+            self._withheld_since.pop(claim.line, None)
         if self._ticketed.get(claim.needs.resources) is claim:
             del self._ticketed[claim.needs.resources]
         self._told.pop(claim.name, None)

@@ -55,6 +55,10 @@ class OwnEngine:
     def send(self, signal_name):
         assert self._do(f"kill -{signal_name} $engine")
 
+    def kill_process(self, pid):
+        """`pid` is as the engine gave it."""
+        assert self._do(f"kill -KILL {pid}")
+
     def fill_disk(self):
         self._do("cat /dev/zero >/run/filler 2>/dev/null")
 

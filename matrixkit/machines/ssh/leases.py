@@ -23,12 +23,15 @@ class BoardLeases:
         self._sessions, self._wake = sessions, wake
         self.holders: set[str] = set()
         self.others: dict[str, str] = {}
+        self.withheld: dict[str, str] = {}
         self.unswept: set[str] = set()
         self.hindrance: str | None = None
         # The session of the lease that `turn` returned last.
         self.alive = 0
         self._released: list[str] = []
+        self._to_withhold: list[tuple[str, str]] = []
         self._swept: set[str] = set()
+        self._unanswered: set[str] = set()
         self._using: set[str] = set()
         self._containers = False
         self._asked, self._asked_at, self._has_news = _NOTHING, 0.0, False
@@ -69,13 +72,19 @@ class BoardLeases:
             self._released.append(name)
             self._has_news = True
 
+    def withhold(self, name: str, new_name: str) -> None:
+        with self._lock:
+            self._to_withhold.append((name, new_name))
+            self._has_news = True
+
     def expect_containers(self) -> None:
         self._containers = True
 
-    def swept(self, runs: Collection[str]) -> None:
+    def swept(self, runs: Collection[str], *, answered: bool = True) -> None:
         with self._lock:
-            self._swept.update(runs)
-            self._has_news = True
+            known = self._swept if answered else self._unanswered
+            self._has_news |= not known.issuperset(runs)
+            known.update(runs)
 
     def use_snapshot(self, snapshot_id: str) -> None:
         with self._lock:
@@ -96,11 +105,14 @@ class BoardLeases:
         if self._busy:
             return
         news = {
+            "withheld": self._to_withhold,
             "released": self._released,
             "swept": set(self._swept),
+            "unanswered": set(self._unanswered),
             "using": set(self._using),
             "containers": self._containers,
         }
+        self._to_withhold = []
         self._released, self._has_news, self._must_publish = [], False, False
         self._busy, self._asked = True, asking or _NOTHING
         threading.Thread(target=self._exchange, args=(news, asking), daemon=True).start()
@@ -126,6 +138,7 @@ class BoardLeases:
     def _take(self, answer: dict[str, Any], session: Session) -> None:
         with self._lock:
             self.holders, self.others = answer["holders"], answer["others"]
+            self.withheld = answer["withheld"]
             self.unswept, self.hindrance = answer["unswept"], answer["hindrance"]
             # One that was withdrawn meanwhile is given back by the next exchange.
             if (lease := answer["lease"]) and lease.name not in self._released:

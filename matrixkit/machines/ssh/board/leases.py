@@ -26,6 +26,9 @@ class LeaseService:
         """Apply all that has happened since the last exchange, then take a turn if asked to."""
         ledger, lease = self._ledger, None
         with self._lock:
+            for name, new_name in news["withheld"]:
+                ledger.withhold(name, new_name)
+                self._granted.add(new_name)
             for name in news["released"]:
                 ledger.release(name)
                 self._granted.discard(name)
@@ -34,6 +37,7 @@ class LeaseService:
             if news["containers"]:
                 ledger.expect_containers()
             ledger.swept(news["swept"])
+            ledger.swept(news["unanswered"], answered=False)
             try:
                 if asking is None:
                     ledger.publish()
@@ -50,6 +54,7 @@ class LeaseService:
                 "lease": lease,
                 "holders": {*ledger.holders, *(lease.resources if lease else ())},
                 "others": ledger.others,
+                "withheld": ledger.withheld,
                 "unswept": set(ledger.unswept),
                 "hindrance": ledger.hindrance,
             }
