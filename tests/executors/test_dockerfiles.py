@@ -1,5 +1,6 @@
 """Dockerfiles written for BuildKit: each is built rightly or refused, and keeps its runtime."""
 
+import base64
 import json
 import os
 import re
@@ -176,8 +177,13 @@ def test_a_login_reaches_the_registry_of_a_build_and_of_a_pull(
     monkeypatch.setenv("REGISTRY_AUTH_HTPASSWD_REALM", "test")
     monkeypatch.setenv("REGISTRY_AUTH_HTPASSWD_PATH", str(accounts))
     with running_registry(tmp_path / "registry") as registry:
-        engine.api.login("me", "secret", registry=registry.address)
+        auth = base64.b64encode(b"me:secret").decode()
+        (tmp_path / "config.json").write_text(
+            json.dumps({"auths": {registry.address: {"auth": auth}}})
+        )
+        engine.api.reload_config(str(tmp_path / "config.json"))
         references = [registry.publish(f"{name}:1", {"edition": name}) for name in ("a", "b")]
+        engine.api.reload_config()
         answer = {"Username": "me", "Secret": "secret"}
         program.write_text(f"#!/bin/sh\necho '{json.dumps(answer)}'\n")
         program.chmod(0o755)

@@ -92,7 +92,8 @@ def test_unusual_images(checkout, dockerfiles, engine):
     assert {name: cell["output"] for name, cell in cells.items() if cell["status"] == "passed"} == {
         "server": "kept /workspace\n",
         "named": "1000\n",
-        "number": "user1234\n",
+        # Podman adds an account for the number.
+        "number": "\n" if images.is_podman() else "user1234\n",
         "sh": "fine\n",
     }
     assert "the image has no bash" in cells["bash"]["reason"]

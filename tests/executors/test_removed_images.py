@@ -4,6 +4,7 @@ import secrets
 
 import pytest
 from docker.errors import APIError
+from support import images
 from support.checkout import wait_for
 from support.stage import Watched
 
@@ -33,6 +34,7 @@ def own_base(engine, image):
 def test_an_image_removed_during_a_build_is_not_the_code_s_fault(
     checkout, engine, own_base, retries, exit_status, ending
 ):
+    images.only_on_docker("Podman's builds run in no container that can be listed")
     mark = secrets.token_hex(4)
     dockerfile = f"""
         FROM {own_base}

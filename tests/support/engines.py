@@ -34,12 +34,14 @@ CONTRACT = (
     "tests/machines/test_attachment.py",
     "tests/machines/ssh/test_board.py",
 )
-# Inside, /run and /var/lib start empty, so nothing finds or touches the machine's own engine.
+# Inside, /run and /var/lib start empty, so nothing finds or touches the machine's own engine,
+# and the engine's folder `etc` lies over /etc.
 _FIRST_PROCESS = """
 set -e
 mount -t tmpfs -o mode=755 tmpfs /run
 mount -t tmpfs -o mode=755 tmpfs /var/lib
-mkdir /run/sshd
+mkdir -p /run/sshd etc etc-work
+mount -t overlay -o "lowerdir=/etc,upperdir=$PWD/etc,workdir=$PWD/etc-work" overlay /etc
 ip link set lo up
 "$@" </dev/null >log 2>&1 &
 read -r _ || true
@@ -142,12 +144,14 @@ def podman_5(folder):
 
 def _podman(folder, prefix, runc, network):
     (folder / "networks").mkdir()
+    settings = folder / "etc/containers"
+    settings.mkdir(parents=True)
     # With no route out there is nothing to masquerade, so the machine needs no iptables.
     addresses = {"type": "host-local", "ranges": [[{"subnet": "10.88.0.0/16"}]]}
     bridge = {"type": "bridge", "bridge": "podman0", "isGateway": True, "ipam": addresses}
     default = {"cniVersion": "0.4.0", "name": "podman", "plugins": [bridge]}
     (folder / "networks/podman.conflist").write_text(json.dumps(default))
-    (folder / "containers.conf").write_text(f"""
+    (settings / "containers.conf").write_text(f"""
         [containers]
         # Podman's own are above the hard limits of many machines.
         default_ulimits = ["nofile=1024:1024", "nproc=4096:4096"]
@@ -163,27 +167,26 @@ def _podman(folder, prefix, runc, network):
         network_config_dir = "{folder}/networks"
         {network}
     """)
-    (folder / "storage.conf").write_text(f"""
+    (settings / "storage.conf").write_text(f"""
         [storage]
         driver = "overlay"
         graphroot = "{folder}/data"
         runroot = "/run/containers/storage"
     """)
     # Docker trusts registries on loopback without TLS, and the tests' registry is one.
-    (folder / "registries.conf").write_text("""
+    (settings / "registries.conf").write_text("""
         [[registry]]
         location = "127.0.0.1"
         insecure = true
     """)
-    (folder / ".config/containers").mkdir(parents=True)
     policy = {"default": [{"type": "insecureAcceptAnything"}]}
-    (folder / ".config/containers/policy.json").write_text(json.dumps(policy))
+    (settings / "policy.json").write_text(json.dumps(policy))
     return [
         "env",
         f"HOME={folder}",
-        f"CONTAINERS_CONF={folder}/containers.conf",
-        f"CONTAINERS_STORAGE_CONF={folder}/storage.conf",
-        f"CONTAINERS_REGISTRIES_CONF={folder}/registries.conf",
+        f"CONTAINERS_CONF={settings}/containers.conf",
+        f"CONTAINERS_STORAGE_CONF={settings}/storage.conf",
+        f"CONTAINERS_REGISTRIES_CONF={settings}/registries.conf",
         f"{prefix}/bin/podman",
         *("system", "service", "--time=0", f"unix://{folder}/socket"),
     ]

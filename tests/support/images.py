@@ -14,6 +14,7 @@ from functools import cache
 from pathlib import Path
 
 import docker
+import pytest
 from docker.errors import APIError, DockerException, ImageNotFound
 
 from support import needs
@@ -36,6 +37,16 @@ def _connect():
 
 def engine():
     return _connect() or needs.lacking("no Docker engine answers")
+
+
+def is_podman():
+    return any(each["Name"] == "Podman Engine" for each in engine().version()["Components"])
+
+
+def only_on_docker(reason):
+    """For a test of what Podman lacks. `needs.lacking` is for a part that can be installed."""
+    if is_podman():
+        pytest.skip(reason)
 
 
 @contextmanager
@@ -76,6 +87,9 @@ def shell_image(client=None):
                 _pack_tools(file)
                 file.seek(0)
                 client.api.import_image_from_data(file.read(), "matrixkit-test-shell", tag)
+            if not _has(client, f"matrixkit-test-shell:{tag}"):
+                # Podman 4.3 ignores the tag.
+                client.api.tag("matrixkit-test-shell:latest", "matrixkit-test-shell", tag)
     return f"matrixkit-test-shell:{tag}"
 
 

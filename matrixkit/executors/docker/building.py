@@ -44,12 +44,14 @@ def build(
     """The engine's own cache makes this quick when nothing has changed."""
     text = dockerfile.text_in(context, ".")
     arguments = {name: os.environ[name] for name in _PROXIES if name in os.environ}
-    with engine.doing("give its version"):
-        legacy_builder.check(text, engine.podman_version)
-        if legacy_builder.uses_platform(text):
-            platform = _platform(engine)
-            arguments |= legacy_builder.build_arguments(text, platform)
-            text = legacy_builder.with_platform(text, platform)
+    legacy_builder.check(text, engine.podman_version)
+    if legacy_builder.uses_platform(text):
+        platform = _platform(engine)
+        bare = legacy_builder.build_arguments(text, platform)
+        text = legacy_builder.with_platform(text, platform)
+        # Podman declares them itself, and refuses a second declaration.
+        if not engine.podman_version:
+            arguments |= bare
             context = context.with_content("Dockerfile", text.encode(errors="surrogateescape"))
     context = without_ignored(context)
     bases = dockerfile.bases(text)
@@ -112,9 +114,9 @@ def build_error(
 
 
 def _platform(engine: Engine) -> dict[str, str]:
-    version = engine.api.version()
-    machine = engine.info.get("Architecture", "")
-    return legacy_builder.platform_values(version["Os"], version["Arch"], machine)
+    with engine.doing("describe itself"):
+        machine = engine.info.get("Architecture", "")
+    return legacy_builder.platform_values(engine.version["Os"], engine.version["Arch"], machine)
 
 
 def _check_triggers(engine: Engine, bases: Iterable[str]) -> None:

@@ -23,6 +23,7 @@ from matrixkit.executors.docker.payload import ARTIFACTS
 from matrixkit.executors.protocol import Exit
 from matrixkit.executors.reports import Reports
 from matrixkit.model.errors import MachineError
+from matrixkit.model.text import one_line
 
 _FRAME = struct.Struct(">BxxxL")
 _STANDARD_OUTPUT = 1
@@ -122,6 +123,8 @@ class Container:
                 found.append(from_proc(stat, command_line))
         ours = {process.pid for process in found if '"$size")" matrixkit' in process.command}
         ours |= {process.pid for process in found if _LIST_PROCESSES in process.command}
+        # The supervisor's clock starts a `sleep`.
+        ours |= {process.pid for process in found if process.parent in ours - {1}}
         # With the host's pid namespace, strangers' processes are listed too.
         return [process for process in found if process.pid not in ours] if 1 in ours else []
 
@@ -149,7 +152,10 @@ class Container:
         if self.reports.get("stopped") is not None and not state["OOMKilled"]:
             raise _lost("the container was stopped from outside, or its connection broke")
         if self.reports.get("exit") == str(code) or state["OOMKilled"]:
-            return Exit(code, out_of_memory=state["OOMKilled"])
+            own = self.reports.timestamps
+            return Exit(
+                code, state["OOMKilled"], seconds=own.seconds, longest_silence=own.longest_silence
+            )
         said = str(self.reports)
         if "not found" in said:
             raise MachineError(
@@ -161,10 +167,14 @@ class Container:
         if self.reports.get("exit") is not None and self.reports.get("artifacts") is None:
             return
         with self._engine.doing("copy the artifacts out"):
+            if self._engine.podman_version:
+                self._keep_mounted()
             try:
                 chunks, _ = self._engine.api.get_archive(self.id, ARTIFACTS)
             except NotFound:
-                return
+                if self.reports.get("artifacts") is None:
+                    return
+                raise _lost("the engine did not find the artifacts") from None
         stream = io.BufferedReader(ChunkReader(self._guarded(chunks)))
         try:
             # The engine does not remove a container while it is being read.
@@ -173,6 +183,16 @@ class Container:
                     _extract(archive, member, artifacts)
         except tarfile.TarError:
             raise _lost("the artifacts arrived incomplete") from None
+
+    def _keep_mounted(self) -> None:
+        """Podman unmounts a container's files soon after it ends, even in the middle of a copy.
+
+        It counts mounts, so one more keeps them until the container is removed.
+        """
+        api = self._engine.api
+        url = f"{api.base_url}/v4.0.0/libpod/containers/{self.id}/mount"
+        if not (answer := api.post(url, timeout=api.timeout)).ok:
+            raise _lost(f"Podman could not mount the artifacts: {one_line(answer.text)}")
 
     def _guarded(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
         with self._engine.doing("copy the artifacts out"):
@@ -190,6 +210,7 @@ def take_frames(received: bytearray, reports: Reports) -> bytes:
         body, at = received[at + _FRAME.size : end], end
         if stream == _STANDARD_OUTPUT:
             output.append(body)
+            reports.timestamps.add_output(size)
         else:
             reports.add(body)
     del received[:at]

@@ -28,6 +28,8 @@ ENGINE_ERRORS = (DockerException, OSError, urllib3.exceptions.HTTPError)
 # Committing or removing a container with many gigabytes of changes takes minutes.
 _CALL_SECONDS = 1800
 _CONNECT_SECONDS = 20
+# For the one request that does not name it.
+_ANY_API_VERSION = "1.44"
 _GPU_TOOLKIT = "install the NVIDIA Container Toolkit and restart the engine"
 _KNOWN_FAULTS = (
     ("no space left on device", "disk", "free space for the engine, as with 'matrixkit clean'"),
@@ -55,10 +57,16 @@ class MemlockError(MachineError):
 class Engine:
     """The one that DOCKER_HOST names. A subclass can stand for another machine's."""
 
+    # Its major and minor version, if Podman is what answers.
+    podman_version: tuple[int, ...] | None = None
+    # Whether a container has failed to start with unlimited locked memory.
+    refuses_memlock = False
+
     def __init__(self, address: str | None = None) -> None:
         self.address = address or os.environ.get("DOCKER_HOST") or "its default address"
         try:
-            self.client = self.connect(timeout=_CONNECT_SECONDS, max_pool_size=64)
+            self.version = self._ask_version()
+            self.client = self.connect(version=self.version["ApiVersion"], max_pool_size=64)
         except ENGINE_ERRORS as error:
             denied = "Permission denied" in str(error)
             raise UnavailableError(
@@ -75,9 +83,19 @@ class Engine:
         # Containers that could not be removed when their job ended.
         self.lost: set[str] = set()
         self.streams = Streams(self.api)
-        self.refuses_memlock = False
+        for component in self.version.get("Components") or ():
+            if component["Name"] == "Podman Engine":
+                self.podman_version = tuple(map(int, re.findall(r"\d+", component["Version"])[:2]))
         # Tells the user something, once.
         self.note: Callable[[str], None] = lambda _: None
+
+    def _ask_version(self) -> dict[str, Any]:
+        """In place of docker-py, which would ask the same and keep only a part of the answer."""
+        with self.connect(version=_ANY_API_VERSION, timeout=_CONNECT_SECONDS).api as api:
+            answer = api.version(api_version=False)
+        if not isinstance(answer, dict) or "ApiVersion" not in answer:
+            raise DockerException("what answers there gives no API version")
+        return answer
 
     def connect(self, **options: Any) -> docker.DockerClient:
         return docker.from_env(**options)
@@ -93,6 +111,14 @@ class Engine:
     def containers_have_ended(self) -> bool:
         """Whether this machine's processes show that, without a word from the engine."""
         return self.is_local and sees_every_process() and not sees_containers_of(self.owner)
+
+    def lacks(self, path: str) -> bool:
+        """Whether the engine's machine is known not to have this file or folder."""
+        try:
+            os.stat(path)
+        except OSError as error:
+            return self.is_local and isinstance(error, FileNotFoundError)
+        return False
 
     def holds_strangers_files(self, folder: Path) -> bool:
         return trees.holds_strangers_files(folder)
@@ -126,17 +152,14 @@ class Engine:
     def info(self) -> dict[str, Any]:
         return dict(self.api.info())
 
-    @cached_property
-    def podman_version(self) -> tuple[int, ...] | None:
-        """Its major and minor version, if Podman is what answers."""
-        for component in self.api.version().get("Components") or ():
-            if component["Name"] == "Podman Engine":
-                return tuple(map(int, re.findall(r"\d+", component["Version"])[:2]))
-        return None
-
     @property
     def has_containerd_store(self) -> bool:
         return "io.containerd.snapshotter" in str(self.info.get("DriverStatus"))
+
+    @property
+    def gives_all_images_digests(self) -> bool:
+        """Whether even an image that no registry knows has RepoDigests."""
+        return self.has_containerd_store or self.podman_version is not None
 
     @contextmanager
     def doing(self, what: str) -> Iterator[None]:
@@ -151,6 +174,11 @@ class Engine:
                 cause="daemon",
                 transient=True,
             ) from None
+
+
+def full_id(image_id: str) -> str:
+    """Some of Podman's answers leave out the algorithm."""
+    return f"sha256:{image_id}" if image_id and ":" not in image_id else image_id
 
 
 def refusal(what: str, explanation: str) -> MachineError:

@@ -24,8 +24,10 @@ def as_base(engine: Engine, image: str, reference: str) -> Snapshot:
     name, _, wanted = reference.partition("@")
     repository = repository_of(name)
     # One image may have come from several repositories, and under several digests.
+    # Podman files the images that it builds or loads under localhost/.
+    digests = (each for each in about.get("RepoDigests") or () if not each.startswith("localhost/"))
     pullable = max(
-        about.get("RepoDigests") or (),
+        digests,
         key=lambda each: (each.partition("@")[0] == repository, each.partition("@")[2] == wanted),
         default=None,
     )
@@ -59,6 +61,12 @@ def registry_digest(engine: Engine, reference: str, *, may_be_local: bool) -> st
     in_containerd = engine.has_containerd_store
     if local and (not is_pulled_tag(reference, local) or (in_containerd and unknown_there)):
         return None
+    if engine.podman_version:
+        raise MachineError(
+            f"cannot look up {reference}: Podman's API has no way to ask a registry about a tag",
+            "use a Docker engine for this, or write the digest after the tag, as @sha256:...",
+            cause="pull",
+        )
     raise MachineError(
         f"cannot look up {reference}: {one_line(failure)}",
         "check the name, the network and 'docker login'",

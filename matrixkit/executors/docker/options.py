@@ -11,8 +11,8 @@ from typing import Any
 from docker.types import DeviceRequest, LogConfig, Mount, Ulimit
 
 from matrixkit.agent.containers import owner_mark
-from matrixkit.executors.docker.engine import LABEL, Engine
-from matrixkit.executors.docker.payload import BOOTSTRAP, HUB_CACHE, RUN_FOLDER, WORKSPACE
+from matrixkit.executors.docker.engine import LABEL, Engine, refusal
+from matrixkit.executors.docker.payload import BOOTSTRAP, HUB_CACHE, RUN_FOLDER
 from matrixkit.executors.docker.snapshots import OWNER
 from matrixkit.executors.protocol import Job
 from matrixkit.model.errors import MachineError
@@ -28,8 +28,9 @@ def cache_volume(name: str) -> str:
 
 
 def cache_paths(settings: Settings, home: str) -> dict[str, str]:
+    workspace = settings.workspace
     return {
-        name: posixpath.join(WORKSPACE, home + path[1:] if path.startswith("~/") else path)
+        name: posixpath.join(workspace, home + path[1:] if path.startswith("~/") else path)
         for name, path in settings.caches.items()
     }
 
@@ -83,7 +84,7 @@ def for_job(
     options = supervised(job.snapshot.id, labels)
     if uid:
         # Once a snapshot has the folder, the tmpfs takes that folder's mode whatever we ask for.
-        options["tmpfs"][RUN_FOLDER] += f",uid={uid}"
+        options["tmpfs"][RUN_FOLDER] += ",U" if engine.podman_version else f",uid={uid}"
     options["mounts"] = [
         *(
             Mount(mount.target, _host_path(mount.source, root), "bind", mount.read_only)
@@ -94,6 +95,7 @@ def for_job(
             for name, path in caches.items()
         ),
     ]
+    _check_sources(options["mounts"], engine)
     if job.ambient.hub_cache:
         options["mounts"].append(_hub_mount(job.ambient.hub_cache, as_volume=hub_as_volume))
         options["mounts"][-1]["ReadOnly"] = job.ambient.hub_read_only
@@ -118,6 +120,15 @@ def for_job(
             options["ulimits"] = [Ulimit(name="memlock", soft=-1, hard=-1)]
         options["cap_add"] = ["IPC_LOCK", "SYS_NICE"]
     return _with_raw(options, settings.docker)
+
+
+def _check_sources(mounts: list[Mount], engine: Engine) -> None:
+    """Docker refuses a source that does not exist, but Podman makes an empty folder."""
+    for mount in mounts:
+        if mount["Type"] == "bind" and engine.podman_version and engine.lacks(mount["Source"]):
+            raise refusal(
+                "create a container", f"bind source path does not exist: {mount['Source']}"
+            )
 
 
 def _gpu_options(uuids: tuple[str, ...], engine: Engine) -> dict[str, Any]:

@@ -42,8 +42,7 @@ def pull(
     except UnavailableError as error:
         if not local:
             raise
-        # The containerd store gives RepoDigests even to images that no registry knows.
-        if not engine.has_containerd_store:
+        if not engine.gives_all_images_digests:
             raise MachineError(error.problem, error.fix, cause=error.cause) from None
     if (pulled := engine.image(reference)) is None:
         raise pull_error(reference, "the pull ended early: unexpected EOF")

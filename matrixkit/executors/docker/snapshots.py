@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import os
+import re
+import time
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from docker.errors import APIError, ImageNotFound
+from docker.errors import APIError, NotFound
 
 from matrixkit.agent.identity import machine_name
-from matrixkit.executors.docker.engine import ENGINE_ERRORS, LABEL, Engine
+from matrixkit.executors.docker.engine import ENGINE_ERRORS, LABEL, Engine, full_id
 from matrixkit.executors.docker.images import timestamp
 from matrixkit.executors.protocol import Snapshot, Stored
 from matrixkit.model.text import digest
@@ -18,6 +20,9 @@ from matrixkit.model.text import digest
 REPOSITORY = "matrixkit-snapshot"
 OWNER = f"{LABEL}.owner"
 _PROJECT, _PARENT, _SECONDS = (f"{LABEL}.{name}" for name in ("project", "parent", "seconds"))
+# Where the engine keeps no time of tagging, a second tag holds the time of the last use.
+_USE_TAG = re.compile(r".*-used-(\d+)")
+_USE_RENEWED_SECONDS = 60
 
 
 class SnapshotImages:
@@ -25,6 +30,7 @@ class SnapshotImages:
         self._engine = engine
         self._project = f"{machine_name()} {os.fsencode(root).decode(errors='replace')}"
         self._tags: dict[str, str] = {}
+        self._touched: dict[str, float] = {}
 
     def find(self, key: str, parent: Snapshot) -> Snapshot | None:
         # The parent's id is part of the name, so rebuilding a step outdates all that follow it.
@@ -32,7 +38,9 @@ class SnapshotImages:
         if (image := self._engine.image(f"{REPOSITORY}:{tag}")) is None:
             return None
         self._tags[image["Id"]] = tag
-        return Snapshot(image["Id"], parent.id, float(image["Config"]["Labels"][_SECONDS]))
+        # The first release's snapshots have no labels of their own on Podman 4.3.
+        seconds = (image["Config"].get("Labels") or {}).get(_SECONDS, 0)
+        return Snapshot(image["Id"], parent.id, float(seconds))
 
     def commit(self, container_id: str, key: str, parent: Snapshot, seconds: float) -> Snapshot:
         tag = digest(key, parent.id)
@@ -45,16 +53,34 @@ class SnapshotImages:
             _SECONDS: f"{seconds:.3f}",
         }
         with self._engine.doing("save a snapshot"):
+            conf = {"Labels": labels, "Cmd": ["sh"]}
+            changes = _as_changes(labels) if self._engine.podman_version else None
             image = self._engine.api.commit(
-                container_id, REPOSITORY, tag, conf={"Labels": labels, "Cmd": ["sh"]}
+                container_id, REPOSITORY, tag, changes=changes, conf=conf
             )
-        self._tags[image["Id"]] = tag
-        return Snapshot(image["Id"], parent.id, seconds)
+        image_id = full_id(image["Id"])
+        self._tags[image_id] = tag
+        return Snapshot(image_id, parent.id, seconds)
 
     def touch(self, snapshot: Snapshot) -> None:
-        # Tagging again sets LastTagTime, which lasts when CI wipes the checkout.
+        """The engine keeps the time, so that it lasts when CI wipes the checkout."""
         with suppress(*ENGINE_ERRORS):
-            self._engine.api.tag(snapshot.id, REPOSITORY, self._tags[snapshot.id])
+            if self._engine.has_containerd_store or self._engine.podman_version:
+                self._renew_use_tag(snapshot.id)
+            else:
+                # Tagging again sets LastTagTime.
+                self._engine.api.tag(snapshot.id, REPOSITORY, self._tags[snapshot.id])
+
+    def _renew_use_tag(self, snapshot_id: str) -> None:
+        now = time.time()
+        if now - self._touched.get(snapshot_id, 0) < _USE_RENEWED_SECONDS:
+            return
+        self._touched[snapshot_id] = now
+        earlier = _use_tags(self._engine.api.inspect_image(snapshot_id))
+        tag = f"{self._tags[snapshot_id]}-used-{now * 1000:.0f}"
+        self._engine.api.tag(snapshot_id, REPOSITORY, tag)
+        for name in earlier:
+            self._engine.api.remove_image(name, noprune=True)
 
     def stored(self) -> list[Stored]:
         with self._engine.doing("list snapshots"):
@@ -74,11 +100,20 @@ class SnapshotImages:
     def remove(self, snapshot_id: str) -> bool:
         """The engine refuses while a container, or another project's snapshot, needs it."""
         with self._engine.doing("remove a snapshot"):
+            api = self._engine.api
+            use_tags: dict[str, float] = {}
             try:
-                self._engine.api.remove_image(snapshot_id, noprune=True)
-            except ImageNotFound:
-                return True
+                # The engine removes no image that has two tags.
+                use_tags = _use_tags(api.inspect_image(snapshot_id))
+                for name in use_tags:
+                    api.remove_image(name, noprune=True)
+                api.remove_image(snapshot_id, noprune=True)
+            except NotFound:
+                return self._engine.image(snapshot_id) is None
             except APIError:
+                for name in use_tags:
+                    with suppress(APIError):
+                        api.tag(snapshot_id, REPOSITORY, name.rpartition(":")[2])
                 return False
         return True
 
@@ -88,15 +123,35 @@ class SnapshotImages:
         return [
             image
             for image in images
-            if image.get("ParentId") in ("", None, image["Labels"].get(_PARENT))
-            and all(tag.startswith((f"{REPOSITORY}:", "<none>")) for tag in image["RepoTags"] or ())
+            if full_id(image.get("ParentId") or "") in ("", image["Labels"].get(_PARENT))
+            and all(map(_is_our_tag, image["RepoTags"] or ()))
         ]
 
     def _last_used(self, image: dict[str, Any]) -> float:
+        if use_tags := _use_tags(image):
+            return max(use_tags.values())
         with suppress(KeyError, ValueError):
             written = (self._engine.image(image["Id"]) or {})["Metadata"]["LastTagTime"]
             return max(float(image["Created"]), timestamp(written))
         return float(image["Created"])
+
+
+def _as_changes(labels: dict[str, str]) -> list[str]:
+    """Podman before 4.9.3 takes labels only so. It unquotes nothing, and splits at line ends."""
+    lines = (f'LABEL {name}="{value}"' for name, value in labels.items())
+    return ['CMD ["sh"]', *(line.replace("\n", " ") for line in lines)]
+
+
+def _is_our_tag(tag: str) -> bool:
+    # Podman puts a registry's name first.
+    short = tag.removeprefix("docker.io/library/").removeprefix("localhost/")
+    return short.startswith((f"{REPOSITORY}:", "<none>"))
+
+
+def _use_tags(image: dict[str, Any]) -> dict[str, float]:
+    """The time that each of them holds."""
+    found = map(_USE_TAG.fullmatch, filter(_is_our_tag, image.get("RepoTags") or ()))
+    return {tag[0]: int(tag[1]) / 1000 for tag in found if tag}
 
 
 def _is_gone(path: str) -> bool:

@@ -134,6 +134,9 @@ class _BoardEngine(Engine):
         """This machine's processes say nothing of the board's."""
         return False
 
+    def lacks(self, path: str) -> bool:
+        return bool(self._session.call("engine", "lacks", path))
+
     def holds_strangers_files(self, folder: Path) -> bool:
         return bool(self._session.call("engine", "holds_strangers_files", folder))
 

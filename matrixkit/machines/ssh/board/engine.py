@@ -62,6 +62,13 @@ class EngineService:
             return self._ask("GET", f"/images/{quote(image_id)}/json")[0] == http.client.OK
         return False
 
+    def lacks(self, path: str) -> bool:
+        try:
+            os.stat(path)
+        except OSError as error:
+            return isinstance(error, FileNotFoundError)
+        return False
+
     def holds_strangers_files(self, folder: Path) -> bool:
         return trees.holds_strangers_files(folder)
 
