@@ -125,8 +125,8 @@ class Gpus:
             if process.pid in types:
                 is_job = any("G" not in kind for kind in types[process.pid])
             else:
-                # Windows gives no sizes, so there only its type can show that a process is a job.
-                is_job = process.used_mib is not None
+                # Windows lists every program that has a window, and gives no sizes.
+                is_job = process.used_mib is not None or not process.name.endswith(".exe")
             if is_job:
                 jobs[process.gpu_uuid] = one_line(f"process {process.pid} ({process.name})", 100)
         return jobs

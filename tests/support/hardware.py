@@ -2,8 +2,11 @@
 
 import json
 import os
+import subprocess
 import sys
 from pathlib import Path
+
+from support import needs
 
 H100 = "NVIDIA H100 80GB HBM3"
 NEEDS_RESET = "[GPU requires reset]"
@@ -71,6 +74,15 @@ class NvidiaSmi:
 
     def cannot_list_processes(self, status, text):
         self._change(no_process_list=[status, text])
+
+    def add_cuda(self, *indices):
+        """Put a stand-in for libcuda beside it, which numbers these GPUs in this order."""
+        source = Path(__file__).with_name("libcuda.c")
+        options = ["-shared", "-fPIC", f'-DFOLDER="{self.folder}"']
+        library = self.folder / "libcuda.so.1"
+        subprocess.run([needs.program("cc"), *options, "-o", library, source], check=True)
+        (self.folder / "cuda").write_text("\n".join(map(uuid, indices)))
+        self.env["LD_LIBRARY_PATH"] = str(self.folder)
 
     @property
     def probes(self):

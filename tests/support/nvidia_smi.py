@@ -4,6 +4,7 @@ Its formats, and the fields that each driver has, follow the captures of drivers
 nvidia_gpu_exporter project. What it does about faulty cards follows users' reports.
 """
 
+import fcntl
 import json
 import os
 import sys
@@ -28,19 +29,27 @@ def table(fields, known, rows):
     return [", ".join(str(row[field]) for field in fields.split(",")) for row in rows]
 
 
+def is_locked(path):
+    with open(path) as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return True
+    return False
+
+
 def contexts():
     """The live processes in which the stand-in for libcuda has made a context."""
     for name in os.listdir(f"{HERE}/contexts"):
-        pid, gpu_uuid = name.split(" ")
-        try:
-            os.readlink(f"/proc/{pid}/exe")
-        except OSError:
+        pid, gpu_uuid, _ = name.split(" ")
+        path = f"{HERE}/contexts/{name}"
+        if not is_locked(path):
             continue
         yield {
             "gpu_uuid": gpu_uuid,
             "pid": pid,
             "process_name": "python",
-            "used_gpu_memory": 520,
+            "used_gpu_memory": 520 + os.path.getsize(path),
             "type": "C",
         }
 
@@ -82,7 +91,12 @@ def main():
     known = gpus[0]
     gpus = [gpu for gpu in gpus if not gpu["lost"]]
     uuids = [gpu["uuid"] for gpu in gpus]
-    processes = [each for each in [*state["processes"], *contexts()] if each["gpu_uuid"] in uuids]
+    live = list(contexts())
+    for gpu in gpus:
+        for each in live:
+            if each["gpu_uuid"] == gpu["uuid"]:
+                gpu["memory.used"] += each["used_gpu_memory"]
+    processes = [each for each in [*state["processes"], *live] if each["gpu_uuid"] in uuids]
     if fields := option("--query-gpu"):
         leave(status, *table(fields, known, gpus), *complaints)
     if fields := option("--query-compute-apps"):
