@@ -11,6 +11,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from matrixkit.agent.identity import is_provably_dead, own_identity
 from matrixkit.executors.host import trees
 from matrixkit.machines.slurm import client
 from matrixkit.machines.slurm.client import Status
@@ -38,7 +39,7 @@ class Queue:
         runs.mkdir(parents=True, exist_ok=True)
         # Touched while the run lives: not every shared file system's locks reach across machines.
         self._alive = runs / f"{self.name}.alive"
-        self._alive.touch()
+        self._alive.write_text(own_identity())
         self.folder.mkdir(mode=0o700)
         listening, self._lifeline = os.pipe()
         self._warden = subprocess.Popen(
@@ -126,7 +127,8 @@ def sweep(runs: Path, *, dry_run: bool) -> Iterator[str]:
     for mark in sorted(runs.glob("*.alive")):
         # Tidying up never decides a verdict; the next run tries again.
         with suppress(OSError, MachineError):
-            if time.time() - mark.stat().st_mtime > SILENT_SECONDS:
+            is_silent = time.time() - mark.stat().st_mtime > SILENT_SECONDS
+            if is_silent or is_provably_dead(mark.read_text()):
                 if not dry_run:
                     client.cancel(*client.own_jobs(mark.stem))
                     trees.remove(mark.with_suffix(""))
