@@ -1,7 +1,7 @@
 """GPUs on desktops, Jetsons and WSL2, faulty ones, and the numbers that host cells get."""
 
 import pytest
-from support.checkout import wait_for
+from support.checkout import finished, wait_for
 from support.hardware import NEEDS_RESET, NvidiaSmi, gpu, nvidia_on_bus, uuid
 
 from matrixkit.agent.system import System
@@ -168,7 +168,7 @@ def test_a_card_that_breaks_during_a_run_is_withheld_from_then_on(checkout, smi)
     smi.lists(gpu(0, pstate=NEEDS_RESET), gpu(1))
     smi.runs()
 
-    said = b"".join(run.communicate()).decode()
+    said = finished(run).exits(3).text
     cells = checkout.cells()
     assert cells["one"]["output"] == f"{uuid(1)} PCI_BUS_ID\n"
     assert (cells["both"]["status"], cells["both"]["cause"]) == ("error", "device")
