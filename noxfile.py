@@ -1,6 +1,8 @@
 """matrixkit's own checks, and its example suites as `examples(...)` sessions."""
 
 import sys
+import tempfile
+from pathlib import Path
 
 import nox
 
@@ -49,6 +51,30 @@ def compatibility(session: nox.Session, resolution: str) -> None:
         "uv", "pip", "install", "-q", "--compile", f"--resolution={resolution}", "-e", ".[dev]"
     )
     session.run("pytest", *IN_PARALLEL, *session.posargs)
+
+
+@nox.session(default=False)
+def newest(session: nox.Session) -> None:
+    """Run the README's examples as a new user would: from a wheel, on the newest dependencies."""
+    with tempfile.TemporaryDirectory() as folder:
+        session.run("python", "-m", "pip", "wheel", "--quiet", "--no-deps", "-w", folder, ".")
+        [wheel] = Path(folder).glob("*.whl")
+        session.install("--quiet", str(wheel))
+    session.run("python", "-m", "pip", "freeze")
+    # Nox's own command does not put this folder on sys.path, so the noxfile imports the wheel.
+    session.run("nox", "-s", "examples(colossal/*)", "--", *session.posargs)
+
+
+@nox.session(default=False, reuse_venv=True)
+def lock(session: nox.Session) -> None:
+    """Write the lock file that ./dev installs. To renew every pin, add: -- --upgrade"""
+    session.install("--quiet", "uv")
+    for_every_python = ("--universal", "--python-version=3.10")
+    session.run(
+        *("uv", "pip", "compile", "pyproject.toml", "--all-extras", *for_every_python),
+        *("--generate-hashes", "--custom-compile-command=./dev nox -s lock"),
+        *("--quiet", "--output-file=requirements-dev.txt", *session.posargs),
+    )
 
 
 @nox.session(python=False, default=False)

@@ -1,20 +1,36 @@
 import compileall
 import os
 import signal
+from contextlib import suppress
 
 import pytest
-from support import images, places
+from support import images, needs, places, tools
 from support.checkout import Checkout
 from support.sshd import running_sshd
 
 
 def pytest_sessionstart():
+    # Before anything is fetched into it, since each checkout copies the environment.
+    if str(tools.BIN) not in os.get_exec_path():
+        os.environ["PATH"] += f"{os.pathsep}{tools.BIN}"
+    # matrixkit itself runs git, in any test that looks at this repository.
+    with suppress(tools.FetchError):
+        tools.find("git") or tools.fetch("git")
     # With PYTHONDONTWRITEBYTECODE set, each of a thousand commands would compile the package again.
     compileall.compile_dir(images.REPOSITORY / "matrixkit", quiet=1)
     # Under nohup, or as a shell's background job, every child would inherit these as ignored.
     for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
         if signal.getsignal(number) is signal.SIG_IGN:
             signal.signal(number, lambda *_: None)
+
+
+def pytest_unconfigure(config):
+    """End by naming what was skipped. This hook comes after pytest's own last line."""
+    terminal = config.pluginmanager.get_plugin("terminalreporter")
+    if terminal and not hasattr(config, "workerinput"):
+        reasons = [report.longrepr[2] for report in terminal.stats.get("skipped", ())]
+        for line in needs.skip_summary(reasons):
+            terminal.write_line(line, yellow=True)
 
 
 @pytest.fixture

@@ -1,8 +1,10 @@
 """The page in a real browser."""
 
+from contextlib import ExitStack
+
 import pytest
 from playwright.sync_api import expect, sync_playwright
-from support import needs
+from support import needs, tools
 from support.checkout import PATIENCE
 from support.reporting import MARKUP, NOISE, Draft, hostile_everywhere
 
@@ -16,7 +18,12 @@ expect.set_options(timeout=PATIENCE * 1000)
 @pytest.fixture(scope="module")
 def browser():
     chromium = needs.program("chromium")
-    with sync_playwright() as playwright:
+    with ExitStack() as stack:
+        with pytest.MonkeyPatch.context() as patch:
+            # Playwright's own Node needs libatomic, which is fetched along with the browser.
+            if root := tools.root_of("chromium"):
+                patch.setenv("LD_LIBRARY_PATH", str(tools.libraries_of(root)))
+            playwright = stack.enter_context(sync_playwright())
         yield playwright.chromium.launch(
             executable_path=chromium, args=["--host-resolver-rules=MAP * ~NOTFOUND"]
         )

@@ -13,6 +13,8 @@ from pathlib import Path
 
 import yaml
 
+from support import needs
+
 NOXFILE = "import matrixkit\n\nmatrixkit.register_sessions()\n"
 # Generous, as it only bounds a test that has already gone wrong.
 PATIENCE = 240
@@ -112,7 +114,7 @@ class Checkout:
 
     def git(self, *words):
         identity = ("-c", "user.name=Test", "-c", "user.email=test@example.invalid")
-        command = ["git", *identity, "-c", "commit.gpgsign=false", *map(str, words)]
+        command = [needs.program("git"), *identity, "-c", "commit.gpgsign=false", *map(str, words)]
         done = subprocess.run(command, cwd=self.root, env=self.env, capture_output=True, text=True)
         assert done.returncode == 0, done.stderr
         return done.stdout.strip()

@@ -1,6 +1,5 @@
 """A stand-in for the Cloud TPU API on loopback. Each worker of a "VM" is a real local sshd."""
 
-import getpass
 import json
 import os
 import re
@@ -15,7 +14,7 @@ from pathlib import Path
 from urllib.parse import parse_qs, urlsplit
 
 from support import needs
-from support.sshd import running_sshd
+from support.sshd import require_ssh, running_sshd
 
 PROJECT, ZONE = "my-project", "us-east5-b"
 _PATH = re.compile(r"/v2/(projects/[^/]+/locations/[^/]+)/(\w+)(?:/([^/:]+))?(?::(\w+))?")
@@ -102,10 +101,12 @@ class CloudTpu:
         threading.Thread(target=self._server.serve_forever, args=(0.02,), daemon=True).start()
 
     def _environment(self):
+        # Here, since servers start in a thread of the stand-in, which cannot skip a test.
+        require_ssh()
         folder = self._folder
         for name in ("bin", "ports", "python", "tmp"):
             (folder / name).mkdir(parents=True)
-        ssh = _SSH.format(ports=folder / "ports", ssh=needs.program("ssh"), user=getpass.getuser())
+        ssh = _SSH.format(ports=folder / "ports", ssh=needs.program("ssh"), user=needs.account())
         (folder / "bin/ssh").write_text(ssh)
         (folder / "bin/ssh").chmod(0o755)
         guard = _LOOPBACK_ONLY.format(log=str(folder / "strays"))

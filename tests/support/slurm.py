@@ -2,14 +2,13 @@
 
 import os
 import secrets
-import shutil
 import socket
 import subprocess
 import tempfile
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from support import needs
+from support import needs, tools
 from support.checkout import wait_for
 
 _CONFIG = """
@@ -78,10 +77,6 @@ class Slurm:
         wait_for(lambda: not self.queue(), "the queue to empty")
 
 
-def _daemon(name):
-    return shutil.which(name, path=f"{os.environ['PATH']}:/usr/sbin") or needs.program(name)
-
-
 def _free_ports(count):
     with ExitStack() as stack:
         taken = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
@@ -93,9 +88,10 @@ def _write_config(folder):
     # Slurm listens on the address of this machine's name.
     if not socket.gethostbyname(socket.gethostname()).startswith("127."):
         needs.lacking("this machine's name does not lead to loopback")
-    (folder / "slurm.conf").write_text(
-        _CONFIG.format(folder=folder, host=host, ports=_free_ports(3))
-    )
+    config = _CONFIG.format(folder=folder, host=host, ports=_free_ports(3))
+    if needs.program("slurmd") == str(tools.BIN / "slurmd"):
+        config += f"PluginDir={tools.libraries_of(tools.root_of('slurm'))}/slurm-wlm\n"
+    (folder / "slurm.conf").write_text(config)
     (folder / "gres.conf").write_text(_GRES.format(folder=folder))
     for number in range(4):
         (folder / f"gpu{number}").symlink_to(os.devnull)
@@ -105,8 +101,9 @@ def _write_config(folder):
 
 @contextmanager
 def running_slurm():
-    munged, slurmctld, slurmd = map(_daemon, ("munged", "slurmctld", "slurmd"))
     needs.root("run slurmd")
+    names = ("munged", "slurmctld", "slurmd", "slurmstepd", "sbatch")
+    munged, slurmctld, slurmd, slurmstepd, _ = map(needs.program, names)
     with ExitStack() as stack:
         # Not under pytest's folder, whose paths are too long for sockets.
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="slurm-")))
@@ -127,7 +124,7 @@ def running_slurm():
         start(slurmctld, "-D")
         wait_for((folder / "state/clustername").exists, "slurmctld")
         for node in ("one", "two"):
-            start(slurmd, "-D", "-N", node)
+            start(slurmd, "-D", "-d", slurmstepd, "-N", node)
         wait_for(lambda: set(slurm.run("sinfo", "-ho", "%t").split()) == {"idle"}, "the nodes", 60)
         stack.callback(slurm.empty)
         yield slurm

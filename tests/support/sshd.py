@@ -2,15 +2,16 @@
 
 import os
 import pwd
+import shutil
 import socket
 import subprocess
 import threading
 from contextlib import contextmanager, suppress
 
-from support import needs
+from support import needs, tools
 
 ALIAS = "board"
-_SSHD = "/usr/sbin/sshd"
+_LOGIN_PATH = "/usr/local/bin:/usr/bin:/bin"
 _SERVER = """
 HostKey "{folder}/host-key"
 AuthorizedKeysFile "{folder}/user-key.pub"
@@ -48,7 +49,8 @@ class Sshd:
         self.env = {"HOME": self.home, "MATRIXKIT_LOCK_DIR": folder / "locks", **env}
         # How many connections have come, refused ones too.
         self.connections = 0
-        self._user = pwd.getpwuid(os.getuid()).pw_name
+        self._user = needs.account()
+        self._command = _server_command(folder)
         self._listener = socket.create_server(("127.0.0.1", 0))
         self.port = self._listener.getsockname()[1]
         self._refusing = False
@@ -115,7 +117,7 @@ class Sshd:
         client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         ours, theirs = socket.socketpair()
         with theirs:
-            command = [_SSHD, "-i", "-f", config, "-E", self.folder / "log"]
+            command = [*self._command, "-i", "-f", config, "-E", self.folder / "log"]
             self._servers.append(subprocess.Popen(command, stdin=theirs, stdout=theirs))
         self._sockets += [client, ours]
         threading.Thread(target=self._join, args=(client, ours), daemon=True).start()
@@ -136,11 +138,40 @@ class Sshd:
             target.shutdown(socket.SHUT_RDWR)
 
 
+def _server_command(folder):
+    """Return the words that start sshd. One that was fetched needs what installing it sets up."""
+    sshd = needs.program("sshd")
+    if sshd != str(tools.BIN / "sshd"):
+        return [sshd]
+    root = tools.root_of("sshd")
+    command = [sshd]
+    # From OpenSSH 9.8 on, the server is several programs.
+    for option, name in (("SshdSessionPath", "sshd-session"), ("SshdAuthPath", "sshd-auth")):
+        if (helper := root / "usr/lib/openssh" / name).exists():
+            command.append(f'-o{option}="{helper}"')
+    if os.geteuid() != 0:
+        return command
+    # Started by root, it insists on an account named sshd, which only this server is shown.
+    accounts = [":".join(map(str, pwd.getpwuid(0))), "sshd:*:65534:65534::/run/sshd:/bin/false"]
+    (folder / "passwd").write_text("\n".join(accounts) + "\n")
+    library = tools.libraries_of(root) / "libnss_wrapper.so"
+    files = (f"NSS_WRAPPER_PASSWD={folder}/passwd", "NSS_WRAPPER_GROUP=/etc/group")
+    return ["env", f"LD_PRELOAD={library}", *files, *command]
+
+
+def require_ssh():
+    """Skip the test unless a server can start here, and a login finds Python."""
+    needs.account()
+    needs.program("ssh")
+    needs.program("sshd")
+    if not shutil.which("python3", path=_LOGIN_PATH):
+        needs.lacking("an SSH login to this machine finds no python3", tools.INSTALL_ALL)
+
+
 @contextmanager
 def running_sshd(folder, **env):
     """`env` is what logins get. Changes to the server's `env` reach later connections."""
-    needs.program(_SSHD)
-    needs.program("ssh")
+    require_ssh()
     if os.geteuid() == 0:
         # Where a server that root starts confines itself.
         os.makedirs("/run/sshd", 0o755, exist_ok=True)

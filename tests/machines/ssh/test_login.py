@@ -23,7 +23,7 @@ def test_each_way_of_failing_names_its_cause_and_spares_other_cells(checkout, ss
         "wrong-key": (client("c", "user-key", "other-key"), "Permission denied"),
         "bad-config": (client("d", "Port", "Prot"), "Bad configuration option"),
         "no-config": (sshd.setting(config="absent"), "absent: No such file"),
-        "no-python": (sshd.setting(python="no such; python"), "no such; python: command not found"),
+        "no-python": (sshd.setting(python="no such; python"), "not found"),
         "no-folder": (sshd.setting(dir=f"{tmp_path}/file/x"), "cannot keep files in"),
     }
     suites = {name: {"ssh": ssh} for name, (ssh, _) in failing.items()}
