@@ -83,7 +83,9 @@ class Search:
             found += [view.span(*span) for form in forms for span in _all(view.text, form)]
         if forms := _possible(self._long, data):
             for view in _stripped_views(data):
-                begun = [form for form in forms if form[:_LONG] in view.text]
+                # Many forms start alike.
+                heads = {head for head in {form[:_LONG] for form in forms} if head in view.text}
+                begun = [form for form in forms if form[:_LONG] in heads]
                 found += [view.span(*span) for form in begun for span in _all(view.text, form)]
                 found += _in_columns(data, [f for f in begun if _is_ever_cut(view.text, f)])[0]
         return found

@@ -45,11 +45,14 @@ class Timestamps:
         if self._first is None:
             self._first = self._previous = stamps[0]
         self._offset = min(self._offset, now - stamp)
-        is_late = now - stamp - self._offset > _LATE_SECONDS
-        may_have_blocked = self._backlog >= BLOCKING_BYTES and (is_late or is_end)
+        is_late = now - stamps[0] - self._offset > _LATE_SECONDS
+        # Several come together once the engine has had to queue them. They may then have
+        # overtaken any amount of output.
+        were_queued = is_late and len(stamps) > 1
+        has_backlog = self._backlog >= BLOCKING_BYTES and (is_late or is_end)
+        may_have_blocked = were_queued or has_backlog
         if may_have_blocked:
             self._blocked_seconds += stamp - self._previous
-        # Once the engine has had to queue them, their order among the output says nothing.
         if self._silent_since is None or may_have_blocked or len(stamps) > 1:
             self._silent_since = stamp
         self.longest_silence = max(self.longest_silence, stamp - self._silent_since)
