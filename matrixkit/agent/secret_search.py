@@ -7,7 +7,7 @@ made of. Every step is linear in the size of the output, and most chunks need no
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from functools import cached_property
 
 Span = tuple[int, int]
@@ -67,56 +67,64 @@ class _View:
 class Search:
     def __init__(self, forms: Iterable[bytes]) -> None:
         self._forms = set(forms)
-        stripped = {form: form.translate(None, _FILLER) for form in self._forms}
+        stripped = {form: _stripped(form).text for form in self._forms}
         self._short = {form for form in self._forms if len(stripped[form]) < _LONG}
         self._long = {form for form in stripped.values() if len(form) >= _LONG}
-        # These are looked for as they are, too, so that filler at their ends is masked with them.
-        self._exact = self._forms - self._long
+        # For when a line ends between a backslash and an `n` that are the secret's own.
+        self._long |= {form.translate(None, _FILLER) for form in self._forms - self._short}
         self.shortest = min(map(len, self._short | self._long), default=0)
         self.longest = max(map(len, self._forms), default=0)
 
     def spans(self, data: bytes) -> list[Span]:
         """Where secrets lie in the data, in no order. They may overlap."""
-        found = [span for form in _possible(self._exact, data) for span in _all(data, form)]
+        # As they are, too, since a secret's first or last byte may look like a code or filler.
+        found = [span for form in _possible(self._forms, data) for span in _all(data, form)]
         if _ESCAPE in data and (forms := _possible(self._short, data)):
-            view = _View(data, [_COLOURS], _ESCAPE)
+            view = _colourless(data)
             found += [view.span(*span) for form in forms for span in _all(view.text, form)]
         if forms := _possible(self._long, data):
-            for view in _stripped_views(data):
-                # Many forms start alike.
-                heads = {head for head in {form[:_LONG] for form in forms} if head in view.text}
-                begun = [form for form in forms if form[:_LONG] in heads]
-                found += [view.span(*span) for form in begun for span in _all(view.text, form)]
-                found += _in_columns(data, [f for f in begun if _is_ever_cut(view.text, f)])[0]
+            view = _stripped(data)
+            begun = _begun(forms, view.text)
+            found += [view.span(*span) for form in begun for span in _all(view.text, form)]
+            found += _in_columns(data, [f for f in begun if _is_ever_cut(view.text, f)])[0]
         return found
 
     def undecided_from(self, data: bytes) -> int:
         """Where the end of the data begins to look like the start of a secret."""
         starts = [len(data)]
-        starts += [at for form in self._exact for at in _cut_short(data, form)]
+        starts += [at for form in self._forms for at in _cut_short(data, form)]
         if self._short and _ESCAPE in data:
-            view = _View(data, [_COLOURS], _ESCAPE)
+            view = _colourless(data)
             starts += [view.position(at) for f in self._short for at in _cut_short(view.text, f)]
-        for view in _stripped_views(data) if self._long else ():
+        if self._long:
+            view = _stripped(data)
             starts += [view.position(at) for f in self._long for at in _cut_short(view.text, f)]
-            begun = _possible(self._long, view.text, _LONG)
+            begun = _begun(self._long, view.text)
             starts += _in_columns(data, [f for f in begun if _is_ever_cut(view.text, f)])[1]
         return min(starts)
 
 
-def _possible(forms: Iterable[bytes], data: bytes, first: int = 24) -> list[bytes]:
+def _colourless(data: bytes) -> _View:
+    return _View(data, [_COLOURS] if _ESCAPE in data else [], _ESCAPE)
+
+
+def _stripped(data: bytes) -> _View:
+    codes = [
+        code for first, code in ((_ESCAPE, _COLOURS), (b"\\", _WRITTEN_BREAKS)) if first in data
+    ]
+    return _View(data, codes, _FILLER)
+
+
+def _possible(forms: Iterable[bytes], data: bytes) -> list[bytes]:
     """The forms whose first bytes all occur. A search for one byte is many times quicker."""
-    return [form for form in forms if all(byte in data for byte in form[:first])]
+    return [form for form in forms if all(byte in data for byte in form[:24])]
 
 
-def _stripped_views(data: bytes) -> Iterator[_View]:
-    # Also with the codes left in, as what looks like one may be part of the secret.
-    yield _View(data, [], _FILLER)
-    colours = [_COLOURS] if _ESCAPE in data else []
-    if colours:
-        yield _View(data, colours, _FILLER)
-    if b"\\" in data:
-        yield _View(data, [*colours, _WRITTEN_BREAKS], _FILLER)
+def _begun(forms: Collection[bytes], text: bytes) -> list[bytes]:
+    """The forms whose start occurs. Many start alike."""
+    heads = {form[:_LONG] for form in forms}
+    found = {head for head in _possible(heads, text) if head in text}
+    return [form for form in forms if form[:_LONG] in found]
 
 
 def _all(text: bytes, form: bytes) -> Iterator[Span]:
@@ -149,7 +157,7 @@ def _in_columns(data: bytes, forms: list[bytes]) -> tuple[list[Span], list[int]]
     undecided: list[int] = []
     if not forms:
         return whole, undecided
-    view = _View(data, [_COLOURS], _ESCAPE)
+    view = _colourless(data)
     for form in forms:
         for start, _ in _all(view.text, form[:_LONG]):
             end = _follow(view.text, start, form)

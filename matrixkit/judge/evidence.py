@@ -13,7 +13,7 @@ from matrixkit.judge.excerpt import around_match, shown
 from matrixkit.judge.rules import BUILT_IN
 from matrixkit.judge.search import Findings, Query, search
 from matrixkit.judge.transcript import Transcript, shortened
-from matrixkit.model.errors import StoppedError
+from matrixkit.model.errors import MachineError, StoppedError
 from matrixkit.model.settings import LogRule
 from matrixkit.model.text import one_line, plain
 
@@ -81,7 +81,7 @@ def _search(rules: Sequence[LogRule], text: str, cancel: threading.Event | None)
     queries = [("log_rules", rule.pattern) for rule in reversed(rules)]
     try:
         return search(queries, [text.encode()], cancel)
-    except StoppedError:
+    except (StoppedError, MachineError, OSError):
         # The job has failed, whatever the rules would have called it.
         return Findings()
 

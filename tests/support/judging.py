@@ -119,6 +119,7 @@ def check_limits_go_by_the_cells_own_time(checkout, place, names=tuple(SUSPENDED
 def kill_with_descendants(root):
     """As a power cut would: nothing that the process started gets to clear up."""
     family = [root, *(each.pid for each in descendants(root, all_processes()))]
+    assert os.getpid() not in family
     for number in (signal.SIGSTOP, signal.SIGKILL):
         for pid in family:
             with suppress(ProcessLookupError):
