@@ -18,8 +18,10 @@ from matrixkit.agent.system import System
 from matrixkit.config.lock import LOCK_FILE, read_lock
 from matrixkit.executors.docker import options
 from matrixkit.executors.docker.engine import Engine
+from matrixkit.executors.docker.ledgers import LEDGER_VOLUME, LEDGERS, ledger_path
 from matrixkit.executors.docker.payload import ARTIFACTS, HUB_CACHE, RUN_FOLDER
 from matrixkit.executors.environment import job_environment
+from matrixkit.executors.file_times import with_ledgers
 from matrixkit.executors.protocol import Job, Snapshot
 from matrixkit.machines.hardware import Hardware
 from matrixkit.machines.needs import Held, Needs
@@ -39,7 +41,7 @@ _PROLOGUE = (
     # Where the image's user may not write to the usual place.
     'mkdir -p "$MATRIXKIT_WORKSPACE" 2>/dev/null && test -w "$MATRIXKIT_WORKSPACE" ||',
     "  MATRIXKIT_WORKSPACE=$(mktemp -d)",
-    'cd "$MATRIXKIT_WORKSPACE"; tar -xof -; exec </dev/null; unset CUDA_VISIBLE_DEVICES',
+    "exec 3<&0 </dev/null; unset CUDA_VISIBLE_DEVICES",
     f"command -v python >/dev/null || {{ PATH=$PATH:{RUN_FOLDER}; "
     f'ln -s "$(command -v python3 || echo python3)" {RUN_FOLDER}/python; }}',
 )
@@ -62,6 +64,7 @@ class DockerRun:
         self._caches = options.cache_paths(cell.settings, _HOME)
         # How it differs from the cell.
         self.notes = ["It has no time limit, retries or checks of its output, and masks nothing."]
+        self.notes.append(f"It leaves any files that the image has in {cell.settings.workspace}.")
         self._gpu_count: str | None = None
         self._needs = self._find_needs()
         self._held = Held(self._needs.choices[: self._needs.count])
@@ -162,6 +165,8 @@ class DockerRun:
             caches=self._caches,
             hub_as_volume=False,
         )
+        if with_ledgers(self._settings.caches):
+            wanted["mounts"].append(Mount(LEDGERS, LEDGER_VOLUME))
         wanted["tmpfs"][ARTIFACTS] = "mode=1777"
         if self._gpu_count:
             del wanted["environment"]["NVIDIA_VISIBLE_DEVICES"]
@@ -215,6 +220,12 @@ class DockerRun:
         )
         yield from self._exports(shared)
         yield from _PROLOGUE
+        # With -m the files are newer than all that a cache holds.
+        new_times = "m" if with_ledgers(settings.caches) else ""
+        yield f'cd "$MATRIXKIT_WORKSPACE"; tar -x{new_times}of - <&3; exec 3<&-'
+        for name in with_ledgers(settings.caches):
+            # The next cell must not trust what this command builds there.
+            yield f"rm -f {ledger_path(options.cache_volume(name))} || :"
         if settings.pipefail:
             yield f"export BASH_ENV={RUN_FOLDER}/bash-env; echo 'set -o pipefail' >\"$BASH_ENV\""
         variables = {**self._cell.variables, "MATRIXKIT_DEVICES": str(self._needs.count)}

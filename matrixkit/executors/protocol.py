@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Protocol, runtime_checkable
 from matrixkit.agent.log import Log
 from matrixkit.agent.supervise import Process
 from matrixkit.executors.artifacts import ArtifactWriter
+from matrixkit.executors.file_times import Inputs
 from matrixkit.model.shell import Script
 from matrixkit.source.frozen import Files
 
@@ -105,6 +106,14 @@ class Job:
     locks: tuple[int, ...] = ()
     # Arguments for the job's Python, run after the script. What it prints joins the site listing.
     epilogue: tuple[str, ...] = ()
+    # Only for a job whose caches have ledgers.
+    inputs: Inputs | None = None
+    # Whether its files are laid on the snapshot of a set-up step.
+    follows_step: bool = False
+    # Whether it is a set-up step on which more of the source will be laid.
+    source_follows: bool = False
+    # For a job that only removes an image's files from the workspace: the source's top folders.
+    empties: tuple[str, ...] | None = None
 
 
 @dataclass(frozen=True)

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import posixpath
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 
 from matrixkit.model.cell import Cell
@@ -37,6 +38,12 @@ class Layer:
     env: dict[str, str] = field(default_factory=dict)
     # For a last layer that only copies the source, where a patch may take its place.
     earlier: EarlierSources | None = None
+    # For a step: its key less its files, and the paths that it is the first to see. None stands
+    # for all the rest.
+    command_key: str = ""
+    given: tuple[str, ...] | None = None
+    # See `Job.empties`.
+    empties: tuple[str, ...] | None = None
 
 
 @dataclass(frozen=True)
@@ -49,6 +56,8 @@ class Recipe:
     late_files: Files | None
     # What `ref` or `repo` stands for.
     commit: str | None
+    # All of it. Each layer has only the files that no earlier one had.
+    source: Files
 
     @property
     def family(self) -> str:
@@ -74,36 +83,48 @@ class Recipes:
     ) -> None:
         self._earlier = earlier
         self._sources = sources
-        self._inputs: dict[tuple[str, tuple[str, ...]], Files] = {}
+        self._inputs: dict[tuple[str, tuple[str, ...]], tuple[Files, Files]] = {}
         self._passed = cache(surroundings.passed_to_step)
 
     def of(self, cell: Cell, settings: Settings, device_count: int) -> Recipe:
         variables = {**cell.variables, "MATRIXKIT_DEVICES": str(device_count)}
         layers = []
-        source: Files | None = self._sources.files(settings)
+        whole = self._sources.files(settings)
+        # What no step has had yet. The rest is not laid on again, which would undo a step's edits.
+        source: Files | None = whole
+        files: Files | None
         for step in settings.setup:
             if source is not None and step.inputs is not None:
-                if (source.digest, step.inputs) not in self._inputs:
-                    self._inputs[source.digest, step.inputs] = source.matching(step.inputs)
-                files: Files | None = self._inputs[source.digest, step.inputs]
+                files, source = self._split(whole, source, step.inputs)
+                given = tuple(file.path for file in files.files)
             else:
-                files, source = source, None
+                files, source, given = source, None, None
             # The engine would copy the files into what is mounted, which may be the checkout.
             if files and settings.in_container and (step.mounts or _workspace_caches(settings)):
                 layers.append(_copying(files, settings))
-                files = None
-            layers.append(self._layer(step, files, settings, variables))
+                files = _in_caches(files, settings)
+            layers.append(replace(self._layer(step, files, settings, variables), given=given))
         # An image of the source starts any number of containers; a host slot copies it anyway.
         if source is not None and settings.in_container and not self._lays_late(source, settings):
             # With history, sources of one digest differ in their files.
             may_patch = _takes_late_files(settings) and not (settings.git or is_small(source))
             layers.append(_copying(source, settings, self._earlier if may_patch else None))
-            source = None
+            source = _in_caches(whole, settings)
+        elif source is None:
+            source = _in_caches(whole, settings)
         commit = self._sources.commit(settings)
         beside = (commit, source.digest if source else None, settings.models, settings.offline)
         keys = [(layer.key, bool(layer.earlier)) for layer in layers]
         key = digest(settings.image, settings.build, keys, beside, settings.workspace)
-        return Recipe(key, settings, tuple(layers), source, commit)
+        return Recipe(key, settings, tuple(layers), source, commit, whole)
+
+    def _split(self, whole: Files, rest: Files, inputs: tuple[str, ...]) -> tuple[Files, Files]:
+        """The part of `rest` that a step with these inputs gets, and what is left then."""
+        key = (digest(whole.digest, rest.digest), inputs)
+        if key not in self._inputs:
+            paths = {file.path for file in whole.matching(inputs).files}
+            self._inputs[key] = (rest.only(paths), rest.without(paths))
+        return self._inputs[key]
 
     def _lays_late(self, source: Files, settings: Settings) -> bool:
         """Saving an image for a single container takes longer than all the rest."""
@@ -116,9 +137,8 @@ class Recipes:
         env = {**self._passed(step.pass_env), **step.env, **named}
         runs = helper_script(step.run, settings)
         own = _for_setup(settings, step)
-        key = digest(
+        command_key = digest(
             (runs.program, runs.text, runs.pipefail),
-            files.digest if files else None,
             sorted(without_passwords(env).items()),
             sorted(step.secrets),
             [(mount.source, mount.target, mount.read_only) for mount in step.mounts],
@@ -128,7 +148,18 @@ class Recipes:
             settings.constraints,
             (own.workspace, own.entrypoint),
         )
-        return Layer(key, one_line("; ".join(step.run), 80), own, files, step, runs, env)
+        key = digest(command_key, files.digest if files else None)
+        title = one_line("; ".join(step.run), 80)
+        return Layer(key, title, own, files, step, runs, env, command_key=command_key)
+
+
+def emptying(recipe: Recipe) -> Layer:
+    """The layer that removes an image's own files from the workspace, if it has any."""
+    paths = (file.path.partition("/") for file in recipe.source.files)
+    folders = tuple(sorted({first for first, slash, _ in paths if slash}))
+    plain = Settings(image=recipe.settings.image, workspace=recipe.settings.workspace)
+    key = digest("empty", plain.workspace, folders)
+    return Layer(key, "empty the workspace", plain, empties=folders)
 
 
 def source_key(source_digest: str, for_setup: Settings) -> str:
@@ -145,6 +176,21 @@ def _takes_late_files(settings: Settings) -> bool:
     # Other raw arguments may mount something, or make the container read-only.
     is_plain = settings.docker.keys() <= set(_DOCKER_FOR_SETUP)
     return is_plain and not (settings.mounts or _workspace_caches(settings))
+
+
+def _in_caches(files: Files, settings: Settings) -> Files | None:
+    """Those that lie in a cache. A volume would go on showing the first copies that it got."""
+    is_docker = settings.in_container and not settings.slurm
+    if not (is_docker and _workspace_caches(settings)) or {"volumes", "mounts"} & {
+        *settings.docker
+    }:
+        return None
+    caches = tuple(posixpath.join(settings.workspace, p, "") for p in _workspace_caches(settings))
+    mounts = tuple(f"{mount.target}/" for mount in settings.mounts)
+    # What is laid under a mount would be written into the user's own folder.
+    places = {file.path: f"{settings.workspace}/{file.path}/" for file in files.files}
+    paths = [p for p, at in places.items() if at.startswith(caches) and not at.startswith(mounts)]
+    return files.only(paths) if paths else None
 
 
 def _workspace_caches(settings: Settings) -> list[str]:

@@ -35,9 +35,7 @@ _recent: list[SourceIndex] = []
 
 
 def source_index(recipe: Recipe) -> SourceIndex:
-    # The whole source is the last thing that a recipe lays on.
-    laid = [*(layer.files for layer in recipe.layers), recipe.late_files]
-    source = next(files for files in reversed(laid) if files is not None)
+    source = recipe.source
     for index in tuple(_recent):
         if index.source is source:
             return index

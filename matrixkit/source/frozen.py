@@ -10,7 +10,7 @@ import tarfile
 import tempfile
 import threading
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -21,6 +21,9 @@ from matrixkit.model.text import digest
 from matrixkit.source.listing import Listing
 
 _CHUNK = 1 << 20
+MICROSECONDS = 10**6
+# The times that we give to files lie within this many microseconds of a whole second.
+ORDER_MICROSECONDS = 1000
 
 # All of a file that counts toward a key: its path, its digest, and whether it is executable.
 Entry = tuple[str, str, bool]
@@ -31,7 +34,7 @@ class File:
     path: str
     # Of the content, or of a link's target.
     digest: str
-    mtime: int
+    mtime: float
     executable: bool = False
     link: str | None = None
     offset: int = 0
@@ -118,6 +121,22 @@ class Files:
         wanted = set(paths)
         return Files(self.spool, tuple(file for file in self.files if file.path in wanted))
 
+    def without(self, paths: Collection[str]) -> Files:
+        if not paths:
+            return self
+        rest = tuple(file for file in self.files if file.path not in paths)
+        identity = self.identity and digest(self.identity, sorted(paths))
+        return Files(self.spool, rest, self.empty_folders, identity)
+
+    def not_before(self, second: int) -> Files:
+        """The same files, with those that are older moved up to that second."""
+        times = times_in_order([file for file in self.files if file.mtime < second], second)
+        moved = tuple(
+            replace(file, mtime=times[file.path] / MICROSECONDS) if file.path in times else file
+            for file in self.files
+        )
+        return Files(self.spool, moved, self.empty_folders, digest(self.digest, second))
+
     def matching(self, patterns: Sequence[str]) -> Files:
         if not patterns:
             return self.only(())
@@ -144,7 +163,7 @@ class Files:
     ) -> Iterator[bytes]:
         """A tar stream of the files under `prefix`, after some `folders` of the caller's."""
         pending = bytearray()
-        newest = max((file.mtime for file in self.files), default=0)
+        newest = int(max((file.mtime for file in self.files), default=0))
         for name in (*folders, *(posixpath.join(prefix, folder) for folder in self.folders)):
             pending += _header(File(name, "", newest, executable=True), owner, tarfile.DIRTYPE)
         for file in self.files:
@@ -157,6 +176,16 @@ class Files:
                     pending.clear()
             pending += bytes(-file.size % tarfile.BLOCKSIZE)
         yield bytes(pending) + bytes(2 * tarfile.BLOCKSIZE)
+
+
+def times_in_order(files: Sequence[File], second: int) -> dict[str, int]:
+    """Times within one second, in microseconds, that keep the files in the order of their own.
+
+    So a generated file that is committed stays older than a source that was edited since.
+    """
+    newest = sorted({file.mtime for file in files})[-ORDER_MICROSECONDS:]
+    rank = {mtime: number for number, mtime in enumerate(newest)}
+    return {file.path: second * MICROSECONDS + rank.get(file.mtime, 0) for file in files}
 
 
 def digest_of(entries: list[Entry], empty_folders: tuple[str, ...]) -> str:

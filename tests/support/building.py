@@ -1,14 +1,18 @@
-"""Images made for one test."""
+"""Images made for one test, and projects that real build tools build."""
 
 import io
+import os
+import re
 import secrets
+import sys
 import tarfile
 import textwrap
 from contextlib import contextmanager, suppress
+from pathlib import Path
 
 from docker.errors import APIError
 
-from support import images
+from support import images, needs
 
 
 @contextmanager
@@ -37,3 +41,64 @@ def built_images(base):
         for tag in tags:
             with suppress(APIError):
                 client.api.remove_image(tag)
+
+
+def with_toolchain(place):
+    """The place's settings, with this machine's compilers and Python mounted into a container."""
+    needs.program("make")
+    if "image" not in place:
+        return place
+    folders = dict.fromkeys(("/usr", "/lib", "/lib64", sys.base_prefix))
+    return {**place, "mounts": [f"{f}:{f}:ro" for f in folders if os.path.exists(f)]}
+
+
+@contextmanager
+def cache_of_one_test(in_container):
+    """Yields a cache's name, and removes its volumes afterwards."""
+    name = f"test-{secrets.token_hex(4)}"
+    try:
+        yield name
+    finally:
+        for volume in images.engine().volumes.list(filters={"name": name}) if in_container else ():
+            with suppress(APIError):
+                volume.remove()
+
+
+# It builds in $B, and prints `cc NAME` for each file that it compiles. `check` fails on a bug.
+MAKE_PROJECT = {
+    "Makefile": """
+        check: $(B)/app
+        \t@! grep bug $<
+        $(B)/app: $(B)/main.o $(B)/other.o
+        \t@cat $^ > $@
+        $(B)/%.o: %.c
+        \t@echo cc $*; cat $< > $@
+    """,
+    "main.c": "bug\n",
+    "other.c": "fine\n",
+}
+
+
+def write_with_old_time(checkout, name, text):
+    """As `cp -p` and `tar` do. Every version of the file gets the same time."""
+    checkout.write({name: text})
+    os.utime(checkout.root / name, (10**9, 10**9))
+
+
+def compiled(checkout, status, *words):
+    """The files that a run with this exit status compiles, in set-up and in its cells."""
+    checkout.run(*words).exits(status)
+    logs = Path(checkout.report()["path"]).rglob("*.log")
+    return sorted(name for log in logs for name in re.findall(r"^cc (\w+)", log.read_text(), re.M))
+
+
+def bug_comes_back(checkout):
+    """MAKE_PROJECT's bug is fixed and brought back. Only the changed file may be built again."""
+    write_with_old_time(checkout, "main.c", "bug\n")
+    assert compiled(checkout, 1) == ["main", "other"]
+    write_with_old_time(checkout, "main.c", "fix\n")
+    assert compiled(checkout, 0) == ["main"]
+    write_with_old_time(checkout, "main.c", "bug\n")
+    os.utime(checkout.root / "other.c")
+    assert compiled(checkout, 1) == ["main"]
+    assert compiled(checkout, 1) == []

@@ -30,17 +30,8 @@ class Account:
         return sorted(found)
 
 
-def account_in(
-    config: Mapping[str, Any], user: str, workspace: str, ask: Callable[[], bytes]
-) -> Account:
+def account_in(config: Mapping[str, Any], user: str, ask: Callable[[], bytes]) -> Account:
     """`ask` runs `payload.asking_user` in the image, which only a user other than root needs."""
-    for volume in map(PurePosixPath, config.get("Volumes") or ()):
-        if volume.is_relative_to(workspace) or PurePosixPath(workspace).is_relative_to(volume):
-            raise MachineError(
-                f"the image declares a VOLUME at {volume}, so no snapshot can keep {workspace}",
-                f"set workspace to a folder outside it, such as {FREE_WORKSPACE}",
-                cause="image",
-            )
     env = dict(entry.partition("=")[::2] for entry in config.get("Env") or ())
     if (user or config.get("User")) in (None, "", "0", "root"):
         return Account(0, 0, env.get("HOME", "/root"), env, {})
@@ -54,3 +45,13 @@ def account_in(
     if not name and "USER" not in env:
         added["USER"] = f"user{uid}"
     return Account(int(uid), int(gid), home or SPARE_HOME, env, added)
+
+
+def refuse_volumes(config: Mapping[str, Any], workspace: str) -> None:
+    for volume in map(PurePosixPath, config.get("Volumes") or ()):
+        if volume.is_relative_to(workspace) or PurePosixPath(workspace).is_relative_to(volume):
+            raise MachineError(
+                f"the image declares a VOLUME at {volume}, so no snapshot can keep {workspace}",
+                f"set workspace to a folder outside it, such as {FREE_WORKSPACE}",
+                cause="image",
+            )

@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -13,7 +13,7 @@ from typing import Any
 
 from docker.errors import NotFound
 
-from matrixkit.executors.docker import dockerfile, images, memlock, options, payload
+from matrixkit.executors.docker import dockerfile, images, memlock, notes, options, payload
 from matrixkit.executors.docker.accounts import Account, account_in
 from matrixkit.executors.docker.container import (
     Container,
@@ -21,9 +21,12 @@ from matrixkit.executors.docker.container import (
     remove_container,
     remove_lost_containers,
 )
+from matrixkit.executors.docker.emptying import emptied
 from matrixkit.executors.docker.engine import ENGINE_ERRORS, LABEL, Engine
+from matrixkit.executors.docker.ledgers import VolumeHold, instance_volumes
 from matrixkit.executors.docker.shell import shell_in
 from matrixkit.executors.docker.snapshots import OWNER, SnapshotImages
+from matrixkit.executors.file_times import Dating, step_name
 from matrixkit.executors.protocol import (
     Job,
     OwnSite,
@@ -40,6 +43,7 @@ from matrixkit.model.errors import MachineError, UsageError
 from matrixkit.model.settings import Settings
 from matrixkit.model.text import digest, one_line
 from matrixkit.source.frozen import Files, folder_archive
+from matrixkit.source.listing import STATE_FOLDER
 
 _DAY = 24 * 3600
 
@@ -62,8 +66,10 @@ class DockerExecutor(OwnSite):
         self._labels = {LABEL: run_id, OWNER: self._engine.owner}
         self._snapshots = SnapshotImages(self._engine, root)
         self._hub_as_volume = not self._engine.is_local
-        self._accounts: dict[tuple[str, str, str], Account] = {}
+        self._accounts: dict[tuple[str, str], Account] = {}
         self._lock = threading.Lock()
+        # Keeps this run's jobs from racing each other for a cache.
+        self._cache_lock = threading.Lock()
 
     def base(self, settings: Settings, source: Files, start: StartTask, *, fresh: bool) -> Snapshot:
         limit = settings.setup_timeout
@@ -112,6 +118,9 @@ class DockerExecutor(OwnSite):
         return self._snapshots.remove(snapshot_id)
 
     def launch(self, job: Job) -> AbstractContextManager[Running]:
+        if job.empties is not None:
+            marks = self._root / STATE_FOLDER / "empty-workspaces"
+            return emptied(self._engine, job, self._labels, self._snapshots, marks)
         return memlock.launch(self._engine, self._launch, job)
 
     @contextmanager
@@ -123,8 +132,14 @@ class DockerExecutor(OwnSite):
             # What the supervisor reported, for each time that the container was started.
             started: list[Reports] = []
             stack.callback(self._give_back_after_kill, job, account, started)
-            container = self._create(stack, job, account.uid, caches)
+            hints = self._root / STATE_FOLDER / "cache-volumes"
+            hold = VolumeHold(self._engine, job.inputs, job.settings, hints) if job.inputs else None
+            with self._cache_lock if hold else nullcontext():
+                container = self._create(stack, job, account.uid, caches, hold)
+                dating = hold.admit(container.id) if hold else Dating()
+            ready_at = time.monotonic() + dating.wait_seconds
             self._furnish(container, job, account, caches)
+            time.sleep(max(0, ready_at - time.monotonic()))
             job = replace(job, env={**account.added_env, **job.env})
             program = partial(
                 payload.for_job,
@@ -135,17 +150,28 @@ class DockerExecutor(OwnSite):
                 end_mark=container.end_mark,
             )
             if job.script is not None:
-                container.start(program(job))
+                container.start(program(job, dating=dating))
                 started.append(container.reports)
 
             @contextmanager
             def shell(request: ShellRequest) -> Iterator[Shell]:
                 held = replace(job, script=request.script, env={**request.env, **job.env})
-                with shell_in(self._engine, container, program(held, hold=True), request) as opened:
+                holding = program(held, hold=True, dating=None if started else dating)
+                with shell_in(self._engine, container, holding, request) as opened:
                     started.append(container.reports)
                     yield opened
 
-            yield _RunningContainer(container, job, self._snapshots, shell)
+            yield _RunningContainer(container, shell, partial(self._commit, container, job, hold))
+
+    def _commit(
+        self, container: Container, job: Job, hold: VolumeHold | None, key: str, seconds: float
+    ) -> Snapshot:
+        if job.source_follows:
+            notes.save_step_output(self._engine, container.id, job.settings.workspace)
+        if hold:
+            with self._cache_lock:
+                hold.add_step(container.id, step_name(key, seconds))
+        return self._snapshots.commit(container.id, key, job.snapshot, seconds)
 
     def _furnish(
         self, container: Container, job: Job, account: Account, caches: dict[str, str]
@@ -161,12 +187,16 @@ class DockerExecutor(OwnSite):
         workspace = job.settings.workspace
         folders = [path[1:] for path in account.own_folders(workspace, volumes)]
         owner = (account.uid, account.gid)
-        if job.files is not None:
-            self._engine.put_files(container.id, job.files, workspace[1:], owner, folders)
+        if (files := job.files) is not None:
+            if job.follows_step:
+                files = notes.source_after_step(self._engine, container.id, files)
+            self._engine.put_files(container.id, files, workspace[1:], owner, folders)
         elif account.uid and volumes:
             self._engine.put(container.id, folder_archive(folders, owner))
 
-    def _create(self, stack: ExitStack, job: Job, uid: int, caches: dict[str, str]) -> Container:
+    def _create(
+        self, stack: ExitStack, job: Job, uid: int, caches: dict[str, str], hold: VolumeHold | None
+    ) -> Container:
         hub_as_volume = self._hub_as_volume
         if hub_as_volume and job.ambient.hub_view:
             raise MachineError(
@@ -185,6 +215,8 @@ class DockerExecutor(OwnSite):
                     caches=caches,
                     hub_as_volume=hub_as_volume,
                 )
+            if hold:
+                hold.choose(wanted)
             if job.settings.entrypoint:
                 # The entry point is given a program in this folder.
                 wanted["tmpfs"][payload.RUN_FOLDER] += ",exec"
@@ -200,16 +232,16 @@ class DockerExecutor(OwnSite):
                 raise
         # The engine does not see our files, as when matrixkit itself runs in a container.
         self._hub_as_volume = True
-        return self._create(stack, job, uid, caches)
+        return self._create(stack, job, uid, caches, hold)
 
     def _account(self, job: Job) -> Account:
         user = str(job.settings.docker.get("user", ""))
-        key = (job.snapshot.id, user, job.settings.workspace)
+        key = (job.snapshot.id, user)
         with self._lock, self._engine.doing("look at the image"):
             if key not in self._accounts:
                 config = self._engine.api.inspect_image(job.snapshot.id)["Config"] or {}
                 ask = partial(self._errand, job.snapshot, payload.asking_user(), user=user)
-                self._accounts[key] = account_in(config, user, job.settings.workspace, ask)
+                self._accounts[key] = account_in(config, user, ask)
             return self._accounts[key]
 
     def _entrypoint(self, job: Job) -> list[str]:
@@ -256,8 +288,10 @@ class DockerExecutor(OwnSite):
                 self._errand(job.snapshot, program, user="0", mounts=options.binds(borrowed))
 
     def clear_cache(self, name: str) -> list[str]:
-        with self._engine.doing(f"clear the cache {name}"), suppress(NotFound):
-            self._engine.api.remove_volume(options.cache_volume(name))
+        with self._engine.doing(f"clear the cache {name}"):
+            for volume in instance_volumes(self._engine, name):
+                with suppress(NotFound):
+                    self._engine.api.remove_volume(volume)
         return []
 
     def sweep(self, *, dry_run: bool = False) -> list[str]:
@@ -279,18 +313,14 @@ class _RunningContainer:
     def __init__(
         self,
         container: Container,
-        job: Job,
-        snapshots: SnapshotImages,
         shell: Callable[[ShellRequest], AbstractContextManager[Shell]],
+        commit: Callable[[str, float], Snapshot],
     ) -> None:
-        self.shell = shell
+        self.shell, self._commit = shell, commit
         self.read, self.stop, self.kill = container.read, container.stop, container.kill
         self.processes, self.send_signal = container.processes, container.send_signal
         self.wait, self.collect = container.wait, container.collect
         self.site_listing = lambda: container.reports.lines
-        self._container_id = container.id
-        self._parent = job.snapshot
-        self._snapshots = snapshots
 
     def commit(self, key: str, seconds: float) -> Snapshot:
-        return self._snapshots.commit(self._container_id, key, self._parent, seconds)
+        return self._commit(key, seconds)

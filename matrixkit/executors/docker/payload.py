@@ -12,12 +12,14 @@ from importlib.resources import files
 from matrixkit.agent.supervise import GRACE_SECONDS
 from matrixkit.executors.bash_startup import pipefail_startup
 from matrixkit.executors.defaults import container_defaults
+from matrixkit.executors.docker.dating import dating_calls
 from matrixkit.executors.docker.entrypoint import inner_program
 from matrixkit.executors.environment import (
     constraint_variables,
     interactive_program,
     job_environment,
 )
+from matrixkit.executors.file_times import Dating
 from matrixkit.executors.protocol import Job
 from matrixkit.model.shell import Script
 
@@ -28,6 +30,8 @@ HUB_CACHE = "/matrixkit/hub"
 SPARE_HOME = "/matrixkit/home"
 # A tmpfs, so that scripts and CA bundles are in no snapshot.
 RUN_FOLDER = "/matrixkit/run"
+# What we keep in a snapshot about that snapshot.
+NOTES = "/matrixkit/notes"
 BOOTSTRAP = ["sh", "-c", 'read -r size && eval "$(head -c "$size")"', "matrixkit"]
 HOLDING = b"holding\n"
 _BASH_ENV = f"{RUN_FOLDER}/bash-env"
@@ -47,6 +51,7 @@ def for_job(
     borrowed: Collection[str],
     *,
     entrypoint: Sequence[str] = (),
+    dating: Dating | None = None,
     hold: bool = False,
     end_mark: bytes = b"",
 ) -> bytes:
@@ -95,9 +100,13 @@ def for_job(
         additions += [shell_file("entrypoint.sh"), f"mk_inner={shlex.quote(inner)}"]
     elif job.epilogue:
         additions.append(f'mk_epilogue() {{ "$1" {shlex.join(job.epilogue)}; }}')
+    if calls := list(dating_calls(dating or Dating(), job.settings, caches)):
+        enter = f"mk_folder={RUN_FOLDER}; cd {shlex.quote(workspace)}"
+        additions += [shell_file("times.sh"), enter, *calls]
     grace = str(round(GRACE_SECONDS * 10))
     arguments = (grace, RUN_FOLDER, ARTIFACTS, workdir, *(entrypoint or command))
     return _framed(
+        f"mk_report_warnings {NOTES}",
         *additions,
         *(
             f"printf %s {shlex.quote(text)} >{path} || mk_problem 'cannot write {path}'"
@@ -155,6 +164,11 @@ def _give_all_back(borrowed: Iterable[str], uid: str) -> str:
     """With no `uid`, what the container's own user added."""
     calls = "".join(f"mk_give_back {shlex.quote(folder)} {uid}; " for folder in borrowed)
     return f"mk_give_all_back() {{ {calls}:; }}"
+
+
+def idling() -> bytes:
+    """Prints a line, and ends when it is told to stop."""
+    return _framed("echo idle", "read -r _ <&3", "echo exit 0 >&4")
 
 
 def asking_user() -> bytes:

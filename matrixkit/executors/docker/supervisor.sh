@@ -22,6 +22,12 @@ mk_problem() {
     exit 125
 }
 
+mk_report_warnings() {
+    for mk_file in "$1"/*.warning; do
+        [ ! -f "$mk_file" ] || cat "$mk_file" >&4
+    done
+}
+
 # Only as process 1 does "all processes" mean just this container's.
 mk_signal_all() {
     if [ $$ = 1 ]; then kill "-$1" -1; else kill "-$1" 0; fi

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -20,8 +20,10 @@ from matrixkit.executors.environment import (
     job_environment,
 )
 from matrixkit.executors.epilogue import run_epilogue
-from matrixkit.executors.host import trees
-from matrixkit.executors.host.caches import Caches, lies_in
+from matrixkit.executors.file_times import Dating, has_uv_cache, inside, step_name
+from matrixkit.executors.host import trees, workspace
+from matrixkit.executors.host.caches import Caches, attach, lies_in, path_in
+from matrixkit.executors.host.ledgers import CacheHold
 from matrixkit.executors.host.slot import Slot
 from matrixkit.executors.host.system import (
     SCRIPTS,
@@ -37,17 +39,17 @@ from matrixkit.model.variables import TOOLCHAIN_VARIABLES
 
 
 class _RunningOnHost:
-    def __init__(self, slot: Slot, job: Job, caches: Caches, scratch: Path) -> None:
+    def __init__(self, slot: Slot, job: Job, hold: CacheHold | None, scratch: Path) -> None:
         assert slot.lock is not None
         self._slot, self._job, self._scratch = slot, job, scratch
-        self._locks = (slot.lock, *job.locks)
+        self._locks = (slot.lock, *job.locks, *(hold.locks if hold else ()))
+        self._hold = hold
         self._workdir = slot.live / "workspace" / job.workdir
         # The job's own, until it is committed.
         self.snapshot = job.snapshot
         self._artifacts = slot.folder / "artifacts"
         self._caches = {
-            name: caches.attach(name, path, slot.live)
-            for name, path in sorted(job.settings.caches.items(), key=lambda cache: cache[1])
+            name: path_in(slot.live, path) for name, path in job.settings.caches.items()
         }
         trees.remove(self._artifacts)
         self._artifacts.mkdir()
@@ -129,8 +131,8 @@ class _RunningOnHost:
         collect_folder(self._artifacts, artifacts)
 
     def site_listing(self) -> list[str]:
-        lines = []
         live = self._slot.live
+        lines = workspace.warning_lines(live)
         for venv in ("workspace/.venv", "venv"):
             for path in sorted(live.glob(f"{venv}/{SITE_PACKAGES}/*.*-info")):
                 # What came with the virtual environment is as old as the base.
@@ -146,6 +148,10 @@ class _RunningOnHost:
         for path in self._caches.values():
             if trees.is_link(path) and lies_in(path, self._slot.live):
                 path.unlink()
+        if self._job.source_follows:
+            workspace.save_step_output(self._slot.live)
+        if self._hold:
+            self._hold.add_step(step_name(key, seconds))
         self.snapshot = self._slot.save(key, self.snapshot, seconds)
         return self.snapshot
 
@@ -169,18 +175,34 @@ def collect_folder(folder: Path, artifacts: ArtifactWriter) -> None:
 
 @contextmanager
 def launch(slot: Slot, job: Job, caches: Caches) -> Iterator[Running]:
-    slot.begin(job.snapshot)
-    if job.files is not None:
-        trees.lay(job.files, slot.live / "workspace")
     with ExitStack() as stack:
+        hold = stack.enter_context(closing(CacheHold(job.inputs))) if job.inputs else None
+        _furnish(slot, job, caches, hold)
         scratch = slot.new_scratch()
         stack.callback(trees.remove, scratch)
         stack.callback(trees.remove, slot.folder / "artifacts")
         stack.enter_context(trees.giving_to_owner(job.ambient.hub_cache))
-        running = _RunningOnHost(slot, job, caches, scratch)
+        running = _RunningOnHost(slot, job, hold, scratch)
         stack.callback(_clear_up, slot, running)
         stack.callback(running.close)
         yield running
+
+
+def _furnish(slot: Slot, job: Job, caches: Caches, hold: CacheHold | None) -> None:
+    """Put the job's snapshot, files and caches into the slot."""
+    live, written = slot.live, job.settings.caches
+    folders = caches.take(written, live, hold)
+    paths = {name: path_in(live, path) for name, path in written.items()}
+    covered = inside((live / "workspace").as_posix(), (path.as_posix() for path in paths.values()))
+    dating = hold.admit(covered) if hold else Dating()
+    slot.begin(job.snapshot)
+    if job.files is not None:
+        workspace.lay_source(job.files, live)
+    for name in sorted(written, key=written.__getitem__):
+        attach(paths[name], folders[name], live)
+    workspace.set_times(dating, live / "workspace", [live / "workspace" / p for p in covered])
+    if has_uv_cache(written):
+        workspace.renew_project_files(live / "workspace")
 
 
 def _clear_up(slot: Slot, running: _RunningOnHost) -> None:

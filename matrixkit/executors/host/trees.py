@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from matrixkit.executors.host.system import remove_file
-from matrixkit.source.frozen import Files
+from matrixkit.source.frozen import ORDER_MICROSECONDS, Files
 
 _JUNCTION = 0xA0000003
 
@@ -151,8 +151,8 @@ def _is_same(stored: str, live: str, clean_at: int) -> bool:
     alike = (a.st_mode, a.st_size, a.st_mtime_ns) == (b.st_mode, b.st_size, b.st_mtime_ns)
     if not (alike and b.st_ctime_ns < clean_at):
         return False
-    # A whole second is a time that was given to the file, and another snapshot's may have it too.
-    is_vague = stat.S_ISREG(a.st_mode) and a.st_mtime_ns % 10**9 == 0
+    # A time so near a whole second was given to the file, and another snapshot's may have it too.
+    is_vague = stat.S_ISREG(a.st_mode) and a.st_mtime_ns % 10**9 <= ORDER_MICROSECONDS * 1000
     return not is_vague or _has_same_content(stored, live)
 
 

@@ -109,7 +109,8 @@ class SlurmExecutor(OwnSite):
         unused = sorted(set(self._images.folder.glob("*.sif")) - used)
         for path in () if dry_run else (*unused, *self._images.folder.glob("*.draft")):
             path.unlink()
-            path.with_suffix(".env").unlink(missing_ok=True)
+            for note in (path.with_suffix(".env"), *path.parent.glob(f"{path.stem}.*.names")):
+                note.unlink(missing_ok=True)
         return [f"image {path.stem[:12]}" for path in unused]
 
     def close(self) -> None:

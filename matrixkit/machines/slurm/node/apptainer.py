@@ -12,18 +12,23 @@ assert sys.platform != "win32"
 
 import os
 import posixpath
+import secrets
 import shutil
 import threading
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
+from matrixkit.executors import image_files
 from matrixkit.executors.artifacts import ArtifactWriter
 from matrixkit.executors.docker import payload
 from matrixkit.executors.docker.entrypoint import APPTAINER_LIBRARIES, APPTAINER_RUNSCRIPT
-from matrixkit.executors.host import trees
+from matrixkit.executors.file_times import Dating, inside, step_name, with_ledgers
+from matrixkit.executors.host import trees, workspace
+from matrixkit.executors.host.caches import Caches
 from matrixkit.executors.host.launch import collect_folder
+from matrixkit.executors.host.ledgers import CacheHold
 from matrixkit.executors.host.process_posix import HostProcess
 from matrixkit.executors.protocol import Exit, Running, Snapshot
 from matrixkit.executors.reports import Reports
@@ -31,6 +36,7 @@ from matrixkit.machines.slurm.node import tree
 from matrixkit.machines.slurm.node.request import Image, Request
 from matrixkit.machines.slurm.store import LAYER
 from matrixkit.model.errors import MachineError
+from matrixkit.model.text import digest
 
 _HOME = "/root"
 _REDIRECTED = ("sh", "-c", 'exec "$@" <input 2>reports', "matrixkit")
@@ -38,10 +44,23 @@ _REDIRECTED = ("sh", "-c", 'exec "$@" <input 2>reports', "matrixkit")
 # afterwards. The node's fakeroot program would become process 1, and fails in images with another
 # C library.
 _AS_ROOT = ("--fakeroot", "--ignore-subuid", "--ignore-fakeroot-command")
+_ISOLATED = ("--cleanenv", "--no-eval", "--no-mount=home,cwd,tmp,hostfs", "--pwd=/")
 
 
 class _Container(HostProcess):
-    def __init__(self, request: Request, image: Image, folder: Path) -> None:
+    def __init__(
+        self,
+        request: Request,
+        image: Image,
+        folder: Path,
+        caches: dict[str, Path],
+        hold: CacheHold | None,
+    ) -> None:
+        self._hold = hold
+        self._warnings = [
+            *_image_warnings(request, image),
+            *workspace.warning_lines(folder / "live"),
+        ]
         self._request, self._image, self._folder = request, image, folder
         for name in ("overlay", "artifacts", "run", "tmp"):
             (folder / name).mkdir()
@@ -54,10 +73,10 @@ class _Container(HostProcess):
         job = replace(request.job, env=variables)
         entrypoint = [APPTAINER_RUNSCRIPT] if job.settings.entrypoint else []
         program = payload.for_job(job, image.env, _cache_paths(request), (), entrypoint=entrypoint)
-        command = [*_REDIRECTED, *_command(request, image, folder), *payload.BOOTSTRAP]
+        command = [*_REDIRECTED, *_command(request, image, folder, caches), *payload.BOOTSTRAP]
         path = os.pathsep.join([*os.get_exec_path(), os.path.dirname(image.apptainer)])
         env = {"PATH": path, "HOME": str(Path.home()), "APPTAINER_TMPDIR": str(folder / "tmp")}
-        super().__init__(command, folder, env, folder / "tmp", ())
+        super().__init__(command, folder, env, folder / "tmp", tuple(hold.locks) if hold else ())
         threading.Thread(target=self._send, args=(program,), daemon=True).start()
 
     def _send(self, data: bytes) -> None:
@@ -95,12 +114,16 @@ class _Container(HostProcess):
         collect_folder(self._folder / "artifacts", artifacts)
 
     def site_listing(self) -> list[str]:
-        return self._said().lines
+        return [*self._warnings, *self._said().lines]
 
     def commit(self, key: str, seconds: float) -> Snapshot:
         draft, changes = self._request.draft, self._folder / "overlay/upper"
         # Out here we are not root: we cannot read everything, and our id means nothing inside.
         tree.run("chmod", "-R", "u+rX", changes, self._folder / "live")
+        if self._request.job.source_follows:
+            workspace.save_step_output(self._folder / "live")
+        if self._hold:
+            self._hold.add_step(step_name(key, seconds))
         tree.pack(self._folder, draft, "live")
         options = ("-all-root", "-exit-on-error", "-no-progress")
         tree.run(_mksquashfs(self._image), changes, draft / LAYER, *options)
@@ -115,12 +138,35 @@ class _Container(HostProcess):
 
 @contextmanager
 def launch(request: Request, image: Image, folder: Path) -> Iterator[Running]:
-    tree.unpack(request, folder)
-    with (
-        trees.giving_to_owner(request.job.ambient.hub_cache),
-        closing(_Container(request, image, folder)) as container,
-    ):
-        yield container
+    job, paths = request.job, _cache_paths(request)
+    with ExitStack() as stack:
+        hold = stack.enter_context(closing(CacheHold(job.inputs))) if job.inputs else None
+        caches = {}
+        for name in sorted(paths):
+            own_hold = hold if name in with_ledgers(job.settings.caches) else None
+            caches[name] = Caches(request.caches).instance(name, "volume", own_hold)
+        dating = hold.admit(()) if hold else Dating()
+        tree.unpack(request, folder)
+        built_in = [caches[name] for name in paths if inside(job.settings.workspace, [paths[name]])]
+        workspace.set_times(dating, folder / "live/workspace", built_in)
+        stack.enter_context(trees.giving_to_owner(job.ambient.hub_cache))
+        yield stack.enter_context(closing(_Container(request, image, folder, caches, hold)))
+
+
+def _image_warnings(request: Request, image: Image) -> list[str]:
+    """About the image's files that the workspace hides. Only its first job has to look."""
+    folder = request.job.settings.workspace
+    listing = image.sif.with_suffix(f".{digest(folder)}.names")
+    with suppress(OSError, MachineError):
+        if not listing.exists():
+            command = [image.apptainer, "--quiet", "exec", "--userns", *_ISOLATED, str(image.sif)]
+            output = tree.run(*command, "sh", "-c", image_files.LISTING_SCRIPT, "sh", folder)
+            draft = listing.with_suffix(f".{secrets.token_hex(8)}.draft")
+            draft.write_bytes(output)
+            draft.replace(listing)
+        if names := image_files.names_in(listing.read_bytes()):
+            return [f"warning {image_files.warning(folder, names)}"]
+    return []
 
 
 def _with_driver_libraries(search_path: str) -> str:
@@ -130,11 +176,11 @@ def _with_driver_libraries(search_path: str) -> str:
     return f"{search_path}:{APPTAINER_LIBRARIES}" if search_path else APPTAINER_LIBRARIES
 
 
-def _command(request: Request, image: Image, folder: Path) -> list[str]:
+def _command(request: Request, image: Image, folder: Path, caches: dict[str, Path]) -> list[str]:
     job = request.job
     # The supervisor is process 1, and root, as under Docker.
     options = ["--pid", "--no-init", "--ipc", *(_AS_ROOT if os.geteuid() else ["--userns"])]
-    options += ["--cleanenv", "--no-eval", "--no-mount=home,cwd,tmp,hostfs", "--pwd=/"]
+    options += _ISOLATED
     if job.attachment.gpus:
         options.append("--rocm" if os.path.exists("/dev/kfd") else "--nv")
     if job.settings.network == "none":
@@ -146,23 +192,22 @@ def _command(request: Request, image: Image, folder: Path) -> list[str]:
         (folder / f"layer-{number}").symlink_to(layer)
         options.append(f"--overlay=layer-{number}:ro")
     options.append("--overlay=overlay")
-    for source, target, read_only in _binds(request, folder):
+    for source, target, read_only in _binds(request, folder, caches):
         fields = ("type=bind", f"source={source}", f"destination={target}", *["ro"] * read_only)
         options.append("--mount=" + ",".join('"' + f.replace('"', '""') + '"' for f in fields))
     return [image.apptainer, "--quiet", "exec", *options, str(image.sif)]
 
 
-def _binds(request: Request, folder: Path) -> list[tuple[Path, str, bool]]:
-    workspace, ambient = folder / "live/workspace", request.job.ambient
-    inside = request.job.settings.workspace
+def _binds(request: Request, folder: Path, caches: dict[str, Path]) -> list[tuple[Path, str, bool]]:
+    copy, ambient = folder / "live/workspace", request.job.ambient
+    seen_at = request.job.settings.workspace
     binds = [
-        (workspace, inside, False),
+        (copy, seen_at, False),
         (folder / "artifacts", payload.ARTIFACTS, False),
         (folder / "run", payload.RUN_FOLDER, False),
     ]
     for name, target in _cache_paths(request).items():
-        (kept := request.caches / name / "volume").mkdir(parents=True, exist_ok=True)
-        binds.append((kept, target, False))
+        binds.append((caches[name], target, False))
     for mount in request.job.settings.mounts:
         if not (source := request.root / os.path.expanduser(mount.source)).exists():
             fix = "create it, on a file system that the nodes share"
@@ -172,8 +217,8 @@ def _binds(request: Request, folder: Path) -> list[tuple[Path, str, bool]]:
         binds.append((ambient.hub_cache, payload.HUB_CACHE, ambient.hub_read_only))
         binds += [(Path(os.devnull), f"{payload.HUB_CACHE}/{t}", True) for t in ambient.hub_tokens]
     for source, target, _ in binds[1:]:
-        if target.startswith(f"{inside}/"):
-            point = workspace / posixpath.relpath(target, inside)
+        if target.startswith(f"{seen_at}/"):
+            point = copy / posixpath.relpath(target, seen_at)
             (point if source.is_dir() else point.parent).mkdir(parents=True, exist_ok=True)
             point.touch()
     return sorted(binds, key=lambda bind: bind[1])

@@ -18,6 +18,7 @@ from pathlib import Path
 
 from matrixkit.agent.cleanup import claim_folder
 from matrixkit.executors.host import trees
+from matrixkit.executors.host.workspace import lay_source
 from matrixkit.machines.slurm.node.request import Request
 from matrixkit.machines.slurm.store import SOURCE, TREE, read_source
 from matrixkit.model.errors import MachineError
@@ -64,10 +65,10 @@ def unpack(request: Request, folder: Path) -> None:
         earlier, mentions = json.loads((last_step / _MENTIONS).read_text())
         for name in mentions:
             _relocate(folder / name, os.fsencode(earlier), os.fsencode(folder))
-    (workspace := folder / "live/workspace").mkdir(parents=True, exist_ok=True)
+    (folder / "live/workspace").mkdir(parents=True, exist_ok=True)
     for source in filter(None, (*sources, request.source)):
         with read_source(source) as files:
-            trees.lay(files, workspace)
+            lay_source(files, folder / "live")
 
 
 def pack(folder: Path, draft: Path, *parts: str) -> None:

@@ -18,6 +18,7 @@ from typing import Any
 
 from matrixkit.agent.granting import Lease, Request
 from matrixkit.agent.processes import ProcessInfo
+from matrixkit.executors.file_times import Inputs
 from matrixkit.executors.protocol import Ambient, Attachment, Exit, Job, Snapshot, Stored
 from matrixkit.model.errors import MachineError, UnavailableError
 from matrixkit.model.shell import Script
@@ -33,7 +34,10 @@ _CONTAINERS = {each.__name__: each for each in (list, tuple, set)}
 _ERRORS = {each.__name__: each for each in (MachineError, UnavailableError)}
 _RECORDS: dict[str, Any] = {
     each.__name__: each
-    for each in (Ambient, Attachment, Exit, File, Job, Lease, Request, Script, Snapshot, Stored)
+    for each in (
+        *(Ambient, Attachment, Exit, File, Inputs, Job),
+        *(Lease, Request, Script, Snapshot, Stored),
+    )
 }
 
 _OTHERS: dict[str, Any] = {"Path": Path, "OSError": OSError, "ProcessInfo": ProcessInfo}

@@ -1,0 +1,79 @@
+"""Removing an image's files from the workspace, so that none passes for a file of the checkout."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import cast
+
+from matrixkit.executors import image_files
+from matrixkit.executors.docker import notes, options, payload
+from matrixkit.executors.docker.accounts import refuse_volumes
+from matrixkit.executors.docker.container import created
+from matrixkit.executors.docker.engine import Engine
+from matrixkit.executors.docker.snapshots import SnapshotImages
+from matrixkit.executors.protocol import Job, Running, Snapshot
+from matrixkit.model.errors import MachineError
+from matrixkit.model.text import digest
+
+
+@dataclass(frozen=True)
+class _Emptied:
+    parent: Snapshot
+    snapshots: SnapshotImages
+    # None if there was nothing to remove.
+    container: str | None = None
+
+    def commit(self, key: str, seconds: float) -> Snapshot:
+        if self.container is None:
+            return self.parent
+        return self.snapshots.commit(self.container, key, self.parent, seconds)
+
+
+@contextmanager
+def emptied(
+    engine: Engine, job: Job, labels: Mapping[str, str], snapshots: SnapshotImages, marks: Path
+) -> Iterator[Running]:
+    """A file in `marks` says that an image has nothing there, so later runs need not look."""
+    workspace = job.settings.workspace
+    mark = marks / digest(job.snapshot.id, workspace)
+    if mark.exists():
+        yield cast(Running, _Emptied(job.snapshot, snapshots))
+        return
+    with engine.doing("look at the image"):
+        refuse_volumes(engine.api.inspect_image(job.snapshot.id)["Config"] or {}, workspace)
+    wanted = {**options.supervised(job.snapshot.id, labels), "network_mode": "none"}
+    with created(engine, wanted) as container:
+        # As the image's own user, because a snapshot keeps its container's.
+        container.start(payload.idling())
+        if not container.read():
+            container.wait()
+        names = _remove_as_root(engine, container.id, job)
+        container.stop()
+        container.read()
+        container.wait()
+        if names:
+            notes.add_warning(engine, container.id, image_files.warning(workspace, names))
+        else:
+            with suppress(OSError):
+                marks.mkdir(exist_ok=True)
+                mark.touch()
+        yield cast(Running, _Emptied(job.snapshot, snapshots, container.id if names else None))
+
+
+def _remove_as_root(engine: Engine, container: str, job: Job) -> list[str]:
+    workspace = job.settings.workspace
+    source_names = "/".join(["", *(job.empties or ()), ""])
+    command = ["sh", "-c", image_files.LISTING_SCRIPT, "sh", workspace, "remove", source_names]
+    with engine.doing("look at the image's files"):
+        started = engine.api.exec_create(container, command, stderr=False, user="0")
+        names = image_files.names_in(bytes(engine.api.exec_start(started["Id"])))
+    if names is None:
+        raise MachineError(
+            f"the image's files in {workspace} cannot be removed to make room for the source",
+            "set workspace to a folder that the image does not have",
+            cause="image",
+        )
+    return names

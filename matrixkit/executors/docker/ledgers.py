@@ -1,0 +1,118 @@
+"""A container's hold on its cache volumes, and their ledgers. `file_times` says what they are for.
+
+The engine's list of containers stands in for a lock, so it holds for every user of the engine.
+"""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+from typing import Any
+
+from docker.types import Mount
+
+from matrixkit.executors.docker import notes
+from matrixkit.executors.docker.engine import LABEL, Engine
+from matrixkit.executors.docker.options import cache_volume
+from matrixkit.executors.docker.snapshots import OWNER
+from matrixkit.executors.file_times import (
+    CACHE_BUSY,
+    LAST_USER,
+    Dating,
+    Inputs,
+    Ledger,
+    choose_times,
+    inside,
+    instances_to_try,
+    last_users_in,
+    with_ledgers,
+)
+from matrixkit.model.errors import MachineError
+from matrixkit.model.settings import Settings
+
+# One volume has all the ledgers, so that a cache holds only what cells put there.
+LEDGER_VOLUME, LEDGERS = "matrixkit-times", "/matrixkit/times"
+_INPUTS = f"{LABEL}.inputs"
+
+
+def ledger_path(volume: str) -> str:
+    return f"{LEDGERS}/{volume}.json"
+
+
+def instance_volume(name: str, number: int) -> str:
+    return cache_volume(name) if number == 1 else f"matrixkit-cache{number}-{name}"
+
+
+def instance_volumes(engine: Engine, name: str) -> list[str]:
+    """Those that exist."""
+    volumes = engine.api.volumes(filters={"label": f"{LABEL}=cache"})["Volumes"] or ()
+    pattern = re.compile(rf"matrixkit-cache\d+-{re.escape(name)}")
+    return [cache_volume(name), *filter(pattern.fullmatch, (each["Name"] for each in volumes))]
+
+
+class VolumeHold:
+    """Containers share a cache only if their sources and set-up agree."""
+
+    def __init__(self, engine: Engine, inputs: Inputs, settings: Settings, hints: Path) -> None:
+        """`hints` is where this checkout notes which instances its jobs used last."""
+        self._engine, self._inputs, self._settings, self._hints = engine, inputs, settings, hints
+        self._volumes: list[str] = []
+
+    def choose(self, options: dict[str, Any]) -> None:
+        """Change a container's options to an instance of each cache that it may use."""
+        self._volumes.clear()
+        for name in with_ledgers(self._settings.caches):
+            numbers = instances_to_try(last_users_in(self._hints / name), self._inputs)
+            number = next(n for n in numbers if self._is_free(instance_volume(name, n)))
+            mount = next(each for each in options["mounts"] if each["Source"] == cache_volume(name))
+            mount["Source"] = instance_volume(name, number)
+            self._volumes.append(mount["Source"])
+            (self._hints / name / str(number)).mkdir(parents=True, exist_ok=True)
+            (self._hints / name / str(number) / LAST_USER).write_text(self._inputs.identity)
+        options["mounts"].append(Mount(LEDGERS, LEDGER_VOLUME, labels={LABEL: "cache"}))
+        options["labels"][_INPUTS] = self._inputs.identity
+
+    def admit(self, container: str) -> Dating:
+        """Call once the container exists, and others so see its claim."""
+        if not all(map(self._is_free, self._volumes)):
+            raise MachineError("a cell with another source took a cache first", cause=CACHE_BUSY)
+        ledgers = {volume: self._read(container, volume) for volume in self._volumes}
+        for ledger in ledgers.values():
+            ledger.admit(self._inputs)
+        with self._engine.doing("look at a container"):
+            mounts = self._engine.api.inspect_container(container)["Mounts"]
+        others = (mount for mount in mounts if mount.get("Name") not in self._volumes)
+        targets = [mount["Destination"].rstrip("/") for mount in others]
+        covered = inside(self._settings.workspace, targets)
+        now = notes.engine_time(self._engine)
+        dating = choose_times(list(ledgers.values()), self._inputs, now, covered)
+        for volume, ledger in ledgers.items():
+            self._write(container, volume, ledger)
+        # A mount in the workspace's place holds the user's own files.
+        return Dating() if self._settings.workspace in targets else dating
+
+    def add_step(self, container: str, name: str) -> None:
+        for volume in self._volumes:
+            ledger = self._read(container, volume)
+            ledger.add_step(name, self._inputs)
+            self._write(container, volume, ledger)
+
+    def _is_free(self, volume: str) -> bool:
+        with self._engine.doing("list the containers that use a cache"):
+            users = self._engine.api.containers(all=True, filters={"volume": volume})
+        return not any(map(self._is_rival, users))
+
+    def _is_rival(self, container: dict[str, Any]) -> bool:
+        labels = container["Labels"] or {}
+        if labels.get(_INPUTS) == self._inputs.identity and labels.get(OWNER):
+            return False
+        if container["State"] in ("running", "paused"):
+            return True
+        # A live run may be about to start it.
+        return bool(labels.get(OWNER)) and not self._engine.is_dead(labels[OWNER])
+
+    def _read(self, container: str, volume: str) -> Ledger:
+        return Ledger.parse(notes.read(self._engine, container, ledger_path(volume)))
+
+    def _write(self, container: str, volume: str, ledger: Ledger) -> None:
+        notes.write(self._engine, container, ledger_path(volume), ledger.to_bytes(), LEDGERS)
