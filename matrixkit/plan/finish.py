@@ -15,7 +15,7 @@ from matrixkit.model.settings import Settings
 from matrixkit.model.shell import takes_arguments
 from matrixkit.plan.discover import Found
 from matrixkit.plan.resolve import Resolved
-from matrixkit.source.listing import Listing
+from matrixkit.source.listing import Listing, PatternError
 
 
 class Finisher:
@@ -100,11 +100,14 @@ class Finisher:
                 raise resolved.origins["build"].error(
                     f"the source has no {dockerfile}", "name a folder that holds a Dockerfile"
                 )
-        if settings.ref or settings.repo:
-            return
         for step, origin in zip(settings.setup, resolved.step_origins, strict=True):
             for pattern in step.inputs or ():
-                if not self._names_files(pattern):
+                try:
+                    names_files = self._names_files(pattern)
+                except PatternError as error:
+                    raise origin.error(error.problem, "use *") from None
+                # Another revision has other files.
+                if not (names_files or settings.ref or settings.repo):
                     raise origin.error(
                         f"the set-up input {pattern!r} matches no source file",
                         "give a path or glob from the project root that git does not ignore",
