@@ -10,6 +10,7 @@ from matrixkit.executors.docker import dockerfile
 
 @pytest.fixture
 def registry(tmp_path, engine):
+    images.only_on_docker("Podman cannot ask a registry about a tag")
     with running_registry(tmp_path / "registry") as registry:
         yield registry
         images.remove_snapshots_under(tmp_path)

@@ -11,6 +11,7 @@ import time
 from pathlib import Path
 
 import pytest
+from support import images
 from support.checkout import finished, wait_for
 from support.leftovers import Mark, containers_of
 from support.relay import engine_over_tcp
@@ -101,6 +102,7 @@ def test_what_a_cell_leaves_in_the_background_ends_with_it(checkout, mark, place
 
 
 def test_a_signal_during_a_build(checkout, mark, image, engine):
+    images.only_on_docker("Podman lets a build's step run to its end")
     variable = "=".join(*mark.env.items())
     checkout.write({"box/Dockerfile": f"FROM {image}\nRUN {variable} sleep 600\n"})
     checkout.configure(suites={"built": {"build": "box", "network": "none", "run": "true"}})

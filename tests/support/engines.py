@@ -34,12 +34,13 @@ CONTRACT = (
     "tests/machines/test_attachment.py",
     "tests/machines/ssh/test_board.py",
 )
-# Inside, /run and /var/lib start empty, so nothing finds or touches the machine's own engine,
-# and the engine's folder `etc` lies over /etc.
+# Inside, the folders of state start empty, so nothing finds or touches the machine's own
+# engine. The engine's folder `etc` lies over /etc.
 _FIRST_PROCESS = """
 set -e
 mount -t tmpfs -o mode=755 tmpfs /run
 mount -t tmpfs -o mode=755 tmpfs /var/lib
+mount -t tmpfs -o mode=755 tmpfs /var/cache
 mkdir -p /run/sshd etc etc-work
 mount -t overlay -o "lowerdir=/etc,upperdir=$PWD/etc,workdir=$PWD/etc-work" overlay /etc
 ip link set lo up
@@ -128,13 +129,16 @@ def podman_4(folder):
         "bookworm", "podman", "conmon", "containernetworking-plugins", *libraries
     )
     runc = debian_packages("bookworm", "runc") / "usr/sbin/runc"
-    found_in = ":".join(map(str, unpacked.glob("**/lib/*-linux-gnu")))
+    # Not by LD_LIBRARY_PATH, which the podman that clears up after each container does not get.
+    (folder / "etc/ld.so.conf.d").mkdir(parents=True)
+    found_in = "".join(f"{path}\n" for path in unpacked.glob("**/lib/*-linux-gnu"))
+    (folder / "etc/ld.so.conf.d/podman.conf").write_text(found_in)
     network = f"""
         network_backend = "cni"
         cni_plugin_dirs = ["{unpacked}/usr/lib/cni"]
     """
     command = _podman(folder, unpacked / "usr", runc, network)
-    return ["env", f"LD_LIBRARY_PATH={found_in}", *command]
+    return ["sh", "-c", '/sbin/ldconfig -X && exec "$@"', "sh", *command]
 
 
 def podman_5(folder):
