@@ -36,7 +36,7 @@ def _connect():
 
 
 def engine():
-    return _connect() or needs.lacking("no Docker engine answers")
+    return _connect() or needs.lacking("no Docker engine answers", ".ci/install")
 
 
 def is_podman():
