@@ -21,7 +21,8 @@ from matrixkit.model.text import counted
 _GPU_VARIABLES = ("CUDA_VISIBLE_DEVICES", "NVIDIA_VISIBLE_DEVICES")
 # With any of these options, DeepSpeed's launcher drops CUDA_VISIBLE_DEVICES and counts from GPU 0.
 _OWN_CHOICE_OF_GPUS = re.compile(
-    r"\bdeepspeed\s(?:.|\\\n)*?(--(?:num_gpus|num_accelerators|num_nodes|include|exclude))\b"
+    r"(?<![\w-])deepspeed (?:\\\n|[^\n;&|])*?"
+    r"(--(?:num_gpus|num_accelerators|num_nodes|include|exclude))\b"
 )
 
 

@@ -118,6 +118,7 @@ def test_a_cell_cannot_change_the_order_that_its_indices_rest_on(checkout, smi):
         ("deepspeed --num_gpus=1 train.py", True),
         ("deepspeed --master_port 1 \\\n  --include localhost:0 train.py", True),
         ("deepspeed train.py\nrsync --exclude logs . there", False),
+        ("pip install deepspeed && python train.py --deepspeed ds.json --num_gpus 2", False),
     ],
 )
 def test_a_launcher_that_leaves_the_lease_is_warned_of(machine, notes, script, warns):
