@@ -85,6 +85,9 @@ def _wanted_index(job: Job, *, has_folder: Callable[[str], bool], loopback: bool
         index = {name: value for name, value in index.items() if not name.startswith("UV_")}
     if re.search(r"--(?:extra-)?index-url|\s-i\s", text):
         index.pop("PIP_NO_INDEX", None)
+        # The older variable yields to the option, and the newer one does not.
+        if default := index.pop("UV_DEFAULT_INDEX", None):
+            index["UV_INDEX_URL"] = indexes.address_of(default)
     return index
 
 

@@ -57,8 +57,8 @@ def join_locations(name: str, locations: list[str]) -> str:
 
 
 def folder_of(location: str) -> str | None:
-    """The path, if the location is on the file system. uv lets `name=` come first."""
-    address = _address(location)
+    """The path, if the location is on the file system."""
+    address = address_of(location)
     if address.startswith("file:"):
         # Windows writes file:///C:/wheels.
         return re.sub(r"^/(?=[A-Za-z]:)", "", unquote(re.sub(r"^file:(//[^/]*)?", "", address)))
@@ -67,7 +67,7 @@ def folder_of(location: str) -> str | None:
 
 def host_of(location: str) -> str:
     with suppress(ValueError):
-        return urlsplit(_address(location)).hostname or ""
+        return urlsplit(address_of(location)).hostname or ""
     return ""
 
 
@@ -79,5 +79,6 @@ def is_loopback(location: str) -> bool:
     return host == "localhost" or host.endswith(".localhost")
 
 
-def _address(location: str) -> str:
+def address_of(location: str) -> str:
+    """Without the `name=` that uv lets come first."""
     return re.sub(r"^[\w.-]+=", "", location)

@@ -26,7 +26,7 @@ class IndexSettings:
     variables: dict[str, str] = field(default_factory=dict)
     # The CA bundle that pip's files name.
     pip_cert: str = ""
-    # Why a file was left out. They quote none of it, as it may hold a password.
+    # Why a file or a value was left out. They quote no value, as it may hold a password.
     problems: list[str] = field(default_factory=list)
 
 
@@ -85,7 +85,10 @@ def _pip_options(environ: Mapping[str, str], problems: list[str]) -> dict[str, s
         for section in sections.keys() & parser.sections():
             for key, value in parser.items(section):
                 name = "PIP_" + key.removeprefix("--").upper().replace("-", "_")
-                sections[section][name] = value
+                if name in _VARIABLES and value.startswith(("'", '"')):
+                    problems.append(f"{path} has {key} in quotes, which pip takes literally")
+                else:
+                    sections[section][name] = value
     # [install] beats [global] whichever file has it, and an empty value counts as none.
     return {name: value for each in sections.values() for name, value in each.items() if value}
 

@@ -16,7 +16,7 @@ def index_warnings(index: IndexSettings, settings: Settings) -> list[str]:
     """None for a cell that shows no sign of installing anything."""
     if not settings.setup and not re.search(r"\b(?:pip3?|uvx?)\b", "\n".join(settings.run)):
         return []
-    warnings = [f"{problem}, so cells get no index settings from it" for problem in index.problems]
+    warnings = [f"{problem}, so cells go without it" for problem in index.problems]
     for name, value in indexes.without_passwords(index.variables).items():
         is_own = name in settings.env or is_passed(name, settings.pass_env)
         if name not in indexes.LOCATION_VARIABLES or name == "PIP_PROXY" or is_own:

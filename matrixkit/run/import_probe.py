@@ -1,7 +1,7 @@
 """Prints a `warning` line for each project package that would be imported from elsewhere.
 
 It runs in the cell, as text, on any Python from 3.7. It imports none of the project's code.
-An installed copy is a build of the source if its Python files are the source's.
+An installed copy is a build of the source if its files are the source's.
 """
 
 from __future__ import annotations
@@ -25,13 +25,17 @@ if TYPE_CHECKING:
     from typing import Any
 
 _MOST_SECONDS = 20
+_COMPILED = (".pyc", ".so", ".pyd", ".dll", ".dylib", ".o", ".a")
 # Builds write these, and leave those out.
-_WRITTEN_BY_BUILDS = re.compile(r"(^|[/_])(version|about|build_?info|git_?info|pb2)(_\w*)?\.py$")
+_WRITTEN_BY_BUILDS = re.compile(
+    r"(^|[/_])(version|about|build_?info|git_?info|pb2)(_\w*)?(\.\w+)?$", re.IGNORECASE
+)
 _LEFT_OUT_OF_BUILDS = re.compile(r"(^|/)(tests?/|test_|conftest\.py|setup\.py)|_test\.py")
 
 
 def main() -> None:
     if hasattr(signal, "alarm"):
+        signal.signal(signal.SIGALRM, give_up)
         signal.alarm(_MOST_SECONDS)
     request = json.loads(sys.argv[2])
     root = Path(os.environ["MATRIXKIT_WORKSPACE"]).resolve()
@@ -42,12 +46,21 @@ def main() -> None:
         copies = {find_copy(package["name"], root, folders) for folders in folder_lists}
         for copy in sorted(filter(None, copies)):
             if warning := warning_about(package, copy, root, request["has_partial_step"]):
-                # Not print, as the cell's encoding may lack some character of a path.
-                os.write(1, os.fsencode("\nwarning " + warning.replace("\n", " ") + "\n"))
+                warn(warning)
     for python in sorted({each["python"] for each in starts} - {""}):
         if (root / python).is_file():
             theirs = [{**each, "python": ""} for each in starts if each["python"] == python]
             ask_another(root / python, {**request, "starts": theirs})
+
+
+def warn(text: str) -> None:
+    # Not print, as the cell's encoding may lack some character of a path.
+    os.write(1, os.fsencode("\nwarning " + text.replace("\n", " ") + "\n"))
+
+
+def give_up(*_: object) -> None:
+    warn(f"its Python did not say within {_MOST_SECONDS} s where it imports the project from")
+    os._exit(1)
 
 
 def ask_another(python: Path, request: dict[str, Any]) -> None:
@@ -83,12 +96,16 @@ def has_code(path: Path) -> bool:
     return path.is_file() or any(path.rglob("*.py"))
 
 
-def python_files(path: Path) -> dict[str, Path]:
+def files_in(path: Path) -> dict[str, Path]:
+    """By their paths from there, less what compilers write."""
     if path.is_file():
         return {"": path}
-    return {
-        file.relative_to(path).as_posix(): file for file in path.rglob("*.py") if file.is_file()
-    }
+    found = (file for file in path.rglob("*") if file.suffix not in _COMPILED and file.is_file())
+    return {file.relative_to(path).as_posix(): file for file in found}
+
+
+def modules_in(files: dict[str, Path]) -> set[str]:
+    return {name for name in files if name.endswith(".py")}
 
 
 def warning_about(
@@ -97,8 +114,8 @@ def warning_about(
     own = (root / package["path"]).resolve()
     if copy == own or not own.exists():
         return None
-    ours, theirs = python_files(own), python_files(copy)
-    if not package["is_declared"] and not are_related(set(ours), set(theirs)):
+    ours, theirs = files_in(own), files_in(copy)
+    if not package["is_declared"] and not are_related(modules_in(ours), modules_in(theirs)):
         return None
     distribution, url = distribution_of(copy, package["name"])
     is_built_here = url.rstrip("/") == (root / package["project"]).as_uri()
@@ -140,12 +157,12 @@ def first_difference(
     if is_built_here and not has_partial_step:
         return None
     installed_folders = {os.path.dirname(name) for name in theirs}
-    for name in sorted(ours.keys() - theirs.keys()):
+    for name in sorted(modules_in(ours) - theirs.keys()):
         folder = os.path.dirname(name)
         is_packaged = folder in installed_folders or f"{folder}/__init__.py" in ours
         if is_packaged and not _LEFT_OUT_OF_BUILDS.search(name):
             return "is missing there", name
-    for name in () if is_built_here else sorted(theirs.keys() - ours.keys()):
+    for name in () if is_built_here else sorted(modules_in(theirs) - ours.keys()):
         if not _WRITTEN_BY_BUILDS.search(name):
             return "is only there", name
     return None

@@ -48,6 +48,7 @@ def step_variable_warnings(placed: Placed, recipe: Recipe, surroundings: Surroun
     cell_env = {**surroundings.passed_to_step(settings.pass_env), **settings.env}
     cell_env |= placed.cell.variables
     used_by_steps = {name for step in settings.setup for name in variables_used(step.run)}
+    index = surroundings.ambient.index
     warnings: dict[str, str] = {}
     # Cells with equal keys share a recipe, so its steps may be another cell's.
     layers = [layer for layer in recipe.layers if layer.step]
@@ -55,7 +56,8 @@ def step_variable_warnings(placed: Placed, recipe: Recipe, surroundings: Surroun
         names = {*cell_env, *layer.env} - {*step.own_env, *settings.all_secrets}
         # A step that names this one gets the cell's value, which is no variable of the config.
         names.discard("MATRIXKIT_DEVICES")
-        differing = sorted(name for name in names if layer.env.get(name) != cell_env.get(name))
+        step_has, cell_has = {**index, **layer.env}, {**index, **cell_env}
+        differing = sorted(name for name in names if step_has.get(name) != cell_has.get(name))
         texts = _texts_of(step.run, source_index(recipe)) if differing else {}
         for name in differing:
             reader = _reader_of(name, texts)
