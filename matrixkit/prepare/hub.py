@@ -9,6 +9,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from fnmatch import fnmatchcase
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
@@ -75,7 +76,7 @@ def _asking(model: Model) -> Iterator[None]:
 
 
 def _fault(model: Model, error: BaseException) -> MachineError:
-    from huggingface_hub import constants, errors
+    from huggingface_hub import errors, is_offline_mode
 
     def fault(problem: str, fix: str, *, transient: bool = False) -> MachineError:
         return MachineError(
@@ -93,7 +94,7 @@ def _fault(model: Model, error: BaseException) -> MachineError:
         )
     if isinstance(error, errors.RepositoryNotFoundError):
         return fault("does not exist, or is private", f"check its name, {_TOKEN}")
-    if constants.HF_HUB_OFFLINE:
+    if is_offline_mode():
         fix = "unset that for 'matrixkit lock' and one run"
         return fault("is not in the cache, and HF_HUB_OFFLINE is set", fix)
     status = getattr(getattr(error, "response", None), "status_code", None)
@@ -106,12 +107,12 @@ def _fault(model: Model, error: BaseException) -> MachineError:
 
 
 def _download(model: Model) -> str:
-    from huggingface_hub import constants, snapshot_download
+    from huggingface_hub import is_offline_mode, snapshot_download
 
     with _asking(model):
         # With no network, the cache's own idea of the revision is all that there is.
-        revision = model.revision if constants.HF_HUB_OFFLINE else resolve(model, _progress)
-        listed = None if constants.HF_HUB_OFFLINE else _listing(model, revision)
+        revision = model.revision if is_offline_mode() else resolve(model, _progress)
+        listed = None if is_offline_mode() else _listing(model, revision)
         wanted = _wanted(model, listed) if listed is not None else []
         folder = Path(
             snapshot_download(
@@ -143,10 +144,11 @@ def _listing(model: Model, commit: str) -> list[str]:
 
 def _wanted(model: Model, files: list[str]) -> list[str]:
     """One list of globs may serve several models, so only all of them together must match."""
-    from huggingface_hub.utils import filter_repo_objects  # type: ignore[attr-defined]
 
     def matching(*patterns: str) -> list[str]:
-        return list(filter_repo_objects(files, allow_patterns=list(patterns) or None))
+        # As allow_patterns is documented: fnmatch's globs, where `folder/` means all below it.
+        globs = [each + "*" if each.endswith("/") else each for each in patterns or ["*"]]
+        return [name for name in files if any(fnmatchcase(name, glob) for glob in globs)]
 
     wanted = matching(*model.files)
     misspelt = [
