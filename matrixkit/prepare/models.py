@@ -18,7 +18,7 @@ from typing import IO, Any
 import msgspec
 
 from matrixkit.config.lock import Lock
-from matrixkit.executors.host.trees import give_to_owner, remove
+from matrixkit.executors.host.trees import giving_to_owner, remove
 from matrixkit.executors.protocol import Ambient, Task
 from matrixkit.executors.running import file_errors
 from matrixkit.model.errors import MachineError, StoppedError, UnavailableError
@@ -56,6 +56,11 @@ class Models:
     _resolved: dict[str, str] = field(default_factory=dict)
 
     def fetch(self, settings: Settings) -> Fetched:
+        writes_cache = settings.models or settings.offline
+        with giving_to_owner(self.surroundings.ambient.hub_cache if writes_cache else None):
+            return self._fetch(settings)
+
+    def _fetch(self, settings: Settings) -> Fetched:
         if settings.models and settings.in_container:
             self._once.get("engine", _require_local_engine)
         commits = {model: self._commit(model, settings) for model in settings.models}
@@ -70,8 +75,6 @@ class Models:
             with file_errors():
                 if settings.offline and (commits or is_exposed):
                     ambient = replace(ambient, hub_view=_make_view(cache, commits))
-                if (commits or ambient.hub_view) and sys.platform != "win32" and os.geteuid() == 0:
-                    give_to_owner(cache)
         for model in commits:
             if not settings.offline and model.pin in self.lock.models:
                 self.tasks.note(
