@@ -36,11 +36,13 @@ class Occasion:
         return next(ran_on, self.cell.settings)
 
     def masked_command(self, settings: Settings) -> str | None:
-        """`run` or `setup`, if it holds the mask of a secret, which a shell takes for a glob."""
+        """The script or pattern that holds the mask of a secret, and so means something else."""
         if self.cell.id not in self.record.plan.masked_commands:
             return None
         steps = [line for step in settings.setup for line in step.run]
-        named = (("run", settings.run), ("setup", steps))
+        metrics = [metric.pattern for metric in settings.metrics.values()]
+        named = [("run", settings.run), ("setup", steps), ("metrics", metrics)]
+        named += [("expect", settings.expect), ("forbid", settings.forbid)]
         return next((name for name, lines in named if MASK.decode() in "\n".join(lines)), None)
 
     @property
