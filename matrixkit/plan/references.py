@@ -13,16 +13,21 @@ from functools import cache
 
 from matrixkit.source.listing import Listing, way_to
 
-_LARGEST_SCRIPT = 1 << 20
-_PROSE = (".md", ".rst")
+# Anything larger is data.
+_LARGEST_SCRIPT = 256 << 10
+_PROSE = (".md", ".rst", ".gitignore")
+_URL = re.compile(r"(?<!file)://\S+")
 _VARIABLE = re.compile(r"\$\{(\w+)\}|\$(\w+)")
 # A variable, a command's output, or a field of a format string.
 _UNKNOWN = re.compile(r"\$\{[^{}\n]*\}|\$\([^()\n]*\)|\$[\w@]+|(?<=/)\{[^{}\s]*\}|\{\w*\}(?=/)")
 _WORD = re.compile(r"[\w.+@*?/-]+")
-_QUOTED = re.compile(r"\"([^\"\n]* [^\"\n]*)\"|'([^'\n]* [^'\n]*)'")
+_QUOTED = re.compile(r"\"([^\"\n]*)\"|'([^'\n]*)'")
 _IMPORT = re.compile(
     r"\bfrom[ \t]+([\w.]+)[ \t]+import[ \t]*(\([^()]*\)|.*)|\bimport[ \t]+([\w., \t]+)"
 )
+_CHANGE_OF_FOLDER = re.compile(r"\b(?:cd|pushd)[ \t]+([^;&|\n]+)")
+_COMMENT = re.compile(r"^[ \t]*# .*", re.MULTILINE)
+_HANDLES_PATHS = re.compile(r"Path\(|join\(|listdir|walk\(|glob|chdir|cwd|sys\.path|/ *[\"']")
 _MODULE = re.compile(r"(?<!\S)-m[ \t]+([\w.]+)")
 # The parts of `os.path.join(here, "..", "a")` and `here / "examples" / "a"`.
 _JOINT = re.compile(r"[\"'][ \t]*[,/][ \t]*[\"']")
@@ -34,23 +39,30 @@ class References:
     def __init__(self, source: Listing, links: Mapping[str, str]) -> None:
         self._source = source
         self._links = links
-        self._children: dict[str, list[str]] = {}
+        self._children: dict[str, set[str]] = {}
         for path in (*source.files, *(source.folders - {"."})):
             folder, name = posixpath.split(path)
-            self._children.setdefault(folder or ".", []).append(name)
-        self._resolve = cache(self._find)
+            self._children.setdefault(folder or ".", set()).add(name)
+        self._cached_path = cache(self.path)
 
     def in_command(self, text: str, workdir: str, variables: Mapping[str, str]) -> set[str]:
         """What a setting's text names, from the project root or the folder that it runs in."""
         text = _VARIABLE.sub(lambda match: variables.get(match[1] or match[2], match[0]), text)
-        return self._in_text(text, (workdir, "."), is_command=True)
+        return self._in_text(text, _words(text), (workdir, "."))
 
     def in_file(self, path: str, workdir: str) -> set[str]:
         """What a file names, or for a link, what it leads to."""
         if path in self._links:
             return set(self.path(path))
         folder = posixpath.dirname(path) or "."
-        named = self._in_text(self._read(path), (folder, workdir, "."), is_command=False)
+        text = _COMMENT.sub("", self._read(path))
+        words = set(filter(_is_specific, _words(text)))
+        # A plain word is the name of a folder mostly by chance, unless it is used as a path.
+        paths = {word for word in words if "/" in word or "." in word}
+        paths.update(_strings_used_as_paths(text))
+        named = self._in_text(text, paths, (folder, workdir, "."))
+        if not path.endswith(".py"):
+            named |= self._in_text(text, words - paths, (folder, workdir))
         # Such as in `cd ../..`, which says where to look and not what to use.
         return {each for each in named if each != "." and not path.startswith(f"{each}/")}
 
@@ -65,25 +77,27 @@ class References:
             return ""
         try:
             with (self._source.root / path).open("rb") as file:
-                return file.read(_LARGEST_SCRIPT).decode(errors="replace")
+                data = file.read(_LARGEST_SCRIPT + 1)
         except OSError:
             return ""
+        is_script = len(data) <= _LARGEST_SCRIPT and b"\0" not in data
+        return data.decode(errors="replace") if is_script else ""
 
-    def _in_text(self, text: str, starts: Sequence[str], *, is_command: bool) -> set[str]:
+    def _in_text(self, text: str, words: set[str], starts: Sequence[str]) -> set[str]:
         found: set[str] = set()
-        for word in _words(text):
-            # In a script, a bare `*` is more often a product than all the files.
-            if is_command or not word.startswith(("*", "?")) or "/" in word:
-                for start in starts:
-                    found.update(self._resolve(start, word))
+        entered = {end for start in starts for end in self._entered(text, start)}
+        for start in {*starts, *entered}:
+            for word in words:
+                found.update(self._find(start, word))
         for module in _modules(text):
             found.update(self._module(module, starts))
-        # After `cd examples`, or with it on PYTHONPATH, a script may name what is in there.
-        entered = [each for each in found if each in self._source.folders and each != "."]
-        for word in _words(text) if entered and "cd " in text else ():
-            for folder in entered if "/" in word else ():
-                found.update(self._resolve(folder, word))
         return found
+
+    def _entered(self, text: str, start: str) -> Iterator[str]:
+        """The folders that a script changes to."""
+        for target in _CHANGE_OF_FOLDER.findall(text):
+            for word in filter(_is_specific, _words(target)):
+                yield from (end for end in self._find(start, word) if end in self._source.folders)
 
     def _find(self, start: str, word: str) -> list[str]:
         parts = word.split("/")
@@ -102,7 +116,7 @@ class References:
             if "**" in part:
                 break
             steps = [f"{folder}/{name}" for folder in here for name in self._names(folder, part)]
-            ways = [self.path(step) for step in steps]
+            ways = [self._cached_path(step) for step in steps]
             found += [link for way in ways for link in way if link in self._links]
             here = [way[-1] for way in ways if way and way[-1] not in self._links]
         return [*found, *here]
@@ -110,7 +124,8 @@ class References:
     def _names(self, folder: str, part: str) -> list[str]:
         if "*" in part or "?" in part:
             return fnmatch.filter(self._children.get(folder, ()), part)
-        return [part or "."]
+        is_there = part in ("", ".", "..") or part in self._children.get(folder, ())
+        return [part or "."] if is_there else []
 
     def _module(self, name: str, starts: Sequence[str]) -> Iterator[str]:
         """The files that Python runs to import it."""
@@ -120,20 +135,38 @@ class References:
             stem = root
             for part in name.lstrip(".").split("."):
                 stem += f"/{part}"
-                yield from self.path(f"{stem}.py")
-                yield from self.path(f"{stem}/__init__.py")
-            yield from self.path(f"{stem}/__main__.py")
+                yield from self._cached_path(f"{stem}.py")
+                yield from self._cached_path(f"{stem}/__init__.py")
+            yield from self._cached_path(f"{stem}/__main__.py")
 
 
 def _words(text: str) -> set[str]:
-    text = _UNKNOWN.sub("*", _UNKNOWN.sub("*", text))
+    text = _UNKNOWN.sub("*", _UNKNOWN.sub("*", _URL.sub(" ", text)))
+    # A path with a space in it.
     words = {"".join(match) for match in _QUOTED.findall(text)}
-    for version in (text, text.replace('"', ""), _JOINT.sub("/", text)):
+    unquoted = text.replace('"/', "/").replace('/"', "/")
+    for version in {text, unquoted, _JOINT.sub("/", text)}:
         words.update(_WORD.findall(version))
     # As in `-Iexamples/a`, and hydra's or curl's `@file`.
     words |= {word[2:] for word in words if word.startswith("-") and "/" in word}
     words |= {word[1:] for word in words if word.startswith("@")}
     return {word for word in words if word.strip("/") and len(word) < 1000}
+
+
+def _strings_used_as_paths(text: str) -> Iterator[str]:
+    for line in filter(_HANDLES_PATHS.search, text.splitlines()):
+        strings = ("".join(match) for match in _QUOTED.findall(line))
+        yield from (each for each in strings if each.strip("/") and _is_specific(each))
+
+
+def _is_specific(word: str) -> bool:
+    """In a script, a word that is mostly wildcards is a product, a comment or a format string."""
+    if "*" not in word and "?" not in word:
+        return True
+    folders = word.split("/")[:-1]
+    return any(folder.strip(".") and not {"*", "?"} & set(folder) for folder in folders) or (
+        word.startswith(("*/", "../")) and "*" not in word.rpartition("/")[2]
+    )
 
 
 def _modules(text: str) -> Iterable[str]:

@@ -65,7 +65,7 @@ class Uses:
                 return path
             if path in self._source.file_set:
                 # A library is read once, and not again for each folder that a cell runs in.
-                is_library = path.endswith(".py") and not path.startswith(f"{workdir}/")
+                is_library = not path.endswith(".sh") and not path.startswith(f"{workdir}/")
                 following = self._in_file(path, "." if is_library else workdir)
             else:
                 following = set(self._source.under(path))

@@ -13,7 +13,9 @@ FILES = {
     "examples/a/sub/ci.sh": "true\n",
     "examples/b/ci.sh": "cd ../..; echo examples; pip install -e .\n",
     "examples/b/README.md": "Like examples/a/train.py.\n",
-    "tests/test_core.py": "import os\n",
+    "examples/b/data.py": 'URL = "https://example.invalid/examples/a"\n# See ../a/train.py.\n',
+    "tests/test_core.py": 'import os\nKINDS = ["examples", f"{a}/{b}"]\n',
+    "tests_of_examples/test_all.py": 'SCRIPTS = (ROOT / "examples").glob("*/*.py")\n',
     "ci/nested.sh": 'bash "$(dirname "$0")/inner.sh"\n',
     "ci/inner.sh": 'bash "$ROOT"/examples/a/ci.sh\n',
 }
@@ -47,6 +49,7 @@ def after_an_edit(checkout, suite, files=None):
         {"run": 'python "examples/$WHICH/train.py"'},
         {"run": "bash ci/nested.sh"},
         {"run": "pytest -q"},
+        {"run": "pytest tests_of_examples"},
         {"run": "ruff check ."},
         {"run": "import examples.a.train", "shell": "python"},
         {"run": "python", "args": ["--script=examples/a/train.py"]},
@@ -84,6 +87,7 @@ def test_a_cell_that_names_other_files_is_not(checkout, suite):
         {"examples/b/x.py": "from examples.a import train\n"},
         {"examples/b/x.py": "from ..a.train import main\n"},
         {"examples/b/x.py": 'sys.path.append(os.path.join(here, "..", "a"))\n'},
+        {"examples/b/x.py": 'run(ROOT / "examples" / "a")\n'},
         {"examples/b/x.yaml": "\ufeffbase: ../a/train.py\r\n"},
     ],
 )
