@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 import re
 from pathlib import Path
-from typing import TYPE_CHECKING, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from matrixkit.model.errors import UsageError
 from matrixkit.model.result import Status
@@ -18,6 +18,13 @@ if TYPE_CHECKING:
 
 
 class Parser(argparse.ArgumentParser):
+    # What `add_subparsers` returned, for which argparse has no public name.
+    chooser: Any = None
+
+    def add_subparsers(self, **options: Any) -> Any:
+        self.chooser = super().add_subparsers(**options)
+        return self.chooser
+
     def error(self, message: str) -> NoReturn:
         raise UsageError(message, f"see '{self.prog} --help'")
 

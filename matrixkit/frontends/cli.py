@@ -95,7 +95,9 @@ def build_parser() -> argparse.ArgumentParser:
     chooser = parser.add_subparsers(metavar="COMMAND", title="commands")
 
     def add_plain(name: str, command: Command, summary: str) -> argparse.ArgumentParser:
-        added = chooser.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        added: argparse.ArgumentParser = chooser.add_parser(
+            name, help=summary, description=summary, allow_abbrev=False
+        )
         added.set_defaults(command=command)
         return added
 

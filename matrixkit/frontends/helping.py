@@ -5,6 +5,8 @@ from __future__ import annotations
 import argparse
 import textwrap
 
+from matrixkit.frontends.arguments import Parser
+
 _COMMAND_LINE = "    matrixkit "
 
 EXAMPLES = {
@@ -63,8 +65,7 @@ EXAMPLES = {
 
 
 def subcommands(parser: argparse.ArgumentParser) -> dict[str, argparse.ArgumentParser]:
-    choosers = (a for a in parser._actions if isinstance(a, argparse._SubParsersAction))
-    return {name: each for chooser in choosers for name, each in chooser.choices.items()}
+    return dict(parser.chooser.choices) if isinstance(parser, Parser) and parser.chooser else {}
 
 
 def every_command(

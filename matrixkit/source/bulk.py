@@ -42,7 +42,7 @@ def bulk_warning(sizes: Mapping[str, int], *, in_git: bool) -> str | None:
     else:
         what, fix = "files", "move them out of the project, or use git and list them in .gitignore"
     return (
-        f"warning: {_in_units(total)} of {what} are copied for every attempt: "
+        f"warning: {what} ({len(sizes):,}, {_in_units(total)}) are copied for every attempt: "
         f"{some(worst, _MOST_NAMED, described)}. To leave them out, {fix}; "
         "a container can still reach them through mounts"
     )
