@@ -9,8 +9,8 @@ mk_start() {
     printf '#!%s\n%s' "$mk_shell" "$mk_inner" >"$mk_folder/enter"
     : >"$mk_folder/entered"
     # The entry point may change to another user.
-    chmod 755 "$mk_folder/enter" && chmod 666 "$mk_folder/entered" ||
-        mk_problem "entrypoint needs chmod, which the image lacks"
+    chmod 755 "$mk_folder/enter" || mk_problem "entrypoint needs chmod, which the image lacks"
+    chmod 666 "$mk_folder/entered"
     # It starts in the image's WORKDIR, as it may be a path from there. The program is named twice
     # because an entry point in shell form takes its first argument as $0.
     (cd "$mk_first_folder" && exec "$@" "$mk_folder/enter" "$mk_folder/enter" 2>&1 3<&- 4>&-)

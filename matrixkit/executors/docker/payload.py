@@ -23,7 +23,6 @@ from matrixkit.executors.file_times import Dating
 from matrixkit.executors.protocol import Job
 from matrixkit.model.shell import Script
 
-WORKSPACE = "/workspace"
 ARTIFACTS = "/matrixkit/artifacts"
 HUB_CACHE = "/matrixkit/hub"
 # For a user who has no home in the image.
