@@ -20,6 +20,7 @@ from matrixkit.executors.docker import options
 from matrixkit.executors.docker.engine import Engine
 from matrixkit.executors.docker.ledgers import LEDGER_VOLUME, LEDGERS, ledger_path
 from matrixkit.executors.docker.payload import ARTIFACTS, HUB_CACHE, RUN_FOLDER
+from matrixkit.executors.docker.snapshots import OWNER
 from matrixkit.executors.environment import job_environment
 from matrixkit.executors.file_times import with_ledgers
 from matrixkit.executors.protocol import Job, Snapshot
@@ -159,12 +160,14 @@ class DockerRun:
         wanted = options.for_job(
             job,
             _UnaskedEngine(),
-            {},
+            {OWNER: ""},
             root=self._project.root,
             uid=0,
             caches=self._caches,
             hub_as_volume=False,
         )
+        # No run owns a pasted command's container.
+        del wanted["labels"][OWNER]
         if with_ledgers(self._settings.caches):
             wanted["mounts"].append(Mount(LEDGERS, LEDGER_VOLUME))
         wanted["tmpfs"][ARTIFACTS] = "mode=1777"
