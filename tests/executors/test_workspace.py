@@ -66,8 +66,8 @@ def test_a_warm_run_starts_one_container(checkout, build, engine):
     assert checkout.cells()["s"]["warnings"] == []
 
 
-def test_another_workspace_holds_for_set_up_caches_repro_and_show(checkout, build):
-    with cache_of_one_test(True) as cache:
+def test_another_workspace_holds_for_set_up_caches_repro_and_show(checkout, python_image):
+    with built_images(python_image) as build, cache_of_one_test(True) as cache:
         suite = {"workspace": "/opt/my code/", "caches": {cache: "build"}, "workdir": "sub"}
         suite |= {"image": build("VOLUME /workspace"), "setup": "pwd > made"}
         suite["run"] = 'echo "$(cat ../made)|$PWD|$MATRIXKIT_WORKSPACE|$MATRIXKIT_CACHE_{}"'.format(
