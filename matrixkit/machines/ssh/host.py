@@ -215,8 +215,12 @@ def _frozen(*paths: Path) -> Files:
 
 def _wheels(python: tuple[int, int]) -> list[Path]:
     """What virtualenv would put into an environment of that Python. Nothing, for an old one."""
-    from virtualenv.seed.wheels.embed import get_embed_wheel
-
     names = ("pip", "setuptools") if python < (3, 12) else ("pip",)
-    wheels = [get_embed_wheel(name, "{}.{}".format(*python)) for name in names]
-    return [wheel.path for wheel in wheels if wheel]
+    try:
+        from virtualenv.seed.wheels.embed import get_embed_wheel
+
+        wheels = [get_embed_wheel(name, "{}.{}".format(*python)) for name in names]
+        return [wheel.path for wheel in wheels if wheel]
+    except (ImportError, AttributeError, TypeError):
+        # That is not virtualenv's public API. With no wheels, the board uses its own ensurepip.
+        return []
