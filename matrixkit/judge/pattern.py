@@ -67,7 +67,7 @@ def _with_guard(items: Sequence[Item]) -> tuple[Item, ...]:
         return ()
     first, *rest = items
     if first.is_run:
-        return (Item("anchor", f"(?<!{first.text})", ""), *items)
+        return (Item("anchor", f"(?<!{first.character})", ""), *items)
     if first.kind == "group" and not first.repeat:
         first = replace(first, alternatives=tuple(map(_with_guard, first.alternatives)))
     return (first, *rest)

@@ -35,9 +35,21 @@ class Item:
     alternatives: tuple[tuple[Item, ...], ...] = ()
 
     @property
+    def character(self) -> str | None:
+        """A pattern for the one character that it matches each time, as for `.` and `(.|\\n)`."""
+        if self.kind == "character":
+            return self.text
+        choices = [items[0] for items in self.alternatives if len(items) == 1]
+        if self.text not in ("(", "(?:") or len(choices) != len(self.alternatives):
+            return None
+        if any(each.kind != "character" or each.repeat for each in choices):
+            return None
+        return "|".join(each.text for each in choices)
+
+    @property
     def is_run(self) -> bool:
         """Whether it matches any number of one kind of character, as `.*` and `\\d+` do."""
-        return self.kind == "character" and bool(_UNBOUNDED.fullmatch(self.repeat))
+        return self.character is not None and bool(_UNBOUNDED.fullmatch(self.repeat))
 
     def __str__(self) -> str:
         if not self.alternatives:

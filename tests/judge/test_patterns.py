@@ -14,6 +14,7 @@ from matrixkit.judge.pattern import Pattern
 from matrixkit.judge.search import search
 
 ATOMS = ["a", "b", " ", ".", r"\w", r"\s", r"\S", "[ab]", "[^a]", "[]a]", r"\n", r"\.", "{", "A"]
+ATOMS += [r"(.|\n)", "(?:a|b)"]
 ANCHORS = ["^", "$", r"\b", r"\Z", r"\A", r"\1", "(?<=a)", "(?<!b)"]
 REPEATS = ["", "", "", "*", "+", "?", "*?", "+?", "{2}", "{1,}", "{,2}", "*+"]
 GROUPS = ["(", "(", "(?:", "(?=", "(?!", "(?i:", "(?s:", "(?>"]
@@ -66,6 +67,7 @@ def test_the_shortcuts_change_no_match(monkeypatch):
         "loss.*CUDA error",
         ".*step.*loss.*CUDA error",
         r"[\s\S]*CUDA error",
+        r"(.|\n)*CUDA error",
         "^step 0 .*CUDA error$",
     ],
 )
