@@ -18,11 +18,16 @@ _ASSIGNMENTS_ONLY = re.compile(r"(?:\s*\w+=\S*)+\s*")
 # `set -e` overlooks a failure inside `a && b` or behind `!`. The redirection hides it from `-x`.
 _CHECK_STATUS = '{ mk_status=$?; [ "$mk_status" = 0 ] || exit "$mk_status"; } 2>/dev/null'
 _PIPE = re.compile(r"(?<![|>])\|(?!\|)")
-_HAS_PIPEFAIL = "(set -o pipefail) 2>/dev/null"
-# dash has no pipefail, and a failed pipe must not pass.
-_BORROW_BASH = (
-    'command -v bash >/dev/null && exec bash --posix -O xpg_echo -e "$0" "$@"; '
-    "echo 'error: this sh has no pipefail; install bash, or set pipefail: false'; exit 2"
+_TRY_PIPEFAIL = "if (set -o pipefail) 2>/dev/null; then set -o pipefail; else {}; fi; "
+# Only bash can be watched for failures in pipes, and in POSIX mode it reads no BASH_ENV by itself.
+_WATCH_PIPES_IN_SH = (
+    'if [ -n "${BASH_VERSION-}" ] && [ -r "${BASH_ENV-}" ]; then . "$BASH_ENV"; '
+    'elif [ -z "${BASH_VERSION-}" ] && command -v bash >/dev/null; '
+    'then exec bash --posix -O xpg_echo -e "$0" "$@"; else '
+    + _TRY_PIPEFAIL.format(
+        "echo 'error: this sh has no pipefail; install bash, or set pipefail: false'; exit 2"
+    )
+    + "fi; "
 )
 
 
@@ -33,7 +38,7 @@ class Script:
     program: tuple[str, ...]
     text: str
     args: tuple[str, ...] = ()
-    # Bash scripts that this one starts get `pipefail` too.
+    # Whether this script, and the bash scripts that it starts, are watched for failures in pipes.
     pipefail: bool = False
     file_name: str = "script"
 
@@ -71,8 +76,7 @@ def script(
     text = f"\n{_CHECK_STATUS}\n".join(commands) + "\n"
     if shell == "sh":
         if pipefail:
-            otherwise = _BORROW_BASH if _PIPE.search(text) else ":"
-            text = f"if {_HAS_PIPEFAIL}; then set -o pipefail; else {otherwise}; fi; {text}"
+            text = (_WATCH_PIPES_IN_SH if _PIPE.search(text) else _TRY_PIPEFAIL.format(":")) + text
         return Script(("sh", "-e"), text, tuple(args), pipefail)
     program = ("bash", "-eo", "pipefail") if pipefail else ("bash", "-e")
     return Script(program, text, tuple(args), pipefail)

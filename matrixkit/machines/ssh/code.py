@@ -10,7 +10,7 @@ from pathlib import Path
 _PACKAGE = Path(__file__).parents[2]
 _PARTS = (
     *("__init__.py", "agent/*.py", "model/*.py", "source/*.py"),
-    *("executors/*.py", "executors/host/*.py"),
+    *("executors/*.py", "executors/host/*.py", "executors/pipes/*.bash"),
     *("machines/__init__.py", "machines/hub_cache.py", "machines/lock_folder.py"),
     *("machines/ssh/__init__.py", "machines/ssh/board/*.py"),
 )
