@@ -7,14 +7,16 @@ import logging
 import os
 import shlex
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from matrixkit.frontends import arguments
 from matrixkit.frontends.messages import complain, program
+from matrixkit.frontends.nox_command_line import read_command_line
 from matrixkit.frontends.signals import stop_like_ctrl_c
+from matrixkit.frontends.starting import RunStart
 from matrixkit.model.errors import ExitCode, MatrixkitError, UsageError
 from matrixkit.model.garbage import without_garbage_collection
 from matrixkit.model.result import Result, Status
@@ -74,7 +76,8 @@ def errors_end_nox() -> Iterator[None]:
 class Cells:
     """One run, which goes on across all the sessions that Nox has queued."""
 
-    def __init__(self, project: Project) -> None:
+    def __init__(self, project: Project, start: RunStart) -> None:
+        self._start = start
         self._project = project
         self._by_id: set[str] = set()
         self._has_failed = False
@@ -89,7 +92,11 @@ class Cells:
         if not is_our_name(name):
             return None
         pattern = "*" if name == patterns.SESSION else patterns.unwrap(name)
-        named = patterns.select([pattern], self._project.cells)
+        try:
+            named = patterns.select([pattern], self._project.cells)
+        except UsageError:
+            with nullcontext() if read_command_line().runs_nothing else self._start:
+                raise
         self._by_id.update(named & {pattern, pattern.rstrip("/")})
         return [each for each in self._project.cells if each in named]
 
@@ -114,6 +121,10 @@ class Cells:
 
     def queued(self, ids: Sequence[str], request: NoxRequest) -> list[str]:
         """Call when it is known what Nox will run. Returns the cells that stay in its queue."""
+        with nullcontext() if request.runs_nothing else self._start:
+            return self._select(ids, request)
+
+    def _select(self, ids: Sequence[str], request: NoxRequest) -> list[str]:
         if self._attended:
             raise UsageError(
                 "a session cannot notify more cells once the run has begun",
@@ -150,9 +161,10 @@ class Cells:
     def run(self, cell_id: str, following: Sequence[str], *, is_last: bool) -> Answer:
         """`following` are the cells that come right after it, with no other session between."""
         assert self._request
-        attended = self._attended or self._begin()
-        if cell_id not in attended.run.results:
-            self._execute(attended, [cell_id, *following])
+        with self._start:
+            attended = self._attended or self._begin()
+            if cell_id not in attended.run.results:
+                self._execute(attended, [cell_id, *following])
         if attended.run.was_interrupted:
             raise KeyboardInterrupt
         if attended.shell_status is not None:

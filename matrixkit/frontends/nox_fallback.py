@@ -25,6 +25,7 @@ from matrixkit.frontends.nox_cells import (
     errors_end_nox,
     is_our_name,
 )
+from matrixkit.frontends.starting import RunStart
 from matrixkit.model.errors import UsageError
 from matrixkit.plan import patterns
 from matrixkit.plan.project import Project
@@ -38,11 +39,10 @@ _NOTICE = (
 )
 
 
-def register(project: Project) -> None:
-    given = _command_line()
+def register(project: Project, given: argparse.Namespace, start: RunStart) -> None:
     if not given.parallel_worker:
         print(_NOTICE.format(version("nox")), file=sys.stderr)
-    sessions = _Sessions(project, given)
+    sessions = _Sessions(project, given, start)
     # Or --python would drop these sessions, and Nox be green on those that are left.
     pythons = given.pythons or nox.options.pythons or [False]
     for name, tags in sessions.names().items():
@@ -52,37 +52,13 @@ def register(project: Project) -> None:
         decorator(sessions.function(name))
 
 
-def _command_line() -> argparse.Namespace:
-    """Read the documented options of Nox that bear on cells, with their variables."""
-    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
-    parser.add_argument("-s", "-e", "--sessions", "--session", nargs="*")
-    parser.add_argument("-t", "--tags", nargs="*")
-    parser.add_argument("-k", "--keywords")
-    forced = ("-P", "--force-pythons", "--force-python")
-    parser.add_argument("--pythons", "-p", "--python", *forced, nargs="*")
-    parser.add_argument("-j", "--parallel", default=os.environ.get("NOX_PARALLEL"))
-    parser.add_argument("-f", "--noxfile", default="noxfile.py")
-    parser.add_argument("-x", "--stop-on-first-error", action="store_true")
-    for flag in ("--install-only", "--parallel-worker"):
-        parser.add_argument(flag, action="store_true")
-    # Only so that it is not read as `-t s`.
-    parser.add_argument("-ts", action="store_true")
-    words = list(takewhile(lambda word: word != "--", sys.argv[1:]))
-    given, _ = parser.parse_known_args(words)
-    if given.sessions is None and os.environ.get("NOXSESSION"):
-        given.sessions = os.environ["NOXSESSION"].split(",")
-    pythons = os.environ.get("NOXFORCEPYTHON") or os.environ.get("NOXPYTHON")
-    if given.pythons is None and pythons:
-        given.pythons = pythons.split(",")
-    return given
-
-
 class _Sessions:
-    def __init__(self, project: Project, given: argparse.Namespace) -> None:
+    def __init__(self, project: Project, given: argparse.Namespace, start: RunStart) -> None:
+        self._start = start
         self._project = project
         self._given = given
         self._noxfile = Path(given.noxfile).name
-        self._cells = Cells(project)
+        self._cells = Cells(project, start)
         self._has_begun = False
         # The cells that were asked for, and those of them that are still to be run.
         self._asked: set[str] = set()
@@ -173,7 +149,7 @@ class _Sessions:
                 "name it with -s as well",
             )
         if self._has_begun:
-            self._cells = Cells(self._project)
+            self._cells = Cells(self._project, self._start)
             chosen = []
         else:
             chosen = self._chosen_cells()

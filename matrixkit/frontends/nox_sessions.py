@@ -3,24 +3,38 @@
 from __future__ import annotations
 
 import os
+from contextlib import nullcontext
 from pathlib import Path
 
 import nox
 
-from matrixkit.frontends.nox_cells import Cells, errors_end_nox
+from matrixkit.frontends.nox_cells import Cells, errors_end_nox, is_our_name
+from matrixkit.frontends.nox_command_line import read_command_line
+from matrixkit.frontends.starting import RunStart
+from matrixkit.model.errors import MatrixkitError
 from matrixkit.plan.patterns import SESSION
 from matrixkit.plan.project import Project, load_project
 
 
 def register(config: str | os.PathLike[str] | None) -> None:
-    with errors_end_nox():
-        project = load_project(None if config is None else Path(config))
+    given = read_command_line()
+    # Nox has left the folder in which it was started, and only a shell's PWD still names that.
+    invoked_from = Path(os.environ.get("PWD", ".") if os.path.dirname(given.noxfile) else ".")
+    start = RunStart(given.posargs, invoked_from, config)
+    names_cells = any(map(is_our_name, given.sessions or ())) and not given.runs_nothing
+    with errors_end_nox(), start if names_cells else nullcontext():
+        try:
+            project = load_project(None if config is None else Path(config))
+        except MatrixkitError:
+            # Without -s, the noxfile or a tag may have chosen cells.
+            with nullcontext() if given.sessions or given.runs_nothing else start:
+                raise
         if _hooks_work():
-            _register_with_hooks(project)
+            _register_with_hooks(project, Cells(project, start))
         else:
             from matrixkit.frontends import nox_fallback
 
-            nox_fallback.register(project)
+            nox_fallback.register(project, given, start)
 
 
 def _hooks_work() -> bool:
@@ -34,14 +48,14 @@ def _hooks_work() -> bool:
     return True
 
 
-def _register_with_hooks(project: Project) -> None:
+def _register_with_hooks(project: Project, run: Cells) -> None:
     from matrixkit.frontends.nox_hooks import Hooks, refuse_taken_name
 
     def examples(session: nox.Session, cell: str) -> None:
         session.error("matrixkit's hooks did not take over this session; use 'matrixkit run'")
 
     refuse_taken_name()
-    Hooks(Cells(project), examples).install()
+    Hooks(run, examples).install()
     cells = [nox.param(c.id, id=c.id, tags=c.settings.tags) for c in project.cells.values()]
     parametrized = nox.parametrize("cell", cells)(examples)
     nox.session(name=SESSION, python=False, default=False)(parametrized)

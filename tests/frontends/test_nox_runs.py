@@ -174,3 +174,22 @@ def test_x_reports_every_cell_that_was_queued_beside_the_red_one(project):
 def test_x_before_the_first_cell_still_leaves_a_record(project):
     project.nox("-x", "-s", "broken", "examples(ok/a)").exits(1)
     assert project.statuses() == {"ok/a": "cancelled"}
+
+
+@pytest.mark.parametrize(
+    ("words", "added", "could_not_start"),
+    [
+        (["-s", "examples(nothing)"], "", True),
+        (["-s", "examples(ok/a)", "--", "--nope"], "", True),
+        (["-s", "examples(needy)"], "  needy: {secrets: UNSET_SECRET}", True),
+        (["-t", "any"], "  bad: {retries: often}", True),
+        (["-s", "before"], "", False),
+        (["-l", "-s", "examples(nothing)"], "", False),
+    ],
+)
+def test_report_knows_of_a_run_that_could_not_start(project, words, added, could_not_start):
+    project.nox("-s", "examples(ok/a)").exits(0)
+    project.configure(CONFIG + added).nox(*words)
+
+    done = project.configure(CONFIG).matrixkit("report", env={"CI": "true"})
+    assert ("could not start" in done.exits(3 if could_not_start else 0).text) == could_not_start

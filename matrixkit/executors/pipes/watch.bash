@@ -17,7 +17,7 @@ _mk_self=${BASH_SOURCE[0]}
 _mk_folder=${_mk_self%/*}
 _mk_start=$PWD
 _mk_off='' _mk_in_trap='' _mk_has_exit_trap='' _mk_has_set_traps=''
-_mk_level=0 _mk_substitution=''
+_mk_level=0 _mk_substitution='' _mk_call_depth=''
 _mk_eval='' _mk_eval_line='' _mk_lent_pipefail=''
 # The latest command; and by the depth of calls, the latest one there and where it stands.
 _mk_last='' _mk_depth=0 _mk_commands=() _mk_lines=() _mk_files=()
@@ -81,7 +81,9 @@ _mk_lend_pipefail() {
 
 _mk_enter_subshell() {
     _mk_level=$BASH_SUBSHELL _mk_hidden='' _mk_substitution=''
-    _mk_has_exit_trap='' _mk_has_set_traps=''
+    _mk_has_exit_trap='' _mk_has_set_traps='' _mk_call_depth=''
+    # As in `function &`, where the subshell is that one call.
+    if [[ $depth -gt $_mk_depth ]]; then _mk_call_depth=$_mk_depth; fi
     if _mk_has_substitution "$_mk_last"; then _mk_substitution=1; fi
     # What PIPESTATUS still holds is the parent's to judge.
     _mk_seen=inherited
@@ -155,6 +157,8 @@ _mk_before_return() {
     if [[ -z $_mk_off && ${BASH_SOURCE[1]-} != "$_mk_self" ]]; then
         _mk_review return "${@:1:$#-1}" || :
         [[ $_mk_depth == 0 ]] || _mk_depth=$((_mk_depth - 1))
+        # Before bash 5.1, such a subshell would end without its exit trap.
+        if [[ -n $_mk_hidden && $_mk_depth == "$_mk_call_depth" ]]; then exit "$_mk_hidden"; fi
     fi
     _mk_in_trap=''
 }
@@ -244,7 +248,8 @@ _mk_read_inbox() {
     _mk_read "$_mk_inbox"
     : >|"$_mk_inbox"
     if [[ $text == subshell\ * ]]; then
-        text=${text#subshell } context=unknown
+        text=${text#subshell }
+        [[ $previous == wait\ * ]] || context=unknown
     elif _mk_has_substitution "$previous" && ! _mk_is_assignment "$previous"; then
         return 0
     fi
