@@ -80,6 +80,7 @@ _RED = {
     "after cd": "mkdir -p sub\ncd sub\nfalse | tee log || exit 1\necho on",
     "strict mode": "set -eux\nIFS=$'\\n\\t'\nfalse | tee log\necho on",
     "options restored": 'saved=$(set +o)\neval "$saved"\nfalse | tee log',
+    "POSIX mode": "set -o posix\ntrap - EXIT\nfalse | tee log",
     "redirected": "exec >out 2>&1\nfalse | tee log",
     "own pipefail": "set -o pipefail\nseq 200000 | head -1",
 }

@@ -2,21 +2,25 @@
 # Finds hidden failures in pipes that run in the background. See watch.bash.
 
 # A pipe in the background sets no PIPESTATUS. Only `jobs` has its stages, and only until `wait`.
-_mk_wait() {
-    {
+# This takes the place of that builtin, for one call.
+_mk_replace_wait() {
+    # shellcheck disable=SC2317,SC2329
+    function wait {
+        { local traced=${-//[!x]/} && set +x; } 2>/dev/null
         unset -f wait
         local LC_ALL=C failure status=0
-        _mk_background_failure "${!#}" "$(jobs -l)"
+        _mk_background_failure "${*: -1}" "$(jobs -l)"
         while [[ $failure == running ]]; do
             command -p sleep 0.05
-            _mk_background_failure "${!#}" "$(jobs -l)"
+            _mk_background_failure "${*: -1}" "$(jobs -l)"
         done
-    } 2>/dev/null
-    builtin wait "$@" || status=$?
-    {
+        builtin wait "$@" || status=$?
         if [[ $status == 0 && -n $failure ]]; then _mk_note_hidden "$failure" tee; fi
-        return "$status"
-    } 2>/dev/null
+        {
+            [[ -z $traced ]] || set -x
+            return "$status"
+        } 2>/dev/null
+    }
 }
 
 # _mk_background_failure PID JOBS

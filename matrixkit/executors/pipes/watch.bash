@@ -108,7 +108,7 @@ _mk_follow_builtin() {
         if [[ -n ${BASH_EXECUTION_STRING-} ]]; then
             _mk_lend_pipefail none
         elif ! declare -F wait >/dev/null; then
-            eval 'wait() { _mk_wait "$@"; }'
+            _mk_replace_wait
         fi
         ;;
     trap\ *\ DEBUG*)
@@ -130,6 +130,8 @@ _mk_add_trap() {
         _mk_read "$copy"
     fi
     eval "set -- $text"
+    # POSIX mode lists a signal that has no trap, too.
+    [[ ${3-} != - ]] || set --
     [[ ${3-} == *_mk_* ]] || builtin trap -- "$before"$'\n'"${3-}"$'\n'"$after" "$signal"
 }
 
@@ -253,8 +255,8 @@ _mk_read_inbox() {
     elif _mk_has_substitution "$previous" && ! _mk_is_assignment "$previous"; then
         return 0
     fi
-    [[ ${!#} != 0 ]] || return 0
-    _mk_hidden=${!#} _mk_about=$text
+    [[ ${*: -1} != 0 ]] || return 0
+    _mk_hidden=${*: -1} _mk_about=$text
     [[ -z $context ]] || return 0
     # Under plain bash that status was 0, so the script must not go on by it unseen.
     _mk_context "$_mk_depth"
@@ -267,7 +269,7 @@ _mk_is_assignment() {
 
 # _mk_find_hidden PIPESTATUS...
 _mk_find_hidden() {
-    [[ $# -gt 1 && ${!#} == 0 && ! -o pipefail ]] || return 1
+    [[ $# -gt 1 && ${*: -1} == 0 && ! -o pipefail ]] || return 1
     while [[ $# -gt 1 ]]; do
         # 141 is death by SIGPIPE, which a reader that takes all of its input cannot have caused.
         if [[ $1 != 0 && $1 != 141 ]] || { [[ $1 == 141 && $# == 2 ]] && _mk_reads_all "$previous"; }; then
