@@ -7,7 +7,7 @@ from contextlib import closing
 
 import pytest
 from support import needs
-from support.checkout import PATIENCE, Done, finished
+from support.checkout import PATIENCE, Done
 from support.hardware import NvidiaSmi, gpu, tpu_host
 from support.images import REPOSITORY
 from support.own_engine import OwnEngine
@@ -75,7 +75,10 @@ def check(checkout, tmp_path):
 
     def run(env, *words):
         env = {"DOCKER_HOST": f"unix://{tmp_path}/none", **env}
-        return finished(checkout.start("hardware_checks", *words, env=env, cwd=REPOSITORY))
+        process = checkout.start("hardware_checks", *words, env=env, cwd=REPOSITORY, text=True)
+        # It starts some fifty commands, and has a limit of its own.
+        out, err = process.communicate(timeout=8 * 60)
+        return Done(process.returncode, out, err)
 
     return run
 
