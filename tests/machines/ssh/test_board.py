@@ -120,7 +120,7 @@ def test_models_are_refused_before_anything_starts(checkout, sshd):
 def other_python(version):
     root = Path(os.environ.get("PYENV_ROOT", Path.home() / ".pyenv"))
     found = next(root.glob(f"versions/{version}.*/bin/python"), None)
-    return str(found or needs.lacking(f"pyenv has no Python {version}"))
+    return str(found or needs.program(f"python{version}"))
 
 
 @pytest.mark.parametrize("version", ["3.9", "3.13"])
