@@ -106,6 +106,9 @@ def test_the_platform_arguments_have_their_values(build, engine):
         ARG BUILDOS=mine
         RUN echo "$TARGETARCH $BUILDOS [$TARGETPLATFORM]" > /seen
     """
+    if images.is_podman():
+        # Version 4.3 leaves out a stage that only a variable names.
+        text = text.replace("${TARGETOS}", "linux")
     cells, said = build({"box": text}, "cat /seen")
     assert (cells["box"]["status"], cells["box"]["runtime"]) == ("passed", "box"), said
     assert cells["box"]["output"] == f"{engine.version()['Arch']} mine []\n"

@@ -46,12 +46,12 @@ _KNOWN_FAULTS = (
     ('exec: "sh"', "image", "use an image that has a shell"),
 )
 
-# In runc's words, and in crun's.
-_MEMLOCK_REFUSED = re.compile(r"setting rlimit type 8\b|RLIMIT_MEMLOCK")
+# In runc's words, and in crun's. Asked for one limit, Podman 4 raises others too.
+_MEMLOCK_REFUSED = re.compile(r"error setting rlimit|setrlimit .RLIMIT_")
 
 
 class MemlockError(MachineError):
-    """The engine may not raise a container's limit on locked memory."""
+    """The engine may not raise a container's limits, as that on locked memory."""
 
 
 class Engine:
@@ -184,7 +184,7 @@ def full_id(image_id: str) -> str:
 def refusal(what: str, explanation: str) -> MachineError:
     problem = f"the Docker engine could not {what}: {one_line(explanation, 500)}"
     if _MEMLOCK_REFUSED.search(explanation):
-        fix = "start the engine with LimitMEMLOCK=infinity, or lower memlock under docker.ulimits"
+        fix = "lower docker.ulimits, or raise the engine's own, as with LimitMEMLOCK=infinity"
         return MemlockError(problem, fix, cause="daemon")
     for text, cause, fix in _KNOWN_FAULTS:
         if text in explanation.lower():
