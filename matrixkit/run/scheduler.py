@@ -82,8 +82,6 @@ class Scheduler:
             self._wait(Progress(placed, station, preparation, expected[placed.cell.id], weight))
 
     def _preparation(self, placed: Placed, station: Station) -> Preparation:
-        if placed.settings.in_container:
-            station.leases.expect_containers()
         recipe = self._recipes.of(placed.cell, placed.settings, placed.needs.count)
         return self._supply(station).preparation(recipe)
 

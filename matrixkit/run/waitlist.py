@@ -88,6 +88,8 @@ class Waitlist:
         """Start every claim that may start now."""
         while True:
             offers, withheld = self._offers(), set(self._ledger.withheld)
+            if any(claim.in_container for claim in offers):
+                self._ledger.expect_containers()
             lease = self._ledger.turn(
                 list(offers.values()),
                 queueing=self._queue(offers),
@@ -165,7 +167,8 @@ class Waitlist:
             return True
         error = MachineError(
             f"what it needs is withheld for {who}; waited {duration(limit)}",
-            "start the engine again, so that the container can be removed",
+            "start the engine again, so that the container can be removed; if that engine is "
+            "gone for good, end all runs and empty the folder leases in MATRIXKIT_LOCK_DIR",
             cause="daemon",
         )
         for claim in list(line):
