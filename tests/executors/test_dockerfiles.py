@@ -90,10 +90,16 @@ def test_a_heredoc_s_body_and_a_platform_s_image_are_not_pinned():
     assert dockerfile.bases(text) == ["a:1", "c:1"]
 
 
-def test_a_heredoc_is_never_dropped(build):
-    cells, text = build({"box": "FROM BASE\nRUN <<EOF\nexit 1\nEOF\n"})
-    cell = cells["box"]
-    assert (cell["status"], cell["cause"], cell["runtime"]) == ("failed", "setup", "box"), text
+@pytest.mark.parametrize("name", ["Dockerfile", "linked"])
+def test_a_heredoc_is_never_dropped(checkout, image, name):
+    checkout.write({f"box/{name}": f"FROM {image}\nRUN <<EOF\nexit 1\nEOF\n"})
+    if name == "linked":
+        (checkout.root / "box/Dockerfile").symlink_to(name)
+    checkout.configure(suites={"s": {"build": "box", "run": "true"}}).run().exits(1)
+
+    cell = checkout.cells()["s"]
+    assert (cell["status"], cell["cause"]) == ("failed", "setup")
+    assert "uses a heredoc" in cell["reason"] or images.is_podman()
 
 
 def test_the_platform_arguments_have_their_values(build, engine):
@@ -111,7 +117,9 @@ def test_the_platform_arguments_have_their_values(build, engine):
         text = text.replace("${TARGETOS}", "linux")
     cells, said = build({"box": text}, "cat /seen")
     assert (cells["box"]["status"], cells["box"]["runtime"]) == ("passed", "box"), said
-    assert cells["box"]["output"] == f"{engine.version()['Arch']} mine []\n"
+    # Podman lets its own value beat the default.
+    system = "linux" if images.is_podman() else "mine"
+    assert cells["box"]["output"] == f"{engine.version()['Arch']} {system} []\n"
 
 
 def test_only_a_needed_base_that_cannot_be_had_changes_the_runtime(build):

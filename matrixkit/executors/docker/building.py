@@ -45,6 +45,7 @@ def build(
     text = dockerfile.text_in(context, ".")
     arguments = {name: os.environ[name] for name in _PROXIES if name in os.environ}
     legacy_builder.check(text, engine.podman_version)
+    sent = text
     if legacy_builder.uses_platform(text):
         platform = _platform(engine)
         bare = legacy_builder.build_arguments(text, platform)
@@ -52,7 +53,11 @@ def build(
         # Podman declares them itself, and refuses a second declaration.
         if not engine.podman_version:
             arguments |= bare
-            context = context.with_content("Dockerfile", text.encode(errors="surrogateescape"))
+            sent = text
+    # Also in place of a link, so that the engine builds nothing but the text that was checked.
+    is_link = any(file.link is not None for file in context.only(["Dockerfile"]).files)
+    if is_link or sent != dockerfile.text_in(context, "."):
+        context = context.with_content("Dockerfile", sent.encode(errors="surrogateescape"))
     context = without_ignored(context)
     bases = dockerfile.bases(text)
     # The engine's own `pull` option fails on a base that no registry has.

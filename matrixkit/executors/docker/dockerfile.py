@@ -23,6 +23,7 @@ _VARIABLE = re.compile(r"\$(?:(\w+)|\{(\w+)(?::-([^}]*))?\})")
 _WORD = re.compile(r"""(?:\\.|"(?:\\.|[^"\\])*"|'[^']*'|\S)+""")
 _HEREDOC = re.compile(r"\d*<<-?([^<]*)")
 _ARITHMETIC = re.compile(r"\(\(.*?\)\)")
+_MOST_LINKS = 40
 # The value of a platform argument while the engine is not known.
 _UNKNOWN = "\0"
 
@@ -65,8 +66,18 @@ def path_in(folder: str) -> str:
 
 
 def text_in(source: Files, folder: str) -> str:
-    files = source.only([path_in(folder)]).files
-    return b"".join(source.content(files[0])).decode(errors="surrogateescape") if files else ""
+    return read(source, path_in(folder))
+
+
+def read(source: Files, path: str) -> str:
+    """A file's text, through any links. Empty if the source does not hold it."""
+    for _ in range(_MOST_LINKS):
+        if not (files := source.only([path]).files):
+            break
+        if files[0].link is None:
+            return b"".join(source.content(files[0])).decode(errors="surrogateescape")
+        path = posixpath.normpath(posixpath.join(posixpath.dirname(path), files[0].link))
+    return ""
 
 
 def bases(text: str) -> list[str]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import posixpath
 import re
 
+from matrixkit.executors.docker import dockerfile
 from matrixkit.model.errors import BuildError
 from matrixkit.source.frozen import Files
 
@@ -14,11 +15,11 @@ _TOKEN = re.compile(r"\*\*/?|\\.|\[(?:\\.|[^\]\\])+\]|.", re.DOTALL)
 
 
 def without_ignored(context: Files) -> Files:
-    by_path = {file.path: file for file in context.files}
-    name = next((name for name in _NAMES if name in by_path), None)
+    paths = {file.path for file in context.files}
+    name = next((name for name in _NAMES if name in paths), None)
     if name is None:
         return context
-    text = b"".join(context.content(by_path[name])).decode("utf-8-sig", "surrogateescape")
+    text = dockerfile.read(context, name).removeprefix("\ufeff")
     lines = (line.strip() for line in text.splitlines() if not line.startswith("#"))
     rules = [_rule(line, name) for line in lines if line]
 
@@ -27,7 +28,7 @@ def without_ignored(context: Files) -> Files:
 
     # The engine needs these, and itself keeps them out of the image if .dockerignore says so.
     kept = ("Dockerfile", name)
-    return context.only(path for path in by_path if path in kept or not is_ignored(path))
+    return context.only(path for path in paths if path in kept or not is_ignored(path))
 
 
 def _rule(line: str, file_name: str) -> tuple[re.Pattern[str], bool]:
