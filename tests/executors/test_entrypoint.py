@@ -42,7 +42,9 @@ def test_set_up_preflight_and_the_script_start_through_it(checkout, build, engin
     assert cells["on"]["output"] == "banner\nbanner\nyes key\nyes read /workspace hello\n"
     assert cells["pipe"]["status"] == "failed"
     assert cells["off"]["output"] == " key\n[]\n"
-    assert key not in str(engine.api.inspect_image(cells["on"]["snapshot"]))
+    labels = [f"test={image}", "matrixkit=snapshot"]
+    snapshots = engine.images.list(all=True, filters={"label": labels})
+    assert {key in str(snapshot.attrs) for snapshot in snapshots} == {False}
 
     command = [sys.executable, "-m", "matrixkit", "run", "on", "--shell"]
     typed = 'echo "in $ACTIVE $PWD"\n'
