@@ -31,7 +31,6 @@ CONTRACT = (
     "tests/judge",
     "tests/advise",
     "tests/frontends/test_shell.py",
-    "tests/machines/test_attachment.py",
     "tests/machines/ssh/test_board.py",
 )
 # Inside, the folders of state start empty, so nothing finds or touches the machine's own
