@@ -29,8 +29,9 @@ def crash_warnings(output: Iterable[bytes]) -> list[str]:
     for block in output:
         data = seam + block
         seam = data[-_SEAM:]
-        has_traceback = has_traceback or _holds(data, _TRACEBACK)
-        crash = crash or next((sign for sign in _CRASHES if _holds(data, sign)), None)
+        absent: set[int] = set()
+        has_traceback = has_traceback or _holds(data, _TRACEBACK, absent)
+        crash = crash or next((sign for sign in _CRASHES if _holds(data, sign, absent)), None)
     warnings = ["it passed, but its log holds a traceback"] if has_traceback else []
     if crash:
         words = crash.decode().strip(" \n*:")
@@ -38,6 +39,13 @@ def crash_warnings(output: Iterable[bytes]) -> list[str]:
     return warnings
 
 
-def _holds(data: bytes, sign: bytes) -> bool:
+def _holds(data: bytes, sign: bytes, absent: set[int]) -> bool:
+    """Whether the sign is in the data. `absent` collects the bytes that the data lacks."""
+    if not absent.isdisjoint(sign):
+        return False
     # A search for one byte is many times quicker, and most logs lack some letter.
-    return all(byte in data for byte in sign) and sign in data
+    for byte in sign:
+        if byte not in data:
+            absent.add(byte)
+            return False
+    return sign in data
