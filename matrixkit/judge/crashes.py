@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Iterable
 
 _TRACEBACK = b"Traceback (most recent call last)"
@@ -21,7 +22,7 @@ _CRASHES = (
 _SEAM = 64
 
 
-def crash_warnings(output: Iterable[bytes]) -> list[str]:
+def crash_warnings(output: Iterable[bytes], cancel: threading.Event | None = None) -> list[str]:
     """The warnings quote only our own list, so they hold nothing that could be a secret."""
     has_traceback = False
     crash: bytes | None = None
@@ -32,6 +33,8 @@ def crash_warnings(output: Iterable[bytes]) -> list[str]:
         absent: set[int] = set()
         has_traceback = has_traceback or _holds(data, _TRACEBACK, absent)
         crash = crash or next((sign for sign in _CRASHES if _holds(data, sign, absent)), None)
+        if cancel and cancel.is_set():
+            break
     warnings = ["it passed, but its log holds a traceback"] if has_traceback else []
     if crash:
         words = crash.decode().strip(" \n*:")

@@ -173,6 +173,9 @@ class AttemptRunner:
             outcome = self._proven(outcome, ending)
             self._judged_at = time.monotonic()
             self.judged(self._attempt(outcome))
+            if outcome.status.is_pass:
+                # After the verdict, so that a long log keeps no device waiting.
+                self._warnings += crash_warnings(log.printed(ending.printed_start), self.cancel)
             assert self.preparation.base
             listing = running.site_listing()
             self._warnings += warnings_in(listing)
@@ -209,7 +212,6 @@ class AttemptRunner:
         self._warnings += proof.warnings
         if objection := proof.objection():
             return objection
-        self._warnings += crash_warnings(ending.log.printed(ending.printed_start))
         if isinstance(ending.how, Exit) and ending.how.out_of_memory:
             self._warnings.append("it passed, but the kernel killed a process for want of memory")
         return outcome
