@@ -147,6 +147,8 @@ def podman_5(folder):
 
 def _podman(folder, prefix, runc, network):
     (folder / "networks").mkdir()
+    # For `docker run --init`.
+    init = debian_packages("bookworm", "catatonit") / "usr/bin/catatonit"
     settings = folder / "etc/containers"
     settings.mkdir(parents=True)
     # With no route out there is nothing to masquerade, so the machine needs no iptables.
@@ -156,6 +158,7 @@ def _podman(folder, prefix, runc, network):
     (folder / "networks/podman.conflist").write_text(json.dumps(default))
     (settings / "containers.conf").write_text(f"""
         [containers]
+        init_path = "{init}"
         # Podman's own are above the hard limits of many machines.
         default_ulimits = ["nofile=1024:1024", "nproc=4096:4096"]
         [engine]
