@@ -73,7 +73,9 @@ def debian_packages(suite, *names):
         subprocess.run([*apt, "download", *names], cwd=work, check=True)
         for package in work.glob("*.deb"):
             subprocess.run(["dpkg-deb", "--extract", package, work / "root"], check=True)
-        (work / "root").rename(folder)
+        # Another run may have fetched them meanwhile.
+        if not folder.is_dir():
+            (work / "root").rename(folder)
     return folder
 
 
@@ -127,7 +129,6 @@ def podman_4(folder):
     unpacked = debian_packages(
         "bookworm", "podman", "conmon", "containernetworking-plugins", *libraries
     )
-    runc = debian_packages("bookworm", "runc") / "usr/sbin/runc"
     # Not by LD_LIBRARY_PATH, which the podman that clears up after each container does not get.
     (folder / "etc/ld.so.conf.d").mkdir(parents=True)
     found_in = "".join(f"{path}\n" for path in unpacked.glob("**/lib/*-linux-gnu"))
@@ -136,17 +137,18 @@ def podman_4(folder):
         network_backend = "cni"
         cni_plugin_dirs = ["{unpacked}/usr/lib/cni"]
     """
-    command = _podman(folder, unpacked / "usr", runc, network)
+    command = _podman(folder, unpacked / "usr", network)
     return ["sh", "-c", '/sbin/ldconfig -X && exec "$@"', "sh", *command]
 
 
 def podman_5(folder):
     prefix = conda_package("podman", "5")
-    return _podman(folder, prefix, prefix / "bin/runc", 'firewall_driver = "none"')
+    return _podman(folder, prefix, 'firewall_driver = "none"')
 
 
-def _podman(folder, prefix, runc, network):
+def _podman(folder, prefix, network):
     (folder / "networks").mkdir()
+    runc = debian_packages("bookworm", "runc") / "usr/sbin/runc"
     # For `docker run --init`.
     init = debian_packages("bookworm", "catatonit") / "usr/bin/catatonit"
     settings = folder / "etc/containers"
