@@ -145,10 +145,21 @@ def _provide(package):
                     _install_from_conda_forge(package.conda, root)
                 (root / ".complete").touch()
             for program in package.programs:
-                _write_launcher(package, root, root / program)
+                _write_launcher(package, root, _unpacked(root / program))
     except OSError as error:
         raise FetchError(f"fetching it failed: {error}") from None
     return root
+
+
+def _unpacked(program):
+    """Return the program's path, once it is known to be there."""
+    # Debian's Slurm daemons get their usual names only when the package is configured.
+    with_suffix = program.with_name(f"{program.name}-wlm")
+    if with_suffix.exists() and not program.exists():
+        program.symlink_to(with_suffix.name)
+    if not program.exists():
+        raise FetchError(f"the package that was fetched has no {program.name}")
+    return program
 
 
 def _run(*command):
