@@ -231,6 +231,7 @@ class DockerRun:
             yield f"rm -f {ledger_path(options.cache_volume(name))} || :"
         if settings.pipefail:
             yield f"export BASH_ENV={RUN_FOLDER}/bash-env; echo 'set -o pipefail' >\"$BASH_ENV\""
+            self.notes.append("It turns on bash's pipefail, which judges some pipes differently.")
         variables = {**self._cell.variables, "MATRIXKIT_DEVICES": str(self._needs.count)}
         if settings.setup:
             self.notes.append("It repeats set-up, with the cell's network, devices and secrets.")

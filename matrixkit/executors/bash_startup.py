@@ -7,6 +7,8 @@ import shlex
 from functools import cache
 from importlib.resources import files
 
+# The last one starts the watch.
+_PARTS = ("context", "verdict", "background", "traps", "watch")
 _READ_FILE = r"""case $_mk_file in
 /*) ;;
 \~*) eval "_mk_file=${_mk_file%%/*}/"'${_mk_file#*/}' ;;
@@ -31,5 +33,5 @@ def _reading(written: str) -> str:
 def _pipe_watch() -> str:
     """Without its comments, as every job is sent a copy and every bash reads it."""
     folder = files("matrixkit.executors") / "pipes"
-    parts = [(folder / f"{name}.bash").read_text() for name in ("context", "background", "watch")]
+    parts = [(folder / f"{name}.bash").read_text() for name in _PARTS]
     return re.sub(r"(?m)^ *#.*\n", "", "".join(parts))

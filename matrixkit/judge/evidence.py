@@ -20,7 +20,8 @@ from matrixkit.model.text import one_line, plain
 TAIL_BYTES = 256 << 10
 # A fault that is only mentioned, not raised, counts against the machine only at the very end.
 _VERY_END = 5
-_OWN_MESSAGE = re.compile(r"^matrixkit: ")
+# It follows the cell's own output, which may have ended in the middle of a line.
+_PIPE_MESSAGE = re.compile(r"matrixkit: ([^\n]{1,300}, line \d+: a pipe hid [^\n]*)")
 
 # Where nothing was raised, the best of these says more than a launcher's last line.
 _LAST_WORDS = (
@@ -39,6 +40,8 @@ class Evidence:
     rule: LogRule | None = None
     # One of the user's rules that had to be given up.
     too_slow: Query | None = None
+    # Where a pipe hid the failure, and what to do if that was meant. Masked.
+    pipe: str | None = None
 
 
 def explain(
@@ -51,6 +54,11 @@ def explain(
 ) -> Evidence:
     """`text` is not masked. `before` precedes it, and only serves to recognise a secret."""
     before, text = _printable(before), _printable(text)
+    secrets = secrets or Secrets()
+    pipe = None
+    if messages := _PIPE_MESSAGE.findall(text):
+        pipe = one_line(secrets.mask_text(messages[-1]), 500)
+        text = _PIPE_MESSAGE.sub("", text)
     found_lines = [line.span() for line in re.finditer(r"[^\n]+", text)]
     log = Transcript([shortened(text[start:end]) for start, end in found_lines])
     findings = _search(own_rules, text, cancel)
@@ -62,12 +70,12 @@ def explain(
     else:
         at, rule = _by_table(log) or (_last_words(log), None)
         span = None if at is None else _span_of(rule, log.lines[at], *found_lines[at])
-    if (at := _own_message(log)) is not None:
-        span = (starts[at], starts[at])
-    if span is None:
-        return Evidence(None, rule, findings.too_slow)
+    # With no error to show, a writer whose reader stopped early has only cut-off output.
+    is_unclear = pipe and "stopped early" in pipe and rule is None and log.final is None
+    if span is None or is_unclear:
+        return Evidence(pipe, rule, findings.too_slow)
     excerpts = around_match(before + text, len(before) + span[0], len(before) + span[1])
-    return Evidence(one_line(shown(excerpts, secrets or Secrets())), rule, findings.too_slow)
+    return Evidence(one_line(shown(excerpts, secrets)), rule, findings.too_slow, pipe)
 
 
 def _printable(text: str) -> str:
@@ -105,12 +113,6 @@ def _span_of(rule: LogRule | None, line: str, start: int, end: int) -> tuple[int
     # The end of a shortened line is the end of the whole one.
     offset = start if match.start() < len(line) // 2 else end - len(line)
     return offset + match.start(), offset + match.start()
-
-
-def _own_message(log: Transcript) -> int | None:
-    """What matrixkit printed from inside the job to say why it is red, unless an error followed."""
-    at = _last(log.lines, _OWN_MESSAGE)
-    return at if at is not None and at >= (log.final or 0) else None
 
 
 def _by_table(log: Transcript) -> tuple[int, LogRule | None] | None:

@@ -135,7 +135,7 @@ def _evidence(ending: Ending, settings: Settings) -> Evidence:
 
 def _by_evidence(failed: Outcome, found: Evidence, around: Circumstances) -> Outcome:
     if (rule := found.rule) is None:
-        return replace(failed, reason=_plain_reason(failed.exit_code, found.line))
+        return replace(failed, reason=_plain_reason(failed.exit_code, found.line), fix=found.pipe)
     failed = replace(failed, cause=rule.cause, reason=found.line, fix=rule.fix)
     if rule is rules.NO_GPU and not around.has_devices:
         return replace(failed, fix="the cell leased no device; set accelerator")

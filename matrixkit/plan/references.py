@@ -10,6 +10,7 @@ import posixpath
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache
+from pathlib import PurePosixPath
 
 from matrixkit.source.listing import Listing, way_to
 
@@ -28,6 +29,7 @@ _IMPORT = re.compile(
 _CHANGE_OF_FOLDER = re.compile(r"\b(?:cd|pushd)[ \t]+([^;&|\n]+)")
 _COMMENT = re.compile(r"^[ \t]*# .*", re.MULTILINE)
 _HANDLES_PATHS = re.compile(r"Path\(|join\(|listdir|walk\(|glob|chdir|cwd|sys\.path|/ *[\"']")
+_CLIMBS = re.compile(r"sys\.path|\.parents?\b|dirname")
 _MODULE = re.compile(r"(?<!\S)-m[ \t]+([\w.]+)")
 # The parts of `os.path.join(here, "..", "a")` and `here / "examples" / "a"`.
 _JOINT = re.compile(r"[\"'][ \t]*[,/][ \t]*[\"']")
@@ -60,7 +62,9 @@ class References:
         # A plain word is the name of a folder mostly by chance, unless it is used as a path.
         paths = {word for word in words if "/" in word or "." in word}
         paths.update(_strings_used_as_paths(text))
-        named = self._in_text(text, paths, (folder, workdir, "."))
+        # A program that climbs from its own folder may look in any folder above it.
+        above = _folders_above(folder) if _CLIMBS.search(text) else []
+        named = self._in_text(text, paths, (folder, workdir, ".", *above))
         if not path.endswith(".py"):
             named |= self._in_text(text, words - paths, (folder, workdir))
         # Such as in `cd ../..`, which says where to look and not what to use.
@@ -140,6 +144,10 @@ class References:
             yield from self._cached_path(f"{stem}/__main__.py")
 
 
+def _folders_above(folder: str) -> list[str]:
+    return [parent.as_posix() for parent in PurePosixPath(folder).parents]
+
+
 def _words(text: str) -> set[str]:
     text = _UNKNOWN.sub("*", _UNKNOWN.sub("*", _URL.sub(" ", text)))
     # A path with a space in it.
@@ -163,9 +171,11 @@ def _is_specific(word: str) -> bool:
     """In a script, a word that is mostly wildcards is a product, a comment or a format string."""
     if "*" not in word and "?" not in word:
         return True
+    if word.startswith("../") and word.strip("./*?"):
+        return True
     folders = word.split("/")[:-1]
     return any(folder.strip(".") and not {"*", "?"} & set(folder) for folder in folders) or (
-        word.startswith(("*/", "../")) and "*" not in word.rpartition("/")[2]
+        word.startswith("*/") and "*" not in word.rpartition("/")[2]
     )
 
 

@@ -123,7 +123,7 @@ class _Shell:
     def _first_folders(self, arguments: list[str]) -> list[str | None]:
         """What Python, and each Python that it may start, puts first on its path."""
         mode = arguments[0] if arguments else "-"
-        if arguments[:2] == ["-m", "pip"] or mode in ("-V", "--version"):
+        if arguments[:2] == ["-m", "pip"] or mode in ("-V", "--version", "setup.py"):
             return []
         if mode in ("-", "-c"):
             folders, code = [self.cwd], " ".join(arguments)

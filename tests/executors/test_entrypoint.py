@@ -42,8 +42,8 @@ def test_set_up_preflight_and_the_script_start_through_it(checkout, build, engin
     assert cells["on"]["output"] == "banner\nbanner\nyes key\nyes read /workspace hello\n"
     assert cells["pipe"]["status"] == "failed"
     assert cells["off"]["output"] == " key\n[]\n"
-    labels = [f"test={image}", "matrixkit=snapshot"]
-    snapshots = engine.images.list(all=True, filters={"label": labels})
+    made = engine.images.list(all=True, filters={"label": f"test={image}"})
+    snapshots = [each for each in made if each.labels.get("matrixkit") == "snapshot"]
     assert {key in str(snapshot.attrs) for snapshot in snapshots} == {False}
 
     command = [sys.executable, "-m", "matrixkit", "run", "on", "--shell"]

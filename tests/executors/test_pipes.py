@@ -90,7 +90,7 @@ def test_the_reason_is_the_failed_stages_own(checkout):
 
     assert cells["raises"]["reason"] == "ValueError: bad shape"
     assert "3 tests did not pass" in cells["says"]["reason"]
-    assert "c1.sh, line 1" in cells["says"]["output"]
+    assert "c1.sh, line 1" in cells["says"]["fix"]
 
 
 def test_tracing_shows_only_the_scripts_own_commands(checkout):

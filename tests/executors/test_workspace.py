@@ -7,6 +7,7 @@ from contextlib import suppress
 
 import pytest
 from docker.errors import APIError
+from support import images
 from support.building import built_images, cache_of_one_test
 from support.places import everywhere
 from support.relay import engine_over_tcp
@@ -54,6 +55,7 @@ def test_a_step_that_misses_an_images_file_is_told_the_fix(checkout, build):
 
 
 def test_a_warm_run_starts_one_container(checkout, build, engine):
+    images.only_on_docker("Podman does not list past events so")
     image = build("WORKDIR /workspace/empty")
     checkout.configure(suites={"s": {"image": image, "run": "true"}}).run().exits(0)
     since = time.time()

@@ -99,10 +99,15 @@ def test_built_in_rules_cope_with_a_log_of_nothing_but_suspects():
     assert "RuntimeError: CUDA out of memory." in found.line
 
 
-def test_matrixkits_own_line_is_the_reason_unless_an_error_follows():
-    own = "matrixkit: line 3: a pipe's first command failed"
-    assert explain(f"BrokenPipeError: 32\nValueError: x\n{own}\nbye\n", ()).line == own
-    assert explain(f"{own}\nValueError: x\n", ()).line == "ValueError: x"
+def test_the_line_about_a_pipe_is_the_reason_only_if_nothing_says_more():
+    tee = "t.sh, line 3: a pipe hid exit status 1 (at 'tee log')"
+    head = f"{tee}; if it only failed because the reader stopped early, write to a file first"
+
+    assert explain(f"matrixkit: {tee}\n", ()).line == tee
+    assert explain(f"1\nBrokenPipeError: 32\nmatrixkit: {head}\n", ()).line == head
+    found = explain(f"2 failed in 1smatrixkit: {tee}\n", ())
+    assert (found.line, found.pipe) == ("2 failed in 1s", tee)
+    assert explain(f"ValueError: x\nmatrixkit: {head}\n", ()).line == "ValueError: x"
 
 
 def test_long_lines_and_hopeless_patterns_in_a_run(checkout):

@@ -112,3 +112,17 @@ def test_a_named_file_that_has_gone(checkout, command):
     checkout.git(*command)
 
     assert set(affected(checkout)) - {"ex/a"} == {"user"}
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("go.py", 'sys.path.append(".."); from a.train import x'),
+        ("go.py", 'sys.path.insert(0, str(Path(__file__).parent.parent / "a"))'),
+        ("go.sh", "grep -q print ../*/*.py"),
+        ("go.sh", 'top=$(dirname "$PWD"); grep -q print "$top/a/train.py"'),
+    ],
+)
+def test_an_example_that_climbs_to_its_sibling_is_selected(checkout, name, text):
+    files = {"examples/c/ci.sh": f"./{name}\n", f"examples/c/{name}": text}
+    assert after_an_edit(checkout, {}, files) == ["ex/a", "ex/c"]

@@ -1,79 +1,132 @@
 # shellcheck shell=bash disable=SC2034,SC2154
 # Reads from a script's source what it does with a command's status. See watch.bash.
 
-# _mk_context DEPTH
-# Sets `context` to what the script does with the status of that command: `ignored` (as with
+# A simple command with its comment: all up to an operator that is not quoted or nested.
+_mk_simple="\\\\.|\"([^\"\\\\]|\\\\.)*\"|'[^']*'|[\$<>][(]([^()]|[(][^()]*[)])*[)]|[<>]&|&>|>[|]"
+_mk_simple=$'^([^;&|()\n"\'\\\\#]|[^ ;&|()\n"\'\\\\]#|'$_mk_simple$')*(#[^\n]*)?'
+_mk_word_end='([^[:alnum:]_=-]|$)'
+_mk_gap='[\\[:space:]]*'
+
+# _mk_find_context DEPTH
+# Sets `__context` to what the script does with the status of that command: `ignored` (as with
 # `|| true`), `tested`, `unused` or `unknown`; after `piped`, if it is the last stage of a pipe.
-# Bash does not tell a trap this, so it is read from the source.
-_mk_context() {
-    local before rest matched=(${BASH_REMATCH[@]+"${BASH_REMATCH[@]}"})
-    context=unknown
+# Bash does not tell a trap this.
+_mk_find_context() {
+    local __before __rest __matched=(${BASH_REMATCH[@]+"${BASH_REMATCH[@]}"})
+    __context=unknown
     if _mk_locate "${_mk_commands[$1]-}" "${_mk_files[$1]-}" "${_mk_lines[$1]-0}"; then
         _mk_classify
     fi
     # It is read-only before bash 5.1.
     if ((BASH_VERSINFO[0] * 100 + BASH_VERSINFO[1] > 500)); then
-        BASH_REMATCH=(${matched[@]+"${matched[@]}"})
+        BASH_REMATCH=(${__matched[@]+"${__matched[@]}"})
     fi
 }
 
-# Sets `context` from the source `before` a command and the `rest` from that command on.
+# _mk_skip PATTERN: takes a match off the front of `__rest`.
+_mk_skip() {
+    [[ $__rest =~ $1 ]] || return 1
+    __rest=${__rest:${#BASH_REMATCH[0]}}
+}
+
+# Sets `__context` from the source `__before` a command and the `__rest` from that command on.
 _mk_classify() {
-    local nl=$'\n' simple closer
-    local quoted="\\\\.|\"([^\"\\\\]|\\\\.)*\"|'[^']*'"
-    local nested="[\$<>][(]([^()]|[(][^()]*[)])*[)]"
-    simple="^([^;&|()$nl\"'\\\\#]|[^ ;&|()$nl\"'\\\\]#|$quoted|$nested|[<>]&|&>|>[|])*(#[^$nl]*)?"
-    closer="^[;[:space:]]*([}]|fi|done|esac)([^[:alnum:]_]|\$)"
-    # The status of `$( )` goes to the command around it, which the parent shell judges.
-    [[ -n $_mk_substitution ]] || closer+="|^[;[:space:]]*[)]"
-    [[ $rest =~ $simple ]] && rest=${rest:${#BASH_REMATCH[0]}}
-    if [[ $rest == '|'[!'|']* || $rest == '&'[!'&']* ]]; then
-        context=unused
+    local __piped='' __closer="[}]|fi|done|esac"
+    [[ $__before =~ (^|[^|])[|]\&?$_mk_gap$ ]] && __piped='piped '
+    __before=${__before##*$'\n'}
+    _mk_skip "$_mk_simple"
+    # The debug trap does not run for a stage that is a loop or a group.
+    while [[ $__rest =~ ^[|]\&?$_mk_gap([\({]|(while|until|for|if|case)$_mk_word_end) ]]; do
+        __piped='piped '
+        _mk_skip_compound || break
+        _mk_skip "$_mk_simple"
+    done
+    if [[ $__rest == '|'[!'|']* || $__rest == '&'[!'&']* ]]; then
+        __context=unused
         return 0
     fi
-    context=''
-    [[ $before =~ [|][\&\\[:space:]]*$ && ! $before =~ [|][|][\\[:space:]]*$ ]] && context='piped '
-    while [[ $rest =~ $closer ]]; do
-        [[ $rest =~ ^[\;[:space:]]*([a-z]+|.) ]] && rest=${rest:${#BASH_REMATCH[0]}}
-        [[ $rest =~ $simple ]] && rest=${rest:${#BASH_REMATCH[0]}}
+    # The status of `$( )` goes to the command around it, which the parent shell judges.
+    [[ -n $_mk_substitution ]] || __closer+='|[)]'
+    while [[ $__rest =~ ^[\;[:space:]]*($__closer)$_mk_word_end ]]; do
+        _mk_skip "^[;[:space:]]*($__closer)"
+        _mk_skip "$_mk_simple"
     done
-    local harmless="^[|][|][\\\\[:space:]]*(true|/bin/true|:|echo|printf)([^[:alnum:]_-]|\$)"
-    local tested="^([|][|]|&&|[;[:space:]]*(then|do)([^[:alnum:]_]|\$))"
-    before=${before##*"$nl"}
-    if [[ $rest =~ $harmless || $before == *['<>']'('* && $before != *')'* ]]; then
-        context+=ignored
-    elif [[ $rest =~ $tested || $before =~ (^|[\;\ ])!\ [^\;]*$ ]]; then
-        context+=tested
+    if _mk_is_excused || _mk_has_no_taker; then
+        __context=${__piped}ignored
+    elif [[ $__rest =~ ^([|][|]|\&\&|[\;[:space:]]*(then|do)$_mk_word_end) ]]; then
+        __context=${__piped}tested
+    elif [[ $__before =~ (^|[\;\ ])!\ [^\;]*$ ]]; then
+        __context=${__piped}tested
     else
-        context+=unused
+        __context=${__piped}unused
     fi
+}
+
+# Whether `|| true` follows, or a message that goes to no file.
+_mk_is_excused() {
+    local __rest=$__rest
+    _mk_skip "^[|][|]$_mk_gap" || return 1
+    [[ $__rest =~ ^(true|/bin/true|:|echo|printf)$_mk_word_end ]] || return 1
+    [[ $__rest =~ $_mk_simple && ! ${BASH_REMATCH[0]} =~ \>\ *[^\&\>\ ][^\'\"]*$|\>\ *\"[^\"]*\"\ *$ ]]
+}
+
+# Whether it stands in `<( )`, or in a `$( )` whose status no command gets, as in a `for` list.
+_mk_has_no_taker() {
+    [[ $__before =~ [\<\>][\(][^\)]*$ ]] && return 0
+    [[ -z $_mk_substitution && $__before =~ [$][\(][^\)]*$ ]]
+}
+
+# Takes a loop, a group or the like off the front of `__rest`.
+_mk_skip_compound() {
+    local __open=0 __length
+    _mk_skip "^[|]&?$_mk_gap"
+    local __separators='^[;&|()[:space:]]*'
+    [[ $__rest != '('* ]] || __separators='^[;&|[:space:]]*'
+    while __length=${#__rest} && _mk_skip "$__separators"; do
+        if [[ $__rest =~ ^([{]|while|until|for|select|if|case)$_mk_word_end || $__rest == '('* ]]; then
+            __open=$((__open + 1))
+            _mk_skip '^([({]|[a-z]+)'
+        elif [[ $__rest =~ ^([}]|done|fi|esac)$_mk_word_end || $__rest == ')'* ]]; then
+            __open=$((__open - 1))
+            _mk_skip '^([)}]|[a-z]+)'
+            [[ $__open != 0 ]] || return 0
+        else
+            _mk_skip '^(do|then|else|elif|!)[[:space:]]' || _mk_skip "$_mk_simple"
+        fi
+        [[ ${#__rest} != "$__length" ]] || return 1
+    done
 }
 
 # _mk_locate COMMAND FILE LINE
-# Sets `rest` to the source from that command on, and `before` to what leads up to it.
+# Sets `__rest` to the source from that command on, and `__before` to what leads up to it.
 _mk_locate() {
-    local text=${BASH_EXECUTION_STRING-} file=$2 lines=() line
-    [[ $file == /* || ! -f $_mk_start/$file ]] || file=$_mk_start/$file
-    [[ ! -f $file ]] || _mk_read "$file"
-    while IFS= read -r line; do lines+=("$line"); done <<<"$text"
+    local __text=${BASH_EXECUTION_STRING-} __file=$2 __lines=() __line
+    [[ $__file == /* || ! -f $_mk_start/$__file ]] || __file=$_mk_start/$__file
+    [[ ! -f $__file ]] || _mk_read "$__file"
+    while IFS= read -r __line; do __lines+=("$__line"); done <<<"$__text"
     # Bash has tidied the command's spacing, and its line number may be a little off.
-    local words=${1%%[$'\n<>']*} distance at pattern window IFS=$'\n'
-    while words=${words% } && [[ -n $words ]]; do
-        for distance in 0 1 -1 2 -2 3 -3 -4 -5 -6 -7 -8; do
-            at=$(($3 - 1 + distance))
-            [[ $at -ge 0 && ${lines[at]-} == *"$words"* ]] || continue
-            for pattern in '(^|[|][&[:space:]]*)' '(^|[^[:alnum:]_])'; do
-                [[ ${lines[at]} =~ $pattern("$words"([^[:alnum:]_].*)?)$ ]] || continue
-                rest=${BASH_REMATCH[2]}
-                before=${lines[at]%"$rest"}
-                [[ $at == 0 ]] || before=${lines[at - 1]}$'\n'$before
-                window="${lines[*]:at+1:60}"
-                rest+=$'\n'$window
-                return 0
-            done
+    local __words=${1%%[$'\n<>']*} __distance
+    while __words=${__words% } && [[ -n $__words ]]; do
+        for __distance in 0 1 -1 2 -2 3 -3 -4 -5 -6 -7 -8; do
+            _mk_locate_in_line $(($3 - 1 + __distance)) && return 0
         done
-        [[ $words == *[\ \(]* ]] || break
-        words=${words%[ (]*}
+        [[ $__words == *[\ \(]* ]] || break
+        __words=${__words%[ (]*}
+    done
+    return 1
+}
+
+# _mk_locate_in_line INDEX: looks there for `__words`, first as a stage of a pipe.
+_mk_locate_in_line() {
+    local __start __line
+    [[ $1 -ge 0 && ${__lines[$1]-} == *"$__words"* ]] || return 1
+    for __start in '(^|[|][&[:space:]]*)' '(^|[^[:alnum:]_])'; do
+        [[ ${__lines[$1]} =~ $__start("$__words"([^[:alnum:]_\(].*|[\(][^\)].*)?)$ ]] || continue
+        __rest=${BASH_REMATCH[2]}
+        __before=${__lines[$1]%"$__rest"}
+        [[ $1 == 0 ]] || __before=${__lines[$1 - 1]}$'\n'$__before
+        for __line in "${__lines[@]:$1+1:100}"; do __rest+=$'\n'$__line; done
+        return 0
     done
     return 1
 }
