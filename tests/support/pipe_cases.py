@@ -125,7 +125,7 @@ _GREEN = {
     "read-only names": "set -e\nreadonly depth=1 file=1 status=1\nfalse | cat || true\necho on",
     "bare exit in an exit trap, after a pass": "trap 'false; exit' EXIT\ntrue",
     "error trap taken away": "trap 'exit 1' ERR\ntrap - ERR\nfalse\nfalse | cat\necho on",
-    "error trap's line": "trap '[ $? = 3 -a $LINENO = $n ] && exit 0' ERR\nn=$LINENO; (exit 3)\nfalse",
+    "trap's line": "trap '[ $? = 3 -a $LINENO = $n ] && exit 0' ERR\nn=$LINENO; (exit 3)\nfalse",
     "traps restored": "trap 'exit 0' EXIT\nold=$(trap -p EXIT)\ntrap - EXIT\neval \"$old\"\nfalse",
     "or echo": "set -e\nfalse | tail -5 || echo none",
     "or true after a group": "set -e\n{ false | cat; } || true",
