@@ -13,7 +13,7 @@ matrixkit.register_sessions()
 # Many tests mostly wait, so there are more workers than a small machine has cores.
 IN_PARALLEL = ("--numprocesses=4", "--dist=worksteal")
 # The code for other machines, which is refused on Windows before it is imported.
-NOT_ON_WINDOWS = r"matrixkit/(machines/(ssh|slurm|tpu_vm)/|agent/link\.py)|hardware_checks/"
+NOT_ON_WINDOWS = r"matrixkit/(machines/(ssh|slurm|tpu_vm)/|agent/link\.py)"
 
 
 def run_module(session: nox.Session, *words: str) -> None:
@@ -28,7 +28,7 @@ def lint(session: nox.Session) -> None:
     run_module(session, "ruff", "format", "--check")
     run_module(session, "mypy")
     for_windows = ("--platform=win32", "--cache-dir=.mypy_cache/win32", "--follow-imports=silent")
-    run_module(session, "mypy", *for_windows, f"--exclude={NOT_ON_WINDOWS}")
+    run_module(session, "mypy", *for_windows, f"--exclude={NOT_ON_WINDOWS}", "matrixkit")
     session.run(sys.executable.rpartition("/")[0] + "/lint-imports", external=True)
 
 
