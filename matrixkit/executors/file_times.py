@@ -8,6 +8,7 @@ cache holds. Any other file gets the same time as before, and so is not built ag
 
 from __future__ import annotations
 
+import glob
 import itertools
 import json
 import posixpath
@@ -32,6 +33,7 @@ _FOLDERS_BY_CONTENT = (
     *("~/.triton/", "~/.cache/huggingface/", "~/.cache/torch/", "~/.nv/", "~/.npm/"),
     *("~/.cargo/registry/", "~/.cargo/git/", "~/go/pkg/mod/"),
 )
+_COMPILED_SUFFIXES = (".c", ".cc", ".cpp", ".cxx", ".cu", ".pyx", ".f", ".f90", ".s", ".S")
 # uv builds a local project again only when one of these has a new ctime.
 PROJECT_FILES = ("pyproject.toml", "setup.py", "setup.cfg")
 
@@ -112,6 +114,8 @@ class Dating:
     # Set-up has had these. One that is newer is set-up's own work, and keeps its time.
     at_least: dict[int, list[str]] = field(default_factory=dict)
     has_changes: bool = False
+    # Patterns, as for `find -path`, of what a build folder may still hold of deleted files.
+    leftovers: tuple[str, ...] = ()
     # Until all the times are past. What is built sooner would look older than its source.
     wait_seconds: float = 0.0
 
@@ -129,6 +133,10 @@ class Ledger:
     # The version that each step last ran with: by its key, and by its `step_name`.
     steps: dict[str, int] = field(default_factory=dict)
     slots: list[str] = field(default_factory=list)
+    # Files that the source has lost, until a job has cleared away what was built from them.
+    removed: list[str] = field(default_factory=list)
+    # Tells a cache that was removed and made again from the one that this ledger is about.
+    cache_id: str = ""
 
     @classmethod
     def parse(cls, stored: bytes) -> Ledger:
@@ -184,6 +192,7 @@ class Ledger:
         if not changed and not removed:
             return
         self.version += 1
+        self.removed += sorted(removed)
         self.contents = contents
         self.since = {p: self.version if p in changed else self.since[p] for p in contents}
         # What was linked from `*.c` must be linked again once one of them is gone.
@@ -221,8 +230,11 @@ def choose_times(
         else:
             times[file.path] = max(earlier)
     times.update(times_in_order(new, second))
+    leftovers: set[str] = set()
     for ledger in ledgers:
         ledger.times = dict(times)
+        leftovers.update(each for path in ledger.removed for each in _built_from(path))
+        ledger.removed = []
     seen, mounted = inputs.seen_by_steps(), tuple(f"{path}/" for path in covered)
     exactly: dict[int, list[str]] = defaultdict(list)
     at_least: dict[int, list[str]] = defaultdict(list)
@@ -230,7 +242,25 @@ def choose_times(
         if not f"{path}/".startswith(mounted):
             (at_least if path in seen else exactly)[time].append(path)
     latest = max(times.values(), default=0) / MICROSECONDS
-    return Dating(dict(exactly), dict(at_least), bool(new), max(0.0, latest + _CLOCK_LAG - now))
+    return Dating(
+        exactly=dict(exactly),
+        at_least=dict(at_least),
+        has_changes=bool(new),
+        leftovers=tuple(sorted(leftovers)),
+        wait_seconds=max(0.0, latest + _CLOCK_LAG - now),
+    )
+
+
+def _built_from(path: str) -> list[str]:
+    """Patterns for what stands in for a deleted file: make links it, and setuptools installs it."""
+    *folders, name = glob.escape(path).split("/")
+    stem, suffix = posixpath.splitext(name)
+    if suffix == ".py":
+        package = [] if folders in ([], ["src"]) else folders[-1:]
+        return ["/".join(["*/lib*", *package, name])]
+    if suffix in _COMPILED_SUFFIXES:
+        return [f"*/{stem}.o", f"*/{name}.o"]
+    return []
 
 
 def has_uv_cache(caches: Mapping[str, str]) -> bool:

@@ -28,7 +28,10 @@ _START = (
 )
 # Once the run is stopped, this is enough for an ordinary log, whose cell then keeps its verdict.
 _LAST_SECONDS = 1.5
-_OUT_OF_TIME = 1 if sys.platform == "win32" else -signal.SIGPROF
+if sys.platform == "win32":
+    _OUT_OF_TIME = 1
+else:
+    _OUT_OF_TIME = -signal.SIGPROF
 
 
 @dataclass

@@ -34,7 +34,7 @@ _LEFT_OUT_OF_BUILDS = re.compile(r"(^|/)(tests?/|test_|conftest\.py|setup\.py)|_
 
 
 def main() -> None:
-    if hasattr(signal, "alarm"):
+    if sys.platform != "win32":
         signal.signal(signal.SIGALRM, give_up)
         signal.alarm(_MOST_SECONDS)
     request = json.loads(sys.argv[2])

@@ -123,4 +123,5 @@ def test_the_pasted_command_does_what_the_cell_does(new_checkout, python_image):
     checkout.run().exits(1)
     cell = checkout.cells()["s/a/1"]
     assert "step 1\nmounted\n" in cell["output"]
-    assert (pasted.returncode, pasted.stdout) == (7, cell["output"]), pasted.stderr
+    printed, _, _about_the_pipe = cell["output"].partition("matrixkit: ")
+    assert (pasted.returncode, pasted.stdout) == (7, printed), pasted.stderr

@@ -93,6 +93,15 @@ def test_the_reason_is_the_failed_stages_own(checkout):
     assert "c1.sh, line 1" in cells["says"]["fix"]
 
 
+def test_ending_a_script_early_loses_no_output(checkout):
+    script = "trap 'echo cleared up >&2' EXIT\nfalse | tee log\necho on"
+    checkout.configure(suites={"s": {"host": True, "run": script}}).run().exits(1)
+
+    output = checkout.cells()["s"]["output"]
+    assert "the cell's script, line 2: a pipe hid exit status 1" in output
+    assert "cleared up" in output
+
+
 def test_tracing_shows_only_the_scripts_own_commands(checkout):
     script = "set -x\nf() { true | cat >/dev/null; }\ntrap true EXIT\nf\n(f)\n: &\nwait $!"
     _, cells = colours(checkout, {"it": script}, host=True)

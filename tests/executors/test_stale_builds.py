@@ -158,3 +158,27 @@ def test_a_source_file_inside_a_cache_is_todays(checkout, place, cache):
     checkout.configure(suites={"s": {**place, "caches": {cache: "build"}, "run": "sh build/t"}})
     checkout.write({"build/t": "true"}).run().exits(0)
     checkout.write({"build/t": "false"}).run().exits(1)
+
+
+def test_what_was_built_from_a_deleted_file_does_not_stand_in_for_it(checkout, place, cache):
+    files = {"src/kit/gone.py": "", "src/kit/kept.py": "", "gone.c": "", "kept.c": ""}
+    build = [
+        "mkdir -p build/lib/kit",
+        "cp src/kit/*.py build/lib/kit",
+        "for each in *.c; do touch build/${each%.c}.o; done",
+    ]
+    suite = {**place, "caches": {cache: "build"}, "run": [*build, "ls build build/lib/kit"]}
+    assert "gone.o" in checkout.write(files).configure(suites={"s": suite}).run().exits(0).out
+    (checkout.root / "src/kit/gone.py").unlink()
+    (checkout.root / "gone.c").unlink()
+
+    checkout.run().exits(0)
+    listed = checkout.cells()["s"]["output"].split()
+    assert [each for each in listed if "." in each] == ["kept.o", "kept.py"]
+
+
+def test_set_up_runs_again_after_its_cache_is_cleared(checkout, place, cache):
+    suite = {**place, "caches": {cache: "build"}, "setup": "touch build/a", "run": "ls build/a"}
+    checkout.configure(suites={"s": suite}).run().exits(0)
+
+    checkout.run("--clear-cache", cache).exits(0)

@@ -21,6 +21,11 @@ def dating_calls(dating: Dating, settings: Settings, caches: Mapping[str, str]) 
     if dating.has_changes:
         for folder in inside(settings.workspace, caches.values()):
             yield shlex.join(["mk_age_files_from_the_future", f"./{folder}"])
+    for folder in inside(settings.workspace, caches.values()):
+        for start in range(0, len(dating.leftovers), _FILES_IN_A_CALL):
+            patterns = dating.leftovers[start : start + _FILES_IN_A_CALL]
+            tests = [word for pattern in patterns for word in ("-o", "-path", pattern)]
+            yield shlex.join(["mk_remove_leftovers", f"./{folder}", *tests[1:]])
     if has_uv_cache(settings.caches):
         yield shlex.join(["mk_renew", *PROJECT_FILES])
 

@@ -6,6 +6,7 @@ The engine's list of containers stands in for a lock, so it holds for every user
 from __future__ import annotations
 
 import re
+import secrets
 from pathlib import Path
 from typing import Any
 
@@ -32,7 +33,7 @@ from matrixkit.model.settings import Settings
 
 # One volume has all the ledgers, so that a cache holds only what cells put there.
 LEDGER_VOLUME, LEDGERS = "matrixkit-times", "/matrixkit/times"
-_INPUTS = f"{LABEL}.inputs"
+_INPUTS, _CACHE_ID = f"{LABEL}.inputs", f"{LABEL}.cache-id"
 
 
 def ledger_path(volume: str) -> str:
@@ -66,6 +67,8 @@ class VolumeHold:
             number = next(n for n in numbers if self._is_free(instance_volume(name, n)))
             mount = next(each for each in options["mounts"] if each["Source"] == cache_volume(name))
             mount["Source"] = instance_volume(name, number)
+            # The engine applies labels only when it makes the volume.
+            mount["VolumeOptions"]["Labels"][_CACHE_ID] = secrets.token_hex(8)
             self._volumes.append(mount["Source"])
             (self._hints / name / str(number)).mkdir(parents=True, exist_ok=True)
             (self._hints / name / str(number) / LAST_USER).write_text(self._inputs.identity)
@@ -112,7 +115,12 @@ class VolumeHold:
         return bool(labels.get(OWNER)) and not self._engine.is_dead(labels[OWNER])
 
     def _read(self, container: str, volume: str) -> Ledger:
-        return Ledger.parse(notes.read(self._engine, container, ledger_path(volume)))
+        """A ledger outlives its cache, and says nothing about the one that took its place."""
+        ledger = Ledger.parse(notes.read(self._engine, container, ledger_path(volume)))
+        with self._engine.doing("look at a cache"):
+            labels = self._engine.api.inspect_volume(volume).get("Labels") or {}
+        cache_id = labels.get(_CACHE_ID, "")
+        return ledger if ledger.cache_id == cache_id else Ledger(cache_id=cache_id)
 
     def _write(self, container: str, volume: str, ledger: Ledger) -> None:
         notes.write(self._engine, container, ledger_path(volume), ledger.to_bytes(), LEDGERS)

@@ -47,6 +47,13 @@ mk_age_files_from_the_future() {
         for file; do [ ! "$file" -nt "$0" ] || touch -d @1 "$file"; done' "$mk_folder/later" {} +
 }
 
+# mk_remove_leftovers FOLDER TEST...
+mk_remove_leftovers() {
+    mk_cache=$1
+    shift
+    find "$mk_cache" -xdev -type f ! -path '*/site-packages/*' \( "$@" \) -exec rm -f {} +
+}
+
 # Gives them a new ctime, and nothing else.
 mk_renew() {
     for mk_file; do [ ! -f "$mk_file" ] || touch -r "$mk_file" "$mk_file"; done

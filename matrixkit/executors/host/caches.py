@@ -8,7 +8,7 @@ from pathlib import Path
 
 from matrixkit.executors.file_times import with_ledgers
 from matrixkit.executors.host import trees
-from matrixkit.executors.host.ledgers import CacheHold
+from matrixkit.executors.host.ledgers import CacheHold, beside, forget_ledgers
 from matrixkit.executors.host.system import link_folder
 from matrixkit.model.errors import MachineError
 from matrixkit.model.text import digest
@@ -69,6 +69,8 @@ class Caches:
         """Returns the folders that it spares, as they may hold more than a cache."""
         for note in (self._folder / name).glob("made-*"):
             trees.remove(_noted(note))
+            forget_ledgers(beside(Path(_noted(note))))
+        forget_ledgers(self._folder / ".times" / name)
         found = [_noted(note) for note in (self._folder / name).glob("found-*")]
         trees.remove(self._folder / name)
         return found

@@ -46,7 +46,7 @@ class CacheHold:
         if not os.access(cache, os.W_OK):
             return
         # Beside it if possible, since scripts take an empty cache for one that they must fill.
-        folder = cache.with_name(f".{cache.name}.matrixkit")
+        folder = beside(cache)
         if not folder.exists() and (
             (cache / ".matrixkit").exists() or not os.access(cache.parent, os.W_OK)
         ):
@@ -104,6 +104,17 @@ class CacheHold:
             os.close(gate)
         self._folders.append(folder)
         return True
+
+
+def beside(cache: Path) -> Path:
+    """The usual folder for the ledger of a cache that is used in place."""
+    return cache.with_name(f".{cache.name}.matrixkit")
+
+
+def forget_ledgers(folder: Path) -> None:
+    """Remove those in and under it, once their caches are emptied. The locks may be in use."""
+    for ledger in folder.rglob(_LEDGER):
+        ledger.unlink(missing_ok=True)
 
 
 def _open(path: Path) -> int:

@@ -111,7 +111,8 @@ def giving_to_owner(folder: Path | None) -> Iterator[None]:
 
 
 def give_to_owner(folder: Path, spared_inodes: Collection[int] = ()) -> None:
-    assert sys.platform != "win32"
+    if sys.platform == "win32":
+        return
     for inode, name, parent in _files_of_root(folder):
         if inode not in spared_inodes:
             with suppress(OSError):
@@ -121,7 +122,8 @@ def give_to_owner(folder: Path, spared_inodes: Collection[int] = ()) -> None:
 
 def _files_of_root(folder: Path) -> Iterator[tuple[int, str, int]]:
     """The inode, name and folder descriptor of each. None if the folder is root's own."""
-    assert sys.platform != "win32"
+    if sys.platform == "win32":
+        return
     with suppress(OSError):
         if folder.stat().st_uid == 0:
             return

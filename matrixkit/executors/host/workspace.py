@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import fnmatch
 import os
+import re
 import time
 from collections.abc import Iterable
 from contextlib import suppress
@@ -64,9 +66,20 @@ def set_times(dating: Dating, workspace: Path, build_folders: Iterable[Path]) ->
                 if (workspace / path).stat().st_mtime < microseconds // MICROSECONDS:
                     _set_time(workspace / path, microseconds)
     time.sleep(dating.wait_seconds)
-    if dating.has_changes:
-        for folder in build_folders:
+    for folder in build_folders:
+        if dating.has_changes:
             _age_files_from_the_future(folder)
+        if dating.leftovers:
+            _remove_leftovers(folder, dating.leftovers)
+
+
+def _remove_leftovers(folder: Path, patterns: Iterable[str]) -> None:
+    leftover = re.compile("|".join(map(fnmatch.translate, patterns)))
+    for parent, _, names in os.walk(folder):
+        for path in (Path(parent, name) for name in names):
+            inside = path.relative_to(folder.parent)
+            if "site-packages" not in inside.parts and leftover.match(inside.as_posix()):
+                path.unlink(missing_ok=True)
 
 
 def _age_files_from_the_future(folder: Path) -> None:

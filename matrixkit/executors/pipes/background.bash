@@ -36,7 +36,7 @@ _mk_background_failure() {
             __found=running
         elif [[ $__found != running && $__state =~ ^(Exit\ |Done[\(])([0-9]+) ]]; then
             __found=${BASH_REMATCH[2]}
-        elif [[ $__found != running && ! $__state =~ ^(\ |Done|Broken\ pipe|Stopped) ]]; then
+        elif [[ $__found != running && ! $__state =~ ^(\ |Done|Broken\ pipe|Terminated|Stopped) ]]; then
             __found=1
         fi
         if [[ $__pid == "$1" && -z $__is_first ]]; then __failure=$__found; fi

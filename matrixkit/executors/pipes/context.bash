@@ -2,7 +2,7 @@
 # Reads from a script's source what it does with a command's status. See watch.bash.
 
 # A simple command with its comment: all up to an operator that is not quoted or nested.
-_mk_simple="\\\\.|\"([^\"\\\\]|\\\\.)*\"|'[^']*'|[\$<>][(]([^()]|[(][^()]*[)])*[)]|[<>]&|&>|>[|]"
+_mk_simple="\\\\.|\"([^\"\\\\]|\\\\.)*\"|'[^']*'|[\$<>=][(]([^()]|[(][^()]*[)])*[)]|[<>]&|&>|>[|]"
 _mk_simple=$'^([^;&|()\n"\'\\\\#]|[^ ;&|()\n"\'\\\\]#|'$_mk_simple$')*(#[^\n]*)?'
 _mk_word_end='([^[:alnum:]_=-]|$)'
 _mk_gap='[\\[:space:]]*'
@@ -73,7 +73,7 @@ _mk_is_excused() {
 # Whether it stands in `<( )`, or in a `$( )` whose status no command gets, as in a `for` list.
 _mk_has_no_taker() {
     [[ $__before =~ [\<\>][\(][^\)]*$ ]] && return 0
-    [[ -z $_mk_substitution && $__before =~ [$][\(][^\)]*$ ]]
+    [[ -z $_mk_substitution && $__before =~ [$][\(][^\)]*$|^[^\`]*\`[^\`]*$ ]]
 }
 
 # Takes a loop, a group or the like off the front of `__rest`.

@@ -15,7 +15,8 @@ _mk_on_return+='2>/dev/null >&$((_mk_in_our_trap = 1)) || '$_mk_stop
 _mk_on_exit='{ _mk_before_exit "$?" "${PIPESTATUS[@]}" && :; } '
 _mk_on_exit+='9>&2 2>/dev/null >&$((_mk_in_our_trap = 1))'
 _mk_after_exit='{ [[ -z $_mk_exit_status ]] || exit "$_mk_exit_status"; } 2>/dev/null'
-_mk_after_their_trap='} >&$((_mk_in_their_trap = 1)); { _mk_resume "$_"; } 2>/dev/null'
+_mk_before_their_trap=$'{\t'
+_mk_after_their_trap=$'\n''} >&$((_mk_in_their_trap = 1)); { _mk_resume "$_"; } 2>/dev/null'
 
 _mk_resume() {
     _mk_in_their_trap=''
@@ -54,6 +55,10 @@ _mk_set_trap() {
     unset -f trap
     [[ -n $_mk_had_errtrace ]] || set +o errtrace
     [[ -z $_mk_was_posix ]] || set -o posix
+    if [[ $# == 0 || $1 == -[pP] ]]; then
+        _mk_list_traps "$@"
+        return
+    fi
     builtin trap "$@" 2>&9 || return
     [[ ${1-} != -- ]] || shift
     # Signals with no commands before them are reset.
@@ -66,23 +71,32 @@ _mk_set_trap() {
     return 0
 }
 
+# Scripts ask whether a trap is set, and add to its commands, so they must see only their own.
+_mk_list_traps() {
+    local __text __ours __end=$'\n'
+    __text=$(builtin trap "$@" 2>&9) || return
+    __text+=$__end
+    for __ours in "trap -- '$_mk_on_exit; $__end$_mk_after_exit' EXIT$__end" \
+        "$_mk_on_exit; " "$__end$_mk_after_exit" \
+        "trap -- '${_mk_on_debug%%"$__end"*}' DEBUG$__end" "${_mk_on_debug%%"$__end"*}$__end" \
+        "trap -- '$_mk_on_return' RETURN$__end" "$_mk_after_their_trap"; do
+        __text=${__text//"$__ours"/}
+    done
+    __text=${__text//"-- '$_mk_before_their_trap"/"-- '"}
+    printf '%s' "${__text#"$__end"}"
+}
+
 # _mk_fit_in COMMANDS SIGNAL
 _mk_fit_in() {
-    # Commands that `trap -p` printed have ours around them already.
     case $2 in
-    EXIT | exit | 0)
-        [[ $1 == "$_mk_on_exit"*"$_mk_after_exit" ]] || _mk_trap_exit "$1"
-        _mk_has_exit_trap=1
-        ;;
+    EXIT | exit | 0) _mk_trap_exit "$1" ;;
     DEBUG | debug)
-        [[ $1 == *_mk_before_command* ]] || _mk_on_debug=${_mk_on_debug%%$'\n'*}$'\n'$1
+        _mk_on_debug=${_mk_on_debug%%$'\n'*}${1:+$'\n'$1}
         builtin trap -- "$_mk_on_debug" DEBUG
         ;;
     *)
         case $2 in ERR | err) _mk_has_error_trap=${1:+1} ;; esac
-        if [[ -n $1 && $1 != *"$_mk_after_their_trap" ]]; then
-            builtin trap -- "{ $1"$'\n'"$_mk_after_their_trap" "$2"
-        fi
+        [[ -z $1 ]] || builtin trap -- "$_mk_before_their_trap$1$_mk_after_their_trap" "$2"
         ;;
     esac
 }

@@ -41,7 +41,7 @@ _mk_review() {
 # _mk_find_failure PIPESTATUS...
 # Sets _mk_hidden, if the command that has just ended holds a hidden failure.
 _mk_find_failure() {
-    local __statuses
+    local __statuses __lent=$_mk_lent_pipefail
     printf -v __statuses '%s ' "$@"
     if [[ -n $_mk_lent_pipefail ]]; then
         set +o pipefail
@@ -55,6 +55,10 @@ _mk_find_failure() {
         [[ ! -s $_mk_inbox ]] || _mk_read_inbox "${*: -1}"
         if [[ -z $_mk_hidden ]] && _mk_find_failed_stage "$@"; then
             _mk_find_context "$_mk_depth"
+            # Under pipefail, what follows `||` has just been chosen to run.
+            if [[ $__lent == unread ]]; then
+                case $__next in true | :) __context='piped ignored' ;; *) __context='piped tested' ;; esac
+            fi
             # PIPESTATUS stays as it is until another command has ended.
             if [[ $__statuses == "$_mk_seen" && $__context != piped\ * ]]; then _mk_hidden=''; fi
         fi
@@ -109,7 +113,7 @@ _mk_note_hidden() {
 }
 
 _mk_reads_all() {
-    case $1 in tee | tee\ * | tail | tail\ -*) return 0 ;; esac
+    case $1 in tee | tee\ * | tail | tail\ -* | cat) return 0 ;; esac
     return 1
 }
 

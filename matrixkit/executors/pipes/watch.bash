@@ -49,7 +49,7 @@ _mk_before_command() {
         _mk_seen=''
     fi
     case $BASH_COMMAND in
-    trap\ * | set\ +* | exec\ * | wait\ [!-]*) _mk_follow_builtin ;;
+    trap | trap\ * | set\ +* | exec\ * | wait\ [!-]*) _mk_follow_builtin ;;
     eval\ *) _mk_eval=$BASH_COMMAND _mk_eval_line=$1 ;;
     tee | tee\ * | tail | tail\ -*) _mk_lend_pipefail "$1" ;;
     esac
@@ -152,25 +152,29 @@ _mk_follow_builtin() {
             _mk_replace_wait
         fi
         ;;
-    trap\ -[lpP]*) ;;
+    trap\ -l*) ;;
+    trap\ -[pP]*) declare -F trap >/dev/null || _mk_replace_trap ;;
     trap\ *\ RETURN | trap\ *\ RETURN\ *)
         # Functions would inherit the script's trap, which bash by itself does not do.
         set +T
         _mk_on_return=''
         ;;
-    trap\ *) declare -F trap >/dev/null || _mk_replace_trap ;;
+    trap | trap\ *) declare -F trap >/dev/null || _mk_replace_trap ;;
     esac
 }
 
 # _mk_lend_pipefail LINE
 # The stages' statuses are lost after the last pipe of an `eval`, and after one that `bash -c` runs
-# in the background. As this reader cannot cause SIGPIPE, pipefail is turned on for the one pipe.
+# in the background. And a script on standard input, or an exported function, has no source to read.
+# As this reader cannot cause SIGPIPE, pipefail is turned on for the one pipe.
 _mk_lend_pipefail() {
     [[ ! -o pipefail && -z $_mk_off ]] || return 0
     if [[ $1 == "$_mk_eval_line" && $_mk_last != eval\ * ]]; then
         _mk_lent_pipefail='eval'
     elif [[ ${BASH_EXECUTION_STRING-} == *'&'*wait* ]]; then
         _mk_lent_pipefail=job
+    elif [[ $- == *s* || ${BASH_SOURCE[2]-} == environment ]]; then
+        _mk_lent_pipefail=unread
     fi
     if [[ -n $_mk_lent_pipefail ]]; then set -o pipefail; fi
 }
