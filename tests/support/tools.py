@@ -83,7 +83,7 @@ PACKAGES = (
     # Debian's zsh looks for its modules in one fixed folder.
     Package("zsh", ("bin/zsh",), conda="zsh"),
     Package("actionlint", ("bin/actionlint",), conda="actionlint"),
-    Package("apptainer", ("bin/apptainer",), conda="apptainer"),
+    Package("apptainer", ("bin/apptainer", "bin/mksquashfs"), conda="apptainer"),
     Package("powershell", ("bin/pwsh",), conda="powershell"),
     Package("python3.9", ("bin/python3.9",), conda="python=3.9"),
     Package("python3.13", ("bin/python3.13",), conda="python=3.13"),

@@ -22,6 +22,7 @@ def slurm(cluster, checkout):
 @pytest.fixture
 def registry(checkout, tmp_path):
     needs.program("apptainer")
+    needs.program("mksquashfs")
     checkout.env["APPTAINER_CACHEDIR"] = str(tmp_path / "apptainer")
     with running_registry(tmp_path / "registry") as running:
         yield running
