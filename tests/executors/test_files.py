@@ -88,7 +88,8 @@ def test_caches_last_until_they_are_cleared(checkout, place, cache_name, tmp_pat
 
     assert counts() == ["2", "1", "1"]
     cleared = ("--clear-cache", cache_name, "--clear-cache", f"{cache_name}-c")
-    assert counts(*cleared) == ["1", "2", "1"]
+    # The step runs again, as the cache has lost what it wrote.
+    assert counts(*cleared) == ["2", "2", "1"]
 
 
 def test_the_hub_cache_is_shared_but_no_token_file(checkout, place, tmp_path):

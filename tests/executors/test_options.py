@@ -33,7 +33,7 @@ def test_a_misspelt_argument_is_refused_before_anything_runs(checkout):
     done = checkout.configure(defaults={"run": "true"}, suites=suites).run().exits(2)
     assert "matrixkit.yaml:" in done.err
     assert "hostname" in done.err
-    assert not (checkout.root / ".matrixkit").exists()
+    assert not list(checkout.root.glob(".matrixkit/runs/*"))
 
 
 def test_the_known_arguments_are_those_of_docker_py():

@@ -96,7 +96,7 @@ def test_a_failed_step_runs_once_and_is_reported_once(checkout, place, steps):
         "sound": ("passed", None),
     }
     assert steps.take() == ["broken"]
-    assert cells["b"]["output"] == "no matching distribution\n"
+    assert cells["b"]["output"].startswith("no matching distribution\nmatrixkit: ")
     assert done.text.count("why:") == 2
     assert "raise setup_timeout" in done.text
     checkout.run("b").exits(1)

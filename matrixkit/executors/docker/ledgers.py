@@ -67,8 +67,10 @@ class VolumeHold:
             number = next(n for n in numbers if self._is_free(instance_volume(name, n)))
             mount = next(each for each in options["mounts"] if each["Source"] == cache_volume(name))
             mount["Source"] = instance_volume(name, number)
-            # The engine applies labels only when it makes the volume.
-            mount["VolumeOptions"]["Labels"][_CACHE_ID] = secrets.token_hex(8)
+            # One that exists keeps its labels. Podman would take none from the mount.
+            labels = {LABEL: "cache", _CACHE_ID: secrets.token_hex(8)}
+            with self._engine.doing("make a cache"):
+                self._engine.api.create_volume(mount["Source"], labels=labels)
             self._volumes.append(mount["Source"])
             (self._hints / name / str(number)).mkdir(parents=True, exist_ok=True)
             (self._hints / name / str(number) / LAST_USER).write_text(self._inputs.identity)
