@@ -12,7 +12,7 @@ from matrixkit.check.review import review
 from matrixkit.ci.files import workflow_files
 from matrixkit.plan.project import load_project
 from matrixkit.plan.selection import Criteria, select
-from matrixkit.source.git import changed_since
+from matrixkit.source.differences import changed_since
 
 RECIPES = manual.ROOT / "docs/recipes"
 LAUNCH = 'set -e\npython -m train "$@"\n'
@@ -45,7 +45,8 @@ def running(project):
 
 def selected_by(checkout, project, path):
     checkout.write({path: "changed\n"})
-    chosen = select(project, Criteria(changed=changed_since(project.root, "HEAD")))
+    project = load_project(project.root / "matrixkit.yaml")
+    chosen = select(project, Criteria(changed=changed_since(project.source, "HEAD")))
     checkout.commit()
     return [cell.id for cell in chosen.cells]
 
