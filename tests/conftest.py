@@ -53,9 +53,11 @@ def checkout(new_checkout):
 
 
 @pytest.fixture(scope="session")
-def engine(tmp_path_factory):
+def engine(tmp_path_factory, pytestconfig):
     yield images.engine()
-    images.remove_snapshots_under(tmp_path_factory.getbasetemp())
+    # An engine of `nox -s engines` is thrown away whole, and Podman can take minutes over this.
+    if not pytestconfig.pluginmanager.has_plugin("support.engines"):
+        images.remove_snapshots_under(tmp_path_factory.getbasetemp())
 
 
 @pytest.fixture(scope="session")
