@@ -12,7 +12,7 @@ from pathlib import Path
 
 from docker.errors import APIError
 
-from support import images, needs
+from support import images, needs, tools
 
 
 @contextmanager
@@ -45,10 +45,13 @@ def built_images(base):
 
 def with_toolchain(place):
     """The place's settings, with this machine's compilers and Python mounted into a container."""
-    needs.program("make")
+    folders = dict.fromkeys(("/usr", "/lib", "/lib64", sys.base_prefix))
+    if Path(needs.program("make")).parent == tools.BIN:
+        # A fetched one is on no login's PATH, and on no image's.
+        place = {**place, "env": {"PATH": f"{tools.BIN}:{os.defpath}"}}
+        folders[str(tools.CACHE)] = None
     if "image" not in place:
         return place
-    folders = dict.fromkeys(("/usr", "/lib", "/lib64", sys.base_prefix))
     return {**place, "mounts": [f"{f}:{f}:ro" for f in folders if os.path.exists(f)]}
 
 
