@@ -189,7 +189,8 @@ class DockerExecutor(OwnSite):
         owner = (account.uid, account.gid)
         if (files := job.files) is not None:
             if job.follows_step:
-                files = notes.source_after_step(self._engine, container.id, files)
+                copy = self._root / STATE_FOLDER / "step-outputs" / digest(job.snapshot.id)
+                files = notes.source_after_step(self._engine, container.id, files, copy)
             self._engine.put_files(container.id, files, workspace[1:], owner, folders)
         elif account.uid and volumes:
             self._engine.put(container.id, folder_archive(folders, owner))

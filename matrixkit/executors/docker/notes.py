@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import io
+import os
 import posixpath
 import tarfile
+from contextlib import suppress
+from pathlib import Path
 
 from docker.errors import NotFound
 
@@ -16,6 +19,7 @@ from matrixkit.executors.step_output import StepOutput, await_next_second
 from matrixkit.model.text import digest
 from matrixkit.source.frozen import Files
 
+_COPIES_KEPT = 16
 _STEP_OUTPUT = f"{NOTES}/step-output.json"
 # A kind of change in the engine's answer to `diff`.
 _DELETED = 2
@@ -67,11 +71,27 @@ def save_step_output(engine: Engine, container: str, workspace: str) -> None:
     write(engine, container, _STEP_OUTPUT, output.to_bytes())
 
 
-def source_after_step(engine: Engine, container: str, files: Files) -> Files:
+def source_after_step(engine: Engine, container: str, files: Files, copy: Path) -> Files:
     """The files as they are to be laid on a step's snapshot. Warns of any that replace its own."""
-    if not (stored := read(engine, container, _STEP_OUTPUT)):
+    if not (stored := _step_output(engine, container, copy)):
         return files
     output = StepOutput.parse(stored)
     if warning := output.warning(files):
         add_warning(engine, container, warning)
     return output.dated(files)
+
+
+def _step_output(engine: Engine, container: str, copy: Path) -> bytes:
+    """Reading from a container is slow, so the snapshot's note is kept here too, at `copy`."""
+    with suppress(OSError):
+        return copy.read_bytes()
+    stored = read(engine, container, _STEP_OUTPUT)
+    with suppress(OSError):
+        copy.parent.mkdir(exist_ok=True)
+        draft = copy.with_suffix(f".{container[:12]}")
+        draft.write_bytes(stored)
+        draft.replace(copy)
+        newest_first = sorted(copy.parent.iterdir(), key=os.path.getmtime, reverse=True)
+        for outdated in newest_first[_COPIES_KEPT:]:
+            outdated.unlink()
+    return stored
