@@ -85,7 +85,10 @@ class NvidiaSmi:
 
     @cached_property
     def program(self) -> str | None:
-        return next(filter(self._system.has_program, ("nvidia-smi", _WSL_PROGRAM)), None)
+        for program in ("nvidia-smi", _WSL_PROGRAM):
+            if self._system.has_program(program):
+                return program
+        return None
 
     def listing(self) -> Listing:
         answer = self._query_cards()

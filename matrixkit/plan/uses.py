@@ -54,7 +54,10 @@ class Uses:
 
     def changed_behind(self, paths: Iterable[str], workdir: str) -> str | None:
         """A changed file among these paths, those that their files name, and so on."""
-        return next(filter(None, (self._first_reached(path, workdir) for path in paths)), None)
+        for path in paths:
+            if changed := self._first_reached(path, workdir):
+                return changed
+        return None
 
     def _search(self, start: str, workdir: str) -> str | None:
         unaffected = self._unaffected[workdir]

@@ -22,7 +22,9 @@ def bulk_warning(sizes: Mapping[str, int], *, in_git: bool) -> str | None:
     for path, size in sizes.items():
         top, slash, _ = path.partition("/")
         # A large file goes by its own name, and the others by their top folder's.
-        group = path if size * 10 > max(total, _MOST_BYTES) else f"{top}/" if slash else "./"
+        folder = f"{top}/" if slash else "./"
+        is_large = size * 10 > max(total, _MOST_BYTES)
+        group = path if is_large else folder
         size_of[group] += size
         files_in[group] += 1
 
