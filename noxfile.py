@@ -13,7 +13,7 @@ matrixkit.register_sessions()
 # Many tests mostly wait, so there are more workers than a small machine has cores.
 IN_PARALLEL = ("--numprocesses=4", "--dist=worksteal")
 # The code for other machines, which is refused on Windows before it is imported.
-NOT_ON_WINDOWS = r"matrixkit/(machines/(ssh|slurm|tpu_vm)/|agent/link\.py)"
+NOT_ON_WINDOWS = r"matrixkit/(backends/(ssh|slurm|tpu_vm)/|agent/link\.py)"
 
 
 def run_module(session: nox.Session, *words: str) -> None:

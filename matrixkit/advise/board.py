@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from matrixkit.agent.system import System
-from matrixkit.machines.ssh.connection import (
+from matrixkit.backends.ssh.connection import (
     LOGIN_SECONDS,
     AgentGoneError,
     Connection,

@@ -15,6 +15,8 @@ from docker.types import Mount
 
 from matrixkit.advise.docker_flags import flags
 from matrixkit.agent.system import System
+from matrixkit.backends.hardware import Hardware
+from matrixkit.backends.needs import Held, Needs
 from matrixkit.config.lock import LOCK_FILE, read_lock
 from matrixkit.executors.docker import options
 from matrixkit.executors.docker.engine import Engine
@@ -24,8 +26,6 @@ from matrixkit.executors.docker.snapshots import OWNER
 from matrixkit.executors.environment import job_environment
 from matrixkit.executors.file_times import with_ledgers
 from matrixkit.executors.protocol import Job, Snapshot
-from matrixkit.machines.hardware import Hardware
-from matrixkit.machines.needs import Held, Needs
 from matrixkit.model.cell import Cell
 from matrixkit.model.errors import MachineError, UsageError
 from matrixkit.model.shell import Script, script

@@ -12,8 +12,8 @@ from matrixkit.advise import probe
 from matrixkit.advise.signs import Sign, State
 from matrixkit.agent.locks import DEFAULT_FOLDER
 from matrixkit.agent.system import System
-from matrixkit.machines.hardware import Hardware
-from matrixkit.machines.needs import Fault
+from matrixkit.backends.hardware import Hardware
+from matrixkit.backends.needs import Fault
 from matrixkit.model.errors import MachineError
 from matrixkit.model.settings import Settings, Ssh, TpuVm
 from matrixkit.model.shell import script
@@ -91,8 +91,8 @@ class Survey:
         yield from (Sign.of(each).on(target.host) for each in seen)
 
     def _in_cloud(self, settings: Settings, wanted: TpuVm) -> Iterator[Sign]:
-        from matrixkit.machines.tpu_vm.chips import Ordered
-        from matrixkit.machines.tpu_vm.readiness import readiness
+        from matrixkit.backends.tpu_vm.chips import Ordered
+        from matrixkit.backends.tpu_vm.readiness import readiness
 
         if (zone := (wanted.project, wanted.zone)) not in self._reports:
             self._reports[zone] = list(map(_reported, readiness(settings, self._project.root)))
@@ -102,7 +102,7 @@ class Survey:
             yield from (sign.on(f"a new {wanted.type}") for sign in devices)
 
     def _on_cluster(self, settings: Settings) -> Iterator[Sign]:
-        from matrixkit.machines.slurm.readiness import readiness
+        from matrixkit.backends.slurm.readiness import readiness
 
         # So that the controller is not asked again for every cell.
         asked = (settings.slurm, settings.accelerator, settings.devices, settings.in_container)

@@ -8,10 +8,10 @@ from pathlib import Path
 
 from msgspec import structs
 
+from matrixkit.backends.fleet import visiting
 from matrixkit.explain.likeness import is_same_failure
 from matrixkit.explain.occasion import DEVICE_FACTS, Occasion, about_devices, occasion_in
 from matrixkit.explain.restore import Restored, package_gaps
-from matrixkit.machines.fleet import visiting
 from matrixkit.model.errors import MachineError, UsageError
 from matrixkit.model.result import Outcome
 from matrixkit.model.settings import Settings

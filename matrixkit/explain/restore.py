@@ -13,10 +13,10 @@ import msgspec
 from msgspec.structs import replace
 
 from matrixkit.agent.masking import MASK
+from matrixkit.backends.fleet import visiting
 from matrixkit.config.lock import Lock
 from matrixkit.explain.occasion import Occasion
 from matrixkit.explain.state import Image, Source, State, unflattened
-from matrixkit.machines.fleet import visiting
 from matrixkit.model.cell import Cell
 from matrixkit.model.errors import MatrixkitError, UsageError
 from matrixkit.model.provenance import Packages

@@ -7,10 +7,10 @@ from collections.abc import Callable, Hashable
 from functools import partial
 from typing import Any, TypeVar
 
+from matrixkit.backends.protocol import Machine
 from matrixkit.config.lock import Lock
 from matrixkit.executors.protocol import Executor, Snapshot
 from matrixkit.executors.running import file_errors
-from matrixkit.machines.protocol import Machine
 from matrixkit.model.errors import MatrixkitError
 from matrixkit.model.settings import Settings
 from matrixkit.prepare import pins

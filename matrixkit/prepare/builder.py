@@ -11,14 +11,14 @@ from functools import partial
 from msgspec import structs
 
 from matrixkit.agent.supervise import Limits
+from matrixkit.backends.needs import Held, Needs
+from matrixkit.backends.protocol import Machine, Queueing
+from matrixkit.backends.tpu import CPU_ONLY
 from matrixkit.executors.file_times import Inputs, step_name
 from matrixkit.executors.protocol import Job, Site, Snapshot
 from matrixkit.executors.reports import warnings_in
 from matrixkit.executors.running import see_through
 from matrixkit.judge.outcome import Circumstances, judge_step
-from matrixkit.machines.needs import Held, Needs
-from matrixkit.machines.protocol import Machine, Queueing
-from matrixkit.machines.tpu import CPU_ONLY
 from matrixkit.model.errors import StoppedError
 from matrixkit.model.result import SetupError, Status
 from matrixkit.model.settings import Settings

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from matrixkit.machines.needs import Needs, NoHardwareError
-from matrixkit.machines.protocol import Machine
+from matrixkit.backends.needs import Needs, NoHardwareError
+from matrixkit.backends.protocol import Machine
 from matrixkit.model.cell import Cell
 from matrixkit.model.errors import MachineError, MatrixkitError, UnavailableError
 from matrixkit.model.result import Outcome, Status

@@ -10,8 +10,8 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from matrixkit.agent.masking import Secrets
+from matrixkit.backends import hub_cache
 from matrixkit.executors.protocol import Ambient
-from matrixkit.machines import hub_cache
 from matrixkit.model.cell import Cell
 from matrixkit.model.errors import UsageError
 from matrixkit.model.indexes import passwords_in

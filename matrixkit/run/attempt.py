@@ -14,6 +14,8 @@ from msgspec import structs
 
 from matrixkit.agent.log import Log
 from matrixkit.agent.supervise import GRACE_SECONDS, Limits, Stop
+from matrixkit.backends.needs import Held
+from matrixkit.backends.protocol import Machine, Queueing
 from matrixkit.executors.artifacts import ArtifactWriter
 from matrixkit.executors.protocol import Enterable, Exit, Job, Running
 from matrixkit.executors.reports import warnings_in
@@ -22,8 +24,6 @@ from matrixkit.judge.crashes import crash_warnings
 from matrixkit.judge.outcome import Circumstances, judge, judge_preflight
 from matrixkit.judge.proof import examine
 from matrixkit.judge.search import SLOW_FIX, slow_pattern
-from matrixkit.machines.needs import Held
-from matrixkit.machines.protocol import Machine, Queueing
 from matrixkit.model.errors import MachineError, MatrixkitError, StoppedError
 from matrixkit.model.events import CellStarted, CellWaiting, Emit
 from matrixkit.model.result import Attempt, Outcome, Status

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
 
+from matrixkit.backends.fleet import Fleet, visiting
+from matrixkit.backends.protocol import Machine
 from matrixkit.executors.running import file_errors
-from matrixkit.machines.fleet import Fleet, visiting
-from matrixkit.machines.protocol import Machine
 from matrixkit.model.errors import MachineError, UnavailableError
 from matrixkit.model.settings import Keep
 from matrixkit.plan.project import Project
@@ -36,7 +36,7 @@ def clean(
             except MachineError as error:
                 note(f"{machine.name} was not cleaned: {error.problem}")
         if zones := _tpu_zones(project):
-            from matrixkit.machines.tpu_vm.janitor import clean_zones
+            from matrixkit.backends.tpu_vm.janitor import clean_zones
 
             yield from clean_zones(sorted(zones), note, dry_run=dry_run)
 

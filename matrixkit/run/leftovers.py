@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from pathlib import Path
 
-from matrixkit.machines.protocol import Machine
+from matrixkit.backends.protocol import Machine
 
 
 def sweep_host(machine: Machine, state: Path, note: Callable[[str], None]) -> None:

@@ -5,9 +5,9 @@ from __future__ import annotations
 import threading
 from functools import partial
 
+from matrixkit.backends.fleet import Fleet
+from matrixkit.backends.protocol import Context, Machine
 from matrixkit.config.lock import read_lock
-from matrixkit.machines.fleet import Fleet
-from matrixkit.machines.protocol import Context, Machine
 from matrixkit.model.events import Emit
 from matrixkit.model.settings import Settings
 from matrixkit.plan.project import Home

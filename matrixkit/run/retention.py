@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
+from matrixkit.backends.protocol import Leases
 from matrixkit.executors.protocol import Executor, Stored, children_first
-from matrixkit.machines.protocol import Leases
 from matrixkit.model.settings import Keep
 from matrixkit.record.history import Entry, History
 from matrixkit.record.record import read_plan

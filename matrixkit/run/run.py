@@ -165,7 +165,7 @@ class Run:
 
     def _look_for_base(self, once: Once, settings: Settings) -> object:
         if vm := settings.tpu_vm:
-            from matrixkit.machines.tpu_vm.cloud import Zone
+            from matrixkit.backends.tpu_vm.cloud import Zone
 
             # Only the client and credentials: waiting for a VM here would hold up every cell.
             return once.get(Zone, partial(Zone, vm.project, vm.zone))

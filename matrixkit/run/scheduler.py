@@ -10,12 +10,12 @@ from functools import partial
 
 from msgspec.structs import replace
 
+from matrixkit.backends.lock_folder import lock_folder_fault
+from matrixkit.backends.needs import Held
+from matrixkit.backends.protocol import Queueing
 from matrixkit.executors import strays
 from matrixkit.executors.running import file_fault
 from matrixkit.judge.quarantine import under_quarantine
-from matrixkit.machines.lock_folder import lock_folder_fault
-from matrixkit.machines.needs import Held
-from matrixkit.machines.protocol import Queueing
 from matrixkit.model.errors import GoneError, MachineError, MatrixkitError
 from matrixkit.model.events import CellFinished, CellFinishing, CellRetrying
 from matrixkit.model.result import Attempt, Outcome, Result, Status

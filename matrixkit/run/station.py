@@ -9,11 +9,11 @@ from concurrent.futures import Future, wait
 from contextlib import contextmanager
 from functools import partial
 
+from matrixkit.backends.needs import Held, Needs
+from matrixkit.backends.protocol import Machine
 from matrixkit.config.lock import Lock
 from matrixkit.executors import strays
 from matrixkit.executors.protocol import Snapshot
-from matrixkit.machines.needs import Held, Needs
-from matrixkit.machines.protocol import Machine
 from matrixkit.model.errors import StoppedError
 from matrixkit.model.events import Emit
 from matrixkit.model.settings import Settings

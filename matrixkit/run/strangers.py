@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Collection
 from concurrent.futures import Future
 
-from matrixkit.machines.needs import Fault, Needs, faulty_hardware
+from matrixkit.backends.needs import Fault, Needs, faulty_hardware
 from matrixkit.model.errors import MachineError
 from matrixkit.run.workers import in_thread
 

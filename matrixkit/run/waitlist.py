@@ -9,8 +9,8 @@ from collections.abc import Callable, Collection, Hashable
 from dataclasses import dataclass
 
 from matrixkit.agent.granting import Request
-from matrixkit.machines.needs import Held, Needs
-from matrixkit.machines.protocol import Leases
+from matrixkit.backends.needs import Held, Needs
+from matrixkit.backends.protocol import Leases
 from matrixkit.model.errors import MachineError
 from matrixkit.model.events import CellWaiting, Emit
 from matrixkit.model.text import duration

@@ -8,9 +8,9 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from functools import partial
 
+from matrixkit.backends.needs import Needs
+from matrixkit.backends.protocol import Machine
 from matrixkit.executors.strays import Stray
-from matrixkit.machines.needs import Needs
-from matrixkit.machines.protocol import Machine
 from matrixkit.run.workers import in_thread
 
 _ASK_EVERY = 1.0

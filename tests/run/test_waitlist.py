@@ -10,7 +10,7 @@ from support.simulation import DEVICES, GPUS, Machine, at_once
 
 from matrixkit.agent import ledger
 from matrixkit.agent.system import System
-from matrixkit.machines.hardware import Hardware
+from matrixkit.backends.hardware import Hardware
 from matrixkit.model.errors import MachineError
 from matrixkit.model.settings import Pool, Settings
 from matrixkit.run import strangers, waitlist

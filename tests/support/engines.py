@@ -31,7 +31,7 @@ CONTRACT = (
     "tests/judge",
     "tests/advise",
     "tests/frontends/test_shell.py",
-    "tests/machines/ssh/test_board.py",
+    "tests/backends/ssh/test_board.py",
 )
 # Inside, the folders of state start empty, so nothing finds or touches the machine's own
 # engine. The engine's folder `etc` lies over /etc.

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 
 from matrixkit.agent import ledger
 from matrixkit.agent.locks import SharedFolder
-from matrixkit.machines.needs import Needs
+from matrixkit.backends.needs import Needs
 from matrixkit.model.errors import MachineError
 from matrixkit.model.result import Device
 from matrixkit.run import waitlist

@@ -1,0 +1,143 @@
+"""The cluster's executor, which is also its one site: any number of jobs share a snapshot."""
+
+from __future__ import annotations
+
+import secrets
+import shutil
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, cast
+
+from matrixkit.backends.slurm import queue, running
+from matrixkit.backends.slurm.node.request import Request
+from matrixkit.backends.slurm.store import SOURCE, Store, write_source
+from matrixkit.executors.host import trees
+from matrixkit.executors.host.caches import Caches
+from matrixkit.executors.protocol import Job, OwnSite, Running, Snapshot, StartTask, Stored
+from matrixkit.model.errors import StoppedError
+from matrixkit.model.text import digest
+from matrixkit.source.frozen import Files
+
+if TYPE_CHECKING:
+    from matrixkit.backends.slurm.machine import Cluster
+    from matrixkit.model.settings import Settings
+
+
+@dataclass(frozen=True)
+class _Copied:
+    """A layer that is only files needs no job."""
+
+    store: Store
+    draft: Path
+    parent: Snapshot
+
+    def commit(self, key: str, seconds: float) -> Snapshot:
+        return self.store.adopt(self.draft, key, self.parent, seconds)
+
+
+class SlurmExecutor(OwnSite):
+    def __init__(self, cluster: Cluster, *, containers: bool) -> None:
+        self._cluster, self._containers = cluster, containers
+        snapshots = cluster.folder / ("layers" if containers else "environments")
+        self.name = str(snapshots)
+        self._store = Store(snapshots)
+        self._images = cluster.images
+        self._caches = cluster.folder / "caches"
+        self._sources: dict[str, Path] = {}
+        self._writing = threading.Lock()
+
+    def base(self, settings: Settings, source: Files, start: StartTask, *, fresh: bool) -> Snapshot:
+        if not (reference := settings.image):
+            # With the partition, whose nodes may have another system or processor.
+            partition = self._cluster.slurm.partition
+            return Snapshot("host:" + digest(sys.base_prefix, sys.version, partition))
+        if reference.startswith("sha256:"):
+            return self._images.with_id(reference)
+        turn = f"pull-{digest(self.name, reference)}"
+        with self._cluster.turn(turn, self._cluster.context.cancel) as our_turn:
+            if not our_turn:
+                raise StoppedError
+            if (found := self._images.find(reference)) and (not fresh or "@" in reference):
+                return found
+            with start(f"pull {reference}") as task:
+                return self._images.pull(reference, task, settings.setup_timeout)
+
+    def find(self, key: str, parent: Snapshot) -> Snapshot | None:
+        return self._store.find(key, parent)
+
+    def touch(self, snapshot: Snapshot) -> None:
+        self._store.touch(snapshot)
+
+    @contextmanager
+    def launch(self, job: Job) -> Iterator[Running]:
+        (draft := self._cluster.queue.folder / f"draft-{secrets.token_hex(8)}").mkdir()
+        try:
+            if job.script is None:
+                if job.files is not None:
+                    write_source(job.files, draft / SOURCE)
+                yield cast(Running, _Copied(self._store, draft, job.snapshot))
+                return
+            allocation = self._cluster.allocation_of(job)
+            request = self._request(job, draft, allocation.mailbox.folder)
+            with running.launch(allocation, request, self._store) as launched:
+                yield launched
+        finally:
+            trees.remove(draft)
+
+    def stored(self) -> list[Stored]:
+        return list(self._store.stored())
+
+    def remove(self, snapshot_id: str) -> bool:
+        self._store.remove(snapshot_id)
+        return True
+
+    def clear_cache(self, name: str) -> list[str]:
+        return Caches(self._caches).clear(name)
+
+    def sweep(self, *, dry_run: bool = False) -> list[str]:
+        return list(queue.sweep(self._cluster.runs, dry_run=dry_run))
+
+    def tidy(self, *, dry_run: bool) -> list[str]:
+        """Images that no snapshot is built on, unless a run may be about to."""
+        if not self._containers or any(self._cluster.runs.glob("*.alive")):
+            return []
+        used = {self._images.path(each.parent) for each in self.stored() if each.parent}
+        unused = sorted(set(self._images.folder.glob("*.sif")) - used)
+        for path in () if dry_run else (*unused, *self._images.folder.glob("*.draft")):
+            path.unlink()
+            for note in (path.with_suffix(".env"), *path.parent.glob(f"{path.stem}.*.names")):
+                note.unlink(missing_ok=True)
+        return [f"image {path.stem[:12]}" for path in unused]
+
+    def close(self) -> None:
+        pass
+
+    def _request(self, job: Job, draft: Path, mailbox: Path) -> Request:
+        base, snapshots = self._store.lineage(job.snapshot)
+        # A login node's own files need not exist on the compute nodes.
+        bundles = {
+            name: Path(shutil.copyfile(path, mailbox / f"{digest(str(path))}.pem"))
+            for name, path in job.ambient.ca_files.items()
+        }
+        return Request(
+            job=replace(job, files=None, locks=(), ambient=replace(job.ambient, ca_files=bundles)),
+            snapshots=snapshots,
+            source=None if job.files is None else self._shared(job.files),
+            image=self._images.image(base) if self._containers else None,
+            draft=draft,
+            caches=self._caches,
+            root=self._cluster.context.root,
+            scratch=self._cluster.slurm.scratch,
+        )
+
+    def _shared(self, files: Files) -> Path:
+        with self._writing:
+            if files.digest not in self._sources:
+                path = self._cluster.queue.folder / f"source-{secrets.token_hex(8)}"
+                write_source(files, path)
+                self._sources[files.digest] = path
+            return self._sources[files.digest]

@@ -1,0 +1,91 @@
+"""GPUs as Slurm declares them. What it allocates is trusted without a probe."""
+
+from __future__ import annotations
+
+import platform
+import re
+from collections.abc import Callable, Sequence
+from functools import cached_property
+
+from matrixkit.backends.needs import Held, Needs, NoHardwareError
+from matrixkit.backends.nvidia import PCI_ORDER
+from matrixkit.backends.slurm import client
+from matrixkit.executors.protocol import Attachment
+from matrixkit.model.errors import MachineError, suggest
+from matrixkit.model.result import Device
+from matrixkit.model.settings import DeviceCount, Settings, Slurm
+from matrixkit.model.text import counted
+
+
+class Gpus:
+    def __init__(self, slurm: Slurm, ask: Callable[[], list[client.Nodes]]) -> None:
+        self._slurm, self._ask = slurm, ask
+
+    def needs(self, settings: Settings, count: DeviceCount | None = None) -> Needs:
+        count = count or settings.devices
+        if settings.accelerator not in (None, "none"):
+            count = self.choose(settings, count)[1]
+        required = tuple(f"exclusive/slurm/{name}" for name in settings.exclusive)
+        return Needs(count=1 if count == "all" else count, required=required, port=True)
+
+    def choose(self, settings: Settings, count: DeviceCount) -> tuple[str, int]:
+        """Slurm's name for their type, or nothing for any type, and their number."""
+        model = (settings.accelerator or "").partition(":")[2].strip()
+        words = r"[\W_]*".join(map(re.escape, re.findall(r"[^\W_]+", model)))
+        named = re.compile(rf"(?<![a-z0-9]){words}(?![a-z0-9])", re.IGNORECASE)
+        offers = [("", sum(each.gpus.values())) for each in self.nodes]
+        kinds = [offer for each in self.nodes for offer in each.gpus.items()]
+        if model:
+            offers = [offer for offer in kinds if named.search(offer[0])]
+        kind, most = max(offers, key=lambda offer: offer[1], default=("", 0))
+        least = 1 if count == "all" else count
+        if most >= least:
+            return kind, most if count == "all" else count
+        where = f"the partition {self._slurm.partition}" if self._slurm.partition else "the cluster"
+        types = ", ".join(sorted({name for name, _ in kinds if name and model}))
+        raise NoHardwareError(
+            f"needs {counted(least, f'{settings.accelerator} device')}, and no node of {where} "
+            + (f"has more than {most}" if most else "has any")
+            + (f" (its types are {types})" if types else "")
+        )
+
+    @property
+    def nodes(self) -> list[client.Nodes]:
+        """Without a partition all count, since a site may route jobs by what they ask for."""
+        if isinstance(self._listed, MachineError):
+            raise self._listed
+        wanted = self._slurm.partition.split(",") if self._slurm.partition else None
+        known = {each.partition for each in self._listed}
+        for name in set(wanted or ()) - known:
+            problem = f"the cluster has no partition {name!r}"
+            raise MachineError(problem, suggest(name, known), cause="slurm")
+        return [each for each in self._listed if wanted is None or each.partition in wanted]
+
+    @cached_property
+    def _listed(self) -> list[client.Nodes] | MachineError:
+        try:
+            return self._ask()
+        except MachineError as error:
+            return error
+
+    def most_minutes(self) -> int | None:
+        usual = [each for each in self.nodes if each.is_default or self._slurm.partition]
+        limits = [each.most_minutes for each in usual]
+        return None if None in limits else max(filter(None, limits), default=None)
+
+    def attachment(self, devices: Sequence[Device]) -> Attachment:
+        return Attachment(gpus=tuple(device.id for device in devices))
+
+    def variables(self, held: Held, needs: Needs, settings: Settings) -> dict[str, str]:
+        # Slurm numbers GPUs as nvidia-smi does, and leaves it to the job to make CUDA do the same.
+        order = PCI_ORDER if held.devices else {}
+        return {**order, **held.port_variables(), "MATRIXKIT_DEVICES": str(needs.count)}
+
+    def facts(self, settings: Settings) -> dict[str, str]:
+        return {} if settings.in_container else {"python": platform.python_version()}
+
+    def strangers(self) -> dict[str, str]:
+        return {}
+
+    def state(self, devices: Sequence[Device]) -> str:
+        return "\n".join(f"gpu {device.id} {device.model or ''}".strip() for device in devices)

@@ -1,0 +1,126 @@
+"""Images as Apptainer's files. They are pulled here, since compute nodes often have no network."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import re
+import secrets
+import shutil
+import tempfile
+from dataclasses import asdict
+from pathlib import Path
+
+from matrixkit.agent.log import tail
+from matrixkit.agent.supervise import Limits, Stop, supervise
+from matrixkit.backends.slurm.node.request import Image
+from matrixkit.backends.slurm.node.tree import run
+from matrixkit.executors.host import trees
+from matrixkit.executors.host.system import HostProcess
+from matrixkit.executors.protocol import Snapshot, Task
+from matrixkit.model.errors import MachineError, StoppedError, UnavailableError
+from matrixkit.model.text import digest, one_line
+
+# As with Docker, a registry on this machine may do without TLS.
+_LOOPBACK = re.compile(r"(?:localhost|127\.\d+\.\d+\.\d+)(?::\d+)?/")
+_TROUBLE = re.compile(r"toomanyrequests|\b(?:429|50[0234]) [A-Z]|EOF|connection reset", re.I)
+_EXPORT = re.compile(r'^export (BASH_ENV|PIP_CONSTRAINT|UV_CONSTRAINT)="\$\{\w+:-"(.*)"\}"$', re.M)
+
+
+def apptainer() -> str:
+    if (found := shutil.which("apptainer")) is None:
+        fix = "install it or load its module, or remove image to run without a container"
+        raise UnavailableError("apptainer is not on PATH", fix, cause="slurm")
+    return os.path.abspath(found)
+
+
+class Images:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    def find(self, reference: str) -> Snapshot | None:
+        found = _pointed_at(self._pointer(reference))
+        return found if found and self.path(found.id).exists() else None
+
+    def with_id(self, image_id: str) -> Snapshot:
+        """As a repro names it. An id says nothing about where to pull from."""
+        if not self.path(image_id).exists():
+            problem = f"the cluster has no image {image_id}"
+            raise UnavailableError(problem, "name one that is in a registry", cause="pull")
+        pulled = filter(None, map(_pointed_at, self.folder.glob("*.latest")))
+        pullable = next((each.pullable for each in pulled if each.id == image_id), None)
+        return self._base(image_id, pullable)
+
+    def path(self, image_id: str) -> Path:
+        return self.folder / f"{image_id.removeprefix('sha256:')}.sif"
+
+    def image(self, image_id: str) -> Image:
+        sif = self.path(image_id)
+        return Image(apptainer(), sif, json.loads(sif.with_suffix(".env").read_text()))
+
+    def pull(self, reference: str, task: Task, limit: float | None) -> Snapshot:
+        self.folder.mkdir(parents=True, exist_ok=True)
+        name, _, pin = reference.partition("@")
+        repository = re.sub(r":[^:/]+$", "", name)
+        # Apptainer refuses a tag beside a digest.
+        source = f"docker://{repository}@{pin}" if pin else f"docker://{name}"
+        draft = self.folder / f"{secrets.token_hex(8)}.draft"
+        try:
+            insecure = ["--no-https"] if _LOOPBACK.match(name) else []
+            _follow([apptainer(), "pull", *insecure, str(draft), source], task, limit)
+            about = json.loads(run(apptainer(), "inspect", "--all", draft))["data"]["attributes"]
+            # Apptainer does not say which digest a tag stood for.
+            image_id = pin or f"sha256:{_checksum(draft)}"
+            env = dict(_EXPORT.findall("\n".join(about["environment"].values())))
+            self.path(image_id).with_suffix(".env").write_text(json.dumps(env))
+            # Jobs may be running from the one that is there, which is the same.
+            if not self.path(image_id).exists():
+                draft.rename(self.path(image_id))
+        finally:
+            trees.remove(draft)
+        base = self._base(image_id, f"{repository}@{pin}" if pin else None)
+        self._pointer(reference).write_text(json.dumps(asdict(base)))
+        return base
+
+    def _base(self, image_id: str, pullable: str | None) -> Snapshot:
+        return Snapshot(image_id, created=self.path(image_id).stat().st_mtime, pullable=pullable)
+
+    def _pointer(self, reference: str) -> Path:
+        return self.folder / f"{digest(reference)}.latest"
+
+
+def _pointed_at(pointer: Path) -> Snapshot | None:
+    try:
+        return Snapshot(**json.loads(pointer.read_text()))
+    except (OSError, ValueError):
+        return None
+
+
+def _follow(command: list[str], task: Task, limit: float | None) -> None:
+    scratch = Path(tempfile.mkdtemp(prefix="matrixkit-"))
+    process = HostProcess(command, scratch, {**os.environ, "TMPDIR": str(scratch)}, scratch, ())
+    try:
+        stop = supervise(process, task.log, Limits(limit), task.cancel, str)
+        if stop is Stop.CANCELLED:
+            raise StoppedError
+        if stop:
+            raise MachineError("the pull did not end in time", "raise setup_timeout", cause="pull")
+        if process.wait().code == 0:
+            return
+    finally:
+        process.close()
+    said = one_line(tail(task.log.path, 2000).rpartition("FATAL:")[2], 500)
+    problem = f"cannot pull {command[-1].removeprefix('docker://')}: {said}"
+    if _TROUBLE.search(said):
+        raise MachineError(problem, cause="pull", transient=True)
+    fix = "check the name; the image must be in a registry, which may need apptainer registry login"
+    raise UnavailableError(problem, fix, cause="pull")
+
+
+def _checksum(path: Path) -> str:
+    content = hashlib.sha256()
+    with path.open("rb") as file:
+        while chunk := file.read(1 << 20):
+            content.update(chunk)
+    return content.hexdigest()

@@ -1,0 +1,194 @@
+"""The program of every batch job. It does as its mailbox says, until it is told to leave."""
+
+from __future__ import annotations
+
+import sys
+
+assert sys.platform != "win32"
+
+import os
+import signal
+import socket
+import threading
+import time
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import IO, Any
+
+from matrixkit.agent.masking import Secrets
+from matrixkit.backends.slurm.mailbox import SILENT_SECONDS, Arrival, Mailbox, Pace
+from matrixkit.backends.slurm.node import apptainer, direct, tree
+from matrixkit.backends.slurm.node.request import Request
+from matrixkit.executors.artifacts import ArtifactWriter
+from matrixkit.executors.host import trees
+from matrixkit.executors.protocol import Exit, Running
+from matrixkit.executors.running import file_errors
+from matrixkit.model.errors import MachineError
+
+_GPU_VARIABLES = ("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "ZE_AFFINITY_MASK")
+# Slurm signals a job's processes one by one, so the cell may hear of a pre-emption before we do.
+_SIGNAL_SECONDS = 0.1
+
+
+class _Parcel(ArtifactWriter):
+    """Artifacts under numbers. Their names are masked, with their contents, on the way home."""
+
+    def __init__(self, folder: Path) -> None:
+        super().__init__(folder, Secrets(()))
+        self.names: list[str] = []
+        self.left_out: list[tuple[str, ...]] = []
+
+    def add(self, name: str, content: IO[bytes]) -> None:
+        super().add(str(len(self.names)), content)
+        self.names.append(name)
+
+    def leave_out(self, name: str, *why: str) -> None:
+        self.left_out.append((name, *why))
+
+
+class Node:
+    def __init__(self, mailbox: Mailbox) -> None:
+        self._mailbox = mailbox
+        self._stack, self._folders = ExitStack(), ExitStack()
+        self._running: Running | None = None
+        self._writing = threading.Lock()
+        self._output_error: OSError | None = None
+
+    def serve(self) -> None:
+        self._answer("arrival", _arrival())
+        pace, beat, heard_at = Pace(), 0.0, time.monotonic()
+        while True:
+            for number, order, arguments in self._mailbox.orders.receive():
+                if order == "leave":
+                    return
+                self._answer(number, self._obey(order, arguments))
+                pace.reset()
+            if beat != (beat := self._mailbox.last_beat()):
+                heard_at = time.monotonic()
+            if time.monotonic() - heard_at > SILENT_SECONDS:
+                self.finish()
+                # Artifacts are not masked yet, and nobody else is left to remove them.
+                trees.remove(self._mailbox.folder)
+                return
+            pace.pause()
+
+    def leave(self) -> None:
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        try:
+            self.finish()
+            self._answer("leaving", True)
+        finally:
+            # Last, as it can take long. Slurm allows some seconds after its SIGTERM.
+            self._folders.close()
+
+    def launch(self, ended: str) -> None:
+        request: Request = self._mailbox.take_request()
+        if (hub_cache := request.job.ambient.hub_cache) and not hub_cache.is_dir():
+            fix = "point HF_HUB_CACHE at a file system that the nodes share"
+            raise MachineError(f"the node has no Hub cache at {hub_cache}", fix, cause="slurm")
+        request = _with_gpu_variables(request)
+        self._folders.close()
+        folder = self._folders.enter_context(tree.private_folder(request.scratch))
+        if request.image:
+            launching = apptainer.launch(request, request.image, folder)
+        else:
+            launching = direct.launch(request, folder)
+        self._running = running = self._stack.enter_context(launching)
+        copying = threading.Thread(target=self._copy_output, args=(running, ended), daemon=True)
+        copying.start()
+        self._stack.callback(copying.join, 10)
+        self._stack.callback(running.stop)
+
+    def wait(self) -> Exit:
+        assert self._running
+        if self._output_error:
+            raise self._output_error
+        time.sleep(_SIGNAL_SECONDS)
+        return self._running.wait()
+
+    def collect(self) -> tuple[list[str], list[tuple[str, ...]]]:
+        assert self._running
+        self._running.collect(parcel := _Parcel(self._mailbox.artifacts))
+        return parcel.names, parcel.left_out
+
+    def finish(self) -> None:
+        self._stack.close()
+
+    def _obey(self, order: str, arguments: tuple[Any, ...]) -> tuple[Any, dict[str, Any] | None]:
+        work: Callable[..., Any] = getattr(self, order, None) or getattr(self._running, order)
+        try:
+            with file_errors():
+                return work(*arguments), None
+        except MachineError as error:
+            fields = ("problem", "fix", "cause", "transient")
+            return None, {name: getattr(error, name) for name in fields}
+
+    def _copy_output(self, running: Running, ended: str) -> None:
+        output = self._mailbox.output
+        while data := running.read():
+            try:
+                output.write(data)
+                output.offset += len(data)
+            except OSError as error:
+                self._output_error = error
+                running.stop()
+        with suppress(OSError):
+            self._answer(ended, output.offset)
+
+    def _answer(self, key: int | str, value: object) -> None:
+        with self._writing:
+            self._mailbox.answers.send(key, value)
+
+
+def _arrival() -> Arrival:
+    gpus = next(filter(None, map(os.environ.get, (*_GPU_VARIABLES, "SLURM_JOB_GPUS"))), "")
+    node = os.environ.get("SLURMD_NODENAME") or socket.gethostname()
+    return Arrival(node, tuple(filter(None, gpus.split(","))), _port())
+
+
+def _port() -> int:
+    """By the job's number, so that jobs that share a node choose different ones."""
+    first = int(os.environ["SLURM_JOB_ID"])
+    for attempt in range(100):
+        port = 20000 + (first + attempt * 1009) % 12000
+        with socket.socket() as probe, suppress(OSError):
+            probe.bind(("", port))
+            break
+    return port
+
+
+def _with_gpu_variables(request: Request) -> Request:
+    """Slurm knows which of them the node's make of GPU obeys."""
+    attachment = request.job.attachment
+    ids = ",".join(attachment.gpus)
+    env = {name: ids for name in _GPU_VARIABLES if name in os.environ or not ids}
+    if "ROCR_VISIBLE_DEVICES" in env and "CUDA_VISIBLE_DEVICES" not in env:
+        # HIP applies this one too, and counts among the devices that the other has left.
+        env["CUDA_VISIBLE_DEVICES"] = ",".join(map(str, range(len(attachment.gpus))))
+    return replace(request, job=replace(request.job, attachment=replace(attachment, env=env)))
+
+
+def _terminated(*_: object) -> None:
+    raise SystemExit(128 + signal.SIGTERM)
+
+
+def main() -> None:
+    mailbox = Mailbox(Path(sys.argv[1]))
+    if mailbox.answers.path.stat().st_size:
+        sys.exit("this job has run before")
+    node = Node(mailbox)
+    # No result is given after this signal: whatever the cell does then, it did not finish.
+    signal.signal(signal.SIGTERM, _terminated)
+    try:
+        # The mailbox goes when matrixkit does.
+        with suppress(FileNotFoundError):
+            node.serve()
+    finally:
+        with suppress(FileNotFoundError):
+            node.leave()
+
+
+if __name__ == "__main__":
+    main()

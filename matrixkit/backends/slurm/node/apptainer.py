@@ -1,0 +1,239 @@
+"""A job with an image. Apptainer runs the same supervisor that a Docker container has.
+
+The image's file is never changed. Each set-up step leaves a read-only layer on it, and each job
+writes to a folder of its own on top of those.
+"""
+
+from __future__ import annotations
+
+import sys
+
+assert sys.platform != "win32"
+
+import os
+import posixpath
+import secrets
+import shutil
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+
+from matrixkit.backends.slurm.node import tree
+from matrixkit.backends.slurm.node.request import Image, Request
+from matrixkit.backends.slurm.store import LAYER
+from matrixkit.executors import image_files
+from matrixkit.executors.artifacts import ArtifactWriter
+from matrixkit.executors.docker import payload
+from matrixkit.executors.docker.entrypoint import APPTAINER_LIBRARIES, APPTAINER_RUNSCRIPT
+from matrixkit.executors.file_times import Dating, inside, step_name, with_ledgers
+from matrixkit.executors.host import trees, workspace
+from matrixkit.executors.host.caches import Caches
+from matrixkit.executors.host.launch import collect_folder
+from matrixkit.executors.host.ledgers import CacheHold
+from matrixkit.executors.host.process_posix import HostProcess
+from matrixkit.executors.protocol import Exit, Running, Snapshot
+from matrixkit.executors.reports import Reports
+from matrixkit.model.errors import MachineError
+from matrixkit.model.text import digest
+
+_HOME = "/root"
+_REDIRECTED = ("sh", "-c", 'exec "$@" <input 2>reports', "matrixkit")
+# Root in a namespace that has no other user. Files of subordinate ids could not be removed
+# afterwards. The node's fakeroot program would become process 1, and fails in images with another
+# C library.
+_AS_ROOT = ("--fakeroot", "--ignore-subuid", "--ignore-fakeroot-command")
+_ISOLATED = ("--cleanenv", "--no-eval", "--no-mount=home,cwd,tmp,hostfs", "--pwd=/")
+
+
+class _Container(HostProcess):
+    def __init__(
+        self,
+        request: Request,
+        image: Image,
+        folder: Path,
+        caches: dict[str, Path],
+        hold: CacheHold | None,
+    ) -> None:
+        self._hold = hold
+        self._warnings = [
+            *_image_warnings(request, image),
+            *workspace.warning_lines(folder / "live"),
+        ]
+        self._request, self._image, self._folder = request, image, folder
+        for name in ("overlay", "artifacts", "run", "tmp"):
+            (folder / name).mkdir()
+        # Variables arrive on standard input, so that they are in no file and on no command line.
+        os.mkfifo(folder / "input")
+        self._supervisor = os.open(folder / "input", os.O_RDWR)
+        variables = {"HOME": _HOME, **request.job.env}
+        if "LD_LIBRARY_PATH" in variables:
+            variables["LD_LIBRARY_PATH"] = _with_driver_libraries(variables["LD_LIBRARY_PATH"])
+        job = replace(request.job, env=variables)
+        entrypoint = [APPTAINER_RUNSCRIPT] if job.settings.entrypoint else []
+        program = payload.for_job(job, image.env, _cache_paths(request), (), entrypoint=entrypoint)
+        command = [*_REDIRECTED, *_command(request, image, folder, caches), *payload.BOOTSTRAP]
+        path = os.pathsep.join([*os.get_exec_path(), os.path.dirname(image.apptainer)])
+        env = {"PATH": path, "HOME": str(Path.home()), "APPTAINER_TMPDIR": str(folder / "tmp")}
+        super().__init__(command, folder, env, folder / "tmp", tuple(hold.locks) if hold else ())
+        threading.Thread(target=self._send, args=(program,), daemon=True).start()
+
+    def _send(self, data: bytes) -> None:
+        with suppress(OSError):
+            while data:
+                data = data[os.write(self._supervisor, data) :]
+
+    def stop(self) -> None:
+        # Not a signal to all, which would end the processes that serve the image's files too.
+        threading.Thread(target=self._send, args=(b"\n",), daemon=True).start()
+
+    def kill(self) -> None:
+        HostProcess.stop(self)
+
+    def close(self) -> None:
+        self.kill()
+        super().close()
+        os.close(self._supervisor)
+
+    def wait(self) -> Exit:
+        outside, inside = super().wait(), self._said()
+        if problem := inside.get("problem"):
+            return Exit(None, problem=problem)
+        if (status := inside.get("exit")) is not None:
+            return replace(outside, code=int(status))
+        if outside.out_of_memory:
+            return outside
+        raise MachineError(
+            f"Apptainer ended without a result: {str(inside) or outside.problem or outside.code}",
+            "the nodes must let users have user namespaces and /dev/fuse, and the image needs sh",
+            cause="slurm",
+        )
+
+    def collect(self, artifacts: ArtifactWriter) -> None:
+        collect_folder(self._folder / "artifacts", artifacts)
+
+    def site_listing(self) -> list[str]:
+        return [*self._warnings, *self._said().lines]
+
+    def commit(self, key: str, seconds: float) -> Snapshot:
+        draft, changes = self._request.draft, self._folder / "overlay/upper"
+        # Out here we are not root: we cannot read everything, and our id means nothing inside.
+        tree.run("chmod", "-R", "u+rX", changes, self._folder / "live")
+        if self._request.job.source_follows:
+            workspace.save_step_output(self._folder / "live")
+        if self._hold:
+            self._hold.add_step(step_name(key, seconds))
+        tree.pack(self._folder, draft, "live")
+        options = ("-all-root", "-exit-on-error", "-no-progress")
+        tree.run(_mksquashfs(self._image), changes, draft / LAYER, *options)
+        return self._request.job.snapshot
+
+    def _said(self) -> Reports:
+        reports = Reports()
+        with suppress(FileNotFoundError):
+            reports.add((self._folder / "reports").read_bytes())
+        return reports
+
+
+@contextmanager
+def launch(request: Request, image: Image, folder: Path) -> Iterator[Running]:
+    job, paths = request.job, _cache_paths(request)
+    with ExitStack() as stack:
+        hold = stack.enter_context(closing(CacheHold(job.inputs))) if job.inputs else None
+        caches = {}
+        for name in sorted(paths):
+            own_hold = hold if name in with_ledgers(job.settings.caches) else None
+            caches[name] = Caches(request.caches).instance(name, "volume", own_hold)
+        dating = hold.admit(()) if hold else Dating()
+        tree.unpack(request, folder)
+        built_in = [caches[name] for name in paths if inside(job.settings.workspace, [paths[name]])]
+        workspace.set_times(dating, folder / "live/workspace", built_in)
+        stack.enter_context(trees.giving_to_owner(job.ambient.hub_cache))
+        yield stack.enter_context(closing(_Container(request, image, folder, caches, hold)))
+
+
+def _image_warnings(request: Request, image: Image) -> list[str]:
+    """About the image's files that the workspace hides. Only its first job has to look."""
+    folder = request.job.settings.workspace
+    listing = image.sif.with_suffix(f".{digest(folder)}.names")
+    with suppress(OSError, MachineError):
+        if not listing.exists():
+            command = [image.apptainer, "--quiet", "exec", "--userns", *_ISOLATED, str(image.sif)]
+            output = tree.run(*command, "sh", "-c", image_files.LISTING_SCRIPT, "sh", folder)
+            draft = listing.with_suffix(f".{secrets.token_hex(8)}.draft")
+            draft.write_bytes(output)
+            draft.replace(listing)
+        if names := image_files.names_in(listing.read_bytes()):
+            return [f"warning {image_files.warning(folder, names)}"]
+    return []
+
+
+def _with_driver_libraries(search_path: str) -> str:
+    """Apptainer adds them to the image's LD_LIBRARY_PATH, which the job's own replaces."""
+    if APPTAINER_LIBRARIES in search_path.split(":"):
+        return search_path
+    return f"{search_path}:{APPTAINER_LIBRARIES}" if search_path else APPTAINER_LIBRARIES
+
+
+def _command(request: Request, image: Image, folder: Path, caches: dict[str, Path]) -> list[str]:
+    job = request.job
+    # The supervisor is process 1, and root, as under Docker.
+    options = ["--pid", "--no-init", "--ipc", *(_AS_ROOT if os.geteuid() else ["--userns"])]
+    options += _ISOLATED
+    if job.attachment.gpus:
+        options.append("--rocm" if os.path.exists("/dev/kfd") else "--nv")
+    if job.settings.network == "none":
+        options += ["--net", "--network=none"]
+    # Of the read-only layers, the one that is named last lies on top.
+    layers = [each / LAYER for each in request.snapshots if (each / LAYER).exists()]
+    for number, layer in enumerate(layers):
+        # By a short name, since Apptainer would split a path at each comma and colon.
+        (folder / f"layer-{number}").symlink_to(layer)
+        options.append(f"--overlay=layer-{number}:ro")
+    options.append("--overlay=overlay")
+    for source, target, read_only in _binds(request, folder, caches):
+        fields = ("type=bind", f"source={source}", f"destination={target}", *["ro"] * read_only)
+        options.append("--mount=" + ",".join('"' + f.replace('"', '""') + '"' for f in fields))
+    return [image.apptainer, "--quiet", "exec", *options, str(image.sif)]
+
+
+def _binds(request: Request, folder: Path, caches: dict[str, Path]) -> list[tuple[Path, str, bool]]:
+    copy, ambient = folder / "live/workspace", request.job.ambient
+    seen_at = request.job.settings.workspace
+    binds = [
+        (copy, seen_at, False),
+        (folder / "artifacts", payload.ARTIFACTS, False),
+        (folder / "run", payload.RUN_FOLDER, False),
+    ]
+    for name, target in _cache_paths(request).items():
+        binds.append((caches[name], target, False))
+    for mount in request.job.settings.mounts:
+        if not (source := request.root / os.path.expanduser(mount.source)).exists():
+            fix = "create it, on a file system that the nodes share"
+            raise MachineError(f"the mount {source} does not exist on the node", fix, cause="slurm")
+        binds.append((source, mount.target, mount.read_only))
+    if ambient.hub_cache:
+        binds.append((ambient.hub_cache, payload.HUB_CACHE, ambient.hub_read_only))
+        binds += [(Path(os.devnull), f"{payload.HUB_CACHE}/{t}", True) for t in ambient.hub_tokens]
+    for source, target, _ in binds[1:]:
+        if target.startswith(f"{seen_at}/"):
+            point = copy / posixpath.relpath(target, seen_at)
+            (point if source.is_dir() else point.parent).mkdir(parents=True, exist_ok=True)
+            point.touch()
+    return sorted(binds, key=lambda bind: bind[1])
+
+
+def _cache_paths(request: Request) -> dict[str, str]:
+    settings = request.job.settings
+    return {
+        name: posixpath.join(settings.workspace, _HOME + path[1:] if path[:2] == "~/" else path)
+        for name, path in settings.caches.items()
+    }
+
+
+def _mksquashfs(image: Image) -> str:
+    """Apptainer cannot pull without it, so it is in one of the places where Apptainer looks."""
+    prefix = Path(image.apptainer).resolve().parents[1]
+    places = [prefix / "libexec/apptainer/bin", prefix / "bin", *os.get_exec_path(), "/usr/sbin"]
+    return shutil.which("mksquashfs", path=os.pathsep.join(map(str, places))) or "mksquashfs"

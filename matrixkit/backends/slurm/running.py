@@ -1,0 +1,95 @@
+"""A job on a compute node, as seen from here."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+
+from matrixkit.agent.processes import ProcessInfo
+from matrixkit.backends.slurm.allocation import Allocation
+from matrixkit.backends.slurm.node.request import Request
+from matrixkit.backends.slurm.store import Store
+from matrixkit.executors.artifacts import ArtifactWriter
+from matrixkit.executors.protocol import Exit, Running, Snapshot
+from matrixkit.executors.running import file_errors
+from matrixkit.model.errors import MachineError, StoppedError
+
+_numbers = itertools.count(1)
+
+
+class _RunningOnNode:
+    def __init__(self, allocation: Allocation, request: Request, store: Store) -> None:
+        self._allocation, self._request, self._store = allocation, request, store
+        # The key of the answer that says how much output there is in all.
+        self.ended = f"ended {next(_numbers)}"
+        self._lost: MachineError | None = None
+        self._killed = False
+
+    def read(self) -> bytes:
+        allocation, output = self._allocation, self._allocation.mailbox.output
+        try:
+            with file_errors():
+                while not self._killed:
+                    size = allocation.answer(self.ended)
+                    if data := output.read():
+                        return data
+                    if size is not None and output.offset >= size:
+                        break
+                    allocation.check()
+                    allocation.pace.pause()
+        except MachineError as error:
+            self._lost = error
+        return b""
+
+    def stop(self) -> None:
+        with suppress(OSError):
+            self._allocation.tell("stop")
+
+    def kill(self) -> None:
+        self._killed = True
+        with suppress(OSError):
+            self._allocation.tell("kill")
+
+    def processes(self) -> list[ProcessInfo]:
+        with suppress(MachineError, StoppedError, OSError):
+            return list(self._allocation.ask("processes"))
+        return []
+
+    def send_signal(self, pids: Sequence[int], *names: str) -> None:
+        with suppress(MachineError, StoppedError, OSError):
+            self._allocation.ask("send_signal", list(pids), *names)
+
+    def wait(self) -> Exit:
+        """The status is the job's own word, so no state of Slurm's can pass for one."""
+        if self._lost:
+            raise self._lost
+        end: Exit = self._allocation.ask("wait")
+        return end
+
+    def collect(self, artifacts: ArtifactWriter) -> None:
+        names, left_out = self._allocation.ask("collect")
+        for number, name in enumerate(names):
+            with (self._allocation.mailbox.artifacts / str(number)).open("rb") as content:
+                artifacts.add(name, content)
+        for name_and_reason in left_out:
+            artifacts.leave_out(*name_and_reason)
+
+    def site_listing(self) -> list[str]:
+        return list(self._allocation.ask("site_listing"))
+
+    def commit(self, key: str, seconds: float) -> Snapshot:
+        self._allocation.ask("commit", key, seconds)
+        return self._store.adopt(self._request.draft, key, self._request.job.snapshot, seconds)
+
+
+@contextmanager
+def launch(allocation: Allocation, request: Request, store: Store) -> Iterator[Running]:
+    running = _RunningOnNode(allocation, request, store)
+    allocation.mailbox.put_request(request)
+    allocation.ask("launch", running.ended)
+    try:
+        yield running
+    finally:
+        with suppress(OSError):
+            allocation.tell("finish")

@@ -1,0 +1,216 @@
+"""The host executor, run on the board on the orchestrator's behalf."""
+
+from __future__ import annotations
+
+import itertools
+import shlex
+import subprocess
+import sys
+import threading
+import time
+import venv
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+from types import SimpleNamespace
+from typing import IO, Any, cast
+
+from matrixkit.backends.ssh.board.messages import Channel
+from matrixkit.backends.ssh.board.mirror import Mirror
+from matrixkit.executors.host import trees
+from matrixkit.executors.host.executor import HostExecutor
+from matrixkit.executors.host.slot import Slot
+from matrixkit.executors.protocol import Job, Running, Snapshot, Stored
+from matrixkit.model.errors import MachineError
+from matrixkit.source.frozen import File
+
+# In the folder that a checkout has on the board.
+LAST_USED = "last-used-by-matrixkit"
+_FORGOTTEN_DAYS = 30
+
+
+@dataclass
+class _Launched:
+    running: Running
+    # Held while its workspace is read, which the end of a launch would wipe.
+    in_use: threading.Lock = field(default_factory=threading.Lock)
+    over: threading.Event = field(default_factory=threading.Event)
+
+
+class HostService:
+    def __init__(
+        self, state: Path, caches: Path, source: Mirror, tools: Mirror, locks: tuple[int, ...]
+    ) -> None:
+        self._executor = HostExecutor(state, caches, self._make_venv)
+        self._state = state
+        self._source, self._tools, self._locks = source, tools, locks
+        self._wheels: list[Path] = []
+        self._jobs: dict[int, _Launched] = {}
+        self._numbers = itertools.count()
+        self._held: set[str] = set()
+
+    def base(self, wheels: str, fresh: bool) -> Snapshot:
+        self._wheels = [self._tools.path(file) for file in self._tools.files(wheels).files]
+        return self._executor.empty_environment(fresh=fresh)
+
+    def sites(self, family: str) -> list[str]:
+        return [site.name for site in self._executor.sites(family)]
+
+    def held_by_others(self, names: list[str]) -> set[str]:
+        found = set()
+        for slot in (self._executor.slot(name) for name in names if name not in self._held):
+            if slot.folder.exists() and not slot.try_hold():
+                found.add(slot.name)
+            slot.release()
+        return found - self._held
+
+    def find(self, name: str, key: str, parent: Snapshot) -> Snapshot | None:
+        return self._executor.slot(name).find(key, parent)
+
+    def touch(self, name: str, snapshot: Snapshot) -> None:
+        self._executor.slot(name).touch(snapshot)
+
+    def stored(self) -> list[Stored]:
+        return self._executor.stored()
+
+    def remove(self, snapshot_id: str) -> bool:
+        return self._executor.remove(snapshot_id)
+
+    def clear_cache(self, name: str) -> list[str]:
+        return self._executor.clear_cache(name)
+
+    def sweep(self, dry_run: bool) -> list[str]:
+        return self._executor.sweep(dry_run=dry_run)
+
+    def tidy(self, dry_run: bool) -> list[str]:
+        removed = self._executor.tidy(dry_run=dry_run)
+        if self._source.keep_only(set(), dry_run=dry_run):
+            removed.append("mirrored source")
+        # Nothing here can tell whether a checkout elsewhere still exists.
+        for mark in self._state.parent.glob(f"*/{LAST_USED}"):
+            if time.time() - mark.stat().st_mtime > _FORGOTTEN_DAYS * 86400:
+                removed.append(f"{mark.parent}, unused for {_FORGOTTEN_DAYS} days,")
+                if not dry_run:
+                    trees.remove(mark.parent)
+        return removed
+
+    def launch(self, channel: Channel, name: str, job: Job, parts: dict[str, Any]) -> None:
+        """Send the job's number, then its output. It is ended when the orchestrator hangs up."""
+        number = next(self._numbers)
+        try:
+            with (
+                self._holding(name, channel) as slot,
+                slot.launch(self._whole(job, **parts)) as run,
+            ):
+                launched = self._jobs[number] = _Launched(run)
+                pump = threading.Thread(target=_pump, args=(number, run, channel), daemon=True)
+                pump.start()
+                with suppress(EOFError):
+                    channel.receive()
+                run.stop()
+                pump.join()
+                launched.in_use.acquire()
+        finally:
+            if number in self._jobs:
+                self._jobs.pop(number).over.set()
+
+    def control(self, number: int, method: str, *arguments: Any) -> Any:
+        """One of the methods of `Running` that neither keep nor copy its workspace."""
+        launched = self._jobs.get(number)
+        return launched and getattr(launched.running, method)(*arguments)
+
+    def commit(self, number: int, key: str, seconds: float) -> Snapshot:
+        with self._workspace(number) as running:
+            return running.commit(key, seconds)
+
+    def collect(self, channel: Channel, number: int) -> None:
+        with self._workspace(number) as running:
+            running.collect(cast(Any, _ArtifactSender(channel)))
+
+    def await_end(self, number: int) -> None:
+        if launched := self._jobs.get(number):
+            launched.over.wait()
+
+    @contextmanager
+    def _workspace(self, number: int) -> Iterator[Running]:
+        launched = self._jobs[number]
+        if not launched.in_use.acquire(blocking=False):
+            raise EOFError
+        try:
+            yield launched.running
+        finally:
+            launched.in_use.release()
+
+    @contextmanager
+    def _holding(self, name: str, channel: Channel) -> Iterator[Slot]:
+        """The orchestrator chose it on old news, so another run may have taken it since."""
+        slot = self._executor.slot(name)
+        while not slot.try_hold():
+            if channel.stirs_within(0.1):
+                raise EOFError
+        self._held.add(name)
+        try:
+            yield slot
+        finally:
+            slot.release()
+            self._held.discard(name)
+
+    def _whole(
+        self, job: Job, source: str | None, settings: dict[str, Any], ca_files: dict[str, File]
+    ) -> Job:
+        """Put back what cannot travel as it is."""
+        bundles = {name: self._tools.path(file) for name, file in ca_files.items()}
+        return replace(
+            job,
+            settings=cast(Any, SimpleNamespace(**settings)),
+            files=None if source is None else self._source.files(source),
+            ambient=replace(job.ambient, ca_files=bundles),
+            locks=self._locks,
+        )
+
+    def _make_venv(self, slot: Slot) -> None:
+        """With the orchestrator's pip if that suits, as Debian's Pythons come without one."""
+        folder = slot.live / "venv"
+        version = "{}.{}".format(*sys.version_info)
+        try:
+            venv.EnvBuilder(symlinks=True, with_pip=not self._wheels).create(folder)
+        # Debian's venv exits when it lacks ensurepip.
+        except (subprocess.CalledProcessError, SystemExit):
+            raise MachineError(
+                f"Python {version} on the board cannot put pip into a virtual environment",
+                "install python3-venv there, or name a newer Python with python under ssh",
+                cause="host",
+            ) from None
+        for wheel in self._wheels:
+            with zipfile.ZipFile(wheel) as archive:
+                archive.extractall(folder / f"lib/python{version}/site-packages")
+        python = shlex.quote(str(folder / "bin/python"))
+        for name in ("pip", "pip3", f"pip{version}"):
+            (folder / "bin" / name).write_text(f'#!/bin/sh\nexec {python} -m pip "$@"\n')
+            (folder / "bin" / name).chmod(0o755)
+
+
+def _pump(number: int, running: Running, channel: Channel) -> None:
+    """Reads on when no one listens, or a job that is ending could block on its own output."""
+    for message in itertools.chain([number], iter(running.read, b""), [b""]):
+        with suppress(EOFError):
+            channel.send(message)
+
+
+class _ArtifactSender:
+    """Stands where an ArtifactWriter would. The real one, with the secrets, is at the other end."""
+
+    def __init__(self, channel: Channel) -> None:
+        self._channel = channel
+
+    def add(self, name: str, content: IO[bytes]) -> None:
+        self._channel.send(("add", name))
+        for chunk in iter(partial(content.read, 1 << 20), b""):
+            self._channel.send(chunk)
+        self._channel.send(b"")
+
+    def leave_out(self, *name_and_reason: str) -> None:
+        self._channel.send(("leave out", *name_and_reason))

@@ -1,0 +1,91 @@
+"""What each SSH login runs: it starts the agent if asked to, then joins its own streams to it.
+
+This file arrives on standard input, followed by one line of JSON and the agent's code. It imports
+nothing of matrixkit's, and any Python from 3.6 on can read it, if only to say that it is too old.
+"""
+
+import fcntl
+import io
+import json
+import os
+import shutil
+import socket
+import sys
+import threading
+import zipfile
+
+# The agent stays for as long as this file in its folder does.
+WANTED = "wanted"
+OLDEST_PYTHON = (3, 9)
+
+
+def main() -> None:
+    request = json.loads(sys.stdin.buffer.readline())
+    folder = request["folder"]
+    if sys.version_info < OLDEST_PYTHON:
+        _answer(folder, "old {}.{}".format(*sys.version_info))
+        return
+    if request["code"]:
+        _start_agent(folder, sys.stdin.buffer.read(request["code"]), request["patience"])
+    agent = socket.socket(socket.AF_UNIX)
+    try:
+        # Once an agent has left, anyone can make a folder of that name.
+        if os.lstat(folder).st_uid != os.getuid():
+            raise FileNotFoundError
+        agent.connect(os.path.join(folder, "link"))
+    except OSError:
+        _answer(folder, "gone")
+        return
+    _answer(folder, "ready")
+    threading.Thread(target=_copy, args=(0, agent.fileno()), daemon=True).start()
+    _copy(agent.fileno(), 1)
+
+
+def _answer(folder: str, word: str) -> None:
+    """After the folder's name, which tells it from whatever the login shell has printed."""
+    os.write(1, f"{folder} {word}\n".encode())
+
+
+def _copy(source: int, target: int) -> None:
+    try:
+        for data in iter(lambda: os.read(source, 1 << 18), b""):
+            while data:
+                data = data[os.write(target, data) :]
+    finally:
+        os._exit(0)
+
+
+def _start_agent(folder: str, code: bytes, patience: float) -> None:
+    os.mkdir(folder, 0o700)
+    try:
+        # Held by the agent and by all its jobs, so it is free only when nothing of them is left.
+        lock = os.open(folder, os.O_RDONLY)
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        with zipfile.ZipFile(io.BytesIO(code)) as archive:
+            archive.extractall(folder)
+        open(os.path.join(folder, WANTED), "w").close()
+        listener = socket.socket(socket.AF_UNIX)
+        listener.bind(os.path.join(folder, "link"))
+        listener.listen()
+        # Imported while errors can still be seen.
+        sys.path.append(folder)
+        from matrixkit.backends.ssh.board.agent import Agent
+    except BaseException:
+        shutil.rmtree(folder, ignore_errors=True)
+        raise
+    if os.fork():
+        os.close(lock)
+        listener.close()
+        return
+    try:
+        os.setsid()
+        nothing = os.open(os.devnull, os.O_RDWR)
+        for stream in (0, 1, 2):
+            os.dup2(nothing, stream)
+        Agent(folder, lock).serve(listener, patience)
+    finally:
+        os._exit(0)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,194 @@
+"""One login through the user's own OpenSSH client, and its failures in users' terms."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import select
+import shlex
+import socket
+import subprocess
+import tempfile
+import threading
+import time
+from contextlib import suppress
+from importlib.resources import files
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from matrixkit.backends.ssh.board.login import OLDEST_PYTHON
+from matrixkit.model.errors import MachineError, StoppedError, UnavailableError
+from matrixkit.model.settings import Ssh
+from matrixkit.model.text import duration, one_line
+
+# No prompt, no terminal, and nothing that the user's config adds to interactive logins. Host keys
+# are left to that config: without a prompt, ssh's default refuses a key that it does not know.
+_OPTIONS = (
+    *("BatchMode=yes", "RequestTTY=no", "RemoteCommand=none", "PermitLocalCommand=no"),
+    *("ClearAllForwardings=yes", "ForwardAgent=no", "ForwardX11=no"),
+    # So that an ssh whose owner was killed does not wait for a dead machine for ever.
+    "ServerAliveInterval=15",
+)
+LOGIN_SECONDS = 30.0
+_SSH_FAILED = 255
+# Trying again would not help with these.
+_REFUSALS = (
+    ("identification has changed", "find out why its key has changed before you trust the new one"),
+    ("host key verification failed", "check its key and add it to known_hosts, as '{ssh}' offers"),
+    ("permission denied", "see that '{ssh}' logs in with a key, and without a prompt"),
+    ("too many authentication failures", "name the key in the SSH config, with IdentitiesOnly"),
+    ("bad configuration option", "correct the SSH config"),
+    ("bad owner or permissions", "let only its owner write the SSH config"),
+    ("can't open user config file", "correct config under ssh"),
+)
+
+
+class AgentGoneError(Exception):
+    """The machine answers, but the agent that was started there no longer does."""
+
+
+def from_root(target: Ssh, root: Path) -> Ssh:
+    """With its config file as a whole path."""
+    if not target.config:
+        return target
+    return replace(target, config=str(root / os.path.expanduser(target.config)))
+
+
+def python_word(target: Ssh) -> str:
+    """Its Python, quoted for the login shell, which is left to expand a leading `~/`."""
+    path = target.python
+    return "~/" + shlex.quote(path[2:]) if path.startswith("~/") else shlex.quote(path)
+
+
+def ssh_command(target: Ssh, remote: str, *options: str) -> list[str]:
+    config = ["-F", target.config] if target.config else []
+    settings = [f"-o{option}" for option in (*_OPTIONS, *options)]
+    return ["ssh", *config, *settings, "--", target.host, remote]
+
+
+class Connection:
+    def __init__(self, target: Ssh, folder: str, code: bytes = b"") -> None:
+        """With `code`, the login starts an agent in `folder`; without, it looks for one there."""
+        self._target, self._folder = target, folder
+        program = files("matrixkit.backends.ssh.board").joinpath("login.py").read_bytes()
+        request = {"folder": folder, "code": len(code), "patience": target.reconnect_timeout}
+        self._greeting = program + json.dumps(request).encode() + b"\n" + code
+        # All else goes on standard input, so that any login shell can read this.
+        loader = f"import sys; exec(sys.stdin.buffer.read({len(program)}))"
+        # Not a pipe, which a ControlPersist master would keep open.
+        self._errors = tempfile.TemporaryFile()  # noqa: SIM115
+        self.wire, theirs = socket.socketpair()
+        try:
+            with theirs:
+                self._process = subprocess.Popen(
+                    ssh_command(target, f"{python_word(target)} -ISBc '{loader}'"),
+                    stdin=theirs.fileno(),
+                    stdout=theirs.fileno(),
+                    stderr=self._errors,
+                    # Ctrl-C must leave us the means to end the work.
+                    start_new_session=True,
+                )
+        except OSError as error:
+            self.wire.close()
+            self._errors.close()
+            raise UnavailableError(
+                f"cannot run ssh: {error.strerror}", "install OpenSSH's client", cause="transport"
+            ) from None
+
+    def establish(self, seconds: float, stop: threading.Event) -> None:
+        """Afterwards `wire` leads to the agent."""
+        try:
+            answer = self._exchange(seconds, stop)
+            if answer == "gone":
+                raise AgentGoneError
+            if answer != "ready":
+                raise self._old_python(answer.removeprefix("old "))
+        except BaseException:
+            self.wire.close()
+            self.close()
+            raise
+
+    def ended_well_within(self, seconds: float) -> bool:
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(seconds)
+        return self._process.returncode == 0
+
+    def close(self) -> None:
+        # With its group, for a ProxyCommand's sake.
+        if self._process.poll() is None:
+            with suppress(OSError):
+                os.killpg(self._process.pid, 9)
+            self._process.wait()
+        self._errors.close()
+
+    def _exchange(self, seconds: float, stop: threading.Event) -> str:
+        deadline = time.monotonic() + seconds
+        unsent, line, mark = self._greeting, b"", f"{self._folder} ".encode()
+        self.wire.setblocking(False)
+        poll = select.poll()
+        while not (line.endswith(b"\n") and mark in line):
+            if stop.is_set():
+                raise StoppedError
+            if time.monotonic() > deadline:
+                raise self._unreachable(f"no answer in {duration(seconds)}")
+            poll.register(self.wire, select.POLLIN | (select.POLLOUT if unsent else 0))
+            poll.poll(100)
+            try:
+                with suppress(BlockingIOError):
+                    unsent = unsent and unsent[self.wire.send(unsent) :]
+                # One byte at a time, since the link's own frames follow.
+                byte = self.wire.recv(1)
+            except BlockingIOError:
+                continue
+            except OSError:
+                byte = b""
+            if not byte:
+                raise self._failure()
+            line = byte if line.endswith(b"\n") else line + byte
+        return line.partition(mark)[2].decode(errors="replace").strip()
+
+    def _failure(self) -> MachineError:
+        self.ended_well_within(5)
+        self._errors.seek(0)
+        text = self._errors.read().decode(errors="replace")[-4000:]
+        lines = [line for line in text.splitlines() if line.strip()] or ["the connection closed"]
+        host, status = self._target.host, self._process.returncode
+        if status not in (_SSH_FAILED, None) and status >= 0:
+            return MachineError(
+                f"cannot start {self._target.python} on {host}: {one_line(lines[-1])}",
+                "install Python there or name it with python under ssh, and check its /tmp",
+                cause="host",
+            )
+        for sign, fix in _REFUSALS:
+            if said := next((line for line in lines if sign in line.lower()), None):
+                problem = f"cannot log in to {host}: {one_line(said.strip('@ '))}"
+                return MachineError(problem, fix.format(ssh=self._by_hand), cause="transport")
+        if re.search("could not resolve hostname(?!.*temporary)", lines[-1], re.IGNORECASE):
+            return UnavailableError(
+                f"cannot reach {host}: {one_line(lines[-1])}",
+                f"add 'Host {host}' to the SSH config",
+                cause="transport",
+            )
+        return self._unreachable(one_line(lines[-1]))
+
+    def _unreachable(self, why: str) -> MachineError:
+        return MachineError(
+            f"cannot reach {self._target.host}: {why}",
+            f"see that '{self._by_hand}' works",
+            cause="transport",
+            transient=True,
+        )
+
+    def _old_python(self, version: str) -> MachineError:
+        return MachineError(
+            f"{self._target.python} on {self._target.host} is Python {one_line(version)}",
+            "name one from {}.{} on with python under ssh".format(*OLDEST_PYTHON),
+            cause="host",
+        )
+
+    @property
+    def _by_hand(self) -> str:
+        config = ["-F", self._target.config] if self._target.config else []
+        return shlex.join(["ssh", *config, self._target.host])

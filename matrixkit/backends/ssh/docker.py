@@ -1,0 +1,165 @@
+"""The board's Docker engine, driven by the usual executor through the link."""
+
+from __future__ import annotations
+
+import os
+import posixpath
+import secrets
+import socket
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import docker
+from msgspec import structs
+
+from matrixkit.backends.protocol import Context
+from matrixkit.backends.ssh.board.messages import ENGINE
+from matrixkit.backends.ssh.mirroring import Mirroring
+from matrixkit.backends.ssh.session import Session
+from matrixkit.backends.ssh.sessions import Sessions
+from matrixkit.executors.docker.engine import Engine, refusal
+from matrixkit.executors.docker.executor import DockerExecutor
+from matrixkit.executors.docker.snapshots import OWNER
+from matrixkit.executors.protocol import Job, OwnSite, Running, Snapshot, StartTask, Stored
+from matrixkit.model.errors import MachineError
+from matrixkit.model.settings import Mount, Settings
+from matrixkit.source.frozen import Files
+
+
+class BoardDocker(OwnSite):
+    """Each session has an executor of its own, so no container can start on a lost lease."""
+
+    name = "docker"
+
+    def __init__(self, sessions: Sessions, source: Mirroring, context: Context) -> None:
+        self._sessions, self._source, self._context = sessions, source, context
+        self._executors: dict[int, DockerExecutor] = {}
+        self._lock = threading.Lock()
+        sessions.repeatable(self._of)
+
+    def base(self, settings: Settings, source: Files, start: StartTask, *, fresh: bool) -> Snapshot:
+        session = self._sessions.get()
+        base = self._of(session).base(settings, source, start, fresh=fresh)
+        self._source.send(session, source, start)
+        return base
+
+    def find(self, key: str, parent: Snapshot) -> Snapshot | None:
+        return self._current.find(key, parent)
+
+    def touch(self, snapshot: Snapshot) -> None:
+        self._current.touch(snapshot)
+
+    def stored(self) -> list[Stored]:
+        return self._current.stored()
+
+    def remove(self, snapshot_id: str) -> bool:
+        return self._current.remove(snapshot_id)
+
+    def clear_cache(self, name: str) -> list[str]:
+        return self._current.clear_cache(name)
+
+    def sweep(self, *, dry_run: bool = False) -> list[str]:
+        return self._current.sweep(dry_run=dry_run)
+
+    def tidy(self, *, dry_run: bool) -> list[str]:
+        return self._current.tidy(dry_run=dry_run)
+
+    def close(self) -> None:
+        """The agent removes the run's containers when it leaves."""
+
+    @contextmanager
+    def launch(self, job: Job) -> Iterator[Running]:
+        session = self._sessions.for_job(job)
+        mounts = tuple(_on_board(mount, session) for mount in job.settings.mounts)
+        settings = structs.replace(job.settings, mounts=mounts)
+        job = replace(job, settings=settings, ambient=session.ambient(job.ambient))
+        with self._of(session).launch(job) as running:
+            yield running
+
+    @property
+    def _current(self) -> DockerExecutor:
+        return self._of(self._sessions.get())
+
+    def _of(self, session: Session) -> DockerExecutor:
+        with self._lock:
+            if session.number not in self._executors:
+                engine = _BoardEngine(session, self._source)
+                context = self._context
+                executor = DockerExecutor(context.root, context.run_id, engine, context.note)
+                if self._executors:
+                    # A killed agent could not remove its own.
+                    executor.sweep()
+                self._executors[session.number] = executor
+            return self._executors[session.number]
+
+
+def _on_board(mount: Mount, session: Session) -> Mount:
+    if mount.source == "~" or mount.source.startswith("~/"):
+        return structs.replace(mount, source=session.facts.home + mount.source[1:])
+    if not posixpath.isabs(mount.source):
+        raise MachineError(
+            f"the mount {mount.source} is a path in this checkout, not on {session.target.host}",
+            "name a folder there, as /path or ~/path",
+            cause="mount",
+        )
+    return mount
+
+
+class _BoardEngine(Engine):
+    def __init__(self, session: Session, source: Mirroring) -> None:
+        self._session, self._source = session, source
+        session.call("engine", "open", session.target.host, f"{OWNER}={self.owner}")
+        self._path = os.path.join(session.scratch, f"engine-{secrets.token_hex(4)}")
+        listener = socket.socket(socket.AF_UNIX)
+        listener.bind(self._path)
+        listener.listen(128)
+        threading.Thread(target=self._tunnel, args=(listener,), daemon=True).start()
+        super().__init__(session.target.host)
+
+    @property
+    def owner(self) -> str:
+        return self._session.facts.identity
+
+    def connect(self, **options: Any) -> docker.DockerClient:
+        return docker.DockerClient(f"unix://{self._path}", **options)
+
+    def is_dead(self, owner: str) -> bool:
+        return bool(self._session.call("agent", "is_dead", owner))
+
+    def containers_have_ended(self) -> bool:
+        """This machine's processes say nothing of the board's."""
+        return False
+
+    def lacks(self, path: str) -> bool:
+        return bool(self._session.call("engine", "lacks", path))
+
+    def holds_strangers_files(self, folder: Path) -> bool:
+        return bool(self._session.call("engine", "holds_strangers_files", folder))
+
+    def put_files(
+        self, container: str, files: Files, prefix: str, owner: tuple[int, int], folders: list[str]
+    ) -> None:
+        key = self._source.send(self._session, files)
+        with self.doing("copy the source in"):
+            said = self._session.call("engine", "put", container, key, prefix, owner, folders)
+        if said is not None:
+            raise refusal("copy the source in", said)
+
+    @contextmanager
+    def doing(self, what: str) -> Iterator[None]:
+        try:
+            with super().doing(what):
+                yield
+        except MachineError:
+            if self._session.is_lost:
+                raise self._session.lost() from None
+            raise
+
+    def _tunnel(self, listener: socket.socket) -> None:
+        with listener, suppress(OSError):
+            while True:
+                self._session.link.open(ENGINE, listener.accept()[0])

@@ -1,0 +1,199 @@
+"""One agent on the board, from its start to its end, however many connections that takes."""
+
+from __future__ import annotations
+
+import itertools
+import secrets
+import socket
+import subprocess
+import tempfile
+import threading
+import time
+from contextlib import closing, suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from matrixkit.agent.link import Link
+from matrixkit.backends.lock_folder import user_and_process
+from matrixkit.backends.protocol import Context
+from matrixkit.backends.ssh.board.agent import FOLDER_PREFIX
+from matrixkit.backends.ssh.board.login import WANTED
+from matrixkit.backends.ssh.board.messages import CALL, TALK, Channel
+from matrixkit.backends.ssh.code import agent_code
+from matrixkit.backends.ssh.connection import LOGIN_SECONDS, AgentGoneError, Connection, ssh_command
+from matrixkit.executors.defaults import usable_index
+from matrixkit.executors.protocol import Ambient
+from matrixkit.model.errors import MachineError, StoppedError
+from matrixkit.model.settings import Ssh
+from matrixkit.model.text import duration, file_name
+
+# Both ends speak several times a second, so a connection that is silent for this long is dead.
+_STALLED_SECONDS = 10.0
+_LONGEST_PAUSE = 8.0
+_numbers = itertools.count(1)
+
+
+class LostError(MachineError):
+    """The agent is out of reach for good. Its work stops by itself, and its leases are void."""
+
+    def __init__(self, problem: str) -> None:
+        fix = "check the machine and its network; reconnect_timeout under ssh allows more time"
+        super().__init__(problem, fix, cause="transport", transient=True)
+
+
+@dataclass(frozen=True)
+class Facts:
+    cpus: int
+    home: str
+    # The agent's, as `agent.identity` has it.
+    identity: str
+    python: tuple[int, int]
+    hub_cache: Path | None
+    hub_tokens: tuple[str, ...]
+
+
+class Session:
+    def __init__(self, target: Ssh, context: Context, predecessor: Session | None) -> None:
+        self.target, self._context = target, context
+        self.number = next(_numbers)
+        self.folder = FOLDER_PREFIX + secrets.token_hex(12)
+        self._loss: str | None = None
+        self._closing = threading.Event()
+        self._connection = Connection(target, self.folder, agent_code())
+        self._connection.establish(LOGIN_SECONDS, context.cancel)
+        self._will = _Will(target, self.folder)
+        self.scratch = self._will.scratch
+        self.link = Link()
+        self._keeper = threading.Thread(target=self._keep_connected, daemon=True)
+        self._keeper.start()
+        project = file_name(str(context.root))
+        who = f"{user_and_process()} on {socket.gethostname()}"
+        earlier = predecessor.folder if predecessor else None
+        try:
+            self.facts = Facts(**self.call("agent", "settle", target.dir, project, who, earlier))
+        except BaseException:
+            self.close()
+            raise
+
+    @property
+    def is_lost(self) -> bool:
+        return self._loss is not None
+
+    def lost(self) -> LostError:
+        return LostError(self._loss or f"the agent on {self.target.host} gave no answer")
+
+    def ambient(self, ours: Ambient) -> Ambient:
+        """Proxy, CA, index and Hub settings go along, but the Hub cache is the board's."""
+        cache, tokens = self.facts.hub_cache, self.facts.hub_tokens
+        index = usable_index(ours.index, has_folder=lambda _: False, has_loopback=False)
+        return replace(
+            ours,
+            hub_cache=cache,
+            hub_tokens=tokens,
+            hub_view="",
+            index=index,
+            is_from_elsewhere=True,
+        )
+
+    def call(self, service: str, method: str, *arguments: Any) -> Any:
+        """It runs once, however often the connection breaks meanwhile."""
+        with closing(self._ask(CALL, service, method, arguments)) as channel:
+            return channel.receive()
+
+    def tell(self, service: str, method: str, *arguments: Any) -> None:
+        """A call that is not waited for."""
+        with suppress(LostError):
+            self._ask(CALL, service, method, arguments).close()
+
+    def talk(self, service: str, method: str, *arguments: Any) -> closing[Channel]:
+        return closing(self._ask(TALK, service, method, arguments))
+
+    def close(self) -> None:
+        """Returns when the agent has cleared up and gone, or at once if it is out of reach."""
+        self._closing.set()
+        self.tell("agent", "leave")
+        self._keeper.join()
+
+    def _ask(self, purpose: str, service: str, method: str, arguments: Any) -> Channel:
+        ours, theirs = socket.socketpair()
+        channel = Channel(ours, self.lost)
+        self.link.open(purpose, theirs)
+        try:
+            channel.send((service, method, arguments))
+        except BaseException:
+            channel.close()
+            raise
+        return channel
+
+    def _keep_connected(self) -> None:
+        host, left = self.target.host, False
+        try:
+            while True:
+                self._use_connection()
+                left = self._closing.is_set() and self._connection.ended_well_within(1)
+                self._connection.close()
+                if self._closing.is_set():
+                    break
+                self._context.note(f"the connection to {host} broke; reconnecting")
+                self._reconnect()
+        except AgentGoneError:
+            self._loss = f"the work on {host} has ended: it restarted, or the agent was killed"
+            if self.link.silence > self.target.reconnect_timeout:
+                self._loss = f"{self._outage}, so its work there was stopped"
+        except MachineError as error:
+            self._loss = f"{self._outage}: {error.problem}"
+        except StoppedError:
+            pass
+        finally:
+            self._loss = self._loss or f"the connection to {host} was closed"
+            self.link.close()
+            self._will.end(agent_has_left=left)
+
+    @property
+    def _outage(self) -> str:
+        return f"{self.target.host} was out of reach for {duration(self.target.reconnect_timeout)}"
+
+    def _use_connection(self) -> None:
+        stalled = min(_STALLED_SECONDS, self.target.reconnect_timeout / 2)
+        dropped, began = self.link.attach(self._connection.wire), time.monotonic()
+        while not dropped.wait(0.1):
+            if min(self.link.silence, time.monotonic() - began) > stalled:
+                return
+
+    def _reconnect(self) -> None:
+        for tries in itertools.count():
+            left = self.target.reconnect_timeout - self.link.silence
+            try:
+                self._connection = Connection(self.target, self.folder)
+                self._connection.establish(min(LOGIN_SECONDS / 2, max(2.0, left)), self._closing)
+                return
+            except MachineError:
+                if (left := self.target.reconnect_timeout - self.link.silence) <= 0:
+                    raise
+            # Never more than half of what is left, so that a late recovery is still noticed.
+            if self._closing.wait(max(0.2, min(0.25 * 2**tries, _LONGEST_PAUSE, left / 2))):
+                raise StoppedError
+
+
+class _Will:
+    """A process that outlives even a killed matrixkit, to tell the agent that its owner is gone.
+
+    The agent cannot tell that from a broken connection, and would wait out `reconnect_timeout`.
+    """
+
+    def __init__(self, target: Ssh, folder: str) -> None:
+        # For this session's sockets. Not under TMPDIR, which may be too long for their names.
+        self.scratch = tempfile.mkdtemp(prefix="matrixkit-ssh-", dir="/tmp")
+        goodbye = ssh_command(target, f"rm -f {folder}/{WANTED}", "ConnectTimeout=15")
+        self._process = subprocess.Popen(
+            ["sh", "-c", 'read -r left; rm -rf "$0"; [ "$left" ] || "$@"', self.scratch, *goodbye],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,
+        )
+
+    def end(self, *, agent_has_left: bool) -> None:
+        with suppress(subprocess.TimeoutExpired):
+            self._process.communicate(b"left\n" if agent_has_left else b"\n", timeout=0.2)
