@@ -18,8 +18,8 @@ SUMMARY = "write a first config and a noxfile from what the repository holds; ov
 
 
 def init(given: Namespace) -> int:
-    from matrixkit.adopt.first_config import config_for, write_config
-    from matrixkit.adopt.noxfile import register_in_noxfile
+    from matrixkit.init.first_config import config_for, write_config
+    from matrixkit.init.noxfile import register_in_noxfile
 
     path = config_path(given.config or config_for(Path.cwd()))
     shown = os.path.relpath(path)

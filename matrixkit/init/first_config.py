@@ -5,12 +5,12 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
-from matrixkit.adopt.draft import Draft
-from matrixkit.adopt.runtimes import add_runtimes
-from matrixkit.adopt.setup import add_setup
-from matrixkit.adopt.suites import add_suites
 from matrixkit.check.texts import Texts
 from matrixkit.config.file import FILE_NAMES, find_config, parse_config
+from matrixkit.init.draft import Draft
+from matrixkit.init.runtimes import add_runtimes
+from matrixkit.init.setup import add_setup
+from matrixkit.init.suites import add_suites
 from matrixkit.model.errors import UsageError
 from matrixkit.plan.expand import Planner
 from matrixkit.source.listing import list_source

@@ -8,8 +8,8 @@ import shlex
 from collections import Counter
 from collections.abc import Iterable
 
-from matrixkit.adopt.draft import Draft, Part
 from matrixkit.check.texts import Texts
+from matrixkit.init.draft import Draft, Part
 from matrixkit.model.text import counted, some
 
 _ROOTS = ("examples", "example", "samples", "demos", "tutorials", "recipes")

@@ -8,11 +8,11 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 
-from matrixkit.adopt.draft import Draft, Part
 from matrixkit.check.texts import Texts
 from matrixkit.config.document import Node, Scalar, Table
 from matrixkit.config.parser import parse
 from matrixkit.config.settings import IMAGE_REFERENCE
+from matrixkit.init.draft import Draft, Part
 from matrixkit.model.errors import UsageError
 from matrixkit.model.settings import FREE_WORKSPACE
 

@@ -7,8 +7,8 @@ import re
 import shlex
 from typing import Any
 
-from matrixkit.adopt.draft import Draft
 from matrixkit.check.texts import Texts
+from matrixkit.init.draft import Draft
 
 _REQUIREMENTS = re.compile(
     r"(?:requirements/|examples/|tests/)?"
