@@ -35,7 +35,7 @@ def add_options(parser: ArgumentParser) -> None:
 
 
 def doctor(given: Namespace) -> int:
-    from matrixkit.advise.doctor import Doctor
+    from matrixkit.doctor.doctor import Doctor
     from matrixkit.prepare.surroundings import Surroundings
     from matrixkit.report import data, terminal
 

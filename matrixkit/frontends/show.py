@@ -46,7 +46,7 @@ def show(given: Namespace) -> int:
     parts = origins(project, cell, layers)
     command, notes = None, _remarks(cell)
     if cell.settings.in_container and cell.settings.run:
-        from matrixkit.advise.docker_run import DockerRun
+        from matrixkit.show.docker_run import DockerRun
 
         equivalent = DockerRun(project, cell, surroundings)
         command, notes = equivalent.command, [*notes, *equivalent.notes]

@@ -8,8 +8,8 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-from matrixkit.advise.signs import Sign, State
-from matrixkit.advise.survey import Survey
+from matrixkit.doctor.signs import Sign, State
+from matrixkit.doctor.survey import Survey
 from matrixkit.model.cell import Cell
 from matrixkit.model.settings import Settings
 from matrixkit.plan.project import Project

@@ -7,7 +7,7 @@ from support.cloud_tpu import running_cloud, tpu_vm
 from support.hardware import NvidiaSmi, gpu
 from support.registry import running_registry
 
-from matrixkit.advise.probe import gpu_runtime, space
+from matrixkit.doctor.probe import gpu_runtime, space
 
 NO_ENGINE = {"DOCKER_HOST": "unix:///nonexistent/docker.sock"}
 

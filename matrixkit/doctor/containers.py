@@ -8,9 +8,9 @@ from contextlib import suppress
 from functools import cache, cached_property
 from pathlib import Path
 
-from matrixkit.advise import probe
-from matrixkit.advise.signs import Sign, State
 from matrixkit.config.lock import read_lock
+from matrixkit.doctor import probe
+from matrixkit.doctor.signs import Sign, State
 from matrixkit.executors.docker import dockerfile, images
 from matrixkit.executors.docker.engine import Engine
 from matrixkit.executors.docker.executor import DockerExecutor

@@ -13,7 +13,6 @@ from typing import Any
 
 from docker.types import Mount
 
-from matrixkit.advise.docker_flags import flags
 from matrixkit.agent.system import System
 from matrixkit.backends.hardware import Hardware
 from matrixkit.backends.needs import Held, Needs
@@ -32,6 +31,7 @@ from matrixkit.model.shell import Script, script
 from matrixkit.plan.project import Project
 from matrixkit.prepare.recipe import helper_script, variables_named
 from matrixkit.prepare.surroundings import HUB_TOKEN, Surroundings
+from matrixkit.show.docker_flags import flags
 from matrixkit.source.git import in_git
 from matrixkit.source.listing import STATE_FOLDER
 

@@ -8,12 +8,12 @@ from collections.abc import Hashable, Iterator
 from functools import cache
 from typing import TYPE_CHECKING
 
-from matrixkit.advise import probe
-from matrixkit.advise.signs import Sign, State
 from matrixkit.agent.locks import DEFAULT_FOLDER
 from matrixkit.agent.system import System
 from matrixkit.backends.hardware import Hardware
 from matrixkit.backends.needs import Fault
+from matrixkit.doctor import probe
+from matrixkit.doctor.signs import Sign, State
 from matrixkit.model.errors import MachineError
 from matrixkit.model.settings import Settings, Ssh, TpuVm
 from matrixkit.model.shell import script
@@ -21,8 +21,8 @@ from matrixkit.model.tpu_vm import shape_of
 from matrixkit.plan.project import Project
 
 if TYPE_CHECKING:
-    from matrixkit.advise.board import Board
-    from matrixkit.advise.containers import Containers
+    from matrixkit.doctor.board import Board
+    from matrixkit.doctor.containers import Containers
 
 # A board's default. `agent.folder_posix` has it too, but cannot be imported on Windows.
 _POSIX_LOCKS = "/tmp/matrixkit-locks"
@@ -63,13 +63,13 @@ class Survey:
         if not settings.in_container:
             yield from map(Sign.of, probe.shell(_program(settings)))
             return
-        from matrixkit.advise.containers import Containers
+        from matrixkit.doctor.containers import Containers
 
         self._containers = self._containers or Containers(self._project.root)
         yield from self._containers.signs(settings, on_gpus=self._is_on_gpus(settings))
 
     def _on_board(self, settings: Settings, target: Ssh) -> Iterator[Sign]:
-        from matrixkit.advise.containers import images_named
+        from matrixkit.doctor.containers import images_named
 
         if isinstance(visit := self._boards(target), Sign):
             yield visit
@@ -111,7 +111,7 @@ class Survey:
         yield from self._reports[asked]
 
     def _visit(self, target: Ssh) -> tuple[Board, Hardware] | Sign:
-        from matrixkit.advise.board import Board
+        from matrixkit.doctor.board import Board
 
         board = Board(target, self._project.root)
         try:

@@ -1,1 +1,0 @@
-"""Answers about a project and this machine that need no cell to run."""

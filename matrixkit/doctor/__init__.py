@@ -1,0 +1,1 @@
+"""`matrixkit doctor`: whether cells could run on a machine."""

@@ -1,0 +1,1 @@
+"""`matrixkit show`: a cell as a command to paste into a shell."""
