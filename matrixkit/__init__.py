@@ -15,6 +15,6 @@ def register_sessions(config: str | os.PathLike[str] | None = None) -> None:
     from matrixkit.model.garbage import without_garbage_collection
 
     with without_garbage_collection():
-        from matrixkit.frontends.nox_sessions import register
+        from matrixkit.nox.sessions import register
 
         register(config)

@@ -1,5 +1,5 @@
 import sys
 
-from matrixkit.frontends.cli import main
+from matrixkit.cli.main import main
 
 sys.exit(main())

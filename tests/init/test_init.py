@@ -3,7 +3,7 @@ import ast
 import pytest
 from support.linting import findings
 
-from matrixkit.frontends.cli import main
+from matrixkit.cli.main import main
 from matrixkit.plan.project import load_project
 
 LAUNCH = "set -e\ntorchrun --nproc_per_node 4 train.py\n"

@@ -7,8 +7,8 @@ import nox._options
 import pytest
 from support import manual
 
-from matrixkit.frontends import arguments, cli
-from matrixkit.frontends.helping import every_command
+from matrixkit.cli import arguments, main
+from matrixkit.cli.helping import every_command
 from matrixkit.model.errors import UsageError
 
 _STARTS = re.compile(r"(?:^|[;|(] ?|&& )(?:\$ )?(?:\./dev |python -m )?((?:matrixkit|nox) .*)")
@@ -39,12 +39,12 @@ def command_lines(page):
 
 def parse(program, *words):
     if program == "matrixkit":
-        return cli.parse(list(words))
+        return main.parse(list(words))
     parser = nox._options.options.parser()
     parser.error = arguments.Parser().error
     given = parser.parse_args(words)
     if given.posargs and any(word.startswith("examples") for word in words):
-        cli.parse(["run", *(word for word in given.posargs if word != "--")])
+        main.parse(["run", *(word for word in given.posargs if word != "--")])
     return given
 
 
@@ -77,4 +77,4 @@ def test_the_generated_pages_are_fresh():
     for path, text in manual.generated().items():
         assert path.read_text() == text, manual.STALE
     listed = re.findall(r"^## (.*)", (manual.ROOT / "docs/commands.md").read_text(), re.MULTILINE)
-    assert set(every_command(cli.build_parser())) - set(listed) == {""}
+    assert set(every_command(main.build_parser())) - set(listed) == {""}

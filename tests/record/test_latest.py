@@ -24,7 +24,7 @@ YEAR = 365 * 86400
 def run_with_clock_moved(checkout, seconds, *words):
     program = (
         f"import sys, time; real = time.time; time.time = lambda: real() + {seconds}\n"
-        "from matrixkit.frontends.cli import main; sys.exit(main())"
+        "from matrixkit.cli.main import main; sys.exit(main())"
     )
     command = [sys.executable, "-c", program, "run", *words]
     done = subprocess.run(command, cwd=checkout.root, env=checkout.env, capture_output=True)

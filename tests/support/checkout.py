@@ -33,7 +33,7 @@ class Done:
 
     def exits(self, status):
         assert self.status == status, f"exit status {self.status}, not {status}:\n{self.text}"
-        assert "matrixkit/frontends/" not in self.err, self.err
+        assert "matrixkit/cli/" not in self.err, self.err
         return self
 
 

@@ -29,8 +29,9 @@ CONTRACT = (
     "tests/prepare",
     "tests/run",
     "tests/judge",
-    "tests/advise",
-    "tests/frontends/test_shell.py",
+    "tests/doctor",
+    "tests/show",
+    "tests/cli/test_shell.py",
     "tests/backends/ssh/test_board.py",
 )
 # Inside, the folders of state start empty, so nothing finds or touches the machine's own

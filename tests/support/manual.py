@@ -6,9 +6,9 @@ import re
 import textwrap
 from pathlib import Path
 
+from matrixkit.cli.helping import EXAMPLES, every_command
+from matrixkit.cli.main import build_parser
 from matrixkit.config.schema.whole import schema
-from matrixkit.frontends.cli import build_parser
-from matrixkit.frontends.helping import EXAMPLES, every_command
 
 ROOT = Path(__file__).parents[2]
 MARK = "<!-- The rest is made from the parser: python tests/support/manual.py -->\n"

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from matrixkit.frontends.arguments import add_set_option
+from matrixkit.cli.arguments import add_set_option
 from matrixkit.model.cell import Cell
 from matrixkit.model.errors import ExitCode, UsageError
 from matrixkit.model.settings import Model, Mount, Step

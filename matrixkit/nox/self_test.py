@@ -10,8 +10,8 @@ import nox
 from nox import _decorators, _options, tasks
 from nox.manifest import Manifest
 
-from matrixkit.frontends.nox_cells import Answer, NoxRequest, is_our_name
-from matrixkit.frontends.nox_hooks import Hooks
+from matrixkit.nox.cells import Answer, NoxRequest, is_our_name
+from matrixkit.nox.hooks import Hooks
 from matrixkit.plan.patterns import SESSION, matches
 
 _IDS = ("named/1", "named/2", "required/1", "notified/1", "unasked/1")

@@ -8,10 +8,10 @@ from pathlib import Path
 
 import nox
 
-from matrixkit.frontends.nox_cells import Cells, errors_end_nox, is_our_name
-from matrixkit.frontends.nox_command_line import read_command_line
-from matrixkit.frontends.starting import RunStart
+from matrixkit.cli.starting import RunStart
 from matrixkit.model.errors import MatrixkitError
+from matrixkit.nox.cells import Cells, errors_end_nox, is_our_name
+from matrixkit.nox.command_line import read_command_line
 from matrixkit.plan.patterns import SESSION
 from matrixkit.plan.project import Project, load_project
 
@@ -32,24 +32,24 @@ def register(config: str | os.PathLike[str] | None) -> None:
         if _hooks_work():
             _register_with_hooks(project, Cells(project, start))
         else:
-            from matrixkit.frontends import nox_fallback
+            from matrixkit.nox import fallback
 
-            nox_fallback.register(project, given, start)
+            fallback.register(project, given, start)
 
 
 def _hooks_work() -> bool:
     # A release of Nox may have changed anything, even the names of its modules.
     try:
-        from matrixkit.frontends import nox_self_test
+        from matrixkit.nox import self_test
 
-        nox_self_test.run()
+        self_test.run()
     except (Exception, SystemExit):
         return False
     return True
 
 
 def _register_with_hooks(project: Project, run: Cells) -> None:
-    from matrixkit.frontends.nox_hooks import Hooks, refuse_taken_name
+    from matrixkit.nox.hooks import Hooks, refuse_taken_name
 
     def examples(session: nox.Session, cell: str) -> None:
         session.error("matrixkit's hooks did not take over this session; use 'matrixkit run'")

@@ -1,6 +1,6 @@
 """Wrappers around Nox's internals, which give one session for each cell and a view of the queue.
 
-They are installed only once `nox_self_test` has seen them work. Each passes on the arguments that
+They are installed only once `self_test` has seen them work. Each passes on the arguments that
 it does not know, since Nox adds some from release to release.
 """
 
@@ -19,15 +19,15 @@ from nox import registry
 from nox.manifest import Manifest
 from nox.sessions import Result, SessionRunner, Status
 
-from matrixkit.frontends import keywords
-from matrixkit.frontends.nox_cells import (
+from matrixkit.model.errors import UsageError
+from matrixkit.model.garbage import without_garbage_collection
+from matrixkit.nox import keywords
+from matrixkit.nox.cells import (
     Answer,
     NoxRequest,
     errors_end_nox,
     is_our_name,
 )
-from matrixkit.model.errors import UsageError
-from matrixkit.model.garbage import without_garbage_collection
 from matrixkit.plan.patterns import SESSION
 
 _OWNERS: dict[str, type] = {
@@ -45,7 +45,7 @@ _ORIGINALS: dict[str, Callable[..., Any]] = {
 
 
 class CellRun(Protocol):
-    """What the hooks ask of `nox_cells.Cells`."""
+    """What the hooks ask of `cells.Cells`."""
 
     def expand(self, name: str) -> list[str] | None: ...
 

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from rich.text import Text
 
+from matrixkit.cli.attended import AttendedRun
 from matrixkit.explain import differences
 from matrixkit.explain.blame import Blame, Finding
 from matrixkit.explain.occasion import Occasion
@@ -15,7 +16,6 @@ from matrixkit.explain.restore import Restored, Restorer
 from matrixkit.explain.search import Search
 from matrixkit.explain.state import State
 from matrixkit.explain.trials import Trials
-from matrixkit.frontends.attended import AttendedRun
 from matrixkit.model.result import Status
 from matrixkit.model.text import counted, one_line
 from matrixkit.plan.project import Home

@@ -123,7 +123,7 @@ def criteria(given: argparse.Namespace, project: Project, here: Path) -> Criteri
     failed = timings = None
     if given.failed or given.timings is not None:
         # Imported here, so that listing does not pay for records.
-        from matrixkit.frontends.runs import Runs
+        from matrixkit.cli.runs import Runs
 
         runs = Runs(here, project.root / project.config_name)
         if given.from_run is not None:

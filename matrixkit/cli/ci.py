@@ -10,9 +10,9 @@ from collections.abc import Callable, Iterable
 from dataclasses import asdict, replace
 from pathlib import Path
 
+from matrixkit.cli import arguments
+from matrixkit.cli.runs import Runs
 from matrixkit.config.ci import HOSTED, MOST_JOBS
-from matrixkit.frontends import arguments
-from matrixkit.frontends.runs import Runs
 from matrixkit.model.errors import ExitCode, UsageError
 from matrixkit.model.text import counted, plain
 from matrixkit.plan.project import load_project

@@ -7,8 +7,8 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from matrixkit.cli.helping import every_command
 from matrixkit.config.settings import SETTINGS
-from matrixkit.frontends.helping import every_command
 from matrixkit.model.errors import ExitCode, MatrixkitError
 from matrixkit.model.settings import Settings
 from matrixkit.plan.project import Project, load_project

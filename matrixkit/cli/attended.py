@@ -10,8 +10,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from types import FrameType
 
-from matrixkit.frontends.signals import catch_stops, output_is_blocked
-from matrixkit.frontends.visiting import Visit
+from matrixkit.cli.signals import catch_stops, output_is_blocked
+from matrixkit.cli.visiting import Visit
 from matrixkit.model.errors import ExitCode
 from matrixkit.plan.project import Home
 from matrixkit.plan.selection import Selection

@@ -8,15 +8,15 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from matrixkit.frontends import arguments, recorded
-from matrixkit.frontends.messages import program
+from matrixkit.cli import arguments, recorded
+from matrixkit.cli.messages import program
 from matrixkit.model.errors import UsageError
 from matrixkit.report.invocation import Invocation
 
 if TYPE_CHECKING:
+    from matrixkit.cli.attended import AttendedRun
     from matrixkit.explain.restore import Restorer
     from matrixkit.explain.state import State
-    from matrixkit.frontends.attended import AttendedRun
 
 
 def add_options(parser: ArgumentParser) -> None:
@@ -52,8 +52,8 @@ def repro(given: Namespace) -> int:
 
 
 def _run_again(given: Namespace, restorer: Restorer, state: State) -> AttendedRun:
+    from matrixkit.cli.attended import AttendedRun
     from matrixkit.explain.repro import compared_with_record, prepare_repro
-    from matrixkit.frontends.attended import AttendedRun
 
     home, occasion = restorer.home, restorer.occasion
     output = Path(given.output).resolve() if given.output else None

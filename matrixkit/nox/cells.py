@@ -12,15 +12,15 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from matrixkit.frontends import arguments
-from matrixkit.frontends.messages import complain, program
-from matrixkit.frontends.nox_command_line import read_command_line
-from matrixkit.frontends.signals import stop_like_ctrl_c
-from matrixkit.frontends.starting import RunStart
+from matrixkit.cli import arguments
+from matrixkit.cli.messages import complain, program
+from matrixkit.cli.signals import stop_like_ctrl_c
+from matrixkit.cli.starting import RunStart
 from matrixkit.model.errors import ExitCode, MatrixkitError, UsageError
 from matrixkit.model.garbage import without_garbage_collection
 from matrixkit.model.result import Result, Status
 from matrixkit.model.text import one_line
+from matrixkit.nox.command_line import read_command_line
 from matrixkit.plan import patterns
 from matrixkit.plan.project import Project
 from matrixkit.plan.selection import Selection, select
@@ -28,7 +28,7 @@ from matrixkit.run.options import RunOptions
 from matrixkit.source.listing import list_source
 
 if TYPE_CHECKING:
-    from matrixkit.frontends.attended import AttendedRun
+    from matrixkit.cli.attended import AttendedRun
 
 
 _TALKATIVE = ("docker", "urllib3", "httpx", "httpx2", "httpcore", "httpcore2", "filelock")
@@ -147,7 +147,7 @@ class Cells:
             fail_fast=options.fail_fast or request.stop_on_first_error,
         )
         if self._options.shell and not request.runs_nothing:
-            from matrixkit.frontends.visiting import refuse_what_cannot_be
+            from matrixkit.cli.visiting import refuse_what_cannot_be
 
             refuse_what_cannot_be(self._selection, self._options)
         if not self._selection.cells and not request.runs_nothing:
@@ -178,7 +178,7 @@ class Cells:
 
     def _begin(self) -> AttendedRun:
         with without_garbage_collection():
-            from matrixkit.frontends.attended import AttendedRun
+            from matrixkit.cli.attended import AttendedRun
 
         # Nox has the root logger print everything, which for these is each request's URL.
         for library in _TALKATIVE:

@@ -6,7 +6,7 @@ import sys
 from argparse import ArgumentParser, Namespace
 from functools import partial
 
-from matrixkit.frontends.messages import complain
+from matrixkit.cli.messages import complain
 from matrixkit.model.errors import ExitCode
 from matrixkit.model.text import counted, plain, some
 from matrixkit.plan.project import load_project

@@ -8,8 +8,8 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from matrixkit.frontends import recorded
-from matrixkit.frontends.runs import Runs
+from matrixkit.cli import recorded
+from matrixkit.cli.runs import Runs
 from matrixkit.model.errors import ExitCode, UsageError
 from matrixkit.plan.project import config_path
 
@@ -61,7 +61,7 @@ def why(given: Namespace) -> int:
 
 
 def blame(given: Namespace) -> int:
-    from matrixkit.frontends.blaming import find_culprit
+    from matrixkit.cli.blaming import find_culprit
     from matrixkit.report import data, explanation
     from matrixkit.report.terminal import show
 

@@ -17,16 +17,16 @@ from pathlib import Path
 
 import nox
 
-from matrixkit.frontends import keywords
-from matrixkit.frontends.nox_cells import (
+from matrixkit.cli.starting import RunStart
+from matrixkit.model.errors import UsageError
+from matrixkit.nox import keywords
+from matrixkit.nox.cells import (
     Answer,
     Cells,
     NoxRequest,
     errors_end_nox,
     is_our_name,
 )
-from matrixkit.frontends.starting import RunStart
-from matrixkit.model.errors import UsageError
 from matrixkit.plan import patterns
 from matrixkit.plan.project import Project
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from matrixkit.frontends import arguments
+from matrixkit.cli import arguments
 from matrixkit.model.errors import ExitCode
 from matrixkit.model.text import counted, one_line, some
 from matrixkit.plan.project import load_project

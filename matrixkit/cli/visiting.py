@@ -10,8 +10,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from matrixkit.agent.masking import Masker, Secrets
+from matrixkit.cli import keyboard
 from matrixkit.executors.protocol import Enterable, ShellRequest
-from matrixkit.frontends import keyboard
 from matrixkit.model import powershell
 from matrixkit.model.errors import MatrixkitError, UsageError
 from matrixkit.model.result import Outcome

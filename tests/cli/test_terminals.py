@@ -9,8 +9,8 @@ import pytest
 from support import needs
 from support.screen import on_screen
 
-from matrixkit.frontends.cli import build_parser, main
-from matrixkit.frontends.helping import every_command
+from matrixkit.cli.helping import every_command
+from matrixkit.cli.main import build_parser, main
 
 MATRIXKIT = [sys.executable, "-m", "matrixkit"]
 COLOUR = re.compile(r"\x1b\[(?:\d+;)*(?:[349]|10)[0-8][;m]")

@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from matrixkit.frontends.runs import Runs
+from matrixkit.cli.runs import Runs
 from matrixkit.model.errors import UsageError
 from matrixkit.plan.project import Home, config_path, load_project
 

@@ -7,8 +7,8 @@ import shlex
 from argparse import Namespace
 from pathlib import Path
 
-from matrixkit.frontends.check import review_today, tally
-from matrixkit.frontends.messages import program
+from matrixkit.cli.check import review_today, tally
+from matrixkit.cli.messages import program
 from matrixkit.model.errors import ExitCode, UsageError
 from matrixkit.model.text import counted, one_line
 from matrixkit.plan.patterns import session_name

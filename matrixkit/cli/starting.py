@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from types import TracebackType
 
-from matrixkit.frontends.arguments import Parser
+from matrixkit.cli.arguments import Parser
 from matrixkit.model.errors import MatrixkitError, UsageError
 from matrixkit.model.text import one_line
 from matrixkit.plan.project import config_path

@@ -8,10 +8,10 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+from matrixkit.cli import arguments
+from matrixkit.cli.messages import complain
+from matrixkit.cli.runs import Runs
 from matrixkit.config.file import load_config
-from matrixkit.frontends import arguments
-from matrixkit.frontends.messages import complain
-from matrixkit.frontends.runs import Runs
 from matrixkit.model.errors import ExitCode, MatrixkitError, UsageError
 from matrixkit.plan.project import config_path
 

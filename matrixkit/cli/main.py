@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from pathlib import Path
 
-from matrixkit.frontends import (
+from matrixkit.cli import (
     arguments,
     check,
     ci,
@@ -27,9 +27,9 @@ from matrixkit.frontends import (
     schema,
     show,
 )
-from matrixkit.frontends.messages import complain
-from matrixkit.frontends.signals import stop_like_ctrl_c
-from matrixkit.frontends.starting import RunStart
+from matrixkit.cli.messages import complain
+from matrixkit.cli.signals import stop_like_ctrl_c
+from matrixkit.cli.starting import RunStart
 from matrixkit.model.errors import ExitCode, MatrixkitError, UsageError, suggest
 
 _EXIT_STATUSES = (

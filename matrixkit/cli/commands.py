@@ -6,9 +6,9 @@ import sys
 from argparse import Namespace
 from pathlib import Path
 
-from matrixkit.frontends import arguments
-from matrixkit.frontends.messages import program
-from matrixkit.frontends.runs import Runs
+from matrixkit.cli import arguments
+from matrixkit.cli.messages import program
+from matrixkit.cli.runs import Runs
 from matrixkit.model.errors import ExitCode
 from matrixkit.model.text import one_line
 from matrixkit.plan.project import load_project
@@ -46,7 +46,7 @@ def list_cells(given: Namespace) -> int:
 
 
 def run(given: Namespace) -> int:
-    from matrixkit.frontends.attended import AttendedRun
+    from matrixkit.cli.attended import AttendedRun
 
     project = load_project(given.config)
     selection = select(project, arguments.criteria(given, project, Path.cwd()))

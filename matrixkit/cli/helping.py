@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 import textwrap
 
-from matrixkit.frontends.arguments import Parser
+from matrixkit.cli.arguments import Parser
 
 _COMMAND_LINE = "    matrixkit "
 

@@ -1,0 +1,1 @@
+"""Cells as Nox sessions."""
