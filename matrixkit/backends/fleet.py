@@ -12,7 +12,7 @@ from matrixkit.backends.local import ThisMachine
 from matrixkit.backends.protocol import Context, Machine
 from matrixkit.model.errors import UsageError
 from matrixkit.model.settings import Settings, Slurm
-from matrixkit.plan.project import Home
+from matrixkit.plan.project import ProjectContext
 
 if TYPE_CHECKING:
     from matrixkit.backends.tpu_vm.rental import Rentals
@@ -72,13 +72,13 @@ class Fleet:
 
 
 @contextmanager
-def visiting(home: Home, note: Callable[[str], None]) -> Iterator[Fleet]:
+def visiting(project: ProjectContext, note: Callable[[str], None]) -> Iterator[Fleet]:
     """The machines for a command that runs no cell. One that does not answer is tried once."""
     context = Context(
-        root=home.root,
-        state=home.state,
+        root=project.root,
+        state=project.state,
         run_id="",
-        pools=home.pools,
+        pools=project.pools,
         cancel=threading.Event(),
         note=note,
         with_retries=lambda work, most: work(),

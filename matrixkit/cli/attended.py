@@ -13,7 +13,7 @@ from types import FrameType
 from matrixkit.cli.signals import catch_stops, output_is_blocked
 from matrixkit.cli.visiting import Visit
 from matrixkit.model.errors import ExitCode
-from matrixkit.plan.project import Home
+from matrixkit.plan.project import ProjectContext
 from matrixkit.plan.selection import Selection
 from matrixkit.record.origin import in_ci
 from matrixkit.record.record import Record
@@ -29,14 +29,19 @@ _LEAVE_AFTER_SECONDS = 6.0
 
 class AttendedRun:
     def __init__(
-        self, home: Home, selection: Selection, options: RunOptions, *, quiet: bool = False
+        self,
+        project: ProjectContext,
+        selection: Selection,
+        options: RunOptions,
+        *,
+        quiet: bool = False,
     ) -> None:
         _replace_closed_streams()
         self._signalled = threading.Event()
         self._reporter = Reporter(len(selection.cells), plain_lines=in_ci(), quiet=quiet)
         self._visit = Visit(self._reporter.announce)
         if options.shell:
-            options = self._visit.arrange(home, selection, options)
+            options = self._visit.arrange(project, selection, options)
         self._options = options
         self._record: Record | None = None
         # While our code has control, a signal only asks it to stop.
@@ -44,7 +49,7 @@ class AttendedRun:
         self._seen = False
         self._run: Run | None = None
         catch_stops(self._on_signal)
-        self.run = self._run = Run(home, selection, options, self._reporter.emit)
+        self.run = self._run = Run(project, selection, options, self._reporter.emit)
         if self._seen:
             self._interrupt()
 

@@ -18,7 +18,7 @@ from matrixkit.explain.state import State
 from matrixkit.explain.trials import Trials
 from matrixkit.model.result import Status
 from matrixkit.model.text import counted, one_line
-from matrixkit.plan.project import Home
+from matrixkit.plan.project import ProjectContext
 from matrixkit.record.record import Record
 from matrixkit.record.store import RunStore
 from matrixkit.report import explanation
@@ -29,7 +29,7 @@ _REPEATS_IF_FLAKY = 6
 
 
 def find_culprit(
-    home: Home, good: Occasion | None, bad: Occasion, repeats: int | None
+    project: ProjectContext, good: Occasion | None, bad: Occasion, repeats: int | None
 ) -> tuple[Finding, int]:
     """The finding, and how many runs it took."""
     if not bad.result.status.is_failure:
@@ -45,14 +45,14 @@ def find_culprit(
                 None, f"run {end.run_id} cannot be repeated: its {name} held a secret"
             ), 0
     _say(Text(f"good: run {good.run_id}; bad: run {bad.run_id}"))
-    store = RunStore(home.state / "blame")
+    store = RunStore(project.state / "blame")
     for run_id in store.ids():
         if not store.is_live(run_id):
             store.remove(run_id)
     changes = differences.changes(good, bad)
     trials = Trials(
-        Restorer(home, bad),
-        lambda restored: _execute(home, bad, restored, store),
+        Restorer(project, bad),
+        lambda restored: _execute(project, bad, restored, store),
         started=_announce,
         ended=lambda *said: _say(explanation.trial_line(*said)),
         note=lambda text: _say(Text(one_line(text), "dim")),
@@ -71,13 +71,13 @@ def find_culprit(
             Text(f"interrupted after {counted(len(search.trials), 'run')}, so no culprit is named")
         )
         raise
-    _say(Text(f"the runs' records are in {store.state.relative_to(home.root) / 'runs'}", "dim"))
+    _say(Text(f"the runs' records are in {store.state.relative_to(project.root) / 'runs'}", "dim"))
     return found, trials.count
 
 
-def _execute(home: Home, bad: Occasion, restored: Restored, store: RunStore) -> Record:
+def _execute(project: ProjectContext, bad: Occasion, restored: Restored, store: RunStore) -> Record:
     selection, options = as_run(bad, restored, restored.gaps)
-    attended = AttendedRun(home, selection, replace(options, store=store), quiet=True)
+    attended = AttendedRun(project, selection, replace(options, store=store), quiet=True)
     try:
         attended.execute([bad.cell.id])
         return attended.finish()

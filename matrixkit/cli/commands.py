@@ -50,7 +50,7 @@ def run(given: Namespace) -> int:
 
     project = load_project(given.config)
     selection = select(project, arguments.criteria(given, project, Path.cwd()))
-    attended = AttendedRun(project.home, selection, arguments.run_options(given, Path.cwd()))
+    attended = AttendedRun(project.context, selection, arguments.run_options(given, Path.cwd()))
     attended.execute([cell.id for cell in selection.cells])
     return attended.summarise(_invocation(given), Path.cwd())
 

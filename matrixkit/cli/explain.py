@@ -68,7 +68,7 @@ def blame(given: Namespace) -> int:
     if given.repeat is not None and given.repeat < 1:
         raise UsageError(f"--repeat {given.repeat} would prove nothing", "give 1 or more")
     bad, good = _both_ends(given)
-    found, runs = find_culprit(recorded.home(given, bad), good, bad, given.repeat)
+    found, runs = find_culprit(recorded.project_context(given, bad), good, bad, given.repeat)
     if given.json:
         print(data.as_json({**asdict(found), "runs": runs}))
     else:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from matrixkit.cli.runs import Runs
 from matrixkit.model.errors import UsageError
-from matrixkit.plan.project import Home, config_path, load_project
+from matrixkit.plan.project import ProjectContext, config_path, load_project
 
 if TYPE_CHECKING:
     from matrixkit.explain.occasion import Occasion
@@ -33,12 +33,12 @@ def occasion(given: Namespace) -> Occasion:
     return find_occasion(given.cell, folders, given.from_run or "this project's history")
 
 
-def home(given: Namespace, found: Occasion) -> Home:
+def project_context(given: Namespace, found: Occasion) -> ProjectContext:
     """Today's config gives only this machine's own devices, and may be broken or gone."""
     pools = found.record.plan.pools
     with suppress(UsageError):
-        home = load_project(given.config).home
-        return replace(home, pools={**pools, **home.pools})
+        project = load_project(given.config).context
+        return replace(project, pools={**pools, **project.pools})
     with suppress(UsageError):
-        return Home(config_path(given.config).parent, pools)
-    return Home(Path.cwd(), pools)
+        return ProjectContext(config_path(given.config).parent, pools)
+    return ProjectContext(Path.cwd(), pools)

@@ -34,7 +34,10 @@ def repro(given: Namespace) -> int:
     from matrixkit.explain.state import State
 
     occasion = recorded.occasion(given)
-    restorer, state = Restorer(recorded.home(given, occasion), occasion), State.of(occasion)
+    restorer, state = (
+        Restorer(recorded.project_context(given, occasion), occasion),
+        State.of(occasion),
+    )
     while True:
         attended = _run_again(given, restorer, state)
         record = attended.finish()
@@ -55,13 +58,15 @@ def _run_again(given: Namespace, restorer: Restorer, state: State) -> AttendedRu
     from matrixkit.cli.attended import AttendedRun
     from matrixkit.explain.repro import compared_with_record, prepare_repro
 
-    home, occasion = restorer.home, restorer.occasion
+    project, occasion = restorer.project, restorer.occasion
     output = Path(given.output).resolve() if given.output else None
     if output == occasion.record.folder.resolve():
         raise UsageError("--output names the record that is to be repeated", "name another folder")
-    selection, options = prepare_repro(home, occasion, restorer.restore(state), given.assignments)
+    selection, options = prepare_repro(
+        project, occasion, restorer.restore(state), given.assignments
+    )
     options = replace(options, fresh=given.fresh or options.fresh, output=output, shell=given.shell)
-    attended = AttendedRun(home, selection, options)
+    attended = AttendedRun(project, selection, options)
     attended.execute([occasion.cell.id])
     result = attended.run.results.get(occasion.cell.id)
     if result and attended.shell_status is None:

@@ -17,7 +17,7 @@ from matrixkit.model.errors import MatrixkitError, UsageError
 from matrixkit.model.result import Outcome
 from matrixkit.model.shell import Script
 from matrixkit.model.text import counted, one_line
-from matrixkit.plan.project import Home
+from matrixkit.plan.project import ProjectContext
 from matrixkit.plan.selection import Selection
 from matrixkit.record.store import RunStore
 from matrixkit.run.options import RunOptions, ShellMode
@@ -32,12 +32,14 @@ class Visit:
         # The shell's, once it has ended by itself.
         self.status: int | None = None
 
-    def arrange(self, home: Home, selection: Selection, options: RunOptions) -> RunOptions:
+    def arrange(
+        self, project: ProjectContext, selection: Selection, options: RunOptions
+    ) -> RunOptions:
         refuse_what_cannot_be(selection, options)
         if options.shell is ShellMode.ON_FAILURE:
             return replace(options, visitor=self)
         # Apart from the project's history, and kept only for the logs of a set-up that fails.
-        store = RunStore(home.state / "shell")
+        store = RunStore(project.state / "shell")
         for earlier in store.ids():
             if not store.is_live(earlier):
                 store.remove(earlier)

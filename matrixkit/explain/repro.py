@@ -16,7 +16,7 @@ from matrixkit.model.errors import MachineError, UsageError
 from matrixkit.model.result import Outcome
 from matrixkit.model.settings import Settings
 from matrixkit.plan.alter import altered
-from matrixkit.plan.project import Home
+from matrixkit.plan.project import ProjectContext
 from matrixkit.plan.selection import Criteria, Selection
 from matrixkit.prepare import hub
 from matrixkit.run.options import Replay, RunOptions
@@ -33,7 +33,7 @@ def as_run(
 
 
 def prepare_repro(
-    home: Home, occasion: Occasion, restored: Restored, assignments: Sequence[str]
+    project: ProjectContext, occasion: Occasion, restored: Restored, assignments: Sequence[str]
 ) -> tuple[Selection, RunOptions]:
     notes = [f"this is a repro of run {occasion.run_id}"]
     settings = restored.cell.settings
@@ -47,7 +47,9 @@ def prepare_repro(
             f"give the command with --set {name}=..., and pass the secret through secrets",
         )
     notes += [f"altered: --set {assignment}" for assignment in assignments]
-    notes += [f"differs here: {text}" for text in _host_differences(home, occasion, cell.settings)]
+    notes += [
+        f"differs here: {text}" for text in _host_differences(project, occasion, cell.settings)
+    ]
     notes += [f"not restored: {gap}" for gap in restored.gaps]
     failed_in_setup = occasion.result.outcome.cause == "setup"
     if failed_in_setup:
@@ -84,13 +86,15 @@ def moved_models(occasion: Occasion) -> list[str]:
     return moved
 
 
-def _host_differences(home: Home, occasion: Occasion, settings: Settings) -> Iterator[str]:
+def _host_differences(
+    project: ProjectContext, occasion: Occasion, settings: Settings
+) -> Iterator[str]:
     if settings.tpu_vm:
         # The same type and version are requested again. There is no machine to ask before that.
         return
     recorded = occasion.host
     try:
-        with visiting(home, note=lambda _: None) as fleet:
+        with visiting(project, note=lambda _: None) as fleet:
             hardware = fleet.machine(settings).hardware
             needs, facts = hardware.needs(settings), hardware.facts(settings)
     except MachineError as error:

@@ -21,7 +21,7 @@ from matrixkit.model.cell import Cell
 from matrixkit.model.errors import MatrixkitError, UsageError
 from matrixkit.model.provenance import Packages
 from matrixkit.model.settings import Settings, Step
-from matrixkit.plan.project import Home
+from matrixkit.plan.project import ProjectContext
 from matrixkit.record.uncommitted import content_digest, restorer
 from matrixkit.source.frozen import Files
 from matrixkit.source.revision import Repositories
@@ -40,13 +40,13 @@ class Restored:
 
 @dataclass
 class Restorer:
-    home: Home
+    project: ProjectContext
     occasion: Occasion
     _trees: dict[Source, tuple[Tree, list[str]]] = field(default_factory=dict)
 
     @cached_property
     def repositories(self) -> Repositories:
-        return Repositories(self.home.root, self.home.state / "git")
+        return Repositories(self.project.root, self.project.state / "git")
 
     def restore(self, state: State) -> Restored:
         tree, gaps = self._tree(state.source)
@@ -141,7 +141,7 @@ class Restorer:
 
     def _has_image(self, settings: Settings, image_id: str) -> bool:
         try:
-            with visiting(self.home, note=lambda _: None) as fleet:
+            with visiting(self.project, note=lambda _: None) as fleet:
                 return fleet.machine(settings).has_image(image_id)
         except MatrixkitError:
             # The run itself will say what is wrong with the engine.

@@ -186,7 +186,7 @@ class Cells:
         assert self._selection
         if self._source_may_have_changed:
             self._project = replace(self._project, source=list_source(self._project.root))
-        self._attended = AttendedRun(self._project.home, self._selection, self._options)
+        self._attended = AttendedRun(self._project.context, self._selection, self._options)
         # Nox has no hook after its own summary, and -x or Ctrl-C may end it anywhere.
         atexit.register(self._summarise)
         return self._attended

@@ -18,7 +18,7 @@ from matrixkit.source.listing import STATE_FOLDER, Listing, list_source
 
 
 @dataclass(frozen=True)
-class Home:
+class ProjectContext:
     """What a run needs of its project. A recorded cell can be run with no more than a folder."""
 
     root: Path
@@ -45,15 +45,15 @@ class Project:
     cells: dict[str, Cell]
 
     @property
-    def home(self) -> Home:
+    def context(self) -> ProjectContext:
         config, cells = self.config, self.cells.values()
-        return Home(
+        return ProjectContext(
             self.root, config.accelerators, config.max_parallel, config.keep, cells, self.source
         )
 
     @property
     def state(self) -> Path:
-        return self.home.state
+        return self.context.state
 
     def altered(
         self, ids: Iterable[str], assignments: Sequence[str], runtime: str | None

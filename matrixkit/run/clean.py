@@ -24,7 +24,7 @@ def clean(
     retention = Retention(project.config.keep, history.last_passes(project.cells), history, dry_run)
     if everything:
         retention = Retention(Keep(runs=0, snapshots=0), [], history, dry_run)
-    with file_errors(), visiting(project.home, note) as fleet:
+    with file_errors(), visiting(project.context, note) as fleet:
         if store.ids() and not dry_run:
             history.save()
         yield from retention.prune_runs(store)

@@ -10,7 +10,7 @@ from matrixkit.backends.protocol import Context, Machine
 from matrixkit.config.lock import read_lock
 from matrixkit.model.events import Emit
 from matrixkit.model.settings import Settings
-from matrixkit.plan.project import Home
+from matrixkit.plan.project import ProjectContext
 from matrixkit.prepare.models import Models
 from matrixkit.prepare.sources import Sources
 from matrixkit.prepare.surroundings import Surroundings
@@ -26,23 +26,23 @@ from matrixkit.source.tree import Tree, work_tree
 class Outfit:
     def __init__(
         self,
-        home: Home,
+        project: ProjectContext,
         options: RunOptions,
         surroundings: Surroundings,
         record: RecordWriter,
         emit: Emit,
         cancel: threading.Event,
     ) -> None:
-        self.home, self.options, self.surroundings = home, options, surroundings
+        self.project, self.options, self.surroundings = project, options, surroundings
         self.record, self.emit, self.cancel = record, emit, cancel
-        surroundings.project_root = home.root
+        surroundings.project_root = project.root
         self.workers = Workers()
         self.tasks = Tasks(record, emit, cancel)
         context = Context(
-            root=home.root,
-            state=home.state,
+            root=project.root,
+            state=project.state,
             run_id=record.plan.run_id,
-            pools=home.pools,
+            pools=project.pools,
             cancel=cancel,
             note=self.tasks.note,
             with_retries=self.tasks.with_retries,
@@ -50,15 +50,15 @@ class Outfit:
         )
         self.fleet = Fleet(context)
         self.stations: dict[Machine, Station] = {}
-        self._lock = options.replay.pins if options.replay else read_lock(home.root)
-        self.sources = Sources(Repositories(home.root, home.state / "git"), self._own_tree)
+        self._lock = options.replay.pins if options.replay else read_lock(project.root)
+        self.sources = Sources(Repositories(project.root, project.state / "git"), self._own_tree)
         self.models = Models(surroundings, self._lock, self.tasks)
 
     def _own_tree(self) -> Tree:
         if self.options.replay:
             return self.options.replay.tree
-        assert self.home.source
-        return work_tree(self.home.source, self.record.plan.origin.commit)
+        assert self.project.source
+        return work_tree(self.project.source, self.record.plan.origin.commit)
 
     def station(self, settings: Settings) -> Station:
         machine = self.fleet.machine(settings)

@@ -17,7 +17,7 @@ from matrixkit.model.errors import MatrixkitError, StoppedError, UsageError, sug
 from matrixkit.model.events import CellFinished, Emit
 from matrixkit.model.result import Outcome, Result
 from matrixkit.model.settings import Settings
-from matrixkit.plan.project import Home
+from matrixkit.plan.project import ProjectContext
 from matrixkit.plan.selection import Selection
 from matrixkit.prepare.bases import Once
 from matrixkit.prepare.patching import EarlierSources
@@ -45,24 +45,26 @@ _NOT_STORED = "the record does not hold the uncommitted changes"
 class Run:
     """Call `execute` for some or all of the cells, as often as needed, and then `finish`."""
 
-    def __init__(self, home: Home, selection: Selection, options: RunOptions, emit: Emit) -> None:
+    def __init__(
+        self, project: ProjectContext, selection: Selection, options: RunOptions, emit: Emit
+    ) -> None:
         self._cells = selection.cells
         self._cancel = threading.Event()
         self._interrupted = threading.Event()
         self._interrupted_at = 0.0
-        self._store = options.store or RunStore(home.state)
+        self._store = options.store or RunStore(project.state)
         self._placed: dict[str, Placed] = {}
         self._scheduler: Scheduler | None = None
         self._storing: list[Future[None]] = []
-        _check_caches(home, options.clear_caches)
-        surroundings = Surroundings(home.cells, selection.whole)
+        _check_caches(project, options.clear_caches)
+        surroundings = Surroundings(project.cells, selection.whole)
         self._history = History(self._store)
         run_id = self._store.next_id(options.output, after=self._history.run_ids())
-        plan = _plan(home, selection, options.replay, run_id)
+        plan = _plan(project, selection, options.replay, run_id)
         self._record = RecordWriter(self._store, plan, surroundings.hidden, options.output)
         self._record.notes += selection.notes
         try:
-            self._outfit = Outfit(home, options, surroundings, self._record, emit, self._cancel)
+            self._outfit = Outfit(project, options, surroundings, self._record, emit, self._cancel)
         except MatrixkitError:
             self._record.discard()
             raise
@@ -130,7 +132,7 @@ class Run:
         outfit = self._outfit
         for text in outfit.options.replay.notes if outfit.options.replay else ():
             self.note(text)
-        sweep_host(outfit.fleet.local, outfit.home.state, self.note)
+        sweep_host(outfit.fleet.local, outfit.project.state, self.note)
         chooser = Chooser(
             outfit.fleet.machine,
             find_base=partial(self._look_for_base, Once()),
@@ -143,9 +145,9 @@ class Run:
         for placed in starting:
             outfit.surroundings.require_secrets(placed.cell.id, placed.settings)
             _check_models(placed)
-        if not outfit.options.replay and outfit.home.source:
+        if not outfit.options.replay and outfit.project.source:
             # Before the copying that one of them may be about.
-            for warning in outfit.home.source.warnings:
+            for warning in outfit.project.source.warnings:
                 self.note(warning)
         with file_errors():
             for placed in starting:
@@ -158,7 +160,7 @@ class Run:
                 )
         for caveat in sorted({text for p in starting for text in p.settings.caveats}):
             outfit.tasks.note(caveat)
-        earlier = EarlierSources(outfit.home.state / "sources", len(starting))
+        earlier = EarlierSources(outfit.project.state / "sources", len(starting))
         return Scheduler(
             outfit, Recipes(outfit.sources, outfit.surroundings, earlier), self._history
         )
@@ -193,11 +195,11 @@ class Run:
                 self._outfit.emit(CellFinished(result))
 
     def _prune(self) -> None:
-        home = self._outfit.home
-        if home.keep is None or self._outfit.options.store:
+        project = self._outfit.project
+        if project.keep is None or self._outfit.options.store:
             return
-        last_passes = self._history.last_passes(cell.id for cell in home.cells)
-        retention = Retention(home.keep, last_passes, self._history)
+        last_passes = self._history.last_passes(cell.id for cell in project.cells)
+        retention = Retention(project.keep, last_passes, self._history)
         retention.prune_runs(self._store, spare=[self._record.plan.run_id])
         for station in self._outfit.stations.values():
             with suppress(MatrixkitError):
@@ -213,11 +215,13 @@ class Run:
         wait(last_steps, max(0.8, spare) if self.was_interrupted else 10)
 
 
-def _plan(home: Home, selection: Selection, replay: Replay | None, run_id: str) -> Plan:
-    now, origin = time.time(), find_origin(home.root)
+def _plan(
+    project: ProjectContext, selection: Selection, replay: Replay | None, run_id: str
+) -> Plan:
+    now, origin = time.time(), find_origin(project.root)
     origin = replace(origin, commit=replay.tree.commit) if replay else origin
     plan = Plan.of(selection, run_id, now, origin)
-    return replace(plan, pools=dict(home.pools), replay_of=replay.of_run if replay else None)
+    return replace(plan, pools=dict(project.pools), replay_of=replay.of_run if replay else None)
 
 
 def _check_models(placed: Placed) -> None:
@@ -231,10 +235,10 @@ def _check_models(placed: Placed) -> None:
         )
 
 
-def _check_caches(home: Home, names: Sequence[str]) -> None:
+def _check_caches(project: ProjectContext, names: Sequence[str]) -> None:
     if not names:
         return
-    known = {name for c in home.cells for each in c.variants for name in each.caches}
+    known = {name for c in project.cells for each in c.variants for name in each.caches}
     for name in names:
         if name not in known:
             raise UsageError(f"--clear-cache: no cell has a cache {name!r}", suggest(name, known))

@@ -42,7 +42,7 @@ class Scheduler:
         self._outfit = outfit
         self._recipes = recipes
         self._history = history
-        self._limit = outfit.options.max_parallel or outfit.home.max_parallel
+        self._limit = outfit.options.max_parallel or outfit.project.max_parallel
         self._supplies: dict[Station, Supply] = {}
         self._waiting: dict[str, Progress] = {}
         self._running: dict[str, Progress] = {}
