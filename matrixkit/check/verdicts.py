@@ -16,6 +16,7 @@ from matrixkit.check.syntax import Site, Source, parse
 from matrixkit.check.texts import Elsewhere, Texts
 from matrixkit.check.trial import Launch, Loss, TooIntricateError, Trial
 from matrixkit.model.cell import Cell
+from matrixkit.model.defect import Defect, DefectKind
 from matrixkit.model.settings import Settings
 from matrixkit.model.shell import script
 
@@ -136,8 +137,8 @@ class Examiner:
                 verdict.unread.append((_first_error(source), "the shell parser stops here"))
 
     def _of_run(self, clean: Trial) -> Iterator[Problem]:
-        if self._cell.defect:
-            yield self._defect(clean)
+        if defect := self._cell.script_defect:
+            yield _defect_problem(defect)
             return
         for site, path in clean.absent.items():
             yield self._absent(site, path)
@@ -151,17 +152,6 @@ class Examiner:
         # A script that is red when all goes well expects something to fail.
         if not all(end.status for end in clean.ends):
             yield from self._lost_failures(clean)
-
-    def _defect(self, clean: Trial) -> Problem:
-        """Discovery has already found that the cell's own script cannot run."""
-        defect = self._cell.defect or ""
-        files = [source.path for source in clean.sources if source.path]
-        path = next(iter([*files, *clean.absent.values()]), self._cell.path or ".")
-        if "CRLF" in defect:
-            return crlf(path)
-        rule = Rule.EMPTY_SCRIPT if defect.endswith("is empty") else Rule.ABSENT_SCRIPT
-        what = defect.replace(path, "the script", 1) if defect.startswith(f"{path} ") else defect
-        return Problem(rule, Place(path), what, "the cell fails without starting", _WRITE_IT)
 
     def _absent(self, site: Site, path: str) -> Problem:
         is_ignored = self._texts.on_disk(path) is not None
@@ -226,6 +216,15 @@ class Examiner:
             # That has a finding of its own.
             if not reads_negated_status(site):
                 yield _lost(launch, loss, site, why)
+
+
+def _defect_problem(defect: Defect) -> Problem:
+    """Report a script that discovery has already found unable to run."""
+    if defect.kind is DefectKind.CRLF:
+        return crlf(defect.script)
+    rule = Rule.EMPTY_SCRIPT if defect.kind is DefectKind.EMPTY else Rule.ABSENT_SCRIPT
+    what = str(defect._replace(script="the script"))
+    return Problem(rule, Place(defect.script), what, "the cell fails without starting", _WRITE_IT)
 
 
 def _failing(suspect: Launch, usual: set[Site]) -> Callable[[Launch], bool]:

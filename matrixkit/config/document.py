@@ -11,13 +11,21 @@ from matrixkit.model.errors import UsageError
 ODD_SPACE = re.compile("[\xa0\u2000-\u200b\u202f\u3000\ufeff]")
 
 
+class ConfigError(UsageError):
+    """A mistake at one place in the config."""
+
+    def __init__(self, where: str, mistake: str, fix: str | None) -> None:
+        super().__init__(f"{where}: {mistake}", fix)
+        self.mistake = mistake
+
+
 @dataclass(frozen=True, eq=False)
 class Node:
     # `file:line`, or the option that it came from.
     where: str
 
-    def error(self, problem: str, fix: str | None = None) -> UsageError:
-        return UsageError(f"{self.where}: {problem}", fix)
+    def error(self, problem: str, fix: str | None = None) -> ConfigError:
+        return ConfigError(self.where, problem, fix)
 
 
 @dataclass(frozen=True, eq=False)

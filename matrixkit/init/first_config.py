@@ -6,6 +6,7 @@ import os
 from pathlib import Path
 
 from matrixkit.check.texts import Texts
+from matrixkit.config.document import ConfigError
 from matrixkit.config.file import FILE_NAMES, find_config, parse_config
 from matrixkit.init.draft import Draft
 from matrixkit.init.runtimes import add_runtimes
@@ -35,9 +36,10 @@ def write_config(path: Path) -> list[str]:
     text = draft.text()
     try:
         Planner(parse_config(text, path.name), texts.files)
-    except UsageError as error:
-        problem = error.problem.partition(": ")[2]
-        raise UsageError(f"no config fits this repository as it is: {problem}", error.fix) from None
+    except ConfigError as error:
+        # The file is not written, so its line numbers would mean nothing.
+        problem = f"no config fits this repository as it is: {error.mistake}"
+        raise UsageError(problem, error.fix) from None
     with path.open("x", encoding="utf-8") as file:
         file.write(text)
     return draft.found

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from matrixkit.model.defect import Defect
 from matrixkit.model.settings import Settings, Value
 
 NO_RUNNER = "none"
@@ -21,6 +22,11 @@ class Cell(Value, frozen=True, kw_only=True):
     @property
     def variants(self) -> tuple[Settings, ...]:
         return (self.settings, *self.fallbacks)
+
+    @property
+    def script_defect(self) -> Defect | None:
+        """`defect` as a value, for code that decides on it."""
+        return Defect.parse(self.defect) if self.defect else None
 
     @property
     def runner(self) -> str:

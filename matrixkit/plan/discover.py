@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import codecs
 import posixpath
 import shlex
 from dataclasses import dataclass
 
 from matrixkit.config.suite import Discovery
+from matrixkit.model.defect import HEAD_BYTES, Defect, DefectKind, defect_in
 from matrixkit.model.errors import suggest
 from matrixkit.source.listing import Listing, PatternError, glob_filter
 
@@ -22,7 +22,7 @@ class Found:
     workdir: str
     # From the project root. None where discovery cannot tell how to run it.
     script: str | None
-    defect: str | None
+    defect: Defect | None
 
     def run_from(self, workdir: str) -> str | None:
         """The default `run`. A name alone could be another folder's script."""
@@ -102,23 +102,14 @@ def _candidates(discovery: Discovery, paths: list[str] | tuple[str, ...], suffix
     return [path for path in inside if not excluded.match_file(path + suffix)]
 
 
-def _defect(script: str, source: Listing) -> str | None:
+def _defect(script: str, source: Listing) -> Defect | None:
     path = source.root / script
     if script not in source.file_set:
         if path.is_dir():
-            return f"{script} is a folder, not a script"
-        return f"{script} is absent from the source" + (": git ignores it" if path.exists() else "")
+            return Defect(script, DefectKind.FOLDER)
+        return Defect(script, DefectKind.IGNORED if path.exists() else DefectKind.ABSENT)
     try:
         with path.open("rb") as file:
-            start = file.read(4096)
+            return defect_in(script, file.read(HEAD_BYTES))
     except OSError as error:
-        return f"{script} cannot be read: {error.strerror}"
-    if len(start) < 4096 and not start.removeprefix(codecs.BOM_UTF8).strip():
-        return f"{script} is empty"
-    # Bash would reject `set -e\r` and carry on, so such a script could pass with every step red.
-    if not script.endswith(".py") and start.partition(b"\n")[0].endswith(b"\r"):
-        return (
-            f"{script} has Windows (CRLF) line endings, which bash cannot read: "
-            "save it with LF, and add '*.sh text eol=lf' to .gitattributes"
-        )
-    return None
+        return Defect(script, DefectKind.UNREADABLE, str(error.strerror))

@@ -81,7 +81,7 @@ class Planner:
             matrix=matrix,
             settings=variants[0],
             fallbacks=variants[1:],
-            defect=defect,
+            defect=str(defect) if defect else None,
         )
 
     def named_layers(self, cell: Cell) -> list[tuple[str, Layer]]:
