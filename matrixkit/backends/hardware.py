@@ -11,7 +11,13 @@ from functools import cached_property
 
 from matrixkit.agent.system import System
 from matrixkit.backends import nvidia, tpu
-from matrixkit.backends.needs import Detected, Held, Needs, NoHardwareError, faulty_hardware
+from matrixkit.backends.resources import (
+    Allocation,
+    Detected,
+    NoHardwareError,
+    Resources,
+    faulty_hardware,
+)
 from matrixkit.executors.protocol import Attachment
 from matrixkit.model.errors import MachineError
 from matrixkit.model.result import Device
@@ -44,29 +50,31 @@ class Hardware:
         self._tpus = tpu.Tpus()
         self._lock = threading.Lock()
 
-    def needs(self, settings: Settings, count: DeviceCount | None = None) -> Needs:
+    def resolve(self, settings: Settings, count: DeviceCount | None = None) -> Resources:
         """For a cell, or for a set-up step of it that names its own `count`."""
         count = count or settings.devices
         required = [f"exclusive/{name}" for name in settings.exclusive]
         pool, _, model = (settings.accelerator or "none").partition(":")
         network = settings.docker.get("network_mode", settings.network)
-        needs = Needs(
+        resources = Resources(
             count=1 if count == "all" else count,
             whole=settings.privileged and settings.in_container,
             port=not settings.in_container or str(network).startswith(("host", "container:")),
         )
         if pool != "none":
             choices = self._enough(pool, model.strip(), count)
-            needs = replace(needs, choices=choices, count=len(choices) if count == "all" else count)
-        if self._is_tpu(needs.choices):
-            if needs.leased_count not in (*tpu.BOUNDS, len(needs.choices)):
+            resources = replace(
+                resources, choices=choices, count=len(choices) if count == "all" else count
+            )
+        if self._is_tpu(resources.choices):
+            if resources.leased_count not in (*tpu.BOUNDS, len(resources.choices)):
                 raise NoHardwareError(
-                    f"a TPU host cannot be split into {needs.count} chips", "use 1, 2, 4 or all"
+                    f"a TPU host cannot be split into {resources.count} chips", "use 1, 2, 4 or all"
                 )
-            needs = replace(needs, aligned=True, port=needs.port or network is None)
-        if needs.whole:
-            required += [each for each in self._every_resource() if each not in needs.resources]
-        return replace(needs, required=tuple(required))
+            resources = replace(resources, aligned=True, port=resources.port or network is None)
+        if resources.whole:
+            required += [each for each in self._every_resource() if each not in resources.names]
+        return replace(resources, required=tuple(required))
 
     def attachment(self, devices: Sequence[Device]) -> Attachment:
         # On the host nothing hides a device but its variable, so those of other pools are empty.
@@ -86,12 +94,14 @@ class Hardware:
             hidden = {name: "" for name in hidden if name not in _GPU_VARIABLES}
         return replace(attachment, env={**hidden, **attachment.env})
 
-    def variables(self, held: Held, needs: Needs, settings: Settings) -> dict[str, str]:
+    def variables(
+        self, held: Allocation, resources: Resources, settings: Settings
+    ) -> dict[str, str]:
         """Variables that `env` may replace."""
         if not settings.in_container and any(device.uuid for device in held.devices):
             self._warn_about_host_gpus(held.devices, settings)
         framework = self._platform_variables(held.devices, settings)
-        return {**framework, **held.port_variables(), "MATRIXKIT_DEVICES": str(needs.count)}
+        return {**framework, **held.port_variables(), "MATRIXKIT_DEVICES": str(resources.count)}
 
     def _warn_about_host_gpus(self, devices: Sequence[Device], settings: Settings) -> None:
         self._gpus.warn_if_named_by_uuid(devices)

@@ -10,12 +10,12 @@ from contextlib import AbstractContextManager
 from matrixkit.agent.system import System
 from matrixkit.backends.hardware import Hardware
 from matrixkit.backends.lock_folder import open_ledger, user_and_process
-from matrixkit.backends.protocol import Context
+from matrixkit.backends.protocol import BackendContext
 from matrixkit.executors.protocol import Executor
 
 
 class ThisMachine:
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: BackendContext) -> None:
         self._context = context
         self.name = socket.gethostname()
         self.cpus = System().cpus()

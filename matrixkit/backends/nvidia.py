@@ -6,8 +6,8 @@ import re
 from collections.abc import Callable, Sequence
 
 from matrixkit.agent.system import System
-from matrixkit.backends.needs import Detected, Fault
 from matrixkit.backends.nvidia_smi import Card, Listing, NvidiaSmi, broken, count_on_pci_bus
+from matrixkit.backends.resources import Detected, Fault
 from matrixkit.executors.protocol import Attachment
 from matrixkit.model.errors import MachineError
 from matrixkit.model.result import Device

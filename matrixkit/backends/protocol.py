@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Protocol, TypeVar, runtime_checkable
 
 from matrixkit.agent.granting import Lease, Request
-from matrixkit.backends.needs import Held, Needs
+from matrixkit.backends.resources import Allocation, Resources
 from matrixkit.executors.protocol import Attachment, Executor
 from matrixkit.model.result import Device
 from matrixkit.model.settings import DeviceCount, Pool, Settings
@@ -28,7 +28,7 @@ class Retrying(Protocol):
 
 
 @dataclass(frozen=True)
-class Context:
+class BackendContext:
     """What a run, or `clean`, gives its machines."""
 
     root: Path
@@ -45,12 +45,14 @@ class Context:
 class Devices(Protocol):
     """`Hardware` finds them by probing."""
 
-    def needs(self, settings: Settings, count: DeviceCount | None = None) -> Needs:
+    def resolve(self, settings: Settings, count: DeviceCount | None = None) -> Resources:
         """Asked for every cell before any starts. Raises NoHardwareError."""
 
     def attachment(self, devices: Sequence[Device]) -> Attachment: ...
 
-    def variables(self, held: Held, needs: Needs, settings: Settings) -> dict[str, str]: ...
+    def variables(
+        self, held: Allocation, resources: Resources, settings: Settings
+    ) -> dict[str, str]: ...
 
     def facts(self, settings: Settings) -> dict[str, str]:
         """For the record. Asked once the cell's base is there."""
@@ -141,9 +143,9 @@ class Queueing(Protocol):
     def allocate(
         self,
         name: str,
-        needs: Needs,
+        resources: Resources,
         settings: Settings,
         seconds: float | None,
         waiting: Callable[[str], None],
-    ) -> AbstractContextManager[Held]:
+    ) -> AbstractContextManager[Allocation]:
         """Wait for them, and tell `waiting` why. Raises StoppedError or MachineError."""

@@ -13,7 +13,7 @@ from matrixkit.config.file import FILE_NAMES
 from matrixkit.model.errors import UsageError
 from matrixkit.model.text import file_name
 from matrixkit.plan.project import Project
-from matrixkit.prepare.surroundings import HUB_TOKEN
+from matrixkit.prepare.host_environment import HUB_TOKEN
 
 Mapping = dict[str, Any]
 

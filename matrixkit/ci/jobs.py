@@ -15,7 +15,7 @@ from matrixkit.model.text import utc_day
 from matrixkit.plan import shards
 from matrixkit.plan.project import Project
 from matrixkit.plan.selection import Selection
-from matrixkit.prepare.surroundings import Surroundings
+from matrixkit.prepare.host_environment import HostEnvironment
 from matrixkit.record.format import Plan
 from matrixkit.record.origin import find_origin
 from matrixkit.record.store import RunStore, new_run_id
@@ -80,7 +80,7 @@ def write_plan_record(project: Project, selection: Selection, output: Path) -> N
     now = time.time()
     owed = replace(selection, cells=())
     plan = Plan.of(owed, new_run_id(now), now, find_origin(project.root))
-    hidden = Surroundings(project.cells.values(), selection.whole).hidden
+    hidden = HostEnvironment(project.cells.values(), selection.whole).hidden
     store = RunStore(project.state)
     RecordWriter(store, plan, hidden, output).finish(interrupted=False)
     # It ran nothing, so it must not become this project's latest run.

@@ -36,12 +36,12 @@ def add_options(parser: ArgumentParser) -> None:
 
 def doctor(given: Namespace) -> int:
     from matrixkit.doctor.doctor import Doctor
-    from matrixkit.prepare.surroundings import Surroundings
+    from matrixkit.prepare.host_environment import HostEnvironment
     from matrixkit.report import data, terminal
 
     project = load_project(given.config)
     cells = select(project, arguments.criteria(given, project, Path.cwd())).cells
-    mask = Surroundings(project.cells.values(), cells).hidden.mask_text
+    mask = HostEnvironment(project.cells.values(), cells).hidden.mask_text
     findings = [
         {
             "area": each.sign.area,

@@ -13,8 +13,9 @@ from queue import Empty, Queue
 from select import select
 
 from matrixkit.agent.masking import Masker
+from matrixkit.agent.threads import in_thread
 from matrixkit.executors.protocol import Shell
-from matrixkit.run.workers import TICK, in_thread
+from matrixkit.run.workers import TICK
 
 _INPUT, _OUTPUT = 0, 1
 

@@ -35,20 +35,20 @@ def add_options(parser: ArgumentParser) -> None:
 
 
 def show(given: Namespace) -> int:
-    from matrixkit.prepare.surroundings import Surroundings
+    from matrixkit.prepare.host_environment import HostEnvironment
     from matrixkit.report import data, terminal
 
     project = load_project(given.config)
     layers = project.last_layers(given.assignments, given.runtime)
     cell = project.planner.cell(_one_cell(given.cell, project), layers)
-    surroundings = Surroundings(project.cells.values(), [cell])
-    mask = surroundings.hidden.mask_text
+    host_environment = HostEnvironment(project.cells.values(), [cell])
+    mask = host_environment.hidden.mask_text
     parts = origins(project, cell, layers)
     command, notes = None, _remarks(cell)
     if cell.settings.in_container and cell.settings.run:
         from matrixkit.show.docker_run import DockerRun
 
-        equivalent = DockerRun(project, cell, surroundings)
+        equivalent = DockerRun(project, cell, host_environment)
         command, notes = equivalent.command, [*notes, *equivalent.notes]
     if given.json:
         about = {"id": cell.id, "path": cell.path, "matrix": cell.matrix}

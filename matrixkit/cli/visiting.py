@@ -37,13 +37,13 @@ class Visit:
     ) -> RunOptions:
         refuse_what_cannot_be(selection, options)
         if options.shell is ShellMode.ON_FAILURE:
-            return replace(options, visitor=self)
+            return replace(options, debug_shell=self)
         # Apart from the project's history, and kept only for the logs of a set-up that fails.
         store = RunStore(project.state / "shell")
         for earlier in store.ids():
             if not store.is_live(earlier):
                 store.remove(earlier)
-        return replace(options, visitor=self, store=store)
+        return replace(options, debug_shell=self, store=store)
 
     def visit(
         self,

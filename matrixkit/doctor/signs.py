@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 
-from matrixkit.backends.needs import NoHardwareError
+from matrixkit.backends.resources import NoHardwareError
 from matrixkit.model.errors import MatrixkitError, UnavailableError
 
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from matrixkit.agent.locks import DEFAULT_FOLDER
 from matrixkit.agent.system import System
 from matrixkit.backends.hardware import Hardware
-from matrixkit.backends.needs import Fault
+from matrixkit.backends.resources import Fault
 from matrixkit.doctor import probe
 from matrixkit.doctor.signs import Sign, State
 from matrixkit.model.errors import MachineError
@@ -134,20 +134,20 @@ class Survey:
         try:
             for step in settings.setup:
                 if step.devices:
-                    hardware.needs(settings, step.devices)
-            needs = hardware.needs(settings)
-            busy = self._strangers(hardware) if needs.gpus else {}
+                    hardware.resolve(settings, step.devices)
+            resources = hardware.resolve(settings)
+            busy = self._strangers(hardware) if resources.gpus else {}
         except MachineError as error:
             return [Sign.of_error("devices", error)]
-        kinds = Counter(each.model or each.pool for each in needs.choices)
+        kinds = Counter(each.model or each.pool for each in resources.choices)
         fix = "nothing, if that is a run of matrixkit; else cells wait for busy_timeout"
-        notes = dict.fromkeys(self._notes[hardware]) if needs.gpus else {}
+        notes = dict.fromkeys(self._notes[hardware]) if resources.gpus else {}
         return [
             *(Sign("devices", note, State.DOUBTFUL, "reset or replace the GPU") for note in notes),
             *(Sign("devices", f"{count} × {kind}") for kind, count in kinds.items()),
             *(
                 Sign("devices", f"GPU {each.id} is in use by {user}", State.DOUBTFUL, fix)
-                for each in needs.choices
+                for each in resources.choices
                 if (user := busy.get(each.resource)) and not isinstance(user, Fault)
             ),
         ]

@@ -78,7 +78,7 @@ def usable_index(
 def _wanted_index(job: Job, *, has_folder: Callable[[str], bool], loopback: bool) -> dict[str, str]:
     """Less what the job's script is about to configure, as with `pip config set`."""
     text = job.script.text if job.script else ""
-    index = usable_index(job.ambient.index, has_folder=has_folder, has_loopback=loopback)
+    index = usable_index(job.host_inputs.index, has_folder=has_folder, has_loopback=loopback)
     if re.search(r"pip3?\s+config\b.*\bset\b|pip\.(?:conf|ini)|PIP_CONFIG_FILE", text):
         index = {name: value for name, value in index.items() if not name.startswith("PIP_")}
     if re.search(r"uv\.toml|UV_CONFIG_FILE", text):
@@ -114,7 +114,7 @@ def container_defaults(job: Job) -> str:
         checks.append(f"mk_own_{number}=; if {is_own}; then mk_own_{number}=1; fi")
         exports.append(f'[ -n "$mk_own_{number}" ] || export {name}={shlex.quote(value)}')
     lines = [*checks, *exports]
-    if job.ambient.hub_cache:
+    if job.host_inputs.hub_cache:
         # Only where the image sets them, since each one makes transformers print a warning.
         names = [name for name in OLD_HUB_CACHE_VARIABLES if name not in job.env]
         lines += [f'[ -z "${{{name}+set}}" ] || export {name}="$HF_HUB_CACHE"' for name in names]
@@ -156,7 +156,7 @@ def _host_files(job: Job, env: Mapping[str, str]) -> dict[str, list[Path]]:
         folder / name for folder in (workdir, workspace) for name in ("uv.toml", "pyproject.toml")
     ]
     # This machine's are part of the settings that we carry. Another machine's are like an image's.
-    if job.ambient.is_from_elsewhere:
+    if job.host_inputs.is_from_elsewhere:
         pip += [Path("/etc/pip.conf"), Path("/etc/xdg/pip/pip.conf")]
         uv += [Path("/etc/uv/uv.toml")]
     return {

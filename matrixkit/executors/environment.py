@@ -15,9 +15,9 @@ def job_environment(
     job: Job, *, workspace: str, artifacts: str, hub_cache: str | None, caches: Mapping[str, str]
 ) -> dict[str, str]:
     """The paths are as the job sees them."""
-    env = {**_PYTHON, **job.ambient.env}
+    env = {**_PYTHON, **job.host_inputs.env}
     if hub_cache:
-        env["HF_HUB_CACHE"] = f"{hub_cache}/{job.ambient.hub_view}".rstrip("/")
+        env["HF_HUB_CACHE"] = f"{hub_cache}/{job.host_inputs.hub_view}".rstrip("/")
     for name, path in caches.items():
         env["MATRIXKIT_CACHE_" + name.upper().replace("-", "_").replace(".", "_")] = path
     return {

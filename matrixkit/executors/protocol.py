@@ -72,7 +72,7 @@ class Attachment:
 
 
 @dataclass(frozen=True)
-class Ambient:
+class HostInputs:
     """What a job borrows from the host, and what never enters a snapshot or its key."""
 
     env: Mapping[str, str] = field(default_factory=dict)
@@ -101,7 +101,7 @@ class Job:
     workdir: str = "."
     env: Mapping[str, str] = field(default_factory=dict)
     attachment: Attachment = Attachment()
-    ambient: Ambient = Ambient()
+    host_inputs: HostInputs = HostInputs()
     # Descriptors of locks that must last as long as any of the job's processes.
     locks: tuple[int, ...] = ()
     # Arguments for the job's Python, run after the script. What it prints joins the site listing.

@@ -32,7 +32,7 @@ class Ending:
         return isinstance(self.how, Exit) and self.how.code == 0 and not self.overran
 
 
-def see_through(
+def run_to_completion(
     running: Running,
     log: Log,
     limits: Limits,

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from msgspec import structs
 
-from matrixkit.backends.fleet import visiting
+from matrixkit.backends.registry import open_backends
 from matrixkit.explain.likeness import is_same_failure
 from matrixkit.explain.occasion import DEVICE_FACTS, Occasion, about_devices, occasion_in
 from matrixkit.explain.restore import Restored, package_gaps
@@ -94,9 +94,9 @@ def _host_differences(
         return
     recorded = occasion.host
     try:
-        with visiting(project, note=lambda _: None) as fleet:
-            hardware = fleet.machine(settings).hardware
-            needs, facts = hardware.needs(settings), hardware.facts(settings)
+        with open_backends(project, note=lambda _: None) as backends:
+            hardware = backends.machine(settings).hardware
+            needs, facts = hardware.resolve(settings), hardware.facts(settings)
     except MachineError as error:
         # Without devices, the run itself will say what is wrong with the machine.
         if count := recorded.get("device count"):

@@ -13,7 +13,7 @@ import msgspec
 from msgspec.structs import replace
 
 from matrixkit.agent.masking import MASK
-from matrixkit.backends.fleet import visiting
+from matrixkit.backends.registry import open_backends
 from matrixkit.config.lock import Lock
 from matrixkit.explain.occasion import Occasion
 from matrixkit.explain.state import Image, Source, State, unflattened
@@ -141,8 +141,8 @@ class Restorer:
 
     def _has_image(self, settings: Settings, image_id: str) -> bool:
         try:
-            with visiting(self.project, note=lambda _: None) as fleet:
-                return fleet.machine(settings).has_image(image_id)
+            with open_backends(self.project, note=lambda _: None) as backends:
+                return backends.machine(settings).has_image(image_id)
         except MatrixkitError:
             # The run itself will say what is wrong with the engine.
             return False

@@ -11,13 +11,13 @@ from functools import partial
 from msgspec import structs
 
 from matrixkit.agent.supervise import Limits
-from matrixkit.backends.needs import Held, Needs
 from matrixkit.backends.protocol import Machine, Queueing
+from matrixkit.backends.resources import Allocation, Resources
 from matrixkit.backends.tpu import CPU_ONLY
 from matrixkit.executors.file_times import Inputs, step_name
 from matrixkit.executors.protocol import Job, Site, Snapshot
 from matrixkit.executors.reports import warnings_in
-from matrixkit.executors.running import see_through
+from matrixkit.executors.running import run_to_completion
 from matrixkit.judge.outcome import Circumstances, judge_step
 from matrixkit.model.errors import StoppedError
 from matrixkit.model.result import SetupError, Status
@@ -25,12 +25,12 @@ from matrixkit.model.settings import Settings
 from matrixkit.model.text import digest
 from matrixkit.prepare.bases import Once
 from matrixkit.prepare.cache_checks import Built, RenewingSite, launch_when_free
+from matrixkit.prepare.host_environment import HostEnvironment
 from matrixkit.prepare.recipe import Layer, Recipe, emptying, source_key
-from matrixkit.prepare.surroundings import Surroundings
 from matrixkit.prepare.tasks import Tasks
 from matrixkit.source.frozen import Files
 
-TakeLease = Callable[[str, Needs, Settings], AbstractContextManager[Held]]
+TakeLease = Callable[[str, Resources, Settings], AbstractContextManager[Allocation]]
 # Those of a cell's variables that come with its lease.
 _LEASE_VARIABLES = ("MATRIXKIT_DEVICES", "MASTER_ADDR", "MASTER_PORT", "PET_MASTER_PORT")
 
@@ -42,13 +42,13 @@ class Seat:
     site: Site
     snapshot: Snapshot
     # What the snapshot lacks of the source, and each attempt has laid on.
-    late_files: Files | None
+    overlay: Files | None
 
 
 @dataclass(frozen=True)
 class Builder:
     machine: Machine
-    surroundings: Surroundings
+    host_environment: HostEnvironment
     tasks: Tasks
     lease: TakeLease
     # Keeps other runs' retention from removing a snapshot.
@@ -70,7 +70,7 @@ class Builder:
     def build(self, recipe: Recipe, site: Site, base: Snapshot) -> Seat:
         built = self._build(recipe, site, base)
         renew = partial(self._build_again, recipe, site, base)
-        return Seat(RenewingSite(site, built, renew, self.tasks), built.snapshot, built.late_files)
+        return Seat(RenewingSite(site, built, renew, self.tasks), built.snapshot, built.overlay)
 
     def _build(self, recipe: Recipe, site: Site, base: Snapshot) -> Built:
         snapshot, inputs = base, _inputs_of(recipe, site, base)
@@ -91,7 +91,7 @@ class Builder:
             if layer.earlier and layer.files:
                 layer.earlier.remember(layer.files)
             inputs = _with_layer(inputs, layer, snapshot)
-        return Built(snapshot, recipe.late_files, inputs)
+        return Built(snapshot, recipe.overlay, inputs)
 
     def _build_again(
         self, recipe: Recipe, site: Site, base: Snapshot, outdated: str, cell: Job
@@ -107,7 +107,7 @@ class Builder:
                     found = self._make(layer, site, snapshot, inputs, cell)
             snapshot = self._used(site, found)
             inputs = _with_layer(inputs, layer, snapshot)
-        return Built(snapshot, recipe.late_files, inputs)
+        return Built(snapshot, recipe.overlay, inputs)
 
     def is_building(self, recipe: Recipe, site: Site, built: list[Snapshot]) -> bool:
         """Whether any process is making the layer that follows `built`, which has the base too."""
@@ -155,25 +155,27 @@ class Builder:
                 return running.commit(layer.key, 0.0)
         title, hardware = f"set-up: {layer.title}", self.machine.hardware
         with ExitStack() as stack:
-            needs, held, lease = Needs(), Held(), stack.enter_context(ExitStack())
-            env = {**layer.env, **self.surroundings.secrets(layer.step.secrets)}
+            resources, held, lease = Resources(), Allocation(), stack.enter_context(ExitStack())
+            env = {**layer.env, **self.host_environment.secrets(layer.step.secrets)}
             if layer.step.devices and not cell:
-                needs = hardware.needs(layer.settings, layer.step.devices)
-                held = lease.enter_context(self.lease(title, needs, layer.settings))
+                resources = hardware.resolve(layer.settings, layer.step.devices)
+                held = lease.enter_context(self.lease(title, resources, layer.settings))
             task = stack.enter_context(self.tasks.start(title))
             if isinstance(self.machine, Queueing) and not cell:
                 limit = layer.settings.setup_timeout
-                queued = self.machine.allocate(title, needs, layer.settings, limit, task.progress)
+                queued = self.machine.allocate(
+                    title, resources, layer.settings, limit, task.progress
+                )
                 held = stack.enter_context(queued)
                 task.progress("")
-            job = self._step_job(job, layer, held, needs, cell)
+            job = self._step_job(job, layer, held, resources, cell)
             job = replace(job, env={**job.env, **env}, source_follows=layer.given is not None)
             started = time.monotonic()
             inputs = replace(inputs, is_step=True, given=layer.given)
             running = stack.enter_context(launch_when_free(site, job, inputs, self.tasks))
             limits = Limits(layer.settings.setup_timeout, clock=self.machine.clock)
             state = partial(hardware.state, held.devices)
-            ending = see_through(running, task.log, limits, task.cancel, state)
+            ending = run_to_completion(running, task.log, limits, task.cancel, state)
             around = Circumstances(layer.settings, limits, has_devices=bool(held.devices))
             outcome = judge_step(ending, around, title)
             if outcome.status is Status.CANCELLED or task.cancel.is_set():
@@ -188,18 +190,20 @@ class Builder:
             task.progress("saving the snapshot")
             return running.commit(layer.key, time.monotonic() - started)
 
-    def _step_job(self, job: Job, layer: Layer, held: Held, needs: Needs, cell: Job | None) -> Job:
+    def _step_job(
+        self, job: Job, layer: Layer, held: Allocation, resources: Resources, cell: Job | None
+    ) -> Job:
         """The job with its devices: those that are `held`, or those of the cell that waits."""
         assert layer.step
         hardware = self.machine.hardware
-        job = replace(job, ambient=self.surroundings.ambient, locks=held.locks)
+        job = replace(job, host_inputs=self.host_environment.host_inputs, locks=held.locks)
         if cell:
             settings = structs.replace(job.settings, caches=cell.settings.caches)
             job = replace(job, settings=settings, locks=cell.locks)
             if layer.step.devices:
                 env = {name: cell.env[name] for name in _LEASE_VARIABLES if name in cell.env}
                 return replace(job, env=env, attachment=cell.attachment)
-        variables = hardware.variables(held, needs, layer.settings)
+        variables = hardware.variables(held, resources, layer.settings)
         if not layer.step.devices:
             # A step with no device is told only to keep off the machine's TPU.
             variables = {name: variables[name] for name in CPU_ONLY if name in variables}

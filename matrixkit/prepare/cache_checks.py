@@ -29,7 +29,7 @@ class Built:
     """A recipe's snapshot at one site."""
 
     snapshot: Snapshot
-    late_files: Files | None
+    overlay: Files | None
     inputs: Inputs
 
 
@@ -85,7 +85,7 @@ class RenewingSite:
         while True:
             with self._renewing:
                 built = self._built
-            job = replace(job, snapshot=built.snapshot, files=built.late_files)
+            job = replace(job, snapshot=built.snapshot, files=built.overlay)
             job = replace(job, follows_step=bool(built.inputs.steps))
             try:
                 launching = launch_when_free(self._site, job, built.inputs, self._tasks)

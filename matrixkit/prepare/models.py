@@ -19,14 +19,14 @@ import msgspec
 
 from matrixkit.config.lock import Lock
 from matrixkit.executors.host.trees import giving_to_owner, remove
-from matrixkit.executors.protocol import Ambient, Task
+from matrixkit.executors.protocol import HostInputs, Task
 from matrixkit.executors.running import file_errors
 from matrixkit.model.errors import MachineError, StoppedError, UnavailableError
 from matrixkit.model.settings import Model, Settings
 from matrixkit.model.text import digest, duration
 from matrixkit.prepare.bases import Once
+from matrixkit.prepare.host_environment import HostEnvironment
 from matrixkit.prepare.index_warnings import index_warnings
-from matrixkit.prepare.surroundings import Surroundings
 from matrixkit.prepare.tasks import Tasks
 
 # Inside the cache, so that relative links work in any mount; and where the Hub's tools do not look.
@@ -42,12 +42,12 @@ main(sys.argv[1])"""
 class Fetched:
     # By the model's name.
     commits: Mapping[str, str]
-    ambient: Ambient
+    host_inputs: HostInputs
 
 
 @dataclass(frozen=True)
 class Models:
-    surroundings: Surroundings
+    host_environment: HostEnvironment
     lock: Lock
     tasks: Tasks
     _once: Once = field(default_factory=Once)
@@ -57,24 +57,24 @@ class Models:
 
     def fetch(self, settings: Settings) -> Fetched:
         writes_cache = settings.models or settings.offline
-        with giving_to_owner(self.surroundings.ambient.hub_cache if writes_cache else None):
+        with giving_to_owner(self.host_environment.host_inputs.hub_cache if writes_cache else None):
             return self._fetch(settings)
 
     def _fetch(self, settings: Settings) -> Fetched:
         if settings.models and settings.in_container:
             self._once.get("engine", _require_local_engine)
         commits = {model: self._commit(model, settings) for model in settings.models}
-        ambient = self.surroundings.ambient
+        host_inputs = self.host_environment.host_inputs
         if settings.offline:
-            ambient = replace(
-                ambient, env={**ambient.env, "HF_HUB_OFFLINE": "1"}, hub_read_only=True
+            host_inputs = replace(
+                host_inputs, env={**host_inputs.env, "HF_HUB_OFFLINE": "1"}, hub_read_only=True
             )
-        if cache := ambient.hub_cache:
+        if cache := host_inputs.hub_cache:
             # Nothing makes a folder read-only for a host cell, so it at least gets one of its own.
             is_exposed = not settings.in_container and os.access(cache, os.W_OK)
             with file_errors():
                 if settings.offline and (commits or is_exposed):
-                    ambient = replace(ambient, hub_view=_make_view(cache, commits))
+                    host_inputs = replace(host_inputs, hub_view=_make_view(cache, commits))
         for model in commits:
             if not settings.offline and model.pin in self.lock.models:
                 self.tasks.note(
@@ -83,9 +83,9 @@ class Models:
                 )
             if settings.offline and model.type == "dataset":
                 self._check_dataset(model, commits[model], settings)
-        for warning in index_warnings(self.surroundings.index, settings):
+        for warning in index_warnings(self.host_environment.index, settings):
             self.tasks.note(f"warning: {warning}")
-        return Fetched({model.name: commit for model, commit in commits.items()}, ambient)
+        return Fetched({model.name: commit for model, commit in commits.items()}, host_inputs)
 
     def _check_dataset(self, model: Model, commit: str, settings: Settings) -> None:
         """Offline, `load_dataset` takes what set-up prepared, of whichever revision that was."""

@@ -13,9 +13,9 @@ from matrixkit.model.indexes import without_passwords
 from matrixkit.model.settings import DEFAULT_WORKSPACE, Settings, Step
 from matrixkit.model.shell import Script, script
 from matrixkit.model.text import digest, one_line
+from matrixkit.prepare.host_environment import HostEnvironment
 from matrixkit.prepare.patching import EarlierSources, is_small
 from matrixkit.prepare.sources import Sources
-from matrixkit.prepare.surroundings import Surroundings
 from matrixkit.source.frozen import Files
 
 # The raw arguments that say who runs set-up and what it can reach. Limits are the cell's alone.
@@ -53,14 +53,14 @@ class Recipe:
     settings: Settings
     layers: tuple[Layer, ...]
     # The source, where it is laid on for each attempt rather than kept in the snapshot.
-    late_files: Files | None
+    overlay: Files | None
     # What `ref` or `repo` stands for.
     commit: str | None
     # All of it. Each layer has only the files that no earlier one had.
     source: Files
 
     @property
-    def family(self) -> str:
+    def pool_key(self) -> str:
         """Recipes that begin alike are built at the same site, to share what they can."""
         first = self.layers[0].step if self.layers else None
         return digest(first.run if first else None)
@@ -79,12 +79,12 @@ def variables_named(commands: Iterable[str], variables: dict[str, str]) -> dict[
 
 class Recipes:
     def __init__(
-        self, sources: Sources, surroundings: Surroundings, earlier: EarlierSources
+        self, sources: Sources, host_environment: HostEnvironment, earlier: EarlierSources
     ) -> None:
         self._earlier = earlier
         self._sources = sources
         self._inputs: dict[tuple[str, tuple[str, ...]], tuple[Files, Files]] = {}
-        self._passed = cache(surroundings.passed_to_step)
+        self._passed = cache(host_environment.passed_to_step)
 
     def of(self, cell: Cell, settings: Settings, device_count: int) -> Recipe:
         variables = {**cell.variables, "MATRIXKIT_DEVICES": str(device_count)}

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from matrixkit.backends.needs import Needs, NoHardwareError
 from matrixkit.backends.protocol import Machine
+from matrixkit.backends.resources import NoHardwareError, Resources
 from matrixkit.model.cell import Cell
 from matrixkit.model.errors import MachineError, MatrixkitError, UnavailableError
 from matrixkit.model.result import Outcome, Status
@@ -19,23 +19,23 @@ _STRICT = "with CI set or --require-hardware, only the first of a list counts"
 
 
 @dataclass(frozen=True)
-class Placed:
+class Placement:
     """A cell on its runtime: what it must lease there, or why it will not start."""
 
     cell: Cell
     settings: Settings
-    needs: Needs
+    resources: Resources
     outcome: Outcome | None = None
 
 
 @dataclass(frozen=True)
-class Chooser:
+class RuntimeSelector:
     machine: Callable[[Settings], Machine]
     find_base: Callable[[Settings], object]
     note: Callable[[str], None]
     strict: bool
 
-    def place(self, cells: Sequence[Cell]) -> dict[str, Placed]:
+    def place(self, cells: Sequence[Cell]) -> dict[str, Placement]:
         alike: dict[Hashable, list[Cell]] = defaultdict(list)
         for cell in cells:
             # Only cells that will start are worth looking for an engine or pulling an image.
@@ -48,9 +48,9 @@ class Chooser:
         chosen: dict[str, int] = {}
         for group in alike.values():
             chosen |= dict.fromkeys((cell.id for cell in group), self._choose(group))
-        return {c.id: self._placed(c, c.variants[chosen.get(c.id, 0)]) for c in cells}
+        return {c.id: self._placements(c, c.variants[chosen.get(c.id, 0)]) for c in cells}
 
-    def _placed(self, cell: Cell, settings: Settings) -> Placed:
+    def _placements(self, cell: Cell, settings: Settings) -> Placement:
         if settings.skip is not None:
             outcome = Outcome(status=Status.SKIPPED, reason=settings.skip)
         elif cell.defect:
@@ -58,19 +58,19 @@ class Chooser:
             outcome = Outcome(status=Status.FAILED, cause="script", reason=cell.defect, fix=fix)
         else:
             try:
-                return Placed(cell, settings, self._needs(settings))
+                return Placement(cell, settings, self._resolve(settings))
             except MachineError as error:
                 outcome = Outcome.of_error(error)
                 if isinstance(error, NoHardwareError) and not self.strict:
                     outcome = replace(outcome, status=Status.SKIPPED)
-        return Placed(cell, settings, Needs(), outcome)
+        return Placement(cell, settings, Resources(), outcome)
 
-    def _needs(self, settings: Settings) -> Needs:
+    def _resolve(self, settings: Settings) -> Resources:
         hardware = self.machine(settings).hardware
         for step in settings.setup:
             if step.devices:
-                hardware.needs(settings, step.devices)
-        return hardware.needs(settings)
+                hardware.resolve(settings, step.devices)
+        return hardware.resolve(settings)
 
     def _choose(self, cells: Sequence[Cell]) -> int:
         names = [settings.runtime for settings in cells[0].variants]
@@ -95,7 +95,7 @@ class Chooser:
         obstacle = None
         for settings in candidates:
             try:
-                self._needs(settings)
+                self._resolve(settings)
                 self.find_base(settings)
             except (NoHardwareError, UnavailableError) as error:
                 obstacle = obstacle or error

@@ -14,12 +14,12 @@ from msgspec import structs
 
 from matrixkit.agent.log import Log
 from matrixkit.agent.supervise import GRACE_SECONDS, Limits, Stop
-from matrixkit.backends.needs import Held
 from matrixkit.backends.protocol import Machine, Queueing
+from matrixkit.backends.resources import Allocation
 from matrixkit.executors.artifacts import ArtifactWriter
 from matrixkit.executors.protocol import Enterable, Exit, Job, Running
 from matrixkit.executors.reports import warnings_in
-from matrixkit.executors.running import Ending, file_errors, see_through
+from matrixkit.executors.running import Ending, file_errors, run_to_completion
 from matrixkit.judge.crashes import crash_warnings
 from matrixkit.judge.outcome import Circumstances, judge, judge_preflight
 from matrixkit.judge.proof import examine
@@ -30,16 +30,16 @@ from matrixkit.model.result import Attempt, Outcome, Status
 from matrixkit.model.shell import script
 from matrixkit.model.text import one_line
 from matrixkit.prepare.builder import Seat
+from matrixkit.prepare.host_environment import HUB_TOKEN, HostEnvironment
 from matrixkit.prepare.recipe import helper_script
-from matrixkit.prepare.runtimes import Placed
-from matrixkit.prepare.surroundings import HUB_TOKEN, Surroundings
+from matrixkit.prepare.runtimes import Placement
 from matrixkit.record.writer import RecordWriter
 from matrixkit.run.import_check import import_check
 from matrixkit.run.options import RunOptions, ShellMode
 from matrixkit.run.packages import read_packages
 from matrixkit.run.progress import CUT_SHORT
+from matrixkit.run.snapshot_builds import Preparation
 from matrixkit.run.step_variables import step_variable_warnings
-from matrixkit.run.supply import Preparation
 
 
 def outcome_of(error: BaseException) -> Outcome:
@@ -59,14 +59,14 @@ def outcome_of(error: BaseException) -> Outcome:
 @dataclass
 class AttemptRunner:
     machine: Machine
-    surroundings: Surroundings
+    host_environment: HostEnvironment
     record: RecordWriter
     cancel: threading.Event
-    placed: Placed
+    placement: Placement
     number: int
     seat: Seat
     preparation: Preparation
-    held: Held
+    held: Allocation
     options: RunOptions
     # Whether a failure of this attempt is not retried.
     is_final: bool
@@ -82,7 +82,7 @@ class AttemptRunner:
 
     @property
     def log_name(self) -> str:
-        return self.record.attempt_log(self.placed.cell.id, self.number)
+        return self.record.attempt_log(self.placement.cell.id, self.number)
 
     def begun(self) -> Attempt:
         return Attempt(
@@ -102,18 +102,20 @@ class AttemptRunner:
 
     def _announce(self) -> None:
         log = self.record.folder / self.log_name
-        self.emit(CellStarted(self.placed.cell.id, self.number, self.held.devices, log))
+        self.emit(CellStarted(self.placement.cell.id, self.number, self.held.devices, log))
 
     def _run_when_allocated(self, machine: Queueing) -> Attempt:
         """The time in the machine's queue is no part of the attempt."""
-        name, settings = self.placed.cell.id, self.placed.settings
+        name, settings = self.placement.cell.id, self.placement.settings
         seconds = settings.timeout and settings.timeout * (2 if settings.preflight else 1)
 
         def waiting(reason: str) -> None:
             self.emit(CellWaiting(name, reason))
 
         try:
-            allocation = machine.allocate(name, self.placed.needs, settings, seconds, waiting)
+            allocation = machine.allocate(
+                name, self.placement.resources, settings, seconds, waiting
+            )
             with file_errors(), allocation as self.held:
                 self._announce()
                 return self._run()
@@ -127,7 +129,7 @@ class AttemptRunner:
 
     def _run(self) -> Attempt:
         self._begun, self._clock = self.begun(), time.monotonic()
-        artifacts = self.record.attempt_artifacts(self.placed.cell.id, self.number)
+        artifacts = self.record.attempt_artifacts(self.placement.cell.id, self.number)
         try:
             with file_errors(), self._open_log() as log:
                 if self.options.shell is ShellMode.INSTEAD:
@@ -151,7 +153,7 @@ class AttemptRunner:
         )
 
     def _preflight(self, log: Log) -> Outcome | None:
-        settings = self.placed.settings
+        settings = self.placement.settings
         if not settings.preflight:
             return None
         job = replace(self._job(), script=helper_script(settings.preflight, settings))
@@ -163,8 +165,8 @@ class AttemptRunner:
         if self.cancel.is_set():
             return Outcome.cancelled("stopped")
         recipe = self.preparation.recipe
-        self._warnings += step_variable_warnings(self.placed, recipe, self.surroundings)
-        job = replace(self._job(), epilogue=import_check(self.placed.settings, recipe))
+        self._warnings += step_variable_warnings(self.placement, recipe, self.host_environment)
+        job = replace(self._job(), epilogue=import_check(self.placement.settings, recipe))
         with self.seat.site.launch(job) as running:
             ending = self._watch(running, log)
             outcome = judge(ending, self._circumstances())
@@ -192,15 +194,15 @@ class AttemptRunner:
         return Outcome.cancelled("a shell took the place of its script")
 
     def _visit(self, running: Running, after: Outcome | None) -> None:
-        visitor = self.options.visitor
-        if visitor is None or self.cancel.is_set() or not isinstance(running, Enterable):
+        debug_shell = self.options.debug_shell
+        if debug_shell is None or self.cancel.is_set() or not isinstance(running, Enterable):
             return
         runs = self._job().script
         assert runs
-        visitor.visit(running, runs, after, self.record.hidden, self.cancel)
+        debug_shell.visit(running, runs, after, self.record.hidden, self.cancel)
 
     def _proven(self, outcome: Outcome, ending: Ending) -> Outcome:
-        settings = self.placed.settings
+        settings = self.placement.settings
         if not outcome.status.is_pass:
             self._measure_failure(ending)
             return outcome
@@ -218,7 +220,7 @@ class AttemptRunner:
 
     def _measure_failure(self, ending: Ending) -> None:
         """Record a red cell's metrics. Nothing that goes wrong here may hide why it is red."""
-        settings = structs.replace(self.placed.settings, expect=(), forbid=())
+        settings = structs.replace(self.placement.settings, expect=(), forbid=())
         with suppress(StoppedError, MachineError, OSError):
             proof = examine(ending.log, ending.printed_start, settings, self.cancel)
             self._metrics = proof.metrics
@@ -229,10 +231,10 @@ class AttemptRunner:
     def _watch(self, running: Running, log: Log) -> Ending:
         state = partial(self.machine.hardware.state, self.held.devices)
         try:
-            return see_through(running, log, self._circumstances().limits, self.cancel, state)
+            return run_to_completion(running, log, self._circumstances().limits, self.cancel, state)
         except MachineError:
             # A container that we have lost sight of ends by itself, but not at once.
-            if self.placed.needs.resources:
+            if self.placement.resources.names:
                 time.sleep(GRACE_SECONDS + 1)
             raise
 
@@ -251,30 +253,32 @@ class AttemptRunner:
         self._warnings += writer.warnings
 
     def _circumstances(self) -> Circumstances:
-        settings = self.placed.settings
+        settings = self.placement.settings
         limits = Limits(settings.timeout, settings.silence_timeout, self.machine.clock)
-        return Circumstances(settings, limits, bool(self.held.devices), self.placed.needs.port)
+        return Circumstances(
+            settings, limits, bool(self.held.devices), self.placement.resources.port
+        )
 
     def _job(self) -> Job:
         assert self.preparation.fetched
-        settings = self.placed.settings
+        settings = self.placement.settings
         env = {
-            **self.surroundings.passed(settings.pass_env),
-            **self.machine.hardware.variables(self.held, self.placed.needs, settings),
-            **self.surroundings.secrets([HUB_TOKEN]),
+            **self.host_environment.passed(settings.pass_env),
+            **self.machine.hardware.variables(self.held, self.placement.resources, settings),
+            **self.host_environment.secrets([HUB_TOKEN]),
             **settings.env,
-            **self.surroundings.secrets(settings.secrets),
-            **self.placed.cell.variables,
+            **self.host_environment.secrets(settings.secrets),
+            **self.placement.cell.variables,
             "MATRIXKIT_ATTEMPT": str(self.number),
         }
         return Job(
             self.seat.snapshot,
             settings,
             script(settings.run, settings.shell, pipefail=settings.pipefail, args=settings.args),
-            self.seat.late_files,
+            self.seat.overlay,
             settings.workdir,
             env,
             self.machine.hardware.attachment(self.held.devices),
-            self.preparation.fetched.ambient,
+            self.preparation.fetched.host_inputs,
             self.held.locks,
         )

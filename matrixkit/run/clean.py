@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
 
-from matrixkit.backends.fleet import Fleet, visiting
 from matrixkit.backends.protocol import Machine
+from matrixkit.backends.registry import Backends, open_backends
 from matrixkit.executors.running import file_errors
 from matrixkit.model.errors import MachineError, UnavailableError
 from matrixkit.model.settings import Keep
@@ -24,12 +24,12 @@ def clean(
     retention = Retention(project.config.keep, history.last_passes(project.cells), history, dry_run)
     if everything:
         retention = Retention(Keep(runs=0, snapshots=0), [], history, dry_run)
-    with file_errors(), visiting(project.context, note) as fleet:
+    with file_errors(), open_backends(project.context, note) as backends:
         if store.ids() and not dry_run:
             history.save()
         yield from retention.prune_runs(store)
-        yield from _clean_machine(fleet.local, (False, True), retention, note)
-        for machine, kinds in _other_machines(project, fleet).items():
+        yield from _clean_machine(backends.local, (False, True), retention, note)
+        for machine, kinds in _other_machines(project, backends).items():
             try:
                 for thing in _clean_machine(machine, sorted(kinds), retention, note):
                     yield f"{thing} on {machine.name}"
@@ -50,11 +50,11 @@ def _tpu_zones(project: Project) -> set[tuple[str, str]]:
     return named | {(vm.project, vm.zone) for vm in used}
 
 
-def _other_machines(project: Project, fleet: Fleet) -> dict[Machine, set[bool]]:
+def _other_machines(project: Project, backends: Backends) -> dict[Machine, set[bool]]:
     """Those that the config names. Any of them may hold a mirror of the source."""
     found: dict[Machine, set[bool]] = {}
     for settings in (each for cell in project.cells.values() for each in cell.variants):
-        if not settings.tpu_vm and (machine := fleet.machine(settings)) is not fleet.local:
+        if not settings.tpu_vm and (machine := backends.machine(settings)) is not backends.local:
             found.setdefault(machine, {False}).add(settings.in_container)
     return found
 

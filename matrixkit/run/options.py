@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from matrixkit.config.lock import Lock
     from matrixkit.record.store import RunStore
-    from matrixkit.run.visit import Visitor
+    from matrixkit.run.debug_shell import DebugShell
     from matrixkit.source.tree import Tree
 
 
@@ -42,4 +42,4 @@ class RunOptions:
     store: RunStore | None = None
     shell: ShellMode | None = None
     # Who uses that shell.
-    visitor: Visitor | None = None
+    debug_shell: DebugShell | None = None

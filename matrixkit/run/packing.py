@@ -8,7 +8,7 @@ from collections.abc import Hashable, Mapping, Sequence
 from statistics import fmean, median
 from typing import NamedTuple
 
-from matrixkit.prepare.runtimes import Placed
+from matrixkit.prepare.runtimes import Placement
 
 # The search takes some 20 ms. More tries gain under half a per cent.
 _TRIES, _PLACEMENTS = 2000, 60_000
@@ -24,28 +24,28 @@ class Shape(NamedTuple):
 
 
 def in_order(
-    cells: Sequence[Placed], expected: Mapping[str, float | None], limit: int | None
-) -> list[tuple[Placed, float]]:
+    cells: Sequence[Placement], expected: Mapping[str, float | None], limit: int | None
+) -> list[tuple[Placement, float]]:
     """Each with its weight: the most device-time first, then rearranged within each pool."""
     usual = median([seconds for seconds in expected.values() if seconds] or [1.0])
 
-    def shape(placed: Placed) -> Shape:
-        return Shape(max(1, placed.needs.leased_count), expected[placed.cell.id] or usual)
+    def shape(placement: Placement) -> Shape:
+        return Shape(max(1, placement.resources.leased_count), expected[placement.cell.id] or usual)
 
-    def weight(placed: Placed) -> float:
-        devices, seconds = shape(placed)
+    def weight(placement: Placement) -> float:
+        devices, seconds = shape(placement)
         return devices * seconds
 
     ordered = sorted(cells, key=weight, reverse=True)
-    weights = [weight(placed) for placed in ordered]
+    weights = [weight(placement) for placement in ordered]
     pools: dict[Hashable, list[int]] = defaultdict(list)
-    for place, placed in enumerate(ordered):
-        if placed.needs.choices:
-            settings = placed.settings
-            pools[settings.ssh, settings.tpu_vm, placed.needs.choices].append(place)
+    for place, placement in enumerate(ordered):
+        if placement.resources.choices:
+            settings = placement.settings
+            pools[settings.ssh, settings.tpu_vm, placement.resources.choices].append(place)
     for places in pools.values():
         rivals = [ordered[place] for place in places]
-        devices = len(rivals[0].needs.choices)
+        devices = len(rivals[0].resources.choices)
         # The search knows of no limit but the devices, and a guess is not worth fitting.
         if (limit or devices) >= devices and any(expected[each.cell.id] for each in rivals):
             found = tight_order([shape(each) for each in rivals], devices)

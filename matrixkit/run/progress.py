@@ -11,19 +11,19 @@ from msgspec.structs import replace
 from matrixkit.model.provenance import Provenance
 from matrixkit.model.result import Attempt, Outcome, Result, Status
 from matrixkit.prepare.recipe import variables_named
-from matrixkit.prepare.runtimes import Placed
+from matrixkit.prepare.runtimes import Placement
 from matrixkit.prepare.tasks import backoff
-from matrixkit.run.station import Station
-from matrixkit.run.supply import Preparation
-from matrixkit.run.waitlist import Claim
+from matrixkit.run.device_queue import Claim
+from matrixkit.run.machine_state import MachineState
+from matrixkit.run.snapshot_builds import Preparation
 
 CUT_SHORT = "its artifacts are incomplete: the run was stopped"
 
 
 @dataclass(eq=False)
 class Progress:
-    placed: Placed
-    station: Station
+    placement: Placement
+    station: MachineState
     preparation: Preparation
     # How long it is expected to take, if earlier runs say.
     seconds: float | None
@@ -36,7 +36,7 @@ class Progress:
 
     @property
     def id(self) -> str:
-        return self.placed.cell.id
+        return self.placement.cell.id
 
     @property
     def failures(self) -> int:
@@ -44,7 +44,7 @@ class Progress:
 
     def pause_before_retry(self) -> float | None:
         """None if the last attempt is final."""
-        settings = self.placed.settings
+        settings = self.placement.settings
         outcomes = [attempt.outcome for attempt in self.attempts]
         if outcomes[-1].status.is_failure:
             return 0 if self.failures <= settings.retries else None
@@ -76,7 +76,7 @@ class Progress:
 
     def dependencies(self) -> dict[str, Hashable]:
         """For each cause that can mean a sick machine, what this cell shares with others."""
-        settings = self.placed.settings
+        settings = self.placement.settings
         # One image may be too new for a driver that serves the others.
         hardware = (
             self.station,
@@ -85,7 +85,9 @@ class Progress:
             settings.build,
             settings.accelerator,
         )
-        named = variables_named(settings.preflight, {**settings.env, **self.placed.cell.variables})
+        named = variables_named(
+            settings.preflight, {**settings.env, **self.placement.cell.variables}
+        )
         return {
             "device": hardware,
             "preflight": (hardware, settings.preflight, tuple(named.items())),
@@ -102,7 +104,7 @@ class Progress:
         elif outcome.status in (Status.CANCELLED, Status.ERROR) and earlier:
             # A retry that never got an answer does not undo the failure that led to it.
             outcome = earlier[-1]
-        settings, base = self.placed.settings, self.preparation.base
+        settings, base = self.placement.settings, self.preparation.base
         return Result(
             id=self.id,
             outcome=outcome,

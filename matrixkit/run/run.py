@@ -12,6 +12,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from matrixkit.agent.threads import in_thread
 from matrixkit.executors.running import file_errors
 from matrixkit.model.errors import MatrixkitError, StoppedError, UsageError, suggest
 from matrixkit.model.events import CellFinished, Emit
@@ -20,10 +21,10 @@ from matrixkit.model.settings import Settings
 from matrixkit.plan.project import ProjectContext
 from matrixkit.plan.selection import Selection
 from matrixkit.prepare.bases import Once
+from matrixkit.prepare.host_environment import HostEnvironment
 from matrixkit.prepare.patching import EarlierSources
 from matrixkit.prepare.recipe import Recipes
-from matrixkit.prepare.runtimes import Chooser, Placed
-from matrixkit.prepare.surroundings import Surroundings
+from matrixkit.prepare.runtimes import Placement, RuntimeSelector
 from matrixkit.record.format import Plan
 from matrixkit.record.history import History
 from matrixkit.record.origin import find_origin, in_ci
@@ -31,12 +32,12 @@ from matrixkit.record.record import Record
 from matrixkit.record.store import RunStore
 from matrixkit.record.uncommitted import store_source
 from matrixkit.record.writer import RecordWriter
+from matrixkit.run.context import RunContext
 from matrixkit.run.leftovers import sweep_host
 from matrixkit.run.options import Replay, RunOptions
-from matrixkit.run.outfit import Outfit
 from matrixkit.run.retention import Retention
 from matrixkit.run.scheduler import Scheduler
-from matrixkit.run.workers import in_thread, until_stopped
+from matrixkit.run.workers import until_stopped
 from matrixkit.source.tree import Tree
 
 _NOT_STORED = "the record does not hold the uncommitted changes"
@@ -53,18 +54,20 @@ class Run:
         self._interrupted = threading.Event()
         self._interrupted_at = 0.0
         self._store = options.store or RunStore(project.state)
-        self._placed: dict[str, Placed] = {}
+        self._placements: dict[str, Placement] = {}
         self._scheduler: Scheduler | None = None
         self._storing: list[Future[None]] = []
         _check_caches(project, options.clear_caches)
-        surroundings = Surroundings(project.cells, selection.whole)
+        host_environment = HostEnvironment(project.cells, selection.whole)
         self._history = History(self._store)
         run_id = self._store.next_id(options.output, after=self._history.run_ids())
         plan = _plan(project, selection, options.replay, run_id)
-        self._record = RecordWriter(self._store, plan, surroundings.hidden, options.output)
+        self._record = RecordWriter(self._store, plan, host_environment.hidden, options.output)
         self._record.notes += selection.notes
         try:
-            self._outfit = Outfit(project, options, surroundings, self._record, emit, self._cancel)
+            self._context = RunContext(
+                project, options, host_environment, self._record, emit, self._cancel
+            )
         except MatrixkitError:
             self._record.discard()
             raise
@@ -78,7 +81,7 @@ class Run:
         return self._record.folder
 
     def note(self, text: str) -> None:
-        self._outfit.tasks.note(text)
+        self._context.tasks.note(text)
 
     @property
     def was_interrupted(self) -> bool:
@@ -104,20 +107,20 @@ class Run:
         except MatrixkitError as error:
             self._end_all(ids, Outcome.of_error(error))
             return
-        self._scheduler.run([self._placed[each] for each in ids])
+        self._scheduler.run([self._placements[each] for each in ids])
 
     def finish(self) -> Record:
-        outfit = self._outfit
+        context = self._context
         why = self._scheduler.stop_reason if self._scheduler else "the run was interrupted"
         why = why if self._cancel.is_set() else "the run ended before its turn came"
         self._end_all([cell.id for cell in self._cells], Outcome.cancelled(why))
-        opened = [each for station in outfit.stations.values() for each in station.bases.opened]
+        opened = [each for station in context.stations.values() for each in station.bases.opened]
         self._await([*(in_thread(executor.close) for executor in opened), *self._storing])
         self._await_storing()
         record = self._record.finish(interrupted=self.was_interrupted)
         self._store.touch(record.plan.run_id)
         if not record.plan.replay_of:
-            self._store.starts.remove_before(record.plan.run_id, outfit.options.output)
+            self._store.starts.remove_before(record.plan.run_id, context.options.output)
         # Read again, as other runs of this project may have ended meanwhile.
         self._history = History(self._store, record)
         self._history.save()
@@ -129,40 +132,42 @@ class Run:
         return record
 
     def _set_out(self) -> Scheduler:
-        outfit = self._outfit
-        for text in outfit.options.replay.notes if outfit.options.replay else ():
+        context = self._context
+        for text in context.options.replay.notes if context.options.replay else ():
             self.note(text)
-        sweep_host(outfit.fleet.local, outfit.project.state, self.note)
-        chooser = Chooser(
-            outfit.fleet.machine,
+        sweep_host(context.backends.local, context.project.state, self.note)
+        selector = RuntimeSelector(
+            context.backends.machine,
             find_base=partial(self._look_for_base, Once()),
-            note=outfit.tasks.note,
-            strict=outfit.options.require_hardware or in_ci(),
+            note=context.tasks.note,
+            strict=context.options.require_hardware or in_ci(),
         )
-        self._placed = chooser.place(self._cells)
-        starting = [placed for placed in self._placed.values() if placed.outcome is None]
-        outfit.fleet.expect({placed.cell.id: placed.settings for placed in starting})
-        for placed in starting:
-            outfit.surroundings.require_secrets(placed.cell.id, placed.settings)
-            _check_models(placed)
-        if not outfit.options.replay and outfit.project.source:
+        self._placements = selector.place(self._cells)
+        starting = [
+            placement for placement in self._placements.values() if placement.outcome is None
+        ]
+        context.backends.expect({placement.cell.id: placement.settings for placement in starting})
+        for placement in starting:
+            context.host_environment.require_secrets(placement.cell.id, placement.settings)
+            _check_models(placement)
+        if not context.options.replay and context.project.source:
             # Before the copying that one of them may be about.
-            for warning in outfit.project.source.warnings:
+            for warning in context.project.source.warnings:
                 self.note(warning)
         with file_errors():
-            for placed in starting:
-                outfit.sources.files(placed.settings)
-        self._storing.append(in_thread(partial(self._store_source, outfit.sources.own)))
-        if any(outfit.sources.commit(placed.settings) is None for placed in starting):
-            for path in outfit.sources.own.files.empty_folders:
+            for placement in starting:
+                context.sources.files(placement.settings)
+        self._storing.append(in_thread(partial(self._store_source, context.sources.own)))
+        if any(context.sources.commit(placement.settings) is None for placement in starting):
+            for path in context.sources.own.files.empty_folders:
                 self.note(
                     f"warning: the submodule {path} is empty; run 'git submodule update --init'"
                 )
         for caveat in sorted({text for p in starting for text in p.settings.caveats}):
-            outfit.tasks.note(caveat)
-        earlier = EarlierSources(outfit.project.state / "sources", len(starting))
+            context.tasks.note(caveat)
+        earlier = EarlierSources(context.project.state / "sources", len(starting))
         return Scheduler(
-            outfit, Recipes(outfit.sources, outfit.surroundings, earlier), self._history
+            context, Recipes(context.sources, context.host_environment, earlier), self._history
         )
 
     def _look_for_base(self, once: Once, settings: Settings) -> object:
@@ -171,7 +176,7 @@ class Run:
 
             # Only the client and credentials: waiting for a VM here would hold up every cell.
             return once.get(Zone, partial(Zone, vm.project, vm.zone))
-        return self._outfit.station(settings).bases.base(settings, self._outfit.sources.own.files)
+        return self._context.station(settings).bases.base(settings, self._context.sources.own.files)
 
     def _store_source(self, tree: Tree) -> None:
         try:
@@ -192,22 +197,22 @@ class Run:
         for cell_id in ids:
             if cell_id not in self.results:
                 result = self._record.add(Result(id=cell_id, outcome=outcome))
-                self._outfit.emit(CellFinished(result))
+                self._context.emit(CellFinished(result))
 
     def _prune(self) -> None:
-        project = self._outfit.project
-        if project.keep is None or self._outfit.options.store:
+        project = self._context.project
+        if project.keep is None or self._context.options.store:
             return
         last_passes = self._history.last_passes(cell.id for cell in project.cells)
         retention = Retention(project.keep, last_passes, self._history)
         retention.prune_runs(self._store, spare=[self._record.plan.run_id])
-        for station in self._outfit.stations.values():
+        for station in self._context.stations.values():
             with suppress(MatrixkitError):
                 for executor in station.bases.opened:
                     retention.prune_snapshots(executor, station.leases)
 
     def _close_machines(self) -> None:
-        self._await([in_thread(machine.close) for machine in self._outfit.fleet.machines])
+        self._await([in_thread(machine.close) for machine in self._context.backends.machines])
 
     def _await(self, last_steps: list[Future[None]]) -> None:
         # What the cells have left of their time to wind down can go to deleting a rented machine.
@@ -224,13 +229,13 @@ def _plan(
     return replace(plan, pools=dict(project.pools), replay_of=replay.of_run if replay else None)
 
 
-def _check_models(placed: Placed) -> None:
+def _check_models(placement: Placement) -> None:
     """They are fetched into this machine's Hub cache, which a board does not see."""
-    settings = placed.settings
+    settings = placement.settings
     if settings.models and (settings.ssh or settings.tpu_vm):
         where = settings.ssh.host if settings.ssh else "a TPU VM"
         raise UsageError(
-            f"{placed.cell.id} has models, and matrixkit cannot fetch them to {where}",
+            f"{placement.cell.id} has models, and matrixkit cannot fetch them to {where}",
             "clear models there, and download them in a set-up step, into the board's Hub cache",
         )
 

@@ -11,8 +11,8 @@ from functools import partial
 from msgspec.structs import replace
 
 from matrixkit.backends.lock_folder import lock_folder_fault
-from matrixkit.backends.needs import Held
 from matrixkit.backends.protocol import Queueing
+from matrixkit.backends.resources import Allocation
 from matrixkit.executors import strays
 from matrixkit.executors.running import file_fault
 from matrixkit.judge.quarantine import under_quarantine
@@ -21,15 +21,15 @@ from matrixkit.model.events import CellFinished, CellFinishing, CellRetrying
 from matrixkit.model.result import Attempt, Outcome, Result, Status
 from matrixkit.prepare.builder import Seat
 from matrixkit.prepare.recipe import Recipes
-from matrixkit.prepare.runtimes import Placed
+from matrixkit.prepare.runtimes import Placement
 from matrixkit.record.history import History
 from matrixkit.run.attempt import AttemptRunner, outcome_of
-from matrixkit.run.outfit import Outfit
+from matrixkit.run.context import RunContext
+from matrixkit.run.device_queue import Claim
+from matrixkit.run.machine_state import MachineState
 from matrixkit.run.packing import in_order
 from matrixkit.run.progress import Progress
-from matrixkit.run.station import Station
-from matrixkit.run.supply import Preparation, Supply
-from matrixkit.run.waitlist import Claim
+from matrixkit.run.snapshot_builds import Preparation, SnapshotBuilds
 
 # With the last look for containers and the summary, this keeps an ending within 7 s.
 _WIND_DOWN_SECONDS = 4.8
@@ -38,12 +38,12 @@ _FINISHING_SECONDS = 0.1
 
 
 class Scheduler:
-    def __init__(self, outfit: Outfit, recipes: Recipes, history: History) -> None:
-        self._outfit = outfit
+    def __init__(self, context: RunContext, recipes: Recipes, history: History) -> None:
+        self._context = context
         self._recipes = recipes
         self._history = history
-        self._limit = outfit.options.max_parallel or outfit.project.max_parallel
-        self._supplies: dict[Station, Supply] = {}
+        self._limit = context.options.max_parallel or context.project.max_parallel
+        self._supplies: dict[MachineState, SnapshotBuilds] = {}
         self._waiting: dict[str, Progress] = {}
         self._running: dict[str, Progress] = {}
         self._pausing: dict[Progress, float] = {}
@@ -53,46 +53,49 @@ class Scheduler:
         self._sick: dict[tuple[str, Hashable], str] = {}
         self.stop_reason = "the run was interrupted"
 
-    def run(self, cells: Sequence[Placed]) -> None:
+    def run(self, cells: Sequence[Placement]) -> None:
         """Returns when each of the cells has a result."""
-        outfit = self._outfit
+        context = self._context
         self._admit(cells)
-        while (self._waiting or self._running) and not outfit.cancel.is_set():
+        while (self._waiting or self._running) and not context.cancel.is_set():
             self._advance()
-            outfit.workers.handle_mail()
-        if outfit.cancel.is_set():
+            context.workers.handle_mail()
+        if context.cancel.is_set():
             self._wind_down()
         for station in self._supplies:
             with suppress(OSError):
                 station.leases.publish()
 
-    def _admit(self, cells: Sequence[Placed]) -> None:
+    def _admit(self, cells: Sequence[Placement]) -> None:
         expected = {
             p.cell.id: self._history.seconds(p.cell.id, p.settings.runtime_name) for p in cells
         }
-        for placed, weight in in_order(cells, expected, self._limit):
-            if placed.outcome:
-                runtime = None if placed.cell.is_idle else placed.settings.runtime_name
+        for placement, weight in in_order(cells, expected, self._limit):
+            if placement.outcome:
+                runtime = None if placement.cell.is_idle else placement.settings.runtime_name
                 self._report(
-                    placed, Result(id=placed.cell.id, outcome=placed.outcome, runtime=runtime)
+                    placement,
+                    Result(id=placement.cell.id, outcome=placement.outcome, runtime=runtime),
                 )
                 continue
-            station = self._outfit.station(placed.settings)
-            preparation = self._preparation(placed, station)
-            self._wait(Progress(placed, station, preparation, expected[placed.cell.id], weight))
+            station = self._context.station(placement.settings)
+            preparation = self._preparation(placement, station)
+            self._wait(
+                Progress(placement, station, preparation, expected[placement.cell.id], weight)
+            )
 
-    def _preparation(self, placed: Placed, station: Station) -> Preparation:
-        recipe = self._recipes.of(placed.cell, placed.settings, placed.needs.count)
+    def _preparation(self, placement: Placement, station: MachineState) -> Preparation:
+        recipe = self._recipes.of(placement.cell, placement.settings, placement.resources.count)
         return self._supply(station).preparation(recipe)
 
-    def _supply(self, station: Station) -> Supply:
+    def _supply(self, station: MachineState) -> SnapshotBuilds:
         if station not in self._supplies:
-            self._supplies[station] = Supply(
+            self._supplies[station] = SnapshotBuilds(
                 station.bases,
-                self._outfit.models,
+                self._context.models,
                 station.builder,
-                self._outfit.sources.own.files,
-                self._outfit.workers,
+                self._context.sources.own.files,
+                self._context.workers,
                 could_start=self._lacks_only_a_seat,
                 failed=self._preparation_failed,
             )
@@ -108,7 +111,7 @@ class Scheduler:
             if time.monotonic() >= until:
                 del self._finishing[progress]
                 progress.station.leases.release(progress.id)
-                self._outfit.emit(CellFinishing(progress.id))
+                self._context.emit(CellFinishing(progress.id))
         for station, supply in list(self._supplies.items()):
             try:
                 supply.advance()
@@ -127,42 +130,45 @@ class Scheduler:
         if reason := self._sickness(progress):
             self._finish(progress, Outcome.cancelled(reason))
             return
-        placed = progress.placed
+        placement = progress.placement
         progress.preparation.waiting[progress.id] = progress.seconds or 0.0
         progress.claim = Claim(
             name=progress.id,
-            needs=placed.needs,
-            line=(progress.preparation, placed.needs, placed.settings.busy_timeout),
+            resources=placement.resources,
+            line=(progress.preparation, placement.resources, placement.settings.busy_timeout),
             can_start=lambda: self._has_room(progress) and progress.preparation.has_seat(),
             start=partial(self._start, progress),
             give_up=partial(self._cannot_start, progress),
             weight=progress.weight,
             seconds=progress.seconds,
-            busy_timeout=placed.settings.busy_timeout,
-            in_container=placed.settings.in_container,
+            busy_timeout=placement.settings.busy_timeout,
+            in_container=placement.settings.in_container,
         )
         progress.station.waitlist.add(progress.claim)
 
     def _has_room(self, progress: Progress) -> bool:
-        if self._outfit.cancel.is_set():
+        if self._context.cancel.is_set():
             return False
         station = progress.station
-        if progress.placed.settings.in_container and time.monotonic() < station.engine_rests_until:
+        if (
+            progress.placement.settings.in_container
+            and time.monotonic() < station.engine_rests_until
+        ):
             return False
         if self._limit is not None:
             return len(self._running) < self._limit
         there = (each for each in self._running.values() if each.station is station)
-        on_cpus = sum(not each.placed.needs.choices for each in there)
-        return bool(progress.placed.needs.choices) or on_cpus < station.machine.cpus
+        on_cpus = sum(not each.placement.resources.choices for each in there)
+        return bool(progress.placement.resources.choices) or on_cpus < station.machine.cpus
 
     def _lacks_only_a_seat(self, preparation: Preparation) -> bool:
         first = self._waiting[next(iter(preparation.waiting))]
         return self._has_room(first) and first.station.waitlist.is_worth_queueing(
-            first.placed.needs
+            first.placement.resources
         )
 
-    def _start(self, progress: Progress, held: Held) -> None:
-        outfit = self._outfit
+    def _start(self, progress: Progress, held: Allocation) -> None:
+        context = self._context
         if (seat := progress.preparation.take_seat()) is None:
             # Another run in this checkout took the slot a moment ago.
             progress.station.leases.release(progress.id)
@@ -173,32 +179,32 @@ class Scheduler:
         progress.snapshot = seat.snapshot.id
         runner = AttemptRunner(
             machine=progress.station.machine,
-            surroundings=outfit.surroundings,
-            record=outfit.record,
-            cancel=outfit.cancel,
-            placed=progress.placed,
+            host_environment=context.host_environment,
+            record=context.record,
+            cancel=context.cancel,
+            placement=progress.placement,
             number=len(progress.attempts) + 1,
             seat=seat,
             preparation=progress.preparation,
             held=held,
-            options=outfit.options,
-            is_final=progress.failures >= progress.placed.settings.retries,
-            emit=outfit.emit,
-            judged=lambda so_far: outfit.workers.post(
+            options=context.options,
+            is_final=progress.failures >= progress.placement.settings.retries,
+            emit=context.emit,
+            judged=lambda so_far: context.workers.post(
                 partial(self._judged, progress, seat, so_far)
             ),
         )
         progress.under_way = runner.begun()
         left: list[strays.Stray] = []
         work = partial(_noting_strays, runner.start(), left)
-        outfit.workers.start(work, partial(self._attempt_ended, progress, seat, left))
+        context.workers.start(work, partial(self._attempt_ended, progress, seat, left))
 
     def _judged(self, progress: Progress, seat: Seat, attempt: Attempt) -> None:
         """After a pass, artifacts and a large container can take minutes, which need no device."""
         progress.under_way = attempt
         # On the host, the next cell would wait for the slot in any case.
         is_ours = seat.site.shared and not isinstance(progress.station.machine, Queueing)
-        if attempt.outcome.status.is_pass and is_ours and progress.placed.needs.resources:
+        if attempt.outcome.status.is_pass and is_ours and progress.placement.resources.names:
             self._finishing[progress] = time.monotonic() + _FINISHING_SECONDS
 
     def _attempt_ended(
@@ -209,7 +215,7 @@ class Scheduler:
         if progress.under_way and progress.under_way.outcome.status.is_pass:
             # It was seen to end, whatever became of its container's files.
             left = []
-        progress.station.withholding.release(progress.id, progress.placed.needs, left)
+        progress.station.withholding.release(progress.id, progress.placement.resources, left)
         if self._running.pop(progress.id, None) is None:
             return
         progress.attempts.append(attempt := future.result())
@@ -219,8 +225,8 @@ class Scheduler:
             self._finish(progress, Outcome.cancelled(self.stop_reason))
         elif outcome.status is Status.ERROR and (reason := self._sickness(progress)):
             self._finish(progress, Outcome.cancelled(reason))
-        elif pause is not None and not self._outfit.cancel.is_set():
-            self._outfit.emit(CellRetrying(progress.id, attempt))
+        elif pause is not None and not self._context.cancel.is_set():
+            self._context.emit(CellRetrying(progress.id, attempt))
             self._waiting[progress.id] = progress
             self._pausing[progress] = time.monotonic() + pause
             if outcome.cause == "daemon":
@@ -260,11 +266,11 @@ class Scheduler:
 
     def _move_if_gone(self, progress: Progress) -> bool:
         """Whether its machine has been replaced. Set-up starts again on the new one."""
-        station = self._outfit.station(progress.placed.settings)
+        station = self._context.station(progress.placement.settings)
         if station is progress.station:
             return False
         progress.station = station
-        progress.preparation = self._preparation(progress.placed, station)
+        progress.preparation = self._preparation(progress.placement, station)
         return True
 
     def _wind_down(self) -> None:
@@ -272,11 +278,11 @@ class Scheduler:
         stopped = Outcome.cancelled(self.stop_reason)
         for progress in list(self._waiting.values()):
             self._finish(progress, stopped)
-        while self._outfit.workers.active and time.monotonic() < deadline:
-            self._outfit.workers.handle_mail()
+        while self._context.workers.active and time.monotonic() < deadline:
+            self._context.workers.handle_mail()
         # Their leases are not released, so other runs give their work time to end.
         for progress in self._running.values():
-            self._report(progress.placed, progress.abandon(stopped))
+            self._report(progress.placement, progress.abandon(stopped))
         self._running.clear()
 
     def _leave_queue(self, progress: Progress) -> None:
@@ -289,19 +295,19 @@ class Scheduler:
 
     def _finish(self, progress: Progress, outcome: Outcome, log: str | None = None) -> None:
         self._leave_queue(progress)
-        self._report(progress.placed, progress.result(outcome, log))
+        self._report(progress.placement, progress.result(outcome, log))
 
-    def _report(self, placed: Placed, result: Result) -> None:
-        outfit = self._outfit
-        plan = outfit.record.plan
-        result = under_quarantine(result, placed.settings.quarantine, plan.started)
+    def _report(self, placement: Placement, result: Result) -> None:
+        context = self._context
+        plan = context.record.plan
+        result = under_quarantine(result, placement.settings.quarantine, plan.started)
         result = replace(result, machine=result.machine or plan.origin.machine, run_id=plan.run_id)
         result = result if plan.replay_of else self._history.with_past(result)
-        outfit.emit(CellFinished(outfit.record.add(result)))
-        outfit.fleet.finished(result.id)
-        if outfit.options.fail_fast and result.is_red and not outfit.cancel.is_set():
+        context.emit(CellFinished(context.record.add(result)))
+        context.backends.finished(result.id)
+        if context.options.fail_fast and result.is_red and not context.cancel.is_set():
             self.stop_reason = f"stopped by -x after {result.id}"
-            outfit.cancel.set()
+            context.cancel.set()
 
 
 def _noting_strays(work: Callable[[], Attempt], left: list[strays.Stray]) -> Attempt:

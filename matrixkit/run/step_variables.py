@@ -12,9 +12,9 @@ from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache
 
 from matrixkit.model.variables import variables_used
+from matrixkit.prepare.host_environment import HostEnvironment
 from matrixkit.prepare.recipe import Layer, Recipe
-from matrixkit.prepare.runtimes import Placed
-from matrixkit.prepare.surroundings import Surroundings
+from matrixkit.prepare.runtimes import Placement
 from matrixkit.run.source_index import SourceIndex, source_index
 
 _INSTALLERS = r"pip[3x]?|uv|poetry|pdm"
@@ -41,14 +41,16 @@ _SCRIPT_NAMES = re.compile(r".*\.(?:sh|bash|ps1|py|mk|txt|in|cmake)|(?:.*/)?[^./
 _MOST_FILES = 50
 
 
-def step_variable_warnings(placed: Placed, recipe: Recipe, surroundings: Surroundings) -> list[str]:
-    settings = placed.settings
+def step_variable_warnings(
+    placement: Placement, recipe: Recipe, host_environment: HostEnvironment
+) -> list[str]:
+    settings = placement.settings
     if not settings.setup:
         return []
-    cell_env = {**surroundings.passed_to_step(settings.pass_env), **settings.env}
-    cell_env |= placed.cell.variables
+    cell_env = {**host_environment.passed_to_step(settings.pass_env), **settings.env}
+    cell_env |= placement.cell.variables
     used_by_steps = {name for step in settings.setup for name in variables_used(step.run)}
-    index = surroundings.ambient.index
+    index = host_environment.host_inputs.index
     warnings: dict[str, str] = {}
     # Cells with equal keys share a recipe, so its steps may be another cell's.
     layers = [layer for layer in recipe.layers if layer.step]

@@ -8,10 +8,10 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from functools import partial
 
-from matrixkit.backends.needs import Needs
+from matrixkit.agent.threads import in_thread
 from matrixkit.backends.protocol import Machine
+from matrixkit.backends.resources import Resources
 from matrixkit.executors.strays import Stray
-from matrixkit.run.workers import in_thread
 
 _ASK_EVERY = 1.0
 
@@ -49,9 +49,9 @@ class Withholding:
         self._own: dict[str, _Inquiry] = {}
         self._dead_runs: dict[str, _Inquiry] = {}
 
-    def release(self, name: str, needs: Needs, strays: Sequence[Stray]) -> None:
+    def release(self, name: str, resources: Resources, strays: Sequence[Stray]) -> None:
         """Give up a job's lease: now, or once the `strays` that it left are gone."""
-        if not strays or not needs.resources:
+        if not strays or not resources.names:
             self._leases.release(name)
             return
         # Under another name, since a retry asks for a lease of its own.

@@ -11,24 +11,11 @@ from functools import partial
 from queue import Empty, Queue
 from typing import TypeVar
 
+from matrixkit.agent.threads import in_thread
 from matrixkit.model.errors import StoppedError
 
 T = TypeVar("T")
 TICK = 0.05
-
-
-def in_thread(work: Callable[[], T]) -> Future[T]:
-    """A daemon thread, so that a call to a hung engine cannot keep the process alive."""
-    future: Future[T] = Future()
-
-    def run() -> None:
-        try:
-            future.set_result(work())
-        except BaseException as error:
-            future.set_exception(error)
-
-    threading.Thread(target=run, daemon=True).start()
-    return future
 
 
 def until_stopped(work: Callable[[], T], stop: threading.Event, grace: float) -> T:

@@ -15,7 +15,7 @@ from docker.types import Mount
 
 from matrixkit.agent.system import System
 from matrixkit.backends.hardware import Hardware
-from matrixkit.backends.needs import Held, Needs
+from matrixkit.backends.resources import Allocation, Resources
 from matrixkit.config.lock import LOCK_FILE, read_lock
 from matrixkit.executors.docker import options
 from matrixkit.executors.docker.engine import Engine
@@ -29,8 +29,8 @@ from matrixkit.model.cell import Cell
 from matrixkit.model.errors import MachineError, UsageError
 from matrixkit.model.shell import Script, script
 from matrixkit.plan.project import Project
+from matrixkit.prepare.host_environment import HUB_TOKEN, HostEnvironment
 from matrixkit.prepare.recipe import helper_script, variables_named
-from matrixkit.prepare.surroundings import HUB_TOKEN, Surroundings
 from matrixkit.show.docker_flags import flags
 from matrixkit.source.git import in_git
 from matrixkit.source.listing import STATE_FOLDER
@@ -58,17 +58,17 @@ class _UnaskedEngine(Engine):
 
 
 class DockerRun:
-    def __init__(self, project: Project, cell: Cell, surroundings: Surroundings) -> None:
+    def __init__(self, project: Project, cell: Cell, host_environment: HostEnvironment) -> None:
         self._project, self._cell, self._settings = project, cell, cell.settings
-        self._surroundings = surroundings
+        self._host_environment = host_environment
         self._machine = Hardware(project.config.accelerators, System())
         self._caches = options.cache_paths(cell.settings, _HOME)
         # How it differs from the cell.
         self.notes = ["It has no time limit, retries or checks of its output, and masks nothing."]
         self.notes.append(f"It leaves any files that the image has in {cell.settings.workspace}.")
         self._gpu_count: str | None = None
-        self._needs = self._find_needs()
-        self._held = Held(self._needs.choices[: self._needs.count])
+        self._resources = self._find_needs()
+        self._held = Allocation(self._resources.choices[: self._resources.count])
         self.command = self._command()
 
     def _command(self) -> str:
@@ -98,26 +98,26 @@ class DockerRun:
             lambda found: "'\"$(printf '{}')\"'".format(
                 "".join(f"\\{byte:03o}" for byte in os.fsencode(found[0]))
             ),
-            shlex.quote(self._surroundings.hidden.mask_text(word)),
+            shlex.quote(self._host_environment.hidden.mask_text(word)),
         )
 
-    def _find_needs(self) -> Needs:
+    def _find_needs(self) -> Resources:
         settings = self._settings
         try:
-            needs = self._machine.needs(settings)
+            resources = self._machine.resolve(settings)
         except MachineError as error:
             self.notes.append(f"Its hardware is not here: {error.problem}.")
             if str(settings.accelerator).partition(":")[0] == "gpu":
                 self._gpu_count = str(settings.devices)
-            return Needs(count=1 if settings.devices == "all" else settings.devices)
-        if needs.resources:
+            return Resources(count=1 if settings.devices == "all" else settings.devices)
+        if resources.names:
             self.notes.append("It takes no lease, so see that nothing else is using the hardware.")
-        return needs
+        return resources
 
     def _job(self) -> Job:
-        settings, ambient = self._settings, self._surroundings.ambient
+        settings, host_inputs = self._settings, self._host_environment.host_inputs
         env = {
-            **self._machine.variables(self._held, self._needs, settings),
+            **self._machine.variables(self._held, self._resources, settings),
             **{name: text for name, text in settings.env.items() if name not in settings.secrets},
             **self._cell.variables,
             "MATRIXKIT_ATTEMPT": "1",
@@ -134,7 +134,7 @@ class DockerRun:
             env=env,
             attachment=self._machine.attachment(self._held.devices),
             # Passed by name instead, as a proxy's address may hold a password.
-            ambient=replace(ambient, env={}, hub_read_only=settings.offline),
+            host_inputs=replace(host_inputs, env={}, hub_read_only=settings.offline),
         )
 
     def _flags(self, job: Job) -> list[tuple[str, ...]]:
@@ -150,8 +150,8 @@ class DockerRun:
         settings = self._settings
         passed = (*settings.pass_env, *(name for step in settings.setup for name in step.pass_env))
         names = (
-            *self._surroundings.ambient.env,
-            *self._surroundings.passed(passed),
+            *self._host_environment.host_inputs.env,
+            *self._host_environment.passed(passed),
             *(HUB_TOKEN, *settings.all_secrets),
         )
         return [*found, *(("--env", name) for name in dict.fromkeys(names))]
@@ -174,7 +174,7 @@ class DockerRun:
         if self._gpu_count:
             del wanted["environment"]["NVIDIA_VISIBLE_DEVICES"]
         bundles: dict[str, str] = {}
-        for name, path in job.ambient.ca_files.items():
+        for name, path in job.host_inputs.ca_files.items():
             target = bundles.setdefault(str(path), f"/matrixkit/ca-{len(bundles)}.pem")
             wanted["environment"][name] = target
         wanted["mounts"] += [Mount(target, path, "bind", True) for path, target in bundles.items()]
@@ -212,7 +212,7 @@ class DockerRun:
     def _lines(self, job: Job) -> Iterator[str]:
         assert job.script
         settings = self._settings
-        hub = HUB_CACHE if job.ambient.hub_cache else None
+        hub = HUB_CACHE if job.host_inputs.hub_cache else None
         env = job_environment(job, workspace="", artifacts=ARTIFACTS, hub_cache=hub, caches={})
         shared = job_environment(
             replace(job, env={}, attachment=self._machine.attachment(())),
@@ -232,7 +232,7 @@ class DockerRun:
         if settings.pipefail:
             yield f"export BASH_ENV={RUN_FOLDER}/bash-env; echo 'set -o pipefail' >\"$BASH_ENV\""
             self.notes.append("It turns on bash's pipefail, which judges some pipes differently.")
-        variables = {**self._cell.variables, "MATRIXKIT_DEVICES": str(self._needs.count)}
+        variables = {**self._cell.variables, "MATRIXKIT_DEVICES": str(self._resources.count)}
         if settings.setup:
             self.notes.append("It repeats set-up, with the cell's network, devices and secrets.")
         for step in settings.setup:

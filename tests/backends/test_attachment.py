@@ -13,7 +13,7 @@ from support.stage import Watched
 
 from matrixkit.agent.system import System
 from matrixkit.backends.hardware import Hardware
-from matrixkit.backends.needs import Held
+from matrixkit.backends.resources import Allocation
 from matrixkit.executors.docker.executor import DockerExecutor
 from matrixkit.executors.protocol import Job, Snapshot
 from matrixkit.model.settings import Settings
@@ -47,7 +47,7 @@ def test_a_container_asks_for_exactly_its_gpus(created, smi, monkeypatch):
     monkeypatch.setenv("PATH", smi.env["PATH"])
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     machine = Hardware({}, System())
-    leased = machine.needs(Settings(accelerator="gpu")).choices[1:]
+    leased = machine.resolve(Settings(accelerator="gpu")).choices[1:]
 
     some, none = created(machine, leased), created(machine, ())
 
@@ -65,7 +65,7 @@ def test_a_container_asks_for_exactly_its_gpus(created, smi, monkeypatch):
 def test_a_tpu_container_gets_the_files_network_and_limits(created, tmp_path):
     machine = Hardware({}, System(tpu_host(tmp_path / "system", "0x006f", 4)))
 
-    config = created(machine, machine.needs(Settings(accelerator="tpu")).choices)["HostConfig"]
+    config = created(machine, machine.resolve(Settings(accelerator="tpu")).choices)["HostConfig"]
 
     files = [device["PathOnHost"] for device in config["Devices"]]
     assert files == [f"/dev/vfio/{name}" for name in (0, 1, 2, 3, "vfio")]
@@ -78,8 +78,8 @@ def test_tpu_variables_pick_the_chips_and_forbid_a_fall_back(tmp_path):
 
     def variables(chips, **settings):
         settings = Settings(**settings)
-        wanted = machine.needs(settings)
-        held = Held(wanted.choices[chips])
+        wanted = machine.resolve(settings)
+        held = Allocation(wanted.choices[chips])
         return {**machine.variables(held, wanted, settings), **machine.attachment(held.devices).env}
 
     whole = {"JAX_PLATFORMS": "tpu,cpu", "PJRT_DEVICE": "TPU", "MATRIXKIT_DEVICES": "4"}

@@ -4,7 +4,7 @@ from support.hardware import H100, NvidiaSmi, gpu, tpu_host, uuid
 from matrixkit.agent.system import System
 from matrixkit.backends import nvidia_smi
 from matrixkit.backends.hardware import Hardware
-from matrixkit.backends.needs import NoHardwareError
+from matrixkit.backends.resources import NoHardwareError
 from matrixkit.model.errors import MachineError
 from matrixkit.model.result import Device
 from matrixkit.model.settings import Pool, Settings
@@ -18,13 +18,13 @@ def smi(tmp_path, monkeypatch):
     return made
 
 
-def needs(accelerator, devices="all", machine=None, **settings):
+def resolve(accelerator, devices="all", machine=None, **settings):
     machine = machine or Hardware({}, System())
-    return machine.needs(Settings(accelerator=accelerator, devices=devices, **settings))
+    return machine.resolve(Settings(accelerator=accelerator, devices=devices, **settings))
 
 
 def ids(*arguments, **options):
-    return [device.id for device in needs(*arguments, **options).choices]
+    return [device.id for device in resolve(*arguments, **options).choices]
 
 
 def test_a_gpu_has_its_uuid_model_memory_and_driver(smi):
@@ -34,7 +34,7 @@ def test_a_gpu_has_its_uuid_model_memory_and_driver(smi):
         gpu(1, "NVIDIA GB10", total="[N/A]", used="[N/A]", mig="[N/A]"),
     )
     common = {"pool": "gpu", "driver": "590.48.01"}
-    assert needs("gpu").choices == (
+    assert resolve("gpu").choices == (
         Device(id="0", uuid=uuid(0), model=H100, memory_mib=81559, **common),
         Device(id="1", uuid=uuid(1), model="NVIDIA GB10", **common),
     )
@@ -53,33 +53,33 @@ def test_the_hosts_cuda_visible_devices_is_honoured(smi, monkeypatch, listed, us
 def test_hiding_every_gpu_is_said_to_be_the_reason(smi, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     with pytest.raises(NoHardwareError, match="CUDA_VISIBLE_DEVICES hides 4"):
-        needs("gpu")
+        resolve("gpu")
 
 
 def test_a_model_is_a_whole_word(smi):
     smi.lists(gpu(0, "NVIDIA A100-SXM4-80GB"), gpu(1, "NVIDIA A10"), gpu(2))
     assert [ids(f"gpu:{model}") for model in ("a100", "A10", "H100")] == [["0"], ["1"], ["2"]]
     with pytest.raises(NoHardwareError, match=r"has none \(it has NVIDIA A10, NVIDIA A100"):
-        needs("gpu:L40S")
+        resolve("gpu:L40S")
 
 
 def test_a_gpu_in_mig_mode_is_refused(smi, monkeypatch):
     smi.lists(gpu(0, mig="Enabled"), gpu(1))
     assert ids("gpu") == ["1"]
     with pytest.raises(NoHardwareError, match="GPU 0 is in MIG mode"):
-        needs("gpu", 2)
+        resolve("gpu", 2)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "MIG-0a0a0a0a-1111-2222-3333-444444444444")
     with pytest.raises(NoHardwareError, match="names a MIG instance"):
-        needs("gpu")
+        resolve("gpu")
 
 
 def test_a_broken_driver_is_not_missing_hardware(smi, tmp_path):
     smi.fails(6, "No devices were found")
     with pytest.raises(NoHardwareError):
-        needs("gpu", machine=Hardware({}, System(tmp_path)))
+        resolve("gpu", machine=Hardware({}, System(tmp_path)))
     smi.fails(18, "Failed to initialize NVML: Driver/library version mismatch")
     with pytest.raises(MachineError, match="version mismatch") as caught:
-        needs("gpu")
+        resolve("gpu")
     assert not isinstance(caught.value, NoHardwareError)
 
 
@@ -87,7 +87,7 @@ def test_an_nvidia_smi_that_hangs_is_given_up_on(smi, monkeypatch):
     (smi.folder / "nvidia-smi").write_text("#!/bin/sh\nexec sleep 600\n")
     monkeypatch.setattr(nvidia_smi, "_ANSWER_SECONDS", 0.1)
     with pytest.raises(MachineError, match="gave no answer"):
-        needs("gpu")
+        resolve("gpu")
 
 
 def test_a_gpu_is_in_use_by_a_listed_process_or_by_memory_that_none_accounts_for(smi):
@@ -102,14 +102,14 @@ def test_a_gpu_is_in_use_by_a_listed_process_or_by_memory_that_none_accounts_for
 def test_privileged_leases_every_device_and_still_tells_the_count_asked_for(smi, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0,1,2")
     machine = Hardware({"rpu": Pool(ids=("a",))}, System())
-    found = needs("gpu", 2, machine, image="any", privileged=True)
-    assert {*found.resources} >= {"rpu:a", *(f"gpu:{uuid(n)}" for n in range(4))}
+    found = resolve("gpu", 2, machine, image="any", privileged=True)
+    assert {*found.names} >= {"rpu:a", *(f"gpu:{uuid(n)}" for n in range(4))}
     assert (found.leased_count, found.count) == (3, 2)
 
 
 def test_a_pool_that_shares_cudas_variable_does_not_hide_leased_gpus(smi):
     machine = Hardware({"mig": Pool(ids=("MIG-1",), env="CUDA_VISIBLE_DEVICES")}, System())
-    assert machine.attachment(needs("gpu", 1, machine).choices[:1]).env == {}
+    assert machine.attachment(resolve("gpu", 1, machine).choices[:1]).env == {}
 
 
 @pytest.mark.parametrize(
@@ -131,26 +131,26 @@ def test_a_pool_that_shares_cudas_variable_does_not_hide_leased_gpus(smi):
 )
 def test_tpus_are_found_by_pci_id(tmp_path, tree, model, chips, last_file):
     machine = Hardware({}, System(tpu_host(tmp_path, **tree)))
-    found = needs(f"tpu:{model}", machine=machine).choices
+    found = resolve(f"tpu:{model}", machine=machine).choices
     assert [chip.model for chip in found] == [model] * chips
     assert machine.attachment(found).files[-1] == last_file
 
 
 def test_tpus_without_their_device_files_are_broken_not_missing(tmp_path):
     with pytest.raises(NoHardwareError):
-        needs("tpu", machine=Hardware({}, System(tmp_path)))
+        resolve("tpu", machine=Hardware({}, System(tmp_path)))
     (tpu_host(tmp_path, "0x0063", 4) / "dev/vfio/2").unlink()
     with pytest.raises(MachineError, match="not all of their device files") as caught:
-        needs("tpu", machine=Hardware({}, System(tmp_path)))
+        resolve("tpu", machine=Hardware({}, System(tmp_path)))
     assert not isinstance(caught.value, NoHardwareError)
 
 
 def test_a_tpu_host_splits_only_into_neighbouring_chips(tmp_path):
     machine = Hardware({}, System(tpu_host(tmp_path, "0x0063", 4)))
-    request = needs("tpu", 2, machine).request("cell", None, ())
+    request = resolve("tpu", 2, machine).request("cell", None, ())
     assert request.groups == (("tpu:0", "tpu:1"), ("tpu:2", "tpu:3"))
     with pytest.raises(NoHardwareError, match="cannot be split into 3"):
-        needs("tpu", 3, machine)
+        resolve("tpu", 3, machine)
 
 
 def test_a_declared_device_counts_only_if_its_files_exist(tmp_path):
@@ -159,4 +159,4 @@ def test_a_declared_device_counts_only_if_its_files_exist(tmp_path):
     machine = Hardware({"rpu": Pool(ids=("0", "1"), files=("/dev/rpu{id}",))}, System(tmp_path))
     assert ids("rpu", machine=machine) == ["1"]
     with pytest.raises(NoHardwareError, match=r"has 1 \(/dev/rpu0 does not exist"):
-        needs("rpu", 2, machine)
+        resolve("rpu", 2, machine)

@@ -7,7 +7,7 @@ from support.hardware import NEEDS_RESET, NvidiaSmi, gpu, nvidia_on_bus, uuid
 from matrixkit.agent.system import System
 from matrixkit.backends import nvidia_smi
 from matrixkit.backends.hardware import Hardware
-from matrixkit.backends.needs import Held, NoHardwareError
+from matrixkit.backends.resources import Allocation, NoHardwareError
 from matrixkit.model.errors import MachineError
 from matrixkit.model.settings import Settings
 
@@ -36,13 +36,13 @@ def machine(smi, tmp_path, notes):
 
 def host_names(machine):
     """What CUDA_VISIBLE_DEVICES would hold for each usable GPU."""
-    attachments = (machine.attachment([device]) for device in machine.needs(ALL).choices)
+    attachments = (machine.attachment([device]) for device in machine.resolve(ALL).choices)
     return [attachment.host_env["CUDA_VISIBLE_DEVICES"] for attachment in attachments]
 
 
 def error_of(machine, settings=ALL):
     with pytest.raises(MachineError) as caught:
-        machine.needs(settings)
+        machine.resolve(settings)
     return caught.value
 
 
@@ -123,8 +123,8 @@ def test_a_cell_cannot_change_the_order_that_its_indices_rest_on(checkout, smi):
 )
 def test_a_launcher_that_leaves_the_lease_is_warned_of(machine, notes, script, warns):
     settings = Settings(accelerator="gpu", run=(script,))
-    needs = machine.needs(settings)
-    machine.variables(Held(needs.choices[:1]), needs, settings)
+    needs = machine.resolve(settings)
+    machine.variables(Allocation(needs.choices[:1]), needs, settings)
     assert any("ignores CUDA_VISIBLE_DEVICES" in note for note in notes) == warns
 
 
@@ -143,7 +143,7 @@ def test_only_the_faulty_card_is_withheld(smi, machine, notes, tmp_path, broken,
     smi.lists(gpu(0), broken, gpu(2))
     smi.runs((2, 4242))
 
-    assert [device.id for device in machine.needs(ALL).choices] == ["0", "2"]
+    assert [device.id for device in machine.resolve(ALL).choices] == ["0", "2"]
     assert machine.strangers() == {f"gpu:{uuid(2)}": "process 4242 (python)"}
     assert why in notes[0]
     three = error_of(machine, Settings(accelerator="gpu", devices=3))
@@ -215,7 +215,7 @@ def test_a_corrupt_inforom_is_only_a_warning(smi, machine, notes):
 )
 def test_either_version_field_will_do(smi, machine, versions):
     smi.lists(gpu(0, **versions))
-    assert [device.driver for device in machine.needs(ALL).choices] == ["610.62"]
+    assert [device.driver for device in machine.resolve(ALL).choices] == ["610.62"]
 
 
 def test_a_jetson_is_leased_and_its_containers_get_the_nvidia_runtime(smi, machine):
@@ -223,7 +223,7 @@ def test_a_jetson_is_leased_and_its_containers_get_the_nvidia_runtime(smi, machi
     smi.lists(gpu(0, "Orin (nvgpu)", uuid="54d07000-1111-2222-3333-444444444444", **absent))
     smi.cannot_list_processes(0, "[N/A], [N/A], [N/A], [N/A]")
 
-    attachment = machine.attachment(machine.needs(Settings(accelerator="gpu:orin")).choices)
+    attachment = machine.attachment(machine.resolve(Settings(accelerator="gpu:orin")).choices)
 
     assert (attachment.runtime, attachment.gpus) == ("nvidia", ("0",))
     assert attachment.host_env["CUDA_VISIBLE_DEVICES"] == "0"
@@ -237,7 +237,7 @@ def test_under_wsl_a_variable_narrows_containers_too(smi, machine, tmp_path, mon
     monkeypatch.setattr(nvidia_smi, "_WSL_PROGRAM", str(smi.folder / "nvidia-smi"))
     smi.cannot_list_processes(255, "Failed to get the processes")
 
-    attachment = machine.attachment(machine.needs(ALL).choices[1:])
+    attachment = machine.attachment(machine.resolve(ALL).choices[1:])
 
     assert attachment.gpus == ("all",)
     assert attachment.env == {"CUDA_VISIBLE_DEVICES": "1,2", "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}

@@ -8,11 +8,11 @@ from types import SimpleNamespace
 
 from matrixkit.agent import ledger
 from matrixkit.agent.locks import SharedFolder
-from matrixkit.backends.needs import Needs
+from matrixkit.backends.foreign_processes import ForeignProcesses
+from matrixkit.backends.resources import Resources
 from matrixkit.model.errors import MachineError
 from matrixkit.model.result import Device
-from matrixkit.run import waitlist
-from matrixkit.run.strangers import Strangers
+from matrixkit.run import device_queue
 
 DEVICES = tuple(Device(pool="rpu", id=str(n)) for n in range(4))
 GPUS = tuple(Device(pool="gpu", id=str(n), uuid=f"GPU-{n}") for n in range(4))
@@ -34,38 +34,38 @@ class Machine:
     def run(self, probe=dict):
         folder = SharedFolder(self.path)
         book = ledger.Ledger(folder, f"run {len(self.runs)}")
-        queue = waitlist.Waitlist(book, Strangers(probe), self.told.append)
+        queue = device_queue.DeviceQueue(book, ForeignProcesses(probe), self.told.append)
         self.runs.append(SimpleNamespace(folder=folder, ledger=book, waitlist=queue))
         return self.runs[-1]
 
-    def add(self, run, count, takes=1, expected=None, **needs):
+    def add(self, run, count, takes=1, expected=None, **resources):
         return self.ask(
-            run, Needs(self.devices if count else (), count or 1, **needs), takes, expected
+            run, Resources(self.devices if count else (), count or 1, **resources), takes, expected
         )
 
-    def ask(self, run, needs, takes=1, expected=None):
+    def ask(self, run, resources, takes=1, expected=None):
         name = f"job{next(self._numbers)}"
-        claim = waitlist.Claim(
+        claim = device_queue.Claim(
             name=name,
-            needs=needs,
-            line=needs,
+            resources=resources,
+            line=resources,
             can_start=lambda: True,
-            start=partial(self._start, run, name, needs, takes),
+            start=partial(self._start, run, name, resources, takes),
             give_up=self.given_up.append,
-            weight=(expected or 1) * needs.leased_count,
+            weight=(expected or 1) * resources.leased_count,
             seconds=expected,
         )
         run.waitlist.add(claim)
         return name
 
-    def _start(self, run, name, needs, takes, held):
+    def _start(self, run, name, resources, takes, held):
         assert name not in self.started
-        assert len(set(held.devices)) == needs.leased_count
-        if needs.aligned:
+        assert len(set(held.devices)) == resources.leased_count
+        if resources.aligned:
             ids = [int(device.id) for device in held.devices]
-            assert len({each // needs.count for each in ids}) == 1
-        assert bool(held.port) == needs.port
-        uses = {*held.devices, *needs.required, held.port} - {None}
+            assert len({each // resources.count for each in ids}) == 1
+        assert bool(held.port) == resources.port
+        uses = {*held.devices, *resources.required, held.port} - {None}
         assert all(uses.isdisjoint(job.uses) for job in self.working)
         self.working.append(SimpleNamespace(run=run, name=name, uses=uses, end=self.now + takes))
         self.started[name] = self.now

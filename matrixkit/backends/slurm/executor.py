@@ -81,9 +81,9 @@ class SlurmExecutor(OwnSite):
                     write_source(job.files, draft / SOURCE)
                 yield cast(Running, _Copied(self._store, draft, job.snapshot))
                 return
-            allocation = self._cluster.allocation_of(job)
-            request = self._request(job, draft, allocation.mailbox.folder)
-            with running.launch(allocation, request, self._store) as launched:
+            batch_job = self._cluster.batch_job_of(job)
+            request = self._request(job, draft, batch_job.mailbox.folder)
+            with running.launch(batch_job, request, self._store) as launched:
                 yield launched
         finally:
             trees.remove(draft)
@@ -121,10 +121,12 @@ class SlurmExecutor(OwnSite):
         # A login node's own files need not exist on the compute nodes.
         bundles = {
             name: Path(shutil.copyfile(path, mailbox / f"{digest(str(path))}.pem"))
-            for name, path in job.ambient.ca_files.items()
+            for name, path in job.host_inputs.ca_files.items()
         }
         return Request(
-            job=replace(job, files=None, locks=(), ambient=replace(job.ambient, ca_files=bundles)),
+            job=replace(
+                job, files=None, locks=(), host_inputs=replace(job.host_inputs, ca_files=bundles)
+            ),
             snapshots=snapshots,
             source=None if job.files is None else self._shared(job.files),
             image=self._images.image(base) if self._containers else None,

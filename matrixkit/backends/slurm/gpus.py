@@ -7,8 +7,8 @@ import re
 from collections.abc import Callable, Sequence
 from functools import cached_property
 
-from matrixkit.backends.needs import Held, Needs, NoHardwareError
 from matrixkit.backends.nvidia import PCI_ORDER
+from matrixkit.backends.resources import Allocation, NoHardwareError, Resources
 from matrixkit.backends.slurm import client
 from matrixkit.executors.protocol import Attachment
 from matrixkit.model.errors import MachineError, suggest
@@ -21,12 +21,12 @@ class Gpus:
     def __init__(self, slurm: Slurm, ask: Callable[[], list[client.Nodes]]) -> None:
         self._slurm, self._ask = slurm, ask
 
-    def needs(self, settings: Settings, count: DeviceCount | None = None) -> Needs:
+    def resolve(self, settings: Settings, count: DeviceCount | None = None) -> Resources:
         count = count or settings.devices
         if settings.accelerator not in (None, "none"):
             count = self.choose(settings, count)[1]
         required = tuple(f"exclusive/slurm/{name}" for name in settings.exclusive)
-        return Needs(count=1 if count == "all" else count, required=required, port=True)
+        return Resources(count=1 if count == "all" else count, required=required, port=True)
 
     def choose(self, settings: Settings, count: DeviceCount) -> tuple[str, int]:
         """Slurm's name for their type, or nothing for any type, and their number."""
@@ -76,10 +76,12 @@ class Gpus:
     def attachment(self, devices: Sequence[Device]) -> Attachment:
         return Attachment(gpus=tuple(device.id for device in devices))
 
-    def variables(self, held: Held, needs: Needs, settings: Settings) -> dict[str, str]:
+    def variables(
+        self, held: Allocation, resources: Resources, settings: Settings
+    ) -> dict[str, str]:
         # Slurm numbers GPUs as nvidia-smi does, and leaves it to the job to make CUDA do the same.
         order = PCI_ORDER if held.devices else {}
-        return {**order, **held.port_variables(), "MATRIXKIT_DEVICES": str(needs.count)}
+        return {**order, **held.port_variables(), "MATRIXKIT_DEVICES": str(resources.count)}
 
     def facts(self, settings: Settings) -> dict[str, str]:
         return {} if settings.in_container else {"python": platform.python_version()}

@@ -11,10 +11,10 @@ from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 
 from matrixkit.backends.lock_folder import open_ledger, user_and_process
-from matrixkit.backends.needs import Held, Needs
-from matrixkit.backends.protocol import Context
+from matrixkit.backends.protocol import BackendContext
+from matrixkit.backends.resources import Allocation, Resources
 from matrixkit.backends.slurm import client
-from matrixkit.backends.slurm.allocation import Allocation
+from matrixkit.backends.slurm.batch_job import BatchJob
 from matrixkit.backends.slurm.executor import SlurmExecutor
 from matrixkit.backends.slurm.gpus import Gpus
 from matrixkit.backends.slurm.images import Images, apptainer
@@ -30,7 +30,7 @@ _SPARE_MINUTES = 10
 
 
 class Cluster:
-    def __init__(self, slurm: Slurm, context: Context) -> None:
+    def __init__(self, slurm: Slurm, context: BackendContext) -> None:
         self.slurm, self.context = slurm, context
         self.name = f"slurm:{slurm.partition}" if slurm.partition else "slurm"
         self.cpus = slurm.max_jobs
@@ -45,7 +45,7 @@ class Cluster:
         self.images = Images(self.folder / "images")
         self._queue: Queue | None = None
         self._opening = threading.Lock()
-        self._allocations: dict[int, Allocation] = {}
+        self._batch_jobs: dict[int, BatchJob] = {}
 
     @property
     def queue(self) -> Queue:
@@ -57,32 +57,32 @@ class Cluster:
     def allocate(
         self,
         name: str,
-        needs: Needs,
+        resources: Resources,
         settings: Settings,
         seconds: float | None,
         waiting: Callable[[str], None],
-    ) -> Iterator[Held]:
+    ) -> Iterator[Allocation]:
         options = [f"--comment={name.partition(': ')[0]}", *self._options(settings, seconds)]
         kind, count = "", 0
         if settings.accelerator not in (None, "none"):
-            kind, count = self.hardware.choose(settings, needs.count)
+            kind, count = self.hardware.choose(settings, resources.count)
             options.append(f"--gres=gpu:{kind}:{count}" if kind else f"--gres=gpu:{count}")
-        allocation = Allocation(self.queue, self.context.cancel)
-        self._allocations[allocation.number] = allocation
+        batch_job = BatchJob(self.queue, self.context.cancel)
+        self._batch_jobs[batch_job.number] = batch_job
         try:
-            arrival = allocation.start([*self.slurm.options, *options], waiting)
+            arrival = batch_job.start([*self.slurm.options, *options], waiting)
             if len(arrival.gpus) < count:
                 problem = f"Slurm named {len(arrival.gpus)} of {count} GPUs on {arrival.node}"
                 raise MachineError(problem, "have gres.conf list their files", cause="slurm")
             devices = (Device(pool="gpu", id=each, model=kind or None) for each in arrival.gpus)
             # No descriptor reaches a node, so `locks` is free to name the allocation.
-            yield Held(tuple(devices)[:count], arrival.port, (allocation.number,))
+            yield Allocation(tuple(devices)[:count], arrival.port, (batch_job.number,))
         finally:
-            del self._allocations[allocation.number]
-            allocation.close()
+            del self._batch_jobs[batch_job.number]
+            batch_job.close()
 
-    def allocation_of(self, job: Job) -> Allocation:
-        return self._allocations[job.locks[0]]
+    def batch_job_of(self, job: Job) -> BatchJob:
+        return self._batch_jobs[job.locks[0]]
 
     def clock(self) -> float:
         return time.monotonic()

@@ -16,7 +16,7 @@ def readiness(settings: Settings) -> Iterator[str | MachineError]:
     try:
         gpus = Gpus(settings.slurm, client.nodes)
         yield "Slurm answers for " + ", ".join(sorted({each.partition for each in gpus.nodes}))
-        gpus.needs(settings)
+        gpus.resolve(settings)
         if settings.image:
             yield f"Apptainer is at {images.apptainer()}"
     except MachineError as error:

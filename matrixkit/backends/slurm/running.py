@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 
 from matrixkit.agent.processes import ProcessInfo
-from matrixkit.backends.slurm.allocation import Allocation
+from matrixkit.backends.slurm.batch_job import BatchJob
 from matrixkit.backends.slurm.node.request import Request
 from matrixkit.backends.slurm.store import Store
 from matrixkit.executors.artifacts import ArtifactWriter
@@ -19,77 +19,77 @@ _numbers = itertools.count(1)
 
 
 class _RunningOnNode:
-    def __init__(self, allocation: Allocation, request: Request, store: Store) -> None:
-        self._allocation, self._request, self._store = allocation, request, store
+    def __init__(self, batch_job: BatchJob, request: Request, store: Store) -> None:
+        self._batch_job, self._request, self._store = batch_job, request, store
         # The key of the answer that says how much output there is in all.
         self.ended = f"ended {next(_numbers)}"
         self._lost: MachineError | None = None
         self._killed = False
 
     def read(self) -> bytes:
-        allocation, output = self._allocation, self._allocation.mailbox.output
+        batch_job, output = self._batch_job, self._batch_job.mailbox.output
         try:
             with file_errors():
                 while not self._killed:
-                    size = allocation.answer(self.ended)
+                    size = batch_job.answer(self.ended)
                     if data := output.read():
                         return data
                     if size is not None and output.offset >= size:
                         break
-                    allocation.check()
-                    allocation.pace.pause()
+                    batch_job.check()
+                    batch_job.pace.pause()
         except MachineError as error:
             self._lost = error
         return b""
 
     def stop(self) -> None:
         with suppress(OSError):
-            self._allocation.tell("stop")
+            self._batch_job.tell("stop")
 
     def kill(self) -> None:
         self._killed = True
         with suppress(OSError):
-            self._allocation.tell("kill")
+            self._batch_job.tell("kill")
 
     def processes(self) -> list[ProcessInfo]:
         with suppress(MachineError, StoppedError, OSError):
-            return list(self._allocation.ask("processes"))
+            return list(self._batch_job.ask("processes"))
         return []
 
     def send_signal(self, pids: Sequence[int], *names: str) -> None:
         with suppress(MachineError, StoppedError, OSError):
-            self._allocation.ask("send_signal", list(pids), *names)
+            self._batch_job.ask("send_signal", list(pids), *names)
 
     def wait(self) -> Exit:
         """The status is the job's own word, so no state of Slurm's can pass for one."""
         if self._lost:
             raise self._lost
-        end: Exit = self._allocation.ask("wait")
+        end: Exit = self._batch_job.ask("wait")
         return end
 
     def collect(self, artifacts: ArtifactWriter) -> None:
-        names, left_out = self._allocation.ask("collect")
+        names, left_out = self._batch_job.ask("collect")
         for number, name in enumerate(names):
-            with (self._allocation.mailbox.artifacts / str(number)).open("rb") as content:
+            with (self._batch_job.mailbox.artifacts / str(number)).open("rb") as content:
                 artifacts.add(name, content)
         for name_and_reason in left_out:
             artifacts.leave_out(*name_and_reason)
 
     def site_listing(self) -> list[str]:
-        return list(self._allocation.ask("site_listing"))
+        return list(self._batch_job.ask("site_listing"))
 
     def commit(self, key: str, seconds: float) -> Snapshot:
-        self._allocation.ask("commit", key, seconds)
+        self._batch_job.ask("commit", key, seconds)
         return self._store.adopt(self._request.draft, key, self._request.job.snapshot, seconds)
 
 
 @contextmanager
-def launch(allocation: Allocation, request: Request, store: Store) -> Iterator[Running]:
-    running = _RunningOnNode(allocation, request, store)
-    allocation.mailbox.put_request(request)
-    allocation.ask("launch", running.ended)
+def launch(batch_job: BatchJob, request: Request, store: Store) -> Iterator[Running]:
+    running = _RunningOnNode(batch_job, request, store)
+    batch_job.mailbox.put_request(request)
+    batch_job.ask("launch", running.ended)
     try:
         yield running
     finally:
         with suppress(OSError):
-            allocation.tell("finish")
+            batch_job.tell("finish")

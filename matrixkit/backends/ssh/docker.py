@@ -16,7 +16,7 @@ from typing import Any
 import docker
 from msgspec import structs
 
-from matrixkit.backends.protocol import Context
+from matrixkit.backends.protocol import BackendContext
 from matrixkit.backends.ssh.board.messages import ENGINE
 from matrixkit.backends.ssh.mirroring import Mirroring
 from matrixkit.backends.ssh.session import Session
@@ -35,7 +35,7 @@ class BoardDocker(OwnSite):
 
     name = "docker"
 
-    def __init__(self, sessions: Sessions, source: Mirroring, context: Context) -> None:
+    def __init__(self, sessions: Sessions, source: Mirroring, context: BackendContext) -> None:
         self._sessions, self._source, self._context = sessions, source, context
         self._executors: dict[int, DockerExecutor] = {}
         self._lock = threading.Lock()
@@ -76,7 +76,7 @@ class BoardDocker(OwnSite):
         session = self._sessions.for_job(job)
         mounts = tuple(_on_board(mount, session) for mount in job.settings.mounts)
         settings = structs.replace(job.settings, mounts=mounts)
-        job = replace(job, settings=settings, ambient=session.ambient(job.ambient))
+        job = replace(job, settings=settings, host_inputs=session.host_inputs(job.host_inputs))
         with self._of(session).launch(job) as running:
             yield running
 

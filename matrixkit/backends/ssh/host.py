@@ -50,8 +50,8 @@ class BoardHost:
         self._source.send(session, source, start)
         return self._furnish(session)
 
-    def sites(self, family: str) -> Iterator[Site]:
-        names = self.service.sites(family)
+    def sites(self, pool_key: str) -> Iterator[Site]:
+        names = self.service.sites(pool_key)
         return iter([self._slots.setdefault(name, _Slot(name, self)) for name in names])
 
     def stored(self) -> list[Stored]:
@@ -76,15 +76,15 @@ class BoardHost:
     def launch(self, slot: str, job: Job) -> Iterator[Running]:
         session = self._sessions.for_job(job)
         self._furnish(session)
-        bundles = _frozen(*job.ambient.ca_files.values())
+        bundles = _frozen(*job.host_inputs.ca_files.values())
         self._tools.send(session, bundles)
         parts = {
             "source": None if job.files is None else self._source.send(session, job.files),
             "settings": {name: getattr(job.settings, name) for name in _HOST_SETTINGS},
-            "ca_files": dict(zip(job.ambient.ca_files, bundles.files, strict=True)),
+            "ca_files": dict(zip(job.host_inputs.ca_files, bundles.files, strict=True)),
         }
-        ambient = session.ambient(job.ambient)
-        bare = replace(job, settings=cast(Any, None), files=None, ambient=ambient)
+        host_inputs = session.host_inputs(job.host_inputs)
+        bare = replace(job, settings=cast(Any, None), files=None, host_inputs=host_inputs)
         with session.talk("host", "launch", slot, bare, parts) as channel:
             while not channel.stirs_within(0.05):
                 if self._cancel.is_set():

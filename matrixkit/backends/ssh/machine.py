@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from matrixkit.backends.hardware import Hardware
-from matrixkit.backends.protocol import Context
+from matrixkit.backends.protocol import BackendContext
 from matrixkit.backends.ssh.connection import from_root
 from matrixkit.backends.ssh.host import BoardHost
 from matrixkit.backends.ssh.leases import BoardLeases
@@ -21,7 +21,7 @@ from matrixkit.model.settings import Ssh
 class SshMachine:
     """Nothing is connected until it is needed."""
 
-    def __init__(self, target: Ssh, context: Context, retries: int) -> None:
+    def __init__(self, target: Ssh, context: BackendContext, retries: int) -> None:
         self.name = target.host
         self._context = context
         self._sessions = Sessions(from_root(target, context.root), context, retries)

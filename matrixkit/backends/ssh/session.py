@@ -16,14 +16,14 @@ from typing import Any
 
 from matrixkit.agent.link import Link
 from matrixkit.backends.lock_folder import user_and_process
-from matrixkit.backends.protocol import Context
+from matrixkit.backends.protocol import BackendContext
 from matrixkit.backends.ssh.board.agent import FOLDER_PREFIX
 from matrixkit.backends.ssh.board.login import WANTED
 from matrixkit.backends.ssh.board.messages import CALL, TALK, Channel
 from matrixkit.backends.ssh.code import agent_code
 from matrixkit.backends.ssh.connection import LOGIN_SECONDS, AgentGoneError, Connection, ssh_command
 from matrixkit.executors.defaults import usable_index
-from matrixkit.executors.protocol import Ambient
+from matrixkit.executors.protocol import HostInputs
 from matrixkit.model.errors import MachineError, StoppedError
 from matrixkit.model.settings import Ssh
 from matrixkit.model.text import duration, file_name
@@ -54,7 +54,7 @@ class Facts:
 
 
 class Session:
-    def __init__(self, target: Ssh, context: Context, predecessor: Session | None) -> None:
+    def __init__(self, target: Ssh, context: BackendContext, predecessor: Session | None) -> None:
         self.target, self._context = target, context
         self.number = next(_numbers)
         self.folder = FOLDER_PREFIX + secrets.token_hex(12)
@@ -83,7 +83,7 @@ class Session:
     def lost(self) -> LostError:
         return LostError(self._loss or f"the agent on {self.target.host} gave no answer")
 
-    def ambient(self, ours: Ambient) -> Ambient:
+    def host_inputs(self, ours: HostInputs) -> HostInputs:
         """Proxy, CA, index and Hub settings go along, but the Hub cache is the board's."""
         cache, tokens = self.facts.hub_cache, self.facts.hub_tokens
         index = usable_index(ours.index, has_folder=lambda _: False, has_loopback=False)

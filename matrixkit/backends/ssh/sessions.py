@@ -7,7 +7,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, TypeVar
 
-from matrixkit.backends.protocol import Context
+from matrixkit.backends.protocol import BackendContext
 from matrixkit.backends.ssh.session import LostError, Session
 from matrixkit.executors.protocol import Job
 from matrixkit.model.errors import MachineError, StoppedError
@@ -17,7 +17,7 @@ T = TypeVar("T")
 
 
 class Sessions:
-    def __init__(self, target: Ssh, context: Context, retries: int) -> None:
+    def __init__(self, target: Ssh, context: BackendContext, retries: int) -> None:
         self._target, self._context, self._retries = target, context, retries
         self.latest: Session | None = None
         self._failure: MachineError | None = None

@@ -6,10 +6,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from matrixkit.agent.system import System
+from matrixkit.agent.threads import parallel_map
 from matrixkit.backends.hardware import Hardware
-from matrixkit.backends.needs import Detected, Held, Needs, NoHardwareError
 from matrixkit.backends.protocol import Devices
-from matrixkit.backends.tpu_vm.together import each_of
+from matrixkit.backends.resources import Allocation, Detected, NoHardwareError, Resources
 from matrixkit.backends.tpu_vm.vm import Vm
 from matrixkit.executors.protocol import Attachment
 from matrixkit.model.errors import MachineError
@@ -42,18 +42,20 @@ class Chips:
     def __init__(self, ordered: Ordered, workers: Sequence[Devices], vm: Vm) -> None:
         self._ordered, self._workers, self._vm = ordered, workers, vm
 
-    def needs(self, settings: Settings, count: DeviceCount | None = None) -> Needs:
-        return self._ordered.needs(settings, count)
+    def resolve(self, settings: Settings, count: DeviceCount | None = None) -> Resources:
+        return self._ordered.resolve(settings, count)
 
     def attachment(self, devices: Sequence[Device]) -> Attachment:
         with self._vm.watched():
             self._verify(devices)
             return OnEachWorker(workers=tuple(each.attachment(devices) for each in self._workers))
 
-    def variables(self, held: Held, needs: Needs, settings: Settings) -> dict[str, str]:
+    def variables(
+        self, held: Allocation, resources: Resources, settings: Settings
+    ) -> dict[str, str]:
         with self._vm.watched():
             self._verify(held.devices)
-            return self._workers[0].variables(held, needs, settings)
+            return self._workers[0].variables(held, resources, settings)
 
     def facts(self, settings: Settings) -> dict[str, str]:
         assert settings.tpu_vm
@@ -73,9 +75,9 @@ class Chips:
         if not devices:
             return
         everything = Settings(accelerator=devices[0].pool, devices="all")
-        ordered = self._ordered.needs(everything).choices
+        ordered = self._ordered.resolve(everything).choices
         try:
-            found = each_of(self._workers, lambda each: each.needs(everything).choices)
+            found = parallel_map(self._workers, lambda each: each.resolve(everything).choices)
         except NoHardwareError:
             found = [()]
         if wrong := [each for each in found if each != ordered]:

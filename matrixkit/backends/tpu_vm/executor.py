@@ -7,9 +7,9 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
 
+from matrixkit.agent.threads import parallel_map
 from matrixkit.backends.tpu_vm.chips import OnEachWorker
 from matrixkit.backends.tpu_vm.running import RunningOnSlice
-from matrixkit.backends.tpu_vm.together import each_of
 from matrixkit.backends.tpu_vm.vm import Vm
 from matrixkit.executors.protocol import (
     Executor,
@@ -44,11 +44,11 @@ class SliceExecutor:
             return executors[worker].base(settings, source, titled, fresh=fresh)
 
         with self.vm.watched():
-            return self.join(each_of(range(len(executors)), base_of))
+            return self.join(parallel_map(range(len(executors)), base_of))
 
-    def sites(self, family: str) -> Iterator[Site]:
+    def sites(self, pool_key: str) -> Iterator[Site]:
         with self.vm.watched():
-            found = each_of(self._executors, lambda each: list(each.sites(family)))
+            found = parallel_map(self._executors, lambda each: list(each.sites(pool_key)))
         # Workers build the same things at the same sites, though not at the very same moment.
         for first in found[0]:
             parts = [site for sites in found for site in sites if site.name == first.name]
@@ -97,7 +97,7 @@ class _Sites:
     def find(self, key: str, parent: Snapshot) -> Snapshot | None:
         pairs = list(zip(self._parts, self._executor.split(parent), strict=True))
         with self._vm.watched():
-            found = list(filter(None, each_of(pairs, lambda pair: pair[0].find(key, pair[1]))))
+            found = list(filter(None, parallel_map(pairs, lambda pair: pair[0].find(key, pair[1]))))
         return self._executor.join(found) if len(found) == len(pairs) else None
 
     def touch(self, snapshot: Snapshot) -> None:
@@ -113,11 +113,11 @@ class _Sites:
 
         try:
             with self._vm.watched():
-                parts = each_of(range(len(stacks)), launch_on)
+                parts = parallel_map(range(len(stacks)), launch_on)
             yield RunningOnSlice(parts, self._vm, self._executor.join)
         finally:
             with self._vm.watched():
-                each_of(stacks, ExitStack.close)
+                parallel_map(stacks, ExitStack.close)
 
     def _share(self, job: Job, worker: int) -> Job:
         attachment = job.attachment

@@ -9,11 +9,11 @@ from functools import partial
 from typing import Any, cast
 
 from matrixkit.agent.granting import Lease
-from matrixkit.backends.protocol import Context, Leases
+from matrixkit.agent.threads import parallel_map
+from matrixkit.backends.protocol import BackendContext, Leases
 from matrixkit.backends.ssh.machine import SshMachine
 from matrixkit.backends.tpu_vm.chips import Chips, Ordered
 from matrixkit.backends.tpu_vm.executor import SliceExecutor
-from matrixkit.backends.tpu_vm.together import each_of
 from matrixkit.backends.tpu_vm.vm import Vm
 from matrixkit.executors.protocol import Executor, StartTask
 from matrixkit.model.errors import MatrixkitError
@@ -22,7 +22,7 @@ from matrixkit.model.tpu_vm import shape_of
 
 
 class TpuMachine:
-    def __init__(self, wanted: TpuVm, context: Context, retries: int) -> None:
+    def __init__(self, wanted: TpuVm, context: BackendContext, retries: int) -> None:
         shape = shape_of(wanted.type)
         assert shape
         self._wanted, self._context, self._retries = wanted, context, retries
@@ -72,7 +72,7 @@ class TpuMachine:
             self._provision(start)
             if containers not in self._executors:
                 with self.vm.watched():
-                    self._executors[containers] = each_of(
+                    self._executors[containers] = parallel_map(
                         self._workers, lambda each: each.open_executor(containers=containers)
                     )
             return self._executors[containers]
@@ -91,7 +91,7 @@ class TpuMachine:
         self._is_up = True
 
     def _let_go(self) -> None:
-        each_of(self._workers, SshMachine.close)
+        parallel_map(self._workers, SshMachine.close)
         for executors in list(self._executors.values()):
             for executor in executors:
                 executor.close()

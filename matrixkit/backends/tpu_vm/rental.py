@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from msgspec.structs import replace
 
-from matrixkit.backends.protocol import Context
+from matrixkit.backends.protocol import BackendContext
 from matrixkit.backends.tpu_vm.machine import TpuMachine
 from matrixkit.model.settings import Settings, TpuVm
 
@@ -12,7 +12,7 @@ from matrixkit.model.settings import Settings, TpuVm
 class Rentals:
     """Cells that ask for the same share one VM. One that is taken away is replaced."""
 
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: BackendContext) -> None:
         self._context = context
         self.machines: list[TpuMachine] = []
         self._current: dict[TpuVm, TpuMachine] = {}

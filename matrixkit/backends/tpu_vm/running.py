@@ -8,8 +8,8 @@ from dataclasses import replace
 from typing import IO, cast
 
 from matrixkit.agent.processes import ProcessInfo
+from matrixkit.agent.threads import parallel_map
 from matrixkit.backends.tpu_vm.chorus import Chorus
-from matrixkit.backends.tpu_vm.together import each_of
 from matrixkit.backends.tpu_vm.vm import Vm
 from matrixkit.executors.artifacts import ArtifactWriter
 from matrixkit.executors.protocol import Exit, Running, Snapshot
@@ -59,7 +59,7 @@ class RunningOnSlice:
     def processes(self) -> list[ProcessInfo]:
         return [
             each._replace(pid=worker * _PIDS + each.pid, parent=worker * _PIDS + each.parent)
-            for worker, found in enumerate(each_of(self._parts, lambda part: part.processes()))
+            for worker, found in enumerate(parallel_map(self._parts, lambda part: part.processes()))
             for each in found
         ]
 
@@ -96,7 +96,7 @@ class RunningOnSlice:
 
     def commit(self, key: str, seconds: float) -> Snapshot:
         with self._vm.watched():
-            return self._join(each_of(self._parts, lambda part: part.commit(key, seconds)))
+            return self._join(parallel_map(self._parts, lambda part: part.commit(key, seconds)))
 
     def _follow(self, worker: int) -> None:
         part, tail = self._parts[worker], b"\n"

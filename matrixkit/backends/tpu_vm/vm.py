@@ -13,11 +13,11 @@ from msgspec.structs import replace
 
 from matrixkit.agent.identity import own_identity
 from matrixkit.agent.supervise import GRACE_SECONDS
-from matrixkit.backends.protocol import Context
+from matrixkit.agent.threads import parallel_map
+from matrixkit.backends.protocol import BackendContext
 from matrixkit.backends.tpu_vm import janitor
 from matrixkit.backends.tpu_vm.access import Access, refusal
 from matrixkit.backends.tpu_vm.cloud import ApiError, Zone, node_state, state_of
-from matrixkit.backends.tpu_vm.together import each_of
 from matrixkit.backends.tpu_vm.undertaker import Undertaker, delete_for_good, pauses
 from matrixkit.executors.protocol import Task
 from matrixkit.model.errors import GoneError, MachineError, MatrixkitError, StoppedError
@@ -37,7 +37,7 @@ _MORE_CAPACITY = "raise wait under tpu_vm, or choose another zone or type"
 
 class Vm:
     def __init__(
-        self, wanted: TpuVm, workers: int, context: Context, let_go: Callable[[], None]
+        self, wanted: TpuVm, workers: int, context: BackendContext, let_go: Callable[[], None]
     ) -> None:
         """`let_go` ends all use of the workers."""
         self._wanted, self._context, self._let_go = wanted, context, let_go
@@ -216,7 +216,7 @@ class Vm:
         self.access.describe(
             [(not inside and e.access_config.external_ip) or e.ip_address for e in endpoints], keys
         )
-        return next(filter(None, each_of(targets, partial(refusal, pause=self._pause))), None)
+        return next(filter(None, parallel_map(targets, partial(refusal, pause=self._pause))), None)
 
     def _keep(self) -> None:
         """Watch for pre-emption, and push its ttl ahead, until it is not wanted."""

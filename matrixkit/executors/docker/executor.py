@@ -177,9 +177,9 @@ class DockerExecutor(OwnSite):
         self, container: Container, job: Job, account: Account, caches: dict[str, str]
     ) -> None:
         volumes = list(caches.values())
-        if job.ambient.hub_cache and self._hub_as_volume:
+        if job.host_inputs.hub_cache and self._hub_as_volume:
             self._note(
-                f"the Docker engine cannot see {job.ambient.hub_cache}, so containers use its "
+                f"the Docker engine cannot see {job.host_inputs.hub_cache}, so containers use its "
                 f"volume {options.HUB_VOLUME} as their Hub cache and download models into that; "
                 "to share the cache, give it the same path on the engine's machine"
             )
@@ -199,7 +199,7 @@ class DockerExecutor(OwnSite):
         self, stack: ExitStack, job: Job, uid: int, caches: dict[str, str], hold: VolumeHold | None
     ) -> Container:
         hub_as_volume = self._hub_as_volume
-        if hub_as_volume and job.ambient.hub_view:
+        if hub_as_volume and job.host_inputs.hub_view:
             raise MachineError(
                 "the engine cannot see this machine's Hub cache, which holds the models",
                 "mount the cache at the same path on both sides",
@@ -228,7 +228,9 @@ class DockerExecutor(OwnSite):
                 "use the arguments of docker-py's containers.create",
             ) from None
         except MachineError as error:
-            unseen = error.cause == "mount" and error.problem.endswith(f" {job.ambient.hub_cache}")
+            unseen = error.cause == "mount" and error.problem.endswith(
+                f" {job.host_inputs.hub_cache}"
+            )
             if hub_as_volume or not unseen:
                 raise
         # The engine does not see our files, as when matrixkit itself runs in a container.
@@ -270,7 +272,7 @@ class DockerExecutor(OwnSite):
         """The folders of this machine that must hold nothing of the container's user afterwards."""
         if self._hub_as_volume:
             return {}
-        hub = {payload.HUB_CACHE: job.ambient.hub_cache} if job.ambient.hub_cache else {}
+        hub = {payload.HUB_CACHE: job.host_inputs.hub_cache} if job.host_inputs.hub_cache else {}
         return {**hub, **options.checkout_mounts(job.settings, self._root)}
 
     def _give_back_after_kill(self, job: Job, account: Account, started: list[Reports]) -> None:

@@ -96,10 +96,10 @@ def for_job(
         ),
     ]
     _check_sources(options["mounts"], engine)
-    if job.ambient.hub_cache:
-        options["mounts"].append(_hub_mount(job.ambient.hub_cache, as_volume=hub_as_volume))
-        options["mounts"][-1]["ReadOnly"] = job.ambient.hub_read_only
-        for token in () if hub_as_volume else job.ambient.hub_tokens:
+    if job.host_inputs.hub_cache:
+        options["mounts"].append(_hub_mount(job.host_inputs.hub_cache, as_volume=hub_as_volume))
+        options["mounts"][-1]["ReadOnly"] = job.host_inputs.hub_read_only
+        for token in () if hub_as_volume else job.host_inputs.hub_tokens:
             options["mounts"].append(Mount(f"{HUB_CACHE}/{token}", os.devnull, "bind", True))
     # Like any tmpfs, it takes memory only as it fills.
     ample = max(_LEAST_SHM, engine.info.get("MemTotal", 0) // 2)

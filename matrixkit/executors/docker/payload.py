@@ -62,14 +62,14 @@ def for_job(
     """
     assert job.script is not None
     workspace = job.settings.workspace
-    hub_cache = HUB_CACHE if job.ambient.hub_cache else ""
+    hub_cache = HUB_CACHE if job.host_inputs.hub_cache else ""
     env = job_environment(
         job, workspace=workspace, artifacts=ARTIFACTS, hub_cache=hub_cache, caches=caches
     )
     written = {f"{RUN_FOLDER}/{job.script.file_name}": job.script.text}
     bundles = {path: f"{RUN_FOLDER}/ca-{n}.pem" for n, path in enumerate(_ca_paths(job))}
     written |= {target: _bundle(path) for path, target in bundles.items()}
-    for name, path in job.ambient.ca_files.items():
+    for name, path in job.host_inputs.ca_files.items():
         env.setdefault(name, bundles[str(path)])
     inherited = env.get("BASH_ENV", image_env.get("BASH_ENV"))
     bash_env_lines = []
@@ -186,7 +186,7 @@ def _framed(*lines: str) -> bytes:
 
 
 def _ca_paths(job: Job) -> list[str]:
-    return sorted({str(path) for path in job.ambient.ca_files.values()})
+    return sorted({str(path) for path in job.host_inputs.ca_files.values()})
 
 
 @cache

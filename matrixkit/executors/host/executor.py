@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 from matrixkit.executors.host import trees
 from matrixkit.executors.host.caches import Caches
 from matrixkit.executors.host.launch import launch
-from matrixkit.executors.host.slot import Slot, virtualenv_in
+from matrixkit.executors.host.slot import HostSlot, virtualenv_in
 from matrixkit.executors.protocol import Site, Snapshot, StartTask, Stored
 from matrixkit.model.text import digest
 from matrixkit.source.frozen import Files
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 class HostExecutor:
     def __init__(
-        self, state: Path, caches: Path, make_venv: Callable[[Slot], None] = virtualenv_in
+        self, state: Path, caches: Path, make_venv: Callable[[HostSlot], None] = virtualenv_in
     ) -> None:
         self._folder = state / "host"
         self._caches = Caches(caches)
@@ -97,13 +97,13 @@ class HostExecutor:
     def close(self) -> None:
         pass
 
-    def slot(self, name: str) -> Slot:
+    def slot(self, name: str) -> HostSlot:
         return self._slot(self._folder / name)
 
-    def _slot(self, folder: Path) -> Slot:
+    def _slot(self, folder: Path) -> HostSlot:
         launcher = partial(launch, caches=self._caches)
-        return Slot(folder, launcher, self._make_venv, self._outdated_before)
+        return HostSlot(folder, launcher, self._make_venv, self._outdated_before)
 
-    def _slots(self) -> list[Slot]:
+    def _slots(self) -> list[HostSlot]:
         locks = sorted(self._folder.glob("[!.]*/*.lock"))
         return [self._slot(lock.with_suffix("")) for lock in locks]

@@ -24,7 +24,7 @@ from matrixkit.executors.file_times import Dating, has_uv_cache, inside, step_na
 from matrixkit.executors.host import trees, workspace
 from matrixkit.executors.host.caches import Caches, attach, lies_in, path_in
 from matrixkit.executors.host.ledgers import CacheHold
-from matrixkit.executors.host.slot import Slot
+from matrixkit.executors.host.slot import HostSlot
 from matrixkit.executors.host.system import (
     SCRIPTS,
     SITE_PACKAGES,
@@ -39,7 +39,7 @@ from matrixkit.model.variables import TOOLCHAIN_VARIABLES
 
 
 class _RunningOnHost:
-    def __init__(self, slot: Slot, job: Job, hold: CacheHold | None, scratch: Path) -> None:
+    def __init__(self, slot: HostSlot, job: Job, hold: CacheHold | None, scratch: Path) -> None:
         assert slot.lock is not None
         self._slot, self._job, self._scratch = slot, job, scratch
         self._locks = (slot.lock, *job.locks, *(hold.locks if hold else ()))
@@ -103,7 +103,7 @@ class _RunningOnHost:
         return [*script.program, str(path), *script.args]
 
     def _environment(self, job: Job) -> dict[str, str]:
-        hub_cache = job.ambient.hub_cache
+        hub_cache = job.host_inputs.hub_cache
         env = {
             **_basic_environment(self._slot, job, self._scratch),
             **job_environment(
@@ -174,21 +174,21 @@ def collect_folder(folder: Path, artifacts: ArtifactWriter) -> None:
 
 
 @contextmanager
-def launch(slot: Slot, job: Job, caches: Caches) -> Iterator[Running]:
+def launch(slot: HostSlot, job: Job, caches: Caches) -> Iterator[Running]:
     with ExitStack() as stack:
         hold = stack.enter_context(closing(CacheHold(job.inputs))) if job.inputs else None
         _furnish(slot, job, caches, hold)
         scratch = slot.new_scratch()
         stack.callback(trees.remove, scratch)
         stack.callback(trees.remove, slot.folder / "artifacts")
-        stack.enter_context(trees.giving_to_owner(job.ambient.hub_cache))
+        stack.enter_context(trees.giving_to_owner(job.host_inputs.hub_cache))
         running = _RunningOnHost(slot, job, hold, scratch)
         stack.callback(_clear_up, slot, running)
         stack.callback(running.close)
         yield running
 
 
-def _furnish(slot: Slot, job: Job, caches: Caches, hold: CacheHold | None) -> None:
+def _furnish(slot: HostSlot, job: Job, caches: Caches, hold: CacheHold | None) -> None:
     """Put the job's snapshot, files and caches into the slot."""
     live, written = slot.live, job.settings.caches
     folders = caches.take(written, live, hold)
@@ -205,14 +205,14 @@ def _furnish(slot: Slot, job: Job, caches: Caches, hold: CacheHold | None) -> No
         workspace.renew_project_files(live / "workspace")
 
 
-def _clear_up(slot: Slot, running: _RunningOnHost) -> None:
+def _clear_up(slot: HostSlot, running: _RunningOnHost) -> None:
     """A job may have left checkpoints, a saved token, or folders that resist `rm -rf`."""
     # The next job's `begin` tries again, and reports what is wrong.
     with suppress(OSError, MachineError):
         slot.restore(running.snapshot)
 
 
-def _basic_environment(slot: Slot, job: Job, scratch: Path) -> dict[str, str]:
+def _basic_environment(slot: HostSlot, job: Job, scratch: Path) -> dict[str, str]:
     """What an image would provide."""
     venv = slot.live / "venv"
     # A tool from the user's own environment would import the user's own copy of the code.
@@ -225,7 +225,7 @@ def _basic_environment(slot: Slot, job: Job, scratch: Path) -> dict[str, str]:
     return {
         "LANG": "C.UTF-8",
         **{name: os.environ[name] for name in inherited if name in os.environ},
-        **{name: str(bundle) for name, bundle in job.ambient.ca_files.items()},
+        **{name: str(bundle) for name, bundle in job.host_inputs.ca_files.items()},
         "PATH": os.pathsep.join([str(venv / SCRIPTS), *path]),
         "VIRTUAL_ENV": str(venv),
         **user_environment(slot.live / "home", scratch),

@@ -29,17 +29,17 @@ _ABOUT = "about.json"
 
 
 class Launcher(Protocol):
-    def __call__(self, slot: Slot, job: Job) -> AbstractContextManager[Running]: ...
+    def __call__(self, slot: HostSlot, job: Job) -> AbstractContextManager[Running]: ...
 
 
-class Slot:
+class HostSlot:
     shared = False
 
     def __init__(
         self,
         folder: Path,
         launcher: Launcher,
-        make_venv: Callable[[Slot], None],
+        make_venv: Callable[[HostSlot], None],
         outdated_before: float,
     ) -> None:
         """Saving a snapshot here retires its twins in other slots from before `outdated_before`."""
@@ -199,7 +199,7 @@ class Slot:
         self._store_live(base, None)
 
 
-def virtualenv_in(slot: Slot) -> None:
+def virtualenv_in(slot: HostSlot) -> None:
     command = [sys.executable, "-m", "virtualenv", "--no-periodic-update", "--quiet"]
     env = {k: v for k, v in os.environ.items() if not k.startswith("VIRTUALENV_")}
     done = subprocess.run(

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from support.checkout import PATIENCE, wait_for
 
-from matrixkit.backends.slurm import allocation, queue
+from matrixkit.backends.slurm import batch_job, queue
 from matrixkit.backends.slurm.client import Status
 from matrixkit.model.errors import MachineError
 
@@ -17,7 +17,7 @@ def submit(slurm, tmp_path, monkeypatch):
     monkeypatch.setenv("SLURM_CONF", slurm.env["SLURM_CONF"])
     monkeypatch.setattr(queue, "_LEAST_PAUSE", 0.2)
     jobs, cancel = queue.Queue(tmp_path / "runs", "test"), threading.Event()
-    job, said = allocation.Allocation(jobs, cancel), []
+    job, said = batch_job.BatchJob(jobs, cancel), []
     with ThreadPoolExecutor() as threads:
         yield lambda *options: (threads.submit(job.start, options, said.append), said)
         cancel.set()
@@ -33,7 +33,7 @@ def test_a_hold_that_is_lifted_is_waited_out(slurm, submit):
 
 
 def test_a_hold_that_stays_ends_the_wait(submit, monkeypatch):
-    monkeypatch.setattr(allocation, "_STUCK_SECONDS", 0.1)
+    monkeypatch.setattr(batch_job, "_STUCK_SECONDS", 0.1)
     with pytest.raises(MachineError, match=r"still holds job \d+ back.*JobHeldUser"):
         submit("--hold")[0].result(PATIENCE)
 
@@ -57,7 +57,7 @@ class Listed:
 )
 def test_a_reason_must_last_a_minute_without_a_break(tmp_path, reason):
     listed = Listed(tmp_path)
-    job = allocation.Allocation(listed, threading.Event())
+    job = batch_job.BatchJob(listed, threading.Event())
     job._job = "7"
     for at, why in [
         (0, reason),

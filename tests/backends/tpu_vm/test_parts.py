@@ -7,7 +7,7 @@ from support.cloud_tpu import PROJECT, ZONE, tpu_vm
 from matrixkit.agent.identity import own_identity
 from matrixkit.agent.log import Log
 from matrixkit.agent.masking import Secrets
-from matrixkit.backends.protocol import Context
+from matrixkit.backends.protocol import BackendContext
 from matrixkit.backends.tpu_vm import vm as vm_module
 from matrixkit.backends.tpu_vm.chorus import Chorus
 from matrixkit.executors.protocol import Task
@@ -56,7 +56,7 @@ def started_vm(cloud, tmp_path, monkeypatch):
         monkeypatch.setenv(name, value)
     monkeypatch.setattr("tempfile.tempdir", cloud.env["TMPDIR"])
     cancel = threading.Event()
-    context = Context(
+    context = BackendContext(
         tmp_path, tmp_path, "run", {}, cancel, print, lambda work, _: work(), lambda: None
     )
     wanted = TpuVm(type="v6e-4", zone=ZONE, version="v", project=PROJECT, wait=60)

@@ -85,7 +85,7 @@ class Node:
 
     def launch(self, ended: str) -> None:
         request: Request = self._mailbox.take_request()
-        if (hub_cache := request.job.ambient.hub_cache) and not hub_cache.is_dir():
+        if (hub_cache := request.job.host_inputs.hub_cache) and not hub_cache.is_dir():
             fix = "point HF_HUB_CACHE at a file system that the nodes share"
             raise MachineError(f"the node has no Hub cache at {hub_cache}", fix, cause="slurm")
         request = _with_gpu_variables(request)

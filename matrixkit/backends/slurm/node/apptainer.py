@@ -149,7 +149,7 @@ def launch(request: Request, image: Image, folder: Path) -> Iterator[Running]:
         tree.unpack(request, folder)
         built_in = [caches[name] for name in paths if inside(job.settings.workspace, [paths[name]])]
         workspace.set_times(dating, folder / "live/workspace", built_in)
-        stack.enter_context(trees.giving_to_owner(job.ambient.hub_cache))
+        stack.enter_context(trees.giving_to_owner(job.host_inputs.hub_cache))
         yield stack.enter_context(closing(_Container(request, image, folder, caches, hold)))
 
 
@@ -199,7 +199,7 @@ def _command(request: Request, image: Image, folder: Path, caches: dict[str, Pat
 
 
 def _binds(request: Request, folder: Path, caches: dict[str, Path]) -> list[tuple[Path, str, bool]]:
-    copy, ambient = folder / "live/workspace", request.job.ambient
+    copy, host_inputs = folder / "live/workspace", request.job.host_inputs
     seen_at = request.job.settings.workspace
     binds = [
         (copy, seen_at, False),
@@ -213,9 +213,11 @@ def _binds(request: Request, folder: Path, caches: dict[str, Path]) -> list[tupl
             fix = "create it, on a file system that the nodes share"
             raise MachineError(f"the mount {source} does not exist on the node", fix, cause="slurm")
         binds.append((source, mount.target, mount.read_only))
-    if ambient.hub_cache:
-        binds.append((ambient.hub_cache, payload.HUB_CACHE, ambient.hub_read_only))
-        binds += [(Path(os.devnull), f"{payload.HUB_CACHE}/{t}", True) for t in ambient.hub_tokens]
+    if host_inputs.hub_cache:
+        binds.append((host_inputs.hub_cache, payload.HUB_CACHE, host_inputs.hub_read_only))
+        binds += [
+            (Path(os.devnull), f"{payload.HUB_CACHE}/{t}", True) for t in host_inputs.hub_tokens
+        ]
     for source, target, _ in binds[1:]:
         if target.startswith(f"{seen_at}/"):
             point = copy / posixpath.relpath(target, seen_at)

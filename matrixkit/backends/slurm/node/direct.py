@@ -11,11 +11,11 @@ from matrixkit.backends.slurm.node import tree
 from matrixkit.backends.slurm.node.request import Request
 from matrixkit.executors.host import launch as host
 from matrixkit.executors.host.caches import Caches
-from matrixkit.executors.host.slot import Slot, virtualenv_in
+from matrixkit.executors.host.slot import HostSlot, virtualenv_in
 from matrixkit.executors.protocol import Running, Snapshot
 
 
-class _PassingSlot(Slot):
+class _PassingSlot(HostSlot):
     def __init__(self, folder: Path, request: Request) -> None:
         launcher = partial(host.launch, caches=Caches(request.caches))
         super().__init__(folder, launcher, virtualenv_in, 0.0)

@@ -22,7 +22,7 @@ from matrixkit.backends.ssh.board.messages import Channel
 from matrixkit.backends.ssh.board.mirror import Mirror
 from matrixkit.executors.host import trees
 from matrixkit.executors.host.executor import HostExecutor
-from matrixkit.executors.host.slot import Slot
+from matrixkit.executors.host.slot import HostSlot
 from matrixkit.executors.protocol import Job, Running, Snapshot, Stored
 from matrixkit.model.errors import MachineError
 from matrixkit.source.frozen import File
@@ -56,8 +56,8 @@ class HostService:
         self._wheels = [self._tools.path(file) for file in self._tools.files(wheels).files]
         return self._executor.empty_environment(fresh=fresh)
 
-    def sites(self, family: str) -> list[str]:
-        return [site.name for site in self._executor.sites(family)]
+    def sites(self, pool_key: str) -> list[str]:
+        return [site.name for site in self._executor.sites(pool_key)]
 
     def held_by_others(self, names: list[str]) -> set[str]:
         found = set()
@@ -145,7 +145,7 @@ class HostService:
             launched.in_use.release()
 
     @contextmanager
-    def _holding(self, name: str, channel: Channel) -> Iterator[Slot]:
+    def _holding(self, name: str, channel: Channel) -> Iterator[HostSlot]:
         """The orchestrator chose it on old news, so another run may have taken it since."""
         slot = self._executor.slot(name)
         while not slot.try_hold():
@@ -167,11 +167,11 @@ class HostService:
             job,
             settings=cast(Any, SimpleNamespace(**settings)),
             files=None if source is None else self._source.files(source),
-            ambient=replace(job.ambient, ca_files=bundles),
+            host_inputs=replace(job.host_inputs, ca_files=bundles),
             locks=self._locks,
         )
 
-    def _make_venv(self, slot: Slot) -> None:
+    def _make_venv(self, slot: HostSlot) -> None:
         """With the orchestrator's pip if that suits, as Debian's Pythons come without one."""
         folder = slot.live / "venv"
         version = "{}.{}".format(*sys.version_info)

@@ -19,7 +19,7 @@ from typing import Any
 from matrixkit.agent.granting import Lease, Request
 from matrixkit.agent.processes import ProcessInfo
 from matrixkit.executors.file_times import Inputs
-from matrixkit.executors.protocol import Ambient, Attachment, Exit, Job, Snapshot, Stored
+from matrixkit.executors.protocol import Attachment, Exit, HostInputs, Job, Snapshot, Stored
 from matrixkit.model.errors import MachineError, UnavailableError
 from matrixkit.model.shell import Script
 from matrixkit.source.frozen import File
@@ -35,7 +35,7 @@ _ERRORS = {each.__name__: each for each in (MachineError, UnavailableError)}
 _RECORDS: dict[str, Any] = {
     each.__name__: each
     for each in (
-        *(Ambient, Attachment, Exit, File, Inputs, Job),
+        *(HostInputs, Attachment, Exit, File, Inputs, Job),
         *(Lease, Request, Script, Snapshot, Stored),
     )
 }

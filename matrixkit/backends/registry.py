@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from matrixkit.backends.local import ThisMachine
-from matrixkit.backends.protocol import Context, Machine
+from matrixkit.backends.protocol import BackendContext, Machine
 from matrixkit.model.errors import UsageError
 from matrixkit.model.settings import Settings, Slurm
 from matrixkit.plan.project import ProjectContext
@@ -18,8 +18,8 @@ if TYPE_CHECKING:
     from matrixkit.backends.tpu_vm.rental import Rentals
 
 
-class Fleet:
-    def __init__(self, context: Context) -> None:
+class Backends:
+    def __init__(self, context: BackendContext) -> None:
         self._context = context
         self.local: Machine = ThisMachine(context)
         self._remote: dict[Hashable, Machine] = {}
@@ -72,9 +72,9 @@ class Fleet:
 
 
 @contextmanager
-def visiting(project: ProjectContext, note: Callable[[str], None]) -> Iterator[Fleet]:
+def open_backends(project: ProjectContext, note: Callable[[str], None]) -> Iterator[Backends]:
     """The machines for a command that runs no cell. One that does not answer is tried once."""
-    context = Context(
+    context = BackendContext(
         root=project.root,
         state=project.state,
         run_id="",
@@ -84,9 +84,9 @@ def visiting(project: ProjectContext, note: Callable[[str], None]) -> Iterator[F
         with_retries=lambda work, most: work(),
         wake=lambda: None,
     )
-    fleet = Fleet(context)
+    backends = Backends(context)
     try:
-        yield fleet
+        yield backends
     finally:
-        for machine in fleet.machines:
+        for machine in backends.machines:
             machine.close()

@@ -11,7 +11,7 @@ from urllib.parse import unquote
 
 from matrixkit.agent.masking import Secrets
 from matrixkit.backends import hub_cache
-from matrixkit.executors.protocol import Ambient
+from matrixkit.executors.protocol import HostInputs
 from matrixkit.model.cell import Cell
 from matrixkit.model.errors import UsageError
 from matrixkit.model.indexes import passwords_in
@@ -30,7 +30,7 @@ _CA_FILES = (
 _URL_PASSWORD = re.compile(r"^(?:\w+://)?[^/:]*:([^/]+)@")
 
 
-class Surroundings:
+class HostEnvironment:
     def __init__(self, *cells: Iterable[Cell]) -> None:
         """The secrets of all the given cells are masked, whichever of them run."""
         self._environ = dict(os.environ)
@@ -44,13 +44,13 @@ class Surroundings:
         passwords = [m[1] for value in self._settings.values() if (m := _URL_PASSWORD.match(value))]
         self.index = read_index_settings(self._environ)
         passwords += passwords_in(self.index.variables)
-        # The checkout, whose own indexes come before this machine's. Set it before using `ambient`.
+        # The checkout, whose indexes come before this machine's. Set it before `host_inputs`.
         self.project_root: Path | None = None
         values = self.secrets(self._secret_names).values()
         self.hidden = Secrets([*values, *passwords, *map(unquote, passwords)])
 
     @cached_property
-    def ambient(self) -> Ambient:
+    def host_inputs(self) -> HostInputs:
         named = {"PIP_CERT": self.index.pip_cert, **self._environ}
         bundles = {name: Path(named.get(name, "")).absolute() for name in _CA_FILES}
         readable = {
@@ -64,7 +64,7 @@ class Surroundings:
         index = {n: v for n, v in self.index.variables.items() if n not in self._secret_names}
         if self.project_root:
             index = after_project_indexes(index, self.project_root)
-        return Ambient(self._settings, readable, cache, tokens, index=index)
+        return HostInputs(self._settings, readable, cache, tokens, index=index)
 
     def secrets(self, names: Iterable[str]) -> dict[str, str]:
         return {name: self._environ[name] for name in names if self._environ.get(name, "").strip()}

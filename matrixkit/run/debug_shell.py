@@ -11,7 +11,7 @@ from matrixkit.model.result import Outcome
 from matrixkit.model.shell import Script
 
 
-class Visitor(Protocol):
+class DebugShell(Protocol):
     def visit(
         self,
         place: Enterable,

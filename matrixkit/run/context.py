@@ -5,40 +5,40 @@ from __future__ import annotations
 import threading
 from functools import partial
 
-from matrixkit.backends.fleet import Fleet
-from matrixkit.backends.protocol import Context, Machine
+from matrixkit.backends.protocol import BackendContext, Machine
+from matrixkit.backends.registry import Backends
 from matrixkit.config.lock import read_lock
 from matrixkit.model.events import Emit
 from matrixkit.model.settings import Settings
 from matrixkit.plan.project import ProjectContext
+from matrixkit.prepare.host_environment import HostEnvironment
 from matrixkit.prepare.models import Models
 from matrixkit.prepare.sources import Sources
-from matrixkit.prepare.surroundings import Surroundings
 from matrixkit.prepare.tasks import Tasks
 from matrixkit.record.writer import RecordWriter
+from matrixkit.run.machine_state import MachineState
 from matrixkit.run.options import RunOptions
-from matrixkit.run.station import Station
 from matrixkit.run.workers import Workers
 from matrixkit.source.revision import Repositories
 from matrixkit.source.tree import Tree, work_tree
 
 
-class Outfit:
+class RunContext:
     def __init__(
         self,
         project: ProjectContext,
         options: RunOptions,
-        surroundings: Surroundings,
+        host_environment: HostEnvironment,
         record: RecordWriter,
         emit: Emit,
         cancel: threading.Event,
     ) -> None:
-        self.project, self.options, self.surroundings = project, options, surroundings
+        self.project, self.options, self.host_environment = project, options, host_environment
         self.record, self.emit, self.cancel = record, emit, cancel
-        surroundings.project_root = project.root
+        host_environment.project_root = project.root
         self.workers = Workers()
         self.tasks = Tasks(record, emit, cancel)
-        context = Context(
+        context = BackendContext(
             root=project.root,
             state=project.state,
             run_id=record.plan.run_id,
@@ -48,11 +48,11 @@ class Outfit:
             with_retries=self.tasks.with_retries,
             wake=partial(self.workers.post, lambda: None),
         )
-        self.fleet = Fleet(context)
-        self.stations: dict[Machine, Station] = {}
+        self.backends = Backends(context)
+        self.stations: dict[Machine, MachineState] = {}
         self._lock = options.replay.pins if options.replay else read_lock(project.root)
         self.sources = Sources(Repositories(project.root, project.state / "git"), self._own_tree)
-        self.models = Models(surroundings, self._lock, self.tasks)
+        self.models = Models(host_environment, self._lock, self.tasks)
 
     def _own_tree(self) -> Tree:
         if self.options.replay:
@@ -60,14 +60,14 @@ class Outfit:
         assert self.project.source
         return work_tree(self.project.source, self.record.plan.origin.commit)
 
-    def station(self, settings: Settings) -> Station:
-        machine = self.fleet.machine(settings)
+    def station(self, settings: Settings) -> MachineState:
+        machine = self.backends.machine(settings)
         if machine not in self.stations:
-            self.stations[machine] = Station(
+            self.stations[machine] = MachineState(
                 machine,
                 self.options,
                 self._lock,
-                self.surroundings,
+                self.host_environment,
                 self.tasks,
                 self.workers,
                 self.emit,

@@ -68,7 +68,7 @@ class Preparation:
 
 
 @dataclass
-class Supply:
+class SnapshotBuilds:
     bases: Bases
     models: Models
     builder: Builder
@@ -135,8 +135,8 @@ class Supply:
         if each.survey and each.survey.sites[0].shared:
             return each.survey.sites[0]
         # What a relative is building now may be just what this one needs.
-        family = each.recipe.family
-        busy = any(o.executor is each.executor and o.recipe.family == family for o in working)
+        pool_key = each.recipe.pool_key
+        busy = any(o.executor is each.executor and o.recipe.pool_key == pool_key for o in working)
         if (busy and each.survey) or (survey := self._recent_survey(each)) is None:
             return None
         if survey.under_way:
@@ -173,7 +173,7 @@ class Supply:
         assert each.base
         recipe, builder = each.recipe, self.builder
         with file_errors():
-            sites = list(each.executor.sites(recipe.family))
+            sites = list(each.executor.sites(recipe.pool_key))
             if sites[0].shared:
                 return _Survey(builds_ended, sites)
             built = {site.name: builder.built(recipe, site, each.base) for site in sites}

@@ -57,7 +57,7 @@ _RESUBMIT_SECONDS = 30.0
 _numbers = itertools.count(1)
 
 
-class Allocation:
+class BatchJob:
     def __init__(self, queue: Queue, cancel: threading.Event) -> None:
         self._queue, self._cancel = queue, cancel
         self.number = next(_numbers)

@@ -38,7 +38,7 @@ class Detected:
 
 
 @dataclass(frozen=True)
-class Needs:
+class Resources:
     """What a job must lease on this machine."""
 
     choices: tuple[Device, ...] = ()
@@ -57,7 +57,7 @@ class Needs:
         return self.count if self.choices and not self.whole else len(self.choices)
 
     @cached_property
-    def resources(self) -> tuple[str, ...]:
+    def names(self) -> tuple[str, ...]:
         return (*(device.resource for device in self.choices), *self.required)
 
     @cached_property
@@ -83,7 +83,7 @@ class Needs:
 
 
 @dataclass(frozen=True)
-class Held:
+class Allocation:
     """What a job has leased."""
 
     devices: tuple[Device, ...] = ()

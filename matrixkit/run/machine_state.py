@@ -9,8 +9,9 @@ from concurrent.futures import Future, wait
 from contextlib import contextmanager
 from functools import partial
 
-from matrixkit.backends.needs import Held, Needs
+from matrixkit.backends.foreign_processes import ForeignProcesses
 from matrixkit.backends.protocol import Machine
+from matrixkit.backends.resources import Allocation, Resources
 from matrixkit.config.lock import Lock
 from matrixkit.executors import strays
 from matrixkit.executors.protocol import Snapshot
@@ -19,33 +20,32 @@ from matrixkit.model.events import Emit
 from matrixkit.model.settings import Settings
 from matrixkit.prepare.bases import Bases, Once
 from matrixkit.prepare.builder import Builder
-from matrixkit.prepare.surroundings import Surroundings
+from matrixkit.prepare.host_environment import HostEnvironment
 from matrixkit.prepare.tasks import Tasks
+from matrixkit.run.device_queue import Claim, DeviceQueue
 from matrixkit.run.options import RunOptions
-from matrixkit.run.strangers import Strangers
-from matrixkit.run.waitlist import Claim, Waitlist
 from matrixkit.run.withholding import Withholding
 from matrixkit.run.workers import TICK, Workers
 
 
-class Station:
+class MachineState:
     def __init__(
         self,
         machine: Machine,
         options: RunOptions,
         lock: Lock,
-        surroundings: Surroundings,
+        host_environment: HostEnvironment,
         tasks: Tasks,
         workers: Workers,
         emit: Emit,
     ) -> None:
         self.machine, self.leases = machine, machine.leases
-        self._workers, self._cancel, self._hidden = workers, tasks.cancel, surroundings.hidden
+        self._workers, self._cancel, self._hidden = workers, tasks.cancel, host_environment.hidden
         self.bases = Bases(machine, tasks, lock, fresh=options.fresh, clear=options.clear_caches)
-        self.waitlist = Waitlist(self.leases, Strangers(machine.hardware.strangers), emit)
+        self.waitlist = DeviceQueue(self.leases, ForeignProcesses(machine.hardware.strangers), emit)
         self.builder = Builder(
             machine=machine,
-            surroundings=surroundings,
+            host_environment=host_environment,
             tasks=tasks,
             lease=self._lease_for_step,
             protect=self._protect,
@@ -61,13 +61,15 @@ class Station:
         self._workers.post(partial(self.leases.use_snapshot, snapshot.id))
 
     @contextmanager
-    def _lease_for_step(self, title: str, needs: Needs, settings: Settings) -> Iterator[Held]:
+    def _lease_for_step(
+        self, title: str, resources: Resources, settings: Settings
+    ) -> Iterator[Allocation]:
         """A worker waits here while the scheduler's thread asks on its behalf."""
-        granted: Future[Held] = Future()
+        granted: Future[Allocation] = Future()
         name = self._hidden.mask_text(f"{title} ({next(self._step_numbers)})")
         claim = Claim(
             name=name,
-            needs=needs,
+            resources=resources,
             line=name,
             can_start=lambda: True,
             start=granted.set_result,
@@ -87,4 +89,4 @@ class Station:
                 yield granted.result()
         finally:
             self._workers.post(partial(self.waitlist.remove, claim))
-            self._workers.post(partial(self.withholding.release, name, needs, left))
+            self._workers.post(partial(self.withholding.release, name, resources, left))

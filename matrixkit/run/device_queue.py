@@ -9,12 +9,12 @@ from collections.abc import Callable, Collection, Hashable
 from dataclasses import dataclass
 
 from matrixkit.agent.granting import Request
-from matrixkit.backends.needs import Held, Needs
+from matrixkit.backends.foreign_processes import ForeignProcesses, who_is_in_the_way
 from matrixkit.backends.protocol import Leases
+from matrixkit.backends.resources import Allocation, Resources
 from matrixkit.model.errors import MachineError
 from matrixkit.model.events import CellWaiting, Emit
 from matrixkit.model.text import duration
-from matrixkit.run.strangers import Strangers, who_is_in_the_way
 
 # Of cells that are alike, only the first few and the last, which is short, are offered.
 _OFFERED = 4
@@ -27,11 +27,11 @@ _ENGINE_SECONDS = 30.0
 @dataclass(eq=False)
 class Claim:
     name: str
-    needs: Needs
+    resources: Resources
     # Claims with the same line can start at the same moments.
     line: Hashable
     can_start: Callable[[], bool]
-    start: Callable[[Held], None]
+    start: Callable[[Allocation], None]
     give_up: Callable[[MachineError], None]
     # The heaviest go first.
     weight: float
@@ -45,8 +45,8 @@ def _rank(claim: Claim) -> tuple[float, int]:
     return -claim.weight, claim.arrival
 
 
-class Waitlist:
-    def __init__(self, ledger: Leases, strangers: Strangers, emit: Emit) -> None:
+class DeviceQueue:
+    def __init__(self, ledger: Leases, strangers: ForeignProcesses, emit: Emit) -> None:
         self._ledger = ledger
         self._strangers = strangers
         self._emit = emit
@@ -79,10 +79,10 @@ class Waitlist:
             self.remove(claim)
             claim.give_up(error)
 
-    def is_worth_queueing(self, needs: Needs) -> bool:
+    def is_worth_queueing(self, resources: Resources) -> bool:
         """Whether this run's own jobs leave enough. Other runs' may never, but for a ticket."""
         ours = self._ledger.holders - self._ledger.others.keys() - self._ledger.withheld.keys()
-        return ours.isdisjoint(needs.required) and needs.request("", None, ours) is not None
+        return ours.isdisjoint(resources.required) and resources.request("", None, ours) is not None
 
     def grant(self) -> None:
         """Start every claim that may start now."""
@@ -93,8 +93,9 @@ class Waitlist:
             lease = self._ledger.turn(
                 list(offers.values()),
                 queueing=self._queue(offers),
-                with_port={claim.name for claim in offers if claim.needs.port},
-                unready=self._strangers.unchecked & {gpu for c in offers for gpu in c.needs.gpus},
+                with_port={claim.name for claim in offers if claim.resources.port},
+                unready=self._strangers.unchecked
+                & {gpu for c in offers for gpu in c.resources.gpus},
             )
             self._strangers.note(self._ledger.holders)
             if lease is None:
@@ -104,7 +105,11 @@ class Waitlist:
                 break
             claim = next(claim for claim in offers if claim.name == lease.name)
             self._take_out(claim)
-            claim.start(Held(claim.needs.among(lease.resources), lease.port, (self._ledger.alive,)))
+            claim.start(
+                Allocation(
+                    claim.resources.among(lease.resources), lease.port, (self._ledger.alive,)
+                )
+            )
         for claim in self._ticketed.values():
             if claim in offers and (obstacle := self._obstacle(claim)):
                 self._tell(claim, f"for {obstacle}")
@@ -115,14 +120,14 @@ class Waitlist:
         for claim in offers:
             if queued >= _MOST_TICKETS:
                 break
-            if claim.needs.resources and self._ticketed.get(claim.needs.resources) not in offers:
-                self._ticketed[claim.needs.resources] = claim
+            if claim.resources.names and self._ticketed.get(claim.resources.names) not in offers:
+                self._ticketed[claim.resources.names] = claim
                 queued += 1
         return [claim.name for claim in self._ticketed.values()]
 
     def _obstacle(self, claim: Claim) -> str:
         """Nothing, if it only waits for this run's own jobs."""
-        held = (self._ledger.others.get(name) for name in claim.needs.resources)
+        held = (self._ledger.others.get(name) for name in claim.resources.names)
         return self._ledger.hindrance or ", ".join(sorted(set(filter(None, held)))[:3])
 
     def _offers(self) -> dict[Claim, Request]:
@@ -139,7 +144,7 @@ class Waitlist:
             if (busy := self._in_strangers_hands(line, ready=ready)) is None or not ready:
                 continue
             for claim in dict.fromkeys((*queued[key], *line[:_OFFERED], line[-1])):
-                if request := claim.needs.request(claim.name, claim.seconds, busy):
+                if request := claim.resources.request(claim.name, claim.seconds, busy):
                     offers[claim] = request
         return dict(sorted(offers.items(), key=lambda offer: _rank(offer[0])))
 
@@ -149,15 +154,15 @@ class Waitlist:
         Nobody can say when that ends, so the wait has a limit.
         """
         first, withheld = line[0], self._ledger.withheld
-        needs = first.needs
+        resources = first.resources
         if not withheld or (
-            withheld.keys().isdisjoint(needs.required) and needs.request("", None, withheld)
+            withheld.keys().isdisjoint(resources.required) and resources.request("", None, withheld)
         ):
             self._withheld_since.pop(first.line, None)
             return False
         if not ready:
             return True
-        who = ", ".join(sorted({withheld[name] for name in needs.resources if name in withheld}))
+        who = ", ".join(sorted({withheld[name] for name in resources.names if name in withheld}))
         limit = first.busy_timeout
         if first.in_container:
             limit = _ENGINE_SECONDS if limit is None else min(limit, _ENGINE_SECONDS)
@@ -182,12 +187,12 @@ class Waitlist:
         Its limit starts once it is `ready`: a stranger may well leave during a long set-up.
         """
         first = line[0]
-        if not first.needs.gpus:
+        if not first.resources.gpus:
             return {}
         try:
-            if (busy := self._strangers.look(first.needs.gpus)) is None:
+            if (busy := self._strangers.look(first.resources.gpus)) is None:
                 return None
-            if first.needs.request(first.name, None, busy):
+            if first.resources.request(first.name, None, busy):
                 self._blocked_since.pop(first.line, None)
                 return busy
             if ready:
@@ -199,7 +204,7 @@ class Waitlist:
         return None
 
     def _wait_for_strangers(self, claim: Claim, busy: dict[str, str]) -> None:
-        who = who_is_in_the_way(claim.needs, busy)
+        who = who_is_in_the_way(claim.resources, busy)
         limit = claim.busy_timeout
         since = self._blocked_since.setdefault(claim.line, time.monotonic())
         if limit is not None and time.monotonic() - since > limit:
@@ -221,6 +226,6 @@ class Waitlist:
             del self._lines[claim.line]
             self._blocked_since.pop(claim.line, None)
             self._withheld_since.pop(claim.line, None)
-        if self._ticketed.get(claim.needs.resources) is claim:
-            del self._ticketed[claim.needs.resources]
+        if self._ticketed.get(claim.resources.names) is claim:
+            del self._ticketed[claim.resources.names]
         self._told.pop(claim.name, None)

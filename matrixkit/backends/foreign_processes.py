@@ -6,9 +6,9 @@ import time
 from collections.abc import Callable, Collection
 from concurrent.futures import Future
 
-from matrixkit.backends.needs import Fault, Needs, faulty_hardware
+from matrixkit.agent.threads import in_thread
+from matrixkit.backends.resources import Fault, Resources, faulty_hardware
 from matrixkit.model.errors import MachineError
-from matrixkit.run.workers import in_thread
 
 _PROBE_EVERY = 1.0
 # An older look, such as one from before a long set-up, is not trusted.
@@ -17,16 +17,16 @@ _TRUSTED_FOR = 5.0
 _TRIES = 3
 
 
-def who_is_in_the_way(needs: Needs, busy: dict[str, str]) -> str:
+def who_is_in_the_way(resources: Resources, busy: dict[str, str]) -> str:
     """Names the strangers on a job's GPUs. Raises MachineError if too few of those still work."""
     faults = {gpu: why for gpu, why in busy.items() if isinstance(why, Fault)}
-    if needs.request("", None, faults) is None:
-        raise faulty_hardware("; ".join(faults[gpu.resource] for gpu in needs.among(faults)))
-    taken = needs.among(busy.keys() - faults.keys())[:3]
+    if resources.request("", None, faults) is None:
+        raise faulty_hardware("; ".join(faults[gpu.resource] for gpu in resources.among(faults)))
+    taken = resources.among(busy.keys() - faults.keys())[:3]
     return "; ".join(f"GPU {gpu.id} is used by {busy[gpu.resource]}" for gpu in taken)
 
 
-class Strangers:
+class ForeignProcesses:
     """A probe says nothing of a GPU that was leased meanwhile: it may show its holder's work."""
 
     def __init__(self, probe: Callable[[], dict[str, str]]) -> None:

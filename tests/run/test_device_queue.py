@@ -10,10 +10,11 @@ from support.simulation import DEVICES, GPUS, Machine, at_once
 
 from matrixkit.agent import ledger
 from matrixkit.agent.system import System
+from matrixkit.backends import foreign_processes
 from matrixkit.backends.hardware import Hardware
 from matrixkit.model.errors import MachineError
 from matrixkit.model.settings import Pool, Settings
-from matrixkit.run import strangers, waitlist
+from matrixkit.run import device_queue
 
 LONGEST = 5
 
@@ -22,9 +23,9 @@ LONGEST = 5
 def machine(tmp_path, monkeypatch):
     made = Machine(tmp_path / "locks")
     clock = SimpleNamespace(time=lambda: made.now, monotonic=lambda: made.now)
-    for module in (ledger, strangers, waitlist):
+    for module in (ledger, foreign_processes, device_queue):
         monkeypatch.setattr(module, "time", clock)
-    monkeypatch.setattr(strangers, "in_thread", at_once)
+    monkeypatch.setattr(foreign_processes, "in_thread", at_once)
     yield made
     for run in made.runs:
         run.ledger.close()
@@ -100,7 +101,7 @@ def test_the_most_device_time_goes_first_and_short_cells_fill_in(machine):
 @pytest.mark.parametrize("accelerator", ["rpu", None])
 def test_a_privileged_container_has_every_device_to_itself(machine, accelerator):
     local = Hardware({"rpu": Pool(ids=tuple(device.id for device in DEVICES))}, System())
-    privileged = local.needs(Settings(image="any", privileged=True, accelerator=accelerator))
+    privileged = local.resolve(Settings(image="any", privileged=True, accelerator=accelerator))
     first, second = machine.run(), machine.run()
     before = machine.add(first, 1, takes=3)
     alone = machine.ask(second, privileged, takes=3)
