@@ -10,13 +10,15 @@ from collections.abc import Sequence
 from pathlib import Path
 from types import FrameType
 
+from matrixkit.cli import debug_log
+from matrixkit.cli.crash import CrashedError, crashes
 from matrixkit.cli.signals import catch_stops, output_is_blocked
 from matrixkit.cli.visiting import Visit
-from matrixkit.model.errors import ExitCode
+from matrixkit.model.errors import ExitCode, MatrixkitError, UsageError
 from matrixkit.plan.project import ProjectContext
 from matrixkit.plan.selection import Selection
 from matrixkit.record.origin import in_ci
-from matrixkit.record.record import Record
+from matrixkit.record.record import Record, read_record
 from matrixkit.report.closing import conclude
 from matrixkit.report.invocation import Invocation
 from matrixkit.report.live import Reporter
@@ -50,6 +52,8 @@ class AttendedRun:
         self._run: Run | None = None
         catch_stops(self._on_signal)
         self.run = self._run = Run(project, selection, options, self._reporter.emit)
+        debug_log.use_secrets(self.run.secrets)
+        crashes.run = self
         if self._seen:
             self._interrupt()
 
@@ -58,15 +62,31 @@ class AttendedRun:
         self._reporter.start()
         try:
             self.run.execute(ids)
+        except UsageError:
+            # The record has been discarded.
+            crashes.run = None
+            raise
+        except MatrixkitError:
+            raise
+        except Exception as error:
+            crashes.add(error)
         finally:
             self._reporter.stop(self._signalled)
-        if self.run.was_interrupted:
+        if self.run.was_interrupted or crashes.errors:
             # Before Nox prints anything, which can block.
             self.finish()
 
     def finish(self) -> Record:
         self._in_control = True
-        self._record = self._record or self.run.finish()
+        if self._record is None:
+            try:
+                self._record = self.run.finish()
+            except MatrixkitError:
+                crashes.run = None
+                raise
+            except Exception as error:
+                crashes.add(error)
+                self._record = read_record(self.run.folder)
         return self._record
 
     def give_up_control(self) -> None:
@@ -75,11 +95,13 @@ class AttendedRun:
         if self._seen:
             self._in_control = True
             raise KeyboardInterrupt
+        if crashes.errors:
+            raise CrashedError
 
     @property
     def shell_status(self) -> int | None:
         """What to exit with, if a shell took the place of the cell's script."""
-        if self._options.shell is not ShellMode.INSTEAD or not self._visit.began:
+        if self._options.shell is not ShellMode.INSTEAD or not self._visit.began or crashes.errors:
             return None
         if self.run.was_interrupted:
             return ExitCode.INTERRUPTED

@@ -13,9 +13,8 @@ from queue import Empty, Queue
 from select import select
 
 from matrixkit.agent.masking import Masker
-from matrixkit.agent.threads import in_thread
 from matrixkit.executors.protocol import Shell
-from matrixkit.run.workers import TICK
+from matrixkit.run.workers import TICK, in_worker
 
 _INPUT, _OUTPUT = 0, 1
 
@@ -36,9 +35,9 @@ def converse(shell: Shell, masker: Masker, cancel: threading.Event) -> int | Non
     output: Queue[bytes] = Queue(16)
     over = threading.Event()
     with _raw_terminal() if size else nullcontext():
-        in_thread(partial(_forward_input, shell, over, is_typed=size is not None))
-        in_thread(partial(_fetch_output, shell, output, over))
-        showing = in_thread(partial(_show, output, masker, is_typed=size is not None))
+        in_worker(partial(_forward_input, shell, over, is_typed=size is not None))
+        in_worker(partial(_fetch_output, shell, output, over))
+        showing = in_worker(partial(_show, output, masker, is_typed=size is not None))
         try:
             while not showing.done():
                 if cancel.wait(TICK):

@@ -27,6 +27,7 @@ from matrixkit.cli import (
     schema,
     show,
 )
+from matrixkit.cli.crash import crashes
 from matrixkit.cli.messages import complain
 from matrixkit.cli.signals import stop_like_ctrl_c
 from matrixkit.cli.starting import RunStart
@@ -39,13 +40,23 @@ Command = Callable[[argparse.Namespace], int]
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    crashes.watch_threads()
+    try:
+        status = _run_command(sys.argv[1:] if argv is None else list(argv))
+    except Exception as error:
+        crashes.add(error)
+        return crashes.conclude()
+    return crashes.conclude() if crashes.errors else status
+
+
+def _run_command(words: list[str]) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         stop_like_ctrl_c()
-        words = sys.argv[1:] if argv is None else list(argv)
         with RunStart(words[1:], Path.cwd()) if words[:1] == ["run"] else nullcontext():
             given = parse(words)
+            crashes.config = getattr(given, "config", None)
             status = int(given.command(given))
         sys.stdout.flush()
     except MatrixkitError as error:

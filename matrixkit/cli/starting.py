@@ -10,14 +10,13 @@ from pathlib import Path
 from types import TracebackType
 
 from matrixkit.cli.arguments import Parser
+from matrixkit.cli.debug_log import possible_secrets
 from matrixkit.model.errors import MatrixkitError, UsageError
 from matrixkit.model.text import one_line
 from matrixkit.plan.project import config_path
 from matrixkit.record.starts import Start
 from matrixkit.record.store import RunStore
 from matrixkit.source.listing import STATE_FOLDER
-
-_SHORTEST_SECRET = 6
 
 
 class RunStart:
@@ -51,7 +50,9 @@ class RunStart:
         traceback: TracebackType | None,
     ) -> None:
         if self._start and isinstance(error, MatrixkitError):
-            self._start.set_problem(one_line(_without_secrets(error.problem)))
+            self._start.set_problem(one_line(possible_secrets().mask_text(error.problem)))
+        elif self._start and isinstance(error, Exception):
+            self._start.set_problem("matrixkit crashed")
 
     def _mark(self) -> Start | None:
         # Neither is a run, and neither ever has a record.
@@ -71,11 +72,3 @@ def _config_and_output(words: Sequence[str]) -> argparse.Namespace:
     parser.add_argument("--config", nargs="?")
     parser.add_argument("--output", nargs="?")
     return parser.parse_known_args(words)[0]
-
-
-def _without_secrets(text: str) -> str:
-    """Mask every variable's value but paths, as a broken config cannot say which are secret."""
-    for value in sorted(os.environ.values(), key=len, reverse=True):
-        if len(value) >= _SHORTEST_SECRET and not os.path.exists(value):
-            text = text.replace(value, "***")
-    return text

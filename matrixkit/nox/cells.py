@@ -6,13 +6,15 @@ import atexit
 import logging
 import os
 import shlex
+import sys
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from matrixkit.cli import arguments
+from matrixkit.cli.crash import crashes, passed_through
 from matrixkit.cli.messages import complain, program
 from matrixkit.cli.signals import stop_like_ctrl_c
 from matrixkit.cli.starting import RunStart
@@ -65,12 +67,32 @@ def is_our_name(name: str) -> bool:
     return name == patterns.SESSION or patterns.unwrap(name) != name
 
 
+class NoSessionsError(KeyError):
+    """Nox reports a KeyError from its filters in its own words, and exits 3."""
+
+
 @contextmanager
 def errors_end_nox() -> Iterator[None]:
+    """End Nox with the exit status that the command line has for an error or a crash."""
     try:
         yield
     except MatrixkitError as error:
         raise SystemExit(complain(error)) from None
+    except Exception as error:
+        if isinstance(error, NoSessionsError) or passed_through(error, "nox"):
+            raise
+        crashes.add(error)
+        raise SystemExit(ExitCode.NO_VERDICT) from None
+
+
+def report_crashes() -> None:
+    """Call at exit, so that the message is the last thing printed."""
+    if crashes.errors:
+        status = crashes.conclude()
+        with suppress(OSError, ValueError, AttributeError):
+            sys.stdout.flush()
+        # Nothing else can change the status once Nox has returned.
+        os._exit(status)
 
 
 class Cells:
@@ -207,7 +229,10 @@ class Cells:
         here = Path(self._request.invoked_from)
         noxfile = os.path.relpath(self._request.noxfile, here)
         words = (*program("nox"), *(() if noxfile == "noxfile.py" else ("-f", noxfile)))
-        self._attended.summarise(Invocation(words, through_nox=True), here)
+        try:
+            self._attended.summarise(Invocation(words, through_nox=True), here)
+        except Exception as error:
+            crashes.add(error)
 
 
 def _answer(result: Result, request: NoxRequest) -> Answer:

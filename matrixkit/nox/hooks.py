@@ -9,6 +9,7 @@ from __future__ import annotations
 import copy
 import inspect
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import wraps
 from itertools import takewhile
@@ -24,12 +25,14 @@ from matrixkit.model.garbage import without_garbage_collection
 from matrixkit.nox import keywords
 from matrixkit.nox.cells import (
     Answer,
+    NoSessionsError,
     NoxRequest,
     errors_end_nox,
     is_our_name,
 )
 from matrixkit.plan.patterns import SESSION
 
+Guard = Callable[[], AbstractContextManager[None]]
 _OWNERS: dict[str, type] = {
     "make_session": Manifest,
     "filter_by_name": Manifest,
@@ -76,9 +79,10 @@ class Hooks:
         self._staying: set[str] = set()
         self._answered: set[str] = set()
 
-    def install(self) -> None:
+    def install(self, guard: Guard = errors_end_nox) -> None:
+        """Replace Nox's methods. Each call of one runs inside `guard`."""
         for name, owner in _OWNERS.items():
-            setattr(owner, name, _as_method(getattr(self, name), _ORIGINALS[name]))
+            setattr(owner, name, _as_method(getattr(self, name), _ORIGINALS[name], guard))
 
     @staticmethod
     def uninstall() -> None:
@@ -231,8 +235,7 @@ class Hooks:
                 if keywords.matches(self._keywords, [*each.signatures, *each.tags, each.name])
             ]
         if kept and not manifest._queue and not config.list_sessions:
-            # Nox reports this one, and exits 3 as for its own filters.
-            raise KeyError("No sessions are left after filtering by name, tag and keyword.")
+            raise NoSessionsError("No sessions are left after filtering by name, tag and keyword.")
 
     def _queued_cells(self, manifest: Any) -> list[str]:
         return [self._ids[each] for each in manifest._queue if each in self._ids]
@@ -294,10 +297,12 @@ def _names(config: Any, given: Iterable[str]) -> list[str]:
     return names
 
 
-def _as_method(hook: Callable[..., Any], original: Callable[..., Any]) -> Callable[..., Any]:
+def _as_method(
+    hook: Callable[..., Any], original: Callable[..., Any], guard: Guard
+) -> Callable[..., Any]:
     @wraps(original)
     def method(*arguments: Any, **named: Any) -> Any:
-        with errors_end_nox():
+        with guard():
             return hook(*arguments, **named)
 
     return method

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import nox
@@ -56,7 +57,8 @@ def run() -> None:
     disabled_before = logging.root.manager.disable
     logging.disable()
     try:
-        Hooks(cells, examples).install()
+        # An error here means that they do not fit, and is no crash.
+        Hooks(cells, examples).install(guard=nullcontext)
         results = _run_noxfile(examples)
     finally:
         Hooks.uninstall()

@@ -2,21 +2,26 @@
 
 from __future__ import annotations
 
+import atexit
 import os
 from contextlib import nullcontext
 from pathlib import Path
 
 import nox
 
+from matrixkit.cli.crash import crashes
 from matrixkit.cli.starting import RunStart
 from matrixkit.model.errors import MatrixkitError
-from matrixkit.nox.cells import Cells, errors_end_nox, is_our_name
+from matrixkit.nox.cells import Cells, errors_end_nox, is_our_name, report_crashes
 from matrixkit.nox.command_line import read_command_line
 from matrixkit.plan.patterns import SESSION
 from matrixkit.plan.project import Project, load_project
 
 
 def register(config: str | os.PathLike[str] | None) -> None:
+    crashes.config = None if config is None else Path(config).absolute()
+    crashes.watch_threads()
+    atexit.register(report_crashes)
     given = read_command_line()
     # Nox has left the folder in which it was started, and only a shell's PWD still names that.
     invoked_from = Path(os.environ.get("PWD", ".") if os.path.dirname(given.noxfile) else ".")

@@ -48,7 +48,8 @@ class RecordWriter:
         self.results: dict[str, Result] = {}
         self._store = store
         self.notes: list[str] = []
-        self._fault: str | None = None
+        # What kept the record from being whole.
+        self.fault: str | None = None
         self._setup_logs = itertools.count(1)
         try:
             self.folder, self._lock = store.claim(plan.run_id, output)
@@ -116,7 +117,7 @@ class RecordWriter:
             finished=time.time(),
             interrupted=interrupted,
             notes=tuple(self.notes),
-            fault=self._fault,
+            fault=self.fault,
         )
         return files.scrubbed(end, self.hidden)
 
@@ -130,7 +131,7 @@ class RecordWriter:
                     break
             else:
                 return
-        self._fault = self._fault or problem
+        self.fault = self.fault or problem
 
     def _give_up_some_reserve(self) -> bool:
         """A little at a time, or the cell that filled the disk would take it all."""

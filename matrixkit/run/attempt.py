@@ -40,13 +40,16 @@ from matrixkit.run.packages import read_packages
 from matrixkit.run.progress import CUT_SHORT
 from matrixkit.run.snapshot_builds import Preparation
 from matrixkit.run.step_variables import step_variable_warnings
+from matrixkit.run.workers import report_crash
 
 
 def outcome_of(error: BaseException) -> Outcome:
+    """The outcome of work that raised. An unexpected error also goes to the crash handler."""
     if isinstance(error, StoppedError):
         return Outcome.cancelled("stopped during set-up")
     if isinstance(error, MatrixkitError):
         return Outcome.of_error(error)
+    report_crash(error)
     where = traceback.extract_tb(error.__traceback__)[-1]
     return Outcome(
         status=Status.ERROR,

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from matrixkit.agent.threads import in_thread
+from matrixkit.agent.masking import Secrets
 from matrixkit.executors.running import file_errors
 from matrixkit.model.errors import MatrixkitError, StoppedError, UsageError, suggest
 from matrixkit.model.events import CellFinished, Emit
@@ -37,7 +37,7 @@ from matrixkit.run.leftovers import sweep_host
 from matrixkit.run.options import Replay, RunOptions
 from matrixkit.run.retention import Retention
 from matrixkit.run.scheduler import Scheduler
-from matrixkit.run.workers import until_stopped
+from matrixkit.run.workers import in_worker, report_crash, until_stopped
 from matrixkit.source.tree import Tree
 
 _NOT_STORED = "the record does not hold the uncommitted changes"
@@ -53,6 +53,7 @@ class Run:
         self._cancel = threading.Event()
         self._interrupted = threading.Event()
         self._interrupted_at = 0.0
+        self._abort_reason: str | None = None
         self._store = options.store or RunStore(project.state)
         self._placements: dict[str, Placement] = {}
         self._scheduler: Scheduler | None = None
@@ -68,7 +69,7 @@ class Run:
             self._context = RunContext(
                 project, options, host_environment, self._record, emit, self._cancel
             )
-        except MatrixkitError:
+        except Exception:
             self._record.discard()
             raise
 
@@ -80,6 +81,10 @@ class Run:
     def folder(self) -> Path:
         return self._record.folder
 
+    @property
+    def secrets(self) -> Secrets:
+        return self._record.hidden
+
     def note(self, text: str) -> None:
         self._context.tasks.note(text)
 
@@ -90,6 +95,13 @@ class Run:
     def interrupt(self) -> None:
         self._interrupted_at = self._interrupted_at or time.monotonic()
         self._interrupted.set()
+        self._cancel.set()
+
+    def abort(self, reason: str) -> None:
+        """Stop the run, from any thread, and keep its record from being green."""
+        self._abort_reason = self._record.fault = reason
+        if self._scheduler:
+            self._scheduler.stop_reason = reason
         self._cancel.set()
 
     def execute(self, ids: Sequence[str]) -> None:
@@ -107,15 +119,39 @@ class Run:
         except MatrixkitError as error:
             self._end_all(ids, Outcome.of_error(error))
             return
-        self._scheduler.run([self._placements[each] for each in ids])
+        if self._abort_reason:
+            return
+        try:
+            self._scheduler.run([self._placements[each] for each in ids])
+        except Exception as error:
+            self._wind_down_after(error, self._scheduler)
+            raise
+
+    def _wind_down_after(self, crash: Exception, scheduler: Scheduler) -> None:
+        """Let the workers clean up, even if the scheduler is too broken to hear from them."""
+        report_crash(crash)
+        self._cancel.set()
+        try:
+            scheduler.run([])
+        except Exception as error:
+            report_crash(error)
+            self._context.workers.join(5)
 
     def finish(self) -> Record:
+        try:
+            return self._finish_record()
+        finally:
+            self._close_machines()
+
+    def _finish_record(self) -> Record:
         context = self._context
         why = self._scheduler.stop_reason if self._scheduler else "the run was interrupted"
         why = why if self._cancel.is_set() else "the run ended before its turn came"
-        self._end_all([cell.id for cell in self._cells], Outcome.cancelled(why))
+        self._end_all(
+            [cell.id for cell in self._cells], Outcome.cancelled(self._abort_reason or why)
+        )
         opened = [each for station in context.stations.values() for each in station.bases.opened]
-        self._await([*(in_thread(executor.close) for executor in opened), *self._storing])
+        self._await([*(in_worker(executor.close) for executor in opened), *self._storing])
         self._await_storing()
         record = self._record.finish(interrupted=self.was_interrupted)
         self._store.touch(record.plan.run_id)
@@ -128,7 +164,6 @@ class Run:
         with suppress(MatrixkitError, StoppedError, OSError):
             if not self.was_interrupted:
                 until_stopped(self._prune, self._interrupted, 0)
-        self._close_machines()
         return record
 
     def _set_out(self) -> Scheduler:
@@ -157,7 +192,7 @@ class Run:
         with file_errors():
             for placement in starting:
                 context.sources.files(placement.settings)
-        self._storing.append(in_thread(partial(self._store_source, context.sources.own)))
+        self._storing.append(in_worker(partial(self._store_source, context.sources.own)))
         if any(context.sources.commit(placement.settings) is None for placement in starting):
             for path in context.sources.own.files.empty_folders:
                 self.note(
@@ -212,7 +247,7 @@ class Run:
                     retention.prune_snapshots(executor, station.leases)
 
     def _close_machines(self) -> None:
-        self._await([in_thread(machine.close) for machine in self._context.backends.machines])
+        self._await([in_worker(machine.close) for machine in self._context.backends.machines])
 
     def _await(self, last_steps: list[Future[None]]) -> None:
         # What the cells have left of their time to wind down can go to deleting a rented machine.

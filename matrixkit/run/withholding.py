@@ -8,10 +8,10 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from functools import partial
 
-from matrixkit.agent.threads import in_thread
 from matrixkit.backends.protocol import Machine
 from matrixkit.backends.resources import Resources
 from matrixkit.executors.strays import Stray
+from matrixkit.run.workers import in_worker
 
 _ASK_EVERY = 1.0
 
@@ -22,7 +22,7 @@ class _Inquiry:
     def __init__(self, ask: Callable[[], bool]) -> None:
         self._ask = ask
         self._asked_at = time.monotonic()
-        self._answer: Future[bool] = in_thread(ask)
+        self._answer: Future[bool] = in_worker(ask)
         self.has_failed = False
 
     def is_settled(self) -> bool:
@@ -33,7 +33,7 @@ class _Inquiry:
         self.has_failed = True
         if time.monotonic() - self._asked_at >= _ASK_EVERY:
             self._asked_at = time.monotonic()
-            self._answer = in_thread(self._ask)
+            self._answer = in_worker(self._ask)
         return False
 
 

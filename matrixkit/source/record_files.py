@@ -11,6 +11,7 @@ from pathlib import Path
 
 PLAN_FILE = "matrixkit-plan.json"
 IGNORE_FILE = ".gitignore"
+_OWN_LOGS = "provenance/*.log"
 _PATTERNS = (
     PLAN_FILE,
     "end.json",
@@ -22,12 +23,14 @@ _PATTERNS = (
     "provenance/source.json",
     "provenance/uncommitted.tar.gz",
     "provenance/packages-*.json",
+    _OWN_LOGS,
 )
 _RECORD_FILE = re.compile("|".join(map(fnmatch.translate, _PATTERNS)))
 # For an `--output` folder. Anything else that is put there stays visible to git.
 IGNORE_RULES = "".join(f"/{pattern}\n" for pattern in (IGNORE_FILE, *_PATTERNS))
 # What earlier releases wrote there.
 _IGNORE_ALL = "*\n"
+_KNOWN_RULES = (IGNORE_RULES, IGNORE_RULES.replace(f"/{_OWN_LOGS}\n", ""), _IGNORE_ALL)
 
 
 def record_folders_among(paths: Iterable[str]) -> set[str]:
@@ -44,7 +47,7 @@ def is_record_file(root: Path, path: str, records: Collection[str]) -> bool:
             inside = path[len(folder) :].lstrip("/")
             if _RECORD_FILE.match(inside):
                 return True
-            if inside == IGNORE_FILE and _rules(root / folder) in (IGNORE_RULES, _IGNORE_ALL):
+            if inside == IGNORE_FILE and _rules(root / folder) in _KNOWN_RULES:
                 return True
     return False
 
