@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from matrixkit.cli.helping import every_command
-from matrixkit.config.settings import SETTINGS
+from matrixkit.config.kinds import SETTING_KINDS
 from matrixkit.model.errors import ExitCode, MatrixkitError
 from matrixkit.model.settings import Settings
 from matrixkit.plan.project import Project, load_project
@@ -43,7 +43,7 @@ def answer(parser: ArgumentParser) -> None:
         "FILE": FilesCompleter(),
         "DIR": folders,
         "RUN": runs,
-        "KEY=VALUE": lambda **_: [f"{name}=" for name in SETTINGS],
+        "KEY=VALUE": lambda **_: [f"{name}=" for name in SETTING_KINDS],
         **dict.fromkeys(("CELL", "PATTERN"), _of_project(lambda project: project.cells)),
     }
     by_name = {

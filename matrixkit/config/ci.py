@@ -5,10 +5,12 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass, field
 from itertools import pairwise
-from typing import Any
+from typing import Annotated
 
 from matrixkit.config import values
 from matrixkit.config.document import Node, is_blank
+from matrixkit.config.kinds import Kind, keys_of
+from matrixkit.config.schema import forms
 
 # GitHub's limit on one matrix.
 MOST_JOBS = 256
@@ -22,61 +24,6 @@ _CRON_FIELDS = (
     ("month", 1, 12, _MONTHS),
     ("day of the week", 0, 6, "sun mon tue wed thu fri sat"),
 )
-
-
-@dataclass(frozen=True)
-class Workflow:
-    name: str
-    node: Node = field(compare=False)
-    schedule: tuple[str, ...] = ()
-    pull_request: bool = False
-    # Branch filters.
-    push: tuple[str, ...] = ()
-    select: tuple[str, ...] = ()
-    tag: tuple[str, ...] = ()
-    runtime: str | None = None
-    shards: int = 1
-    runner: tuple[str, ...] = HOSTED
-    report_runner: tuple[str, ...] = HOSTED
-    # Seconds. With the time that is kept for uploading, it is a hosted job's six hours.
-    timeout: float = 5.75 * 3600
-    python: str = "python3"
-    install: tuple[str, ...] = ()
-    prepare: tuple[str, ...] = ()
-    secrets: tuple[str, ...] = ()
-    submodules: bool = True
-    checkout_token: str | None = None
-    hub_cache: bool = True
-    cancel: bool = True
-    clear_cache_label: str = "clear-cache"
-    notify: bool = True
-
-    @property
-    def by_hand(self) -> bool:
-        """Not for pull requests alone, or one hand-picked cell could pass their required check."""
-        return self.keeps_history or not self.pull_request
-
-    @property
-    def keeps_history(self) -> bool:
-        return bool(self.schedule or self.push)
-
-
-def read_workflows(node: Node | None) -> tuple[Workflow, ...]:
-    if node is None:
-        return ()
-    table = values.table(node, _EXAMPLE)
-    workflows: dict[str, Workflow] = {}
-    for name, key in table.keys.items():
-        if name.startswith("x-"):
-            continue
-        if name in _READERS and name not in ("pull_request", "push", "schedule"):
-            raise key.error(f"{name!r} is a setting of one workflow", f"move it, as in {_EXAMPLE}")
-        found = values.fields(table.entries[name], _READERS, _EXAMPLE)
-        given = {k: _READERS[k](value) for k, value in found.items() if not is_blank(value)}
-        if name.lower() in workflows:
-            raise key.error(f"{name!r} differs from another only in case", "rename one of them")
-        workflows[name.lower()] = Workflow(values.word(key), key, **given)
-    return tuple(workflows.values())
 
 
 def _literal(read: values.Reader[str]) -> values.Reader[str]:
@@ -150,25 +97,66 @@ def _cron_span(text: str, numbers: dict[str, int]) -> range:
     return range(first, numbers.get(match[2], last) + 1, int(match[3] or 1))
 
 
-_READERS: dict[str, values.Reader[Any]] = {
-    "schedule": values.list_of(_cron),
-    "pull_request": values.boolean,
-    "push": _branches,
-    "select": values.list_of(_text),
-    "tag": values.list_of(_text),
-    "runtime": _text,
-    "shards": _shards,
-    "runner": _labels,
-    "report_runner": _labels,
-    "timeout": _timeout,
-    "python": _text,
-    "install": values.list_of(_literal(values.text)),
-    "prepare": values.list_of(_literal(values.text)),
-    "secrets": values.list_of(values.variable_name),
-    "submodules": values.boolean,
-    "checkout_token": values.variable_name,
-    "hub_cache": values.boolean,
-    "cancel": values.boolean,
-    "clear_cache_label": _text,
-    "notify": values.boolean,
-}
+_TEXT = Kind(_text)
+_COMMAND = Kind(_literal(values.text))
+_VARIABLE = Kind(values.variable_name)
+_LABELS = Kind(_labels, forms.list_of(forms.ref("text")), reads_list=True)
+_BRANCHES = _LABELS._replace(read=_branches)
+_CRON = Kind(_cron, forms.matching(r"(\S+\s+){4}\S+", 'Write five fields, as in "0 16 * * 6".'))
+
+
+@dataclass(frozen=True)
+class Workflow:
+    """One entry under `ci`. Each field that is annotated with a kind is one of its keys."""
+
+    name: str
+    node: Node = field(compare=False)
+    schedule: Annotated[tuple[str, ...], _CRON] = ()
+    pull_request: Annotated[bool, "boolean"] = False
+    push: Annotated[tuple[str, ...], _BRANCHES] = ()
+    select: Annotated[tuple[str, ...], _TEXT] = ()
+    tag: Annotated[tuple[str, ...], _TEXT] = ()
+    runtime: Annotated[str | None, _TEXT] = None
+    shards: Annotated[int, Kind(_shards, forms.integer(1, MOST_JOBS))] = 1
+    runner: Annotated[tuple[str, ...], _LABELS] = HOSTED
+    report_runner: Annotated[tuple[str, ...], _LABELS] = HOSTED
+    # Seconds. With the time that is kept for uploading, it is a hosted job's six hours.
+    timeout: Annotated[float, Kind(_timeout, forms.ref("duration"))] = 5.75 * 3600
+    python: Annotated[str, _TEXT] = "python3"
+    install: Annotated[tuple[str, ...], _COMMAND] = ()
+    prepare: Annotated[tuple[str, ...], _COMMAND] = ()
+    secrets: Annotated[tuple[str, ...], _VARIABLE] = ()
+    submodules: Annotated[bool, "boolean"] = True
+    checkout_token: Annotated[str | None, _VARIABLE] = None
+    hub_cache: Annotated[bool, "boolean"] = True
+    cancel: Annotated[bool, "boolean"] = True
+    clear_cache_label: Annotated[str, _TEXT] = "clear-cache"
+    notify: Annotated[bool, "boolean"] = True
+
+    @property
+    def by_hand(self) -> bool:
+        """Not for pull requests alone, or one hand-picked cell could pass their required check."""
+        return self.keeps_history or not self.pull_request
+
+    @property
+    def keeps_history(self) -> bool:
+        return bool(self.schedule or self.push)
+
+
+def read_workflows(node: Node | None) -> tuple[Workflow, ...]:
+    if node is None:
+        return ()
+    table = values.table(node, _EXAMPLE)
+    keys = keys_of(Workflow)
+    workflows: dict[str, Workflow] = {}
+    for name, key in table.keys.items():
+        if name.startswith("x-"):
+            continue
+        if name in keys and name not in ("pull_request", "push", "schedule"):
+            raise key.error(f"{name!r} is a setting of one workflow", f"move it, as in {_EXAMPLE}")
+        found = values.fields(table.entries[name], keys, _EXAMPLE)
+        given = {k: keys[k].read(value) for k, value in found.items() if not is_blank(value)}
+        if name.lower() in workflows:
+            raise key.error(f"{name!r} differs from another only in case", "rename one of them")
+        workflows[name.lower()] = Workflow(values.word(key), key, **given)
+    return tuple(workflows.values())

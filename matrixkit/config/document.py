@@ -44,6 +44,10 @@ class Table(Node):
     entries: dict[str, Node]
     keys: dict[str, Scalar]
 
+    def items(self) -> list[tuple[Scalar, Node]]:
+        """Pair each key, as a node, with its value."""
+        return [(self.keys[name], value) for name, value in self.entries.items()]
+
 
 def is_blank(node: Node) -> bool:
     """Whether nothing at all was written, as in `key:`."""

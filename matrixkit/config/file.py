@@ -10,10 +10,10 @@ from matrixkit.config import values
 from matrixkit.config.check import Ignore, read_ignores
 from matrixkit.config.ci import Workflow, read_workflows
 from matrixkit.config.document import Node, Scalar, is_empty
+from matrixkit.config.kinds import SETTING_KINDS, read_record
 from matrixkit.config.layer import Layer, read_layer
 from matrixkit.config.notify import Webhook, read_webhooks
 from matrixkit.config.parser import decode, parse, read_bounded
-from matrixkit.config.settings import SETTINGS
 from matrixkit.config.suite import Suite, read_suites
 from matrixkit.model.errors import UsageError
 from matrixkit.model.settings import Keep, Pool
@@ -71,15 +71,14 @@ def load_config(path: Path) -> Config:
 def parse_config(text: str, name: str = FILE_NAMES[0]) -> Config:
     root = values.table(parse(text, name), _SMALLEST)
     for key in root.keys.values():
-        if key.text in SETTINGS:
+        if key.text in SETTING_KINDS:
             raise key.error(f"{key.text!r} is not a top-level key", "move it under defaults")
     found = values.fields(root, TOP_LEVEL, _SMALLEST)
     found = {key: node for key, node in found.items() if not is_empty(node)}
     blank = Scalar(root.where, "")
 
     def named(key: str, example: str) -> list[tuple[Scalar, Node]]:
-        table = values.table(found.get(key, blank), example)
-        return [(table.keys[name], node) for name, node in table.entries.items()]
+        return values.table(found.get(key, blank), example).items()
 
     limit = found.get("max_parallel")
     config = Config(
@@ -94,11 +93,11 @@ def parse_config(text: str, name: str = FILE_NAMES[0]) -> Config:
             for key, node in named("overrides", '{"suite/*": {timeout: 2h}}')
         ),
         accelerators={
-            _pool_name(key): _pool(node)
+            _pool_name(key): read_record(Pool, node)
             for key, node in named("accelerators", "{rpu: {ids: [0, 1], env: RPU_VISIBLE}}")
         },
         max_parallel=values.integer(1)(limit) if limit else None,
-        keep=_keep(found.get("keep", blank)),
+        keep=read_record(Keep, found.get("keep", blank)),
         notify=read_webhooks(found.get("notify")),
         ci=read_workflows(found.get("ci")),
         ignores=read_ignores(found.get("check")),
@@ -121,23 +120,3 @@ def _pool_name(key: Scalar) -> str:
     if key.text == "none":
         raise key.error("'none' means no accelerator", "give this pool another name")
     return values.word(key)
-
-
-def _pool(node: Node) -> Pool:
-    example = '{ids: [0, 1], env: RPU_VISIBLE_DEVICES, files: ["/dev/rpu{id}"]}'
-    found = values.fields(node, ("ids", "env", "files"), example)
-    read_id = values.matching(r"[\w.:-]+", "a device id", "list the ids one by one, as [0, 1]")
-    read_file = values.matching(r"/[^:]+", "a device file", 'write one such as "/dev/rpu{id}"')
-    ids = values.list_of(read_id)(values.required(found, "ids", node, example))
-    if not ids or len(set(ids)) < len(ids):
-        raise found["ids"].error("ids is empty or repeats a device", "list each device once")
-    return Pool(
-        ids=ids,
-        env=values.variable_name(found["env"]) if "env" in found else None,
-        files=values.list_of(read_file)(found["files"]) if "files" in found else (),
-    )
-
-
-def _keep(node: Node) -> Keep:
-    found = values.fields(node, ("runs", "snapshots"), "{runs: 50, snapshots: 10}")
-    return Keep(**{name: values.integer(0)(value) for name, value in found.items()})

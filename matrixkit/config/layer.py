@@ -8,11 +8,12 @@ from typing import Any
 
 from matrixkit.config import values
 from matrixkit.config.document import Items, Node, Scalar, Table, is_empty, is_null
+from matrixkit.config.kinds import SETTING_KINDS, WrittenStep, keys_of
 from matrixkit.config.parser import parse
-from matrixkit.config.settings import SETTINGS, STEP_DATA, Combine, WrittenStep
 from matrixkit.config.templates import axes_named, substitute
+from matrixkit.model.declaration import Merge
 from matrixkit.model.errors import UsageError, suggest
-from matrixkit.model.settings import Step
+from matrixkit.model.settings import SETTINGS, Step
 
 PLACES = ("image", "build", "host")
 # Keys whose nearest spelling would be the wrong advice.
@@ -34,16 +35,16 @@ class Entry:
     def __init__(self, name: str, node: Node) -> None:
         self.name = name
         self.node = node
-        self._setting = SETTINGS[name]
-        self.combine = self._setting.combine
-        self.clears = is_empty(node) or (self.combine is Combine.MERGE and is_null(node))
+        self._kind = SETTING_KINDS[name]
+        self.merge = SETTINGS[name].merge
+        self.clears = is_empty(node) or (self.merge is Merge.KEYS and is_null(node))
         self._steps: tuple[WrittenStep, ...] = ()
         self.axes: tuple[str, ...] = ()
         if name == "setup" and not self.clears:
-            self._steps = self._setting.read(node)
+            self._steps = self._kind.read(node)
             data = tuple(value for step in self._steps for value in step.data.values())
             self.axes = axes_named(Items(node.where, data))
-        elif not self._setting.is_script:
+        elif not self._kind.is_script:
             self.axes = axes_named(node)
         self._values: dict[tuple[str | None, ...], Any] = {}
         if not self.axes and not self.clears:
@@ -58,14 +59,15 @@ class Entry:
     def _read(self, matrix: Mapping[str, str]) -> Any:
         if self.name == "setup":
             return tuple(_read_step(step, matrix) for step in self._steps)
-        return self._setting.read(substitute(self.node, matrix) if self.axes else self.node)
+        return self._kind.read(substitute(self.node, matrix) if self.axes else self.node)
 
 
 Layer = dict[str, Entry]
 
 
 def _read_step(step: WrittenStep, matrix: Mapping[str, str]) -> Step:
-    data = {name: STEP_DATA[name](substitute(node, matrix)) for name, node in step.data.items()}
+    keys = keys_of(Step)
+    data = {name: keys[name].read(substitute(node, matrix)) for name, node in step.data.items()}
     return Step(run=step.run, **data)
 
 
@@ -75,8 +77,8 @@ def read_layer(node: Node, *, beside: Collection[str] = ()) -> Layer:
     for name, key in values.table(node, example).keys.items():
         if name in _MISTAKEN and name not in beside:
             raise key.error(f"unknown key {name!r}", _MISTAKEN[name])
-    found = values.fields(node, (*SETTINGS, *beside), example)
-    layer = {name: Entry(name, value) for name, value in found.items() if name in SETTINGS}
+    found = values.fields(node, (*SETTING_KINDS, *beside), example)
+    layer = {name: Entry(name, value) for name, value in found.items() if name in SETTING_KINDS}
     places = [name for name in PLACES if name in layer and _names_a_place(layer[name])]
     if len(places) > 1:
         raise layer[places[1]].node.error(
@@ -100,13 +102,12 @@ def read_assignment(assignment: str) -> Layer:
     if re.search("[\ud800-\udfff]", assignment):
         raise UsageError(f"--set {assignment!a} is not valid text", "write it in UTF-8")
     name, dot, inner = key.partition(".")
-    setting = SETTINGS.get(name)
+    kind = SETTING_KINDS.get(name)
     if name.startswith("x-"):
-        raise UsageError(f"{where}: unknown key {name!r}", suggest(name, SETTINGS))
-    if dot and setting and setting.combine is not Combine.MERGE:
+        raise UsageError(f"{where}: unknown key {name!r}", suggest(name, SETTING_KINDS))
+    if dot and kind and SETTINGS[name].merge is not Merge.KEYS:
         raise UsageError(f"{where}: {name} is not a mapping", f"write --set {name}=VALUE")
-    # Scripts and regular expressions may well start with a bracket.
-    is_text = name in ("run", "preflight", "skip", "expect", "forbid")
+    is_text = kind is not None and kind.is_free_text
     is_text = is_text or (name == "env" and bool(dot)) or key.endswith((".pattern", ".reason"))
     node: Node = Scalar(where, written)
     if written.startswith(("[", "{")) and not is_text:

@@ -9,6 +9,7 @@ from matrixkit.config import values
 from matrixkit.config.document import Node
 
 SERVICES = ("lark", "slack")
+WHEN = ("failure", "change", "always")
 _EXAMPLE = "[{slack: SLACK_WEBHOOK_URL, when: failure}]"
 
 
@@ -47,7 +48,7 @@ def _webhook(node: Node) -> Webhook:
         service=services[0],
         url=_variable(found[services[0]], services[0]),
         signing_key=_variable(key, "signing_key") if key else None,
-        when=values.one_of("failure", "change", "always")(when) if when else Webhook.when,
+        when=values.one_of(*WHEN)(when) if when else Webhook.when,
     )
 
 

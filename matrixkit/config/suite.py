@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 from matrixkit.config import values
 from matrixkit.config.document import Node, Scalar, Table, is_empty
+from matrixkit.config.kinds import SETTING_KINDS
 from matrixkit.config.layer import Layer, read_layer
-from matrixkit.config.settings import SETTINGS
 from matrixkit.model.cell import axis_variable
 from matrixkit.model.errors import suggest
 
@@ -144,7 +144,7 @@ def _axis(key: Scalar, node: Node) -> tuple[AxisValue, ...]:
         )
     for item in values.items(node):
         if isinstance(item, Table):
-            example = next((name for name in item.keys if name not in SETTINGS), "value")
+            example = next((name for name in item.keys if name not in SETTING_KINDS), "value")
             raise item.error(
                 "a list of axis values holds only names",
                 f"for settings, write the axis as a mapping: {key.text}: {{{example}: {{...}}}}",

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import math
 import posixpath
 import re
 from collections.abc import Callable, Collection
+from contextlib import suppress
+from datetime import datetime
 from typing import Any, TypeVar
 
 import yaml
@@ -16,10 +19,10 @@ from matrixkit.config.document import (
     Scalar,
     Table,
     is_blank,
-    is_empty,
     is_null,
 )
 from matrixkit.model.errors import suggest
+from matrixkit.model.settings import VARIABLE_NAME
 
 T = TypeVar("T")
 Reader = Callable[[Node], T]
@@ -55,9 +58,7 @@ def matching(pattern: str, what: str, fix: str) -> Reader[str]:
     return read
 
 
-variable_name = matching(
-    r"[A-Za-z_]\w*", "a variable's name", "give the name alone: letters, digits and _"
-)
+variable_name = matching(VARIABLE_NAME.regex, VARIABLE_NAME.what, VARIABLE_NAME.fix)
 word = matching(r"\w[\w.-]*", "a name", "use letters, digits, '_', '.' and '-'")
 
 
@@ -98,6 +99,28 @@ def integer(minimum: int) -> Reader[int]:
     return read
 
 
+def number(node: Node) -> float:
+    written = text(node).strip()
+    try:
+        value = float(written)
+    except ValueError:
+        value = math.nan
+    if not math.isfinite(value):
+        raise node.error(f"{written!r} is not a finite number", "write one such as 2.5 or 1e-3")
+    return value
+
+
+def date(node: Node) -> str:
+    written = text(node).strip()
+    # Only forms in which the day cannot be mistaken for the month.
+    for form in ("%Y-%m-%d", "%Y/%m/%d", "%d %b %Y", "%d %B %Y", "%b %d, %Y", "%B %d, %Y"):
+        with suppress(ValueError):
+            return datetime.strptime(written, form).date().isoformat()
+    raise node.error(
+        f"{written!r} is not a date in a known order", "write it as year-month-day: 2030-01-31"
+    )
+
+
 def time_limit(node: Node) -> float | None:
     value = text(node).strip()
     if value.lower() == "off":
@@ -108,7 +131,7 @@ def time_limit(node: Node) -> float | None:
     parts = re.findall(part, value.lower()) if re.fullmatch(f"(?:{part})+", value.lower()) else []
     if not parts or any(unit not in SECONDS for _, unit in parts):
         raise node.error(f"{value!r} is not a duration", "write one such as 90s, 10m or 1h30m")
-    seconds: float = sum(float(number) * SECONDS[unit] for number, unit in parts)
+    seconds: float = sum(float(count) * SECONDS[unit] for count, unit in parts)
     if not 0 < seconds < 1e9:
         raise node.error(f"{value!r} cannot be a limit", "write off for no limit")
     return seconds
@@ -199,12 +222,6 @@ def fields(node: Node, known: Collection[str], example: str) -> dict[str, Node]:
         if name not in known and not name.startswith("x-"):
             raise key.error(f"unknown key {name!r}", suggest(name, known))
     return {name: value for name, value in found.entries.items() if name in known}
-
-
-def parts(node: Node, readers: dict[str, Reader[Any]], example: str) -> dict[str, Any]:
-    """Some of a mapping's fields. An empty one is None, which takes an earlier layer's away."""
-    found = fields(node, readers, example)
-    return {name: None if is_empty(part) else readers[name](part) for name, part in found.items()}
 
 
 def required(found: dict[str, Node], name: str, owner: Node, example: str) -> Node:

@@ -14,13 +14,17 @@ from matrixkit.explain.likeness import is_same_failure, is_same_kind
 from matrixkit.explain.lineage import Lineage, name_of
 from matrixkit.explain.search import NoCulpritError, Search, Trial
 from matrixkit.explain.state import State
+from matrixkit.model.declaration import Scope
 from matrixkit.model.errors import MatrixkitError
+from matrixkit.model.settings import SETTINGS
 from matrixkit.model.text import counted, some
 
 # These decide whether and when a cell is run or reported, not how it ends.
-_HARMLESS = frozenset(
-    ("runtime", "tags", "owners", "runner", "manual", "quarantine", "only_if_changed", "skip")
-) | {"retries", "infra_retries", "busy_timeout", "log_rules", "repo"}
+_HARMLESS = {
+    name
+    for name, setting in SETTINGS.items()
+    if setting.blameless or setting.scope in (Scope.SELECTION, Scope.REPORT)
+}
 # Cheapest first: the later ones repeat set-up.
 _ORDER: tuple[Kind, ...] = ("setting", "model", "image", "commit", "package")
 _NEWEST = "its newest release"

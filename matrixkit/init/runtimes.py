@@ -11,13 +11,12 @@ from contextlib import suppress
 from matrixkit.check.texts import Texts
 from matrixkit.config.document import Node, Scalar, Table
 from matrixkit.config.parser import parse
-from matrixkit.config.settings import IMAGE_REFERENCE
 from matrixkit.init.draft import Draft, Part
 from matrixkit.model.errors import UsageError
-from matrixkit.model.settings import FREE_WORKSPACE
+from matrixkit.model.settings import FREE_WORKSPACE, IMAGE_REFERENCE
 
 _WORKFLOW = re.compile(r"\.github/workflows/[^/]+\.ya?ml")
-_IMAGE = re.compile(IMAGE_REFERENCE, re.ASCII)
+_IMAGE = re.compile(IMAGE_REFERENCE.regex, re.ASCII)
 _PROCESSES = re.compile(r"^[^#\n]*--(?:nproc[-_]per[-_]node|num_gpus)[= ]+([1-8])\b", re.MULTILINE)
 
 

@@ -32,6 +32,14 @@ class UsageError(MatrixkitError):
     exit_code = ExitCode.USAGE
 
 
+class SettingError(UsageError):
+    """Settings do not fit together. Whoever knows where `key` was written adds that place."""
+
+    def __init__(self, key: str, problem: str, fix: str) -> None:
+        super().__init__(problem, fix)
+        self.key = key
+
+
 class MachineError(MatrixkitError):
     """The machine's fault, not the code's."""
 

@@ -1,10 +1,17 @@
-"""A cell's settings after every layer has been applied. Records store them as they are."""
+"""Every setting of a cell, declared once. Records store these values as they are.
 
-from __future__ import annotations
+To add a setting, add a field to `Settings` and run `python tests/support/manual.py`. Its reader,
+its merging, the schema, the reference table and its part in snapshots follow from the field.
+"""
 
-from typing import Any, Literal
+# Annotations are read at run time, so they are not postponed here.
+from collections.abc import Mapping
+from typing import Annotated, Any, ClassVar, Literal, get_args
 
 from msgspec import Struct
+
+from matrixkit.model.declaration import Merge, Pattern, Scope, Setting, declared_fields
+from matrixkit.model.errors import SettingError
 
 Shell = Literal["bash", "sh", "pwsh", "python"]
 DeviceCount = int | Literal["all"]
@@ -12,9 +19,55 @@ DEFAULT_WORKSPACE = "/workspace"
 # No image has files here, so `init` and messages suggest it.
 FREE_WORKSPACE = "/matrixkit/workspace"
 
+VARIABLE_NAME = Pattern(
+    r"[A-Za-z_]\w*", "a variable's name", "give the name alone: letters, digits and _"
+)
+_VARIABLE_GLOB = Pattern(
+    r"[\w*?\[\]!-]+", "a variable's name or a glob", "write one such as WANDB_*; env sets values"
+)
+IMAGE_REFERENCE = Pattern(
+    r"\w[\w.:/@+-]*", "an image reference", "write one such as python:3.12-slim"
+)
+_GIT_REVISION = Pattern(r"[^\s:-][^\s:]*", "a git revision", "write a commit id, a tag or a branch")
+_GIT_REPOSITORY = Pattern(
+    r"(?!-|https?://[^/]*@).+",
+    "a repository without credentials",
+    "write a git URL or a clone's path, and leave the token to git's credential helper",
+)
+_HUB_REPOSITORY = Pattern(
+    r"(?!.*(?:--|\.\.))(?:\w[\w.-]*/)?\w[\w.-]*", "a Hub repository", "write it as org/name"
+)
+_HUB_REVISION = Pattern(
+    r"(?!.*\.\.)\w[\w./+-]*", "a revision", "write a branch, a tag or a whole commit id"
+)
+_DEVICE_ID = Pattern(r"[\w.:-]+", "a device id", "list the ids one by one, as [0, 1]")
+_DEVICE_FILE = Pattern(r"/[^:]+", "a device file", 'write one such as "/dev/rpu{id}"')
+# Never a leading dash, which ssh would read as an option.
+_SSH_HOST = Pattern(
+    r"[\w\[][\w.@:/%+\[\]-]*",
+    "an SSH host",
+    "write an alias from your SSH config, or user@host; ports and keys belong in that config",
+)
+_ZONE = Pattern(r"[a-z]+-[a-z0-9]+-[a-z0-9]+", "a zone", "write one like us-east5-b")
+_PROJECT = Pattern(r"[a-z0-9][a-z0-9.:-]*", "a project's id", "write its id, not its display name")
+_NETWORK = Pattern(
+    r"[a-z][\w.:/-]*", "a network's name", "write its name, or its path from projects/"
+)
+_SLURM_NAME = Pattern(r"\w[\w.,+-]*", "a Slurm name", "write it as sinfo shows it")
+
 
 class Value(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """An immutable value. Defaults are left out of records, so changing one is a format change."""
+
+
+class Block(Value, frozen=True, kw_only=True):
+    """A mapping in the config. Each field that is annotated with a kind is one of its keys."""
+
+    # For error messages.
+    EXAMPLE: ClassVar[str]
+
+    def check(self) -> None:
+        """Raise SettingError if the keys do not fit together."""
 
 
 class Mount(Value, frozen=True, kw_only=True):
@@ -23,53 +76,63 @@ class Mount(Value, frozen=True, kw_only=True):
     read_only: bool = False
 
 
-class Step(Value, frozen=True, kw_only=True):
+class Step(Block, frozen=True, kw_only=True):
     """A set-up step, with all that it sees of its own and earlier layers."""
 
-    run: tuple[str, ...]
-    inputs: tuple[str, ...] | None = None
-    env: dict[str, str] = {}
+    EXAMPLE = "{run: pip install -r requirements.txt, inputs: requirements.txt}"
+
+    run: Annotated[tuple[str, ...], "script"]
+    inputs: Annotated[tuple[str, ...] | None, "path"] = None
+    env: Annotated[dict[str, str], "environment"] = {}
     # The variables that the step's own `env` sets or removes, which no later layer changes.
     own_env: tuple[str, ...] = ()
     pass_env: tuple[str, ...] = ()
     mounts: tuple[Mount, ...] = ()
-    secrets: tuple[str, ...] = ()
-    devices: DeviceCount | None = None
+    secrets: Annotated[tuple[str, ...], "variable"] = ()
+    devices: Annotated[DeviceCount | None, "devices"] = None
 
 
-class LogRule(Value, frozen=True, kw_only=True):
+class LogRule(Block, frozen=True, kw_only=True):
     """What a line in a failed attempt's output says about the cause."""
 
-    pattern: str
-    cause: str
-    fix: str | None = None
-    fault: Literal["code", "machine", "transient"] = "code"
+    EXAMPLE = "{pattern: licence server is down, cause: licence, fault: transient}"
+
+    pattern: Annotated[str, "regex"]
+    cause: Annotated[str, "word"]
+    fix: Annotated[str | None, "text"] = None
+    fault: Annotated[Literal["code", "machine", "transient"], "choice"] = "code"
 
 
-class Metric(Value, frozen=True, kw_only=True):
-    pattern: str
-    min: float | None = None
-    max: float | None = None
+class Metric(Block, frozen=True, kw_only=True):
+    EXAMPLE = r"{loss: {pattern: 'loss: (\S+)', max: 2.5}}"
+
+    pattern: Annotated[str, "capturing_regex"]
+    min: Annotated[float | None, "number"] = None
+    max: Annotated[float | None, "number"] = None
 
 
-class Quarantine(Value, frozen=True, kw_only=True):
-    reason: str
+class Quarantine(Block, frozen=True, kw_only=True):
+    EXAMPLE = "{reason: hangs on H100, until: 2030-01-31}"
+
+    reason: Annotated[str, "text"]
     # The first day, in UTC and as year-month-day, on which a failure counts again.
-    until: str
+    until: Annotated[str, "date"]
 
     def holds_on(self, day: str) -> bool:
         return day < self.until
 
 
-class Model(Value, frozen=True, kw_only=True):
-    repo: str
-    revision: str = "main"
-    type: Literal["model", "dataset", "space"] = "model"
-    files: tuple[str, ...] = ()
+class Model(Block, frozen=True, kw_only=True):
+    EXAMPLE = '{repo: org/name, revision: main, type: dataset, files: ["*.json"]}'
+
+    repo: Annotated[str, _HUB_REPOSITORY]
+    revision: Annotated[str, _HUB_REVISION] = "main"
+    type: Annotated[Literal["model", "dataset", "space"], "choice"] = "model"
+    files: Annotated[tuple[str, ...], "label"] = ()
 
     @property
     def name(self) -> str:
-        """As in the Hub's own URLs."""
+        """The repository as the Hub's own URLs name it."""
         return self.repo if self.type == "model" else f"{self.type}s/{self.repo}"
 
     @property
@@ -77,133 +140,629 @@ class Model(Value, frozen=True, kw_only=True):
         return f"{self.name}@{self.revision}"
 
 
-class Pool(Value, frozen=True, kw_only=True):
+class Pool(Block, frozen=True, kw_only=True):
     """Hardware declared under `accelerators`."""
 
-    ids: tuple[str, ...]
-    env: str | None = None
-    files: tuple[str, ...] = ()
+    EXAMPLE = '{ids: [0, 1], env: RPU_VISIBLE_DEVICES, files: ["/dev/rpu{id}"]}'
+
+    ids: Annotated[tuple[str, ...], _DEVICE_ID]
+    env: Annotated[str | None, VARIABLE_NAME] = None
+    files: Annotated[tuple[str, ...], _DEVICE_FILE] = ()
+
+    def check(self) -> None:
+        if not self.ids or len(set(self.ids)) < len(self.ids):
+            raise SettingError("ids", "ids is empty or repeats a device", "list each device once")
 
 
-class Ssh(Value, frozen=True, kw_only=True):
-    host: str
-    config: str | None = None
-    dir: str = "~/.cache/matrixkit"
-    python: str = "python3"
-    reconnect_timeout: float = 60.0
+class Keep(Block, frozen=True, kw_only=True):
+    EXAMPLE = "{runs: 50, snapshots: 10}"
+
+    runs: Annotated[int, "count"] = 50
+    snapshots: Annotated[int, "count"] = 10
 
 
-class TpuVm(Value, frozen=True, kw_only=True):
-    type: str
-    zone: str
-    version: str
-    project: str
-    reserved: bool = False
-    spot: bool = False
-    network: str | None = None
-    subnetwork: str | None = None
-    internal_ips: bool = False
-    wait: float = 3600.0
+class BackendOptions(Block, frozen=True, kw_only=True):
+    """A setting of such a type selects the back end of its name, and excludes the others."""
+
+    CONFLICT_FIX: ClassVar[str] = "undo one by giving it an empty value"
+
+    @property
+    def location(self) -> str:
+        """Where cells run, to follow an image's name in messages: "on board"."""
+        raise NotImplementedError
+
+    def defaults(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        """Return this back end's own defaults for a cell that has the given settings."""
+        return {}
+
+    def check_cell(self, settings: "Settings") -> None:
+        """Raise SettingError if the cell cannot run here. Its problem follows the cell's id."""
+
+    def caveats(self, settings: "Settings") -> list[str]:
+        """Warn of the cell's settings that have no effect here."""
+        return _host_caveats(settings)
 
 
-class Slurm(Value, frozen=True, kw_only=True):
-    partition: str | None = None
-    account: str | None = None
-    options: tuple[str, ...] = ()
-    dir: str | None = None
-    scratch: str | None = None
-    max_jobs: int = 50
+class Ssh(BackendOptions, frozen=True, kw_only=True):
+    EXAMPLE = "{host: board, config: ci/ssh_config, dir: /data/matrixkit}"
+
+    host: Annotated[str, _SSH_HOST]
+    config: Annotated[str | None, "label"] = None
+    dir: Annotated[str, "label"] = "~/.cache/matrixkit"
+    python: Annotated[str, "label"] = "python3"
+    reconnect_timeout: Annotated[float, "reconnect_timeout"] = 60.0
+
+    @property
+    def location(self) -> str:
+        return f"on {self.host}"
 
 
-class Keep(Value, frozen=True, kw_only=True):
-    runs: int = 50
-    snapshots: int = 10
+class TpuVm(BackendOptions, frozen=True, kw_only=True):
+    EXAMPLE = "{type: v6e-8, zone: us-east5-b, version: v2-alpha-tpuv6e, project: my-project}"
+
+    type: Annotated[str, "tpu_type"]
+    zone: Annotated[str, _ZONE]
+    version: Annotated[str, "word"]
+    project: Annotated[str, _PROJECT]
+    reserved: Annotated[bool, "boolean"] = False
+    spot: Annotated[bool, "boolean"] = False
+    network: Annotated[str | None, _NETWORK] = None
+    subnetwork: Annotated[str | None, _NETWORK] = None
+    internal_ips: Annotated[bool, "boolean"] = False
+    wait: Annotated[float, "tpu_wait"] = 3600.0
+
+    @property
+    def location(self) -> str:
+        return f"on {self.type}"
+
+    def check(self) -> None:
+        if self.reserved and self.spot:
+            raise SettingError("spot", "a VM cannot be both reserved and spot", "keep one")
+
+    def defaults(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        # Else a cell that rents chips would pass on the VM's CPUs.
+        if given.get("accelerator", "tpu").partition(":")[0] == "tpu":
+            return {"accelerator": "tpu", "devices": "all"}
+        return {}
+
+
+class Slurm(BackendOptions, frozen=True, kw_only=True):
+    EXAMPLE = (
+        "{partition: gpu, account: research, options: [--qos=high]}, "
+        "or true for the cluster's defaults"
+    )
+    CONFLICT_FIX = "run matrixkit on the login node, and remove {other}"
+
+    partition: Annotated[str | None, _SLURM_NAME] = None
+    account: Annotated[str | None, _SLURM_NAME] = None
+    options: Annotated[tuple[str, ...], "sbatch_option"] = ()
+    dir: Annotated[str | None, "label"] = None
+    scratch: Annotated[str | None, "label"] = None
+    max_jobs: Annotated[int, "positive_count"] = 50
+
+    @property
+    def location(self) -> str:
+        return "under Slurm"
+
+    def check_cell(self, settings: "Settings") -> None:
+        if settings.build:
+            raise SettingError(
+                "build",
+                "has build, but Slurm's nodes have no Docker to build with",
+                "push the image to a registry, and name it under image",
+            )
+        if (settings.accelerator or "none").partition(":")[0] not in ("gpu", "none"):
+            raise SettingError(
+                "accelerator",
+                f"has accelerator: {settings.accelerator}, but Slurm is asked only for GPUs",
+                "write gpu, gpu:TYPE or none",
+            )
+
+    def caveats(self, settings: "Settings") -> list[str]:
+        ignored = settings.ignored_on("slurm")
+        if settings.mounts and not settings.image:
+            ignored.append("mounts")
+        networks = (None, "host", "none") if settings.image else (None, "host")
+        if settings.network not in networks:
+            ignored.append(f"network: {settings.network}")
+        return [f"{name} has no effect under Slurm" for name in ignored]
 
 
 class Settings(Value, frozen=True, kw_only=True):
-    runtime: str | None = None
-    image: str | None = None
-    build: str | None = None
-    ssh: Ssh | None = None
-    tpu_vm: TpuVm | None = None
-    slurm: Slurm | None = None
-    setup: tuple[Step, ...] = ()
-    preflight: tuple[str, ...] = ()
-    run: tuple[str, ...] = ()
-    args: tuple[str, ...] = ()
-    shell: Shell = "bash"
-    pipefail: bool = True
-    workdir: str = "."
-    workspace: str = DEFAULT_WORKSPACE
-    entrypoint: bool = False
-    env: dict[str, str] = {}
-    pass_env: tuple[str, ...] = ()
-    secrets: tuple[str, ...] = ()
-    accelerator: str | None = None
-    devices: DeviceCount = 1
-    exclusive: tuple[str, ...] = ()
-    timeout: float | None = 3600.0
-    setup_timeout: float | None = 7200.0
-    silence_timeout: float | None = None
-    busy_timeout: float | None = 600.0
-    retries: int = 0
-    infra_retries: int = 2
-    log_rules: tuple[LogRule, ...] = ()
-    expect: tuple[str, ...] = ()
-    forbid: tuple[str, ...] = ()
-    metrics: dict[str, Metric] = {}
-    skip: str | None = None
-    manual: bool = False
-    quarantine: Quarantine | None = None
-    only_if_changed: tuple[str, ...] = ()
-    owners: tuple[str, ...] = ()
+    """A cell's settings after every layer has been applied.
+
+    A record's fingerprint depends on the order of the fields, so existing ones must keep theirs.
+    """
+
+    # The config gives a list. Each variant of the cell holds one name from it.
+    runtime: Annotated[
+        str | None,
+        Setting(
+            "labels", Scope.SELECTION, "A name under `runtimes`, or a list in order of preference."
+        ),
+    ] = None
+    image: Annotated[
+        str | None, Setting(IMAGE_REFERENCE, Scope.SNAPSHOT, "The image to run in.", indirect=True)
+    ] = None
+    build: Annotated[
+        str | None,
+        Setting(
+            "path",
+            Scope.SNAPSHOT,
+            "A folder with a Dockerfile, to build the image from.",
+            indirect=True,
+        ),
+    ] = None
+    # Not stored, as it only takes `image` and `build` away. Ask `in_container`.
+    host: ClassVar[
+        Annotated[
+            bool,
+            Setting(
+                "boolean",
+                Scope.SNAPSHOT,
+                "No container: a private copy of the source, with its own virtual environment.",
+                indirect=True,
+            ),
+        ]
+    ]
+    ssh: Annotated[
+        Ssh | None,
+        Setting(
+            "ssh",
+            Scope.SETUP,
+            "Run on [another machine](ssh.md): an alias from your SSH config, "
+            "or `{host, config, dir}`.",
+            Merge.KEYS,
+            details="It also takes `python` and `reconnect_timeout`.",
+            indirect=True,
+        ),
+    ] = None
+    tpu_vm: Annotated[
+        TpuVm | None,
+        Setting(
+            "block",
+            Scope.SETUP,
+            "Run on a [Cloud TPU VM](tpu-vm.md) that is created for the run, and deleted after it.",
+            Merge.KEYS,
+            details="It takes `{type, zone, version, project, ...}`.",
+            indirect=True,
+        ),
+    ] = None
+    slurm: Annotated[
+        Slurm | None,
+        Setting(
+            "block",
+            Scope.SETUP,
+            "Run as a [Slurm job](slurm.md): `true`, "
+            "or `{partition, account, options, dir, scratch, max_jobs}`.",
+            Merge.KEYS,
+            indirect=True,
+        ),
+    ] = None
+    setup: Annotated[
+        tuple[Step, ...],
+        Setting(
+            "step",
+            Scope.SNAPSHOT,
+            "Steps baked into the snapshot: scripts, or `{run, inputs, env, secrets, devices}`.",
+            Merge.APPEND,
+            indirect=True,
+        ),
+    ] = ()
+    preflight: Annotated[
+        tuple[str, ...],
+        Setting(
+            "script",
+            Scope.ATTEMPT,
+            "A script run on the leased devices before the cell. Its failure is an `error`.",
+        ),
+    ] = ()
+    run: Annotated[
+        tuple[str, ...],
+        Setting(
+            "script",
+            Scope.ATTEMPT,
+            "The script. A list is its commands, in one shell, each checked.",
+            details="`discover` may give a default.",
+        ),
+    ] = ()
+    args: Annotated[
+        tuple[str, ...],
+        Setting(
+            "text",
+            Scope.ATTEMPT,
+            'Its arguments: `"$@"` if it names them, else appended if it is one simple command.',
+            Merge.APPEND,
+        ),
+    ] = ()
+    shell: Annotated[
+        Shell,
+        Setting(
+            "choice",
+            Scope.SNAPSHOT,
+            "What runs the script. `bash` has `-e`.",
+            details="The others are `sh`, `python` and [`pwsh`](windows.md).",
+            indirect=True,
+        ),
+    ] = "bash"
+    pipefail: Annotated[
+        bool,
+        Setting(
+            "boolean",
+            Scope.SNAPSHOT,
+            "A failure that a [pipe](pipes.md) hides counts, "
+            "also in bash scripts that the cell starts.",
+        ),
+    ] = True
+    workdir: Annotated[
+        str,
+        Setting(
+            "path",
+            Scope.ATTEMPT,
+            "From the project root.",
+            details="`discover` may give another default.",
+        ),
+    ] = "."
+    workspace: Annotated[
+        str,
+        Setting(
+            "workspace",
+            Scope.SNAPSHOT,
+            "Where a container has its [copy of the source](files.md#the-workspace). "
+            "The default is `/workspace`.",
+            details="No effect on the host.",
+        ),
+    ] = DEFAULT_WORKSPACE
+    entrypoint: Annotated[
+        bool,
+        Setting(
+            "boolean",
+            Scope.SNAPSHOT,
+            "Start set-up, `preflight` and the script through the image's "
+            "[`ENTRYPOINT`](files.md#entry-points).",
+            details="No effect on the host.",
+        ),
+    ] = False
+    env: Annotated[
+        dict[str, str],
+        Setting(
+            "environment",
+            Scope.SNAPSHOT,
+            "Variables to set. A name with no value removes an earlier layer's.",
+            Merge.KEYS,
+            indirect=True,
+        ),
+    ] = {}
+    pass_env: Annotated[
+        tuple[str, ...],
+        Setting(
+            _VARIABLE_GLOB,
+            Scope.SNAPSHOT,
+            "Names or globs of host variables to pass on.",
+            Merge.UNION,
+            details="Proxy, CA, index and Hub settings pass by default.",
+            indirect=True,
+        ),
+    ] = ()
+    secrets: Annotated[
+        tuple[str, ...],
+        Setting(
+            "variable",
+            Scope.ATTEMPT,
+            "Required host variables, masked in all output.",
+            Merge.UNION,
+            details="`HF_TOKEN` passes by default, if it is set.",
+        ),
+    ] = ()
+    accelerator: Annotated[
+        str | None,
+        Setting(
+            "accelerator",
+            Scope.SNAPSHOT,
+            "`gpu`, `tpu`, `gpu:H100`, a name under `accelerators`, or `none` to rehearse on CPUs.",
+        ),
+    ] = None
+    devices: Annotated[
+        DeviceCount, Setting("devices", Scope.ATTEMPT, "A count, or `all`. Needs `accelerator`.")
+    ] = 1
+    exclusive: Annotated[
+        tuple[str, ...],
+        Setting(
+            "label",
+            Scope.ATTEMPT,
+            "Names that only one cell on the machine may hold at a time.",
+            Merge.UNION,
+        ),
+    ] = ()
+    timeout: Annotated[float | None, Setting("duration", Scope.ATTEMPT, "Limit on the script.")] = (
+        3600.0
+    )
+    setup_timeout: Annotated[
+        float | None,
+        Setting("duration", Scope.SETUP, "Limit on each set-up step, pull, build and download."),
+    ] = 7200.0
+    silence_timeout: Annotated[
+        float | None, Setting("duration", Scope.ATTEMPT, "Limit on time without output.")
+    ] = None
+    busy_timeout: Annotated[
+        float | None,
+        Setting(
+            "duration",
+            Scope.SETUP,
+            "Limit on waiting for a device that a process outside matrixkit is using.",
+            details="It also covers one that a lost container may still hold.",
+            blameless=True,
+        ),
+    ] = 600.0
+    retries: Annotated[
+        int,
+        Setting(
+            "count", Scope.ATTEMPT, "More attempts after `failed` or `timeout`.", blameless=True
+        ),
+    ] = 0
+    infra_retries: Annotated[
+        int,
+        Setting(
+            "count",
+            Scope.SETUP,
+            "More attempts after a transient fault of the machine.",
+            blameless=True,
+        ),
+    ] = 2
+    log_rules: Annotated[
+        tuple[LogRule, ...],
+        Setting(
+            "record",
+            Scope.SETUP,
+            "What a line of a failed attempt's output says about the cause.",
+            Merge.UNION,
+            details="Each is `{pattern, cause, fix, fault}`.",
+            blameless=True,
+        ),
+    ] = ()
+    expect: Annotated[
+        tuple[str, ...],
+        Setting(
+            "regex", Scope.ATTEMPT, "Regular expressions that the output must hold.", Merge.UNION
+        ),
+    ] = ()
+    forbid: Annotated[
+        tuple[str, ...],
+        Setting(
+            "regex",
+            Scope.ATTEMPT,
+            "Regular expressions that the output must not hold.",
+            Merge.UNION,
+        ),
+    ] = ()
+    metrics: Annotated[
+        dict[str, Metric],
+        Setting(
+            "metrics",
+            Scope.ATTEMPT,
+            "`name: {pattern, min, max}`. The last capture is recorded and checked.",
+            Merge.KEYS,
+        ),
+    ] = {}
+    skip: Annotated[
+        str | None,
+        Setting(
+            "skip_reason", Scope.SELECTION, "A reason: the cell is listed and reported, not run."
+        ),
+    ] = None
+    manual: Annotated[
+        bool,
+        Setting("boolean", Scope.SELECTION, "Selected only by its exact id or by one of its tags."),
+    ] = False
+    quarantine: Annotated[
+        Quarantine | None,
+        Setting(
+            "block",
+            Scope.REPORT,
+            "`{reason, until}`: its failure cannot turn the run red before that date.",
+            Merge.KEYS,
+        ),
+    ] = None
+    only_if_changed: Annotated[
+        tuple[str, ...],
+        Setting(
+            "ignore_patterns", Scope.SELECTION, "Gitignore-style patterns that narrow `--changed`."
+        ),
+    ] = ()
+    owners: Annotated[
+        tuple[str, ...],
+        Setting("label", Scope.REPORT, "Named in [notifications](notifications.md)."),
+    ] = ()
     # Several labels are joined with commas.
-    runner: str | None = None
-    models: tuple[Model, ...] = ()
-    offline: bool = False
-    ref: str | None = None
-    repo: str | None = None
-    git: bool = False
-    # Not a key of the config: the package versions that `repro` and `blame` hold pip and uv to.
-    constraints: tuple[str, ...] = ()
-    caches: dict[str, str] = {}
-    tags: tuple[str, ...] = ()
-    network: str | None = None
-    mounts: tuple[Mount, ...] = ()
-    shm_size: int | None = None
-    memory: int | None = None
-    privileged: bool = False
-    docker: dict[str, Any] = {}
+    runner: Annotated[
+        str | None,
+        Setting("runner", Scope.SELECTION, "The [CI](ci.md) runner's label, or a list of labels."),
+    ] = None
+    models: Annotated[
+        tuple[Model, ...],
+        Setting(
+            "model",
+            Scope.ATTEMPT,
+            "Hub repositories to [fetch first](pinning.md): `org/name@revision`, or a mapping.",
+            Merge.UNION,
+            details="That is `{repo, revision, type, files}`.",
+        ),
+    ] = ()
+    offline: Annotated[
+        bool,
+        Setting(
+            "boolean",
+            Scope.ATTEMPT,
+            "A read-only Hub cache, in which each of `models` has its pinned revision as `main`.",
+        ),
+    ] = False
+    ref: Annotated[
+        str | None,
+        Setting(
+            _GIT_REVISION,
+            Scope.SNAPSHOT,
+            "Run the source of this [git revision](pinning.md), not the work tree.",
+            indirect=True,
+        ),
+    ] = None
+    # `blame` swaps it along with the commit.
+    repo: Annotated[
+        str | None,
+        Setting(
+            _GIT_REPOSITORY,
+            Scope.SNAPSHOT,
+            "Run the source of another repository. Excludes `discover`.",
+            indirect=True,
+            blameless=True,
+        ),
+    ] = None
+    git: Annotated[
+        bool,
+        Setting(
+            "boolean",
+            Scope.SNAPSHOT,
+            "Add the history as `.git`, without credentials.",
+            indirect=True,
+        ),
+    ] = False
+    constraints: Annotated[
+        tuple[str, ...],
+        Setting(None, Scope.SNAPSHOT, "The versions that `repro` and `blame` hold pip and uv to."),
+    ] = ()
+    caches: Annotated[
+        dict[str, str],
+        Setting(
+            "caches",
+            Scope.SNAPSHOT,
+            "`name: path`. Folders that [persist between cells](files.md#caches-and-build-tools).",
+            Merge.KEYS,
+            indirect=True,
+        ),
+    ] = {}
+    tags: Annotated[
+        tuple[str, ...], Setting("tag", Scope.SELECTION, "For `--tag` and `nox -t`.", Merge.UNION)
+    ] = ()
+    network: Annotated[str | None, Setting("label", Scope.SETUP, "The container's network.")] = None
+    mounts: Annotated[
+        tuple[Mount, ...],
+        Setting(
+            "mount",
+            Scope.SNAPSHOT,
+            "`host:container`, or `host:container:ro`.",
+            Merge.UNION,
+            indirect=True,
+            ignored_on=("host",),
+        ),
+    ] = ()
+    shm_size: Annotated[
+        int | None,
+        Setting(
+            "size",
+            Scope.ATTEMPT,
+            "The size of `/dev/shm`.",
+            details="The default is ample.",
+            ignored_on=("host", "slurm"),
+        ),
+    ] = None
+    memory: Annotated[
+        int | None,
+        Setting("size", Scope.ATTEMPT, "The container's memory limit.", ignored_on=("host",)),
+    ] = None
+    privileged: Annotated[
+        bool,
+        Setting(
+            "boolean",
+            Scope.SETUP,
+            "A privileged container, which leases every device.",
+            ignored_on=("slurm",),
+        ),
+    ] = False
+    docker: Annotated[
+        dict[str, Any],
+        Setting(
+            "docker",
+            Scope.SNAPSHOT,
+            "Raw arguments for docker-py's `containers.create`.",
+            Merge.KEYS,
+            indirect=True,
+            ignored_on=("host", "slurm"),
+        ),
+    ] = {}
 
     @property
     def in_container(self) -> bool:
         return bool(self.image or self.build)
 
     @property
+    def backend(self) -> str:
+        """The name of the setting that selects the cell's back end, or "local"."""
+        for name in reversed(BACKEND_SETTINGS):
+            if getattr(self, name):
+                return name
+        return LOCAL
+
+    @property
+    def backend_options(self) -> BackendOptions | None:
+        return None if self.backend == LOCAL else getattr(self, self.backend)
+
+    @property
     def runtime_name(self) -> str:
-        local = self.image or self.build or "host"
-        if self.tpu_vm:
-            return self.runtime or f"{local} on {self.tpu_vm.type}"
-        if self.slurm:
-            return self.runtime or f"{local} under Slurm"
-        return self.runtime or (f"{local} on {self.ssh.host}" if self.ssh else local)
+        if self.runtime:
+            return self.runtime
+        base = self.image or self.build or "host"
+        options = self.backend_options
+        return f"{base} {options.location}" if options else base
 
     @property
     def caveats(self) -> list[str]:
-        """The settings that cannot take effect where the cell runs."""
-        if self.slurm:
-            unheeded = ["shm_size", "privileged", "docker", *([] if self.image else ["mounts"])]
-            given = [name for name in unheeded if getattr(self, name)]
-            heeded = (None, "host", "none") if self.image else (None, "host")
-            given += [] if self.network in heeded else [f"network: {self.network}"]
-            return [f"{name} has no effect under Slurm" for name in given]
-        if self.in_container:
-            return []
-        given = [name for name in ("mounts", "shm_size", "memory", "docker") if getattr(self, name)]
-        given += ["network"] if self.network not in (None, "host") else []
-        return [f"{name} has no effect on the host" for name in given]
+        """Warnings of the settings that have no effect where the cell runs."""
+        options = self.backend_options
+        return options.caveats(self) if options else _host_caveats(self)
 
     @property
     def all_secrets(self) -> tuple[str, ...]:
         of_steps = (name for step in self.setup for name in step.secrets)
         return tuple(dict.fromkeys([*self.secrets, *of_steps]))
+
+    def for_setup(self) -> "Settings":
+        """Keep only the settings that set-up jobs get as they are."""
+        return Settings(**{name: getattr(self, name) for name in _GIVEN_TO_SETUP})
+
+    def snapshot_inputs(self) -> list[tuple[str, Any]]:
+        """List what a step's snapshot key takes as it is. Defaults are left out, as in records."""
+        inputs = [(name, getattr(self, name)) for name in _IN_SNAPSHOT_KEY]
+        return [(name, value) for name, value in inputs if value != getattr(_DEFAULTS, name)]
+
+    def ignored_on(self, place: str) -> list[str]:
+        """Name the cell's settings that are declared to have no effect in that place."""
+        return [
+            name
+            for name, setting in SETTINGS.items()
+            if place in setting.ignored_on and getattr(self, name) != getattr(_DEFAULTS, name)
+        ]
+
+
+def _host_caveats(settings: Settings) -> list[str]:
+    if settings.in_container:
+        return []
+    ignored = settings.ignored_on("host")
+    if settings.network not in (None, "host"):
+        ignored.append("network")
+    return [f"{name} has no effect on the host" for name in ignored]
+
+
+def _selects_backend(field_type: Any) -> bool:
+    return any(BackendOptions in getattr(each, "__bases__", ()) for each in get_args(field_type))
+
+
+_FIELDS = declared_fields(Settings)
+SETTINGS: dict[str, Setting] = {name: setting for name, (_, setting) in _FIELDS.items()}
+_DEFAULTS = Settings()
+LOCAL = "local"
+BACKEND_SETTINGS = tuple(name for name, (type_, _) in _FIELDS.items() if _selects_backend(type_))
+_DIRECT = {name: setting.scope for name, setting in SETTINGS.items() if not setting.indirect}
+_IN_SNAPSHOT_KEY = [name for name, scope in _DIRECT.items() if scope is Scope.SNAPSHOT]
+_GIVEN_TO_SETUP = [
+    *_IN_SNAPSHOT_KEY,
+    *(name for name, scope in _DIRECT.items() if scope is Scope.SETUP),
+]

@@ -4,14 +4,11 @@ from __future__ import annotations
 
 import posixpath
 from functools import cache
-from typing import Any
 
 from matrixkit.config.document import Node
 from matrixkit.config.file import Config
-from matrixkit.config.mappings import made_whole
-from matrixkit.config.slurm import check_slurm
-from matrixkit.model.errors import suggest
-from matrixkit.model.settings import Settings
+from matrixkit.model.errors import SettingError, suggest
+from matrixkit.model.settings import BACKEND_SETTINGS, Settings
 from matrixkit.model.shell import takes_arguments
 from matrixkit.plan.discover import Found
 from matrixkit.plan.resolve import Resolved
@@ -34,7 +31,7 @@ class Finisher:
         found: Found | None,
         suite: Node,
     ) -> Settings:
-        values = made_whole(resolved.values, resolved.origins.__getitem__)
+        values = resolved.completed()
         host = values.pop("host", None)
         if found:
             default_run = found.run_from(values.setdefault("workdir", found.workdir))
@@ -49,8 +46,9 @@ class Finisher:
                 f"{cell_id} has repo, but discover looks at this work tree",
                 "list the other repository's examples as an axis of a matrix",
             )
-        if values.get("tpu_vm"):
-            _on_tpu_vm(cell_id, values, resolved)
+        backends = [name for name in BACKEND_SETTINGS if values.get(name)]
+        for name in backends:
+            values = values[name].defaults(values) | values
         settings = Settings(runtime=runtime, **values)
         who = f"{cell_id} (runtime {runtime})" if runtime else cell_id
         if host is False and not settings.in_container:
@@ -59,8 +57,8 @@ class Finisher:
             self._check_script(who, settings, resolved, suite)
             self._check_files(settings, resolved)
         self._check_devices(who, settings, resolved)
-        if settings.slurm and settings.skip is None:
-            check_slurm(who, settings, resolved.origins)
+        if backends and settings.skip is None:
+            _check_backend(who, backends, settings, resolved)
         return settings
 
     def _check_script(self, who: str, settings: Settings, resolved: Resolved, suite: Node) -> None:
@@ -87,7 +85,7 @@ class Finisher:
                     raise origin.error(f"a step of {who} has devices but no accelerator", fix)
             return
         pool, _, model = settings.accelerator.partition(":")
-        origin = resolved.origins.get("accelerator") or resolved.origins["tpu_vm"]
+        origin = resolved.origin("accelerator")
         if pool not in self._accelerators:
             raise origin.error(f"unknown accelerator {pool!r}", suggest(pool, self._accelerators))
         if model and pool not in ("gpu", "tpu"):
@@ -114,11 +112,12 @@ class Finisher:
                     )
 
 
-def _on_tpu_vm(cell_id: str, values: dict[str, Any], resolved: Resolved) -> None:
-    if other := next((name for name in ("ssh", "slurm") if values.get(name)), None):
-        raise resolved.origins["tpu_vm"].error(
-            f"{cell_id} has both {other} and tpu_vm", "undo one by giving it an empty value"
-        )
-    # Else a cell that rents chips would pass on the VM's CPUs.
-    if values.setdefault("accelerator", "tpu").partition(":")[0] == "tpu":
-        values.setdefault("devices", "all")
+def _check_backend(who: str, backends: list[str], settings: Settings, resolved: Resolved) -> None:
+    first, *others = backends
+    if others:
+        fix = getattr(settings, others[0]).CONFLICT_FIX.format(other=first)
+        raise resolved.origin(others[0]).error(f"{who} has both {first} and {others[0]}", fix)
+    try:
+        getattr(settings, first).check_cell(settings)
+    except SettingError as error:
+        raise resolved.origin(error.key).error(f"{who} {error.problem}", error.fix) from None

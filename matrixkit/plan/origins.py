@@ -8,10 +8,11 @@ from typing import Any
 
 from matrixkit.config import values
 from matrixkit.config.document import Table
+from matrixkit.config.kinds import SETTING_KINDS
 from matrixkit.config.layer import Entry, Layer
-from matrixkit.config.settings import SETTINGS, Combine
 from matrixkit.model.cell import Cell
-from matrixkit.model.settings import Settings
+from matrixkit.model.declaration import Merge
+from matrixkit.model.settings import SETTINGS, Settings
 from matrixkit.plan.project import Project
 
 DEFAULT = "default"
@@ -36,14 +37,15 @@ def value_of(settings: Settings, name: str) -> Any:
 def origins(project: Project, cell: Cell, last_layers: Sequence[Layer]) -> dict[str, list[Part]]:
     layers = [*project.planner.named_layers(cell), *(("command line", x) for x in last_layers)]
     found = {}
-    for name, setting in SETTINGS.items():
+    for name in SETTING_KINDS:
+        merge = SETTINGS[name].merge
         written = [(title, layer[name]) for title, layer in layers if name in layer]
         value = value_of(cell.settings, name)
         cleared = [n for n, (_, entry) in enumerate(written) if entry.clears]
         standing = written[cleared[-1] + 1 :] if cleared else written
-        if setting.combine is Combine.APPEND and value:
-            found[name] = list(_items(standing, cell, value, repeats=name in ("args", "setup")))
-        elif setting.combine is Combine.MERGE and value:
+        if merge in (Merge.APPEND, Merge.UNION) and value:
+            found[name] = list(_items(standing, cell, value, repeats=merge is Merge.APPEND))
+        elif merge is Merge.KEYS and value:
             whole = Part(value, standing[-1][0], standing[-1][1].node.where)
             found[name] = list(_keys(standing, cell, value)) or [whole]
         elif not standing and (discovery := _discovery(project, cell, name)):

@@ -8,8 +8,9 @@ from typing import Any
 from msgspec.structs import replace
 
 from matrixkit.config.document import Node
+from matrixkit.config.kinds import SETTING_KINDS
 from matrixkit.config.layer import PLACES, Entry, Layer
-from matrixkit.config.settings import Combine
+from matrixkit.model.declaration import Merge
 from matrixkit.model.settings import Step
 from matrixkit.model.variables import is_passed, variables_used
 
@@ -42,6 +43,19 @@ class Resolved:
         if "setup" in self.values:
             self.values["setup"] = tuple(map(self._with_final_values, self.values["setup"]))
 
+    def origin(self, name: str) -> Node:
+        """Say where the setting was last written or, if a record gave it, where any was."""
+        return self.origins.get(name) or next(iter(self.origins.values()))
+
+    def completed(self) -> dict[str, Any]:
+        """Return the values, with the merged keys of each mapping made into its type."""
+        values = dict(self.values)
+        for name, given in self.values.items():
+            kind = SETTING_KINDS.get(name)
+            if kind and kind.complete:
+                values[name] = kind.complete(given, self.origin(name))
+        return values
+
     def _with_final_values(self, step: Step) -> Step:
         """Give the step the cell's value of each variable that its text uses.
 
@@ -69,10 +83,12 @@ class Resolved:
         if entry.clears:
             self.values.pop(name, None)
             self._standing.pop(name, None)
-        elif entry.combine is Combine.APPEND:
-            value = (*self.values.get(name, ()), *entry.value(matrix))
-            self.values[name] = value if name == "args" else tuple(dict.fromkeys(value))
-        elif entry.combine is Combine.MERGE:
+        elif entry.merge in (Merge.APPEND, Merge.UNION):
+            items = (*self.values.get(name, ()), *entry.value(matrix))
+            self.values[name] = (
+                items if entry.merge is Merge.APPEND else tuple(dict.fromkeys(items))
+            )
+        elif entry.merge is Merge.KEYS:
             self.values[name] = _merged(self.values.get(name, {}), entry.value(matrix))
         else:
             if name in PLACES and (name != "host" or entry.value(matrix)):

@@ -8,6 +8,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import cache
 
+from msgspec import structs
+
 from matrixkit.model.cell import Cell
 from matrixkit.model.indexes import without_passwords
 from matrixkit.model.settings import DEFAULT_WORKSPACE, Settings, Step
@@ -143,10 +145,9 @@ class Recipes:
             sorted(step.secrets),
             [(mount.source, mount.target, mount.read_only) for mount in step.mounts],
             _workspace_caches(settings),
-            (own.accelerator, step.devices),
+            step.devices,
             own.docker.get("user"),
-            settings.constraints,
-            (own.workspace, own.entrypoint),
+            own.snapshot_inputs(),
         )
         key = digest(command_key, files.digest if files else None)
         title = one_line("; ".join(step.run), 80)
@@ -200,20 +201,17 @@ def _workspace_caches(settings: Settings) -> list[str]:
 
 
 def _for_setup(settings: Settings, step: Step | None) -> Settings:
+    """Return the settings of a set-up job: those of its scope, narrowed to what it needs."""
     on_devices = step is not None and step.devices is not None
     docker = {name: value for name, value in settings.docker.items() if name in _DOCKER_FOR_SETUP}
-    return Settings(
+    return structs.replace(
+        settings.for_setup(),
         image=settings.image,
         build=settings.build,
         workspace=settings.workspace if settings.in_container else DEFAULT_WORKSPACE,
         entrypoint=settings.entrypoint and settings.in_container and step is not None,
         accelerator=settings.accelerator if on_devices else None,
         privileged=settings.privileged and on_devices,
-        setup_timeout=settings.setup_timeout,
-        busy_timeout=settings.busy_timeout,
-        infra_retries=settings.infra_retries,
-        log_rules=settings.log_rules,
-        constraints=settings.constraints,
         caches=settings.caches if step else {},
         # A cell that must not reach the network still has to be installed.
         network=None if settings.network == "none" else settings.network,

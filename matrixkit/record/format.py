@@ -9,7 +9,7 @@ from enum import Enum
 from functools import cache
 from pathlib import Path
 from types import NoneType, UnionType
-from typing import Any, Literal, TypeVar, Union, get_args, get_origin
+from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin
 
 import msgspec
 
@@ -167,6 +167,8 @@ def _exempt_fields(kind: type) -> set[str]:
 
 def _is_fixed_words(annotation: Any) -> bool:
     """Whether the only text that a field of this type can hold is that of a Literal."""
+    if get_origin(annotation) is Annotated:
+        annotation = get_args(annotation)[0]
     is_union = get_origin(annotation) in (Union, UnionType)
     choices = get_args(annotation) if is_union else (annotation,)
     texts = [choice for choice in choices if choice not in (int, float, bool, NoneType)]

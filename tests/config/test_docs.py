@@ -10,9 +10,9 @@ from support.planning import planned
 from matrixkit.config import parser
 from matrixkit.config.document import Table
 from matrixkit.config.file import TOP_LEVEL, parse_config
-from matrixkit.config.settings import SETTINGS
+from matrixkit.config.kinds import SETTING_KINDS
 from matrixkit.config.suite import MAX_CELLS
-from matrixkit.model.settings import Settings
+from matrixkit.model.settings import SETTINGS, Settings
 
 ROOT = Path(__file__).parents[2]
 REFERENCE = (ROOT / "docs/config.md").read_text()
@@ -25,8 +25,8 @@ def rows(heading):
 
 
 def test_the_reference_lists_every_key_and_how_it_combines():
-    documented = {name: row[-1] or "replace" for name, row in rows("Settings").items()}
-    assert documented == {name: setting.combine.value for name, setting in SETTINGS.items()}
+    documented = {name: row[2] or "replace" for name, row in rows("Settings").items()}
+    assert documented == {name: SETTINGS[name].merge.value for name in SETTING_KINDS}
     assert set(TOP_LEVEL) <= set(rows("Top-level keys"))
 
 

@@ -8,8 +8,8 @@ import pytest
 import yaml
 
 from matrixkit.config.file import parse_config
+from matrixkit.config.kinds import SETTING_KINDS
 from matrixkit.config.parser import decode
-from matrixkit.config.settings import SETTINGS
 from matrixkit.model.errors import UsageError
 from matrixkit.plan import patterns
 from matrixkit.plan.expand import Planner
@@ -48,7 +48,7 @@ def loads_or_is_refused(data, root):
 
 
 def anything(rng, depth=0):
-    keys = [*SETTINGS, "pattern", "inputs", "until", "min", "dirs", "files", "root", "exclude"]
+    keys = [*SETTING_KINDS, "pattern", "inputs", "until", "min", "dirs", "files", "root", "exclude"]
     kind = rng.random() if depth < 3 else 1
     if kind < 0.3:
         return {rng.choice(keys + WORDS): anything(rng, depth + 1) for _ in range(rng.randrange(3))}
@@ -74,7 +74,7 @@ def test_a_damaged_file_loads_or_is_refused_with_its_line(seed, tmp_path):
 @pytest.mark.parametrize("seed", SEEDS)
 def test_any_value_for_any_key_loads_or_is_refused_with_its_line(seed, tmp_path):
     rng = random.Random(seed)
-    for name in [*SETTINGS, "matrix", "discover"] * 20:
+    for name in [*SETTING_KINDS, "matrix", "discover"] * 20:
         text = json.dumps({"suites": {"s": {"run": "x", name: anything(rng)}}}, ensure_ascii=False)
         assert loads_or_is_refused(text.encode(), tmp_path), text
     for name in ["defaults", "runtimes", "overrides", "accelerators", "max_parallel", "keep"] * 20:

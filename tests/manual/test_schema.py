@@ -8,9 +8,8 @@ from jsonschema import Draft7Validator
 from support import manual
 
 from matrixkit.config.file import TOP_LEVEL, parse_config
-from matrixkit.config.schema.settings import MEANINGS
+from matrixkit.config.kinds import SETTING_KINDS
 from matrixkit.config.schema.whole import schema
-from matrixkit.config.settings import SETTINGS
 from matrixkit.model.errors import UsageError
 
 VALIDATOR = Draft7Validator(schema())
@@ -32,7 +31,7 @@ def objections(text):
 
 def test_it_is_a_schema_that_explains_every_setting():
     Draft7Validator.check_schema(schema())
-    assert set(SETTINGS) <= set(MEANINGS)
+    assert all(schema()["definitions"][f"setting.{name}"]["description"] for name in SETTING_KINDS)
 
 
 def test_every_documented_config_validates():

@@ -8,10 +8,16 @@ from pathlib import Path
 
 from matrixkit.cli.helping import EXAMPLES, every_command
 from matrixkit.cli.main import build_parser
+from matrixkit.config.kinds import SETTING_KINDS
 from matrixkit.config.schema.whole import schema
+from matrixkit.model.declaration import Merge
+from matrixkit.model.settings import SETTINGS, Settings
+from matrixkit.model.text import duration
 
 ROOT = Path(__file__).parents[2]
 MARK = "<!-- The rest is made from the parser: python tests/support/manual.py -->\n"
+TABLE_START = "<!-- Made from matrixkit/model/settings.py: python tests/support/manual.py -->\n\n"
+TABLE_END = "\n\n<!-- End of the table -->"
 STALE = "run: python tests/support/manual.py"
 
 
@@ -26,12 +32,39 @@ def blocks(page, languages):
 
 def generated():
     reference = ROOT / "docs/commands.md"
+    config = ROOT / "docs/config.md"
     commands = list(every_command(build_parser()).items())[1:]
     sections = [line for name, parser in commands for line in _section(name, parser)]
     return {
         ROOT / "docs/matrixkit.schema.json": json.dumps(schema(), indent=1) + "\n",
+        config: _with_settings_table(config.read_text()),
         reference: reference.read_text().split(MARK)[0] + MARK + "\n".join(sections) + "\n",
     }
+
+
+def _with_settings_table(page):
+    before, _, rest = page.partition(TABLE_START)
+    after = rest.partition(TABLE_END)[2]
+    head = ["| Setting | Meaning | Default | Layers | Scope |", "|---|---|---|---|---|"]
+    rows = [_setting_row(name) for name in SETTING_KINDS]
+    return before + TABLE_START + "\n".join([*head, *rows]) + TABLE_END + after
+
+
+def _setting_row(name):
+    setting = SETTINGS[name]
+    meaning = f"{setting.help} {setting.details}".strip().removesuffix(".").replace("|", "\\|")
+    merge = "" if setting.merge is Merge.REPLACE else setting.merge.value
+    columns = [f"`{name}`", meaning, _default(name), merge, setting.scope.value]
+    return "|" + "".join(f" {column} |" if column else " |" for column in columns)
+
+
+def _default(name):
+    value = getattr(Settings(), name, None)
+    if SETTINGS[name].kind == "duration":
+        return f"`{duration(value) if value else 'off'}`"
+    if isinstance(value, bool):
+        return f"`{str(value).lower()}`"
+    return "" if value in (None, (), {}) else f"`{value}`"
 
 
 def _section(name, parser):

@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from msgspec import inspect
-
 from matrixkit.config import values
 
 Schema = dict[str, Any]
@@ -72,49 +70,6 @@ def integer(minimum: int, maximum: int | None = None) -> Schema:
 
 def _any_case(words: Iterable[str]) -> str:
     return "|".join("".join(f"[{c.upper()}{c}]" for c in word) for word in words)
-
-
-def of_type(kind: inspect.Type) -> Schema:
-    """For a value that is written as it is stored."""
-    match kind:
-        case inspect.UnionType(types=types):
-            forms = [of_type(each) for each in types if not isinstance(each, inspect.NoneType)]
-            return forms[0] if len(forms) == 1 else either(*forms)
-        case inspect.BoolType():
-            return ref("boolean")
-        case inspect.IntType():
-            return templated(integer(0))
-        case inspect.FloatType():
-            return ref("duration")
-        case inspect.LiteralType(values=choices):
-            return templated({"enum": sorted(map(str, choices))})
-        case inspect.VarTupleType(item_type=item):
-            return list_of(of_type(item))
-        case inspect.DictType(value_type=value):
-            return mapping_of(of_type(value))
-        case inspect.StructType():
-            return of_struct(kind.cls)
-        case inspect.AnyType():
-            return {}
-    return ref("text")
-
-
-def fields_of(struct: type) -> tuple[inspect.Field, ...]:
-    info = inspect.type_info(struct)
-    assert isinstance(info, inspect.StructType)
-    return info.fields
-
-
-def of_struct(struct: type, **written_otherwise: Schema) -> Schema:
-    stored = fields_of(struct)
-    forms = {f.name: written_otherwise.get(f.name) or of_type(f.type) for f in stored}
-    required = [field.name for field in stored if field.required]
-    return fields({k: v if k in required else optional(v) for k, v in forms.items()}, required)
-
-
-def in_parts(struct: type, **written_otherwise: Schema) -> Schema:
-    """For a mapping of which another layer may give the rest."""
-    return fields(of_struct(struct, **written_otherwise)["properties"])
 
 
 DEFINITIONS: dict[str, Schema] = {

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import fields as dataclass_fields
+import re
 
-from matrixkit.config.ci import MOST_JOBS, Workflow
+from matrixkit.config.ci import Workflow
 from matrixkit.config.file import TOP_LEVEL
-from matrixkit.config.notify import SERVICES
+from matrixkit.config.kinds import SETTING_KINDS, keys_of, record_schema
+from matrixkit.config.notify import SERVICES, WHEN
 from matrixkit.config.schema import forms
 from matrixkit.config.schema.forms import (
     Schema,
@@ -18,15 +19,21 @@ from matrixkit.config.schema.forms import (
     optional,
     ref,
 )
-from matrixkit.config.schema.settings import settings
-from matrixkit.model.settings import Keep, Pool
+from matrixkit.model.declaration import Merge
+from matrixkit.model.settings import SETTINGS, Keep, Pool
 
 _TEXTS = list_of(ref("text"))
+_MERGE_HELP = {
+    Merge.REPLACE: "",
+    Merge.APPEND: " Adds to earlier layers.",
+    Merge.UNION: " Adds to earlier layers.",
+    Merge.KEYS: " Merges with earlier layers.",
+}
 
 
 def schema() -> Schema:
-    each = settings()
-    layer = {name: ref(f"setting.{name}") for name in each}
+    settings = {name: _setting(name) for name in SETTING_KINDS}
+    layer = {name: ref(f"setting.{name}") for name in settings}
     suite = {
         "discover": described(_discover(), "One cell for each directory or file that is found."),
         "matrix": described(list_of(_matrix()), "Axes. A list of matrices is their union."),
@@ -40,9 +47,15 @@ def schema() -> Schema:
         "definitions": {
             **forms.DEFINITIONS,
             "layer": optional(fields(layer)),
-            **{f"setting.{name}": form for name, form in each.items()},
+            **{f"setting.{name}": form for name, form in settings.items()},
         },
     }
+
+
+def _setting(name: str) -> Schema:
+    setting = SETTINGS[name]
+    plain_help = re.sub(r"\[([^]]*)\]\([^)]*\)", r"\1", setting.help).replace("`", "")
+    return described(optional(SETTING_KINDS[name].schema), plain_help + _MERGE_HELP[setting.merge])
 
 
 def _top_level(suite: Schema) -> dict[str, tuple[Schema, str]]:
@@ -53,9 +66,9 @@ def _top_level(suite: Schema) -> dict[str, tuple[Schema, str]]:
         "runtimes": (mapping_of(ref("layer")), "Named settings that say where cells run."),
         "suites": (mapping_of(optional(suite)), "Recipes for cells: discovered paths × axes."),
         "overrides": (mapping_of(ref("layer")), "Settings for the cells whose id matches."),
-        "accelerators": (mapping_of(forms.of_struct(Pool)), "Hardware other than GPUs and TPUs."),
+        "accelerators": (mapping_of(record_schema(Pool)), "Hardware other than GPUs and TPUs."),
         "max_parallel": (forms.integer(1), "The most cells in flight."),
-        "keep": (forms.of_struct(Keep), "How many runs and snapshots stay on disk."),
+        "keep": (record_schema(Keep), "How many runs and snapshots stay on disk."),
         "notify": (list_of(_webhook()), "The webhooks that 'matrixkit notify' sends to."),
         "ci": (workflows, "The workflows that 'matrixkit ci github' writes."),
         "check": (accepted, "Findings of 'matrixkit check' to accept: id pattern to rules."),
@@ -82,18 +95,10 @@ def _matrix() -> Schema:
 
 def _webhook() -> Schema:
     variable = described(ref("variable"), "The name of an environment variable, never its value.")
-    when = {"enum": ["failure", "change", "always"]}
+    when = {"enum": list(WHEN)}
     found = fields({**dict.fromkeys((*SERVICES, "signing_key"), variable), "when": when})
     return {**found, **either(*({"required": [key]} for key in (*SERVICES, "<<")))}
 
 
 def _workflow() -> Schema:
-    cron = forms.matching(r"(\S+\s+){4}\S+", 'Write five fields, as in "0 16 * * 6".')
-    by_type = {"bool": ref("boolean"), "float": ref("duration"), "tuple[str, ...]": _TEXTS}
-    keys = {
-        field.name: by_type.get(str(field.type), ref("text"))
-        for field in dataclass_fields(Workflow)
-        if field.name not in ("name", "node")
-    }
-    keys |= {"schedule": list_of(cron), "shards": forms.integer(1, MOST_JOBS)}
-    return fields({name: optional(form) for name, form in keys.items()})
+    return fields({name: optional(kind.schema) for name, kind in keys_of(Workflow).items()})
