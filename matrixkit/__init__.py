@@ -12,7 +12,7 @@ def register_sessions(config: str | os.PathLike[str] | None = None) -> None:
 
     `config` is the path of the config file; by default, the nearest `matrixkit.yaml`.
     """
-    from matrixkit.model.garbage import without_garbage_collection
+    from matrixkit.model.gc import without_garbage_collection
 
     with without_garbage_collection():
         from matrixkit.nox.sessions import register

@@ -74,7 +74,9 @@ def warnings(project: Project) -> Iterator[str]:
         for warning in install_warnings(workflow):
             yield f"{workflow.name}: {warning}"
         for cell in _selected(project, workflow) if workflow.runner == HOSTED else ():
-            needs_hardware = cell.settings.accelerator not in (None, "none") and not cell.is_idle
+            needs_hardware = (
+                cell.settings.accelerator not in (None, "none") and not cell.never_starts
+            )
             if needs_hardware and cell.runner == NO_RUNNER:
                 yield (
                     f"{workflow.name}: {cell.id} needs a {cell.settings.accelerator}, which"

@@ -48,7 +48,7 @@ def plan_jobs(
         for shard in sorted(set(placed.values())):
             cells = [cell for cell in by_runner[runner] if placed[cell.id] == shard]
             # A runner's cells are often skipped because it is offline, so do not wait for it.
-            runs_on = idle_runner if all(cell.is_idle for cell in cells) else labels
+            runs_on = idle_runner if all(cell.never_starts for cell in cells) else labels
             decisive = any(map(_is_decisive, cells))
             jobs.append(
                 Job(len(jobs) + 1, runner, f"{shard}/{count}", runs_on, len(cells), decisive)
@@ -62,7 +62,7 @@ def _shard_counts(by_runner: Mapping[str, Sequence[Cell]], most: int) -> dict[st
             f"the cells name {len(by_runner)} runners, and GitHub runs at most {MOST_JOBS} jobs",
             "split them between workflows with select or tag",
         )
-    starting = {r: sum(not cell.is_idle for cell in cells) for r, cells in by_runner.items()}
+    starting = {r: sum(not cell.never_starts for cell in cells) for r, cells in by_runner.items()}
     counts = {runner: max(1, min(most, number)) for runner, number in starting.items()}
     for _ in range(sum(counts.values()) - MOST_JOBS):
         counts[max(counts, key=counts.__getitem__)] -= 1

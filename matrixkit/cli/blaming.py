@@ -59,7 +59,9 @@ def find_culprit(
         offline=any(change.kind == "model" for change in changes) or bool(moved_models(bad)),
         bad_packages=State.of(bad).held_packages,
     )
-    has_flaked = any(each.status is Status.FLAKY for each in (*bad.result.past, *good.result.story))
+    has_flaked = any(
+        each.status is Status.FLAKY for each in (*bad.result.past, *good.result.history)
+    )
     repeats = repeats or (_REPEATS_IF_FLAKY if has_flaked else _REPEATS)
     hosts = [change for change in changes if change.kind == "host"]
     search = Search(trials, bad.result.outcome, repeats)

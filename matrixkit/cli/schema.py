@@ -11,7 +11,7 @@ SUMMARY = "print the JSON Schema with which an editor checks and completes matri
 
 
 def print_schema(_: Namespace) -> int:
-    from matrixkit.config.schema.whole import schema
+    from matrixkit.config.schema import schema
 
     print(json.dumps(schema(), indent=1))
     return ExitCode.GREEN

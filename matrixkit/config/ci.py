@@ -7,10 +7,9 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Annotated
 
-from matrixkit.config import values
+from matrixkit.config import forms, values
 from matrixkit.config.document import Node, is_blank
 from matrixkit.config.kinds import Kind, keys_of
-from matrixkit.config.schema import forms
 
 # GitHub's limit on one matrix.
 MOST_JOBS = 256

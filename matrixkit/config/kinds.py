@@ -9,10 +9,9 @@ from typing import Any, NamedTuple, TypeVar, Union, get_args, get_origin
 
 from msgspec import structs
 
-from matrixkit.config import readers, values
+from matrixkit.config import forms, readers, values
 from matrixkit.config.document import Items, Node, Scalar, Table, is_blank, is_empty
-from matrixkit.config.schema import forms
-from matrixkit.config.schema.forms import Schema, either, ref
+from matrixkit.config.forms import Schema, either, ref
 from matrixkit.model.declaration import Pattern, declared_fields
 from matrixkit.model.errors import SettingError
 from matrixkit.model.settings import (

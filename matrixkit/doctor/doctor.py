@@ -35,7 +35,7 @@ class Doctor:
     def examine(self, cells: Sequence[Cell]) -> list[Finding]:
         alike: dict[Hashable, list[Cell]] = defaultdict(list)
         for cell in cells:
-            if not cell.is_idle:
+            if not cell.never_starts:
                 alike[_places(cell)] += [cell]
         runnable = sum(self._examine_alike(group) for group in alike.values())
         if cells and not runnable:

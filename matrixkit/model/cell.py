@@ -33,7 +33,7 @@ class Cell(Value, frozen=True, kw_only=True):
         return self.settings.runner or NO_RUNNER
 
     @property
-    def is_idle(self) -> bool:
+    def never_starts(self) -> bool:
         """Whether it would start on none of its runtimes."""
         return bool(self.defect) or all(each.skip for each in self.variants)
 

@@ -55,7 +55,7 @@ class UnavailableError(MachineError):
     """An engine or image does not exist here, so a list of runtimes may move on to the next."""
 
 
-class GoneError(MachineError):
+class PreemptedError(MachineError):
     """A machine was taken away with its snapshots. Trying again takes another, and a new set-up."""
 
     def __init__(self, problem: str, fix: str) -> None:

@@ -150,7 +150,7 @@ class Result(Value, frozen=True, kw_only=True):
     remarks: tuple[str, ...] = ()
 
     @property
-    def story(self) -> tuple[Past, ...]:
+    def history(self) -> tuple[Past, ...]:
         """Its past, and this run if that gave an answer."""
         if not (self.status.is_pass or self.status.is_red):
             return self.past

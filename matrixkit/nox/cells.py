@@ -19,7 +19,7 @@ from matrixkit.cli.messages import complain, program
 from matrixkit.cli.signals import stop_like_ctrl_c
 from matrixkit.cli.starting import RunStart
 from matrixkit.model.errors import ExitCode, MatrixkitError, UsageError
-from matrixkit.model.garbage import without_garbage_collection
+from matrixkit.model.gc import without_garbage_collection
 from matrixkit.model.result import Result, Status
 from matrixkit.model.text import one_line
 from matrixkit.nox.command_line import read_command_line

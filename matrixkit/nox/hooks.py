@@ -21,7 +21,7 @@ from nox.manifest import Manifest
 from nox.sessions import Result, SessionRunner, Status
 
 from matrixkit.model.errors import UsageError
-from matrixkit.model.garbage import without_garbage_collection
+from matrixkit.model.gc import without_garbage_collection
 from matrixkit.nox import keywords
 from matrixkit.nox.cells import (
     Answer,

@@ -14,9 +14,9 @@ from matrixkit.model.errors import suggest
 from matrixkit.model.settings import Settings
 from matrixkit.plan import patterns
 from matrixkit.plan.discover import Found, discover
-from matrixkit.plan.finish import Finisher
 from matrixkit.plan.matrix import Combination, combinations
 from matrixkit.plan.resolve import Resolved
+from matrixkit.plan.validate import Validator
 from matrixkit.source.listing import Listing
 
 
@@ -41,7 +41,7 @@ class Planner:
 
     def __init__(self, config: Config, source: Listing) -> None:
         self._config = config
-        self._finisher = Finisher(config, source)
+        self._validator = Validator(config, source)
         self._drafts: dict[str, _Draft] = {}
         self._shared: dict[Hashable, tuple[Settings, ...]] = {}
         self._common_axes = _axes_in([config.defaults, *config.runtimes.values()])
@@ -117,7 +117,7 @@ class Planner:
             of_runtime = [self._config.runtimes[runtime]] if runtime else []
             resolved = Resolved([self._config.defaults, *of_runtime, *layers], matrix)
             variants.append(
-                self._finisher.settings(draft.id, resolved, runtime, draft.found, draft.suite.node)
+                self._validator.settings(draft.id, resolved, runtime, draft.found, draft.suite.node)
             )
         return tuple(variants)
 

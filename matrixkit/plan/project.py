@@ -11,7 +11,7 @@ from matrixkit.config.file import Config, find_config, load_config
 from matrixkit.config.layer import PLACES, Entry, Layer, read_assignment
 from matrixkit.model.cell import Cell
 from matrixkit.model.errors import UsageError, suggest
-from matrixkit.model.garbage import without_garbage_collection
+from matrixkit.model.gc import without_garbage_collection
 from matrixkit.model.settings import Keep, Pool
 from matrixkit.plan.expand import Planner
 from matrixkit.source.listing import STATE_FOLDER, Listing, list_source

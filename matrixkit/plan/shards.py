@@ -19,11 +19,13 @@ def split(cells: Sequence[Cell], count: int, timings: Mapping[str, float] | None
     def weight(cell: Cell) -> float:
         devices = cell.settings.devices if cell.settings.accelerator not in (None, "none") else 1
         seconds = (timings or {}).get(cell.id, usual)
-        return 0 if cell.is_idle else seconds * (_DEVICES_IN_ALL if devices == "all" else devices)
+        return (
+            0 if cell.never_starts else seconds * (_DEVICES_IN_ALL if devices == "all" else devices)
+        )
 
     # Cells that can give a verdict are dealt first, so that as many shards as possible have one.
     ordered = sorted(
-        cells, key=lambda c: (c.is_idle, bool(c.settings.quarantine), -weight(c), c.id)
+        cells, key=lambda c: (c.never_starts, bool(c.settings.quarantine), -weight(c), c.id)
     )
     if not timings:
         return {cell.id: number % count + 1 for number, cell in enumerate(ordered)}

@@ -39,7 +39,7 @@ class RuntimeSelector:
         alike: dict[Hashable, list[Cell]] = defaultdict(list)
         for cell in cells:
             # Only cells that will start are worth looking for an engine or pulling an image.
-            if cell.fallbacks and not cell.is_idle:
+            if cell.fallbacks and not cell.never_starts:
                 places = tuple(
                     (s.runtime, id(self.machine(s)), s.image, s.build, s.accelerator)
                     for s in cell.variants

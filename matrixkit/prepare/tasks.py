@@ -11,7 +11,7 @@ from typing import TypeVar
 from matrixkit.agent.log import Log
 from matrixkit.executors.protocol import Task
 from matrixkit.executors.running import file_errors
-from matrixkit.model.errors import GoneError, MachineError, MatrixkitError, StoppedError
+from matrixkit.model.errors import MachineError, MatrixkitError, PreemptedError, StoppedError
 from matrixkit.model.events import Emit, Note, TaskFinished, TaskProgress, TaskStarted
 from matrixkit.model.result import SetupError
 from matrixkit.model.text import duration
@@ -64,7 +64,7 @@ class Tasks:
                 with file_errors():
                     return work()
             except (MachineError, SetupError) as error:
-                if not error.transient or isinstance(error, GoneError):
+                if not error.transient or isinstance(error, PreemptedError):
                     raise
                 pause = backoff(retries)
                 self.note(f"{error.problem}; trying again in {duration(pause)}")

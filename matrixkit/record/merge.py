@@ -88,7 +88,7 @@ def read_history(folders: Sequence[Path], before: Record) -> Record | None:
             # `ci history` carries a result over into a later run that gave none.
             if result.run_id in own:
                 continue
-            known = results[cell_id].story if cell_id in results else ()
+            known = results[cell_id].history if cell_id in results else ()
             past = {each.run_id: each for each in (*result.past, *known) if each.run_id not in own}
             # One record's own order is right even where its machines' clocks were not.
             names = sorted(past) if known else list(past)

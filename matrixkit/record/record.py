@@ -79,7 +79,7 @@ class Record:
         """With the history of that run, not that of the machines that ran this one."""
         results = {}
         for cell_id, result in self.results.items():
-            story = earlier.results[cell_id].story if cell_id in earlier.results else ()
+            story = earlier.results[cell_id].history if cell_id in earlier.results else ()
             past = story[-PAST_RUNS:]
             found = trend(result.status, past[-1].status if past else None)
             results[cell_id] = structs.replace(result, trend=found, past=past)

@@ -95,7 +95,7 @@ def web_address(record: Record) -> str | None:
 
 def flake_rate(result: Result) -> float:
     """The share of its recent runs in which it passed only after a retry."""
-    return sum(each.status is Status.FLAKY for each in result.story) / max(1, len(result.story))
+    return sum(each.status is Status.FLAKY for each in result.history) / max(1, len(result.history))
 
 
 def usual_seconds(result: Result) -> float | None:
@@ -108,20 +108,20 @@ def oddities(result: Result) -> list[str]:
     if not result.status.is_pass or not result.past:
         return []
     found = [f"flake rate {flake_rate(result):.0%}"] if flake_rate(result) else []
-    usual, now = usual_seconds(result), result.story[-1].seconds
+    usual, now = usual_seconds(result), result.history[-1].seconds
     if usual and now > max(_SLOWER * usual, usual + _NOTICEABLE_SECONDS):
         found.append(f"usually {duration(usual)}")
     return found
 
 
 def metric_history(result: Result, name: str) -> list[float]:
-    return [each.metrics[name] for each in result.story if name in each.metrics]
+    return [each.metrics[name] for each in result.history if name in each.metrics]
 
 
 def history(result: Result) -> str | None:
     if not result.past:
         return None
-    story = result.story
+    story = result.history
     passed = sum(each.status.is_pass for each in story)
     parts = [f"passed {passed} of its last {counted(len(story), 'run')}"]
     red = len(list(takewhile(lambda each: each.status.is_red, reversed(story))))

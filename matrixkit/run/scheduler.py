@@ -16,7 +16,7 @@ from matrixkit.backends.resources import Allocation
 from matrixkit.executors import strays
 from matrixkit.executors.running import file_fault
 from matrixkit.judge.quarantine import under_quarantine
-from matrixkit.model.errors import GoneError, MachineError, MatrixkitError
+from matrixkit.model.errors import MachineError, MatrixkitError, PreemptedError
 from matrixkit.model.events import CellFinished, CellFinishing, CellRetrying
 from matrixkit.model.result import Attempt, Outcome, Result, Status
 from matrixkit.prepare.builder import Seat
@@ -72,7 +72,7 @@ class Scheduler:
         }
         for placement, weight in in_order(cells, expected, self._limit):
             if placement.outcome:
-                runtime = None if placement.cell.is_idle else placement.settings.runtime_name
+                runtime = None if placement.cell.never_starts else placement.settings.runtime_name
                 self._report(
                     placement,
                     Result(id=placement.cell.id, outcome=placement.outcome, runtime=runtime),
@@ -256,7 +256,7 @@ class Scheduler:
 
     def _cannot_start(self, progress: Progress, error: BaseException) -> None:
         self._leave_queue(progress)
-        if isinstance(error, GoneError) and self._move_if_gone(progress):
+        if isinstance(error, PreemptedError) and self._move_if_gone(progress):
             self._wait(progress)
             return
         outcome = outcome_of(error)

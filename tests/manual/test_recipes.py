@@ -40,7 +40,7 @@ def loaded(checkout, name, files):
 
 
 def running(project):
-    return [cell.id for cell in project.cells.values() if not cell.is_idle]
+    return [cell.id for cell in project.cells.values() if not cell.never_starts]
 
 
 def selected_by(checkout, project, path):
@@ -63,7 +63,7 @@ def test_colossalai(checkout):
         *(f"examples/{name}" for name in COLOSSAL_REAL.split()),
         *(f"nested/{name}" for name in COLOSSAL_NESTED.split()),
     ]
-    assert all(cell.settings.skip for cell in project.cells.values() if cell.is_idle)
+    assert all(cell.settings.skip for cell in project.cells.values() if cell.never_starts)
     vit = project.cells["examples/images/vit"].settings
     assert (vit.run, vit.workdir) == (("bash test_ci.sh",), "examples/images/vit")
     assert (vit.devices, vit.timeout, vit.env) == (4, 600, {"NCCL_SHM_DISABLE": "1"})

@@ -9,7 +9,7 @@ from support import manual
 
 from matrixkit.config.file import TOP_LEVEL, parse_config
 from matrixkit.config.kinds import SETTING_KINDS
-from matrixkit.config.schema.whole import schema
+from matrixkit.config.schema import schema
 from matrixkit.model.errors import UsageError
 
 VALIDATOR = Draft7Validator(schema())

@@ -143,7 +143,7 @@ def test_shards_are_even_and_do_not_depend_on_order(seed):
         assert set(split) == {cell.id for cell in cells}
         assert set(split.values()) <= set(range(1, count + 1))
     split = shards.split(cells, count, None)
-    for group in (cells, [cell for cell in cells if not cell.is_idle]):
+    for group in (cells, [cell for cell in cells if not cell.never_starts]):
         sizes = [sum(split[cell.id] == k for cell in group) for k in range(1, count + 1)]
         assert max(sizes) - min(sizes) <= 1
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from matrixkit.cli.helping import EXAMPLES, every_command
 from matrixkit.cli.main import build_parser
 from matrixkit.config.kinds import SETTING_KINDS
-from matrixkit.config.schema.whole import schema
+from matrixkit.config.schema import schema
 from matrixkit.model.declaration import Merge
 from matrixkit.model.settings import SETTINGS, Settings
 from matrixkit.model.text import duration

@@ -20,7 +20,7 @@ from matrixkit.backends.tpu_vm.access import Access, refusal
 from matrixkit.backends.tpu_vm.cloud import ApiError, Zone, node_state, state_of
 from matrixkit.backends.tpu_vm.undertaker import Undertaker, delete_for_good, pauses
 from matrixkit.executors.protocol import Task
-from matrixkit.model.errors import GoneError, MachineError, MatrixkitError, StoppedError
+from matrixkit.model.errors import MachineError, MatrixkitError, PreemptedError, StoppedError
 from matrixkit.model.settings import TpuVm
 from matrixkit.model.text import counted, duration, one_line
 
@@ -45,7 +45,7 @@ class Vm:
         self.wait = wanted.wait
         self.access = Access(self.name, workers)
         # Set if it was taken from us.
-        self.loss: GoneError | None = None
+        self.loss: PreemptedError | None = None
         self._undertaker: Undertaker | None = None
         self._may_exist = self._is_answered = False
         self._requested = self._last_wanted = 0.0
@@ -87,7 +87,7 @@ class Vm:
             self._warn_of_leak()
 
     def check(self) -> None:
-        """Raises GoneError if it has been taken from us. An API that is silent proves nothing."""
+        """Raise PreemptedError if the VM was taken away. An API that is silent proves nothing."""
         if self._is_answered and not self._unwanted.is_set():
             with suppress(ApiError):
                 self._look()
@@ -221,7 +221,7 @@ class Vm:
     def _keep(self) -> None:
         """Watch for pre-emption, and push its ttl ahead, until it is not wanted."""
         try:
-            with suppress(StoppedError, GoneError):
+            with suppress(StoppedError, PreemptedError):
                 for pause in pauses():
                     self._pause(pause)
                     with suppress(ApiError):
@@ -241,8 +241,8 @@ class Vm:
             raise self._lose(node_state(node) if node else "deleted")
         return node
 
-    def _lose(self, state: str) -> GoneError:
-        self.loss = self.loss or GoneError(
+    def _lose(self, state: str) -> PreemptedError:
+        self.loss = self.loss or PreemptedError(
             f"the TPU VM {self.name} was pre-empted or taken away (it is {state.lower()})",
             "raise infra_retries" + (", or do without spot" if self._wanted.spot else ""),
         )

@@ -1,15 +1,13 @@
-"""The file as a whole."""
+"""A JSON Schema of matrixkit.yaml, for editors. It must accept all that the readers do."""
 
 from __future__ import annotations
 
 import re
 
+from matrixkit.config import forms
 from matrixkit.config.ci import Workflow
 from matrixkit.config.file import TOP_LEVEL
-from matrixkit.config.kinds import SETTING_KINDS, keys_of, record_schema
-from matrixkit.config.notify import SERVICES, WHEN
-from matrixkit.config.schema import forms
-from matrixkit.config.schema.forms import (
+from matrixkit.config.forms import (
     Schema,
     described,
     either,
@@ -19,6 +17,8 @@ from matrixkit.config.schema.forms import (
     optional,
     ref,
 )
+from matrixkit.config.kinds import SETTING_KINDS, keys_of, record_schema
+from matrixkit.config.notify import SERVICES, WHEN
 from matrixkit.model.declaration import Merge
 from matrixkit.model.settings import SETTINGS, Keep, Pool
 

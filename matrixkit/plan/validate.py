@@ -15,7 +15,7 @@ from matrixkit.plan.resolve import Resolved
 from matrixkit.source.listing import Listing, PatternError
 
 
-class Finisher:
+class Validator:
     def __init__(self, config: Config, source: Listing) -> None:
         self._accelerators = ("gpu", "tpu", "none", *config.accelerators)
         self._source = source

@@ -1,4 +1,4 @@
-"""The forms that values take, as an editor's YAML parser sees them."""
+"""Pieces of JSON Schema: the forms that values take, as an editor's YAML parser sees them."""
 
 from __future__ import annotations
 
