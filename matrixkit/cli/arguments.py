@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import logging
 import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -16,6 +17,9 @@ from matrixkit.run.options import RunOptions, ShellMode
 if TYPE_CHECKING:
     from matrixkit.record.record import Record
 
+_log = logging.getLogger(__name__)
+VERBOSE = ("-v", "--verbose")
+
 
 class Parser(argparse.ArgumentParser):
     # What `add_subparsers` returned, for which argparse has no public name.
@@ -27,6 +31,16 @@ class Parser(argparse.ArgumentParser):
 
     def error(self, message: str) -> NoReturn:
         raise UsageError(message, f"see '{self.prog} --help'")
+
+
+def add_verbose_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        *VERBOSE,
+        action="store_true",
+        # Or the default of `ci github` would undo `ci -v`.
+        default=argparse.SUPPRESS,
+        help="write a debug log: in the run's record, or else to standard error",
+    )
 
 
 def add_selection_options(parser: argparse.ArgumentParser) -> None:
@@ -120,6 +134,7 @@ def criteria(given: argparse.Namespace, project: Project, here: Path) -> Criteri
     if given.timings is not None and not given.shard:
         raise UsageError("--timings goes with --shard", "add --shard K/N")
 
+    _log.debug("%s has %d cells", project.root / project.config_name, len(project.cells))
     failed = timings = None
     if given.failed or given.timings is not None:
         # Imported here, so that listing does not pay for records.

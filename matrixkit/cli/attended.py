@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import os
 import sys
 import threading
@@ -15,8 +16,10 @@ from matrixkit.cli.crash import CrashedError, crashes
 from matrixkit.cli.signals import catch_stops, output_is_blocked
 from matrixkit.cli.visiting import Visit
 from matrixkit.model.errors import ExitCode, MatrixkitError, UsageError
+from matrixkit.model.events import CellFinished, Event, TaskProgress
 from matrixkit.plan.project import ProjectContext
 from matrixkit.plan.selection import Selection
+from matrixkit.record.format import SOURCE_FOLDER
 from matrixkit.record.origin import in_ci
 from matrixkit.record.record import Record, read_record
 from matrixkit.report.closing import conclude
@@ -25,6 +28,7 @@ from matrixkit.report.live import Reporter
 from matrixkit.run.options import RunOptions, ShellMode
 from matrixkit.run.run import Run
 
+_log = logging.getLogger(__name__)
 # After a signal, a reader who has stopped reading can keep us no longer than this.
 _LEAVE_AFTER_SECONDS = 6.0
 
@@ -51,14 +55,18 @@ class AttendedRun:
         self._seen = False
         self._run: Run | None = None
         catch_stops(self._on_signal)
-        self.run = self._run = Run(project, selection, options, self._reporter.emit)
+        self.run = self._run = Run(project, selection, options, self._emit)
         debug_log.use_secrets(self.run.secrets)
         crashes.run = self
+        # That mode leaves no record.
+        if options.shell is not ShellMode.INSTEAD:
+            debug_log.move_to(self.run.folder / SOURCE_FOLDER / "debug.log")
         if self._seen:
             self._interrupt()
 
     def execute(self, ids: Sequence[str]) -> None:
         self._in_control = True
+        _log.debug("executing %s", ", ".join(ids))
         self._reporter.start()
         try:
             self.run.execute(ids)
@@ -87,6 +95,8 @@ class AttendedRun:
             except Exception as error:
                 crashes.add(error)
                 self._record = read_record(self.run.folder)
+            _log.debug("the verdict is %s", self._record.verdict.name)
+            debug_log.move_to_stderr()
         return self._record
 
     def give_up_control(self) -> None:
@@ -115,6 +125,13 @@ class AttendedRun:
         conclude(record, invocation, here, streamed=len(record.cells) == 1)
         return record.verdict
 
+    def _emit(self, event: Event) -> None:
+        if isinstance(event, CellFinished):
+            _log.debug("%s is %s", event.result.id, event.result.status.value)
+        elif not isinstance(event, TaskProgress):
+            _log.debug("%s", event)
+        self._reporter.emit(event)
+
     def _on_signal(self, number: int, frame: FrameType | None) -> None:
         if self._seen:
             return
@@ -132,6 +149,7 @@ class AttendedRun:
         self._signalled.set()
         if self._run:
             self._run.interrupt()
+        _log.debug("interrupted by a signal")
 
     def _leave_if_blocked(self) -> None:
         time.sleep(_LEAVE_AFTER_SECONDS)

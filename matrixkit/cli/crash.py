@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+import logging
 import sys
 import threading
 from contextlib import suppress
 from pathlib import Path
+from traceback import format_exception, walk_tb
 from typing import TYPE_CHECKING
 
+from matrixkit.cli.debug_log import mask, versions
 from matrixkit.model.errors import ExitCode, UsageError
 from matrixkit.model.text import one_line, plain
 
 if TYPE_CHECKING:
     from matrixkit.cli.attended import AttendedRun
 
+_log = logging.getLogger(__name__)
 CRASH_LOG = "crash.log"
 
 
@@ -37,15 +41,12 @@ class CrashHandler:
         if isinstance(error, CrashedError) or error in self.errors:
             return
         self.errors.append(error)
+        _log.debug("crashed", exc_info=error)
         if self.run:
             self.run.run.abort("matrixkit crashed")
 
     def conclude(self) -> int:
         """Finish the record, write the crash log and say where it is. Returns the exit status."""
-        from traceback import format_exception
-
-        from matrixkit.cli.debug_log import mask, versions
-
         if self.run:
             self.run.finish()
         tracebacks = ["".join(format_exception(error)) for error in self.errors]
@@ -91,8 +92,6 @@ class CrashHandler:
 
 def passed_through(error: BaseException, package: str) -> bool:
     """Whether any frame of the error's traceback is in that package."""
-    from traceback import walk_tb
-
     modules = (frame.f_globals.get("__name__", "") for frame, _ in walk_tb(error.__traceback__))
     return any(module.partition(".")[0] == package for module in modules)
 

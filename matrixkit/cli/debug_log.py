@@ -1,18 +1,76 @@
-"""What matrixkit says about itself for a bug report, with secrets masked."""
+"""The debug log that `-v` turns on, and the masking that it shares with the crash log."""
 
 from __future__ import annotations
 
+import logging
 import os
 import re
+import shlex
 import sys
 from contextlib import suppress
+from functools import cache
+from pathlib import Path
 
 from matrixkit.agent.masking import Secrets
+from matrixkit.model.text import plain
 
+_log = logging.getLogger("matrixkit")
+_FORMAT = "%(asctime)s.%(msecs)03d %(name)s [%(threadName)s] %(message)s"
 _SHORTEST_SECRET = 6
 _URL = re.compile(r"\w+://[^/]+(/.+)")
 _URL_PASSWORD = re.compile(r"(://[^/:@\s]*:)[^/\s]+@")
 _secrets: Secrets | None = None
+
+
+class _MaskingFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return plain(mask(super().format(record)))
+
+
+class _Handler(logging.StreamHandler):  # type: ignore[type-arg]
+    def handleError(self, record: logging.LogRecord) -> None:
+        """Drop the line. The default is to print its arguments, unmasked."""
+
+
+_handler = _Handler()
+_handler.setFormatter(_MaskingFormatter(_FORMAT, "%H:%M:%S"))
+
+
+def configure(*, verbose: bool) -> None:
+    """Send what matrixkit logs to standard error if `verbose`, and otherwise nowhere."""
+    # Nox prints all that reaches the root logger.
+    _log.propagate = False
+    _log.handlers = [_handler if verbose else logging.NullHandler()]
+    _log.setLevel(logging.DEBUG if verbose else logging.WARNING)
+    if verbose:
+        _handler.stream = sys.stderr
+        _log_invocation()
+
+
+def move_to(path: Path) -> None:
+    """Continue the log in a new file."""
+    if _handler not in _log.handlers:
+        return
+    _log.debug("the debug log continues in %s", path)
+    with suppress(OSError):
+        path.parent.mkdir(exist_ok=True)
+        _handler.setStream(path.open("w", encoding="utf-8"))
+        _log_invocation()
+
+
+def move_to_stderr() -> None:
+    """Close the file that `move_to` opened, if any."""
+    if _handler not in _log.handlers:
+        return
+    file, _handler.stream = _handler.stream, sys.stderr
+    if file is not sys.stderr:
+        with suppress(OSError):
+            file.close()
+
+
+def _log_invocation() -> None:
+    _log.debug("%s", versions())
+    _log.debug("started as: %s", shlex.join(sys.argv))
 
 
 def use_secrets(secrets: Secrets) -> None:
@@ -26,6 +84,7 @@ def mask(text: str) -> str:
     return _URL_PASSWORD.sub(r"\1***@", secrets.mask_text(text))
 
 
+@cache
 def possible_secrets() -> Secrets:
     """Every variable's value but paths, as a broken config cannot say which are secret."""
     values = [value for value in os.environ.values() if not os.path.exists(value)]

@@ -9,6 +9,7 @@ import os
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
+from itertools import takewhile
 from pathlib import Path
 
 from matrixkit.cli import (
@@ -17,6 +18,7 @@ from matrixkit.cli import (
     ci,
     commands,
     completion,
+    debug_log,
     doctor,
     explain,
     helping,
@@ -54,9 +56,11 @@ def _run_command(words: list[str]) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         stop_like_ctrl_c()
+        words = _command_first(words)
         with RunStart(words[1:], Path.cwd()) if words[:1] == ["run"] else nullcontext():
             given = parse(words)
             crashes.config = getattr(given, "config", None)
+            debug_log.configure(verbose="verbose" in given)
             status = int(given.command(given))
         sys.stdout.flush()
     except MatrixkitError as error:
@@ -71,6 +75,13 @@ def _run_command(words: list[str]) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return ExitCode.NO_VERDICT
     return status
+
+
+def _command_first(words: list[str]) -> list[str]:
+    """Move a `-v` that comes before the command's name to after it."""
+    flags = list(takewhile(lambda word: word in arguments.VERBOSE, words))
+    rest = words[len(flags) :]
+    return [*rest[:1], *flags, *rest[1:]]
 
 
 def parse(words: list[str]) -> argparse.Namespace:
@@ -103,6 +114,10 @@ def build_parser() -> argparse.ArgumentParser:
         epilog=_EXIT_STATUSES,
     )
     parser.add_argument("--version", action="store_true", help="print the version")
+    # These abbreviations of --version would otherwise be ambiguous beside --verbose.
+    parser.add_argument(
+        "--v", "--ve", "--ver", dest="version", action="store_true", help=argparse.SUPPRESS
+    )
     chooser = parser.add_subparsers(metavar="COMMAND", title="commands")
 
     def add_plain(name: str, command: Command, summary: str) -> argparse.ArgumentParser:
@@ -123,6 +138,8 @@ def build_parser() -> argparse.ArgumentParser:
     ci.add_commands(add_plain("ci", ci.github, ci.SUMMARY))
     add_plain("schema", schema.print_schema, schema.SUMMARY)
     completion.add_options(add_plain("completion", completion.shell_script, completion.SUMMARY))
+    for command in helping.every_command(parser).values():
+        arguments.add_verbose_option(command)
     helping.add_examples(parser)
     return parser
 

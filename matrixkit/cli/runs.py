@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -16,6 +17,8 @@ from matrixkit.record.outdated import later_run, later_run_into
 from matrixkit.record.record import Record, read_plan, read_record
 from matrixkit.record.store import RunStore
 from matrixkit.source.listing import STATE_FOLDER
+
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,7 @@ class Runs:
         else:
             folders = [self._latest(repros=repros)]
             outdated = later_run(self._store, folders[0])
+        _log.debug("reading %s", ", ".join(map(str, folders)))
         record = read_shards(folders)
         if runner is not None:
             _check_runner(runner, record)

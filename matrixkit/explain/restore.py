@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import codecs
 import dataclasses
+import logging
 import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -27,6 +28,8 @@ from matrixkit.source.frozen import Files
 from matrixkit.source.revision import Repositories
 from matrixkit.source.tree import Tree, tree_at
 
+_log = logging.getLogger(__name__)
+
 
 @dataclass(frozen=True)
 class Restored:
@@ -49,6 +52,7 @@ class Restorer:
         return Repositories(self.project.root, self.project.state / "git")
 
     def restore(self, state: State) -> Restored:
+        _log.debug("restoring source %s on image %s", state.code.label, state.image.label)
         tree, gaps = self._tree(state.source)
         settings = unflattened(state.settings)
         gaps = [*gaps, *_gaps_in(settings)]

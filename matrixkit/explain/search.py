@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
@@ -13,6 +14,7 @@ from matrixkit.explain.state import State
 from matrixkit.model.provenance import Packages
 from matrixkit.model.result import Outcome
 
+_log = logging.getLogger(__name__)
 # Which side of a suspect runs next. No short cycle fits it, and neither does an outage that begins
 # or ends along the way.
 _TURNS = (False, True, True, False, True, False)
@@ -64,6 +66,7 @@ class Search:
     def attempt(self, state: State, title: str) -> Answer:
         self.trials.append(self.lab.run(state, title))
         answer = self.answer(self.last)
+        _log.debug("%s: %s %s", title, answer.name, self.last.outcome)
         self.lab.judged(title, self.last, answer)
         return answer
 

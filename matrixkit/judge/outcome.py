@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import signal
 from dataclasses import dataclass
 
@@ -20,6 +21,7 @@ from matrixkit.model.result import Outcome, Status
 from matrixkit.model.settings import Settings
 from matrixkit.model.text import duration, one_line
 
+_log = logging.getLogger(__name__)
 PASSED = Outcome(status=Status.PASSED, exit_code=0)
 
 
@@ -32,6 +34,7 @@ class Circumstances:
 
 
 def judge(ending: Ending, around: Circumstances) -> Outcome:
+    _log.debug("judging %s, which ended with %s", ending.log.path, ending.how)
     if ending.how is Stop.CANCELLED:
         return Outcome.cancelled("stopped")
     if ending.log.error:
@@ -134,6 +137,7 @@ def _evidence(ending: Ending, settings: Settings) -> Evidence:
 
 
 def _by_evidence(failed: Outcome, found: Evidence, around: Circumstances) -> Outcome:
+    _log.debug("the log rule that applies is %s", found.rule)
     if (rule := found.rule) is None:
         return replace(failed, reason=_plain_reason(failed.exit_code, found.line), fix=found.pipe)
     failed = replace(failed, cause=rule.cause, reason=found.line, fix=rule.fix)

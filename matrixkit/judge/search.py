@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import logging
 import os
 import signal
 import subprocess
@@ -18,6 +19,7 @@ from matrixkit.judge.excerpt import Excerpt
 from matrixkit.model.errors import MachineError, StoppedError
 from matrixkit.model.text import one_line
 
+_log = logging.getLogger(__name__)
 # The key of the config that a pattern is under, and the pattern.
 Query = tuple[str, str]
 
@@ -69,6 +71,7 @@ def search(
         os.close(reader)
     printed, said = _wait(process, cancel)
     feeder.join()
+    _log.debug("the search for %d patterns exited with %d", len(queries), process.returncode)
     if errors:
         raise errors[0]
     if process.returncode not in (0, _OUT_OF_TIME):

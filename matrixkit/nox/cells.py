@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from matrixkit.cli import arguments
+from matrixkit.cli import arguments, debug_log
 from matrixkit.cli.crash import crashes, passed_through
 from matrixkit.cli.messages import complain, program
 from matrixkit.cli.signals import stop_like_ctrl_c
@@ -32,6 +32,7 @@ from matrixkit.source.listing import list_source
 if TYPE_CHECKING:
     from matrixkit.cli.attended import AttendedRun
 
+_log = logging.getLogger(__name__)
 
 _TALKATIVE = ("docker", "urllib3", "httpx", "httpx2", "httpcore", "httpcore2", "filelock")
 
@@ -157,7 +158,10 @@ class Cells:
         here = Path(request.invoked_from)
         parser = arguments.Parser(prog="matrixkit run", allow_abbrev=False)
         arguments.add_run_options(parser)
+        arguments.add_verbose_option(parser)
         given = parser.parse_intermixed_args(request.arguments)
+        debug_log.configure(verbose="verbose" in given)
+        _log.debug("Nox has queued %d cells for %s", len(ids), request)
         cells, tags = self._project.cells, set(request.tags)
         named = self._by_id | {each for each in ids if tags & {*cells[each].settings.tags}}
         criteria = replace(arguments.criteria(given, self._project, here), among=ids, named=named)

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import nox
 
+from matrixkit.cli import debug_log
 from matrixkit.cli.crash import crashes
 from matrixkit.cli.starting import RunStart
 from matrixkit.model.errors import MatrixkitError
@@ -21,6 +22,7 @@ from matrixkit.plan.project import Project, load_project
 def register(config: str | os.PathLike[str] | None) -> None:
     crashes.config = None if config is None else Path(config).absolute()
     crashes.watch_threads()
+    debug_log.configure(verbose=False)
     atexit.register(report_crashes)
     given = read_command_line()
     # Nox has left the folder in which it was started, and only a shell's PWD still names that.
