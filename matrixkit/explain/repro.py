@@ -18,8 +18,10 @@ from matrixkit.model.settings import Settings
 from matrixkit.plan.alter import altered
 from matrixkit.plan.project import ProjectContext
 from matrixkit.plan.selection import Criteria, Selection
+from matrixkit.plan.validate import Validator
 from matrixkit.prepare import hub
 from matrixkit.run.options import Replay, RunOptions
+from matrixkit.source.listing import Listing
 
 
 def as_run(
@@ -40,7 +42,9 @@ def prepare_repro(
     if moved := moved_models(occasion):
         notes.append(f"altered: offline, to hold {', '.join(moved)} to the recorded revision")
         settings = structs.replace(settings, offline=True)
-    cell = altered(structs.replace(restored.cell, settings=settings), assignments)
+    source = Listing(project.root, tuple(file.path for file in restored.tree.files.files))
+    validator = Validator(project.pools, source)
+    cell = altered(structs.replace(restored.cell, settings=settings), assignments, validator)
     if name := occasion.masked_command(cell.settings):
         raise UsageError(
             f"the cell's {name} held a secret, so the record has *** in its place",

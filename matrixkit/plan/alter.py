@@ -13,32 +13,43 @@ from matrixkit.config.layer import read_assignment
 from matrixkit.model.cell import Cell
 from matrixkit.model.errors import UsageError
 from matrixkit.model.settings import Settings
-from matrixkit.model.shell import takes_arguments
+from matrixkit.plan.discover import found_in_record
 from matrixkit.plan.resolve import Resolved
+from matrixkit.plan.validate import Validator
 
 
-def altered(cell: Cell, assignments: Sequence[str]) -> Cell:
+def altered(cell: Cell, assignments: Sequence[str], validator: Validator) -> Cell:
+    """Apply `--set`, with the defaults and checks that a cell from the config gets."""
+    if not assignments:
+        return cell
     layers = [read_assignment(assignment) for assignment in assignments]
     if any("runtime" in layer for layer in layers):
         raise UsageError(
             "--set runtime: a record holds a cell's settings, not the config's runtimes",
             "set what should differ, as in --set accelerator=none or --set image=NAME",
         )
-    resolved = Resolved(layers, cell.matrix, _as_merged(cell.settings))
-    origins = resolved.origins
-    if (anywhere := next(iter(origins.values()), None)) is None:
-        return cell
-    resolved.values.pop("host", None)
-    settings = Settings(**resolved.completed())
-    if not settings.run or (settings.args and not takes_arguments(settings.run, settings.shell)):
-        raise anywhere.error("the cell's run is now empty, or does not take its args", 'use "$@"')
-    return replace(cell, settings=settings, defect=None if "run" in origins else cell.defect)
+    recorded = _as_merged(cell.settings)
+    runtime = recorded.pop("runtime", None)
+    found = found_in_record(cell, validator.source)
+    if found:
+        recorded["workdir"] = cell.settings.workdir
+    if found and found.script:
+        # Discovery gave it, and gives it again from whichever workdir the cell now has.
+        del recorded["run"]
+    resolved = Resolved(layers, cell.matrix, recorded)
+    settings = validator.settings(cell.id, resolved, runtime, found, resolved.origin("run"))
+    has_new_script = "run" in resolved.values and settings.run != cell.settings.run
+    return replace(cell, settings=settings, defect=None if has_new_script else cell.defect)
 
 
 def _as_merged(settings: Settings) -> dict[str, Any]:
     """Return the settings as their layers left them, so that one more can be applied."""
+    names = list(msgspec.to_builtins(settings))
+    if options := settings.backend_options:
+        # A record leaves out `devices: 1`, which the back end's default must not replace.
+        names += options.defaults({name: getattr(settings, name) for name in names})
     values = {}
-    for name in msgspec.to_builtins(settings):
+    for name in names:
         value, kind = getattr(settings, name), SETTING_KINDS.get(name)
         values[name] = msgspec.to_builtins(value) if kind and kind.complete else value
     return values

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import posixpath
 import shlex
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from matrixkit.config.suite import Discovery
+from matrixkit.model.cell import Cell
 from matrixkit.model.defect import HEAD_BYTES, Defect, DefectKind, defect_in
 from matrixkit.model.errors import suggest
 from matrixkit.source.listing import Listing, PatternError, glob_filter
@@ -62,6 +63,24 @@ def discover(discovery: Discovery, source: Listing) -> list[Found]:
         describe = _directory if discovery.dirs else _file
         found |= {name: describe(discovery, name, source) for name in matched}
     return [found[name] for name in sorted(found)]
+
+
+def found_in_record(cell: Cell, source: Listing) -> Found | None:
+    """Work out what discovery found for a recorded cell.
+
+    It has a script only if the cell's `run` is the default for that script.
+    """
+    if cell.path is None:
+        return None
+    workdir = "." if cell.path in source.file_set else cell.path
+    found = Found(cell.id, cell.path, workdir, None, None)
+    defect = cell.script_defect
+    scripts = [defect.script] if defect else source.under(cell.path)
+    for script in scripts:
+        with_script = replace(found, script=script)
+        if cell.settings.run == (with_script.run_from(cell.settings.workdir),):
+            return with_script
+    return found
 
 
 def _matching(discovery: Discovery, names: list[str], pattern: str) -> list[str]:

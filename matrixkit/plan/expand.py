@@ -41,7 +41,7 @@ class Planner:
 
     def __init__(self, config: Config, source: Listing) -> None:
         self._config = config
-        self._validator = Validator(config, source)
+        self._validator = Validator(config.accelerators, source)
         self._drafts: dict[str, _Draft] = {}
         self._shared: dict[Hashable, tuple[Settings, ...]] = {}
         self._common_axes = _axes_in([config.defaults, *config.runtimes.values()])

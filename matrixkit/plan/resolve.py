@@ -38,14 +38,16 @@ class Resolved:
             # Last, so that steps see the `env` that is written below them in their own layer.
             if "setup" in layer:
                 self._add_steps(layer["setup"], matrix)
+        recorded_steps = len(self.values.get("setup", ())) - len(self.step_origins)
+        self.step_origins[:0] = [self.origin("setup") for _ in range(recorded_steps)]
         for name, entry in self._standing.items():
             self.values[name] = entry.value(matrix)
         if "setup" in self.values:
             self.values["setup"] = tuple(map(self._with_final_values, self.values["setup"]))
 
     def origin(self, name: str) -> Node:
-        """Say where the setting was last written or, if a record gave it, where any was."""
-        return self.origins.get(name) or next(iter(self.origins.values()))
+        """Say where the setting was last written or, if a record gave it, the last `--set`."""
+        return self.origins.get(name) or list(self.origins.values())[-1]
 
     def completed(self) -> dict[str, Any]:
         """Return the values, with the merged keys of each mapping made into its type."""
@@ -98,6 +100,7 @@ class Resolved:
             self._standing[name] = entry
 
     def _add_steps(self, entry: Entry, matrix: Mapping[str, str]) -> None:
+        self.origins["setup"] = entry.node
         if entry.clears:
             self.values.pop("setup", None)
             self.step_origins = []

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import posixpath
+from collections.abc import Iterable
 from functools import cache
 
 from matrixkit.config.document import Node
-from matrixkit.config.file import Config
 from matrixkit.model.errors import SettingError, suggest
 from matrixkit.model.settings import BACKEND_SETTINGS, Settings
 from matrixkit.model.shell import takes_arguments
@@ -16,9 +16,9 @@ from matrixkit.source.listing import Listing, PatternError
 
 
 class Validator:
-    def __init__(self, config: Config, source: Listing) -> None:
-        self._accelerators = ("gpu", "tpu", "none", *config.accelerators)
-        self._source = source
+    def __init__(self, pools: Iterable[str], source: Listing) -> None:
+        self._accelerators = ("gpu", "tpu", "none", *pools)
+        self.source = source
         # Thousands of cells may ask the same question.
         self._names_files = cache(lambda pattern: bool(source.matching([pattern])))
         self._takes_arguments = cache(takes_arguments)
@@ -42,7 +42,7 @@ class Validator:
         # A later layer's revision of a model replaces an earlier one's.
         values["models"] = tuple({m.name: m for m in values.get("models", ())}.values())
         if found and values.get("repo"):
-            raise resolved.origins["repo"].error(
+            raise resolved.origin("repo").error(
                 f"{cell_id} has repo, but discover looks at this work tree",
                 "list the other repository's examples as an axis of a matrix",
             )
@@ -52,7 +52,7 @@ class Validator:
         settings = Settings(runtime=runtime, **values)
         who = f"{cell_id} (runtime {runtime})" if runtime else cell_id
         if host is False and not settings.in_container:
-            raise resolved.origins["host"].error(f"{who} has nowhere to run", "give it an image")
+            raise resolved.origin("host").error(f"{who} has nowhere to run", "give it an image")
         if settings.skip is None:
             self._check_script(who, settings, resolved, suite)
             self._check_files(settings, resolved)
@@ -68,7 +68,7 @@ class Validator:
                 "give it run; discovery supplies one only for a script, or for .sh and .py files",
             )
         if settings.args and not self._takes_arguments(settings.run, settings.shell):
-            raise resolved.origins["args"].error(
+            raise resolved.origin("args").error(
                 f"{who} has args, but its run is not one simple command",
                 'write "$@" in run where the arguments belong',
             )
@@ -77,9 +77,7 @@ class Validator:
         if settings.accelerator is None:
             fix = "add accelerator: gpu (or tpu), or accelerator: none to rehearse on CPUs"
             if "devices" in resolved.values:
-                raise resolved.origins["devices"].error(
-                    f"{who} has devices but no accelerator", fix
-                )
+                raise resolved.origin("devices").error(f"{who} has devices but no accelerator", fix)
             for step, origin in zip(settings.setup, resolved.step_origins, strict=True):
                 if step.devices:
                     raise origin.error(f"a step of {who} has devices but no accelerator", fix)
@@ -94,8 +92,8 @@ class Validator:
     def _check_files(self, settings: Settings, resolved: Resolved) -> None:
         if settings.build:
             dockerfile = posixpath.normpath(f"{settings.build}/Dockerfile")
-            if dockerfile not in self._source.file_set:
-                raise resolved.origins["build"].error(
+            if dockerfile not in self.source.file_set:
+                raise resolved.origin("build").error(
                     f"the source has no {dockerfile}", "name a folder that holds a Dockerfile"
                 )
         for step, origin in zip(settings.setup, resolved.step_origins, strict=True):

@@ -1,10 +1,9 @@
 """A set-up step gets the cell's value of a variable that it uses, or the cell gets a warning."""
 
 import pytest
-from support.planning import planned
+from support.planning import as_repro, planned
 
 from matrixkit.model.variables import variables_used
-from matrixkit.plan.alter import altered
 
 AXIS = {"torch": {"old": {}, "new": {"env": {"TORCH": "2"}}}}
 
@@ -61,7 +60,7 @@ def test_what_a_step_gets_from_later_layers(checkout):
     assert keeps.env == {"A": "own", "GONE": "1"}
 
     # As `repro --set` does it.
-    follows, keeps = altered(cell, ["env.A=4"]).settings.setup
+    follows, keeps = as_repro(project, "s", "env.A=4").settings.setup
     assert (follows.env["A"], keeps.env["A"]) == ("4", "own")
 
 

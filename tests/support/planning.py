@@ -3,12 +3,20 @@
 import pytest
 
 from matrixkit.model.errors import UsageError
+from matrixkit.plan.alter import altered
 from matrixkit.plan.project import load_project
+from matrixkit.plan.validate import Validator
 
 
 def planned(checkout, text="", **sections):
     checkout.configure(text, **sections)
     return load_project(checkout.root / "matrixkit.yaml")
+
+
+def as_repro(project, cell_id, *assignments):
+    """The cell as `repro --set` would make it from a record."""
+    validator = Validator(project.config.accelerators, project.source)
+    return altered(project.cells[cell_id], assignments, validator)
 
 
 def refusal(checkout, text="", **sections):
