@@ -1,5 +1,6 @@
 """matrixkit's own checks, and its example suites as `examples(...)` sessions."""
 
+import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -12,6 +13,8 @@ matrixkit.register_sessions()
 
 # Many tests mostly wait, so there are more workers than a small machine has cores.
 IN_PARALLEL = ("--numprocesses=4", "--dist=worksteal")
+# The slowest are named, so that one that does not belong among the quick ones is seen.
+QUICK = ("--quick", "--quiet", "--durations=3", *IN_PARALLEL)
 # The code for other machines, which is refused on Windows before it is imported.
 NOT_ON_WINDOWS = r"matrixkit/(backends/(ssh|slurm|tpu_vm)/|agent/link\.py)"
 
@@ -36,6 +39,20 @@ def lint(session: nox.Session) -> None:
 def tests(session: nox.Session) -> None:
     """Run the tests. Arguments after -- go to pytest."""
     run_module(session, "pytest", *IN_PARALLEL, *session.posargs)
+
+
+@nox.session(python=False, default=False)
+def quick(session: nox.Session) -> None:
+    """Lint, and run the tests that need no server and start no run, with a few that do."""
+    lint_command = [sys.executable, "-m", "nox", "-s", "lint"]
+    with tempfile.TemporaryFile("w+") as output:
+        linting = subprocess.Popen(lint_command, stdout=output, stderr=subprocess.STDOUT)
+        try:
+            run_module(session, "pytest", *QUICK, *session.posargs)
+        finally:
+            if linting.wait() != 0:
+                output.seek(0)
+                session.error(f"lint failed:\n{output.read()}")
 
 
 @nox.session(default=False)

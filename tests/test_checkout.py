@@ -88,3 +88,18 @@ def test_the_tests_end_by_naming_what_they_skipped(pytester, monkeypatch):
     ]
     monkeypatch.setenv("MATRIXKIT_TESTS_NO_SKIP", "1")
     pytester.runpytest_subprocess().assert_outcomes(failed=2)
+
+
+def test_quick_leaves_out_a_test_when_it_asks_for_a_server_or_starts_a_run(pytester, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(REPOSITORY / "tests"))
+    pytester.makeconftest((REPOSITORY / "tests/conftest.py").read_text())
+    pytester.makepyfile(
+        "import pytest\n"
+        "def test_lists(checkout): checkout.matrixkit('list').exits(2)\n"
+        "def test_has_a_server(image): assert False\n"
+        "def test_runs(checkout): checkout.run().exits(0)\n"
+        "@pytest.mark.smoke\n"
+        "def test_smoke(checkout): checkout.run().exits(2)\n"
+    )
+    summary = pytester.runpytest_subprocess("-p", "support.quick", "--quick").outlines[-1]
+    assert "2 passed, 1 left out that need a server, 1 left out that start a run in" in summary

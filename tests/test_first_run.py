@@ -1,3 +1,7 @@
+import pytest
+
+
+@pytest.mark.smoke
 def test_a_red_cell_does_not_stop_the_others(checkout, place):
     checkout.write(
         {"examples/a/good/test_ci.sh": "echo fine", "examples/a/bad/test_ci.sh": "exit 7"}

@@ -8,6 +8,7 @@ import sys
 import venv
 
 import pytest
+from support import quick
 from support.checkout import PATIENCE, Done
 from support.images import REPOSITORY
 from support.packages import project_files
@@ -20,6 +21,7 @@ def call(*words, **options):
 
 @pytest.mark.parametrize("origin", ["wheel", "git"])
 def test_install_then_init_then_nox_runs_the_examples(origin, checkout, new_checkout, tmp_path):
+    quick.starts_run()
     clone = new_checkout("clone")
     ignored = shutil.ignore_patterns("__pycache__")
     shutil.copytree(REPOSITORY / "matrixkit", clone.root / "matrixkit", ignore=ignored)

@@ -130,6 +130,7 @@ def test_only_transient_faults_are_retried_unasked_and_every_log_is_kept(checkou
     assert logs == ["try 1\n", "try 2\n", "try 3\n"]
 
 
+@pytest.mark.smoke
 def test_exit_0_is_not_enough_where_proof_is_asked_for(checkout):
     suites = {
         "proven": {

@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 
 import msgspec
+import pytest
 
 from matrixkit.config.lock import Lock, read_lock
 from matrixkit.record import format as files
@@ -39,6 +40,7 @@ def test_no_field_is_lost():
         assert holds(read, json.loads(path.read_text())), path
 
 
+@pytest.mark.smoke
 def test_the_record_reports_and_reproduces(checkout):
     cells = checkout.cells(RECORD)
     assert {name: cell["status"] for name, cell in cells.items()} == {

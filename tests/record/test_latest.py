@@ -6,6 +6,7 @@ import subprocess
 import sys
 
 import pytest
+from support import quick
 from support.checkout import finished, wait_for
 
 from matrixkit.record.ids import RUN_ID, new_run_id
@@ -26,6 +27,7 @@ def run_with_clock_moved(checkout, seconds, *words):
         f"import sys, time; real = time.time; time.time = lambda: real() + {seconds}\n"
         "from matrixkit.cli.main import main; sys.exit(main())"
     )
+    quick.starts_run()
     command = [sys.executable, "-c", program, "run", *words]
     done = subprocess.run(command, cwd=checkout.root, env=checkout.env, capture_output=True)
     return done.returncode

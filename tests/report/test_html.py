@@ -4,7 +4,7 @@ from contextlib import ExitStack
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
-from support import needs, tools
+from support import needs, quick, tools
 from support.checkout import PATIENCE
 from support.reporting import MARKUP, NOISE, Draft, hostile_everywhere
 
@@ -17,6 +17,7 @@ expect.set_options(timeout=PATIENCE * 1000)
 
 @pytest.fixture(scope="module")
 def browser():
+    quick.needs_server()
     chromium = needs.program("chromium")
     with ExitStack() as stack:
         with pytest.MonkeyPatch.context() as patch:

@@ -109,6 +109,7 @@ def test_by_default_devices_limit_their_cells_and_cpus_the_rest(checkout, stage)
     run.exits(0)
 
 
+@pytest.mark.smoke
 def test_x_stops_running_and_waiting_cells_but_only_after_the_last_retry(checkout, stage):
     failing = 'until [ -e "$STAGE/on-slow" ]; do sleep 0.05; done; exit 5'
     suites = {"bad": {"run": failing, "retries": 1}, "slow": {}, "never": {"run": "true"}}

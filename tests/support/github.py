@@ -14,6 +14,7 @@ from urllib.parse import parse_qs, urlsplit
 
 import yaml
 
+from support import quick
 from support.checkout import PATIENCE
 from support.webhooks import Server
 
@@ -139,6 +140,7 @@ class Artifacts(Server):
 
 class GitHub:
     def __init__(self, checkout, folder, artifacts, secrets):
+        quick.starts_run()
         self._checkout = checkout
         self._folder = folder
         self._artifacts = artifacts

@@ -17,7 +17,7 @@ import docker
 import pytest
 from docker.errors import APIError, DockerException, ImageNotFound
 
-from support import needs
+from support import needs, quick
 
 REPOSITORY = Path(__file__).parents[2]
 PYTHON_IMAGE = "matrixkit-base:bookworm"
@@ -36,6 +36,7 @@ def _connect():
 
 
 def engine():
+    quick.needs_server()
     return _connect() or needs.lacking("no Docker engine answers", ".ci/install")
 
 

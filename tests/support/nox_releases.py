@@ -8,13 +8,14 @@ from pathlib import Path
 
 import nox
 
-from support import needs
+from support import needs, quick
 
 _PYPROJECT = Path(__file__).parents[2] / "pyproject.toml"
 OLDEST = re.search(r'"nox>=([\d.]+)"', _PYPROJECT.read_text())[1]
 
 
 def fetched(requirement, folder):
+    quick.needs_server()
     install = [sys.executable, "-m", "pip", "install", "--quiet", "--target", folder, requirement]
     done = subprocess.run(install, capture_output=True, text=True)
     if done.returncode:

@@ -8,7 +8,7 @@ from pathlib import Path
 import docker
 from docker.errors import DockerException
 
-from support import images, needs
+from support import images, needs, quick
 from support.checkout import wait_for
 
 # A network namespace of its own matters: with --bridge=none, dockerd deletes any docker0 it sees.
@@ -24,6 +24,7 @@ class OwnEngine:
     """All of it lives under one shell, and goes when that shell's input closes."""
 
     def __init__(self):
+        quick.needs_server()
         needs.root("start a Docker engine")
         self._dockerd = needs.program("dockerd")
         # Not under tmp_path, which is too long for a socket.

@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 import yaml
 from docker.errors import APIError
 
-from support import images, needs
+from support import images, needs, quick
 from support.checkout import wait_for
 
 
@@ -63,6 +63,7 @@ def _archive(files):
 
 @contextmanager
 def running_registry(folder):
+    quick.needs_server()
     program = needs.program("docker-registry")
     images.engine()
     folder.mkdir(parents=True, exist_ok=True)

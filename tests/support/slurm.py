@@ -8,7 +8,7 @@ import tempfile
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from support import needs, tools
+from support import needs, quick, tools
 from support.checkout import wait_for
 
 _CONFIG = """
@@ -101,6 +101,7 @@ def _write_config(folder):
 
 @contextmanager
 def running_slurm():
+    quick.needs_server()
     needs.root("run slurmd")
     names = ("munged", "slurmctld", "slurmd", "slurmstepd", "sbatch")
     munged, slurmctld, slurmd, slurmstepd, _ = map(needs.program, names)

@@ -8,7 +8,7 @@ import subprocess
 import threading
 from contextlib import contextmanager, suppress
 
-from support import needs, tools
+from support import needs, quick, tools
 
 ALIAS = "board"
 _LOGIN_PATH = "/usr/local/bin:/usr/bin:/bin"
@@ -161,6 +161,7 @@ def _server_command(folder):
 
 def require_ssh():
     """Skip the test unless a server can start here, and a login finds Python."""
+    quick.needs_server()
     needs.account()
     needs.program("ssh")
     needs.program("sshd")
