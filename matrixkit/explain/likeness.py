@@ -27,13 +27,25 @@ def is_same_failure(a: Outcome, b: Outcome) -> bool:
         return True
     if _TEST_NAME.findall(a.reason or "") != _TEST_NAME.findall(b.reason or ""):
         return False
+    return any(_are_alike(first, second) for first in _messages(a) for second in _messages(b))
+
+
+def _messages(outcome: Outcome) -> list[str]:
+    """What went wrong, without a set-up step's title, which would outweigh it."""
+    reason = outcome.reason or ""
+    if outcome.cause != "setup":
+        return [reason]
+    if outcome.detail is not None:
+        return [outcome.detail]
+    # Older records have only "set-up: TITLE: DETAIL", in which the title may hold colons too.
+    parts = reason.split(": ")
+    return [": ".join(parts[start:]) for start in range(len(parts))]
+
+
+def _are_alike(a: str, b: str) -> bool:
     first, second = _words(a), _words(b)
     return first[:1] == second[:1] and SequenceMatcher(None, first, second).ratio() >= _LEAST_SHARED
 
 
-def _words(outcome: Outcome) -> list[str]:
-    reason = outcome.reason or ""
-    if outcome.cause == "setup":
-        # The step's title, which comes first, would outweigh what went wrong in it.
-        reason = reason.removeprefix("set-up: ").partition(": ")[2] or reason
-    return re.findall(r"\w+", _INCIDENTAL.sub(" ", reason))
+def _words(message: str) -> list[str]:
+    return re.findall(r"\w+", _INCIDENTAL.sub(" ", message))

@@ -96,7 +96,9 @@ def find_occasion(name: str, folders: Iterable[Path], where: str) -> Occasion:
             unanswered = unanswered or found
     if unanswered:
         return unanswered
-    fix = patterns.nearest(name, known).partition(";")[0] if known else "run it, or give --from RUN"
+    fix = "run it, or give --from RUN"
+    if known:
+        fix = f"the nearest id is {patterns.nearest_id(name, known)}"
     raise UsageError(f"{where} has no cell {name!r}", fix)
 
 

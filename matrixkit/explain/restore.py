@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import dataclasses
 import logging
 import shlex
@@ -19,6 +18,7 @@ from matrixkit.config.lock import Lock
 from matrixkit.explain.occasion import Occasion
 from matrixkit.explain.state import Image, Source, State, unflattened
 from matrixkit.model.cell import Cell
+from matrixkit.model.defect import HEAD_BYTES, Defect, DefectKind, defect_in
 from matrixkit.model.errors import MatrixkitError, UsageError
 from matrixkit.model.provenance import Packages
 from matrixkit.model.settings import Settings, Step
@@ -65,9 +65,7 @@ class Restorer:
         if settings.devices == "all" and (count := self.occasion.host.get("device count")):
             # Or it would quietly take however many this machine has.
             settings = replace(settings, devices=int(count))
-        defect = self.occasion.cell.defect
-        if defect and _script_flaws(tree.files, defect) != self._recorded_flaws:
-            defect = None
+        defect = self._defect_in(tree)
         cell = replace(self.occasion.cell, settings=settings, fallbacks=(), defect=defect)
         return Restored(cell, tree, Lock(images=state.image.bases), (*gaps, *image_gaps))
 
@@ -91,10 +89,16 @@ class Restorer:
 
         return following(good, bad), following(bad, good)
 
-    @cached_property
-    def _recorded_flaws(self) -> list[tuple[str, bool, bool]]:
-        tree, _ = self._tree(State.of(self.occasion).source)
-        return _script_flaws(tree.files, self.occasion.cell.defect or "")
+    def _defect_in(self, tree: Tree) -> str | None:
+        """The recorded defect, unless the script is in another state in this tree."""
+        cell = self.occasion.cell
+        if cell.script_defect is None:
+            return cell.defect
+        recorded, _ = self._tree(State.of(self.occasion).source)
+        script = cell.script_defect.script
+        if _script_state(tree.files, script) != _script_state(recorded.files, script):
+            return None
+        return cell.defect
 
     def _tree(self, source: Source) -> tuple[Tree, list[str]]:
         if source not in self._trees:
@@ -166,17 +170,12 @@ def package_gaps(wanted: Packages, found: Packages | None) -> list[str]:
     )
 
 
-def _script_flaws(files: Files, defect: str) -> list[tuple[str, bool, bool]]:
-    """If the script that a defect begins by naming is there: is it empty, and has it CRLF?"""
-    starts = {
-        file.path: next(files.content(file), b"").removeprefix(codecs.BOM_UTF8)
-        for file in files.files
-        if defect.startswith(f"{file.path} ")
-    }
-    return [
-        (path, not start.strip(), start.partition(b"\n")[0].endswith(b"\r"))
-        for path, start in starts.items()
-    ]
+def _script_state(files: Files, script: str) -> Defect | None:
+    """What is wrong with the script in those files, as far as they can show."""
+    for file in files.files:
+        if file.path == script:
+            return defect_in(script, next(files.content(file), b"")[:HEAD_BYTES])
+    return Defect(script, DefectKind.ABSENT)
 
 
 def _with_packages(settings: Settings, packages: Packages) -> Settings:

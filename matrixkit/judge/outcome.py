@@ -52,7 +52,9 @@ def judge_step(ending: Ending, around: Circumstances, title: str) -> Outcome:
     outcome = judge(ending, around)
     if not outcome.status.is_red:
         return outcome
-    outcome = replace(outcome, reason=f"{title}: {outcome.reason}", sick=False)
+    outcome = replace(
+        outcome, reason=f"{title}: {outcome.reason}", detail=outcome.reason, sick=False
+    )
     if outcome.status is Status.TIMEOUT:
         return replace(outcome, cause="setup", fix="raise setup_timeout")
     if outcome.status is Status.FAILED:

@@ -65,6 +65,11 @@ class PreemptedError(MachineError):
 class BuildError(MatrixkitError):
     """A Dockerfile's own instruction failed, which is the code's fault."""
 
+    def __init__(self, problem: str, fix: str | None = None, *, detail: str | None = None) -> None:
+        super().__init__(problem, fix)
+        # The builder's own words, if the problem quotes them.
+        self.detail = detail or problem
+
 
 class StoppedError(Exception):
     """The work was told to stop before it finished."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 from enum import Enum
 from typing import Literal
 
-from matrixkit.model.errors import MachineError, MatrixkitError
+from matrixkit.model.errors import BuildError, MachineError, MatrixkitError
 from matrixkit.model.provenance import Provenance
 from matrixkit.model.settings import Value
 
@@ -55,6 +55,8 @@ class Outcome(Value, frozen=True, kw_only=True):
     status: Status
     cause: str | None = None
     reason: str | None = None
+    # If set-up failed: the part of the reason that says how, without the name of the step.
+    detail: str | None = None
     fix: str | None = None
     exit_code: int | None = None
     # Another try may well succeed.
@@ -68,7 +70,14 @@ class Outcome(Value, frozen=True, kw_only=True):
             return error.outcome
         if not isinstance(error, MachineError):
             # Such as a Dockerfile's failing instruction, or arguments that docker-py refuses.
-            return cls(status=Status.FAILED, cause="setup", reason=error.problem, fix=error.fix)
+            detail = error.detail if isinstance(error, BuildError) else error.problem
+            return cls(
+                status=Status.FAILED,
+                cause="setup",
+                reason=error.problem,
+                detail=detail,
+                fix=error.fix,
+            )
         return cls(
             status=Status.ERROR,
             cause=error.cause,

@@ -35,17 +35,23 @@ def matches(pattern: str, ids: Collection[str]) -> list[str]:
 
 def nearest(pattern: str, ids: Collection[str]) -> str:
     """The fix for a pattern that matches nothing."""
+    found = nearest_id(pattern, ids)
+    if matches(f"{unwrap(pattern).rstrip('/')}/*", [found]):
+        return f"the nearest id is {found}; add /* to select it"
+    return f"the nearest id is {found}; 'matrixkit list' shows them all"
+
+
+def nearest_id(pattern: str, ids: Collection[str]) -> str:
     wanted = unwrap(pattern).rstrip("/")
     if under := matches(f"{wanted}/*", ids):
-        return f"the nearest id is {under[0]}; add /* to select it"
+        return under[0]
     # difflib takes seconds over ten thousand ids, so it only sees the likeliest.
     pairs = {wanted[at : at + 2] for at in range(min(len(wanted), 100))}
     containing = [each for each in ids if wanted.strip("*/") in each]
     likely = heapq.nlargest(
         200, containing or ids, key=lambda each: (sum(map(each.__contains__, pairs)), -len(each))
     )
-    near = get_close_matches(wanted, likely, n=1, cutoff=0)
-    return f"the nearest id is {near[0]}; 'matrixkit list' shows them all"
+    return get_close_matches(wanted, likely, n=1, cutoff=0)[0]
 
 
 def select(patterns: Sequence[str], ids: Collection[str]) -> set[str]:

@@ -104,7 +104,8 @@ def build_error(
         return MachineError(problem, fix, cause="daemon", transient=True)
     if "no space left on device" in failure.lower():
         return refusal("build the image", failure)
-    problem = f"the image build failed: {one_line(failure)}"
+    detail = one_line(failure)
+    problem = f"the image build failed: {detail}"
     stages = dockerfile.stages(dockerfile_text)
     if stage is not None and stage < len(stages) and not _BAD_FROM.search(failure):
         base = stages[stage].base
@@ -113,9 +114,11 @@ def build_error(
             if stage in dockerfile.needed_stages(stages) or type(error) is not UnavailableError:
                 return error
             fix = "the legacy builder runs unused stages too: remove this one, or "
-            return BuildError(problem, fix + legacy_builder.USE_BUILDKIT)
+            return BuildError(problem, fix + legacy_builder.USE_BUILDKIT, detail=detail)
     needs_buildkit = re.search(r"BuildKit|Unknown flag|unsupported modifier", failure)
-    return BuildError(problem, legacy_builder.USE_BUILDKIT if needs_buildkit else None)
+    return BuildError(
+        problem, legacy_builder.USE_BUILDKIT if needs_buildkit else None, detail=detail
+    )
 
 
 def _platform(engine: Engine) -> dict[str, str]:
