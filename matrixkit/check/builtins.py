@@ -22,7 +22,7 @@ def assigned(node: Node, state: State, context: Context, files: Listing) -> dict
     for each in [node] if node.type == "variable_assignment" else node.named_children:
         if each.type != "variable_assignment":
             continue
-        words = Words(state.setting(found), context, files)
+        words = Words(state.with_variables(found), context, files)
         target, written = each.children[0], each.child_by_field_name("value")
         name = text_of(target.child_by_field_name("name") or target)
         is_array = written is not None and written.type == "array"
@@ -42,7 +42,7 @@ def declare(node: Node, state: State, context: Context, files: Listing) -> State
         context.process.exported.update(values, bare)
     elif node.type == "unset_command":
         values = {text_of(name): UNKNOWN for name in descendants(node, "variable_name", "word")}
-    return state.setting(values)
+    return state.with_variables(values)
 
 
 def local_names(function: Node) -> list[str]:
@@ -74,14 +74,14 @@ def builtin(
 ) -> list[State] | None:
     """None if the command is not one of these."""
     name, *rest = words
-    done = state.ending(0)
+    done = state.with_status(0)
     match name:
         case ":" | "true" | "false":
-            return [state.ending(int(name == "false"))]
+            return [state.with_status(int(name == "false"))]
         case "exit" | "return" | "break" | "continue":
             return _jump(name, rest, state)
         case "test":
-            return state.deciding(holds(rest, state, files))
+            return state.with_truth(holds(rest, state, files))
         case "set":
             done, args = with_options(done, rest)
             if args and UNKNOWN in args[0]:
@@ -99,17 +99,19 @@ def builtin(
         case "read" | "mapfile" | "readarray" | "getopts" | "let":
             context.process.reads_args |= name == "getopts"
             names = [word.partition("=")[0].strip("+-") for word in rest]
-            unknown = state.setting(dict.fromkeys([*names, "OPTARG"], UNKNOWN))
-            return unknown.either_way() if name in ("getopts", "read") else [unknown.ending(0)]
+            unknown = state.with_variables(dict.fromkeys([*names, "OPTARG"], UNKNOWN))
+            return (
+                unknown.either_status() if name in ("getopts", "read") else [unknown.with_status(0)]
+            )
     return None
 
 
 def _jump(name: Jump, rest: Sequence[str], state: State) -> list[State]:
     jumping = replace(state, jump=name)
     if name in ("break", "continue"):
-        return [jumping.ending(0)]
+        return [jumping.with_status(0)]
     status = number(rest[0]) if rest else state.status
-    return jumping.either_way() if status is None else [jumping.ending(status % 256)]
+    return jumping.either_status() if status is None else [jumping.with_status(status % 256)]
 
 
 def _move(name: str, rest: Sequence[str], state: State) -> State:
@@ -121,5 +123,5 @@ def _move(name: str, rest: Sequence[str], state: State) -> State:
     else:
         target = rest[0] if rest else UNKNOWN
     stack += (state.folder,) if name == "pushd" else ()
-    moved = state.setting({_FOLDERS: stack, "OLDPWD": state.folder})
+    moved = state.with_variables({_FOLDERS: stack, "OLDPWD": state.folder})
     return replace(moved, folder=state.absolute(target))

@@ -11,7 +11,7 @@ from matrixkit.check.state import UNKNOWN, State, number
 from matrixkit.check.syntax import descendants, text_of
 from matrixkit.source.listing import Listing
 
-_ON_NUMBERS: dict[str, Callable[[int, int], int]] = {
+_OPERATORS: dict[str, Callable[[int, int], int]] = {
     **dict.fromkeys(("-eq", "=="), operator.eq),
     **dict.fromkeys(("-ne", "!="), operator.ne),
     **dict.fromkeys(("-lt", "<"), operator.lt),
@@ -73,7 +73,7 @@ def _calculate(node: Node, state: State, expand: Callable[[Node], str]) -> tuple
         return number(value) if isinstance(value, str) else None, state
     if not node.type.endswith("_expression") and node.type != "variable_assignment":
         return number(expand(node)), state
-    if len(parts) == 3 and parts[1].type in _ON_NUMBERS:
+    if len(parts) == 3 and parts[1].type in _OPERATORS:
         sign = parts[1].type
         left, state = _calculate(parts[0], state, expand)
         right, state = _calculate(parts[2], state, expand)
@@ -84,14 +84,14 @@ def _calculate(node: Node, state: State, expand: Callable[[Node], str]) -> tuple
         old, _ = _calculate(parts[0], state, expand)
         return old, _stored(state, parts[0], _apply(parts[1].type[0], old, 1))
     names = descendants(node, "variable_name", "word")
-    return None, state.setting({text_of(name): UNKNOWN for name in names})
+    return None, state.with_variables({text_of(name): UNKNOWN for name in names})
 
 
 def _stored(state: State, name: Node, value: int | None) -> State:
-    return state.setting({text_of(name): UNKNOWN if value is None else str(value)})
+    return state.with_variables({text_of(name): UNKNOWN if value is None else str(value)})
 
 
 def _apply(sign: str, left: int | None, right: int | None) -> int | None:
-    if left is None or right is None or sign not in _ON_NUMBERS:
+    if left is None or right is None or sign not in _OPERATORS:
         return None
-    return int(_ON_NUMBERS[sign](left, right))
+    return int(_OPERATORS[sign](left, right))

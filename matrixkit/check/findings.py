@@ -27,7 +27,7 @@ class Rule(Enum):
 
 
 @dataclass(frozen=True)
-class Place:
+class Location:
     file: str
     # None where it is about the whole file.
     line: int | None = None
@@ -37,7 +37,7 @@ class Place:
 
 
 @dataclass(frozen=True)
-class Written:
+class SettingRef:
     """A place in the config, which differs from cell to cell: a setting, or an item of it."""
 
     setting: str
@@ -47,7 +47,7 @@ class Written:
 @dataclass(frozen=True)
 class Problem:
     rule: Rule
-    where: Place | Site | Written
+    where: Location | Site | SettingRef
     what: str
     why: str
     fix: str
@@ -58,7 +58,7 @@ class Finding:
     """One problem, with all the cells that have it."""
 
     rule: Rule
-    place: Place
+    place: Location
     what: str
     why: str
     fix: str

@@ -12,10 +12,10 @@ from matrixkit.check.state import UNKNOWN
 
 class Role(Enum):
     # Prints, or moves files about.
-    CHORE = auto()
+    UTILITY = auto()
     INSTALL = auto()
     # Answers a question, either way.
-    QUESTION = auto()
+    PREDICATE = auto()
     # Runs tests or training, and is never a mere probe.
     RUNNER = auto()
     # Runs the project's own code.
@@ -28,7 +28,7 @@ def _names(text: str) -> frozenset[str]:
 
 
 SHELLS = _names("bash sh dash zsh ksh")
-_CHORES = _names(
+_UTILITIES = _names(
     "echo printf cat tee ls ll pwd date sleep mkdir rmdir rm cp mv ln touch chmod chown head tail "
     "sed tr cut sort uniq wc env printenv hostname uname whoami id df du free nproc lscpu ps tree "
     "ulimit umask sync clear dirname basename realpath readlink mktemp seq yes kill pkill killall "
@@ -36,14 +36,18 @@ _CHORES = _names(
     " tput column"
 )
 _FETCHERS = _names("wget tar unzip gunzip gdown virtualenv dpkg ldconfig rsync")
-_MANAGERS = _names("apt apt-get yum dnf apk brew conda mamba micromamba pip pipx poetry uv pdm git")
-_QUESTIONS = _names("grep egrep fgrep rg diff cmp which type pgrep jq awk sha256sum md5sum expr bc")
+_PACKAGE_MANAGERS = _names(
+    "apt apt-get yum dnf apk brew conda mamba micromamba pip pipx poetry uv pdm git"
+)
+_PREDICATES = _names(
+    "grep egrep fgrep rg diff cmp which type pgrep jq awk sha256sum md5sum expr bc"
+)
 _RUNNERS = _names(
     "pytest py.test unittest ctest tox nox torchrun colossalai deepspeed accelerate mpirun mpiexec "
     "srun horovodrun torch.distributed.run torch.distributed.launch"
 )
-_ASKING = (("pip", "check"), ("pip", "show"), ("git", "diff"), ("git", "grep"))
-_MANAGERS_WORK = (["build"], ["wheel"], ["run"], ["tool"], ["test"], ["bisect"])
+_PREDICATE_SUBCOMMANDS = (("pip", "check"), ("pip", "show"), ("git", "diff"), ("git", "grep"))
+_BUILD_SUBCOMMANDS = (["build"], ["wheel"], ["run"], ["tool"], ["test"], ["bisect"])
 _BUILDERS = _names("make cmake ninja bazel cargo go npm node jupyter papermill")
 # Each with those of its options that take a value.
 _WRAPPERS = {
@@ -91,18 +95,20 @@ def python_script(words: Sequence[str]) -> int | None:
 def role_of(words: Sequence[str]) -> Role:
     name, rest = program_name(words[0]), list(words[1:])
     if rest in (["--version"], ["-V"]):
-        return Role.CHORE
-    if {"-exec", "-execdir"} & set(rest) or (name in _MANAGERS and rest[:1] in _MANAGERS_WORK):
+        return Role.UTILITY
+    if {"-exec", "-execdir"} & set(rest) or (
+        name in _PACKAGE_MANAGERS and rest[:1] in _BUILD_SUBCOMMANDS
+    ):
         return Role.OTHER
     if name == "git" and rest[:1] in (["log"], ["status"], ["rev-parse"], ["config"]):
-        return Role.CHORE
+        return Role.UTILITY
     if name == "python":
         return _python_role(rest)
-    if name in _CHORES and (UNKNOWN in words[0] or not words[0].startswith(".")):
-        return Role.CHORE
-    if name in _QUESTIONS or name == "command" or (name, *rest[:1]) in _ASKING:
-        return Role.QUESTION
-    if name in _FETCHERS or name in _MANAGERS or _downloads(name, rest):
+    if name in _UTILITIES and (UNKNOWN in words[0] or not words[0].startswith(".")):
+        return Role.UTILITY
+    if name in _PREDICATES or name == "command" or (name, *rest[:1]) in _PREDICATE_SUBCOMMANDS:
+        return Role.PREDICATE
+    if name in _FETCHERS or name in _PACKAGE_MANAGERS or _downloads(name, rest):
         return Role.INSTALL
     if name in _RUNNERS and rest[:1] not in (["check"], ["env"], ["config"]):
         return Role.RUNNER
@@ -126,6 +132,6 @@ def _python_role(rest: Sequence[str]) -> Role:
         if options[1] in ("venv", "ensurepip"):
             return Role.INSTALL
         role = role_of(options[1:])
-        return role if role in (Role.RUNNER, Role.INSTALL, Role.QUESTION) else Role.PROGRAM
+        return role if role in (Role.RUNNER, Role.INSTALL, Role.PREDICATE) else Role.PROGRAM
     installs = options[:1] == ["setup.py"] and {"install", "develop"} & set(options)
     return Role.INSTALL if installs else Role.PROGRAM

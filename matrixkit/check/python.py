@@ -24,10 +24,10 @@ def _parsed(text: str) -> ast.Module | None:
 def only_prints(text: str) -> bool:
     """Whether it holds nothing but comments, `pass`, and prints of fixed text."""
     module = _parsed(text)
-    return module is not None and all(map(_is_idle, module.body))
+    return module is not None and all(map(_does_nothing, module.body))
 
 
-def _is_idle(statement: ast.stmt) -> bool:
+def _does_nothing(statement: ast.stmt) -> bool:
     match statement:
         case ast.Pass() | ast.Expr(ast.Constant()):
             return True

@@ -9,8 +9,8 @@ from functools import cache
 
 from pathspec import GitIgnoreSpec
 
-from matrixkit.check.findings import Place, Problem, Rule, Written
-from matrixkit.check.texts import Texts
+from matrixkit.check.findings import Location, Problem, Rule, SettingRef
+from matrixkit.check.source_reader import SourceReader
 from matrixkit.config.lock import LOCK_FILE, read_lock
 from matrixkit.executors.docker import dockerfile
 from matrixkit.model.cell import Cell
@@ -18,22 +18,22 @@ from matrixkit.model.settings import Settings
 from matrixkit.plan.changes import Changes
 from matrixkit.plan.project import Project
 
-_MOVING = {"latest", "nightly", "main", "master", "dev", "edge", "stable", "rolling", "head"}
+_MOVING_TAGS = {"latest", "nightly", "main", "master", "dev", "edge", "stable", "rolling", "head"}
 _DATE_OR_COMMIT = re.compile(r"\d{4}[-_.]?\d\d[-_.]?\d\d|\b[0-9a-f]{7,}\b")
 _REQUIREMENTS = re.compile(r"(?:\s-[rc]|--requirement|--constraint)[\s=]+[\"']?([\w./-]+)")
 
 
-def floats(image: str) -> bool:
+def is_floating(image: str) -> bool:
     """Whether the tag is one that its publisher moves: it names no version, date or commit."""
     tag = image.rpartition("/")[2].partition(":")[2]
     if "@" in image or _DATE_OR_COMMIT.search(tag):
         return False
-    return not re.search(r"\d", tag) or bool(_MOVING & set(re.split(r"[-_.]", tag.lower())))
+    return not re.search(r"\d", tag) or bool(_MOVING_TAGS & set(re.split(r"[-_.]", tag.lower())))
 
 
 class SettingsCheck:
-    def __init__(self, project: Project, texts: Texts, today: str) -> None:
-        self._texts = texts
+    def __init__(self, project: Project, reader: SourceReader, today: str) -> None:
+        self._reader = reader
         self._lock = read_lock(project.root)
         self._today = today
         self._matches_a_file = cache(self._find_match)
@@ -44,7 +44,7 @@ class SettingsCheck:
         if settings.quarantine and not settings.quarantine.holds_on(self._today):
             yield Problem(
                 Rule.EXPIRED_QUARANTINE,
-                Written("quarantine"),
+                SettingRef("quarantine"),
                 f"the quarantine ended on {settings.quarantine.until}",
                 "the cell's failures turn the run red again",
                 "remove it if the cell is fixed, or set a later date",
@@ -54,7 +54,7 @@ class SettingsCheck:
                 excludes = pattern.startswith("!")
                 yield Problem(
                     Rule.UNMATCHED_PATTERN,
-                    Written("only_if_changed", pattern),
+                    SettingRef("only_if_changed", pattern),
                     f"the only_if_changed pattern {pattern!r} matches no file",
                     "it leaves nothing out" if excludes else "no change selects the cell by it",
                     "correct it, as a .gitignore line from the project root, or remove it",
@@ -63,18 +63,20 @@ class SettingsCheck:
 
     def _find_match(self, pattern: str) -> bool:
         spec = GitIgnoreSpec.from_lines([pattern.removeprefix("!")])
-        return any(map(spec.match_file, self._texts.files.files))
+        return any(map(spec.match_file, self._reader.files.files))
 
     def _images(self, settings: Settings) -> Iterator[Problem]:
-        used: list[tuple[str, Place | Written]] = []
+        used: list[tuple[str, Location | SettingRef]] = []
         if settings.image:
-            used.append((settings.image, Written("image")))
+            used.append((settings.image, SettingRef("image")))
         elif settings.build:
             path = dockerfile.path_in(settings.build)
-            text = self._texts.read(path) or ""
-            used += [(base, Place(path, _line_with(base, text))) for base in dockerfile.bases(text)]
+            text = self._reader.read(path) or ""
+            used += [
+                (base, Location(path, _line_with(base, text))) for base in dockerfile.bases(text)
+            ]
         for image, where in used:
-            if floats(image) and not self._lock.covers(image):
+            if is_floating(image) and not self._lock.covers(image):
                 yield Problem(
                     Rule.FLOATING_IMAGE,
                     where,
@@ -91,10 +93,10 @@ class SettingsCheck:
         for folder, text in scripts:
             for name in _REQUIREMENTS.findall(text) if "install" in text else ():
                 path = posixpath.normpath(f"{folder}/{name}")
-                if path in self._texts.files.file_set and not self._change_to(path).reason(cell):
+                if path in self._reader.files.file_set and not self._change_to(path).reason(cell):
                     yield Problem(
                         Rule.UNWATCHED_REQUIREMENTS,
-                        Written("only_if_changed"),
+                        SettingRef("only_if_changed"),
                         f"only_if_changed leaves out {path}, which the cell installs",
                         "a pull request that changes only that file does not run the cell",
                         "add it to only_if_changed, or to the inputs of the set-up step",

@@ -29,22 +29,22 @@ class State:
     errexit: bool = False
     pipefail: bool = False
     jump: Jump | None = None
-    # Whether the launch on trial has failed on this path.
+    # Whether the suspected launch has failed on this path.
     has_failed: bool = False
 
-    def ending(self, status: int) -> State:
+    def with_status(self, status: int) -> State:
         return self if status == self.status else replace(self, status=status)
 
-    def either_way(self) -> list[State]:
-        return [self.ending(0), self.ending(1)]
+    def either_status(self) -> list[State]:
+        return [self.with_status(0), self.with_status(1)]
 
-    def deciding(self, truth: bool | None) -> list[State]:
-        return self.either_way() if truth is None else [self.ending(int(not truth))]
+    def with_truth(self, truth: bool | None) -> list[State]:
+        return self.either_status() if truth is None else [self.with_status(int(not truth))]
 
-    def setting(self, values: dict[str, Text]) -> State:
+    def with_variables(self, values: dict[str, Text]) -> State:
         return replace(self, variables={**self.variables, **values})
 
-    def after(self, child: State) -> State:
+    def with_result_of(self, child: State) -> State:
         """Only its status comes back from another process."""
         return replace(self, status=child.status, has_failed=child.has_failed)
 
@@ -96,13 +96,15 @@ def distinct(states: Iterable[State]) -> list[State]:
     for each in found:
         key = (each.args, each.folder, each.status, each.errexit, each.pipefail, each.jump)
         earlier = joined.get((key, each.has_failed), each)
-        joined[key, each.has_failed] = blurred(each, earlier)
+        joined[key, each.has_failed] = merged(each, earlier)
     return list(joined.values())
 
 
-def blurred(state: State, other: State) -> State:
+def merged(state: State, other: State) -> State:
     ours, theirs = state.variables, other.variables
-    return state.setting({n: UNKNOWN for n in {*ours, *theirs} if ours.get(n) != theirs.get(n)})
+    return state.with_variables(
+        {n: UNKNOWN for n in {*ours, *theirs} if ours.get(n) != theirs.get(n)}
+    )
 
 
 def number(text: str) -> int | None:

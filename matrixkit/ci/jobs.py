@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from matrixkit.config.ci import MOST_JOBS
+from matrixkit.config.ci import MAX_JOBS
 from matrixkit.model.cell import NO_RUNNER, Cell
 from matrixkit.model.errors import UsageError
 from matrixkit.model.text import utc_day
@@ -57,14 +57,14 @@ def plan_jobs(
 
 
 def _shard_counts(by_runner: Mapping[str, Sequence[Cell]], most: int) -> dict[str, int]:
-    if len(by_runner) > MOST_JOBS:
+    if len(by_runner) > MAX_JOBS:
         raise UsageError(
-            f"the cells name {len(by_runner)} runners, and GitHub runs at most {MOST_JOBS} jobs",
+            f"the cells name {len(by_runner)} runners, and GitHub runs at most {MAX_JOBS} jobs",
             "split them between workflows with select or tag",
         )
     starting = {r: sum(not cell.never_starts for cell in cells) for r, cells in by_runner.items()}
     counts = {runner: max(1, min(most, number)) for runner, number in starting.items()}
-    for _ in range(sum(counts.values()) - MOST_JOBS):
+    for _ in range(sum(counts.values()) - MAX_JOBS):
         counts[max(counts, key=counts.__getitem__)] -= 1
     return counts
 

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from matrixkit.cli import arguments
 from matrixkit.cli.runs import Runs
-from matrixkit.config.ci import HOSTED, MOST_JOBS
+from matrixkit.config.ci import HOSTED, MAX_JOBS
 from matrixkit.model.errors import ExitCode, UsageError
 from matrixkit.model.text import counted, plain
 from matrixkit.plan.project import load_project
@@ -92,8 +92,8 @@ def _plan(given: argparse.Namespace) -> int:
 
     if given.shard or given.runner is not None:
         raise UsageError("a plan is for all runners and shards", "drop --runner and --shard")
-    if not 1 <= given.shards <= MOST_JOBS:
-        raise UsageError(f"--shards goes from 1 to {MOST_JOBS}")
+    if not 1 <= given.shards <= MAX_JOBS:
+        raise UsageError(f"--shards goes from 1 to {MAX_JOBS}")
     project = load_project(given.config)
     # The one shard of one is the whole selection, and lets --timings be read as `run` reads it.
     given.shard = (1, 1)

@@ -38,7 +38,7 @@ def init(given: Namespace) -> int:
             f"cannot write {error.filename or shown}: {error.strerror}",
             "correct that, and run init again",
         ) from None
-    print(noxfile.said)
+    print(noxfile.message)
     _say_what_is_next(project, given.config, noxfile.is_ready and path.parent == Path.cwd())
     return ExitCode.GREEN
 

@@ -12,7 +12,7 @@ from matrixkit.config.document import Node, is_blank
 from matrixkit.config.kinds import Kind, keys_of
 
 # GitHub's limit on one matrix.
-MOST_JOBS = 256
+MAX_JOBS = 256
 HOSTED = ("ubuntu-latest",)
 _EXAMPLE = '{weekly: {schedule: "0 16 * * 6"}}'
 _MONTHS = "jan feb mar apr may jun jul aug sep oct nov dec"
@@ -56,8 +56,8 @@ def _branches(node: Node) -> tuple[str, ...]:
 
 
 def _shards(node: Node) -> int:
-    if (count := values.integer(1)(node)) > MOST_JOBS:
-        raise node.error(f"GitHub runs at most {MOST_JOBS} jobs of one matrix", "use fewer shards")
+    if (count := values.integer(1)(node)) > MAX_JOBS:
+        raise node.error(f"GitHub runs at most {MAX_JOBS} jobs of one matrix", "use fewer shards")
     return count
 
 
@@ -116,7 +116,7 @@ class Workflow:
     select: Annotated[tuple[str, ...], _TEXT] = ()
     tag: Annotated[tuple[str, ...], _TEXT] = ()
     runtime: Annotated[str | None, _TEXT] = None
-    shards: Annotated[int, Kind(_shards, forms.integer(1, MOST_JOBS))] = 1
+    shards: Annotated[int, Kind(_shards, forms.integer(1, MAX_JOBS))] = 1
     runner: Annotated[tuple[str, ...], _LABELS] = HOSTED
     report_runner: Annotated[tuple[str, ...], _LABELS] = HOSTED
     # Seconds. With the time that is kept for uploading, it is a hosted job's six hours.

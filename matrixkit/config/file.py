@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from matrixkit.config import values
-from matrixkit.config.check import Ignore, read_ignores
 from matrixkit.config.ci import Workflow, read_workflows
 from matrixkit.config.document import Node, Scalar, is_empty
 from matrixkit.config.kinds import SETTING_KINDS, read_record
@@ -30,6 +29,23 @@ _SMALLEST = "suites: {unit: {run: python -m unittest}}"
 class Override:
     pattern: Scalar
     layer: Layer
+
+
+_CHECK_EXAMPLE = '{ignore: {"examples/resnet": [only-installs]}}'
+
+
+@dataclass(frozen=True)
+class Ignore:
+    pattern: Scalar
+    rules: tuple[Node, ...]
+
+
+def _read_ignores(node: Node | None) -> tuple[Ignore, ...]:
+    found = values.fields(node, ("ignore",), _CHECK_EXAMPLE) if node else {}
+    if "ignore" not in found:
+        return ()
+    table = values.table(found["ignore"], _CHECK_EXAMPLE)
+    return tuple(Ignore(table.keys[key], values.items(each)) for key, each in table.entries.items())
 
 
 @dataclass(frozen=True)
@@ -100,7 +116,7 @@ def parse_config(text: str, name: str = FILE_NAMES[0]) -> Config:
         keep=read_record(Keep, found.get("keep", blank)),
         notify=read_webhooks(found.get("notify")),
         ci=read_workflows(found.get("ci")),
-        ignores=read_ignores(found.get("check")),
+        ignores=_read_ignores(found.get("check")),
     )
     if not config.suites:
         raise root.error("there are no suites", f"add one, such as {_SMALLEST}")

@@ -6,13 +6,28 @@ import posixpath
 import re
 from typing import Any
 
-from matrixkit.config import docker_arguments, values
+from matrixkit.config import values
 from matrixkit.config.document import Node, Scalar, is_blank
 from matrixkit.config.templates import refuse_in_script
 from matrixkit.model.errors import suggest
 from matrixkit.model.settings import FREE_WORKSPACE, DeviceCount, Mount
 from matrixkit.model.tpu_vm import FAMILIES, shape_of
 
+# The arguments of docker-py's `containers.create`. Planning does not import docker-py.
+_DOCKER_PY_TEXT = """
+auto_remove blkio_weight blkio_weight_device cap_add cap_drop cgroup_parent cgroupns command
+cpu_count cpu_percent cpu_period cpu_quota cpu_rt_period cpu_rt_runtime cpu_shares cpuset_cpus
+cpuset_mems detach device_cgroup_rules device_read_bps device_read_iops device_requests
+device_write_bps device_write_iops devices dns dns_opt dns_search domainname entrypoint environment
+extra_hosts group_add healthcheck hostname image init init_path ipc_mode isolation kernel_memory
+labels links log_config lxc_conf mac_address mem_limit mem_reservation mem_swappiness memswap_limit
+mounts name nano_cpus network network_disabled network_mode networking_config oom_kill_disable
+oom_score_adj pid_mode pids_limit platform ports privileged publish_all_ports read_only
+restart_policy runtime security_opt shm_size stdin_open stop_signal storage_opt sysctls tmpfs tty
+ulimits use_config_proxy user userns_mode uts_mode version volume_driver volumes volumes_from
+working_dir
+"""
+DOCKER_PY_ARGUMENTS = frozenset(_DOCKER_PY_TEXT.split())
 # matrixkit's own supervision depends on these docker-py arguments.
 _OWN_DOCKER_ARGUMENTS = {
     "command": "use run",
@@ -27,7 +42,7 @@ _OWN_DOCKER_ARGUMENTS = {
     ),
     **dict.fromkeys(("name", "use_config_proxy", "version"), "remove it"),
 }
-DOCKER_ARGUMENTS = sorted(docker_arguments.NAMES - _OWN_DOCKER_ARGUMENTS.keys())
+DOCKER_ARGUMENTS = sorted(DOCKER_PY_ARGUMENTS - _OWN_DOCKER_ARGUMENTS.keys())
 
 _SET_BY_MATRIXKIT = "matrixkit needs it as it is; remove it"
 # Options of sbatch that would undo a setting, or break the one job that matrixkit watches.
@@ -157,9 +172,9 @@ def docker(node: Node) -> dict[str, Any]:
     for name, key in found.keys.items():
         if name in _OWN_DOCKER_ARGUMENTS:
             raise key.error(f"matrixkit sets docker.{name} itself", _OWN_DOCKER_ARGUMENTS[name])
-        if name not in docker_arguments.NAMES:
+        if name not in DOCKER_PY_ARGUMENTS:
             raise key.error(
-                f"docker-py has no argument {name!r}", suggest(name, docker_arguments.NAMES)
+                f"docker-py has no argument {name!r}", suggest(name, DOCKER_PY_ARGUMENTS)
             )
     arguments: dict[str, Any] = values.raw(found)
     return arguments

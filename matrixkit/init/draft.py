@@ -13,7 +13,7 @@ _WIDTH = 100
 
 
 @dataclass(frozen=True)
-class Part:
+class Section:
     """A runtime or a suite."""
 
     name: str
@@ -26,9 +26,9 @@ class Draft:
     # What was seen in the repository, in words.
     found: list[str] = field(default_factory=list)
     setup: list[str | dict[str, Any]] = field(default_factory=list)
-    runtimes: list[Part] = field(default_factory=list)
+    runtimes: list[Section] = field(default_factory=list)
     preferred: list[str] = field(default_factory=list)
-    suites: list[Part] = field(default_factory=list)
+    suites: list[Section] = field(default_factory=list)
 
     def text(self) -> str:
         lines = [_HEADER, "defaults:"]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
-from matrixkit.check.texts import Texts
+from matrixkit.check.source_reader import SourceReader
 from matrixkit.config.document import ConfigError
 from matrixkit.config.file import FILE_NAMES, find_config, parse_config
 from matrixkit.init.draft import Draft
@@ -29,13 +29,13 @@ def config_for(here: Path) -> Path:
 
 def write_config(path: Path) -> list[str]:
     """Returns what was found. A config that would not load is not written."""
-    texts, draft = Texts(list_source(path.parent)), Draft()
-    add_suites(draft, texts)
-    add_setup(draft, texts)
-    add_runtimes(draft, texts)
+    reader, draft = SourceReader(list_source(path.parent)), Draft()
+    add_suites(draft, reader)
+    add_setup(draft, reader)
+    add_runtimes(draft, reader)
     text = draft.text()
     try:
-        Planner(parse_config(text, path.name), texts.files)
+        Planner(parse_config(text, path.name), reader.files)
     except ConfigError as error:
         # The file is not written, so its line numbers would mean nothing.
         problem = f"no config fits this repository as it is: {error.mistake}"

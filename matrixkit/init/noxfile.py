@@ -17,20 +17,20 @@ from matrixkit.plan.patterns import SESSION
 
 
 @dataclass(frozen=True)
-class Change:
-    said: str
+class NoxfileChange:
+    message: str
     # Whether Nox can run the cells now.
     is_ready: bool = True
 
 
-def register_in_noxfile(config: Path) -> Change:
+def register_in_noxfile(config: Path) -> NoxfileChange:
     path = config.parent / "noxfile.py"
     argument = "" if config.name in FILE_NAMES else json.dumps(config.name)
     call = f"matrixkit.register_sessions({argument})"
     if not os.path.lexists(path):
         with path.open("x", encoding="utf-8") as file:
             file.write(f"import matrixkit\n\n{call}\n")
-        return Change("wrote noxfile.py")
+        return NoxfileChange("wrote noxfile.py")
     data = path.read_bytes()
     try:
         module = ast.parse(data)
@@ -38,20 +38,20 @@ def register_in_noxfile(config: Path) -> Change:
         return _left_alone(f"it is not valid Python; once it is, add {call}")
     calls = [ast.unparse(node.func) for node in ast.walk(module) if isinstance(node, ast.Call)]
     if any(name.rpartition(".")[2] == "register_sessions" for name in calls):
-        return Change("kept noxfile.py, which already registers the sessions")
-    if any(map(_is_rival, module.body)):
+        return NoxfileChange("kept noxfile.py, which already registers the sessions")
+    if any(map(_defines_our_session, module.body)):
         return _left_alone(f"it has a session named {SESSION}; rename that, and run init again")
     if re.search(rb"^# /// script", data, re.MULTILINE) and b"matrixkit" not in data:
         return _left_alone("add matrixkit to its script dependencies, and run init again")
     _replace(path.resolve(), _with_call(data, module, call))
-    return Change(f"added {call} to noxfile.py")
+    return NoxfileChange(f"added {call} to noxfile.py")
 
 
-def _left_alone(why: str) -> Change:
-    return Change(f"left noxfile.py alone: {why}", is_ready=False)
+def _left_alone(why: str) -> NoxfileChange:
+    return NoxfileChange(f"left noxfile.py alone: {why}", is_ready=False)
 
 
-def _is_rival(statement: ast.stmt) -> bool:
+def _defines_our_session(statement: ast.stmt) -> bool:
     if not isinstance(statement, ast.FunctionDef):
         return False
     for decorator in map(ast.unparse, statement.decorator_list):

@@ -8,10 +8,10 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 
-from matrixkit.check.texts import Texts
+from matrixkit.check.source_reader import SourceReader
 from matrixkit.config.document import Node, Scalar, Table
 from matrixkit.config.parser import parse
-from matrixkit.init.draft import Draft, Part
+from matrixkit.init.draft import Draft, Section
 from matrixkit.model.errors import UsageError
 from matrixkit.model.settings import FREE_WORKSPACE, IMAGE_REFERENCE
 
@@ -20,51 +20,53 @@ _IMAGE = re.compile(IMAGE_REFERENCE.regex, re.ASCII)
 _PROCESSES = re.compile(r"^[^#\n]*--(?:nproc[-_]per[-_]node|num_gpus)[= ]+([1-8])\b", re.MULTILINE)
 
 
-def add_runtimes(draft: Draft, texts: Texts) -> None:
+def add_runtimes(draft: Draft, reader: SourceReader) -> None:
     """The list ends with the plain host, so that the config works on any machine."""
     roots = tuple(f"{suite.name}/" for suite in draft.suites)
-    scripts = [p for p in texts.files.files if p.startswith(roots) and p.endswith(".sh")]
+    scripts = [p for p in reader.files.files if p.startswith(roots) and p.endswith(".sh")]
     names = {part.settings.get("discover", {}).get("script") for part in draft.suites}
     scripts = [path for path in scripts if posixpath.basename(path) in names] or scripts
-    counts = [int(n) for path in scripts for n in _PROCESSES.findall(texts.read(path) or "")]
+    counts = [int(n) for path in scripts for n in _PROCESSES.findall(reader.read(path) or "")]
     gpus: dict[str, object] = {"accelerator": "gpu", "devices": max(counts, default=1)}
     tpus: dict[str, object] = {"accelerator": "tpu", "devices": "all"}
     hardware = gpus if counts else {}
-    if used := Counter(_containers(texts)).most_common():
+    if used := Counter(_containers(reader)).most_common():
         # A repository's CPU images are mostly for its linters and docs.
         (image, kind), _ = min(used, key=lambda each: each[0][1] is None)
         hardware = {"gpu": gpus, "tpu": tpus, None: hardware}[kind]
         draft.found.append(f"the image {image} in .github/workflows/")
         settings = {"image": image, "workspace": FREE_WORKSPACE, **hardware}
-        draft.runtimes.append(Part(kind or "container", "The image of your workflows.", settings))
+        draft.runtimes.append(
+            Section(kind or "container", "The image of your workflows.", settings)
+        )
     if hardware:
         name = f"host-{hardware['accelerator']}"
-        draft.runtimes.append(Part(name, "No container.", {"host": True, **hardware}))
+        draft.runtimes.append(Section(name, "No container.", {"host": True, **hardware}))
     comment = "No container: a private copy of the source, in its own virtual environment."
-    draft.runtimes.append(Part("host", comment, {"host": True}))
+    draft.runtimes.append(Section("host", comment, {"host": True}))
     draft.preferred = [runtime.name for runtime in draft.runtimes]
-    _add_dockerfile(draft, texts, hardware)
+    _add_dockerfile(draft, reader, hardware)
 
 
-def _add_dockerfile(draft: Draft, texts: Texts, hardware: dict[str, object]) -> None:
+def _add_dockerfile(draft: Draft, reader: SourceReader, hardware: dict[str, object]) -> None:
     """Offered, not preferred: it may be an image to deploy, with nothing that tests need."""
     for folder in (".", "docker", ".docker", ".devcontainer", "ci"):
         path = posixpath.normpath(f"{folder}/Dockerfile")
-        text = texts.read(path) or ""
+        text = reader.read(path) or ""
         # Elsewhere, what it copies is most likely outside the folder that `build` sends.
         if text and (folder == "." or not re.search(r"^\s*(?:COPY|ADD)\s", text, re.MULTILINE)):
             draft.found.append(f"{path}: try it with --runtime docker")
             comment = "Try it with --runtime docker, then name it under defaults."
             settings = {"build": folder, "workspace": FREE_WORKSPACE, **hardware}
-            draft.runtimes.append(Part("docker", comment, settings))
+            draft.runtimes.append(Section("docker", comment, settings))
             return
 
 
-def _containers(texts: Texts) -> Iterator[tuple[str, str | None]]:
+def _containers(reader: SourceReader) -> Iterator[tuple[str, str | None]]:
     """Each job's image, and the accelerator that it seems to be for."""
-    for path in filter(_WORKFLOW.fullmatch, texts.files.files):
+    for path in filter(_WORKFLOW.fullmatch, reader.files.files):
         with suppress(UsageError):
-            jobs = _under(parse(texts.read(path) or "", path), "jobs")
+            jobs = _under(parse(reader.read(path) or "", path), "jobs")
             for job in jobs.entries.values() if isinstance(jobs, Table) else ():
                 container = _under(job, "container")
                 image = _text(_under(container, "image") or container)

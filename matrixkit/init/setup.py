@@ -7,7 +7,7 @@ import re
 import shlex
 from typing import Any
 
-from matrixkit.check.texts import Texts
+from matrixkit.check.source_reader import SourceReader
 from matrixkit.init.draft import Draft
 
 _REQUIREMENTS = re.compile(
@@ -20,34 +20,34 @@ _LOCAL = re.compile(r"^(?:-e\s*|--editable[\s=]+)?\.|file:|^-f|^--find-links", r
 _EXTRAS = re.compile(r"^\[project\.optional-dependencies\]\s*$(.*?)(?=^\[|\Z)", re.M | re.S)
 
 
-def add_setup(draft: Draft, texts: Texts) -> None:
-    files = sorted(filter(_REQUIREMENTS.fullmatch, texts.files.files), key=len)
+def add_setup(draft: Draft, reader: SourceReader) -> None:
+    files = sorted(filter(_REQUIREMENTS.fullmatch, reader.files.files), key=len)
     # Where there is a file for tests, that for development adds only editors' tools.
     if any("test" in posixpath.basename(path) for path in files):
         files = [path for path in files if "dev" not in path]
     if files:
         draft.found.append(", ".join(files))
         command = "pip install " + " ".join(f"-r {shlex.quote(path)}" for path in files)
-        inputs = _with_includes(files, texts)
+        inputs = _with_includes(files, reader)
         # A requirement that names a folder needs the source too.
-        is_local = any(_LOCAL.search(texts.read(path) or "") for path in inputs)
+        is_local = any(_LOCAL.search(reader.read(path) or "") for path in inputs)
         draft.setup.append(command if is_local else {"run": command, "inputs": inputs})
-    _add_package(draft, texts)
+    _add_package(draft, reader)
 
 
-def _with_includes(files: list[str], texts: Texts) -> list[str]:
+def _with_includes(files: list[str], reader: SourceReader) -> list[str]:
     found = list(files)
     for path in found:
-        for name in _INCLUDE.findall(texts.read(path) or ""):
+        for name in _INCLUDE.findall(reader.read(path) or ""):
             included = posixpath.normpath(posixpath.join(posixpath.dirname(path), name))
-            if included in texts.files.file_set and included not in found:
+            if included in reader.files.file_set and included not in found:
                 found.append(included)
     return found
 
 
-def _add_package(draft: Draft, texts: Texts) -> None:
-    project = texts.read("pyproject.toml") or ""
-    legacy = texts.read("setup.py") or ""
+def _add_package(draft: Draft, reader: SourceReader) -> None:
+    project = reader.read("pyproject.toml") or ""
+    legacy = reader.read("setup.py") or ""
     if re.search(r"^\[(?:project|build-system)\]", project, re.MULTILINE):
         draft.found.append("a package (pyproject.toml)")
     elif legacy:

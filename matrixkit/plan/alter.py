@@ -13,7 +13,7 @@ from matrixkit.config.layer import read_assignment
 from matrixkit.model.cell import Cell
 from matrixkit.model.errors import UsageError
 from matrixkit.model.settings import Settings
-from matrixkit.plan.discover import found_in_record
+from matrixkit.plan.discover import discovered_in_record
 from matrixkit.plan.resolve import Resolved
 from matrixkit.plan.validate import Validator
 
@@ -30,7 +30,7 @@ def altered(cell: Cell, assignments: Sequence[str], validator: Validator) -> Cel
         )
     recorded = _as_merged(cell.settings)
     runtime = recorded.pop("runtime", None)
-    found = found_in_record(cell, validator.source)
+    found = discovered_in_record(cell, validator.source)
     if found:
         recorded["workdir"] = cell.settings.workdir
     if found and found.script:

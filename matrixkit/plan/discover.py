@@ -16,7 +16,7 @@ _INTERPRETERS = {".sh": "bash", ".bash": "bash", ".py": "python"}
 
 
 @dataclass(frozen=True)
-class Found:
+class Discovered:
     # Its part of the id.
     name: str
     path: str
@@ -34,7 +34,7 @@ class Found:
         return f"{interpreter} {shlex.quote(f'./{path}' if path.startswith(('-', '+')) else path)}"
 
 
-def discover(discovery: Discovery, source: Listing) -> list[Found]:
+def discover(discovery: Discovery, source: Listing) -> list[Discovered]:
     if discovery.root not in source.folders:
         on_disk = (source.root / discovery.root).is_dir()
         raise discovery.node.error(
@@ -47,7 +47,7 @@ def discover(discovery: Discovery, source: Listing) -> list[Found]:
         names = _candidates(discovery, sorted(source.folders - {"."}), suffix="/")
     else:
         names = _candidates(discovery, source.files, suffix="")
-    found: dict[str, Found] = {}
+    found: dict[str, Discovered] = {}
     # One by one, so that a misspelt pattern cannot hide behind one that finds something.
     for pattern in discovery.dirs or discovery.files:
         matched = _matching(discovery, names, pattern)
@@ -65,7 +65,7 @@ def discover(discovery: Discovery, source: Listing) -> list[Found]:
     return [found[name] for name in sorted(found)]
 
 
-def found_in_record(cell: Cell, source: Listing) -> Found | None:
+def discovered_in_record(cell: Cell, source: Listing) -> Discovered | None:
     """Work out what discovery found for a recorded cell.
 
     It has a script only if the cell's `run` is the default for that script.
@@ -73,7 +73,7 @@ def found_in_record(cell: Cell, source: Listing) -> Found | None:
     if cell.path is None:
         return None
     workdir = "." if cell.path in source.file_set else cell.path
-    found = Found(cell.id, cell.path, workdir, None, None)
+    found = Discovered(cell.id, cell.path, workdir, None, None)
     defect = cell.script_defect
     scripts = [defect.script] if defect else source.under(cell.path)
     for script in scripts:
@@ -94,19 +94,19 @@ def _joined(*parts: str) -> str:
     return posixpath.normpath(posixpath.join(*parts))
 
 
-def _directory(discovery: Discovery, name: str, source: Listing) -> Found:
+def _directory(discovery: Discovery, name: str, source: Listing) -> Discovered:
     path = _joined(discovery.root, name)
     if discovery.script is None:
-        return Found(name, path, path, None, None)
+        return Discovered(name, path, path, None, None)
     script = _joined(path, discovery.script)
-    return Found(name, path, path, script, _defect(script, source))
+    return Discovered(name, path, path, script, _defect(script, source))
 
 
-def _file(discovery: Discovery, name: str, source: Listing) -> Found:
+def _file(discovery: Discovery, name: str, source: Listing) -> Discovered:
     path = _joined(discovery.root, name)
     stem, extension = posixpath.splitext(name)
     script = path if extension in _INTERPRETERS else None
-    return Found(stem, path, ".", script, _defect(path, source))
+    return Discovered(stem, path, ".", script, _defect(path, source))
 
 
 def _candidates(discovery: Discovery, paths: list[str] | tuple[str, ...], suffix: str) -> list[str]:

@@ -2,29 +2,31 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 
 from matrixkit.config.document import Node
 from matrixkit.config.file import Config
 from matrixkit.config.layer import Layer
-from matrixkit.config.suite import Suite
+from matrixkit.config.suite import AxisValue, Exclusion, Matrix, Suite
 from matrixkit.model.cell import Cell
 from matrixkit.model.errors import suggest
 from matrixkit.model.settings import Settings
 from matrixkit.plan import patterns
-from matrixkit.plan.discover import Found, discover
-from matrixkit.plan.matrix import Combination, combinations
+from matrixkit.plan.discover import Discovered, discover
 from matrixkit.plan.resolve import Resolved
 from matrixkit.plan.validate import Validator
 from matrixkit.source.listing import Listing
+
+Combination = dict[str, AxisValue]
 
 
 @dataclass
 class _Draft:
     id: str
     suite: Suite
-    found: Found | None
+    found: Discovered | None
     combination: Combination
     # From the suite on, in order.
     layers: list[Layer]
@@ -149,12 +151,12 @@ def _axes_in(layers: Sequence[Layer]) -> list[str]:
 
 def _discovered(
     suites: Sequence[Suite], source: Listing
-) -> list[tuple[Suite, Sequence[Found | None]]]:
+) -> list[tuple[Suite, Sequence[Discovered | None]]]:
     """Counts first, so that too many cells are refused before any is made."""
     discovered = []
     count = 0
     for suite in suites:
-        paths: Sequence[Found | None] = (
+        paths: Sequence[Discovered | None] = (
             discover(suite.discovery, source) if suite.discovery else [None]
         )
         count = suite.add_cells(count, len(paths))
@@ -162,8 +164,8 @@ def _discovered(
     return discovered
 
 
-def _drafts(suite: Suite, paths: Sequence[Found | None]) -> Iterator[_Draft]:
-    chosen = combinations(suite.matrices)
+def _drafts(suite: Suite, paths: Sequence[Discovered | None]) -> Iterator[_Draft]:
+    chosen = _combinations(suite.matrices)
     for found in paths:
         for combination in chosen:
             parts = [suite.name, *([found.name] if found else [])]
@@ -175,3 +177,25 @@ def _drafts(suite: Suite, paths: Sequence[Found | None]) -> Iterator[_Draft]:
                 )
             layers = [suite.layer, *(value.layer for value in combination.values())]
             yield _Draft(cell_id, suite, found, combination, layers)
+
+
+def _combinations(matrices: tuple[Matrix, ...]) -> list[Combination]:
+    """The union of the matrices; without any, the one empty combination."""
+    if not matrices:
+        return [{}]
+    return [combination for matrix in matrices for combination in _product(matrix)]
+
+
+def _product(matrix: Matrix) -> list[Combination]:
+    product = (
+        dict(zip(matrix.axes, chosen, strict=True))
+        for chosen in itertools.product(*matrix.axes.values())
+    )
+    kept = [each for each in product if not any(_drops(rule, each) for rule in matrix.exclude)]
+    if not kept:
+        raise matrix.node.error("exclude drops every cell of this matrix", "narrow it, or use skip")
+    return kept
+
+
+def _drops(exclusion: Exclusion, combination: Combination) -> bool:
+    return all(combination[axis].text in values for axis, values in exclusion.values.items())

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from matrixkit.model.errors import UsageError
 
 _TOKEN = re.compile(r"""[()]|"[^"]*"|'[^']*'|[^\s()]+""")
-_MOST_TOKENS = 200
+_MAX_TOKENS = 200
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,7 @@ def parse_expression(text: str, option: str) -> Expression:
         word = tokens.pop()
         return Expression(word[1:-1] if word[0] in "\"'" and word[0] == word[-1] else word)
 
-    if len(tokens) > _MOST_TOKENS:
+    if len(tokens) > _MAX_TOKENS:
         raise error
     expression = whole()
     if tokens:

@@ -15,7 +15,7 @@ from pathlib import PurePosixPath
 from matrixkit.source.listing import Listing, way_to
 
 # Anything larger is data.
-_LARGEST_SCRIPT = 256 << 10
+_MAX_SCRIPT_BYTES = 256 << 10
 _PROSE = (".md", ".rst", ".gitignore")
 _URL = re.compile(r"(?<!file)://\S+")
 _VARIABLE = re.compile(r"\$\{(\w+)\}|\$(\w+)")
@@ -29,10 +29,10 @@ _IMPORT = re.compile(
 _CHANGE_OF_FOLDER = re.compile(r"\b(?:cd|pushd)[ \t]+([^;&|\n]+)")
 _COMMENT = re.compile(r"^[ \t]*# .*", re.MULTILINE)
 _HANDLES_PATHS = re.compile(r"Path\(|join\(|listdir|walk\(|glob|chdir|cwd|sys\.path|/ *[\"']")
-_CLIMBS = re.compile(r"sys\.path|\.parents?\b|dirname")
+_LOOKS_UPWARD = re.compile(r"sys\.path|\.parents?\b|dirname")
 _MODULE = re.compile(r"(?<!\S)-m[ \t]+([\w.]+)")
 # The parts of `os.path.join(here, "..", "a")` and `here / "examples" / "a"`.
-_JOINT = re.compile(r"[\"'][ \t]*[,/][ \t]*[\"']")
+_PATH_JOIN = re.compile(r"[\"'][ \t]*[,/][ \t]*[\"']")
 
 
 class References:
@@ -63,7 +63,7 @@ class References:
         paths = {word for word in words if "/" in word or "." in word}
         paths.update(_strings_used_as_paths(text))
         # A program that climbs from its own folder may look in any folder above it.
-        above = _folders_above(folder) if _CLIMBS.search(text) else []
+        above = _folders_above(folder) if _LOOKS_UPWARD.search(text) else []
         named = self._in_text(text, paths, (folder, workdir, ".", *above))
         if not path.endswith(".py"):
             named |= self._in_text(text, words - paths, (folder, workdir))
@@ -81,10 +81,10 @@ class References:
             return ""
         try:
             with (self._source.root / path).open("rb") as file:
-                data = file.read(_LARGEST_SCRIPT + 1)
+                data = file.read(_MAX_SCRIPT_BYTES + 1)
         except OSError:
             return ""
-        is_script = len(data) <= _LARGEST_SCRIPT and b"\0" not in data
+        is_script = len(data) <= _MAX_SCRIPT_BYTES and b"\0" not in data
         return data.decode(errors="replace") if is_script else ""
 
     def _in_text(self, text: str, words: set[str], starts: Sequence[str]) -> set[str]:
@@ -153,7 +153,7 @@ def _words(text: str) -> set[str]:
     # A path with a space in it.
     words = {"".join(match) for match in _QUOTED.findall(text)}
     unquoted = text.replace('"/', "/").replace('/"', "/")
-    for version in {text, unquoted, _JOINT.sub("/", text)}:
+    for version in {text, unquoted, _PATH_JOIN.sub("/", text)}:
         words.update(_WORD.findall(version))
     # As in `-Iexamples/a`, and hydra's or curl's `@file`.
     words |= {word[2:] for word in words if word.startswith("-") and "/" in word}

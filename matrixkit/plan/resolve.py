@@ -30,7 +30,7 @@ class Resolved:
         # Where each of `values["setup"]` was written.
         self.step_origins: list[Node] = []
         # Read at the end: a value that is replaced may name an axis that this cell lacks.
-        self._standing: dict[str, Entry] = {}
+        self._pending: dict[str, Entry] = {}
         for layer in layers:
             for entry in layer.values():
                 if entry.name not in ("setup", "runtime"):
@@ -40,7 +40,7 @@ class Resolved:
                 self._add_steps(layer["setup"], matrix)
         recorded_steps = len(self.values.get("setup", ())) - len(self.step_origins)
         self.step_origins[:0] = [self.origin("setup") for _ in range(recorded_steps)]
-        for name, entry in self._standing.items():
+        for name, entry in self._pending.items():
             self.values[name] = entry.value(matrix)
         if "setup" in self.values:
             self.values["setup"] = tuple(map(self._with_final_values, self.values["setup"]))
@@ -84,7 +84,7 @@ class Resolved:
         self.origins[name] = entry.node
         if entry.clears:
             self.values.pop(name, None)
-            self._standing.pop(name, None)
+            self._pending.pop(name, None)
         elif entry.merge in (Merge.APPEND, Merge.UNION):
             items = (*self.values.get(name, ()), *entry.value(matrix))
             self.values[name] = (
@@ -95,9 +95,9 @@ class Resolved:
         else:
             if name in PLACES and (name != "host" or entry.value(matrix)):
                 for place in PLACES:
-                    self._standing.pop(place, None)
+                    self._pending.pop(place, None)
                     self.values.pop(place, None)
-            self._standing[name] = entry
+            self._pending[name] = entry
 
     def _add_steps(self, entry: Entry, matrix: Mapping[str, str]) -> None:
         self.origins["setup"] = entry.node

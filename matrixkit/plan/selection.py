@@ -45,7 +45,7 @@ class Selection:
     notes: tuple[str, ...] = ()
 
 
-class _Sieve:
+class _Filter:
     def __init__(self, cells: Sequence[Cell]) -> None:
         self.cells = list(cells)
         self.reasons: dict[str, str] = {}
@@ -71,38 +71,40 @@ def select(project: Project, criteria: Criteria) -> Selection:
     known = dict.fromkeys(project.cells if criteria.among is None else criteria.among)
     matched = patterns.select(criteria.patterns, known) if criteria.patterns else known
     ids = [each for each in known if each in matched]
-    sieve = _Sieve(project.altered(ids, criteria.assignments, criteria.runtime))
-    sieve.reasons = {each: "no pattern matches it" for each in project.cells if each not in matched}
-    _by_tag(sieve, project, criteria)
+    remaining = _Filter(project.altered(ids, criteria.assignments, criteria.runtime))
+    remaining.reasons = {
+        each: "no pattern matches it" for each in project.cells if each not in matched
+    }
+    _by_tag(remaining, project, criteria)
     if criteria.runner is not None:
-        _check_runner(criteria.runner, sieve.cells)
+        _check_runner(criteria.runner, remaining.cells)
     if criteria.changed is not None:
         changes = Changes(project, criteria.changed)
-        sieve.keep(changes.reason, "no change affects it")
-        sieve.reasons |= {cell.id: changes.reason(cell) or "" for cell in sieve.cells}
-        sieve.may_be_empty("no change affects a selected cell")
+        remaining.keep(changes.reason, "no change affects it")
+        remaining.reasons |= {cell.id: changes.reason(cell) or "" for cell in remaining.cells}
+        remaining.may_be_empty("no change affects a selected cell")
     if (failed := criteria.failed) is not None:
-        sieve.keep(lambda cell: cell.id in failed, "it is not among the failures")
-        sieve.may_be_empty(_nothing_failed(failed))
-    manual = [each for each in failed or () if sieve.reasons.get(each) == _MANUAL]
+        remaining.keep(lambda cell: cell.id in failed, "it is not among the failures")
+        remaining.may_be_empty(_nothing_failed(failed))
+    manual = [each for each in failed or () if remaining.reasons.get(each) == _MANUAL]
     notes = [f"{each} did not pass and is not run again: {_MANUAL}" for each in sorted(manual)]
-    whole = tuple(sieve.cells)
-    _by_part(sieve, criteria)
+    whole = tuple(remaining.cells)
+    _by_runner_and_shard(remaining, criteria)
     default = "it matches the selection" if failed is None else "it did not pass"
-    reasons = {each: sieve.reasons.get(each, default) for each in project.cells}
+    reasons = {each: remaining.reasons.get(each, default) for each in project.cells}
     return Selection(
-        criteria, tuple(sieve.cells), whole, reasons, sieve.empty_because, tuple(notes)
+        criteria, tuple(remaining.cells), whole, reasons, remaining.empty_because, tuple(notes)
     )
 
 
-def _by_tag(sieve: _Sieve, project: Project, criteria: Criteria) -> None:
+def _by_tag(remaining: _Filter, project: Project, criteria: Criteria) -> None:
     expressions = [parse_expression(text, "--tag") for text in criteria.tags]
     words = {word for expression in expressions for word in expression.words()}
-    sieve.keep(
+    remaining.keep(
         lambda cell: all(each.holds(cell.settings.tags.__contains__) for each in expressions),
         lambda cell: f"--tag does not match its tags ({', '.join(cell.settings.tags) or 'none'})",
     )
-    if not sieve.cells:
+    if not remaining.cells:
         tags = {tag for cell in project.cells.values() for tag in cell.settings.tags}
         unknown = sorted(words - tags)
         raise UsageError(
@@ -111,13 +113,13 @@ def _by_tag(sieve: _Sieve, project: Project, criteria: Criteria) -> None:
         )
     exact = {*criteria.named, *(patterns.unwrap(each).rstrip("/") for each in criteria.patterns)}
     exact.update(criteria.patterns)
-    first = sieve.cells[0].id
+    first = remaining.cells[0].id
     # It must have a tag that was asked for: `not slow` is no reason to run a billed cell.
-    sieve.keep(
+    remaining.keep(
         lambda cell: not cell.settings.manual or cell.id in exact or words & {*cell.settings.tags},
         _MANUAL,
     )
-    if not sieve.cells:
+    if not remaining.cells:
         raise UsageError(
             "every selected cell is manual",
             f"name one by its exact id, such as {first}, or by --tag",
@@ -130,19 +132,19 @@ def _check_runner(runner: str, cells: Sequence[Cell]) -> None:
         raise UsageError(f"no selected cell has the runner {runner!r}", suggest(runner, labels))
 
 
-def _by_part(sieve: _Sieve, criteria: Criteria) -> None:
+def _by_runner_and_shard(remaining: _Filter, criteria: Criteria) -> None:
     if criteria.runner is not None:
-        sieve.keep(
+        remaining.keep(
             lambda cell: cell.runner == criteria.runner, lambda c: f"its runner is {c.runner}"
         )
-        sieve.may_be_empty(f"no affected cell has the runner {criteria.runner}")
+        remaining.may_be_empty(f"no affected cell has the runner {criteria.runner}")
     if criteria.shard is not None:
         number, count = criteria.shard
-        shard = shards.split(sieve.cells, count, criteria.timings)
-        sieve.keep(
+        shard = shards.split(remaining.cells, count, criteria.timings)
+        remaining.keep(
             lambda c: shard[c.id] == number, lambda c: f"it is in shard {shard[c.id]}/{count}"
         )
-        sieve.may_be_empty(f"shard {number}/{count} has no cell")
+        remaining.may_be_empty(f"shard {number}/{count} has no cell")
 
 
 def _nothing_failed(failed: Collection[str]) -> str:

@@ -10,7 +10,7 @@ from matrixkit.config.document import Node
 from matrixkit.model.errors import SettingError, suggest
 from matrixkit.model.settings import BACKEND_SETTINGS, Settings
 from matrixkit.model.shell import takes_arguments
-from matrixkit.plan.discover import Found
+from matrixkit.plan.discover import Discovered
 from matrixkit.plan.resolve import Resolved
 from matrixkit.source.listing import Listing, PatternError
 
@@ -28,7 +28,7 @@ class Validator:
         cell_id: str,
         resolved: Resolved,
         runtime: str | None,
-        found: Found | None,
+        found: Discovered | None,
         suite: Node,
     ) -> Settings:
         values = resolved.completed()

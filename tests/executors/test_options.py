@@ -2,7 +2,7 @@
 
 from docker.models import containers
 
-from matrixkit.config.docker_arguments import NAMES
+from matrixkit.config.readers import DOCKER_PY_ARGUMENTS
 
 
 def test_options_reach_the_container(checkout, image):
@@ -38,7 +38,7 @@ def test_a_misspelt_argument_is_refused_before_anything_runs(checkout):
 
 def test_the_known_arguments_are_those_of_docker_py():
     theirs = {*containers.RUN_CREATE_KWARGS, *containers.RUN_HOST_CONFIG_KWARGS}
-    assert theirs | {"ports", "volumes", "network", "networking_config"} == NAMES
+    assert theirs | {"ports", "volumes", "network", "networking_config"} == DOCKER_PY_ARGUMENTS
 
 
 def test_the_host_says_that_it_ignores_them(checkout):

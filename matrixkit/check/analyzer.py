@@ -6,21 +6,21 @@ import posixpath
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
-from matrixkit.check.findings import Place, Problem, Rule, Written
+from matrixkit.check.findings import Location, Problem, Rule, SettingRef
+from matrixkit.check.lint_rules import crlf_problem, has_crlf, lint, reads_negated_status
 from matrixkit.check.programs import Role, program_name, python_script
 from matrixkit.check.python import ignores_arguments, only_prints
 from matrixkit.check.shell import Shell
-from matrixkit.check.slips import crlf, has_crlf, reads_negated_status, slips
+from matrixkit.check.simulation import Launch, Loss, Simulation, TooComplexError
+from matrixkit.check.source_reader import SourceReader, UnavailableSource
 from matrixkit.check.state import ROOT, UNKNOWN, Context, Process, State, Text
 from matrixkit.check.syntax import Site, Source, parse
-from matrixkit.check.texts import Elsewhere, Texts
-from matrixkit.check.trial import Launch, Loss, TooIntricateError, Trial
 from matrixkit.model.cell import Cell
 from matrixkit.model.defect import Defect, DefectKind
 from matrixkit.model.settings import Settings
 from matrixkit.model.shell import script
 
-_MAX_TRIALS = 40
+_MAX_SIMULATIONS = 40
 _WRITE_IT = "make it run the example, or give the cell a skip with the reason"
 _CHECK_IT = "end the handler with 'exit 1', or keep the status and exit with it at the end"
 _LOSSES = {
@@ -57,51 +57,53 @@ _LOSSES = {
 
 
 @dataclass
-class Verdict:
+class Analysis:
     problems: list[Problem] = field(default_factory=list)
     # The script files that the cell runs.
     reached: set[str] = field(default_factory=set)
     has_blind_spot: bool = False
     # Why some of it could not be judged.
-    unread: list[tuple[Site | Written, str]] = field(default_factory=list)
+    unread: list[tuple[Site | SettingRef, str]] = field(default_factory=list)
 
 
-class Examiner:
-    def __init__(self, cell: Cell, settings: Settings, texts: Texts) -> None:
+class Analyzer:
+    def __init__(self, cell: Cell, settings: Settings, reader: SourceReader) -> None:
         self._cell = cell
         self._settings = settings
-        self._texts = Elsewhere(texts.files.root) if settings.ref or settings.repo else texts
-        self._verdict = Verdict()
+        self._reader = (
+            UnavailableSource(reader.files.root) if settings.ref or settings.repo else reader
+        )
+        self._analysis = Analysis()
         self._steps = 0
         steps = [command for step in settings.setup for command in step.run]
         targets = [*(mount.target for mount in settings.mounts), *settings.caches.values()]
-        self._made = "\n".join([*steps, *settings.preflight, *targets])
+        self._setup_text = "\n".join([*steps, *settings.preflight, *targets])
 
-    def verdict(self) -> Verdict:
-        settings, verdict = self._settings, self._verdict
+    def analyze(self) -> Analysis:
+        settings, analysis = self._settings, self._analysis
         if settings.shell == "pwsh":
-            verdict.has_blind_spot = True
-            verdict.unread.append((Written("run"), "it is PowerShell"))
-            return verdict
+            analysis.has_blind_spot = True
+            analysis.unread.append((SettingRef("run"), "it is PowerShell"))
+            return analysis
         try:
             for step in settings.setup:
-                self._survey(self._follow(step.run, ".", lambda _: False))
+                self._collect(self._follow(step.run, ".", lambda _: False))
             if settings.shell == "python":
-                verdict.problems += self._of_python("\n".join(settings.run))
-                return verdict
+                analysis.problems += self._python_problems("\n".join(settings.run))
+                return analysis
             if settings.preflight:
-                self._survey(self._follow(settings.preflight, settings.workdir, lambda _: False))
+                self._collect(self._follow(settings.preflight, settings.workdir, lambda _: False))
             clean = self._run(lambda _: False)
-            self._survey(clean)
-            verdict.problems += self._of_run(clean)
-            if clean.has_blind_spot and isinstance(self._texts, Elsewhere):
-                verdict.unread.append((Written("run"), "its scripts are not the work tree's"))
-        except (TooIntricateError, RecursionError):
-            verdict.has_blind_spot = True
-            verdict.unread.append((Written("run"), "it has too many paths to follow"))
-        return verdict
+            self._collect(clean)
+            analysis.problems += self._run_problems(clean)
+            if clean.has_blind_spot and isinstance(self._reader, UnavailableSource):
+                analysis.unread.append((SettingRef("run"), "its scripts are not the work tree's"))
+        except (TooComplexError, RecursionError):
+            analysis.has_blind_spot = True
+            analysis.unread.append((SettingRef("run"), "it has too many paths to follow"))
+        return analysis
 
-    def _run(self, fails: Callable[[Launch], bool]) -> Trial:
+    def _run(self, fails: Callable[[Launch], bool]) -> Simulation:
         return self._follow(self._settings.run, self._settings.workdir, fails, self._settings.args)
 
     def _follow(
@@ -110,7 +112,7 @@ class Examiner:
         workdir: str,
         fails: Callable[[Launch], bool],
         args: tuple[str, ...] = (),
-    ) -> Trial:
+    ) -> Simulation:
         settings = self._settings
         variables: dict[str, Text] = {
             **dict.fromkeys((*settings.pass_env, *settings.secrets), UNKNOWN),
@@ -121,22 +123,24 @@ class Examiner:
         folder = posixpath.normpath(f"{ROOT}/{workdir}")
         state = State(variables, args, folder, errexit=True, pipefail=settings.pipefail)
         text = script(commands, "bash", pipefail=settings.pipefail, args=args).text
-        trial = Trial(fails, steps=self._steps)
-        shell = Shell(self._texts, trial, pipefail=settings.pipefail, made=self._made)
-        trial.ends = shell.start(state, Context(parse(text), Process(UNKNOWN, set(variables))))
-        self._steps = trial.steps
-        return trial
+        simulation = Simulation(fails, steps=self._steps)
+        shell = Shell(
+            self._reader, simulation, pipefail=settings.pipefail, setup_text=self._setup_text
+        )
+        simulation.ends = shell.start(state, Context(parse(text), Process(UNKNOWN, set(variables))))
+        self._steps = simulation.steps
+        return simulation
 
-    def _survey(self, trial: Trial) -> None:
-        verdict = self._verdict
-        verdict.has_blind_spot |= trial.has_blind_spot
-        for source in trial.sources:
-            verdict.reached.update([source.path] if source.path else [])
-            verdict.problems += slips(source)
+    def _collect(self, simulation: Simulation) -> None:
+        analysis = self._analysis
+        analysis.has_blind_spot |= simulation.has_blind_spot
+        for source in simulation.sources:
+            analysis.reached.update([source.path] if source.path else [])
+            analysis.problems += lint(source)
             if source.root.has_error:
-                verdict.unread.append((_first_error(source), "the shell parser stops here"))
+                analysis.unread.append((_first_error(source), "the shell parser stops here"))
 
-    def _of_run(self, clean: Trial) -> Iterator[Problem]:
+    def _run_problems(self, clean: Simulation) -> Iterator[Problem]:
         if defect := self._cell.script_defect:
             yield _defect_problem(defect)
             return
@@ -146,15 +150,15 @@ class Examiner:
             return
         if not clean.launches:
             if clean.is_green:
-                yield self._idle(clean)
+                yield self._runs_nothing(clean)
             return
-        yield from self._unread_args(clean)
+        yield from self._ignored_args(clean)
         # A script that is red when all goes well expects something to fail.
         if not all(end.status for end in clean.ends):
             yield from self._lost_failures(clean)
 
     def _absent(self, site: Site, path: str) -> Problem:
-        is_ignored = self._texts.on_disk(path) is not None
+        is_ignored = self._reader.on_disk(path) is not None
         return Problem(
             Rule.ABSENT_SCRIPT,
             site,
@@ -163,11 +167,11 @@ class Examiner:
             "add it to git" if is_ignored else "correct the path, or the cell's workdir",
         )
 
-    def _idle(self, clean: Trial) -> Problem:
+    def _runs_nothing(self, clean: Simulation) -> Problem:
         files = [source for source in clean.sources if source.path]
-        where = Place(files[0].path) if files and files[0].path else Written("run")
-        if not files and self._cell.path in self._texts.files.file_set:
-            where = Place(self._cell.path)
+        where = Location(files[0].path) if files and files[0].path else SettingRef("run")
+        if not files and self._cell.path in self._reader.files.file_set:
+            where = Location(self._cell.path)
         called = ", ".join(str(source.path) for source in files[1:])
         subject = f"the script, with what it calls ({called})," if called else "the script"
         why = "the cell passes without running any of the project's code"
@@ -177,24 +181,26 @@ class Examiner:
             return Problem(Rule.EMPTY_SCRIPT, where, "the script has no command", why, _WRITE_IT)
         return Problem(Rule.ONLY_ECHOES, where, f"{subject} only echoes", why, _WRITE_IT)
 
-    def _of_python(self, text: str) -> Iterator[Problem]:
+    def _python_problems(self, text: str) -> Iterator[Problem]:
         if only_prints(text):
-            yield self._idle(Trial(lambda _: False))
+            yield self._runs_nothing(Simulation(lambda _: False))
         elif self._settings.args and ignores_arguments(text):
-            yield _deaf(Written("run"), "sys.argv")
+            yield _ignored_args_problem(SettingRef("run"), "sys.argv")
 
-    def _unread_args(self, clean: Trial) -> Iterator[Problem]:
+    def _ignored_args(self, clean: Simulation) -> Iterator[Problem]:
         args = set(self._settings.args)
         for launch in clean.launches:
             at = python_script(launch.words)
-            is_deaf = at and launch.words[at + 1 :] in clean.deaf.values()
-            if args <= set(launch.words) and not is_deaf:
+            ignores_args = at and launch.words[at + 1 :] in clean.ignored_args.values()
+            if args <= set(launch.words) and not ignores_args:
                 return
-        for path, given in clean.deaf.items():
+        for path, given in clean.ignored_args.items():
             if args <= set(given):
-                yield _deaf(Place(path), "sys.argv" if path.endswith(".py") else '"$@"')
+                yield _ignored_args_problem(
+                    Location(path), "sys.argv" if path.endswith(".py") else '"$@"'
+                )
 
-    def _lost_failures(self, clean: Trial) -> Iterator[Problem]:
+    def _lost_failures(self, clean: Simulation) -> Iterator[Problem]:
         # Unknown programs are taken for helpers, unless there is nothing else.
         known = [each for each in clean.launches if each.role is not Role.OTHER]
         suspects = {launch.site: launch for launch in reversed(known or clean.launches)}
@@ -205,26 +211,28 @@ class Examiner:
         if cannot_fail and not (settings.expect or settings.forbid or settings.metrics):
             why = "the cell cannot fail: it stays green even if all that it launches fails"
         reported = set()
-        for launch in [*suspects.values()][::-1][:_MAX_TRIALS]:
-            trial = self._run(_failing(launch, usual))
-            if not trial.is_green or not any(end.has_failed for end in trial.ends):
+        for launch in [*suspects.values()][::-1][:_MAX_SIMULATIONS]:
+            simulation = self._run(_failing(launch, usual))
+            if not simulation.is_green or not any(end.has_failed for end in simulation.ends):
                 continue
-            loss, site = trial.loss or (Loss.HANDLED, launch.site)
+            loss, site = simulation.loss or (Loss.HANDLED, launch.site)
             if (site, loss) in reported or not (cannot_fail or _is_accidental(launch, loss, site)):
                 continue
             reported.add((site, loss))
             # That has a finding of its own.
             if not reads_negated_status(site):
-                yield _lost(launch, loss, site, why)
+                yield _lost_failure_problem(launch, loss, site, why)
 
 
 def _defect_problem(defect: Defect) -> Problem:
     """Report a script that discovery has already found unable to run."""
     if defect.kind is DefectKind.CRLF:
-        return crlf(defect.script)
+        return crlf_problem(defect.script)
     rule = Rule.EMPTY_SCRIPT if defect.kind is DefectKind.EMPTY else Rule.ABSENT_SCRIPT
     what = str(defect._replace(script="the script"))
-    return Problem(rule, Place(defect.script), what, "the cell fails without starting", _WRITE_IT)
+    return Problem(
+        rule, Location(defect.script), what, "the cell fails without starting", _WRITE_IT
+    )
 
 
 def _failing(suspect: Launch, usual: set[Site]) -> Callable[[Launch], bool]:
@@ -249,7 +257,7 @@ def _is_accidental(launch: Launch, loss: Loss, site: Site) -> bool:
     return launch.role is Role.RUNNER and not is_meant
 
 
-def _lost(launch: Launch, loss: Loss, site: Site, why: str) -> Problem:
+def _lost_failure_problem(launch: Launch, loss: Loss, site: Site, why: str) -> Problem:
     what, fix = _LOSSES[loss]
     name = program_name(launch.words[0])
     target = next((w for w in launch.words[1:] if w.endswith((".py", ".sh"))), "")
@@ -263,7 +271,7 @@ def _lost(launch: Launch, loss: Loss, site: Site, why: str) -> Problem:
     return Problem(rule, where, f"{command or 'the command'} {what}", why, fix)
 
 
-def _deaf(where: Place | Written, reader: str) -> Problem:
+def _ignored_args_problem(where: Location | SettingRef, reader: str) -> Problem:
     return Problem(
         Rule.UNREAD_ARGS,
         where,

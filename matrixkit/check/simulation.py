@@ -16,7 +16,7 @@ FAILURE = 97
 _MAX_STEPS = 60_000
 
 
-class TooIntricateError(Exception):
+class TooComplexError(Exception):
     """Following the script any further would take too long."""
 
 
@@ -44,7 +44,7 @@ class Launch:
 
 
 @dataclass
-class Trial:
+class Simulation:
     fails: Callable[[Launch], bool]
     launches: list[Launch] = field(default_factory=list)
     installs: bool = False
@@ -57,26 +57,26 @@ class Trial:
     # The names of files that it writes, fetches or looks for, and so may not expect to be there.
     touched: set[str] = field(default_factory=set)
     # Each script that was given arguments and read none.
-    deaf: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    ignored_args: dict[str, tuple[str, ...]] = field(default_factory=dict)
     loss: tuple[Loss, Site] | None = None
     ends: list[State] = field(default_factory=list)
-    # Counted on from the cell's earlier trials.
+    # Counted on from the cell's earlier simulations.
     steps: int = 0
 
     def step(self) -> None:
         self.steps += 1
         if self.steps > _MAX_STEPS:
-            raise TooIntricateError
+            raise TooComplexError
 
-    def touches(self, paths: Iterable[str]) -> None:
+    def note_files(self, paths: Iterable[str]) -> None:
         self.touched.update(posixpath.basename(path) for path in paths if "*" not in path)
 
-    def loses(self, states: list[State], how: Loss, site: Site) -> None:
+    def note_loss(self, states: list[State], how: Loss, site: Site) -> None:
         if self.loss is None and any(s.has_failed and s.status and not s.jump for s in states):
             self.loss = (how, site)
 
     @property
     def is_green(self) -> bool:
-        """Whether every path exits 0. Of a trial with failures, only the paths that met one."""
+        """Whether every path exits 0. Of one with failures, only the paths that met one."""
         ends = [end for end in self.ends if end.has_failed] or self.ends
         return bool(ends) and not any(end.status for end in ends)

@@ -8,7 +8,7 @@ from functools import lru_cache
 
 from tree_sitter import Node
 
-from matrixkit.check.findings import Place, Problem, Rule
+from matrixkit.check.findings import Location, Problem, Rule
 from matrixkit.check.syntax import (
     Site,
     Source,
@@ -21,9 +21,9 @@ from matrixkit.check.syntax import (
 
 
 @lru_cache(maxsize=4096)
-def slips(source: Source) -> tuple[Problem, ...]:
+def lint(source: Source) -> tuple[Problem, ...]:
     if source.path and has_crlf(source.text):
-        return (crlf(source.path),)
+        return (crlf_problem(source.path),)
     if source.root.has_error:
         return ()
     return (*_unquoted_versions(source), *_negated_statuses(source))
@@ -33,10 +33,10 @@ def has_crlf(text: str) -> bool:
     return text.partition("\n")[0].endswith("\r")
 
 
-def crlf(path: str) -> Problem:
+def crlf_problem(path: str) -> Problem:
     return Problem(
         Rule.CRLF_SCRIPT,
-        Place(path),
+        Location(path),
         "the script has Windows (CRLF) line endings",
         "bash takes the CR for part of each line, so it rejects 'set -e' and carries on",
         "save it with LF, and add '*.sh text eol=lf' to .gitattributes",

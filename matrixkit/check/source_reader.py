@@ -10,7 +10,7 @@ from matrixkit.model.errors import UsageError
 from matrixkit.source.listing import Listing
 
 
-class Texts:
+class SourceReader:
     def __init__(self, files: Listing) -> None:
         self.files = files
         self._read: dict[str, str | None] = {}
@@ -55,7 +55,7 @@ class Texts:
         return words if program_name(words[0]) in SHELLS else []
 
 
-class Elsewhere(Texts):
+class UnavailableSource(SourceReader):
     """The source of another revision or repository: it may hold any file, and none can be read."""
 
     def __init__(self, root: Path) -> None:

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from matrixkit.check.findings import Place, Rule, Written
+from matrixkit.check.findings import Location, Rule, SettingRef
+from matrixkit.check.source_reader import SourceReader
 from matrixkit.check.syntax import Site
-from matrixkit.check.texts import Texts
 from matrixkit.config import values
 from matrixkit.config.document import Node
 from matrixkit.config.parser import lines_of
@@ -22,20 +22,22 @@ from matrixkit.plan.project import Project
 _COMMENT = re.compile(r"#\s*matrixkit:\s*ignore\[([^\]]*)\]")
 
 
-class Places:
-    def __init__(self, project: Project, texts: Texts) -> None:
+class Locator:
+    def __init__(self, project: Project, reader: SourceReader) -> None:
         self._project = project
-        self._texts = texts
+        self._reader = reader
         self._suites = {suite.name: suite for suite in project.config.suites}
         self._ignored = set(_ignored(project))
 
-    def locate(self, where: Place | Site | Written, cell: Cell, settings: Settings) -> Place:
-        if isinstance(where, Place):
+    def locate(
+        self, where: Location | Site | SettingRef, cell: Cell, settings: Settings
+    ) -> Location:
+        if isinstance(where, Location):
             return where
-        if isinstance(where, Written):
+        if isinstance(where, SettingRef):
             names, text = [where.setting], where.item
         elif where.source.path:
-            return Place(where.source.path, where.line)
+            return Location(where.source.path, where.line)
         else:
             names = ["run", "setup", "preflight"]
             line = "".join(where.source.text.split("\n")[where.line - 1 : where.line])
@@ -50,9 +52,9 @@ class Places:
             for number in range(start, _end_of_block(lines, start) + 1)
             if text and text in lines[number - 1]
         )
-        return Place(self._project.config_name, next(holding, starts[0]))
+        return Location(self._project.config_name, next(holding, starts[0]))
 
-    def is_silenced(self, rule: Rule, place: Place, cell: Cell) -> bool:
+    def is_silenced(self, rule: Rule, place: Location, cell: Cell) -> bool:
         if (cell.id, rule) in self._ignored:
             return True
         lines = self._lines(place.file)
@@ -67,7 +69,7 @@ class Places:
         return rule.value in named.replace(",", " ").split()
 
     def _lines(self, path: str) -> list[str]:
-        text = self._texts.on_disk(path) or ""
+        text = self._reader.on_disk(path) or ""
         return lines_of(text) if path == self._project.config_name else text.split("\n")
 
 
