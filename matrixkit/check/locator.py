@@ -12,7 +12,7 @@ from matrixkit.check.source_reader import SourceReader
 from matrixkit.check.syntax import Site
 from matrixkit.config import values
 from matrixkit.config.document import Node
-from matrixkit.config.parser import lines_of
+from matrixkit.config.parser import lines_of, read_text
 from matrixkit.model.cell import Cell
 from matrixkit.model.errors import suggest
 from matrixkit.model.settings import Settings
@@ -26,6 +26,7 @@ class Locator:
     def __init__(self, project: Project, reader: SourceReader) -> None:
         self._project = project
         self._reader = reader
+        self._config_lines = lines_of(read_text(project.root / project.config_name))
         self._suites = {suite.name: suite for suite in project.config.suites}
         self._ignored = set(_ignored(project))
 
@@ -45,7 +46,7 @@ class Locator:
         layers = self._project.planner.named_layers(replace(cell, settings=settings))[::-1]
         nodes = [layer[name].node for name in names for _, layer in layers if name in layer]
         starts = [_line_of(node) for node in nodes or [self._suites[cell.suite].node]]
-        lines = self._lines(self._project.config_name)
+        lines = self._config_lines
         holding = (
             number
             for start in (starts if text else ())
@@ -69,8 +70,9 @@ class Locator:
         return rule.value in named.replace(",", " ").split()
 
     def _lines(self, path: str) -> list[str]:
-        text = self._reader.on_disk(path) or ""
-        return lines_of(text) if path == self._project.config_name else text.split("\n")
+        if path == self._project.config_name:
+            return self._config_lines
+        return (self._reader.on_disk(path) or "").split("\n")
 
 
 def _line_of(node: Node) -> int:

@@ -48,6 +48,9 @@ def review(project: Project, chosen: Collection[str], today: str) -> Review:
             }
             if cell.defect or not analysis.has_blind_spot:
                 followed[cell.id] = cell
+    for path in reader.not_utf8:
+        if path.endswith((".sh", ".py")):
+            unread[Location(path), "it is not UTF-8 text"] = None
     nested = _never_run(project, followed.values(), reached)
     found += [(cell, cell.settings, problem) for cell, problem in nested]
     return Review(*_group_by_finding(found, locator), tuple(unread))

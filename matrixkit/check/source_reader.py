@@ -5,14 +5,15 @@ from __future__ import annotations
 from pathlib import Path
 
 from matrixkit.check.programs import SHELLS, program_name, unwrapped
-from matrixkit.config.parser import MAX_BYTES, decode
-from matrixkit.model.errors import UsageError
+from matrixkit.config.parser import MAX_BYTES
 from matrixkit.source.listing import Listing
 
 
 class SourceReader:
     def __init__(self, files: Listing) -> None:
         self.files = files
+        # The files that were asked for, and are binary or in UTF-16.
+        self.not_utf8: list[str] = []
         self._read: dict[str, str | None] = {}
 
     def may_have(self, path: str) -> bool:
@@ -25,7 +26,7 @@ class SourceReader:
         return self.on_disk(path) if self.may_have(path) else None
 
     def on_disk(self, path: str) -> str | None:
-        """None for what is not a text file of a script's size."""
+        """Read a file, also one that git ignores. None if it is not text of a script's size."""
         if path not in self._read:
             self._read[path] = self._load(path)
         return self._read[path]
@@ -35,14 +36,14 @@ class SourceReader:
         try:
             if not full.is_file() or full.stat().st_size > MAX_BYTES:
                 return None
-            data = full.read_bytes()
+            # A comment in another encoding does not keep a script from running.
+            text = full.read_bytes().decode("utf-8-sig", errors="replace")
         except OSError:
             return None
-        try:
-            text = decode(data, path)
-        except UsageError:
-            text = data.decode(errors="replace")
-        return None if "\0" in text else text
+        if "\0" in text:
+            self.not_utf8.append(path)
+            return None
+        return text
 
     def interpreter(self, path: str) -> list[str]:
         """The shell, with its options, that runs this file when it is named as a command."""

@@ -12,7 +12,7 @@ from matrixkit.config.document import Node, Scalar, is_empty
 from matrixkit.config.kinds import SETTING_KINDS, read_record
 from matrixkit.config.layer import Layer, read_layer
 from matrixkit.config.notify import Webhook, read_webhooks
-from matrixkit.config.parser import decode, parse, read_bounded
+from matrixkit.config.parser import parse, read_text
 from matrixkit.config.suite import Suite, read_suites
 from matrixkit.model.errors import UsageError
 from matrixkit.model.settings import Keep, Pool
@@ -78,10 +78,10 @@ def find_config(start: Path) -> Path:
 
 def load_config(path: Path) -> Config:
     try:
-        data = read_bounded(path)
+        text = read_text(path)
     except OSError as error:
         raise UsageError(f"cannot read {path}: {error.strerror}", "check the path") from None
-    return parse_config(decode(data, path.name), path.name)
+    return parse_config(text, path.name)
 
 
 def parse_config(text: str, name: str = FILE_NAMES[0]) -> Config:

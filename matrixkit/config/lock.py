@@ -6,7 +6,7 @@ from pathlib import Path
 
 from matrixkit.config import values
 from matrixkit.config.document import Scalar, Table
-from matrixkit.config.parser import decode, parse, read_bounded
+from matrixkit.config.parser import parse, read_text
 from matrixkit.model.errors import UsageError
 from matrixkit.model.settings import Value
 
@@ -35,16 +35,14 @@ class Lock(Value, frozen=True, kw_only=True):
 def read_lock(root: Path) -> Lock:
     """The project's lock, which is empty if there is no file."""
     try:
-        data = read_bounded(root / LOCK_FILE)
+        document = values.table(parse(read_text(root / LOCK_FILE), LOCK_FILE), "")
+        found = values.integer(1)(values.required(document.entries, "format", document, ""))
+        if found == FORMAT:
+            return _lock(document)
     except FileNotFoundError:
         return Lock()
     except OSError as error:
         raise UsageError(f"cannot read {LOCK_FILE}: {error.strerror}", _RESTORE) from None
-    try:
-        document = values.table(parse(decode(data, LOCK_FILE), LOCK_FILE), "")
-        found = values.integer(1)(values.required(document.entries, "format", document, ""))
-        if found == FORMAT:
-            return _lock(document)
     except UsageError as error:
         raise UsageError(f"the lock file is damaged: {error.problem}", _RESTORE) from None
     raise UsageError(

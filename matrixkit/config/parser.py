@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,36 +15,35 @@ from matrixkit.model.errors import UsageError
 MAX_BYTES = 1 << 20
 MAX_DEPTH = 50
 MAX_VALUES = 1_000_000
-_BYTE_ORDER_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 _LINE_END = re.compile(r"\r\r?\n|\r")
+_SAVE_AS_UTF8 = "save the file as UTF-8; UTF-16 needs a byte-order mark, and UTF-32 is not read"
 
 
-def read_bounded(path: Path) -> bytes:
-    """No more than `decode` needs to see that a file is too big."""
+class _Decoder(yaml.reader.Reader):
+    def check_printable(self, data: str) -> None:
+        """Leave that to `parse`, which can name the line."""
+
+
+def read_text(path: Path) -> str:
     with path.open("rb") as file:
-        return file.read(MAX_BYTES + 1)
+        return decode(file.read(MAX_BYTES + 1), path.name)
 
 
 def decode(data: bytes, name: str) -> str:
+    """Turn bytes into text as PyYAML does."""
     if len(data) > MAX_BYTES:
         raise UsageError(
             f"{name} is over the limit of {MAX_BYTES >> 20} MiB",
             "use discover and matrix in place of long lists, and move scripts into files",
         )
-    encoding = next((e for mark, e in _BYTE_ORDER_MARKS if data.startswith(mark)), "utf-8")
     try:
-        return data.decode(encoding).lstrip("\ufeff")
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise UsageError(
-            f"{name}:{line}: byte {data[error.start]:#04x} is not valid {encoding.upper()}",
-            "save the file as UTF-8",
-        ) from None
+        text: str = _Decoder(data).buffer
+    except yaml.reader.ReaderError as error:
+        line = data.count(b"\n", 0, error.position) + 1
+        problem = f"byte {error.character:#04x} is not valid {error.encoding.upper()}"
+        raise UsageError(f"{name}:{line}: {problem}", _SAVE_AS_UTF8) from None
+    # PyYAML keeps the byte-order mark, and ends its buffer with a NUL.
+    return text[:-1].lstrip("\ufeff")
 
 
 def lines_of(text: str) -> list[str]:
@@ -59,7 +57,7 @@ def parse(text: str, name: str, *, with_lines: bool = True) -> Node:
     if odd := yaml.reader.Reader.NON_PRINTABLE.search(text):
         raise builder.at(text.count("\n", 0, odd.start())).error(
             f"the character U+{ord(odd[0]):04X} is not allowed in YAML",
-            "remove it, and save the file as UTF-8",
+            f"remove it, and {_SAVE_AS_UTF8}",
         )
     try:
         return builder.document()

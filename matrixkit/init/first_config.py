@@ -33,6 +33,8 @@ def write_config(path: Path) -> list[str]:
     add_suites(draft, reader)
     add_setup(draft, reader)
     add_runtimes(draft, reader)
+    for name in reader.not_utf8:
+        draft.found.append(f"{name}, which is not UTF-8 text and was not read")
     text = draft.text()
     try:
         Planner(parse_config(text, path.name), reader.files)

@@ -6,7 +6,6 @@ import posixpath
 import re
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import suppress
 
 from matrixkit.check.source_reader import SourceReader
 from matrixkit.config.document import Node, Scalar, Table
@@ -30,7 +29,7 @@ def add_runtimes(draft: Draft, reader: SourceReader) -> None:
     gpus: dict[str, object] = {"accelerator": "gpu", "devices": max(counts, default=1)}
     tpus: dict[str, object] = {"accelerator": "tpu", "devices": "all"}
     hardware = gpus if counts else {}
-    if used := Counter(_containers(reader)).most_common():
+    if used := Counter(_containers(draft, reader)).most_common():
         # A repository's CPU images are mostly for its linters and docs.
         (image, kind), _ = min(used, key=lambda each: each[0][1] is None)
         hardware = {"gpu": gpus, "tpu": tpus, None: hardware}[kind]
@@ -62,17 +61,20 @@ def _add_dockerfile(draft: Draft, reader: SourceReader, hardware: dict[str, obje
             return
 
 
-def _containers(reader: SourceReader) -> Iterator[tuple[str, str | None]]:
-    """Each job's image, and the accelerator that it seems to be for."""
+def _containers(draft: Draft, reader: SourceReader) -> Iterator[tuple[str, str | None]]:
+    """Yield each workflow job's image, and the accelerator that it seems to be for."""
     for path in filter(_WORKFLOW.fullmatch, reader.files.files):
-        with suppress(UsageError):
+        try:
             jobs = _under(parse(reader.read(path) or "", path), "jobs")
-            for job in jobs.entries.values() if isinstance(jobs, Table) else ():
-                container = _under(job, "container")
-                image = _text(_under(container, "image") or container)
-                hints = [image, _text(_under(container, "options")), _text(_under(job, "runs-on"))]
-                if _IMAGE.fullmatch(image):
-                    yield image, _accelerator(" ".join(hints).lower())
+        except UsageError as error:
+            draft.found.append(f"a workflow that was not read: {error.problem}")
+            continue
+        for job in jobs.entries.values() if isinstance(jobs, Table) else ():
+            container = _under(job, "container")
+            image = _text(_under(container, "image") or container)
+            hints = [image, _text(_under(container, "options")), _text(_under(job, "runs-on"))]
+            if _IMAGE.fullmatch(image):
+                yield image, _accelerator(" ".join(hints).lower())
 
 
 def _accelerator(hints: str) -> str | None:

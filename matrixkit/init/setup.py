@@ -29,16 +29,23 @@ def add_setup(draft: Draft, reader: SourceReader) -> None:
         draft.found.append(", ".join(files))
         command = "pip install " + " ".join(f"-r {shlex.quote(path)}" for path in files)
         inputs = _with_includes(files, reader)
-        # A requirement that names a folder needs the source too.
-        is_local = any(_LOCAL.search(reader.read(path) or "") for path in inputs)
-        draft.setup.append(command if is_local else {"run": command, "inputs": inputs})
+        # A requirement that names a folder needs the source too. So may a file that was not read.
+        texts = [_read(reader, path) for path in inputs]
+        needs_source = any(text is None or _LOCAL.search(text) for text in texts)
+        draft.setup.append(command if needs_source else {"run": command, "inputs": inputs})
     _add_package(draft, reader)
+
+
+def _read(reader: SourceReader, path: str) -> str | None:
+    """Read a file with the line endings that pip accepts."""
+    text = reader.read(path)
+    return text and "\n".join(text.splitlines())
 
 
 def _with_includes(files: list[str], reader: SourceReader) -> list[str]:
     found = list(files)
     for path in found:
-        for name in _INCLUDE.findall(reader.read(path) or ""):
+        for name in _INCLUDE.findall(_read(reader, path) or ""):
             included = posixpath.normpath(posixpath.join(posixpath.dirname(path), name))
             if included in reader.files.file_set and included not in found:
                 found.append(included)
@@ -46,7 +53,7 @@ def _with_includes(files: list[str], reader: SourceReader) -> list[str]:
 
 
 def _add_package(draft: Draft, reader: SourceReader) -> None:
-    project = reader.read("pyproject.toml") or ""
+    project = _read(reader, "pyproject.toml") or ""
     legacy = reader.read("setup.py") or ""
     if re.search(r"^\[(?:project|build-system)\]", project, re.MULTILINE):
         draft.found.append("a package (pyproject.toml)")

@@ -40,6 +40,23 @@ def test_what_cannot_be_parsed_is_said_to_be_unchecked(checkout):
     assert [each["file"] for each in report["unchecked"]] == ["examples/a/test.sh"]
 
 
+def test_a_script_in_utf_16_is_said_to_be_unchecked(checkout):
+    checkout.write({"examples/a/test.sh": ""})
+    (checkout.root / "examples/a/test.sh").write_text("pytest\n", encoding="utf-16")
+    project = planned(checkout, suites=SUITES)
+    ((where, why),) = review(project, project.cells, "2030-01-01").unread
+    assert (where.file, why) == ("examples/a/test.sh", "it is not UTF-8 text")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_lines_of_the_config_are_found_in_any_encoding(checkout, encoding):
+    text = "suites:\n a:\n  run: echo # matrixkit: ignore[only-echoes]\n b:\n  run: ls"
+    (checkout.root / "matrixkit.yaml").write_text(text, encoding=encoding)
+    project = load_project(checkout.root / "matrixkit.yaml")
+    (finding,) = review(project, project.cells, "2030-01-01").findings
+    assert finding.place.line == 5
+
+
 def test_another_revision_is_not_judged_by_the_work_tree(checkout):
     suites = {"absent": {"run": "bash ci.sh"}, "lax": {"run": "bash lax.sh"}}
     checkout.write({"lax.sh": "pytest\necho done\n"})

@@ -134,6 +134,8 @@ def test_files_as_people_save_them(checkout, new_checkout, data):
     [
         (CLEAN.encode("cp1252"), ":6: byte 0xe9 is not valid UTF-8"),
         (CLEAN.encode("utf-16-le", "strict").replace(b"\xe9", b"e"), "save the file as UTF-8"),
+        (CLEAN.encode("utf-32"), ":1: .* UTF-32 is not read"),
+        (codecs.BOM_UTF32_BE + CLEAN.encode("utf-32-be"), ":1: .* UTF-32 is not read"),
         (CLEAN.replace("  memory", "\tmemory").encode(), ":3: .* indent with spaces"),
         (CLEAN.replace("  timeout", "\ttimeout").encode(), ":2: .* indent with spaces"),
         (CLEAN.replace("  manual", "\xa0\xa0manual").encode(), r":4: .*U\+00A0"),

@@ -63,6 +63,22 @@ def test_folders_with_a_ci_script_run_in_the_image_of_the_workflows(checkout, in
         None,
     ]
     assert "--runtime docker" in said
+    assert "found a workflow that was not read: .github/workflows/broken.yml:" in said
+
+
+@pytest.mark.parametrize("end", ["\r\n", "\r"])
+def test_requirements_are_read_with_any_line_ending(checkout, init, end):
+    checkout.write({"base.txt": "numpy"})
+    (checkout.root / "requirements.txt").write_bytes(f"\ufeff# Pins{end}-r base.txt{end}".encode())
+    init()
+    assert cells(checkout)["smoke"].settings.setup[0].inputs == ("requirements.txt", "base.txt")
+
+
+def test_requirements_in_utf_16_are_installed_with_the_whole_source(checkout, init):
+    (checkout.root / "requirements.txt").write_text("-e .\n", encoding="utf-16")
+    assert "requirements.txt, which is not UTF-8 text" in init()
+    (step,) = cells(checkout)["smoke"].settings.setup
+    assert (step.run, step.inputs) == (("pip install -r requirements.txt",), None)
 
 
 def test_loose_scripts_are_cells_and_their_helpers_are_not(checkout, init):
