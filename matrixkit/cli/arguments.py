@@ -128,35 +128,35 @@ def add_runner(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def criteria(given: argparse.Namespace, project: Project, here: Path) -> Criteria:
-    if given.from_run is not None and not given.failed:
+def criteria(args: argparse.Namespace, project: Project, here: Path) -> Criteria:
+    if args.from_run is not None and not args.failed:
         raise UsageError("--from goes with --failed", "add --failed")
-    if given.timings is not None and not given.shard:
+    if args.timings is not None and not args.shard:
         raise UsageError("--timings goes with --shard", "add --shard K/N")
 
     _log.debug("%s has %d cells", project.root / project.config_name, len(project.cells))
     failed = timings = None
-    if given.failed or given.timings is not None:
+    if args.failed or args.timings is not None:
         # Imported here, so that listing does not pay for records.
         from matrixkit.cli.runs import Runs
 
         runs = Runs(here, project.root / project.config_name)
-        if given.from_run is not None:
-            failed = _not_passed(runs.read([given.from_run]))
-        elif given.failed:
+        if args.from_run is not None:
+            failed = _not_passed(runs.read([args.from_run]))
+        elif args.failed:
             failed = runs.failed()
-        if given.timings is not None:
-            timings = runs.read([given.timings]).timings
+        if args.timings is not None:
+            timings = runs.read([args.timings]).timings
     return Criteria(
-        patterns=tuple(given.patterns),
-        tags=tuple(given.tags),
-        runner=given.runner,
-        changed=None if given.changed is None else _changed(project, given.changed),
+        patterns=tuple(args.patterns),
+        tags=tuple(args.tags),
+        runner=args.runner,
+        changed=None if args.changed is None else _changed(project, args.changed),
         failed=failed,
-        shard=given.shard,
+        shard=args.shard,
         timings=timings,
-        runtime=given.runtime,
-        assignments=tuple(given.assignments),
+        runtime=args.runtime,
+        assignments=tuple(args.assignments),
     )
 
 
@@ -170,15 +170,15 @@ def _not_passed(record: Record) -> set[str]:
     return {r.id for _, r in record.rows if not r.status.is_pass and r.status is not Status.SKIPPED}
 
 
-def run_options(given: argparse.Namespace, here: Path) -> RunOptions:
+def run_options(args: argparse.Namespace, here: Path) -> RunOptions:
     return RunOptions(
-        max_parallel=given.jobs,
-        fail_fast=given.fail_fast,
-        fresh=given.fresh,
-        require_hardware=given.require_hardware,
-        clear_caches=tuple(given.clear_cache),
-        output=(here / given.output).resolve() if given.output else None,
-        shell=given.shell,
+        max_parallel=args.jobs,
+        fail_fast=args.fail_fast,
+        fresh=args.fresh,
+        require_hardware=args.require_hardware,
+        clear_caches=tuple(args.clear_cache),
+        output=(here / args.output).resolve() if args.output else None,
+        shell=args.shell,
     )
 
 

@@ -7,15 +7,15 @@ from dataclasses import replace
 
 from rich.text import Text
 
-from matrixkit.cli.attended import AttendedRun
+from matrixkit.cli.console_run import ConsoleRun
 from matrixkit.explain import differences
 from matrixkit.explain.blame import Blame, Finding
-from matrixkit.explain.occasion import Occasion
-from matrixkit.explain.repro import as_run, moved_models
+from matrixkit.explain.recorded_cell import RecordedCell
+from matrixkit.explain.repro import moved_models, run_arguments
 from matrixkit.explain.restore import Restored, Restorer
 from matrixkit.explain.search import Search
 from matrixkit.explain.state import State
-from matrixkit.explain.trials import Trials
+from matrixkit.explain.trials import CellTrialRunner
 from matrixkit.model.result import Status
 from matrixkit.model.text import counted, one_line
 from matrixkit.plan.project import ProjectContext
@@ -29,7 +29,7 @@ _REPEATS_IF_FLAKY = 6
 
 
 def find_culprit(
-    project: ProjectContext, good: Occasion | None, bad: Occasion, repeats: int | None
+    project: ProjectContext, good: RecordedCell | None, bad: RecordedCell, repeats: int | None
 ) -> tuple[Finding, int]:
     """The finding, and how many runs it took."""
     if not bad.result.status.is_failure:
@@ -50,14 +50,14 @@ def find_culprit(
         if not store.is_live(run_id):
             store.remove(run_id)
     changes = differences.changes(good, bad)
-    trials = Trials(
+    trials = CellTrialRunner(
         Restorer(project, bad),
         lambda restored: _execute(project, bad, restored, store),
         started=_announce,
         ended=lambda *said: _say(explanation.trial_line(*said)),
         note=lambda text: _say(Text(one_line(text), "dim")),
         offline=any(change.kind == "model" for change in changes) or bool(moved_models(bad)),
-        bad_packages=State.of(bad).held_packages,
+        bad_packages=State.of(bad).pinnable_packages,
     )
     has_flaked = any(
         each.status is Status.FLAKY for each in (*bad.result.past, *good.result.history)
@@ -77,14 +77,16 @@ def find_culprit(
     return found, trials.count
 
 
-def _execute(project: ProjectContext, bad: Occasion, restored: Restored, store: RunStore) -> Record:
-    selection, options = as_run(bad, restored, restored.gaps)
-    attended = AttendedRun(project, selection, replace(options, store=store), quiet=True)
+def _execute(
+    project: ProjectContext, bad: RecordedCell, restored: Restored, store: RunStore
+) -> Record:
+    selection, options = run_arguments(bad, restored, restored.gaps)
+    console_run = ConsoleRun(project, selection, replace(options, store=store), quiet=True)
     try:
-        attended.execute([bad.cell.id])
-        return attended.finish()
+        console_run.execute([bad.cell.id])
+        return console_run.finish()
     finally:
-        attended.give_up_control()
+        console_run.give_up_control()
 
 
 def _announce(number: int, title: str) -> None:

@@ -29,13 +29,13 @@ def add_options(parser: ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print the findings as JSON")
 
 
-def check(given: Namespace) -> int:
+def check(args: Namespace) -> int:
     from matrixkit.report.terminal import show
 
-    project = load_project(given.config)
-    chosen = patterns.select(given.patterns or ["*"], project.cells)
+    project = load_project(args.config)
+    chosen = patterns.select(args.patterns or ["*"], project.cells)
     result = review_today(project, chosen)
-    if given.json:
+    if args.json:
         print(json.dumps(_as_data(result, len(chosen)), indent=2))
     else:
         for place, why in result.unread:

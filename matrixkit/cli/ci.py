@@ -55,10 +55,10 @@ def add_commands(parser: argparse.ArgumentParser) -> None:
         each.add_argument("--output", required=True, metavar="DIR", help="the folder to write")
 
 
-def github(given: argparse.Namespace) -> int:
+def github(args: argparse.Namespace) -> int:
     from matrixkit.ci.files import earlier_workflow_warnings, warnings, workflow_files
 
-    project = load_project(given.config)
+    project = load_project(args.config)
     # First, since the files stay as they are if what follows fails.
     _warn(earlier_workflow_warnings(project))
     if not (files := workflow_files(project)):
@@ -66,19 +66,19 @@ def github(given: argparse.Namespace) -> int:
             f"{project.config_name} has no entry under ci",
             'add one, such as ci: {weekly: {schedule: "0 16 * * 6"}}',
         )
-    if not given.check:
+    if not args.check:
         _warn(warnings(project))
     for file in files:
         path = os.path.relpath(file.path)
         if not file.is_stale:
             print(f"{path} is up to date")
-        elif given.check:
+        elif args.check:
             state = "absent" if file.present is None else "stale" if file.wanted else "left over"
             print(f"{path} is {state}; run 'matrixkit ci github'")
         else:
             file.update()
             print(f"{'wrote' if file.wanted else 'removed'} {path}")
-    failed = given.check and any(file.is_stale for file in files)
+    failed = args.check and any(file.is_stale for file in files)
     return ExitCode.FAILED if failed else ExitCode.GREEN
 
 
@@ -87,38 +87,38 @@ def _warn(warnings: Iterable[str]) -> None:
         print(plain(f"matrixkit: warning: {warning}"), file=sys.stderr)
 
 
-def _plan(given: argparse.Namespace) -> int:
+def _plan(args: argparse.Namespace) -> int:
     from matrixkit.ci.jobs import plan_jobs, write_plan_record
 
-    if given.shard or given.runner is not None:
+    if args.shard or args.runner is not None:
         raise UsageError("a plan is for all runners and shards", "drop --runner and --shard")
-    if not 1 <= given.shards <= MAX_JOBS:
+    if not 1 <= args.shards <= MAX_JOBS:
         raise UsageError(f"--shards goes from 1 to {MAX_JOBS}")
-    project = load_project(given.config)
+    project = load_project(args.config)
     # The one shard of one is the whole selection, and lets --timings be read as `run` reads it.
-    given.shard = (1, 1)
-    criteria = replace(arguments.criteria(given, project, Path.cwd()), shard=None)
+    args.shard = (1, 1)
+    criteria = replace(arguments.criteria(args, project, Path.cwd()), shard=None)
     selection = select(project, criteria)
-    runners = (given.default_runner.split(","), given.idle_runner.split(","))
-    jobs = plan_jobs(selection, given.shards, *runners)
-    write_plan_record(project, selection, Path(given.output).resolve())
+    runners = (args.default_runner.split(","), args.idle_runner.split(","))
+    jobs = plan_jobs(selection, args.shards, *runners)
+    write_plan_record(project, selection, Path(args.output).resolve())
     plan = f"{counted(len(selection.whole), 'cell')} in {counted(len(jobs), 'job')}"
     print(plan if jobs else f"nothing to run: {selection.empty_because}", file=sys.stderr)
     print(json.dumps([asdict(job) for job in jobs], separators=(",", ":")))
     return ExitCode.GREEN
 
 
-def _history(given: argparse.Namespace) -> int:
+def _history(args: argparse.Namespace) -> int:
     from matrixkit.ci.history import write_history
 
-    runs = Runs(Path.cwd(), given.config)
-    record, earlier = runs.compare(runs.read(given.runs), given.against)
-    write_history(record, earlier, Path(given.output))
+    runs = Runs(Path.cwd(), args.config)
+    record, earlier = runs.compare(runs.read(args.runs), args.against)
+    write_history(record, earlier, Path(args.output))
     return ExitCode.GREEN
 
 
-def _fetch(given: argparse.Namespace) -> int:
+def _fetch(args: argparse.Namespace) -> int:
     from matrixkit.ci.history import fetch_history
 
-    print(plain(fetch_history(given.artifact, Path(given.output))))
+    print(plain(fetch_history(args.artifact, Path(args.output))))
     return ExitCode.GREEN

@@ -16,27 +16,25 @@ from matrixkit.plan.selection import select
 from matrixkit.report.invocation import Invocation
 
 
-def list_cells(given: Namespace) -> int:
+def list_cells(args: Namespace) -> int:
     from matrixkit.report import data
 
-    project = load_project(given.config)
-    selection = select(project, arguments.criteria(given, project, Path.cwd()))
+    project = load_project(args.config)
+    selection = select(project, arguments.criteria(args, project, Path.cwd()))
     chosen = {cell.id: cell for cell in selection.cells}
-    shown = {**project.cells, **chosen} if given.why else chosen
+    shown = {**project.cells, **chosen} if args.why else chosen
     if selection.empty_because:
         print(f"no cell is selected: {selection.empty_because}", file=sys.stderr)
-    if given.json:
+    if args.json:
         why = {i: {"selected": i in chosen, "why": selection.reasons[i]} for i in shown}
         print(
-            data.as_json(
-                [data.of_cell(c) | (why[i] if given.why else {}) for i, c in shown.items()]
-            )
+            data.as_json([data.of_cell(c) | (why[i] if args.why else {}) for i, c in shown.items()])
         )
         return ExitCode.GREEN
     for cell in shown.values():
         skip = cell.settings.skip
         remark = f"skip: {skip}" if skip else f"fails: {cell.defect}" if cell.defect else None
-        if given.why:
+        if args.why:
             mark = "selected" if cell.id in chosen else "left out"
             print(f"{mark}  {cell.id}  ({one_line(selection.reasons[cell.id])})")
         else:
@@ -45,46 +43,46 @@ def list_cells(given: Namespace) -> int:
     return ExitCode.GREEN
 
 
-def run(given: Namespace) -> int:
-    from matrixkit.cli.attended import AttendedRun
+def run(args: Namespace) -> int:
+    from matrixkit.cli.console_run import ConsoleRun
 
-    project = load_project(given.config)
-    selection = select(project, arguments.criteria(given, project, Path.cwd()))
-    attended = AttendedRun(project.context, selection, arguments.run_options(given, Path.cwd()))
-    attended.execute([cell.id for cell in selection.cells])
-    return attended.summarise(_invocation(given), Path.cwd())
+    project = load_project(args.config)
+    selection = select(project, arguments.criteria(args, project, Path.cwd()))
+    console_run = ConsoleRun(project.context, selection, arguments.run_options(args, Path.cwd()))
+    console_run.execute([cell.id for cell in selection.cells])
+    return console_run.summarise(_invocation(args), Path.cwd())
 
 
-def report(given: Namespace) -> int:
+def report(args: Namespace) -> int:
     from matrixkit.report import closing, formats
 
-    runs = Runs(Path.cwd(), given.config)
-    record = runs.read(given.runs, given.against, repros=True, runner=given.runner)
-    if given.format == "text":
-        closing.conclude(record, _invocation(given), Path.cwd())
+    runs = Runs(Path.cwd(), args.config)
+    record = runs.read(args.runs, args.against, repros=True, runner=args.runner)
+    if args.format == "text":
+        closing.conclude(record, _invocation(args), Path.cwd())
     else:
-        formats.write(given.format, record, _invocation(given))
+        formats.write(args.format, record, _invocation(args))
         if record.outdated:
             print(f"matrixkit: warning: {one_line(record.outdated, 700)}", file=sys.stderr)
     return record.verdict
 
 
-def clean(given: Namespace) -> int:
+def clean(args: Namespace) -> int:
     from matrixkit.run.clean import clean
 
     def note(text: str) -> None:
         print(text, file=sys.stderr)
 
-    project = load_project(given.config)
+    project = load_project(args.config)
     found = False
-    for thing in clean(project, note, everything=given.all, dry_run=given.dry_run):
+    for thing in clean(project, note, everything=args.all, dry_run=args.dry_run):
         found = True
-        print(f"{'would remove' if given.dry_run else 'removed'} {thing}")
+        print(f"{'would remove' if args.dry_run else 'removed'} {thing}")
     if not found:
         print("nothing to remove")
     return ExitCode.GREEN
 
 
-def _invocation(given: Namespace) -> Invocation:
-    config = ("--config", given.config) if given.config else ()
+def _invocation(args: Namespace) -> Invocation:
+    config = ("--config", args.config) if args.config else ()
     return Invocation((*program("matrixkit"), "run", *config))

@@ -7,7 +7,7 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from matrixkit.cli.helping import every_command
+from matrixkit.cli.help import every_command
 from matrixkit.config.kinds import SETTING_KINDS
 from matrixkit.model.errors import ExitCode, MatrixkitError
 from matrixkit.model.settings import Settings
@@ -22,10 +22,10 @@ def add_options(parser: ArgumentParser) -> None:
     parser.add_argument("shell", choices=("bash", "zsh", "fish"), help="your shell")
 
 
-def shell_script(given: Namespace) -> int:
+def shell_script(args: Namespace) -> int:
     from argcomplete import shellcode
 
-    print(shellcode(["matrixkit"], use_defaults=False, shell=given.shell))
+    print(shellcode(["matrixkit"], use_defaults=False, shell=args.shell))
     return ExitCode.GREEN
 
 
@@ -36,8 +36,8 @@ def answer(parser: ArgumentParser) -> None:
 
     folders = DirectoriesCompleter()
 
-    def runs(prefix: str, **given: Any) -> list[str]:
-        return [*_of_project(_run_ids)(prefix, **given), *folders(prefix, **given)]
+    def runs(prefix: str, **args: Any) -> list[str]:
+        return [*_of_project(_run_ids)(prefix, **args), *folders(prefix, **args)]
 
     by_metavar: dict[Any, Callable[..., Iterable[str]]] = {
         "FILE": FilesCompleter(),

@@ -15,7 +15,7 @@ from matrixkit.model.errors import ExitCode, UsageError
 from matrixkit.model.text import one_line, plain
 
 if TYPE_CHECKING:
-    from matrixkit.cli.attended import AttendedRun
+    from matrixkit.cli.console_run import ConsoleRun
 
 _log = logging.getLogger(__name__)
 CRASH_LOG = "crash.log"
@@ -28,7 +28,7 @@ class CrashedError(Exception):
 class CrashHandler:
     def __init__(self) -> None:
         # These say where the traceback goes: in the run's record, or else beside the config.
-        self.run: AttendedRun | None = None
+        self.run: ConsoleRun | None = None
         self.config: str | Path | None = None
         self.errors: list[BaseException] = []
         self._other_threads = threading.excepthook

@@ -34,13 +34,13 @@ def add_options(parser: ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print the findings as JSON")
 
 
-def doctor(given: Namespace) -> int:
+def doctor(args: Namespace) -> int:
     from matrixkit.doctor.doctor import Doctor
     from matrixkit.prepare.host_environment import HostEnvironment
     from matrixkit.report import data, terminal
 
-    project = load_project(given.config)
-    cells = select(project, arguments.criteria(given, project, Path.cwd())).cells
+    project = load_project(args.config)
+    cells = select(project, arguments.criteria(args, project, Path.cwd())).cells
     mask = HostEnvironment(project.cells.values(), cells).hidden.mask_text
     findings = [
         {
@@ -50,10 +50,10 @@ def doctor(given: Namespace) -> int:
             "fix": each.sign.fix and mask(each.sign.fix),
             "cells": list(each.cells),
         }
-        for each in Doctor(project, strict=given.require_hardware or in_ci()).examine(cells)
+        for each in Doctor(project, strict=args.require_hardware or in_ci()).examine(cells)
     ]
     is_ready = all(each["level"] != "problem" for each in findings)
-    if given.json:
+    if args.json:
         print(data.as_json({"format": 1, "ok": is_ready, "findings": findings}))
     else:
         terminal.show(_as_lines(findings, len(cells)))

@@ -14,7 +14,7 @@ from matrixkit.model.errors import ExitCode, UsageError
 from matrixkit.plan.project import config_path
 
 if TYPE_CHECKING:
-    from matrixkit.explain.occasion import Occasion
+    from matrixkit.explain.recorded_cell import RecordedCell
 
 _MOST_COMMITS_LISTED = 10
 
@@ -35,15 +35,15 @@ def add_blame_options(parser: ArgumentParser) -> None:
     )
 
 
-def why(given: Namespace) -> int:
+def why(args: Namespace) -> int:
     from matrixkit.explain import differences
     from matrixkit.report import data, explanation
     from matrixkit.report.terminal import show
 
-    bad, good = _both_ends(given)
+    bad, good = _both_ends(args)
     changes = differences.changes(good, bad) if good else []
-    if not given.json:
-        commits = _commits_between(given, good, bad) if good else []
+    if not args.json:
+        commits = _commits_between(args, good, bad) if good else []
         show(explanation.why(bad, good, changes, commits))
         return ExitCode.GREEN
     answer = {
@@ -60,38 +60,38 @@ def why(given: Namespace) -> int:
     return ExitCode.GREEN
 
 
-def blame(given: Namespace) -> int:
+def blame(args: Namespace) -> int:
     from matrixkit.cli.blaming import find_culprit
     from matrixkit.report import data, explanation
     from matrixkit.report.terminal import show
 
-    if given.repeat is not None and given.repeat < 1:
-        raise UsageError(f"--repeat {given.repeat} would prove nothing", "give 1 or more")
-    bad, good = _both_ends(given)
-    found, runs = find_culprit(recorded.project_context(given, bad), good, bad, given.repeat)
-    if given.json:
+    if args.repeat is not None and args.repeat < 1:
+        raise UsageError(f"--repeat {args.repeat} would prove nothing", "give 1 or more")
+    bad, good = _both_ends(args)
+    found, runs = find_culprit(recorded.project_context(args, bad), good, bad, args.repeat)
+    if args.json:
         print(data.as_json({**asdict(found), "runs": runs}))
     else:
         show(explanation.finding(found, runs))
     return ExitCode.GREEN if found.culprit else ExitCode.NO_VERDICT
 
 
-def _both_ends(given: Namespace) -> tuple[Occasion, Occasion | None]:
-    from matrixkit.explain.occasion import Occasion, last_pass
+def _both_ends(args: Namespace) -> tuple[RecordedCell, RecordedCell | None]:
+    from matrixkit.explain.recorded_cell import RecordedCell, last_pass
 
-    runs, bad = Runs(Path.cwd(), given.config), recorded.occasion(given)
-    if given.against is not None:
-        good = last_pass(bad, runs.each(given.against))
-        record, _ = runs.compare(bad.record, given.against)
-        return Occasion(record, *record.rows[0]), good
-    folders = runs.each(given.from_run) if given.from_run else []
+    runs, bad = Runs(Path.cwd(), args.config), recorded.occasion(args)
+    if args.against is not None:
+        good = last_pass(bad, runs.each(args.against))
+        record, _ = runs.compare(bad.record, args.against)
+        return RecordedCell(record, *record.rows[0]), good
+    folders = runs.each(args.from_run) if args.from_run else []
     # A downloaded record can be explained where there is no project.
     with suppress(UsageError):
         folders += runs.each(None)
     return bad, last_pass(bad, folders)
 
 
-def _commits_between(given: Namespace, good: Occasion, bad: Occasion) -> list[str]:
+def _commits_between(args: Namespace, good: RecordedCell, bad: RecordedCell) -> list[str]:
     from matrixkit.explain.commits import Commits
     from matrixkit.explain.state import State
 
@@ -99,7 +99,7 @@ def _commits_between(given: Namespace, good: Occasion, bad: Occasion) -> list[st
     if not ends[0] or not ends[1] or bad.settings.repo:
         return []
     with suppress(UsageError):
-        commits = Commits(config_path(given.config).parent)
+        commits = Commits(config_path(args.config).parent)
         line = commits.between(ends[0], ends[1])[::-1]
         more = [f"and {len(line) - _MOST_COMMITS_LISTED} more"] * (len(line) > _MOST_COMMITS_LISTED)
         return [*map(commits.describe, line[:_MOST_COMMITS_LISTED]), *more]

@@ -17,11 +17,11 @@ from matrixkit.plan.project import Project, config_path, load_project
 SUMMARY = "write a first config and a noxfile from what the repository holds; overwrites nothing"
 
 
-def init(given: Namespace) -> int:
+def init(args: Namespace) -> int:
     from matrixkit.init.first_config import config_for, write_config
     from matrixkit.init.noxfile import register_in_noxfile
 
-    path = config_path(given.config or config_for(Path.cwd()))
+    path = config_path(args.config or config_for(Path.cwd()))
     shown = os.path.relpath(path)
     if not path.parent.is_dir():
         raise UsageError(f"there is no folder {path.parent}", "create it, or correct --config")
@@ -39,7 +39,7 @@ def init(given: Namespace) -> int:
             "correct that, and run init again",
         ) from None
     print(noxfile.message)
-    _say_what_is_next(project, given.config, noxfile.is_ready and path.parent == Path.cwd())
+    _say_what_is_next(project, args.config, noxfile.is_ready and path.parent == Path.cwd())
     return ExitCode.GREEN
 
 

@@ -29,7 +29,7 @@ def terminal_size() -> os.terminal_size | None:
     return os.terminal_size((80, 24))
 
 
-def converse(shell: Shell, masker: Masker, cancel: threading.Event) -> int | None:
+def stream(shell: Shell, masker: Masker, cancel: threading.Event) -> int | None:
     """The shell's status, or None if cancelled first."""
     size = terminal_size()
     output: Queue[bytes] = Queue(16)

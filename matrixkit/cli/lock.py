@@ -6,7 +6,7 @@ import sys
 from argparse import ArgumentParser, Namespace
 from functools import partial
 
-from matrixkit.cli.messages import complain
+from matrixkit.cli.messages import print_error
 from matrixkit.model.errors import ExitCode
 from matrixkit.model.text import counted, plain, some
 from matrixkit.plan.project import load_project
@@ -24,13 +24,13 @@ def add_options(parser: ArgumentParser) -> None:
     )
 
 
-def lock(given: Namespace) -> int:
+def lock(args: Namespace) -> int:
     from matrixkit.prepare.locking import LOCAL, Locker
 
-    pins = Locker(load_project(given.config), partial(print, file=sys.stderr)).lock(given.update)
+    pins = Locker(load_project(args.config), partial(print, file=sys.stderr)).lock(args.update)
     for pin in pins:
         if pin.error:
-            complain(pin.error)
+            print_error(pin.error)
         elif pin.after is None:
             print(plain(f"dropped {pin.name}, which no cell uses"))
         elif pin.after == LOCAL:

@@ -21,7 +21,7 @@ from matrixkit.cli import (
     debug_log,
     doctor,
     explain,
-    helping,
+    help,
     init,
     lock,
     notify,
@@ -30,9 +30,9 @@ from matrixkit.cli import (
     show,
 )
 from matrixkit.cli.crash import crashes
-from matrixkit.cli.messages import complain
-from matrixkit.cli.signals import stop_like_ctrl_c
-from matrixkit.cli.starting import RunStart
+from matrixkit.cli.messages import print_error
+from matrixkit.cli.run_start import RunStart
+from matrixkit.cli.signals import interrupt_on_stop_signals
 from matrixkit.model.errors import ExitCode, MatrixkitError, UsageError, suggest
 
 _EXIT_STATUSES = (
@@ -55,21 +55,21 @@ def _run_command(words: list[str]) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        stop_like_ctrl_c()
+        interrupt_on_stop_signals()
         words = _command_first(words)
         with RunStart(words[1:], Path.cwd()) if words[:1] == ["run"] else nullcontext():
-            given = parse(words)
-            crashes.config = getattr(given, "config", None)
-            debug_log.configure(verbose="verbose" in given)
-            status = int(given.command(given))
+            args = parse(words)
+            crashes.config = getattr(args, "config", None)
+            debug_log.configure(verbose="verbose" in args)
+            status = int(args.command(args))
         sys.stdout.flush()
     except MatrixkitError as error:
-        return complain(error)
+        return print_error(error)
     except KeyboardInterrupt:
         return ExitCode.INTERRUPTED
     except OSError as error:
         if error.errno == errno.ENOSPC:
-            complain(MatrixkitError(f"cannot write: {error.strerror}", "free some space"))
+            print_error(MatrixkitError(f"cannot write: {error.strerror}", "free some space"))
         elif not isinstance(error, BrokenPipeError):
             raise
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -88,7 +88,7 @@ def parse(words: list[str]) -> argparse.Namespace:
     parser = build_parser()
     if completion.ASKING in os.environ:
         completion.answer(parser)
-    choices = helping.subcommands(parser)
+    choices = help.subcommands(parser)
     if words[:1] == ["ci"]:
         return choices["ci"].parse_args(words[1:])
     if words and words[0] in choices:
@@ -138,9 +138,9 @@ def build_parser() -> argparse.ArgumentParser:
     ci.add_commands(add_plain("ci", ci.github, ci.SUMMARY))
     add_plain("schema", schema.print_schema, schema.SUMMARY)
     completion.add_options(add_plain("completion", completion.shell_script, completion.SUMMARY))
-    for command in helping.every_command(parser).values():
+    for command in help.every_command(parser).values():
         arguments.add_verbose_option(command)
-    helping.add_examples(parser)
+    help.add_examples(parser)
     return parser
 
 

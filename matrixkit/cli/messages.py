@@ -11,7 +11,7 @@ from matrixkit.model.errors import MatrixkitError
 from matrixkit.model.text import plain
 
 
-def complain(error: MatrixkitError) -> int:
+def print_error(error: MatrixkitError) -> int:
     fix = f"\n  fix: {error.fix}" if error.fix else ""
     with suppress(OSError):
         print(plain(f"matrixkit: error: {error.problem}{fix}"), file=sys.stderr)

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from matrixkit.cli import arguments
-from matrixkit.cli.messages import complain
+from matrixkit.cli.messages import print_error
 from matrixkit.cli.runs import Runs
 from matrixkit.config.file import load_config
 from matrixkit.model.errors import ExitCode, MatrixkitError, UsageError
@@ -27,19 +27,19 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--dry-run", action="store_true", help="print the messages, and send none")
 
 
-def notify(given: argparse.Namespace) -> int:
+def notify(args: argparse.Namespace) -> int:
     from matrixkit.notify import delivery
     from matrixkit.notify.message import compose, is_due
 
-    path = config_path(given.config)
+    path = config_path(args.config)
     if not (webhooks := load_config(path).notify):
         raise UsageError(
             f"{path.name} names no webhook", "add one, such as notify: [{slack: SLACK_WEBHOOK_URL}]"
         )
     runs = Runs(Path.cwd(), path)
-    record = runs.read(given.runs, runner=given.runner)
-    record, earlier = runs.compare(record, given.against or None)
-    message = compose(record, given.title or _subject(path.parent))
+    record = runs.read(args.runs, runner=args.runner)
+    record, earlier = runs.compare(record, args.against or None)
+    message = compose(record, args.title or _subject(path.parent))
     statuses: list[int] = []
     for webhook in webhooks:
         name = f"{delivery.SERVICES[webhook.service].NAME} ({webhook.url})"
@@ -48,13 +48,13 @@ def notify(given: argparse.Namespace) -> int:
             if not is_due(webhook.when, record, earlier):
                 print(f"nothing for {name}: {_NO_REASON[webhook.when]}")
                 _warn_if_unset(webhook.variables)
-            elif given.dry_run:
+            elif args.dry_run:
                 print(f"would send to {name}: {delivery.encode(webhook, message, None).decode()}")
             else:
                 delivery.deliver(webhook, message)
                 print(f"sent to {name}")
         except MatrixkitError as error:
-            statuses.append(complain(error))
+            statuses.append(print_error(error))
     return min(statuses, default=ExitCode.GREEN)
 
 

@@ -13,7 +13,7 @@ from matrixkit.model.errors import UsageError
 from matrixkit.plan.project import ProjectContext, config_path, load_project
 
 if TYPE_CHECKING:
-    from matrixkit.explain.occasion import Occasion
+    from matrixkit.explain.recorded_cell import RecordedCell
 
 
 def add_cell(parser: ArgumentParser) -> None:
@@ -26,19 +26,19 @@ def add_cell(parser: ArgumentParser) -> None:
     )
 
 
-def occasion(given: Namespace) -> Occasion:
-    from matrixkit.explain.occasion import find_occasion
+def occasion(args: Namespace) -> RecordedCell:
+    from matrixkit.explain.recorded_cell import find_recorded_cell
 
-    folders = Runs(Path.cwd(), given.config).each(given.from_run)
-    return find_occasion(given.cell, folders, given.from_run or "this project's history")
+    folders = Runs(Path.cwd(), args.config).each(args.from_run)
+    return find_recorded_cell(args.cell, folders, args.from_run or "this project's history")
 
 
-def project_context(given: Namespace, found: Occasion) -> ProjectContext:
+def project_context(args: Namespace, found: RecordedCell) -> ProjectContext:
     """Today's config gives only this machine's own devices, and may be broken or gone."""
     pools = found.record.plan.pools
     with suppress(UsageError):
-        project = load_project(given.config).context
+        project = load_project(args.config).context
         return replace(project, pools={**pools, **project.pools})
     with suppress(UsageError):
-        return ProjectContext(config_path(given.config).parent, pools)
+        return ProjectContext(config_path(args.config).parent, pools)
     return ProjectContext(Path.cwd(), pools)

@@ -14,7 +14,7 @@ from matrixkit.model.errors import UsageError
 from matrixkit.report.invocation import Invocation
 
 if TYPE_CHECKING:
-    from matrixkit.cli.attended import AttendedRun
+    from matrixkit.cli.console_run import ConsoleRun
     from matrixkit.explain.restore import Restorer
     from matrixkit.explain.state import State
 
@@ -28,48 +28,46 @@ def add_options(parser: ArgumentParser) -> None:
     arguments.add_shell_options(parser)
 
 
-def repro(given: Namespace) -> int:
-    from matrixkit.explain.installs import refused_pins
+def repro(args: Namespace) -> int:
+    from matrixkit.explain.installer_logs import refused_pins
     from matrixkit.explain.restore import Restorer
     from matrixkit.explain.state import State
 
-    occasion = recorded.occasion(given)
+    occasion = recorded.occasion(args)
     restorer, state = (
-        Restorer(recorded.project_context(given, occasion), occasion),
+        Restorer(recorded.project_context(args, occasion), occasion),
         State.of(occasion),
     )
     while True:
-        attended = _run_again(given, restorer, state)
-        record = attended.finish()
+        console_run = _run_again(args, restorer, state)
+        record = console_run.finish()
         # As when one step installs a version, and a later one replaces it.
-        refused = refused_pins(record) & state.held_packages.keys()
-        if not refused or attended.run.was_interrupted or attended.shell_status is not None:
+        refused = refused_pins(record) & state.pinnable_packages.keys()
+        if not refused or console_run.run.was_interrupted or console_run.shell_status is not None:
             break
-        attended.give_up_control()
+        console_run.give_up_control()
         print(f"again, leaving {', '.join(sorted(refused))} to set-up", file=sys.stderr)
         kept = {name: each for name, each in state.packages.items() if name not in refused}
         state = replace(state, packages=kept)
-    config = ("--config", given.config) if given.config else ()
-    words = (*program("matrixkit"), "repro", *config, "--from", given.from_run or occasion.run_id)
-    return attended.summarise(Invocation(words), Path.cwd())
+    config = ("--config", args.config) if args.config else ()
+    words = (*program("matrixkit"), "repro", *config, "--from", args.from_run or occasion.run_id)
+    return console_run.summarise(Invocation(words), Path.cwd())
 
 
-def _run_again(given: Namespace, restorer: Restorer, state: State) -> AttendedRun:
-    from matrixkit.cli.attended import AttendedRun
+def _run_again(args: Namespace, restorer: Restorer, state: State) -> ConsoleRun:
+    from matrixkit.cli.console_run import ConsoleRun
     from matrixkit.explain.repro import compared_with_record, prepare_repro
 
-    project, occasion = restorer.project, restorer.occasion
-    output = Path(given.output).resolve() if given.output else None
+    project, occasion = restorer.project, restorer.original
+    output = Path(args.output).resolve() if args.output else None
     if output == occasion.record.folder.resolve():
         raise UsageError("--output names the record that is to be repeated", "name another folder")
-    selection, options = prepare_repro(
-        project, occasion, restorer.restore(state), given.assignments
-    )
-    options = replace(options, fresh=given.fresh or options.fresh, output=output, shell=given.shell)
-    attended = AttendedRun(project, selection, options)
-    attended.execute([occasion.cell.id])
-    result = attended.run.results.get(occasion.cell.id)
-    if result and attended.shell_status is None:
-        for note in compared_with_record(occasion, result.outcome, attended.run.folder):
-            attended.run.note(note)
-    return attended
+    selection, options = prepare_repro(project, occasion, restorer.restore(state), args.assignments)
+    options = replace(options, fresh=args.fresh or options.fresh, output=output, shell=args.shell)
+    console_run = ConsoleRun(project, selection, options)
+    console_run.execute([occasion.cell.id])
+    result = console_run.run.results.get(occasion.cell.id)
+    if result and console_run.shell_status is None:
+        for note in compared_with_record(occasion, result.outcome, console_run.run.folder):
+            console_run.run.note(note)
+    return console_run

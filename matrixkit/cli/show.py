@@ -34,13 +34,13 @@ def add_options(parser: ArgumentParser) -> None:
     add("--json", action="store_true", help="print every setting, and the command, as JSON")
 
 
-def show(given: Namespace) -> int:
+def show(args: Namespace) -> int:
     from matrixkit.prepare.host_environment import HostEnvironment
     from matrixkit.report import data, terminal
 
-    project = load_project(given.config)
-    layers = project.last_layers(given.assignments, given.runtime)
-    cell = project.planner.cell(_one_cell(given.cell, project), layers)
+    project = load_project(args.config)
+    layers = project.last_layers(args.assignments, args.runtime)
+    cell = project.planner.cell(_one_cell(args.cell, project), layers)
     host_environment = HostEnvironment(project.cells.values(), [cell])
     mask = host_environment.hidden.mask_text
     parts = origins(project, cell, layers)
@@ -50,7 +50,7 @@ def show(given: Namespace) -> int:
 
         equivalent = DockerRun(project, cell, host_environment)
         command, notes = equivalent.command, [*notes, *equivalent.notes]
-    if given.json:
+    if args.json:
         about = {"id": cell.id, "path": cell.path, "matrix": cell.matrix}
         settings = {name: _as_data(cell, name, each) for name, each in parts.items()}
         whole = _masked({"format": 1, **about, "settings": settings, "notes": notes}, mask)
@@ -146,8 +146,8 @@ def _written(name: str, value: Any, mask: Mask) -> str:
         power = next(n for n in (3, 2, 1, 0) if value % 1024**n == 0)
         return f"{value // 1024**power}{'bkmg'[power]}"
     if isinstance(value, Step):
-        given = {"inputs": value.inputs, "secrets": value.secrets or None, "devices": value.devices}
-        more = {key: each for key, each in given.items() if each is not None}
+        args = {"inputs": value.inputs, "secrets": value.secrets or None, "devices": value.devices}
+        more = {key: each for key, each in args.items() if each is not None}
         return "\n".join([*value.run, *([json.dumps(more, ensure_ascii=False)] if more else [])])
     if isinstance(value, Mount):
         return f"{value.source}:{value.target}{':ro' * value.read_only}"

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from types import FrameType
 
 
-def catch_stops(handler: Callable[[int, FrameType | None], object]) -> None:
+def catch_stop_signals(handler: Callable[[int, FrameType | None], object]) -> None:
     numbers = [signal.SIGINT, signal.SIGTERM]
     if sys.platform == "win32":
         numbers.append(signal.SIGBREAK)
@@ -20,9 +20,9 @@ def catch_stops(handler: Callable[[int, FrameType | None], object]) -> None:
         signal.signal(number, handler)
 
 
-def stop_like_ctrl_c() -> None:
+def interrupt_on_stop_signals() -> None:
     """For the time before a run has begun, and for commands that start none."""
-    catch_stops(signal.default_int_handler)
+    catch_stop_signals(signal.default_int_handler)
 
 
 def output_is_blocked() -> bool:

@@ -10,11 +10,11 @@ class Answer(Enum):
     PASSES = "passes"
     FAILS = "fails"
     # Another failure may hide the one that is looked for, so it says no more than UNKNOWN does.
-    OTHERWISE = "fails in another way"
+    OTHER_FAILURE = "fails in another way"
     UNKNOWN = "cannot be tried"
 
 
-def narrow(steps: int, attempt: Callable[[int], Answer]) -> tuple[int, int]:
+def bisect(steps: int, attempt: Callable[[int], Answer]) -> tuple[int, int]:
     """The last that passes and the first that fails, given that 0 passes and `steps` fails.
 
     They are neighbours unless those between them give no answer. Only so many of those are tried.
@@ -24,7 +24,7 @@ def narrow(steps: int, attempt: Callable[[int], Answer]) -> tuple[int, int]:
     while untried := [step for step in range(good + 1, bad) if step not in unknown]:
         if sum(good < step < bad for step in unknown) >= 2 * steps.bit_length():
             break
-        step = _most_telling(untried, good, bad, unknown)
+        step = _most_informative(untried, good, bad, unknown)
         match attempt(step):
             case Answer.PASSES:
                 good = step
@@ -35,7 +35,7 @@ def narrow(steps: int, attempt: Callable[[int], Answer]) -> tuple[int, int]:
     return good, bad
 
 
-def _most_telling(untried: list[int], good: int, bad: int, unknown: set[int]) -> int:
+def _most_informative(untried: list[int], good: int, bad: int, unknown: set[int]) -> int:
     """Broken steps come in runs, so this is the one farthest from all that have been tried."""
     tried = [good, bad, *(step for step in unknown if good < step < bad)]
     return max(untried, key=lambda step: min(abs(step - other) for other in tried))

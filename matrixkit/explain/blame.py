@@ -8,10 +8,10 @@ from dataclasses import dataclass, replace
 from msgspec import structs
 
 from matrixkit.explain import differences
-from matrixkit.explain.bisect import Answer, narrow
+from matrixkit.explain.bisect import Answer, bisect
+from matrixkit.explain.commit_search import CommitSearch, name_of
 from matrixkit.explain.differences import Change, Kind
-from matrixkit.explain.likeness import is_same_failure, is_same_kind
-from matrixkit.explain.lineage import Lineage, name_of
+from matrixkit.explain.failure_matching import is_same_failure, is_same_kind
 from matrixkit.explain.search import NoCulpritError, Search, Trial
 from matrixkit.explain.state import State
 from matrixkit.model.declaration import Scope
@@ -20,7 +20,7 @@ from matrixkit.model.settings import SETTINGS
 from matrixkit.model.text import counted, some
 
 # These decide whether and when a cell is run or reported, not how it ends.
-_HARMLESS = {
+_IRRELEVANT = {
     name
     for name, setting in SETTINGS.items()
     if setting.blameless or setting.scope in (Scope.SELECTION, Scope.REPORT)
@@ -37,7 +37,7 @@ class Finding:
     culprit: Change | None
     reason: str
 
-    def adding(self, remark: str) -> Finding:
+    def with_remark(self, remark: str) -> Finding:
         return replace(self, reason=self.reason + remark)
 
 
@@ -50,7 +50,10 @@ class Blame:
     host_changes: Sequence[Change] = ()
 
     def __post_init__(self) -> None:
-        self.good, self.bad = _aligned(self.good, self.bad), _aligned(self.bad, self.good)
+        self.good, self.bad = (
+            _with_versions_from(self.good, self.bad),
+            _with_versions_from(self.bad, self.good),
+        )
 
     def find(self) -> Finding:
         try:
@@ -63,29 +66,31 @@ class Blame:
 
     def _culprit(self, *, is_source_changed: bool) -> Finding:
         """Old code with a new setting never existed, nor the reverse: either can fail by itself."""
-        kind, before, also = self._guilty_kind()
+        kind, before, also = self._culprit_kind()
         if kind == "commit":
-            newer = self._swapped(before, self._changes("setting"))
+            newer = self._apply(before, self._changes("setting"))
             if newer != before:
-                return self._with_either(before, newer, "setting")
-            return self._within_commits(before).adding(also)
-        found = self._within(self._changes(kind), before).adding(also)
+                return self._separate_from_commits(before, newer, "setting")
+            return self._bisect_commits(before).with_remark(also)
+        found = self._bisect_changes(self._changes(kind), before).with_remark(also)
         assert found.culprit
-        if not is_source_changed or self._is_cured_without(found.culprit):
+        if not is_source_changed or self._passes_without(found.culprit):
             return found
         if not self._changes("commit"):
-            return found.adding("; it is not the only cause, as the bad end fails without it too")
-        return self._with_either(before, self._swapped(before, self._changes(kind)), kind)
+            return found.with_remark(
+                "; it is not the only cause, as the bad end fails without it too"
+            )
+        return self._separate_from_commits(before, self._apply(before, self._changes(kind)), kind)
 
-    def _is_cured_without(self, change: Change) -> bool:
-        undone = self._swapped(self.bad, [change], self.good)
+    def _passes_without(self, change: Change) -> bool:
+        undone = self._apply(self.bad, [change], self.good)
         return self.search.attempt(undone, f"the bad end without {change.name}") is Answer.PASSES
 
-    def _with_either(self, older: State, newer: State, kind: Kind) -> Finding:
+    def _separate_from_commits(self, older: State, newer: State, kind: Kind) -> Finding:
         """The two differ in that kind, and each commit may need one or the other."""
         answers = []
         for state, end in ((newer, "bad"), (older, "good")):
-            moved = self._swapped(state, self._changes("commit"))
+            moved = self._apply(state, self._changes("commit"))
             answers.append(self.search.attempt(moved, f"the bad commits with the {end} {kind}s"))
             if answers[-1] is Answer.PASSES:
                 # From here on, no old code is mixed in.
@@ -96,14 +101,14 @@ class Blame:
                 f"the changed {kind} and source cannot be told apart: with the bad commits, "
                 f"the cell cannot be built or fails in another way ({self.search.last.evidence})"
             )
-        return self._within_commits(older, newer, kind)
+        return self._bisect_commits(older, newer, kind)
 
-    def _among_settings(self, commit: str) -> Finding:
+    def _undo_each_setting(self, commit: str) -> Finding:
         """That commit may only need one of the new settings, while another is the culprit."""
         changes = self._changes("setting")
         for change in changes[:_MOST_UNDONE]:
-            if self._is_cured_without(change):
-                self.good = self._swapped(self.bad, [change], self.good)
+            if self._passes_without(change):
+                self.good = self._apply(self.bad, [change], self.good)
                 return self._culprit(is_source_changed=False)
         raise NoCulpritError(
             f"{commit} fails with the old settings, but may only need some of the new ones "
@@ -115,14 +120,16 @@ class Blame:
         search = self.search
         answers = self._run_end(self.bad, "the bad end")
         if Answer.PASSES in answers:
-            raise self._doubt("the bad end passes here")
+            raise self._unreliable_end("the bad end passes here")
         outcomes = [trial.outcome for trial in search.trials]
         if all(is_same_kind(each, search.failure) for each in outcomes):
-            search.compares_words = is_same_failure(outcomes[0], outcomes[-1])
+            search.compares_messages = is_same_failure(outcomes[0], outcomes[-1])
         if any(search.answer(trial) is not Answer.FAILS for trial in search.trials):
-            raise self._doubt(f"the bad end fails in another way here ({search.last.evidence})")
+            raise self._unreliable_end(
+                f"the bad end fails in another way here ({search.last.evidence})"
+            )
         if Answer.PASSES not in self._run_end(self.good, "the good end"):
-            raise self._doubt(f"the good end now fails too ({search.last.evidence})")
+            raise self._unreliable_end(f"the good end now fails too ({search.last.evidence})")
 
     def _run_end(self, state: State, title: str) -> set[Answer]:
         answers = set()
@@ -135,7 +142,7 @@ class Blame:
             raise NoCulpritError(f"the cell is flaky: {title} both passed and failed")
         return answers
 
-    def _doubt(self, seen: str) -> NoCulpritError:
+    def _unreliable_end(self, seen: str) -> NoCulpritError:
         text = f"{seen}, so the cell is flaky, or depends on the machine or something unrecorded"
         if gaps := self.search.last.gaps:
             text += f". Not restored: {'; '.join(gaps)}"
@@ -143,7 +150,7 @@ class Blame:
             text += f". The two runs' machines differ: {'; '.join(hosts)}"
         return NoCulpritError(text)
 
-    def _guilty_kind(self) -> tuple[Kind, State, str]:
+    def _culprit_kind(self) -> tuple[Kind, State, str]:
         """The kind, a state that it breaks, and a remark on what else was swapped in that."""
         kinds = [kind for kind in _ORDER if self._changes(kind)]
         if not kinds:
@@ -167,23 +174,23 @@ class Blame:
         return self.search.attempt(self._with_kinds(kinds), title)
 
     def _with_kinds(self, kinds: Sequence[Kind]) -> State:
-        return self._swapped(self.good, [each for kind in kinds for each in self._changes(kind)])
+        return self._apply(self.good, [each for kind in kinds for each in self._changes(kind)])
 
     def _changes(self, kind: Kind) -> list[Change]:
         good, bad = self.good, self.bad
         if kind == "package":
-            held = good.held_packages.keys() | bad.held_packages.keys()
+            held = good.pinnable_packages.keys() | bad.pinnable_packages.keys()
             changes = differences.of_packages(good.packages, bad.packages)
             return [each for each in changes if each.name in held]
         if kind == "setting":
             return [
-                each for each in differences.of_settings(good, bad) if each.name not in _HARMLESS
+                each for each in differences.of_settings(good, bad) if each.name not in _IRRELEVANT
             ]
         if kind == "model":
             return list(differences.of_models(good, bad))
         return list((differences.of_code if kind == "commit" else differences.of_image)(good, bad))
 
-    def _swapped(self, state: State, changes: Sequence[Change], end: State | None = None) -> State:
+    def _apply(self, state: State, changes: Sequence[Change], end: State | None = None) -> State:
         end = end or self.bad
         for change in changes:
             if change.kind == "commit":
@@ -198,8 +205,8 @@ class Blame:
                 state = replace(state, **{part: values})  # type: ignore[arg-type]
         return state
 
-    def _within(self, changes: Sequence[Change], before: State) -> Finding:
-        states = [self._swapped(before, changes[:count]) for count in range(len(changes) + 1)]
+    def _bisect_changes(self, changes: Sequence[Change], before: State) -> Finding:
+        states = [self._apply(before, changes[:count]) for count in range(len(changes) + 1)]
         whole = counted(len(changes), f"changed {changes[0].kind}")
         first = self.search.first_bad(
             [each.name for each in changes],
@@ -207,7 +214,7 @@ class Blame:
         )
         change, before = changes[first - 1], states[first - 1]
         passed, failed = self.search.confirm(before, states[first], change.name)
-        moved = _moved(passed, failed)
+        moved = _changed_packages(passed, failed)
         if change.kind == "package":
             if failed.packages is not None and change.name not in moved:
                 raise NoCulpritError(
@@ -217,11 +224,8 @@ class Blame:
             # A release that needs newer versions of others brings them, and one may be the cause.
             brought = [each for each in changes[first:] if each.name in moved]
             title = f"only what {change.name} brings with it"
-            if (
-                brought
-                and self.search.attempt(self._swapped(before, brought), title) is Answer.FAILS
-            ):
-                return self._within(brought, before)
+            if brought and self.search.attempt(self._apply(before, brought), title) is Answer.FAILS:
+                return self._bisect_changes(brought, before)
             if change.after is None:
                 installed = failed.packages or {}
                 found = installed[change.name].label if change.name in installed else None
@@ -229,74 +233,73 @@ class Blame:
             moved.pop(change.name, None)
         reason = f"it passes without this change and fails with it: {failed.evidence}"
         return Finding(
-            change, reason + _brought(moved) + self._partners(changes[:first], states[0])
+            change,
+            reason + _side_effects(moved) + self._related_changes(changes[:first], states[0]),
         )
 
-    def _partners(self, changes: Sequence[Change], start: State) -> str:
+    def _related_changes(self, changes: Sequence[Change], start: State) -> str:
         """The last of the changes was tried on top of the others, and may need some of them."""
         *earlier, last = changes
 
         def with_some(count: int) -> Answer:
             title = f"{last.name} with {count} of the changes before it"
-            return self.search.attempt(self._swapped(start, [*earlier[:count], last]), title)
+            return self.search.attempt(self._apply(start, [*earlier[:count], last]), title)
 
         if not earlier or with_some(0) is not Answer.PASSES:
             return ""
-        good, bad = narrow(len(earlier), with_some)
+        good, bad = bisect(len(earlier), with_some)
         return f"; only together with the changed {' or '.join(c.name for c in earlier[good:bad])}"
 
-    def _within_commits(
+    def _bisect_commits(
         self, before: State, newer: State | None = None, kind: Kind = "setting"
     ) -> Finding:
         (change,) = self._changes("commit")
-        after = self._swapped(before, [change])
+        after = self._apply(before, [change])
         good, bad = before.code, after.code
         if good.commit is None or bad.commit is None or before.settings != after.settings:
             self.search.confirm(before, after, "the changed source")
             return Finding(change, "the two sources share no history in which to look further")
-        lineage = Lineage(self.search, self.search.lab.commits(before, after), after)
+        history = CommitSearch(self.search, self.search.runner.commits(before, after), after)
         either = (
-            replace(lineage, state=self._swapped(newer, [change]), older=after)
-            if newer
-            else lineage
+            replace(history, state=self._apply(newer, [change]), older=after) if newer else history
         )
         good, bad = either.breaking_step(good, bad)
         remark = ""
         if newer and self.search.attempt(either.at(good), name_of(good)) is Answer.PASSES:
-            lineage = either
+            history = either
         elif newer and kind == "setting" and len(self._changes(kind)) > 1:
-            return self._among_settings(name_of(bad))
+            return self._undo_each_setting(name_of(bad))
         elif newer:
             remark = (
                 f"; it is not the only cause, unless the changed {kind} came with it: "
                 "the commit before it does not pass with that"
             )
-        passed, failed = self.search.confirm(lineage.at(good), lineage.at(bad), name_of(bad))
+        passed, failed = self.search.confirm(history.at(good), history.at(bad), name_of(bad))
         reason = (
-            f"it passes before and fails after {lineage.describe(good, bad)}: {failed.evidence}"
+            f"it passes before and fails after {history.describe(good, bad)}: {failed.evidence}"
         )
         found = replace(change, before=good.label, after=bad.label)
-        return Finding(found, reason + _brought(_moved(passed, failed)) + remark)
+        return Finding(found, reason + _side_effects(_changed_packages(passed, failed)) + remark)
 
 
-def _aligned(state: State, other: State) -> State:
+def _with_versions_from(state: State, other: State) -> State:
     """With what only the other end has, so that a mix of the two gets no version of today's."""
     packages = dict(state.packages)
     # With none listed, as when set-up failed, today's versions are the very suspects.
-    for name, theirs in other.held_packages.items() if packages else ():
+    for name, theirs in other.pinnable_packages.items() if packages else ():
         # A version only limits what is installed anyway, but a URL would be installed.
         if name in packages or not theirs.url:
             packages[name] = structs.replace(packages.get(name, theirs), preinstalled=False)
     return replace(state, packages=packages, models={**other.models, **state.models})
 
 
-def _moved(before: Trial, after: Trial) -> dict[str, Change]:
+def _changed_packages(before: Trial, after: Trial) -> dict[str, Change]:
     """The packages that in fact differ, whatever was asked for."""
     if before.packages is None or after.packages is None:
         return {}
     return {each.name: each for each in differences.of_packages(before.packages, after.packages)}
 
 
-def _brought(moved: dict[str, Change], most: int = 6) -> str:
+def _side_effects(moved: dict[str, Change], most: int = 6) -> str:
     named = [f"{c.name} {c.before or '(none)'} → {c.after or '(none)'}" for c in moved.values()]
     return f"; it brings {some(named, most)}" if named else ""

@@ -21,7 +21,7 @@ class Commits:
     def parents(self, commit: str) -> list[str]:
         return git(self.repository, "rev-parse", f"{commit}^@").split()
 
-    def fork(self, a: str, b: str) -> str | None:
+    def merge_base(self, a: str, b: str) -> str | None:
         try:
             return git(self.repository, "merge-base", a, b).strip()
         except GitError:

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from matrixkit.explain.occasion import Occasion
+from matrixkit.explain.recorded_cell import RecordedCell
 from matrixkit.explain.state import State, comparable
 from matrixkit.model.provenance import Packages
 from matrixkit.source.revision import shown_url
@@ -24,7 +24,7 @@ class Change:
     after: str | None
 
 
-def changes(good: Occasion, bad: Occasion) -> list[Change]:
+def changes(good: RecordedCell, bad: RecordedCell) -> list[Change]:
     before, after = State.of(good), State.of(bad)
     found = [*of_code(before, after), *of_image(before, after)]
     # A cell that never started lists no packages, which does not mean that it had none.

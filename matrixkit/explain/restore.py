@@ -15,8 +15,8 @@ from msgspec.structs import replace
 from matrixkit.agent.masking import MASK
 from matrixkit.backends.registry import open_backends
 from matrixkit.config.lock import Lock
-from matrixkit.explain.occasion import Occasion
-from matrixkit.explain.state import Image, Source, State, unflattened
+from matrixkit.explain.recorded_cell import RecordedCell
+from matrixkit.explain.state import Image, Source, State, unflatten
 from matrixkit.model.cell import Cell
 from matrixkit.model.defect import HEAD_BYTES, Defect, DefectKind, defect_in
 from matrixkit.model.errors import MatrixkitError, UsageError
@@ -44,7 +44,7 @@ class Restored:
 @dataclass
 class Restorer:
     project: ProjectContext
-    occasion: Occasion
+    original: RecordedCell
     _trees: dict[Source, tuple[Tree, list[str]]] = field(default_factory=dict)
 
     @cached_property
@@ -54,19 +54,19 @@ class Restorer:
     def restore(self, state: State) -> Restored:
         _log.debug("restoring source %s on image %s", state.code.label, state.image.label)
         tree, gaps = self._tree(state.source)
-        settings = unflattened(state.settings)
+        settings = unflatten(state.settings)
         gaps = [*gaps, *_gaps_in(settings)]
         settings, image_gaps = self._with_image(settings, state.image)
         models = (
             replace(m, revision=state.models.get(m.name, m.revision)) for m in settings.models
         )
         settings = replace(settings, ref=state.pinned, models=tuple(models), manual=False)
-        settings = _with_packages(settings, state.held_packages)
-        if settings.devices == "all" and (count := self.occasion.host.get("device count")):
+        settings = _with_packages(settings, state.pinnable_packages)
+        if settings.devices == "all" and (count := self.original.host.get("device count")):
             # Or it would quietly take however many this machine has.
             settings = replace(settings, devices=int(count))
         defect = self._defect_in(tree)
-        cell = replace(self.occasion.cell, settings=settings, fallbacks=(), defect=defect)
+        cell = replace(self.original.cell, settings=settings, fallbacks=(), defect=defect)
         return Restored(cell, tree, Lock(images=state.image.bases), (*gaps, *image_gaps))
 
     def with_builds_following(self, good: State, bad: State) -> tuple[State, State]:
@@ -91,10 +91,10 @@ class Restorer:
 
     def _defect_in(self, tree: Tree) -> str | None:
         """The recorded defect, unless the script is in another state in this tree."""
-        cell = self.occasion.cell
+        cell = self.original.cell
         if cell.script_defect is None:
             return cell.defect
-        recorded, _ = self._tree(State.of(self.occasion).source)
+        recorded, _ = self._tree(State.of(self.original).source)
         script = cell.script_defect.script
         if _script_state(tree.files, script) != _script_state(recorded.files, script):
             return None
@@ -131,7 +131,9 @@ class Restorer:
         gaps += [
             f"the submodule {path}: its commit cannot be fetched" for path in tree.absent_submodules
         ]
-        return tree, _some(gaps) or ["the exact source: git checks some files out differently here"]
+        return tree, _truncated(gaps) or [
+            "the exact source: git checks some files out differently here"
+        ]
 
     def _with_image(self, settings: Settings, image: Image) -> tuple[Settings, list[str]]:
         settings = replace(settings, image=image.reference, build=image.build)
@@ -160,7 +162,7 @@ def package_gaps(wanted: Packages, found: Packages | None) -> list[str]:
     """How the packages that a restored cell ended up with differ from the recorded ones."""
     if found is None:
         return []
-    return _some(
+    return _truncated(
         [
             f"{name} {each.label}: "
             + (f"it is {found[name].label}" if name in found else "it is absent")
@@ -206,5 +208,5 @@ def _gaps_in(settings: Settings) -> list[str]:
     return gaps
 
 
-def _some(gaps: Sequence[str], most: int = 8) -> list[str]:
+def _truncated(gaps: Sequence[str], most: int = 8) -> list[str]:
     return [*gaps[:most], *([f"and {len(gaps) - most} more"] if len(gaps) > most else [])]

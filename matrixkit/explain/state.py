@@ -8,13 +8,13 @@ from typing import Any
 
 import msgspec
 
-from matrixkit.explain.occasion import Occasion
+from matrixkit.explain.recorded_cell import RecordedCell
 from matrixkit.model.provenance import Package, Packages
 from matrixkit.model.settings import Settings
 from matrixkit.record.uncommitted import SourceState
 
 # Other parts of the state stand for these.
-_ELSEWHERE = ("image", "build", "ref", "constraints")
+_TRACKED_SEPARATELY = ("image", "build", "ref", "constraints")
 _BY_KEY = ("env", "docker", "caches", "metrics")
 # In a step's `env`: whatever the cell's own `env` has under the same name.
 _INHERITED = "\0"
@@ -76,22 +76,22 @@ class State:
     settings: dict[str, Any]
 
     @classmethod
-    def of(cls, occasion: Occasion) -> State:
-        settings, known, state = occasion.settings, occasion.provenance, occasion.source
-        commit = occasion.record.plan.origin.commit
+    def of(cls, original: RecordedCell) -> State:
+        settings, known, state = original.settings, original.provenance, original.source
+        commit = original.record.plan.origin.commit
         return cls(
-            source=Source(commit, occasion.record.folder, state, state.changes if state else None),
+            source=Source(commit, original.record.folder, state, state.changes if state else None),
             pinned=known.commit or settings.ref,
             image=Image(
                 settings.image,
                 settings.build,
-                occasion.result.image,
+                original.result.image,
                 known.image_digest,
                 known.bases,
             ),
-            packages=occasion.packages or {},
+            packages=original.packages or {},
             models=known.models,
-            settings=flattened(settings),
+            settings=flatten(settings),
         )
 
     @property
@@ -100,7 +100,7 @@ class State:
         return Source(self.pinned) if self.pinned else self.source
 
     @property
-    def held_packages(self) -> Packages:
+    def pinnable_packages(self) -> Packages:
         """Those that neither the image nor the source decides."""
         return {name: each for name, each in self.packages.items() if can_be_held(each)}
 
@@ -109,8 +109,8 @@ def can_be_held(package: Package) -> bool:
     return not package.preinstalled and not package.local
 
 
-def flattened(settings: Settings) -> dict[str, Any]:
-    names = (name for name in Settings.__struct_fields__ if name not in _ELSEWHERE)
+def flatten(settings: Settings) -> dict[str, Any]:
+    names = (name for name in Settings.__struct_fields__ if name not in _TRACKED_SEPARATELY)
     flat = {name: msgspec.to_builtins(getattr(settings, name)) for name in names}
     for step in flat["setup"]:
         # Or one edit under `env` would be two differences, of which neither is whole.
@@ -121,7 +121,7 @@ def flattened(settings: Settings) -> dict[str, Any]:
     return flat
 
 
-def unflattened(flat: dict[str, Any]) -> Settings:
+def unflatten(flat: dict[str, Any]) -> Settings:
     nested: dict[str, Any] = {name: {} for name in _BY_KEY}
     for name, value in flat.items():
         outer, dot, key = name.partition(".")

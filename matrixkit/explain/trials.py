@@ -11,8 +11,8 @@ from msgspec import structs
 
 from matrixkit.explain.bisect import Answer
 from matrixkit.explain.commits import Commits
-from matrixkit.explain.installs import fetched_versions, refused_pins
-from matrixkit.explain.occasion import Occasion
+from matrixkit.explain.installer_logs import fetched_versions, refused_pins
+from matrixkit.explain.recorded_cell import RecordedCell
 from matrixkit.explain.restore import Restored, Restorer, package_gaps
 from matrixkit.explain.search import Trial
 from matrixkit.explain.state import State
@@ -24,7 +24,7 @@ from matrixkit.source.git import GitError
 
 
 @dataclass
-class Trials:
+class CellTrialRunner:
     restorer: Restorer
     execute: Callable[[Restored], Record]
     started: Callable[[int, str], None]
@@ -37,8 +37,8 @@ class Trials:
     count: int = 0
     # Enters the key of each set-up step. A snapshot from before the search may hold an older state
     # of something unrecorded, and the first change to cause a rebuild would be blamed for that.
-    _mark: str = field(default_factory=lambda: f"# search {secrets.token_hex(8)}")
-    _settled: list[tuple[State, State]] = field(default_factory=list)
+    _cache_buster: str = field(default_factory=lambda: f"# search {secrets.token_hex(8)}")
+    _resolved: list[tuple[State, State]] = field(default_factory=list)
 
     def commits(self, good: State, bad: State) -> Commits:
         repo = bad.settings["repo"] if bad.pinned else None
@@ -56,10 +56,10 @@ class Trials:
             record, gaps = self._run(state)
         except MatrixkitError as error:
             return Trial(Outcome(status=Status.ERROR, reason=error.problem))
-        ran = Occasion(record, *record.rows[0])
+        ran = RecordedCell(record, *record.rows[0])
         found = ran.packages or {}
         # One that is absent was not needed, as happens in a mix of the two ends.
-        wanted = {name: each for name, each in state.held_packages.items() if name in found}
+        wanted = {name: each for name, each in state.pinnable_packages.items() if name in found}
         fetched = {} if ran.result.attempts else fetched_versions(record)
         return Trial(
             ran.result.outcome, ran.packages, fetched, (*package_gaps(wanted, found), *gaps)
@@ -69,13 +69,13 @@ class Trials:
         self.ended(self.count, title, trial, answer)
 
     def _run(self, asked: State) -> tuple[Record, tuple[str, ...]]:
-        state = next((found for each, found in self._settled if each == asked), asked)
+        state = next((found for each, found in self._resolved if each == asked), asked)
         while True:
             restored = self._restored(state)
             record = self.execute(restored)
             # Where the source or another package asks for another version, that comes with it.
-            if not (refused := refused_pins(record) & state.held_packages.keys()):
-                self._settled.append((asked, state))
+            if not (refused := refused_pins(record) & state.pinnable_packages.keys()):
+                self._resolved.append((asked, state))
                 return record, restored.gaps
             self.note(f"again, as set-up cannot have that version of {', '.join(sorted(refused))}")
             kept = {n: p for n, p in state.packages.items() if n not in refused}
@@ -96,8 +96,8 @@ class Trials:
             quarantine=None,
             skip=None,
             # So that one failure has one cause, whichever end the other settings are from.
-            log_rules=self.restorer.occasion.settings.log_rules,
+            log_rules=self.restorer.original.settings.log_rules,
             offline=settings.offline or self.offline,
-            constraints=(self._mark, *settings.constraints),
+            constraints=(self._cache_buster, *settings.constraints),
         )
         return replace(restored, cell=structs.replace(restored.cell, settings=settings))

@@ -19,20 +19,22 @@ _CRASHES = (
     # Rust and Go.
     *(b" panicked at ", b"\npanic: "),
 )
-_SEAM = 64
+_OVERLAP = 64
 
 
 def crash_warnings(output: Iterable[bytes], cancel: threading.Event | None = None) -> list[str]:
     """The warnings quote only our own list, so they hold nothing that could be a secret."""
     has_traceback = False
     crash: bytes | None = None
-    seam = b"\n"
+    overlap = b"\n"
     for block in output:
-        data = seam + block
-        seam = data[-_SEAM:]
+        data = overlap + block
+        overlap = data[-_OVERLAP:]
         absent: set[int] = set()
-        has_traceback = has_traceback or _holds(data, _TRACEBACK, absent)
-        crash = crash or next((sign for sign in _CRASHES if _holds(data, sign, absent)), None)
+        has_traceback = has_traceback or _contains(data, _TRACEBACK, absent)
+        crash = crash or next(
+            (marker for marker in _CRASHES if _contains(data, marker, absent)), None
+        )
         if cancel and cancel.is_set():
             break
     warnings = ["it passed, but its log holds a traceback"] if has_traceback else []
@@ -42,13 +44,13 @@ def crash_warnings(output: Iterable[bytes], cancel: threading.Event | None = Non
     return warnings
 
 
-def _holds(data: bytes, sign: bytes, absent: set[int]) -> bool:
+def _contains(data: bytes, marker: bytes, absent: set[int]) -> bool:
     """Whether the sign is in the data. `absent` collects the bytes that the data lacks."""
-    if not absent.isdisjoint(sign):
+    if not absent.isdisjoint(marker):
         return False
     # A search for one byte is many times quicker, and most logs lack some letter.
-    for byte in sign:
+    for byte in marker:
         if byte not in data:
             absent.add(byte)
             return False
-    return sign in data
+    return marker in data

@@ -9,10 +9,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from matrixkit.agent.masking import Secrets
-from matrixkit.judge.excerpt import around_match, shown
+from matrixkit.judge.excerpt import around_match, masked_text
+from matrixkit.judge.log_tail import LogTail, shortened
 from matrixkit.judge.rules import BUILT_IN
 from matrixkit.judge.search import Findings, Query, search
-from matrixkit.judge.transcript import Transcript, shortened
 from matrixkit.model.errors import MachineError, StoppedError
 from matrixkit.model.settings import LogRule
 from matrixkit.model.text import one_line, plain
@@ -24,7 +24,7 @@ _VERY_END = 5
 _PIPE_MESSAGE = re.compile(r"matrixkit: ([^\n]{1,300}, line \d+: a pipe hid [^\n]*)")
 
 # Where nothing was raised, the best of these says more than a launcher's last line.
-_LAST_WORDS = (
+_FALLBACK_PATTERNS = (
     re.compile(r"Fatal Python error|panicked at"),
     re.compile(r"Signal \d+ \(SIG\w+\) received|terminated with signal"),
     re.compile(r"failed \(exitcode: "),
@@ -44,9 +44,9 @@ class Evidence:
     pipe: str | None = None
 
 
-def explain(
+def find_evidence(
     text: str,
-    own_rules: Sequence[LogRule],
+    user_rules: Sequence[LogRule],
     *,
     before: str = "",
     secrets: Secrets | None = None,
@@ -60,22 +60,22 @@ def explain(
         pipe = one_line(secrets.mask_text(messages[-1]), 500)
         text = _PIPE_MESSAGE.sub("", text)
     found_lines = [line.span() for line in re.finditer(r"[^\n]+", text)]
-    log = Transcript([shortened(text[start:end]) for start, end in found_lines])
-    findings = _search(own_rules, text, cancel)
+    log = LogTail([shortened(text[start:end]) for start, end in found_lines])
+    findings = _search(user_rules, text, cancel)
     starts = [start for start, _ in found_lines]
     span: tuple[int, int] | None
     rule: LogRule | None
-    if own := _by_own_rules(log, own_rules, findings, starts):
+    if own := _by_user_rules(log, user_rules, findings, starts):
         span, rule = own
     else:
-        at, rule = _by_table(log) or (_last_words(log), None)
+        at, rule = _by_built_in_rules(log) or (_fallback_line(log), None)
         span = None if at is None else _span_of(rule, log.lines[at], *found_lines[at])
     # With no error to show, a writer whose reader stopped early has only cut-off output.
     is_unclear = pipe and "stopped early" in pipe and rule is None and log.final is None
     if span is None or is_unclear:
         return Evidence(pipe, rule, findings.too_slow)
     excerpts = around_match(before + text, len(before) + span[0], len(before) + span[1])
-    return Evidence(one_line(shown(excerpts, secrets)), rule, findings.too_slow, pipe)
+    return Evidence(one_line(masked_text(excerpts, secrets)), rule, findings.too_slow, pipe)
 
 
 def _printable(text: str) -> str:
@@ -94,8 +94,8 @@ def _search(rules: Sequence[LogRule], text: str, cancel: threading.Event | None)
         return Findings()
 
 
-def _by_own_rules(
-    log: Transcript, rules: Sequence[LogRule], findings: Findings, line_starts: Sequence[int]
+def _by_user_rules(
+    log: LogTail, rules: Sequence[LogRule], findings: Findings, line_starts: Sequence[int]
 ) -> tuple[tuple[int, int], LogRule] | None:
     for rule in reversed(rules):
         for match in findings.found.get(("log_rules", rule.pattern), []):
@@ -115,13 +115,13 @@ def _span_of(rule: LogRule | None, line: str, start: int, end: int) -> tuple[int
     return offset + match.start(), offset + match.start()
 
 
-def _by_table(log: Transcript) -> tuple[int, LogRule | None] | None:
+def _by_built_in_rules(log: LogTail) -> tuple[int, LogRule | None] | None:
     if log.final in log.assertions:
         return None
     for rule in BUILT_IN:
         pattern = re.compile(rule.pattern)
-        for at in log.suspects:
-            if not (pattern.search(log.lines[at]) and _ended_it(log, at, rule)):
+        for at in log.candidates:
+            if not (pattern.search(log.lines[at]) and _caused_failure(log, at, rule)):
                 continue
             if rule.fault == "transient" and log.assertions:
                 # Another attempt might hide it.
@@ -130,22 +130,22 @@ def _by_table(log: Transcript) -> tuple[int, LogRule | None] | None:
     return None
 
 
-def _ended_it(log: Transcript, at: int, rule: LogRule) -> bool:
+def _caused_failure(log: LogTail, at: int, rule: LogRule) -> bool:
     """Whether the job is likely to have failed by this line, and not gone on after it."""
-    if rule.fault == "transient" and log.was_outlived(at):
+    if rule.fault == "transient" and log.continued_after(at):
         return False
     if log.is_raised(at) or (len(log.lines) - at <= _VERY_END and not log.from_pytest):
         return True
-    return rule.fault == "code" and log.final is None and log.last_trailer >= at
+    return rule.fault == "code" and log.final is None and log.last_secondary >= at
 
 
-def _last_words(log: Transcript) -> int | None:
+def _fallback_line(log: LogTail) -> int | None:
     transient = (rule.pattern for rule in BUILT_IN if rule.fault == "transient")
     if log.final is not None:
         is_fault = any(re.search(pattern, log.lines[log.final]) for pattern in transient)
-        if log.final in log.assertions or not (is_fault and log.was_outlived(log.final)):
+        if log.final in log.assertions or not (is_fault and log.continued_after(log.final)):
             return log.final
-    found = (_last(log.lines, pattern) for pattern in _LAST_WORDS)
+    found = (_last(log.lines, pattern) for pattern in _FALLBACK_PATTERNS)
     return next((at for at in found if at is not None), None)
 
 

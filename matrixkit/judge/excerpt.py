@@ -42,5 +42,5 @@ def around_match(text: str, start: int, end: int) -> list[Excerpt]:
     return [Excerpt.of(text, first, first + _HALF), ending]
 
 
-def shown(excerpts: list[Excerpt], secrets: Secrets) -> str:
+def masked_text(excerpts: list[Excerpt], secrets: Secrets) -> str:
     return " … ".join(excerpt.masked(secrets) for excerpt in excerpts)

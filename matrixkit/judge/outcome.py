@@ -14,9 +14,9 @@ from matrixkit.agent.supervise import DIAGNOSIS_MARK, Limits, Stop
 from matrixkit.executors.protocol import Exit
 from matrixkit.executors.running import Ending, file_fault
 from matrixkit.judge import rules
-from matrixkit.judge.evidence import TAIL_BYTES, Evidence, explain
+from matrixkit.judge.evidence import TAIL_BYTES, Evidence, find_evidence
+from matrixkit.judge.log_tail import lines_of
 from matrixkit.judge.search import SLOW_FIX, slow_pattern
-from matrixkit.judge.transcript import lines_of
 from matrixkit.model.result import Outcome, Status
 from matrixkit.model.settings import Settings
 from matrixkit.model.text import duration, one_line
@@ -26,14 +26,14 @@ PASSED = Outcome(status=Status.PASSED, exit_code=0)
 
 
 @dataclass(frozen=True)
-class Circumstances:
+class JobContext:
     settings: Settings
     limits: Limits
     has_devices: bool = False
     shares_network: bool = False
 
 
-def judge(ending: Ending, around: Circumstances) -> Outcome:
+def judge(ending: Ending, context: JobContext) -> Outcome:
     _log.debug("judging %s, which ended with %s", ending.log.path, ending.how)
     if ending.how is Stop.CANCELLED:
         return Outcome.cancelled("stopped")
@@ -42,14 +42,16 @@ def judge(ending: Ending, around: Circumstances) -> Outcome:
     if ending.succeeded:
         return PASSED
     if isinstance(ending.how, Stop):
-        return _overdue(ending.how, tail(ending.log.path, TAIL_BYTES, ending.start), around.limits)
+        return _timed_out(
+            ending.how, tail(ending.log.path, TAIL_BYTES, ending.start), context.limits
+        )
     if ending.overran:
-        return _overran(ending.overran, ending.how, around.limits)
-    return _failed(ending.how, ending, around)
+        return _overran(ending.overran, ending.how, context.limits)
+    return _failed(ending.how, ending, context)
 
 
-def judge_step(ending: Ending, around: Circumstances, title: str) -> Outcome:
-    outcome = judge(ending, around)
+def judge_step(ending: Ending, context: JobContext, title: str) -> Outcome:
+    outcome = judge(ending, context)
     if not outcome.status.is_red:
         return outcome
     outcome = replace(
@@ -64,8 +66,8 @@ def judge_step(ending: Ending, around: Circumstances, title: str) -> Outcome:
     return outcome
 
 
-def judge_preflight(ending: Ending, around: Circumstances) -> Outcome:
-    outcome = judge(ending, around)
+def judge_preflight(ending: Ending, context: JobContext) -> Outcome:
+    outcome = judge(ending, context)
     if not outcome.status.is_red or ending.log.error:
         return outcome
     return replace(
@@ -77,7 +79,7 @@ def judge_preflight(ending: Ending, around: Circumstances) -> Outcome:
     )
 
 
-def _overdue(stop: Stop, output: str, limits: Limits) -> Outcome:
+def _timed_out(stop: Stop, output: str, limits: Limits) -> Outcome:
     lines = lines_of(output.partition(DIAGNOSIS_MARK)[0])
     last = f"its last line was: {one_line(lines[-1], 200)}" if lines else "it printed nothing"
     if stop is Stop.SILENCE:
@@ -102,15 +104,15 @@ def _overran(stop: Stop, end: Exit, limits: Limits) -> Outcome:
     else:
         what, limit = f"it ran for {duration(end.seconds)}", limits.total
     reason = f"{what}, over its limit of {duration(limit or 0)}"
-    return replace(_overdue(stop, "", limits), reason=reason)
+    return replace(_timed_out(stop, "", limits), reason=reason)
 
 
-def _failed(end: Exit, ending: Ending, around: Circumstances) -> Outcome:
+def _failed(end: Exit, ending: Ending, context: JobContext) -> Outcome:
     failed = Outcome(status=Status.FAILED, cause="test", exit_code=end.code)
     if end.problem:
         return replace(failed, cause="script", reason=end.problem)
     if end.out_of_memory:
-        limit = around.settings.memory if around.settings.in_container else None
+        limit = context.settings.memory if context.settings.in_container else None
         where = f"its limit of {limit / 2**20:.0f} MiB" if limit else "this machine's memory"
         return replace(
             failed,
@@ -118,8 +120,8 @@ def _failed(end: Exit, ending: Ending, around: Circumstances) -> Outcome:
             reason=f"the kernel killed a process for going over {where}",
             fix="raise memory" if limit else "use less host memory, or lower max_parallel",
         )
-    found = _evidence(ending, around.settings)
-    outcome = _by_evidence(failed, found, around)
+    found = _evidence(ending, context.settings)
+    outcome = _by_evidence(failed, found, context)
     if found.too_slow:
         return replace(outcome, fix=f"{slow_pattern(found.too_slow)}; {SLOW_FIX}")
     return outcome
@@ -129,7 +131,7 @@ def _evidence(ending: Ending, settings: Settings) -> Evidence:
     log = ending.log
     start = max(ending.printed_start, log.printed_size - TAIL_BYTES - CONTEXT)
     output = b"".join(log.printed(start))
-    return explain(
+    return find_evidence(
         output[-TAIL_BYTES:].decode(errors="replace"),
         settings.log_rules,
         before=output[:-TAIL_BYTES].decode(errors="replace"),
@@ -138,21 +140,21 @@ def _evidence(ending: Ending, settings: Settings) -> Evidence:
     )
 
 
-def _by_evidence(failed: Outcome, found: Evidence, around: Circumstances) -> Outcome:
+def _by_evidence(failed: Outcome, found: Evidence, context: JobContext) -> Outcome:
     _log.debug("the log rule that applies is %s", found.rule)
     if (rule := found.rule) is None:
         return replace(failed, reason=_plain_reason(failed.exit_code, found.line), fix=found.pipe)
     failed = replace(failed, cause=rule.cause, reason=found.line, fix=rule.fix)
-    if rule is rules.NO_GPU and not around.has_devices:
+    if rule is rules.NO_GPU and not context.has_devices:
         return replace(failed, fix="the cell leased no device; set accelerator")
     # On a network of its own, the cell clashed with itself.
-    if rule.fault == "code" or (rule is rules.PORT and not around.shares_network):
+    if rule.fault == "code" or (rule is rules.PORT and not context.shares_network):
         return failed
     return replace(
         failed,
         status=Status.ERROR,
         transient=rule.fault == "transient",
-        sick=rule.fault == "machine" and rule.cause == "device" and around.has_devices,
+        sick=rule.fault == "machine" and rule.cause == "device" and context.has_devices,
     )
 
 

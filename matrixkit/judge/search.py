@@ -29,7 +29,7 @@ _START = (
     "from matrixkit.judge.search_process import main; main()"
 )
 # Once the run is stopped, this is enough for an ordinary log, whose cell then keeps its verdict.
-_LAST_SECONDS = 1.5
+_GRACE_SECONDS = 1.5
 if sys.platform == "win32":
     _OUT_OF_TIME = 1
 else:
@@ -69,15 +69,15 @@ def search(
         )
     finally:
         os.close(reader)
-    printed, said = _wait(process, cancel)
+    stdout, stderr = _wait(process, cancel)
     feeder.join()
     _log.debug("the search for %d patterns exited with %d", len(queries), process.returncode)
     if errors:
         raise errors[0]
     if process.returncode not in (0, _OUT_OF_TIME):
-        problem = one_line(os.fsdecode(said)[-200:]) or f"status {process.returncode}"
+        problem = one_line(os.fsdecode(stderr)[-200:]) or f"status {process.returncode}"
         raise MachineError(f"the search of its output failed: {problem}", cause="host")
-    return _findings(printed, timed_out=process.returncode == _OUT_OF_TIME)
+    return _findings(stdout, timed_out=process.returncode == _OUT_OF_TIME)
 
 
 def _feed(
@@ -97,15 +97,15 @@ def _wait(process: subprocess.Popen[bytes], cancel: threading.Event | None) -> t
         with suppress(subprocess.TimeoutExpired):
             return process.communicate(timeout=0.1)
         if deadline is None and cancel and cancel.is_set():
-            deadline = time.monotonic() + _LAST_SECONDS
+            deadline = time.monotonic() + _GRACE_SECONDS
     process.kill()
     process.communicate()
     raise StoppedError
 
 
-def _findings(printed: bytes, *, timed_out: bool) -> Findings:
+def _findings(stdout: bytes, *, timed_out: bool) -> Findings:
     findings = Findings()
-    for line in printed.splitlines():
+    for line in stdout.splitlines():
         event, key, pattern, *details = json.loads(line)
         if event == "found":
             findings.found[key, pattern] = [Excerpt(*each) for each in details[0]]

@@ -80,7 +80,7 @@ class Search:
 
     def report(self) -> None:
         if self.found is not None:
-            _tell("found", self.key, self.source, self.found)
+            _report_event("found", self.key, self.source, self.found)
 
     def _matches(self, window: Window) -> Iterator[re.Match[str]]:
         matches = self._pattern.matches(window.text, window.start + self._overhang)
@@ -88,7 +88,7 @@ class Search:
 
     @contextmanager
     def _time_limit(self, characters: int) -> Iterator[None]:
-        _tell("searching", self.key, self.source)
+        _report_event("searching", self.key, self.source)
         allowed = self._seconds_left + characters * _SECONDS_PER_CHARACTER
         started = time.process_time()
         _end_process_after(allowed)
@@ -141,7 +141,7 @@ def _windows(stream: IO[bytes]) -> Iterator[Window]:
     yield Window(text, start, len(text) + 1)
 
 
-def _tell(*event: object) -> None:
+def _report_event(*event: object) -> None:
     print(json.dumps(event), flush=True)
 
 

@@ -26,12 +26,12 @@ def read_command_line() -> argparse.Namespace:
     # Only so that it is not read as `-t s`.
     parser.add_argument("-ts", action="store_true")
     words = list(takewhile(lambda word: word != "--", sys.argv[1:]))
-    given, _ = parser.parse_known_args(words)
-    given.posargs = sys.argv[len(words) + 2 :]
-    given.runs_nothing = bool(given.list or given.usage or given.install_only)
-    if given.sessions is None and os.environ.get("NOXSESSION"):
-        given.sessions = os.environ["NOXSESSION"].split(",")
+    args, _ = parser.parse_known_args(words)
+    args.posargs = sys.argv[len(words) + 2 :]
+    args.runs_nothing = bool(args.list or args.usage or args.install_only)
+    if args.sessions is None and os.environ.get("NOXSESSION"):
+        args.sessions = os.environ["NOXSESSION"].split(",")
     pythons = os.environ.get("NOXFORCEPYTHON") or os.environ.get("NOXPYTHON")
-    if given.pythons is None and pythons:
-        given.pythons = pythons.split(",")
-    return given
+    if args.pythons is None and pythons:
+        args.pythons = pythons.split(",")
+    return args

@@ -17,15 +17,15 @@ from pathlib import Path
 
 import nox
 
-from matrixkit.cli.starting import RunStart
+from matrixkit.cli.run_start import RunStart
 from matrixkit.model.errors import UsageError
 from matrixkit.nox import keywords
 from matrixkit.nox.cells import (
-    Answer,
-    Cells,
     NoxRequest,
-    errors_end_nox,
-    is_our_name,
+    NoxRun,
+    SessionResult,
+    exit_on_error,
+    names_cells,
 )
 from matrixkit.plan import patterns
 from matrixkit.plan.project import Project
@@ -39,12 +39,12 @@ _NOTICE = (
 )
 
 
-def register(project: Project, given: argparse.Namespace, start: RunStart) -> None:
-    if not given.parallel_worker:
+def register(project: Project, args: argparse.Namespace, start: RunStart) -> None:
+    if not args.parallel_worker:
         print(_NOTICE.format(version("nox")), file=sys.stderr)
-    sessions = _Sessions(project, given, start)
+    sessions = _Sessions(project, args, start)
     # Or --python would drop these sessions, and Nox be green on those that are left.
-    pythons = given.pythons or nox.options.pythons or [False]
+    pythons = args.pythons or nox.options.pythons or [False]
     for name, tags in sessions.names().items():
         decorator = nox.session(
             name=name, python=pythons[0], venv_backend="none", tags=tags, default=False
@@ -53,34 +53,34 @@ def register(project: Project, given: argparse.Namespace, start: RunStart) -> No
 
 
 class _Sessions:
-    def __init__(self, project: Project, given: argparse.Namespace, start: RunStart) -> None:
+    def __init__(self, project: Project, args: argparse.Namespace, start: RunStart) -> None:
         self._start = start
         self._project = project
-        self._given = given
-        self._noxfile = Path(given.noxfile).name
-        self._cells = Cells(project, start)
+        self._args = args
+        self._noxfile = Path(args.noxfile).name
+        self._nox_run = NoxRun(project, start)
         self._has_begun = False
         # The cells that were asked for, and those of them that are still to be run.
-        self._asked: set[str] = set()
+        self._requested: set[str] = set()
         self._pending: dict[str, None] = {}
-        self._answers: dict[str, Answer] = {}
+        self._results: dict[str, SessionResult] = {}
 
     def names(self) -> dict[str, tuple[str, ...]]:
         """The sessions to register, each with its tags."""
-        given = self._given
+        args = self._args
         found: dict[str, tuple[str, ...]] = dict.fromkeys(self._names_in_noxfile(), ())
-        if given.tags or given.keywords:
+        if args.tags or args.keywords:
             ids = self._chosen_cells()
-        elif given.sessions:
+        elif args.sessions:
             # Bad patterns are refused before any session runs.
             self._chosen_cells()
             # No other cell: Nox would take `examples(3.10)` for `examples(3.1)` too.
-            return found | dict.fromkeys(filter(is_our_name, given.sessions), ())
+            return found | dict.fromkeys(filter(names_cells, args.sessions), ())
         else:
             ids = list(self._project.cells)
-        if ids and given.keywords and not keywords.suits_nox(given.keywords):
+        if ids and args.keywords and not keywords.nox_can_parse(args.keywords):
             raise UsageError(
-                f"this Nox cannot read -k {given.keywords!r}", "choose the cells with -s"
+                f"this Nox cannot read -k {args.keywords!r}", "choose the cells with -s"
             )
         for cell_id in ids:
             found[patterns.session_name(cell_id)] = self._project.cells[cell_id].settings.tags
@@ -88,15 +88,15 @@ class _Sessions:
 
     def function(self, name: str) -> Callable[[nox.Session], None]:
         def run_cells(session: nox.Session) -> None:
-            if self._given.install_only:
+            if self._args.install_only:
                 session.skip("--install-only runs no cell")
-            with errors_end_nox():
-                answers = self._run(name, session)
-            red = [answer for answer in answers if answer.is_red]
+            with exit_on_error():
+                results = self._run_cells(name, session)
+            red = [session_result for session_result in results if session_result.is_red]
             if red:
-                session.error(f"{len(red)} of {len(answers)} did not pass: {red[0].reason}")
-            if all(answer.status == "SKIPPED" for answer in answers):
-                session.skip(answers[0].reason if answers else "no cell is selected")
+                session.error(f"{len(red)} of {len(results)} did not pass: {red[0].reason}")
+            if all(session_result.status == "SKIPPED" for session_result in results):
+                session.skip(results[0].reason if results else "no cell is selected")
 
         return run_cells
 
@@ -110,13 +110,13 @@ class _Sessions:
 
     def _choice(self) -> tuple[list[str], list[str], str | None]:
         """Names, tags and keywords. As in Nox, the noxfile's count only if none is given."""
-        given = self._given
-        source = given if given.sessions or given.tags or given.keywords else nox.options
+        args = self._args
+        source = args if args.sessions or args.tags or args.keywords else nox.options
         return list(source.sessions or ()), list(source.tags or ()), source.keywords
 
     def _chosen_cells(self) -> list[str]:
         names, tags, expression = self._choice()
-        named = [each for name in names for each in self._cells.expand(name) or ()]
+        named = [each for name in names for each in self._nox_run.expand(name) or ()]
         if not tags and not expression:
             return list(dict.fromkeys(named))
         chosen = []
@@ -129,9 +129,9 @@ class _Sessions:
                 chosen.append(cell_id)
         return chosen
 
-    def _run(self, name: str, session: nox.Session) -> list[Answer]:
+    def _run_cells(self, name: str, session: nox.Session) -> list[SessionResult]:
         ids = patterns.matches("*" if name == patterns.SESSION else name, self._project.cells)
-        if not ids or not self._asked.issuperset(ids):
+        if not ids or not self._requested.issuperset(ids):
             self._begin_run(name, ids, session)
         following = self._following(name)
         for cell_id in ids:
@@ -139,8 +139,8 @@ class _Sessions:
                 del self._pending[cell_id]
                 is_last = not self._pending
                 others = [each for each in following if each in self._pending]
-                self._answers[cell_id] = self._cells.run(cell_id, others, is_last=is_last)
-        return [self._answers[each] for each in ids if each in self._answers]
+                self._results[cell_id] = self._nox_run.run(cell_id, others, is_last=is_last)
+        return [self._results[each] for each in ids if each in self._results]
 
     def _begin_run(self, name: str, ids: list[str], session: nox.Session) -> None:
         if self._pending:
@@ -149,18 +149,18 @@ class _Sessions:
                 "name it with -s as well",
             )
         if self._has_begun:
-            self._cells = Cells(self._project, self._start)
+            self._nox_run = NoxRun(self._project, self._start)
             chosen = []
         else:
             chosen = self._chosen_cells()
         self._has_begun = True
         if not ids or not set(chosen).issuperset(ids):
             # By `requires` or `notify`.
-            chosen = [*(self._cells.expand(name) or ()), *chosen]
-        new = [each for each in dict.fromkeys(chosen) if each not in self._answers]
-        self._asked.update(new)
-        self._cells.other_session_starts()
-        self._pending = dict.fromkeys(self._cells.queued(new, self._request(session)))
+            chosen = [*(self._nox_run.expand(name) or ()), *chosen]
+        new = [each for each in dict.fromkeys(chosen) if each not in self._results]
+        self._requested.update(new)
+        self._nox_run.other_session_starts()
+        self._pending = dict.fromkeys(self._nox_run.queued(new, self._request(session)))
 
     def _following(self, name: str) -> list[str]:
         """The pending cells that can start now, as no session of the user's comes before them."""
@@ -168,19 +168,19 @@ class _Sessions:
         if tags or expression:
             return list(self._pending)
         later = names[names.index(name) :] if name in names else [name]
-        adjacent = takewhile(is_our_name, later)
-        ids = {each for other in adjacent for each in self._cells.expand(other) or ()}
+        adjacent = takewhile(names_cells, later)
+        ids = {each for other in adjacent for each in self._nox_run.expand(other) or ()}
         return [each for each in self._pending if each in ids]
 
     def _request(self, session: nox.Session) -> NoxRequest:
-        given = self._given
-        jobs = str(given.parallel or getattr(nox.options, "parallel", None))
+        args = self._args
+        jobs = str(args.parallel or getattr(nox.options, "parallel", None))
         return NoxRequest(
             arguments=list(session.posargs),
             jobs=int(jobs) if jobs.isdigit() else None,
-            stop_on_first_error=bool(given.stop_on_first_error or nox.options.stop_on_first_error),
+            stop_on_first_error=bool(args.stop_on_first_error or nox.options.stop_on_first_error),
             invoked_from=session.invoked_from,
-            noxfile=os.path.join(session.invoked_from, given.noxfile),
+            noxfile=os.path.join(session.invoked_from, args.noxfile),
             runs_nothing=False,
             tags=self._choice()[1],
         )

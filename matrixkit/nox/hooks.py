@@ -24,11 +24,11 @@ from matrixkit.model.errors import UsageError
 from matrixkit.model.gc import without_garbage_collection
 from matrixkit.nox import keywords
 from matrixkit.nox.cells import (
-    Answer,
     NoSessionsError,
     NoxRequest,
-    errors_end_nox,
-    is_our_name,
+    SessionResult,
+    exit_on_error,
+    names_cells,
 )
 from matrixkit.plan.patterns import SESSION
 
@@ -47,27 +47,27 @@ _ORIGINALS: dict[str, Callable[..., Any]] = {
 }
 
 
-class CellRun(Protocol):
-    """What the hooks ask of `cells.Cells`."""
+class HookTarget(Protocol):
+    """What the hooks ask of `cells.NoxRun`."""
 
     def expand(self, name: str) -> list[str] | None: ...
 
     def queued(self, ids: Sequence[str], request: NoxRequest) -> list[str]: ...
 
-    def run(self, cell_id: str, following: Sequence[str], *, is_last: bool) -> Answer: ...
+    def run(self, cell_id: str, following: Sequence[str], *, is_last: bool) -> SessionResult: ...
 
     def other_session_starts(self) -> None: ...
 
     def nox_stops(self, *, interrupted: bool) -> None: ...
 
-    def refuse_bare(self, name: str) -> None: ...
+    def reject_bare_pattern(self, name: str) -> None: ...
 
 
 class Hooks:
     """Nox may load several noxfiles in one process, so the last installed takes over."""
 
-    def __init__(self, cells: CellRun, function: Callable[..., Any]) -> None:
-        self._cells = cells
+    def __init__(self, cells: HookTarget, function: Callable[..., Any]) -> None:
+        self._run = cells
         self._function = function
         self._runners: dict[str, SessionRunner] = {}
         self._ids: dict[SessionRunner, str] = {}
@@ -75,11 +75,11 @@ class Hooks:
         self._request: NoxRequest | None = None
         self._named = False
         # The cells that were asked for, and those of them that the options after `--` left.
-        self._asked: list[str] | None = None
-        self._staying: set[str] = set()
-        self._answered: set[str] = set()
+        self._requested: list[str] | None = None
+        self._selected: set[str] = set()
+        self._started: set[str] = set()
 
-    def install(self, guard: Guard = errors_end_nox) -> None:
+    def install(self, guard: Guard = exit_on_error) -> None:
         """Replace Nox's methods. Each call of one runs inside `guard`."""
         for name, owner in _OWNERS.items():
             setattr(owner, name, _as_method(getattr(self, name), _ORIGINALS[name], guard))
@@ -89,21 +89,21 @@ class Hooks:
         for name, owner in _OWNERS.items():
             setattr(owner, name, _ORIGINALS[name])
 
-    def make_session(self, manifest: Any, name: str, func: Any, *more: Any, **named: Any) -> Any:
+    def make_session(self, manifest: Any, name: str, func: Any, *args: Any, **named: Any) -> Any:
         if name != SESSION:
-            return _ORIGINALS["make_session"](manifest, name, func, *more, **named)
+            return _ORIGINALS["make_session"](manifest, name, func, *args, **named)
         if inspect.unwrap(func) is not self._function:
             raise _name_taken()
         config = manifest._config
-        if config.keywords and not keywords.suits_nox(config.keywords):
-            # Nox would refuse or misread it, so `_narrow` applies it.
+        if config.keywords and not keywords.nox_can_parse(config.keywords):
+            # Nox would refuse or misread it, so `_apply_filters` applies it.
             self._keywords = config.keywords
             config.keywords = "True"
         # A cell's Python is its image's, so --force-python must not make copies of it.
         extra_pythons = config.extra_pythons
         config.extra_pythons = None
         with without_garbage_collection():
-            runners = _ORIGINALS["make_session"](manifest, name, func, *more, **named)
+            runners = _ORIGINALS["make_session"](manifest, name, func, *args, **named)
         config.extra_pythons = extra_pythons
         # Or --python would drop every cell, and Nox be green on the sessions that are left.
         if config.pythons:
@@ -113,113 +113,115 @@ class Hooks:
         self._ids = {runner: cell for cell, runner in self._runners.items()}
         return runners
 
-    def filter_by_name(self, manifest: Any, given: Iterable[str], *more: Any, **named: Any) -> None:
+    def filter_by_name(self, manifest: Any, given: Iterable[str], *args: Any, **named: Any) -> None:
         self._named = True
         theirs = [each for each in manifest._queue if each not in self._ids]
         everything = manifest._all_sessions
         queue = []
         for name in _names(manifest._config, given):
-            if (ids := self._cells.expand(name)) is not None:
+            if (ids := self._run.expand(name)) is not None:
                 queue += [self._runners[each] for each in ids]
                 continue
             manifest._queue = manifest._all_sessions = theirs
             try:
-                _ORIGINALS["filter_by_name"](manifest, [name], *more, **named)
+                _ORIGINALS["filter_by_name"](manifest, [name], *args, **named)
             except KeyError:
-                self._cells.refuse_bare(name)
+                self._run.reject_bare_pattern(name)
                 raise
             finally:
                 manifest._all_sessions = everything
             queue += manifest._queue
         manifest._queue = list(dict.fromkeys(queue))
 
-    def add_dependencies(self, manifest: Any, *more: Any, **named: Any) -> None:
-        if self._asked is None:
-            self._narrow(manifest)
+    def add_dependencies(self, manifest: Any, *args: Any, **named: Any) -> None:
+        if self._requested is None:
+            self._apply_filters(manifest)
         # Nox parses every session's name for this, which is slow at ten thousand cells.
-        if more or named or any(each.func.requires for each in manifest._queue):
-            _ORIGINALS["add_dependencies"](manifest, *more, **named)
+        if args or named or any(each.func.requires for each in manifest._queue):
+            _ORIGINALS["add_dependencies"](manifest, *args, **named)
         # Nox calls this again for a notified session, which may require cells.
         self._select(manifest, self._queued_cells(manifest))
 
     def list_all_sessions(self, manifest: Any) -> Iterable[tuple[SessionRunner, bool]]:
         # Under --no-dependencies, this is the only call that follows the filters.
-        self._settle(manifest)
+        self._ensure_selected(manifest)
         queued = set(manifest._queue)
         return ((each, each in queued) for each in manifest._all_sessions)
 
-    def get_direct_dependencies(self, runner: Any, *more: Any, **named: Any) -> Iterator[Any]:
+    def get_direct_dependencies(self, runner: Any, *args: Any, **named: Any) -> Iterator[Any]:
         for name in runner.func.requires:
-            with errors_end_nox():
-                ids = self._cells.expand(name)
+            with exit_on_error():
+                ids = self._run.expand(name)
             if ids is None:
                 single = copy.copy(runner)
                 single.func = SimpleNamespace(requires=[name])
-                yield from _ORIGINALS["get_direct_dependencies"](single, *more, **named)
+                yield from _ORIGINALS["get_direct_dependencies"](single, *args, **named)
             else:
-                left_out = set(self._asked or ()) - self._staying
+                left_out = set(self._requested or ()) - self._selected
                 yield from (self._runners[each] for each in ids if each not in left_out)
 
     def notify(
-        self, manifest: Any, session: Any, posargs: Any = None, *more: Any, **named: Any
+        self, manifest: Any, session: Any, posargs: Any = None, *args: Any, **named: Any
     ) -> Any:
-        ids = self._cells.expand(session) if isinstance(session, str) else None
+        ids = self._run.expand(session) if isinstance(session, str) else None
         if ids is None:
-            return _ORIGINALS["notify"](manifest, session, posargs, *more, **named)
+            return _ORIGINALS["notify"](manifest, session, posargs, *args, **named)
         return self._select(manifest, ids, posargs)
 
-    def execute(self, runner: Any, *more: Any, **named: Any) -> Any:
+    def execute(self, runner: Any, *args: Any, **named: Any) -> Any:
         if (cell := self._ids.get(runner)) is None:
-            return self._execute_other(runner, *more, **named)
+            return self._execute_other(runner, *args, **named)
         config = runner.global_config
-        answer = self._answer(cell, runner)
-        status = Status[answer.status]
-        runner.result = Result(runner, status, answer.reason, duration=answer.seconds)
+        session_result = self._session_result(cell, runner)
+        status = Status[session_result.status]
+        runner.result = Result(
+            runner, status, session_result.reason, duration=session_result.seconds
+        )
         if not runner.result and config.stop_on_first_error:
             # The cells that ran beside it are still to be reported. Nox stops after those.
             config.stop_on_first_error = False
             runner.manifest._queue = list(takewhile(self._ids.__contains__, runner.manifest._queue))
         return runner.result
 
-    def _answer(self, cell: str, runner: Any) -> Answer:
+    def _session_result(self, cell: str, runner: Any) -> SessionResult:
         if runner.global_config.install_only:
-            return Answer("SKIPPED", "--install-only runs no cell")
-        if cell not in self._staying:
+            return SessionResult("SKIPPED", "--install-only runs no cell")
+        if cell not in self._selected:
             raise UsageError(
                 f"Nox started {cell} without matrixkit having seen it in the queue",
                 "see what else changes Nox's internals; 'matrixkit run' does not need Nox",
             )
         queue = runner.manifest._queue
         following = []
-        if cell not in self._answered:
+        if cell not in self._started:
             following = [self._ids[each] for each in takewhile(self._ids.__contains__, queue)]
-        self._answered.update(following)
+        self._started.update(following)
         is_last = not any(each in self._ids for each in queue)
-        return self._cells.run(cell, following, is_last=is_last)
+        return self._run.run(cell, following, is_last=is_last)
 
-    def _execute_other(self, runner: Any, *more: Any, **named: Any) -> Any:
-        self._cells.other_session_starts()
+    def _execute_other(self, runner: Any, *args: Any, **named: Any) -> Any:
+        self._run.other_session_starts()
         try:
-            result = _ORIGINALS["execute"](runner, *more, **named)
+            result = _ORIGINALS["execute"](runner, *args, **named)
         except KeyboardInterrupt:
-            self._cells.nox_stops(interrupted=True)
+            self._run.nox_stops(interrupted=True)
             raise
         if not result and runner.global_config.stop_on_first_error:
-            self._cells.nox_stops(interrupted=False)
+            self._run.nox_stops(interrupted=False)
         return result
 
-    def _settle(self, manifest: Any) -> None:
-        if self._asked is None:
-            self._narrow(manifest)
+    def _ensure_selected(self, manifest: Any) -> None:
+        if self._requested is None:
+            self._apply_filters(manifest)
             self._select(manifest, self._queued_cells(manifest))
 
-    def _narrow(self, manifest: Any) -> None:
+    def _apply_filters(self, manifest: Any) -> None:
         """Apply the filters that Nox has left out."""
         config = manifest._config
         kept = set(manifest._queue)
         names = _names(config, config.sessions or ())
         # Beside -t or -k Nox ignores -s, which would run far more cells than were named.
-        if not self._named and any(map(is_our_name, names)):
+        if not self._named and any(map(names_cells, names)):
             manifest._queue = list(manifest._all_sessions)
             try:
                 self.filter_by_name(manifest, names)
@@ -242,18 +244,20 @@ class Hooks:
 
     def _select(self, manifest: Any, ids: list[str], arguments: Any = None) -> bool:
         """Add cells to the run. Returns whether any of them is new to it."""
-        earlier = self._asked or []
-        self._asked = list(dict.fromkeys([*earlier, *ids]))
-        if len(self._asked) == len(earlier):
+        earlier = self._requested or []
+        self._requested = list(dict.fromkeys([*earlier, *ids]))
+        if len(self._requested) == len(earlier):
             return False
         config = manifest._config
         self._request = self._request or _request(config)
         if arguments is not None:
             self._request = replace(self._request, arguments=list(arguments))
-        self._staying = set(self._cells.queued(self._asked, self._request))
+        self._selected = set(self._run.queued(self._requested, self._request))
         # A cell that an earlier selection left out may be in this one.
-        queue = dict.fromkeys([*manifest._queue, *(self._runners[each] for each in self._asked)])
-        manifest._queue = [r for r in queue if r not in self._ids or self._ids[r] in self._staying]
+        queue = dict.fromkeys(
+            [*manifest._queue, *(self._runners[each] for each in self._requested)]
+        )
+        manifest._queue = [r for r in queue if r not in self._ids or self._ids[r] in self._selected]
         # Our scheduler has taken -j. Nox's would start a process, and so a run, for each cell.
         config.parallel = 1
         return True

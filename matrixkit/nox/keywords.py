@@ -14,7 +14,7 @@ _LOGIC = (
 )
 
 
-def suits_nox(expression: str) -> bool:
+def nox_can_parse(expression: str) -> bool:
     """Whether Python reads it as meant. To Python `3-way` is a number, and so always true."""
     try:
         tree = ast.parse(expression, mode="eval")

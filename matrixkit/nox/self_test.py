@@ -11,7 +11,7 @@ import nox
 from nox import _decorators, _options, tasks
 from nox.manifest import Manifest
 
-from matrixkit.nox.cells import Answer, NoxRequest, is_our_name
+from matrixkit.nox.cells import NoxRequest, SessionResult, names_cells
 from matrixkit.nox.hooks import Hooks
 from matrixkit.plan.patterns import SESSION, matches
 
@@ -21,21 +21,21 @@ _EXPECTED_CALLS = ["other", "named/1", "named/2", "required/1", "other", "notifi
 _EXPECTED_RESULTS = ["SUCCESS", "SUCCESS", "FAILED", "SKIPPED", "SUCCESS", "SUCCESS"]
 
 
-class _RecordedCells:
+class _FakeRun:
     """Takes the place of a run, and keeps what the hooks ask of it."""
 
     def __init__(self) -> None:
         self.calls: list[str] = []
 
     def expand(self, name: str) -> list[str] | None:
-        return matches(name, _IDS) if is_our_name(name) else None
+        return matches(name, _IDS) if names_cells(name) else None
 
     def queued(self, ids: Sequence[str], request: NoxRequest) -> list[str]:
         return list(ids)
 
-    def run(self, cell_id: str, following: Sequence[str], *, is_last: bool) -> Answer:
+    def run(self, cell_id: str, following: Sequence[str], *, is_last: bool) -> SessionResult:
         self.calls.append(cell_id)
-        return Answer({"named/2": "FAILED", "required/1": "SKIPPED"}.get(cell_id, "SUCCESS"))
+        return SessionResult({"named/2": "FAILED", "required/1": "SKIPPED"}.get(cell_id, "SUCCESS"))
 
     def other_session_starts(self) -> None:
         self.calls.append("other")
@@ -43,7 +43,7 @@ class _RecordedCells:
     def nox_stops(self, *, interrupted: bool) -> None:
         pass
 
-    def refuse_bare(self, name: str) -> None:
+    def reject_bare_pattern(self, name: str) -> None:
         pass
 
 
@@ -53,7 +53,7 @@ def run() -> None:
     def examples(session: nox.Session, cell: str) -> None:
         session.error()
 
-    cells = _RecordedCells()
+    cells = _FakeRun()
     disabled_before = logging.root.manager.disable
     logging.disable()
     try:

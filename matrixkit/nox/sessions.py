@@ -11,9 +11,9 @@ import nox
 
 from matrixkit.cli import debug_log
 from matrixkit.cli.crash import crashes
-from matrixkit.cli.starting import RunStart
+from matrixkit.cli.run_start import RunStart
 from matrixkit.model.errors import MatrixkitError
-from matrixkit.nox.cells import Cells, errors_end_nox, is_our_name, report_crashes
+from matrixkit.nox.cells import NoxRun, exit_on_error, names_cells, report_crashes
 from matrixkit.nox.command_line import read_command_line
 from matrixkit.plan.patterns import SESSION
 from matrixkit.plan.project import Project, load_project
@@ -24,24 +24,24 @@ def register(config: str | os.PathLike[str] | None) -> None:
     crashes.watch_threads()
     debug_log.configure(verbose=False)
     atexit.register(report_crashes)
-    given = read_command_line()
+    args = read_command_line()
     # Nox has left the folder in which it was started, and only a shell's PWD still names that.
-    invoked_from = Path(os.environ.get("PWD", ".") if os.path.dirname(given.noxfile) else ".")
-    start = RunStart(given.posargs, invoked_from, config)
-    names_cells = any(map(is_our_name, given.sessions or ())) and not given.runs_nothing
-    with errors_end_nox(), start if names_cells else nullcontext():
+    invoked_from = Path(os.environ.get("PWD", ".") if os.path.dirname(args.noxfile) else ".")
+    start = RunStart(args.posargs, invoked_from, config)
+    asks_for_cells = any(map(names_cells, args.sessions or ())) and not args.runs_nothing
+    with exit_on_error(), start if asks_for_cells else nullcontext():
         try:
             project = load_project(None if config is None else Path(config))
         except MatrixkitError:
             # Without -s, the noxfile or a tag may have chosen cells.
-            with nullcontext() if given.sessions or given.runs_nothing else start:
+            with nullcontext() if args.sessions or args.runs_nothing else start:
                 raise
         if _hooks_work():
-            _register_with_hooks(project, Cells(project, start))
+            _register_with_hooks(project, NoxRun(project, start))
         else:
             from matrixkit.nox import fallback
 
-            fallback.register(project, given, start)
+            fallback.register(project, args, start)
 
 
 def _hooks_work() -> bool:
@@ -55,7 +55,7 @@ def _hooks_work() -> bool:
     return True
 
 
-def _register_with_hooks(project: Project, run: Cells) -> None:
+def _register_with_hooks(project: Project, run: NoxRun) -> None:
     from matrixkit.nox.hooks import Hooks, refuse_taken_name
 
     def examples(session: nox.Session, cell: str) -> None:

@@ -18,7 +18,7 @@ from matrixkit.executors.file_times import Inputs, step_name
 from matrixkit.executors.protocol import Job, Site, Snapshot
 from matrixkit.executors.reports import warnings_in
 from matrixkit.executors.running import run_to_completion
-from matrixkit.judge.outcome import Circumstances, judge_step
+from matrixkit.judge.outcome import JobContext, judge_step
 from matrixkit.model.errors import StoppedError
 from matrixkit.model.result import SetupError, Status
 from matrixkit.model.settings import Settings
@@ -176,7 +176,7 @@ class Builder:
             limits = Limits(layer.settings.setup_timeout, clock=self.machine.clock)
             state = partial(hardware.state, held.devices)
             ending = run_to_completion(running, task.log, limits, task.cancel, state)
-            around = Circumstances(layer.settings, limits, has_devices=bool(held.devices))
+            around = JobContext(layer.settings, limits, has_devices=bool(held.devices))
             outcome = judge_step(ending, around, title)
             if outcome.status is Status.CANCELLED or task.cancel.is_set():
                 raise StoppedError

@@ -11,7 +11,7 @@ from rich.console import Group, RenderableType
 from rich.text import Text
 
 from matrixkit.agent.log import tail
-from matrixkit.judge.transcript import lines_of
+from matrixkit.judge.log_tail import lines_of
 from matrixkit.model.result import Status
 from matrixkit.model.text import duration, one_line
 from matrixkit.report.wording import STYLES

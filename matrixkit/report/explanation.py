@@ -11,7 +11,7 @@ from rich.text import Text
 from matrixkit.explain.bisect import Answer
 from matrixkit.explain.blame import Finding
 from matrixkit.explain.differences import Change
-from matrixkit.explain.occasion import Occasion
+from matrixkit.explain.recorded_cell import RecordedCell
 from matrixkit.explain.search import Trial
 from matrixkit.model.text import counted, one_line, plain
 from matrixkit.report import wording
@@ -20,7 +20,7 @@ _EXCERPT_LINES = 10
 
 
 def why(
-    bad: Occasion, good: Occasion | None, changes: Sequence[Change], commits: Sequence[str]
+    bad: RecordedCell, good: RecordedCell | None, changes: Sequence[Change], commits: Sequence[str]
 ) -> Iterator[Text]:
     result, outcome = bad.result, bad.result.outcome
     cause = f" ({outcome.cause})" if outcome.cause else ""
@@ -77,7 +77,7 @@ def finding(found: Finding, runs: int) -> Iterator[Text]:
     yield Text(f"after {counted(runs, 'run')}", "dim")
 
 
-def _run(occasion: Occasion) -> str:
+def _run(occasion: RecordedCell) -> str:
     day = time.strftime("%a %Y-%m-%d", time.gmtime(occasion.record.plan.started))
     return plain(f"run {occasion.run_id} ({day})")
 

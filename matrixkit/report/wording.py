@@ -10,7 +10,7 @@ from statistics import median
 
 from matrixkit.agent.log import tail
 from matrixkit.agent.supervise import DIAGNOSIS_MARK
-from matrixkit.judge.transcript import lines_of
+from matrixkit.judge.log_tail import lines_of
 from matrixkit.model.errors import ExitCode
 from matrixkit.model.result import Device, Result, Status
 from matrixkit.model.text import counted, duration, some

@@ -21,8 +21,8 @@ from matrixkit.executors.protocol import Enterable, Exit, Job, Running
 from matrixkit.executors.reports import warnings_in
 from matrixkit.executors.running import Ending, file_errors, run_to_completion
 from matrixkit.judge.crashes import crash_warnings
-from matrixkit.judge.outcome import Circumstances, judge, judge_preflight
-from matrixkit.judge.proof import examine
+from matrixkit.judge.outcome import JobContext, judge, judge_preflight
+from matrixkit.judge.output_checks import check_output
 from matrixkit.judge.search import SLOW_FIX, slow_pattern
 from matrixkit.model.errors import MachineError, MatrixkitError, StoppedError
 from matrixkit.model.events import CellStarted, CellWaiting, Emit
@@ -210,13 +210,13 @@ class AttemptRunner:
             self._measure_failure(ending)
             return outcome
         try:
-            proof = examine(ending.log, ending.printed_start, settings, self.cancel)
+            proof = check_output(ending.log, ending.printed_start, settings, self.cancel)
         except StoppedError:
             return Outcome.cancelled("stopped")
         self._metrics = proof.metrics
         self._warnings += proof.warnings
-        if objection := proof.objection():
-            return objection
+        if violation := proof.violation():
+            return violation
         if isinstance(ending.how, Exit) and ending.how.out_of_memory:
             self._warnings.append("it passed, but the kernel killed a process for want of memory")
         return outcome
@@ -225,7 +225,7 @@ class AttemptRunner:
         """Record a red cell's metrics. Nothing that goes wrong here may hide why it is red."""
         settings = structs.replace(self.placement.settings, expect=(), forbid=())
         with suppress(StoppedError, MachineError, OSError):
-            proof = examine(ending.log, ending.printed_start, settings, self.cancel)
+            proof = check_output(ending.log, ending.printed_start, settings, self.cancel)
             self._metrics = proof.metrics
             self._warnings += proof.warnings
             if proof.findings.too_slow:
@@ -255,12 +255,10 @@ class AttemptRunner:
             self._warnings.append(f"its artifacts are incomplete: {error.problem}")
         self._warnings += writer.warnings
 
-    def _circumstances(self) -> Circumstances:
+    def _circumstances(self) -> JobContext:
         settings = self.placement.settings
         limits = Limits(settings.timeout, settings.silence_timeout, self.machine.clock)
-        return Circumstances(
-            settings, limits, bool(self.held.devices), self.placement.resources.port
-        )
+        return JobContext(settings, limits, bool(self.held.devices), self.placement.resources.port)
 
     def _job(self) -> Job:
         assert self.preparation.fetched

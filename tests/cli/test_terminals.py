@@ -9,7 +9,7 @@ import pytest
 from support import needs
 from support.screen import on_screen
 
-from matrixkit.cli.helping import every_command
+from matrixkit.cli.help import every_command
 from matrixkit.cli.main import build_parser, main
 
 MATRIXKIT = [sys.executable, "-m", "matrixkit"]

@@ -8,9 +8,9 @@ import pytest
 
 from matrixkit.explain.blame import Blame
 from matrixkit.explain.commits import Commits
-from matrixkit.explain.likeness import is_same_failure
+from matrixkit.explain.failure_matching import is_same_failure
 from matrixkit.explain.search import Search, Trial
-from matrixkit.explain.state import Image, Source, State, flattened
+from matrixkit.explain.state import Image, Source, State, flatten
 from matrixkit.model.provenance import Package
 from matrixkit.model.result import Outcome, Status
 from matrixkit.model.settings import Settings
@@ -27,12 +27,10 @@ OTHER, UNBUILT = failure("SyntaxError: invalid syntax"), failure("no compiler", 
 def state(commit="c" * 40, changes=None, packages=None, **env):
     held = {name: Package(version=version) for name, version in (packages or {}).items()}
     image = Image(None, None, None, None, {})
-    return State(
-        Source(commit, changes=changes), None, image, held, {}, flattened(Settings(env=env))
-    )
+    return State(Source(commit, changes=changes), None, image, held, {}, flatten(Settings(env=env)))
 
 
-class Lab:
+class TrialRunner:
     def __init__(self, cell, repository=None, installs=lambda packages: packages):
         self.cell, self.repository, self.installs, self.runs = cell, repository, installs, 0
 
@@ -56,8 +54,8 @@ def line(checkout):
 
 
 def along(checkout, line, outcome):
-    lab = Lab(lambda state: outcome(line.index(state.source.commit)), checkout.root)
-    return lab.blame(state(line[0]), state(line[-1])), lab.runs
+    runner = TrialRunner(lambda state: outcome(line.index(state.source.commit)), checkout.root)
+    return runner.blame(state(line[0]), state(line[-1])), runner.runs
 
 
 def test_a_line_of_commits(checkout, line):
@@ -84,7 +82,9 @@ def test_a_line_of_commits(checkout, line):
         n = line.index(state.source.commit)
         return OTHER if (n >= 4) != (state.settings["env.S"] == "new") else PASS if n < 9 else FAIL
 
-    found = Lab(renamed, checkout.root).blame(state(line[0], S="old"), state(line[30], S="new"))
+    found = TrialRunner(renamed, checkout.root).blame(
+        state(line[0], S="old"), state(line[30], S="new")
+    )
     assert found.culprit.after == line[9]
     assert found.reason.endswith("tried on top of the changed setting")
 
@@ -92,12 +92,12 @@ def test_a_line_of_commits(checkout, line):
     def cell(state):
         return PASS if state.source.changes or state.source.commit == line[1] else FAIL
 
-    found = Lab(cell, checkout.root).blame(state(line[0], "fix"), state(line[2]))
+    found = TrialRunner(cell, checkout.root).blame(state(line[0], "fix"), state(line[2]))
     assert found.culprit.after == line[2]
 
-    lab = Lab(lambda state: FAIL if state.source.changes else PASS, checkout.root)
+    runner = TrialRunner(lambda state: FAIL if state.source.changes else PASS, checkout.root)
     for good in (line[0], line[9]):
-        found = lab.blame(state(good), state(line[9], "edit"))
+        found = runner.blame(state(good), state(line[9], "edit"))
         assert (found.culprit.before, found.culprit.after) == (
             line[9],
             f"{line[9]}+uncommitted.edit",
@@ -111,12 +111,12 @@ def test_settings_that_changed_with_the_code(checkout, line):
             n, lib = line.index(state.source.commit), state.packages["lib"].version
             return FAIL if fails(n, lib=lib, **given) else PASS
 
-        lab = Lab(cell, checkout.root)
-        found = lab.blame(
+        runner = TrialRunner(cell, checkout.root)
+        found = runner.blame(
             state(line[0], packages={"lib": "1"}, S="1", T="1"),
             state(line[30], packages={"lib": bad.pop("lib", "1")}, **{"S": "2", "T": "1", **bad}),
         )
-        assert lab.runs <= 40
+        assert runner.runs <= 40
         name = found.culprit.after if found.culprit.kind == "commit" else found.culprit.name
         return name, "not the only cause" in found.reason
 
@@ -152,7 +152,7 @@ def test_branches_and_merges(checkout):
             files = set(checkout.git("ls-tree", "--name-only", state.source.commit).split())
             return FAIL if is_broken(files) else PASS
 
-        return Lab(cell, checkout.root).blame(state(good), state(bad), repeats=1)
+        return TrialRunner(cell, checkout.root).blame(state(good), state(bad), repeats=1)
 
     assert find(base, tip, lambda files: "side2" in files).culprit.after == side[2]
     assert find(base, tip, lambda files: {"side1", "main1"} <= files).culprit.after == merge
@@ -175,13 +175,15 @@ def test_changes_that_break_only_together():
             FAIL if (state.settings["env.X"], state.packages["a"].version) == ("2", "2") else PASS
         )
 
-    found = Lab(across).blame(good, bad)
+    found = TrialRunner(across).blame(good, bad)
     assert (found.culprit.name, found.reason[-38:]) == (
         "a",
         "only together with the changed setting",
     )
 
-    found = Lab(lambda state: FAIL if state.packages == bad.packages else PASS).blame(good, bad)
+    found = TrialRunner(lambda state: FAIL if state.packages == bad.packages else PASS).blame(
+        good, bad
+    )
     assert found.culprit.name == "b"
     assert found.reason.endswith("only together with the changed a")
 
@@ -193,17 +195,19 @@ def test_another_failure_is_not_the_one_looked_for():
         return OTHER if state.settings["env.X"] == "2" else PASS
 
     good, bad = state(packages={"a": "1"}, X="1"), state(packages={"a": "2"}, X="2")
-    assert Lab(cell).blame(good, bad).culprit.name == "a"
+    assert TrialRunner(cell).blame(good, bad).culprit.name == "a"
 
-    found = Lab(lambda state: PASS if state == good else OTHER).blame(good, bad)
+    found = TrialRunner(lambda state: PASS if state == good else OTHER).blame(good, bad)
     assert found.culprit is None
     assert "the bad end fails in another way" in found.reason
 
 
 def test_a_swap_that_had_no_effect_is_no_culprit():
     good, bad = state(packages={"a": "1"}), state(packages={"a": "2"})
-    lab = Lab(lambda state: PASS if state == good else FAIL, installs=lambda _: bad.packages)
-    assert "both sides had the same version" in lab.blame(good, bad).reason
+    runner = TrialRunner(
+        lambda state: PASS if state == good else FAIL, installs=lambda _: bad.packages
+    )
+    assert "both sides had the same version" in runner.blame(good, bad).reason
 
 
 def test_an_upgrade_of_what_came_with_the_image_is_held_back():
@@ -211,9 +215,9 @@ def test_an_upgrade_of_what_came_with_the_image_is_held_back():
     good = replace(bad, packages={"a": Package(version="1", preinstalled=True)})
 
     def cell(state):
-        return PASS if state.held_packages.get("a") == Package(version="1") else FAIL
+        return PASS if state.pinnable_packages.get("a") == Package(version="1") else FAIL
 
-    assert Lab(cell).blame(good, bad).culprit.name == "a"
+    assert TrialRunner(cell).blame(good, bad).culprit.name == "a"
 
 
 @pytest.mark.parametrize("count", [1, 3, 30])
@@ -221,7 +225,7 @@ def test_flakes(count):
     good, bad = (state(**{f"V{n}": value for n in range(count)}) for value in "12")
 
     def is_blamed(outcomes):
-        return Lab(lambda _: next(outcomes)).blame(good, bad).culprit is not None
+        return TrialRunner(lambda _: next(outcomes)).blame(good, bad).culprit is not None
 
     cycles = (pattern for size in range(1, 9) for pattern in product((PASS, FAIL), repeat=size))
     assert not any(is_blamed(cycle(pattern)) for pattern in cycles)

@@ -3,8 +3,8 @@
 import pytest
 from support.explaining import blame, named
 
-from matrixkit.explain.likeness import is_same_failure
-from matrixkit.explain.occasion import find_occasion
+from matrixkit.explain.failure_matching import is_same_failure
+from matrixkit.explain.recorded_cell import find_recorded_cell
 from matrixkit.model.errors import BuildError, UsageError
 from matrixkit.model.result import Outcome, Status
 from matrixkit.plan import patterns
@@ -59,5 +59,5 @@ def test_the_hint_for_an_unknown_cell_needs_no_other_message(checkout, monkeypat
     checkout.run("--output", "out").exits(0)
     monkeypatch.setattr(patterns, "nearest", lambda *_: "not found; try something else")
     with pytest.raises(UsageError) as raised:
-        find_occasion("trian", [checkout.root / "out"], "out")
+        find_recorded_cell("trian", [checkout.root / "out"], "out")
     assert raised.value.fix == "the nearest id is train"

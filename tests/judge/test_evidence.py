@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from matrixkit.judge.evidence import explain
+from matrixkit.judge.evidence import find_evidence
 from matrixkit.model.settings import LogRule
 
 OOM = "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB. GPU 0 has a total"
@@ -181,7 +181,7 @@ LOGS = {
 def test_cause_and_evidence(name):
     log, verdict, words = LOGS[name]
 
-    found = explain(log, ())
+    found = find_evidence(log, ())
 
     assert (found.rule and (found.rule.cause, found.rule.fault)) == verdict
     assert words in found.line
@@ -229,7 +229,7 @@ def test_real_pytest_output(tmp_path, chosen, cause, words):
     env = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
     output = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True).stdout
 
-    found = explain(output, ())
+    found = find_evidence(output, ())
 
     assert (found.rule and found.rule.cause) == cause
     assert words in found.line
@@ -239,19 +239,19 @@ def test_own_rules_go_first_and_the_last_written_wins():
     broad = LogRule(pattern="CUDA", cause="broad")
     narrow = LogRule(pattern="allocate 2", cause="narrow")
 
-    assert explain(raised(OOM), [broad]).rule is broad
-    assert explain(raised(OOM), [broad, narrow]).rule is narrow
+    assert find_evidence(raised(OOM), [broad]).rule is broad
+    assert find_evidence(raised(OOM), [broad, narrow]).rule is narrow
 
 
 def test_an_own_rule_cannot_blame_the_machine_for_a_later_assertion():
     rule = LogRule(pattern="licence server", cause="licence", fault="transient")
 
-    assert explain("licence server is down\n" + raised("OSError: no"), [rule]).rule is rule
-    assert explain("licence server is down\n" + raised("AssertionError"), [rule]).rule is None
+    assert find_evidence("licence server is down\n" + raised("OSError: no"), [rule]).rule is rule
+    assert find_evidence("licence server is down\n" + raised("AssertionError"), [rule]).rule is None
 
 
 def test_no_output_is_no_evidence():
-    assert explain("\n\x1b[0m\r", ()).line is None
+    assert find_evidence("\n\x1b[0m\r", ()).line is None
 
 
 @pytest.mark.parametrize("fault", [OLD_429, "OSError: [Errno 98] Address already in use"])
@@ -260,7 +260,7 @@ def test_no_output_is_no_evidence():
     ["FAIL: accuracy 0.1", "check failed: loss rose", "next\n1\n2\n3\naccuracy is only 0.1"],
 )
 def test_a_fault_that_the_job_outlived_earns_no_retry(fault, after):
-    found = explain(f"{fault}\n{after}\n", ())
+    found = find_evidence(f"{fault}\n{after}\n", ())
 
     assert (found.rule, found.line) == (None, after.splitlines()[-1])
 
@@ -269,4 +269,4 @@ def test_a_script_with_windows_line_endings_gets_a_hint(tmp_path):
     (tmp_path / "run.sh").write_bytes(b"true\r\n\r\n")
     output = subprocess.run(["bash", "run.sh"], cwd=tmp_path, capture_output=True, text=True).stderr
 
-    assert "line endings" in explain(output, ()).rule.fix
+    assert "line endings" in find_evidence(output, ()).rule.fix

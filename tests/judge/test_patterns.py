@@ -9,7 +9,7 @@ import pytest
 from support.checkout import finished, wait_for
 
 from matrixkit.judge import pattern as pattern_module
-from matrixkit.judge.evidence import explain
+from matrixkit.judge.evidence import find_evidence
 from matrixkit.judge.pattern import Pattern
 from matrixkit.judge.search import search
 
@@ -93,8 +93,8 @@ def test_the_cuts_in_a_long_output_are_no_line_ends():
 
 
 def test_built_in_rules_cope_with_a_log_of_nothing_but_suspects():
-    assert explain("EADDRINUSE\n" * 23000 + "retrying\n", ()).rule is None
-    found = explain(f"{BAR[:200000]}RuntimeError: CUDA out of memory.\n", ())
+    assert find_evidence("EADDRINUSE\n" * 23000 + "retrying\n", ()).rule is None
+    found = find_evidence(f"{BAR[:200000]}RuntimeError: CUDA out of memory.\n", ())
     assert found.rule.cause == "gpu-memory"
     assert "RuntimeError: CUDA out of memory." in found.line
 
@@ -103,11 +103,11 @@ def test_the_line_about_a_pipe_is_the_reason_only_if_nothing_says_more():
     tee = "t.sh, line 3: a pipe hid exit status 1 (at 'tee log')"
     head = f"{tee}; if it only failed because the reader stopped early, write to a file first"
 
-    assert explain(f"matrixkit: {tee}\n", ()).line == tee
-    assert explain(f"1\nBrokenPipeError: 32\nmatrixkit: {head}\n", ()).line == head
-    found = explain(f"2 failed in 1smatrixkit: {tee}\n", ())
+    assert find_evidence(f"matrixkit: {tee}\n", ()).line == tee
+    assert find_evidence(f"1\nBrokenPipeError: 32\nmatrixkit: {head}\n", ()).line == head
+    found = find_evidence(f"2 failed in 1smatrixkit: {tee}\n", ())
     assert (found.line, found.pipe) == ("2 failed in 1s", tee)
-    assert explain(f"ValueError: x\nmatrixkit: {head}\n", ()).line == "ValueError: x"
+    assert find_evidence(f"ValueError: x\nmatrixkit: {head}\n", ()).line == "ValueError: x"
 
 
 def test_long_lines_and_hopeless_patterns_in_a_run(checkout):

@@ -7,7 +7,7 @@ import pytest
 
 from matrixkit.agent.log import Log
 from matrixkit.agent.masking import Secrets
-from matrixkit.judge.proof import examine
+from matrixkit.judge.output_checks import check_output
 from matrixkit.model.settings import Metric, Settings
 
 HUB_DOWN = "echo '429 Client Error: Too Many Requests for url: https://huggingface.co/org/model'"
@@ -177,9 +177,9 @@ def test_proof_is_found_anywhere_in_a_long_log(tmp_path, filler):
         with Log(tmp_path / "log", Secrets()) as log:
             log.write((filler * size)[:size] + b"a\nb loss 123 " + filler * 99999)
 
-            proof = examine(log, 0, settings)
+            proof = check_output(log, 0, settings)
 
-        assert proof.objection().cause == "forbid"
+        assert proof.violation().cause == "forbid"
         assert proof.metrics == {"loss": 123}
 
 

@@ -8,7 +8,7 @@ import pytest
 from support import manual
 
 from matrixkit.cli import arguments, main
-from matrixkit.cli.helping import every_command
+from matrixkit.cli.help import every_command
 from matrixkit.model.errors import UsageError
 
 _STARTS = re.compile(r"(?:^|[;|(] ?|&& )(?:\$ )?(?:\./dev |python -m )?((?:matrixkit|nox) .*)")

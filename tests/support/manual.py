@@ -6,7 +6,7 @@ import re
 import textwrap
 from pathlib import Path
 
-from matrixkit.cli.helping import EXAMPLES, every_command
+from matrixkit.cli.help import EXAMPLES, every_command
 from matrixkit.cli.main import build_parser
 from matrixkit.config.kinds import SETTING_KINDS
 from matrixkit.config.schema import schema

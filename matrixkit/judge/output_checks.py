@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from matrixkit.agent.log import Log
 from matrixkit.agent.masking import MASK, Secrets
-from matrixkit.judge.excerpt import Excerpt, shown
+from matrixkit.judge.excerpt import Excerpt, masked_text
 from matrixkit.judge.search import SLOW_FIX, Findings, search, slow_pattern
 from matrixkit.model.result import Outcome, Status
 from matrixkit.model.settings import Metric, Settings
@@ -19,7 +19,7 @@ _SHORTEST_IN_NUMBER = 4
 
 
 @dataclass(frozen=True)
-class Proof:
+class OutputChecks:
     """What the whole of one job's output holds."""
 
     settings: Settings
@@ -44,11 +44,11 @@ class Proof:
             if self._is_secret(capture) and _number(capture.unmasked) is not None
         ]
 
-    def objection(self) -> Outcome | None:
+    def violation(self) -> Outcome | None:
         found = self.findings.found
         for pattern in self.settings.forbid:
             if excerpts := found.get(("forbid", pattern)):
-                line = shown(excerpts, self.secrets)
+                line = masked_text(excerpts, self.secrets)
                 return self._failed("forbid", f"the output matches forbid '{pattern}': {line}")
         if self.findings.too_slow:
             reason = slow_pattern(self.findings.too_slow)
@@ -84,14 +84,14 @@ class Proof:
         return Outcome(status=Status.FAILED, cause=cause, reason=reason, exit_code=0)
 
 
-def examine(
+def check_output(
     log: Log, start: int, settings: Settings, cancel: threading.Event | None = None
-) -> Proof:
+) -> OutputChecks:
     """Search what was printed from `start` on. Raises StoppedError soon after `cancel` is set."""
     queries = [("forbid", pattern) for pattern in settings.forbid]
     queries += [("expect", pattern) for pattern in settings.expect]
     queries += [("metrics", metric.pattern) for metric in settings.metrics.values()]
-    return Proof(settings, search(queries, log.printed(start), cancel), log.secrets)
+    return OutputChecks(settings, search(queries, log.printed(start), cancel), log.secrets)
 
 
 def _number(text: str) -> float | None:

@@ -11,7 +11,7 @@ from matrixkit.explain.state import Source, State
 
 
 @dataclass(frozen=True)
-class Lineage:
+class CommitSearch:
     search: Search
     commits: Commits
     # All but the code stays as it is here.
@@ -28,7 +28,7 @@ class Lineage:
         answer = self.search.attempt(self.at(source), title)
         if answer is Answer.PASSES or self.older is None:
             return answer
-        second = Lineage(self.search, self.commits, self.older).at(source)
+        second = CommitSearch(self.search, self.commits, self.older).at(source)
         other = self.search.attempt(second, f"{title}, as the good end was set")
         return other if other in (Answer.PASSES, Answer.FAILS) else answer
 
@@ -81,9 +81,11 @@ class Lineage:
         if before.changes or after.changes or before.commit is None:
             return []
         for tip in self.commits.parents(after.label):
-            if (fork := self.commits.fork(before.commit, tip)) is None or fork == tip:
+            if (
+                merge_base := self.commits.merge_base(before.commit, tip)
+            ) is None or merge_base == tip:
                 continue
-            line = [Source(each) for each in (fork, *self.commits.between(fork, tip))]
+            line = [Source(each) for each in (merge_base, *self.commits.between(merge_base, tip))]
             # A branch that took in its base along the way does not lead straight from the fork.
             line[:1] = [Source(each) for each in self.commits.parents(line[1].label)[:1]]
             if (

@@ -20,7 +20,7 @@ from matrixkit.record.uncommitted import SourceState, read_source
 
 
 @dataclass(frozen=True)
-class Occasion:
+class RecordedCell:
     record: Record
     cell: Cell
     result: Result
@@ -65,13 +65,13 @@ class Occasion:
     def host(self) -> dict[str, str]:
         devices = self.result.attempts[-1].devices if self.result.attempts else ()
         machine = {"machine": self.result.machine} if self.result.machine else {}
-        return {**about_devices(devices), **machine, **self.provenance.host}
+        return {**describe_devices(devices), **machine, **self.provenance.host}
 
 
 DEVICE_FACTS = ("device model", "device count", "driver")
 
 
-def about_devices(devices: Sequence[Device]) -> dict[str, str]:
+def describe_devices(devices: Sequence[Device]) -> dict[str, str]:
     values = (
         ", ".join(sorted({each.model or each.pool for each in devices})),
         str(len(devices) or ""),
@@ -80,7 +80,7 @@ def about_devices(devices: Sequence[Device]) -> dict[str, str]:
     return {name: value for name, value in zip(DEVICE_FACTS, values, strict=True) if value}
 
 
-def find_occasion(name: str, folders: Iterable[Path], where: str) -> Occasion:
+def find_recorded_cell(name: str, folders: Iterable[Path], where: str) -> RecordedCell:
     """In the first of the records that has an answer for the cell, or else that planned it."""
     known: dict[str, None] = {}
     unanswered = None
@@ -90,7 +90,7 @@ def find_occasion(name: str, folders: Iterable[Path], where: str) -> Occasion:
         ids = dict.fromkeys(cell.id for cell in plan.own_cells)
         known |= ids
         if (cell_id := name if name in ids else patterns.unwrap(name).rstrip("/")) in ids:
-            found = occasion_in(folder, cell_id)
+            found = read_recorded_cell(folder, cell_id)
             if found.result.status not in UNANSWERED:
                 return found
             unanswered = unanswered or found
@@ -102,7 +102,7 @@ def find_occasion(name: str, folders: Iterable[Path], where: str) -> Occasion:
     raise UsageError(f"{where} has no cell {name!r}", fix)
 
 
-def last_pass(bad: Occasion, folders: Iterable[Path]) -> Occasion | None:
+def last_pass(bad: RecordedCell, folders: Iterable[Path]) -> RecordedCell | None:
     """The latest pass before `bad`, on the same runtime if there is one; else the first after."""
     passes = []
     for folder in folders:
@@ -110,7 +110,7 @@ def last_pass(bad: Occasion, folders: Iterable[Path]) -> Occasion | None:
         if plan is None or plan.run_id == bad.run_id or plan.replay_of:
             continue
         if any(cell.id == bad.cell.id for cell in plan.own_cells):
-            found = occasion_in(folder, bad.cell.id)
+            found = read_recorded_cell(folder, bad.cell.id)
             passes += [found] if found.result.status.is_pass else []
 
     before = [each for each in passes if each.run_id < bad.run_id]
@@ -119,6 +119,6 @@ def last_pass(bad: Occasion, folders: Iterable[Path]) -> Occasion | None:
     return next(iter(on_same_runtime or nearest_first), None)
 
 
-def occasion_in(folder: Path, cell_id: str) -> Occasion:
+def read_recorded_cell(folder: Path, cell_id: str) -> RecordedCell:
     record = read_record(folder, only=cell_id)
-    return Occasion(record, *record.rows[0])
+    return RecordedCell(record, *record.rows[0])

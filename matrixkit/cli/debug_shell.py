@@ -25,7 +25,7 @@ from matrixkit.run.options import RunOptions, ShellMode
 _OTHER_MACHINES = ("ssh", "slurm", "tpu_vm")
 
 
-class Visit:
+class ConsoleShell:
     def __init__(self, say: Callable[[str], None]) -> None:
         self._say = say
         self.began = False
@@ -35,7 +35,7 @@ class Visit:
     def arrange(
         self, project: ProjectContext, selection: Selection, options: RunOptions
     ) -> RunOptions:
-        refuse_what_cannot_be(selection, options)
+        check_shell_options(selection, options)
         if options.shell is ShellMode.ON_FAILURE:
             return replace(options, debug_shell=self)
         # Apart from the project's history, and kept only for the logs of a set-up that fails.
@@ -64,7 +64,7 @@ class Visit:
                 self._say(f"this shell is in the cell, {state}; to leave, type exit")
                 command = _typed(shell.script_command)
                 self._say(hidden.mask_text(f"run its script with: {command}"))
-                self.status = keyboard.converse(shell, Masker(hidden), cancel)
+                self.status = keyboard.stream(shell, Masker(hidden), cancel)
         except (MatrixkitError, OSError) as error:
             # A shell that fails must not change the verdict.
             self._say(hidden.mask_text(f"the shell failed: {error}"))
@@ -76,7 +76,7 @@ def _typed(words: Sequence[str]) -> str:
     return shlex.join(words)
 
 
-def refuse_what_cannot_be(selection: Selection, options: RunOptions) -> None:
+def check_shell_options(selection: Selection, options: RunOptions) -> None:
     assert options.shell
     flag = options.shell.value
     if sys.platform == "win32":

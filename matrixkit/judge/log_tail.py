@@ -11,9 +11,9 @@ from matrixkit.model.text import plain
 
 _LONGEST_LINE = 2000
 # An error's message may go on for this many more lines.
-_MESSAGE = 4
+_MESSAGE_LINES = 4
 # As many lines as a program prints on its way out, after its last traceback.
-_FAREWELL = 30
+_LINES_AT_EXIT = 30
 
 # What torchrun, srun, Ray, vLLM and pytest put before each line of a traceback.
 _PREFIX = re.compile(
@@ -22,7 +22,7 @@ _PREFIX = re.compile(
 _EXCEPTION = re.compile(r" {0,6}(?:[\w.]*(?:Error|Exception|Timeout)(?::|$)|what\(\):|Failed: )")
 _ASSERTION = re.compile(r"AssertionError\b|assert |.*\bAssertion .* failed")
 # These only pass on a failure that was reported above them, or that another rank had.
-_TRAILER = re.compile(
+_SECONDARY_ERROR = re.compile(
     r"ChildFailedError|CalledProcessError|ProcessRaisedException|ProcessExitedException"
     r"|SignalException|Connection (?:reset|closed) by peer|BrokenPipeError|Engine core init"
     r"|EngineDeadError|WorkerProc initialization failed|NCCL (?:error|communicator)|nccl\w+Error"
@@ -31,7 +31,7 @@ _TRAILER = re.compile(
 _HARMLESS = re.compile(r"Warning:|\bWARNING\b|^(?:SKIPPED|XFAIL) |(?i:falling back)")
 _RECOVERY = re.compile(r"(?i)\b(?:retrying|retried|recovered|succeeded)\b")
 # A script's own check. pytest's line, which names a test, only repeats the error above it.
-_OWN_VERDICT = re.compile(r"(?i)(?!FAILED \S+\.py)(?:check |test )?fail(?:ed|ure)?\b *[:!]")
+_FAILED_CHECK = re.compile(r"(?i)(?!FAILED \S+\.py)(?:check |test )?fail(?:ed|ure)?\b *[:!]")
 _FRAME = re.compile(r' +File ".*", line \d+')
 _UNWINDING = re.compile(r" |frame #|Traceback |[IWE]\d{4} |wandb: ")
 _CHAINED = "The above exception was the direct cause"
@@ -49,77 +49,81 @@ def shortened(line: str) -> str:
     return line if len(line) <= _LONGEST_LINE else f"{line[: half - 1]} {line[-half:]}"
 
 
-class Transcript:
+class LogTail:
     """Lines are named by their positions."""
 
     def __init__(self, lines: Sequence[str]) -> None:
         self.lines = lines
-        self._bare = bare = [_PREFIX.sub("", line, count=1) for line in lines]
+        self._unprefixed = texts = [_PREFIX.sub("", line, count=1) for line in lines]
         self.from_pytest = any(line.startswith("E   ") for line in lines)
-        said = [at for at in range(len(lines)) if not self._is_source(at)]
-        self.assertions = [at for at in said if _ASSERTION.match(bare[at])]
-        self._errors = {*self.assertions, *(at for at in said if _EXCEPTION.match(bare[at]))}
-        self._trailers = {at for at in said if _TRAILER.search(bare[at])} - {*self.assertions}
-        self._trailers_in_order = sorted(self._trailers)
-        self.last_trailer = max(self._trailers, default=-1)
-        self.last_recovery = max((at for at in said if _RECOVERY.search(bare[at])), default=-1)
+        printed = [at for at in range(len(lines)) if not self._is_source(at)]
+        self.assertions = [at for at in printed if _ASSERTION.match(texts[at])]
+        self._errors = {*self.assertions, *(at for at in printed if _EXCEPTION.match(texts[at]))}
+        self._secondary = {at for at in printed if _SECONDARY_ERROR.search(texts[at])} - {
+            *self.assertions
+        }
+        self._secondary_in_order = sorted(self._secondary)
+        self.last_secondary = max(self._secondary, default=-1)
+        self.last_recovery = max((at for at in printed if _RECOVERY.search(texts[at])), default=-1)
         # The program lived to raise this, so nothing that it printed earlier is why it failed.
-        self.final = max(self._errors - self._trailers, default=None)
+        self.final = max(self._errors - self._secondary, default=None)
         start = self._start_of_chain()
-        if self.final is not None and self._went_on_after(self.final):
+        if self.final is not None and self._was_caught(self.final):
             start, self.final = self.final + 1, None
             self._errors = {at for at in self._errors if at >= start}
-        self.suspects = [at for at in said if at >= start and self._may_explain(at)]
+        self.candidates = [at for at in printed if at >= start and self._may_explain(at)]
 
     def is_raised(self, at: int) -> bool:
-        return any(at - back in self._errors for back in range(_MESSAGE + 1))
+        return any(at - back in self._errors for back in range(_MESSAGE_LINES + 1))
 
-    def was_outlived(self, at: int) -> bool:
+    def continued_after(self, at: int) -> bool:
         """Whether the job went on after that line, to say more than a dying program does."""
-        end = self._next_trailer(at)
-        if self.last_recovery >= at or _count_between(self._own_verdicts, at, end):
+        end = self._next_secondary(at)
+        if self.last_recovery >= at or _count_between(self._failed_checks, at, end):
             return True
         is_traced = self.from_pytest or self._first_frame < at
-        return not is_traced and _count_between(self._ordinary, at, end) > _MESSAGE
+        return not is_traced and _count_between(self._ordinary, at, end) > _MESSAGE_LINES
 
     # Worked out once, as every line of a long log may be a suspect.
     @cached_property
     def _ordinary(self) -> list[int]:
-        lines = enumerate(self._bare)
+        lines = enumerate(self._unprefixed)
         return [at for at, line in lines if at not in self._errors and not _UNWINDING.match(line)]
 
     @cached_property
-    def _own_verdicts(self) -> list[int]:
-        return [at for at in self._ordinary if _OWN_VERDICT.match(self._bare[at])]
+    def _failed_checks(self) -> list[int]:
+        return [at for at in self._ordinary if _FAILED_CHECK.match(self._unprefixed[at])]
 
     @cached_property
     def _first_frame(self) -> int:
-        frames = (at for at, line in enumerate(self._bare) if _FRAME.match(line))
+        frames = (at for at, line in enumerate(self._unprefixed) if _FRAME.match(line))
         return next(frames, len(self.lines))
 
-    def _next_trailer(self, at: int) -> int:
-        index = bisect_right(self._trailers_in_order, at)
-        return (self._trailers_in_order[index : index + 1] or [len(self.lines)])[0]
+    def _next_secondary(self, at: int) -> int:
+        index = bisect_right(self._secondary_in_order, at)
+        return (self._secondary_in_order[index : index + 1] or [len(self.lines)])[0]
 
     def _may_explain(self, at: int) -> bool:
-        if at in self._trailers:
+        if at in self._secondary:
             return self.final is None
-        return at in self._errors or not _HARMLESS.search(self._bare[at])
+        return at in self._errors or not _HARMLESS.search(self._unprefixed[at])
 
-    def _went_on_after(self, at: int) -> bool:
+    def _was_caught(self, at: int) -> bool:
         """Whether that error was caught and logged, and the work continued."""
         if self.from_pytest or at in self.assertions:
             return False
-        end = self._next_trailer(at)
-        after = [line for line in self._bare[at + 1 : end] if not _UNWINDING.match(line)]
-        return len(after) > _FAREWELL or at < self.last_recovery < end
+        end = self._next_secondary(at)
+        after = [line for line in self._unprefixed[at + 1 : end] if not _UNWINDING.match(line)]
+        return len(after) > _LINES_AT_EXIT or at < self.last_recovery < end
 
     def _is_source(self, at: int) -> bool:
         """Tracebacks quote code, and that names errors which never happened."""
         if self.from_pytest and self.lines[at].startswith(("    ", "> ")):
             return True
         return (
-            at > 0 and self._bare[at].startswith("    ") and bool(_FRAME.match(self._bare[at - 1]))
+            at > 0
+            and self._unprefixed[at].startswith("    ")
+            and bool(_FRAME.match(self._unprefixed[at - 1]))
         )
 
     def _start_of_chain(self) -> int:

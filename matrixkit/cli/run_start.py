@@ -41,7 +41,7 @@ class RunStart:
             self._was_entered = True
             # The run itself will say what is wrong with the project's folder.
             with suppress(UsageError, OSError):
-                self._start = self._mark()
+                self._start = self._cache_buster()
 
     def __exit__(
         self,
@@ -54,16 +54,16 @@ class RunStart:
         elif self._start and isinstance(error, Exception):
             self._start.set_problem("matrixkit crashed")
 
-    def _mark(self) -> Start | None:
+    def _cache_buster(self) -> Start | None:
         # Neither is a run, and neither ever has a record.
         if {"-h", "--help", "--shell"} & set(self._words):
             return None
-        given = _config_and_output(self._words)
-        config = config_path(Path(self._config) if self._config else given.config)
+        args = _config_and_output(self._words)
+        config = config_path(Path(self._config) if self._config else args.config)
         state = config.parent / STATE_FOLDER
         if not os.path.lexists(config) and not state.is_dir():
             return None
-        output = (self._here / given.output).resolve() if given.output else None
+        output = (self._here / args.output).resolve() if args.output else None
         return RunStore(state).mark_start(output)
 
 

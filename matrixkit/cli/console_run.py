@@ -13,8 +13,8 @@ from types import FrameType
 
 from matrixkit.cli import debug_log
 from matrixkit.cli.crash import CrashedError, crashes
-from matrixkit.cli.signals import catch_stops, output_is_blocked
-from matrixkit.cli.visiting import Visit
+from matrixkit.cli.debug_shell import ConsoleShell
+from matrixkit.cli.signals import catch_stop_signals, output_is_blocked
 from matrixkit.model.errors import ExitCode, MatrixkitError, UsageError
 from matrixkit.model.events import CellFinished, Event, TaskProgress
 from matrixkit.plan.project import ProjectContext
@@ -33,7 +33,7 @@ _log = logging.getLogger(__name__)
 _LEAVE_AFTER_SECONDS = 6.0
 
 
-class AttendedRun:
+class ConsoleRun:
     def __init__(
         self,
         project: ProjectContext,
@@ -45,7 +45,7 @@ class AttendedRun:
         _replace_closed_streams()
         self._signalled = threading.Event()
         self._reporter = Reporter(len(selection.cells), plain_lines=in_ci(), quiet=quiet)
-        self._visit = Visit(self._reporter.announce)
+        self._visit = ConsoleShell(self._reporter.announce)
         if options.shell:
             options = self._visit.arrange(project, selection, options)
         self._options = options
@@ -54,7 +54,7 @@ class AttendedRun:
         self._in_control = True
         self._seen = False
         self._run: Run | None = None
-        catch_stops(self._on_signal)
+        catch_stop_signals(self._on_signal)
         self.run = self._run = Run(project, selection, options, self._emit)
         debug_log.use_secrets(self.run.secrets)
         crashes.run = self
