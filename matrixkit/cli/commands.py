@@ -54,12 +54,12 @@ def run(args: Namespace) -> int:
 
 
 def report(args: Namespace) -> int:
-    from matrixkit.report import closing, formats
+    from matrixkit.report import formats, text
 
     runs = Runs(Path.cwd(), args.config)
     record = runs.read(args.runs, args.against, repros=True, runner=args.runner)
     if args.format == "text":
-        closing.conclude(record, _invocation(args), Path.cwd())
+        text.print_final_summary(record, _invocation(args), Path.cwd())
     else:
         formats.write(args.format, record, _invocation(args))
         if record.outdated:

@@ -22,9 +22,9 @@ from matrixkit.plan.selection import Selection
 from matrixkit.record.format import SOURCE_FOLDER
 from matrixkit.record.origin import in_ci
 from matrixkit.record.record import Record, read_record
-from matrixkit.report.closing import conclude
 from matrixkit.report.invocation import Invocation
 from matrixkit.report.live import Reporter
+from matrixkit.report.text import print_final_summary
 from matrixkit.run.options import RunOptions, ShellMode
 from matrixkit.run.run import Run
 
@@ -122,7 +122,7 @@ class ConsoleRun:
         if (status := self.shell_status) is not None and self._options.store:
             self._options.store.remove(record.plan.run_id)
             return status
-        conclude(record, invocation, here, streamed=len(record.cells) == 1)
+        print_final_summary(record, invocation, here, streamed=len(record.cells) == 1)
         return record.verdict
 
     def _emit(self, event: Event) -> None:

@@ -23,7 +23,7 @@ SERVICES: dict[str, Service] = {"lark": lark, "slack": slack}
 _WAITS = (1.0, 2.0, 4.0)
 _LONGEST_WAIT = 65
 _TIMEOUT = 20
-_MOST_REPLY_BYTES = 8 << 10
+_MAX_REPLY_BYTES = 8 << 10
 
 
 def encode(webhook: Webhook, message: Message, key: str | None, *, mentions: bool = True) -> bytes:
@@ -32,7 +32,7 @@ def encode(webhook: Webhook, message: Message, key: str | None, *, mentions: boo
     while True:
         body = service.body(message, key, mentions=mentions)
         data = json.dumps(body, ensure_ascii=False, separators=(",", ":")).encode()
-        if len(data) <= service.MOST_BYTES or not message.entries:
+        if len(data) <= service.MAX_BYTES or not message.entries:
             return data
         message = message.shortened()
 
@@ -117,7 +117,7 @@ def _without_secrets(text: str, url: str, key: str | None) -> str:
 
 def _start_of(reply: requests.Response) -> str:
     data = b""
-    for chunk in reply.iter_content(_MOST_REPLY_BYTES):
-        if len(data := data + chunk) >= _MOST_REPLY_BYTES:
+    for chunk in reply.iter_content(_MAX_REPLY_BYTES):
+        if len(data := data + chunk) >= _MAX_REPLY_BYTES:
             break
     return data.decode(errors="replace")

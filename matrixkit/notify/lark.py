@@ -14,7 +14,7 @@ from matrixkit.notify.message import Entry, Message
 from matrixkit.notify.service import CHECK_URL, Body, Refusal, Retry
 
 NAME = "Lark"
-MOST_BYTES = 19_500
+MAX_BYTES = 19_500
 _ID = re.compile(r"@?(ou_[0-9A-Za-z]+)")
 _COLOURS = {ExitCode.GREEN: "green", ExitCode.FAILED: "red"}
 _THROTTLED = 11232

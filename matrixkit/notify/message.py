@@ -13,10 +13,10 @@ from matrixkit.record.record import Record
 from matrixkit.report import analysis, wording
 from matrixkit.report.analysis import Row
 
-_MOST_ENTRIES = 8
-_MOST_NAMED = 3
-_MOST_OWNERS = 20
-_MOST_REMARKS = 3
+_MAX_ENTRIES = 8
+_MAX_NAMED = 3
+_MAX_OWNERS = 20
+_MAX_REMARKS = 3
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ def is_due(when: str, record: Record, earlier: Record | None) -> bool:
 
 def _has_changed(record: Record, earlier: Record | None) -> bool:
     """When in doubt it has: silence must never stand for a run that told us nothing."""
-    red = {result.id for _, result in record.rows if result.is_red}
+    red = {result.id for result in record.all_results if result.is_red}
     has_gaps = any(status in record.totals for status in UNANSWERED)
     if has_gaps or (record.verdict is not ExitCode.GREEN and not red):
         return True
@@ -83,8 +83,8 @@ def _has_changed(record: Record, earlier: Record | None) -> bool:
 
 def compose(record: Record, subject: str) -> Message:
     troubled = [row for row in record.rows if row[1].is_red or row[1].status in UNANSWERED]
-    fixed = [result.id for _, result in record.rows if result.trend == "fixed"]
-    remarks = [*analysis.explanations(record)[:_MOST_REMARKS], *_remarks(record)]
+    fixed = [result.id for result in record.all_results if result.trend == "fixed"]
+    remarks = [*analysis.shared_axis_values(record)[:_MAX_REMARKS], *_remarks(record)]
     summary = [wording.totals(record), _tally(troubled), *remarks]
     summary += [f"fixed: {_names(fixed)}"] if fixed else []
     entries = _entries(troubled)
@@ -94,8 +94,8 @@ def compose(record: Record, subject: str) -> Message:
         title=f"{wording.VERDICTS[record.verdict]}: {one_line(subject, 100)}",
         verdict=record.verdict,
         summary=tuple(one_line(line) for line in summary if line),
-        entries=entries[:_MOST_ENTRIES],
-        left_out=entries[_MOST_ENTRIES:],
+        entries=entries[:_MAX_ENTRIES],
+        left_out=entries[_MAX_ENTRIES:],
         source=one_line(f"matrixkit run {record.plan.run_id}{commit}", 100),
         link=wording.web_address(record),
     )
@@ -104,7 +104,7 @@ def compose(record: Record, subject: str) -> Message:
 def _remarks(record: Record) -> list[str]:
     """Notes, such as which runtime was chosen, can wait for the report."""
     notes = record.end.notes if record.end else ()
-    return [remark for remark in wording.remarks(record) if remark not in notes][:_MOST_REMARKS]
+    return [remark for remark in wording.run_notes(record) if remark not in notes][:_MAX_REMARKS]
 
 
 def _fault(result: Result) -> str:
@@ -151,10 +151,10 @@ def _entry(rows: Sequence[Row]) -> Entry:
 
 
 def _names(ids: Sequence[str]) -> str:
-    named = ", ".join(one_line(each, 100) for each in ids[:_MOST_NAMED])
-    rest = len(ids) - _MOST_NAMED
+    named = ", ".join(one_line(each, 100) for each in ids[:_MAX_NAMED])
+    rest = len(ids) - _MAX_NAMED
     return f"{named} and {counted(rest, 'other')}" if rest > 0 else named
 
 
 def _owners(owners: Iterable[str]) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(one_line(owner, 60) for owner in owners))[:_MOST_OWNERS]
+    return tuple(dict.fromkeys(one_line(owner, 60) for owner in owners))[:_MAX_OWNERS]

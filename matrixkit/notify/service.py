@@ -29,7 +29,7 @@ class Refusal:
 
 class Service(Protocol):
     NAME: str
-    MOST_BYTES: int
+    MAX_BYTES: int
 
     def body(self, message: Message, signing_key: str | None, *, mentions: bool) -> Body: ...
 

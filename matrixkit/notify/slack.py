@@ -9,8 +9,8 @@ from matrixkit.notify.message import Entry, Message
 from matrixkit.notify.service import CHECK_URL, Body, Refusal
 
 NAME = "Slack"
-MOST_BYTES = 38_000
-_MOST_IN_SECTION = 3000
+MAX_BYTES = 38_000
+_MAX_IN_SECTION = 3000
 _ID = re.compile(r"<@([UW][A-Z0-9]+)>|@?(?=\D*\d)([UWS][A-Z0-9]{8,})")
 
 
@@ -48,7 +48,7 @@ def _owner(owner: str) -> str:
 
 
 def _section(text: str) -> Body:
-    return {"type": "section", "text": _markup(text[:_MOST_IN_SECTION])}
+    return {"type": "section", "text": _markup(text[:_MAX_IN_SECTION])}
 
 
 def _markup(text: str) -> Body:

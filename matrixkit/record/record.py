@@ -41,8 +41,13 @@ class Record:
         ]
 
     @cached_property
+    def all_results(self) -> list[Result]:
+        """Each cell's result, in the plan's order. Unlike `results`, it has the missing ones."""
+        return [result for _, result in self.rows]
+
+    @cached_property
     def totals(self) -> dict[Status, int]:
-        counts = Counter(result.status for _, result in self.rows)
+        counts = Counter(result.status for result in self.all_results)
         return {status: counts[status] for status in Status if counts[status]}
 
     @cached_property
@@ -51,7 +56,7 @@ class Record:
             return ExitCode.NO_VERDICT
         if self.end and self.end.interrupted:
             return ExitCode.INTERRUPTED
-        results = [result for _, result in self.rows]
+        results = self.all_results
         if any(result.status.is_failure and not result.is_excused for result in results):
             return ExitCode.FAILED
         if self.end is None or self.end.fault:

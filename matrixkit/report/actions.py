@@ -1,4 +1,4 @@
-"""GitHub Actions: folded logs and annotations, with cells unable to issue workflow commands."""
+"""Output for GitHub Actions: folded logs, annotations and the step summary."""
 
 from __future__ import annotations
 
@@ -8,18 +8,21 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from rich.text import Text
+
 from matrixkit.agent.log import tail
-from matrixkit.model.cell import Cell
-from matrixkit.model.result import Result, Status
+from matrixkit.model.result import Status
 from matrixkit.model.text import one_line, plain
 from matrixkit.record.record import Record
-from matrixkit.report import wording
-from matrixkit.report.terminal import writing_to
+from matrixkit.report.analysis import group_results
+from matrixkit.report.invocation import Invocation
+from matrixkit.report.terminal import show, writing_to
 
 # GitHub shows this many annotations of a kind for one step.
-_MOST_ANNOTATIONS = 10
-_MOST_FOLDED_BYTES = 8 << 20
-_MOST_BYTES_PER_LOG = 256 << 10
+_MAX_ANNOTATIONS = 10
+_MAX_FOLDED_BYTES = 8 << 20
+_MAX_BYTES_PER_LOG = 256 << 10
+_MIN_SUMMARY_BYTES = 4096
 
 
 def in_actions() -> bool:
@@ -28,7 +31,7 @@ def in_actions() -> bool:
 
 @contextmanager
 def commands_suspended() -> Iterator[None]:
-    """For standard output. No prefix would do: `##[error]` counts anywhere in a line."""
+    """Keep cells from issuing workflow commands. `##[error]` counts anywhere in a line."""
     if not in_actions():
         yield
         return
@@ -41,12 +44,13 @@ def commands_suspended() -> Iterator[None]:
 
 
 def fold_logs(record: Record) -> None:
-    groups = wording.grouped([result for _, result in record.rows if result.log])
-    share = min(_MOST_BYTES_PER_LOG, _MOST_FOLDED_BYTES // max(1, len(groups)))
+    groups = group_results(result for result in record.all_results if result.log)
+    share = min(_MAX_BYTES_PER_LOG, _MAX_FOLDED_BYTES // max(1, len(groups)))
     for result, *_ in groups:
-        if (log := record.file(result.log)) is None or not log.is_file():
+        log = record.file(result.log)
+        if log is None or not log.is_file():
             continue
-        _print(f"::group::{_data(f'{result.status.value} {result.id}')}")
+        _print(f"::group::{_escape_data(f'{result.status.value} {result.id}')}")
         with commands_suspended():
             if log.stat().st_size > share:
                 _print(f"(only the end is shown; the whole log is in the record, at {result.log})")
@@ -56,33 +60,47 @@ def fold_logs(record: Record) -> None:
 
 def annotate(record: Record) -> None:
     cells = {cell.id: cell for cell in record.cells}
-    red = [r for _, r in record.rows if r.is_red or r.status is Status.MISSING]
-    errors = [_error(cells[group[0].id], group) for group in wording.grouped(red)]
-    warnings = [(r.id, None, text) for _, r in record.rows for text in r.warnings]
+    red = [each for each in record.all_results if each.is_red or each.status is Status.MISSING]
+    errors = []
+    for first, *others in group_results(red):
+        cell = cells[first.id]
+        more = f" and {len(others)} more" if others else ""
+        cause = f" ({first.outcome.cause})" if first.outcome.cause else ""
+        owners = f" Owners: {', '.join(cell.settings.owners)}" if cell.settings.owners else ""
+        title = f"{first.id}{more}: {first.status.value}{cause}"
+        errors.append((title, None if others else cell.path, f"{first.outcome.reason}{owners}"))
+    warnings = [(each.id, None, text) for each in record.all_results for text in each.warnings]
     for kind, found in (("error", errors), ("warning", warnings)):
-        if len(found) > _MOST_ANNOTATIONS:
-            rest = len(found) - _MOST_ANNOTATIONS + 1
-            found = [*found[: _MOST_ANNOTATIONS - 1], ("matrixkit", None, f"and {rest} more")]
+        if len(found) > _MAX_ANNOTATIONS:
+            rest = len(found) - _MAX_ANNOTATIONS + 1
+            found = [*found[: _MAX_ANNOTATIONS - 1], ("matrixkit", None, f"and {rest} more")]
         for title, file, message in found:
-            place = f"file={_property(file)}," if file else ""
-            _print(f"::{kind} {place}title={_property(title)}::{_data(message)}")
+            place = f"file={_escape_property(file)}," if file else ""
+            _print(f"::{kind} {place}title={_escape_property(title)}::{_escape_data(message)}")
 
 
-def _error(cell: Cell, group: list[Result]) -> tuple[str, str | None, str]:
-    first = group[0]
-    others = f" and {len(group) - 1} more" if len(group) > 1 else ""
-    cause = f" ({first.outcome.cause})" if first.outcome.cause else ""
-    owners = f" Owners: {', '.join(cell.settings.owners)}" if cell.settings.owners else ""
-    title = f"{first.id}{others}: {first.status.value}{cause}"
-    return title, None if others else cell.path, f"{first.outcome.reason}{owners}"
+def add_step_summary(record: Record, invocation: Invocation) -> None:
+    from matrixkit.report import markdown
+
+    path = os.environ.get("GITHUB_STEP_SUMMARY")
+    if not path:
+        return
+    try:
+        with open(path, "ab") as file:
+            room = markdown.LIMIT_BYTES - file.tell()
+            if room >= _MIN_SUMMARY_BYTES:
+                page = markdown.render(record, invocation, limit_bytes=room)
+                file.write(f"\n{page}".encode(errors="replace"))
+    except OSError as error:
+        show([Text(f"matrixkit: cannot write the step summary: {error.strerror}")], sys.stderr)
 
 
-def _data(text: str) -> str:
+def _escape_data(text: str) -> str:
     return one_line(text, 1000).replace("%", "%25").replace("##[", "## [")
 
 
-def _property(text: str) -> str:
-    return _data(text).replace(":", "%3A").replace(",", "%2C")
+def _escape_property(text: str) -> str:
+    return _escape_data(text).replace(":", "%3A").replace(",", "%2C")
 
 
 def _print(line: str) -> None:

@@ -1,17 +1,91 @@
-"""Patterns in a run's results: grids, causes, and the axis value that failures share."""
+"""Finds patterns in a run's results: groups of failures, grids, and shared axis values."""
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 from matrixkit.model.cell import Cell
-from matrixkit.model.result import Result
+from matrixkit.model.result import Result, Status
+from matrixkit.model.text import counted
 from matrixkit.record.record import Record
 
 Row = tuple[Cell, Result]
-_MOST_COLUMNS = 12
+Fault = Literal["code", "machine", "stopped"]
+# In the order in which reports list them.
+_FAULTS: dict[Fault, str] = {
+    "code": "failed in the code",
+    "machine": "got no result from the machine",
+    "stopped": "did not get to finish",
+}
+_MAX_COLUMNS = 12
+
+
+def fault(result: Result) -> Fault | None:
+    """Return why this cell keeps the run from being green, if it does."""
+    if result.status.is_failure:
+        return None if result.is_excused else "code"
+    if result.status in (Status.ERROR, Status.MISSING):
+        return "machine"
+    return "stopped" if result.status is Status.CANCELLED else None
+
+
+@dataclass(frozen=True)
+class FailureGroup:
+    """One cell that is not green, or several that one fault kept from starting."""
+
+    fault: Fault
+    cells: list[Cell]
+    results: list[Result]
+
+    @property
+    def first(self) -> Result:
+        return self.results[0]
+
+    @property
+    def owners(self) -> list[str]:
+        return list(dict.fromkeys(owner for cell in self.cells for owner in cell.settings.owners))
+
+    @property
+    def trend(self) -> str | None:
+        trends = {result.trend for result in self.results}
+        return "new" if "new" in trends else self.first.trend
+
+
+def group_results(results: Iterable[Result]) -> list[list[Result]]:
+    """Group the cells that one fault kept from starting. Each other cell is a group of one."""
+    groups: dict[Hashable, list[Result]] = defaultdict(list)
+    for result in results:
+        has_run = result.attempts and result.status is not Status.CANCELLED
+        key = result.id if has_run else (result.outcome, result.setup_log)
+        groups[key].append(result)
+    return list(groups.values())
+
+
+def failure_groups(record: Record) -> list[FailureGroup]:
+    """Return the code's faults before the machine's, and new ones before old."""
+    cells = {cell.id: cell for cell in record.cells}
+    found = []
+    for kind in _FAULTS:
+        groups = group_results(each for each in record.all_results if fault(each) == kind)
+        failures = [FailureGroup(kind, [cells[each.id] for each in g], g) for g in groups]
+        found += sorted(failures, key=lambda failure: failure.trend != "new")
+    return found
+
+
+def findings(record: Record) -> list[str]:
+    """Return a phrase for each kind of fault, such as `3 cells failed in the code (2 new)`."""
+    found = []
+    for kind, phrase in _FAULTS.items():
+        trends = Counter(result.trend for result in record.all_results if fault(result) == kind)
+        if trends:
+            new = f" ({trends['new']} new)" if trends["new"] else ""
+            found.append(f"{counted(trends.total(), 'cell')} {phrase}{new}")
+    if fixed := sum(result.trend == "fixed" for result in record.all_results):
+        found.append(f"{counted(fixed, 'cell')} fixed")
+    return found
 
 
 @dataclass(frozen=True)
@@ -27,64 +101,65 @@ class Grid:
 
 
 def grids(record: Record) -> list[Grid]:
+    """Return a grid for each suite that has at least two dimensions, and is not too wide."""
     by_shape: dict[tuple[str, tuple[str, ...]], list[Row]] = defaultdict(list)
     for cell, result in record.rows:
         if len(cell.matrix) + bool(cell.path) > 1:
             by_shape[cell.suite, tuple(cell.matrix)].append((cell, result))
     found = (_grid(suite, axes, rows) for (suite, axes), rows in by_shape.items() if len(rows) > 1)
-    return [grid for grid in found if grid]
+    return [grid for grid in found if len(grid.columns) <= _MAX_COLUMNS]
 
 
-def _grid(suite: str, axes: tuple[str, ...], rows: Sequence[Row]) -> Grid | None:
+def _grid(suite: str, axes: tuple[str, ...], rows: Sequence[Row]) -> Grid:
     lines: dict[str, dict[str, Result]] = defaultdict(dict)
     for cell, result in rows:
         column = cell.matrix[axes[-1]]
-        lines[cell.id[len(suite) + 1 : -len(column) - 1]][column] = result
+        name = cell.id[len(suite) + 1 : -len(column) - 1]
+        lines[name][column] = result
     # The fullest row first, as an exclusion would otherwise reorder the columns.
     fullest = sorted(lines.values(), key=len, reverse=True)
     columns = list(dict.fromkeys(column for line in fullest for column in line))
-    if len(columns) > _MOST_COLUMNS:
-        return None
-    names = (*(["path"] if rows[0][0].path else []), *axes)
+    first_cell, _ = rows[0]
+    names = ("path", *axes) if first_cell.path else axes
     table = {name: [line.get(column) for column in columns] for name, line in lines.items()}
     return Grid(suite, " × ".join(names), columns, table)
 
 
 def by_cause(record: Record) -> dict[str, list[Result]]:
-    """The red cells, with the commonest cause first. Quarantined failures are not among them."""
+    """Group the red cells, with the commonest cause first. Quarantined failures are left out."""
     groups: dict[str, list[Result]] = defaultdict(list)
-    for _, result in record.rows:
+    for result in record.all_results:
         if result.is_red:
             groups[result.outcome.cause or result.status.value].append(result)
     return dict(sorted(groups.items(), key=lambda group: -len(group[1])))
 
 
-def explanations(record: Record) -> list[str]:
-    """For each suite, the axis value that all of its failures have, if that says anything."""
-    suites: dict[str, list[Row]] = defaultdict(list)
+def shared_axis_values(record: Record) -> list[str]:
+    """For each suite, name the axis values that all of its failures have, if that says anything."""
+    passed: dict[str, list[Cell]] = defaultdict(list)
+    failed: dict[str, list[Cell]] = defaultdict(list)
     for cell, result in record.rows:
-        if result.status.is_pass or (result.status.is_failure and not result.is_excused):
-            suites[cell.suite].append((cell, result))
-    failing = {s: rows for s, rows in suites.items() if any(r.status.is_failure for _, r in rows)}
-    return [
-        (f"{suite}: " if len(failing) > 1 else "") + text
-        for suite, rows in failing.items()
-        for text in _shared_values(rows)
-    ]
+        if result.status.is_pass:
+            passed[cell.suite].append(cell)
+        elif fault(result) == "code":
+            failed[cell.suite].append(cell)
+    sentences = []
+    for suite, failures in failed.items():
+        if text := _shared_values(failures, passed[suite]):
+            sentences.append(f"{suite}: {text}" if len(failed) > 1 else text)
+    return sentences
 
 
-def _shared_values(rows: Sequence[Row]) -> Iterator[str]:
-    failed = [cell.matrix for cell, result in rows if result.status.is_failure]
-    passed = [cell.matrix for cell, result in rows if result.status.is_pass]
-    if len(failed) < 2:
-        return
-    shared = [(a, v) for a, v in failed[0].items() if all(other.get(a) == v for other in failed)]
-    # It explains nothing unless cells with another value passed.
-    telling = [(a, v) for a, v in shared if any(other.get(a, v) != v for other in passed)]
-    if not telling:
-        return
-    values = " and ".join(f"{axis}={value}" for axis, value in telling)
-    spared = sum(all(other.get(a) == v for a, v in telling) for other in passed)
-    if spared <= len(failed):
-        though = f" ({spared} with it passed)" if spared else ""
-        yield f"all {len(failed)} failures have {values}{though}"
+def _shared_values(failed: Sequence[Cell], passed: Sequence[Cell]) -> str | None:
+    shared = {}
+    for axis, value in failed[0].matrix.items():
+        all_failures_have_it = all(cell.matrix.get(axis) == value for cell in failed)
+        another_value_passed = any(cell.matrix.get(axis, value) != value for cell in passed)
+        if all_failures_have_it and another_value_passed:
+            shared[axis] = value
+    passed_with_it = sum(shared.items() <= cell.matrix.items() for cell in passed)
+    if len(failed) < 2 or not shared or passed_with_it > len(failed):
+        return None
+    values = " and ".join(f"{axis}={value}" for axis, value in shared.items())
+    exceptions = f" ({passed_with_it} with it passed)" if passed_with_it else ""
+    return f"all {len(failed)} failures have {values}{exceptions}"

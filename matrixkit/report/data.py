@@ -51,7 +51,7 @@ def of_record(record: Record) -> dict[str, Any]:
         "ok": record.verdict is ExitCode.GREEN,
         "exit_status": int(record.verdict),
         "totals": {status.value: count for status, count in record.totals.items()},
-        "notes": wording.remarks(record),
+        "notes": wording.run_notes(record),
         "cells": [_of_result(cell, result) for cell, result in record.rows],
     }
 

@@ -29,11 +29,8 @@ def why(
     if result.status.is_red:
         lines = wording.excerpt(bad.record, result, _EXCERPT_LINES)
         yield from (Text(f"  | {line}", "dim") for line in lines)
-    for name, value in (
-        ("why", outcome.reason),
-        ("fix", outcome.fix),
-        ("history", wording.history(result)),
-    ):
+    facts = {"why": outcome.reason, "fix": outcome.fix, "history": wording.history(result)}
+    for name, value in facts.items():
         if value:
             yield Text.assemble((f"  {name}:".ljust(11), "bold"), one_line(value, 700))
     yield Text()
@@ -77,9 +74,9 @@ def finding(found: Finding, runs: int) -> Iterator[Text]:
     yield Text(f"after {counted(runs, 'run')}", "dim")
 
 
-def _run(occasion: RecordedCell) -> str:
-    day = time.strftime("%a %Y-%m-%d", time.gmtime(occasion.record.plan.started))
-    return plain(f"run {occasion.run_id} ({day})")
+def _run(recorded: RecordedCell) -> str:
+    day = time.strftime("%a %Y-%m-%d", time.gmtime(recorded.record.plan.started))
+    return plain(f"run {recorded.run_id} ({day})")
 
 
 def _short(value: str | None) -> str:

@@ -1,8 +1,7 @@
-"""Writing a record to standard output as a document, in UTF-8 whatever the locale."""
+"""Writes a record to standard output as a document, in UTF-8 whatever the locale."""
 
 from __future__ import annotations
 
-import os
 import sys
 
 from matrixkit.model.errors import MachineError
@@ -12,7 +11,20 @@ from matrixkit.report.invocation import Invocation
 
 
 def write(name: str, record: Record, invocation: Invocation) -> None:
-    _write_whole(_document(name, record, invocation).encode())
+    document = _document(name, record, invocation).encode()
+    try:
+        # A file of its own, so that a write that fails does so here and not again at exit.
+        with open(sys.stdout.fileno(), "wb", closefd=False) as stdout:
+            stdout.write(document)
+    except BrokenPipeError:
+        # The reader, such as `head`, has all that it wants.
+        return
+    except OSError as error:
+        raise MachineError(
+            f"cannot write the report: {error.strerror}",
+            "send it somewhere that is writable and has room",
+            cause="disk",
+        ) from None
 
 
 def _document(name: str, record: Record, invocation: Invocation) -> str:
@@ -26,20 +38,3 @@ def _document(name: str, record: Record, invocation: Invocation) -> str:
     from matrixkit.report.html import page
 
     return page.render(record, invocation)
-
-
-def _write_whole(document: bytes) -> None:
-    """Unbuffered, so that a write that fails does so here and not again at exit."""
-    rest = memoryview(document)
-    try:
-        while rest:
-            rest = rest[os.write(sys.stdout.fileno(), rest) :]
-    except BrokenPipeError:
-        # The reader, such as `head`, has all that it wants.
-        return
-    except OSError as error:
-        raise MachineError(
-            f"cannot write the report: {error.strerror}",
-            "send it somewhere that is writable and has room",
-            cause="disk",
-        ) from None

@@ -19,7 +19,7 @@ class Invocation:
     through_nox: bool = False
 
     def commands(self, record: Record, cell_id: str) -> dict[str, str]:
-        """Lines to paste into a shell, by what they do."""
+        """Return lines to paste into a shell, by what they do."""
         found = {"rerun": self.rerun(record.plan, cell_id)}
         if record.plan.origin.in_ci and not record.plan.replay_of:
             found["repro"] = _repro(record.plan, cell_id)
@@ -27,16 +27,16 @@ class Invocation:
 
     def rerun(self, plan: Plan, cell_id: str) -> str:
         options = [word for each in plan.assignments for word in ("--set", each)]
-        options += ["--runtime", plan.runtime] if plan.runtime else []
-        if self.through_nox:
-            named = ["-s", session_name(cell_id), *(["--"] if options else [])]
-        else:
-            named = [_as_argument(cell_id)]
-        return shlex.join([*self.words, *named, *options])
+        if plan.runtime:
+            options += ["--runtime", plan.runtime]
+        if not self.through_nox:
+            return shlex.join([*self.words, _as_argument(cell_id), *options])
+        separator = ["--"] if options else []
+        return shlex.join([*self.words, "-s", session_name(cell_id), *separator, *options])
 
 
 def _repro(plan: Plan, cell_id: str) -> str:
-    """For the reader's own machine, to which the record has yet to be copied."""
+    """Return the commands for the reader's own machine, which has yet to get the record."""
     origin = plan.origin
     repro = ["matrixkit", "repro", _as_argument(cell_id), "--from"]
     if not (origin.url and "/actions/runs/" in origin.url and (origin.pipeline or "").isdigit()):

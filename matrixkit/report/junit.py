@@ -13,9 +13,9 @@ from matrixkit.model.errors import ExitCode
 from matrixkit.model.result import Result, Status
 from matrixkit.model.text import one_line, plain
 from matrixkit.record.record import Record
-from matrixkit.report import briefing, wording
-from matrixkit.report.briefing import Excerpts
+from matrixkit.report import analysis, wording
 from matrixkit.report.invocation import Invocation
+from matrixkit.report.wording import Excerpts
 
 # GitLab refuses a file of 30 MB.
 _LOG_BYTES = 12_000_000
@@ -28,20 +28,21 @@ def render(record: Record, invocation: Invocation) -> str:
     for cell, result in record.rows:
         commands = invocation.commands(record, cell.id)
         by_suite[cell.suite].append(_case(cell, result, commands, excerpts))
-    if (overall := _case_for_the_run(record)) is not None:
+    overall = _case_for_the_run(record)
+    if overall is not None:
         by_suite[_OWN_NAME].append(overall)
 
     every_case = [case for cases in by_suite.values() for case in cases]
     root = _element("testsuites", name=_OWN_NAME, **_counts(every_case))
     root.extend([_suite(record, name, cases) for name, cases in by_suite.items()])
     ElementTree.indent(root)
-    body = briefing.defused(ElementTree.tostring(root, encoding="unicode"))
+    body = wording.escape_commands(ElementTree.tostring(root, encoding="unicode"))
     return f'<?xml version="1.0" encoding="UTF-8"?>\n{body}\n'
 
 
 def _suite(record: Record, name: str, cases: Sequence[Element]) -> Element:
     started = time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(record.plan.started))
-    skipped = _having("skipped", cases)
+    skipped = _count_with("skipped", cases)
     suite = _element("testsuite", name=name, **_counts(cases), skipped=skipped, timestamp=started)
     suite.extend(cases)
     return suite
@@ -51,9 +52,9 @@ def _case(cell: Cell, result: Result, commands: dict[str, str], excerpts: Excerp
     # Jenkins would take a dot for the end of a package's name.
     classname = cell.suite.replace(".", "_")
     case = _element("testcase", name=cell.id, classname=classname, time=f"{result.seconds:.3f}")
-    story = _story(cell, result, commands, excerpts.of(result))
+    text = _case_text(cell, result, commands, excerpts.of(result))
     if result.status.is_pass:
-        case.extend([*_earlier_attempts(result, excerpts), _element("system-out", story)])
+        case.extend([*_earlier_attempts(result, excerpts), _element("system-out", text)])
         return case
     message = one_line(result.outcome.reason or result.status.value)
     if result.is_excused:
@@ -63,21 +64,21 @@ def _case(cell: Cell, result: Result, commands: dict[str, str], excerpts: Excerp
     else:
         tag = "failure" if result.status.is_failure else "error"
     # GitLab shows this element's text, and no attribute.
-    case.append(_element(tag, story, type=result.status.value, message=message))
+    case.append(_element(tag, text, type=result.status.value, message=message))
     if tag != "skipped":
         case.extend(list(_earlier_attempts(result, excerpts)))
     return case
 
 
-def _story(cell: Cell, result: Result, commands: dict[str, str], excerpt: str) -> str:
+def _case_text(cell: Cell, result: Result, commands: dict[str, str], excerpt: str) -> str:
     trend = f" ({wording.TRENDS[result.trend]})" if result.trend else ""
-    told = [
+    facts = [
         ("status", result.status.value + trend),
-        *briefing.facts(cell, result).items(),
-        *(("metric", f"{name}={briefing.number(value)}") for name, value in result.metrics.items()),
+        *wording.facts(cell, result).items(),
+        *(("metric", f"{name}={wording.number(value)}") for name, value in result.metrics.items()),
         *(("warning", warning) for warning in result.warnings),
     ]
-    lines = [f"{name}: {one_line(value, 700)}" for name, value in told]
+    lines = [f"{name}: {one_line(value, 700)}" for name, value in facts]
     lines += [f"{name}: {command}" for name, command in commands.items()]
     return "\n".join([*lines, "", excerpt]).rstrip()
 
@@ -93,11 +94,11 @@ def _earlier_attempts(result: Result, excerpts: Excerpts) -> Iterator[Element]:
 
 
 def _case_for_the_run(record: Record) -> Element | None:
-    """Says what no cell's case does: that the run is not green, or that it had no cells."""
+    """Report what no cell's case does: that the run is not green, or that it had no cells."""
     is_green = record.verdict is ExitCode.GREEN
-    if (is_green and record.cells) or any(briefing.fault(result) for _, result in record.rows):
+    if (is_green and record.cells) or any(map(analysis.fault, record.all_results)):
         return None
-    text = "\n".join([wording.totals(record), *wording.remarks(record)])
+    text = "\n".join([wording.totals(record), *wording.run_notes(record)])
     verdict = wording.VERDICTS[record.verdict].lower()
     case = _element("testcase", name="the run as a whole", classname=_OWN_NAME, time="0.000")
     message = one_line(text.replace("\n", "; "))
@@ -112,18 +113,18 @@ def _case_for_the_run(record: Record) -> Element | None:
 def _counts(cases: Sequence[Element]) -> dict[str, str]:
     return {
         "tests": str(len(cases)),
-        "failures": _having("failure", cases),
-        "errors": _having("error", cases),
+        "failures": _count_with("failure", cases),
+        "errors": _count_with("error", cases),
         "time": f"{sum(float(case.attrib['time']) for case in cases):.3f}",
     }
 
 
-def _having(tag: str, cases: Sequence[Element]) -> str:
+def _count_with(tag: str, cases: Sequence[Element]) -> str:
     return str(sum(case.find(tag) is not None for case in cases))
 
 
 def _element(tag: str, text: str = "", /, **attributes: str) -> Element:
-    """ElementTree writes characters that XML forbids, so all text passes through here."""
+    """Make an element without the characters that XML forbids, which ElementTree would write."""
     element = Element(tag, {name: plain(value) for name, value in attributes.items()})
     element.text = plain(text)
     return element

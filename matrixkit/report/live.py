@@ -1,28 +1,32 @@
-"""Showing a run as it goes, on a thread of its own, so that a slow reader delays no cell."""
+"""Shows a run as it goes, on a thread of its own, so that a slow reader delays no cell."""
 
 from __future__ import annotations
 
 import sys
 import threading
+import time
+from collections import Counter
 from contextlib import nullcontext, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from queue import Empty, Queue
 
+from rich.console import Group, RenderableType
 from rich.live import Live
 from rich.text import Text
 
+from matrixkit.agent.log import tail
+from matrixkit.judge.log_tail import lines_of
 from matrixkit.model import events
 from matrixkit.model.result import Status
 from matrixkit.model.text import duration, one_line, plain
 from matrixkit.report import wording
 from matrixkit.report.actions import commands_suspended, in_actions
-from matrixkit.report.board import Activity, Board
 from matrixkit.report.terminal import console, writing_to
 from matrixkit.report.text import status_line
 
 _FRAME_SECONDS = 0.1
-# Without a board, long set-up says this often that it is still going.
+# Without the live status, long set-up says this often that it is still going.
 _REMINDER_SECONDS = 15
 _FINISHING = "its devices are free; saving its artifacts and clearing up"
 
@@ -33,20 +37,75 @@ class _Announcement:
     shown: threading.Event
 
 
+@dataclass
+class Activity:
+    title: str
+    log: Path
+    where: str = ""
+    progress: str | None = None
+    started: float = field(default_factory=time.monotonic)
+
+    @property
+    def elapsed(self) -> float:
+        return time.monotonic() - self.started
+
+    @property
+    def latest(self) -> str:
+        return self.progress or one_line("".join(lines_of(tail(self.log, 1024))[-1:]))
+
+
+@dataclass
+class LiveStatus:
+    """What is running, what waits and why, and the totals so far."""
+
+    total: int
+    tasks: dict[Path, Activity] = field(default_factory=dict)
+    running: dict[str, Activity] = field(default_factory=dict)
+    waiting: dict[str, str] = field(default_factory=dict)
+    finished: Counter[Status] = field(default_factory=Counter)
+
+    def render(self, height: int) -> RenderableType:
+        room = max(1, height - 3)
+        active = [("preparing", each) for each in self.tasks.values()]
+        active += [("running", each) for each in self.running.values()]
+        lines = [
+            Text.assemble(
+                (state.ljust(10), "cyan"),
+                each.title,
+                (f"  {each.where}" if each.where else "", "cyan"),
+                (f"  {duration(int(each.elapsed))}  {each.latest}", "dim"),
+            )
+            for state, each in active[:room]
+        ]
+        for name, reason in list(self.waiting.items())[: room - len(lines)]:
+            lines.append(Text.assemble(("waiting   ", "yellow"), name, (f"  {reason}", "dim")))
+        lines.append(self._totals())
+        for line in lines:
+            line.no_wrap, line.overflow = True, "ellipsis"
+        return Group(*lines)
+
+    def _totals(self) -> Text:
+        done = sum(self.finished.values())
+        line = Text(f"{done} of {self.total} done, {len(self.running)} running", "bold")
+        for status, count in self.finished.items():
+            line.append(f"  {count} {status.value}", wording.STYLES[status])
+        return line
+
+
 class Reporter:
-    """A lone cell's output goes to standard output, and all else to standard error."""
+    """Shows a run's events. A lone cell's output goes to stdout, and all else to stderr."""
 
     def __init__(self, total: int, *, plain_lines: bool, quiet: bool = False) -> None:
-        """When `quiet`, it shows only the board, and what there is to wait for."""
+        """When `quiet`, it shows only the live status, and what there is to wait for."""
         self._quiet = quiet
-        self._board = Board(total)
+        self._status = LiveStatus(total)
         self._events: Queue[events.Event | _Announcement | None] = Queue()
         # The runner reads the two streams in no fixed order, and commands are suspended on one.
         self._out = sys.stdout if in_actions() and not quiet else sys.stderr
-        self._screen = console(self._out)
-        self._has_board = self._screen.is_interactive and not plain_lines
+        self._console = console(self._out)
+        self._is_live = self._console.is_interactive and not plain_lines
         self._live: Live | None = None
-        self._stream: _Follower | None = None
+        self._stream: _LogFollower | None = None
         self._reminded: dict[Path, float] = {}
         self._thread: threading.Thread | None = None
 
@@ -55,7 +114,7 @@ class Reporter:
             self._events.put(event)
 
     def announce(self, text: str) -> None:
-        """Returns once it and all before it is on the screen, which the caller may then take."""
+        """Print a line, and wait until it is shown, so that the caller may take the terminal."""
         shown = threading.Event()
         self._events.put(_Announcement(text, shown))
         while self._thread and not shown.wait(_FRAME_SECONDS):
@@ -79,115 +138,113 @@ class Reporter:
             self._show_events()
 
     def _show_events(self) -> None:
-        going = True
-        while going:
+        is_running = True
+        while is_running:
             batch: list[events.Event | _Announcement | None] = []
             with suppress(Empty):
                 batch.append(self._events.get(timeout=0.01 if self._stream else _FRAME_SECONDS))
                 while len(batch) < 200:
                     batch.append(self._events.get_nowait())
-            going = None not in batch
+            is_running = None not in batch
             for event in filter(None, batch):
                 with writing_to(self._out):
                     self._handle(event)
             with writing_to(self._out):
-                self._refresh(going)
+                self._refresh(is_running)
 
     def _handle(self, event: events.Event | _Announcement) -> None:
-        board = self._board
+        status = self._status
         match event:
             case _Announcement(text, shown):
                 try:
                     if self._stream:
                         self._stream.finish()
-                    self._say(Text(plain(text), "bold"))
+                    self._console.print(Text(plain(text), "bold"))
                 finally:
                     shown.set()
             case events.Note(text) if not self._quiet:
-                self._say(Text(plain(text)))
+                self._console.print(Text(plain(text)))
             case events.TaskStarted(title, log):
-                board.tasks[log] = Activity(one_line(title), log)
-                self._say_unless_on_board("preparing", title)
-            case events.TaskProgress(log, text) if log in board.tasks:
-                board.tasks[log].progress = text
-            case events.TaskFinished(log, ok) if log in board.tasks:
-                task = board.tasks.pop(log)
-                self._say(
-                    _line("prepared" if ok else "gave up", task.title, duration(task.elapsed))
-                )
+                status.tasks[log] = Activity(one_line(title), log)
+                self._print_unless_live("preparing", title)
+            case events.TaskProgress(log, text) if log in status.tasks:
+                status.tasks[log].progress = text
+            case events.TaskFinished(log, ok) if log in status.tasks:
+                task = status.tasks.pop(log)
+                state = "prepared" if ok else "gave up"
+                self._console.print(_line(state, task.title, duration(task.elapsed)))
             case events.CellWaiting(name, reason):
-                board.waiting[name] = one_line(reason)
-                self._say_unless_on_board("waiting", name, reason)
+                status.waiting[name] = one_line(reason)
+                self._print_unless_live("waiting", name, reason)
             case events.CellStarted():
                 self._started(event)
-            case events.CellFinishing(name) if name in board.running and not self._quiet:
-                board.running[name].where = ""
-                board.running[name].progress = _FINISHING
+            case events.CellFinishing(name) if name in status.running and not self._quiet:
+                status.running[name].where = ""
+                status.running[name].progress = _FINISHING
                 if not self._stream:
-                    self._say_unless_on_board("finishing", name, _FINISHING)
+                    self._print_unless_live("finishing", name, _FINISHING)
             case events.CellRetrying(name, after):
                 self._ended(name)
-                self._say(_line("retrying", name, f"{after.outcome.cause}: {after.outcome.reason}"))
+                why = f"{after.outcome.cause}: {after.outcome.reason}"
+                self._console.print(_line("retrying", name, why))
             case events.CellFinished(result):
                 self._ended(result.id)
-                board.finished[result.status] += 1
+                status.finished[result.status] += 1
                 if result.attempts and result.status is not Status.CANCELLED and not self._quiet:
-                    self._say(status_line(result))
+                    self._console.print(status_line(result))
 
     def _started(self, event: events.CellStarted) -> None:
         where = wording.devices(event.devices)
-        self._board.waiting.pop(event.id, None)
-        self._board.running[event.id] = Activity(event.id, event.log, where)
-        details = ", ".join(filter(None, [where, f"attempt {event.attempt}" * (event.attempt > 1)]))
+        self._status.waiting.pop(event.id, None)
+        self._status.running[event.id] = Activity(event.id, event.log, where)
         if self._quiet:
             return
-        if self._board.total == 1:
-            self._hide_board()
-            self._say(_line("running", event.id, details))
-            self._stream = _Follower(event.log)
+        attempt = f"attempt {event.attempt}" if event.attempt > 1 else ""
+        details = ", ".join(filter(None, [where, attempt]))
+        if self._status.total == 1:
+            self._hide_status()
+            self._console.print(_line("running", event.id, details))
+            self._stream = _LogFollower(event.log)
         else:
-            self._say_unless_on_board("running", event.id, details)
+            self._print_unless_live("running", event.id, details)
 
     def _ended(self, name: str) -> None:
-        self._board.running.pop(name, None)
-        self._board.waiting.pop(name, None)
+        self._status.running.pop(name, None)
+        self._status.waiting.pop(name, None)
         if self._stream:
             self._stream.finish()
             self._stream = None
 
-    def _refresh(self, going: bool) -> None:
+    def _refresh(self, is_running: bool) -> None:
         if self._stream:
             self._stream.copy()
-        elif not going:
-            self._hide_board()
-        elif self._has_board:
+        elif not is_running:
+            self._hide_status()
+        elif self._is_live:
             if self._live is None:
                 self._live = Live(
-                    console=self._screen,
+                    console=self._console,
                     auto_refresh=False,
                     transient=True,
                     redirect_stdout=False,
                     redirect_stderr=False,
                 )
                 self._live.start()
-            self._live.update(self._board.render(self._screen.height), refresh=True)
+            self._live.update(self._status.render(self._console.height), refresh=True)
         else:
-            for log, task in self._board.tasks.items():
+            for log, task in self._status.tasks.items():
                 if task.elapsed - self._reminded.get(log, 0) > _REMINDER_SECONDS:
                     self._reminded[log] = task.elapsed
-                    self._say(_line("preparing", task.title, task.latest))
+                    self._console.print(_line("preparing", task.title, task.latest))
 
-    def _hide_board(self) -> None:
+    def _hide_status(self) -> None:
         live, self._live = self._live, None
         if live:
             live.stop()
 
-    def _say(self, line: Text) -> None:
-        self._screen.print(line)
-
-    def _say_unless_on_board(self, state: str, subject: str, details: str = "") -> None:
-        if not self._has_board:
-            self._say(_line(state, subject, details))
+    def _print_unless_live(self, state: str, subject: str, details: str = "") -> None:
+        if not self._is_live:
+            self._console.print(_line(state, subject, details))
 
 
 def _line(state: str, subject: str, details: str) -> Text:
@@ -195,7 +252,7 @@ def _line(state: str, subject: str, details: str) -> Text:
     return Text.assemble((state.ljust(10), "cyan"), one_line(subject), (more, "dim"))
 
 
-class _Follower:
+class _LogFollower:
     """Copies a log to standard output as it grows."""
 
     def __init__(self, path: Path) -> None:

@@ -15,8 +15,8 @@ from matrixkit.model.errors import ExitCode
 from matrixkit.model.result import Result, Status
 from matrixkit.model.text import duration, one_line, plain, some
 from matrixkit.record.record import Record
-from matrixkit.report import analysis, briefing, wording
-from matrixkit.report.briefing import Trouble
+from matrixkit.report import analysis, wording
+from matrixkit.report.analysis import FailureGroup
 from matrixkit.report.invocation import Invocation
 
 # GitHub drops the whole of a step summary that is over 1 MiB.
@@ -33,7 +33,7 @@ _MARKS = {
 }
 _VERDICT_MARKS = {ExitCode.GREEN: "✅", ExitCode.FAILED: "❌"}
 _CUT_SHORT = "\nSome of this report is left out for size. The totals count every cell.\n"
-_MOST_NAMED = 8
+_MAX_NAMED = 8
 _EXCERPT_LINES = 20
 
 
@@ -48,23 +48,24 @@ class _Section:
     share: float = 0.5
 
     def within(self, room: int) -> tuple[str, int]:
-        """As many items as fit, and how many do not."""
+        """Return the text of as many items as fit, and how many do not."""
         room -= _size(self.opening + self._ending(self.count))
         kept = []
-        for item in map(_defused, self.items):
+        for item in map(_escaped, self.items):
             room -= _size(item)
             if room < 0:
                 break
             kept.append(item)
         left_out = self.count - len(kept)
-        return self.opening + "".join(kept) + self._ending(left_out) if kept else "", left_out
+        text = self.opening + "".join(kept) + self._ending(left_out)
+        return text if kept else "", left_out
 
     def _ending(self, left_out: int) -> str:
         return (f"\n… and {left_out} more.\n" if left_out else "") + self.closing
 
 
 def render(record: Record, invocation: Invocation, limit_bytes: int = LIMIT_BYTES) -> str:
-    """The verdict and the totals are always whole; the rest gives way to the limit."""
+    """Render the report. The verdict and totals are always whole; the rest is cut to fit."""
     parts = [_headline(record)]
     room = limit_bytes - _size(parts[0] + _CUT_SHORT)
     is_cut = False
@@ -79,19 +80,19 @@ def render(record: Record, invocation: Invocation, limit_bytes: int = LIMIT_BYTE
 def _headline(record: Record) -> str:
     mark = _VERDICT_MARKS.get(record.verdict, "⚠️")
     totals = wording.totals(record) if record.cells else _code(wording.totals(record))
-    return _defused(f"## {mark} matrixkit: {wording.VERDICTS[record.verdict]}\n\n{totals}\n")
+    return _escaped(f"## {mark} matrixkit: {wording.VERDICTS[record.verdict]}\n\n{totals}\n")
 
 
 def _sections(record: Record, invocation: Invocation) -> Iterator[_Section]:
-    points = [f"- **{finding}**\n" for finding in briefing.findings(record)]
-    said = [*wording.remarks(record), *analysis.explanations(record)]
-    points += [f"- {_code(text, 700)}\n" for text in said]
+    points = [f"- **{finding}**\n" for finding in analysis.findings(record)]
+    run_notes = [*wording.run_notes(record), *analysis.shared_axis_values(record)]
+    points += [f"- {_code(text, 700)}\n" for text in run_notes]
     yield _Section(points, len(points), "\n")
 
-    troubles = briefing.troubles(record)
+    failures = analysis.failure_groups(record)
     columns = _head("Status", "Cell", "Fault", "Trend", "Owners", "Why")
-    rows = map(_trouble_row, troubles)
-    yield _Section(rows, len(troubles), f"\n### What broke\n\n{columns}", share=0.8)
+    rows = map(_failure_row, failures)
+    yield _Section(rows, len(failures), f"\n### What broke\n\n{columns}", share=0.8)
 
     grids = analysis.grids(record)
     yield _Section(map(_grid, grids), len(grids))
@@ -99,25 +100,25 @@ def _sections(record: Record, invocation: Invocation) -> Iterator[_Section]:
     notes = [note for cell, result in record.rows for note in _notes(cell, result)]
     yield _Section(notes, len(notes), "\n### Also of note\n\n", share=0.3)
 
-    details = (_details(record, invocation, trouble) for trouble in troubles)
-    yield _Section(details, len(troubles), "\n### Details\n", share=0.8)
+    details = (_details(record, invocation, failure) for failure in failures)
+    yield _Section(details, len(failures), "\n### Details\n", share=0.8)
 
     columns = _head("Status", "Cell", "Time", "Notes")
     opening = f"\n<details><summary>All cells</summary>\n\n{columns}"
-    cells = (_cell_row(result) for _, result in record.rows)
+    cells = map(_cell_row, record.all_results)
     yield _Section(cells, len(record.rows), opening, "\n</details>\n", share=0.95)
 
     yield _Section([_origin(record)], 1, "\n", share=1)
 
 
-def _trouble_row(trouble: Trouble) -> str:
-    outcome = trouble.first.outcome
+def _failure_row(failure: FailureGroup) -> str:
+    outcome = failure.first.outcome
     return _row(
-        _status(trouble.first),
-        _some([result.id for result in trouble.results]),
-        trouble.fault + (f" ({_code(outcome.cause)})" if outcome.cause else ""),
-        "**new**" if trouble.trend == "new" else wording.TRENDS.get(trouble.trend or "", ""),
-        _some(trouble.owners),
+        _status(failure.first),
+        _some([result.id for result in failure.results]),
+        failure.fault + (f" ({_code(outcome.cause)})" if outcome.cause else ""),
+        "**new**" if failure.trend == "new" else wording.TRENDS.get(failure.trend or "", ""),
+        _some(failure.owners),
         _code(outcome.reason or "", 160),
     )
 
@@ -139,18 +140,19 @@ def _notes(cell: Cell, result: Result) -> Iterator[str]:
     if result.status is Status.FLAKY:
         yield f"{start} passed only on attempt {len(result.attempts)}: {reason}\n"
     if result.is_excused:
-        excuse = briefing.facts(cell, result).get("quarantine")
-        yield f"{start} failed in quarantine{f' for {_code(excuse)}' if excuse else ''}: {reason}\n"
+        excuse = wording.facts(cell, result).get("quarantine")
+        why = f" for {_code(excuse)}" if excuse else ""
+        yield f"{start} failed in quarantine{why}: {reason}\n"
     for warning in result.warnings:
         yield f"{start} has a warning: {_code(warning)}\n"
 
 
-def _details(record: Record, invocation: Invocation, trouble: Trouble) -> str:
-    first = trouble.first
-    facts = briefing.facts(trouble.cells[0], first)
+def _details(record: Record, invocation: Invocation, failure: FailureGroup) -> str:
+    first = failure.first
+    facts = wording.facts(failure.cells[0], first)
     listed = "".join(f"- {name}: {_code(value, 700)}\n" for name, value in facts.items())
     commands = invocation.commands(record, first.id)
-    text = f"\n#### {_status(first)} {_some([result.id for result in trouble.results])}\n\n"
+    text = f"\n#### {_status(first)} {_some([result.id for result in failure.results])}\n\n"
     text += f"{listed}\n{_block(commands.values(), 'sh')}"
     if lines := wording.excerpt(record, first, _EXCERPT_LINES):
         text += f"\n<details><summary>End of the log</summary>\n\n{_block(lines)}\n</details>\n"
@@ -158,10 +160,10 @@ def _details(record: Record, invocation: Invocation, trouble: Trouble) -> str:
 
 
 def _cell_row(result: Result) -> str:
-    notes = [f"{name}={briefing.number(value)}" for name, value in result.metrics.items()]
+    notes = [f"{name}={wording.number(value)}" for name, value in result.metrics.items()]
     if result.status is Status.SKIPPED and result.outcome.reason:
         notes.append(result.outcome.reason)
-    notes += wording.oddities(result)
+    notes += wording.history_warnings(result)
     time = duration(result.seconds) if result.attempts else ""
     return _row(_status(result), _code(result.id), time, _some(notes))
 
@@ -182,7 +184,7 @@ def _status(result: Result) -> str:
 
 
 def _some(names: Sequence[str]) -> str:
-    return some(names, _MOST_NAMED, _code)
+    return some(names, _MAX_NAMED, _code)
 
 
 def _head(*titles: str) -> str:
@@ -195,20 +197,21 @@ def _row(*cells: str) -> str:
 
 
 def _code(text: str, limit: int = 300) -> str:
-    if not (line := one_line(text, limit)):
+    line = _shorten_backticks(one_line(text, limit))
+    if not line:
         return ""
-    line = _shorter_runs(line)
-    fence, pad = _fence(line, 1), " " if "`" in line else ""
+    fence = _fence(line, 1)
+    pad = " " if "`" in line else ""
     return f"{fence}{pad}{line}{pad}{fence}"
 
 
 def _block(lines: Iterable[str], language: str = "text") -> str:
-    text = _shorter_runs(plain("\n".join(lines)))
+    text = _shorten_backticks(plain("\n".join(lines)))
     fence = _fence(text, 3)
     return f"{fence}{language}\n{text}\n{fence}\n"
 
 
-def _shorter_runs(text: str) -> str:
+def _shorten_backticks(text: str) -> str:
     # GitHub's parser does not take more than 80 backticks for the start of a span.
     return re.sub("`{40,}", "`" * 39 + "…", text)
 
@@ -217,8 +220,8 @@ def _fence(text: str, shortest: int) -> str:
     return "`" * max([shortest, *(len(run) + 1 for run in re.findall("`+", text))])
 
 
-def _defused(text: str) -> str:
-    return briefing.defused(text, lambda mark: f"{mark} ")
+def _escaped(text: str) -> str:
+    return wording.escape_commands(text, "{mark} ")
 
 
 def _size(text: str) -> int:

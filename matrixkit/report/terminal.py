@@ -1,4 +1,4 @@
-"""Writing to a terminal or pipe that may have gone. That must not change how a run ends."""
+"""Writes to a terminal or pipe that may have gone, without changing how a run ends."""
 
 from __future__ import annotations
 

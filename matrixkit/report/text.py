@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterator, Sequence
+from itertools import chain
 from pathlib import Path
 
 from rich.cells import cell_len
@@ -13,39 +13,54 @@ from matrixkit.model.errors import ExitCode
 from matrixkit.model.result import UNANSWERED, Result, Status
 from matrixkit.model.text import counted, duration, one_line, plain, some
 from matrixkit.record.record import Record
-from matrixkit.report import analysis, wording
+from matrixkit.report import actions, analysis, wording
 from matrixkit.report.invocation import Invocation
+from matrixkit.report.terminal import show
 
-_MOST_PASSES_LISTED = 60
-_MOST_NAMED = 8
+_MAX_PASSES_LISTED = 60
+_MAX_NAMED = 8
 _EXCERPT_LINES = 10
-_MOST_EXCERPTS = 10
+_MAX_EXCERPTS = 10
+
+
+def print_final_summary(
+    record: Record, invocation: Invocation, here: Path, *, streamed: bool = False
+) -> None:
+    """Print the summary, and in GitHub Actions all that goes with it."""
+    if actions.in_actions():
+        if not streamed and record.verdict is not ExitCode.INTERRUPTED:
+            actions.fold_logs(record)
+        actions.annotate(record)
+        actions.add_step_summary(record, invocation)
+    with actions.commands_suspended():
+        show(summary(record, invocation, here))
 
 
 def summary(record: Record, invocation: Invocation, here: Path) -> Iterator[Text]:
-    """The verdict comes last, where a reader of a long log looks. Paths are shown from `here`."""
+    """Yield the summary's lines, with the verdict last. Paths are shown from `here`."""
     yield Text(f"matrixkit run {plain(record.plan.run_id)}", "bold")
-    yield from (Text(plain(each)) for each in wording.remarks(record) if each != record.outdated)
-    yield from _overview([result for _, result in record.rows])
+    yield from (Text(plain(each)) for each in wording.run_notes(record) if each != record.outdated)
+    yield from _overview(record.all_results)
     for grid in analysis.grids(record):
         yield from _grid(grid)
     causes = analysis.by_cause(record)
-    excused = [result for _, result in record.rows if result.is_excused]
+    excused = [result for result in record.all_results if result.is_excused]
     owners = {cell.id: cell.settings.owners for cell in record.cells}
-    groups = wording.grouped([result for each in (*causes.values(), excused) for result in each])
+    groups = analysis.group_results(chain(*causes.values(), excused))
     for number, group in enumerate(groups):
         named = dict.fromkeys(owner for result in group for owner in owners[result.id])
         yield from (Text(), _heading(group))
-        yield from _excerpt(record, group[0]) if number < _MOST_EXCERPTS else ()
+        if number < _MAX_EXCERPTS:
+            yield from _excerpt(record, group[0])
         yield from _details(record, group[0], ", ".join(named), invocation, here)
     yield Text()
-    for _, result in record.rows:
+    for result in record.all_results:
         for warning in result.warnings:
             yield Text.assemble(("warning   ", "yellow"), one_line(f"{result.id}: {warning}", 500))
     if len(groups) > 1:
         yield from (_cause_line(cause, results) for cause, results in causes.items())
-    yield from (Text(one_line(line), "bold") for line in analysis.explanations(record))
-    yield Text(f"record: {_shown(record.folder, here)}", "dim")
+    yield from (Text(one_line(line), "bold") for line in analysis.shared_axis_values(record))
+    yield Text(f"record: {_relative(record.folder, here)}", "dim")
     if record.outdated:
         yield Text.assemble(("warning   ", "yellow"), one_line(record.outdated, 700))
     style = "bold green" if record.verdict is ExitCode.GREEN else "bold red"
@@ -62,9 +77,11 @@ def status_line(result: Result, width: int = 0) -> Text:
     elif result.status.is_red and result.outcome.cause:
         details.append(result.outcome.cause)
     details += [f"{name} {value:g}" for name, value in result.metrics.items()]
-    details += wording.oddities(result)
-    details += ["in quarantine"] if result.quarantined else []
-    details += [wording.TRENDS[result.trend]] if result.trend else []
+    details += wording.history_warnings(result)
+    if result.quarantined:
+        details.append("in quarantine")
+    if result.trend:
+        details.append(wording.TRENDS[result.trend])
     line = Text.assemble(_label(result.status), _padded(plain(result.id), width), "  ")
     line.append(one_line(", ".join(details), 400), "dim").rstrip()
     return line
@@ -72,22 +89,23 @@ def status_line(result: Result, width: int = 0) -> Text:
 
 def _overview(results: Sequence[Result]) -> Iterator[Text]:
     listed = [result for result in results if result.status not in UNANSWERED]
-    if sum(result.status is Status.PASSED for result in listed) > _MOST_PASSES_LISTED:
-        listed = [
-            result
-            for result in listed
-            if result.status is not Status.PASSED or result.trend or wording.oddities(result)
-        ]
+    if sum(result.status is Status.PASSED for result in listed) > _MAX_PASSES_LISTED:
+        listed = list(filter(_is_notable, listed))
     width = min(70, max((cell_len(result.id) for result in listed), default=0))
     yield from (status_line(result, width) for result in listed)
-    for group in wording.grouped([result for result in results if result.status in UNANSWERED]):
+    for group in analysis.group_results(each for each in results if each.status in UNANSWERED):
         reason = one_line(group[0].outcome.reason or "")
         yield Text.assemble(_label(group[0].status), _names(group), (f"  {reason}", "dim"))
 
 
+def _is_notable(result: Result) -> bool:
+    has_news = result.trend or wording.history_warnings(result)
+    return result.status is not Status.PASSED or bool(has_news)
+
+
 def _grid(grid: analysis.Grid) -> Iterator[Text]:
     rows = grid.rows
-    if len(rows) > _MOST_PASSES_LISTED:
+    if len(rows) > _MAX_PASSES_LISTED:
         rows = {name: row for name, row in rows.items() if any(r and r.is_red for r in row)}
     if not rows:
         return
@@ -108,10 +126,13 @@ def _grid(grid: analysis.Grid) -> Iterator[Text]:
 def _heading(group: Sequence[Result]) -> Text:
     first = group[0]
     outcome = first.outcome
-    facts = [outcome.cause, first.runtime and f"runtime {first.runtime}"]
-    facts.append(wording.devices(first.attempts[-1].devices) if first.attempts else None)
-    facts.append(None if outcome.exit_code is None else f"exit status {outcome.exit_code}")
-    facts.append("in quarantine" if all(result.is_excused for result in group) else None)
+    facts = [
+        outcome.cause,
+        first.runtime and f"runtime {first.runtime}",
+        wording.devices(first.attempts[-1].devices) if first.attempts else None,
+        None if outcome.exit_code is None else f"exit status {outcome.exit_code}",
+        "in quarantine" if all(result.is_excused for result in group) else None,
+    ]
     return Text.assemble(
         (f"{first.status.value} ", wording.STYLES[first.status]),
         (_names(group), "bold"),
@@ -122,26 +143,25 @@ def _heading(group: Sequence[Result]) -> Text:
 def _excerpt(record: Record, result: Result) -> Iterator[Text]:
     lines = wording.excerpt(record, result, _EXCERPT_LINES)
     # A log that is only the evidence would say it twice.
-    if len(lines) > 1 or (
-        lines and one_line(lines[0]).rstrip("…") not in (result.outcome.reason or "")
-    ):
-        yield from (Text(f"  | {line}", "dim") for line in lines)
+    if len(lines) == 1 and one_line(lines[0]).rstrip("…") in (result.outcome.reason or ""):
+        return
+    yield from (Text(f"  | {line}", "dim") for line in lines)
 
 
 def _details(
     record: Record, result: Result, owners: str, invocation: Invocation, here: Path
 ) -> Iterator[Text]:
     log = record.file(result.log)
-    for name, value in (
-        ("why", one_line(result.outcome.reason or "", 700)),
-        ("fix", one_line(result.outcome.fix or "")),
-        ("owners", one_line(owners)),
-        ("history", one_line(wording.history(result) or "")),
-        ("log", log and _shown(log, here)),
-        *((name, plain(line)) for name, line in invocation.commands(record, result.id).items()),
-    ):
+    details = {
+        "why": one_line(result.outcome.reason or "", 700),
+        "fix": one_line(result.outcome.fix or ""),
+        "owners": one_line(owners),
+        "history": one_line(wording.history(result) or ""),
+        "log": _relative(log, here) if log else "",
+    }
+    for name, value in (details | invocation.commands(record, result.id)).items():
         if value:
-            yield Text.assemble((f"  {name}: ".ljust(10), "bold"), value)
+            yield Text.assemble((f"  {name}: ".ljust(10), "bold"), plain(value))
 
 
 def _cause_line(cause: str, results: Sequence[Result]) -> Text:
@@ -158,9 +178,9 @@ def _padded(text: str, width: int) -> str:
     return text + " " * (width - cell_len(text))
 
 
-def _names(group: Sequence[Result], most: int = _MOST_NAMED) -> str:
+def _names(group: Sequence[Result], most: int = _MAX_NAMED) -> str:
     return some([result.id for result in group], most)
 
 
-def _shown(path: Path, here: Path) -> str:
-    return plain(os.fspath(path.relative_to(here) if path.is_relative_to(here) else path))
+def _relative(path: Path, here: Path) -> str:
+    return plain(str(path.relative_to(here) if path.is_relative_to(here) else path))

@@ -67,4 +67,4 @@ def test_a_pass_that_is_much_slower_than_usual_says_so(tmp_path):
     draft = Draft(tmp_path).add("slow", "passed", seconds=120, past=past)
     record = draft.add("usual", "passed", seconds=80, past=past).finish()
 
-    assert [wording.oddities(result) for _, result in record.rows] == [["usually 1m"], []]
+    assert [wording.history_warnings(result) for _, result in record.rows] == [["usually 1m"], []]

@@ -79,7 +79,7 @@ def test_the_page_shows_the_verdict_the_grid_and_the_timeline(visit, sunday):
     page = visit(sunday)
     assert words(page.locator("h1")) == ["FAILED"]
     assert "all 2 failures have engine=vllm" in words(page.locator(".findings li"))
-    assert words(page.locator(".troubles tbody tr")) == [
+    assert words(page.locator(".failures tbody tr")) == [
         "failed grpo/vllm/2-way new code rl-team KeyError: 1",
         "failed grpo/vllm/1-way still red code rl-team KeyError: 1",
         "error it's machine (pull)",
@@ -169,11 +169,11 @@ def test_text_in_every_field_stays_text_and_fits_a_phone(visit, tmp_path):
     record = hostile_everywhere(tmp_path / "record")
     # Escaping must hold by itself, without the policy.
     page = visit(record, bypass_csp=True, viewport={"width": 360, "height": 700})
-    page.locator(".troubles a").click()
+    page.locator(".failures a").click()
     assert page.evaluate("window.injected") is None
     assert (page.locator("script").count(), page.locator("img").count()) == (1, 0)
     assert not page.locator("a:not([href^='#'])").count()
-    assert page.locator(".troubles .reason").text_content() == MARKUP
+    assert page.locator(".failures .reason").text_content() == MARKUP
     assert page.locator(".warning").first.text_content() == MARKUP
     page.get_by_role("combobox").select_option(index=1)
     assert len(listed(page)) == 2
@@ -202,5 +202,5 @@ def test_300_megabytes_of_hostile_output_stay_text(visit, tmp_path):
     assert all(log.endswith(f"\n{MARKUP}") for log in logs)
     assert page.evaluate("window.injected") is None
     assert not page.locator("samp *, img").count()
-    assert words(page.locator(".troubles td"))[1] == "s/0/0, s/0/1, s/0/2 and 7 more"
+    assert words(page.locator(".failures td"))[1] == "s/0/0, s/0/1, s/0/2 and 7 more"
     assert words(page.locator(".more")) == ["and 150 more, under Cells"]

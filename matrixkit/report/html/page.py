@@ -1,4 +1,4 @@
-"""Filling the page's templates from a record."""
+"""Fills the page's templates from a record."""
 
 from __future__ import annotations
 
@@ -18,8 +18,8 @@ from matrixkit.model.result import Attempt, Result, Status
 from matrixkit.model.settings import Metric
 from matrixkit.model.text import counted, duration, file_name, one_line, plain
 from matrixkit.record.record import Record
-from matrixkit.report import analysis, briefing, wording
-from matrixkit.report.briefing import Trouble
+from matrixkit.report import analysis, wording
+from matrixkit.report.analysis import FailureGroup
 from matrixkit.report.html.timeline import timelines
 from matrixkit.report.invocation import Invocation
 
@@ -47,10 +47,10 @@ def render(record: Record, invocation: Invocation) -> str:
         verdict=wording.VERDICTS[record.verdict],
         totals=wording.totals(record),
         shares=_shares(record),
-        findings=briefing.findings(record),
-        remarks=[*analysis.explanations(record), *wording.remarks(record)],
+        findings=analysis.findings(record),
+        notes=[*analysis.shared_axis_values(record), *wording.run_notes(record)],
         url=wording.web_address(record),
-        troubles=_joined(briefing.troubles(record)),
+        failures=_merge_identical(analysis.failure_groups(record)),
         grids=analysis.grids(record),
         timelines=timelines(record),
         owners=sorted({owner for cell in record.cells for owner in cell.settings.owners}),
@@ -58,37 +58,37 @@ def render(record: Record, invocation: Invocation) -> str:
         style=style,
         script=script,
     )
-    return briefing.defused(text)
+    return wording.escape_commands(text)
 
 
-def _joined(troubles: Sequence[Trouble]) -> list[Trouble]:
-    """Rows that would differ only in their cells become one."""
-    alike: dict[Hashable, Trouble] = {}
-    for trouble in troubles:
-        outcome = trouble.first.outcome
-        story = (outcome.status, outcome.cause, outcome.reason, trouble.trend, *trouble.owners)
-        row = alike.setdefault(story, Trouble(trouble.fault, [], []))
-        row.cells.extend(trouble.cells)
-        row.results.extend(trouble.results)
-    return list(alike.values())
+def _merge_identical(failures: Sequence[FailureGroup]) -> list[FailureGroup]:
+    """Merge the rows that would differ only in their cells."""
+    merged: dict[Hashable, FailureGroup] = {}
+    for failure in failures:
+        outcome = failure.first.outcome
+        key = (outcome.status, outcome.cause, outcome.reason, failure.trend, *failure.owners)
+        row = merged.setdefault(key, FailureGroup(failure.fault, [], []))
+        row.cells.extend(failure.cells)
+        row.results.extend(failure.results)
+    return list(merged.values())
 
 
 def _views(record: Record, invocation: Invocation) -> Iterator[CellView]:
-    excerpts = briefing.Excerpts(record, _LOG_BYTES)
-    for cell, result in sorted(record.rows, key=lambda row: _urgency(row[1])):
+    excerpts = wording.Excerpts(record, _LOG_BYTES)
+    for cell, result in sorted(record.rows, key=lambda row: _sort_key(row[1])):
         logs = [excerpts.of(result, attempt) for attempt in result.attempts or [None]]
         commands = invocation.commands(record, cell.id)
-        yield CellView(cell, result, briefing.facts(cell, result), commands, logs)
+        yield CellView(cell, result, wording.facts(cell, result), commands, logs)
 
 
-def _urgency(result: Result) -> tuple[bool, ...]:
-    is_odd = result.is_excused or result.status is Status.FLAKY or bool(result.warnings)
-    fault = briefing.fault(result)
-    return fault != "code", fault != "machine", not fault, result.trend != "new", not is_odd
+def _sort_key(result: Result) -> tuple[bool, ...]:
+    has_warning = result.is_excused or result.status is Status.FLAKY or bool(result.warnings)
+    fault = analysis.fault(result)
+    return fault != "code", fault != "machine", not fault, result.trend != "new", not has_warning
 
 
-def _tone(result: Result, attempt: Attempt | None = None) -> str:
-    """The class that gives an element its colour and mark. Red is only for what counts."""
+def _css_class(result: Result, attempt: Attempt | None = None) -> str:
+    """Return the CSS class for an element's colour and mark. Red is only for what counts."""
     status = attempt.outcome.status if attempt else result.status
     if status.is_red and result.status.is_pass:
         return Status.FLAKY.value
@@ -96,13 +96,13 @@ def _tone(result: Result, attempt: Attempt | None = None) -> str:
 
 
 def _shares(record: Record) -> Iterator[tuple[str, float, float]]:
-    """The stretches of the bar under the verdict: tone, start and width, in percent."""
-    counts = Counter(_tone(result) for _, result in record.rows)
+    """Yield each part of the bar under the verdict: class, start and width, in percent."""
+    counts = Counter(_css_class(result) for result in record.all_results)
     start = 0.0
-    for tone in [*(status.value for status in Status), "excused"]:
-        if counts[tone]:
-            width = 100 * counts[tone] / counts.total()
-            yield tone, round(start, 3), round(width, 3)
+    for css_class in [*(status.value for status in Status), "excused"]:
+        if counts[css_class]:
+            width = 100 * counts[css_class] / counts.total()
+            yield css_class, round(start, 3), round(width, 3)
             start += width
 
 
@@ -123,11 +123,11 @@ def _environment() -> jinja2.Environment:
         "devices": wording.devices,
         "duration": duration,
         "metric_history": wording.metric_history,
-        "number": briefing.number,
+        "number": wording.number,
         "one_line": one_line,
         "sparkline": _sparkline,
         "source_hash": _source_hash,
-        "tone": _tone,
+        "css_class": _css_class,
         "trend_words": wording.TRENDS.get,
         "utc": lambda moment: time.strftime("%a %Y-%m-%d %H:%M UTC", time.gmtime(moment)),
     }
@@ -140,11 +140,11 @@ def _printable(value: object) -> object:
 
 def _bounds(metric: Metric | None) -> str:
     limits = (("at least", metric.min), ("at most", metric.max)) if metric else ()
-    return ", ".join(f"{words} {briefing.number(n)}" for words, n in limits if n is not None)
+    return ", ".join(f"{words} {wording.number(n)}" for words, n in limits if n is not None)
 
 
 def _sparkline(values: Sequence[float]) -> str:
-    """The points of a line in a box of 60 by 16."""
+    """Return the points of a line in a box of 60 by 16."""
     # Halved, so that the span of any two finite numbers is finite.
     halves = [value / 2 for value in values]
     low, span = min(halves), max(halves) - min(halves)
@@ -158,5 +158,6 @@ def _asset(name: str) -> Markup:
 
 
 def _source_hash(source: str) -> Markup:
-    """The page's policy lets only this very text be its style or script."""
-    return Markup(f"'sha256-{base64.b64encode(hashlib.sha256(source.encode()).digest()).decode()}'")
+    """Return the hash by which the page's policy allows this text as its style or script."""
+    digest = hashlib.sha256(source.encode()).digest()
+    return Markup(f"'sha256-{base64.b64encode(digest).decode()}'")

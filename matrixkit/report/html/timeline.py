@@ -13,8 +13,8 @@ from matrixkit.record.record import Record
 # A start is read from one clock and a length from another, so neighbours can seem to overlap.
 _CLOCK_SLACK = 0.05
 _TICK_SECONDS = (0.1, 0.2, 0.5, 1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200)
-_MOST_TICKS = 6
-_LETTERS_ACROSS = 140
+_MAX_TICKS = 6
+_CHART_WIDTH_IN_CHARACTERS = 140
 
 
 @dataclass(frozen=True)
@@ -31,8 +31,8 @@ class Bar:
         return self.attempt.started + self.attempt.seconds
 
     def label(self, percent: float) -> str:
-        """As much of the id as a bar that wide has room for. Its end says the most."""
-        name, room = self.result.id, int(percent * _LETTERS_ACROSS / 100) - 1
+        """Return as much of the id's end as a bar that wide has room for."""
+        name, room = self.result.id, int(percent * _CHART_WIDTH_IN_CHARACTERS / 100) - 1
         if len(name) <= room:
             return name
         return "…" + name[1 - room :] if room > 4 else ""
@@ -68,15 +68,16 @@ class Timeline:
 
     @property
     def ticks(self) -> list[float]:
-        least = self.seconds / _MOST_TICKS
-        step = next((step for step in _TICK_SECONDS if step >= least), (least // 3600 + 1) * 3600)
+        least = self.seconds / _MAX_TICKS
+        whole_hours = (least // 3600 + 1) * 3600
+        step = min((each for each in _TICK_SECONDS if each >= least), default=whole_hours)
         # The last stretch is left free, as a label there would be cut off.
         return [step * number for number in range(int(self.seconds * 0.88 / step) + 1)]
 
 
 def timelines(record: Record) -> list[Timeline]:
     by_machine: dict[str | None, list[Bar]] = defaultdict(list)
-    for _, result in record.rows:
+    for result in record.all_results:
         for attempt in result.attempts:
             by_machine[result.machine].append(Bar(result, attempt))
     return [_timeline(name, by_machine[name]) for name in sorted(by_machine, key=str)]
@@ -90,7 +91,7 @@ def _timeline(machine: str | None, bars: Sequence[Bar]) -> Timeline:
     lanes = [
         Lane(device, packed)
         for device in sorted(by_device, key=_natural_order)
-        for packed in _packed(by_device[device])
+        for packed in _pack(by_device[device])
     ]
     start = min(bar.start for bar in bars)
     return Timeline(machine, start, max(0.001, max(bar.end for bar in bars) - start), lanes)
@@ -100,8 +101,8 @@ def _natural_order(device: Device | None) -> tuple[bool, str, int, str]:
     return (False, device.pool, len(device.id), device.id) if device else (True, "", 0, "")
 
 
-def _packed(bars: Sequence[Bar]) -> list[list[Bar]]:
-    """In as few lanes as keep them apart. Two machines with one name make a device need two."""
+def _pack(bars: Sequence[Bar]) -> list[list[Bar]]:
+    """Pack bars into as few lanes as keep them apart. Two machines may share a name."""
     lanes: list[list[Bar]] = []
     free_from: list[tuple[float, int]] = []
     for bar in bars:
