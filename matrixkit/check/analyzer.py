@@ -21,39 +21,7 @@ from matrixkit.model.settings import Settings
 from matrixkit.model.shell import script
 
 _MAX_SIMULATIONS = 40
-_WRITE_IT = "make it run the example, or give the cell a skip with the reason"
-_CHECK_IT = "end the handler with 'exit 1', or keep the status and exit with it at the end"
-_LOSSES = {
-    Loss.PIPE: (
-        "is piped without pipefail, so only the last command's status counts",
-        "add 'set -o pipefail' to the script, and run it with bash",
-    ),
-    Loss.CARRIED_ON: (
-        "can fail unnoticed: without -e, the script carries on",
-        "add 'set -e' at the top of the script, or '|| exit' after the command",
-    ),
-    Loss.IN_CONDITION: (
-        "can fail unnoticed: -e is off in whatever is called from if, !, && or ||",
-        "add '|| return' or '|| exit' after the command",
-    ),
-    Loss.AND_LIST: (
-        "can fail unnoticed: -e overlooks all but the last command of an && list",
-        "put each command on its own line, or end the list with '|| exit'",
-    ),
-    Loss.HANDLED: ("has its failure caught, and the script still exits 0", _CHECK_IT),
-    Loss.BACKGROUND: (
-        "runs in the background, and nothing collects its status",
-        'keep its id with pid=$!, then wait "$pid"',
-    ),
-    Loss.BARE_WAIT: (
-        "runs in the background, and a bare 'wait' always succeeds",
-        'keep each id with pid=$!, then wait "$pid" for each',
-    ),
-    Loss.SUBSTITUTION: (
-        "runs inside $(...) in another command, which hides its status",
-        "assign the output to a variable, on a line of its own",
-    ),
-}
+_IDLE_FIX = "make it run the example, or give the cell a skip with the reason"
 
 
 @dataclass
@@ -70,9 +38,8 @@ class Analyzer:
     def __init__(self, cell: Cell, settings: Settings, reader: SourceReader) -> None:
         self._cell = cell
         self._settings = settings
-        self._reader = (
-            UnavailableSource(reader.files.root) if settings.ref or settings.repo else reader
-        )
+        is_elsewhere = settings.ref or settings.repo
+        self._reader = UnavailableSource(reader.files.root) if is_elsewhere else reader
         self._analysis = Analysis()
         self._steps = 0
         steps = [command for step in settings.setup for command in step.run]
@@ -176,10 +143,10 @@ class Analyzer:
         subject = f"the script, with what it calls ({called})," if called else "the script"
         why = "the cell passes without running any of the project's code"
         if clean.installs:
-            return Problem(Rule.ONLY_INSTALLS, where, f"{subject} only installs", why, _WRITE_IT)
+            return Problem(Rule.ONLY_INSTALLS, where, f"{subject} only installs", why, _IDLE_FIX)
         if files and all(n.type == "comment" for n in files[0].root.named_children):
-            return Problem(Rule.EMPTY_SCRIPT, where, "the script has no command", why, _WRITE_IT)
-        return Problem(Rule.ONLY_ECHOES, where, f"{subject} only echoes", why, _WRITE_IT)
+            return Problem(Rule.EMPTY_SCRIPT, where, "the script has no command", why, _IDLE_FIX)
+        return Problem(Rule.ONLY_ECHOES, where, f"{subject} only echoes", why, _IDLE_FIX)
 
     def _python_problems(self, text: str) -> Iterator[Problem]:
         if only_prints(text):
@@ -196,9 +163,8 @@ class Analyzer:
                 return
         for path, given in clean.ignored_args.items():
             if args <= set(given):
-                yield _ignored_args_problem(
-                    Location(path), "sys.argv" if path.endswith(".py") else '"$@"'
-                )
+                argv = "sys.argv" if path.endswith(".py") else '"$@"'
+                yield _ignored_args_problem(Location(path), argv)
 
     def _lost_failures(self, clean: Simulation) -> Iterator[Problem]:
         # Unknown programs are taken for helpers, unless there is nothing else.
@@ -230,13 +196,12 @@ def _defect_problem(defect: Defect) -> Problem:
         return crlf_problem(defect.script)
     rule = Rule.EMPTY_SCRIPT if defect.kind is DefectKind.EMPTY else Rule.ABSENT_SCRIPT
     what = str(defect._replace(script="the script"))
-    return Problem(
-        rule, Location(defect.script), what, "the cell fails without starting", _WRITE_IT
-    )
+    why = "the cell fails without starting"
+    return Problem(rule, Location(defect.script), what, why, _IDLE_FIX)
 
 
 def _failing(suspect: Launch, usual: set[Site]) -> Callable[[Launch], bool]:
-    """Its retries fail too, and so does whatever is launched only to make up for it."""
+    """Make a launch fail, with its retries and whatever is launched only to make up for it."""
 
     def fails(launch: Launch) -> bool:
         if launch.site != suspect.site:
@@ -247,7 +212,7 @@ def _failing(suspect: Launch, usual: set[Site]) -> Callable[[Launch], bool]:
 
 
 def _is_accidental(launch: Launch, loss: Loss, site: Site) -> bool:
-    """Where a cell can fail, probes, servers and `|| true` are taken to be meant."""
+    """Whether a lost failure looks unintended, unlike a probe, a server or `|| true`."""
     if launch.role is Role.OTHER or loss in (Loss.BACKGROUND, Loss.SUBSTITUTION):
         return False
     if loss is not Loss.HANDLED:
@@ -258,7 +223,7 @@ def _is_accidental(launch: Launch, loss: Loss, site: Site) -> bool:
 
 
 def _lost_failure_problem(launch: Launch, loss: Loss, site: Site, why: str) -> Problem:
-    what, fix = _LOSSES[loss]
+    what, fix = loss.value
     name = program_name(launch.words[0])
     target = next((w for w in launch.words[1:] if w.endswith((".py", ".sh"))), "")
     command = " ".join(word for word in (name, target) if word and UNKNOWN not in word)
@@ -271,13 +236,13 @@ def _lost_failure_problem(launch: Launch, loss: Loss, site: Site, why: str) -> P
     return Problem(rule, where, f"{command or 'the command'} {what}", why, fix)
 
 
-def _ignored_args_problem(where: Location | SettingRef, reader: str) -> Problem:
+def _ignored_args_problem(where: Location | SettingRef, argv: str) -> Problem:
     return Problem(
         Rule.UNREAD_ARGS,
         where,
         "the script never reads the args that it is given",
         "it runs with its own defaults, whatever the config says",
-        f"pass {reader} on to the program, or remove args",
+        f"pass {argv} on to the program, or remove args",
     )
 
 

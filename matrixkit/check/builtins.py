@@ -17,7 +17,7 @@ _FOLDERS = "folder stack"
 
 
 def assigned(node: Node, state: State, context: Context, files: Listing) -> dict[str, Text]:
-    """The variables that a statement, or the start of a command, sets."""
+    """Return the variables that a statement, or the start of a command, sets."""
     found: dict[str, Text] = {}
     for each in [node] if node.type == "variable_assignment" else node.named_children:
         if each.type != "variable_assignment":
@@ -72,7 +72,7 @@ def with_options(state: State, words: Sequence[str]) -> tuple[State, list[str]]:
 def builtin(
     words: Sequence[str], state: State, context: Context, files: Listing
 ) -> list[State] | None:
-    """None if the command is not one of these."""
+    """Follow a built-in command. None if the command is not one."""
     name, *rest = words
     done = state.with_status(0)
     match name:
@@ -100,9 +100,8 @@ def builtin(
             context.process.reads_args |= name == "getopts"
             names = [word.partition("=")[0].strip("+-") for word in rest]
             unknown = state.with_variables(dict.fromkeys([*names, "OPTARG"], UNKNOWN))
-            return (
-                unknown.either_status() if name in ("getopts", "read") else [unknown.with_status(0)]
-            )
+            may_fail = name in ("getopts", "read")
+            return unknown.either_status() if may_fail else [unknown.with_status(0)]
     return None
 
 
@@ -117,11 +116,13 @@ def _jump(name: Jump, rest: Sequence[str], state: State) -> list[State]:
 def _move(name: str, rest: Sequence[str], state: State) -> State:
     stack = tuple(state.variables.get(_FOLDERS, ()))
     if name == "popd":
-        target, stack = stack[-1] if stack else UNKNOWN, stack[:-1]
+        target = stack[-1] if stack else UNKNOWN
+        stack = stack[:-1]
     elif rest[:1] == ["-"]:
         target = str(state.variables.get("OLDPWD", UNKNOWN))
     else:
         target = rest[0] if rest else UNKNOWN
-    stack += (state.folder,) if name == "pushd" else ()
+    if name == "pushd":
+        stack += (state.folder,)
     moved = state.with_variables({_FOLDERS: stack, "OLDPWD": state.folder})
     return replace(moved, folder=state.absolute(target))

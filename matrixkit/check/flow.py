@@ -53,11 +53,10 @@ class Flow(ABC):
         return states
 
     def _carry_on(self, node: Node, states: list[State], context: Context) -> None:
+        despite_errexit = Loss.IN_CONDITION if context.tested else Loss.AND_LIST
         for state in states:
-            how = Loss.IN_CONDITION if context.tested else Loss.AND_LIST
-            self.simulation.note_loss(
-                [state], how if state.errexit else Loss.CARRIED_ON, context.source.at(node)
-            )
+            how = despite_errexit if state.errexit else Loss.CARRIED_ON
+            self.simulation.note_loss([state], how, context.source.at(node))
 
     def _background(self, node: Node, state: State, context: Context) -> list[State]:
         ends = [state.with_result_of(end) for end in self._list(node, state, context)]
@@ -88,9 +87,8 @@ class Flow(ABC):
             ends = self._pipe(pipeline.stages, state, context)
         else:
             ends = self._stage(pipeline.stages[0], state, context)
-            if not pipeline.negated and (first.type in (*_COMPOUND, "case_statement")):
-                return ends
-            if not pipeline.negated and first.children and first.children[0].type == "{":
+            is_group = first.children and first.children[0].type == "{"
+            if not pipeline.negated and (is_group or first.type in (*_COMPOUND, "case_statement")):
                 return ends
             ends = [end.with_variables({"PIPESTATUS": (str(end.status),)}) for end in ends]
         if pipeline.negated:
@@ -132,9 +130,8 @@ class Flow(ABC):
             case "compound_statement" | "do_group":
                 return self.block(node.children, [state], context)
             case "subshell":
-                return [
-                    state.with_result_of(end) for end in self.block(node.children, [state], context)
-                ]
+                ends = self.block(node.children, [state], context)
+                return [state.with_result_of(end) for end in ends]
             case "function_definition":
                 name = text_of(node.child_by_field_name("name"))
                 context.process.functions[name] = (context.source, node)
@@ -159,9 +156,8 @@ class Flow(ABC):
         errexit = state.errexit and context.process.inherits_errexit
         for inner in descendants(node, "command_substitution", "process_substitution", enter=False):
             starts = [replace(each, errexit=errexit, status=state.status) for each in states]
-            states = distinct(
-                map(state.with_result_of, self.block(inner.children, starts, context))
-            )
+            ends = self.block(inner.children, starts, context)
+            states = distinct(map(state.with_result_of, ends))
         return states
 
     def _if(self, node: Node, state: State, context: Context) -> list[State]:
@@ -230,13 +226,16 @@ class Flow(ABC):
     def _round(
         self, body: list[Node], states: list[State], ends: list[State], context: Context
     ) -> list[State]:
-        """Those that go round again; the others join `ends`."""
+        """Follow one round of a loop. Return the states that go on, and add the rest to `ends`."""
         if body:
             self._carry_on(body[0], states, context)
         again: list[State] = []
         for each in self.block(body, states, context):
             resumed = replace(each, jump=None) if each.jump in ("break", "continue") else each
-            (again if each.jump in (None, "continue") else ends).append(resumed)
+            if each.jump in (None, "continue"):
+                again.append(resumed)
+            else:
+                ends.append(resumed)
         return again
 
     def _while(self, node: Node, body: list[Node], state: State, context: Context) -> list[State]:

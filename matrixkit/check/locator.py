@@ -47,13 +47,11 @@ class Locator:
         nodes = [layer[name].node for name in names for _, layer in layers if name in layer]
         starts = [_line_of(node) for node in nodes or [self._suites[cell.suite].node]]
         lines = self._config_lines
-        holding = (
-            number
-            for start in (starts if text else ())
-            for number in range(start, _end_of_block(lines, start) + 1)
-            if text and text in lines[number - 1]
-        )
-        return Location(self._project.config_name, next(holding, starts[0]))
+        for start in starts if text else ():
+            for number in range(start, _end_of_block(lines, start) + 1):
+                if text and text in lines[number - 1]:
+                    return Location(self._project.config_name, number)
+        return Location(self._project.config_name, starts[0])
 
     def is_silenced(self, rule: Rule, place: Location, cell: Cell) -> bool:
         if (cell.id, rule) in self._ignored:
@@ -80,7 +78,7 @@ def _line_of(node: Node) -> int:
 
 
 def _end_of_block(lines: list[str], start: int) -> int:
-    """The last line that is indented at least as far as the given one."""
+    """Find the last line that is indented at least as far as the given one."""
 
     def indent(line: str) -> int:
         return len(line) - len(line.lstrip())

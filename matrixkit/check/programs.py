@@ -64,11 +64,12 @@ _WRAPPERS = {
 
 def program_name(word: str) -> str:
     name = posixpath.basename(word)
-    return versioned[1] if (versioned := re.fullmatch(r"(python|pip)[\d.]*", name)) else name
+    versioned = re.fullmatch(r"(python|pip)[\d.]*", name)
+    return versioned[1] if versioned else name
 
 
 def unwrapped(words: Sequence[str]) -> tuple[list[str], dict[str, str]]:
-    """The command behind `env`, `timeout` and their like, and the variables that they set."""
+    """Return the command behind wrappers such as `env`, and the variables that they set."""
     rest, variables = list(words), {}
     while len(rest) > 1 and rest[:2] not in (["command", "-v"], ["command", "-V"]):
         name = program_name(rest[0])
@@ -80,12 +81,13 @@ def unwrapped(words: Sequence[str]) -> tuple[list[str], dict[str, str]]:
             if not rest[0].startswith("-"):
                 variable, _, variables[variable] = rest[0].partition("=")
             rest = rest[2 if rest[0] in _WRAPPERS[wrapper] else 1 :]
-        rest = rest[wrapper == "timeout" :]
+        if wrapper == "timeout":
+            rest = rest[1:]
     return rest or ["env"], variables
 
 
 def python_script(words: Sequence[str]) -> int | None:
-    """Which of the words is the file that `python` runs."""
+    """Return the index of the file that `python` runs."""
     if program_name(words[0]) != "python":
         return None
     at = next((n for n, word in enumerate(words) if n and word not in ("-u", "-B", "-O")), None)
@@ -96,9 +98,8 @@ def role_of(words: Sequence[str]) -> Role:
     name, rest = program_name(words[0]), list(words[1:])
     if rest in (["--version"], ["-V"]):
         return Role.UTILITY
-    if {"-exec", "-execdir"} & set(rest) or (
-        name in _PACKAGE_MANAGERS and rest[:1] in _BUILD_SUBCOMMANDS
-    ):
+    builds = name in _PACKAGE_MANAGERS and rest[:1] in _BUILD_SUBCOMMANDS
+    if builds or {"-exec", "-execdir"} & set(rest):
         return Role.OTHER
     if name == "git" and rest[:1] in (["log"], ["status"], ["rev-parse"], ["config"]):
         return Role.UTILITY

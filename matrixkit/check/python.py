@@ -38,7 +38,7 @@ def _does_nothing(statement: ast.stmt) -> bool:
 
 @lru_cache(maxsize=1024)
 def ignores_arguments(text: str) -> bool:
-    """Any import from outside the standard library might read them."""
+    """Whether it surely reads no arguments. A third-party import might read them."""
     module = _parsed(text)
     if module is None:
         return False

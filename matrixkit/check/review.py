@@ -27,7 +27,7 @@ class Review:
 
 
 def review(project: Project, chosen: Collection[str], today: str) -> Review:
-    """Skipped cells have no findings, but the scripts that they call count as run."""
+    """Check the chosen cells. A skipped one has no findings, but its scripts count as run."""
     reader = SourceReader(project.source)
     locator = Locator(project, reader)
     settings_check = SettingsCheck(project, reader, today)
@@ -79,7 +79,10 @@ def _group_by_finding(
 def _never_run(
     project: Project, followed: Collection[Cell], reached: Collection[str]
 ) -> Iterator[tuple[Cell, Problem]]:
-    """Each with the cell above it. `followed` are the cells whose every call could be followed."""
+    """Find scripts that look like a suite's own but are never run, each with the cell above it.
+
+    `followed` are the cells whose every call could be followed.
+    """
     own_folders = {cell.path for cell in project.cells.values()}
     for suite in project.config.suites:
         discovery = suite.discovery

@@ -72,9 +72,8 @@ class SettingsCheck:
         elif settings.build:
             path = dockerfile.path_in(settings.build)
             text = self._reader.read(path) or ""
-            used += [
-                (base, Location(path, _line_with(base, text))) for base in dockerfile.bases(text)
-            ]
+            for base in dockerfile.bases(text):
+                used.append((base, Location(path, _line_with(base, text))))
         for image, where in used:
             if is_floating(image) and not self._lock.covers(image):
                 yield Problem(
@@ -104,7 +103,7 @@ class SettingsCheck:
 
 
 def _line_with(image: str, text: str) -> int | None:
-    """None where the Dockerfile puts the name together from variables."""
+    """Find the line that names an image. None if variables make up the name."""
     written = re.compile(rf"^[^#\n]*?(?<=[\s=\"']){re.escape(image)}(?![^\s\"'])", re.MULTILINE)
     found = written.search(text)
     return text.count("\n", 0, found.end()) + 1 if found else None

@@ -181,11 +181,7 @@ class Shell(Flow):
             self._note_absence(site, words[0], state)
         if any(program_name(word) in SHELLS or word.endswith(".sh") for word in words):
             # As under xargs, find or srun.
-            self.simulation.has_blind_spot |= role not in (
-                Role.UTILITY,
-                Role.INSTALL,
-                Role.PREDICATE,
-            )
+            self.simulation.has_blind_spot |= role in (Role.RUNNER, Role.PROGRAM, Role.OTHER)
         self.simulation.has_blind_spot |= words[0].startswith(UNKNOWN) and role is Role.OTHER
         self.simulation.installs |= role is Role.INSTALL
         self._may_have_unpacked |= words[0] in _UNPACKERS
@@ -237,11 +233,8 @@ class Shell(Flow):
         self.simulation.launches.append(launch)
         if self.simulation.fails(launch):
             return [replace(state, status=FAILURE, has_failed=True)]
-        return (
-            state.either_status()
-            if role is Role.OTHER and context.tested
-            else [state.with_status(0)]
-        )
+        is_probe = role is Role.OTHER and context.tested
+        return state.either_status() if is_probe else [state.with_status(0)]
 
     def _note_absence(self, site: Site, word: str, state: State) -> None:
         path = state.in_project(word)
@@ -252,9 +245,8 @@ class Shell(Flow):
         while (parent := posixpath.dirname(missing)) and parent not in self.files.folders:
             missing = parent
         names = {posixpath.basename(missing), posixpath.basename(path)}
-        if not names & self.simulation.touched and not any(
-            name in self._setup_text for name in names
-        ):
+        is_made_in_setup = any(name in self._setup_text for name in names)
+        if not is_made_in_setup and not names & self.simulation.touched:
             self.simulation.absent[site] = path
 
 

@@ -1,11 +1,11 @@
-"""One imagined run of a script: which launches fail in it, and what was seen on the way."""
+"""One simulated run of a script: which launches fail in it, and what was seen on the way."""
 
 from __future__ import annotations
 
 import posixpath
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from enum import Enum, auto
+from enum import Enum
 
 from matrixkit.check.programs import Role
 from matrixkit.check.state import State
@@ -21,16 +21,40 @@ class TooComplexError(Exception):
 
 
 class Loss(Enum):
-    """How a failure's status was first set aside."""
+    """How a failure's status was first lost: what to say of the command, and the fix."""
 
-    CARRIED_ON = auto()
-    IN_CONDITION = auto()
-    AND_LIST = auto()
-    PIPE = auto()
-    HANDLED = auto()
-    BACKGROUND = auto()
-    BARE_WAIT = auto()
-    SUBSTITUTION = auto()
+    PIPE = (
+        "is piped without pipefail, so only the last command's status counts",
+        "add 'set -o pipefail' to the script, and run it with bash",
+    )
+    CARRIED_ON = (
+        "can fail unnoticed: without -e, the script carries on",
+        "add 'set -e' at the top of the script, or '|| exit' after the command",
+    )
+    IN_CONDITION = (
+        "can fail unnoticed: -e is off in whatever is called from if, !, && or ||",
+        "add '|| return' or '|| exit' after the command",
+    )
+    AND_LIST = (
+        "can fail unnoticed: -e overlooks all but the last command of an && list",
+        "put each command on its own line, or end the list with '|| exit'",
+    )
+    HANDLED = (
+        "has its failure caught, and the script still exits 0",
+        "end the handler with 'exit 1', or keep the status and exit with it at the end",
+    )
+    BACKGROUND = (
+        "runs in the background, and nothing collects its status",
+        'keep its id with pid=$!, then wait "$pid"',
+    )
+    BARE_WAIT = (
+        "runs in the background, and a bare 'wait' always succeeds",
+        'keep each id with pid=$!, then wait "$pid" for each',
+    )
+    SUBSTITUTION = (
+        "runs inside $(...) in another command, which hides its status",
+        "assign the output to a variable, on a line of its own",
+    )
 
 
 @dataclass(frozen=True)

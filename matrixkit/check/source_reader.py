@@ -17,7 +17,7 @@ class SourceReader:
         self._read: dict[str, str | None] = {}
 
     def may_have(self, path: str) -> bool:
-        """What lies behind a link, or in a submodule that is not checked out, is not listed."""
+        """Whether the path is in the source, or may lie behind a link or an absent submodule."""
         parts = path.split("/")
         starts = {"/".join(parts[: count + 1]) for count in range(len(parts))}
         return bool(starts & self.files.file_set or starts & set(self.files.empty_folders))
@@ -46,7 +46,7 @@ class SourceReader:
         return text
 
     def interpreter(self, path: str) -> list[str]:
-        """The shell, with its options, that runs this file when it is named as a command."""
+        """Return the shell, with its options, that runs a file when it is named as a command."""
         text = self.read(path)
         if text is None:
             return []

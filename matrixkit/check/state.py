@@ -45,7 +45,7 @@ class State:
         return replace(self, variables={**self.variables, **values})
 
     def with_result_of(self, child: State) -> State:
-        """Only its status comes back from another process."""
+        """Take the status of another process, which is all that comes back from it."""
         return replace(self, status=child.status, has_failed=child.has_failed)
 
     def absolute(self, path: str) -> str:
@@ -85,7 +85,7 @@ class Context:
 
 
 def distinct(states: Iterable[State]) -> list[State]:
-    """Beyond a limit, paths are joined by forgetting the variables in which they differ."""
+    """Drop repeated states. Beyond a limit, also merge those that differ only in variables."""
     found: list[State] = []
     for state in states:
         if state not in found:
@@ -102,9 +102,8 @@ def distinct(states: Iterable[State]) -> list[State]:
 
 def merged(state: State, other: State) -> State:
     ours, theirs = state.variables, other.variables
-    return state.with_variables(
-        {n: UNKNOWN for n in {*ours, *theirs} if ours.get(n) != theirs.get(n)}
-    )
+    differing = [name for name in {*ours, *theirs} if ours.get(name) != theirs.get(name)]
+    return state.with_variables(dict.fromkeys(differing, UNKNOWN))
 
 
 def number(text: str) -> int | None:

@@ -62,7 +62,7 @@ def text_of(node: Node | None) -> str:
 
 
 def descendants(node: Node, *types: str, enter: bool = True) -> Iterator[Node]:
-    """In the order written. Without `enter`, only the outermost."""
+    """Yield the nodes of those types, in order. Without `enter`, only the outermost."""
     waiting = node.named_children[::-1]
     while waiting:
         each = waiting.pop()
@@ -74,7 +74,7 @@ def descendants(node: Node, *types: str, enter: bool = True) -> Iterator[Node]:
 
 
 def between(node: Node, start: str | None, *ends: str) -> list[Node]:
-    """The children after one keyword and before another."""
+    """Return the children after one keyword and before another."""
     found, started = [], start is None
     for child in node.children:
         if started and child.type in ends:
@@ -86,7 +86,7 @@ def between(node: Node, start: str | None, *ends: str) -> list[Node]:
 
 
 def statements(children: list[Node]) -> Iterator[tuple[Node, bool]]:
-    """Each statement, and whether it goes to the background."""
+    """Yield each statement, and whether it goes to the background."""
     for child, after in zip(children, [*children[1:], None], strict=False):
         if child.is_named and child.type != "comment":
             yield child, after is not None and after.type == "&"
@@ -94,7 +94,7 @@ def statements(children: list[Node]) -> Iterator[tuple[Node, bool]]:
 
 @lru_cache(maxsize=16384)
 def and_or_list(node: Node) -> list[Pipeline]:
-    """tree-sitter reads `a && b 2>&1 | c` as `(a && b) | c`, so start from the flat sequence."""
+    """Group a list as bash does. tree-sitter reads `a && b 2>&1 | c` as `(a && b) | c`."""
     found = [Pipeline("")]
     _flatten(node, found)
     return found

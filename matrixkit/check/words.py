@@ -27,7 +27,7 @@ class Words:
         self._files = files
 
     def fields(self, nodes: Iterable[Node]) -> list[str]:
-        """After splitting and globbing."""
+        """Expand words, with splitting and globbing."""
         found: list[str] = []
         for node in nodes:
             value = self._value(node)
@@ -127,7 +127,7 @@ class Words:
         return value[at] if at is not None and 0 <= at < len(value) else UNKNOWN
 
     def _printed(self, node: Node) -> str:
-        """Only the idioms with which scripts find their own folder, and count."""
+        """Evaluate `$(...)` for the idioms with which scripts find their folder, or count."""
         state, printed = self._state, UNKNOWN
         for command in descendants(node, "command", enter=False):
             nodes = [n for n in command.named_children if n.type != "file_redirect"]

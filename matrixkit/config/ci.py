@@ -27,7 +27,8 @@ _CRON_FIELDS = (
 
 def _literal(read: values.Reader[str]) -> values.Reader[str]:
     def checked(node: Node) -> str:
-        if "${{" in (text := read(node)):
+        text = read(node)
+        if "${{" in text:
             raise node.error(
                 "GitHub would replace ${{ ... }} here before anything runs",
                 "in a script, use a variable such as $GITHUB_SHA, or one named under secrets",
@@ -87,7 +88,7 @@ def _cron(node: Node) -> str:
 
 
 def _cron_span(text: str, numbers: dict[str, int]) -> range:
-    """Empty if the text is not valid."""
+    """Expand one item of a cron field, such as 1-5/2. Empty if it is not valid."""
     match = re.fullmatch(r"(?:\*|(\w+)(?:-(\w+))?)(?:/([1-9][0-9]?))?", text)
     if not match or any(end and end not in numbers for end in match.group(1, 2)):
         return range(0)
@@ -99,7 +100,7 @@ def _cron_span(text: str, numbers: dict[str, int]) -> range:
 _TEXT = Kind(_text)
 _COMMAND = Kind(_literal(values.text))
 _VARIABLE = Kind(values.variable_name)
-_LABELS = Kind(_labels, forms.list_of(forms.ref("text")), reads_list=True)
+_LABELS = Kind(_labels, forms.TEXTS, reads_list=True)
 _BRANCHES = _LABELS._replace(read=_branches)
 _CRON = Kind(_cron, forms.matching(r"(\S+\s+){4}\S+", 'Write five fields, as in "0 16 * * 6".'))
 
@@ -134,7 +135,7 @@ class Workflow:
 
     @property
     def by_hand(self) -> bool:
-        """Not for pull requests alone, or one hand-picked cell could pass their required check."""
+        """Whether it can be started by hand. One picked cell must not pass a required check."""
         return self.keeps_history or not self.pull_request
 
     @property
@@ -142,18 +143,17 @@ class Workflow:
         return bool(self.schedule or self.push)
 
 
-def read_workflows(node: Node | None) -> tuple[Workflow, ...]:
-    if node is None:
-        return ()
+def read_workflows(node: Node) -> tuple[Workflow, ...]:
     table = values.table(node, _EXAMPLE)
     keys = keys_of(Workflow)
     workflows: dict[str, Workflow] = {}
-    for name, key in table.keys.items():
+    for key, written in table.items():
+        name = key.text
         if name.startswith("x-"):
             continue
         if name in keys and name not in ("pull_request", "push", "schedule"):
             raise key.error(f"{name!r} is a setting of one workflow", f"move it, as in {_EXAMPLE}")
-        found = values.fields(table.entries[name], keys, _EXAMPLE)
+        found = values.fields(written, keys, _EXAMPLE)
         given = {k: keys[k].read(value) for k, value in found.items() if not is_blank(value)}
         if name.lower() in workflows:
             raise key.error(f"{name!r} differs from another only in case", "rename one of them")

@@ -63,5 +63,5 @@ def is_empty(node: Node) -> bool:
 
 
 def is_null(node: Node) -> bool:
-    """How programs write "nothing". It counts only where text would make no sense."""
+    """Whether it is `null` or `~`, which count only where text would make no sense."""
     return isinstance(node, Scalar) and not node.quoted and node.text.lower() in ("null", "~")

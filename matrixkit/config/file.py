@@ -31,21 +31,12 @@ class Override:
     layer: Layer
 
 
-_CHECK_EXAMPLE = '{ignore: {"examples/resnet": [only-installs]}}'
-
-
 @dataclass(frozen=True)
 class Ignore:
+    """Rules of `check` whose findings are accepted for some cells."""
+
     pattern: Scalar
     rules: tuple[Node, ...]
-
-
-def _read_ignores(node: Node | None) -> tuple[Ignore, ...]:
-    found = values.fields(node, ("ignore",), _CHECK_EXAMPLE) if node else {}
-    if "ignore" not in found:
-        return ()
-    table = values.table(found["ignore"], _CHECK_EXAMPLE)
-    return tuple(Ignore(table.keys[key], values.items(each)) for key, each in table.entries.items())
 
 
 @dataclass(frozen=True)
@@ -63,7 +54,7 @@ class Config:
 
 
 def find_config(start: Path) -> Path:
-    """The config in `start` or the nearest folder above it."""
+    """Find the config in `start` or the nearest folder above it."""
     for folder in (start, *start.parents):
         found = [folder / name for name in FILE_NAMES if os.path.lexists(folder / name)]
         if len(found) > 1:
@@ -114,9 +105,9 @@ def parse_config(text: str, name: str = FILE_NAMES[0]) -> Config:
         },
         max_parallel=values.integer(1)(limit) if limit else None,
         keep=read_record(Keep, found.get("keep", blank)),
-        notify=read_webhooks(found.get("notify")),
-        ci=read_workflows(found.get("ci")),
-        ignores=_read_ignores(found.get("check")),
+        notify=read_webhooks(found.get("notify", blank)),
+        ci=read_workflows(found.get("ci", blank)),
+        ignores=_ignores(found.get("check", blank)),
     )
     if not config.suites:
         raise root.error("there are no suites", f"add one, such as {_SMALLEST}")
@@ -136,3 +127,10 @@ def _pool_name(key: Scalar) -> str:
     if key.text == "none":
         raise key.error("'none' means no accelerator", "give this pool another name")
     return values.word(key)
+
+
+def _ignores(node: Node) -> tuple[Ignore, ...]:
+    example = '{ignore: {"examples/resnet": [only-installs]}}'
+    found = values.fields(node, ("ignore",), example)
+    entries = values.table(found["ignore"], example).items() if found else []
+    return tuple(Ignore(pattern, values.items(rules)) for pattern, rules in entries)

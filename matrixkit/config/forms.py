@@ -19,8 +19,10 @@ def ref(name: str) -> Schema:
 
 
 def either(*forms: Schema) -> Schema:
-    nested = (form["anyOf"] if list(form) == ["anyOf"] else [form] for form in forms)
-    return {"anyOf": [each for choices in nested for each in choices]}
+    choices: list[Schema] = []
+    for form in forms:
+        choices += form["anyOf"] if list(form) == ["anyOf"] else [form]
+    return {"anyOf": choices}
 
 
 def matching(pattern: str, error: str) -> Schema:
@@ -32,14 +34,14 @@ def list_of(item: Schema) -> Schema:
 
 
 def mapping_of(value: Schema, names: Schema | None = None) -> Schema:
-    """Keys that the user chooses."""
+    """Describe a mapping whose keys the user chooses."""
     keys = {"propertyNames": either(names, {"const": "<<"})} if names else {}
     own = {"properties": {"<<": {}}, "additionalProperties": value}
     return {"type": ["object", "null"], **keys, **own}
 
 
 def fields(properties: Mapping[str, Schema], required: Iterable[str] = ()) -> Schema:
-    """Fixed keys. Those that are required may come from a merged anchor."""
+    """Describe a mapping with fixed keys. Required ones may come from a merged anchor."""
     needed = list(required)
     return {
         "type": "object",
@@ -72,6 +74,7 @@ def _any_case(words: Iterable[str]) -> str:
     return "|".join("".join(f"[{c.upper()}{c}]" for c in word) for word in words)
 
 
+TEXTS = list_of(ref("text"))
 DEFINITIONS: dict[str, Schema] = {
     "text": TEXT,
     "empty": {"enum": [None, "", [], {}], "doNotSuggest": True},

@@ -14,15 +14,7 @@ from matrixkit.config.document import Items, Node, Scalar, Table, is_blank, is_e
 from matrixkit.config.forms import Schema, either, ref
 from matrixkit.model.declaration import Pattern, declared_fields
 from matrixkit.model.errors import SettingError
-from matrixkit.model.settings import (
-    SETTINGS,
-    Block,
-    Metric,
-    Model,
-    Settings,
-    Ssh,
-    Step,
-)
+from matrixkit.model.settings import SETTINGS, Block, Metric, Model, Settings, Ssh, Step
 
 B = TypeVar("B", bound=Block)
 
@@ -151,7 +143,6 @@ _GENERIC_KINDS: dict[str, Callable[[Any], Kind]] = {
 }
 
 _COUNT = forms.templated(forms.integer(0))
-_TEXTS = forms.list_of(ref("text"))
 KINDS: dict[str, Kind] = {
     "text": Kind(values.text),
     # Printable text that is not empty.
@@ -169,8 +160,8 @@ KINDS: dict[str, Kind] = {
     "size": Kind(values.size, ref("size")),
     "date": Kind(values.date),
     "regex": Kind(values.regular_expression, is_free_text=True),
-    "labels": Kind(values.list_of(values.label), _TEXTS, reads_list=True),
-    "ignore_patterns": Kind(values.ignore_patterns, _TEXTS, reads_list=True),
+    "labels": Kind(values.list_of(values.label), forms.TEXTS, reads_list=True),
+    "ignore_patterns": Kind(values.ignore_patterns, forms.TEXTS, reads_list=True),
     "script": Kind(
         readers.script, ref("script"), reads_list=True, is_script=True, is_free_text=True
     ),
@@ -185,7 +176,7 @@ KINDS: dict[str, Kind] = {
         readers.mount, forms.templated(forms.matching(".+:/.*", "Write host:/container."))
     ),
     "reconnect_timeout": Kind(readers.reconnect_timeout, ref("duration")),
-    "runner": Kind(readers.runner, _TEXTS),
+    "runner": Kind(readers.runner, forms.TEXTS),
     "sbatch_option": Kind(readers.sbatch_option),
     "skip_reason": Kind(
         readers.skip_reason, {**forms.TEXT, "not": {"enum": [False, 0]}}, is_free_text=True
@@ -257,19 +248,17 @@ def _complete_metrics(given: dict[str, dict[str, Any]], origin: Node) -> dict[st
     return {name: Metric(**keys) for name, keys in given.items()}
 
 
-def _or_text(schema: Schema) -> Schema:
-    return either(ref("text"), schema)
-
-
 # Blocks that also have a short form. Their keys are of the kinds above.
 _STEP = forms.fields({name: kind.schema for name, kind in keys_of(Step).items()}, ["run"])
-_METRIC = forms.optional(_or_text(record_schema(Metric, is_partial=True)))
+_METRIC = forms.optional(either(ref("text"), record_schema(Metric, is_partial=True)))
 KINDS |= {
     "step": Kind(_read_step, either(ref("script"), _STEP), is_script=True),
     "ssh": Kind(
-        _read_ssh, _or_text(record_schema(Ssh, is_partial=True)), complete=partial(_complete, Ssh)
+        _read_ssh,
+        either(ref("text"), record_schema(Ssh, is_partial=True)),
+        complete=partial(_complete, Ssh),
     ),
-    "model": Kind(_read_model, _or_text(record_schema(Model))),
+    "model": Kind(_read_model, either(ref("text"), record_schema(Model))),
     "metrics": Kind(_read_metrics, forms.mapping_of(_METRIC), complete=_complete_metrics),
 }
 

@@ -72,7 +72,7 @@ def _read_step(step: WrittenStep, matrix: Mapping[str, str]) -> Step:
 
 
 def read_layer(node: Node, *, beside: Collection[str] = ()) -> Layer:
-    """The settings in a mapping. Keys named in `beside` are the caller's to read."""
+    """Read the settings in a mapping. Keys named in `beside` are the caller's to read."""
     example = "{timeout: 10m, args: [--fast]}"
     for name, key in values.table(node, example).keys.items():
         if name in _MISTAKEN and name not in beside:
@@ -94,7 +94,7 @@ def _names_a_place(entry: Entry) -> bool:
 
 
 def read_assignment(assignment: str) -> Layer:
-    """`--set KEY=VALUE`, where KEY may reach into a mapping: `env.SEED=1`."""
+    """Read `--set KEY=VALUE`, where KEY may reach into a mapping: `env.SEED=1`."""
     where = f"--set {assignment}"
     key, equals, written = assignment.partition("=")
     if not equals:
@@ -107,8 +107,8 @@ def read_assignment(assignment: str) -> Layer:
         raise UsageError(f"{where}: unknown key {name!r}", suggest(name, SETTING_KINDS))
     if dot and kind and SETTINGS[name].merge is not Merge.KEYS:
         raise UsageError(f"{where}: {name} is not a mapping", f"write --set {name}=VALUE")
-    is_text = kind is not None and kind.is_free_text
-    is_text = is_text or (name == "env" and bool(dot)) or key.endswith((".pattern", ".reason"))
+    is_text_key = key.startswith("env.") or key.endswith((".pattern", ".reason"))
+    is_text = is_text_key or (kind is not None and kind.is_free_text)
     node: Node = Scalar(where, written)
     if written.startswith(("[", "{")) and not is_text:
         node = parse(written, where, with_lines=False)
@@ -118,7 +118,7 @@ def read_assignment(assignment: str) -> Layer:
 
 
 def _inner_keys(setting: str, dotted: str) -> list[str]:
-    """A metric's name, a cache's name and a Docker label may themselves hold dots."""
+    """Split at dots, but not inside a metric's name, a cache's name or a Docker label."""
     if setting == "metrics":
         return dotted.rsplit(".", 1)
     return dotted.split(".", 1) if setting == "docker" else [dotted]

@@ -33,11 +33,11 @@ class Lock(Value, frozen=True, kw_only=True):
 
 
 def read_lock(root: Path) -> Lock:
-    """The project's lock, which is empty if there is no file."""
+    """Read the project's lock, which is empty if there is no file."""
     try:
         document = values.table(parse(read_text(root / LOCK_FILE), LOCK_FILE), "")
-        found = values.integer(1)(values.required(document.entries, "format", document, ""))
-        if found == FORMAT:
+        version = values.integer(1)(values.required(document.entries, "format", document, ""))
+        if version == FORMAT:
             return _lock(document)
     except FileNotFoundError:
         return Lock()
@@ -46,7 +46,7 @@ def read_lock(root: Path) -> Lock:
     except UsageError as error:
         raise UsageError(f"the lock file is damaged: {error.problem}", _RESTORE) from None
     raise UsageError(
-        f"{LOCK_FILE} has format {found}, and this matrixkit reads only format {FORMAT}",
+        f"{LOCK_FILE} has format {version}, and this matrixkit reads only format {FORMAT}",
         "upgrade matrixkit",
     )
 

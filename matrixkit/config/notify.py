@@ -26,9 +26,9 @@ class Webhook:
         return (self.url, self.signing_key) if self.signing_key else (self.url,)
 
 
-def read_webhooks(node: Node | None) -> tuple[Webhook, ...]:
+def read_webhooks(node: Node) -> tuple[Webhook, ...]:
     webhooks: dict[str, Webhook] = {}
-    for item in values.items(node) if node else ():
+    for item in values.items(node):
         webhook = _webhook(item)
         if webhooks.setdefault(webhook.url, webhook) is not webhook:
             raise item.error(f"{webhook.url} is listed twice", "keep one entry for each webhook")
@@ -53,7 +53,7 @@ def _webhook(node: Node) -> Webhook:
 
 
 def _variable(node: Node, key: str) -> str:
-    """The error does not repeat the value, which may well be the secret itself."""
+    """Read a variable's name. The error does not repeat the value, which may be the secret."""
     name = values.text(node).strip()
     if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
         raise node.error(

@@ -47,7 +47,7 @@ def decode(data: bytes, name: str) -> str:
 
 
 def lines_of(text: str) -> list[str]:
-    """As they are numbered in `Node.where`. YAML ends a line at three more characters."""
+    """Split as `Node.where` counts lines. YAML ends one at three more characters."""
     return re.split("[\n\x85\u2028\u2029]", _LINE_END.sub("\n", text))
 
 
@@ -80,7 +80,7 @@ def _too_deep(here: Node) -> UsageError:
 
 
 def _syntax_fix(problem: str, lines: list[str]) -> str:
-    """`lines` end with the one at which YAML gave up; the cause may lie above it."""
+    """Suggest a fix. `lines` end where YAML gave up, and the cause may lie above that."""
     line = lines[-1]
     if re.match(r"[ -]*\t", line) or "tab " in problem or "\\t" in problem:
         return "indent with spaces; YAML does not allow tabs there"
@@ -110,7 +110,7 @@ class _Anchor:
 
 
 class _Builder:
-    """Works from events: PyYAML's composers recurse without limit, and its C one then crashes."""
+    """Builds nodes from events. PyYAML's composers recurse without limit, and can crash."""
 
     def __init__(self, text: str, name: str, with_lines: bool) -> None:
         self._events = yaml.parse(text, Loader=getattr(yaml, "CBaseLoader", yaml.BaseLoader))
@@ -127,10 +127,14 @@ class _Builder:
     def document(self) -> Node:
         root: Node = Scalar(self.at(0).where, "")
         for event in self._events:
-            if isinstance(event, yaml.NodeEvent) and not is_blank(node := self._node(event, 0)):
-                if not is_blank(root):
-                    raise node.error("a second YAML document starts here", "remove the --- above")
-                root = node
+            if not isinstance(event, yaml.NodeEvent):
+                continue
+            node = self._node(event, 0)
+            if is_blank(node):
+                continue
+            if not is_blank(root):
+                raise node.error("a second YAML document starts here", "remove the --- above")
+            root = node
         return root
 
     def _node(self, event: Any, depth: int) -> Node:
@@ -187,7 +191,8 @@ class _Builder:
         while not isinstance(event := next(self._events), yaml.MappingEndEvent):
             key = _key(self._node(event, depth + 1), written)
             is_cut_off = _follows_a_bare_comma(event, previous)
-            value = self._node(previous := next(self._events), depth + 1)
+            previous = next(self._events)
+            value = self._node(previous, depth + 1)
             if is_cut_off and is_blank(value):
                 raise key.error(
                     f"inside {{...}} a comma ends the value, which cuts off {key.text!r}",
@@ -217,7 +222,7 @@ def _key(key: Node, written: dict[str, Scalar]) -> Scalar:
 
 
 def _follows_a_bare_comma(key: Any, previous: Any) -> bool:
-    """As `cpu` does in `{JAX_PLATFORMS: tpu,cpu}`."""
+    """Whether a key follows a comma directly, as `cpu` does in `{JAX_PLATFORMS: tpu,cpu}`."""
     if not isinstance(previous, yaml.ScalarEvent) or previous.style or not previous.value:
         return False
     end: Any = previous.end_mark

@@ -98,11 +98,11 @@ def device_count(node: Node) -> DeviceCount:
 
 
 def environment(node: Node) -> dict[str, str | None]:
-    """`NAME:` with no value takes the variable away again; `NAME: ""` sets it to nothing."""
+    """Read variables. `NAME:` removes an earlier layer's, and `NAME: ""` sets it to nothing."""
     found = values.table(node, "{NAME: value}")
     return {
-        values.variable_name(found.keys[name]): None if is_blank(value) else values.text(value)
-        for name, value in found.entries.items()
+        values.variable_name(key): None if is_blank(value) else values.text(value)
+        for key, value in found.items()
     }
 
 
@@ -143,7 +143,7 @@ def mount(node: Node) -> Mount:
 def caches(node: Node) -> dict[str, str | None]:
     found = values.table(node, "{ccache: ~/.cache/ccache}")
     paths: dict[str, str | None] = {}
-    for name, value in found.entries.items():
+    for key, value in found.items():
         written = values.text(value).strip()
         path = posixpath.normpath(written)
         if written and (path in ("/", "~", ".") or ".." in written.split("/") or "$" in path):
@@ -151,7 +151,7 @@ def caches(node: Node) -> dict[str, str | None]:
                 f"{written!r} cannot be a cache",
                 "name a folder of its own, as /path, ~/path or a path from the project root",
             )
-        paths[values.word(found.keys[name])] = path if written else None
+        paths[values.word(key)] = path if written else None
     return paths
 
 
@@ -167,7 +167,7 @@ def workspace(node: Node) -> str:
     return path
 
 
-def docker(node: Node) -> dict[str, Any]:
+def docker(node: Node) -> Any:
     found = values.table(node, "{cap_add: [SYS_PTRACE]}")
     for name, key in found.keys.items():
         if name in _OWN_DOCKER_ARGUMENTS:
@@ -176,8 +176,7 @@ def docker(node: Node) -> dict[str, Any]:
             raise key.error(
                 f"docker-py has no argument {name!r}", suggest(name, DOCKER_PY_ARGUMENTS)
             )
-    arguments: dict[str, Any] = values.raw(found)
-    return arguments
+    return values.raw(found)
 
 
 accelerator = values.matching(
@@ -208,7 +207,8 @@ def reconnect_timeout(node: Node) -> float:
 
 def sbatch_option(node: Node) -> str:
     written = values.label(node).strip()
-    if not (found := re.fullmatch(r"--([a-z][a-z-]*)(?:=.*)?", written)):
+    found = re.fullmatch(r"--([a-z][a-z-]*)(?:=.*)?", written)
+    if not found:
         raise node.error(
             f"{written!r} is not one long option of sbatch",
             "write a list such as [--qos=high, --cpus-per-task=8]",

@@ -7,22 +7,13 @@ import re
 from matrixkit.config import forms
 from matrixkit.config.ci import Workflow
 from matrixkit.config.file import TOP_LEVEL
-from matrixkit.config.forms import (
-    Schema,
-    described,
-    either,
-    fields,
-    list_of,
-    mapping_of,
-    optional,
-    ref,
-)
+from matrixkit.config.forms import Schema, described, either, fields, list_of, mapping_of, ref
 from matrixkit.config.kinds import SETTING_KINDS, keys_of, record_schema
 from matrixkit.config.notify import SERVICES, WHEN
+from matrixkit.config.suite import Discovery
 from matrixkit.model.declaration import Merge
 from matrixkit.model.settings import SETTINGS, Keep, Pool
 
-_TEXTS = list_of(ref("text"))
 _MERGE_HELP = {
     Merge.REPLACE: "",
     Merge.APPEND: " Adds to earlier layers.",
@@ -43,10 +34,10 @@ def schema() -> Schema:
     return {
         "$schema": "http://json-schema.org/draft-07/schema#",
         "title": "matrixkit.yaml",
-        **fields({key: described(optional(keys[key][0]), keys[key][1]) for key in TOP_LEVEL}),
+        **fields({key: described(forms.optional(keys[key][0]), keys[key][1]) for key in TOP_LEVEL}),
         "definitions": {
             **forms.DEFINITIONS,
-            "layer": optional(fields(layer)),
+            "layer": forms.optional(fields(layer)),
             **{f"setting.{name}": form for name, form in settings.items()},
         },
     }
@@ -55,16 +46,21 @@ def schema() -> Schema:
 def _setting(name: str) -> Schema:
     setting = SETTINGS[name]
     plain_help = re.sub(r"\[([^]]*)\]\([^)]*\)", r"\1", setting.help).replace("`", "")
-    return described(optional(SETTING_KINDS[name].schema), plain_help + _MERGE_HELP[setting.merge])
+    return described(
+        forms.optional(SETTING_KINDS[name].schema), plain_help + _MERGE_HELP[setting.merge]
+    )
 
 
 def _top_level(suite: Schema) -> dict[str, tuple[Schema, str]]:
-    accepted = fields({"ignore": mapping_of(_TEXTS)})
-    workflows = {**mapping_of(optional(_workflow())), "patternProperties": {"^x-": {}}}
+    accepted = fields({"ignore": mapping_of(forms.TEXTS)})
+    workflows = {**mapping_of(forms.optional(_workflow())), "patternProperties": {"^x-": {}}}
     return {
         "defaults": (ref("layer"), "Settings for every cell."),
         "runtimes": (mapping_of(ref("layer")), "Named settings that say where cells run."),
-        "suites": (mapping_of(optional(suite)), "Recipes for cells: discovered paths × axes."),
+        "suites": (
+            mapping_of(forms.optional(suite)),
+            "Recipes for cells: discovered paths × axes.",
+        ),
         "overrides": (mapping_of(ref("layer")), "Settings for the cells whose id matches."),
         "accelerators": (mapping_of(record_schema(Pool)), "Hardware other than GPUs and TPUs."),
         "max_parallel": (forms.integer(1), "The most cells in flight."),
@@ -76,20 +72,21 @@ def _top_level(suite: Schema) -> dict[str, tuple[Schema, str]]:
 
 
 def _discover() -> Schema:
-    keys = {
-        "root": (ref("text"), "Where to look, from the project root."),
-        "dirs": (_TEXTS, "Globs. Each matching directory is a cell."),
-        "script": (ref("text"), "With dirs: the file to run in each directory."),
-        "files": (_TEXTS, "Globs, in place of dirs. Each matching file is a cell."),
-        "exclude": (_TEXTS, "Gitignore-style patterns, from root."),
+    meanings = {
+        "root": "Where to look, from the project root.",
+        "dirs": "Globs. Each matching directory is a cell.",
+        "script": "With dirs: the file to run in each directory.",
+        "files": "Globs, in place of dirs. Each matching file is a cell.",
+        "exclude": "Gitignore-style patterns, from root.",
     }
-    found = fields({name: described(*about) for name, about in keys.items()})
-    return {**found, **either(*({"required": [key]} for key in ("dirs", "files", "<<")))}
+    keys = keys_of(Discovery)
+    found = fields({name: described(kind.schema, meanings[name]) for name, kind in keys.items()})
+    return found | _needs_one_of("dirs", "files")
 
 
 def _matrix() -> Schema:
-    axes = mapping_of(either(_TEXTS, mapping_of(ref("layer"))))
-    exclude = described(list_of(mapping_of(_TEXTS)), "Combinations to drop. A part is enough.")
+    axes = mapping_of(either(forms.TEXTS, mapping_of(ref("layer"))))
+    exclude = described(list_of(mapping_of(forms.TEXTS)), "Combinations to drop. A part is enough.")
     return {**axes, "properties": {**axes["properties"], "exclude": exclude, "include": False}}
 
 
@@ -97,8 +94,12 @@ def _webhook() -> Schema:
     variable = described(ref("variable"), "The name of an environment variable, never its value.")
     when = {"enum": list(WHEN)}
     found = fields({**dict.fromkeys((*SERVICES, "signing_key"), variable), "when": when})
-    return {**found, **either(*({"required": [key]} for key in (*SERVICES, "<<")))}
+    return found | _needs_one_of(*SERVICES)
 
 
 def _workflow() -> Schema:
-    return fields({name: optional(kind.schema) for name, kind in keys_of(Workflow).items()})
+    return fields({name: forms.optional(kind.schema) for name, kind in keys_of(Workflow).items()})
+
+
+def _needs_one_of(*keys: str) -> Schema:
+    return either(*({"required": [key]} for key in (*keys, "<<")))

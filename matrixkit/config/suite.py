@@ -5,10 +5,11 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Annotated
 
 from matrixkit.config import values
 from matrixkit.config.document import Node, Scalar, Table, is_empty
-from matrixkit.config.kinds import SETTING_KINDS
+from matrixkit.config.kinds import SETTING_KINDS, keys_of
 from matrixkit.config.layer import Layer, read_layer
 from matrixkit.model.cell import axis_variable
 from matrixkit.model.errors import suggest
@@ -23,11 +24,11 @@ _axis_name = values.matching(
 @dataclass(frozen=True)
 class Discovery:
     node: Node
-    root: str
-    dirs: tuple[str, ...]
-    files: tuple[str, ...]
-    script: str | None
-    exclude: tuple[str, ...]
+    root: Annotated[str, "path"] = "."
+    dirs: Annotated[tuple[str, ...], "path"] = ()
+    script: Annotated[str | None, "path"] = None
+    files: Annotated[tuple[str, ...], "path"] = ()
+    exclude: Annotated[tuple[str, ...], "ignore_patterns"] = ()
 
 
 @dataclass(frozen=True)
@@ -59,9 +60,10 @@ class Suite:
     matrices: tuple[Matrix, ...]
 
     def add_cells(self, earlier: int, paths: int = 1) -> int:
-        """Counts without making them, so that too many are refused at once."""
+        """Add the suite's cells to a count, and refuse too many before any is made."""
         each = sum(math.prod(map(len, matrix.axes.values())) for matrix in self.matrices) or 1
-        if (count := earlier + paths * each) > MAX_CELLS:
+        count = earlier + paths * each
+        if count > MAX_CELLS:
             raise self.node.error(
                 f"{self.name} takes the config over the limit of {MAX_CELLS:,} cells, "
                 "counted before exclusions",
@@ -92,21 +94,14 @@ def _suite(key: Scalar, node: Node) -> Suite:
 
 def _discovery(node: Node) -> Discovery:
     example = '{root: examples, dirs: "*/*", script: test_ci.sh}'
-    found = values.fields(node, ("root", "dirs", "files", "script", "exclude"), example)
+    keys = keys_of(Discovery)
+    found = values.fields(node, keys, example)
     found = {name: value for name, value in found.items() if not is_empty(value)}
     if ("dirs" in found) == ("files" in found):
         raise node.error("discover takes either dirs or files", f"write it like {example}")
     if "files" in found and "script" in found:
         raise found["script"].error("script goes with dirs, not files", "use run instead")
-    paths = values.list_of(values.project_path)
-    return Discovery(
-        node=node,
-        root=values.project_path(found["root"]) if "root" in found else ".",
-        dirs=paths(found["dirs"]) if "dirs" in found else (),
-        files=paths(found["files"]) if "files" in found else (),
-        script=values.project_path(found["script"]) if "script" in found else None,
-        exclude=values.ignore_patterns(found["exclude"]) if "exclude" in found else (),
-    )
+    return Discovery(node, **{name: keys[name].read(value) for name, value in found.items()})
 
 
 def _matrix(node: Node) -> Matrix:
@@ -139,8 +134,8 @@ def _axis(key: Scalar, node: Node) -> tuple[AxisValue, ...]:
         raise key.error(f"the axis {key.text!r} has no values", "list at least one")
     if isinstance(node, Table):
         return tuple(
-            AxisValue(value, values.label(value), read_layer(node.entries[name]))
-            for name, value in node.keys.items()
+            AxisValue(value, values.label(value), read_layer(layer))
+            for value, layer in node.items()
         )
     for item in values.items(node):
         if isinstance(item, Table):

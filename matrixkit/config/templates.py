@@ -15,7 +15,7 @@ _AXIS = re.compile(r"\s*matrix\.([\w-]+)\s*")
 
 
 def axes_named(node: Node) -> tuple[str, ...]:
-    """The axes that a value refers to. Any other expression is an error."""
+    """List the axes that a value refers to. Any other expression is an error."""
     found = []
     for scalar in _scalars(node, set()):
         for expression in _EXPRESSION.finditer(scalar.text):

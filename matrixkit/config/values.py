@@ -63,7 +63,7 @@ word = matching(r"\w[\w.-]*", "a name", "use letters, digits, '_', '.' and '-'")
 
 
 def label(node: Node) -> str:
-    """Text that becomes part of an id, a tag or a message."""
+    """Read text that becomes part of an id, a tag or a message."""
     value = text(node)
     if not value.strip() or not value.isprintable():
         raise node.error(f"{value!r} is empty or holds a control character", "give it a name")
@@ -72,7 +72,8 @@ def label(node: Node) -> str:
 
 def one_of(*choices: str) -> Reader[str]:
     def read(node: Node) -> str:
-        if (value := text(node)) not in choices:
+        value = text(node)
+        if value not in choices:
             raise node.error(f"{value!r} is not a choice here", suggest(value, choices))
         return value
 
@@ -138,12 +139,13 @@ def time_limit(node: Node) -> float | None:
 
 
 def size(node: Node) -> int:
-    """Bytes. As in Docker, every unit is a power of 1024."""
+    """Read a size in bytes. As in Docker, every unit is a power of 1024."""
     value = text(node).strip()
     match = re.fullmatch(rf"{_NUMBER}\s*(?:([kmgt])i?b?|b)", value.lower())
     if not match or not 0 < float(match[1]) < 1e15:
         raise node.error(f"{value!r} is not a size", "write one with its unit, such as 512m or 16g")
-    return int(float(match[1]) * (1 << 10 * " kmgt".index(match[2] or " ")))
+    power = " kmgt".index(match[2] or " ")
+    return int(float(match[1]) * (1 << 10 * power))
 
 
 def project_path(node: Node) -> str:
@@ -157,7 +159,7 @@ def project_path(node: Node) -> str:
 
 
 def ignore_patterns(node: Node) -> tuple[str, ...]:
-    """A list of patterns, or a block of them as in a .gitignore."""
+    """Read a list of patterns, or a block of them as in a .gitignore."""
     found = []
     for item in items(node):
         lines = [line.strip() for line in text(item).split("\n")]
@@ -194,7 +196,7 @@ def regular_expression(node: Node) -> str:
 
 
 def items(node: Node) -> tuple[Node, ...]:
-    """A list's items; a single item stands for a list of one."""
+    """Return a list's items. A single item stands for a list of one."""
     if isinstance(node, Items):
         return node.items
     return () if is_blank(node) else (node,)
@@ -216,7 +218,7 @@ def table(node: Node, example: str) -> Table:
 
 
 def fields(node: Node, known: Collection[str], example: str) -> dict[str, Node]:
-    """A mapping with fixed keys, less those that start with `x-`."""
+    """Read a mapping with fixed keys, leaving out those that start with `x-`."""
     found = table(node, example)
     for name, key in found.keys.items():
         if name not in known and not name.startswith("x-"):
@@ -231,12 +233,13 @@ def required(found: dict[str, Node], name: str, owner: Node, example: str) -> No
 
 
 def raw(node: Node) -> Any:
-    """Plain data, with numbers and booleans as YAML types them."""
+    """Convert to plain data, with numbers and booleans as YAML types them."""
     budget = _MAX_RAW_NODES
 
     def convert(part: Node) -> Any:
         nonlocal budget
-        if (budget := budget - 1) < 0:
+        budget -= 1
+        if budget < 0:
             raise node.error(f"expands to over {_MAX_RAW_NODES} values", "use fewer aliases")
         if isinstance(part, Table):
             return {name: convert(value) for name, value in part.entries.items()}

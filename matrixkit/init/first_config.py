@@ -18,7 +18,7 @@ from matrixkit.source.listing import list_source
 
 
 def config_for(here: Path) -> Path:
-    """The config that this repository already has, or else where its first belongs."""
+    """Find the repository's config, or else where its first belongs."""
     for folder in (here, *here.parents):
         if any(os.path.lexists(folder / name) for name in FILE_NAMES):
             return find_config(folder)
@@ -28,7 +28,7 @@ def config_for(here: Path) -> Path:
 
 
 def write_config(path: Path) -> list[str]:
-    """Returns what was found. A config that would not load is not written."""
+    """Write a config, unless it would not load, and return what was found."""
     reader, draft = SourceReader(list_source(path.parent)), Draft()
     add_suites(draft, reader)
     add_setup(draft, reader)

@@ -80,7 +80,7 @@ def _with_call(data: bytes, module: ast.Module, call: str) -> bytes:
 
 
 def _replace(path: Path, data: bytes) -> None:
-    """Whole or not at all, even on a full disk."""
+    """Replace a file whole or not at all, even on a full disk."""
     with tempfile.TemporaryDirectory(dir=path.parent) as folder:
         new = Path(folder, path.name)
         new.write_bytes(data)

@@ -20,7 +20,7 @@ _PROCESSES = re.compile(r"^[^#\n]*--(?:nproc[-_]per[-_]node|num_gpus)[= ]+([1-8]
 
 
 def add_runtimes(draft: Draft, reader: SourceReader) -> None:
-    """The list ends with the plain host, so that the config works on any machine."""
+    """Add runtimes in order of preference. The last is the host, which any machine has."""
     roots = tuple(f"{suite.name}/" for suite in draft.suites)
     scripts = [p for p in reader.files.files if p.startswith(roots) and p.endswith(".sh")]
     names = {part.settings.get("discover", {}).get("script") for part in draft.suites}
@@ -48,7 +48,7 @@ def add_runtimes(draft: Draft, reader: SourceReader) -> None:
 
 
 def _add_dockerfile(draft: Draft, reader: SourceReader, hardware: dict[str, object]) -> None:
-    """Offered, not preferred: it may be an image to deploy, with nothing that tests need."""
+    """Offer a Dockerfile, but do not prefer it: it may have nothing that tests need."""
     for folder in (".", "docker", ".docker", ".devcontainer", "ci"):
         path = posixpath.normpath(f"{folder}/Dockerfile")
         text = reader.read(path) or ""

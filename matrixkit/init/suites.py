@@ -78,7 +78,7 @@ def _add_folders(draft: Draft, root: str, inside: list[str]) -> bool:
 
 
 def _without_script(inside: list[str], with_script: set[str]) -> list[str]:
-    """The outermost folders that hold code and belong to no example."""
+    """List the outermost folders that hold code and belong to no example."""
     code = {posixpath.dirname(path) for path in inside if path.endswith((".py", ".sh"))} - {""}
     loose = {folder for folder in code if with_script.isdisjoint([folder, *_parents(folder)])}
     return sorted(folder for folder in loose if loose.isdisjoint(_parents(folder)))
@@ -102,7 +102,7 @@ def _add_files(draft: Draft, root: str, inside: list[str], reader: SourceReader)
 
 
 def _helpers(contents: dict[str, str]) -> list[str]:
-    """Those that are named like one, or that another script imports or sources."""
+    """List the scripts that are named like helpers, or that another imports or sources."""
     used = set()
     for path, text in contents.items():
         if path.endswith(".py"):

@@ -76,7 +76,7 @@ class StoppedError(Exception):
 
 
 def suggest(word: str, known: Iterable[str]) -> str:
-    """The fix for a name that is not among the known ones."""
+    """Suggest the fix for a name that is not among the known ones."""
     choices = sorted(known)
     by_lower_case = {choice.lower(): choice for choice in choices}
     if near := get_close_matches(word.lower(), by_lower_case, n=1):

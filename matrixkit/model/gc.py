@@ -9,7 +9,7 @@ from contextlib import contextmanager
 
 @contextmanager
 def without_garbage_collection() -> Iterator[None]:
-    """For imports, and work that makes objects for every cell and drops none. Main thread only."""
+    """Pause the collector while making many objects that all stay. Main thread only."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:

@@ -22,7 +22,7 @@ _SHORTEST_TOKEN = 20
 
 
 def passwords_in(variables: Mapping[str, str]) -> list[str]:
-    """What to mask, as written and as decoded."""
+    """List what to mask, as written and as decoded."""
     found = [value for name, value in variables.items() if _is_password(name)]
     for name in LOCATION_VARIABLES:
         for credentials in _CREDENTIALS.findall(variables.get(name, "")):
@@ -34,7 +34,7 @@ def passwords_in(variables: Mapping[str, str]) -> list[str]:
 
 
 def without_passwords(variables: Mapping[str, str]) -> dict[str, str]:
-    """For a snapshot's key, which a new password must not change."""
+    """Remove the passwords, as a new one must not change a snapshot's key."""
     return {
         name: _CREDENTIALS.sub("", value) if name in LOCATION_VARIABLES else value
         for name, value in variables.items()
@@ -57,7 +57,7 @@ def join_locations(name: str, locations: list[str]) -> str:
 
 
 def folder_of(location: str) -> str | None:
-    """The path, if the location is on the file system."""
+    """Return the path, if the location is on the file system."""
     address = address_of(location)
     if address.startswith("file:"):
         # Windows writes file:///C:/wheels.
@@ -80,5 +80,5 @@ def is_loopback(location: str) -> bool:
 
 
 def address_of(location: str) -> str:
-    """Without the `name=` that uv lets come first."""
+    """Remove the `name=` that uv lets come first."""
     return re.sub(r"^[\w.-]+=", "", location)

@@ -55,7 +55,7 @@ try {
 
 
 def with_arguments(commands: Sequence[str]) -> Sequence[str] | None:
-    """The commands, made to use their arguments. None if where those belong would be a guess."""
+    """Make the commands use their arguments. None if where those belong would be a guess."""
     if any(_NAMES_ARGUMENTS.search(_without(command, "'#")) for command in commands):
         return commands
     command, bare = _without(commands[0], "#").strip(), _without(commands[0], "#'\"`").strip()
@@ -65,7 +65,7 @@ def with_arguments(commands: Sequence[str]) -> Sequence[str] | None:
 
 
 def text(commands: Sequence[str], args: Sequence[str]) -> str:
-    """The arguments are part of it, as `pwsh -File` would split those like `-a:b`."""
+    """Write the script with its arguments in it, as `pwsh -File` would split `-a:b`."""
     quoted = [literal(each) for each in args]
     given = {
         "mkText": literal("\n".join(commands)),

@@ -15,6 +15,8 @@ from matrixkit.model.errors import SettingError
 
 Shell = Literal["bash", "sh", "pwsh", "python"]
 DeviceCount = int | Literal["all"]
+# The back end of a cell that has no setting for one.
+LOCAL = "local"
 DEFAULT_WORKSPACE = "/workspace"
 # No image has files here, so `init` and messages suggest it.
 FREE_WORKSPACE = "/matrixkit/workspace"
@@ -274,420 +276,241 @@ class Settings(Value, frozen=True, kw_only=True):
     A record's fingerprint depends on the order of the fields, so existing ones must keep theirs.
     """
 
+    # Each has the same layout, which the formatter would break up in several ways.
+    # fmt: off
     # The config gives a list. Each variant of the cell holds one name from it.
-    runtime: Annotated[
-        str | None,
-        Setting(
-            "labels", Scope.SELECTION, "A name under `runtimes`, or a list in order of preference."
-        ),
-    ] = None
-    image: Annotated[
-        str | None, Setting(IMAGE_REFERENCE, Scope.SNAPSHOT, "The image to run in.", indirect=True)
-    ] = None
-    build: Annotated[
-        str | None,
-        Setting(
-            "path",
-            Scope.SNAPSHOT,
-            "A folder with a Dockerfile, to build the image from.",
-            indirect=True,
-        ),
-    ] = None
+    runtime: Annotated[str | None, Setting(
+        "labels", Scope.SELECTION,
+        help="A name under `runtimes`, or a list in order of preference.",
+    )] = None
+    image: Annotated[str | None, Setting(
+        IMAGE_REFERENCE, Scope.SNAPSHOT, indirect=True,
+        help="The image to run in.",
+    )] = None
+    build: Annotated[str | None, Setting(
+        "path", Scope.SNAPSHOT, indirect=True,
+        help="A folder with a Dockerfile, to build the image from.",
+    )] = None
     # Not stored, as it only takes `image` and `build` away. Ask `in_container`.
-    host: ClassVar[
-        Annotated[
-            bool,
-            Setting(
-                "boolean",
-                Scope.SNAPSHOT,
-                "No container: a private copy of the source, with its own virtual environment.",
-                indirect=True,
-            ),
-        ]
-    ]
-    ssh: Annotated[
-        Ssh | None,
-        Setting(
-            "ssh",
-            Scope.SETUP,
-            "Run on [another machine](ssh.md): an alias from your SSH config, "
-            "or `{host, config, dir}`.",
-            Merge.KEYS,
-            details="It also takes `python` and `reconnect_timeout`.",
-            indirect=True,
-        ),
-    ] = None
-    tpu_vm: Annotated[
-        TpuVm | None,
-        Setting(
-            "block",
-            Scope.SETUP,
-            "Run on a [Cloud TPU VM](tpu-vm.md) that is created for the run, and deleted after it.",
-            Merge.KEYS,
-            details="It takes `{type, zone, version, project, ...}`.",
-            indirect=True,
-        ),
-    ] = None
-    slurm: Annotated[
-        Slurm | None,
-        Setting(
-            "block",
-            Scope.SETUP,
-            "Run as a [Slurm job](slurm.md): `true`, "
-            "or `{partition, account, options, dir, scratch, max_jobs}`.",
-            Merge.KEYS,
-            indirect=True,
-        ),
-    ] = None
-    setup: Annotated[
-        tuple[Step, ...],
-        Setting(
-            "step",
-            Scope.SNAPSHOT,
-            "Steps baked into the snapshot: scripts, or `{run, inputs, env, secrets, devices}`.",
-            Merge.APPEND,
-            indirect=True,
-        ),
-    ] = ()
-    preflight: Annotated[
-        tuple[str, ...],
-        Setting(
-            "script",
-            Scope.ATTEMPT,
-            "A script run on the leased devices before the cell. Its failure is an `error`.",
-        ),
-    ] = ()
-    run: Annotated[
-        tuple[str, ...],
-        Setting(
-            "script",
-            Scope.ATTEMPT,
-            "The script. A list is its commands, in one shell, each checked.",
-            details="`discover` may give a default.",
-        ),
-    ] = ()
-    args: Annotated[
-        tuple[str, ...],
-        Setting(
-            "text",
-            Scope.ATTEMPT,
-            'Its arguments: `"$@"` if it names them, else appended if it is one simple command.',
-            Merge.APPEND,
-        ),
-    ] = ()
-    shell: Annotated[
-        Shell,
-        Setting(
-            "choice",
-            Scope.SNAPSHOT,
-            "What runs the script. `bash` has `-e`.",
-            details="The others are `sh`, `python` and [`pwsh`](windows.md).",
-            indirect=True,
-        ),
-    ] = "bash"
-    pipefail: Annotated[
-        bool,
-        Setting(
-            "boolean",
-            Scope.SNAPSHOT,
-            "A failure that a [pipe](pipes.md) hides counts, "
-            "also in bash scripts that the cell starts.",
-        ),
-    ] = True
-    workdir: Annotated[
-        str,
-        Setting(
-            "path",
-            Scope.ATTEMPT,
-            "From the project root.",
-            details="`discover` may give another default.",
-        ),
-    ] = "."
-    workspace: Annotated[
-        str,
-        Setting(
-            "workspace",
-            Scope.SNAPSHOT,
-            "Where a container has its [copy of the source](files.md#the-workspace). "
-            "The default is `/workspace`.",
-            details="No effect on the host.",
-        ),
-    ] = DEFAULT_WORKSPACE
-    entrypoint: Annotated[
-        bool,
-        Setting(
-            "boolean",
-            Scope.SNAPSHOT,
-            "Start set-up, `preflight` and the script through the image's "
-            "[`ENTRYPOINT`](files.md#entry-points).",
-            details="No effect on the host.",
-        ),
-    ] = False
-    env: Annotated[
-        dict[str, str],
-        Setting(
-            "environment",
-            Scope.SNAPSHOT,
-            "Variables to set. A name with no value removes an earlier layer's.",
-            Merge.KEYS,
-            indirect=True,
-        ),
-    ] = {}
-    pass_env: Annotated[
-        tuple[str, ...],
-        Setting(
-            _VARIABLE_GLOB,
-            Scope.SNAPSHOT,
-            "Names or globs of host variables to pass on.",
-            Merge.UNION,
-            details="Proxy, CA, index and Hub settings pass by default.",
-            indirect=True,
-        ),
-    ] = ()
-    secrets: Annotated[
-        tuple[str, ...],
-        Setting(
-            "variable",
-            Scope.ATTEMPT,
-            "Required host variables, masked in all output.",
-            Merge.UNION,
-            details="`HF_TOKEN` passes by default, if it is set.",
-        ),
-    ] = ()
-    accelerator: Annotated[
-        str | None,
-        Setting(
-            "accelerator",
-            Scope.SNAPSHOT,
-            "`gpu`, `tpu`, `gpu:H100`, a name under `accelerators`, or `none` to rehearse on CPUs.",
-        ),
-    ] = None
-    devices: Annotated[
-        DeviceCount, Setting("devices", Scope.ATTEMPT, "A count, or `all`. Needs `accelerator`.")
-    ] = 1
-    exclusive: Annotated[
-        tuple[str, ...],
-        Setting(
-            "label",
-            Scope.ATTEMPT,
-            "Names that only one cell on the machine may hold at a time.",
-            Merge.UNION,
-        ),
-    ] = ()
-    timeout: Annotated[float | None, Setting("duration", Scope.ATTEMPT, "Limit on the script.")] = (
-        3600.0
-    )
-    setup_timeout: Annotated[
-        float | None,
-        Setting("duration", Scope.SETUP, "Limit on each set-up step, pull, build and download."),
-    ] = 7200.0
-    silence_timeout: Annotated[
-        float | None, Setting("duration", Scope.ATTEMPT, "Limit on time without output.")
-    ] = None
-    busy_timeout: Annotated[
-        float | None,
-        Setting(
-            "duration",
-            Scope.SETUP,
-            "Limit on waiting for a device that a process outside matrixkit is using.",
-            details="It also covers one that a lost container may still hold.",
-            blameless=True,
-        ),
-    ] = 600.0
-    retries: Annotated[
-        int,
-        Setting(
-            "count", Scope.ATTEMPT, "More attempts after `failed` or `timeout`.", blameless=True
-        ),
-    ] = 0
-    infra_retries: Annotated[
-        int,
-        Setting(
-            "count",
-            Scope.SETUP,
-            "More attempts after a transient fault of the machine.",
-            blameless=True,
-        ),
-    ] = 2
-    log_rules: Annotated[
-        tuple[LogRule, ...],
-        Setting(
-            "record",
-            Scope.SETUP,
-            "What a line of a failed attempt's output says about the cause.",
-            Merge.UNION,
-            details="Each is `{pattern, cause, fix, fault}`.",
-            blameless=True,
-        ),
-    ] = ()
-    expect: Annotated[
-        tuple[str, ...],
-        Setting(
-            "regex", Scope.ATTEMPT, "Regular expressions that the output must hold.", Merge.UNION
-        ),
-    ] = ()
-    forbid: Annotated[
-        tuple[str, ...],
-        Setting(
-            "regex",
-            Scope.ATTEMPT,
-            "Regular expressions that the output must not hold.",
-            Merge.UNION,
-        ),
-    ] = ()
-    metrics: Annotated[
-        dict[str, Metric],
-        Setting(
-            "metrics",
-            Scope.ATTEMPT,
-            "`name: {pattern, min, max}`. The last capture is recorded and checked.",
-            Merge.KEYS,
-        ),
-    ] = {}
-    skip: Annotated[
-        str | None,
-        Setting(
-            "skip_reason", Scope.SELECTION, "A reason: the cell is listed and reported, not run."
-        ),
-    ] = None
-    manual: Annotated[
-        bool,
-        Setting("boolean", Scope.SELECTION, "Selected only by its exact id or by one of its tags."),
-    ] = False
-    quarantine: Annotated[
-        Quarantine | None,
-        Setting(
-            "block",
-            Scope.REPORT,
-            "`{reason, until}`: its failure cannot turn the run red before that date.",
-            Merge.KEYS,
-        ),
-    ] = None
-    only_if_changed: Annotated[
-        tuple[str, ...],
-        Setting(
-            "ignore_patterns", Scope.SELECTION, "Gitignore-style patterns that narrow `--changed`."
-        ),
-    ] = ()
-    owners: Annotated[
-        tuple[str, ...],
-        Setting("label", Scope.REPORT, "Named in [notifications](notifications.md)."),
-    ] = ()
+    host: ClassVar[Annotated[bool, Setting(
+        "boolean", Scope.SNAPSHOT, indirect=True,
+        help="No container: a private copy of the source, with its own virtual environment.",
+    )]]
+    ssh: Annotated[Ssh | None, Setting(
+        "ssh", Scope.SETUP, merge=Merge.KEYS, indirect=True,
+        help="Run on [another machine](ssh.md): an alias from your SSH config, "
+        "or `{host, config, dir}`.",
+        details="It also takes `python` and `reconnect_timeout`.",
+    )] = None
+    tpu_vm: Annotated[TpuVm | None, Setting(
+        "block", Scope.SETUP, merge=Merge.KEYS, indirect=True,
+        help="Run on a [Cloud TPU VM](tpu-vm.md) that is created for the run, "
+        "and deleted after it.",
+        details="It takes `{type, zone, version, project, ...}`.",
+    )] = None
+    slurm: Annotated[Slurm | None, Setting(
+        "block", Scope.SETUP, merge=Merge.KEYS, indirect=True,
+        help="Run as a [Slurm job](slurm.md): `true`, "
+        "or `{partition, account, options, dir, scratch, max_jobs}`.",
+    )] = None
+    setup: Annotated[tuple[Step, ...], Setting(
+        "step", Scope.SNAPSHOT, merge=Merge.APPEND, indirect=True,
+        help="Steps baked into the snapshot: scripts, or `{run, inputs, env, secrets, devices}`.",
+    )] = ()
+    preflight: Annotated[tuple[str, ...], Setting(
+        "script", Scope.ATTEMPT,
+        help="A script run on the leased devices before the cell. Its failure is an `error`.",
+    )] = ()
+    run: Annotated[tuple[str, ...], Setting(
+        "script", Scope.ATTEMPT,
+        help="The script. A list is its commands, in one shell, each checked.",
+        details="`discover` may give a default.",
+    )] = ()
+    args: Annotated[tuple[str, ...], Setting(
+        "text", Scope.ATTEMPT, merge=Merge.APPEND,
+        help='Its arguments: `"$@"` if it names them, else appended if it is one simple command.',
+    )] = ()
+    shell: Annotated[Shell, Setting(
+        "choice", Scope.SNAPSHOT, indirect=True,
+        help="What runs the script. `bash` has `-e`.",
+        details="The others are `sh`, `python` and [`pwsh`](windows.md).",
+    )] = "bash"
+    pipefail: Annotated[bool, Setting(
+        "boolean", Scope.SNAPSHOT,
+        help="A failure that a [pipe](pipes.md) hides counts, "
+        "also in bash scripts that the cell starts.",
+    )] = True
+    workdir: Annotated[str, Setting(
+        "path", Scope.ATTEMPT,
+        help="From the project root.",
+        details="`discover` may give another default.",
+    )] = "."
+    workspace: Annotated[str, Setting(
+        "workspace", Scope.SNAPSHOT,
+        help="Where a container has its [copy of the source](files.md#the-workspace). "
+        "The default is `/workspace`.",
+        details="No effect on the host.",
+    )] = DEFAULT_WORKSPACE
+    entrypoint: Annotated[bool, Setting(
+        "boolean", Scope.SNAPSHOT,
+        help="Start set-up, `preflight` and the script through the image's "
+        "[`ENTRYPOINT`](files.md#entry-points).",
+        details="No effect on the host.",
+    )] = False
+    env: Annotated[dict[str, str], Setting(
+        "environment", Scope.SNAPSHOT, merge=Merge.KEYS, indirect=True,
+        help="Variables to set. A name with no value removes an earlier layer's.",
+    )] = {}
+    pass_env: Annotated[tuple[str, ...], Setting(
+        _VARIABLE_GLOB, Scope.SNAPSHOT, merge=Merge.UNION, indirect=True,
+        help="Names or globs of host variables to pass on.",
+        details="Proxy, CA, index and Hub settings pass by default.",
+    )] = ()
+    secrets: Annotated[tuple[str, ...], Setting(
+        "variable", Scope.ATTEMPT, merge=Merge.UNION,
+        help="Required host variables, masked in all output.",
+        details="`HF_TOKEN` passes by default, if it is set.",
+    )] = ()
+    accelerator: Annotated[str | None, Setting(
+        "accelerator", Scope.SNAPSHOT,
+        help="`gpu`, `tpu`, `gpu:H100`, a name under `accelerators`, "
+        "or `none` to rehearse on CPUs.",
+    )] = None
+    devices: Annotated[DeviceCount, Setting(
+        "devices", Scope.ATTEMPT,
+        help="A count, or `all`. Needs `accelerator`.",
+    )] = 1
+    exclusive: Annotated[tuple[str, ...], Setting(
+        "label", Scope.ATTEMPT, merge=Merge.UNION,
+        help="Names that only one cell on the machine may hold at a time.",
+    )] = ()
+    timeout: Annotated[float | None, Setting(
+        "duration", Scope.ATTEMPT,
+        help="Limit on the script.",
+    )] = 3600.0
+    setup_timeout: Annotated[float | None, Setting(
+        "duration", Scope.SETUP,
+        help="Limit on each set-up step, pull, build and download.",
+    )] = 7200.0
+    silence_timeout: Annotated[float | None, Setting(
+        "duration", Scope.ATTEMPT,
+        help="Limit on time without output.",
+    )] = None
+    busy_timeout: Annotated[float | None, Setting(
+        "duration", Scope.SETUP, blameless=True,
+        help="Limit on waiting for a device that a process outside matrixkit is using.",
+        details="It also covers one that a lost container may still hold.",
+    )] = 600.0
+    retries: Annotated[int, Setting(
+        "count", Scope.ATTEMPT, blameless=True,
+        help="More attempts after `failed` or `timeout`.",
+    )] = 0
+    infra_retries: Annotated[int, Setting(
+        "count", Scope.SETUP, blameless=True,
+        help="More attempts after a transient fault of the machine.",
+    )] = 2
+    log_rules: Annotated[tuple[LogRule, ...], Setting(
+        "record", Scope.SETUP, merge=Merge.UNION, blameless=True,
+        help="What a line of a failed attempt's output says about the cause.",
+        details="Each is `{pattern, cause, fix, fault}`.",
+    )] = ()
+    expect: Annotated[tuple[str, ...], Setting(
+        "regex", Scope.ATTEMPT, merge=Merge.UNION,
+        help="Regular expressions that the output must hold.",
+    )] = ()
+    forbid: Annotated[tuple[str, ...], Setting(
+        "regex", Scope.ATTEMPT, merge=Merge.UNION,
+        help="Regular expressions that the output must not hold.",
+    )] = ()
+    metrics: Annotated[dict[str, Metric], Setting(
+        "metrics", Scope.ATTEMPT, merge=Merge.KEYS,
+        help="`name: {pattern, min, max}`. The last capture is recorded and checked.",
+    )] = {}
+    skip: Annotated[str | None, Setting(
+        "skip_reason", Scope.SELECTION,
+        help="A reason: the cell is listed and reported, not run.",
+    )] = None
+    manual: Annotated[bool, Setting(
+        "boolean", Scope.SELECTION,
+        help="Selected only by its exact id or by one of its tags.",
+    )] = False
+    quarantine: Annotated[Quarantine | None, Setting(
+        "block", Scope.REPORT, merge=Merge.KEYS,
+        help="`{reason, until}`: its failure cannot turn the run red before that date.",
+    )] = None
+    only_if_changed: Annotated[tuple[str, ...], Setting(
+        "ignore_patterns", Scope.SELECTION,
+        help="Gitignore-style patterns that narrow `--changed`.",
+    )] = ()
+    owners: Annotated[tuple[str, ...], Setting(
+        "label", Scope.REPORT,
+        help="Named in [notifications](notifications.md).",
+    )] = ()
     # Several labels are joined with commas.
-    runner: Annotated[
-        str | None,
-        Setting("runner", Scope.SELECTION, "The [CI](ci.md) runner's label, or a list of labels."),
-    ] = None
-    models: Annotated[
-        tuple[Model, ...],
-        Setting(
-            "model",
-            Scope.ATTEMPT,
-            "Hub repositories to [fetch first](pinning.md): `org/name@revision`, or a mapping.",
-            Merge.UNION,
-            details="That is `{repo, revision, type, files}`.",
-        ),
-    ] = ()
-    offline: Annotated[
-        bool,
-        Setting(
-            "boolean",
-            Scope.ATTEMPT,
-            "A read-only Hub cache, in which each of `models` has its pinned revision as `main`.",
-        ),
-    ] = False
-    ref: Annotated[
-        str | None,
-        Setting(
-            _GIT_REVISION,
-            Scope.SNAPSHOT,
-            "Run the source of this [git revision](pinning.md), not the work tree.",
-            indirect=True,
-        ),
-    ] = None
+    runner: Annotated[str | None, Setting(
+        "runner", Scope.SELECTION,
+        help="The [CI](ci.md) runner's label, or a list of labels.",
+    )] = None
+    models: Annotated[tuple[Model, ...], Setting(
+        "model", Scope.ATTEMPT, merge=Merge.UNION,
+        help="Hub repositories to [fetch first](pinning.md): `org/name@revision`, or a mapping.",
+        details="That is `{repo, revision, type, files}`.",
+    )] = ()
+    offline: Annotated[bool, Setting(
+        "boolean", Scope.ATTEMPT,
+        help="A read-only Hub cache, in which each of `models` has its pinned revision as `main`.",
+    )] = False
+    ref: Annotated[str | None, Setting(
+        _GIT_REVISION, Scope.SNAPSHOT, indirect=True,
+        help="Run the source of this [git revision](pinning.md), not the work tree.",
+    )] = None
     # `blame` swaps it along with the commit.
-    repo: Annotated[
-        str | None,
-        Setting(
-            _GIT_REPOSITORY,
-            Scope.SNAPSHOT,
-            "Run the source of another repository. Excludes `discover`.",
-            indirect=True,
-            blameless=True,
-        ),
-    ] = None
-    git: Annotated[
-        bool,
-        Setting(
-            "boolean",
-            Scope.SNAPSHOT,
-            "Add the history as `.git`, without credentials.",
-            indirect=True,
-        ),
-    ] = False
-    constraints: Annotated[
-        tuple[str, ...],
-        Setting(None, Scope.SNAPSHOT, "The versions that `repro` and `blame` hold pip and uv to."),
-    ] = ()
-    caches: Annotated[
-        dict[str, str],
-        Setting(
-            "caches",
-            Scope.SNAPSHOT,
-            "`name: path`. Folders that [persist between cells](files.md#caches-and-build-tools).",
-            Merge.KEYS,
-            indirect=True,
-        ),
-    ] = {}
-    tags: Annotated[
-        tuple[str, ...], Setting("tag", Scope.SELECTION, "For `--tag` and `nox -t`.", Merge.UNION)
-    ] = ()
-    network: Annotated[str | None, Setting("label", Scope.SETUP, "The container's network.")] = None
-    mounts: Annotated[
-        tuple[Mount, ...],
-        Setting(
-            "mount",
-            Scope.SNAPSHOT,
-            "`host:container`, or `host:container:ro`.",
-            Merge.UNION,
-            indirect=True,
-            ignored_on=("host",),
-        ),
-    ] = ()
-    shm_size: Annotated[
-        int | None,
-        Setting(
-            "size",
-            Scope.ATTEMPT,
-            "The size of `/dev/shm`.",
-            details="The default is ample.",
-            ignored_on=("host", "slurm"),
-        ),
-    ] = None
-    memory: Annotated[
-        int | None,
-        Setting("size", Scope.ATTEMPT, "The container's memory limit.", ignored_on=("host",)),
-    ] = None
-    privileged: Annotated[
-        bool,
-        Setting(
-            "boolean",
-            Scope.SETUP,
-            "A privileged container, which leases every device.",
-            ignored_on=("slurm",),
-        ),
-    ] = False
-    docker: Annotated[
-        dict[str, Any],
-        Setting(
-            "docker",
-            Scope.SNAPSHOT,
-            "Raw arguments for docker-py's `containers.create`.",
-            Merge.KEYS,
-            indirect=True,
-            ignored_on=("host", "slurm"),
-        ),
-    ] = {}
+    repo: Annotated[str | None, Setting(
+        _GIT_REPOSITORY, Scope.SNAPSHOT, indirect=True, blameless=True,
+        help="Run the source of another repository. Excludes `discover`.",
+    )] = None
+    git: Annotated[bool, Setting(
+        "boolean", Scope.SNAPSHOT, indirect=True,
+        help="Add the history as `.git`, without credentials.",
+    )] = False
+    constraints: Annotated[tuple[str, ...], Setting(
+        None, Scope.SNAPSHOT,
+        help="The versions that `repro` and `blame` hold pip and uv to.",
+    )] = ()
+    caches: Annotated[dict[str, str], Setting(
+        "caches", Scope.SNAPSHOT, merge=Merge.KEYS, indirect=True,
+        help="`name: path`. Folders that [persist between cells](files.md#caches-and-build-tools).",
+    )] = {}
+    tags: Annotated[tuple[str, ...], Setting(
+        "tag", Scope.SELECTION, merge=Merge.UNION,
+        help="For `--tag` and `nox -t`.",
+    )] = ()
+    network: Annotated[str | None, Setting(
+        "label", Scope.SETUP,
+        help="The container's network.",
+    )] = None
+    mounts: Annotated[tuple[Mount, ...], Setting(
+        "mount", Scope.SNAPSHOT, merge=Merge.UNION, indirect=True, ignored_on=("host",),
+        help="`host:container`, or `host:container:ro`.",
+    )] = ()
+    shm_size: Annotated[int | None, Setting(
+        "size", Scope.ATTEMPT, ignored_on=("host", "slurm"),
+        help="The size of `/dev/shm`.",
+        details="The default is ample.",
+    )] = None
+    memory: Annotated[int | None, Setting(
+        "size", Scope.ATTEMPT, ignored_on=("host",),
+        help="The container's memory limit.",
+    )] = None
+    privileged: Annotated[bool, Setting(
+        "boolean", Scope.SETUP, ignored_on=("slurm",),
+        help="A privileged container, which leases every device.",
+    )] = False
+    docker: Annotated[dict[str, Any], Setting(
+        "docker", Scope.SNAPSHOT, merge=Merge.KEYS, indirect=True, ignored_on=("host", "slurm"),
+        help="Raw arguments for docker-py's `containers.create`.",
+    )] = {}
+    # fmt: on
 
     @property
     def in_container(self) -> bool:
@@ -752,17 +575,16 @@ def _host_caveats(settings: Settings) -> list[str]:
 
 
 def _selects_backend(field_type: Any) -> bool:
-    return any(BackendOptions in getattr(each, "__bases__", ()) for each in get_args(field_type))
+    return any(BackendOptions in getattr(each, "__mro__", ()) for each in get_args(field_type))
+
+
+def _direct(scope: Scope) -> list[str]:
+    return [name for name, each in SETTINGS.items() if each.scope is scope and not each.indirect]
 
 
 _FIELDS = declared_fields(Settings)
 SETTINGS: dict[str, Setting] = {name: setting for name, (_, setting) in _FIELDS.items()}
-_DEFAULTS = Settings()
-LOCAL = "local"
 BACKEND_SETTINGS = tuple(name for name, (type_, _) in _FIELDS.items() if _selects_backend(type_))
-_DIRECT = {name: setting.scope for name, setting in SETTINGS.items() if not setting.indirect}
-_IN_SNAPSHOT_KEY = [name for name, scope in _DIRECT.items() if scope is Scope.SNAPSHOT]
-_GIVEN_TO_SETUP = [
-    *_IN_SNAPSHOT_KEY,
-    *(name for name, scope in _DIRECT.items() if scope is Scope.SETUP),
-]
+_DEFAULTS = Settings()
+_IN_SNAPSHOT_KEY = _direct(Scope.SNAPSHOT)
+_GIVEN_TO_SETUP = _IN_SNAPSHOT_KEY + _direct(Scope.SETUP)

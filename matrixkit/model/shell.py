@@ -67,7 +67,8 @@ def script(
         )
         return Script(("python", "-c", loader), "\n".join(commands) + "\n", tuple(args), pipefail)
     if shell == "pwsh":
-        commands = (args and powershell.with_arguments(commands)) or commands
+        if args:
+            commands = powershell.with_arguments(commands) or commands
         return Script(
             powershell.PROGRAM, powershell.text(commands, args), (), pipefail, "script.ps1"
         )

@@ -16,7 +16,7 @@ def without_colour(text: str) -> str:
 
 
 def plain(text: str) -> str:
-    """The text without colour codes or control characters, tabs and line feeds aside."""
+    """Remove colour codes and control characters, other than tabs and line feeds."""
     return _UNPRINTABLE.sub("", without_colour(text))
 
 
@@ -40,7 +40,7 @@ def counted(number: int, noun: str) -> str:
 
 
 def some(names: Sequence[str], most: int, shown: Callable[[str], str] = plain) -> str:
-    """Such as `a, b and 3 more`."""
+    """List the first names, as in `a, b and 3 more`."""
     more = f" and {len(names) - most} more" if len(names) > most else ""
     return ", ".join(map(shown, names[:most])) + more
 
@@ -50,11 +50,11 @@ def utc_day(seconds: float) -> str:
 
 
 def digest(*parts: object) -> str:
-    """A stable name for the given strings, numbers and tuples or lists of them."""
+    """Make a stable name for the given strings, numbers and tuples or lists of them."""
     return hashlib.sha256(ascii(parts).encode()).hexdigest()[:32]
 
 
 def file_name(text: str) -> str:
-    """A readable name that is safe and distinct on any file system."""
+    """Make a readable name that is safe and distinct on any file system."""
     readable = re.sub(r"[^A-Za-z0-9_]+", "-", text).strip("-")[-60:]
     return f"{readable}-{digest(text)[:10]}".lstrip("-")

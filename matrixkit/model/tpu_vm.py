@@ -21,7 +21,7 @@ class Shape(NamedTuple):
 
 
 def shape_of(tpu_type: str) -> Shape | None:
-    """None if no slice can have that size."""
+    """Work out a type's workers and chips. None if no slice can have that size."""
     family, _, size = tpu_type.partition("-")
     model, per_chip, largest_host = FAMILIES[family]
     chips, rest = divmod(int(size), per_chip)

@@ -41,7 +41,7 @@ _ARITHMETIC = re.compile(r"\(\((.{0,200}?)\)\)")
 
 @cache
 def variables_used(commands: tuple[str, ...]) -> frozenset[str]:
-    """The variables whose values the text reads. A word that only looks like one is not a use."""
+    """Find the variables whose values the text reads, not the words that look like one."""
     text = "\n".join(commands)
     in_arithmetic = re.findall(r"\w+", " ".join(_ARITHMETIC.findall(text)))
     return frozenset((*_USE.findall(text), *in_arithmetic))

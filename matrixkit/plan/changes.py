@@ -43,7 +43,7 @@ class Changes:
         self._inputs = cache(source.matching)
 
     def reason(self, cell: Cell) -> str | None:
-        """Why the cell is affected, if it is."""
+        """Say why the cell is affected, if it is."""
         if self._changed_config:
             return f"{self._changed_config} changed"
         if cell.path and (path := self._first_under.get(cell.path)):
@@ -66,13 +66,14 @@ class Changes:
         return self._use_of_a_change(cell) if self._changed.files else None
 
     def _use_of_a_change(self, cell: Cell) -> str | None:
-        """What is one cell's own may still be used by another."""
+        """Find a changed file that the cell names, even if it is another cell's own."""
         for settings in cell.variants:
             named = self._uses.named(cell, settings)
             if patterns := settings.only_if_changed:
                 # The user has said what else counts, and by `!` what never does.
                 changed = self._uses.changed_in(named)
-                path = next((each for each in changed if not _is_excepted(each, patterns)), None)
+                is_excepted = _exceptions(patterns).match_file
+                path = next((each for each in changed if not is_excepted(each)), None)
             else:
                 for folder in sorted(self._owned.intersection(_with_parents(cell.path or "."))):
                     if path := self._first_under.get(folder):
@@ -127,10 +128,6 @@ class Changes:
         return next((p for p in self._changed.files if spec.match_file(p) != all_but), None)
 
 
-def _is_excepted(path: str, patterns: tuple[str, ...]) -> bool:
-    return _exceptions(patterns).match_file(path)
-
-
 @cache
 def _exceptions(patterns: tuple[str, ...]) -> GitIgnoreSpec:
     from pathspec import GitIgnoreSpec
@@ -146,14 +143,13 @@ def _with_parents(path: str) -> Iterator[str]:
 
 
 def _discovered_paths(project: Project, changed: Sequence[str]) -> set[str]:
-    """Those of deleted examples too, whose files are no more shared than they were before."""
+    """Find the paths of all discovered cells, deleted ones too, as those were not shared."""
     source = project.source
     deleted = {path for path in changed if path not in source.folders} - source.file_set
     found = {cell.path for cell in project.cells.values() if cell.path}
     before = Listing(source.root, tuple(sorted({*source.files, *deleted})), source.empty_folders)
-    for suite in project.config.suites if deleted else ():
-        with suppress(UsageError):
-            found.update(
-                each.path for each in (discover(suite.discovery, before) if suite.discovery else ())
-            )
+    for suite in project.config.suites:
+        if deleted and suite.discovery:
+            with suppress(UsageError):
+                found.update(each.path for each in discover(suite.discovery, before))
     return found

@@ -26,12 +26,14 @@ class Discovered:
     defect: Defect | None
 
     def run_from(self, workdir: str) -> str | None:
-        """The default `run`. A name alone could be another folder's script."""
+        """Return the default `run`. A name alone could be another folder's script."""
         if self.script is None:
             return None
         path = posixpath.relpath(f"/{self.script}", f"/{workdir}")
         interpreter = _INTERPRETERS.get(posixpath.splitext(path)[1], "bash")
-        return f"{interpreter} {shlex.quote(f'./{path}' if path.startswith(('-', '+')) else path)}"
+        if path.startswith(("-", "+")):
+            path = f"./{path}"
+        return f"{interpreter} {shlex.quote(path)}"
 
 
 def discover(discovery: Discovery, source: Listing) -> list[Discovered]:
@@ -110,7 +112,7 @@ def _file(discovery: Discovery, name: str, source: Listing) -> Discovered:
 
 
 def _candidates(discovery: Discovery, paths: list[str] | tuple[str, ...], suffix: str) -> list[str]:
-    """The paths under the root that are not excluded, from the root."""
+    """List the paths under the root that are not excluded, from the root."""
     prefix = "" if discovery.root == "." else discovery.root + "/"
     inside = [path[len(prefix) :] for path in paths if path.startswith(prefix)]
     if not discovery.exclude:

@@ -33,9 +33,8 @@ class _Draft:
 
     @property
     def node(self) -> Node:
-        return (
-            next(reversed(self.combination.values())).node if self.combination else self.suite.node
-        )
+        axis_values = list(self.combination.values())
+        return axis_values[-1].node if axis_values else self.suite.node
 
 
 class Planner:
@@ -52,7 +51,8 @@ class Planner:
                 self._add(draft)
         for override in config.overrides:
             pattern = override.pattern.text
-            if not (matched := patterns.matches(pattern, self._drafts)):
+            matched = patterns.matches(pattern, self._drafts)
+            if not matched:
                 raise override.pattern.error(
                     f"the override {pattern!r} matches no cell",
                     patterns.nearest(pattern, self._drafts),
@@ -87,7 +87,7 @@ class Planner:
         )
 
     def named_layers(self, cell: Cell) -> list[tuple[str, Layer]]:
-        """The config's layers that made the cell, in order."""
+        """List the config's layers that made the cell, in order."""
         config, draft, runtime = self._config, self._drafts[cell.id], cell.settings.runtime
         applied = set(map(id, draft.layers))
         return [
@@ -103,13 +103,13 @@ class Planner:
         ]
 
     def _shared_variants(self, draft: _Draft, matrix: dict[str, str]) -> tuple[Settings, ...]:
-        """Most cells of a large matrix differ only in values that no setting names."""
+        """Resolve once for all cells that differ only in axis values which no setting names."""
         layers = [layer for layer in draft.layers if layer]
         named = [*self._common_axes, *_axes_in(layers)]
         key = (tuple(map(id, layers)), draft.found, tuple(map(matrix.get, named)))
-        if (variants := self._shared.get(key)) is None:
-            variants = self._shared[key] = self._variants(draft, layers, matrix)
-        return variants
+        if key not in self._shared:
+            self._shared[key] = self._variants(draft, layers, matrix)
+        return self._shared[key]
 
     def _variants(
         self, draft: _Draft, layers: Sequence[Layer], matrix: dict[str, str]
@@ -152,13 +152,13 @@ def _axes_in(layers: Sequence[Layer]) -> list[str]:
 def _discovered(
     suites: Sequence[Suite], source: Listing
 ) -> list[tuple[Suite, Sequence[Discovered | None]]]:
-    """Counts first, so that too many cells are refused before any is made."""
+    """Discover each suite's paths, and refuse too many cells before any is made."""
     discovered = []
     count = 0
     for suite in suites:
-        paths: Sequence[Discovered | None] = (
-            discover(suite.discovery, source) if suite.discovery else [None]
-        )
+        paths: Sequence[Discovered | None] = [None]
+        if suite.discovery:
+            paths = discover(suite.discovery, source)
         count = suite.add_cells(count, len(paths))
         discovered.append((suite, paths))
     return discovered
@@ -180,7 +180,7 @@ def _drafts(suite: Suite, paths: Sequence[Discovered | None]) -> Iterator[_Draft
 
 
 def _combinations(matrices: tuple[Matrix, ...]) -> list[Combination]:
-    """The union of the matrices; without any, the one empty combination."""
+    """Return the union of the matrices or, without any, the one empty combination."""
     if not matrices:
         return [{}]
     return [combination for matrix in matrices for combination in _product(matrix)]

@@ -41,7 +41,10 @@ def parse_expression(text: str, option: str) -> Expression:
     )
 
     def take(token: str) -> bool:
-        return bool(tokens) and tokens[-1] == token and bool(tokens.pop())
+        is_next = tokens[-1:] == [token]
+        if is_next:
+            tokens.pop()
+        return is_next
 
     def joined(operator: str, operand: Callable[[], Expression]) -> Expression:
         operands = [operand()]
@@ -49,14 +52,14 @@ def parse_expression(text: str, option: str) -> Expression:
             operands.append(operand())
         return Expression(operator, tuple(operands)) if len(operands) > 1 else operands[0]
 
-    def whole() -> Expression:
-        return joined("or", lambda: joined("and", single))
+    def disjunction() -> Expression:
+        return joined("or", lambda: joined("and", factor))
 
-    def single() -> Expression:
+    def factor() -> Expression:
         if take("not"):
-            return Expression("not", (single(),))
+            return Expression("not", (factor(),))
         if take("("):
-            inner = whole()
+            inner = disjunction()
             if not take(")"):
                 raise error
             return inner
@@ -67,7 +70,7 @@ def parse_expression(text: str, option: str) -> Expression:
 
     if len(tokens) > _MAX_TOKENS:
         raise error
-    expression = whole()
+    expression = disjunction()
     if tokens:
         raise error
     return expression

@@ -6,10 +6,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from msgspec.structs import asdict
+
 from matrixkit.config import values
 from matrixkit.config.document import Table
 from matrixkit.config.kinds import SETTING_KINDS
-from matrixkit.config.layer import Entry, Layer
+from matrixkit.config.layer import PLACES, Entry, Layer
 from matrixkit.model.cell import Cell
 from matrixkit.model.declaration import Merge
 from matrixkit.model.settings import SETTINGS, Settings
@@ -42,13 +44,13 @@ def origins(project: Project, cell: Cell, last_layers: Sequence[Layer]) -> dict[
         written = [(title, layer[name]) for title, layer in layers if name in layer]
         value = value_of(cell.settings, name)
         cleared = [n for n, (_, entry) in enumerate(written) if entry.clears]
-        standing = written[cleared[-1] + 1 :] if cleared else written
+        in_force = written[cleared[-1] + 1 :] if cleared else written
         if merge in (Merge.APPEND, Merge.UNION) and value:
-            found[name] = list(_items(standing, cell, value, repeats=merge is Merge.APPEND))
+            found[name] = list(_items(in_force, cell, value, repeats=merge is Merge.APPEND))
         elif merge is Merge.KEYS and value:
-            whole = Part(value, standing[-1][0], standing[-1][1].node.where)
-            found[name] = list(_keys(standing, cell, value)) or [whole]
-        elif not standing and (discovery := _discovery(project, cell, name)):
+            whole = Part(value, in_force[-1][0], in_force[-1][1].node.where)
+            found[name] = list(_keys(in_force, cell, value)) or [whole]
+        elif not in_force and (discovery := _discovery(project, cell, name)):
             found[name] = [Part(value, "discover", discovery)]
         elif written and not _is_replaced_place(name, value, written[-1][1]):
             found[name] = [Part(value, written[-1][0], written[-1][1].node.where)]
@@ -70,7 +72,7 @@ def _items(written: _Written, cell: Cell, final: Sequence[Any], *, repeats: bool
 
 
 def _keys(written: _Written, cell: Cell, final: Any) -> Iterator[Part]:
-    whole = final if isinstance(final, dict) else _fields(final)
+    whole = final if isinstance(final, dict) else asdict(final)
     for key, value in whole.items():
         for title, entry in reversed(written):
             if key in entry.value(cell.matrix):
@@ -80,10 +82,6 @@ def _keys(written: _Written, cell: Cell, final: Any) -> Iterator[Part]:
                 break
 
 
-def _fields(struct: Any) -> dict[str, Any]:
-    return {name: getattr(struct, name) for name in struct.__struct_fields__}
-
-
 def _discovery(project: Project, cell: Cell, name: str) -> str | None:
     suite = next(each for each in project.config.suites if each.name == cell.suite)
     supplies = name == "workdir" or (name == "run" and cell.settings.run)
@@ -91,5 +89,5 @@ def _discovery(project: Project, cell: Cell, name: str) -> str | None:
 
 
 def _is_replaced_place(name: str, value: Any, entry: Entry) -> bool:
-    """A later layer's image, build or host takes the place of this one."""
-    return name in ("image", "build", "host") and not value and not entry.clears
+    """Whether a later layer's image, build or host has taken the place of this one."""
+    return name in PLACES and not value and not entry.clears

@@ -23,7 +23,7 @@ def unwrap(pattern: str) -> str:
 
 
 def matches(pattern: str, ids: Collection[str]) -> list[str]:
-    """An exact id; else shell wildcards, where `*` crosses `/`; else a whole-segment prefix."""
+    """Match an exact id, else wildcards (`*` crosses `/`) or a prefix of whole segments."""
     if pattern in ids:
         return [pattern]
     pattern = unwrap(pattern).rstrip("/")
@@ -34,7 +34,7 @@ def matches(pattern: str, ids: Collection[str]) -> list[str]:
 
 
 def nearest(pattern: str, ids: Collection[str]) -> str:
-    """The fix for a pattern that matches nothing."""
+    """Suggest the fix for a pattern that matches nothing."""
     found = nearest_id(pattern, ids)
     if matches(f"{unwrap(pattern).rstrip('/')}/*", [found]):
         return f"the nearest id is {found}; add /* to select it"
@@ -55,10 +55,11 @@ def nearest_id(pattern: str, ids: Collection[str]) -> str:
 
 
 def select(patterns: Sequence[str], ids: Collection[str]) -> set[str]:
-    """What any of the patterns matches. Each must match something."""
+    """Return what any of the patterns matches. Each must match something."""
     selected: set[str] = set()
     for pattern in patterns:
-        if not (found := matches(pattern, ids)):
+        found = matches(pattern, ids)
+        if not found:
             raise UsageError(f"no cell matches {pattern!r}", nearest(pattern, ids))
         selected.update(found)
     return selected

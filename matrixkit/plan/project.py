@@ -53,12 +53,12 @@ class Project:
 
     @property
     def state(self) -> Path:
-        return self.context.state
+        return self.root / STATE_FOLDER
 
     def altered(
         self, ids: Iterable[str], assignments: Sequence[str], runtime: str | None
     ) -> list[Cell]:
-        """The cells with `--set` and `--runtime` applied."""
+        """Return the cells with `--set` and `--runtime` applied."""
         layers = self.last_layers(assignments, runtime)
         return [self.planner.cell(each, layers) if layers else self.cells[each] for each in ids]
 
@@ -82,7 +82,7 @@ def config_path(given: str | Path | None) -> Path:
 
 
 def load_project(given: str | Path | None = None) -> Project:
-    """Every cell is resolved here, so that a fault anywhere in the config is found at once."""
+    """Load the config and resolve every cell, so that a fault anywhere is found at once."""
     path = config_path(given)
     config = load_config(path)
     source = list_source(path.parent)

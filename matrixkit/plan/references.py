@@ -48,12 +48,12 @@ class References:
         self._cached_path = cache(self.path)
 
     def in_command(self, text: str, workdir: str, variables: Mapping[str, str]) -> set[str]:
-        """What a setting's text names, from the project root or the folder that it runs in."""
+        """Find what a setting's text names, from the project root or the folder that it runs in."""
         text = _VARIABLE.sub(lambda match: variables.get(match[1] or match[2], match[0]), text)
         return self._in_text(text, _words(text), (workdir, "."))
 
     def in_file(self, path: str, workdir: str) -> set[str]:
-        """What a file names, or for a link, what it leads to."""
+        """Find what a file names or, for a link, what it leads to."""
         if path in self._links:
             return set(self.path(path))
         folder = posixpath.dirname(path) or "."
@@ -63,7 +63,7 @@ class References:
         paths = {word for word in words if "/" in word or "." in word}
         paths.update(_strings_used_as_paths(text))
         # A program that climbs from its own folder may look in any folder above it.
-        above = _folders_above(folder) if _LOOKS_UPWARD.search(text) else []
+        above = map(str, PurePosixPath(folder).parents) if _LOOKS_UPWARD.search(text) else []
         named = self._in_text(text, paths, (folder, workdir, ".", *above))
         if not path.endswith(".py"):
             named |= self._in_text(text, words - paths, (folder, workdir))
@@ -71,7 +71,7 @@ class References:
         return {each for each in named if each != "." and not path.startswith(f"{each}/")}
 
     def path(self, path: str) -> list[str]:
-        """The links on the way to it, and where it ends if that is in the source."""
+        """List the links on the way to a path, and where it ends if that is in the source."""
         *passed, end = way_to(path, self._links)
         exists = end in self._source.file_set or end in self._source.folders
         return [*passed, end] if exists else passed
@@ -98,7 +98,7 @@ class References:
         return found
 
     def _entered(self, text: str, start: str) -> Iterator[str]:
-        """The folders that a script changes to."""
+        """Yield the folders that a script changes to."""
         for target in _CHANGE_OF_FOLDER.findall(text):
             for word in filter(_is_specific, _words(target)):
                 yield from (end for end in self._find(start, word) if end in self._source.folders)
@@ -132,7 +132,7 @@ class References:
         return [part or "."] if is_there else []
 
     def _module(self, name: str, starts: Sequence[str]) -> Iterator[str]:
-        """The files that Python runs to import it."""
+        """Yield the files that Python runs to import a module."""
         levels = len(name) - len(name.lstrip("."))
         roots = [starts[0] + "/.." * (levels - 1)] if levels else [*starts, "src"]
         for root in roots:
@@ -142,10 +142,6 @@ class References:
                 yield from self._cached_path(f"{stem}.py")
                 yield from self._cached_path(f"{stem}/__init__.py")
             yield from self._cached_path(f"{stem}/__main__.py")
-
-
-def _folders_above(folder: str) -> list[str]:
-    return [parent.as_posix() for parent in PurePosixPath(folder).parents]
 
 
 def _words(text: str) -> set[str]:
@@ -168,15 +164,15 @@ def _strings_used_as_paths(text: str) -> Iterator[str]:
 
 
 def _is_specific(word: str) -> bool:
-    """In a script, a word that is mostly wildcards is a product, a comment or a format string."""
+    """Whether a word may be a path. Mostly wildcards is a product, comment or format string."""
     if "*" not in word and "?" not in word:
         return True
     if word.startswith("../") and word.strip("./*?"):
         return True
     folders = word.split("/")[:-1]
-    return any(folder.strip(".") and not {"*", "?"} & set(folder) for folder in folders) or (
-        word.startswith("*/") and "*" not in word.rpartition("/")[2]
-    )
+    if any(folder.strip(".") and not {"*", "?"} & set(folder) for folder in folders):
+        return True
+    return word.startswith("*/") and "*" not in word.rpartition("/")[2]
 
 
 def _modules(text: str) -> Iterable[str]:

@@ -26,7 +26,7 @@ class Resolved:
     ) -> None:
         self._start = start or {}
         self.values: dict[str, Any] = dict(self._start)
-        self.origins: dict[str, Node] = {}
+        self._origins: dict[str, Node] = {}
         # Where each of `values["setup"]` was written.
         self.step_origins: list[Node] = []
         # Read at the end: a value that is replaced may name an axis that this cell lacks.
@@ -47,7 +47,7 @@ class Resolved:
 
     def origin(self, name: str) -> Node:
         """Say where the setting was last written or, if a record gave it, the last `--set`."""
-        return self.origins.get(name) or list(self.origins.values())[-1]
+        return self._origins.get(name) or list(self._origins.values())[-1]
 
     def completed(self) -> dict[str, Any]:
         """Return the values, with the merged keys of each mapping made into its type."""
@@ -81,15 +81,15 @@ class Resolved:
 
     def _apply(self, entry: Entry, matrix: Mapping[str, str]) -> None:
         name = entry.name
-        self.origins[name] = entry.node
+        self._origins[name] = entry.node
         if entry.clears:
             self.values.pop(name, None)
             self._pending.pop(name, None)
-        elif entry.merge in (Merge.APPEND, Merge.UNION):
-            items = (*self.values.get(name, ()), *entry.value(matrix))
-            self.values[name] = (
-                items if entry.merge is Merge.APPEND else tuple(dict.fromkeys(items))
-            )
+        elif entry.merge is Merge.APPEND:
+            self.values[name] = self.values.get(name, ()) + entry.value(matrix)
+        elif entry.merge is Merge.UNION:
+            items = self.values.get(name, ()) + entry.value(matrix)
+            self.values[name] = tuple(dict.fromkeys(items))
         elif entry.merge is Merge.KEYS:
             self.values[name] = _merged(self.values.get(name, {}), entry.value(matrix))
         else:
@@ -100,13 +100,13 @@ class Resolved:
             self._pending[name] = entry
 
     def _add_steps(self, entry: Entry, matrix: Mapping[str, str]) -> None:
-        self.origins["setup"] = entry.node
+        self._origins["setup"] = entry.node
         if entry.clears:
             self.values.pop("setup", None)
             self.step_origins = []
             return
         steps: tuple[Step, ...] = entry.value(matrix)
-        seeing = (
+        with_context = (
             replace(
                 step,
                 env=_merged(self.values.get("env", {}), step.env),
@@ -116,12 +116,12 @@ class Resolved:
             )
             for step in steps
         )
-        self.values["setup"] = (*self.values.get("setup", ()), *seeing)
+        self.values["setup"] = (*self.values.get("setup", ()), *with_context)
         self.step_origins += [entry.node] * len(steps)
 
 
 def _source_of(name: str, values: Mapping[str, Any]) -> tuple[str | None, bool]:
-    """A variable's value under `env`, and whether `pass_env` carries it."""
+    """Return a variable's value under `env`, and whether `pass_env` carries it."""
     return values.get("env", {}).get(name), is_passed(name, values.get("pass_env", ()))
 
 

@@ -46,6 +46,8 @@ class Selection:
 
 
 class _Filter:
+    """The cells that are left, and why each of the others is not."""
+
     def __init__(self, cells: Sequence[Cell]) -> None:
         self.cells = list(cells)
         self.reasons: dict[str, str] = {}
@@ -83,7 +85,8 @@ def select(project: Project, criteria: Criteria) -> Selection:
         remaining.keep(changes.reason, "no change affects it")
         remaining.reasons |= {cell.id: changes.reason(cell) or "" for cell in remaining.cells}
         remaining.may_be_empty("no change affects a selected cell")
-    if (failed := criteria.failed) is not None:
+    failed = criteria.failed
+    if failed is not None:
         remaining.keep(lambda cell: cell.id in failed, "it is not among the failures")
         remaining.may_be_empty(_nothing_failed(failed))
     manual = [each for each in failed or () if remaining.reasons.get(each) == _MANUAL]

@@ -13,15 +13,17 @@ _DEVICES_IN_ALL = 8
 
 
 def split(cells: Sequence[Cell], count: int, timings: Mapping[str, float] | None) -> dict[str, int]:
-    """Each cell's shard, from 1."""
+    """Return each cell's shard, numbered from 1."""
     usual = median(timings.values()) if timings else 1.0
 
     def weight(cell: Cell) -> float:
-        devices = cell.settings.devices if cell.settings.accelerator not in (None, "none") else 1
+        if cell.never_starts:
+            return 0
         seconds = (timings or {}).get(cell.id, usual)
-        return (
-            0 if cell.never_starts else seconds * (_DEVICES_IN_ALL if devices == "all" else devices)
-        )
+        if cell.settings.accelerator in (None, "none"):
+            return seconds
+        devices = cell.settings.devices
+        return seconds * (_DEVICES_IN_ALL if devices == "all" else devices)
 
     # Cells that can give a verdict are dealt first, so that as many shards as possible have one.
     ordered = sorted(
@@ -32,6 +34,7 @@ def split(cells: Sequence[Cell], count: int, timings: Mapping[str, float] | None
     loads = [(0.0, 0, shard) for shard in range(1, min(count, len(cells)) + 1)]
     shards = {}
     for cell in ordered:
-        load, size, shards[cell.id] = loads[0]
-        heapq.heapreplace(loads, (load + weight(cell), size + 1, shards[cell.id]))
+        load, size, shard = loads[0]
+        shards[cell.id] = shard
+        heapq.heapreplace(loads, (load + weight(cell), size + 1, shard))
     return shards

@@ -29,7 +29,7 @@ class Uses:
         self._first_reached = cache(self._search)
 
     def named(self, cell: Cell, settings: Settings) -> list[str]:
-        """The paths that the cell's settings name."""
+        """List the paths that the cell's settings name."""
         variables = {**settings.env, **cell.variables}
         workdir = settings.workdir
         found = set(self._references.path(workdir)) - {"."}
@@ -53,7 +53,7 @@ class Uses:
             yield from (file for file in self._source.under(path) if file in self._changed)
 
     def changed_behind(self, paths: Iterable[str], workdir: str) -> str | None:
-        """A changed file among these paths, those that their files name, and so on."""
+        """Find a changed file among these paths, those that their files name, and so on."""
         for path in paths:
             if changed := self._first_reached(path, workdir):
                 return changed

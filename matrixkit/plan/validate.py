@@ -16,6 +16,8 @@ from matrixkit.source.listing import Listing, PatternError
 
 
 class Validator:
+    """Makes merged layers into Settings, or says what is wrong with them."""
+
     def __init__(self, pools: Iterable[str], source: Listing) -> None:
         self._accelerators = ("gpu", "tpu", "none", *pools)
         self.source = source
@@ -37,6 +39,7 @@ class Validator:
             default_run = found.run_from(values.setdefault("workdir", found.workdir))
             if default_run and "run" not in values:
                 values["run"] = (default_run,)
+                # The default is a shell command, also for a Python script.
                 if values.get("shell") == "python":
                     del values["shell"]
         # A later layer's revision of a model replaces an earlier one's.
