@@ -1,4 +1,4 @@
-"""A run with someone watching: live output, signals and the summary. Both front ends use it."""
+"""A run with live output, signal handling and a summary, for the command line and Nox."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ from matrixkit.run.run import Run
 
 _log = logging.getLogger(__name__)
 # After a signal, a reader who has stopped reading can keep us no longer than this.
-_LEAVE_AFTER_SECONDS = 6.0
+_EXIT_AFTER_SECONDS = 6.0
 
 
 class ConsoleRun:
@@ -45,23 +45,22 @@ class ConsoleRun:
         _replace_closed_streams()
         self._signalled = threading.Event()
         self._reporter = Reporter(len(selection.cells), plain_lines=in_ci(), quiet=quiet)
-        self._visit = ConsoleShell(self._reporter.announce)
+        self._shell = ConsoleShell(self._reporter.announce)
         if options.shell:
-            options = self._visit.arrange(project, selection, options)
+            options = self._shell.attach(project, selection, options)
         self._options = options
         self._record: Record | None = None
         # While our code has control, a signal only asks it to stop.
         self._in_control = True
-        self._seen = False
-        self._run: Run | None = None
+        self._got_signal = False
         catch_stop_signals(self._on_signal)
-        self.run = self._run = Run(project, selection, options, self._emit)
+        self.run = Run(project, selection, options, self._emit)
         debug_log.use_secrets(self.run.secrets)
         crashes.run = self
         # That mode leaves no record.
         if options.shell is not ShellMode.INSTEAD:
             debug_log.move_to(self.run.folder / SOURCE_FOLDER / "debug.log")
-        if self._seen:
+        if self._got_signal:
             self._interrupt()
 
     def execute(self, ids: Sequence[str]) -> None:
@@ -73,8 +72,6 @@ class ConsoleRun:
         except UsageError:
             # The record has been discarded.
             crashes.run = None
-            raise
-        except MatrixkitError:
             raise
         except Exception as error:
             crashes.add(error)
@@ -100,9 +97,9 @@ class ConsoleRun:
         return self._record
 
     def give_up_control(self) -> None:
-        """Nox's own sessions come next, and it stops them on a KeyboardInterrupt."""
+        """Let signals raise KeyboardInterrupt again, which is how Nox stops its own sessions."""
         self._in_control = False
-        if self._seen:
+        if self._got_signal:
             self._in_control = True
             raise KeyboardInterrupt
         if crashes.errors:
@@ -111,11 +108,11 @@ class ConsoleRun:
     @property
     def shell_status(self) -> int | None:
         """What to exit with, if a shell took the place of the cell's script."""
-        if self._options.shell is not ShellMode.INSTEAD or not self._visit.began or crashes.errors:
+        if self._options.shell is not ShellMode.INSTEAD or not self._shell.began or crashes.errors:
             return None
         if self.run.was_interrupted:
             return ExitCode.INTERRUPTED
-        return ExitCode.NO_VERDICT if self._visit.status is None else self._visit.status
+        return ExitCode.NO_VERDICT if self._shell.status is None else self._shell.status
 
     def summarise(self, invocation: Invocation, here: Path) -> int:
         record = self.finish()
@@ -133,33 +130,34 @@ class ConsoleRun:
         self._reporter.emit(event)
 
     def _on_signal(self, number: int, frame: FrameType | None) -> None:
-        if self._seen:
+        if self._got_signal:
             return
-        self._seen = True
+        self._got_signal = True
         # Setting an event takes a lock that the interrupted code may hold.
         setter = threading.Thread(target=self._interrupt, daemon=True)
         setter.start()
         setter.join(0.1)
-        threading.Thread(target=self._leave_if_blocked, daemon=True).start()
+        threading.Thread(target=self._exit_if_output_blocks, daemon=True).start()
         if not self._in_control:
             self._in_control = True
             raise KeyboardInterrupt
 
     def _interrupt(self) -> None:
         self._signalled.set()
-        if self._run:
-            self._run.interrupt()
+        # A signal may come while the run is still being made.
+        if hasattr(self, "run"):
+            self.run.interrupt()
         _log.debug("interrupted by a signal")
 
-    def _leave_if_blocked(self) -> None:
-        time.sleep(_LEAVE_AFTER_SECONDS)
+    def _exit_if_output_blocks(self) -> None:
+        time.sleep(_EXIT_AFTER_SECONDS)
         while self._record is None or not output_is_blocked():
             time.sleep(0.1)
         os._exit(ExitCode.INTERRUPTED)
 
 
 def _replace_closed_streams() -> None:
-    """Or the next file to be opened would take the number of one, and its output."""
+    """Point closed standard streams at the null device, or the next open file would become one."""
     while (null := os.open(os.devnull, os.O_RDWR)) <= 2:
         os.set_inheritable(null, True)
     if sys.stdout is None or sys.stderr is None:

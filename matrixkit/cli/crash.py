@@ -13,6 +13,10 @@ from typing import TYPE_CHECKING
 from matrixkit.cli.debug_log import mask, versions
 from matrixkit.model.errors import ExitCode, UsageError
 from matrixkit.model.text import one_line, plain
+from matrixkit.plan.project import config_path
+from matrixkit.record.format import SOURCE_FOLDER
+from matrixkit.record.store import ignore_in_git
+from matrixkit.source.listing import STATE_FOLDER
 
 if TYPE_CHECKING:
     from matrixkit.cli.console_run import ConsoleRun
@@ -68,11 +72,6 @@ class CrashHandler:
         return ExitCode.NO_VERDICT
 
     def _folder(self) -> Path:
-        from matrixkit.plan.project import config_path
-        from matrixkit.record.format import SOURCE_FOLDER
-        from matrixkit.record.store import ignore_in_git
-        from matrixkit.source.listing import STATE_FOLDER
-
         if self.run:
             folder = self.run.run.folder / SOURCE_FOLDER
             folder.mkdir(exist_ok=True)

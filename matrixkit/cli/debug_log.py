@@ -12,6 +12,7 @@ from functools import cache
 from pathlib import Path
 
 from matrixkit.agent.masking import Secrets
+from matrixkit.model.distribution import DISTRIBUTION
 from matrixkit.model.text import plain
 
 _log = logging.getLogger("matrixkit")
@@ -94,16 +95,21 @@ def possible_secrets() -> Secrets:
     return Secrets(value for value in values if len(value) >= _SHORTEST_SECRET)
 
 
-def versions() -> str:
-    import platform
+def own_version() -> str:
     from importlib.metadata import PackageNotFoundError, version
 
-    from matrixkit.model.distribution import DISTRIBUTION
+    try:
+        return version(DISTRIBUTION)
+    except PackageNotFoundError:
+        return "(not installed)"
 
-    own = "(not installed)"
-    with suppress(PackageNotFoundError):
-        own = version(DISTRIBUTION)
-    parts = [f"matrixkit {own}", f"Python {platform.python_version()}", platform.platform()]
+
+def versions() -> str:
+    import platform
+    from importlib.metadata import version
+
+    parts = [f"matrixkit {own_version()}", f"Python {platform.python_version()}"]
+    parts.append(platform.platform())
     if "nox" in sys.modules:
         parts.append(f"Nox {version('nox')}")
     return ", ".join(parts)

@@ -4,14 +4,19 @@ from __future__ import annotations
 
 import os
 import shlex
+import signal
 import sys
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
+from functools import partial
+from queue import Empty, Queue
+from select import select
 
 from matrixkit.agent.masking import Masker, Secrets
-from matrixkit.cli import keyboard
-from matrixkit.executors.protocol import Enterable, ShellRequest
+from matrixkit.cli.runs import scratch_store
+from matrixkit.executors.protocol import Enterable, Shell, ShellRequest
 from matrixkit.model import powershell
 from matrixkit.model.errors import MatrixkitError, UsageError
 from matrixkit.model.result import Outcome
@@ -19,31 +24,31 @@ from matrixkit.model.shell import Script
 from matrixkit.model.text import counted, one_line
 from matrixkit.plan.project import ProjectContext
 from matrixkit.plan.selection import Selection
-from matrixkit.record.store import RunStore
 from matrixkit.run.options import RunOptions, ShellMode
+from matrixkit.run.workers import TICK, in_worker
 
+_INPUT, _OUTPUT = 0, 1
 _OTHER_MACHINES = ("ssh", "slurm", "tpu_vm")
 
 
 class ConsoleShell:
+    """A shell in a cell, joined to this process's input and output."""
+
     def __init__(self, say: Callable[[str], None]) -> None:
         self._say = say
         self.began = False
         # The shell's, once it has ended by itself.
         self.status: int | None = None
 
-    def arrange(
+    def attach(
         self, project: ProjectContext, selection: Selection, options: RunOptions
     ) -> RunOptions:
+        """Return the options with which a run opens this shell."""
         check_shell_options(selection, options)
         if options.shell is ShellMode.ON_FAILURE:
             return replace(options, debug_shell=self)
-        # Apart from the project's history, and kept only for the logs of a set-up that fails.
-        store = RunStore(project.state / "shell")
-        for earlier in store.ids():
-            if not store.is_live(earlier):
-                store.remove(earlier)
-        return replace(options, debug_shell=self, store=store)
+        # The record is kept only for the logs of a set-up that fails.
+        return replace(options, debug_shell=self, store=scratch_store(project.state / "shell"))
 
     def visit(
         self,
@@ -53,7 +58,7 @@ class ConsoleShell:
         hidden: Secrets,
         cancel: threading.Event,
     ) -> None:
-        size = keyboard.terminal_size()
+        size = _terminal_size()
         env = {"TERM": os.environ.get("TERM", "xterm")} if size else {}
         if after:
             self._say(f"{after.status.value} ({after.cause}): {one_line(after.reason or '')}")
@@ -62,15 +67,15 @@ class ConsoleShell:
             with place.shell(ShellRequest(script, size, env)) as shell:
                 state = "as the failure left it" if after else "as it is before its script"
                 self._say(f"this shell is in the cell, {state}; to leave, type exit")
-                command = _typed(shell.script_command)
+                command = _as_command_line(shell.script_command)
                 self._say(hidden.mask_text(f"run its script with: {command}"))
-                self.status = keyboard.stream(shell, Masker(hidden), cancel)
+                self.status = _stream(shell, Masker(hidden), cancel)
         except (MatrixkitError, OSError) as error:
             # A shell that fails must not change the verdict.
             self._say(hidden.mask_text(f"the shell failed: {error}"))
 
 
-def _typed(words: Sequence[str]) -> str:
+def _as_command_line(words: Sequence[str]) -> str:
     if words[0] == "pwsh":
         return " ".join([*words[:-1], powershell.literal(words[-1])])
     return shlex.join(words)
@@ -94,3 +99,96 @@ def check_shell_options(selection: Selection, options: RunOptions) -> None:
                 f"{flag} works only on this machine, and {cells[0].id} has {name}",
                 f"run matrixkit on that machine, or bring the cell here with --set {name}=",
             )
+
+
+def _terminal_size() -> os.terminal_size | None:
+    """Return the size of the terminal, or None if the input is not one."""
+    if not os.isatty(_INPUT):
+        return None
+    with suppress(OSError):
+        if all(size := os.get_terminal_size(_INPUT)):
+            return size
+    return os.terminal_size((80, 24))
+
+
+def _stream(shell: Shell, masker: Masker, cancel: threading.Event) -> int | None:
+    """Copy input to the shell and its output back. Returns its status, or None if cancelled."""
+    size = _terminal_size()
+    output: Queue[bytes] = Queue(16)
+    ended = threading.Event()
+    with _raw_terminal() if size else nullcontext():
+        in_worker(partial(_forward_input, shell, ended, is_terminal=size is not None))
+        in_worker(partial(_fetch_output, shell, output, ended))
+        showing = in_worker(partial(_show, output, masker, is_terminal=size is not None))
+        try:
+            while not showing.done():
+                if cancel.wait(TICK):
+                    return None
+                new_size = _terminal_size()
+                if size and new_size and new_size != size:
+                    size = new_size
+                    shell.resize(size)
+        finally:
+            ended.set()
+    return shell.status()
+
+
+@contextmanager
+def _raw_terminal() -> Iterator[None]:
+    """Send every key, Ctrl-C too, to the shell's own terminal."""
+    if sys.platform == "win32":
+        # Shells are refused there.
+        yield
+    else:
+        import termios
+        import tty
+
+        before = termios.tcgetattr(_INPUT)
+        tty.setraw(_INPUT, termios.TCSANOW)
+        try:
+            yield
+        finally:
+            with suppress(termios.error):
+                termios.tcsetattr(_INPUT, termios.TCSANOW, before)
+
+
+def _forward_input(shell: Shell, ended: threading.Event, *, is_terminal: bool) -> None:
+    with suppress(OSError):
+        while not ended.is_set():
+            if select([_INPUT], [], [], TICK)[0] and not ended.is_set():
+                if not (data := os.read(_INPUT, 1 << 16)):
+                    break
+                shell.write(data)
+    if ended.is_set():
+        return
+    if is_terminal:
+        # The terminal has gone, though no signal may say so.
+        os.kill(os.getpid(), signal.SIGTERM)
+    else:
+        shell.end_input()
+
+
+def _fetch_output(shell: Shell, output: Queue[bytes], ended: threading.Event) -> None:
+    while data := shell.read():
+        if not ended.is_set():
+            output.put(data)
+    output.put(b"")
+
+
+def _show(output: Queue[bytes], masker: Masker, *, is_terminal: bool) -> None:
+    while True:
+        try:
+            # A key that might begin a secret is still echoed.
+            data = output.get(timeout=0.1 if is_terminal else None)
+        except Empty:
+            _write(masker.flush())
+            continue
+        _write(masker.feed(data) if data else masker.flush())
+        if not data:
+            return
+
+
+def _write(data: bytes) -> None:
+    with suppress(OSError):
+        while data:
+            data = data[os.write(_OUTPUT, data) :]

@@ -1,4 +1,4 @@
-"""Errors in words, and the program's own name."""
+"""Printing errors and warnings, and naming this program in a command line."""
 
 from __future__ import annotations
 
@@ -12,14 +12,19 @@ from matrixkit.model.text import plain
 
 
 def print_error(error: MatrixkitError) -> int:
+    """Print the error and its fix. Returns its exit status."""
     fix = f"\n  fix: {error.fix}" if error.fix else ""
     with suppress(OSError):
         print(plain(f"matrixkit: error: {error.problem}{fix}"), file=sys.stderr)
     return int(error.exit_code)
 
 
+def print_warning(text: str) -> None:
+    print(plain(f"matrixkit: warning: {text}"), file=sys.stderr)
+
+
 def program(name: str) -> tuple[str, ...]:
-    """The words that start this same program from the user's shell."""
+    """Return the words that start this same program from the user's shell."""
     started_as = sys.argv[0]
     on_path = shutil.which(name)
     beside_python = os.path.join(os.path.dirname(sys.executable), name)

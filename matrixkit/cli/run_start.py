@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import argparse
 import os
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from types import TracebackType
 
 from matrixkit.cli.arguments import Parser
 from matrixkit.cli.debug_log import possible_secrets
@@ -41,34 +39,25 @@ class RunStart:
             self._was_entered = True
             # The run itself will say what is wrong with the project's folder.
             with suppress(UsageError, OSError):
-                self._start = self._cache_buster()
+                self._start = self._mark()
 
-    def __exit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         if self._start and isinstance(error, MatrixkitError):
             self._start.set_problem(one_line(possible_secrets().mask_text(error.problem)))
         elif self._start and isinstance(error, Exception):
             self._start.set_problem("matrixkit crashed")
 
-    def _cache_buster(self) -> Start | None:
-        # Neither is a run, and neither ever has a record.
+    def _mark(self) -> Start | None:
+        # None of these ever leaves a record.
         if {"-h", "--help", "--shell"} & set(self._words):
             return None
-        args = _config_and_output(self._words)
+        parser = Parser(add_help=False, allow_abbrev=False)
+        parser.add_argument("--config", nargs="?")
+        parser.add_argument("--output", nargs="?")
+        args, _ = parser.parse_known_args(self._words)
         config = config_path(Path(self._config) if self._config else args.config)
         state = config.parent / STATE_FOLDER
         if not os.path.lexists(config) and not state.is_dir():
             return None
         output = (self._here / args.output).resolve() if args.output else None
         return RunStore(state).mark_start(output)
-
-
-def _config_and_output(words: Sequence[str]) -> argparse.Namespace:
-    parser = Parser(add_help=False, allow_abbrev=False)
-    parser.add_argument("--config", nargs="?")
-    parser.add_argument("--output", nargs="?")
-    return parser.parse_known_args(words)[0]

@@ -1,4 +1,4 @@
-"""From what the user calls a RUN to its record."""
+"""Finding and reading the records that the user names as a RUN."""
 
 from __future__ import annotations
 
@@ -6,9 +6,11 @@ import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 
 from matrixkit.model.errors import MatrixkitError, UsageError, suggest
+from matrixkit.model.result import Status
 from matrixkit.plan.project import config_path
 from matrixkit.record.history import History
 from matrixkit.record.merge import for_runner, read_history, read_shards, record_folders
@@ -35,9 +37,9 @@ class Runs:
         repros: bool = False,
         runner: str | None = None,
     ) -> Record:
-        """Run ids, record folders or folders of shards, as one run; with none, the latest."""
+        """Read run ids, record folders or folders of shards as one run; by default the latest."""
         if names:
-            folders = list(dict.fromkeys(f for name in names for f in self._folders(name)))
+            folders = list(dict.fromkeys(chain.from_iterable(map(self._folders, names))))
             outdated = later_run_into(self._store, folders) if self._own_store else None
         else:
             folders = [self._latest(repros=repros)]
@@ -52,8 +54,11 @@ class Runs:
         record = replace(record, outdated=outdated, must_be_current=in_ci())
         return self.compare(record, against)[0]
 
-    def failed(self) -> set[str]:
-        """The cells that `--failed` selects, each by its own latest result."""
+    def failed(self, name: str | None) -> set[str]:
+        """Return the cells that `--failed` selects: by that run, or each by its latest result."""
+        if name is not None:
+            fine = (Status.PASSED, Status.FLAKY, Status.SKIPPED)
+            return {cell.id for cell, result in self.read([name]).rows if result.status not in fine}
         history = History(self._store)
         if not history.run_ids():
             # An error if there has been no run at all.
@@ -65,18 +70,23 @@ class Runs:
         return history.failed()
 
     def compare(self, record: Record, against: str | None) -> tuple[Record, Record | None]:
-        """For `--against`: the record with that history, and the history if there is any."""
+        """Apply `--against`. Returns the record with that history, and the history, if any."""
         earlier = None if against is None else read_history(self._folders(against), record)
-        return record.against(earlier) if earlier else record, earlier
+        if earlier:
+            record = record.against(earlier)
+        return record, earlier
 
-    def each(self, name: str | None) -> list[Path]:
-        """The records under that name, newest first; with none, the project's own runs."""
+    def newest_first(self, name: str | None) -> list[Path]:
+        """Return the records under that name; by default the project's runs, less its repros."""
         folders = (
-            self._folders(name) if name is not None else map(self._store.folder, self._store.ids())
+            map(self._store.folder, self._store.ids()) if name is None else self._folders(name)
         )
-        plans = {folder: plan for folder in filter(None, folders) if (plan := read_plan(folder))}
-        wanted = (folder for folder, plan in plans.items() if name or not plan.replay_of)
-        return sorted(wanted, key=lambda folder: plans[folder].run_id, reverse=True)
+        run_ids = {}
+        for folder in filter(None, folders):
+            plan = read_plan(folder)
+            if plan and (name or not plan.replay_of):
+                run_ids[folder] = plan.run_id
+        return sorted(run_ids, key=run_ids.__getitem__, reverse=True)
 
     @cached_property
     def _store(self) -> RunStore:
@@ -128,6 +138,15 @@ class Runs:
         if "/" in name:
             raise UsageError(f"there is no folder {name}", "name a run id or a record folder")
         return [self._find(name)]
+
+
+def scratch_store(folder: Path) -> RunStore:
+    """Return a store apart from the project's history, emptied of the runs that have ended."""
+    store = RunStore(folder)
+    for run_id in store.ids():
+        if not store.is_live(run_id):
+            store.remove(run_id)
+    return store
 
 
 def _check_runner(runner: str, record: Record) -> None:

@@ -21,10 +21,10 @@ def catch_stop_signals(handler: Callable[[int, FrameType | None], object]) -> No
 
 
 def interrupt_on_stop_signals() -> None:
-    """For the time before a run has begun, and for commands that start none."""
+    """Treat each like Ctrl-C, until a run installs its own handler."""
     catch_stop_signals(signal.default_int_handler)
 
 
 def output_is_blocked() -> bool:
-    """Windows cannot tell, and there the summary has had its time."""
+    """Whether a write would block. Windows cannot tell, and there it is taken to."""
     return sys.platform == "win32" or len(select.select([], [1, 2], [], 0)[1]) < 2

@@ -25,6 +25,10 @@ class RecordedCell:
     cell: Cell
     result: Result
 
+    @classmethod
+    def only_one_in(cls, record: Record) -> RecordedCell:
+        return cls(record, *record.rows[0])
+
     @property
     def run_id(self) -> str:
         return self.record.plan.run_id
@@ -120,5 +124,4 @@ def last_pass(bad: RecordedCell, folders: Iterable[Path]) -> RecordedCell | None
 
 
 def read_recorded_cell(folder: Path, cell_id: str) -> RecordedCell:
-    record = read_record(folder, only=cell_id)
-    return RecordedCell(record, *record.rows[0])
+    return RecordedCell.only_one_in(read_record(folder, only=cell_id))

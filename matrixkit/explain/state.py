@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from matrixkit.explain.recorded_cell import RecordedCell
-from matrixkit.model.provenance import Package, Packages
+from matrixkit.model.provenance import Packages
 from matrixkit.model.settings import Settings
 from matrixkit.record.uncommitted import SourceState
 
@@ -101,12 +102,13 @@ class State:
 
     @property
     def pinnable_packages(self) -> Packages:
-        """Those that neither the image nor the source decides."""
-        return {name: each for name, each in self.packages.items() if can_be_held(each)}
+        """The packages whose versions neither the image nor the source decides."""
+        packages = self.packages.items()
+        return {name: each for name, each in packages if not each.preinstalled and not each.local}
 
-
-def can_be_held(package: Package) -> bool:
-    return not package.preinstalled and not package.local
+    def without_packages(self, names: Collection[str]) -> State:
+        kept = {name: each for name, each in self.packages.items() if name not in names}
+        return replace(self, packages=kept)
 
 
 def flatten(settings: Settings) -> dict[str, Any]:

@@ -56,7 +56,7 @@ class CellTrialRunner:
             record, gaps = self._run(state)
         except MatrixkitError as error:
             return Trial(Outcome(status=Status.ERROR, reason=error.problem))
-        ran = RecordedCell(record, *record.rows[0])
+        ran = RecordedCell.only_one_in(record)
         found = ran.packages or {}
         # One that is absent was not needed, as happens in a mix of the two ends.
         wanted = {name: each for name, each in state.pinnable_packages.items() if name in found}

@@ -9,8 +9,8 @@ import pytest
 from support import needs
 from support.screen import on_screen
 
-from matrixkit.cli.help import every_command
-from matrixkit.cli.main import build_parser, main
+from matrixkit.cli.main import main
+from matrixkit.cli.parser import build_parser
 
 MATRIXKIT = [sys.executable, "-m", "matrixkit"]
 COLOUR = re.compile(r"\x1b\[(?:\d+;)*(?:[349]|10)[0-8][;m]")
@@ -64,7 +64,7 @@ def test_fish_completes(checkout, installed):
     assert done.stdout.split()[:1] == ["plain"], done.stderr
 
 
-@pytest.mark.parametrize("name", every_command(build_parser()))
+@pytest.mark.parametrize("name", build_parser().all_commands())
 def test_help_has_examples_and_fits_a_narrow_terminal(name, monkeypatch, capsys):
     monkeypatch.setenv("COLUMNS", "50")
     with pytest.raises(SystemExit, match="0"):

@@ -8,7 +8,7 @@ import pytest
 from support import manual
 
 from matrixkit.cli import arguments, main
-from matrixkit.cli.help import every_command
+from matrixkit.cli.parser import build_parser
 from matrixkit.model.errors import UsageError
 
 _STARTS = re.compile(r"(?:^|[;|(] ?|&& )(?:\$ )?(?:\./dev |python -m )?((?:matrixkit|nox) .*)")
@@ -77,4 +77,4 @@ def test_the_generated_pages_are_fresh():
     for path, text in manual.generated().items():
         assert path.read_text() == text, manual.STALE
     listed = re.findall(r"^## (.*)", (manual.ROOT / "docs/commands.md").read_text(), re.MULTILINE)
-    assert set(every_command(main.build_parser())) - set(listed) == {""}
+    assert set(build_parser().all_commands()) - set(listed) == {""}

@@ -6,8 +6,7 @@ import re
 import textwrap
 from pathlib import Path
 
-from matrixkit.cli.help import EXAMPLES, every_command
-from matrixkit.cli.main import build_parser
+from matrixkit.cli.parser import EXAMPLES, build_parser
 from matrixkit.config.kinds import SETTING_KINDS
 from matrixkit.config.schema import schema
 from matrixkit.model.declaration import Merge
@@ -33,7 +32,7 @@ def blocks(page, languages):
 def generated():
     reference = ROOT / "docs/commands.md"
     config = ROOT / "docs/config.md"
-    commands = list(every_command(build_parser()).items())[1:]
+    commands = list(build_parser().all_commands().items())[1:]
     sections = [line for name, parser in commands for line in _section(name, parser)]
     return {
         ROOT / "docs/matrixkit.schema.json": json.dumps(schema(), indent=1) + "\n",

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import json
 import shlex
-from argparse import ArgumentParser, Namespace
+from argparse import Namespace
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import msgspec
+from rich.text import Text
 
-from matrixkit.cli.arguments import add_set_option
 from matrixkit.model.cell import Cell
 from matrixkit.model.errors import ExitCode, UsageError
 from matrixkit.model.settings import Model, Mount, Step
@@ -18,33 +18,20 @@ from matrixkit.model.text import counted, duration
 from matrixkit.plan import patterns
 from matrixkit.plan.origins import DEFAULT, Part, origins, value_of
 from matrixkit.plan.project import Project, load_project
+from matrixkit.prepare.host_environment import HostEnvironment
+from matrixkit.report import data, terminal
 
-if TYPE_CHECKING:
-    from rich.text import Text
-
-SUMMARY = "show a cell's settings, where each was written, and the equivalent 'docker run'"
 Mask = Callable[[str], str]
 
 
-def add_options(parser: ArgumentParser) -> None:
-    add = parser.add_argument
-    add("cell", metavar="CELL", help="a cell's id")
-    add("--runtime", metavar="NAME", help="as it would be on this runtime")
-    add_set_option(parser, "as it would be with one more setting")
-    add("--json", action="store_true", help="print every setting, and the command, as JSON")
-
-
 def show(args: Namespace) -> int:
-    from matrixkit.prepare.host_environment import HostEnvironment
-    from matrixkit.report import data, terminal
-
     project = load_project(args.config)
     layers = project.last_layers(args.assignments, args.runtime)
     cell = project.planner.cell(_one_cell(args.cell, project), layers)
     host_environment = HostEnvironment(project.cells.values(), [cell])
     mask = host_environment.hidden.mask_text
     parts = origins(project, cell, layers)
-    command, notes = None, _remarks(cell)
+    command, notes = None, _notes(cell)
     if cell.settings.in_container and cell.settings.run:
         from matrixkit.show.docker_run import DockerRun
 
@@ -69,7 +56,7 @@ def _one_cell(pattern: str, project: Project) -> str:
     return found[0]
 
 
-def _remarks(cell: Cell) -> list[str]:
+def _notes(cell: Cell) -> list[str]:
     notes = [f"It fails without starting: {cell.defect}."] if cell.defect else []
     if others := [str(each.runtime) for each in cell.fallbacks]:
         notes.append(f"A run may fall back on {', '.join(others)}; --runtime shows it there.")
@@ -103,18 +90,15 @@ def _masked(value: Any, mask: Mask) -> Any:
 def _as_lines(
     cell: Cell, parts: dict[str, list[Part]], notes: list[str], command: str | None, mask: Mask
 ) -> Iterator[Text]:
-    from rich.text import Text
-
-    rows = [
-        (
-            _visible(f"{name}.{part.key}" if part.key else name),
-            _visible(mask(_written(name, part.value, mask))).split("\n"),
-            _visible(mask(", ".join(filter(None, (part.layer, _place(part.where)))))),
-        )
-        for name, each in parts.items()
-        for part in each
-        if part.layer != DEFAULT or _says_something(cell, name, part.value)
-    ]
+    rows = []
+    for name, of_setting in parts.items():
+        for part in of_setting:
+            if part.layer == DEFAULT and not _is_notable_default(cell, name, part.value):
+                continue
+            key = f"{name}.{part.key}" if part.key else name
+            value = mask(_as_written(name, part.value, mask))
+            origin = mask(_origin(part))
+            rows.append((_visible(key), _visible(value).split("\n"), _visible(origin)))
     names = max(len(name) for name, _, _ in rows)
     values = min(44, max(len(lines[0]) for _, lines, _ in rows))
     yield Text(cell.id, "bold")
@@ -128,16 +112,20 @@ def _as_lines(
     yield from (Text(_visible(note), "dim") for note in notes)
 
 
-def _place(where: str | None) -> str | None:
-    return where.partition("=")[0] if where and where.startswith("--") else where
+def _origin(part: Part) -> str:
+    where = part.where
+    if where and where.startswith("--"):
+        # An option's value is already in the row.
+        where = where.partition("=")[0]
+    return ", ".join(filter(None, (part.layer, where)))
 
 
-def _says_something(cell: Cell, name: str, default: Any) -> bool:
+def _is_notable_default(cell: Cell, name: str, default: Any) -> bool:
     return bool(default) and (name != "devices" or cell.settings.accelerator is not None)
 
 
-def _written(name: str, value: Any, mask: Mask) -> str:
-    """Much as the config would have it."""
+def _as_written(name: str, value: Any, mask: Mask) -> str:
+    """Format a value much as the config would have it."""
     if name.endswith("timeout"):
         return duration(value) if value else "off"
     if value is None or value in ((), {}):
@@ -146,11 +134,16 @@ def _written(name: str, value: Any, mask: Mask) -> str:
         power = next(n for n in (3, 2, 1, 0) if value % 1024**n == 0)
         return f"{value // 1024**power}{'bkmg'[power]}"
     if isinstance(value, Step):
-        args = {"inputs": value.inputs, "secrets": value.secrets or None, "devices": value.devices}
-        more = {key: each for key, each in args.items() if each is not None}
-        return "\n".join([*value.run, *([json.dumps(more, ensure_ascii=False)] if more else [])])
+        fields = {
+            "inputs": value.inputs,
+            "secrets": value.secrets or None,
+            "devices": value.devices,
+        }
+        more = {key: each for key, each in fields.items() if each is not None}
+        last_lines = [json.dumps(more, ensure_ascii=False)] if more else []
+        return "\n".join([*value.run, *last_lines])
     if isinstance(value, Mount):
-        return f"{value.source}:{value.target}{':ro' * value.read_only}"
+        return f"{value.source}:{value.target}{':ro' if value.read_only else ''}"
     if isinstance(value, Model) and not value.files:
         return value.pin
     if isinstance(value, str):

@@ -7,28 +7,26 @@ import shlex
 from argparse import Namespace
 from pathlib import Path
 
-from matrixkit.cli.check import review_today, tally
+from matrixkit.cli.commands.check import review_today, tally
 from matrixkit.cli.messages import program
+from matrixkit.init.first_config import config_for, write_config
+from matrixkit.init.noxfile import register_in_noxfile
 from matrixkit.model.errors import ExitCode, UsageError
 from matrixkit.model.text import counted, one_line
 from matrixkit.plan.patterns import session_name
 from matrixkit.plan.project import Project, config_path, load_project
 
-SUMMARY = "write a first config and a noxfile from what the repository holds; overwrites nothing"
-
 
 def init(args: Namespace) -> int:
-    from matrixkit.init.first_config import config_for, write_config
-    from matrixkit.init.noxfile import register_in_noxfile
-
     path = config_path(args.config or config_for(Path.cwd()))
     shown = os.path.relpath(path)
     if not path.parent.is_dir():
         raise UsageError(f"there is no folder {path.parent}", "create it, or correct --config")
     try:
         is_new = not os.path.lexists(path)
-        for seen in write_config(path) if is_new else ():
-            print(one_line(f"found {seen}"))
+        if is_new:
+            for feature in write_config(path):
+                print(one_line(f"found {feature}"))
         project = load_project(path)
         cells = counted(len(project.cells), "cell")
         print(one_line(f"{'wrote' if is_new else 'kept'} {shown}, with {cells}"))
@@ -39,11 +37,11 @@ def init(args: Namespace) -> int:
             "correct that, and run init again",
         ) from None
     print(noxfile.message)
-    _say_what_is_next(project, args.config, noxfile.is_ready and path.parent == Path.cwd())
+    _print_next_steps(project, args.config, noxfile.is_ready and path.parent == Path.cwd())
     return ExitCode.GREEN
 
 
-def _say_what_is_next(project: Project, config: str | None, has_nox: bool) -> None:
+def _print_next_steps(project: Project, config: str | None, has_nox: bool) -> None:
     matrixkit = shlex.join(program("matrixkit"))
     option = f" --config {shlex.quote(config)}" if config else ""
     suite = project.config.suites[0].name
@@ -51,13 +49,13 @@ def _say_what_is_next(project: Project, config: str | None, has_nox: bool) -> No
     run = f"{matrixkit} run{option} {shlex.quote(pattern)}"
     if has_nox:
         run = shlex.join([*program("nox"), "-s", session_name(pattern)])
+    findings = tally(review_today(project, project.cells), len(project.cells))
     steps = {
         f"{matrixkit} list{option}": "the cells",
-        f"{matrixkit} check{option}": tally(
-            review_today(project, project.cells), len(project.cells)
-        ),
+        f"{matrixkit} check{option}": findings,
         run: "run them, with one summary",
     }
+    width = max(map(len, steps))
     print("\nNext:")
     for command, remark in steps.items():
-        print(f"  {command:{max(map(len, steps))}}  # {remark}")
+        print(f"  {command:{width}}  # {remark}")

@@ -2,43 +2,29 @@
 
 from __future__ import annotations
 
-from argparse import ArgumentParser, Namespace
+from argparse import Namespace
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+from rich.text import Text
 
 from matrixkit.cli import arguments
+from matrixkit.doctor.doctor import Doctor
 from matrixkit.model.errors import ExitCode
 from matrixkit.model.text import counted, one_line, some
 from matrixkit.plan.project import load_project
 from matrixkit.plan.selection import select
+from matrixkit.prepare.host_environment import HostEnvironment
 from matrixkit.record.origin import in_ci
+from matrixkit.report import data, terminal
 
-if TYPE_CHECKING:
-    from rich.text import Text
-
-SUMMARY = "see whether this machine can run the cells, and what to fix; changes nothing"
 _STYLES = {"ok": "green", "note": "dim", "warning": "yellow", "problem": "bold red"}
 _NAMED_CELLS = 3
 
 
-def add_options(parser: ArgumentParser) -> None:
-    parser.epilog = (
-        "exit status: 0 ready, perhaps with warnings; 2 bad usage or config; 3 not ready"
-    )
-    arguments.add_selection_options(parser)
-    parser.add_argument(
-        "--require-hardware", action="store_true", help="judge as a run with CI set would"
-    )
-    parser.add_argument("--json", action="store_true", help="print the findings as JSON")
-
-
 def doctor(args: Namespace) -> int:
-    from matrixkit.doctor.doctor import Doctor
-    from matrixkit.prepare.host_environment import HostEnvironment
-    from matrixkit.report import data, terminal
-
     project = load_project(args.config)
     cells = select(project, arguments.criteria(args, project, Path.cwd())).cells
     mask = HostEnvironment(project.cells.values(), cells).hidden.mask_text
@@ -61,8 +47,6 @@ def doctor(args: Namespace) -> int:
 
 
 def _as_lines(findings: list[dict[str, Any]], cell_count: int) -> Iterator[Text]:
-    from rich.text import Text
-
     width = max(len(each["area"]) for each in findings)
     indent = " " * (width + 11)
     for each in findings:

@@ -3,48 +3,42 @@
 from __future__ import annotations
 
 import os
-from argparse import ArgumentParser, Namespace
+from argparse import Namespace
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from matrixkit.cli.help import every_command
+from argcomplete import CompletionFinder, shellcode
+from argcomplete.completers import DirectoriesCompleter, FilesCompleter
+
+from matrixkit.cli.arguments import Parser
 from matrixkit.config.kinds import SETTING_KINDS
 from matrixkit.model.errors import ExitCode, MatrixkitError
 from matrixkit.model.settings import Settings
 from matrixkit.plan.project import Project, load_project
-
-SUMMARY = "print the script that completes commands, options and cell ids in a shell"
-# What a shell's script sets when it asks for completions.
-ASKING = "_ARGCOMPLETE"
+from matrixkit.record.store import RunStore
 
 
-def add_options(parser: ArgumentParser) -> None:
-    parser.add_argument("shell", choices=("bash", "zsh", "fish"), help="your shell")
-
-
-def shell_script(args: Namespace) -> int:
-    from argcomplete import shellcode
-
+def script(args: Namespace) -> int:
     print(shellcode(["matrixkit"], use_defaults=False, shell=args.shell))
     return ExitCode.GREEN
 
 
-def answer(parser: ArgumentParser) -> None:
-    """Gives the shell its completions, and exits."""
-    from argcomplete import CompletionFinder
-    from argcomplete.completers import DirectoriesCompleter, FilesCompleter
-
+def complete(parser: Parser) -> None:
+    """Give the shell its completions, and exit."""
     folders = DirectoriesCompleter()
+    cell_ids = _of_project(lambda project: project.cells)
+    run_ids = _of_project(lambda project: RunStore(project.state).ids())
 
     def runs(prefix: str, **args: Any) -> list[str]:
-        return [*_of_project(_run_ids)(prefix, **args), *folders(prefix, **args)]
+        return [*run_ids(prefix, **args), *folders(prefix, **args)]
 
     by_metavar: dict[Any, Callable[..., Iterable[str]]] = {
         "FILE": FilesCompleter(),
         "DIR": folders,
         "RUN": runs,
         "KEY=VALUE": lambda **_: [f"{name}=" for name in SETTING_KINDS],
-        **dict.fromkeys(("CELL", "PATTERN"), _of_project(lambda project: project.cells)),
+        "CELL": cell_ids,
+        "PATTERN": cell_ids,
     }
     by_name = {
         "runtime": _of_project(lambda project: project.config.runtimes),
@@ -52,7 +46,7 @@ def answer(parser: ArgumentParser) -> None:
         "runner": _of_settings(lambda settings: filter(None, [settings.runner])),
         "clear_cache": _of_settings(lambda settings: settings.caches),
     }
-    for command in every_command(parser).values():
+    for command in parser.all_commands().values():
         # argparse has no public list of these. Without one, only values are not completed.
         for action in getattr(command, "_actions", ()):
             if completer := by_name.get(action.dest) or by_metavar.get(action.metavar):
@@ -65,7 +59,7 @@ def _nothing(**_: Any) -> list[str]:
 
 
 def _of_project(words: Callable[[Project], Iterable[str]]) -> Callable[..., list[str]]:
-    def complete(prefix: str, parsed_args: Namespace, **_: Any) -> list[str]:
+    def completer(prefix: str, parsed_args: Namespace, **_: Any) -> list[str]:
         config = getattr(parsed_args, "config", None)
         try:
             return sorted(set(words(load_project(config and os.path.expanduser(config)))))
@@ -73,14 +67,8 @@ def _of_project(words: Callable[[Project], Iterable[str]]) -> Callable[..., list
             # The command itself will say what is wrong.
             return []
 
-    return complete
+    return completer
 
 
 def _of_settings(words: Callable[[Settings], Iterable[str]]) -> Callable[..., list[str]]:
     return _of_project(lambda p: (w for cell in p.cells.values() for w in words(cell.settings)))
-
-
-def _run_ids(project: Project) -> Iterable[str]:
-    from matrixkit.record.store import RunStore
-
-    return RunStore(project.state).ids()

@@ -1,33 +1,22 @@
-"""`matrixkit lock`."""
+"""`matrixkit lock` and `clean`."""
 
 from __future__ import annotations
 
 import sys
-from argparse import ArgumentParser, Namespace
-from functools import partial
+from argparse import Namespace
 
 from matrixkit.cli.messages import print_error
 from matrixkit.model.errors import ExitCode
 from matrixkit.model.text import counted, plain, some
 from matrixkit.plan.project import load_project
+from matrixkit.prepare.locking import LOCAL, Locker
+from matrixkit.run.clean import clean as clean_project
 
-SUMMARY = "pin image tags and model revisions in matrixkit.lock"
 _MOST_NAMED = 20
 
 
-def add_options(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "--update",
-        nargs="*",
-        metavar="NAME",
-        help="move these pins to what is current; with no name, all",
-    )
-
-
 def lock(args: Namespace) -> int:
-    from matrixkit.prepare.locking import LOCAL, Locker
-
-    pins = Locker(load_project(args.config), partial(print, file=sys.stderr)).lock(args.update)
+    pins = Locker(load_project(args.config), _note).lock(args.update)
     for pin in pins:
         if pin.error:
             print_error(pin.error)
@@ -44,3 +33,18 @@ def lock(args: Namespace) -> int:
     if not pins:
         print("the config names no image tag or model revision that could move")
     return ExitCode.NO_VERDICT if any(pin.error for pin in pins) else ExitCode.GREEN
+
+
+def clean(args: Namespace) -> int:
+    project = load_project(args.config)
+    found = False
+    for thing in clean_project(project, _note, everything=args.all, dry_run=args.dry_run):
+        found = True
+        print(f"{'would remove' if args.dry_run else 'removed'} {thing}")
+    if not found:
+        print("nothing to remove")
+    return ExitCode.GREEN
+
+
+def _note(text: str) -> None:
+    print(text, file=sys.stderr)

@@ -5,33 +5,22 @@ from __future__ import annotations
 import json
 import sys
 import time
-from argparse import ArgumentParser, Namespace
+from argparse import Namespace
 from collections.abc import Collection, Iterator
-from typing import TYPE_CHECKING
 
+from rich.text import Text
+
+from matrixkit.check.review import Review, review
 from matrixkit.model.errors import ExitCode
 from matrixkit.model.text import counted, one_line, some, utc_day
 from matrixkit.plan import patterns
 from matrixkit.plan.project import Project, load_project
+from matrixkit.report.terminal import show
 
-if TYPE_CHECKING:
-    from rich.text import Text
-
-    from matrixkit.check.review import Review
-
-SUMMARY = "find cells that cannot fail, and other mistakes, without running anything"
 _NAMED_CELLS = 5
 
 
-def add_options(parser: ArgumentParser) -> None:
-    parser.epilog = "exit status: 0 no findings, 1 findings, 2 bad usage or config"
-    parser.add_argument("patterns", nargs="*", metavar="PATTERN", help="only these cells")
-    parser.add_argument("--json", action="store_true", help="print the findings as JSON")
-
-
 def check(args: Namespace) -> int:
-    from matrixkit.report.terminal import show
-
     project = load_project(args.config)
     chosen = patterns.select(args.patterns or ["*"], project.cells)
     result = review_today(project, chosen)
@@ -45,17 +34,16 @@ def check(args: Namespace) -> int:
 
 
 def review_today(project: Project, chosen: Collection[str]) -> Review:
-    from matrixkit.check.review import review
-
     return review(project, chosen, utc_day(time.time()))
 
 
 def tally(result: Review, checked: int) -> str:
-    troubled = len({cell for finding in result.findings for cell in finding.cells})
+    """Sum the findings up in one line."""
+    affected = len({cell for finding in result.findings for cell in finding.cells})
     silenced = f" ({result.silenced} silenced)" if result.silenced else ""
     if not result.findings:
         return f"no findings in {counted(checked, 'cell')}{silenced}"
-    among = f" in {troubled} of {counted(checked, 'cell')}" if troubled else ""
+    among = f" in {affected} of {counted(checked, 'cell')}" if affected else ""
     return f"{counted(len(result.findings), 'finding')}{among}{silenced}"
 
 
@@ -83,8 +71,6 @@ def _as_data(result: Review, checked: int) -> dict[str, object]:
 
 
 def _as_lines(result: Review, checked: int) -> Iterator[Text]:
-    from rich.text import Text
-
     for each in result.findings:
         yield Text.assemble(
             (one_line(f"{each.place.file}:{each.place.line or 1}:", 1000), "bold"),

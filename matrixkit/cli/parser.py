@@ -1,0 +1,245 @@
+"""The table of commands, with their options and what `--help` says about them."""
+
+from __future__ import annotations
+
+import argparse
+import textwrap
+
+from matrixkit.cli import arguments
+from matrixkit.cli.arguments import Parser
+from matrixkit.config.ci import HOSTED
+
+_COMMAND_LINE = "    matrixkit "
+_EXIT_STATUSES = (
+    "exit status: 0 green, 1 a cell failed, 2 bad usage or config, 3 no verdict, 130 interrupted"
+)
+
+EXAMPLES = {
+    "": {
+        "init": "Write a first config",
+        'run "examples/*"': "Run some cells",
+        "run --help": "See a command's options",
+    },
+    "list": {
+        'list "grpo/*" --json': "Some cells, with their settings",
+        "list --changed origin/main --why": "What a branch would run, and why",
+    },
+    "run": {
+        'run "examples/*"': "Every cell of a suite, packed onto the free devices",
+        "run grpo/vllm/2-way --set timeout=2h": "One cell, with its output live",
+        "run --failed": "Each cell that did not pass the last time it ran",
+        'run --tag "not slow" --shard 1/4 --output shards/1': "One CI job of four",
+    },
+    "report": {
+        "report": "The latest run",
+        "report shards --format junit > junit.xml": "A folder of shards, as one run",
+    },
+    "init": {"init": "At the root of your repository"},
+    "check": {"check": "Every cell", 'check "examples/*" --json': "Some cells, for a program"},
+    "show": {
+        "show grpo/vllm/2-way": "Why a cell has the settings that it has",
+        "show grpo/vllm/2-way --runtime cpu --json": "The same cell elsewhere, for a program",
+    },
+    "doctor": {
+        "doctor": "Whether this machine can run the project",
+        "doctor --runner gpu --require-hardware": "Whether it is ready to be that CI runner",
+    },
+    "repro": {
+        "repro grpo/vllm/2-way --from ./sunday": "A cell as CI ran it, from a downloaded record",
+        "repro grpo/vllm/2-way --set env.NCCL_DEBUG=INFO": "The same with one change",
+    },
+    "why": {"why grpo/vllm/2-way --from ./sunday --against ./saturday": "Between two records"},
+    "blame": {"blame grpo/vllm/2-way": "Try each difference from its last pass"},
+    "lock": {"lock": "Pin what has no pin", "lock --update python:3.12-slim": "Move one pin"},
+    "notify": {
+        "notify --dry-run": "See the messages about the latest run",
+        "notify shards --title Nightly": "Send one message about all shards",
+    },
+    "ci": {"ci github": "Write the workflows"},
+    "ci github": {"ci github": "Write them", "ci github --check": "See that they are up to date"},
+    "ci plan": {"ci plan --shards 4 --output plan": "Up to four jobs for each runner"},
+    "ci history": {"ci history plan shards --output history": "For the next run's --against"},
+    "ci fetch": {"ci fetch matrixkit-history-weekly --output history": "Inside a GitHub job"},
+    "clean": {"clean --dry-run": "See what would go", "clean --all": "Reclaim all that can be"},
+    "schema": {"schema > matrixkit.schema.json": "Save it for your editor"},
+    "completion": {
+        "completion bash > ~/.local/share/bash-completion/completions/matrixkit": "For bash",
+        "completion fish > ~/.config/fish/completions/matrixkit.fish": "For fish",
+    },
+}
+
+
+def build_parser() -> Parser:
+    parser = Parser(
+        prog="matrixkit",
+        description="Run an ML repository's examples and matrices, in containers or on the host.",
+        epilog=_EXIT_STATUSES,
+    )
+    parser.add_flag("--version", "print the version")
+    # These abbreviations of --version would otherwise be ambiguous beside --verbose.
+    parser.add_argument(
+        "--v", "--ve", "--ver", dest="version", action="store_true", help=argparse.SUPPRESS
+    )
+    _add_run_commands(parser)
+    _add_config_commands(parser)
+    _add_explain_commands(parser)
+    _add_other_commands(parser)
+    for name, command in parser.all_commands().items():
+        arguments.add_verbose_option(command)
+        _add_examples(command, EXAMPLES[name])
+    return parser
+
+
+def _add_run_commands(parser: Parser) -> None:
+    command = parser.add_command("list", "listing.list_cells", "list the cells")
+    arguments.add_selection_options(command)
+    command.add_flag("--json", "print them with their settings")
+    command.add_flag("--why", "say why each is or is not selected")
+
+    command = parser.add_command("run", "run.run", "run cells, and print one summary")
+    command.epilog = _EXIT_STATUSES
+    arguments.add_run_options(command)
+
+    summary = "print a run's report, and exit with its verdict"
+    command = parser.add_command("report", "run.report", summary)
+    _add_runs(command)
+    _add_runner(command)
+    formats = ("text", "json", "junit", "markdown", "html")
+    command.add_argument("--format", choices=formats, default="text", help="by default, text")
+
+
+def _add_config_commands(parser: Parser) -> None:
+    summary = "write a first config and a noxfile from what the repository holds; "
+    summary += "overwrites nothing"
+    parser.add_command("init", "init.init", summary)
+
+    summary = "find cells that cannot fail, and other mistakes, without running anything"
+    command = parser.add_command("check", "check.check", summary)
+    command.epilog = "exit status: 0 no findings, 1 findings, 2 bad usage or config"
+    command.add_argument("patterns", nargs="*", metavar="PATTERN", help="only these cells")
+    command.add_flag("--json", "print the findings as JSON")
+
+    summary = "see whether this machine can run the cells, and what to fix; changes nothing"
+    command = parser.add_command("doctor", "doctor.doctor", summary)
+    command.epilog = (
+        "exit status: 0 ready, perhaps with warnings; 2 bad usage or config; 3 not ready"
+    )
+    arguments.add_selection_options(command)
+    command.add_flag("--require-hardware", "judge as a run with CI set would")
+    command.add_flag("--json", "print the findings as JSON")
+
+    summary = "show a cell's settings, where each was written, and the equivalent 'docker run'"
+    command = parser.add_command("show", "show.show", summary)
+    command.add_argument("cell", metavar="CELL", help="a cell's id")
+    command.add_argument("--runtime", metavar="NAME", help="as it would be on this runtime")
+    arguments.add_set_option(command, "as it would be with one more setting")
+    command.add_flag("--json", "print every setting, and the command, as JSON")
+
+
+def _add_explain_commands(parser: Parser) -> None:
+    repro = parser.add_command("repro", "rerun.repro", "run a cell as it was recorded")
+    why = parser.add_command("why", "why.why", "show what differs from its last pass")
+    blame = parser.add_command("blame", "rerun.blame", "find the difference that broke it")
+    for command in (repro, why, blame):
+        command.add_argument("cell", metavar="CELL", help="a cell's id")
+        summary = "by default, the latest run that has the cell"
+        command.add_argument("--from", dest="from_run", metavar="RUN", help=summary)
+
+    arguments.add_set_option(repro, "alter one setting")
+    repro.add_flag("--fresh", "build each snapshot anew")
+    arguments.add_output_and_shell_options(repro)
+
+    for command in (why, blame):
+        command.add_argument("--against", metavar="RUN", help="where to find its last pass")
+        command.add_flag("--json", "print the answer as JSON")
+    summary = "run each side of a culprit N times (3; 6 for a cell that has been flaky)"
+    blame.add_argument("--repeat", type=int, metavar="N", help=summary)
+
+
+def _add_other_commands(parser: Parser) -> None:
+    summary = "pin image tags and model revisions in matrixkit.lock"
+    command = parser.add_command("lock", "maintenance.lock", summary)
+    summary = "move these pins to what is current; with no name, all"
+    command.add_argument("--update", nargs="*", metavar="NAME", help=summary)
+
+    summary = "send one message about a run to each webhook under notify"
+    command = parser.add_command("notify", "notify.notify", summary)
+    command.epilog = "exit status: 0 delivered, red run or not; 2 bad usage; 3 not delivered"
+    _add_runs(command)
+    _add_runner(command)
+    command.add_argument("--title", metavar="TEXT", help="what to call the run in the message")
+    command.add_flag("--dry-run", "print the messages, and send none")
+
+    summary = "remove what dead runs left, and what is beyond keep"
+    command = parser.add_command("clean", "maintenance.clean", summary)
+    command.add_flag("--dry-run", "only name what would be removed")
+    command.add_flag("--all", "keep only what live runs are using")
+
+    summary = "write workflows for GitHub Actions ('ci github'), and do their steps"
+    _add_ci_commands(parser.add_command("ci", "ci.github", summary, takes_config=False))
+
+    summary = "print the JSON Schema with which an editor checks and completes matrixkit.yaml"
+    parser.add_command("schema", "listing.print_schema", summary, takes_config=False)
+
+    summary = "print the script that completes commands, options and cell ids in a shell"
+    command = parser.add_command("completion", "completion.script", summary, takes_config=False)
+    command.add_argument("shell", choices=("bash", "zsh", "fish"), help="your shell")
+
+
+def _add_ci_commands(parser: Parser) -> None:
+    github = parser.add_command("github", "ci.github", "write a workflow for each entry under ci")
+    github.add_flag("--check", "only exit 1 if one is out of date")
+
+    summary = "for a workflow: print its jobs, and record what they owe"
+    plan = parser.add_command("plan", "ci.plan", summary)
+    arguments.add_selection_options(plan)
+    summary = "the most jobs for each runner"
+    plan.add_argument("--shards", type=int, default=1, metavar="N", help=summary)
+    for option, summary in (
+        ("--default-runner", "the runner for cells that name none"),
+        ("--idle-runner", "the runner for shards that start nothing"),
+    ):
+        plan.add_argument(option, default=HOSTED[0], metavar="LABELS", help=summary)
+
+    summary = "for a workflow: write a run's results for the next run"
+    history = parser.add_command("history", "ci.history", summary)
+    _add_runs(history)
+
+    summary = "for a workflow: download the last run's results, if any"
+    fetch = parser.add_command("fetch", "ci.fetch", summary)
+    fetch.add_argument("artifact", help="the name under which they were uploaded")
+
+    for command in (plan, history, fetch):
+        command.add_argument("--output", required=True, metavar="DIR", help="the folder to write")
+    parser.subparsers.required = True
+
+
+def _add_runs(parser: Parser) -> None:
+    summary = "a run id, a record folder or a folder of shards; by default, the latest run"
+    parser.add_argument("runs", nargs="*", metavar="RUN", help=summary)
+    parser.add_argument("--against", metavar="RUN", help="take new, still and fixed from this run")
+
+
+def _add_runner(parser: Parser) -> None:
+    summary = "only this runner's cells: the others were not to run"
+    parser.add_argument("--runner", metavar="LABEL", help=summary)
+
+
+def _add_examples(command: Parser, examples: dict[str, str]) -> None:
+    lines = ["examples:"]
+    for words, remark in examples.items():
+        lines += [f"  {remark}:", _COMMAND_LINE + words]
+    command.epilog = "\n".join([*lines, "", command.epilog or ""]).strip()
+    command.formatter_class = _Formatter
+
+
+class _Formatter(argparse.HelpFormatter):
+    def _fill_text(self, text: str, width: int, indent: str) -> str:
+        """Wrap each line by itself, but no command line, so that those can be pasted."""
+        lines = []
+        for line in text.split("\n"):
+            if not line.startswith(_COMMAND_LINE):
+                hanging = "  " if line.startswith(" ") else ""
+                line = textwrap.fill(line, width, subsequent_indent=hanging)
+            lines.append(line)
+        return "\n".join(lines)
