@@ -13,7 +13,7 @@ import re
 import secrets
 import socket
 import time
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
@@ -26,7 +26,7 @@ from matrixkit.agent.locks import SharedFolder, lock_folder_path, try_lock, unlo
 FORMAT = 1
 # The work of a killed run has ended by itself within this time. Until then its leases stand.
 ORPHAN_SECONDS = 7.0
-# A process that has not looked at its tickets for this long is suspended, and loses its turn.
+# A process that has not looked at its tickets for this long is suspended, and loses its place.
 _STALE_SECONDS = 10.0
 # A decision takes about a millisecond, so whoever takes this long has been suspended.
 _SHUT_OUT_SECONDS = 3.0
@@ -57,8 +57,47 @@ class _Entry:
     withheld: list[str] = field(default_factory=list)
 
 
+@dataclass(frozen=True)
+class Update:
+    """All that a process tells the ledger in one exchange."""
+
+    # The first of these that may start now is granted.
+    requests: tuple[Request, ...] = ()
+    # The names of requests that get a ticket, and keep it until they are granted or released.
+    queueing: tuple[str, ...] = ()
+    with_port: tuple[str, ...] = ()
+    # Resources that can be queued for, but not yet granted.
+    unready: tuple[str, ...] = ()
+    # Since the last exchange: leases kept for a container that may outlive its job, each with the
+    # new name to release it by; and then the leases and tickets given up.
+    withheld: tuple[tuple[str, str], ...] = ()
+    released: tuple[str, ...] = ()
+    # Since the process began: the snapshots that it uses, and whether it has asked for containers.
+    pinned: tuple[str, ...] = ()
+    containers: bool = False
+    # The dead runs of which an engine has no container, and those for which none answered.
+    swept: tuple[str, ...] = ()
+    unanswered: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class View:
+    """The ledger's answer to an `Update`."""
+
+    granted: Lease | None = None
+    # Every leased resource.
+    leased: tuple[str, ...] = ()
+    # By resource: who in another process holds it, and for whose lost container it is kept.
+    others: dict[str, str] = field(default_factory=dict)
+    withheld: dict[str, str] = field(default_factory=dict)
+    # Dead runs whose leases stand until their containers are known to be gone.
+    unswept: tuple[str, ...] = ()
+    # What all requests are waiting for, if it is not a lease.
+    wait_reason: str | None = None
+
+
 class Ledger:
-    """One process's view. Use it from one thread."""
+    """One process's part in the leases. Call `exchange` from one thread."""
 
     def __init__(self, folder: SharedFolder, who: str) -> None:
         self._folder = folder
@@ -69,97 +108,44 @@ class Ledger:
         self._found_dead: dict[str, float] = {}
         # For each dead run: when its containers were last looked for, and whether any was seen.
         self._searches: dict[str, tuple[float, bool]] = {}
-        # Dead runs whose leases stand until their containers are known to be gone.
-        self.unswept: set[str] = set()
-        # Those of them for which no engine answered.
+        self._unswept: set[str] = set()
         self._unanswered: set[str] = set()
-        # Since when every turn has found another process deciding.
+        # Since when every exchange has found another process deciding.
         self._shut_out_since: float | None = None
-        # At the last turn: every leased resource, and who in other processes held each.
-        self.holders: set[str] = set()
-        self.others: dict[str, str] = {}
-        # Those of the resources that are kept only for such a container, and whose that is.
-        self.withheld: dict[str, str] = {}
         # Work that inherits this descriptor keeps the leases alive for as long as it lives.
         draft = f"{self._token}.starting"
         self.alive = folder.create(draft)
         try_lock(self.alive)
         folder.rename(draft, f"{self._token}.alive")
 
-    @property
-    def hindrance(self) -> str | None:
-        """What all requests are waiting for, if it is not a lease."""
-        if self._shut_out_since and time.monotonic() - self._shut_out_since > _SHUT_OUT_SECONDS:
-            return f"a suspended matrixkit process to let go of {lock_folder_path()}"
-        return None
+    def exchange(self, update: Update) -> View:
+        """Apply the update, and grant at most one of its requests.
 
-    def turn(
-        self,
-        requests: Sequence[Request],
-        *,
-        queueing: Collection[str] = (),
-        with_port: Collection[str] = (),
-        unready: Collection[str] = (),
-    ) -> Lease | None:
-        """Grant the first of the requests that may start now, if any.
-
-        Those named in `queueing` get a ticket, and keep it until they are granted or withdrawn.
-        Resources that are `unready` can be queued for, but not yet granted.
         While another process is deciding, only a request for no resource can be granted.
         """
-        with self._deciding() as ours:
+        self._apply(update)
+        with self._deciding() as may_decide:
             now = time.time()
             others = list(self._read_others(now))
-            if not ours:
-                queueing = ()
-            last_ticket = max(entry.last_ticket for entry in (self._own, *others))
-            for name in queueing:
-                if name not in self._tickets:
-                    last_ticket = self._own.last_ticket = self._tickets[name] = last_ticket + 1
-            mine = [replace(each, ticket=self._tickets.get(each.name)) for each in requests]
-            free = [each for each in mine if ours or not (each.count or each.required)]
-            held = self._survey(others)
-            held += [Lease(name, (name,)) for name in unready if name not in self.holders]
+            if may_decide:
+                self._issue_tickets(update.queueing, others)
+            mine = [replace(each, ticket=self._tickets.get(each.name)) for each in update.requests]
+            eligible = [each for each in mine if may_decide or not (each.count or each.required)]
+            held = [lease for entry in (self._own, *others) for lease in entry.leases]
+            leased = {name for lease in held for name in lease.resources}
+            held += [Lease(name, (name,)) for name in update.unready if name not in leased]
             theirs = [request for entry in others for request in entry.waiting]
-            lease = _decide(free, theirs, held, now, with_port)
-            if lease:
-                self._tickets.pop(lease.name, None)
-                self._own.leases.append(lease)
+            granted = _decide(eligible, theirs, held, now, update.with_port)
+            if granted:
+                self._tickets.pop(granted.name, None)
+                self._own.leases.append(granted)
             self._own.waiting = [each for each in mine if each.name in self._tickets]
             self._publish(now)
-            return lease
+        return self._view(granted, others)
 
-    def release(self, name: str) -> None:
-        """Give up a lease or a ticket. Others see it at the next `turn` or `publish`."""
-        self._tickets.pop(name, None)
-        self._own.leases = [lease for lease in self._own.leases if lease.name != name]
-        self._own.waiting = [request for request in self._own.waiting if request.name != name]
-        self._own.withheld = [each for each in self._own.withheld if each != name]
-
-    def withhold(self, name: str, new_name: str) -> None:
-        """Keep a lease for a container that may outlive its job, until `new_name` is released."""
-        self._own.leases = [
-            Lease(new_name, lease.resources, None, lease.port) if lease.name == name else lease
-            for lease in self._own.leases
-        ]
-        self._own.withheld = [*self._own.withheld, new_name]
-
-    def expect_containers(self) -> None:
-        self._own.containers = True
-        self._own.owner = self._own.owner or own_identity()
-        address = os.environ.get("DOCKER_HOST", "")
-        self._own.remote_engine = address.startswith(("tcp:", "http:", "https:", "ssh:"))
-
-    def swept(self, runs: Collection[str], *, answered: bool = True) -> None:
-        """An engine has none of their containers now, or else could not be asked."""
-        if answered:
-            self.unswept.difference_update(runs)
-        else:
-            self._unanswered.update(runs)
-
-    def use_snapshot(self, snapshot_id: str) -> None:
-        if snapshot_id not in self._own.using:
-            self._own.using.append(snapshot_id)
+    def release_all(self) -> None:
+        """Give up every lease, once all of this process's work is known to have ended."""
+        self._own.leases = []
 
     def snapshots_in_use(self) -> set[str]:
         """By this process and by all others."""
@@ -167,15 +153,11 @@ class Ledger:
         entries = (self._own, *map(self._read, alive))
         return {snapshot for entry in entries for snapshot in entry.using}
 
-    def publish(self) -> None:
-        # Needs no lock: it only ever gives things up, or protects snapshots.
-        self._publish(time.time())
-
     def close(self) -> None:
         """Leases that were not released stay behind, and are treated as a dead run's."""
         with suppress(OSError):
             if self._own.leases:
-                self.publish()
+                self._publish(time.time())
             else:
                 self._forget(self._token)
         os.close(self.alive)
@@ -192,23 +174,54 @@ class Ledger:
         finally:
             unlock(self._folder.descriptor)
 
-    def _survey(self, others: list[_Entry]) -> list[Lease]:
-        held = [lease for entry in (self._own, *others) for lease in entry.leases]
-        self.holders = {name for lease in held for name in lease.resources}
-        self.others = {
-            name: f"{lease.name} ({entry.who})"
-            for entry in others
-            for lease in entry.leases
-            for name in lease.resources
-        }
-        self.withheld = {
-            name: f"{lease.name} ({entry.who})"
-            for entry in (self._own, *others)
-            for lease in entry.leases
-            if lease.name in entry.withheld
-            for name in lease.resources
-        }
-        return held
+    def _apply(self, update: Update) -> None:
+        own = self._own
+        for name, new_name in update.withheld:
+            kept = [
+                Lease(new_name, lease.resources, None, lease.port)
+                for lease in own.leases
+                if lease.name == name
+            ]
+            own.leases = [lease for lease in own.leases if lease.name != name] + kept
+            own.withheld = [*own.withheld, new_name]
+        for name in update.released:
+            self._tickets.pop(name, None)
+            own.leases = [lease for lease in own.leases if lease.name != name]
+            own.withheld = [each for each in own.withheld if each != name]
+        own.using = list(update.pinned)
+        if update.containers and not own.containers:
+            own.containers = True
+            own.owner = own_identity()
+            address = os.environ.get("DOCKER_HOST", "")
+            own.remote_engine = address.startswith(("tcp:", "http:", "https:", "ssh:"))
+        self._unswept.difference_update(update.swept)
+        self._unanswered.update(update.unanswered)
+
+    def _issue_tickets(self, names: Collection[str], others: list[_Entry]) -> None:
+        last_ticket = max(entry.last_ticket for entry in (self._own, *others))
+        for name in names:
+            if name not in self._tickets:
+                last_ticket += 1
+                self._tickets[name] = last_ticket
+                self._own.last_ticket = last_ticket
+
+    def _view(self, granted: Lease | None, others: list[_Entry]) -> View:
+        leased: list[str] = []
+        held_by_others: dict[str, str] = {}
+        withheld: dict[str, str] = {}
+        for entry in (self._own, *others):
+            for lease in entry.leases:
+                holders = dict.fromkeys(lease.resources, f"{lease.name} ({entry.who})")
+                leased += lease.resources
+                if entry is not self._own:
+                    held_by_others.update(holders)
+                if lease.name in entry.withheld:
+                    withheld.update(holders)
+        wait_reason = None
+        if self._shut_out_since and time.monotonic() - self._shut_out_since > _SHUT_OUT_SECONDS:
+            wait_reason = f"a suspended matrixkit process to let go of {lock_folder_path()}"
+        unswept = tuple(sorted(self._unswept))
+        return View(granted, tuple(leased), held_by_others, withheld, unswept, wait_reason)
 
     def _tokens(self) -> set[str]:
         """Those of the other processes, dead or alive."""
@@ -218,7 +231,7 @@ class Ledger:
     def _read_others(self, now: float) -> Iterator[_Entry]:
         tokens = self._tokens()
         self._found_dead = {t: since for t, since in self._found_dead.items() if t in tokens}
-        self.unswept &= tokens
+        self._unswept &= tokens
         for token in sorted(tokens):
             alive = self._folder.is_locked(f"{token}.alive")
             entry = self._read(token)
@@ -228,7 +241,7 @@ class Ledger:
                 continue
             leases = [replace(each, expected_end=None) for each in entry.leases if each.resources]
             if leases and entry.containers and token not in self._found_dead:
-                self.unswept.add(token)
+                self._unswept.add(token)
             since = self._found_dead.setdefault(token, time.monotonic())
             if leases and time.monotonic() - since < ORPHAN_SECONDS:
                 yield _Entry(who=f"{entry.who}, killed; its work is ending", leases=leases)
@@ -243,7 +256,7 @@ class Ledger:
         if searched_at is None or time.monotonic() - searched_at >= _SEARCH_SECONDS:
             seen = sees_containers_of(dead.owner)
             self._searches[token] = (time.monotonic(), seen)
-        if token not in self.unswept:
+        if token not in self._unswept:
             # The engine that answered may not be the one that it used. Without a mark, though,
             # what was seen may be any run's.
             return seen and bool(dead.owner)
@@ -266,14 +279,12 @@ class Ledger:
         self._own.updated = now
         content = json.dumps({"format": FORMAT, **asdict(self._own)})
         self._folder.replace(f"{self._token}.json", content.encode())
-        self._published = replace(
-            self._own, leases=list(self._own.leases), using=list(self._own.using)
-        )
+        self._published = replace(self._own, leases=list(self._own.leases))
 
     def _forget(self, token: str) -> None:
         self._found_dead.pop(token, None)
         self._searches.pop(token, None)
-        self.unswept.discard(token)
+        self._unswept.discard(token)
         for suffix in ("json.new", "json", "alive"):
             self._folder.remove(f"{token}.{suffix}")
 

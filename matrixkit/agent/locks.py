@@ -69,9 +69,9 @@ class SharedFolder(Folder):
             os.close(descriptor)
 
     @contextmanager
-    def turn(self, name: str, cancel: threading.Event) -> Iterator[bool]:
+    def lock(self, name: str, cancel: threading.Event) -> Iterator[bool]:
         """Be the only one on this machine to work on `name`. Yields False if cancelled first."""
-        while (descriptor := self._try_turn(name)) is None:
+        while (descriptor := self._try_lock(name)) is None:
             if cancel.wait(0.1):
                 yield False
                 return
@@ -81,7 +81,7 @@ class SharedFolder(Folder):
             self.remove(name)
             os.close(descriptor)
 
-    def _try_turn(self, name: str) -> int | None:
+    def _try_lock(self, name: str) -> int | None:
         try:
             descriptor = self.create(name)
         except FileExistsError:

@@ -11,14 +11,14 @@ from matrixkit.backends.resources import Fault, Resources, faulty_hardware
 from matrixkit.model.errors import MachineError
 
 _PROBE_EVERY = 1.0
-# An older look, such as one from before a long set-up, is not trusted.
+# An older probe, such as one from before a long set-up, is not trusted.
 _TRUSTED_FOR = 5.0
 # nvidia-smi can fail once while a driver is busy, which must not end every waiting cell.
 _TRIES = 3
 
 
-def who_is_in_the_way(resources: Resources, busy: dict[str, str]) -> str:
-    """Names the strangers on a job's GPUs. Raises MachineError if too few of those still work."""
+def describe_blockers(resources: Resources, busy: dict[str, str]) -> str:
+    """Name the processes on a job's GPUs. Raises MachineError if too few of those work."""
     faults = {gpu: why for gpu, why in busy.items() if isinstance(why, Fault)}
     if resources.request("", None, faults) is None:
         raise faulty_hardware("; ".join(faults[gpu.resource] for gpu in resources.among(faults)))
@@ -34,27 +34,29 @@ class ForeignProcesses:
         self._probing: Future[dict[str, str]] | None = None
         self._leased: Collection[str] = ()
         self._leased_during_probe: set[str] = set()
-        # Not seen unleased since their last holder, who may have left them to a stranger.
+        # Not seen unleased since their last holder, who may have left them to a foreign process.
         self.unchecked: set[str] = set()
         self._failures = 0
         self._probed_at = -_TRUSTED_FOR
         self._watched_at = -_TRUSTED_FOR
         self._found: dict[str, str] | MachineError | None = None
 
-    def note(self, leased: Collection[str]) -> None:
-        """Call it after each turn."""
+    def note_leased(self, leased: Collection[str]) -> None:
+        """Take note of every leased resource, after each exchange with the ledger."""
         self._leased = leased
         self._leased_during_probe.update(leased)
         self.unchecked.update(leased)
 
-    def look(self, gpus: Collection[str]) -> dict[str, str] | None:
-        """Who uses which GPU; None until that is known. Call it each tick while cells wait."""
+    def busy_gpus(self, gpus: Collection[str]) -> dict[str, str] | None:
+        """Say who uses which GPU; None until that is known. Call it each tick while cells wait."""
+        if not gpus:
+            return {}
         now = time.monotonic()
         if now - self._watched_at >= _TRUSTED_FOR:
             self._found = self._probing = None
         self._watched_at = now
         if self._probing and self._probing.done():
-            self._hear(self._probing)
+            self._read_probe(self._probing)
             self._probing, self._probed_at = None, now
         freed = any(gpu in self.unchecked and gpu not in self._leased for gpu in gpus)
         due = now - self._probed_at >= _PROBE_EVERY or (freed and not self._failures)
@@ -65,7 +67,7 @@ class ForeignProcesses:
             raise self._found
         return self._found
 
-    def _hear(self, probe: Future[dict[str, str]]) -> None:
+    def _read_probe(self, probe: Future[dict[str, str]]) -> None:
         try:
             in_use = probe.result()
         except MachineError as error:

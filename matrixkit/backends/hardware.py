@@ -7,10 +7,11 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 
 from matrixkit.agent.system import System
 from matrixkit.backends import nvidia, tpu
+from matrixkit.backends.protocol import AttachedDevices
 from matrixkit.backends.resources import (
     Allocation,
     Detected,
@@ -76,6 +77,11 @@ class Hardware:
             required += [each for each in self._every_resource() if each not in resources.names]
         return replace(resources, required=tuple(required))
 
+    def attach(self, allocation: Allocation, settings: Settings) -> AttachedDevices:
+        devices = allocation.devices
+        env = self.variables(allocation, settings)
+        return AttachedDevices(devices, env, self.attachment(devices), partial(self.state, devices))
+
     def attachment(self, devices: Sequence[Device]) -> Attachment:
         # On the host nothing hides a device but its variable, so those of other pools are empty.
         hidden = {pool.env: "" for pool in self._pools.values() if pool.env}
@@ -94,14 +100,16 @@ class Hardware:
             hidden = {name: "" for name in hidden if name not in _GPU_VARIABLES}
         return replace(attachment, env={**hidden, **attachment.env})
 
-    def variables(
-        self, held: Allocation, resources: Resources, settings: Settings
-    ) -> dict[str, str]:
+    def variables(self, allocation: Allocation, settings: Settings) -> dict[str, str]:
         """Variables that `env` may replace."""
-        if not settings.in_container and any(device.uuid for device in held.devices):
-            self._warn_about_host_gpus(held.devices, settings)
-        framework = self._platform_variables(held.devices, settings)
-        return {**framework, **held.port_variables(), "MATRIXKIT_DEVICES": str(resources.count)}
+        if not settings.in_container and any(device.uuid for device in allocation.devices):
+            self._warn_about_host_gpus(allocation.devices, settings)
+        framework = self._platform_variables(allocation.devices, settings)
+        return {
+            **framework,
+            **allocation.port_variables(),
+            "MATRIXKIT_DEVICES": str(allocation.resources.count),
+        }
 
     def _warn_about_host_gpus(self, devices: Sequence[Device], settings: Settings) -> None:
         self._gpus.warn_if_named_by_uuid(devices)
@@ -132,7 +140,7 @@ class Hardware:
             del found["python"]
         return found
 
-    def strangers(self) -> dict[str, str]:
+    def foreign_processes(self) -> dict[str, str]:
         """What runs on each GPU that is not idle, or its Fault, by resource name."""
         return self._gpus.in_use(self._devices("gpu").usable)
 

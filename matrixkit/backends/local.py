@@ -4,47 +4,79 @@ from __future__ import annotations
 
 import socket
 import threading
-import time
-from contextlib import AbstractContextManager
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 
 from matrixkit.agent.system import System
 from matrixkit.backends.hardware import Hardware
+from matrixkit.backends.ledger_machine import LedgerMachine
 from matrixkit.backends.lock_folder import open_ledger, user_and_process
-from matrixkit.backends.protocol import BackendContext
+from matrixkit.backends.protocol import AttachedDevices, Backend, BackendContext
+from matrixkit.backends.resources import Allocation, Resources
 from matrixkit.executors.protocol import Executor
+from matrixkit.model.settings import DeviceCount, Settings
 
 
-class ThisMachine:
+class LocalBackend(Backend):
+    shares_hub_cache = True
+
     def __init__(self, context: BackendContext) -> None:
-        self._context = context
+        self._machine = LocalMachine(context)
+
+    def machine(self, settings: Settings) -> LocalMachine:
+        return self._machine
+
+    def close(self) -> None:
+        self._machine.close()
+
+
+class LocalMachine(LedgerMachine):
+    def __init__(self, context: BackendContext) -> None:
         self.name = socket.gethostname()
-        self.cpus = System().cpus()
-        self.hardware = Hardware(context.pools, System(), note=context.note)
-        self._folder, self.leases = open_ledger(user_and_process())
+        self._context = context
+        self._cpus = System().cpus()
+        self._hardware = Hardware(context.pools, System(), note=context.note)
+        self._folder, self._ledger = open_ledger(user_and_process())
+        super().__init__(self._ledger.exchange, context.note, self._hardware.foreign_processes)
 
-    def clock(self) -> float:
-        return time.monotonic()
+    @property
+    def max_jobs(self) -> int:
+        return self._cpus
 
-    def open_executor(self, *, containers: bool) -> Executor:
+    def resolve(self, settings: Settings, count: DeviceCount | None = None) -> Resources:
+        return self._hardware.resolve(settings, count)
+
+    def facts(self, settings: Settings) -> dict[str, str]:
+        return self._hardware.facts(settings)
+
+    def attach(
+        self,
+        allocation: Allocation,
+        settings: Settings,
+        time_limit: float | None,
+        waiting: Callable[[str], None],
+    ) -> AbstractContextManager[AttachedDevices]:
+        return nullcontext(self._hardware.attach(allocation, settings))
+
+    def executor(self, *, containers: bool) -> Executor:
+        context = self._context
         # Imported here, so that listing and host runs do not pay for docker-py.
         if containers:
             from matrixkit.executors.docker.executor import DockerExecutor
 
-            return DockerExecutor(self._context.root, self._context.run_id, note=self._context.note)
+            return DockerExecutor(context.root, context.run_id, note=context.note)
         from matrixkit.executors.host.executor import HostExecutor
 
-        return HostExecutor(self._context.state, self._context.state / "caches")
+        return HostExecutor(context.state, context.state / "caches", (self._ledger.alive,))
 
-    def has_image(self, image_id: str) -> bool:
-        from matrixkit.executors.docker.images import is_here
+    def lock(self, name: str, cancel: threading.Event) -> AbstractContextManager[bool]:
+        return self._folder.lock(name, cancel)
 
-        return is_here(image_id)
-
-    def turn(self, name: str, cancel: threading.Event) -> AbstractContextManager[bool]:
-        return self._folder.turn(name, cancel)
-
-    def is_taken(self, name: str) -> bool:
+    def is_locked(self, name: str) -> bool:
         return self._folder.is_locked(name)
 
+    def pinned(self) -> set[str]:
+        return self._ledger.snapshots_in_use() | self._pinned
+
     def close(self) -> None:
-        self.leases.close()
+        self._ledger.close()

@@ -1,23 +1,27 @@
-"""What a run needs of a machine, wherever it is.
+"""Where a job runs: `Backend` and `Machine`, and the values that they take.
 
-The scheduler's thread uses `name`, `cpus`, `leases`, and the `try_hold` and `release` of sites, so
-those must never wait for a network. All else is called by workers, and may block.
+Subclass a protocol to get its defaults. docs/architecture.md shows how to add a back end.
 """
 
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Collection, Mapping, Sequence
+import time
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol, TypeVar, runtime_checkable
+from typing import TYPE_CHECKING, Protocol, TypeVar
 
-from matrixkit.agent.granting import Lease, Request
 from matrixkit.backends.resources import Allocation, Resources
 from matrixkit.executors.protocol import Attachment, Executor
+from matrixkit.executors.strays import Stray
+from matrixkit.model.errors import MachineError
 from matrixkit.model.result import Device
 from matrixkit.model.settings import DeviceCount, Pool, Settings
+
+if TYPE_CHECKING:
+    from matrixkit.plan.project import Project
 
 T = TypeVar("T")
 
@@ -29,123 +33,147 @@ class Retrying(Protocol):
 
 @dataclass(frozen=True)
 class BackendContext:
-    """What a run, or `clean`, gives its machines."""
+    """What a run, or another command, gives its back ends."""
 
     root: Path
     state: Path
     run_id: str
     pools: Mapping[str, Pool]
     cancel: threading.Event
+    # Tells the user something once: now, and again in the summary.
     note: Callable[[str], None]
     with_retries: Retrying
-    # Has the scheduler look again now, rather than at its next tick. For any thread.
+    # Has the scheduler poll now, rather than at its next tick. For any thread.
     wake: Callable[[], None]
 
 
-class Devices(Protocol):
-    """`Hardware` finds them by probing."""
-
-    def resolve(self, settings: Settings, count: DeviceCount | None = None) -> Resources:
-        """Asked for every cell before any starts. Raises NoHardwareError."""
-
-    def attachment(self, devices: Sequence[Device]) -> Attachment: ...
-
-    def variables(
-        self, held: Allocation, resources: Resources, settings: Settings
-    ) -> dict[str, str]: ...
-
-    def facts(self, settings: Settings) -> dict[str, str]:
-        """For the record. Asked once the cell's base is there."""
-
-    def strangers(self) -> dict[str, str]:
-        """Asked only while a cell waits for devices that have a UUID."""
-
-    def state(self, devices: Sequence[Device]) -> str:
-        """For the log of a cell that hangs."""
+@dataclass(frozen=True)
+class AllocationRequest:
+    name: str
+    resources: Resources
+    # Requests of one group can start at the same moments, and are refused together.
+    group: Hashable
+    # How long the job is expected to take, if earlier runs say.
+    seconds: float | None = None
+    busy_timeout: float | None = None
+    in_container: bool = False
+    # If false, the run could not start the job now, so it must not be granted.
+    ready: bool = True
 
 
-class Leases(Protocol):
-    """As in `agent.ledger.Ledger`, except that an answer may come only at a later `turn`."""
+@dataclass(frozen=True)
+class Waiting:
+    """Why a request is not granted yet, for the user."""
 
-    holders: set[str]
-    others: dict[str, str]
-    withheld: dict[str, str]
-    unswept: set[str]
-    # Goes into `Job.locks` of the job that gets the lease.
-    alive: int
+    name: str
+    reason: str
 
-    @property
-    def hindrance(self) -> str | None: ...
 
-    def turn(
-        self,
-        requests: Sequence[Request],
-        *,
-        queueing: Collection[str] = (),
-        with_port: Collection[str] = (),
-        unready: Collection[str] = (),
-    ) -> Lease | None:
-        """A MachineError ends every job that waits on this machine."""
+@dataclass(frozen=True)
+class Refusal:
+    """A request, and the rest of its group, will never be granted."""
 
-    def release(self, name: str) -> None: ...
+    name: str
+    error: MachineError
 
-    def withhold(self, name: str, new_name: str) -> None: ...
 
-    def expect_containers(self) -> None: ...
+Answer = Allocation | Waiting | Refusal
 
-    def swept(self, runs: Collection[str], *, answered: bool = True) -> None: ...
 
-    def use_snapshot(self, snapshot_id: str) -> None: ...
+@dataclass(frozen=True)
+class AttachedDevices:
+    """An allocation's devices, ready for a job."""
 
-    def publish(self) -> None: ...
-
-    def snapshots_in_use(self) -> set[str]:
-        """The one method here that may block."""
+    devices: tuple[Device, ...]
+    # Variables that a cell's `env` may replace.
+    env: Mapping[str, str]
+    attachment: Attachment
+    # Gives their state, for the log of a job that hangs.
+    describe: Callable[[], str]
 
 
 class Machine(Protocol):
-    """Making one costs nothing. It is reached, or provisioned, when a worker first needs it."""
+    """One place with devices: a host, a cluster or a slice.
+
+    Making one costs nothing; it is reached when a worker thread first needs it. The scheduler's
+    thread uses `name`, `max_jobs`, `poll` and `release`, so those never block. All else may.
+    """
 
     name: str
 
     @property
-    def hardware(self) -> Devices: ...
-
-    @property
-    def leases(self) -> Leases: ...
-
-    @property
-    def cpus(self) -> int:
+    def max_jobs(self) -> int:
         """How many cells without devices may run at once, unless `max_parallel` says."""
 
     def clock(self) -> float:
         """Seconds that count toward time limits. It may stand still, as during an outage."""
+        return time.monotonic()
 
-    def open_executor(self, *, containers: bool) -> Executor:
-        """Raises UnavailableError if there is none of that kind."""
+    def resolve(self, settings: Settings, count: DeviceCount | None = None) -> Resources:
+        """Say what a cell needs here, or a set-up step of it that names its own `count`.
 
-    def has_image(self, image_id: str) -> bool: ...
+        It is asked for every cell before any starts. Raises NoHardwareError.
+        """
 
-    def turn(self, name: str, cancel: threading.Event) -> AbstractContextManager[bool]:
+    def facts(self, settings: Settings) -> dict[str, str]:
+        """Describe the machine for the record. It is asked once the cell's base is there."""
+        return {}
+
+    def poll(self, requests: Sequence[AllocationRequest]) -> list[Answer]:
+        """Grant at most one of the requests, which come best first, and explain the others.
+
+        It is called at each tick, and again after each grant. A MachineError refuses them all.
+        """
+
+    def release(self, name: str, strays: Sequence[Stray] = ()) -> None:
+        """Withdraw a request, or free an allocation once the job's `strays` are gone."""
+
+    def attach(
+        self,
+        allocation: Allocation,
+        settings: Settings,
+        time_limit: float | None,
+        waiting: Callable[[str], None],
+    ) -> AbstractContextManager[AttachedDevices]:
+        """Make the allocation ready for jobs. A machine with a queue of its own waits in it here.
+
+        `waiting` tells the user why. A set-up step without devices comes with an allocation that
+        `poll` has not seen. Raises StoppedError or MachineError.
+        """
+
+    def executor(self, *, containers: bool) -> Executor:
+        """Open an executor. Raises UnavailableError if there is none of that kind."""
+
+    def lock(self, name: str, cancel: threading.Event) -> AbstractContextManager[bool]:
         """Be the only one on the machine to work on `name`. Yields False if cancelled first."""
 
-    def is_taken(self, name: str) -> bool:
-        """Whether anyone has that turn."""
+    def is_locked(self, name: str) -> bool: ...
+
+    def pin(self, snapshot_id: str) -> None:
+        """Keep every run on the machine from removing the snapshot, while this one lasts."""
+
+    def pinned(self) -> set[str]:
+        """List the snapshots that this run or another has pinned."""
+
+
+class Backend(Protocol):
+    """One kind of machine. A run makes each back end that it uses once, from a `BackendContext`."""
+
+    # Whether its machines exist only while cells need them, so that none can be asked in advance.
+    on_demand: bool = False
+    # Whether jobs see this machine's Hub cache, into which `models` are fetched.
+    shares_hub_cache: bool = False
+
+    def machine(self, settings: Settings) -> Machine:
+        """Get the machine that the settings name: the same each time, unless it was taken away."""
+
+    def expect(self, remaining: Collection[Settings]) -> None:
+        """Hear which of its cells have no result yet: at the start, and after each result."""
+        return
+
+    def clean(self, project: Project, *, dry_run: bool) -> Iterable[str]:
+        """Remove what no executor can, such as forgotten VMs, and name each thing as it goes."""
+        return ()
 
     def close(self) -> None:
-        """Called last, however the run has ended, short of `kill -9`."""
-
-
-@runtime_checkable
-class Queueing(Protocol):
-    """A machine that hands out its devices itself, to each attempt and step in its own time."""
-
-    def allocate(
-        self,
-        name: str,
-        resources: Resources,
-        settings: Settings,
-        seconds: float | None,
-        waiting: Callable[[str], None],
-    ) -> AbstractContextManager[Allocation]:
-        """Wait for them, and tell `waiting` why. Raises StoppedError or MachineError."""
+        """Let go of all machines. It is called however the run has ended, short of `kill -9`."""

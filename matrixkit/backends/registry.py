@@ -1,79 +1,55 @@
-"""The machines of one run, and which of them a cell's settings name."""
+"""The table of back ends, and those that one run has opened."""
 
 from __future__ import annotations
 
+import pkgutil
 import sys
 import threading
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
 
-from matrixkit.backends.local import ThisMachine
-from matrixkit.backends.protocol import BackendContext, Machine
+from matrixkit.agent.threads import parallel_map
+from matrixkit.backends.protocol import Backend, BackendContext, Machine
 from matrixkit.model.errors import UsageError
-from matrixkit.model.settings import Settings, Slurm
+from matrixkit.model.settings import LOCAL, Settings
 from matrixkit.plan.project import ProjectContext
 
-if TYPE_CHECKING:
-    from matrixkit.backends.tpu_vm.rental import Rentals
+# By the setting that selects each. A back end is imported only when a cell uses it.
+BACKENDS = {
+    LOCAL: "matrixkit.backends.local:LocalBackend",
+    "ssh": "matrixkit.backends.ssh.machine:SshBackend",
+    "slurm": "matrixkit.backends.slurm.machine:SlurmBackend",
+    "tpu_vm": "matrixkit.backends.tpu_vm.backend:TpuVmBackend",
+}
 
 
 class Backends:
     def __init__(self, context: BackendContext) -> None:
         self._context = context
-        self.local: Machine = ThisMachine(context)
-        self._remote: dict[Hashable, Machine] = {}
-        self._rentals: Rentals | None = None
+        self._opened: dict[str, Backend] = {}
+
+    def __getitem__(self, name: str) -> Backend:
+        if name not in self._opened:
+            if name != LOCAL and sys.platform == "win32":
+                fix = "run these cells from Linux, or in WSL"
+                raise UsageError(f"{name} does not work from Windows", fix)
+            self._opened[name] = pkgutil.resolve_name(BACKENDS[name])(self._context)
+        return self._opened[name]
 
     @property
-    def machines(self) -> list[Machine]:
-        """Those that have been asked for."""
-        rented = self._rentals.machines if self._rentals else []
-        return [self.local, *self._remote.values(), *rented]
-
-    def expect(self, cells: dict[str, Settings]) -> None:
-        """A rented machine is given back when the last of its cells is `finished`."""
-        if self._rentals:
-            self._rentals.expect(cells)
-
-    def finished(self, cell_id: str) -> None:
-        if self._rentals:
-            self._rentals.finished(cell_id)
+    def local(self) -> Machine:
+        return self[LOCAL].machine(Settings())
 
     def machine(self, settings: Settings) -> Machine:
-        """The same one each time, unless that has been taken away."""
-        if settings.tpu_vm:
-            from matrixkit.backends.tpu_vm.rental import Rentals
+        return self[settings.backend].machine(settings)
 
-            self._rentals = self._rentals or Rentals(self._context)
-            return self._rentals.machine(settings)
-        if settings.slurm:
-            return self._cluster(settings.slurm)
-        if settings.ssh is None:
-            return self.local
-        if settings.ssh not in self._remote:
-            if sys.platform == "win32":
-                raise UsageError("ssh does not work from Windows", "run these cells from Linux")
-            # Imported here, so that local runs do not pay for it.
-            from matrixkit.backends.ssh.machine import SshMachine
-
-            made = SshMachine(settings.ssh, self._context, settings.infra_retries)
-            self._remote[settings.ssh] = made
-        return self._remote[settings.ssh]
-
-    def _cluster(self, slurm: Slurm) -> Machine:
-        if slurm not in self._remote:
-            if sys.platform == "win32":
-                raise UsageError("slurm does not work from Windows", "run it on a login node")
-            from matrixkit.backends.slurm.machine import Cluster
-
-            self._remote[slurm] = Cluster(slurm, self._context)
-        return self._remote[slurm]
+    def close(self) -> None:
+        parallel_map(list(self._opened.values()), lambda backend: backend.close())
 
 
 @contextmanager
 def open_backends(project: ProjectContext, note: Callable[[str], None]) -> Iterator[Backends]:
-    """The machines for a command that runs no cell. One that does not answer is tried once."""
+    """Open them for a command that runs no cell. A machine that does not answer is tried once."""
     context = BackendContext(
         root=project.root,
         state=project.state,
@@ -88,5 +64,4 @@ def open_backends(project: ProjectContext, note: Callable[[str], None]) -> Itera
     try:
         yield backends
     finally:
-        for machine in backends.machines:
-            machine.close()
+        backends.close()

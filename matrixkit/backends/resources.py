@@ -19,7 +19,7 @@ class NoHardwareError(MachineError):
 
 
 class Fault(str):
-    """Why a device is broken. Unlike a stranger's process, it is not worth waiting out."""
+    """Why a device is broken. Unlike a foreign process, it is not worth waiting out."""
 
 
 def faulty_hardware(problem: str) -> MachineError:
@@ -62,13 +62,13 @@ class Resources:
 
     @cached_property
     def gpus(self) -> tuple[str, ...]:
-        """The choices on which strangers can be seen."""
+        """The choices on which foreign processes can be seen."""
         return tuple(device.resource for device in self.choices if device.uuid)
 
     def request(
         self, name: str, seconds: float | None, unusable: Collection[str]
     ) -> Request | None:
-        """None while too many of the devices are in strangers' hands."""
+        """Make the request to the ledger. None while too many of the devices are `unusable`."""
         names = [device.resource for device in self.choices]
         usable = tuple(each for each in names if each not in unusable)
         count = self.leased_count
@@ -78,18 +78,24 @@ class Resources:
         groups = tuple(tuple(names[start : start + count]) for start in starts)
         return Request(name, usable, count, groups, self.required, seconds)
 
+    def can_do_without(self, names: Collection[str]) -> bool:
+        """Whether enough is left for the job while those resources are taken."""
+        if any(name in names for name in self.required):
+            return False
+        return self.request("", None, names) is not None
+
     def among(self, resources: Collection[str]) -> tuple[Device, ...]:
         return tuple(device for device in self.choices if device.resource in resources)
 
 
 @dataclass(frozen=True)
 class Allocation:
-    """What a job has leased."""
+    """What a machine has granted to one job, until the job's name is released."""
 
+    name: str
+    resources: Resources = Resources()
     devices: tuple[Device, ...] = ()
     port: int | None = None
-    # Descriptors that keep the lease alive for as long as the job's processes live.
-    locks: tuple[int, ...] = ()
 
     def port_variables(self) -> dict[str, str]:
         """torch.distributed reads the first, and torchrun only the second."""

@@ -16,7 +16,7 @@ from select import select
 
 from matrixkit.agent.masking import Masker, Secrets
 from matrixkit.cli.runs import scratch_store
-from matrixkit.executors.protocol import Enterable, Shell, ShellRequest
+from matrixkit.executors.protocol import Sandbox, Shell, ShellRequest
 from matrixkit.model import powershell
 from matrixkit.model.errors import MatrixkitError, UsageError
 from matrixkit.model.result import Outcome
@@ -52,7 +52,7 @@ class ConsoleShell:
 
     def visit(
         self,
-        place: Enterable,
+        sandbox: Sandbox,
         script: Script,
         after: Outcome | None,
         hidden: Secrets,
@@ -64,7 +64,7 @@ class ConsoleShell:
             self._say(f"{after.status.value} ({after.cause}): {one_line(after.reason or '')}")
         self.began = True
         try:
-            with place.shell(ShellRequest(script, size, env)) as shell:
+            with sandbox.shell(ShellRequest(script, size, env)) as shell:
                 state = "as the failure left it" if after else "as it is before its script"
                 self._say(f"this shell is in the cell, {state}; to leave, type exit")
                 command = _as_command_line(shell.script_command)

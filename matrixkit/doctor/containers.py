@@ -55,7 +55,10 @@ class Containers:
             yield from map(Sign.of, probe.disks([Path(store)]))
         executor = DockerExecutor(self._root, "", engine)
         try:
-            left = [*executor.sweep(dry_run=True), *executor.tidy(dry_run=True)]
+            left = [
+                *executor.clean("dead_runs", dry_run=True),
+                *executor.clean("unused", dry_run=True),
+            ]
         except MachineError as error:
             yield Sign.of_error("leftovers", error)
             return

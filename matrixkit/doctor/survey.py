@@ -34,7 +34,7 @@ class Survey:
         self._notes: dict[Hardware, list[str]] = {}
         self._hardware = self._watched(System(), "this machine")
         self._containers: Containers | None = None
-        self._strangers = cache(Hardware.strangers)
+        self._foreign_processes = cache(Hardware.foreign_processes)
         self._boards = cache(self._visit)
         self._reports: dict[Hashable, list[Sign]] = {}
 
@@ -136,7 +136,7 @@ class Survey:
                 if step.devices:
                     hardware.resolve(settings, step.devices)
             resources = hardware.resolve(settings)
-            busy = self._strangers(hardware) if resources.gpus else {}
+            busy = self._foreign_processes(hardware) if resources.gpus else {}
         except MachineError as error:
             return [Sign.of_error("devices", error)]
         kinds = Counter(each.model or each.pool for each in resources.choices)

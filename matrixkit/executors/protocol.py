@@ -1,19 +1,23 @@
-"""What every executor offers. One contract test suite holds them all to it."""
+"""How a job runs: `Executor`, `Sandbox` and `SnapshotStore`, and the values that they take.
+
+Subclass a protocol to get its defaults. One contract test suite holds all implementations to it.
+"""
 
 from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol, runtime_checkable
+from typing import TYPE_CHECKING, Literal, Protocol
 
+from matrixkit.agent import supervise
 from matrixkit.agent.log import Log
-from matrixkit.agent.supervise import Process
 from matrixkit.executors.artifacts import ArtifactWriter
 from matrixkit.executors.file_times import Inputs
+from matrixkit.model.errors import MachineError
 from matrixkit.model.shell import Script
 from matrixkit.source.frozen import Files
 
@@ -102,8 +106,8 @@ class Job:
     env: Mapping[str, str] = field(default_factory=dict)
     attachment: Attachment = Attachment()
     host_inputs: HostInputs = HostInputs()
-    # Descriptors of locks that must last as long as any of the job's processes.
-    locks: tuple[int, ...] = ()
+    # The name of the allocation that it runs in. Empty for a job that only lays files on.
+    allocation: str = ""
     # Arguments for the job's Python, run after the script. What it prints joins the site listing.
     epilogue: tuple[str, ...] = ()
     # Only for a job whose caches have ledgers.
@@ -127,20 +131,11 @@ class Exit:
     longest_silence: float = 0.0
 
 
-class Running(Process, Protocol):
+class Process(supervise.Process, Protocol):
+    """A job's script at work. Above the back ends, only `run_to_completion` touches one."""
+
     def wait(self) -> Exit:
-        """Call once `read` has ended. Raises MachineError if the job was lost."""
-
-    def collect(self, artifacts: ArtifactWriter) -> None: ...
-
-    def site_listing(self) -> list[str]:
-        """Its Python packages as it ended: `package MTIME PATH`, and `direct NAME JSON` lines.
-
-        A line `warning TEXT` becomes a warning of the attempt.
-        """
-
-    def commit(self, key: str, seconds: float) -> Snapshot:
-        """Keep what the job left as the snapshot `key` of its parent."""
+        """Say how it ended, once `read` has. Raises MachineError if the job was lost."""
 
 
 class Shell(Protocol):
@@ -170,47 +165,13 @@ class ShellRequest:
     env: Mapping[str, str]
 
 
-@runtime_checkable
-class Enterable(Protocol):
-    """What a `Running` offers too, if it is on this machine."""
-
-    def shell(self, request: ShellRequest) -> AbstractContextManager[Shell]:
-        """Open one among the job's files, once the job has ended or if it had no script."""
-
-
-class Site(Protocol):
-    """Where snapshots are kept and jobs are run."""
+@dataclass(frozen=True)
+class Slot:
+    """A place where jobs run and their snapshots are kept."""
 
     name: str
-    # Whether any number of jobs can run here at once.
-    shared: bool
-
-    def try_hold(self) -> bool: ...
-
-    def release(self) -> None: ...
-
-    def find(self, key: str, parent: Snapshot) -> Snapshot | None: ...
-
-    def touch(self, snapshot: Snapshot) -> None:
-        """Mark it as used now."""
-
-    def launch(self, job: Job) -> AbstractContextManager[Running]:
-        """Start the job. When the block ends, nothing of it is left."""
-
-
-class OwnSite(Site):
-    """For an executor whose jobs do not get in each other's way, and that so is its one site."""
-
-    shared = True
-
-    def sites(self, family: str) -> Iterator[Site]:
-        yield self
-
-    def try_hold(self) -> bool:
-        return True
-
-    def release(self) -> None:
-        pass
+    # Whether only one job at a time can run there.
+    exclusive: bool = False
 
 
 @dataclass(frozen=True)
@@ -225,26 +186,88 @@ class Task:
 StartTask = Callable[[str], AbstractContextManager[Task]]
 
 
+# What `Executor.clean` removes: what killed runs left; what is no use between runs, or has lost
+# its project; and whatever is left of this process's own jobs.
+Garbage = Literal["dead_runs", "unused", "this_run"]
+
+
+class Sandbox(Protocol):
+    """One job's files and processes: a container, or a working copy on a host."""
+
+    @property
+    def process(self) -> Process:
+        """The job's script, which started when the sandbox was opened."""
+        raise AssertionError("this job has no script")
+
+    def collect(self, artifacts: ArtifactWriter) -> None:
+        """Copy out what the job left in $MATRIXKIT_ARTIFACTS."""
+        return
+
+    def report(self) -> list[str]:
+        """List the job's Python packages and warnings, as it ended.
+
+        The lines are `package MTIME PATH`, `direct NAME JSON` and `warning TEXT`.
+        """
+        return []
+
+    def commit(self, key: str, seconds: float) -> Snapshot:
+        """Save what the job left, as the snapshot `key` of its parent."""
+
+    def shell(self, request: ShellRequest) -> AbstractContextManager[Shell]:
+        """Open a shell among the job's files, once its script has ended or if it had none."""
+        raise MachineError("this back end cannot open a shell", cause="host")
+
+
+class SnapshotStore(Protocol):
+    """The snapshots that one executor has. `Sandbox.commit` adds to them."""
+
+    def find(self, slot: Slot, key: str, parent: Snapshot) -> Snapshot | None:
+        """Look for the snapshot `key` that was built on this very parent."""
+
+    def touch(self, snapshot: Snapshot) -> None:
+        """Mark it as used now."""
+
+    def entries(self) -> list[Stored]:
+        """List this project's snapshots."""
+
+    def remove(self, snapshot_id: str) -> bool:
+        """Remove it unless something needs it. Returns whether it is gone."""
+
+
 class Executor(Protocol):
+    """Runs jobs on one machine, either in containers or without.
+
+    The scheduler's thread calls `reserve` and `release`, so those never block. All else may.
+    """
+
+    @property
+    def snapshots(self) -> SnapshotStore: ...
+
     def base(self, settings: Settings, source: Files, start: StartTask, *, fresh: bool) -> Snapshot:
-        """What set-up starts from. Raises UnavailableError if it cannot be had here."""
+        """Get what set-up starts from. Raises UnavailableError if it cannot be had here."""
 
-    def sites(self, family: str) -> Iterator[Site]:
-        """The sites for one family of set-ups: those that exist, then a new one if it can be."""
+    def has_image(self, image_id: str) -> bool:
+        """Whether `base` would find this image without a registry."""
+        return False
 
-    def stored(self) -> list[Stored]:
-        """This project's snapshots."""
+    def slots(self, pool_key: str) -> list[Slot]:
+        """List the slots for set-ups that begin alike: those that exist, then a new one."""
 
-    def remove(self, snapshot_id: str) -> bool: ...
+    def reserve(self, slot: Slot) -> bool:
+        """Take the slot for one job or build, if it is free."""
+        return True
+
+    def release(self, slot: Slot) -> None:
+        """Give back a slot that `reserve` took."""
+        return
+
+    def open(self, slot: Slot, job: Job) -> AbstractContextManager[Sandbox]:
+        """Start the job in a reserved slot. When the block ends, nothing of it is left."""
 
     def clear_cache(self, name: str) -> list[str]:
-        """Empty it. Returns its folders that are not ours to empty."""
+        """Empty a cache. Returns its folders that are not ours to empty."""
+        return []
 
-    def sweep(self, *, dry_run: bool = False) -> list[str]:
-        """Remove what dead runs left, and name it."""
-
-    def tidy(self, *, dry_run: bool) -> list[str]:
-        """Remove what is no use to keep between runs or has lost its project, and name it."""
-
-    def close(self) -> None:
-        """Remove whatever is left of this process's own jobs."""
+    def clean(self, what: Garbage, *, dry_run: bool = False) -> list[str]:
+        """Remove one kind of garbage, and name what went."""
+        return []

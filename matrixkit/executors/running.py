@@ -1,4 +1,4 @@
-"""Seeing a launched job through to its end."""
+"""Running a job to its end."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from matrixkit.agent.log import Log
 from matrixkit.agent.stopwatch import Stopwatch
 from matrixkit.agent.supervise import Limits, Stop, supervise
-from matrixkit.executors.protocol import Exit, Running
+from matrixkit.executors.protocol import Exit, Sandbox
 from matrixkit.model.errors import MachineError
 
 
@@ -33,18 +33,20 @@ class Ending:
 
 
 def run_to_completion(
-    running: Running,
+    sandbox: Sandbox,
     log: Log,
     limits: Limits,
     cancel: threading.Event,
     device_state: Callable[[], str],
 ) -> Ending:
+    """Copy the job's output to the log until it ends, or has to be stopped."""
+    process = sandbox.process
     start, printed_start = log.size, log.printed_size
     stopwatch = Stopwatch(limits.clock)
-    if stop := supervise(running, log, limits, cancel, device_state, stopwatch):
+    if stop := supervise(process, log, limits, cancel, device_state, stopwatch):
         return Ending(stop, log, start, printed_start, cancel)
     is_fair = stopwatch.job_clock_is_fair
-    end = running.wait()
+    end = process.wait()
     overran = limits.exceeded(end.seconds, end.longest_silence) if is_fair else None
     return Ending(end, log, start, printed_start, cancel, overran)
 

@@ -107,8 +107,8 @@ def _host_differences(
     recorded = original.host
     try:
         with open_backends(project, note=lambda _: None) as backends:
-            hardware = backends.machine(settings).hardware
-            needs, facts = hardware.resolve(settings), hardware.facts(settings)
+            machine = backends.machine(settings)
+            needs, facts = machine.resolve(settings), machine.facts(settings)
     except MachineError as error:
         # Without devices, the run itself will say what is wrong with the machine.
         if count := recorded.get("device count"):

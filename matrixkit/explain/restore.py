@@ -152,7 +152,7 @@ class Restorer:
     def _has_image(self, settings: Settings, image_id: str) -> bool:
         try:
             with open_backends(self.project, note=lambda _: None) as backends:
-                return backends.machine(settings).has_image(image_id)
+                return backends.machine(settings).executor(containers=True).has_image(image_id)
         except MatrixkitError:
             # The run itself will say what is wrong with the engine.
             return False

@@ -69,10 +69,10 @@ class Bases:
         return self._once.get(key, partial(self._resolve, settings, source))
 
     def _open(self, containers: bool) -> Executor:
-        executor = self._machine.open_executor(containers=containers)
+        executor = self._machine.executor(containers=containers)
         self.opened.append(executor)
         with file_errors():
-            if removed := executor.sweep():
+            if removed := executor.clean("dead_runs"):
                 self._tasks.note(f"removed what killed runs left: {', '.join(removed)}")
             for name in self._clear:
                 for folder in executor.clear_cache(name):

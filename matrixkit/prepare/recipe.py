@@ -63,7 +63,7 @@ class Recipe:
 
     @property
     def pool_key(self) -> str:
-        """Recipes that begin alike are built at the same site, to share what they can."""
+        """Recipes that begin alike are built in the same slots, to share what they can."""
         first = self.layers[0].step if self.layers else None
         return digest(first.run if first else None)
 

@@ -26,6 +26,7 @@ class Placement:
     settings: Settings
     resources: Resources
     outcome: Outcome | None = None
+    machine_name: str = ""
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,8 @@ class RuntimeSelector:
             outcome = Outcome(status=Status.FAILED, cause="script", reason=cell.defect, fix=fix)
         else:
             try:
-                return Placement(cell, settings, self._resolve(settings))
+                resources = self._resolve(settings)
+                return Placement(cell, settings, resources, None, self.machine(settings).name)
             except MachineError as error:
                 outcome = Outcome.of_error(error)
                 if isinstance(error, NoHardwareError) and not self.strict:
@@ -66,11 +68,11 @@ class RuntimeSelector:
         return Placement(cell, settings, Resources(), outcome)
 
     def _resolve(self, settings: Settings) -> Resources:
-        hardware = self.machine(settings).hardware
+        machine = self.machine(settings)
         for step in settings.setup:
             if step.devices:
-                hardware.resolve(settings, step.devices)
-        return hardware.resolve(settings)
+                machine.resolve(settings, step.devices)
+        return machine.resolve(settings)
 
     def _choose(self, cells: Sequence[Cell]) -> int:
         names = [settings.runtime for settings in cells[0].variants]

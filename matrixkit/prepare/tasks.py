@@ -21,8 +21,13 @@ T = TypeVar("T")
 
 
 def backoff(earlier_retries: int) -> float:
-    """Jitter keeps cells that failed together from all coming back at once."""
-    return float(min(60, 2 * 2**earlier_retries) * random.uniform(0.9, 1.1))
+    """The seconds to wait before a retry, before `jitter`."""
+    return float(min(60, 2 * 2**earlier_retries))
+
+
+def jitter() -> float:
+    """A random factor, so that cells that failed together do not all come back at once."""
+    return random.uniform(0.9, 1.1)
 
 
 class Tasks:
@@ -66,7 +71,7 @@ class Tasks:
             except (MachineError, SetupError) as error:
                 if not error.transient or isinstance(error, PreemptedError):
                     raise
-                pause = backoff(retries)
+                pause = backoff(retries) * jitter()
                 self.note(f"{error.problem}; trying again in {duration(pause)}")
                 if self.cancel.wait(pause):
                     raise StoppedError from None

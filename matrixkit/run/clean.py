@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Iterable, Iterator
 
 from matrixkit.backends.protocol import Machine
-from matrixkit.backends.registry import Backends, open_backends
+from matrixkit.backends.registry import BACKENDS, Backends, open_backends
 from matrixkit.executors.running import file_errors
 from matrixkit.model.errors import MachineError, UnavailableError
 from matrixkit.model.settings import Keep
@@ -35,27 +36,29 @@ def clean(
                     yield f"{thing} on {machine.name}"
             except MachineError as error:
                 note(f"{machine.name} was not cleaned: {error.problem}")
-        if zones := _tpu_zones(project):
-            from matrixkit.backends.tpu_vm.janitor import clean_zones
-
-            yield from clean_zones(sorted(zones), note, dry_run=dry_run)
+        for name in _backends_named(project):
+            yield from backends[name].clean(project, dry_run=dry_run)
 
 
-def _tpu_zones(project: Project) -> set[tuple[str, str]]:
-    """Also of runtimes that no cell names, which `--runtime` can choose."""
-    written = (layer.get("tpu_vm") for layer in project.config.runtimes.values())
-    vms = [entry.value({}) for entry in written if entry and not (entry.axes or entry.clears)]
-    named = {(vm["project"], vm["zone"]) for vm in vms if vm.get("project") and vm.get("zone")}
-    used = (s.tpu_vm for cell in project.cells.values() for s in cell.variants if s.tpu_vm)
-    return named | {(vm.project, vm.zone) for vm in used}
+def _backends_named(project: Project) -> list[str]:
+    """List those of the cells, and of the runtimes that only `--runtime` can choose."""
+    names = {settings.backend for cell in project.cells.values() for settings in cell.variants}
+    if sys.platform != "win32":
+        for layer in project.config.runtimes.values():
+            names.update(name for name in BACKENDS if name in layer)
+    return sorted(names)
 
 
 def _other_machines(project: Project, backends: Backends) -> dict[Machine, set[bool]]:
-    """Those that the config names. Any of them may hold a mirror of the source."""
+    """Find the lasting machines that the config names. Any may hold a mirror of the source."""
     found: dict[Machine, set[bool]] = {}
-    for settings in (each for cell in project.cells.values() for each in cell.variants):
-        if not settings.tpu_vm and (machine := backends.machine(settings)) is not backends.local:
-            found.setdefault(machine, {False}).add(settings.in_container)
+    for cell in project.cells.values():
+        for settings in cell.variants:
+            if backends[settings.backend].on_demand:
+                continue
+            machine = backends.machine(settings)
+            if machine is not backends.local:
+                found.setdefault(machine, {False}).add(settings.in_container)
     return found
 
 
@@ -65,10 +68,10 @@ def _clean_machine(
     """`kinds` are those of its executors: with containers, and without."""
     for containers in kinds:
         try:
-            executor = machine.open_executor(containers=containers)
+            executor = machine.executor(containers=containers)
         except UnavailableError as error:
             note(f"containers and images were not looked at: {error.problem}")
             continue
-        yield from executor.sweep(dry_run=retention.dry_run)
-        yield from retention.prune_snapshots(executor, machine.leases)
-        yield from executor.tidy(dry_run=retention.dry_run)
+        yield from executor.clean("dead_runs", dry_run=retention.dry_run)
+        yield from retention.prune_snapshots(executor, machine)
+        yield from executor.clean("unused", dry_run=retention.dry_run)

@@ -49,7 +49,9 @@ class RunContext:
             wake=partial(self.workers.post, lambda: None),
         )
         self.backends = Backends(context)
-        self.stations: dict[Machine, MachineState] = {}
+        # Now, so that a lock folder that cannot be used stops the run before it has a record.
+        _ = self.backends.local
+        self.machine_states: dict[Machine, MachineState] = {}
         self._lock = options.replay.pins if options.replay else read_lock(project.root)
         self.sources = Sources(Repositories(project.root, project.state / "git"), self._own_tree)
         self.models = Models(host_environment, self._lock, self.tasks)
@@ -60,10 +62,10 @@ class RunContext:
         assert self.project.source
         return work_tree(self.project.source, self.record.plan.origin.commit)
 
-    def station(self, settings: Settings) -> MachineState:
+    def machine_state(self, settings: Settings) -> MachineState:
         machine = self.backends.machine(settings)
-        if machine not in self.stations:
-            self.stations[machine] = MachineState(
+        if machine not in self.machine_states:
+            self.machine_states[machine] = MachineState(
                 machine,
                 self.options,
                 self._lock,
@@ -72,4 +74,4 @@ class RunContext:
                 self.workers,
                 self.emit,
             )
-        return self.stations[machine]
+        return self.machine_states[machine]

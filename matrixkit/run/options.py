@@ -5,18 +5,35 @@ from __future__ import annotations
 from dataclasses import dataclass
 from enum import Enum
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol
 
 if TYPE_CHECKING:
+    import threading
+
+    from matrixkit.agent.masking import Secrets
     from matrixkit.config.lock import Lock
+    from matrixkit.executors.protocol import Sandbox
+    from matrixkit.model.result import Outcome
+    from matrixkit.model.shell import Script
     from matrixkit.record.store import RunStore
-    from matrixkit.run.debug_shell import DebugShell
     from matrixkit.source.tree import Tree
 
 
 class ShellMode(Enum):
     INSTEAD = "--shell"
     ON_FAILURE = "--shell-on-failure"
+
+
+class DebugShell(Protocol):
+    def visit(
+        self,
+        sandbox: Sandbox,
+        script: Script,
+        after: Outcome | None,
+        hidden: Secrets,
+        cancel: threading.Event,
+    ) -> None:
+        """Let the user into a cell. Returns when the shell ends, or soon after `cancel` is set."""
 
 
 @dataclass(frozen=True)
@@ -41,5 +58,4 @@ class RunOptions:
     # For runs that are not to be among the project's own.
     store: RunStore | None = None
     shell: ShellMode | None = None
-    # Who uses that shell.
     debug_shell: DebugShell | None = None

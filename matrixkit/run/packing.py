@@ -41,8 +41,7 @@ def in_order(
     pools: dict[Hashable, list[int]] = defaultdict(list)
     for place, placement in enumerate(ordered):
         if placement.resources.choices:
-            settings = placement.settings
-            pools[settings.ssh, settings.tpu_vm, placement.resources.choices].append(place)
+            pools[placement.machine_name, placement.resources.choices].append(place)
     for places in pools.values():
         rivals = [ordered[place] for place in places]
         devices = len(rivals[0].resources.choices)

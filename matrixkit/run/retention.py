@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
-from matrixkit.backends.protocol import Leases
+from matrixkit.backends.protocol import Machine
 from matrixkit.executors.protocol import Executor, Stored, children_first
 from matrixkit.model.settings import Keep
 from matrixkit.record.history import Entry, History
@@ -33,11 +33,11 @@ class Retention:
             store.remove(run_id)
         return [f"run {run_id}" for run_id in surplus]
 
-    def prune_snapshots(self, executor: Executor, leases: Leases) -> list[str]:
-        stored = executor.stored()
-        spare = {*leases.snapshots_in_use(), *(entry.snapshot for entry in self.last_passes)}
+    def prune_snapshots(self, executor: Executor, machine: Machine) -> list[str]:
+        stored = executor.snapshots.entries()
+        spare = {*machine.pinned(), *(entry.snapshot for entry in self.last_passes)}
         surplus = children_first(surplus_snapshots(stored, self.keep.snapshots, spare))
-        gone = [each.id for each in surplus if self.dry_run or executor.remove(each.id)]
+        gone = [each.id for each in surplus if self.dry_run or executor.snapshots.remove(each.id)]
         return [f"snapshot {each[7:19] if each.startswith('sha256:') else each}" for each in gone]
 
 

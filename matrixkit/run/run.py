@@ -9,6 +9,7 @@ from concurrent.futures import Future, wait
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -20,7 +21,6 @@ from matrixkit.model.result import Outcome, Result
 from matrixkit.model.settings import Settings
 from matrixkit.plan.project import ProjectContext
 from matrixkit.plan.selection import Selection
-from matrixkit.prepare.bases import Once
 from matrixkit.prepare.host_environment import HostEnvironment
 from matrixkit.prepare.patching import EarlierSources
 from matrixkit.prepare.recipe import Recipes
@@ -33,7 +33,6 @@ from matrixkit.record.store import RunStore
 from matrixkit.record.uncommitted import store_source
 from matrixkit.record.writer import RecordWriter
 from matrixkit.run.context import RunContext
-from matrixkit.run.leftovers import sweep_host
 from matrixkit.run.options import Replay, RunOptions
 from matrixkit.run.retention import Retention
 from matrixkit.run.scheduler import Scheduler
@@ -150,8 +149,11 @@ class Run:
         self._end_all(
             [cell.id for cell in self._cells], Outcome.cancelled(self._abort_reason or why)
         )
-        opened = [each for station in context.stations.values() for each in station.bases.opened]
-        self._await([*(in_worker(executor.close) for executor in opened), *self._storing])
+        last_steps: list[Future[Any]] = [*self._storing]
+        for machine_state in context.machine_states.values():
+            for executor in machine_state.bases.opened:
+                last_steps.append(in_worker(partial(executor.clean, "this_run")))
+        self._await(last_steps)
         self._await_storing()
         record = self._record.finish(interrupted=self.was_interrupted)
         self._store.touch(record.plan.run_id)
@@ -170,10 +172,10 @@ class Run:
         context = self._context
         for text in context.options.replay.notes if context.options.replay else ():
             self.note(text)
-        sweep_host(context.backends.local, context.project.state, self.note)
+        self._clean_host_slots()
         selector = RuntimeSelector(
             context.backends.machine,
-            find_base=partial(self._look_for_base, Once()),
+            find_base=self._look_for_base,
             note=context.tasks.note,
             strict=context.options.require_hardware or in_ci(),
         )
@@ -181,10 +183,9 @@ class Run:
         starting = [
             placement for placement in self._placements.values() if placement.outcome is None
         ]
-        context.backends.expect({placement.cell.id: placement.settings for placement in starting})
         for placement in starting:
             context.host_environment.require_secrets(placement.cell.id, placement.settings)
-            _check_models(placement)
+            self._check_models(placement)
         if not context.options.replay and context.project.source:
             # Before the copying that one of them may be about.
             for warning in context.project.source.warnings:
@@ -202,16 +203,39 @@ class Run:
             context.tasks.note(caveat)
         earlier = EarlierSources(context.project.state / "sources", len(starting))
         return Scheduler(
-            context, Recipes(context.sources, context.host_environment, earlier), self._history
+            context,
+            Recipes(context.sources, context.host_environment, earlier),
+            self._history,
+            starting,
         )
 
-    def _look_for_base(self, once: Once, settings: Settings) -> object:
-        if vm := settings.tpu_vm:
-            from matrixkit.backends.tpu_vm.cloud import Zone
+    def _clean_host_slots(self) -> None:
+        """Remove what the host cells of killed runs wrote, whichever cells this run has."""
+        # A project without host cells does not pay for importing their executor.
+        if not (self._context.project.state / "host").is_dir():
+            return
+        executor = self._context.backends.local.executor(containers=False)
+        if removed := executor.clean("dead_runs"):
+            self.note(f"removed what killed runs left: {', '.join(removed)}")
 
-            # Only the client and credentials: waiting for a VM here would hold up every cell.
-            return once.get(Zone, partial(Zone, vm.project, vm.zone))
-        return self._context.station(settings).bases.base(settings, self._context.sources.own.files)
+    def _look_for_base(self, settings: Settings) -> None:
+        """Raise UnavailableError if the engine or the image cannot be had."""
+        context = self._context
+        bases = context.machine_state(settings).bases
+        if context.backends[settings.backend].on_demand:
+            # Waiting here for the machine itself would hold up every cell.
+            bases.executor(settings)
+        else:
+            bases.base(settings, context.sources.own.files)
+
+    def _check_models(self, placement: Placement) -> None:
+        settings = placement.settings
+        if settings.models and not self._context.backends[settings.backend].shares_hub_cache:
+            raise UsageError(
+                f"{placement.cell.id} has models, and matrixkit cannot fetch them to "
+                f"{placement.machine_name}",
+                "clear models there, and download them in a set-up step, into its own Hub cache",
+            )
 
     def _store_source(self, tree: Tree) -> None:
         try:
@@ -241,15 +265,15 @@ class Run:
         last_passes = self._history.last_passes(cell.id for cell in project.cells)
         retention = Retention(project.keep, last_passes, self._history)
         retention.prune_runs(self._store, spare=[self._record.plan.run_id])
-        for station in self._context.stations.values():
+        for machine_state in self._context.machine_states.values():
             with suppress(MatrixkitError):
-                for executor in station.bases.opened:
-                    retention.prune_snapshots(executor, station.leases)
+                for executor in machine_state.bases.opened:
+                    retention.prune_snapshots(executor, machine_state.machine)
 
     def _close_machines(self) -> None:
-        self._await([in_worker(machine.close) for machine in self._context.backends.machines])
+        self._await([in_worker(self._context.backends.close)])
 
-    def _await(self, last_steps: list[Future[None]]) -> None:
+    def _await(self, last_steps: list[Future[Any]]) -> None:
         # What the cells have left of their time to wind down can go to deleting a rented machine.
         spare = self._interrupted_at + 4 - time.monotonic()
         wait(last_steps, max(0.8, spare) if self.was_interrupted else 10)
@@ -262,17 +286,6 @@ def _plan(
     origin = replace(origin, commit=replay.tree.commit) if replay else origin
     plan = Plan.of(selection, run_id, now, origin)
     return replace(plan, pools=dict(project.pools), replay_of=replay.of_run if replay else None)
-
-
-def _check_models(placement: Placement) -> None:
-    """They are fetched into this machine's Hub cache, which a board does not see."""
-    settings = placement.settings
-    if settings.models and (settings.ssh or settings.tpu_vm):
-        where = settings.ssh.host if settings.ssh else "a TPU VM"
-        raise UsageError(
-            f"{placement.cell.id} has models, and matrixkit cannot fetch them to {where}",
-            "clear models there, and download them in a set-up step, into the board's Hub cache",
-        )
 
 
 def _check_caches(project: ProjectContext, names: Sequence[str]) -> None:

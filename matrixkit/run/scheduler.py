@@ -1,315 +1,347 @@
-"""The one owner of a run's state. Workers do what blocks, and send back what happened."""
+"""The one owner of a run's state. It turns what happens into events, and performs the actions.
+
+`state.transition` decides what becomes of each cell. Workers do whatever blocks.
+"""
 
 from __future__ import annotations
 
+import heapq
+import itertools
+import logging
 import time
-from collections.abc import Callable, Hashable, Sequence
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Sequence
 from concurrent.futures import Future
-from contextlib import suppress
 from functools import partial
 
 from msgspec.structs import replace
 
-from matrixkit.backends.lock_folder import lock_folder_fault
-from matrixkit.backends.protocol import Queueing
+from matrixkit.backends.protocol import AllocationRequest
 from matrixkit.backends.resources import Allocation
-from matrixkit.executors import strays
 from matrixkit.executors.running import file_fault
 from matrixkit.judge.quarantine import under_quarantine
-from matrixkit.model.errors import MachineError, MatrixkitError, PreemptedError
+from matrixkit.model.errors import MatrixkitError, PreemptedError
 from matrixkit.model.events import CellFinished, CellFinishing, CellRetrying
 from matrixkit.model.result import Attempt, Outcome, Result, Status
-from matrixkit.prepare.builder import Seat
+from matrixkit.model.settings import Settings
 from matrixkit.prepare.recipe import Recipes
 from matrixkit.prepare.runtimes import Placement
+from matrixkit.prepare.tasks import jitter
 from matrixkit.record.history import History
+from matrixkit.run import state
 from matrixkit.run.attempt import AttemptRunner, outcome_of
 from matrixkit.run.context import RunContext
-from matrixkit.run.device_queue import Claim
+from matrixkit.run.device_queue import QueuedJob
 from matrixkit.run.machine_state import MachineState
 from matrixkit.run.packing import in_order
-from matrixkit.run.progress import Progress
+from matrixkit.run.scheduled_cell import ScheduledCell
 from matrixkit.run.snapshot_builds import Preparation, SnapshotBuilds
+from matrixkit.run.state import State
 
-# With the last look for containers and the summary, this keeps an ending within 7 s.
-_WIND_DOWN_SECONDS = 4.8
-# Most cells are cleared away sooner than this, and then end before the next one starts.
-_FINISHING_SECONDS = 0.1
+_log = logging.getLogger(__name__)
 
 
 class Scheduler:
-    def __init__(self, context: RunContext, recipes: Recipes, history: History) -> None:
+    def __init__(
+        self, context: RunContext, recipes: Recipes, history: History, cells: Iterable[Placement]
+    ) -> None:
+        """`cells` are all that the run may start, in however many calls of `run`."""
         self._context = context
         self._recipes = recipes
         self._history = history
         self._limit = context.options.max_parallel or context.project.max_parallel
-        self._supplies: dict[MachineState, SnapshotBuilds] = {}
-        self._waiting: dict[str, Progress] = {}
-        self._running: dict[str, Progress] = {}
-        self._pausing: dict[Progress, float] = {}
-        # When each cell that has passed, and is being cleared away, gives up its lease.
-        self._finishing: dict[Progress, float] = {}
-        # Why cells that depend on a sick part of the machine are not started.
-        self._sick: dict[tuple[str, Hashable], str] = {}
+        self._builds: dict[MachineState, SnapshotBuilds] = {}
+        # Every cell that is not DONE.
+        self._cells: dict[str, ScheduledCell] = {}
+        # The cells that have a worker, which are those that count toward the limit.
+        self._working: set[ScheduledCell] = set()
+        # A heap of deadlines, each with a cell's id.
+        self._timers: list[tuple[float, str]] = []
+        self._arrivals = itertools.count()
+        # What becomes of the cells that depend on each unhealthy part of a machine.
+        self._unhealthy: dict[tuple[str, Hashable], Outcome] = {}
+        self._cancelled_at: float | None = None
         self.stop_reason = "the run was interrupted"
+        # By back end, and then by cell.
+        self._remaining: dict[str, dict[str, Settings]] = defaultdict(dict)
+        for each in cells:
+            self._remaining[each.settings.backend][each.cell.id] = each.settings
+        for backend, remaining in self._remaining.items():
+            context.backends[backend].expect(remaining.values())
 
     def run(self, cells: Sequence[Placement]) -> None:
         """Returns when each of the cells has a result."""
-        context = self._context
+        workers = self._context.workers
+        self._cancelled_at = None
         self._admit(cells)
-        while (self._waiting or self._running) and not context.cancel.is_set():
-            self._advance()
-            context.workers.handle_mail()
-        if context.cancel.is_set():
-            self._wind_down()
-        for station in self._supplies:
-            with suppress(OSError):
-                station.leases.publish()
+        self._notice_cancel()
+        while self._cells or self._waits_for_stopped_builds():
+            self._fire_timers()
+            if not self._context.cancel.is_set():
+                self._advance_machines()
+            workers.handle_messages()
+            self._notice_cancel()
+        # So that other runs see the last releases.
+        for machine_state in self._builds:
+            machine_state.queue.grant()
 
-    def _admit(self, cells: Sequence[Placement]) -> None:
+    def _admit(self, placements: Sequence[Placement]) -> None:
         expected = {
-            p.cell.id: self._history.seconds(p.cell.id, p.settings.runtime_name) for p in cells
+            each.cell.id: self._history.seconds(each.cell.id, each.settings.runtime_name)
+            for each in placements
         }
-        for placement, weight in in_order(cells, expected, self._limit):
+        for placement, weight in in_order(placements, expected, self._limit):
+            cell_id, settings = placement.cell.id, placement.settings
             if placement.outcome:
-                runtime = None if placement.cell.never_starts else placement.settings.runtime_name
+                runtime = None if placement.cell.never_starts else settings.runtime_name
                 self._report(
-                    placement,
-                    Result(id=placement.cell.id, outcome=placement.outcome, runtime=runtime),
+                    settings, Result(id=cell_id, outcome=placement.outcome, runtime=runtime)
                 )
                 continue
-            station = self._context.station(placement.settings)
-            preparation = self._preparation(placement, station)
-            self._wait(
-                Progress(placement, station, preparation, expected[placement.cell.id], weight)
+            run, actions = state.begin(settings.retries, settings.infra_retries)
+            machine_state = self._context.machine_state(settings)
+            preparation = self._preparation(placement, machine_state)
+            rank = (-weight, next(self._arrivals))
+            cell = ScheduledCell(
+                placement, run, machine_state, preparation, expected[cell_id], rank
             )
+            self._cells[cell_id] = cell
+            self._perform(cell, actions)
+            self._check_health(cell)
 
-    def _preparation(self, placement: Placement, station: MachineState) -> Preparation:
-        recipe = self._recipes.of(placement.cell, placement.settings, placement.resources.count)
-        return self._supply(station).preparation(recipe)
-
-    def _supply(self, station: MachineState) -> SnapshotBuilds:
-        if station not in self._supplies:
-            self._supplies[station] = SnapshotBuilds(
-                station.bases,
+    def _preparation(self, placement: Placement, machine_state: MachineState) -> Preparation:
+        if machine_state not in self._builds:
+            self._builds[machine_state] = SnapshotBuilds(
+                machine_state.bases,
                 self._context.models,
-                station.builder,
+                machine_state.build_context,
                 self._context.sources.own.files,
                 self._context.workers,
-                could_start=self._lacks_only_a_seat,
-                failed=self._preparation_failed,
+                lacks_only_a_slot=self._lacks_only_a_slot,
+                on_prepared=self._prepared,
+                on_failed=self._preparation_failed,
             )
-        return self._supplies[station]
+        recipe = self._recipes.of(placement.cell, placement.settings, placement.resources.count)
+        return self._builds[machine_state].preparation(recipe)
 
-    def _advance(self) -> None:
-        for progress, until in list(self._pausing.items()):
-            if time.monotonic() >= until:
-                del self._pausing[progress]
-                self._move_if_gone(progress)
-                self._wait(progress)
-        for progress, until in list(self._finishing.items()):
-            if time.monotonic() >= until:
-                del self._finishing[progress]
-                progress.station.leases.release(progress.id)
-                self._context.emit(CellFinishing(progress.id))
-        for station, supply in list(self._supplies.items()):
+    def _advance_machines(self) -> None:
+        for machine_state, builds in list(self._builds.items()):
             try:
-                supply.advance()
+                builds.advance()
+                machine_state.queue.grant()
             except OSError as error:
-                station.waitlist.give_up(file_fault(error))
-            try:
-                station.waitlist.grant()
-            except OSError as error:
-                station.waitlist.give_up(lock_folder_fault(error))
-            except MachineError as error:
-                station.waitlist.give_up(error)
-            station.withholding.advance()
+                for cell in list(self._cells.values()):
+                    if cell.machine_state is machine_state:
+                        self._cannot_start(cell, file_fault(error))
 
-    def _wait(self, progress: Progress) -> None:
-        self._waiting[progress.id] = progress
-        if reason := self._sickness(progress):
-            self._finish(progress, Outcome.cancelled(reason))
-            return
-        placement = progress.placement
-        progress.preparation.waiting[progress.id] = progress.seconds or 0.0
-        progress.claim = Claim(
-            name=progress.id,
-            resources=placement.resources,
-            line=(progress.preparation, placement.resources, placement.settings.busy_timeout),
-            can_start=lambda: self._has_room(progress) and progress.preparation.has_seat(),
-            start=partial(self._start, progress),
-            give_up=partial(self._cannot_start, progress),
-            weight=progress.weight,
-            seconds=progress.seconds,
-            busy_timeout=placement.settings.busy_timeout,
-            in_container=placement.settings.in_container,
-        )
-        progress.station.waitlist.add(progress.claim)
-
-    def _has_room(self, progress: Progress) -> bool:
+    def _has_room(self, cell: ScheduledCell) -> bool:
+        """Whether the run's own limits let the cell start now."""
+        machine_state = cell.machine_state
         if self._context.cancel.is_set():
             return False
-        station = progress.station
-        if (
-            progress.placement.settings.in_container
-            and time.monotonic() < station.engine_rests_until
-        ):
+        is_resting = time.monotonic() < machine_state.engine_rests_until
+        if is_resting and cell.placement.settings.in_container:
             return False
         if self._limit is not None:
-            return len(self._running) < self._limit
-        there = (each for each in self._running.values() if each.station is station)
-        on_cpus = sum(not each.placement.resources.choices for each in there)
-        return bool(progress.placement.resources.choices) or on_cpus < station.machine.cpus
+            return len(self._working) < self._limit
+        if cell.placement.resources.choices:
+            return True
+        there = [each for each in self._working if each.machine_state is machine_state]
+        without_devices = sum(not each.placement.resources.choices for each in there)
+        return without_devices < machine_state.machine.max_jobs
 
-    def _lacks_only_a_seat(self, preparation: Preparation) -> bool:
-        first = self._waiting[next(iter(preparation.waiting))]
-        return self._has_room(first) and first.station.waitlist.is_worth_queueing(
-            first.placement.resources
-        )
+    def _lacks_only_a_slot(self, preparation: Preparation) -> bool:
+        first = self._cells[next(iter(preparation.waiting))]
+        has_devices = first.machine_state.queue.leaves_room_for(first.placement.resources)
+        return has_devices and self._has_room(first)
 
-    def _start(self, progress: Progress, held: Allocation) -> None:
-        context = self._context
-        if (seat := progress.preparation.take_seat()) is None:
-            # Another run in this checkout took the slot a moment ago.
-            progress.station.leases.release(progress.id)
-            self._wait(progress)
+    def _waits_for_stopped_builds(self) -> bool:
+        """Whether set-up steps still have time to end, after the run was cancelled."""
+        if self._cancelled_at is None or not self._context.workers.active:
+            return False
+        return time.monotonic() < self._cancelled_at + state.STOP_SECONDS
+
+    # What happens, as events.
+
+    def _send(self, cell: ScheduledCell, event: state.Event) -> None:
+        before = cell.run.state
+        cell.run, actions = state.transition(cell.run, event, time.monotonic())
+        _log.debug("%s: %s, %s -> %s", cell.id, type(event).__name__, before, cell.run.state)
+        self._perform(cell, actions)
+
+    def _notice_cancel(self) -> None:
+        if self._cancelled_at is not None or not self._context.cancel.is_set():
             return
-        self._leave_queue(progress)
-        self._running[progress.id] = progress
-        progress.snapshot = seat.snapshot.id
-        runner = AttemptRunner(
-            machine=progress.station.machine,
-            host_environment=context.host_environment,
-            record=context.record,
-            cancel=context.cancel,
-            placement=progress.placement,
-            number=len(progress.attempts) + 1,
-            seat=seat,
-            preparation=progress.preparation,
-            held=held,
-            options=context.options,
-            is_final=progress.failures >= progress.placement.settings.retries,
-            emit=context.emit,
-            judged=lambda so_far: context.workers.post(
-                partial(self._judged, progress, seat, so_far)
-            ),
-        )
-        progress.under_way = runner.begun()
-        left: list[strays.Stray] = []
-        work = partial(_noting_strays, runner.start(), left)
-        context.workers.start(work, partial(self._attempt_ended, progress, seat, left))
+        self._cancelled_at = time.monotonic()
+        event = state.Cancelled(Outcome.cancelled(self.stop_reason))
+        for cell in list(self._cells.values()):
+            self._send(cell, event)
 
-    def _judged(self, progress: Progress, seat: Seat, attempt: Attempt) -> None:
-        """After a pass, artifacts and a large container can take minutes, which need no device."""
-        progress.under_way = attempt
-        # On the host, the next cell would wait for the slot in any case.
-        is_ours = seat.site.shared and not isinstance(progress.station.machine, Queueing)
-        if attempt.outcome.status.is_pass and is_ours and progress.placement.resources.names:
-            self._finishing[progress] = time.monotonic() + _FINISHING_SECONDS
+    def _fire_timers(self) -> None:
+        while self._timers and self._timers[0][0] <= time.monotonic():
+            _, cell_id = heapq.heappop(self._timers)
+            if cell_id in self._cells:
+                self._send(self._cells[cell_id], state.TimerDue())
 
-    def _attempt_ended(
-        self, progress: Progress, seat: Seat, left: list[strays.Stray], future: Future[Attempt]
-    ) -> None:
-        seat.site.release()
-        self._finishing.pop(progress, None)
-        if progress.under_way and progress.under_way.outcome.status.is_pass:
-            # It was seen to end, whatever became of its container's files.
-            left = []
-        progress.station.withholding.release(progress.id, progress.placement.resources, left)
-        if self._running.pop(progress.id, None) is None:
-            return
-        progress.attempts.append(attempt := future.result())
-        outcome = attempt.outcome
-        pause = progress.pause_before_retry()
-        if outcome.status is Status.CANCELLED:
-            self._finish(progress, Outcome.cancelled(self.stop_reason))
-        elif outcome.status is Status.ERROR and (reason := self._sickness(progress)):
-            self._finish(progress, Outcome.cancelled(reason))
-        elif pause is not None and not self._context.cancel.is_set():
-            self._context.emit(CellRetrying(progress.id, attempt))
-            self._waiting[progress.id] = progress
-            self._pausing[progress] = time.monotonic() + pause
-            if outcome.cause == "daemon":
-                progress.station.engine_rests_until = self._pausing[progress]
-        else:
-            self._finish(progress, outcome)
-            if progress.found_a_sick_machine():
-                self._stop_dependents(progress, outcome)
-
-    def _sickness(self, progress: Progress) -> str | None:
-        if not self._sick:
-            return None
-        return next(filter(None, map(self._sick.get, progress.dependencies().items())), None)
-
-    def _stop_dependents(self, progress: Progress, outcome: Outcome) -> None:
-        shared = progress.dependencies()
-        part = outcome.cause if outcome.cause in shared else "device"
-        self._sick[part, shared[part]] = f"stopped by the {outcome.cause} error of {progress.id}"
-        for other in list(self._waiting.values()):
-            if reason := self._sickness(other):
-                self._finish(other, Outcome.cancelled(reason))
+    def _prepared(self, preparation: Preparation) -> None:
+        for cell_id in list(preparation.waiting):
+            self._send(self._cells[cell_id], state.Prepared())
 
     def _preparation_failed(self, preparation: Preparation, error: BaseException) -> None:
-        for progress in list(self._waiting.values()):
-            if progress.preparation is preparation:
-                self._cannot_start(progress, error)
+        self._notice_cancel()
+        for cell in list(self._cells.values()):
+            if cell.preparation is preparation:
+                self._cannot_start(cell, error)
 
-    def _cannot_start(self, progress: Progress, error: BaseException) -> None:
-        self._leave_queue(progress)
-        if isinstance(error, PreemptedError) and self._move_if_gone(progress):
-            self._wait(progress)
+    def _cannot_start(self, cell: ScheduledCell, error: BaseException) -> None:
+        if cell.run.state not in state.WAITING:
             return
-        outcome = outcome_of(error)
-        if outcome.status is Status.CANCELLED:
-            outcome = Outcome.cancelled(self.stop_reason)
-        self._finish(progress, outcome, error.log if isinstance(error, MatrixkitError) else None)
+        if isinstance(error, PreemptedError):
+            replacement = self._context.machine_state(cell.placement.settings)
+            if replacement is not cell.machine_state:
+                self._send(cell, state.MachineReplaced())
+                return
+        setup_log = error.log if isinstance(error, MatrixkitError) else None
+        self._send(cell, state.CannotStart(outcome_of(error), setup_log))
 
-    def _move_if_gone(self, progress: Progress) -> bool:
-        """Whether its machine has been replaced. Set-up starts again on the new one."""
-        station = self._context.station(progress.placement.settings)
-        if station is progress.station:
-            return False
-        progress.station = station
-        progress.preparation = self._preparation(progress.placement, station)
-        return True
+    def _allocated(self, cell: ScheduledCell, allocation: Allocation) -> None:
+        prepared = cell.preparation.reserve_slot()
+        if prepared is None:
+            # Another run in this checkout took the slot a moment ago.
+            cell.machine_state.queue.release(cell.id)
+            self._enqueue(cell)
+            return
+        cell.runner = AttemptRunner(
+            context=self._context,
+            machine=cell.machine_state.machine,
+            placement=cell.placement,
+            preparation=cell.preparation,
+            prepared=prepared,
+            allocation=allocation,
+            number=len(cell.run.attempts) + 1,
+            is_final=len(cell.run.failures) >= cell.run.retries,
+            on_judged=lambda attempt: self._context.workers.post(
+                partial(self._judged, cell, attempt)
+            ),
+        )
+        self._send(cell, state.Allocated(cell.runner.unjudged()))
 
-    def _wind_down(self) -> None:
-        deadline = time.monotonic() + _WIND_DOWN_SECONDS
-        stopped = Outcome.cancelled(self.stop_reason)
-        for progress in list(self._waiting.values()):
-            self._finish(progress, stopped)
-        while self._context.workers.active and time.monotonic() < deadline:
-            self._context.workers.handle_mail()
-        # Their leases are not released, so other runs give their work time to end.
-        for progress in self._running.values():
-            self._report(progress.placement, progress.abandon(stopped))
-        self._running.clear()
+    def _judged(self, cell: ScheduledCell, attempt: Attempt) -> None:
+        assert cell.runner
+        # On the host, the next cell would wait for the slot in any case.
+        frees_nothing = cell.runner.prepared.slot.exclusive or not cell.placement.resources.names
+        self._send(cell, state.Judged(attempt, may_release_early=not frees_nothing))
 
-    def _leave_queue(self, progress: Progress) -> None:
-        self._waiting.pop(progress.id, None)
-        self._pausing.pop(progress, None)
-        progress.preparation.waiting.pop(progress.id, None)
-        if progress.claim:
-            progress.station.waitlist.remove(progress.claim)
-            progress.claim = None
+    def _closed(self, cell: ScheduledCell, future: Future[Attempt]) -> None:
+        runner = cell.runner
+        assert runner
+        runner.prepared.executor.release(runner.prepared.slot)
+        self._working.discard(cell)
+        # The attempt may have seen the cancellation first.
+        self._notice_cancel()
+        attempt = future.result()
+        self._send(cell, state.Closed(attempt, jitter()))
+        part = _unhealthy_part(attempt)
+        if part and cell.run.state is State.DONE:
+            reason = f"stopped by the {attempt.outcome.cause} error of {cell.id}"
+            self._unhealthy.setdefault((part, cell.dependencies()[part]), Outcome.cancelled(reason))
+            for other in list(self._cells.values()):
+                self._check_health(other)
+        elif part == "daemon" and cell.run.deadline:
+            cell.machine_state.engine_rests_until = cell.run.deadline
 
-    def _finish(self, progress: Progress, outcome: Outcome, log: str | None = None) -> None:
-        self._leave_queue(progress)
-        self._report(progress.placement, progress.result(outcome, log))
+    def _check_health(self, cell: ScheduledCell) -> None:
+        if not self._unhealthy:
+            return
+        for dependency in cell.dependencies().items():
+            if dependency in self._unhealthy:
+                self._send(cell, state.Unhealthy(self._unhealthy[dependency]))
+                return
 
-    def _report(self, placement: Placement, result: Result) -> None:
+    # What the state machine asks for.
+
+    def _perform(self, cell: ScheduledCell, actions: list[state.Action]) -> None:
+        context = self._context
+        for action in actions:
+            match action:
+                case state.Prepare():
+                    self._prepare(cell)
+                case state.Enqueue():
+                    self._enqueue(cell)
+                case state.Withdraw():
+                    cell.preparation.waiting.pop(cell.id, None)
+                    cell.machine_state.queue.withdraw(cell.id)
+                case state.Start():
+                    assert cell.runner
+                    self._working.add(cell)
+                    context.workers.start(cell.runner.run, partial(self._closed, cell))
+                case state.Release(processes_are_gone):
+                    assert cell.runner
+                    strays = [] if processes_are_gone else cell.runner.strays
+                    cell.machine_state.queue.release(cell.id, strays)
+                case state.SetTimer(deadline):
+                    heapq.heappush(self._timers, (deadline, cell.id))
+                case state.AnnounceFinishing():
+                    context.emit(CellFinishing(cell.id))
+                case state.AnnounceRetry(attempt):
+                    context.emit(CellRetrying(cell.id, attempt))
+                case state.Finish(outcome, setup_log):
+                    del self._cells[cell.id]
+                    self._report(cell.placement.settings, cell.result(outcome, setup_log))
+
+    def _prepare(self, cell: ScheduledCell) -> None:
+        machine_state = self._context.machine_state(cell.placement.settings)
+        if machine_state is not cell.machine_state:
+            cell.machine_state = machine_state
+            cell.preparation = self._preparation(cell.placement, machine_state)
+        cell.preparation.waiting[cell.id] = cell.seconds or 0.0
+        if cell.preparation.slots:
+            self._send(cell, state.Prepared())
+
+    def _enqueue(self, cell: ScheduledCell) -> None:
+        settings, resources = cell.placement.settings, cell.placement.resources
+        cell.preparation.waiting[cell.id] = cell.seconds or 0.0
+        request = AllocationRequest(
+            cell.id,
+            resources,
+            group=(cell.preparation, resources, settings.busy_timeout),
+            seconds=cell.seconds,
+            busy_timeout=settings.busy_timeout,
+            in_container=settings.in_container,
+        )
+        job = QueuedJob(
+            request,
+            cell.rank,
+            can_start=lambda: self._has_room(cell) and cell.preparation.has_free_slot(),
+            start=partial(self._allocated, cell),
+            refuse=partial(self._cannot_start, cell),
+        )
+        cell.machine_state.queue.add(job)
+
+    def _report(self, settings: Settings, result: Result) -> None:
         context = self._context
         plan = context.record.plan
-        result = under_quarantine(result, placement.settings.quarantine, plan.started)
+        result = under_quarantine(result, settings.quarantine, plan.started)
         result = replace(result, machine=result.machine or plan.origin.machine, run_id=plan.run_id)
-        result = result if plan.replay_of else self._history.with_past(result)
+        if not plan.replay_of:
+            result = self._history.with_past(result)
         context.emit(CellFinished(context.record.add(result)))
-        context.backends.finished(result.id)
+        remaining = self._remaining[settings.backend]
+        if remaining.pop(result.id, None):
+            context.backends[settings.backend].expect(remaining.values())
         if context.options.fail_fast and result.is_red and not context.cancel.is_set():
             self.stop_reason = f"stopped by -x after {result.id}"
             context.cancel.set()
 
 
-def _noting_strays(work: Callable[[], Attempt], left: list[strays.Stray]) -> Attempt:
-    with strays.collected_in(left):
-        return work()
+def _unhealthy_part(attempt: Attempt) -> str | None:
+    """Name the part of the machine that would end other cells as it ended this attempt."""
+    outcome = attempt.outcome
+    if outcome.cause == "daemon" and outcome.transient:
+        return "daemon"
+    if outcome.cause == "device" and outcome.status is Status.ERROR and not outcome.transient:
+        # Also when the engine could not attach them, and nothing ran.
+        return "device" if attempt.devices else None
+    if outcome.sick:
+        return "preflight" if outcome.cause == "preflight" else "device"
+    return None

@@ -52,7 +52,7 @@ def until_stopped(work: Callable[[], T], stop: threading.Event, grace: float) ->
 class Workers:
     def __init__(self) -> None:
         # SimpleQueue.get waits for ever if a signal's handler outlasts its time limit.
-        self._mail: Queue[Callable[[], None]] = Queue()
+        self._messages: Queue[Callable[[], None]] = Queue()
         self._unfinished: set[Future[Any]] = set()
 
     @property
@@ -74,12 +74,12 @@ class Workers:
 
     def post(self, message: Callable[[], None]) -> None:
         """From any thread."""
-        self._mail.put(message)
+        self._messages.put(message)
 
-    def handle_mail(self) -> None:
+    def handle_messages(self) -> None:
         """Wait a tick for a message, then handle all that have come."""
         deadline = time.monotonic() + TICK
         with suppress(Empty):
-            self._mail.get(timeout=TICK)()
+            self._messages.get(timeout=TICK)()
             while time.monotonic() < deadline + TICK:
-                self._mail.get_nowait()()
+                self._messages.get_nowait()()

@@ -68,7 +68,9 @@ class DockerRun:
         self.notes.append(f"It leaves any files that the image has in {cell.settings.workspace}.")
         self._gpu_count: str | None = None
         self._resources = self._find_needs()
-        self._held = Allocation(self._resources.choices[: self._resources.count])
+        self._allocation = Allocation(
+            cell.id, self._resources, self._resources.choices[: self._resources.count]
+        )
         self.command = self._command()
 
     def _command(self) -> str:
@@ -117,7 +119,7 @@ class DockerRun:
     def _job(self) -> Job:
         settings, host_inputs = self._settings, self._host_environment.host_inputs
         env = {
-            **self._machine.variables(self._held, self._resources, settings),
+            **self._machine.variables(self._allocation, settings),
             **{name: text for name, text in settings.env.items() if name not in settings.secrets},
             **self._cell.variables,
             "MATRIXKIT_ATTEMPT": "1",
@@ -132,7 +134,7 @@ class DockerRun:
             settings,
             script(settings.run, settings.shell, pipefail=settings.pipefail, args=settings.args),
             env=env,
-            attachment=self._machine.attachment(self._held.devices),
+            attachment=self._machine.attachment(self._allocation.devices),
             # Passed by name instead, as a proxy's address may hold a password.
             host_inputs=replace(host_inputs, env={}, hub_read_only=settings.offline),
         )

@@ -14,7 +14,7 @@ from support.stage import Watched
 from matrixkit.agent.system import System
 from matrixkit.backends.hardware import Hardware
 from matrixkit.backends.resources import Allocation
-from matrixkit.executors.docker.executor import DockerExecutor
+from matrixkit.executors.docker.executor import SLOT, DockerExecutor
 from matrixkit.executors.protocol import Job, Snapshot
 from matrixkit.model.settings import Settings
 
@@ -36,7 +36,7 @@ def created(engine, image, tmp_path):
         job = Job(
             Snapshot(image), Settings(image=image), None, attachment=machine.attachment(devices)
         )
-        with DockerExecutor(tmp_path, run_id).launch(job):
+        with DockerExecutor(tmp_path, run_id).open(SLOT, job):
             [container] = engine.containers.list(all=True, filters={"label": f"matrixkit={run_id}"})
             return container.attrs
 
@@ -79,8 +79,8 @@ def test_tpu_variables_pick_the_chips_and_forbid_a_fall_back(tmp_path):
     def variables(chips, **settings):
         settings = Settings(**settings)
         wanted = machine.resolve(settings)
-        held = Allocation(wanted.choices[chips])
-        return {**machine.variables(held, wanted, settings), **machine.attachment(held.devices).env}
+        held = Allocation("cell", wanted, wanted.choices[chips])
+        return {**machine.variables(held, settings), **machine.attachment(held.devices).env}
 
     whole = {"JAX_PLATFORMS": "tpu,cpu", "PJRT_DEVICE": "TPU", "MATRIXKIT_DEVICES": "4"}
     assert variables(slice(4), accelerator="tpu", devices="all") == whole
@@ -173,15 +173,13 @@ def test_the_wait_for_a_stranger_does_not_run_out_during_set_up(checkout, smi):
         "host": True,
         "accelerator": "gpu:L40S",
         "busy_timeout": "0.5s",
-        "setup": f"until [ -e {gate} ]; do sleep 0.05; done",
+        "setup": f"sleep 2; touch {gate}.near; until [ -e {gate} ]; do sleep 0.05; done",
         "run": "true",
     }
     run = Watched(checkout.configure(suites={"cell": suite}), env=smi.env)
 
-    wait_for(lambda: smi.probes >= 3 or run.process.poll() is not None)
+    wait_for(lambda: gate.with_suffix(".near").exists() or run.process.poll() is not None)
     smi.runs()
-    later = smi.probes + 2
-    wait_for(lambda: smi.probes >= later or run.process.poll() is not None)
     gate.touch()
 
     run.exits(0)

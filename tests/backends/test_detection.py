@@ -38,7 +38,7 @@ def test_a_gpu_has_its_uuid_model_memory_and_driver(smi):
         Device(id="0", uuid=uuid(0), model=H100, memory_mib=81559, **common),
         Device(id="1", uuid=uuid(1), model="NVIDIA GB10", **common),
     )
-    assert Hardware({}, System()).strangers() == {}
+    assert Hardware({}, System()).foreign_processes() == {}
 
 
 @pytest.mark.parametrize(
@@ -93,7 +93,7 @@ def test_an_nvidia_smi_that_hangs_is_given_up_on(smi, monkeypatch):
 def test_a_gpu_is_in_use_by_a_listed_process_or_by_memory_that_none_accounts_for(smi):
     smi.lists(gpu(0), gpu(1, used=60000), gpu(2, used=1500))
     smi.runs((0, 4242))
-    assert Hardware({}, System()).strangers() == {
+    assert Hardware({}, System()).foreign_processes() == {
         f"gpu:{uuid(0)}": "process 4242 (python)",
         f"gpu:{uuid(1)}": "a process that holds 60000 MiB",
     }

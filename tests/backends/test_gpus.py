@@ -61,13 +61,13 @@ def error_of(machine, settings=ALL):
 def test_a_desktop_is_no_job(smi, machine, process, is_job):
     smi.runs((0, 2165, *process))
     expected = {f"gpu:{uuid(0)}": f"process 2165 ({process[0]})"} if is_job else {}
-    assert machine.strangers() == expected
+    assert machine.foreign_processes() == expected
 
 
 def test_a_desktop_hides_neither_a_job_nor_full_memory(smi, machine):
     smi.lists(gpu(0), gpu(1, used=40000))
     smi.runs((0, 5022, "ffmpeg", 503), (0, 2165, "kwin", 25, "C+G"), (1, 7, "game", 39000, "C+G"))
-    assert list(machine.strangers().values()) == [
+    assert list(machine.foreign_processes().values()) == [
         "process 5022 (ffmpeg)",
         "a process that holds 40000 MiB",
     ]
@@ -124,7 +124,7 @@ def test_a_cell_cannot_change_the_order_that_its_indices_rest_on(checkout, smi):
 def test_a_launcher_that_leaves_the_lease_is_warned_of(machine, notes, script, warns):
     settings = Settings(accelerator="gpu", run=(script,))
     needs = machine.resolve(settings)
-    machine.variables(Allocation(needs.choices[:1]), needs, settings)
+    machine.variables(Allocation("cell", needs, needs.choices[:1]), settings)
     assert any("ignores CUDA_VISIBLE_DEVICES" in note for note in notes) == warns
 
 
@@ -144,7 +144,7 @@ def test_only_the_faulty_card_is_withheld(smi, machine, notes, tmp_path, broken,
     smi.runs((2, 4242))
 
     assert [device.id for device in machine.resolve(ALL).choices] == ["0", "2"]
-    assert machine.strangers() == {f"gpu:{uuid(2)}": "process 4242 (python)"}
+    assert machine.foreign_processes() == {f"gpu:{uuid(2)}": "process 4242 (python)"}
     assert why in notes[0]
     three = error_of(machine, Settings(accelerator="gpu", devices=3))
     assert why in three.problem
@@ -197,7 +197,7 @@ def test_a_card_that_failed_to_start_is_not_missing(
 def test_a_corrupt_inforom_is_only_a_warning(smi, machine, notes):
     smi.warns(14, INFOROM)
     assert host_names(machine) == [uuid(0), uuid(1), uuid(2)]
-    assert machine.strangers() == {}
+    assert machine.foreign_processes() == {}
     assert "infoROM is corrupted" in notes[0]
 
 
@@ -227,7 +227,7 @@ def test_a_jetson_is_leased_and_its_containers_get_the_nvidia_runtime(smi, machi
 
     assert (attachment.runtime, attachment.gpus) == ("nvidia", ("0",))
     assert attachment.host_env["CUDA_VISIBLE_DEVICES"] == "0"
-    assert machine.strangers() == {}
+    assert machine.foreign_processes() == {}
 
 
 def test_under_wsl_a_variable_narrows_containers_too(smi, machine, tmp_path, monkeypatch):
@@ -241,13 +241,13 @@ def test_under_wsl_a_variable_narrows_containers_too(smi, machine, tmp_path, mon
 
     assert attachment.gpus == ("all",)
     assert attachment.env == {"CUDA_VISIBLE_DEVICES": "1,2", "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
-    assert machine.strangers() == {}
+    assert machine.foreign_processes() == {}
 
 
 def test_elsewhere_a_process_list_that_fails_does_not_mean_idle(smi, machine):
     smi.cannot_list_processes(255, "Failed to get the processes")
     with pytest.raises(MachineError, match="Failed to get the processes"):
-        machine.strangers()
+        machine.foreign_processes()
 
 
 def test_torchrun_is_told_the_leased_port(checkout):

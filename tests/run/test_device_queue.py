@@ -6,15 +6,15 @@ import random
 from types import SimpleNamespace
 
 import pytest
+from support.checkout import wait_for
 from support.simulation import DEVICES, GPUS, Machine, at_once
 
 from matrixkit.agent import ledger
 from matrixkit.agent.system import System
-from matrixkit.backends import foreign_processes
+from matrixkit.backends import foreign_processes, ledger_machine
 from matrixkit.backends.hardware import Hardware
 from matrixkit.model.errors import MachineError
 from matrixkit.model.settings import Pool, Settings
-from matrixkit.run import device_queue
 
 LONGEST = 5
 
@@ -23,7 +23,7 @@ LONGEST = 5
 def machine(tmp_path, monkeypatch):
     made = Machine(tmp_path / "locks")
     clock = SimpleNamespace(time=lambda: made.now, monotonic=lambda: made.now)
-    for module in (ledger, foreign_processes, device_queue):
+    for module in (ledger, foreign_processes, ledger_machine):
         monkeypatch.setattr(module, "time", clock)
     monkeypatch.setattr(foreign_processes, "in_thread", at_once)
     yield made
@@ -70,7 +70,7 @@ def test_endless_streams_of_small_cells_cannot_starve_a_big_one(machine, seed):
 
     def tick():
         for run in streams:
-            while len(run.waitlist.claims()) < 4:
+            while len(run.queue.jobs) < 4:
                 add_at_random(machine, run, dice.choice([1, 1, 1, 2]), dice)
         machine.tick(dice.sample(machine.runs, len(machine.runs)))
 
@@ -114,7 +114,7 @@ def test_a_privileged_container_has_every_device_to_itself(machine, accelerator)
     assert machine.started[before] + 3 <= machine.started[alone] <= machine.started[after] - 3
 
 
-def test_a_suspended_run_keeps_its_devices_but_loses_its_turn(machine):
+def test_a_suspended_run_keeps_its_devices_but_loses_its_place(machine):
     suspended, other = machine.run(), machine.run()
     machine.add(suspended, 2, takes=99)
     machine.tick()
@@ -150,20 +150,20 @@ def test_a_run_suspended_while_deciding_is_named_and_stops_only_cells_that_lease
 @pytest.mark.parametrize("containers", [False, True])
 def test_a_dead_runs_lease_stands_for_the_grace_and_until_its_containers_go(machine, containers):
     dead, other = machine.run(), machine.run()
-    if containers:
-        dead.ledger.expect_containers()
+    machine.in_containers = containers
     machine.add(dead, 4, takes=ledger.ORPHAN_SECONDS)
     machine.tick()
     machine.kill(dead)
     machine.working.clear()
+    machine.in_containers = False
     job = machine.add(other, 1)
 
     for _ in range(20):
         machine.tick()
     if containers:
         assert job not in machine.started
-        other.ledger.swept(set(other.ledger.unswept))
-        machine.tick()
+        other.machine.engine_answers.set()
+        wait_for(lambda: machine.tick() or job in machine.started)
 
     assert machine.started[job] > 1001 + ledger.ORPHAN_SECONDS
     assert len(list(machine.path.glob("leases/*.alive"))) == 1
@@ -188,7 +188,7 @@ def test_work_that_inherited_the_lock_keeps_a_dead_runs_lease(machine):
     assert job in machine.started
 
 
-def test_a_stranger_who_came_during_one_cell_is_seen_before_the_next(machine):
+def test_a_foreign_process_that_came_during_one_cell_is_seen_before_the_next(machine):
     machine.devices, in_use = GPUS[:1], {}
     run = machine.run(in_use.copy)
     first, second = machine.add(run, 1, takes=3), machine.add(run, 1)

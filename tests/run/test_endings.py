@@ -195,14 +195,14 @@ def test_under_nohup_a_run_outlives_its_terminal(checkout, mark, tmp_path):
     finished(process).exits(0)
 
 
-def test_a_slow_signal_handler_does_not_leave_the_scheduler_waiting_for_mail():
+def test_a_slow_signal_handler_does_not_leave_the_scheduler_waiting_for_messages():
     workers, rescued = Workers(), []
     rescue = threading.Timer(5, workers.post, [lambda: rescued.append(True)])
     earlier = signal.signal(signal.SIGALRM, lambda *_: time.sleep(2 * TICK))
     try:
         rescue.start()
         signal.setitimer(signal.ITIMER_REAL, TICK / 2)
-        workers.handle_mail()
+        workers.handle_messages()
     finally:
         rescue.cancel()
         signal.setitimer(signal.ITIMER_REAL, 0)

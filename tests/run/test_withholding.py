@@ -11,7 +11,7 @@ from support.stage import Watched, on_rpus, pool
 
 from matrixkit.agent import containers
 from matrixkit.agent.granting import Request
-from matrixkit.agent.ledger import Ledger
+from matrixkit.agent.ledger import Ledger, Update
 from matrixkit.agent.locks import SharedFolder
 
 WAITS = "for lost container 1 of holder"
@@ -110,11 +110,8 @@ def test_a_run_with_another_engine_waits_too(checkout, own_engine, mark):
 def test_entries_stay_as_the_first_release_reads_and_writes_them(tmp_path):
     folder = SharedFolder(tmp_path)
     ours, theirs = Ledger(folder, "ours"), Ledger(folder, "theirs")
-    ours.expect_containers()
-    ours.turn([Request("job", required=("gpu",))])
-    ours.withhold("job", "kept")
-    ours.release("job")
-    ours.publish()
+    ours.exchange(Update((Request("job", required=("gpu",)),), containers=True))
+    ours.exchange(Update(withheld=(("job", "kept"),), released=("job",), containers=True))
 
     [path] = tmp_path.glob("leases/*.json")
     entry = json.loads(path.read_text())
@@ -124,7 +121,7 @@ def test_entries_stay_as_the_first_release_reads_and_writes_them(tmp_path):
     ]
     first_fields = ("who", "updated", "leases", "waiting", "last_ticket", "using", "containers")
     path.write_text(json.dumps({name: entry[name] for name in first_fields}))
-    assert theirs.turn([Request("next", required=("gpu",))]) is None
-    assert theirs.others == {"gpu": "kept (ours)"}
+    view = theirs.exchange(Update((Request("next", required=("gpu",)),)))
+    assert (view.granted, view.others) == (None, {"gpu": "kept (ours)"})
     ours.close()
     theirs.close()

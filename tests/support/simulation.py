@@ -1,21 +1,34 @@
-"""Runs that are each a real waitlist and ledger over one real lock folder, with made-up jobs."""
+"""Runs that are each a real queue and ledger over one real lock folder, with made-up jobs."""
 
 import itertools
 import os
+import threading
 from concurrent.futures import Future
 from functools import partial
 from types import SimpleNamespace
 
 from matrixkit.agent import ledger
 from matrixkit.agent.locks import SharedFolder
-from matrixkit.backends.foreign_processes import ForeignProcesses
+from matrixkit.backends.ledger_machine import LedgerMachine
+from matrixkit.backends.protocol import AllocationRequest
 from matrixkit.backends.resources import Resources
 from matrixkit.model.errors import MachineError
 from matrixkit.model.result import Device
-from matrixkit.run import device_queue
+from matrixkit.run.device_queue import DeviceQueue, QueuedJob
 
 DEVICES = tuple(Device(pool="rpu", id=str(n)) for n in range(4))
 GPUS = tuple(Device(pool="gpu", id=str(n), uuid=f"GPU-{n}") for n in range(4))
+
+
+class RunsMachine(LedgerMachine):
+    """One run's view of the machine. Its engine answers once the test lets it."""
+
+    def __init__(self, *arguments):
+        super().__init__(*arguments)
+        self.engine_answers = threading.Event()
+
+    def executor(self, *, containers):
+        return SimpleNamespace(clean=lambda what: self.engine_answers.wait())
 
 
 class Machine:
@@ -23,6 +36,7 @@ class Machine:
         self.path = path
         self.now = 1000.0
         self.devices = DEVICES
+        self.in_containers = False
         self.given_up = []
         self.runs = []
         self.working = []
@@ -34,8 +48,9 @@ class Machine:
     def run(self, probe=dict):
         folder = SharedFolder(self.path)
         book = ledger.Ledger(folder, f"run {len(self.runs)}")
-        queue = device_queue.DeviceQueue(book, ForeignProcesses(probe), self.told.append)
-        self.runs.append(SimpleNamespace(folder=folder, ledger=book, waitlist=queue))
+        machine = RunsMachine(book.exchange, print, probe)
+        queue = DeviceQueue(machine, self.told.append)
+        self.runs.append(SimpleNamespace(folder=folder, ledger=book, machine=machine, queue=queue))
         return self.runs[-1]
 
     def add(self, run, count, takes=1, expected=None, **resources):
@@ -44,18 +59,19 @@ class Machine:
         )
 
     def ask(self, run, resources, takes=1, expected=None):
-        name = f"job{next(self._numbers)}"
-        claim = device_queue.Claim(
-            name=name,
-            resources=resources,
-            line=resources,
+        number = next(self._numbers)
+        name = f"job{number}"
+        request = AllocationRequest(
+            name, resources, resources, expected, in_container=self.in_containers
+        )
+        job = QueuedJob(
+            request,
+            rank=(-(expected or 1) * resources.leased_count, number),
             can_start=lambda: True,
             start=partial(self._start, run, name, resources, takes),
-            give_up=self.given_up.append,
-            weight=(expected or 1) * resources.leased_count,
-            seconds=expected,
+            refuse=self.given_up.append,
         )
-        run.waitlist.add(claim)
+        run.queue.add(job)
         return name
 
     def _start(self, run, name, resources, takes, held):
@@ -75,9 +91,9 @@ class Machine:
         self.now += 1
         for job in [job for job in self.working if job.end <= self.now]:
             self.working.remove(job)
-            job.run.ledger.release(job.name)
+            job.run.queue.release(job.name)
         for run in self.runs if order is None else order:
-            run.waitlist.grant()
+            run.queue.grant()
 
     def kill(self, run):
         self.runs.remove(run)

@@ -1,4 +1,4 @@
-"""The cluster's executor, which is also its one site: any number of jobs share a snapshot."""
+"""The cluster's executor, with one slot: any number of jobs share a snapshot."""
 
 from __future__ import annotations
 
@@ -10,14 +10,22 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING
 
 from matrixkit.backends.slurm import queue, running
 from matrixkit.backends.slurm.node.request import Request
 from matrixkit.backends.slurm.store import SOURCE, Store, write_source
 from matrixkit.executors.host import trees
 from matrixkit.executors.host.caches import Caches
-from matrixkit.executors.protocol import Job, OwnSite, Running, Snapshot, StartTask, Stored
+from matrixkit.executors.protocol import (
+    Executor,
+    Garbage,
+    Job,
+    Sandbox,
+    Slot,
+    Snapshot,
+    StartTask,
+)
 from matrixkit.model.errors import StoppedError
 from matrixkit.model.text import digest
 from matrixkit.source.frozen import Files
@@ -28,7 +36,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class _Copied:
+class _Copied(Sandbox):
     """A layer that is only files needs no job."""
 
     store: Store
@@ -39,11 +47,11 @@ class _Copied:
         return self.store.adopt(self.draft, key, self.parent, seconds)
 
 
-class SlurmExecutor(OwnSite):
+class SlurmExecutor(Executor):
     def __init__(self, cluster: Cluster, *, containers: bool) -> None:
         self._cluster, self._containers = cluster, containers
         snapshots = cluster.folder / ("layers" if containers else "environments")
-        self.name = str(snapshots)
+        self._slot = Slot(str(snapshots))
         self._store = Store(snapshots)
         self._images = cluster.images
         self._caches = cluster.folder / "caches"
@@ -57,64 +65,62 @@ class SlurmExecutor(OwnSite):
             return Snapshot("host:" + digest(sys.base_prefix, sys.version, partition))
         if reference.startswith("sha256:"):
             return self._images.with_id(reference)
-        turn = f"pull-{digest(self.name, reference)}"
-        with self._cluster.turn(turn, self._cluster.context.cancel) as our_turn:
-            if not our_turn:
+        lock_name = f"pull-{digest(self._slot.name, reference)}"
+        with self._cluster.lock(lock_name, self._cluster.context.cancel) as is_ours:
+            if not is_ours:
                 raise StoppedError
             if (found := self._images.find(reference)) and (not fresh or "@" in reference):
                 return found
             with start(f"pull {reference}") as task:
                 return self._images.pull(reference, task, settings.setup_timeout)
 
-    def find(self, key: str, parent: Snapshot) -> Snapshot | None:
-        return self._store.find(key, parent)
+    @property
+    def snapshots(self) -> Store:
+        return self._store
 
-    def touch(self, snapshot: Snapshot) -> None:
-        self._store.touch(snapshot)
+    def has_image(self, image_id: str) -> bool:
+        return self._images.path(image_id).exists()
+
+    def slots(self, pool_key: str) -> list[Slot]:
+        return [self._slot]
 
     @contextmanager
-    def launch(self, job: Job) -> Iterator[Running]:
+    def open(self, slot: Slot, job: Job) -> Iterator[Sandbox]:
         (draft := self._cluster.queue.folder / f"draft-{secrets.token_hex(8)}").mkdir()
         try:
             if job.script is None:
                 if job.files is not None:
                     write_source(job.files, draft / SOURCE)
-                yield cast(Running, _Copied(self._store, draft, job.snapshot))
+                yield _Copied(self._store, draft, job.snapshot)
                 return
-            batch_job = self._cluster.batch_job_of(job)
+            batch_job = self._cluster.batch_jobs[job.allocation]
             request = self._request(job, draft, batch_job.mailbox.folder)
             with running.launch(batch_job, request, self._store) as launched:
                 yield launched
         finally:
             trees.remove(draft)
 
-    def stored(self) -> list[Stored]:
-        return list(self._store.stored())
-
-    def remove(self, snapshot_id: str) -> bool:
-        self._store.remove(snapshot_id)
-        return True
-
     def clear_cache(self, name: str) -> list[str]:
         return Caches(self._caches).clear(name)
 
-    def sweep(self, *, dry_run: bool = False) -> list[str]:
-        return list(queue.sweep(self._cluster.runs, dry_run=dry_run))
+    def clean(self, what: Garbage, *, dry_run: bool = False) -> list[str]:
+        if what == "dead_runs":
+            return list(queue.sweep(self._cluster.runs, dry_run=dry_run))
+        if what == "unused":
+            return self._remove_unused_images(dry_run=dry_run)
+        return []
 
-    def tidy(self, *, dry_run: bool) -> list[str]:
+    def _remove_unused_images(self, *, dry_run: bool) -> list[str]:
         """Images that no snapshot is built on, unless a run may be about to."""
         if not self._containers or any(self._cluster.runs.glob("*.alive")):
             return []
-        used = {self._images.path(each.parent) for each in self.stored() if each.parent}
+        used = {self._images.path(each.parent) for each in self._store.entries() if each.parent}
         unused = sorted(set(self._images.folder.glob("*.sif")) - used)
         for path in () if dry_run else (*unused, *self._images.folder.glob("*.draft")):
             path.unlink()
             for note in (path.with_suffix(".env"), *path.parent.glob(f"{path.stem}.*.names")):
                 note.unlink(missing_ok=True)
         return [f"image {path.stem[:12]}" for path in unused]
-
-    def close(self) -> None:
-        pass
 
     def _request(self, job: Job, draft: Path, mailbox: Path) -> Request:
         base, snapshots = self._store.lineage(job.snapshot)
@@ -124,9 +130,7 @@ class SlurmExecutor(OwnSite):
             for name, path in job.host_inputs.ca_files.items()
         }
         return Request(
-            job=replace(
-                job, files=None, locks=(), host_inputs=replace(job.host_inputs, ca_files=bundles)
-            ),
+            job=replace(job, files=None, host_inputs=replace(job.host_inputs, ca_files=bundles)),
             snapshots=snapshots,
             source=None if job.files is None else self._shared(job.files),
             image=self._images.image(base) if self._containers else None,

@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-import platform
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import cached_property
 
 from matrixkit.backends.nvidia import PCI_ORDER
+from matrixkit.backends.protocol import AttachedDevices
 from matrixkit.backends.resources import Allocation, NoHardwareError, Resources
 from matrixkit.backends.slurm import client
 from matrixkit.executors.protocol import Attachment
 from matrixkit.model.errors import MachineError, suggest
-from matrixkit.model.result import Device
 from matrixkit.model.settings import DeviceCount, Settings, Slurm
 from matrixkit.model.text import counted
 
@@ -73,21 +72,12 @@ class Gpus:
         limits = [each.most_minutes for each in usual]
         return None if None in limits else max(filter(None, limits), default=None)
 
-    def attachment(self, devices: Sequence[Device]) -> Attachment:
-        return Attachment(gpus=tuple(device.id for device in devices))
-
-    def variables(
-        self, held: Allocation, resources: Resources, settings: Settings
-    ) -> dict[str, str]:
+    def attach(self, allocation: Allocation) -> AttachedDevices:
+        devices = allocation.devices
         # Slurm numbers GPUs as nvidia-smi does, and leaves it to the job to make CUDA do the same.
-        order = PCI_ORDER if held.devices else {}
-        return {**order, **held.port_variables(), "MATRIXKIT_DEVICES": str(resources.count)}
-
-    def facts(self, settings: Settings) -> dict[str, str]:
-        return {} if settings.in_container else {"python": platform.python_version()}
-
-    def strangers(self) -> dict[str, str]:
-        return {}
-
-    def state(self, devices: Sequence[Device]) -> str:
-        return "\n".join(f"gpu {device.id} {device.model or ''}".strip() for device in devices)
+        env = dict(PCI_ORDER) if devices else {}
+        env.update(allocation.port_variables())
+        env["MATRIXKIT_DEVICES"] = str(allocation.resources.count)
+        attachment = Attachment(gpus=tuple(device.id for device in devices))
+        lines = [f"gpu {device.id} {device.model or ''}".strip() for device in devices]
+        return AttachedDevices(devices, env, attachment, lambda: "\n".join(lines))

@@ -1,17 +1,20 @@
-"""The cluster as a machine. A job's allocation stands in for a lease on devices."""
+"""The cluster as a machine. Leases cover only exclusive names: Slurm hands out the GPUs."""
 
 from __future__ import annotations
 
 import math
 import os
+import platform
 import threading
-import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
+from dataclasses import replace
 from functools import partial
 
+from matrixkit.agent.threads import parallel_map
+from matrixkit.backends.ledger_machine import LedgerMachine
 from matrixkit.backends.lock_folder import open_ledger, user_and_process
-from matrixkit.backends.protocol import BackendContext
+from matrixkit.backends.protocol import AttachedDevices, Backend, BackendContext
 from matrixkit.backends.resources import Allocation, Resources
 from matrixkit.backends.slurm import client
 from matrixkit.backends.slurm.batch_job import BatchJob
@@ -19,24 +22,42 @@ from matrixkit.backends.slurm.executor import SlurmExecutor
 from matrixkit.backends.slurm.gpus import Gpus
 from matrixkit.backends.slurm.images import Images, apptainer
 from matrixkit.backends.slurm.queue import Queue
-from matrixkit.executors.protocol import Executor, Job
+from matrixkit.executors.protocol import Executor
 from matrixkit.model.errors import MachineError
 from matrixkit.model.result import Device
-from matrixkit.model.settings import Settings, Slurm
+from matrixkit.model.settings import DeviceCount, Settings, Slurm
 from matrixkit.model.text import digest, duration
 
 # For unpacking, saving and diagnosing, so that matrixkit's own limit is the one that is reached.
 _SPARE_MINUTES = 10
 
 
-class Cluster:
+class SlurmBackend(Backend):
+    shares_hub_cache = True
+
+    def __init__(self, context: BackendContext) -> None:
+        self._context = context
+        self._clusters: dict[Slurm, Cluster] = {}
+
+    def machine(self, settings: Settings) -> Cluster:
+        slurm = settings.slurm
+        assert slurm
+        if slurm not in self._clusters:
+            self._clusters[slurm] = Cluster(slurm, self._context)
+        return self._clusters[slurm]
+
+    def close(self) -> None:
+        parallel_map(self._clusters.values(), Cluster.close)
+
+
+class Cluster(LedgerMachine):
     def __init__(self, slurm: Slurm, context: BackendContext) -> None:
         self.slurm, self.context = slurm, context
         self.name = f"slurm:{slurm.partition}" if slurm.partition else "slurm"
-        self.cpus = slurm.max_jobs
-        self.hardware = Gpus(slurm, partial(context.with_retries, client.nodes, 2))
+        self._gpus = Gpus(slurm, partial(context.with_retries, client.nodes, 2))
         # For exclusive names, and for the snapshots that are in use.
-        self._locks, self.leases = open_ledger(user_and_process())
+        self._locks, self._ledger = open_ledger(user_and_process())
+        super().__init__(self._ledger.exchange, context.note)
         self.folder = context.state / "slurm"
         if slurm.dir:
             project = f"{context.root.name}-{digest(str(context.root))[:8]}"
@@ -45,7 +66,8 @@ class Cluster:
         self.images = Images(self.folder / "images")
         self._queue: Queue | None = None
         self._opening = threading.Lock()
-        self._batch_jobs: dict[int, BatchJob] = {}
+        # By the name of the allocation that each serves.
+        self.batch_jobs: dict[str, BatchJob] = {}
 
     @property
     def queue(self) -> Queue:
@@ -53,41 +75,50 @@ class Cluster:
             self._queue = self._queue or Queue(self.runs, self.context.run_id)
             return self._queue
 
+    @property
+    def max_jobs(self) -> int:
+        return self.slurm.max_jobs
+
+    def resolve(self, settings: Settings, count: DeviceCount | None = None) -> Resources:
+        return self._gpus.resolve(settings, count)
+
+    def facts(self, settings: Settings) -> dict[str, str]:
+        return {} if settings.in_container else {"python": platform.python_version()}
+
     @contextmanager
-    def allocate(
+    def attach(
         self,
-        name: str,
-        resources: Resources,
+        allocation: Allocation,
         settings: Settings,
-        seconds: float | None,
+        time_limit: float | None,
         waiting: Callable[[str], None],
-    ) -> Iterator[Allocation]:
-        options = [f"--comment={name.partition(': ')[0]}", *self._options(settings, seconds)]
+    ) -> Iterator[AttachedDevices]:
+        """Submit a batch job, and wait until it runs."""
+        name = allocation.name
+        if name in self.batch_jobs:
+            # A set-up step that runs again for a cell shares the cell's batch job.
+            yield self._gpus.attach(allocation)
+            return
+        options = [f"--comment={name.partition(': ')[0]}", *self._options(settings, time_limit)]
         kind, count = "", 0
         if settings.accelerator not in (None, "none"):
-            kind, count = self.hardware.choose(settings, resources.count)
+            kind, count = self._gpus.choose(settings, allocation.resources.count)
             options.append(f"--gres=gpu:{kind}:{count}" if kind else f"--gres=gpu:{count}")
         batch_job = BatchJob(self.queue, self.context.cancel)
-        self._batch_jobs[batch_job.number] = batch_job
+        self.batch_jobs[name] = batch_job
         try:
             arrival = batch_job.start([*self.slurm.options, *options], waiting)
             if len(arrival.gpus) < count:
                 problem = f"Slurm named {len(arrival.gpus)} of {count} GPUs on {arrival.node}"
                 raise MachineError(problem, "have gres.conf list their files", cause="slurm")
             devices = (Device(pool="gpu", id=each, model=kind or None) for each in arrival.gpus)
-            # No descriptor reaches a node, so `locks` is free to name the allocation.
-            yield Allocation(tuple(devices)[:count], arrival.port, (batch_job.number,))
+            granted = replace(allocation, devices=tuple(devices)[:count], port=arrival.port)
+            yield self._gpus.attach(granted)
         finally:
-            del self._batch_jobs[batch_job.number]
+            del self.batch_jobs[name]
             batch_job.close()
 
-    def batch_job_of(self, job: Job) -> BatchJob:
-        return self._batch_jobs[job.locks[0]]
-
-    def clock(self) -> float:
-        return time.monotonic()
-
-    def open_executor(self, *, containers: bool) -> Executor:
+    def executor(self, *, containers: bool) -> Executor:
         client.require_slurm()
         # Or a folder of that very name would appear in the checkout.
         if "$" in os.path.expandvars(self.slurm.dir or ""):
@@ -97,24 +128,24 @@ class Cluster:
             apptainer()
         return SlurmExecutor(self, containers=containers)
 
-    def has_image(self, image_id: str) -> bool:
-        return self.images.path(image_id).exists()
+    def lock(self, name: str, cancel: threading.Event) -> AbstractContextManager[bool]:
+        return self._locks.lock(name, cancel)
 
-    def turn(self, name: str, cancel: threading.Event) -> AbstractContextManager[bool]:
-        return self._locks.turn(name, cancel)
-
-    def is_taken(self, name: str) -> bool:
+    def is_locked(self, name: str) -> bool:
         return self._locks.is_locked(name)
 
+    def pinned(self) -> set[str]:
+        return self._ledger.snapshots_in_use() | self._pinned
+
     def close(self) -> None:
-        self.leases.close()
+        self._ledger.close()
         if self._queue:
             self._queue.close()
 
     def _options(self, settings: Settings, seconds: float | None) -> list[str]:
         minutes = None if seconds is None else math.ceil(seconds / 60) + _SPARE_MINUTES
         # Slurm would keep a job that asks for more in the queue for ever.
-        if (most := self.hardware.most_minutes()) and seconds and minutes and minutes > most:
+        if (most := self._gpus.most_minutes()) and seconds and minutes and minutes > most:
             minutes = most
             if seconds > most * 60:
                 self.context.note(f"{self.name} ends every job after {duration(most * 60)}")

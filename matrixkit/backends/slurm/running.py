@@ -11,20 +11,24 @@ from matrixkit.backends.slurm.batch_job import BatchJob
 from matrixkit.backends.slurm.node.request import Request
 from matrixkit.backends.slurm.store import Store
 from matrixkit.executors.artifacts import ArtifactWriter
-from matrixkit.executors.protocol import Exit, Running, Snapshot
+from matrixkit.executors.protocol import Exit, Process, Sandbox, Snapshot
 from matrixkit.executors.running import file_errors
 from matrixkit.model.errors import MachineError, StoppedError
 
 _numbers = itertools.count(1)
 
 
-class _RunningOnNode:
+class _RunningOnNode(Sandbox):
     def __init__(self, batch_job: BatchJob, request: Request, store: Store) -> None:
         self._batch_job, self._request, self._store = batch_job, request, store
         # The key of the answer that says how much output there is in all.
         self.ended = f"ended {next(_numbers)}"
         self._lost: MachineError | None = None
         self._killed = False
+
+    @property
+    def process(self) -> Process:
+        return self
 
     def read(self) -> bytes:
         batch_job, output = self._batch_job, self._batch_job.mailbox.output
@@ -75,8 +79,8 @@ class _RunningOnNode:
         for name_and_reason in left_out:
             artifacts.leave_out(*name_and_reason)
 
-    def site_listing(self) -> list[str]:
-        return list(self._batch_job.ask("site_listing"))
+    def report(self) -> list[str]:
+        return list(self._batch_job.ask("report"))
 
     def commit(self, key: str, seconds: float) -> Snapshot:
         self._batch_job.ask("commit", key, seconds)
@@ -84,7 +88,7 @@ class _RunningOnNode:
 
 
 @contextmanager
-def launch(batch_job: BatchJob, request: Request, store: Store) -> Iterator[Running]:
+def launch(batch_job: BatchJob, request: Request, store: Store) -> Iterator[Sandbox]:
     running = _RunningOnNode(batch_job, request, store)
     batch_job.mailbox.put_request(request)
     batch_job.ask("launch", running.ended)

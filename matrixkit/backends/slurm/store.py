@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import IO, Any, cast
 
 from matrixkit.executors.host import trees
-from matrixkit.executors.protocol import Snapshot, Stored
+from matrixkit.executors.protocol import Slot, Snapshot, SnapshotStore, Stored
 from matrixkit.model.errors import MachineError
 from matrixkit.model.text import digest
 from matrixkit.source.frozen import File, Files
@@ -24,11 +24,11 @@ _ABOUT = "about.json"
 _PREFIX = "slurm/"
 
 
-class Store:
+class Store(SnapshotStore):
     def __init__(self, folder: Path) -> None:
         self._folder = folder
 
-    def find(self, key: str, parent: Snapshot) -> Snapshot | None:
+    def find(self, slot: Slot, key: str, parent: Snapshot) -> Snapshot | None:
         try:
             snapshot_id = self._pointer(key, parent).read_text()
             return Snapshot(snapshot_id, parent.id, self._about(snapshot_id)["seconds"])
@@ -59,19 +59,23 @@ class Store:
         self._pointer(key, parent).write_text(snapshot.id)
         return snapshot
 
-    def stored(self) -> Iterator[Stored]:
+    def entries(self) -> list[Stored]:
+        found = []
         for path in self._folder.glob(f"*/{_ABOUT}"):
             with suppress(OSError, ValueError):
                 snapshot_id = _PREFIX + path.parent.name
-                yield Stored(snapshot_id, self._about(snapshot_id)["parent"], path.stat().st_mtime)
+                parent = self._about(snapshot_id)["parent"]
+                found.append(Stored(snapshot_id, parent, path.stat().st_mtime))
+        return found
 
-    def remove(self, snapshot_id: str) -> None:
+    def remove(self, snapshot_id: str) -> bool:
         (self._path(snapshot_id) / _ABOUT).unlink(missing_ok=True)
         trees.remove(self._path(snapshot_id))
         for pointer in self._folder.glob("*.latest"):
             with suppress(FileNotFoundError):
                 if pointer.read_text() == snapshot_id:
                     pointer.unlink()
+        return True
 
     def _path(self, snapshot_id: str) -> Path:
         return self._folder / snapshot_id.removeprefix(_PREFIX)

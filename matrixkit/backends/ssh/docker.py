@@ -22,18 +22,25 @@ from matrixkit.backends.ssh.mirroring import Mirroring
 from matrixkit.backends.ssh.session import Session
 from matrixkit.backends.ssh.sessions import Sessions
 from matrixkit.executors.docker.engine import Engine, refusal
-from matrixkit.executors.docker.executor import DockerExecutor
+from matrixkit.executors.docker.executor import SLOT, DockerExecutor
 from matrixkit.executors.docker.snapshots import OWNER
-from matrixkit.executors.protocol import Job, OwnSite, Running, Snapshot, StartTask, Stored
+from matrixkit.executors.protocol import (
+    Executor,
+    Garbage,
+    Job,
+    Sandbox,
+    Slot,
+    Snapshot,
+    SnapshotStore,
+    StartTask,
+)
 from matrixkit.model.errors import MachineError
 from matrixkit.model.settings import Mount, Settings
 from matrixkit.source.frozen import Files
 
 
-class BoardDocker(OwnSite):
+class BoardDocker(Executor):
     """Each session has an executor of its own, so no container can start on a lost lease."""
-
-    name = "docker"
 
     def __init__(self, sessions: Sessions, source: Mirroring, context: BackendContext) -> None:
         self._sessions, self._source, self._context = sessions, source, context
@@ -47,38 +54,33 @@ class BoardDocker(OwnSite):
         self._source.send(session, source, start)
         return base
 
-    def find(self, key: str, parent: Snapshot) -> Snapshot | None:
-        return self._current.find(key, parent)
+    @property
+    def snapshots(self) -> SnapshotStore:
+        return self._current.snapshots
 
-    def touch(self, snapshot: Snapshot) -> None:
-        self._current.touch(snapshot)
+    def has_image(self, image_id: str) -> bool:
+        return self._current.has_image(image_id)
 
-    def stored(self) -> list[Stored]:
-        return self._current.stored()
-
-    def remove(self, snapshot_id: str) -> bool:
-        return self._current.remove(snapshot_id)
+    def slots(self, pool_key: str) -> list[Slot]:
+        return [SLOT]
 
     def clear_cache(self, name: str) -> list[str]:
         return self._current.clear_cache(name)
 
-    def sweep(self, *, dry_run: bool = False) -> list[str]:
-        return self._current.sweep(dry_run=dry_run)
-
-    def tidy(self, *, dry_run: bool) -> list[str]:
-        return self._current.tidy(dry_run=dry_run)
-
-    def close(self) -> None:
-        """The agent removes the run's containers when it leaves."""
+    def clean(self, what: Garbage, *, dry_run: bool = False) -> list[str]:
+        if what == "this_run":
+            # The agent removes the run's containers when it leaves.
+            return []
+        return self._current.clean(what, dry_run=dry_run)
 
     @contextmanager
-    def launch(self, job: Job) -> Iterator[Running]:
+    def open(self, slot: Slot, job: Job) -> Iterator[Sandbox]:
         session = self._sessions.for_job(job)
         mounts = tuple(_on_board(mount, session) for mount in job.settings.mounts)
         settings = structs.replace(job.settings, mounts=mounts)
         job = replace(job, settings=settings, host_inputs=session.host_inputs(job.host_inputs))
-        with self._of(session).launch(job) as running:
-            yield running
+        with self._of(session).open(slot, job) as sandbox:
+            yield sandbox
 
     @property
     def _current(self) -> DockerExecutor:
@@ -92,7 +94,7 @@ class BoardDocker(OwnSite):
                 executor = DockerExecutor(context.root, context.run_id, engine, context.note)
                 if self._executors:
                     # A killed agent could not remove its own.
-                    executor.sweep()
+                    executor.clean("dead_runs")
                 self._executors[session.number] = executor
             return self._executors[session.number]
 

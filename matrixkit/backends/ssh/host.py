@@ -5,7 +5,7 @@ from __future__ import annotations
 import io
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
@@ -17,7 +17,18 @@ from matrixkit.backends.ssh.mirroring import Mirroring, local_files
 from matrixkit.backends.ssh.session import LostError, Session
 from matrixkit.backends.ssh.sessions import Sessions
 from matrixkit.executors.artifacts import ArtifactWriter, ChunkReader
-from matrixkit.executors.protocol import Exit, Job, Running, Site, Snapshot, StartTask, Stored
+from matrixkit.executors.protocol import (
+    Executor,
+    Exit,
+    Garbage,
+    Job,
+    Process,
+    Sandbox,
+    Slot,
+    Snapshot,
+    SnapshotStore,
+    StartTask,
+)
 from matrixkit.model.errors import MachineError, StoppedError
 from matrixkit.model.settings import Settings
 from matrixkit.source.frozen import Files
@@ -30,12 +41,13 @@ _LOOK_SECONDS = 0.5
 _HOST_SETTINGS = ("caches", "constraints")
 
 
-class BoardHost:
+class BoardHost(Executor):
     def __init__(self, sessions: Sessions, source: Mirroring, cancel: threading.Event) -> None:
         self._sessions, self._source, self._cancel = sessions, source, cancel
         self._tools = Mirroring("tools")
         self.service: HostService = sessions.service("host")
-        self._slots: dict[str, _Slot] = {}
+        # Holding one keeps only this run's jobs apart. Each job takes the real lock on the board.
+        self._slots: dict[Slot, threading.Lock] = {}
         self._fresh = False
         self._furnished: dict[int, Snapshot] = {}
         self._closed = threading.Event()
@@ -50,30 +62,33 @@ class BoardHost:
         self._source.send(session, source, start)
         return self._furnish(session)
 
-    def sites(self, pool_key: str) -> Iterator[Site]:
-        names = self.service.sites(pool_key)
-        return iter([self._slots.setdefault(name, _Slot(name, self)) for name in names])
+    @property
+    def snapshots(self) -> SnapshotStore:
+        return self.service
 
-    def stored(self) -> list[Stored]:
-        return self.service.stored()
+    def slots(self, pool_key: str) -> list[Slot]:
+        found = self.service.slots(pool_key)
+        for slot in found:
+            self._slots.setdefault(slot, threading.Lock())
+        return found
 
-    def remove(self, snapshot_id: str) -> bool:
-        return self.service.remove(snapshot_id)
+    def reserve(self, slot: Slot) -> bool:
+        return slot.name not in self.held_by_others and self._slots[slot].acquire(blocking=False)
+
+    def release(self, slot: Slot) -> None:
+        self._slots[slot].release()
 
     def clear_cache(self, name: str) -> list[str]:
         return self.service.clear_cache(name)
 
-    def sweep(self, *, dry_run: bool = False) -> list[str]:
-        return self.service.sweep(dry_run)
-
-    def tidy(self, *, dry_run: bool) -> list[str]:
-        return self.service.tidy(dry_run)
-
-    def close(self) -> None:
-        self._closed.set()
+    def clean(self, what: Garbage, *, dry_run: bool = False) -> list[str]:
+        if what == "this_run":
+            self._closed.set()
+            return []
+        return self.service.clean(what, dry_run)
 
     @contextmanager
-    def launch(self, slot: str, job: Job) -> Iterator[Running]:
+    def open(self, slot: Slot, job: Job) -> Iterator[Sandbox]:
         session = self._sessions.for_job(job)
         self._furnish(session)
         bundles = _frozen(*job.host_inputs.ca_files.values())
@@ -107,7 +122,7 @@ class BoardHost:
 
     def _watch_slots(self) -> None:
         while not self._closed.wait(_LOOK_SECONDS):
-            session, names = self._sessions.live, list(self._slots)
+            session, names = self._sessions.live, [slot.name for slot in list(self._slots)]
             held: set[str] = set()
             if session and names:
                 with suppress(MachineError, OSError):
@@ -115,38 +130,16 @@ class BoardHost:
             self.held_by_others = held
 
 
-class _Slot:
-    """Holding it keeps only this run's jobs apart. Each launch takes the real lock on the board."""
-
-    shared = False
-
-    def __init__(self, name: str, host: BoardHost) -> None:
-        self.name = name
-        self._host = host
-        self._held = threading.Lock()
-
-    def try_hold(self) -> bool:
-        return self.name not in self._host.held_by_others and self._held.acquire(blocking=False)
-
-    def release(self) -> None:
-        self._held.release()
-
-    def find(self, key: str, parent: Snapshot) -> Snapshot | None:
-        return self._host.service.find(self.name, key, parent)
-
-    def touch(self, snapshot: Snapshot) -> None:
-        self._host.service.touch(self.name, snapshot)
-
-    def launch(self, job: Job) -> AbstractContextManager[Running]:
-        return self._host.launch(self.name, job)
-
-
-class _RunningOnBoard:
+class _RunningOnBoard(Sandbox):
     def __init__(self, session: Session, number: int, channel: Channel) -> None:
         self._session, self._number, self._channel = session, number, channel
         self._has_all_output = False
         self._tell = partial(session.tell, "host", "control", number)
         self._ask = partial(session.call, "host", "control", number)
+
+    @property
+    def process(self) -> Process:
+        return self
 
     def read(self) -> bytes:
         try:
@@ -189,10 +182,10 @@ class _RunningOnBoard:
                 for _ in chunks:
                     pass
 
-    def site_listing(self) -> list[str]:
+    def report(self) -> list[str]:
         # Like artifacts, it must not hide why a cell failed.
         with suppress(LostError):
-            return list(self._ask("site_listing") or ())
+            return list(self._ask("report") or ())
         return []
 
     def commit(self, key: str, seconds: float) -> Snapshot:

@@ -1,145 +1,105 @@
-"""The board's ledger as the scheduler sees it: asked in the background, so that it never waits."""
+"""The remote host's ledger. It is asked in the background, so that the scheduler never waits."""
 
 from __future__ import annotations
 
 import threading
 import time
-from collections.abc import Callable, Collection, Sequence
-from typing import Any
+from collections.abc import Callable
+from dataclasses import replace
 
-from matrixkit.agent.granting import Lease, Request
+from matrixkit.agent.granting import Lease
+from matrixkit.agent.ledger import Update, View
 from matrixkit.backends.ssh.session import LostError, Session
 from matrixkit.backends.ssh.sessions import Sessions
 from matrixkit.model.errors import MachineError, StoppedError
 
-_Asking = tuple[list[Request], list[str], set[str], set[str]]
-_NOTHING: _Asking = ([], [], set(), set())
 # How often the same question is asked again.
 _POLL_SECONDS = 0.2
 
 
-class BoardLeases:
+class RemoteLedger:
     def __init__(self, sessions: Sessions, wake: Callable[[], None]) -> None:
-        self._sessions, self._wake = sessions, wake
-        self.holders: set[str] = set()
-        self.others: dict[str, str] = {}
-        self.withheld: dict[str, str] = {}
-        self.unswept: set[str] = set()
-        self.hindrance: str | None = None
-        # The session of the lease that `turn` returned last.
-        self.alive = 0
-        self._released: list[str] = []
-        self._to_withhold: list[tuple[str, str]] = []
-        self._swept: set[str] = set()
-        self._unanswered: set[str] = set()
-        self._using: set[str] = set()
-        self._containers = False
-        self._asked, self._asked_at, self._has_news = _NOTHING, 0.0, False
-        self._busy = self._must_publish = False
-        # What the last exchange brought, until `turn` has passed it on.
+        self._sessions = sessions
+        self._wake = wake
+        self._lock = threading.Lock()
+        # What to send next, and what was sent last, less its releases.
+        self._pending = Update()
+        self._sent = Update()
+        self._is_busy = False
+        self._answered_at = 0.0
+        # What the last answer brought. The lease and the error are passed on once.
+        self._view = View()
         self._granted: tuple[Lease, Session] | None = None
         self._error: MachineError | None = None
-        self._lock = threading.RLock()
 
-    def turn(
-        self,
-        requests: Sequence[Request],
-        *,
-        queueing: Collection[str] = (),
-        with_port: Collection[str] = (),
-        unready: Collection[str] = (),
-    ) -> Lease | None:
+    def exchange(self, update: Update) -> View:
+        """As `Ledger.exchange`, but returns the answer to an earlier update."""
         with self._lock:
-            if (error := self._error) is not None:
-                self._error = None
+            self._pending = replace(
+                update,
+                withheld=self._pending.withheld + update.withheld,
+                released=self._pending.released + update.released,
+            )
+            if self._error is not None:
+                error, self._error = self._error, None
                 raise error
-            if self._granted is not None:
-                (lease, session), self._granted = self._granted, None
-                if not session.is_lost and any(each.name == lease.name for each in requests):
-                    self.alive = session.number
-                    return lease
-                self.release(lease.name)
-            asking = (list(requests), list(queueing), set(with_port), set(unready))
-            due = requests and time.monotonic() - self._asked_at > _POLL_SECONDS
-            if due or self._has_news or asking != self._asked:
-                self._begin(asking)
+            if lease := self._take_granted():
+                return replace(self._view, granted=lease)
+            is_due = update.requests and time.monotonic() - self._answered_at > _POLL_SECONDS
+            if is_due or self._pending != self._sent:
+                self._send()
+            return self._view
+
+    def _take_granted(self) -> Lease | None:
+        """Accept the lease that has arrived, or give it back if it is no longer wanted."""
+        if self._granted is None:
+            return None
+        lease, session = self._granted
+        self._granted = None
+        pending = self._pending
+        is_asked_for = any(request.name == lease.name for request in pending.requests)
+        if is_asked_for and lease.name not in pending.released and not session.is_lost:
+            self._sessions.granted_in[lease.name] = session
+            return lease
+        self._pending = replace(pending, released=(*pending.released, lease.name))
         return None
 
-    def release(self, name: str) -> None:
-        with self._lock:
-            if self._granted is not None and self._granted[0].name == name:
-                self._granted = None
-            self._released.append(name)
-            self._has_news = True
-
-    def withhold(self, name: str, new_name: str) -> None:
-        with self._lock:
-            self._to_withhold.append((name, new_name))
-            self._has_news = True
-
-    def expect_containers(self) -> None:
-        self._containers = True
-
-    def swept(self, runs: Collection[str], *, answered: bool = True) -> None:
-        with self._lock:
-            known = self._swept if answered else self._unanswered
-            self._has_news |= not known.issuperset(runs)
-            known.update(runs)
-
-    def use_snapshot(self, snapshot_id: str) -> None:
-        with self._lock:
-            self._has_news |= snapshot_id not in self._using
-            self._using.add(snapshot_id)
-
-    def publish(self) -> None:
-        with self._lock:
-            self._must_publish = True
-            self._begin(None)
-
-    def snapshots_in_use(self) -> set[str]:
-        theirs: set[str] = self._sessions.service("leases").snapshots_in_use()
-        return theirs | self._using
-
-    def _begin(self, asking: _Asking | None) -> None:
-        """One exchange at a time keeps releases and requests in their order."""
-        if self._busy:
+    def _send(self) -> None:
+        """Start an exchange. One at a time keeps releases and requests in their order."""
+        if self._is_busy:
             return
-        news = {
-            "withheld": self._to_withhold,
-            "released": self._released,
-            "swept": set(self._swept),
-            "unanswered": set(self._unanswered),
-            "using": set(self._using),
-            "containers": self._containers,
-        }
-        self._to_withhold = []
-        self._released, self._has_news, self._must_publish = [], False, False
-        self._busy, self._asked = True, asking or _NOTHING
-        threading.Thread(target=self._exchange, args=(news, asking), daemon=True).start()
+        update = self._pending
+        self._pending = self._sent = replace(update, withheld=(), released=())
+        self._is_busy = True
+        threading.Thread(target=self._call, args=(update,), daemon=True).start()
 
-    def _exchange(self, news: dict[str, Any], asking: _Asking | None) -> None:
+    def _call(self, update: Update) -> None:
+        view, granted, failure = self._view, None, None
         try:
             # Only a request is worth a new session: a lost one took its leases with it.
-            session = self._sessions.get() if asking and asking[0] else self._sessions.live
+            session = self._sessions.get() if update.requests else self._sessions.live
             if session is not None:
-                self._take(session.call("leases", "exchange", news, asking), session)
+                view = session.call("leases", "exchange", update)
+                granted = (view.granted, session) if view.granted else None
         except (LostError, StoppedError):
             pass
         except MachineError as error:
-            self._error = error
+            failure = error
         finally:
-            with self._lock:
-                self._busy, self._asked_at = False, time.monotonic()
-                if self._must_publish:
-                    self._begin(None)
-            if self._granted or self._has_news:
-                self._wake()
+            self._finish(replace(view, granted=None), granted, failure)
 
-    def _take(self, answer: dict[str, Any], session: Session) -> None:
+    def _finish(
+        self, view: View, granted: tuple[Lease, Session] | None, error: MachineError | None
+    ) -> None:
         with self._lock:
-            self.holders, self.others = answer["holders"], answer["others"]
-            self.withheld = answer["withheld"]
-            self.unswept, self.hindrance = answer["unswept"], answer["hindrance"]
-            # One that was withdrawn meanwhile is given back by the next exchange.
-            if (lease := answer["lease"]) and lease.name not in self._released:
-                self._granted = (lease, session)
+            self._view, self._granted, self._error = view, granted, error
+            self._is_busy = False
+            self._answered_at = time.monotonic()
+            if not self._pending.requests:
+                # The scheduler may have polled for the last time, so what is left goes now.
+                self._take_granted()
+                if self._pending != self._sent:
+                    self._send()
+            has_news = self._granted or self._pending != self._sent
+        if has_news:
+            self._wake()

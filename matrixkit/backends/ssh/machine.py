@@ -1,26 +1,43 @@
-"""A board as a machine of the run."""
+"""A host behind SSH as a machine of the run."""
 
 from __future__ import annotations
 
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
+from matrixkit.agent.threads import parallel_map
 from matrixkit.backends.hardware import Hardware
-from matrixkit.backends.protocol import BackendContext
+from matrixkit.backends.ledger_machine import LedgerMachine
+from matrixkit.backends.protocol import AttachedDevices, Backend, BackendContext
+from matrixkit.backends.resources import Allocation, Resources
 from matrixkit.backends.ssh.connection import from_root
 from matrixkit.backends.ssh.host import BoardHost
-from matrixkit.backends.ssh.leases import BoardLeases
+from matrixkit.backends.ssh.leases import RemoteLedger
 from matrixkit.backends.ssh.mirroring import Mirroring
 from matrixkit.backends.ssh.sessions import Sessions
 from matrixkit.executors.protocol import Executor
-from matrixkit.model.settings import Ssh
+from matrixkit.model.settings import DeviceCount, Settings, Ssh
 
 
-class SshMachine:
-    """Nothing is connected until it is needed."""
+class SshBackend(Backend):
+    def __init__(self, context: BackendContext) -> None:
+        self._context = context
+        self._machines: dict[Ssh, SshMachine] = {}
 
+    def machine(self, settings: Settings) -> SshMachine:
+        target = settings.ssh
+        assert target
+        if target not in self._machines:
+            self._machines[target] = SshMachine(target, self._context, settings.infra_retries)
+        return self._machines[target]
+
+    def close(self) -> None:
+        parallel_map(self._machines.values(), SshMachine.close)
+
+
+class SshMachine(LedgerMachine):
     def __init__(self, target: Ssh, context: BackendContext, retries: int) -> None:
         self.name = target.host
         self._context = context
@@ -28,10 +45,11 @@ class SshMachine:
         self._source = Mirroring("source")
         system = self._sessions.service("system")
         self.hardware = Hardware(context.pools, system, self.name, context.note)
-        self.leases = BoardLeases(self._sessions, context.wake)
+        self.ledger = RemoteLedger(self._sessions, context.wake)
+        super().__init__(self.ledger.exchange, context.note, self.hardware.foreign_processes)
 
     @property
-    def cpus(self) -> int:
+    def max_jobs(self) -> int:
         session = self._sessions.latest
         return session.facts.cpus if session else 1
 
@@ -39,25 +57,41 @@ class SshMachine:
         session = self._sessions.latest
         return session.link.clock() if session else time.monotonic()
 
-    def open_executor(self, *, containers: bool) -> Executor:
+    def resolve(self, settings: Settings, count: DeviceCount | None = None) -> Resources:
+        return self.hardware.resolve(settings, count)
+
+    def facts(self, settings: Settings) -> dict[str, str]:
+        return self.hardware.facts(settings)
+
+    def attach(
+        self,
+        allocation: Allocation,
+        settings: Settings,
+        time_limit: float | None,
+        waiting: Callable[[str], None],
+    ) -> AbstractContextManager[AttachedDevices]:
+        return nullcontext(self.hardware.attach(allocation, settings))
+
+    def executor(self, *, containers: bool) -> Executor:
         if containers:
             from matrixkit.backends.ssh.docker import BoardDocker
 
             return BoardDocker(self._sessions, self._source, self._context)
         return BoardHost(self._sessions, self._source, self._context.cancel)
 
-    def has_image(self, image_id: str) -> bool:
-        return bool(self._sessions.service("engine").has_image(image_id))
-
     @contextmanager
-    def turn(self, name: str, cancel: threading.Event) -> Iterator[bool]:
-        with self._sessions.get().talk("leases", "turn", name) as channel:
+    def lock(self, name: str, cancel: threading.Event) -> Iterator[bool]:
+        with self._sessions.get().talk("leases", "lock", name) as channel:
             while not channel.stirs_within(0.1) and not cancel.is_set():
                 pass
             yield not cancel.is_set() and channel.receive()
 
-    def is_taken(self, name: str) -> bool:
+    def is_locked(self, name: str) -> bool:
         return bool(self._sessions.service("leases").is_locked(name))
+
+    def pinned(self) -> set[str]:
+        theirs: set[str] = self._sessions.service("leases").snapshots_in_use()
+        return theirs | self._pinned
 
     def close(self) -> None:
         self._sessions.close()

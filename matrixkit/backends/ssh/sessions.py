@@ -20,6 +20,8 @@ class Sessions:
     def __init__(self, target: Ssh, context: BackendContext, retries: int) -> None:
         self._target, self._context, self._retries = target, context, retries
         self.latest: Session | None = None
+        # By the name of each lease. A lease is good only in the session that granted it.
+        self.granted_in: dict[str, Session] = {}
         self._failure: MachineError | None = None
         self._closed = False
         self._lock = threading.Lock()
@@ -48,9 +50,9 @@ class Sessions:
             return session
 
     def for_job(self, job: Job) -> Session:
-        """A lease is good only in the session that granted it, whose number the job carries."""
+        """Get the session for a job. Raises LostError if its lease is from an earlier one."""
         session = self.get()
-        if job.locks not in ((), (session.number,)):
+        if self.granted_in.get(job.allocation, session) is not session:
             raise LostError(f"the connection to {self._target.host} was lost, and the lease too")
         return session
 

@@ -8,13 +8,11 @@ from dataclasses import dataclass
 from matrixkit.agent.system import System
 from matrixkit.agent.threads import parallel_map
 from matrixkit.backends.hardware import Hardware
-from matrixkit.backends.protocol import Devices
-from matrixkit.backends.resources import Allocation, Detected, NoHardwareError, Resources
-from matrixkit.backends.tpu_vm.vm import Vm
+from matrixkit.backends.resources import Detected, NoHardwareError
 from matrixkit.executors.protocol import Attachment
 from matrixkit.model.errors import MachineError
 from matrixkit.model.result import Device
-from matrixkit.model.settings import DeviceCount, Pool, Settings
+from matrixkit.model.settings import Pool, Settings
 from matrixkit.model.tpu_vm import Shape
 
 
@@ -38,51 +36,22 @@ class Ordered(Hardware):
         return Detected(tuple(chips))
 
 
-class Chips:
-    def __init__(self, ordered: Ordered, workers: Sequence[Devices], vm: Vm) -> None:
-        self._ordered, self._workers, self._vm = ordered, workers, vm
-
-    def resolve(self, settings: Settings, count: DeviceCount | None = None) -> Resources:
-        return self._ordered.resolve(settings, count)
-
-    def attachment(self, devices: Sequence[Device]) -> Attachment:
-        with self._vm.watched():
-            self._verify(devices)
-            return OnEachWorker(workers=tuple(each.attachment(devices) for each in self._workers))
-
-    def variables(
-        self, held: Allocation, resources: Resources, settings: Settings
-    ) -> dict[str, str]:
-        with self._vm.watched():
-            self._verify(held.devices)
-            return self._workers[0].variables(held, resources, settings)
-
-    def facts(self, settings: Settings) -> dict[str, str]:
-        assert settings.tpu_vm
-        with self._vm.watched():
-            found = self._workers[0].facts(settings)
-        return {**found, "tpu_vm": f"{settings.tpu_vm.type} {settings.tpu_vm.version}"}
-
-    def strangers(self) -> dict[str, str]:
-        """Nobody else has its key."""
-        return {}
-
-    def state(self, devices: Sequence[Device]) -> str:
-        return self._workers[0].state(devices)
-
-    def _verify(self, devices: Sequence[Device]) -> None:
-        """A VM that lacks what was ordered is broken. Its cells must not be skipped."""
-        if not devices:
-            return
-        everything = Settings(accelerator=devices[0].pool, devices="all")
-        ordered = self._ordered.resolve(everything).choices
-        try:
-            found = parallel_map(self._workers, lambda each: each.resolve(everything).choices)
-        except NoHardwareError:
-            found = [()]
-        if wrong := [each for each in found if each != ordered]:
+def verify_devices(
+    devices: Sequence[Device], planned: Ordered, workers: Sequence[Hardware], vm_name: str
+) -> None:
+    """Raise unless each worker has what was planned. Such a VM is broken: no cell is skipped."""
+    if not devices:
+        return
+    everything = Settings(accelerator=devices[0].pool, devices="all")
+    expected = planned.resolve(everything).choices
+    try:
+        found = parallel_map(workers, lambda each: each.resolve(everything).choices)
+    except NoHardwareError:
+        found = [()]
+    for actual in found:
+        if actual != expected:
             raise MachineError(
-                f"a worker of {self._vm.name} has {_listed(wrong[0])}, not {_listed(ordered)}",
+                f"a worker of {vm_name} has {_listed(actual)}, not {_listed(expected)}",
                 "check that version under tpu_vm suits its type",
                 cause="device",
             )

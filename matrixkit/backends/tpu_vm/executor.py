@@ -13,10 +13,12 @@ from matrixkit.backends.tpu_vm.running import RunningOnSlice
 from matrixkit.backends.tpu_vm.vm import Vm
 from matrixkit.executors.protocol import (
     Executor,
+    Garbage,
     Job,
-    Running,
-    Site,
+    Sandbox,
+    Slot,
     Snapshot,
+    SnapshotStore,
     StartTask,
     Stored,
     Task,
@@ -26,7 +28,7 @@ from matrixkit.source.frozen import Files
 
 
 @dataclass
-class SliceExecutor:
+class SliceExecutor(Executor, SnapshotStore):
     """The first worker's snapshots stand for those of all. None outlives the VM."""
 
     vm: Vm
@@ -44,91 +46,77 @@ class SliceExecutor:
             return executors[worker].base(settings, source, titled, fresh=fresh)
 
         with self.vm.watched():
-            return self.join(parallel_map(range(len(executors)), base_of))
+            return self._join(parallel_map(range(len(executors)), base_of))
 
-    def sites(self, pool_key: str) -> Iterator[Site]:
+    @property
+    def snapshots(self) -> SnapshotStore:
+        return self
+
+    def slots(self, pool_key: str) -> list[Slot]:
         with self.vm.watched():
-            found = parallel_map(self._executors, lambda each: list(each.sites(pool_key)))
-        # Workers build the same things at the same sites, though not at the very same moment.
-        for first in found[0]:
-            parts = [site for sites in found for site in sites if site.name == first.name]
-            if len(parts) == len(found):
-                yield _Sites(parts, self)
+            found = parallel_map(self._executors, lambda each: each.slots(pool_key))
+        # Workers build the same things in the same slots, though not at the very same moment.
+        return [slot for slot in found[0] if all(slot in slots for slots in found)]
 
-    def stored(self) -> list[Stored]:
+    def reserve(self, slot: Slot) -> bool:
+        """No other run uses the VM, so holding the first worker's slot is holding all."""
+        return self._executors[0].reserve(slot)
+
+    def release(self, slot: Slot) -> None:
+        self._executors[0].release(slot)
+
+    @contextmanager
+    def open(self, slot: Slot, job: Job) -> Iterator[Sandbox]:
+        stacks = [ExitStack() for _ in self._executors]
+
+        def open_on(worker: int) -> Sandbox:
+            opening = self._executors[worker].open(slot, self._job_for(worker, job))
+            return stacks[worker].enter_context(opening)
+
+        try:
+            with self.vm.watched():
+                parts = parallel_map(range(len(stacks)), open_on)
+            yield RunningOnSlice(parts, self.vm, self._join)
+        finally:
+            with self.vm.watched():
+                parallel_map(stacks, ExitStack.close)
+
+    def clean(self, what: Garbage, *, dry_run: bool = False) -> list[str]:
+        if what == "this_run":
+            self.close()
+        return []
+
+    def find(self, slot: Slot, key: str, parent: Snapshot) -> Snapshot | None:
+        parents = self._snapshots[parent.id]
+
+        def find_on(worker: int) -> Snapshot | None:
+            return self._executors[worker].snapshots.find(slot, key, parents[worker])
+
+        with self.vm.watched():
+            found = [each for each in parallel_map(range(len(parents)), find_on) if each]
+        return self._join(found) if len(found) == len(parents) else None
+
+    def touch(self, snapshot: Snapshot) -> None:
+        """Nothing is pruned here, so the time of last use does not matter."""
+
+    def entries(self) -> list[Stored]:
         return []
 
     def remove(self, snapshot_id: str) -> bool:
         return False
 
-    def clear_cache(self, name: str) -> list[str]:
-        return []
-
-    def sweep(self, *, dry_run: bool = False) -> list[str]:
-        return []
-
-    def tidy(self, *, dry_run: bool) -> list[str]:
-        return []
-
-    def join(self, snapshots: Sequence[Snapshot]) -> Snapshot:
+    def _join(self, snapshots: Sequence[Snapshot]) -> Snapshot:
         self._snapshots[snapshots[0].id] = snapshots
         return snapshots[0]
 
-    def split(self, snapshot: Snapshot) -> Sequence[Snapshot]:
-        return self._snapshots[snapshot.id]
+    def _job_for(self, worker: int, job: Job) -> Job:
+        attachment = job.attachment
+        if isinstance(attachment, OnEachWorker):
+            attachment = attachment.workers[worker]
+        place = {"MATRIXKIT_WORKER": str(worker), "MATRIXKIT_WORKERS": str(len(self._executors))}
+        snapshot = self._snapshots[job.snapshot.id][worker]
+        return replace(job, snapshot=snapshot, env={**job.env, **place}, attachment=attachment)
 
 
 def _for_worker(start: StartTask, worker: int, title: str) -> AbstractContextManager[Task]:
     return start(f"{title} (worker {worker})")
-
-
-class _Sites:
-    def __init__(self, parts: Sequence[Site], executor: SliceExecutor) -> None:
-        self._parts, self._executor, self._vm = parts, executor, executor.vm
-        self.name, self.shared = parts[0].name, parts[0].shared
-
-    def try_hold(self) -> bool:
-        """No other run uses the VM, so holding the first worker's is holding all."""
-        return self._parts[0].try_hold()
-
-    def release(self) -> None:
-        self._parts[0].release()
-
-    def find(self, key: str, parent: Snapshot) -> Snapshot | None:
-        pairs = list(zip(self._parts, self._executor.split(parent), strict=True))
-        with self._vm.watched():
-            found = list(filter(None, parallel_map(pairs, lambda pair: pair[0].find(key, pair[1]))))
-        return self._executor.join(found) if len(found) == len(pairs) else None
-
-    def touch(self, snapshot: Snapshot) -> None:
-        """Nothing is pruned here, so the time of last use does not matter."""
-
-    @contextmanager
-    def launch(self, job: Job) -> Iterator[Running]:
-        stacks = [ExitStack() for _ in self._parts]
-
-        def launch_on(worker: int) -> Running:
-            launching = self._parts[worker].launch(self._share(job, worker))
-            return stacks[worker].enter_context(launching)
-
-        try:
-            with self._vm.watched():
-                parts = parallel_map(range(len(stacks)), launch_on)
-            yield RunningOnSlice(parts, self._vm, self._executor.join)
-        finally:
-            with self._vm.watched():
-                parallel_map(stacks, ExitStack.close)
-
-    def _share(self, job: Job, worker: int) -> Job:
-        attachment = job.attachment
-        place = {"MATRIXKIT_WORKER": str(worker), "MATRIXKIT_WORKERS": str(len(self._parts))}
-        return replace(
-            job,
-            snapshot=self._executor.split(job.snapshot)[worker],
-            env={**job.env, **place},
-            attachment=attachment.workers[worker]
-            if isinstance(attachment, OnEachWorker)
-            else attachment,
-            # The first worker keeps the leases for all.
-            locks=() if worker else job.locks,
-        )

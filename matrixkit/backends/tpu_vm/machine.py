@@ -3,25 +3,27 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
-from typing import Any, cast
 
-from matrixkit.agent.granting import Lease
+from matrixkit.agent.ledger import Update, View
 from matrixkit.agent.threads import parallel_map
-from matrixkit.backends.protocol import BackendContext, Leases
+from matrixkit.backends.ledger_machine import LedgerMachine
+from matrixkit.backends.protocol import AttachedDevices, BackendContext
+from matrixkit.backends.resources import Allocation, Resources
 from matrixkit.backends.ssh.machine import SshMachine
-from matrixkit.backends.tpu_vm.chips import Chips, Ordered
+from matrixkit.backends.tpu_vm.chips import OnEachWorker, Ordered, verify_devices
 from matrixkit.backends.tpu_vm.executor import SliceExecutor
 from matrixkit.backends.tpu_vm.vm import Vm
 from matrixkit.executors.protocol import Executor, StartTask
 from matrixkit.model.errors import MatrixkitError
-from matrixkit.model.settings import TpuVm
+from matrixkit.model.settings import DeviceCount, Settings, TpuVm
 from matrixkit.model.tpu_vm import shape_of
 
 
-class TpuMachine:
+class TpuMachine(LedgerMachine):
     def __init__(self, wanted: TpuVm, context: BackendContext, retries: int) -> None:
         shape = shape_of(wanted.type)
         assert shape
@@ -30,42 +32,72 @@ class TpuMachine:
         self.name = f"{wanted.type} in {wanted.zone}"
         self.vm = Vm(wanted, shape.workers, context, self._let_go)
         self._workers = [SshMachine(each, context, retries) for each in self.vm.access.targets]
-        ordered = Ordered(context.pools, wanted.type, shape)
-        self.hardware = Chips(ordered, [each.hardware for each in self._workers], self.vm)
-        self.leases = cast(Leases, _Leases(self._workers[0].leases, self.vm))
+        self._planned = Ordered(context.pools, wanted.type, shape)
+        super().__init__(self._exchange_with_first_worker, context.note)
         self._executors: dict[bool, Sequence[Executor]] = {}
         self._is_up = self._is_closed = False
         self._failure: MatrixkitError | None = None
         self._lock = threading.Lock()
 
     @property
-    def cpus(self) -> int:
-        return self._workers[0].cpus
+    def max_jobs(self) -> int:
+        return self._workers[0].max_jobs
 
     def clock(self) -> float:
         return self._workers[0].clock()
 
-    def open_executor(self, *, containers: bool) -> Executor:
+    def resolve(self, settings: Settings, count: DeviceCount | None = None) -> Resources:
+        return self._planned.resolve(settings, count)
+
+    def facts(self, settings: Settings) -> dict[str, str]:
+        with self.vm.watched():
+            found = self._workers[0].facts(settings)
+        return {**found, "tpu_vm": f"{self._wanted.type} {self._wanted.version}"}
+
+    @contextmanager
+    def attach(
+        self,
+        allocation: Allocation,
+        settings: Settings,
+        time_limit: float | None,
+        waiting: Callable[[str], None],
+    ) -> Iterator[AttachedDevices]:
+        hardware = [worker.hardware for worker in self._workers]
+        with self.vm.watched():
+            verify_devices(allocation.devices, self._planned, hardware, self.vm.name)
+            first = hardware[0].attach(allocation, settings)
+            attachments = tuple(each.attachment(allocation.devices) for each in hardware)
+        yield replace(first, attachment=OnEachWorker(workers=attachments))
+
+    def executor(self, *, containers: bool) -> Executor:
+        # Raises UnavailableError without Google's client or credentials.
+        _ = self.vm.zone
         # Closing with the executor comes early enough for a warning to reach the record.
         return SliceExecutor(self.vm, partial(self._open_all, containers), self.close)
 
-    def has_image(self, image_id: str) -> bool:
-        """Every VM is new."""
-        return False
-
     @contextmanager
-    def turn(self, name: str, cancel: threading.Event) -> Iterator[bool]:
-        with self.vm.watched(), self._workers[0].turn(name, cancel) as ours:
-            yield ours
+    def lock(self, name: str, cancel: threading.Event) -> Iterator[bool]:
+        with self.vm.watched(), self._workers[0].lock(name, cancel) as is_ours:
+            yield is_ours
 
-    def is_taken(self, name: str) -> bool:
+    def is_locked(self, name: str) -> bool:
         with self.vm.watched():
-            return self._workers[0].is_taken(name)
+            return self._workers[0].is_locked(name)
+
+    def pinned(self) -> set[str]:
+        """No snapshot outlives the VM, so none is ever pruned."""
+        return set()
 
     def close(self) -> None:
         if not self._is_closed:
             self._is_closed = True
             self.vm.await_deletion()
+
+    def _exchange_with_first_worker(self, update: Update) -> View:
+        """Every worker runs the same jobs, so the first one's ledger stands for all."""
+        if self.vm.loss is not None:
+            raise self.vm.loss
+        return self._workers[0].ledger.exchange(update)
 
     def _open_all(self, containers: bool, start: StartTask) -> Sequence[Executor]:
         with self._lock:
@@ -73,7 +105,7 @@ class TpuMachine:
             if containers not in self._executors:
                 with self.vm.watched():
                     self._executors[containers] = parallel_map(
-                        self._workers, lambda each: each.open_executor(containers=containers)
+                        self._workers, lambda each: each.executor(containers=containers)
                     )
             return self._executors[containers]
 
@@ -94,22 +126,4 @@ class TpuMachine:
         parallel_map(self._workers, SshMachine.close)
         for executors in list(self._executors.values()):
             for executor in executors:
-                executor.close()
-
-
-class _Leases:
-    """The first worker's ledger, for as long as there is one. Every worker runs the same jobs."""
-
-    def __init__(self, ledger: Leases, vm: Vm) -> None:
-        self._ledger, self._vm = ledger, vm
-
-    def turn(self, *arguments: Any, **options: Any) -> Lease | None:
-        if self._vm.loss is not None:
-            raise self._vm.loss
-        return self._ledger.turn(*arguments, **options)
-
-    def snapshots_in_use(self) -> set[str]:
-        return set()
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._ledger, name)
+                executor.clean("this_run")

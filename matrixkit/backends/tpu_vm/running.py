@@ -12,7 +12,7 @@ from matrixkit.agent.threads import parallel_map
 from matrixkit.backends.tpu_vm.chorus import Chorus
 from matrixkit.backends.tpu_vm.vm import Vm
 from matrixkit.executors.artifacts import ArtifactWriter
-from matrixkit.executors.protocol import Exit, Running, Snapshot
+from matrixkit.executors.protocol import Exit, Process, Sandbox, Snapshot
 
 # The others would wait for a failed worker for ever. They get this long to say what they saw.
 _LAST_WORDS_SECONDS = 5.0
@@ -21,9 +21,9 @@ _PIDS = 10_000_000
 _TAIL = 2000
 
 
-class RunningOnSlice:
+class RunningOnSlice(Sandbox):
     def __init__(
-        self, parts: Sequence[Running], vm: Vm, join: Callable[[Sequence[Snapshot]], Snapshot]
+        self, parts: Sequence[Sandbox], vm: Vm, join: Callable[[Sequence[Snapshot]], Snapshot]
     ) -> None:
         self._parts, self._vm, self._join = parts, vm, join
         self._chorus = Chorus(len(parts))
@@ -38,6 +38,10 @@ class RunningOnSlice:
             for worker in range(len(parts))
         ]
 
+    @property
+    def process(self) -> Process:
+        return self
+
     def read(self) -> bytes:
         while self._unstarted:
             self._unstarted.pop().start()
@@ -50,16 +54,18 @@ class RunningOnSlice:
         self._over.set()
         for worker, part in enumerate(self._parts):
             if worker not in self._ends:
-                part.stop()
+                part.process.stop()
 
     def kill(self) -> None:
         for part in self._parts:
-            part.kill()
+            part.process.kill()
 
     def processes(self) -> list[ProcessInfo]:
         return [
             each._replace(pid=worker * _PIDS + each.pid, parent=worker * _PIDS + each.parent)
-            for worker, found in enumerate(parallel_map(self._parts, lambda part: part.processes()))
+            for worker, found in enumerate(
+                parallel_map(self._parts, lambda part: part.process.processes())
+            )
             for each in found
         ]
 
@@ -68,7 +74,7 @@ class RunningOnSlice:
         self._over.set()
         for worker, part in enumerate(self._parts):
             if theirs := [pid % _PIDS for pid in pids if pid // _PIDS == worker]:
-                part.send_signal(theirs, *names)
+                part.process.send_signal(theirs, *names)
 
     def wait(self) -> Exit:
         ends = list(self._ends.values())
@@ -90,16 +96,16 @@ class RunningOnSlice:
                 alone = len(self._parts) == 1
                 part.collect(artifacts if alone else _Folder(artifacts, f"worker-{worker}/"))
 
-    def site_listing(self) -> list[str]:
+    def report(self) -> list[str]:
         with self._vm.watched():
-            return self._parts[0].site_listing()
+            return self._parts[0].report()
 
     def commit(self, key: str, seconds: float) -> Snapshot:
         with self._vm.watched():
             return self._join(parallel_map(self._parts, lambda part: part.commit(key, seconds)))
 
     def _follow(self, worker: int) -> None:
-        part, tail = self._parts[worker], b"\n"
+        part, tail = self._parts[worker].process, b"\n"
         end: Exit | Exception
         try:
             while data := part.read():

@@ -57,7 +57,7 @@ class Vm:
     def start(self, task: Task, retries: int) -> None:
         """Returns when every worker lets us in. Whatever happens, its deletion is seen to."""
         try:
-            for name in janitor.sweep(self._zone, lambda error: task.log.note(error.problem)):
+            for name in janitor.sweep(self.zone, lambda error: task.log.note(error.problem)):
                 self._context.note(f"removed what killed runs left: {name}")
             operation = self._request(retries)
             self._await_capacity(operation, task)
@@ -91,7 +91,7 @@ class Vm:
         if self._is_answered and not self._unwanted.is_set():
             with suppress(ApiError):
                 self._look()
-                resource = self._zone.resource(self.name)
+                resource = self.zone.resource(self.name)
                 if resource and state_of(resource) in _TAKEN_AWAY:
                     self._lose(state_of(resource))
         if self.loss is not None:
@@ -108,21 +108,21 @@ class Vm:
             raise
 
     @cached_property
-    def _zone(self) -> Zone:
+    def zone(self) -> Zone:
         return Zone(self._wanted.project, self._wanted.zone)
 
     def _request(self, retries: int) -> str | None:
         self._pause(0)
         metadata = {**self.access.make_key(), janitor.OWNER: own_identity()}
         labels = janitor.labels(self.wait + LIFE_SECONDS, self._context.run_id)
-        self._undertaker = Undertaker(self._zone, self.name, self.access.folder)
+        self._undertaker = Undertaker(self.zone, self.name, self.access.folder)
         self._requested = time.monotonic()
         wanted = replace(self._wanted, wait=self.wait)
 
         def ask() -> str | None:
             in_doubt, self._may_exist = self._may_exist, True
             try:
-                return self._zone.create(self.name, wanted, labels, metadata)
+                return self.zone.create(self.name, wanted, labels, metadata)
             except ApiError as error:
                 self._may_exist = in_doubt or not error.is_refusal
                 raise
@@ -161,9 +161,9 @@ class Vm:
             self._pause(min(pause, limit - self._age))
 
     def _state_of_request(self, operation: str | None) -> str:
-        resource = self._zone.resource(self.name)
+        resource = self.zone.resource(self.name)
         if resource is None:
-            failure = self._zone.failure_of(operation) if operation else None
+            failure = self.zone.failure_of(operation) if operation else None
             if not failure and self._age < _BOOT_SECONDS:
                 return "CREATING"
             problem = f"the request for {self.name} has gone: {failure or 'someone deleted it'}"
@@ -209,7 +209,7 @@ class Vm:
         if len(endpoints) != len(targets):
             problem = f"{self.name} has {counted(len(endpoints), 'worker')}, not {len(targets)}"
             raise MachineError(problem, cause="cloud")
-        keys = self._zone.host_keys(self.name)
+        keys = self.zone.host_keys(self.name)
         if len(keys) != len(targets) or not all(keys):
             return f"{self.name} has not published its host keys"
         inside = self._wanted.internal_ips
@@ -236,7 +236,7 @@ class Vm:
             self._delete()
 
     def _look(self) -> Any:
-        node = self._zone.node(self.name)
+        node = self.zone.node(self.name)
         if node is None or node_state(node) in _NODE_IS_OVER:
             raise self._lose(node_state(node) if node else "deleted")
         return node
@@ -255,7 +255,7 @@ class Vm:
         if ttl.isdecimal() and int(ttl) - self._age < LIFE_SECONDS / 2:
             longer = janitor.labels(self._age + LIFE_SECONDS, self._context.run_id)
             try:
-                self._zone.label(self.name, {**node.labels, **longer})
+                self.zone.label(self.name, {**node.labels, **longer})
             except ApiError as error:
                 self._context.note(f"warning: {error.problem}, so 'clean' may delete it in use")
 
@@ -266,7 +266,7 @@ class Vm:
             else:
                 self._why_not_deleted = error.problem
 
-        is_gone = not self._may_exist or delete_for_good(self._zone, self.name, told)
+        is_gone = not self._may_exist or delete_for_good(self.zone, self.name, told)
         # A request that got no answer may yet arrive, which the undertaker waits for.
         if self._undertaker and is_gone and (self._is_answered or not self._may_exist):
             self._undertaker.dismiss()

@@ -6,7 +6,6 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import cast
 
 from matrixkit.executors import image_files
 from matrixkit.executors.docker import notes, options, payload
@@ -14,13 +13,13 @@ from matrixkit.executors.docker.accounts import refuse_volumes
 from matrixkit.executors.docker.container import created
 from matrixkit.executors.docker.engine import Engine
 from matrixkit.executors.docker.snapshots import SnapshotImages
-from matrixkit.executors.protocol import Job, Running, Snapshot
+from matrixkit.executors.protocol import Job, Sandbox, Snapshot
 from matrixkit.model.errors import MachineError
 from matrixkit.model.text import digest
 
 
 @dataclass(frozen=True)
-class _Emptied:
+class _Emptied(Sandbox):
     parent: Snapshot
     snapshots: SnapshotImages
     # None if there was nothing to remove.
@@ -35,12 +34,12 @@ class _Emptied:
 @contextmanager
 def emptied(
     engine: Engine, job: Job, labels: Mapping[str, str], snapshots: SnapshotImages, marks: Path
-) -> Iterator[Running]:
+) -> Iterator[Sandbox]:
     """A file in `marks` says that an image has nothing there, so later runs need not look."""
     workspace = job.settings.workspace
     mark = marks / digest(job.snapshot.id, workspace)
     if mark.exists():
-        yield cast(Running, _Emptied(job.snapshot, snapshots))
+        yield _Emptied(job.snapshot, snapshots)
         return
     with engine.doing("look at the image"):
         refuse_volumes(engine.api.inspect_image(job.snapshot.id)["Config"] or {}, workspace)
@@ -60,7 +59,7 @@ def emptied(
             with suppress(OSError):
                 marks.mkdir(exist_ok=True)
                 mark.touch()
-        yield cast(Running, _Emptied(job.snapshot, snapshots, container.id if names else None))
+        yield _Emptied(job.snapshot, snapshots, container.id if names else None)
 
 
 def _remove_as_root(engine: Engine, container: str, job: Job) -> list[str]:

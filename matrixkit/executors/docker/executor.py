@@ -13,6 +13,7 @@ from typing import Any
 
 from docker.errors import NotFound
 
+from matrixkit.executors.artifacts import ArtifactWriter
 from matrixkit.executors.docker import dockerfile, images, memlock, notes, options, payload
 from matrixkit.executors.docker.accounts import Account, account_in
 from matrixkit.executors.docker.container import (
@@ -28,14 +29,16 @@ from matrixkit.executors.docker.shell import shell_in
 from matrixkit.executors.docker.snapshots import OWNER, SnapshotImages
 from matrixkit.executors.file_times import Dating, step_name
 from matrixkit.executors.protocol import (
+    Executor,
+    Garbage,
     Job,
-    OwnSite,
-    Running,
+    Process,
+    Sandbox,
     Shell,
     ShellRequest,
+    Slot,
     Snapshot,
     StartTask,
-    Stored,
     children_first,
 )
 from matrixkit.executors.reports import Reports
@@ -46,11 +49,11 @@ from matrixkit.source.frozen import Files, folder_archive
 from matrixkit.source.listing import STATE_FOLDER
 
 _DAY = 24 * 3600
+# Containers do not get in each other's way, so one slot serves them all.
+SLOT = Slot("docker")
 
 
-class DockerExecutor(OwnSite):
-    name = "docker"
-
+class DockerExecutor(Executor):
     def __init__(
         self,
         root: Path,
@@ -91,40 +94,46 @@ class DockerExecutor(OwnSite):
         }
         return replace(images.as_base(self._engine, built, tag), pullable=None, bases=bases)
 
-    def find(self, key: str, parent: Snapshot) -> Snapshot | None:
-        return self._snapshots.find(key, parent)
+    @property
+    def snapshots(self) -> SnapshotImages:
+        return self._snapshots
 
-    def touch(self, snapshot: Snapshot) -> None:
-        self._snapshots.touch(snapshot)
+    def has_image(self, image_id: str) -> bool:
+        return self._engine.image(image_id) is not None
 
-    def stored(self) -> list[Stored]:
-        return self._snapshots.stored()
+    def slots(self, pool_key: str) -> list[Slot]:
+        return [SLOT]
 
-    def tidy(self, *, dry_run: bool) -> list[str]:
+    def clean(self, what: Garbage, *, dry_run: bool = False) -> list[str]:
+        if what == "dead_runs":
+            return self._remove_dead_runs_containers(dry_run=dry_run)
+        if what == "unused":
+            return self._remove_unused_images(dry_run=dry_run)
+        self._remove_own_containers()
+        return []
+
+    def _remove_unused_images(self, *, dry_run: bool) -> list[str]:
         abandoned = children_first(self._snapshots.abandoned())
-        gone = [each.id for each in abandoned if dry_run or self.remove(each.id)]
+        gone = [each.id for each in abandoned if dry_run or self._snapshots.remove(each.id)]
         with self._engine.doing("list images"):
             wanted = {"dangling": True, "label": f"{LABEL}=build"}
             untagged = self._engine.api.images(filters=wanted)
         # A build under way has no tag yet either.
         builds = [each["Id"] for each in untagged if time.time() - each["Created"] > _DAY]
-        replaced = [each for each in builds if dry_run or self.remove(each)]
+        replaced = [each for each in builds if dry_run or self._snapshots.remove(each)]
         return [
             *(f"snapshot {each[7:19]} of a checkout that no longer exists" for each in gone),
             *(f"image {each[7:19]}, which a later build replaced" for each in replaced),
         ]
 
-    def remove(self, snapshot_id: str) -> bool:
-        return self._snapshots.remove(snapshot_id)
-
-    def launch(self, job: Job) -> AbstractContextManager[Running]:
+    def open(self, slot: Slot, job: Job) -> AbstractContextManager[Sandbox]:
         if job.empties is not None:
             marks = self._root / STATE_FOLDER / "empty-workspaces"
             return emptied(self._engine, job, self._labels, self._snapshots, marks)
         return memlock.launch(self._engine, self._launch, job)
 
     @contextmanager
-    def _launch(self, job: Job) -> Iterator[Running]:
+    def _launch(self, job: Job) -> Iterator[Sandbox]:
         remove_lost_containers(self._engine)
         account = self._account(job)
         caches = options.cache_paths(job.settings, account.home)
@@ -161,7 +170,7 @@ class DockerExecutor(OwnSite):
                     started.append(container.reports)
                     yield opened
 
-            yield _RunningContainer(container, shell, partial(self._commit, container, job, hold))
+            yield _ContainerSandbox(container, shell, partial(self._commit, container, job, hold))
 
     def _commit(
         self, container: Container, job: Job, hold: VolumeHold | None, key: str, seconds: float
@@ -297,7 +306,7 @@ class DockerExecutor(OwnSite):
                     self._engine.api.remove_volume(volume)
         return []
 
-    def sweep(self, *, dry_run: bool = False) -> list[str]:
+    def _remove_dead_runs_containers(self, *, dry_run: bool) -> list[str]:
         with self._engine.doing("remove the containers of dead runs"):
             listed = self._engine.api.containers(all=True, filters={"label": OWNER})
             dead = [each for each in listed if self._engine.is_dead(each["Labels"][OWNER])]
@@ -305,25 +314,36 @@ class DockerExecutor(OwnSite):
                 remove_container(self._engine, container["Id"])
         return [f"container {each['Id'][:12]} of run {each['Labels'][LABEL]}" for each in dead]
 
-    def close(self) -> None:
+    def _remove_own_containers(self) -> None:
         labels = [f"{name}={value}" for name, value in self._labels.items()]
         with suppress(*ENGINE_ERRORS):
             for container in self._engine.api.containers(all=True, filters={"label": labels}):
                 remove_container(self._engine, container["Id"])
 
 
-class _RunningContainer:
+class _ContainerSandbox(Sandbox):
     def __init__(
         self,
         container: Container,
         shell: Callable[[ShellRequest], AbstractContextManager[Shell]],
         commit: Callable[[str, float], Snapshot],
     ) -> None:
-        self.shell, self._commit = shell, commit
-        self.read, self.stop, self.kill = container.read, container.stop, container.kill
-        self.processes, self.send_signal = container.processes, container.send_signal
-        self.wait, self.collect = container.wait, container.collect
-        self.site_listing = lambda: container.reports.lines
+        self._container = container
+        self._shell = shell
+        self._commit = commit
+
+    @property
+    def process(self) -> Process:
+        return self._container
+
+    def collect(self, artifacts: ArtifactWriter) -> None:
+        self._container.collect(artifacts)
+
+    def report(self) -> list[str]:
+        return self._container.reports.lines
 
     def commit(self, key: str, seconds: float) -> Snapshot:
         return self._commit(key, seconds)
+
+    def shell(self, request: ShellRequest) -> AbstractContextManager[Shell]:
+        return self._shell(request)

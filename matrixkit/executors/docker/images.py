@@ -15,7 +15,7 @@ from matrixkit.executors.protocol import Snapshot
 from matrixkit.model.errors import MachineError
 from matrixkit.model.text import one_line
 
-__all__ = ["as_base", "build", "is_here", "pull", "registry_digest", "timestamp"]
+__all__ = ["as_base", "build", "pull", "registry_digest", "timestamp"]
 
 
 def as_base(engine: Engine, image: str, reference: str) -> Snapshot:
@@ -40,10 +40,6 @@ def timestamp(written: str) -> float:
         return 0.0
     moment = datetime.fromisoformat(parts[1] + parts[3].replace("Z", "+00:00"))
     return max(0.0, moment.timestamp() + float(parts[2] or 0))
-
-
-def is_here(image_id: str) -> bool:
-    return Engine().image(image_id) is not None
 
 
 def registry_digest(engine: Engine, reference: str, *, may_be_local: bool) -> str | None:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 
 from matrixkit.executors.docker.engine import Engine, MemlockError
-from matrixkit.executors.protocol import Job, Running
+from matrixkit.executors.protocol import Job, Sandbox
 
 _WARNING = (
     "warning: the engine may not give containers unlimited locked memory, so cells run with its "
@@ -16,17 +16,17 @@ _WARNING = (
 
 @contextmanager
 def launch(
-    engine: Engine, start: Callable[[Job], AbstractContextManager[Running]], job: Job
-) -> Iterator[Running]:
+    engine: Engine, start: Callable[[Job], AbstractContextManager[Sandbox]], job: Job
+) -> Iterator[Sandbox]:
     """Only a start shows whether the engine can, and a container's limits cannot be changed."""
     with ExitStack() as stack:
         try:
-            running = stack.enter_context(start(job))
+            sandbox = stack.enter_context(start(job))
         except MemlockError:
             if not job.attachment.lock_memory:
                 raise
             engine.refuses_memlock = True
             # This fails too if the job's own settings ask for the limit.
-            running = stack.enter_context(start(job))
+            sandbox = stack.enter_context(start(job))
             engine.note(_WARNING)
-        yield running
+        yield sandbox

@@ -14,7 +14,7 @@ from docker.errors import APIError, NotFound
 from matrixkit.agent.identity import machine_name
 from matrixkit.executors.docker.engine import ENGINE_ERRORS, LABEL, Engine, full_id
 from matrixkit.executors.docker.images import timestamp
-from matrixkit.executors.protocol import Snapshot, Stored
+from matrixkit.executors.protocol import Slot, Snapshot, SnapshotStore, Stored
 from matrixkit.model.text import digest
 
 REPOSITORY = "matrixkit-snapshot"
@@ -25,14 +25,14 @@ _USE_TAG = re.compile(r".*-used-(\d+)")
 _USE_RENEWED_SECONDS = 60
 
 
-class SnapshotImages:
+class SnapshotImages(SnapshotStore):
     def __init__(self, engine: Engine, root: Path) -> None:
         self._engine = engine
         self._project = f"{machine_name()} {os.fsencode(root).decode(errors='replace')}"
         self._tags: dict[str, str] = {}
         self._touched: dict[str, float] = {}
 
-    def find(self, key: str, parent: Snapshot) -> Snapshot | None:
+    def find(self, slot: Slot, key: str, parent: Snapshot) -> Snapshot | None:
         # The parent's id is part of the name, so rebuilding a step outdates all that follow it.
         tag = digest(key, parent.id)
         if (image := self._engine.image(f"{REPOSITORY}:{tag}")) is None:
@@ -82,7 +82,7 @@ class SnapshotImages:
         for name in earlier:
             self._engine.api.remove_image(name, noprune=True)
 
-    def stored(self) -> list[Stored]:
+    def entries(self) -> list[Stored]:
         with self._engine.doing("list snapshots"):
             ours = (each for each in self._all() if each["Labels"][_PROJECT] == self._project)
             return [Stored(i["Id"], i["Labels"][_PARENT], self._last_used(i)) for i in ours]

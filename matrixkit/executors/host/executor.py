@@ -5,9 +5,8 @@ from __future__ import annotations
 import os
 import sys
 import time
-from collections.abc import Callable, Iterator
-from contextlib import suppress
-from functools import partial
+from collections.abc import Callable
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -15,7 +14,17 @@ from matrixkit.executors.host import trees
 from matrixkit.executors.host.caches import Caches
 from matrixkit.executors.host.launch import launch
 from matrixkit.executors.host.slot import HostSlot, virtualenv_in
-from matrixkit.executors.protocol import Site, Snapshot, StartTask, Stored
+from matrixkit.executors.protocol import (
+    Executor,
+    Garbage,
+    Job,
+    Sandbox,
+    Slot,
+    Snapshot,
+    SnapshotStore,
+    StartTask,
+    Stored,
+)
 from matrixkit.model.text import digest
 from matrixkit.source.frozen import Files
 
@@ -23,14 +32,25 @@ if TYPE_CHECKING:
     from matrixkit.model.settings import Settings
 
 
-class HostExecutor:
+class HostExecutor(Executor, SnapshotStore):
     def __init__(
-        self, state: Path, caches: Path, make_venv: Callable[[HostSlot], None] = virtualenv_in
+        self,
+        state: Path,
+        caches: Path,
+        locks: tuple[int, ...] = (),
+        make_venv: Callable[[HostSlot], None] = virtualenv_in,
     ) -> None:
+        """Jobs inherit the descriptors `locks`, so leases last as long as their processes."""
         self._folder = state / "host"
         self._caches = Caches(caches)
+        self._locks = locks
         self._make_venv = make_venv
         self._outdated_before = 0.0
+        self._reserved: dict[Slot, HostSlot] = {}
+
+    @property
+    def snapshots(self) -> SnapshotStore:
+        return self
 
     def base(self, settings: Settings, source: Files, start: StartTask, *, fresh: bool) -> Snapshot:
         return self.empty_environment(fresh=fresh)
@@ -41,15 +61,34 @@ class HostExecutor:
         # With the folder, since snapshots stop working when the checkout is moved.
         return Snapshot("host:" + digest(sys.base_prefix, sys.version, str(self._folder)))
 
-    def sites(self, family: str) -> Iterator[Site]:
-        folder = self._folder / family[:12]
-        number = 0
-        while os.path.exists(folder / f"{number}.lock"):
-            yield self._slot(folder / str(number))
-            number += 1
-        yield self._slot(folder / str(number))
+    def slots(self, pool_key: str) -> list[Slot]:
+        pool = pool_key[:12]
+        existing = 0
+        while os.path.exists(self._folder / pool / f"{existing}.lock"):
+            existing += 1
+        return [Slot(f"{pool}/{number}", exclusive=True) for number in range(existing + 1)]
 
-    def stored(self) -> list[Stored]:
+    def reserve(self, slot: Slot) -> bool:
+        host_slot = self.slot(slot.name)
+        if not host_slot.try_hold():
+            return False
+        self._reserved[slot] = host_slot
+        return True
+
+    def release(self, slot: Slot) -> None:
+        self._reserved.pop(slot).release()
+
+    def open(self, slot: Slot, job: Job) -> AbstractContextManager[Sandbox]:
+        return launch(self._reserved[slot], job, self._caches, self._locks)
+
+    def find(self, slot: Slot, key: str, parent: Snapshot) -> Snapshot | None:
+        return self.slot(slot.name).find(key, parent)
+
+    def touch(self, snapshot: Snapshot) -> None:
+        slot_name = snapshot.id.rpartition("/")[0]
+        self.slot(slot_name).touch(snapshot)
+
+    def entries(self) -> list[Stored]:
         return [snapshot for slot in self._slots() for snapshot in slot.stored()]
 
     def remove(self, snapshot_id: str) -> bool:
@@ -68,7 +107,14 @@ class HostExecutor:
     def clear_cache(self, name: str) -> list[str]:
         return self._caches.clear(name)
 
-    def sweep(self, *, dry_run: bool = False) -> list[str]:
+    def clean(self, what: Garbage, *, dry_run: bool = False) -> list[str]:
+        if what == "dead_runs":
+            return self._remove_abandoned_files(dry_run=dry_run)
+        if what == "unused":
+            return self._remove_working_copies(dry_run=dry_run)
+        return []
+
+    def _remove_abandoned_files(self, *, dry_run: bool) -> list[str]:
         """Remove what the jobs of killed runs wrote, which may hold a secret."""
         removed = []
         for slot in self._slots():
@@ -82,7 +128,7 @@ class HostExecutor:
             slot.release()
         return removed
 
-    def tidy(self, *, dry_run: bool) -> list[str]:
+    def _remove_working_copies(self, *, dry_run: bool) -> list[str]:
         """Remove the working copies that no job is using. The next job restores its own."""
         removed = []
         for slot in self._slots():
@@ -94,15 +140,11 @@ class HostExecutor:
                 slot.release()
         return removed
 
-    def close(self) -> None:
-        pass
-
     def slot(self, name: str) -> HostSlot:
         return self._slot(self._folder / name)
 
     def _slot(self, folder: Path) -> HostSlot:
-        launcher = partial(launch, caches=self._caches)
-        return HostSlot(folder, launcher, self._make_venv, self._outdated_before)
+        return HostSlot(folder, self._make_venv, self._outdated_before)
 
     def _slots(self) -> list[HostSlot]:
         locks = sorted(self._folder.glob("[!.]*/*.lock"))

@@ -1,16 +1,15 @@
-"""Running one job in a slot."""
+"""Sandbox one job in a slot."""
 
 from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from matrixkit.agent.processes import ProcessInfo
 from matrixkit.executors.artifacts import ArtifactWriter
 from matrixkit.executors.bash_startup import pipefail_startup
 from matrixkit.executors.defaults import host_defaults
@@ -32,17 +31,24 @@ from matrixkit.executors.host.system import (
     open_shell,
     user_environment,
 )
-from matrixkit.executors.protocol import Exit, Job, Running, Shell, ShellRequest, Snapshot
+from matrixkit.executors.protocol import Job, Sandbox, Shell, ShellRequest, Snapshot
 from matrixkit.model.errors import MachineError
 from matrixkit.model.shell import Script
 from matrixkit.model.variables import TOOLCHAIN_VARIABLES
 
 
-class _RunningOnHost:
-    def __init__(self, slot: HostSlot, job: Job, hold: CacheHold | None, scratch: Path) -> None:
+class _HostSandbox(Sandbox):
+    def __init__(
+        self,
+        slot: HostSlot,
+        job: Job,
+        hold: CacheHold | None,
+        scratch: Path,
+        locks: tuple[int, ...],
+    ) -> None:
         assert slot.lock is not None
         self._slot, self._job, self._scratch = slot, job, scratch
-        self._locks = (slot.lock, *job.locks, *(hold.locks if hold else ()))
+        self._locks = (slot.lock, *locks, *(hold.locks if hold else ()))
         self._hold = hold
         self._workdir = slot.live / "workspace" / job.workdir
         # The job's own, until it is committed.
@@ -61,27 +67,9 @@ class _RunningOnHost:
             )
 
     @property
-    def _process(self) -> HostProcess:
+    def process(self) -> HostProcess:
         assert self._started
         return self._started
-
-    def read(self) -> bytes:
-        return self._process.read()
-
-    def stop(self) -> None:
-        self._process.stop()
-
-    def kill(self) -> None:
-        self._process.kill()
-
-    def processes(self) -> list[ProcessInfo]:
-        return self._process.processes()
-
-    def send_signal(self, pids: Sequence[int], *names: str) -> None:
-        self._process.send_signal(pids, *names)
-
-    def wait(self) -> Exit:
-        return self._process.wait()
 
     def close(self) -> None:
         if self._started:
@@ -130,7 +118,7 @@ class _RunningOnHost:
     def collect(self, artifacts: ArtifactWriter) -> None:
         collect_folder(self._artifacts, artifacts)
 
-    def site_listing(self) -> list[str]:
+    def report(self) -> list[str]:
         live = self._slot.live
         lines = workspace.warning_lines(live)
         for venv in ("workspace/.venv", "venv"):
@@ -174,7 +162,10 @@ def collect_folder(folder: Path, artifacts: ArtifactWriter) -> None:
 
 
 @contextmanager
-def launch(slot: HostSlot, job: Job, caches: Caches) -> Iterator[Running]:
+def launch(
+    slot: HostSlot, job: Job, caches: Caches, locks: tuple[int, ...] = ()
+) -> Iterator[Sandbox]:
+    """Start the job. Its processes inherit the descriptors `locks`, and so keep those locked."""
     with ExitStack() as stack:
         hold = stack.enter_context(closing(CacheHold(job.inputs))) if job.inputs else None
         _furnish(slot, job, caches, hold)
@@ -182,10 +173,10 @@ def launch(slot: HostSlot, job: Job, caches: Caches) -> Iterator[Running]:
         stack.callback(trees.remove, scratch)
         stack.callback(trees.remove, slot.folder / "artifacts")
         stack.enter_context(trees.giving_to_owner(job.host_inputs.hub_cache))
-        running = _RunningOnHost(slot, job, hold, scratch)
-        stack.callback(_clear_up, slot, running)
-        stack.callback(running.close)
-        yield running
+        sandbox = _HostSandbox(slot, job, hold, scratch, locks)
+        stack.callback(_clear_up, slot, sandbox)
+        stack.callback(sandbox.close)
+        yield sandbox
 
 
 def _furnish(slot: HostSlot, job: Job, caches: Caches, hold: CacheHold | None) -> None:
@@ -205,11 +196,11 @@ def _furnish(slot: HostSlot, job: Job, caches: Caches, hold: CacheHold | None) -
         workspace.renew_project_files(live / "workspace")
 
 
-def _clear_up(slot: HostSlot, running: _RunningOnHost) -> None:
+def _clear_up(slot: HostSlot, sandbox: _HostSandbox) -> None:
     """A job may have left checkpoints, a saved token, or folders that resist `rm -rf`."""
     # The next job's `begin` tries again, and reports what is wrong.
     with suppress(OSError, MachineError):
-        slot.restore(running.snapshot)
+        slot.restore(sandbox.snapshot)
 
 
 def _basic_environment(slot: HostSlot, job: Job, scratch: Path) -> dict[str, str]:

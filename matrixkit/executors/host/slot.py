@@ -13,32 +13,24 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, suppress
+from contextlib import suppress
 from pathlib import Path
-from typing import Protocol
 
 from matrixkit.agent.cleanup import SCRATCH_FILE, remove_quietly, scratch_of
 from matrixkit.agent.locks import try_lock
 from matrixkit.executors.host import trees
 from matrixkit.executors.host.system import apart
-from matrixkit.executors.protocol import Job, Running, Snapshot, Stored
+from matrixkit.executors.protocol import Snapshot, Stored
 from matrixkit.model.errors import MachineError
 from matrixkit.model.text import digest, one_line
 
 _ABOUT = "about.json"
 
 
-class Launcher(Protocol):
-    def __call__(self, slot: HostSlot, job: Job) -> AbstractContextManager[Running]: ...
-
-
 class HostSlot:
-    shared = False
-
     def __init__(
         self,
         folder: Path,
-        launcher: Launcher,
         make_venv: Callable[[HostSlot], None],
         outdated_before: float,
     ) -> None:
@@ -47,7 +39,7 @@ class HostSlot:
         self.name = f"{folder.parent.name}/{folder.name}"
         self.live = folder / "live"
         self.lock: int | None = None
-        self._launcher, self._make_venv = launcher, make_venv
+        self._make_venv = make_venv
         self._store = folder / "snapshots"
         self._marker = folder / "restored"
         # Names the snapshot that `live/` equals, while it does.
@@ -69,9 +61,6 @@ class HostSlot:
         if self.lock is not None:
             os.close(self.lock)
             self.lock = None
-
-    def launch(self, job: Job) -> AbstractContextManager[Running]:
-        return self._launcher(self, job)
 
     def find(self, key: str, parent: Snapshot) -> Snapshot | None:
         try:

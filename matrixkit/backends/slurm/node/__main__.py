@@ -23,7 +23,7 @@ from matrixkit.backends.slurm.node import apptainer, direct, tree
 from matrixkit.backends.slurm.node.request import Request
 from matrixkit.executors.artifacts import ArtifactWriter
 from matrixkit.executors.host import trees
-from matrixkit.executors.protocol import Exit, Running
+from matrixkit.executors.protocol import Exit, Process, Sandbox
 from matrixkit.executors.running import file_errors
 from matrixkit.model.errors import MachineError
 
@@ -52,7 +52,7 @@ class Node:
     def __init__(self, mailbox: Mailbox) -> None:
         self._mailbox = mailbox
         self._stack, self._folders = ExitStack(), ExitStack()
-        self._running: Running | None = None
+        self._running: Sandbox | None = None
         self._writing = threading.Lock()
         self._output_error: OSError | None = None
 
@@ -95,7 +95,8 @@ class Node:
             launching = apptainer.launch(request, request.image, folder)
         else:
             launching = direct.launch(request, folder)
-        self._running = running = self._stack.enter_context(launching)
+        self._running = self._stack.enter_context(launching)
+        running = self._running.process
         copying = threading.Thread(target=self._copy_output, args=(running, ended), daemon=True)
         copying.start()
         self._stack.callback(copying.join, 10)
@@ -106,7 +107,7 @@ class Node:
         if self._output_error:
             raise self._output_error
         time.sleep(_SIGNAL_SECONDS)
-        return self._running.wait()
+        return self._running.process.wait()
 
     def collect(self) -> tuple[list[str], list[tuple[str, ...]]]:
         assert self._running
@@ -117,7 +118,8 @@ class Node:
         self._stack.close()
 
     def _obey(self, order: str, arguments: tuple[Any, ...]) -> tuple[Any, dict[str, Any] | None]:
-        work: Callable[..., Any] = getattr(self, order, None) or getattr(self._running, order)
+        targets = (self, self._running, self._running and self._running.process)
+        work: Callable[..., Any] = next(getattr(t, order) for t in targets if hasattr(t, order))
         try:
             with file_errors():
                 return work(*arguments), None
@@ -125,7 +127,7 @@ class Node:
             fields = ("problem", "fix", "cause", "transient")
             return None, {name: getattr(error, name) for name in fields}
 
-    def _copy_output(self, running: Running, ended: str) -> None:
+    def _copy_output(self, running: Process, ended: str) -> None:
         output = self._mailbox.output
         while data := running.read():
             try:

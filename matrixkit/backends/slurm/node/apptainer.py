@@ -33,7 +33,7 @@ from matrixkit.executors.host.caches import Caches
 from matrixkit.executors.host.launch import collect_folder
 from matrixkit.executors.host.ledgers import CacheHold
 from matrixkit.executors.host.process_posix import HostProcess
-from matrixkit.executors.protocol import Exit, Running, Snapshot
+from matrixkit.executors.protocol import Exit, Process, Sandbox, Snapshot
 from matrixkit.executors.reports import Reports
 from matrixkit.model.errors import MachineError
 from matrixkit.model.text import digest
@@ -47,7 +47,7 @@ _AS_ROOT = ("--fakeroot", "--ignore-subuid", "--ignore-fakeroot-command")
 _ISOLATED = ("--cleanenv", "--no-eval", "--no-mount=home,cwd,tmp,hostfs", "--pwd=/")
 
 
-class _Container(HostProcess):
+class _Container(HostProcess, Sandbox):
     def __init__(
         self,
         request: Request,
@@ -78,6 +78,10 @@ class _Container(HostProcess):
         env = {"PATH": path, "HOME": str(Path.home()), "APPTAINER_TMPDIR": str(folder / "tmp")}
         super().__init__(command, folder, env, folder / "tmp", tuple(hold.locks) if hold else ())
         threading.Thread(target=self._send, args=(program,), daemon=True).start()
+
+    @property
+    def process(self) -> Process:
+        return self
 
     def _send(self, data: bytes) -> None:
         with suppress(OSError):
@@ -113,7 +117,7 @@ class _Container(HostProcess):
     def collect(self, artifacts: ArtifactWriter) -> None:
         collect_folder(self._folder / "artifacts", artifacts)
 
-    def site_listing(self) -> list[str]:
+    def report(self) -> list[str]:
         return [*self._warnings, *self._said().lines]
 
     def commit(self, key: str, seconds: float) -> Snapshot:
@@ -137,7 +141,7 @@ class _Container(HostProcess):
 
 
 @contextmanager
-def launch(request: Request, image: Image, folder: Path) -> Iterator[Running]:
+def launch(request: Request, image: Image, folder: Path) -> Iterator[Sandbox]:
     job, paths = request.job, _cache_paths(request)
     with ExitStack() as stack:
         hold = stack.enter_context(closing(CacheHold(job.inputs))) if job.inputs else None

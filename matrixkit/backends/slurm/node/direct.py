@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
 from pathlib import Path
 
 from matrixkit.backends.slurm.node import tree
@@ -12,13 +11,12 @@ from matrixkit.backends.slurm.node.request import Request
 from matrixkit.executors.host import launch as host
 from matrixkit.executors.host.caches import Caches
 from matrixkit.executors.host.slot import HostSlot, virtualenv_in
-from matrixkit.executors.protocol import Running, Snapshot
+from matrixkit.executors.protocol import Sandbox, Snapshot
 
 
 class _PassingSlot(HostSlot):
     def __init__(self, folder: Path, request: Request) -> None:
-        launcher = partial(host.launch, caches=Caches(request.caches))
-        super().__init__(folder, launcher, virtualenv_in, 0.0)
+        super().__init__(folder, virtualenv_in, 0.0)
         self._request = request
         self._seeds = folder / "seeds"
 
@@ -45,11 +43,11 @@ class _PassingSlot(HostSlot):
 
 
 @contextmanager
-def launch(request: Request, folder: Path) -> Iterator[Running]:
+def launch(request: Request, folder: Path) -> Iterator[Sandbox]:
     slot = _PassingSlot(folder, request)
     # So that no .gitignore above the folder hides the workspace from tools such as ruff.
     (folder / ".git").mkdir()
     with (folder / "lock").open("w") as lock:
         slot.lock = lock.fileno()
-        with slot.launch(request.job) as running:
-            yield running
+        with host.launch(slot, request.job, Caches(request.caches)) as sandbox:
+            yield sandbox

@@ -85,7 +85,7 @@ class Agent:
         host = HostService(shared / project, shared / "caches", source, tools, locks)
         self._services["host"] = host
         # Here, so that a run with only containers on this machine does it too.
-        host.sweep(dry_run=False)
+        host.clean("dead_runs", dry_run=False)
         self._engine.source, self._engine.folder = source, str(shared / project)
         cache = hub_cache.folder()
         return {

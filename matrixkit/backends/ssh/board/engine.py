@@ -57,11 +57,6 @@ class EngineService:
         status, said = self._ask("PUT", f"/containers/{container}/archive?path=/", archive, None)
         return None if status == http.client.OK else said
 
-    def has_image(self, image_id: str) -> bool:
-        with suppress(OSError):
-            return self._ask("GET", f"/images/{quote(image_id)}/json")[0] == http.client.OK
-        return False
-
     def lacks(self, path: str) -> bool:
         try:
             os.stat(path)

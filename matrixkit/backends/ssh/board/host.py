@@ -23,7 +23,7 @@ from matrixkit.backends.ssh.board.mirror import Mirror
 from matrixkit.executors.host import trees
 from matrixkit.executors.host.executor import HostExecutor
 from matrixkit.executors.host.slot import HostSlot
-from matrixkit.executors.protocol import Job, Running, Snapshot, Stored
+from matrixkit.executors.protocol import Garbage, Job, Process, Sandbox, Slot, Snapshot, Stored
 from matrixkit.model.errors import MachineError
 from matrixkit.source.frozen import File
 
@@ -34,7 +34,7 @@ _FORGOTTEN_DAYS = 30
 
 @dataclass
 class _Launched:
-    running: Running
+    sandbox: Sandbox
     # Held while its workspace is read, which the end of a launch would wipe.
     in_use: threading.Lock = field(default_factory=threading.Lock)
     over: threading.Event = field(default_factory=threading.Event)
@@ -44,9 +44,9 @@ class HostService:
     def __init__(
         self, state: Path, caches: Path, source: Mirror, tools: Mirror, locks: tuple[int, ...]
     ) -> None:
-        self._executor = HostExecutor(state, caches, self._make_venv)
+        self._executor = HostExecutor(state, caches, locks, self._make_venv)
         self._state = state
-        self._source, self._tools, self._locks = source, tools, locks
+        self._source, self._tools = source, tools
         self._wheels: list[Path] = []
         self._jobs: dict[int, _Launched] = {}
         self._numbers = itertools.count()
@@ -56,8 +56,8 @@ class HostService:
         self._wheels = [self._tools.path(file) for file in self._tools.files(wheels).files]
         return self._executor.empty_environment(fresh=fresh)
 
-    def sites(self, pool_key: str) -> list[str]:
-        return [site.name for site in self._executor.sites(pool_key)]
+    def slots(self, pool_key: str) -> list[Slot]:
+        return self._executor.slots(pool_key)
 
     def held_by_others(self, names: list[str]) -> set[str]:
         found = set()
@@ -67,14 +67,14 @@ class HostService:
             slot.release()
         return found - self._held
 
-    def find(self, name: str, key: str, parent: Snapshot) -> Snapshot | None:
-        return self._executor.slot(name).find(key, parent)
+    def find(self, slot: Slot, key: str, parent: Snapshot) -> Snapshot | None:
+        return self._executor.find(slot, key, parent)
 
-    def touch(self, name: str, snapshot: Snapshot) -> None:
-        self._executor.slot(name).touch(snapshot)
+    def touch(self, snapshot: Snapshot) -> None:
+        self._executor.touch(snapshot)
 
-    def stored(self) -> list[Stored]:
-        return self._executor.stored()
+    def entries(self) -> list[Stored]:
+        return self._executor.entries()
 
     def remove(self, snapshot_id: str) -> bool:
         return self._executor.remove(snapshot_id)
@@ -82,11 +82,10 @@ class HostService:
     def clear_cache(self, name: str) -> list[str]:
         return self._executor.clear_cache(name)
 
-    def sweep(self, dry_run: bool) -> list[str]:
-        return self._executor.sweep(dry_run=dry_run)
-
-    def tidy(self, dry_run: bool) -> list[str]:
-        removed = self._executor.tidy(dry_run=dry_run)
+    def clean(self, what: Garbage, dry_run: bool) -> list[str]:
+        removed = self._executor.clean(what, dry_run=dry_run)
+        if what != "unused":
+            return removed
         if self._source.keep_only(set(), dry_run=dry_run):
             removed.append("mirrored source")
         # Nothing here can tell whether a checkout elsewhere still exists.
@@ -97,15 +96,16 @@ class HostService:
                     trees.remove(mark.parent)
         return removed
 
-    def launch(self, channel: Channel, name: str, job: Job, parts: dict[str, Any]) -> None:
+    def launch(self, channel: Channel, slot: Slot, job: Job, parts: dict[str, Any]) -> None:
         """Send the job's number, then its output. It is ended when the orchestrator hangs up."""
         number = next(self._numbers)
         try:
             with (
-                self._holding(name, channel) as slot,
-                slot.launch(self._whole(job, **parts)) as run,
+                self._holding(slot, channel),
+                self._executor.open(slot, self._whole(job, **parts)) as sandbox,
             ):
-                launched = self._jobs[number] = _Launched(run)
+                launched = self._jobs[number] = _Launched(sandbox)
+                run = sandbox.process
                 pump = threading.Thread(target=_pump, args=(number, run, channel), daemon=True)
                 pump.start()
                 with suppress(EOFError):
@@ -118,9 +118,12 @@ class HostService:
                 self._jobs.pop(number).over.set()
 
     def control(self, number: int, method: str, *arguments: Any) -> Any:
-        """One of the methods of `Running` that neither keep nor copy its workspace."""
+        """Call a method of its process, or `report`."""
         launched = self._jobs.get(number)
-        return launched and getattr(launched.running, method)(*arguments)
+        if launched is None:
+            return None
+        target = launched.sandbox if method == "report" else launched.sandbox.process
+        return getattr(target, method)(*arguments)
 
     def commit(self, number: int, key: str, seconds: float) -> Snapshot:
         with self._workspace(number) as running:
@@ -135,28 +138,27 @@ class HostService:
             launched.over.wait()
 
     @contextmanager
-    def _workspace(self, number: int) -> Iterator[Running]:
+    def _workspace(self, number: int) -> Iterator[Sandbox]:
         launched = self._jobs[number]
         if not launched.in_use.acquire(blocking=False):
             raise EOFError
         try:
-            yield launched.running
+            yield launched.sandbox
         finally:
             launched.in_use.release()
 
     @contextmanager
-    def _holding(self, name: str, channel: Channel) -> Iterator[HostSlot]:
+    def _holding(self, slot: Slot, channel: Channel) -> Iterator[None]:
         """The orchestrator chose it on old news, so another run may have taken it since."""
-        slot = self._executor.slot(name)
-        while not slot.try_hold():
+        while not self._executor.reserve(slot):
             if channel.stirs_within(0.1):
                 raise EOFError
-        self._held.add(name)
+        self._held.add(slot.name)
         try:
-            yield slot
+            yield
         finally:
-            slot.release()
-            self._held.discard(name)
+            self._executor.release(slot)
+            self._held.discard(slot.name)
 
     def _whole(
         self, job: Job, source: str | None, settings: dict[str, Any], ca_files: dict[str, File]
@@ -168,7 +170,6 @@ class HostService:
             settings=cast(Any, SimpleNamespace(**settings)),
             files=None if source is None else self._source.files(source),
             host_inputs=replace(job.host_inputs, ca_files=bundles),
-            locks=self._locks,
         )
 
     def _make_venv(self, slot: HostSlot) -> None:
@@ -193,7 +194,7 @@ class HostService:
             (folder / "bin" / name).chmod(0o755)
 
 
-def _pump(number: int, running: Running, channel: Channel) -> None:
+def _pump(number: int, running: Process, channel: Channel) -> None:
     """Reads on when no one listens, or a job that is ending could block on its own output."""
     for message in itertools.chain([number], iter(running.read, b""), [b""]):
         with suppress(EOFError):

@@ -17,9 +17,10 @@ from pathlib import Path
 from typing import Any
 
 from matrixkit.agent.granting import Lease, Request
+from matrixkit.agent.ledger import Update, View
 from matrixkit.agent.processes import ProcessInfo
 from matrixkit.executors.file_times import Inputs
-from matrixkit.executors.protocol import Attachment, Exit, HostInputs, Job, Snapshot, Stored
+from matrixkit.executors.protocol import Attachment, Exit, HostInputs, Job, Slot, Snapshot, Stored
 from matrixkit.model.errors import MachineError, UnavailableError
 from matrixkit.model.shell import Script
 from matrixkit.source.frozen import File
@@ -36,7 +37,7 @@ _RECORDS: dict[str, Any] = {
     each.__name__: each
     for each in (
         *(HostInputs, Attachment, Exit, File, Inputs, Job),
-        *(Lease, Request, Script, Snapshot, Stored),
+        *(Lease, Request, Script, Slot, Snapshot, Stored, Update, View),
     )
 }
 

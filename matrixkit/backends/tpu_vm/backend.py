@@ -1,0 +1,82 @@
+"""Which VM a cell gets, and how long that VM is kept."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Collection, Iterator
+
+from msgspec.structs import replace
+
+from matrixkit.agent.threads import parallel_map
+from matrixkit.backends.protocol import Backend, BackendContext
+from matrixkit.backends.tpu_vm.janitor import clean_zones
+from matrixkit.backends.tpu_vm.machine import TpuMachine
+from matrixkit.model.settings import Settings, TpuVm
+from matrixkit.plan.project import Project
+
+
+class TpuVmBackend(Backend):
+    """Cells that ask for the same share one VM. One that is taken away is replaced."""
+
+    on_demand = True
+
+    def __init__(self, context: BackendContext) -> None:
+        self._context = context
+        self._machines: list[TpuMachine] = []
+        self._current: dict[TpuVm, TpuMachine] = {}
+        self._remaining: Counter[TpuVm] = Counter()
+        # Since a cell last ended on one.
+        self._replacements: dict[TpuVm, int] = {}
+
+    def machine(self, settings: Settings) -> TpuMachine:
+        assert settings.tpu_vm
+        wanted = _kind(settings.tpu_vm)
+        if (current := self._current.get(wanted)) is not None:
+            current.vm.wait = max(current.vm.wait, settings.tpu_vm.wait)
+            replacements = self._replacements.get(wanted, 0)
+            if current.vm.loss is None or replacements >= settings.infra_retries:
+                return current
+            self._replacements[wanted] = replacements + 1
+            self._context.note(f"{current.vm.loss.problem}; requesting another")
+        made = TpuMachine(settings.tpu_vm, self._context, settings.infra_retries)
+        self._current[wanted] = made
+        self._machines.append(made)
+        return made
+
+    def expect(self, remaining: Collection[Settings]) -> None:
+        """Give a VM back when the last of its cells has a result."""
+        before = self._remaining
+        self._remaining = Counter(_kind(each.tpu_vm) for each in remaining if each.tpu_vm)
+        for wanted in before - self._remaining:
+            vm = self._current[wanted].vm
+            if vm.loss is None:
+                self._replacements[wanted] = 0
+            if not self._remaining[wanted]:
+                vm.give_back()
+
+    def clean(self, project: Project, *, dry_run: bool) -> Iterator[str]:
+        return clean_zones(_zones(project), self._context.note, dry_run=dry_run)
+
+    def close(self) -> None:
+        parallel_map(self._machines, TpuMachine.close)
+
+
+def _zones(project: Project) -> set[tuple[str, str]]:
+    """List the zones of all cells, and of the runtimes that only `--runtime` can choose."""
+    zones = set()
+    for layer in project.config.runtimes.values():
+        entry = layer.get("tpu_vm")
+        if entry and not (entry.axes or entry.clears):
+            written = entry.value({})
+            if written.get("project") and written.get("zone"):
+                zones.add((written["project"], written["zone"]))
+    for cell in project.cells.values():
+        for settings in cell.variants:
+            if settings.tpu_vm:
+                zones.add((settings.tpu_vm.project, settings.tpu_vm.zone))
+    return zones
+
+
+def _kind(wanted: TpuVm) -> TpuVm:
+    """Patience does not make another VM: the longest `wait` counts."""
+    return replace(wanted, wait=0.0)
