@@ -23,8 +23,8 @@ from functools import partial
 # Kind, channel, the frame's number, the last number received, and the size of what follows.
 _HEADER = struct.Struct(">BQQQI")
 _WINDOW = 2 << 20
-_PIECE = 64 << 10
-_BEAT_SECONDS = 0.4
+_CHUNK = 64 << 10
+_HEARTBEAT_SECONDS = 0.4
 # Well within a beat, so that none is late.
 _POLL_MILLISECONDS = 100
 # A longer gap between two frames is an outage.
@@ -33,14 +33,14 @@ _GAP_SECONDS = 1.0
 
 class _Kind(IntEnum):
     # Has no number. It shows that the sender is there, and carries its acknowledgement.
-    BEAT = 0
+    HEARTBEAT = 0
     OPEN = 1
     DATA = 2
     # This many more bytes may be sent.
     CREDIT = 3
     # The sender has no more to say; the sender takes no more.
     END = 4
-    DEAF = 5
+    REFUSED = 5
 
 
 @dataclass
@@ -68,7 +68,7 @@ class Link:
         self._wire: socket.socket | None = None
         self._dropped = threading.Event()
         self._incoming, self._outgoing = bytearray(), bytearray()
-        self._beat_at = 0.0
+        self._heartbeat_at = 0.0
         # When the other end was last heard, and what `clock` read then.
         self._heard = (time.monotonic(), 0.0)
         self._lock = threading.Lock()
@@ -96,7 +96,7 @@ class Link:
             number = next(self._numbers)
             self._add(number, end)
             self._send(_Kind.OPEN, number, purpose.encode())
-            self._rouse()
+            self._wake_up()
 
     def attach(self, wire: socket.socket) -> threading.Event:
         """Go on over this wire, and close the last. The event is set once it is of no more use."""
@@ -106,10 +106,10 @@ class Link:
             self._wire, self._dropped = wire, threading.Event()
             for frame in self._unacknowledged:
                 self._write(*frame)
-            self._beat_at = 0.0
+            self._heartbeat_at = 0.0
             if self._closed:
                 self._drop_wire()
-            self._rouse()
+            self._wake_up()
             return self._dropped
 
     def close(self) -> None:
@@ -119,9 +119,9 @@ class Link:
             self._drop_wire()
             while self._channels:
                 self._channels.popitem()[1].socket.close()
-            self._rouse()
+            self._wake_up()
 
-    def _rouse(self) -> None:
+    def _wake_up(self) -> None:
         with suppress(OSError):
             self._waker.send(b"!")
 
@@ -165,7 +165,7 @@ class Link:
             return
         self._deliver(channel)
         if channel.reading and channel.credit:
-            data = _read(channel.socket, min(channel.credit, _PIECE))
+            data = _read(channel.socket, min(channel.credit, _CHUNK))
             if data is not None:
                 channel.credit -= len(data)
                 channel.reading = bool(data)
@@ -186,7 +186,7 @@ class Link:
         except OSError:
             channel.writing = False
             channel.inbox.clear()
-            self._send(_Kind.DEAF, channel.number)
+            self._send(_Kind.REFUSED, channel.number)
         if channel.owed >= _WINDOW // 4:
             self._send(_Kind.CREDIT, channel.number, b"%d" % channel.owed)
             channel.owed = 0
@@ -207,9 +207,9 @@ class Link:
             self._outgoing += body
 
     def _transmit(self) -> None:
-        if not self._outgoing and time.monotonic() >= self._beat_at:
-            self._beat_at = time.monotonic() + _BEAT_SECONDS
-            self._write(0, _Kind.BEAT, 0, b"")
+        if not self._outgoing and time.monotonic() >= self._heartbeat_at:
+            self._heartbeat_at = time.monotonic() + _HEARTBEAT_SECONDS
+            self._write(0, _Kind.HEARTBEAT, 0, b"")
         if self._wire is not None and self._outgoing:
             try:
                 del self._outgoing[: self._wire.send(self._outgoing)]
@@ -228,7 +228,7 @@ class Link:
         self._incoming += data
         while len(self._incoming) >= _HEADER.size:
             kind, channel, number, acknowledged, size = _HEADER.unpack_from(self._incoming)
-            if size > _PIECE or number > self._last_received + 1:
+            if size > _CHUNK or number > self._last_received + 1:
                 # Something else has written into the stream. A new wire starts cleanly.
                 self._drop_wire()
                 return
@@ -253,7 +253,7 @@ class Link:
             channel.credit += int(body)
         elif kind == _Kind.END:
             channel.ended = True
-        elif kind == _Kind.DEAF:
+        elif kind == _Kind.REFUSED:
             channel.reading = False
         self._deliver(channel)
         self._close_if_done(channel)

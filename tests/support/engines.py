@@ -32,7 +32,7 @@ CONTRACT = (
     "tests/doctor",
     "tests/show",
     "tests/cli/test_shell.py",
-    "tests/backends/ssh/test_board.py",
+    "tests/backends/ssh/test_remote_host.py",
 )
 # Inside, the folders of state start empty, so nothing finds or touches the machine's own
 # engine. The engine's folder `etc` lies over /etc.

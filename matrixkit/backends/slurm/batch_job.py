@@ -15,7 +15,7 @@ from typing import Any
 
 from matrixkit.agent.log import tail
 from matrixkit.backends.slurm.client import Status, SubmitLimitError
-from matrixkit.backends.slurm.mailbox import Arrival, Mailbox, Pace
+from matrixkit.backends.slurm.file_transport import FileTransport, NodeInfo, PollInterval
 from matrixkit.backends.slurm.queue import Queue
 from matrixkit.executors.host import trees
 from matrixkit.model.errors import MachineError, StoppedError
@@ -27,7 +27,7 @@ _WAITING = (*_PENDING, "CONFIGURING")
 _ACTIVE = (*_WAITING, "RUNNING", "RESIZING", "SIGNALING")
 # Reasons for waiting that no amount of waiting clears. Not InvalidAccount, which some versions
 # give for a while to every job where there is no accounting.
-_HOPELESS = re.compile(
+_PERMANENT_REASONS = re.compile(
     r"Partition(?:TimeLimit|Config)|InvalidQOS|NotAllowed|DependencyNeverSatisfied"
     r"|Max\w*PerJob|Max\w*PerNode|QOSMin|launch.failed",
     re.IGNORECASE,
@@ -61,22 +61,22 @@ class BatchJob:
     def __init__(self, queue: Queue, cancel: threading.Event) -> None:
         self._queue, self._cancel = queue, cancel
         self.number = next(_numbers)
-        self.mailbox = Mailbox(queue.folder / str(self.number))
-        self.pace = Pace()
+        self.transport = FileTransport(queue.folder / str(self.number))
+        self.poll_interval = PollInterval()
         self._job: str | None = None
-        self._arrival: Arrival | None = None
-        self._answers: dict[int | str, Any] = {}
+        self._node_info: NodeInfo | None = None
+        self._responses: dict[int | str, Any] = {}
         self._calls = itertools.count()
         self._lock = threading.Lock()
         self._ending_since: float | None = None
         self._stuck_since: float | None = None
 
-    def start(self, options: Sequence[str], waiting: Callable[[str], None]) -> Arrival:
+    def start(self, options: Sequence[str], waiting: Callable[[str], None]) -> NodeInfo:
         """Submit the job, and wait in the queue for as long as it takes."""
-        self.mailbox.create()
+        self.transport.create()
         self._job = self._submit(options, waiting)
         told = ""
-        while (arrival := self.answer("arrival")) is None:
+        while (node_info := self.response("node info")) is None:
             if self._cancel.is_set():
                 raise StoppedError
             self.check()
@@ -84,35 +84,35 @@ class BatchJob:
                 reason = "" if status.reason == "None" else f" ({status.reason})"
                 if (text := f"Slurm job {self._job} is {status.state.lower()}{reason}") != told:
                     waiting(told := text)
-            self.pace.pause()
-        assert isinstance(arrival, Arrival)
-        self._arrival = arrival
-        return arrival
+            self.poll_interval.pause()
+        assert isinstance(node_info, NodeInfo)
+        self._node_info = node_info
+        return node_info
 
-    def tell(self, order: str, *arguments: Any) -> int:
+    def notify(self, method: str, *arguments: Any) -> int:
         with self._lock:
-            self.pace.reset()
-            self.mailbox.orders.send(number := next(self._calls), order, arguments)
+            self.poll_interval.reset()
+            self.transport.requests.send(number := next(self._calls), method, arguments)
         return number
 
-    def ask(self, order: str, *arguments: Any) -> Any:
+    def call(self, method: str, *arguments: Any) -> Any:
         """Raises what the job raised, or a MachineError if it has been lost."""
-        number = self.tell(order, *arguments)
-        while (answer := self.answer(number)) is None:
+        number = self.notify(method, *arguments)
+        while (response := self.response(number)) is None:
             if self._cancel.is_set():
                 raise StoppedError
             self.check()
-            self.pace.pause()
-        result, error = answer
+            self.poll_interval.pause()
+        result, error = response
         if error:
             raise MachineError(**error)
         return result
 
-    def answer(self, key: int | str) -> Any:
+    def response(self, key: int | str) -> Any:
         """None while there is none."""
         with self._lock:
-            self._answers.update(self.mailbox.answers.receive())
-            return self._answers.get(key)
+            self._responses.update(self.transport.responses.receive())
+            return self._responses.get(key)
 
     def check(self) -> None:
         """Raises MachineError once the job has ended, and it is known why."""
@@ -120,10 +120,10 @@ class BatchJob:
         status = self._queue.status(self._job) or Status("PENDING")
         if status.state in _PENDING:
             self._check_reason(status.reason)
-        if status.state in _ACTIVE and "leaving" not in self._answers:
+        if status.state in _ACTIVE and "leaving" not in self._responses:
             return
         self._ending_since = self._ending_since or time.monotonic()
-        self._queue.hurry()
+        self._queue.poll_soon()
         is_settled = status.state not in (*_ACTIVE, "COMPLETING")
         if is_settled or time.monotonic() - self._ending_since > _VERDICT_SECONDS:
             raise self._loss(status)
@@ -131,22 +131,22 @@ class BatchJob:
     def close(self) -> None:
         """A job that is told to leave completes; one that does not answer is cancelled."""
         has_ended = False
-        if self._arrival:
+        if self._node_info:
             with suppress(OSError):
-                self.tell("leave")
+                self.notify("leave")
                 deadline = time.monotonic() + (1 if self._cancel.is_set() else 10)
                 while not self._ending_since and time.monotonic() < deadline:
-                    if has_ended := bool(self.answer("leaving")):
+                    if has_ended := bool(self.response("leaving")):
                         break
-                    self.pace.pause()
+                    self.poll_interval.pause()
         if self._job:
             self._queue.forget(self._job, has_ended=has_ended)
         with suppress(OSError):
-            trees.remove(self.mailbox.folder)
+            trees.remove(self.transport.folder)
 
     def _check_reason(self, reason: str) -> None:
         """Raises MachineError if a job that waits for this reason is not worth waiting for."""
-        if _HOPELESS.search(reason):
+        if _PERMANENT_REASONS.search(reason):
             problem = f"Slurm will never start job {self._job}: {reason}"
             raise MachineError(problem, _FIT_LIMITS, cause="slurm")
         fix = next((fix for pattern, fix in _STUCK.items() if re.match(pattern, reason)), None)
@@ -161,8 +161,8 @@ class BatchJob:
             raise MachineError(problem, fix, cause="slurm")
 
     def _submit(self, options: Sequence[str], waiting: Callable[[str], None]) -> str:
-        folder = self.mailbox.folder
-        log = str(self.mailbox.slurm_log).replace("%", "%%")
+        folder = self.transport.folder
+        log = str(self.transport.slurm_log).replace("%", "%%")
         own = ["--nodes=1", "--no-requeue", "--export=ALL", f"--chdir={folder}", f"--output={log}"]
         while True:
             try:
@@ -178,17 +178,17 @@ class BatchJob:
             return job
 
     def _loss(self, status: Status) -> MachineError:
-        job = f"Slurm job {self._job}" + (f" on {self._arrival.node}" if self._arrival else "")
+        job = f"Slurm job {self._job}" + (f" on {self._node_info.node}" if self._node_info else "")
         if status.state in _ENDINGS:
             what, transient, fix = _ENDINGS[status.state]
             cause = "preempted" if status.state in _PREEMPTED else "slurm"
             return MachineError(f"{job} ended: {what}", fix, cause=cause, transient=transient)
-        lines = tail(self.mailbox.slurm_log, 2000).strip().splitlines()
+        lines = tail(self.transport.slurm_log, 2000).strip().splitlines()
         said = f": {one_line(lines[-1])}" if lines else ""
         fix = f"compute nodes must see {self._queue.folder.parent} and {sys.executable}"
         return MachineError(
             f"{job} ended without a result ({status.state.lower()}){said}",
-            None if self._arrival else f"{fix}; slurm.dir moves the first",
+            None if self._node_info else f"{fix}; slurm.dir moves the first",
             cause="slurm",
             transient=True,
         )

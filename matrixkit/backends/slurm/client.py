@@ -18,7 +18,7 @@ _PASSED = re.compile(
     r"PATH|HOME|USER|LOGNAME|LANG|LC_ALL|LC_CTYPE|TZ|SSL_CERT_DIR|LD_LIBRARY_PATH|VIRTUAL_ENV"
     r"|SLURM_CONF(?:_SERVER)?|SBATCH_(?:ACCOUNT|PARTITION|QOS|RESERVATION|CONSTRAINT|WCKEY)"
 )
-_PASSING_TROUBLE = re.compile(
+_TRANSIENT_ERRORS = re.compile(
     r"timed out|unable to contact|temporarily|try again|zero bytes|backup.*standby", re.IGNORECASE
 )
 _SUBMIT_LIMIT = re.compile(r"MaxSubmit|GrpSubmit")
@@ -126,7 +126,7 @@ def _refusal(program: str, said: str) -> MachineError:
     problem = f"{program} failed: {one_line(said.replace('error: ', ''))}"
     if _SUBMIT_LIMIT.search(said):
         return SubmitLimitError(problem, "lower slurm.max_jobs", cause="slurm", transient=True)
-    if _PASSING_TROUBLE.search(said):
+    if _TRANSIENT_ERRORS.search(said):
         return MachineError(problem, "see whether sinfo answers", cause="slurm", transient=True)
     fix = "check partition, account and options under slurm" if program == "sbatch" else None
     return MachineError(problem, fix, cause="slurm")

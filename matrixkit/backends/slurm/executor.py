@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from matrixkit.backends.slurm import queue, running
-from matrixkit.backends.slurm.node.request import Request
+from matrixkit.backends.slurm.node.request import LaunchRequest
 from matrixkit.backends.slurm.store import SOURCE, Store, write_source
 from matrixkit.executors.host import trees
 from matrixkit.executors.host.caches import Caches
@@ -36,7 +36,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class _Copied(Sandbox):
+class _FilesOnlySandbox(Sandbox):
     """A layer that is only files needs no job."""
 
     store: Store
@@ -91,10 +91,10 @@ class SlurmExecutor(Executor):
             if job.script is None:
                 if job.files is not None:
                     write_source(job.files, draft / SOURCE)
-                yield _Copied(self._store, draft, job.snapshot)
+                yield _FilesOnlySandbox(self._store, draft, job.snapshot)
                 return
             batch_job = self._cluster.batch_jobs[job.allocation]
-            request = self._request(job, draft, batch_job.mailbox.folder)
+            request = self._request(job, draft, batch_job.transport.folder)
             with running.launch(batch_job, request, self._store) as launched:
                 yield launched
         finally:
@@ -105,7 +105,7 @@ class SlurmExecutor(Executor):
 
     def clean(self, what: Garbage, *, dry_run: bool = False) -> list[str]:
         if what == "dead_runs":
-            return list(queue.sweep(self._cluster.runs, dry_run=dry_run))
+            return list(queue.clean_dead_runs(self._cluster.runs, dry_run=dry_run))
         if what == "unused":
             return self._remove_unused_images(dry_run=dry_run)
         return []
@@ -122,14 +122,14 @@ class SlurmExecutor(Executor):
                 note.unlink(missing_ok=True)
         return [f"image {path.stem[:12]}" for path in unused]
 
-    def _request(self, job: Job, draft: Path, mailbox: Path) -> Request:
+    def _request(self, job: Job, draft: Path, transport: Path) -> LaunchRequest:
         base, snapshots = self._store.lineage(job.snapshot)
         # A login node's own files need not exist on the compute nodes.
         bundles = {
-            name: Path(shutil.copyfile(path, mailbox / f"{digest(str(path))}.pem"))
+            name: Path(shutil.copyfile(path, transport / f"{digest(str(path))}.pem"))
             for name, path in job.host_inputs.ca_files.items()
         }
-        return Request(
+        return LaunchRequest(
             job=replace(job, files=None, host_inputs=replace(job.host_inputs, ca_files=bundles)),
             snapshots=snapshots,
             source=None if job.files is None else self._shared(job.files),

@@ -17,8 +17,8 @@ from matrixkit.model.text import counted
 
 
 class Gpus:
-    def __init__(self, slurm: Slurm, ask: Callable[[], list[client.Nodes]]) -> None:
-        self._slurm, self._ask = slurm, ask
+    def __init__(self, slurm: Slurm, list_nodes: Callable[[], list[client.Nodes]]) -> None:
+        self._slurm, self._list_nodes = slurm, list_nodes
 
     def resolve(self, settings: Settings, count: DeviceCount | None = None) -> Resources:
         count = count or settings.devices
@@ -63,7 +63,7 @@ class Gpus:
     @cached_property
     def _listed(self) -> list[client.Nodes] | MachineError:
         try:
-            return self._ask()
+            return self._list_nodes()
         except MachineError as error:
             return error
 

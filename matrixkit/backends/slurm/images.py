@@ -24,7 +24,9 @@ from matrixkit.model.text import digest, one_line
 
 # As with Docker, a registry on this machine may do without TLS.
 _LOOPBACK = re.compile(r"(?:localhost|127\.\d+\.\d+\.\d+)(?::\d+)?/")
-_TROUBLE = re.compile(r"toomanyrequests|\b(?:429|50[0234]) [A-Z]|EOF|connection reset", re.I)
+_TRANSIENT_ERRORS = re.compile(
+    r"toomanyrequests|\b(?:429|50[0234]) [A-Z]|EOF|connection reset", re.I
+)
 _EXPORT = re.compile(r'^export (BASH_ENV|PIP_CONSTRAINT|UV_CONSTRAINT)="\$\{\w+:-"(.*)"\}"$', re.M)
 
 
@@ -112,7 +114,7 @@ def _follow(command: list[str], task: Task, limit: float | None) -> None:
         process.close()
     said = one_line(tail(task.log.path, 2000).rpartition("FATAL:")[2], 500)
     problem = f"cannot pull {command[-1].removeprefix('docker://')}: {said}"
-    if _TROUBLE.search(said):
+    if _TRANSIENT_ERRORS.search(said):
         raise MachineError(problem, cause="pull", transient=True)
     fix = "check the name; the image must be in a registry, which may need apptainer registry login"
     raise UnavailableError(problem, fix, cause="pull")

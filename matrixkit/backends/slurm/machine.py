@@ -107,12 +107,12 @@ class Cluster(LedgerMachine):
         batch_job = BatchJob(self.queue, self.context.cancel)
         self.batch_jobs[name] = batch_job
         try:
-            arrival = batch_job.start([*self.slurm.options, *options], waiting)
-            if len(arrival.gpus) < count:
-                problem = f"Slurm named {len(arrival.gpus)} of {count} GPUs on {arrival.node}"
+            node_info = batch_job.start([*self.slurm.options, *options], waiting)
+            if len(node_info.gpus) < count:
+                problem = f"Slurm named {len(node_info.gpus)} of {count} GPUs on {node_info.node}"
                 raise MachineError(problem, "have gres.conf list their files", cause="slurm")
-            devices = (Device(pool="gpu", id=each, model=kind or None) for each in arrival.gpus)
-            granted = replace(allocation, devices=tuple(devices)[:count], port=arrival.port)
+            devices = (Device(pool="gpu", id=each, model=kind or None) for each in node_info.gpus)
+            granted = replace(allocation, devices=tuple(devices)[:count], port=node_info.port)
             yield self._gpus.attach(granted)
         finally:
             del self.batch_jobs[name]

@@ -14,7 +14,7 @@ from pathlib import Path
 from matrixkit.agent.identity import is_provably_dead, own_identity
 from matrixkit.backends.slurm import client
 from matrixkit.backends.slurm.client import Status
-from matrixkit.backends.slurm.mailbox import BEAT_SECONDS, SILENT_SECONDS
+from matrixkit.backends.slurm.file_transport import HEARTBEAT_SECONDS, SILENT_SECONDS
 from matrixkit.executors.host import trees
 from matrixkit.model.errors import MachineError
 
@@ -81,7 +81,7 @@ class Queue:
     def status(self, job: str) -> Status | None:
         return self._latest.get(job)
 
-    def hurry(self) -> None:
+    def poll_soon(self) -> None:
         self._pause = _LEAST_PAUSE
 
     def forget(self, job: str, *, has_ended: bool) -> None:
@@ -103,10 +103,10 @@ class Queue:
             self._warden.wait(5)
 
     def _poll(self) -> None:
-        """Only for the board and for jobs that die: a job's files say when it starts and ends."""
+        """For the live status, and for jobs that die. A job's files say when it starts and ends."""
         asked_at = touched_at = time.monotonic()
         while not self._closed.wait(0.25):
-            if time.monotonic() - touched_at > BEAT_SECONDS:
+            if time.monotonic() - touched_at > HEARTBEAT_SECONDS:
                 touched_at = time.monotonic()
                 with suppress(OSError):
                     os.utime(self._alive)
@@ -122,7 +122,7 @@ class Queue:
                 asked_at = time.monotonic()
 
 
-def sweep(runs: Path, *, dry_run: bool) -> Iterator[str]:
+def clean_dead_runs(runs: Path, *, dry_run: bool) -> Iterator[str]:
     """Clear up after runs whose warden died with them, as when the login node restarts."""
     for mark in sorted(runs.glob("*.alive")):
         # Tidying up never decides a verdict; the next run tries again.

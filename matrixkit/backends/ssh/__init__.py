@@ -1,1 +1,1 @@
-"""A machine behind SSH. `board/` runs there, on a bare Python; the rest runs here."""
+"""A machine behind SSH. `remote_host/` runs there, on a bare Python; the rest runs here."""

@@ -1,4 +1,4 @@
-"""The part of matrixkit that is sent to the board, which has nothing installed."""
+"""The part of matrixkit that is sent to the SSH host, which has nothing installed."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ _PARTS = (
     *("__init__.py", "agent/*.py", "model/*.py", "source/*.py"),
     *("executors/*.py", "executors/host/*.py", "executors/pipes/*.bash"),
     *("backends/__init__.py", "backends/hub_cache.py", "backends/lock_folder.py"),
-    *("backends/ssh/__init__.py", "backends/ssh/board/*.py"),
+    *("backends/ssh/__init__.py", "backends/ssh/remote_host/*.py"),
 )
 
 

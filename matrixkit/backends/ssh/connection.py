@@ -18,7 +18,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from matrixkit.backends.ssh.board.login import OLDEST_PYTHON
+from matrixkit.backends.ssh.remote_host.login import OLDEST_PYTHON
 from matrixkit.model.errors import MachineError, StoppedError, UnavailableError
 from matrixkit.model.settings import Ssh
 from matrixkit.model.text import duration, one_line
@@ -72,9 +72,13 @@ class Connection:
     def __init__(self, target: Ssh, folder: str, code: bytes = b"") -> None:
         """With `code`, the login starts an agent in `folder`; without, it looks for one there."""
         self._target, self._folder = target, folder
-        program = files("matrixkit.backends.ssh.board").joinpath("login.py").read_bytes()
-        request = {"folder": folder, "code": len(code), "patience": target.reconnect_timeout}
-        self._greeting = program + json.dumps(request).encode() + b"\n" + code
+        program = files("matrixkit.backends.ssh.remote_host").joinpath("login.py").read_bytes()
+        request = {
+            "folder": folder,
+            "code": len(code),
+            "reconnect_timeout": target.reconnect_timeout,
+        }
+        self._handshake = program + json.dumps(request).encode() + b"\n" + code
         # All else goes on standard input, so that any login shell can read this.
         loader = f"import sys; exec(sys.stdin.buffer.read({len(program)}))"
         # Not a pipe, which a ControlPersist master would keep open.
@@ -125,7 +129,7 @@ class Connection:
 
     def _exchange(self, seconds: float, stop: threading.Event) -> str:
         deadline = time.monotonic() + seconds
-        unsent, line, mark = self._greeting, b"", f"{self._folder} ".encode()
+        unsent, line, mark = self._handshake, b"", f"{self._folder} ".encode()
         self.wire.setblocking(False)
         poll = select.poll()
         while not (line.endswith(b"\n") and mark in line):
@@ -164,7 +168,9 @@ class Connection:
         for sign, fix in _REFUSALS:
             if said := next((line for line in lines if sign in line.lower()), None):
                 problem = f"cannot log in to {host}: {one_line(said.strip('@ '))}"
-                return MachineError(problem, fix.format(ssh=self._by_hand), cause="transport")
+                return MachineError(
+                    problem, fix.format(ssh=self._manual_command), cause="transport"
+                )
         if re.search("could not resolve hostname(?!.*temporary)", lines[-1], re.IGNORECASE):
             return UnavailableError(
                 f"cannot reach {host}: {one_line(lines[-1])}",
@@ -176,7 +182,7 @@ class Connection:
     def _unreachable(self, why: str) -> MachineError:
         return MachineError(
             f"cannot reach {self._target.host}: {why}",
-            f"see that '{self._by_hand}' works",
+            f"see that '{self._manual_command}' works",
             cause="transport",
             transient=True,
         )
@@ -189,6 +195,6 @@ class Connection:
         )
 
     @property
-    def _by_hand(self) -> str:
+    def _manual_command(self) -> str:
         config = ["-F", self._target.config] if self._target.config else []
         return shlex.join(["ssh", *config, self._target.host])

@@ -1,4 +1,4 @@
-"""The board's Docker engine, driven by the usual executor through the link."""
+"""The SSH host's Docker engine, driven by the usual executor through the link."""
 
 from __future__ import annotations
 
@@ -17,8 +17,8 @@ import docker
 from msgspec import structs
 
 from matrixkit.backends.protocol import BackendContext
-from matrixkit.backends.ssh.board.messages import ENGINE
 from matrixkit.backends.ssh.mirroring import Mirroring
+from matrixkit.backends.ssh.remote_host.messages import ENGINE
 from matrixkit.backends.ssh.session import Session
 from matrixkit.backends.ssh.sessions import Sessions
 from matrixkit.executors.docker.engine import Engine, refusal
@@ -39,7 +39,7 @@ from matrixkit.model.settings import Mount, Settings
 from matrixkit.source.frozen import Files
 
 
-class BoardDocker(Executor):
+class SshDockerExecutor(Executor):
     """Each session has an executor of its own, so no container can start on a lost lease."""
 
     def __init__(self, sessions: Sessions, source: Mirroring, context: BackendContext) -> None:
@@ -76,7 +76,7 @@ class BoardDocker(Executor):
     @contextmanager
     def open(self, slot: Slot, job: Job) -> Iterator[Sandbox]:
         session = self._sessions.for_job(job)
-        mounts = tuple(_on_board(mount, session) for mount in job.settings.mounts)
+        mounts = tuple(_resolve_mount(mount, session) for mount in job.settings.mounts)
         settings = structs.replace(job.settings, mounts=mounts)
         job = replace(job, settings=settings, host_inputs=session.host_inputs(job.host_inputs))
         with self._of(session).open(slot, job) as sandbox:
@@ -89,7 +89,7 @@ class BoardDocker(Executor):
     def _of(self, session: Session) -> DockerExecutor:
         with self._lock:
             if session.number not in self._executors:
-                engine = _BoardEngine(session, self._source)
+                engine = _RemoteEngine(session, self._source)
                 context = self._context
                 executor = DockerExecutor(context.root, context.run_id, engine, context.note)
                 if self._executors:
@@ -99,7 +99,7 @@ class BoardDocker(Executor):
             return self._executors[session.number]
 
 
-def _on_board(mount: Mount, session: Session) -> Mount:
+def _resolve_mount(mount: Mount, session: Session) -> Mount:
     if mount.source == "~" or mount.source.startswith("~/"):
         return structs.replace(mount, source=session.facts.home + mount.source[1:])
     if not posixpath.isabs(mount.source):
@@ -111,7 +111,7 @@ def _on_board(mount: Mount, session: Session) -> Mount:
     return mount
 
 
-class _BoardEngine(Engine):
+class _RemoteEngine(Engine):
     def __init__(self, session: Session, source: Mirroring) -> None:
         self._session, self._source = session, source
         session.call("engine", "open", session.target.host, f"{OWNER}={self.owner}")
@@ -133,7 +133,7 @@ class _BoardEngine(Engine):
         return bool(self._session.call("agent", "is_dead", owner))
 
     def containers_have_ended(self) -> bool:
-        """This machine's processes say nothing of the board's."""
+        """This machine's processes say nothing of the SSH host's."""
         return False
 
     def lacks(self, path: str) -> bool:

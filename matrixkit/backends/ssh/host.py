@@ -1,4 +1,4 @@
-"""The board's host executor, as seen from here."""
+"""The SSH host's host executor, as seen from here."""
 
 from __future__ import annotations
 
@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
 from matrixkit.agent.processes import ProcessInfo
-from matrixkit.backends.ssh.board.messages import Channel
 from matrixkit.backends.ssh.mirroring import Mirroring, local_files
+from matrixkit.backends.ssh.remote_host.messages import Channel
 from matrixkit.backends.ssh.session import LostError, Session
 from matrixkit.backends.ssh.sessions import Sessions
 from matrixkit.executors.artifacts import ArtifactWriter, ChunkReader
@@ -34,22 +34,22 @@ from matrixkit.model.settings import Settings
 from matrixkit.source.frozen import Files
 
 if TYPE_CHECKING:
-    from matrixkit.backends.ssh.board.host import HostService
+    from matrixkit.backends.ssh.remote_host.host import HostService
 
 _LOOK_SECONDS = 0.5
 # All that the host executor reads of a job's settings.
 _HOST_SETTINGS = ("caches", "constraints")
 
 
-class BoardHost(Executor):
+class SshHostExecutor(Executor):
     def __init__(self, sessions: Sessions, source: Mirroring, cancel: threading.Event) -> None:
         self._sessions, self._source, self._cancel = sessions, source, cancel
         self._tools = Mirroring("tools")
         self.service: HostService = sessions.service("host")
-        # Holding one keeps only this run's jobs apart. Each job takes the real lock on the board.
+        # These keep only this run's jobs apart. Each job takes the real lock on the SSH host.
         self._slots: dict[Slot, threading.Lock] = {}
         self._fresh = False
-        self._furnished: dict[int, Snapshot] = {}
+        self._bases: dict[int, Snapshot] = {}
         self._closed = threading.Event()
         # As of the last look.
         self.held_by_others: set[str] = set()
@@ -60,7 +60,7 @@ class BoardHost(Executor):
         session = self._sessions.get()
         # Now, so that no device waits for it.
         self._source.send(session, source, start)
-        return self._furnish(session)
+        return self._populate(session)
 
     @property
     def snapshots(self) -> SnapshotStore:
@@ -90,7 +90,7 @@ class BoardHost(Executor):
     @contextmanager
     def open(self, slot: Slot, job: Job) -> Iterator[Sandbox]:
         session = self._sessions.for_job(job)
-        self._furnish(session)
+        self._populate(session)
         bundles = _frozen(*job.host_inputs.ca_files.values())
         self._tools.send(session, bundles)
         parts = {
@@ -100,25 +100,25 @@ class BoardHost(Executor):
         }
         host_inputs = session.host_inputs(job.host_inputs)
         bare = replace(job, settings=cast(Any, None), files=None, host_inputs=host_inputs)
-        with session.talk("host", "launch", slot, bare, parts) as channel:
-            while not channel.stirs_within(0.05):
+        with session.stream("host", "launch", slot, bare, parts) as channel:
+            while not channel.readable_within(0.05):
                 if self._cancel.is_set():
-                    _call_off(channel)
+                    _abort_launch(channel)
                     raise StoppedError
             number = channel.receive()
             try:
-                yield _RunningOnBoard(session, number, channel)
+                yield _RemoteSandbox(session, number, channel)
             finally:
-                channel.hang_up()
+                channel.shutdown()
                 with suppress(LostError):
                     session.call("host", "await_end", number)
 
-    def _furnish(self, session: Session) -> Snapshot:
+    def _populate(self, session: Session) -> Snapshot:
         """Each new agent has to be told how to make a virtual environment."""
-        if session.number not in self._furnished:
+        if session.number not in self._bases:
             wheels = self._tools.send(session, _frozen(*_wheels(session.facts.python)))
-            self._furnished[session.number] = session.call("host", "base", wheels, self._fresh)
-        return self._furnished[session.number]
+            self._bases[session.number] = session.call("host", "base", wheels, self._fresh)
+        return self._bases[session.number]
 
     def _watch_slots(self) -> None:
         while not self._closed.wait(_LOOK_SECONDS):
@@ -130,11 +130,11 @@ class BoardHost(Executor):
             self.held_by_others = held
 
 
-class _RunningOnBoard(Sandbox):
+class _RemoteSandbox(Sandbox):
     def __init__(self, session: Session, number: int, channel: Channel) -> None:
         self._session, self._number, self._channel = session, number, channel
         self._has_all_output = False
-        self._tell = partial(session.tell, "host", "control", number)
+        self._tell = partial(session.notify, "host", "control", number)
         self._ask = partial(session.call, "host", "control", number)
 
     @property
@@ -171,7 +171,7 @@ class _RunningOnBoard(Sandbox):
         return end
 
     def collect(self, artifacts: ArtifactWriter) -> None:
-        with self._session.talk("host", "collect", self._number) as channel:
+        with self._session.stream("host", "collect", self._number) as channel:
             for kind, name, *reason in iter(channel.receive, None):
                 if kind != "add":
                     artifacts.leave_out(name, *reason)
@@ -193,7 +193,7 @@ class _RunningOnBoard(Sandbox):
         return made
 
 
-def _call_off(channel: Channel) -> None:
+def _abort_launch(channel: Channel) -> None:
     """The job may be starting just now, and its lease must last until it has ended."""
     with suppress(MachineError, OSError):
         channel.send(None)
@@ -215,5 +215,5 @@ def _wheels(python: tuple[int, int]) -> list[Path]:
         wheels = [get_embed_wheel(name, "{}.{}".format(*python)) for name in names]
         return [wheel.path for wheel in wheels if wheel]
     except (ImportError, AttributeError, TypeError):
-        # That is not virtualenv's public API. With no wheels, the board uses its own ensurepip.
+        # That is not virtualenv's public API. With no wheels, the SSH host uses its own ensurepip.
         return []

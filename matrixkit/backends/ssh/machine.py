@@ -13,7 +13,7 @@ from matrixkit.backends.ledger_machine import LedgerMachine
 from matrixkit.backends.protocol import AttachedDevices, Backend, BackendContext
 from matrixkit.backends.resources import Allocation, Resources
 from matrixkit.backends.ssh.connection import from_root
-from matrixkit.backends.ssh.host import BoardHost
+from matrixkit.backends.ssh.host import SshHostExecutor
 from matrixkit.backends.ssh.leases import RemoteLedger
 from matrixkit.backends.ssh.mirroring import Mirroring
 from matrixkit.backends.ssh.sessions import Sessions
@@ -74,15 +74,15 @@ class SshMachine(LedgerMachine):
 
     def executor(self, *, containers: bool) -> Executor:
         if containers:
-            from matrixkit.backends.ssh.docker import BoardDocker
+            from matrixkit.backends.ssh.docker import SshDockerExecutor
 
-            return BoardDocker(self._sessions, self._source, self._context)
-        return BoardHost(self._sessions, self._source, self._context.cancel)
+            return SshDockerExecutor(self._sessions, self._source, self._context)
+        return SshHostExecutor(self._sessions, self._source, self._context.cancel)
 
     @contextmanager
     def lock(self, name: str, cancel: threading.Event) -> Iterator[bool]:
-        with self._sessions.get().talk("leases", "lock", name) as channel:
-            while not channel.stirs_within(0.1) and not cancel.is_set():
+        with self._sessions.get().stream("leases", "lock", name) as channel:
+            while not channel.readable_within(0.1) and not cancel.is_set():
                 pass
             yield not cancel.is_set() and channel.receive()
 

@@ -1,4 +1,4 @@
-"""Sending the board those of our files that it does not have yet."""
+"""Sending the SSH host those of our files that it does not have yet."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from matrixkit.backends.ssh.board.messages import Channel
+from matrixkit.backends.ssh.remote_host.messages import Channel
 from matrixkit.backends.ssh.session import LostError, Session
 from matrixkit.executors.protocol import StartTask, Task
 from matrixkit.model.errors import StoppedError
@@ -23,7 +23,7 @@ class Mirroring:
         self._sent: set[tuple[int, str]] = set()
 
     def send(self, session: Session, files: Files, start: StartTask | None = None) -> str:
-        """Returns the name by which the board knows them. With `start`, a transfer is shown."""
+        """Returns the name by which the SSH host knows them. With `start`, a transfer is shown."""
         sending = (session.number, files.digest)
         with self._locks.setdefault(sending, threading.Lock()):
             if sending not in self._sent:
@@ -34,21 +34,21 @@ class Mirroring:
     def _transfer(self, session: Session, files: Files, start: StartTask | None) -> None:
         with ExitStack() as stack:
             listed = (files.digest, files.files, files.empty_folders)
-            channel = stack.enter_context(session.talk(self._mirror, "receive", *listed))
+            channel = stack.enter_context(session.stream(self._mirror, "receive", *listed))
             by_digest = {file.digest: file for file in files.files}
-            lacking = [by_digest[each] for each in channel.receive()]
+            missing = [by_digest[each] for each in channel.receive()]
             task = None
-            if lacking and start:
+            if missing and start:
                 task = stack.enter_context(start(f"copy the source to {session.target.host}"))
-            # If the board stops listening, as when its disk is full, its answer says why.
+            # If the SSH host stops listening, as when its disk is full, its answer says why.
             with suppress(LostError):
-                _send_contents(channel, files, lacking, task)
+                _send_contents(channel, files, missing, task)
             channel.receive()
 
 
-def _send_contents(channel: Channel, files: Files, lacking: list[File], task: Task | None) -> None:
-    total, done, shown = sum(file.size for file in lacking), 0, 0
-    for file in lacking:
+def _send_contents(channel: Channel, files: Files, missing: list[File], task: Task | None) -> None:
+    total, done, shown = sum(file.size for file in missing), 0, 0
+    for file in missing:
         for chunk in files.content(file):
             channel.send(chunk)
             done += len(chunk)
@@ -59,7 +59,7 @@ def _send_contents(channel: Channel, files: Files, lacking: list[File], task: Ta
                 task.progress(f"{done / 1e6:.0f} of {total / 1e6:.0f} MB")
         channel.send(b"")
     if task:
-        task.log.note(f"sent {len(lacking)} of {counted(len(files.files), 'file')}, {total} bytes")
+        task.log.note(f"sent {len(missing)} of {counted(len(files.files), 'file')}, {total} bytes")
 
 
 def local_files(paths: Iterable[Path]) -> Files:

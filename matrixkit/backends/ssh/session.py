@@ -1,4 +1,4 @@
-"""One agent on the board, from its start to its end, however many connections that takes."""
+"""One agent on the SSH host, from its start to its end, however many connections that takes."""
 
 from __future__ import annotations
 
@@ -17,11 +17,11 @@ from typing import Any
 from matrixkit.agent.link import Link
 from matrixkit.backends.lock_folder import user_and_process
 from matrixkit.backends.protocol import BackendContext
-from matrixkit.backends.ssh.board.agent import FOLDER_PREFIX
-from matrixkit.backends.ssh.board.login import WANTED
-from matrixkit.backends.ssh.board.messages import CALL, TALK, Channel
 from matrixkit.backends.ssh.code import agent_code
 from matrixkit.backends.ssh.connection import LOGIN_SECONDS, AgentGoneError, Connection, ssh_command
+from matrixkit.backends.ssh.remote_host.agent import FOLDER_PREFIX
+from matrixkit.backends.ssh.remote_host.login import WANTED
+from matrixkit.backends.ssh.remote_host.messages import CALL, STREAM, Channel
 from matrixkit.executors.defaults import usable_index
 from matrixkit.executors.protocol import HostInputs
 from matrixkit.model.errors import MachineError, StoppedError
@@ -43,7 +43,7 @@ class LostError(MachineError):
 
 
 @dataclass(frozen=True)
-class Facts:
+class HostInfo:
     cpus: int
     home: str
     # The agent's, as `agent.identity` has it.
@@ -65,13 +65,15 @@ class Session:
         self._will = _Will(target, self.folder)
         self.scratch = self._will.scratch
         self.link = Link()
-        self._keeper = threading.Thread(target=self._keep_connected, daemon=True)
-        self._keeper.start()
+        self._connection_thread = threading.Thread(target=self._keep_connected, daemon=True)
+        self._connection_thread.start()
         project = file_name(str(context.root))
         who = f"{user_and_process()} on {socket.gethostname()}"
         earlier = predecessor.folder if predecessor else None
         try:
-            self.facts = Facts(**self.call("agent", "settle", target.dir, project, who, earlier))
+            self.facts = HostInfo(
+                **self.call("agent", "initialize", target.dir, project, who, earlier)
+            )
         except BaseException:
             self.close()
             raise
@@ -84,7 +86,7 @@ class Session:
         return LostError(self._loss or f"the agent on {self.target.host} gave no answer")
 
     def host_inputs(self, ours: HostInputs) -> HostInputs:
-        """Proxy, CA, index and Hub settings go along, but the Hub cache is the board's."""
+        """Proxy, CA, index and Hub settings go along, but the Hub cache is the SSH host's."""
         cache, tokens = self.facts.hub_cache, self.facts.hub_tokens
         index = usable_index(ours.index, has_folder=lambda _: False, has_loopback=False)
         return replace(
@@ -101,19 +103,19 @@ class Session:
         with closing(self._ask(CALL, service, method, arguments)) as channel:
             return channel.receive()
 
-    def tell(self, service: str, method: str, *arguments: Any) -> None:
+    def notify(self, service: str, method: str, *arguments: Any) -> None:
         """A call that is not waited for."""
         with suppress(LostError):
             self._ask(CALL, service, method, arguments).close()
 
-    def talk(self, service: str, method: str, *arguments: Any) -> closing[Channel]:
-        return closing(self._ask(TALK, service, method, arguments))
+    def stream(self, service: str, method: str, *arguments: Any) -> closing[Channel]:
+        return closing(self._ask(STREAM, service, method, arguments))
 
     def close(self) -> None:
         """Returns when the agent has cleared up and gone, or at once if it is out of reach."""
         self._closing.set()
-        self.tell("agent", "leave")
-        self._keeper.join()
+        self.notify("agent", "stop")
+        self._connection_thread.join()
 
     def _ask(self, purpose: str, service: str, method: str, arguments: Any) -> Channel:
         ours, theirs = socket.socketpair()

@@ -1,4 +1,4 @@
-"""The session with a board: opened when first needed, and again after one is lost."""
+"""The session with an SSH host: opened when first needed, and again after one is lost."""
 
 from __future__ import annotations
 

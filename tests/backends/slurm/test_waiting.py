@@ -13,7 +13,7 @@ from matrixkit.model.errors import MachineError
 
 @pytest.fixture
 def submit(slurm, tmp_path, monkeypatch):
-    """Starts a job. Returns its arrival as a future, and what has been said of its wait."""
+    """Starts a job. Returns its node info as a future, and what has been said of its wait."""
     monkeypatch.setenv("SLURM_CONF", slurm.env["SLURM_CONF"])
     monkeypatch.setattr(queue, "_LEAST_PAUSE", 0.2)
     jobs, cancel = queue.Queue(tmp_path / "runs", "test"), threading.Event()
@@ -26,10 +26,10 @@ def submit(slurm, tmp_path, monkeypatch):
 
 
 def test_a_hold_that_is_lifted_is_waited_out(slurm, submit):
-    arrival, said = submit("--hold")
+    node_info, said = submit("--hold")
     wait_for(lambda: any("JobHeldUser" in line for line in said))
     slurm.run("scontrol", "release", *slurm.queue())
-    assert arrival.result(PATIENCE).node in ("one", "two")
+    assert node_info.result(PATIENCE).node in ("one", "two")
 
 
 def test_a_hold_that_stays_ends_the_wait(submit, monkeypatch):
@@ -77,5 +77,5 @@ def test_a_job_gets_slurms_gpu_order_and_torchruns_port(checkout, slurm):
     show = "echo $CUDA_DEVICE_ORDER $MASTER_PORT $PET_MASTER_PORT"
     checkout.configure(suites={"cell": {"slurm": True, "accelerator": "gpu", "run": show}})
     checkout.run().exits(0)
-    order, port, torchrun_port = checkout.cells()["cell"]["output"].split()
-    assert (order, torchrun_port) == ("PCI_BUS_ID", port)
+    method, port, torchrun_port = checkout.cells()["cell"]["output"].split()
+    assert (method, torchrun_port) == ("PCI_BUS_ID", port)

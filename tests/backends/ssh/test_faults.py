@@ -1,4 +1,4 @@
-"""What becomes of a cell on a board when the network, the agent or the orchestrator fails."""
+"""What becomes of a cell on an SSH host when the network, the agent or the orchestrator fails."""
 
 import os
 import signal
@@ -31,8 +31,8 @@ sleep 600
 """
 
 
-class Board:
-    """What the test can see of the cell, through the board's Hub cache."""
+class RemoteHost:
+    """What the test can see of the cell, through the SSH host's Hub cache."""
 
     def __init__(self, checkout, sshd):
         self.hub = Path(sshd.env["HF_HOME"], "hub")
@@ -58,7 +58,7 @@ class Board:
         assert run.process.poll() is None, run.progress
 
     def agents(self):
-        """The ids of the board's processes that have outlived their login."""
+        """The ids of the SSH host's processes that have outlived their login."""
         wanted = f"TEST_AGENT={self.mark.env['TEST_MARK']}".encode()
         found = []
         for folder in Path("/proc").glob("[0-9]*"):
@@ -78,27 +78,27 @@ class Board:
 
 
 @pytest.fixture
-def board(checkout, sshd):
-    return Board(checkout, sshd)
+def remote(checkout, sshd):
+    return RemoteHost(checkout, sshd)
 
 
 @over_ssh
-def test_a_cut_link_loses_no_output_and_starts_no_second_copy(checkout, sshd, place, board):
-    run = board.start(place, COUNTING, silence_timeout="6s", retries=0)
+def test_a_cut_link_loses_no_output_and_starts_no_second_copy(checkout, sshd, place, remote):
+    run = remote.start(place, COUNTING, silence_timeout="6s", retries=0)
     for _ in range(2):
         before = sshd.connections
         sshd.cut()
         wait_for(lambda before=before: sshd.connections > before, "a new connection")
-        board.ticks_again(run, 10)
+        remote.ticks_again(run, 10)
     # Longer than the cell may be silent, and it ends while no one is listening.
     sshd.cut(for_good=True)
     before = sshd.connections
     wait_for(lambda: sshd.connections >= before + 6, "six tries")
-    board.ticks_again(run)
-    (board.hub / "go").touch()
+    remote.ticks_again(run)
+    (remote.hub / "go").touch()
     if "image" in place:
         # The engine does not keep the output of a container that has ended.
-        wait_for(lambda: not board.mark.processes(), "the cell to end")
+        wait_for(lambda: not remote.mark.processes(), "the cell to end")
         before = sshd.connections
         wait_for(lambda: sshd.connections > before, "another try")
     sshd.mend()
@@ -108,16 +108,16 @@ def test_a_cut_link_loses_no_output_and_starts_no_second_copy(checkout, sshd, pl
     assert (cell["status"], cell["exit_code"], cell["attempts"]) == ("failed", 255, 1)
     assert cell["output"] == "".join(f"{n}\n" for n in range(1, 500001))
     assert Path(checkout.report()["path"], cell["artifacts"], "result").read_text() == "kept\n"
-    assert (board.hub / "starts").read_text() == "1\n"
+    assert (remote.hub / "starts").read_text() == "1\n"
     assert "the connection to board broke" in run.progress
-    assert board.is_clear(place)
+    assert remote.is_clear(place)
 
 
 @over_ssh
-def test_work_stops_by_itself_when_its_owner_stays_silent(checkout, sshd, place, board):
-    run = board.start(place, STUBBORN, "8s", exclusive="board")
+def test_work_stops_by_itself_when_its_owner_stays_silent(checkout, sshd, place, remote):
+    run = remote.start(place, STUBBORN, "8s", exclusive="board")
     sshd.stall()
-    wait_for(lambda: not board.mark.processes() and not board.agents(), "the work to stop")
+    wait_for(lambda: not remote.mark.processes() and not remote.agents(), "the work to stop")
     sshd.mend()
     run.exits(0)
 
@@ -127,56 +127,56 @@ def test_work_stops_by_itself_when_its_owner_stays_silent(checkout, sshd, place,
 
 
 @over_ssh
-def test_after_a_killed_agent_the_retry_waits_for_the_first_copy(checkout, place, board):
-    run = board.start(place, STUBBORN)
-    [agent] = board.agents()
+def test_after_a_killed_agent_the_retry_waits_for_the_first_copy(checkout, place, remote):
+    run = remote.start(place, STUBBORN)
+    [agent] = remote.agents()
     os.kill(agent, signal.SIGKILL)
     run.exits(0)
 
     cell = checkout.cells()["s"]
     assert (cell["status"], cell["cause"], cell["attempts"]) == ("flaky", "transport", 2)
-    assert board.is_clear(place)
+    assert remote.is_clear(place)
 
 
 @over_ssh
-def test_a_killed_orchestrator_leaves_no_work_after_7_seconds(place, board):
-    run = board.start(place, STUBBORN)
+def test_a_killed_orchestrator_leaves_no_work_after_7_seconds(place, remote):
+    run = remote.start(place, STUBBORN)
     os.killpg(run.process.pid, signal.SIGKILL)
-    wait_for(lambda: not board.mark.processes(), "the work to end", seconds=7)
-    wait_for(lambda: board.is_clear(place), "the agent to clear up")
+    wait_for(lambda: not remote.mark.processes(), "the work to end", seconds=7)
+    wait_for(lambda: remote.is_clear(place), "the agent to clear up")
 
 
 @pytest.mark.parametrize("place", ["ssh"], indirect=True)
-def test_ctrl_c_ends_the_work(checkout, place, board):
-    run = board.start(place, STUBBORN)
+def test_ctrl_c_ends_the_work(checkout, place, remote):
+    run = remote.start(place, STUBBORN)
     os.killpg(run.process.pid, signal.SIGINT)
     run.exits(130)
-    assert board.mark.processes() == []
+    assert remote.mark.processes() == []
     assert checkout.statuses() == {"s": "cancelled"}
 
 
 @pytest.mark.parametrize("place", ["ssh"], indirect=True)
-def test_a_time_limit_ends_the_work_and_shows_the_board_s_processes(checkout, place, board):
-    suite = {**place, "run": STUBBORN, "env": board.mark.env, "timeout": "2s"}
+def test_a_time_limit_ends_the_work_and_shows_the_ssh_host_s_processes(checkout, place, remote):
+    suite = {**place, "run": STUBBORN, "env": remote.mark.env, "timeout": "2s"}
     checkout.configure(suites={"s": suite}).run().exits(1)
 
     cell = checkout.cells()["s"]
     assert cell["status"] == "timeout"
     assert "sleep 600" in cell["output"]
-    assert board.is_clear(place)
+    assert remote.is_clear(place)
 
 
 @pytest.mark.parametrize("place", ["ssh"], indirect=True)
-def test_a_board_that_stays_away_is_an_error_for_every_cell(checkout, sshd, place, board):
-    defaults = {**place, "run": STUBBORN, "env": board.mark.env, "infra_retries": 1}
+def test_an_ssh_host_that_stays_away_is_an_error_for_every_cell(checkout, sshd, place, remote):
+    defaults = {**place, "run": STUBBORN, "env": remote.mark.env, "infra_retries": 1}
     defaults["ssh"] = sshd.setting(reconnect_timeout="5s")
     checkout.configure(defaults=defaults, suites={"s": {"matrix": {"n": [1, 2, 3]}}})
     process = checkout.start("matrixkit", "run", "-j", 1)
-    wait_for(lambda: (board.hub / "ticks").exists() or process.poll() is not None)
+    wait_for(lambda: (remote.hub / "ticks").exists() or process.poll() is not None)
     sshd.cut(for_good=True)
     finished(process).exits(3)
 
     assert {(c["status"], c["cause"]) for c in checkout.cells().values()} == {
         ("error", "transport")
     }
-    wait_for(lambda: board.is_clear(place), "the work to stop")
+    wait_for(lambda: remote.is_clear(place), "the work to stop")

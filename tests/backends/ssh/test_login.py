@@ -1,4 +1,4 @@
-"""Boards that cannot be used, and `ssh` settings that cannot be meant."""
+"""SSH hosts that cannot be used, and `ssh` settings that cannot be meant."""
 
 import os
 import shutil
@@ -48,7 +48,7 @@ def test_a_refused_connection_is_tried_again(checkout, sshd):
     assert checkout.statuses() == {"s": "passed"}
 
 
-def test_a_list_of_runtimes_passes_over_an_unknown_alias_but_not_a_dead_board(
+def test_a_list_of_runtimes_passes_over_an_unknown_alias_but_not_a_dead_host(
     checkout, sshd, tmp_path
 ):
     # A stand-in for the one alias, so that no name server is asked.

@@ -1,4 +1,4 @@
-"""The program of every batch job. It does as its mailbox says, until it is told to leave."""
+"""The program of every batch job. It serves requests until it is told to leave."""
 
 from __future__ import annotations
 
@@ -18,9 +18,14 @@ from pathlib import Path
 from typing import IO, Any
 
 from matrixkit.agent.masking import Secrets
-from matrixkit.backends.slurm.mailbox import SILENT_SECONDS, Arrival, Mailbox, Pace
+from matrixkit.backends.slurm.file_transport import (
+    SILENT_SECONDS,
+    FileTransport,
+    NodeInfo,
+    PollInterval,
+)
 from matrixkit.backends.slurm.node import apptainer, direct, tree
-from matrixkit.backends.slurm.node.request import Request
+from matrixkit.backends.slurm.node.request import LaunchRequest
 from matrixkit.executors.artifacts import ArtifactWriter
 from matrixkit.executors.host import trees
 from matrixkit.executors.protocol import Exit, Process, Sandbox
@@ -32,7 +37,7 @@ _GPU_VARIABLES = ("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "ZE_AFFINITY_M
 _SIGNAL_SECONDS = 0.1
 
 
-class _Parcel(ArtifactWriter):
+class _ArtifactBundle(ArtifactWriter):
     """Artifacts under numbers. Their names are masked, with their contents, on the way home."""
 
     def __init__(self, folder: Path) -> None:
@@ -49,42 +54,42 @@ class _Parcel(ArtifactWriter):
 
 
 class Node:
-    def __init__(self, mailbox: Mailbox) -> None:
-        self._mailbox = mailbox
+    def __init__(self, transport: FileTransport) -> None:
+        self._transport = transport
         self._stack, self._folders = ExitStack(), ExitStack()
         self._running: Sandbox | None = None
         self._writing = threading.Lock()
         self._output_error: OSError | None = None
 
     def serve(self) -> None:
-        self._answer("arrival", _arrival())
-        pace, beat, heard_at = Pace(), 0.0, time.monotonic()
+        self._respond("node info", _node_info())
+        poll_interval, heartbeat, last_seen = PollInterval(), 0.0, time.monotonic()
         while True:
-            for number, order, arguments in self._mailbox.orders.receive():
-                if order == "leave":
+            for number, method, arguments in self._transport.requests.receive():
+                if method == "leave":
                     return
-                self._answer(number, self._obey(order, arguments))
-                pace.reset()
-            if beat != (beat := self._mailbox.last_beat()):
-                heard_at = time.monotonic()
-            if time.monotonic() - heard_at > SILENT_SECONDS:
+                self._respond(number, self._dispatch(method, arguments))
+                poll_interval.reset()
+            if heartbeat != (heartbeat := self._transport.last_heartbeat()):
+                last_seen = time.monotonic()
+            if time.monotonic() - last_seen > SILENT_SECONDS:
                 self.finish()
                 # Artifacts are not masked yet, and nobody else is left to remove them.
-                trees.remove(self._mailbox.folder)
+                trees.remove(self._transport.folder)
                 return
-            pace.pause()
+            poll_interval.pause()
 
     def leave(self) -> None:
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
         try:
             self.finish()
-            self._answer("leaving", True)
+            self._respond("leaving", True)
         finally:
             # Last, as it can take long. Slurm allows some seconds after its SIGTERM.
             self._folders.close()
 
     def launch(self, ended: str) -> None:
-        request: Request = self._mailbox.take_request()
+        request: LaunchRequest = self._transport.take_request()
         if (hub_cache := request.job.host_inputs.hub_cache) and not hub_cache.is_dir():
             fix = "point HF_HUB_CACHE at a file system that the nodes share"
             raise MachineError(f"the node has no Hub cache at {hub_cache}", fix, cause="slurm")
@@ -111,15 +116,17 @@ class Node:
 
     def collect(self) -> tuple[list[str], list[tuple[str, ...]]]:
         assert self._running
-        self._running.collect(parcel := _Parcel(self._mailbox.artifacts))
-        return parcel.names, parcel.left_out
+        self._running.collect(bundle := _ArtifactBundle(self._transport.artifacts))
+        return bundle.names, bundle.left_out
 
     def finish(self) -> None:
         self._stack.close()
 
-    def _obey(self, order: str, arguments: tuple[Any, ...]) -> tuple[Any, dict[str, Any] | None]:
+    def _dispatch(
+        self, method: str, arguments: tuple[Any, ...]
+    ) -> tuple[Any, dict[str, Any] | None]:
         targets = (self, self._running, self._running and self._running.process)
-        work: Callable[..., Any] = next(getattr(t, order) for t in targets if hasattr(t, order))
+        work: Callable[..., Any] = next(getattr(t, method) for t in targets if hasattr(t, method))
         try:
             with file_errors():
                 return work(*arguments), None
@@ -128,7 +135,7 @@ class Node:
             return None, {name: getattr(error, name) for name in fields}
 
     def _copy_output(self, running: Process, ended: str) -> None:
-        output = self._mailbox.output
+        output = self._transport.output
         while data := running.read():
             try:
                 output.write(data)
@@ -137,17 +144,17 @@ class Node:
                 self._output_error = error
                 running.stop()
         with suppress(OSError):
-            self._answer(ended, output.offset)
+            self._respond(ended, output.offset)
 
-    def _answer(self, key: int | str, value: object) -> None:
+    def _respond(self, key: int | str, value: object) -> None:
         with self._writing:
-            self._mailbox.answers.send(key, value)
+            self._transport.responses.send(key, value)
 
 
-def _arrival() -> Arrival:
+def _node_info() -> NodeInfo:
     gpus = next(filter(None, map(os.environ.get, (*_GPU_VARIABLES, "SLURM_JOB_GPUS"))), "")
     node = os.environ.get("SLURMD_NODENAME") or socket.gethostname()
-    return Arrival(node, tuple(filter(None, gpus.split(","))), _port())
+    return NodeInfo(node, tuple(filter(None, gpus.split(","))), _port())
 
 
 def _port() -> int:
@@ -161,7 +168,7 @@ def _port() -> int:
     return port
 
 
-def _with_gpu_variables(request: Request) -> Request:
+def _with_gpu_variables(request: LaunchRequest) -> LaunchRequest:
     """Slurm knows which of them the node's make of GPU obeys."""
     attachment = request.job.attachment
     ids = ",".join(attachment.gpus)
@@ -177,14 +184,14 @@ def _terminated(*_: object) -> None:
 
 
 def main() -> None:
-    mailbox = Mailbox(Path(sys.argv[1]))
-    if mailbox.answers.path.stat().st_size:
+    transport = FileTransport(Path(sys.argv[1]))
+    if transport.responses.path.stat().st_size:
         sys.exit("this job has run before")
-    node = Node(mailbox)
+    node = Node(transport)
     # No result is given after this signal: whatever the cell does then, it did not finish.
     signal.signal(signal.SIGTERM, _terminated)
     try:
-        # The mailbox goes when matrixkit does.
+        # The folder goes when matrixkit does.
         with suppress(FileNotFoundError):
             node.serve()
     finally:

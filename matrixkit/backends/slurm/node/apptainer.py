@@ -21,7 +21,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from matrixkit.backends.slurm.node import tree
-from matrixkit.backends.slurm.node.request import Image, Request
+from matrixkit.backends.slurm.node.request import Image, LaunchRequest
 from matrixkit.backends.slurm.store import LAYER
 from matrixkit.executors import image_files
 from matrixkit.executors.artifacts import ArtifactWriter
@@ -50,7 +50,7 @@ _ISOLATED = ("--cleanenv", "--no-eval", "--no-mount=home,cwd,tmp,hostfs", "--pwd
 class _Container(HostProcess, Sandbox):
     def __init__(
         self,
-        request: Request,
+        request: LaunchRequest,
         image: Image,
         folder: Path,
         caches: dict[str, Path],
@@ -141,7 +141,7 @@ class _Container(HostProcess, Sandbox):
 
 
 @contextmanager
-def launch(request: Request, image: Image, folder: Path) -> Iterator[Sandbox]:
+def launch(request: LaunchRequest, image: Image, folder: Path) -> Iterator[Sandbox]:
     job, paths = request.job, _cache_paths(request)
     with ExitStack() as stack:
         hold = stack.enter_context(closing(CacheHold(job.inputs))) if job.inputs else None
@@ -157,7 +157,7 @@ def launch(request: Request, image: Image, folder: Path) -> Iterator[Sandbox]:
         yield stack.enter_context(closing(_Container(request, image, folder, caches, hold)))
 
 
-def _image_warnings(request: Request, image: Image) -> list[str]:
+def _image_warnings(request: LaunchRequest, image: Image) -> list[str]:
     """About the image's files that the workspace hides. Only its first job has to look."""
     folder = request.job.settings.workspace
     listing = image.sif.with_suffix(f".{digest(folder)}.names")
@@ -180,7 +180,9 @@ def _with_driver_libraries(search_path: str) -> str:
     return f"{search_path}:{APPTAINER_LIBRARIES}" if search_path else APPTAINER_LIBRARIES
 
 
-def _command(request: Request, image: Image, folder: Path, caches: dict[str, Path]) -> list[str]:
+def _command(
+    request: LaunchRequest, image: Image, folder: Path, caches: dict[str, Path]
+) -> list[str]:
     job = request.job
     # The supervisor is process 1, and root, as under Docker.
     options = ["--pid", "--no-init", "--ipc", *(_AS_ROOT if os.geteuid() else ["--userns"])]
@@ -202,7 +204,9 @@ def _command(request: Request, image: Image, folder: Path, caches: dict[str, Pat
     return [image.apptainer, "--quiet", "exec", *options, str(image.sif)]
 
 
-def _binds(request: Request, folder: Path, caches: dict[str, Path]) -> list[tuple[Path, str, bool]]:
+def _binds(
+    request: LaunchRequest, folder: Path, caches: dict[str, Path]
+) -> list[tuple[Path, str, bool]]:
     copy, host_inputs = folder / "live/workspace", request.job.host_inputs
     seen_at = request.job.settings.workspace
     binds = [
@@ -230,7 +234,7 @@ def _binds(request: Request, folder: Path, caches: dict[str, Path]) -> list[tupl
     return sorted(binds, key=lambda bind: bind[1])
 
 
-def _cache_paths(request: Request) -> dict[str, str]:
+def _cache_paths(request: LaunchRequest) -> dict[str, str]:
     settings = request.job.settings
     return {
         name: posixpath.join(settings.workspace, _HOME + path[1:] if path[:2] == "~/" else path)

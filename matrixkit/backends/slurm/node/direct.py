@@ -7,15 +7,15 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from matrixkit.backends.slurm.node import tree
-from matrixkit.backends.slurm.node.request import Request
+from matrixkit.backends.slurm.node.request import LaunchRequest
 from matrixkit.executors.host import launch as host
 from matrixkit.executors.host.caches import Caches
 from matrixkit.executors.host.slot import HostSlot, virtualenv_in
 from matrixkit.executors.protocol import Sandbox, Snapshot
 
 
-class _PassingSlot(HostSlot):
-    def __init__(self, folder: Path, request: Request) -> None:
+class _TemporarySlot(HostSlot):
+    def __init__(self, folder: Path, request: LaunchRequest) -> None:
         super().__init__(folder, virtualenv_in, 0.0)
         self._request = request
         self._seeds = folder / "seeds"
@@ -43,8 +43,8 @@ class _PassingSlot(HostSlot):
 
 
 @contextmanager
-def launch(request: Request, folder: Path) -> Iterator[Sandbox]:
-    slot = _PassingSlot(folder, request)
+def launch(request: LaunchRequest, folder: Path) -> Iterator[Sandbox]:
+    slot = _TemporarySlot(folder, request)
     # So that no .gitignore above the folder hides the workspace from tools such as ruff.
     (folder / ".git").mkdir()
     with (folder / "lock").open("w") as lock:

@@ -16,7 +16,7 @@ class Image:
 
 
 @dataclass(frozen=True)
-class Request:
+class LaunchRequest:
     # Without its files, which are in `source`.
     job: Job
     # The folders of its snapshot and of those under it, oldest first.

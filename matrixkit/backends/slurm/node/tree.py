@@ -17,7 +17,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from matrixkit.agent.cleanup import claim_folder
-from matrixkit.backends.slurm.node.request import Request
+from matrixkit.backends.slurm.node.request import LaunchRequest
 from matrixkit.backends.slurm.store import SOURCE, TREE, read_source
 from matrixkit.executors.host import trees
 from matrixkit.executors.host.workspace import lay_source
@@ -51,7 +51,7 @@ def private_folder(scratch: str | None) -> Iterator[Path]:
         trees.remove(folder)
 
 
-def unpack(request: Request, folder: Path) -> None:
+def unpack(request: LaunchRequest, folder: Path) -> None:
     """The last step's tree, and then all the source that came after it."""
     sources: list[Path] = []
     last_step = None

@@ -1,4 +1,4 @@
-"""One connection of the orchestrator's to the board's Docker engine."""
+"""One connection of the orchestrator's to the SSH host's Docker engine."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ import threading
 from contextlib import suppress
 
 _ATTACH = re.compile(rb"POST \S*/containers/\w+/attach[? ]")
-_PIECE = 1 << 18
+_CHUNK = 1 << 18
 
 
 class Tunnel:
@@ -32,21 +32,21 @@ class Tunnel:
             requests = threading.Thread(target=self._carry_requests, daemon=True)
             requests.start()
             with suppress(OSError):
-                while data := self._engine.recv(_PIECE):
+                while data := self._engine.recv(_CHUNK):
                     self._link.sendall(data)
                     if self._attached:
                         self._carry_output()
                         break
-            _hang_up(self._link, socket.SHUT_RDWR)
-            _hang_up(self._engine, socket.SHUT_RDWR)
+            _shutdown(self._link, socket.SHUT_RDWR)
+            _shutdown(self._engine, socket.SHUT_RDWR)
             requests.join()
 
     def _carry_requests(self) -> None:
         with suppress(OSError):
-            while data := self._link.recv(_PIECE):
+            while data := self._link.recv(_CHUNK):
                 self._attached = self._attached or bool(_ATTACH.match(data))
                 self._engine.sendall(data)
-        _hang_up(self._engine, socket.SHUT_WR)
+        _shutdown(self._engine, socket.SHUT_WR)
 
     def _carry_output(self) -> None:
         # It has no name, so that no one finds the output, with its secrets, unmasked.
@@ -58,12 +58,12 @@ class Tunnel:
                 while data := self._next(backlog):
                     self._link.sendall(data)
             finally:
-                _hang_up(self._engine, socket.SHUT_RDWR)
+                _shutdown(self._engine, socket.SHUT_RDWR)
                 filler.join()
 
     def _fill(self, backlog: int) -> None:
         try:
-            while data := self._engine.recv(_PIECE):
+            while data := self._engine.recv(_CHUNK):
                 with self._change:
                     if self._sent == self._written:
                         self._sent = self._written = 0
@@ -81,11 +81,11 @@ class Tunnel:
     def _next(self, backlog: int) -> bytes:
         with self._change:
             self._change.wait_for(lambda: self._sent < self._written or self._ended)
-            data = os.pread(backlog, min(_PIECE, self._written - self._sent), self._sent)
+            data = os.pread(backlog, min(_CHUNK, self._written - self._sent), self._sent)
             self._sent += len(data)
             return data
 
 
-def _hang_up(end: socket.socket, how: int) -> None:
+def _shutdown(end: socket.socket, how: int) -> None:
     with suppress(OSError):
         end.shutdown(how)

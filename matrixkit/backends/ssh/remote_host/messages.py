@@ -1,6 +1,6 @@
 """What the two ends say to each other on a channel: bytes, plain values and errors.
 
-Not pickle, which would let any cell on the board run code on the orchestrator.
+Not pickle, which would let any cell on the SSH host run code on the orchestrator.
 """
 
 from __future__ import annotations
@@ -26,7 +26,7 @@ from matrixkit.model.shell import Script
 from matrixkit.source.frozen import File
 
 # What a channel is for: one answer, a longer conversation, or the Docker engine's own protocol.
-CALL, TALK, ENGINE = "call", "talk", "engine"
+CALL, STREAM, ENGINE = "call", "stream", "engine"
 
 _HEADER = struct.Struct(">cI")
 _BYTES, _VALUE, _PACKED = b"b", b"v", b"z"
@@ -76,19 +76,19 @@ class Channel:
         """Bytes, up to an empty message."""
         return iter(self.receive, b"")
 
-    def stirs_within(self, seconds: float) -> bool:
+    def readable_within(self, seconds: float) -> bool:
         """Whether the other end speaks or hangs up. Blind to what a `receive` has read ahead."""
         poll = select.poll()
         poll.register(self._socket, select.POLLIN)
         return bool(poll.poll(seconds * 1000))
 
-    def hang_up(self) -> None:
+    def shutdown(self) -> None:
         """From any thread. One that is waiting for a message gets an error."""
         with suppress(OSError):
             self._socket.shutdown(socket.SHUT_RDWR)
 
     def close(self) -> None:
-        self.hang_up()
+        self.shutdown()
         self._stream.close()
         self._socket.close()
 

@@ -1,4 +1,4 @@
-"""What lives on a board: the source, set-up, leases, devices and caches."""
+"""What lives on an SSH host: the source, set-up, leases, devices and caches."""
 
 import os
 import re
@@ -12,7 +12,7 @@ from support.stage import Stage, Watched, on_rpus
 
 
 def sent(checkout):
-    """How many files the last run copied to the board."""
+    """How many files the last run copied to the remote."""
     logs = (path.read_text() for path in Path(checkout.report()["path"]).rglob("*copy-the-s*"))
     return sum(int(found[1]) for log in logs if (found := re.match(r"sent (\d+) of", log)))
 
@@ -36,13 +36,15 @@ def test_only_what_changed_is_sent_and_set_up_runs_once(checkout, sshd, place):
     assert files_holding("soon deleted", sshd.home) == []
 
 
-def test_checkouts_that_share_nothing_take_turns_on_the_board(new_checkout, sshd, tmp_path):
+def test_checkouts_that_share_nothing_run_one_at_a_time_on_the_ssh_host(
+    new_checkout, sshd, tmp_path
+):
     stage = Stage(tmp_path)
     suites = {"big": on_rpus(2), "small": on_rpus(1)}
     runs = {}
     for name, cell in (("a", "big"), ("b", "small"), ("local", "big")):
         checkout = new_checkout(name)
-        # One of them runs on the board itself.
+        # One of them runs on the SSH host itself.
         place = {"host": True} if name == "local" else {"ssh": sshd.setting()}
         locks = sshd.env["MATRIXKIT_LOCK_DIR"] if name == "local" else tmp_path / f"locks-{name}"
         stage.configure(checkout, place, suites, prefix=f"{name}-", size=2)
@@ -62,7 +64,7 @@ def test_checkouts_that_share_nothing_take_turns_on_the_board(new_checkout, sshd
     assert stage.order == ["a-big", "b-small", "local-big"]
 
 
-def test_devices_are_the_board_s(checkout, sshd, tmp_path):
+def test_devices_are_the_ssh_host_s(checkout, sshd, tmp_path):
     smi = hardware.NvidiaSmi(tmp_path, hardware.gpu(0), hardware.gpu(1))
     smi.runs((0, 4242))
     sshd.env |= smi.env
@@ -84,7 +86,7 @@ def test_devices_are_the_board_s(checkout, sshd, tmp_path):
     assert cells["too-many"]["status"] == cells["here"]["status"] == "skipped"
 
 
-def test_caches_are_shared_and_cleared_on_the_board_and_clean_reclaims_it(new_checkout, sshd):
+def test_caches_are_shared_and_cleared_on_the_ssh_host_and_clean_reclaims_it(new_checkout, sshd):
     suite = {
         "ssh": sshd.setting(dir="~/it's here"),
         "caches": {"ccache": "~/.ccache"},
@@ -125,7 +127,7 @@ def other_python(version):
 
 @pytest.mark.parametrize("version", ["3.9", "3.13"])
 def test_a_suite_runs_there_with_only_its_runtime_changed(checkout, sshd, version):
-    """The board has a bare Python, a login shell that talks, and a config file in the checkout."""
+    """With a bare Python, a login shell that prints, and a config file in the checkout."""
     (sshd.home / ".bashrc").write_text("echo Welcome; printf 'no newline'; echo psst >&2\n")
     python = other_python(version)
     example = """

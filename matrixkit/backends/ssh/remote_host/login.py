@@ -26,7 +26,7 @@ def main() -> None:
         _answer(folder, "old {}.{}".format(*sys.version_info))
         return
     if request["code"]:
-        _start_agent(folder, sys.stdin.buffer.read(request["code"]), request["patience"])
+        _start_agent(folder, sys.stdin.buffer.read(request["code"]), request["reconnect_timeout"])
     agent = socket.socket(socket.AF_UNIX)
     try:
         # Once an agent has left, anyone can make a folder of that name.
@@ -55,7 +55,7 @@ def _copy(source: int, target: int) -> None:
         os._exit(0)
 
 
-def _start_agent(folder: str, code: bytes, patience: float) -> None:
+def _start_agent(folder: str, code: bytes, reconnect_timeout: float) -> None:
     os.mkdir(folder, 0o700)
     try:
         # Held by the agent and by all its jobs, so it is free only when nothing of them is left.
@@ -69,7 +69,7 @@ def _start_agent(folder: str, code: bytes, patience: float) -> None:
         listener.listen()
         # Imported while errors can still be seen.
         sys.path.append(folder)
-        from matrixkit.backends.ssh.board.agent import Agent
+        from matrixkit.backends.ssh.remote_host.agent import Agent
     except BaseException:
         shutil.rmtree(folder, ignore_errors=True)
         raise
@@ -82,7 +82,7 @@ def _start_agent(folder: str, code: bytes, patience: float) -> None:
         nothing = os.open(os.devnull, os.O_RDWR)
         for stream in (0, 1, 2):
             os.dup2(nothing, stream)
-        Agent(folder, lock).serve(listener, patience)
+        Agent(folder, lock).serve(listener, reconnect_timeout)
     finally:
         os._exit(0)
 

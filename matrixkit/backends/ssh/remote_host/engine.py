@@ -1,4 +1,4 @@
-"""The board's Docker engine. The orchestrator drives it through a tunnel, but for what is here."""
+"""The SSH host's Docker engine. All but these calls reach it through a tunnel."""
 
 from __future__ import annotations
 
@@ -13,8 +13,8 @@ from pathlib import Path
 from urllib.parse import quote
 
 from matrixkit.agent.supervise import GRACE_SECONDS
-from matrixkit.backends.ssh.board.mirror import Mirror
-from matrixkit.backends.ssh.board.tunnel import Tunnel
+from matrixkit.backends.ssh.remote_host.mirror import Mirror
+from matrixkit.backends.ssh.remote_host.tunnel import Tunnel
 from matrixkit.executors.host import trees
 from matrixkit.model.errors import UnavailableError
 

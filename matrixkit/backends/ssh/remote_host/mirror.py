@@ -1,4 +1,4 @@
-"""The board's copy of the orchestrator's files. Each is kept by its content, and sent once."""
+"""The SSH host's copy of the orchestrator's files. Each is kept by its content, and sent once."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, cast
 
 from matrixkit.agent.locks import try_lock
-from matrixkit.backends.ssh.board.messages import Channel
+from matrixkit.backends.ssh.remote_host.messages import Channel
 from matrixkit.model.errors import MachineError
 from matrixkit.source.frozen import File, Files
 
@@ -31,9 +31,9 @@ class Mirror:
     ) -> None:
         """Ask for the contents that are lacking. Afterwards `files(key)` gives them all."""
         plain = {file.digest: file for file in files if file.link is None}
-        lacking = [digest for digest, file in plain.items() if not self._has(file)]
-        channel.send(lacking)
-        for digest in lacking:
+        missing = [digest for digest, file in plain.items() if not self._has(file)]
+        channel.send(missing)
+        for digest in missing:
             self._store(plain[digest], channel.chunks())
         self._known[key] = Files(cast(Any, self), files, empty_folders)
 

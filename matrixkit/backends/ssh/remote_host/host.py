@@ -1,4 +1,4 @@
-"""The host executor, run on the board on the orchestrator's behalf."""
+"""The host executor, run on the SSH host on the orchestrator's behalf."""
 
 from __future__ import annotations
 
@@ -18,8 +18,8 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import IO, Any, cast
 
-from matrixkit.backends.ssh.board.messages import Channel
-from matrixkit.backends.ssh.board.mirror import Mirror
+from matrixkit.backends.ssh.remote_host.messages import Channel
+from matrixkit.backends.ssh.remote_host.mirror import Mirror
 from matrixkit.executors.host import trees
 from matrixkit.executors.host.executor import HostExecutor
 from matrixkit.executors.host.slot import HostSlot
@@ -27,7 +27,7 @@ from matrixkit.executors.protocol import Garbage, Job, Process, Sandbox, Slot, S
 from matrixkit.model.errors import MachineError
 from matrixkit.source.frozen import File
 
-# In the folder that a checkout has on the board.
+# In the folder that a checkout has on the SSH host.
 LAST_USED = "last-used-by-matrixkit"
 _FORGOTTEN_DAYS = 30
 
@@ -102,7 +102,7 @@ class HostService:
         try:
             with (
                 self._holding(slot, channel),
-                self._executor.open(slot, self._whole(job, **parts)) as sandbox,
+                self._executor.open(slot, self._restore_job(job, **parts)) as sandbox,
             ):
                 launched = self._jobs[number] = _Launched(sandbox)
                 run = sandbox.process
@@ -151,7 +151,7 @@ class HostService:
     def _holding(self, slot: Slot, channel: Channel) -> Iterator[None]:
         """The orchestrator chose it on old news, so another run may have taken it since."""
         while not self._executor.reserve(slot):
-            if channel.stirs_within(0.1):
+            if channel.readable_within(0.1):
                 raise EOFError
         self._held.add(slot.name)
         try:
@@ -160,7 +160,7 @@ class HostService:
             self._executor.release(slot)
             self._held.discard(slot.name)
 
-    def _whole(
+    def _restore_job(
         self, job: Job, source: str | None, settings: dict[str, Any], ca_files: dict[str, File]
     ) -> Job:
         """Put back what cannot travel as it is."""
@@ -181,7 +181,7 @@ class HostService:
         # Debian's venv exits when it lacks ensurepip.
         except (subprocess.CalledProcessError, SystemExit):
             raise MachineError(
-                f"Python {version} on the board cannot put pip into a virtual environment",
+                f"Python {version} on the SSH host cannot put pip into a virtual environment",
                 "install python3-venv there, or name a newer Python with python under ssh",
                 cause="host",
             ) from None

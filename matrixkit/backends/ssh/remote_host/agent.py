@@ -1,4 +1,4 @@
-"""The one process that serves a run on the board. It outlives connections, but not its owner."""
+"""The one process that serves a run on the SSH host. It outlives connections, but not its owner."""
 
 from __future__ import annotations
 
@@ -19,12 +19,12 @@ from matrixkit.agent.link import Link
 from matrixkit.agent.locks import try_lock
 from matrixkit.agent.system import System
 from matrixkit.backends import hub_cache
-from matrixkit.backends.ssh.board.engine import EngineService
-from matrixkit.backends.ssh.board.host import LAST_USED, HostService
-from matrixkit.backends.ssh.board.leases import LeaseService
-from matrixkit.backends.ssh.board.login import WANTED
-from matrixkit.backends.ssh.board.messages import CALL, ENGINE, Channel
-from matrixkit.backends.ssh.board.mirror import Mirror
+from matrixkit.backends.ssh.remote_host.engine import EngineService
+from matrixkit.backends.ssh.remote_host.host import LAST_USED, HostService
+from matrixkit.backends.ssh.remote_host.leases import LeaseService
+from matrixkit.backends.ssh.remote_host.login import WANTED
+from matrixkit.backends.ssh.remote_host.messages import CALL, ENGINE, Channel
+from matrixkit.backends.ssh.remote_host.mirror import Mirror
 from matrixkit.executors.host import trees
 from matrixkit.model.errors import MachineError
 
@@ -41,17 +41,17 @@ class Agent:
         self._folder, self._lock = Path(folder), lock
         self._engine = EngineService()
         self._services: dict[str, Any] = {"agent": self, "engine": self._engine, "system": System()}
-        self._conversations: set[threading.Thread] = set()
-        self._leaving = False
+        self._handlers: set[threading.Thread] = set()
+        self._stopping = False
 
-    def serve(self, listener: socket.socket, patience: float) -> None:
+    def serve(self, listener: socket.socket, reconnect_timeout: float) -> None:
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-            signal.signal(number, lambda *_: self.leave())
+            signal.signal(number, lambda *_: self.stop())
         link = Link(self._accept)
         # The link gets a copy, so that the last login ends only when this process does.
         login = None
         try:
-            while not self._leaving and link.silence < patience and self._is_wanted():
+            while not self._stopping and link.silence < reconnect_timeout and self._is_wanted():
                 if select.select([listener], [], [], _TICK)[0]:
                     if login is not None:
                         login.close()
@@ -60,13 +60,13 @@ class Agent:
         finally:
             listener.close()
             link.close()
-            self._wind_up()
+            self._shut_down()
             os._exit(0)
 
-    def settle(self, folder: str, project: str, who: str, predecessor: str | None) -> Any:
+    def initialize(self, folder: str, project: str, who: str, predecessor: str | None) -> Any:
         """Open the services, and describe this machine."""
         if predecessor is not None:
-            _dismiss(Path(predecessor))
+            _stop_agent(Path(predecessor))
         _remove_dead_agents()
         home = os.path.expanduser("~")
         shared = Path(home, os.path.expanduser(folder))
@@ -100,8 +100,8 @@ class Agent:
     def is_dead(self, identity: str) -> bool:
         return is_provably_dead(identity)
 
-    def leave(self) -> None:
-        self._leaving = True
+    def stop(self) -> None:
+        self._stopping = True
 
     def _is_wanted(self) -> bool:
         return (self._folder / WANTED).exists()
@@ -111,13 +111,13 @@ class Agent:
         if purpose == ENGINE:
             threading.Thread(target=self._engine.tunnel, args=(ours,), daemon=True).start()
             return theirs
-        thread = threading.Thread(target=self._converse, args=(Channel(ours), purpose), daemon=True)
-        self._conversations.add(thread)
+        thread = threading.Thread(target=self._dispatch, args=(Channel(ours), purpose), daemon=True)
+        self._handlers.add(thread)
         thread.start()
         return theirs
 
-    def _converse(self, channel: Channel, purpose: str) -> None:
-        """A call is answered once. In a talk, the method has the channel until it answers."""
+    def _dispatch(self, channel: Channel, purpose: str) -> None:
+        """A call is answered once. In a stream, the method has the channel until it answers."""
         with closing(channel), suppress(EOFError):
             service, method, arguments = channel.receive()
             try:
@@ -127,13 +127,13 @@ class Agent:
                 channel.send(error)
             except Exception as error:
                 channel.send(_bug(error))
-        self._conversations.discard(threading.current_thread())
+        self._handlers.discard(threading.current_thread())
 
-    def _wind_up(self) -> None:
+    def _shut_down(self) -> None:
         """With their channels closed, jobs are already ending. Leases last until they have."""
         deadline = time.monotonic() + _ENDING_SECONDS
         ended = self._engine.remove_containers()
-        for thread in list(self._conversations):
+        for thread in list(self._handlers):
             thread.join(max(0, deadline - time.monotonic()))
             ended = ended and not thread.is_alive()
         with suppress(OSError):
@@ -153,7 +153,7 @@ def _bug(error: Exception) -> MachineError:
     )
 
 
-def _dismiss(folder: Path) -> None:
+def _stop_agent(folder: Path) -> None:
     """Return once its work has ended, so that no attempt ever runs beside an earlier one."""
     deadline = time.monotonic() + _ENDING_SECONDS
     with suppress(FileNotFoundError):

@@ -1,4 +1,4 @@
-"""The board's own ledger: the same one that a matrixkit run on the board itself would use."""
+"""The SSH host's own ledger: the same one that a matrixkit run on the SSH host itself would use."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from typing import cast
 
 from matrixkit.agent.ledger import Update, View
 from matrixkit.backends.lock_folder import lock_folder_fault, open_ledger
-from matrixkit.backends.ssh.board.messages import Channel
+from matrixkit.backends.ssh.remote_host.messages import Channel
 
 
 class LeaseService:
@@ -32,7 +32,7 @@ class LeaseService:
 
     def lock(self, channel: Channel, name: str) -> None:
         """Say when the lock is ours, and keep it until the orchestrator hangs up."""
-        with self._folder.lock(name, cast(threading.Event, _HungUp(channel))) as ours:
+        with self._folder.lock(name, cast(threading.Event, _Disconnected(channel))) as ours:
             if ours:
                 channel.send(True)
                 channel.receive()
@@ -44,6 +44,6 @@ class LeaseService:
             self._ledger.close()
 
 
-class _HungUp:
+class _Disconnected:
     def __init__(self, channel: Channel) -> None:
-        self.wait = channel.stirs_within
+        self.wait = channel.readable_within

@@ -16,15 +16,15 @@ from typing import Any
 
 from matrixkit.backends.slurm.encryption import KEY_BYTES, apply_keystream
 
-BEAT_SECONDS = 10.0
+HEARTBEAT_SECONDS = 10.0
 # A job ends by itself when its run has shown no sign of life for this long.
 SILENT_SECONDS = 300.0
 _SIZE = struct.Struct(">I")
 
 
 @dataclass(frozen=True)
-class Arrival:
-    """A job's first answer."""
+class NodeInfo:
+    """A job's first response."""
 
     node: str
     gpus: tuple[str, ...]
@@ -82,11 +82,11 @@ class EncryptedStream(Stream):
         return apply_keystream(self.key, offset, super().read())
 
 
-class Mailbox:
+class FileTransport:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self.orders = Stream(folder / "orders")
-        self.answers = Stream(folder / "answers")
+        self.requests = Stream(folder / "requests")
+        self.responses = Stream(folder / "responses")
         # Not masked yet, since the cell's patterns must see what it printed.
         self.output = EncryptedStream(folder / "output")
         # The only file that holds variables. It is written once the job runs, which empties it.
@@ -102,7 +102,7 @@ class Mailbox:
         os.truncate(self.request, 0)
         return request
 
-    def last_beat(self) -> float:
+    def last_heartbeat(self) -> float:
         """Only its changes mean anything: the machines' clocks may differ."""
         with open(f"{self.folder.parent}.alive") as mark:
             return os.fstat(mark.fileno()).st_mtime
@@ -110,11 +110,11 @@ class Mailbox:
     def create(self) -> None:
         # Messages are pickles, so nobody else may write here.
         self.folder.mkdir(mode=0o700)
-        for path in (self.orders.path, self.answers.path, self.output.path, self.request):
+        for path in (self.requests.path, self.responses.path, self.output.path, self.request):
             path.touch()
 
 
-class Pace:
+class PollInterval:
     """Looks often just after something has happened, and twice a second when nothing does."""
 
     def __init__(self) -> None:
