@@ -8,11 +8,10 @@ from dataclasses import dataclass, replace
 from msgspec import structs
 
 from matrixkit.explain import differences
-from matrixkit.explain.bisect import Answer, bisect
 from matrixkit.explain.commit_search import CommitSearch, name_of
 from matrixkit.explain.differences import Change, Kind
 from matrixkit.explain.failure_matching import is_same_failure, is_same_kind
-from matrixkit.explain.search import NoCulpritError, Search, Trial
+from matrixkit.explain.search import Answer, NoCulpritError, Search, Trial, bisect
 from matrixkit.explain.state import State
 from matrixkit.model.declaration import Scope
 from matrixkit.model.errors import MatrixkitError
@@ -50,10 +49,8 @@ class Blame:
     host_changes: Sequence[Change] = ()
 
     def __post_init__(self) -> None:
-        self.good, self.bad = (
-            _with_versions_from(self.good, self.bad),
-            _with_versions_from(self.bad, self.good),
-        )
+        good, bad = self.good, self.bad
+        self.good, self.bad = _with_versions_from(good, bad), _with_versions_from(bad, good)
 
     def find(self) -> Finding:
         try:
@@ -65,9 +62,9 @@ class Blame:
             return Finding(None, f"the search cannot go on: {error.problem}")
 
     def _culprit(self, *, is_source_changed: bool) -> Finding:
-        """Old code with a new setting never existed, nor the reverse: either can fail by itself."""
         kind, before, also = self._culprit_kind()
         if kind == "commit":
+            # Old code with a new setting never existed, nor the reverse: either can fail by itself.
             newer = self._apply(before, self._changes("setting"))
             if newer != before:
                 return self._separate_from_commits(before, newer, "setting")
@@ -77,9 +74,8 @@ class Blame:
         if not is_source_changed or self._passes_without(found.culprit):
             return found
         if not self._changes("commit"):
-            return found.with_remark(
-                "; it is not the only cause, as the bad end fails without it too"
-            )
+            remark = "; it is not the only cause, as the bad end fails without it too"
+            return found.with_remark(remark)
         return self._separate_from_commits(before, self._apply(before, self._changes(kind)), kind)
 
     def _passes_without(self, change: Change) -> bool:
@@ -87,7 +83,7 @@ class Blame:
         return self.search.attempt(undone, f"the bad end without {change.name}") is Answer.PASSES
 
     def _separate_from_commits(self, older: State, newer: State, kind: Kind) -> Finding:
-        """The two differ in that kind, and each commit may need one or the other."""
+        """Search where two states differ in that kind, and each commit may need either one."""
         answers = []
         for state, end in ((newer, "bad"), (older, "good")):
             moved = self._apply(state, self._changes("commit"))
@@ -104,7 +100,7 @@ class Blame:
         return self._bisect_commits(older, newer, kind)
 
     def _undo_each_setting(self, commit: str) -> Finding:
-        """That commit may only need one of the new settings, while another is the culprit."""
+        """Find a setting at fault, as that commit may only have needed one of the others."""
         changes = self._changes("setting")
         for change in changes[:_MOST_UNDONE]:
             if self._passes_without(change):
@@ -151,21 +147,25 @@ class Blame:
         return NoCulpritError(text)
 
     def _culprit_kind(self) -> tuple[Kind, State, str]:
-        """The kind, a state that it breaks, and a remark on what else was swapped in that."""
+        """Return the kind at fault, a state that it breaks, and a remark on that state."""
         kinds = [kind for kind in _ORDER if self._changes(kind)]
         if not kinds:
             raise NoCulpritError("nothing recorded differs between the two, so the cell is flaky")
         alone: dict[Kind, Answer] = {}
-        for kind in kinds if len(kinds) > 1 else ():
-            alone[kind] = self._try([kind])
-            if alone[kind] is Answer.FAILS:
-                return kind, self.good, ""
+        if len(kinds) > 1:
+            for kind in kinds:
+                alone[kind] = self._try([kind])
+                if alone[kind] is Answer.FAILS:
+                    return kind, self.good, ""
         # Those that cannot be tried alone come last, and of them the one that has steps between.
-        kinds.sort(key=lambda k: (odd := alone.get(k) is not Answer.PASSES, odd and k == "commit"))
-        counts = range(2, len(kinds))
-        count = next((n for n in counts if self._try(kinds[:n]) is Answer.FAILS), len(kinds))
+        passing = [kind for kind in kinds if alone.get(kind) is Answer.PASSES]
+        untested = [kind for kind in kinds if kind not in passing]
+        kinds = passing + sorted(untested, key=lambda kind: kind == "commit")
+        count = min(2, len(kinds))
+        while count < len(kinds) and self._try(kinds[:count]) is not Answer.FAILS:
+            count += 1
         *together, kind = kinds[:count]
-        how = "only together with" if alone.get(kind) is Answer.PASSES else "tried on top of"
+        how = "only together with" if kind in passing else "tried on top of"
         remark = f"; {how} the changed {' and '.join(together)}" if together else ""
         return kind, self._with_kinds(together), remark
 
@@ -177,20 +177,16 @@ class Blame:
         return self._apply(self.good, [each for kind in kinds for each in self._changes(kind)])
 
     def _changes(self, kind: Kind) -> list[Change]:
-        good, bad = self.good, self.bad
+        changes = differences.of_kind(kind, self.good, self.bad)
         if kind == "package":
-            held = good.pinnable_packages.keys() | bad.pinnable_packages.keys()
-            changes = differences.of_packages(good.packages, bad.packages)
-            return [each for each in changes if each.name in held]
+            pinnable = self.good.pinnable_packages.keys() | self.bad.pinnable_packages.keys()
+            return [each for each in changes if each.name in pinnable]
         if kind == "setting":
-            return [
-                each for each in differences.of_settings(good, bad) if each.name not in _IRRELEVANT
-            ]
-        if kind == "model":
-            return list(differences.of_models(good, bad))
-        return list((differences.of_code if kind == "commit" else differences.of_image)(good, bad))
+            return [each for each in changes if each.name not in _IRRELEVANT]
+        return changes
 
     def _apply(self, state: State, changes: Sequence[Change], end: State | None = None) -> State:
+        """Return the state with each change as that end has it; by default, the bad end."""
         end = end or self.bad
         for change in changes:
             if change.kind == "commit":
@@ -232,13 +228,11 @@ class Blame:
                 change = replace(change, after=found or failed.fetched.get(change.name, _NEWEST))
             moved.pop(change.name, None)
         reason = f"it passes without this change and fails with it: {failed.evidence}"
-        return Finding(
-            change,
-            reason + _side_effects(moved) + self._related_changes(changes[:first], states[0]),
-        )
+        reason += _side_effects(moved) + self._related_changes(changes[:first], states[0])
+        return Finding(change, reason)
 
     def _related_changes(self, changes: Sequence[Change], start: State) -> str:
-        """The last of the changes was tried on top of the others, and may need some of them."""
+        """Name the earlier changes that the last one needs in order to fail, if any."""
         *earlier, last = changes
 
         def with_some(count: int) -> Answer:
@@ -259,14 +253,14 @@ class Blame:
         if good.commit is None or bad.commit is None or before.settings != after.settings:
             self.search.confirm(before, after, "the changed source")
             return Finding(change, "the two sources share no history in which to look further")
-        history = CommitSearch(self.search, self.search.runner.commits(before, after), after)
-        either = (
-            replace(history, state=self._apply(newer, [change]), older=after) if newer else history
-        )
+        commits = CommitSearch(self.search, self.search.runner.commits(before, after), after)
+        either = commits
+        if newer:
+            either = replace(commits, state=self._apply(newer, [change]), older=after)
         good, bad = either.breaking_step(good, bad)
         remark = ""
         if newer and self.search.attempt(either.at(good), name_of(good)) is Answer.PASSES:
-            history = either
+            commits = either
         elif newer and kind == "setting" and len(self._changes(kind)) > 1:
             return self._undo_each_setting(name_of(bad))
         elif newer:
@@ -274,19 +268,20 @@ class Blame:
                 f"; it is not the only cause, unless the changed {kind} came with it: "
                 "the commit before it does not pass with that"
             )
-        passed, failed = self.search.confirm(history.at(good), history.at(bad), name_of(bad))
+        passed, failed = self.search.confirm(commits.at(good), commits.at(bad), name_of(bad))
         reason = (
-            f"it passes before and fails after {history.describe(good, bad)}: {failed.evidence}"
+            f"it passes before and fails after {commits.describe(good, bad)}: {failed.evidence}"
         )
         found = replace(change, before=good.label, after=bad.label)
         return Finding(found, reason + _side_effects(_changed_packages(passed, failed)) + remark)
 
 
 def _with_versions_from(state: State, other: State) -> State:
-    """With what only the other end has, so that a mix of the two gets no version of today's."""
+    """Add the versions that only the other end has, so that no mix of the two gets today's."""
     packages = dict(state.packages)
     # With none listed, as when set-up failed, today's versions are the very suspects.
-    for name, theirs in other.pinnable_packages.items() if packages else ():
+    borrowed = other.pinnable_packages if packages else {}
+    for name, theirs in borrowed.items():
         # A version only limits what is installed anyway, but a URL would be installed.
         if name in packages or not theirs.url:
             packages[name] = structs.replace(packages.get(name, theirs), preinstalled=False)
@@ -294,7 +289,7 @@ def _with_versions_from(state: State, other: State) -> State:
 
 
 def _changed_packages(before: Trial, after: Trial) -> dict[str, Change]:
-    """The packages that in fact differ, whatever was asked for."""
+    """Return the packages that in fact differ, whatever was asked for."""
     if before.packages is None or after.packages is None:
         return {}
     return {each.name: each for each in differences.of_packages(before.packages, after.packages)}

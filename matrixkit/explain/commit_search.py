@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from matrixkit.explain.bisect import Answer
 from matrixkit.explain.commits import Commits
-from matrixkit.explain.search import NoCulpritError, Search
+from matrixkit.explain.search import Answer, NoCulpritError, Search
 from matrixkit.explain.state import Source, State
 
 
@@ -28,12 +27,12 @@ class CommitSearch:
         answer = self.search.attempt(self.at(source), title)
         if answer is Answer.PASSES or self.older is None:
             return answer
-        second = CommitSearch(self.search, self.commits, self.older).at(source)
+        second = replace(self, state=self.older).at(source)
         other = self.search.attempt(second, f"{title}, as the good end was set")
         return other if other in (Answer.PASSES, Answer.FAILS) else answer
 
     def breaking_step(self, good: Source, bad: Source) -> tuple[Source, Source]:
-        """A commit and its parent, or two sources that differ by uncommitted changes."""
+        """Find a commit and its parent, or two sources that differ by uncommitted changes."""
         assert good.commit
         assert bad.commit
         if good.commit == bad.commit:
@@ -61,13 +60,12 @@ class CommitSearch:
         return line[first - 1], line[first]
 
     def _from_parent(self, good: Source, first: Source) -> tuple[Source, Source]:
-        """The good source need not be the parent of the first commit that it lacks."""
+        """Find what passes just before `first`, whose parent the good source need not be."""
         parents = [Source(each) for each in self.commits.parents(first.label)]
         if good in parents:
             return good, first
-        for parent in parents[:1]:
-            if self.attempt(parent, name_of(parent)) is Answer.PASSES:
-                return parent, first
+        if parents and self.attempt(parents[0], name_of(parents[0])) is Answer.PASSES:
+            return parents[0], first
         if Source(good.commit) in parents:
             return good, first
         raise NoCulpritError(
@@ -77,17 +75,17 @@ class CommitSearch:
         )
 
     def _merged_branch(self, before: Source, after: Source) -> list[Source]:
-        """If `after` is the merge of a branch that fails by itself, that branch."""
+        """Return the branch that `after` merges, if that branch fails by itself."""
         if before.changes or after.changes or before.commit is None:
             return []
         for tip in self.commits.parents(after.label):
-            if (
-                merge_base := self.commits.merge_base(before.commit, tip)
-            ) is None or merge_base == tip:
+            fork = self.commits.merge_base(before.commit, tip)
+            if fork is None or fork == tip:
                 continue
-            line = [Source(each) for each in (merge_base, *self.commits.between(merge_base, tip))]
+            branch = self.commits.between(fork, tip)
             # A branch that took in its base along the way does not lead straight from the fork.
-            line[:1] = [Source(each) for each in self.commits.parents(line[1].label)[:1]]
+            first_parent = self.commits.parents(branch[0])[:1]
+            line = [Source(commit) for commit in first_parent + branch]
             if (
                 self.attempt(line[-1], "the merged branch") is Answer.FAILS
                 and self.attempt(line[0], "where it forked") is Answer.PASSES

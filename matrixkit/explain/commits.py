@@ -13,10 +13,9 @@ class Commits:
     repository: Path
 
     def between(self, good: str, bad: str) -> list[str]:
-        """Oldest first, along first parents, and ending with `bad`."""
-        return git(
-            self.repository, "rev-list", "--first-parent", "--reverse", f"{good}..{bad}"
-        ).split()
+        """List the commits after `good` up to `bad`, oldest first, along first parents."""
+        options = ("--first-parent", "--reverse")
+        return git(self.repository, "rev-list", *options, f"{good}..{bad}").split()
 
     def parents(self, commit: str) -> list[str]:
         return git(self.repository, "rev-parse", f"{commit}^@").split()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -13,6 +13,7 @@ from matrixkit.model.provenance import Packages
 from matrixkit.source.revision import shown_url
 
 Kind = Literal["commit", "package", "image", "model", "setting", "host"]
+_Values = Mapping[str, str | None]
 
 
 @dataclass(frozen=True)
@@ -25,52 +26,49 @@ class Change:
 
 
 def changes(good: RecordedCell, bad: RecordedCell) -> list[Change]:
-    before, after = State.of(good), State.of(bad)
-    found = [*of_code(before, after), *of_image(before, after)]
+    kinds: list[Kind] = ["commit", "image", "package", "model", "setting"]
     # A cell that never started lists no packages, which does not mean that it had none.
-    if good.packages is not None and bad.packages is not None:
-        found += of_packages(before.packages, after.packages)
-    found += [*of_models(before, after), *of_settings(before, after)]
-    known = good.host.keys() & bad.host.keys()
-    return [*found, *(c for c in _differing("host", good.host, bad.host) if c.name in known)]
+    if good.packages is None or bad.packages is None:
+        kinds.remove("package")
+    before, after = State.of(good), State.of(bad)
+    found = [change for kind in kinds for change in of_kind(kind, before, after)]
+    return found + _differing_in_both("host", good.host, bad.host)
 
 
-def of_code(before: State, after: State) -> Iterator[Change]:
-    if before.code != after.code:
+def of_kind(kind: Kind, before: State, after: State) -> list[Change]:
+    if kind == "commit" and before.code != after.code:
         repo = after.settings["repo"]
         name = shown_url(repo) if repo else "source"
-        yield Change("commit", name, before.code.label, after.code.label)
+        return [Change(kind, name, before.code.label, after.code.label)]
+    if kind == "image" and not before.image.is_same(after.image):
+        return [Change(kind, after.image.name, before.image.label, after.image.label)]
+    if kind == "package":
+        return of_packages(before.packages, after.packages)
+    if kind == "model":
+        return _differing_in_both(kind, before.models, after.models)
+    if kind == "setting":
+        return _differing(kind, _settings_as_text(before), _settings_as_text(after))
+    return []
 
 
-def of_image(before: State, after: State) -> Iterator[Change]:
-    if not before.image.is_same(after.image):
-        yield Change("image", after.image.name, before.image.label, after.image.label)
-
-
-def of_packages(before: Packages, after: Packages) -> Iterator[Change]:
-    old, new = ({name: each.label for name, each in end.items()} for end in (before, after))
+def of_packages(before: Packages, after: Packages) -> list[Change]:
+    old = {name: package.label for name, package in before.items()}
+    new = {name: package.label for name, package in after.items()}
     return _differing("package", old, new)
 
 
-def of_models(before: State, after: State) -> Iterator[Change]:
-    both = before.models.keys() & after.models.keys()
-    return (each for each in _differing("model", before.models, after.models) if each.name in both)
+def _differing_in_both(kind: Kind, before: _Values, after: _Values) -> list[Change]:
+    both = before.keys() & after.keys()
+    return [change for change in _differing(kind, before, after) if change.name in both]
 
 
-def of_settings(before: State, after: State) -> Iterator[Change]:
-    old, new = (
-        {name: _as_text(comparable(name, value)) for name, value in state.settings.items()}
-        for state in (before, after)
-    )
-    return _differing("setting", old, new)
+def _differing(kind: Kind, before: _Values, after: _Values) -> list[Change]:
+    names = [name for name in sorted({*before, *after}) if before.get(name) != after.get(name)]
+    return [Change(kind, name, before.get(name), after.get(name)) for name in names]
 
 
-def _differing(
-    kind: Kind, before: Mapping[str, str | None], after: Mapping[str, str | None]
-) -> Iterator[Change]:
-    for name in sorted({*before, *after}):
-        if before.get(name) != after.get(name):
-            yield Change(kind, name, before.get(name), after.get(name))
+def _settings_as_text(state: State) -> _Values:
+    return {name: _as_text(comparable(name, value)) for name, value in state.settings.items()}
 
 
 def _as_text(value: Any) -> str | None:

@@ -18,21 +18,21 @@ _FETCHING = re.compile(r"\s*(?:Downloading|Using cached|Processing|Successfully 
 
 
 def refused_pins(record: Record) -> set[str]:
-    """The packages that could not be held to a version, as something else asked for another."""
+    """Return the packages whose pins were refused, as something asked for another version."""
     result = record.rows[0][1]
     log = record.file(result.log) if result.status.is_failure else None
     text = tail(log, _LOG_BYTES) if log else ""
     names = _PIP_CONFLICT.findall(text)
-    names += _PIN.findall(found[1]) if (found := _UV_CONFLICT.search(text)) else []
+    if conflict := _UV_CONFLICT.search(text):
+        names += _PIN.findall(conflict[1])
     return set(map(canonical, names))
 
 
 def fetched_versions(record: Record) -> dict[str, str]:
-    """For a run whose set-up failed, so that it never listed its packages."""
+    """Read package versions from the logs of a set-up that failed before it listed them."""
     logs = sorted((record.folder / SETUP_FOLDER).glob("*.log"), key=lambda log: log.stat().st_mtime)
-    lines = (line for log in logs for line in tail(log, _LOG_BYTES).splitlines())
-    return {
-        canonical(name): version
-        for line in filter(_FETCHING.match, lines)
-        for name, version in _FETCHED.findall(line)
-    }
+    versions: dict[str, str] = {}
+    for log in logs:
+        for line in filter(_FETCHING.match, tail(log, _LOG_BYTES).splitlines()):
+            versions |= {canonical(name): version for name, version in _FETCHED.findall(line)}
+    return versions

@@ -29,25 +29,32 @@ class RecordedCell:
     def only_one_in(cls, record: Record) -> RecordedCell:
         return cls(record, *record.rows[0])
 
+    @classmethod
+    def read(cls, folder: Path, cell_id: str) -> RecordedCell:
+        return cls.only_one_in(read_record(folder, only=cell_id))
+
     @property
     def run_id(self) -> str:
         return self.record.plan.run_id
 
     @property
     def settings(self) -> Settings:
-        """Those of the runtime that it ran on."""
+        """The settings of the runtime that it ran on."""
         ran_on = (each for each in self.cell.variants if each.runtime_name == self.result.runtime)
         return next(ran_on, self.cell.settings)
 
     def masked_command(self, settings: Settings) -> str | None:
-        """The script or pattern that holds the mask of a secret, and so means something else."""
+        """Name a script or pattern in which a secret was masked, which changes its meaning."""
         if self.cell.id not in self.record.plan.masked_commands:
             return None
         steps = [line for step in settings.setup for line in step.run]
         metrics = [metric.pattern for metric in settings.metrics.values()]
         named = [("run", settings.run), ("setup", steps), ("metrics", metrics)]
         named += [("expect", settings.expect), ("forbid", settings.forbid)]
-        return next((name for name, lines in named if MASK.decode() in "\n".join(lines)), None)
+        for name, lines in named:
+            if MASK.decode() in "\n".join(lines):
+                return name
+        return None
 
     @property
     def provenance(self) -> Provenance:
@@ -59,7 +66,7 @@ class RecordedCell:
 
     @cached_property
     def packages(self) -> Packages | None:
-        """None if no attempt got far enough to list them."""
+        """The installed packages, or None if no attempt got far enough to list them."""
         listed = [attempt.packages for attempt in self.result.attempts if attempt.packages]
         path = self.record.file(listed[-1]) if listed else None
         stored = load(path, StoredPackages) if path else None
@@ -85,7 +92,7 @@ def describe_devices(devices: Sequence[Device]) -> dict[str, str]:
 
 
 def find_recorded_cell(name: str, folders: Iterable[Path], where: str) -> RecordedCell:
-    """In the first of the records that has an answer for the cell, or else that planned it."""
+    """Find the cell in the first record that has a result for it, or else that planned it."""
     known: dict[str, None] = {}
     unanswered = None
     for folder in folders:
@@ -93,8 +100,9 @@ def find_recorded_cell(name: str, folders: Iterable[Path], where: str) -> Record
             continue
         ids = dict.fromkeys(cell.id for cell in plan.own_cells)
         known |= ids
-        if (cell_id := name if name in ids else patterns.unwrap(name).rstrip("/")) in ids:
-            found = read_recorded_cell(folder, cell_id)
+        cell_id = name if name in ids else patterns.unwrap(name).rstrip("/")
+        if cell_id in ids:
+            found = RecordedCell.read(folder, cell_id)
             if found.result.status not in UNANSWERED:
                 return found
             unanswered = unanswered or found
@@ -107,21 +115,18 @@ def find_recorded_cell(name: str, folders: Iterable[Path], where: str) -> Record
 
 
 def last_pass(bad: RecordedCell, folders: Iterable[Path]) -> RecordedCell | None:
-    """The latest pass before `bad`, on the same runtime if there is one; else the first after."""
+    """Find the latest pass before `bad`, or else the first after. Prefer the same runtime."""
     passes = []
     for folder in folders:
         plan = read_plan(folder)
         if plan is None or plan.run_id == bad.run_id or plan.replay_of:
             continue
         if any(cell.id == bad.cell.id for cell in plan.own_cells):
-            found = read_recorded_cell(folder, bad.cell.id)
-            passes += [found] if found.result.status.is_pass else []
+            found = RecordedCell.read(folder, bad.cell.id)
+            if found.result.status.is_pass:
+                passes.append(found)
 
     before = [each for each in passes if each.run_id < bad.run_id]
     nearest_first = sorted(before or passes, key=lambda each: each.run_id, reverse=bool(before))
     on_same_runtime = [each for each in nearest_first if each.result.runtime == bad.result.runtime]
     return next(iter(on_same_runtime or nearest_first), None)
-
-
-def read_recorded_cell(folder: Path, cell_id: str) -> RecordedCell:
-    return RecordedCell.only_one_in(read_record(folder, only=cell_id))

@@ -10,12 +10,7 @@ from msgspec import structs
 
 from matrixkit.backends.registry import open_backends
 from matrixkit.explain.failure_matching import is_same_failure
-from matrixkit.explain.recorded_cell import (
-    DEVICE_FACTS,
-    RecordedCell,
-    describe_devices,
-    read_recorded_cell,
-)
+from matrixkit.explain.recorded_cell import DEVICE_FACTS, RecordedCell, describe_devices
 from matrixkit.explain.restore import Restored, package_gaps
 from matrixkit.model.errors import MachineError, UsageError
 from matrixkit.model.result import Outcome
@@ -59,9 +54,8 @@ def prepare_repro(
             f"give the command with --set {name}=..., and pass the secret through secrets",
         )
     notes += [f"altered: --set {assignment}" for assignment in assignments]
-    notes += [
-        f"differs here: {text}" for text in _host_differences(project, original, cell.settings)
-    ]
+    for difference in _host_differences(project, original, cell.settings):
+        notes.append(f"differs here: {difference}")
     notes += [f"not restored: {gap}" for gap in restored.gaps]
     failed_in_setup = original.result.outcome.cause == "setup"
     if failed_in_setup:
@@ -72,10 +66,10 @@ def prepare_repro(
 
 
 def compared_with_record(recorded: RecordedCell, outcome: Outcome, folder: Path) -> Iterator[str]:
-    """Notes on a repro that ended so, and whose own record is in that folder."""
+    """Yield notes that compare a repro, whose own record is in `folder`, with the original."""
     if not outcome.status.judges_code:
         return
-    found = read_recorded_cell(folder, recorded.cell.id).packages
+    found = RecordedCell.read(folder, recorded.cell.id).packages
     yield from (f"not restored: {gap}" for gap in package_gaps(recorded.packages or {}, found))
     before = recorded.result.outcome
     was = before.status.value + (f" ({before.cause})" if before.cause else "")
@@ -87,11 +81,14 @@ def compared_with_record(recorded: RecordedCell, outcome: Outcome, folder: Path)
 
 
 def moved_models(original: RecordedCell) -> list[str]:
-    """Online, the cell would ask the Hub for `main`, whatever had been fetched for it."""
-    settings, moved = original.settings, []
-    for model in () if settings.offline else settings.models:
+    """Name the models that the cell, if online, might get in another revision than recorded."""
+    if original.settings.offline:
+        return []
+    moved = []
+    for model in original.settings.models:
+        recorded = original.provenance.models.get(model.name)
         try:
-            if (held := original.provenance.models.get(model.name)) and hub.resolve(model) != held:
+            if recorded and hub.resolve(model) != recorded:
                 moved.append(model.name)
         except MachineError:
             moved.append(model.name)

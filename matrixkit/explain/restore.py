@@ -70,7 +70,7 @@ class Restorer:
         return Restored(cell, tree, Lock(images=state.image.bases), (*gaps, *image_gaps))
 
     def with_builds_following(self, good: State, bad: State) -> tuple[State, State]:
-        """Where commits changed the `build` folder, they may be what changed the image."""
+        """Make each trial build the image from its source, if commits changed that folder."""
         folder = bad.image.build
         if not folder or folder != good.image.build or good.pinned or bad.pinned:
             return good, bad
@@ -109,11 +109,11 @@ class Restorer:
         return self._trees[source]
 
     def _export(self, source: Source) -> tuple[Tree, list[str]]:
-        if source.record and source.state and "." in source.state.replaced:
-            # The record holds all of it, and the commit may not have the project's folder.
-            revision = None
-        else:
-            revision = self.repositories.find(None, source.commit) if source.commit else None
+        # If the record holds all of it, the commit may not even have the project's folder.
+        is_whole = source.record and source.state and "." in source.state.replaced
+        revision = None
+        if source.commit and not is_whole:
+            revision = self.repositories.find(None, source.commit)
         if source.record is None:
             return tree_at(self.repositories, revision), []
         if source.state is None:
@@ -162,14 +162,12 @@ def package_gaps(wanted: Packages, found: Packages | None) -> list[str]:
     """How the packages that a restored cell ended up with differ from the recorded ones."""
     if found is None:
         return []
-    return _truncated(
-        [
-            f"{name} {each.label}: "
-            + (f"it is {found[name].label}" if name in found else "it is absent")
-            for name, each in wanted.items()
-            if not each.local and (name not in found or found[name].label != each.label)
-        ]
-    )
+    gaps = []
+    for name, package in wanted.items():
+        label = found[name].label if name in found else "absent"
+        if not package.local and label != package.label:
+            gaps.append(f"{name} {package.label}: it is {label}")
+    return _truncated(gaps)
 
 
 def _script_state(files: Files, script: str) -> Defect | None:
@@ -209,4 +207,6 @@ def _gaps_in(settings: Settings) -> list[str]:
 
 
 def _truncated(gaps: Sequence[str], most: int = 8) -> list[str]:
-    return [*gaps[:most], *([f"and {len(gaps) - most} more"] if len(gaps) > most else [])]
+    if len(gaps) <= most:
+        return list(gaps)
+    return [*gaps[:most], f"and {len(gaps) - most} more"]

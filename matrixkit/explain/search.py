@@ -5,9 +5,9 @@ from __future__ import annotations
 import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from enum import Enum
 from typing import Protocol
 
-from matrixkit.explain.bisect import Answer, bisect
 from matrixkit.explain.commits import Commits
 from matrixkit.explain.failure_matching import is_same_failure, is_same_kind
 from matrixkit.explain.state import State
@@ -21,8 +21,16 @@ _SIDE_ORDER = (False, True, True, False, True, False)
 _MOST_NAMED = 6
 
 
+class Answer(Enum):
+    PASSES = "passes"
+    FAILS = "fails"
+    # Another failure may hide the one that is looked for, so it says no more than UNKNOWN does.
+    OTHER_FAILURE = "fails in another way"
+    UNKNOWN = "cannot be tried"
+
+
 class NoCulpritError(Exception):
-    pass
+    """Ends a search, with the reason that it can name no culprit."""
 
 
 @dataclass(frozen=True)
@@ -55,7 +63,7 @@ class Search:
     failure: Outcome
     # How many times each side of a culprit must agree with itself.
     repeats: int
-    # Off for a cell whose last words differ from one run to the next.
+    # Off for a cell whose error message differs from one run to the next.
     compares_messages: bool = True
     trials: list[Trial] = field(default_factory=list)
 
@@ -74,13 +82,14 @@ class Search:
         outcome = trial.outcome
         if outcome.status.is_pass:
             return Answer.PASSES
-        if (is_same_failure if self.compares_messages else is_same_kind)(outcome, self.failure):
+        is_same = is_same_failure if self.compares_messages else is_same_kind
+        if is_same(outcome, self.failure):
             return Answer.FAILS
         ran = outcome.status.is_failure and outcome.cause != "setup"
         return Answer.OTHER_FAILURE if ran else Answer.UNKNOWN
 
     def first_bad(self, names: Sequence[str], attempt: Callable[[int], Answer]) -> int:
-        """`attempt` tries the state after that many of the named steps."""
+        """Bisect the named steps. `attempt(n)` tries the state after the first n of them."""
         good, bad = bisect(len(names), attempt)
         if bad - good > 1:
             suspects = ", ".join(names[good:bad])
@@ -93,7 +102,7 @@ class Search:
         return bad
 
     def confirm(self, before: State, after: State, name: str) -> tuple[Trial, Trial]:
-        """A trial of each side, once both have proved steady."""
+        """Repeat both sides of a suspect until they prove steady. Returns a trial of each."""
         seen: dict[bool, list[Trial]] = {False: [], True: []}
         for is_after in _SIDE_ORDER * self.repeats:
             if len(seen[is_after]) == self.repeats:
@@ -111,3 +120,27 @@ class Search:
                 )
             seen[is_after].append(self.last)
         return seen[False][-1], seen[True][-1]
+
+
+def bisect(steps: int, attempt: Callable[[int], Answer]) -> tuple[int, int]:
+    """Find the last step that passes and the first that fails. 0 passes, and `steps` fails.
+
+    They are neighbours unless those between them give no answer. Only so many of those are tried.
+    """
+    good, bad = 0, steps
+    unknown: set[int] = set()
+    while untried := [step for step in range(good + 1, bad) if step not in unknown]:
+        unanswered = [step for step in unknown if good < step < bad]
+        if len(unanswered) >= 2 * steps.bit_length():
+            break
+        # Broken steps come in runs, so take the one farthest from all that have been tried.
+        tried = [good, bad, *unanswered]
+        step = max(untried, key=lambda step: min(abs(step - other) for other in tried))
+        match attempt(step):
+            case Answer.PASSES:
+                good = step
+            case Answer.FAILS:
+                bad = step
+            case _:
+                unknown.add(step)
+    return good, bad

@@ -80,16 +80,11 @@ class State:
     def of(cls, original: RecordedCell) -> State:
         settings, known, state = original.settings, original.provenance, original.source
         commit = original.record.plan.origin.commit
+        image_id = original.result.image
         return cls(
             source=Source(commit, original.record.folder, state, state.changes if state else None),
             pinned=known.commit or settings.ref,
-            image=Image(
-                settings.image,
-                settings.build,
-                original.result.image,
-                known.image_digest,
-                known.bases,
-            ),
+            image=Image(settings.image, settings.build, image_id, known.image_digest, known.bases),
             packages=original.packages or {},
             models=known.models,
             settings=flatten(settings),
@@ -127,7 +122,10 @@ def unflatten(flat: dict[str, Any]) -> Settings:
     nested: dict[str, Any] = {name: {} for name in _BY_KEY}
     for name, value in flat.items():
         outer, dot, key = name.partition(".")
-        (nested[outer] if dot else nested)[key if dot else name] = value
+        if dot:
+            nested[outer][key] = value
+        else:
+            nested[name] = value
     env = nested["env"]
 
     def inherit(step: dict[str, Any]) -> dict[str, Any]:
@@ -138,11 +136,12 @@ def unflatten(flat: dict[str, Any]) -> Settings:
 
 
 def comparable(name: str, value: Any) -> Any:
-    """A setting without the parts that other differences already state."""
+    """Strip from a setting the parts that other differences already state."""
     if name == "setup":
-        steps = [
-            {**s, "env": {k: v for k, v in s["env"].items() if v != _INHERITED}} for s in value
-        ]
+        steps = []
+        for step in value:
+            own_env = {key: text for key, text in step["env"].items() if text != _INHERITED}
+            steps.append({**step, "env": own_env})
         return [{key: part for key, part in step.items() if part != {}} for step in steps]
     if name == "models":
         return [{key: part for key, part in each.items() if key != "revision"} for each in value]

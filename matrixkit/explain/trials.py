@@ -9,12 +9,11 @@ from dataclasses import dataclass, field, replace
 
 from msgspec import structs
 
-from matrixkit.explain.bisect import Answer
 from matrixkit.explain.commits import Commits
 from matrixkit.explain.installer_logs import fetched_versions, refused_pins
 from matrixkit.explain.recorded_cell import RecordedCell
 from matrixkit.explain.restore import Restored, Restorer, package_gaps
-from matrixkit.explain.search import Trial
+from matrixkit.explain.search import Answer, Trial
 from matrixkit.explain.state import State
 from matrixkit.model.errors import MatrixkitError, UsageError
 from matrixkit.model.provenance import Packages
@@ -61,9 +60,8 @@ class CellTrialRunner:
         # One that is absent was not needed, as happens in a mix of the two ends.
         wanted = {name: each for name, each in state.pinnable_packages.items() if name in found}
         fetched = {} if ran.result.attempts else fetched_versions(record)
-        return Trial(
-            ran.result.outcome, ran.packages, fetched, (*package_gaps(wanted, found), *gaps)
-        )
+        gaps = (*package_gaps(wanted, found), *gaps)
+        return Trial(ran.result.outcome, ran.packages, fetched, gaps)
 
     def judged(self, title: str, trial: Trial, answer: Answer) -> None:
         self.ended(self.count, title, trial, answer)
@@ -74,17 +72,19 @@ class CellTrialRunner:
             restored = self._restored(state)
             record = self.execute(restored)
             # Where the source or another package asks for another version, that comes with it.
-            if not (refused := refused_pins(record) & state.pinnable_packages.keys()):
+            refused = refused_pins(record) & state.pinnable_packages.keys()
+            if not refused:
                 self._resolved.append((asked, state))
                 return record, restored.gaps
             self.note(f"again, as set-up cannot have that version of {', '.join(sorted(refused))}")
-            kept = {n: p for n, p in state.packages.items() if n not in refused}
-            others = {
-                n: p
-                for n, p in self.bad_packages.items()
-                if n in refused and p != state.packages[n]
-            }
-            state = replace(state, packages={**state.packages, **others} if others else kept)
+            others = {}
+            for name in refused & self.bad_packages.keys():
+                if self.bad_packages[name] != state.packages[name]:
+                    others[name] = self.bad_packages[name]
+            if others:
+                state = replace(state, packages={**state.packages, **others})
+            else:
+                state = state.without_packages(refused)
 
     def _restored(self, state: State) -> Restored:
         restored = self.restorer.restore(state)

@@ -23,7 +23,7 @@ _OVERLAP = 64
 
 
 def crash_warnings(output: Iterable[bytes], cancel: threading.Event | None = None) -> list[str]:
-    """The warnings quote only our own list, so they hold nothing that could be a secret."""
+    """Warn of a traceback or crash. The warnings quote only our list, and so no secret."""
     has_traceback = False
     crash: bytes | None = None
     overlap = b"\n"
@@ -32,9 +32,9 @@ def crash_warnings(output: Iterable[bytes], cancel: threading.Event | None = Non
         overlap = data[-_OVERLAP:]
         absent: set[int] = set()
         has_traceback = has_traceback or _contains(data, _TRACEBACK, absent)
-        crash = crash or next(
-            (marker for marker in _CRASHES if _contains(data, marker, absent)), None
-        )
+        for marker in _CRASHES:
+            if crash is None and _contains(data, marker, absent):
+                crash = marker
         if cancel and cancel.is_set():
             break
     warnings = ["it passed, but its log holds a traceback"] if has_traceback else []
@@ -45,7 +45,7 @@ def crash_warnings(output: Iterable[bytes], cancel: threading.Event | None = Non
 
 
 def _contains(data: bytes, marker: bytes, absent: set[int]) -> bool:
-    """Whether the sign is in the data. `absent` collects the bytes that the data lacks."""
+    """Whether the marker is in the data. `absent` collects the bytes that the data lacks."""
     if not absent.isdisjoint(marker):
         return False
     # A search for one byte is many times quicker, and most logs lack some letter.

@@ -52,7 +52,7 @@ def find_evidence(
     secrets: Secrets | None = None,
     cancel: threading.Event | None = None,
 ) -> Evidence:
-    """`text` is not masked. `before` precedes it, and only serves to recognise a secret."""
+    """Find the line and rule that explain unmasked `text`. `before` only helps to mask it."""
     before, text = _printable(before), _printable(text)
     secrets = secrets or Secrets()
     pipe = None
@@ -79,7 +79,7 @@ def find_evidence(
 
 
 def _printable(text: str) -> str:
-    """A progress bar redraws its line with carriage returns, so those end lines too."""
+    """Strip control characters. A progress bar's carriage returns end lines too."""
     lines = plain(text.replace("\r", "\n")).split("\n")
     return "\n".join(line.rstrip() for line in lines)
 
@@ -106,7 +106,7 @@ def _by_user_rules(
 
 
 def _span_of(rule: LogRule | None, line: str, start: int, end: int) -> tuple[int, int]:
-    """Where in the output a built-in rule matches, given its line as the transcript has it."""
+    """Find where in the output a built-in rule matches, given its line as the log tail has it."""
     match = re.search(rule.pattern, line) if rule else None
     if match is None:
         return start, start
@@ -140,14 +140,14 @@ def _caused_failure(log: LogTail, at: int, rule: LogRule) -> bool:
 
 
 def _fallback_line(log: LogTail) -> int | None:
+    """Pick the line to show when no rule matches."""
     transient = (rule.pattern for rule in BUILT_IN if rule.fault == "transient")
     if log.final is not None:
-        is_fault = any(re.search(pattern, log.lines[log.final]) for pattern in transient)
+        is_fault = any(re.search(each, log.lines[log.final]) for each in transient)
         if log.final in log.assertions or not (is_fault and log.continued_after(log.final)):
             return log.final
-    found = (_last(log.lines, pattern) for pattern in _FALLBACK_PATTERNS)
-    return next((at for at in found if at is not None), None)
-
-
-def _last(lines: Sequence[str], pattern: re.Pattern[str]) -> int | None:
-    return next((at for at in reversed(range(len(lines))) if pattern.search(lines[at])), None)
+    for pattern in _FALLBACK_PATTERNS:
+        for at in reversed(range(len(log.lines))):
+            if pattern.search(log.lines[at]):
+                return at
+    return None

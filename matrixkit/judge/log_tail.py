@@ -1,4 +1,4 @@
-"""The end of a job's output, read as a person would: errors, launchers' trailers and noise."""
+"""The end of a job's output, sorted into errors, secondary errors and noise."""
 
 from __future__ import annotations
 
@@ -38,19 +38,19 @@ _CHAINED = "The above exception was the direct cause"
 
 
 def lines_of(text: str) -> list[str]:
-    """A progress bar redraws its line with carriage returns, so those end lines too."""
+    """Split output into printable lines. A progress bar's carriage returns end lines too."""
     lines = (plain(line[:_LONGEST_LINE]).rstrip() for line in re.split(r"[\r\n]+", text))
     return [line for line in lines if line]
 
 
 def shortened(line: str) -> str:
-    """Both ends of a long line, since an error may follow a progress bar that never ended it."""
+    """Keep both ends of a long line, since an error may follow an unfinished progress bar."""
     half = _LONGEST_LINE // 2
     return line if len(line) <= _LONGEST_LINE else f"{line[: half - 1]} {line[-half:]}"
 
 
 class LogTail:
-    """Lines are named by their positions."""
+    """Classifies the last lines of a log. Each line is named by its index."""
 
     def __init__(self, lines: Sequence[str]) -> None:
         self.lines = lines
@@ -59,10 +59,10 @@ class LogTail:
         printed = [at for at in range(len(lines)) if not self._is_source(at)]
         self.assertions = [at for at in printed if _ASSERTION.match(texts[at])]
         self._errors = {*self.assertions, *(at for at in printed if _EXCEPTION.match(texts[at]))}
-        self._secondary = {at for at in printed if _SECONDARY_ERROR.search(texts[at])} - {
-            *self.assertions
-        }
-        self._secondary_in_order = sorted(self._secondary)
+        self._secondary = {at for at in printed if _SECONDARY_ERROR.search(texts[at])}
+        self._secondary -= set(self.assertions)
+        # With the end of the log as a last stop.
+        self._secondary_in_order = [*sorted(self._secondary), len(lines)]
         self.last_secondary = max(self._secondary, default=-1)
         self.last_recovery = max((at for at in printed if _RECOVERY.search(texts[at])), default=-1)
         # The program lived to raise this, so nothing that it printed earlier is why it failed.
@@ -84,7 +84,7 @@ class LogTail:
         is_traced = self.from_pytest or self._first_frame < at
         return not is_traced and _count_between(self._ordinary, at, end) > _MESSAGE_LINES
 
-    # Worked out once, as every line of a long log may be a suspect.
+    # Worked out once, as every line of a long log may be a candidate.
     @cached_property
     def _ordinary(self) -> list[int]:
         lines = enumerate(self._unprefixed)
@@ -100,8 +100,7 @@ class LogTail:
         return next(frames, len(self.lines))
 
     def _next_secondary(self, at: int) -> int:
-        index = bisect_right(self._secondary_in_order, at)
-        return (self._secondary_in_order[index : index + 1] or [len(self.lines)])[0]
+        return self._secondary_in_order[bisect_right(self._secondary_in_order, at)]
 
     def _may_explain(self, at: int) -> bool:
         if at in self._secondary:
@@ -117,17 +116,14 @@ class LogTail:
         return len(after) > _LINES_AT_EXIT or at < self.last_recovery < end
 
     def _is_source(self, at: int) -> bool:
-        """Tracebacks quote code, and that names errors which never happened."""
+        """Whether the line is code that a traceback quotes, which may name any error."""
         if self.from_pytest and self.lines[at].startswith(("    ", "> ")):
             return True
-        return (
-            at > 0
-            and self._unprefixed[at].startswith("    ")
-            and bool(_FRAME.match(self._unprefixed[at - 1]))
-        )
+        is_indented = self._unprefixed[at].startswith("    ")
+        return at > 0 and is_indented and bool(_FRAME.match(self._unprefixed[at - 1]))
 
     def _start_of_chain(self) -> int:
-        """After `raise ... from`, the earlier error explains the later."""
+        """Follow `raise ... from` back to the error that explains the final one."""
         start = self.final or 0
         for earlier in sorted((at for at in self._errors if at < start), reverse=True):
             if not any(_CHAINED in line for line in self.lines[earlier:start]):

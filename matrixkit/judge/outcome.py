@@ -42,9 +42,8 @@ def judge(ending: Ending, context: JobContext) -> Outcome:
     if ending.succeeded:
         return PASSED
     if isinstance(ending.how, Stop):
-        return _timed_out(
-            ending.how, tail(ending.log.path, TAIL_BYTES, ending.start), context.limits
-        )
+        output = tail(ending.log.path, TAIL_BYTES, ending.start)
+        return _timed_out(ending.how, output, context.limits)
     if ending.overran:
         return _overran(ending.overran, ending.how, context.limits)
     return _failed(ending.how, ending, context)
@@ -54,15 +53,13 @@ def judge_step(ending: Ending, context: JobContext, title: str) -> Outcome:
     outcome = judge(ending, context)
     if not outcome.status.is_red:
         return outcome
-    outcome = replace(
-        outcome, reason=f"{title}: {outcome.reason}", detail=outcome.reason, sick=False
-    )
+    detail = outcome.reason
+    outcome = replace(outcome, reason=f"{title}: {detail}", detail=detail, sick=False)
     if outcome.status is Status.TIMEOUT:
         return replace(outcome, cause="setup", fix="raise setup_timeout")
     if outcome.status is Status.FAILED:
-        return replace(
-            outcome, cause="setup", fix=None if outcome.cause == "memory" else outcome.fix
-        )
+        fix = None if outcome.cause == "memory" else outcome.fix
+        return replace(outcome, cause="setup", fix=fix)
     return outcome
 
 
@@ -98,7 +95,7 @@ def _timed_out(stop: Stop, output: str, limits: Limits) -> Outcome:
 
 
 def _overran(stop: Stop, end: Exit, limits: Limits) -> Outcome:
-    """It went over a limit and then ended by itself, as it can while matrixkit is suspended."""
+    """Judge a job that went over a limit and ended, as it can while matrixkit is suspended."""
     if stop is Stop.SILENCE:
         what, limit = f"no output for {duration(end.longest_silence)}", limits.silence
     else:

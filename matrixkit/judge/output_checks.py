@@ -20,7 +20,7 @@ _SHORTEST_IN_NUMBER = 4
 
 @dataclass(frozen=True)
 class OutputChecks:
-    """What the whole of one job's output holds."""
+    """The result of searching one job's whole output for its patterns."""
 
     settings: Settings
     findings: Findings
@@ -28,13 +28,13 @@ class OutputChecks:
 
     @property
     def metrics(self) -> dict[str, float]:
-        """Those that may be recorded."""
-        numbers = {
-            name: _number(capture.unmasked)
-            for name, capture in self._captures.items()
-            if not self._is_secret(capture)
-        }
-        return {name: number for name, number in numbers.items() if number is not None}
+        """The metrics that are numbers and hold no secret."""
+        numbers = {}
+        for name, capture in self._captures.items():
+            number = _number(capture.unmasked)
+            if number is not None and not self._is_secret(capture):
+                numbers[name] = number
+        return numbers
 
     @property
     def warnings(self) -> list[str]:
@@ -45,6 +45,7 @@ class OutputChecks:
         ]
 
     def violation(self) -> Outcome | None:
+        """Return the outcome for the first check that the output fails, if any."""
         found = self.findings.found
         for pattern in self.settings.forbid:
             if excerpts := found.get(("forbid", pattern)):
@@ -57,9 +58,8 @@ class OutputChecks:
             )
         for pattern in self.settings.expect:
             if ("expect", pattern) not in found:
-                return self._failed(
-                    "expect", f"it exited 0, but no output matches expect '{pattern}'"
-                )
+                reason = f"it exited 0, but no output matches expect '{pattern}'"
+                return self._failed("expect", reason)
         for name, metric in self.settings.metrics.items():
             if problem := _metric_problem(metric, self._captures.get(name), self.secrets):
                 return self._failed("metric", f"the metric {name} {problem}")

@@ -51,7 +51,7 @@ def slow_pattern(query: Query) -> str:
 def search(
     queries: Sequence[Query], output: Iterable[bytes], cancel: threading.Event | None = None
 ) -> Findings:
-    """Raises StoppedError soon after `cancel` is set."""
+    """Search the output for the patterns. Raises StoppedError soon after `cancel` is set."""
     if not queries:
         return Findings()
     reader, writer = os.pipe()

@@ -64,12 +64,12 @@ class Search:
         with self._time_limit(len(window.text)):
             last = deque(self._matches(window), maxlen=1)
         self._overhang = max(0, last[0].end() - window.stop) if last else 0
-        for match in last:
-            start, end = match.span(match.re.groups)
+        if last:
+            start, end = last[0].span(last[0].re.groups)
             self.found = [Excerpt.of(window.text, max(0, start), max(0, end))]
 
     def last_line_in(self, text: str) -> None:
-        """Reports the match's place in the text, and no context."""
+        """Report where the last matching line matches, with no context."""
         with self._time_limit(len(text)):
             for line in reversed(list(re.finditer(r"[^\n]+", text))):
                 if match := next(self._pattern.matches(line[0]), None):
@@ -99,7 +99,7 @@ class Search:
 
 
 def _end_process_after(seconds: float) -> None:
-    """Neither way needs Python to run. 0 calls it off."""
+    """Set a timer that ends this process even inside `re`. 0 cancels it."""
     if sys.platform != "win32":
         signal.setitimer(signal.ITIMER_PROF, seconds)
     elif seconds:

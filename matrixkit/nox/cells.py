@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from matrixkit.cli import arguments, debug_log
 from matrixkit.cli.crash import crashes, passed_through
@@ -33,7 +33,6 @@ if TYPE_CHECKING:
     from matrixkit.cli.console_run import ConsoleRun
 
 _log = logging.getLogger(__name__)
-
 _NOISY_LIBRARIES = ("docker", "urllib3", "httpx", "httpx2", "httpcore", "httpcore2", "filelock")
 
 
@@ -50,8 +49,7 @@ class NoxRequest:
     tags: list[str]
 
 
-@dataclass(frozen=True)
-class SessionResult:
+class SessionResult(NamedTuple):
     """A cell's result, with the name of one of Nox's statuses."""
 
     status: str
@@ -87,7 +85,7 @@ def exit_on_error() -> Iterator[None]:
 
 
 def report_crashes() -> None:
-    """Call at exit, so that the message is the last thing printed."""
+    """Report any crash and exit 3. This runs at exit, so that its message comes last."""
     if crashes.errors:
         status = crashes.conclude()
         with suppress(OSError, ValueError, AttributeError):
@@ -111,7 +109,7 @@ class NoxRun:
         self._console_run: ConsoleRun | None = None
 
     def expand(self, name: str) -> list[str] | None:
-        """The cells that a session name stands for; None if it is not one of ours."""
+        """Return the cells that a session name stands for, or None if it is not ours."""
         if not names_cells(name):
             return None
         pattern = "*" if name == patterns.SESSION else patterns.unwrap(name)
@@ -124,7 +122,7 @@ class NoxRun:
         return [each for each in self._project.cells if each in named]
 
     def reject_bare_pattern(self, name: str) -> None:
-        """Nox has no such session: it may be a pattern that lacks its `examples(...)`."""
+        """Raise if an unknown session name is a pattern that lacks its `examples(...)`."""
         if patterns.matches(name, self._project.cells):
             raise UsageError(
                 f"there is no session {name!r}",
@@ -135,7 +133,7 @@ class NoxRun:
         self._source_may_have_changed = True
 
     def nox_stops(self, *, interrupted: bool) -> None:
-        """Cells that never had their turn get a record too, or the latest would be an old one."""
+        """Record the cells that never started, or an older run would pass for the latest."""
         if self._request and not self._request.runs_nothing and not self._options.shell:
             console_run = self._console_run or self._begin()
             if interrupted:
@@ -143,7 +141,7 @@ class NoxRun:
             console_run.finish()
 
     def queued(self, ids: Sequence[str], request: NoxRequest) -> list[str]:
-        """Call when it is known what Nox will run. Returns the cells that stay in its queue."""
+        """Apply the options after `--` to Nox's queue. Returns the cells that stay in it."""
         with nullcontext() if request.runs_nothing else self._start:
             return self._select(ids, request)
 
@@ -179,13 +177,14 @@ class NoxRun:
         if not self._selection.cells and not request.runs_nothing:
             # An empty shard still has a record, and says why it is empty.
             console_run = self._begin()
-            if console_run.finish().verdict is not ExitCode.GREEN:
-                raise SystemExit(console_run.finish().verdict)
+            verdict = console_run.finish().verdict
+            if verdict is not ExitCode.GREEN:
+                raise SystemExit(verdict)
             console_run.give_up_control()
         return [cell.id for cell in self._selection.cells]
 
     def run(self, cell_id: str, following: Sequence[str], *, is_last: bool) -> SessionResult:
-        """`following` are the cells that come right after it, with no other session between."""
+        """Run a cell together with those that follow it with no other session between."""
         assert self._request
         with self._start:
             console_run = self._console_run or self._begin()
@@ -195,14 +194,13 @@ class NoxRun:
             raise KeyboardInterrupt
         if console_run.shell_status is not None:
             raise SystemExit(console_run.shell_status)
-        session_result = _session_result(console_run.run.results[cell_id], self._request)
-        self._has_failed |= session_result.is_red
+        result = _session_result(console_run.run.results[cell_id], self._request)
+        self._has_failed |= result.is_red
         if is_last and console_run.finish().verdict is not ExitCode.GREEN and not self._has_failed:
-            session_result = SessionResult(
-                "FAILED", f"the run has no verdict ({session_result.reason or 'see below'})"
-            )
+            reason = f"the run has no verdict ({result.reason or 'see below'})"
+            result = SessionResult("FAILED", reason)
         console_run.give_up_control()
-        return session_result
+        return result
 
     def _begin(self) -> ConsoleRun:
         with without_garbage_collection():
@@ -234,7 +232,9 @@ class NoxRun:
         assert self._request
         here = Path(self._request.invoked_from)
         noxfile = os.path.relpath(self._request.noxfile, here)
-        words = (*program("nox"), *(() if noxfile == "noxfile.py" else ("-f", noxfile)))
+        words = program("nox")
+        if noxfile != "noxfile.py":
+            words += ("-f", noxfile)
         try:
             self._console_run.summarise(Invocation(words, through_nox=True), here)
         except Exception as error:
@@ -254,6 +254,5 @@ def _session_result(result: Result, request: NoxRequest) -> SessionResult:
     if is_cancelled:
         return SessionResult("ABORTED", reason, result.seconds)
     # The summary gives the reason, once for all the cells that share it.
-    return SessionResult(
-        "FAILED", f"{result.status.value} ({result.outcome.cause})", result.seconds
-    )
+    reason = f"{result.status.value} ({result.outcome.cause})"
+    return SessionResult("FAILED", reason, result.seconds)

@@ -20,13 +20,7 @@ import nox
 from matrixkit.cli.run_start import RunStart
 from matrixkit.model.errors import UsageError
 from matrixkit.nox import keywords
-from matrixkit.nox.cells import (
-    NoxRequest,
-    NoxRun,
-    SessionResult,
-    exit_on_error,
-    names_cells,
-)
+from matrixkit.nox.cells import NoxRequest, NoxRun, SessionResult, exit_on_error, names_cells
 from matrixkit.plan import patterns
 from matrixkit.plan.project import Project
 
@@ -57,7 +51,6 @@ class _Sessions:
         self._start = start
         self._project = project
         self._args = args
-        self._noxfile = Path(args.noxfile).name
         self._nox_run = NoxRun(project, start)
         self._has_begun = False
         # The cells that were asked for, and those of them that are still to be run.
@@ -92,24 +85,26 @@ class _Sessions:
                 session.skip("--install-only runs no cell")
             with exit_on_error():
                 results = self._run_cells(name, session)
-            red = [session_result for session_result in results if session_result.is_red]
+            red = [result for result in results if result.is_red]
             if red:
                 session.error(f"{len(red)} of {len(results)} did not pass: {red[0].reason}")
-            if all(session_result.status == "SKIPPED" for session_result in results):
+            if all(result.status == "SKIPPED" for result in results):
                 session.skip(results[0].reason if results else "no cell is selected")
 
         return run_cells
 
     def _names_in_noxfile(self) -> list[str]:
-        """What `requires`, `notify` and `nox.options` may name. Nox has entered its folder."""
+        """Find the quoted names that `requires`, `notify` and `nox.options` may use."""
+        # Nox has entered the noxfile's folder.
+        noxfile = Path(os.path.basename(self._args.noxfile))
         try:
-            text = Path(self._noxfile).read_text(encoding="utf-8", errors="replace")
+            text = noxfile.read_text(encoding="utf-8", errors="replace")
         except OSError:
             return []
         return [found[2] for found in _QUOTED_NAME.finditer(text)]
 
     def _choice(self) -> tuple[list[str], list[str], str | None]:
-        """Names, tags and keywords. As in Nox, the noxfile's count only if none is given."""
+        """Return the names, tags and keywords: the command line's, or else the noxfile's."""
         args = self._args
         source = args if args.sessions or args.tags or args.keywords else nox.options
         return list(source.sessions or ()), list(source.tags or ()), source.keywords

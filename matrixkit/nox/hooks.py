@@ -8,13 +8,13 @@ from __future__ import annotations
 
 import copy
 import inspect
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import wraps
 from itertools import takewhile
 from types import SimpleNamespace
-from typing import Any, Protocol
+from typing import Any
 
 from nox import registry
 from nox.manifest import Manifest
@@ -26,6 +26,7 @@ from matrixkit.nox import keywords
 from matrixkit.nox.cells import (
     NoSessionsError,
     NoxRequest,
+    NoxRun,
     SessionResult,
     exit_on_error,
     names_cells,
@@ -47,33 +48,17 @@ _ORIGINALS: dict[str, Callable[..., Any]] = {
 }
 
 
-class HookTarget(Protocol):
-    """What the hooks ask of `cells.NoxRun`."""
-
-    def expand(self, name: str) -> list[str] | None: ...
-
-    def queued(self, ids: Sequence[str], request: NoxRequest) -> list[str]: ...
-
-    def run(self, cell_id: str, following: Sequence[str], *, is_last: bool) -> SessionResult: ...
-
-    def other_session_starts(self) -> None: ...
-
-    def nox_stops(self, *, interrupted: bool) -> None: ...
-
-    def reject_bare_pattern(self, name: str) -> None: ...
-
-
 class Hooks:
-    """Nox may load several noxfiles in one process, so the last installed takes over."""
+    """One noxfile's wrappers. If Nox loads several noxfiles, the last installed takes over."""
 
-    def __init__(self, cells: HookTarget, function: Callable[..., Any]) -> None:
-        self._run = cells
+    def __init__(self, run: NoxRun, function: Callable[..., Any]) -> None:
+        self._run = run
         self._function = function
         self._runners: dict[str, SessionRunner] = {}
         self._ids: dict[SessionRunner, str] = {}
         self._keywords: str | None = None
         self._request: NoxRequest | None = None
-        self._named = False
+        self._filtered_by_name = False
         # The cells that were asked for, and those of them that the options after `--` left.
         self._requested: list[str] | None = None
         self._selected: set[str] = set()
@@ -114,7 +99,7 @@ class Hooks:
         return runners
 
     def filter_by_name(self, manifest: Any, given: Iterable[str], *args: Any, **named: Any) -> None:
-        self._named = True
+        self._filtered_by_name = True
         theirs = [each for each in manifest._queue if each not in self._ids]
         everything = manifest._all_sessions
         queue = []
@@ -144,7 +129,9 @@ class Hooks:
 
     def list_all_sessions(self, manifest: Any) -> Iterable[tuple[SessionRunner, bool]]:
         # Under --no-dependencies, this is the only call that follows the filters.
-        self._ensure_selected(manifest)
+        if self._requested is None:
+            self._apply_filters(manifest)
+            self._select(manifest, self._queued_cells(manifest))
         queued = set(manifest._queue)
         return ((each, each in queued) for each in manifest._all_sessions)
 
@@ -172,11 +159,8 @@ class Hooks:
         if (cell := self._ids.get(runner)) is None:
             return self._execute_other(runner, *args, **named)
         config = runner.global_config
-        session_result = self._session_result(cell, runner)
-        status = Status[session_result.status]
-        runner.result = Result(
-            runner, status, session_result.reason, duration=session_result.seconds
-        )
+        status, reason, seconds = self._session_result(cell, runner)
+        runner.result = Result(runner, Status[status], reason, duration=seconds)
         if not runner.result and config.stop_on_first_error:
             # The cells that ran beside it are still to be reported. Nox stops after those.
             config.stop_on_first_error = False
@@ -210,18 +194,13 @@ class Hooks:
             self._run.nox_stops(interrupted=False)
         return result
 
-    def _ensure_selected(self, manifest: Any) -> None:
-        if self._requested is None:
-            self._apply_filters(manifest)
-            self._select(manifest, self._queued_cells(manifest))
-
     def _apply_filters(self, manifest: Any) -> None:
         """Apply the filters that Nox has left out."""
         config = manifest._config
         kept = set(manifest._queue)
         names = _names(config, config.sessions or ())
         # Beside -t or -k Nox ignores -s, which would run far more cells than were named.
-        if not self._named and any(map(names_cells, names)):
+        if not self._filtered_by_name and any(map(names_cells, names)):
             manifest._queue = list(manifest._all_sessions)
             try:
                 self.filter_by_name(manifest, names)
@@ -254,9 +233,8 @@ class Hooks:
             self._request = replace(self._request, arguments=list(arguments))
         self._selected = set(self._run.queued(self._requested, self._request))
         # A cell that an earlier selection left out may be in this one.
-        queue = dict.fromkeys(
-            [*manifest._queue, *(self._runners[each] for each in self._requested)]
-        )
+        requested = [self._runners[each] for each in self._requested]
+        queue = dict.fromkeys([*manifest._queue, *requested])
         manifest._queue = [r for r in queue if r not in self._ids or self._ids[r] in self._selected]
         # Our scheduler has taken -j. Nox's would start a process, and so a run, for each cell.
         config.parallel = 1
@@ -288,7 +266,7 @@ def _request(config: Any) -> NoxRequest:
 
 
 def _names(config: Any, given: Iterable[str]) -> list[str]:
-    """The session names as the user wrote them. Nox cuts NOXSESSION at commas, even in an id."""
+    """Return the session names as written. Nox cuts NOXSESSION at commas, even in an id."""
     if config.provenance("sessions").name != "ENVIRONMENT":
         return list(given)
     names: list[str] = []

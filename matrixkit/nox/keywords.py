@@ -6,8 +6,9 @@ import ast
 from collections.abc import Sequence
 from functools import cache
 
-from matrixkit.plan.expressions import Expression, parse_expression
+from matrixkit.plan.expressions import parse_expression
 
+_parse = cache(parse_expression)
 _LOGIC = (
     *(ast.Expression, ast.Name, ast.Load, ast.BoolOp, ast.boolop, ast.UnaryOp, ast.Not),
     *(ast.BinOp, ast.BitOr, ast.BitAnd, ast.BitXor, ast.Compare, ast.Eq, ast.NotEq, ast.IfExp),
@@ -15,7 +16,7 @@ _LOGIC = (
 
 
 def nox_can_parse(expression: str) -> bool:
-    """Whether Python reads it as meant. To Python `3-way` is a number, and so always true."""
+    """Whether Nox reads it as meant. As Python, `3-way` is a number, and so always true."""
     try:
         tree = ast.parse(expression, mode="eval")
     except (SyntaxError, ValueError, RecursionError, MemoryError):
@@ -26,10 +27,5 @@ def nox_can_parse(expression: str) -> bool:
     )
 
 
-@cache
-def _parsed(text: str) -> Expression:
-    return parse_expression(text, "-k")
-
-
 def matches(expression: str, names: Sequence[str]) -> bool:
-    return _parsed(expression).holds(lambda word: any(word in name for name in names))
+    return _parse(expression, "-k").holds(lambda word: any(word in name for name in names))

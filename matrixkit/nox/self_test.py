@@ -11,7 +11,7 @@ import nox
 from nox import _decorators, _options, tasks
 from nox.manifest import Manifest
 
-from matrixkit.nox.cells import NoxRequest, SessionResult, names_cells
+from matrixkit.nox.cells import NoxRequest, NoxRun, SessionResult, names_cells
 from matrixkit.nox.hooks import Hooks
 from matrixkit.plan.patterns import SESSION, matches
 
@@ -21,7 +21,7 @@ _EXPECTED_CALLS = ["other", "named/1", "named/2", "required/1", "other", "notifi
 _EXPECTED_RESULTS = ["SUCCESS", "SUCCESS", "FAILED", "SKIPPED", "SUCCESS", "SUCCESS"]
 
 
-class _FakeRun:
+class _FakeRun(NoxRun):
     """Takes the place of a run, and keeps what the hooks ask of it."""
 
     def __init__(self) -> None:
@@ -48,7 +48,7 @@ class _FakeRun:
 
 
 def run() -> None:
-    """Raises if the hooks do not fit this Nox. Either way, it leaves Nox as it was."""
+    """Try the hooks, and raise if they do not fit this Nox. Nox is left as it was."""
 
     def examples(session: nox.Session, cell: str) -> None:
         session.error()
@@ -68,7 +68,7 @@ def run() -> None:
 
 
 def _run_noxfile(examples: Any) -> list[str]:
-    """Take it through Nox's own steps. Returns each session's status."""
+    """Take a made-up noxfile through Nox's own steps. Returns each session's status."""
 
     def first(session: nox.Session) -> None:
         session.notify("examples(notified/*)")

@@ -8,11 +8,10 @@ from collections.abc import Iterator, Sequence
 
 from rich.text import Text
 
-from matrixkit.explain.bisect import Answer
 from matrixkit.explain.blame import Finding
 from matrixkit.explain.differences import Change
 from matrixkit.explain.recorded_cell import RecordedCell
-from matrixkit.explain.search import Trial
+from matrixkit.explain.search import Answer, Trial
 from matrixkit.model.text import counted, one_line, plain
 from matrixkit.report import wording
 

@@ -28,7 +28,7 @@ _RENAMED = {
     "userns_mode": "userns",
     "uts_mode": "uts",
 }
-_ALIKE = (
+_SAME_NAME = (
     *("cap_add", "cap_drop", "cgroup_parent", "cgroupns", "cpu_period", "cpu_quota", "cpu_shares"),
     *("cpuset_cpus", "cpuset_mems", "dns", "dns_search", "domainname", "group_add", "hostname"),
     *("mac_address", "network", "oom_kill_disable", "oom_score_adj", "pids_limit", "platform"),
@@ -39,7 +39,7 @@ Flag = tuple[str, ...]
 
 
 def flags(options: Mapping[str, Any]) -> tuple[list[Flag], list[str]]:
-    """The options, and the names of the arguments that have none."""
+    """Translate the arguments. Also returns the names of those that have no option."""
     found: list[Flag] = []
     unknown = []
     for name, value in options.items():
@@ -47,9 +47,12 @@ def flags(options: Mapping[str, Any]) -> tuple[list[Flag], list[str]]:
             continue
         if name in _SPECIAL:
             found += _SPECIAL[name](value)
-        elif name in _RENAMED or name in _ALIKE:
+        elif name in _RENAMED or name in _SAME_NAME:
             flag = "--" + _RENAMED.get(name, name.replace("_", "-"))
-            found += [(flag,)] if value is True else [(flag, each) for each in _words(value, "=")]
+            if value is True:
+                found.append((flag,))
+            else:
+                found += [(flag, each) for each in _words(value, "=")]
         else:
             unknown.append(name)
     return found, unknown
@@ -61,8 +64,8 @@ def _words(value: Any, between: str) -> list[str]:
     return [str(each) for each in (value if isinstance(value, list) else [value])]
 
 
-def _fields(*fields: str) -> str:
-    """The program reads these options as CSV."""
+def _as_csv(*fields: str) -> str:
+    """Join an option's fields as CSV, which is how `docker` reads them."""
     line = io.StringIO()
     csv.writer(line).writerow(fields)
     return line.getvalue().removesuffix("\r\n")
@@ -73,7 +76,9 @@ def _mounts(mounts: list[dict[str, Any]]) -> Iterator[Flag]:
         fields = [f"{k.lower()}={mount[k]}" for k in ("Type", "Source", "Target") if mount.get(k)]
         labels = (mount.get("VolumeOptions") or {}).get("Labels") or {}
         fields += [f"volume-label={each}" for each in _words(labels, "=")]
-        yield "--mount", _fields(*fields, *["readonly"] * bool(mount.get("ReadOnly")))
+        if mount.get("ReadOnly"):
+            fields.append("readonly")
+        yield "--mount", _as_csv(*fields)
 
 
 def _volumes(volumes: Any) -> Iterator[Flag]:
@@ -102,6 +107,6 @@ _SPECIAL: dict[str, Any] = {
     "extra_hosts": lambda hosts: [("--add-host", each) for each in _words(hosts, ":")],
     "nano_cpus": lambda count: [("--cpus", f"{count / 1e9:g}")],
     "device_requests": lambda requests: [
-        ("--gpus", _fields("device=" + ",".join(each["DeviceIDs"]))) for each in requests
+        ("--gpus", _as_csv("device=" + ",".join(each["DeviceIDs"]))) for each in requests
     ],
 }

@@ -48,8 +48,8 @@ _PROLOGUE = (
 )
 
 
-class _UnaskedEngine(Engine):
-    """Taken to be on this machine."""
+class _OfflineEngine(Engine):
+    """An engine that is never contacted, and is taken to be on this machine."""
 
     def __init__(self) -> None:
         self.info = {}
@@ -80,11 +80,8 @@ class DockerRun:
         while re.search(f"^{end}", body, re.MULTILINE):
             end += "_"
         # The image's entry point is given the shell as its command.
-        shell = (
-            f"{self._image()} sh"
-            if self._settings.entrypoint
-            else f"--entrypoint sh {self._image()}"
-        )
+        image = self._image()
+        shell = f"{image} sh" if self._settings.entrypoint else f"--entrypoint sh {image}"
         words = [
             f"(cd {self._quote(str(self._project.root))} && {self._source()}) |\n"
             "docker run --rm --interactive --init",
@@ -94,14 +91,9 @@ class DockerRun:
         return " \\\n  ".join(words)
 
     def _quote(self, word: str) -> str:
-        """Control characters are spelt out, as a terminal would act on them."""
-        return re.sub(
-            "[\x01-\x09\x0b-\x1f\x7f-\x9f\udc80-\udcff]",
-            lambda found: "'\"$(printf '{}')\"'".format(
-                "".join(f"\\{byte:03o}" for byte in os.fsencode(found[0]))
-            ),
-            shlex.quote(self._host_environment.hidden.mask_text(word)),
-        )
+        """Mask and quote a word. Control characters are spelt out, or a terminal would act."""
+        quoted = shlex.quote(self._host_environment.hidden.mask_text(word))
+        return re.sub("[\x01-\x09\x0b-\x1f\x7f-\x9f\udc80-\udcff]", _as_printf, quoted)
 
     def _find_needs(self) -> Resources:
         settings = self._settings
@@ -148,7 +140,8 @@ class DockerRun:
                 "use the arguments of docker-py's containers.create",
             ) from None
         self.notes += [f"It leaves out docker.{name}." for name in unknown]
-        found += [("--gpus", self._gpu_count)] if self._gpu_count else []
+        if self._gpu_count:
+            found.append(("--gpus", self._gpu_count))
         settings = self._settings
         passed = (*settings.pass_env, *(name for step in settings.setup for name in step.pass_env))
         names = (
@@ -161,7 +154,7 @@ class DockerRun:
     def _options(self, job: Job) -> dict[str, Any]:
         wanted = options.for_job(
             job,
-            _UnaskedEngine(),
+            _OfflineEngine(),
             {OWNER: ""},
             root=self._project.root,
             uid=0,
@@ -259,3 +252,8 @@ class DockerRun:
             return " ".join([*before, *program, "-c", text, *([program[0], *args] if args else [])])
         file = f"{RUN_FOLDER}/{call.file_name}"
         return f"printf '%s\\n' {text} >{file}\n" + " ".join([*before, *program, file, *args])
+
+
+def _as_printf(character: re.Match[str]) -> str:
+    octal = "".join(f"\\{byte:03o}" for byte in os.fsencode(character[0]))
+    return f"'\"$(printf '{octal}')\"'"
