@@ -3,25 +3,29 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 import yaml
 
-from matrixkit.ci.github import RELEASES, Mapping, WorkflowWriter
-from matrixkit.ci.install import install_commands, install_warnings, installs_by_old_name
+from matrixkit.ci.github import RELEASES, WorkflowWriter, YamlMap
+from matrixkit.ci.install import install_commands, install_warnings
 from matrixkit.config.ci import HOSTED, Workflow
 from matrixkit.model.cell import NO_RUNNER, Cell
 from matrixkit.model.errors import UsageError
 from matrixkit.plan.project import Project
 from matrixkit.plan.selection import Criteria, select
+from matrixkit.source.git import repository_top
 
 _FOLDER = ".github/workflows"
+# The line that earlier versions wrote by default.
+_OLD_INSTALL = re.compile(r"^ *pip install matrixkit==", re.MULTILINE)
 
 
 @dataclass(frozen=True)
-class File:
+class WorkflowFile:
     path: Path
     # None for one that is not there, or that is no longer wanted.
     present: str | None
@@ -42,10 +46,10 @@ class File:
             raise UsageError(f"cannot write {self.path}: {error.strerror}") from None
 
 
-def workflow_files(project: Project) -> list[File]:
-    """Those that `ci` asks for, and those written for it before."""
+def workflow_files(project: Project) -> list[WorkflowFile]:
+    """Return the files that `ci` asks for, and those that were written for it before."""
     root = project.root
-    top = _repository_top(root)
+    top = repository_top(root) or root
     config = (root / project.config_name).relative_to(top).as_posix()
     if "${{" in config or not config.isprintable():
         raise UsageError(f"a workflow cannot name the path {config!a}", "rename it")
@@ -60,7 +64,7 @@ def workflow_files(project: Project) -> list[File]:
     for path in sorted({*wanted, *(top / _FOLDER).glob("matrixkit-*.yml")}):
         present = _read(path)
         if present is None or present.startswith(header):
-            files.append(File(path, present, wanted.get(path)))
+            files.append(WorkflowFile(path, present, wanted.get(path)))
         elif path in wanted:
             raise UsageError(
                 f"{path} was not written from {config}, so it is left as it is",
@@ -73,11 +77,11 @@ def warnings(project: Project) -> Iterator[str]:
     for workflow in project.config.ci:
         for warning in install_warnings(workflow):
             yield f"{workflow.name}: {warning}"
-        for cell in _selected(project, workflow) if workflow.runner == HOSTED else ():
-            needs_hardware = (
-                cell.settings.accelerator not in (None, "none") and not cell.never_starts
-            )
-            if needs_hardware and cell.runner == NO_RUNNER:
+        if workflow.runner != HOSTED:
+            continue
+        for cell in _selected(project, workflow):
+            needs_hardware = cell.settings.accelerator not in (None, "none")
+            if needs_hardware and not cell.never_starts and cell.runner == NO_RUNNER:
                 yield (
                     f"{workflow.name}: {cell.id} needs a {cell.settings.accelerator}, which"
                     f" {HOSTED[0]} lacks; set its runner, or the workflow's runner or runtime"
@@ -87,8 +91,9 @@ def warnings(project: Project) -> Iterator[str]:
 
 def earlier_workflow_warnings(project: Project) -> Iterator[str]:
     """Name the workflow files that install the unrelated `matrixkit` from the index."""
-    for path in sorted((_repository_top(project.root) / _FOLDER).glob("matrixkit-*.yml")):
-        if installs_by_old_name(_read(path) or ""):
+    top = repository_top(project.root) or project.root
+    for path in sorted((top / _FOLDER).glob("matrixkit-*.yml")):
+        if _OLD_INSTALL.search(_read(path) or ""):
             yield (
                 f"{os.path.relpath(path)} installs matrixkit by name, which on the Python package"
                 " index is an unrelated project; write it again, and if it has run, replace the"
@@ -96,12 +101,8 @@ def earlier_workflow_warnings(project: Project) -> Iterator[str]:
             )
 
 
-def _repository_top(root: Path) -> Path:
-    return next((each for each in (root, *root.parents) if os.path.lexists(each / ".git")), root)
-
-
 def _selected(project: Project, workflow: Workflow) -> tuple[Cell, ...]:
-    """A selection that cannot work is better found today than on Sunday."""
+    """Select the workflow's cells, so that a bad selection is refused before it is written."""
     criteria = Criteria(patterns=workflow.select, tags=workflow.tag, runtime=workflow.runtime)
     try:
         return select(project, criteria).cells
@@ -130,7 +131,7 @@ class _Dumper(yaml.SafeDumper):
 _Dumper.add_representer(str, _Dumper.represent_str)
 
 
-def _as_yaml(document: Mapping) -> str:
+def _as_yaml(document: YamlMap) -> str:
     text = yaml.dump(document, Dumper=_Dumper, sort_keys=False, width=1 << 20, allow_unicode=True)
     for action, release in RELEASES.items():
         text = text.replace(f"uses: {action}\n", f"uses: {action} # {release}\n")

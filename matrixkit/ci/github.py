@@ -15,7 +15,7 @@ from matrixkit.model.text import file_name
 from matrixkit.plan.project import Project
 from matrixkit.prepare.host_environment import HUB_TOKEN
 
-Mapping = dict[str, Any]
+YamlMap = dict[str, Any]
 
 CHECKOUT = "actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1"
 CACHE = "actions/cache@55cc8345863c7cc4c66a329aec7e433d2d1c52a9"
@@ -27,8 +27,8 @@ _WORK = "${{ runner.temp }}/matrixkit"
 _NOT_DRAFT = "!github.event.pull_request.draft"
 _JOBS = "needs.plan.outputs.jobs"
 _WAS_READ = "steps.report.outputs.read == 'true'"
-# Minutes for what a job does besides running cells.
-_MARGIN = 15
+# For what a job does besides running cells.
+_OVERHEAD_MINUTES = 15
 
 
 class WorkflowWriter:
@@ -49,7 +49,7 @@ class WorkflowWriter:
         # By hand, any cell can be named.
         self._cells = project.altered(project.cells, (), workflow.runtime)
 
-    def document(self) -> Mapping:
+    def document(self) -> YamlMap:
         workflow = self._workflow
         folder = {} if self._folder == "." else {"working-directory": self._folder}
         return {
@@ -59,30 +59,35 @@ class WorkflowWriter:
             "concurrency": {
                 "group": self.slug + "-${{ github.event_name }}-"
                 "${{ github.event_name == 'workflow_dispatch' && github.run_id || github.ref }}",
-                "cancel-in-progress": workflow.cancel
-                and bool(workflow.pull_request or workflow.push)
-                and ("${{ github.event_name != 'schedule' }}" if workflow.schedule else True),
+                "cancel-in-progress": self._cancels_in_progress(),
             },
             "defaults": {"run": {"shell": "bash", **folder}},
             "jobs": {"plan": self._plan(), "shards": self._shards(), "report": self._report()},
         }
 
+    def _cancels_in_progress(self) -> bool | str:
+        workflow = self._workflow
+        if not (workflow.cancel and (workflow.pull_request or workflow.push)):
+            return False
+        return "${{ github.event_name != 'schedule' }}" if workflow.schedule else True
+
     @property
     def _caches(self) -> list[str]:
-        """Those that the label clears."""
+        """The caches that a pull request's label clears."""
         names = {name for cell in self._project.cells.values() for name in cell.settings.caches}
         return sorted(names) if self._workflow.pull_request else []
 
     @property
     def _history(self) -> str | None:
-        """A workflow that keeps none reads that of the first one like it."""
-        sources = (self._workflow, *self._project.config.ci)
-        alike = (w for w in sources if w.keeps_history and w.runtime == self._workflow.runtime)
-        return next((f"matrixkit-history-{each.name}{self._scope}" for each in alike), None)
+        """The history artifact's name: this workflow's, or the first one's with its runtime."""
+        for workflow in (self._workflow, *self._project.config.ci):
+            if workflow.keeps_history and workflow.runtime == self._workflow.runtime:
+                return f"matrixkit-history-{workflow.name}{self._scope}"
+        return None
 
-    def _triggers(self) -> Mapping:
+    def _triggers(self) -> YamlMap:
         workflow = self._workflow
-        triggers: Mapping = {}
+        triggers: YamlMap = {}
         if workflow.schedule:
             triggers["schedule"] = [{"cron": each} for each in workflow.schedule]
         if workflow.push:
@@ -97,34 +102,35 @@ class WorkflowWriter:
             triggers["workflow_dispatch"] = {"inputs": {"patterns": patterns}}
         return triggers
 
-    def _plan(self) -> Mapping:
-        steps = self._set_up()
+    def _plan(self) -> YamlMap:
+        steps = self._setup_steps()
         permissions = {"contents": "read"}
         if self._history:
             permissions["actions"] = "read"
             script = self._scripts.fetch_history(self._history)
             token = {"GH_TOKEN": "${{ github.token }}"}
             steps.append(_script("Fetch the last run's results", script, token))
-        steps.append({**_script("Plan", self._scripts.plan(), self._selection()), "id": "plan"})
+        steps.append({**_script("Plan", self._scripts.plan(), self._selection_env()), "id": "plan"})
         steps.append(_upload("Keep the plan", "matrixkit-plan", "plan"))
         return {
             "name": "plan",
             **({"if": _expression(_NOT_DRAFT)} if self._workflow.pull_request else {}),
             "runs-on": list(self._workflow.report_runner),
-            "timeout-minutes": 2 * _MARGIN,
+            "timeout-minutes": 2 * _OVERHEAD_MINUTES,
             "permissions": permissions,
             "outputs": {"jobs": "${{ steps.plan.outputs.jobs }}"},
             "steps": steps,
         }
 
-    def _shards(self) -> Mapping:
+    def _shards(self) -> YamlMap:
         workflow, scripts = self._workflow, self._scripts
         minutes = math.ceil(workflow.timeout / 60)
-        steps = [*self._set_up(), _download("Fetch the plan", "plan", name="matrixkit-plan")]
-        steps += [self._hub_cache()] if workflow.hub_cache else []
+        steps = [*self._setup_steps(), _download("Fetch the plan", "plan", name="matrixkit-plan")]
+        if workflow.hub_cache:
+            steps.append(self._hub_cache())
         if workflow.prepare:
             steps.append(_script("Prepare", scripts.prepare(), _secrets(workflow.secrets)))
-        running = _script("Run the cells", scripts.run(self._caches), self._shard_variables())
+        running = _script("Run the cells", scripts.run(self._caches), self._shard_env())
         # The step's limit comes before the job's, so that what has finished is still uploaded.
         running |= {"timeout-minutes": minutes, "continue-on-error": "${{ !matrix.decisive }}"}
         keeping = _upload("Keep the record", "matrixkit-shard-${{ matrix.number }}", "record")
@@ -141,13 +147,13 @@ class WorkflowWriter:
                 "matrix": {"include": _expression(f"fromJSON(fromJSON({_JOBS}))")},
             },
             "runs-on": "${{ matrix.runs_on }}",
-            "timeout-minutes": minutes + _MARGIN,
+            "timeout-minutes": minutes + _OVERHEAD_MINUTES,
             "permissions": {"contents": "read"},
             "steps": [*steps, running, *map(_always, (renaming, keeping, cleaning))],
         }
 
-    def _shard_variables(self) -> Mapping:
-        variables = self._selection()
+    def _shard_env(self) -> YamlMap:
+        variables = self._selection_env()
         variables["MATRIXKIT_RUNNER"] = "${{ matrix.runner }}"
         variables["MATRIXKIT_SHARD"] = "${{ matrix.shard }}"
         if self._caches:
@@ -157,8 +163,8 @@ class WorkflowWriter:
         named = {name for cell in self._cells for name in cell.settings.all_secrets}
         return variables | _secrets(sorted({HUB_TOKEN, *named}))
 
-    def _hub_cache(self) -> Mapping:
-        """A self-hosted runner keeps its own."""
+    def _hub_cache(self) -> YamlMap:
+        """Return the step that caches the Hub's files. A self-hosted runner keeps its own."""
         files = (self._project.config_name, "matrixkit.lock")
         paths = (posixpath.normpath(f"{self._folder}/{n}").replace("'", "''") for n in files)
         digest = _expression(f"""hashFiles('{"', '".join(paths)}')""")
@@ -176,7 +182,7 @@ class WorkflowWriter:
             },
         }
 
-    def _report(self) -> Mapping:
+    def _report(self) -> YamlMap:
         workflow, scripts = self._workflow, self._scripts
         shards = _download("Fetch the shards", "run/shards", pattern="matrixkit-shard-*")
         withheld = _expression("needs.plan.result == 'success'", f"{_JOBS} == ''")
@@ -185,12 +191,12 @@ class WorkflowWriter:
             "MATRIXKIT_PLAN_WITHHELD": withheld,
         }
         steps = [
-            *self._set_up(),
+            *self._setup_steps(),
             _download("Fetch the plan", "plan", name="matrixkit-plan"),
             # What did not arrive is reported as missing.
             {**shards, "continue-on-error": True},
             {**_script("Report", scripts.report(), results), "id": "report"},
-            *self._announcements(),
+            *self._notify_steps(),
             _always(_upload("Keep the reports", "matrixkit-report", "report"), _WAS_READ),
         ]
         if workflow.keeps_history and self._history:
@@ -203,12 +209,12 @@ class WorkflowWriter:
             "needs": ["plan", "shards"],
             "if": _expression("always()", *([_NOT_DRAFT] if workflow.pull_request else [])),
             "runs-on": list(workflow.report_runner),
-            "timeout-minutes": 2 * _MARGIN,
+            "timeout-minutes": 2 * _OVERHEAD_MINUTES,
             "permissions": {"contents": "read"},
             "steps": steps,
         }
 
-    def _announcements(self) -> list[Mapping]:
+    def _notify_steps(self) -> list[YamlMap]:
         workflow, webhooks = self._workflow, self._project.config.notify
         if not (webhooks and workflow.notify and workflow.by_hand):
             return []
@@ -217,17 +223,21 @@ class WorkflowWriter:
             wanted.append("!(github.event_name == 'push' && contains(needs.*.result, 'cancelled'))")
         variables = _secrets(name for webhook in webhooks for name in webhook.variables)
         usual = _script("Notify", self._scripts.notify(), variables)
-        last = _script("Notify without a result", self._scripts.last_resort(webhooks), variables)
+        fallback = _script(
+            "Notify without a result", self._scripts.notify_fallback(webhooks), variables
+        )
         # The checkout may be what failed.
-        last["working-directory"] = "${{ runner.temp }}"
+        fallback["working-directory"] = "${{ runner.temp }}"
         unread = _WAS_READ.replace("==", "!=")
-        return [_always(usual, _WAS_READ, *wanted), _always(last, unread, *wanted)]
+        return [_always(usual, _WAS_READ, *wanted), _always(fallback, unread, *wanted)]
 
-    def _set_up(self) -> list[Mapping]:
+    def _setup_steps(self) -> list[YamlMap]:
         workflow = self._workflow
-        options: Mapping = {"persist-credentials": False}
-        options |= {"submodules": "recursive"} if workflow.submodules else {}
-        options |= {"fetch-depth": 0} if workflow.pull_request else {}
+        options: YamlMap = {"persist-credentials": False}
+        if workflow.submodules:
+            options["submodules"] = "recursive"
+        if workflow.pull_request:
+            options["fetch-depth"] = 0
         if workflow.checkout_token:
             options["token"] = _expression(f"secrets.{workflow.checkout_token} || github.token")
         install = self._scripts.install(self._install)
@@ -236,7 +246,7 @@ class WorkflowWriter:
             _script("Install matrixkit", install, _secrets(workflow.secrets)),
         ]
 
-    def _selection(self) -> Mapping:
+    def _selection_env(self) -> YamlMap:
         variables = {}
         if self._workflow.by_hand:
             variables["MATRIXKIT_PATTERNS"] = "${{ inputs.patterns }}"
@@ -249,15 +259,15 @@ def _expression(*conditions: str) -> str:
     return "${{ " + " && ".join(conditions) + " }}"
 
 
-def _always(step: Mapping, *conditions: str) -> Mapping:
+def _always(step: YamlMap, *conditions: str) -> YamlMap:
     return {"name": step["name"], "if": _expression("always()", *conditions), **step}
 
 
-def _script(name: str, script: str, variables: Mapping | None = None) -> Mapping:
+def _script(name: str, script: str, variables: YamlMap | None = None) -> YamlMap:
     return {"name": name, **({"env": dict(variables)} if variables else {}), "run": script}
 
 
-def _secrets(names: Iterable[str]) -> Mapping:
+def _secrets(names: Iterable[str]) -> YamlMap:
     variables = {name: _expression(f"secrets.{name}") for name in names}
     for name in variables:
         if name.upper().startswith("GITHUB_") and name != "GITHUB_TOKEN":
@@ -265,12 +275,12 @@ def _secrets(names: Iterable[str]) -> Mapping:
     return variables
 
 
-def _upload(title: str, name: str, folder: str) -> Mapping:
+def _upload(title: str, name: str, folder: str) -> YamlMap:
     options = {"name": name, "path": f"{_WORK}/{folder}", "include-hidden-files": True}
     # A job that is run again replaces what it left.
     options |= {"overwrite": True, "if-no-files-found": "error"}
     return {"name": title, "uses": UPLOAD, "with": options}
 
 
-def _download(title: str, folder: str, **which: str) -> Mapping:
+def _download(title: str, folder: str, **which: str) -> YamlMap:
     return {"name": title, "uses": DOWNLOAD, "with": {**which, "path": f"{_WORK}/{folder}"}}

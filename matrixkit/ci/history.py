@@ -18,12 +18,12 @@ import requests
 from msgspec.structs import replace
 
 from matrixkit.model.errors import MachineError, UsageError
-from matrixkit.model.result import UNANSWERED, Result
+from matrixkit.model.result import UNANSWERED
 from matrixkit.record.format import END_FILE, FORMAT, End, StoredResult, result_file, store
 from matrixkit.record.record import Record, read_record
-from matrixkit.source.listing import PLAN_FILE
+from matrixkit.source.record_files import PLAN_FILE
 
-_NEEDED = ("GITHUB_API_URL", "GITHUB_REPOSITORY", "GITHUB_RUN_ID", "GH_TOKEN")
+_REQUIRED_VARIABLES = ("GITHUB_API_URL", "GITHUB_REPOSITORY", "GITHUB_RUN_ID", "GH_TOKEN")
 _TIMEOUT = 60
 
 
@@ -45,20 +45,19 @@ class _Listing(msgspec.Struct):
 
 
 def write_history(record: Record, earlier: Record | None, output: Path) -> None:
-    """The run without its logs. A cell that gave no result keeps its last one."""
+    """Write the run without its logs. A cell that gave no result keeps its last one."""
     _require_unused(output)
-    results: list[Result] = []
-    gaps = 0
-    for _, result in record.rows:
-        is_gap = result.status in UNANSWERED
-        gaps += is_gap
-        results.append(earlier.results.get(result.id, result) if is_gap and earlier else result)
+    results = {result.id: result for result in record.all_results}
+    gaps = [result.id for result in record.all_results if result.status in UNANSWERED]
+    if earlier:
+        results |= {name: earlier.results[name] for name in gaps if name in earlier.results}
     plan = replace(record.plan, cells=record.cells, runner=None, shard=None, part=None)
     end = record.end or End(format=FORMAT, finished=plan.started, fault="it was killed")
-    # Carried results must not make it look green.
-    end = replace(end, fault=f"{gaps} of its cells gave no result") if gaps else end
+    if gaps:
+        # Carried results must not make it look green.
+        end = replace(end, fault=f"{len(gaps)} of its cells gave no result")
     try:
-        for result in results:
+        for result in results.values():
             stored = StoredResult(format=FORMAT, run_id=plan.run_id, result=result)
             store(output / result_file(result.id), stored)
         store(output / PLAN_FILE, plan)
@@ -68,12 +67,13 @@ def write_history(record: Record, earlier: Record | None, output: Path) -> None:
 
 
 def fetch_history(name: str, output: Path) -> str:
-    """Says what came of it. History is a convenience, so the want of it never stops a run."""
+    """Download the history, and say how that went. A failure never stops a run."""
     _require_unused(output)
-    if unset := [each for each in _NEEDED if not os.environ.get(each)]:
+    if unset := [each for each in _REQUIRED_VARIABLES if not os.environ.get(each)]:
         return f"no history: {unset[0]} is unset"
     try:
-        if (artifact := _latest(name)) is None:
+        artifact = _latest(name)
+        if artifact is None:
             return "no history: no earlier run on this branch has left any"
         with zipfile.ZipFile(io.BytesIO(_get(f"artifacts/{artifact}/zip"))) as archive:
             archive.extractall(output)
@@ -94,14 +94,14 @@ def _require_unused(output: Path) -> None:
 def _latest(name: str) -> int | None:
     branch = os.environ.get("GITHUB_BASE_REF") or os.environ.get("GITHUB_REF_NAME")
     listing = msgspec.json.decode(_get("artifacts", name=name, per_page=100), type=_Listing)
-    found = [
-        (run.id, artifact.id)
-        for artifact in listing.artifacts
-        if (run := artifact.workflow_run) and not artifact.expired
+    found = []
+    for artifact in listing.artifacts:
+        run = artifact.workflow_run
+        if not run or artifact.expired or run.id >= int(os.environ["GITHUB_RUN_ID"]):
+            continue
         # A fork's pull request can upload any name, from a branch of any name.
-        if run.head_repository_id == run.repository_id and run.head_branch == branch
-        if run.id < int(os.environ["GITHUB_RUN_ID"])
-    ]
+        if run.head_repository_id == run.repository_id and run.head_branch == branch:
+            found.append((run.id, artifact.id))
     return max(found)[1] if found else None
 
 

@@ -2,19 +2,27 @@
 
 from __future__ import annotations
 
+import ipaddress
 import re
 import shlex
+import socket
 from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from importlib.metadata import PackageNotFoundError, distribution
 from pathlib import Path
+from urllib.parse import SplitResult, quote, urlsplit
+from urllib.request import url2pathname
 
+import msgspec
 import yaml
 
-from matrixkit.ci.origin import Origin, installed_origin
 from matrixkit.config.ci import HOSTED, Workflow
 from matrixkit.model.distribution import DISTRIBUTION
 from matrixkit.plan.project import Project
 
 _URL_TO_FILL_IN = "git+https://HOST/OWNER/REPOSITORY@COMMIT"
+_NETWORK_SCHEMES = ("https", "http", "ssh", "git")
 _INSTALLER = re.compile(r"\b(pip[\d.]*|pipx|uv|uvx|poetry|pdm|pipenv)\b")
 _REQUIREMENT = re.compile(
     r"(?P<name>(nox[-_.]+)?matrixkit)\s*(\[[^\]]*\])?\s*((?P<url>@\s*\w[\w+]*:.*)|[<>=!~;(@].*)?",
@@ -25,6 +33,37 @@ _OLD_EGG = re.compile(r"[#&]egg=matrixkit(?![\w.-])", re.IGNORECASE)
 _OPTIONS_WITH_A_PATH = ("-e", "--editable", "-f", "--find-links", "-t", "--target", "--prefix")
 
 
+class _VcsInfo(msgspec.Struct):
+    vcs: str
+    commit_id: str
+
+
+class _ArchiveInfo(msgspec.Struct):
+    hashes: dict[str, str] = {}
+    # The older form, `sha256=...`.
+    hash: str | None = None
+
+
+class _DirectUrl(msgspec.Struct):
+    url: str
+    vcs_info: _VcsInfo | None = None
+    archive_info: _ArchiveInfo | None = None
+    subdirectory: str | None = None
+
+
+@dataclass(frozen=True)
+class _Origin:
+    # What follows the `@` of a requirement, without credentials. None if no runner can fetch it.
+    url: str | None
+    # Completes "this copy of matrixkit ...", where a runner cannot fetch it.
+    description: str
+    # Set if it is a file or folder of this machine.
+    path: Path | None = None
+    # Only a machine on the same private network can reach it.
+    is_private: bool = False
+    needs_login: bool = False
+
+
 def install_commands(project: Project, workflow: Workflow, top: Path) -> tuple[str, ...]:
     """Return the workflow's own `install`, or else a command for where this copy came from.
 
@@ -32,7 +71,7 @@ def install_commands(project: Project, workflow: Workflow, top: Path) -> tuple[s
     """
     if workflow.install:
         return workflow.install
-    origin = installed_origin()
+    origin = _installed_origin()
     extras = _extras(project, workflow)
     on_hosted_runner = HOSTED in (workflow.runner, workflow.report_runner)
     if origin.url and not (origin.is_private and on_hosted_runner):
@@ -48,32 +87,28 @@ def install_commands(project: Project, workflow: Workflow, top: Path) -> tuple[s
 
 def install_warnings(workflow: Workflow) -> Iterator[str]:
     """Say how the workflow's install would take the wrong package, or is likely to fail."""
-    if not workflow.install and installed_origin().needs_login:
+    if not workflow.install and _installed_origin().needs_login:
         yield (
             "jobs install matrixkit from an address that needs a login, and get none;"
             " unless the runners have one, set 'install' and name its token under 'secrets'"
         )
     script = "\n".join(workflow.install)
     matches = [_REQUIREMENT.fullmatch(word) for word in _installer_arguments(script)]
-    named = {(m["name"].lower() == "matrixkit", bool(m["url"])) for m in matches if m}
+    by_name = {match["name"].lower() for match in matches if match and not match["url"]}
+    by_url = {match["name"].lower() for match in matches if match and match["url"]}
     instead = f"install '{DISTRIBUTION} @ {_URL_TO_FILL_IN}', or a path such as ./tools/matrixkit"
-    if (True, False) in named:
+    if "matrixkit" in by_name:
         yield (
             "'install' asks for matrixkit by name, which on the Python package index is an"
             f" unrelated project, in a step that holds the workflow's secrets; {instead}"
         )
-    if (False, False) in named:
+    if by_name - {"matrixkit"}:
         yield (
             f"'install' asks for {DISTRIBUTION} by name, which is not published on the Python"
             f" package index; unless your own index is the only one asked, {instead}"
         )
-    if (True, True) in named or _OLD_EGG.search(script):
+    if "matrixkit" in by_url or _OLD_EGG.search(script):
         yield f"'install' gives a URL the name matrixkit, which pip refuses; call it {DISTRIBUTION}"
-
-
-def installs_by_old_name(workflow_text: str) -> bool:
-    """Tell whether a workflow file has the line that earlier versions wrote by default."""
-    return bool(re.search(r"^ *pip install matrixkit==", workflow_text, re.MULTILINE))
 
 
 def _pip_install(requirement: str) -> str:
@@ -87,7 +122,7 @@ def _extras(project: Project, workflow: Workflow) -> str:
     return "[tpu]" if any(settings.tpu_vm for settings in variants) else ""
 
 
-def _suggested_requirement(origin: Origin, extras: str, root: Path, top: Path) -> str:
+def _suggested_requirement(origin: _Origin, extras: str, root: Path, top: Path) -> str:
     if origin.path and origin.path.is_relative_to(top):
         steps_up = [".."] * len(root.relative_to(top).parts)
         return "/".join([*(steps_up or ["."]), *origin.path.relative_to(top).parts]) + extras
@@ -112,3 +147,91 @@ def _installer_arguments(script: str) -> Iterator[str]:
                 yield word
             elif _INSTALLER.fullmatch(word.rpartition("/")[2]):
                 in_installer = True
+
+
+def _installed_origin() -> _Origin:
+    """Read where this copy came from, in `direct_url.json` (PEP 610). An index leaves none."""
+    try:
+        text = distribution(DISTRIBUTION).read_text("direct_url.json")
+    except PackageNotFoundError:
+        return _Origin(None, f"is not installed as {DISTRIBUTION}")
+    if text is None:
+        return _Origin(None, "came from an index or a folder of wheels that pip did not record")
+    try:
+        record = msgspec.json.decode(text, type=_DirectUrl)
+        parts = urlsplit(record.url)
+    except (msgspec.DecodeError, ValueError):
+        return _Origin(None, "has an unreadable record of where it came from")
+    if parts.scheme == "file":
+        path = Path(url2pathname(parts.path), record.subdirectory or "")
+        return _Origin(None, f"came from {path}, on this machine", path)
+
+    address = _without_credentials(parts)
+    url = _pinned(address, record)
+    if not parts.hostname or parts.scheme not in _NETWORK_SCHEMES or not _is_plain(url):
+        return _Origin(None, "came from an address that a workflow cannot use")
+    if _is_this_machine(parts.hostname):
+        return _Origin(None, f"came from {address}, on this machine")
+    if parts.query:
+        # A signed link keeps its credentials there, and does not work without them.
+        return _Origin(None, f"came from {address} with a query, which may hold credentials")
+    return _Origin(
+        url,
+        f"came from {address}, on a private network",
+        is_private=_is_private(parts.hostname),
+        needs_login=parts.scheme == "ssh" or "@" in parts.netloc,
+    )
+
+
+def _without_credentials(parts: SplitResult) -> str:
+    host = parts.netloc.rpartition("@")[2]
+    # Over SSH the user, usually `git`, is part of the address. Over HTTP it can be a token.
+    if parts.scheme == "ssh" and parts.username:
+        host = f"{parts.username}@{host}"
+    return f"{parts.scheme}://{host}{parts.path}"
+
+
+def _pinned(address: str, record: _DirectUrl) -> str:
+    """Add the commit or the hash, so that a runner installs these very files."""
+    fragments = []
+    if record.vcs_info:
+        address = f"{record.vcs_info.vcs}+{address}@{record.vcs_info.commit_id}"
+    elif archive := record.archive_info:
+        if "sha256" in archive.hashes:
+            fragments.append(f"sha256={archive.hashes['sha256']}")
+        elif archive.hash:
+            fragments.append(archive.hash)
+    if record.subdirectory:
+        fragments.append(f"subdirectory={quote(record.subdirectory)}")
+    if fragments:
+        return f"{address}#{'&'.join(fragments)}"
+    return address
+
+
+def _is_plain(url: str) -> bool:
+    """GitHub would expand `${{ }}`, and a space would end the URL."""
+    return url.isprintable() and not re.search(r"\s|\$\{", url)
+
+
+def _ip_address(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
+    with suppress(OSError):
+        # This also reads short forms, such as 127.1.
+        return ipaddress.IPv4Address(socket.inet_aton(host))
+    with suppress(ValueError):
+        address = ipaddress.IPv6Address(host)
+        return address.ipv4_mapped or address
+    return None
+
+
+def _is_this_machine(host: str) -> bool:
+    if address := _ip_address(host):
+        return address.is_loopback or address.is_unspecified or address.is_link_local
+    name = host.rstrip(".")
+    return name in ("localhost", "localhost.localdomain") or name.endswith(".localhost")
+
+
+def _is_private(host: str) -> bool:
+    if address := _ip_address(host):
+        return not address.is_global
+    name = host.rstrip(".")
+    return "." not in name or name.endswith((".local", ".internal"))

@@ -1,4 +1,4 @@
-"""What a plan job works out: the shards to run, and a record of all that they owe."""
+"""The plan job's work: the shards to run, and a record of the cells that they must report."""
 
 from __future__ import annotations
 
@@ -17,8 +17,9 @@ from matrixkit.plan.project import Project
 from matrixkit.plan.selection import Selection
 from matrixkit.prepare.host_environment import HostEnvironment
 from matrixkit.record.format import Plan
+from matrixkit.record.ids import new_run_id
 from matrixkit.record.origin import find_origin
-from matrixkit.record.store import RunStore, new_run_id
+from matrixkit.record.store import RunStore
 from matrixkit.record.writer import RecordWriter
 
 
@@ -35,14 +36,14 @@ class Job:
 
 
 def plan_jobs(
-    selection: Selection, most: int, default_runner: Sequence[str], idle_runner: Sequence[str]
+    selection: Selection, limit: int, default_runner: Sequence[str], idle_runner: Sequence[str]
 ) -> list[Job]:
-    """Up to `most` shards for each runner. None is empty."""
+    """Return up to `limit` shards for each runner. No shard is empty."""
     by_runner: dict[str, list[Cell]] = defaultdict(list)
     for cell in selection.whole:
         by_runner[cell.runner].append(cell)
     jobs: list[Job] = []
-    for runner, count in _shard_counts(by_runner, most).items():
+    for runner, count in _shard_counts(by_runner, limit).items():
         labels = default_runner if runner == NO_RUNNER else [s.strip() for s in runner.split(",")]
         placed = shards.split(by_runner[runner], count, selection.criteria.timings)
         for shard in sorted(set(placed.values())):
@@ -50,20 +51,19 @@ def plan_jobs(
             # A runner's cells are often skipped because it is offline, so do not wait for it.
             runs_on = idle_runner if all(cell.never_starts for cell in cells) else labels
             decisive = any(map(_is_decisive, cells))
-            jobs.append(
-                Job(len(jobs) + 1, runner, f"{shard}/{count}", runs_on, len(cells), decisive)
-            )
+            number = len(jobs) + 1
+            jobs.append(Job(number, runner, f"{shard}/{count}", runs_on, len(cells), decisive))
     return jobs
 
 
-def _shard_counts(by_runner: Mapping[str, Sequence[Cell]], most: int) -> dict[str, int]:
+def _shard_counts(by_runner: Mapping[str, Sequence[Cell]], limit: int) -> dict[str, int]:
     if len(by_runner) > MAX_JOBS:
         raise UsageError(
             f"the cells name {len(by_runner)} runners, and GitHub runs at most {MAX_JOBS} jobs",
             "split them between workflows with select or tag",
         )
     starting = {r: sum(not cell.never_starts for cell in cells) for r, cells in by_runner.items()}
-    counts = {runner: max(1, min(most, number)) for runner, number in starting.items()}
+    counts = {runner: max(1, min(limit, number)) for runner, number in starting.items()}
     for _ in range(sum(counts.values()) - MAX_JOBS):
         counts[max(counts, key=counts.__getitem__)] -= 1
     return counts
@@ -76,10 +76,9 @@ def _is_decisive(cell: Cell) -> bool:
 
 
 def write_plan_record(project: Project, selection: Selection, output: Path) -> None:
-    """A finished record that holds no cell itself. Merged with it, a lost shard is never green."""
+    """Write a finished record with no results. Merged with it, a lost shard is never green."""
     now = time.time()
-    owed = replace(selection, cells=())
-    plan = Plan.of(owed, new_run_id(now), now, find_origin(project.root))
+    plan = Plan.of(replace(selection, cells=()), new_run_id(now), now, find_origin(project.root))
     hidden = HostEnvironment(project.cells.values(), selection.whole).hidden
     store = RunStore(project.state)
     RecordWriter(store, plan, hidden, output).finish(interrupted=False)

@@ -55,9 +55,8 @@ class Scripts:
 
     def plan(self) -> str:
         workflow = self.workflow
-        default, idle = (
-            shlex.quote(",".join(r)) for r in (workflow.runner, workflow.report_runner)
-        )
+        default = shlex.quote(",".join(workflow.runner))
+        idle = shlex.quote(",".join(workflow.report_runner))
         return _lines(
             *self._selection(),
             f"jobs=$({self._matrixkit('ci plan')} --shards {workflow.shards} \\",
@@ -85,7 +84,7 @@ class Scripts:
         )
 
     def _selection(self) -> list[str]:
-        """The plan job and every shard share these lines, so that they select alike."""
+        """Return the lines that select cells, which the plan job and every shard share."""
         workflow = self.workflow
         # `[-]` matches a hyphen, and cannot be taken for an option.
         words = [f"[-]{p[1:]}" if p.startswith("-") else p for p in workflow.select]
@@ -107,7 +106,7 @@ class Scripts:
         return [*lines, f'if [ -d "$work/plan/previous" ]; then {timings}; fi']
 
     def rename(self) -> str:
-        """One file named after the time of day would otherwise lose the whole record."""
+        """Rename the files that GitHub refuses, as one would lose the whole record."""
         return _lines(
             r"""refused=$'[":<>|*?\r\n]'""",
             'find "$RUNNER_TEMP/matrixkit/record" -depth -name "*$refused*" -print0 |',
@@ -151,7 +150,7 @@ class Scripts:
     def notify(self) -> str:
         return _lines(*_RUNS, f'exec {self._matrixkit("notify")} "${{runs[@]}}"')
 
-    def last_resort(self, webhooks: Sequence[Webhook]) -> str:
+    def notify_fallback(self, webhooks: Sequence[Webhook]) -> str:
         targets = " ".join(":".join((each.service, *each.variables)) for each in webhooks)
         source = files("matrixkit.notify").joinpath("last_resort.py").read_text("utf-8")
         python = shlex.quote(self.workflow.python)

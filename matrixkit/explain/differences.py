@@ -10,7 +10,7 @@ from typing import Any, Literal
 from matrixkit.explain.recorded_cell import RecordedCell
 from matrixkit.explain.state import State, comparable
 from matrixkit.model.provenance import Packages
-from matrixkit.source.revision import shown_url
+from matrixkit.source.revision import without_login
 
 Kind = Literal["commit", "package", "image", "model", "setting", "host"]
 _Values = Mapping[str, str | None]
@@ -38,7 +38,7 @@ def changes(good: RecordedCell, bad: RecordedCell) -> list[Change]:
 def of_kind(kind: Kind, before: State, after: State) -> list[Change]:
     if kind == "commit" and before.code != after.code:
         repo = after.settings["repo"]
-        name = shown_url(repo) if repo else "source"
+        name = without_login(repo) if repo else "source"
         return [Change(kind, name, before.code.label, after.code.label)]
     if kind == "image" and not before.image.is_same(after.image):
         return [Change(kind, after.image.name, before.image.label, after.image.label)]

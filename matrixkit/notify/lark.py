@@ -10,12 +10,11 @@ import time
 from collections.abc import Iterator
 
 from matrixkit.model.errors import ExitCode
-from matrixkit.notify.message import Entry, Message
-from matrixkit.notify.service import CHECK_URL, Body, Refusal, Retry
+from matrixkit.notify.message import CHECK_URL, Body, Entry, Message, Refusal, Retry
 
 NAME = "Lark"
 MAX_BYTES = 19_500
-_ID = re.compile(r"@?(ou_[0-9A-Za-z]+)")
+_ID = re.compile(r"@?ou_[0-9A-Za-z]+")
 _COLOURS = {ExitCode.GREEN: "green", ExitCode.FAILED: "red"}
 _THROTTLED = 11232
 _FIXES = {
@@ -26,7 +25,7 @@ _FIXES = {
 
 
 def signature(timestamp: str, key: str) -> str:
-    """Lark signs an empty message, with the time as part of the key."""
+    """Sign as Lark does: an empty message, with the time as part of the key."""
     return base64.b64encode(hmac.digest(f"{timestamp}\n{key}".encode(), b"", "sha256")).decode()
 
 
@@ -34,7 +33,8 @@ def body(message: Message, signing_key: str | None, *, mentions: bool) -> Body:
     elements = [_paragraph("\n".join(message.summary))]
     for entry in message.shown:
         elements += _entry(entry, mentions=mentions)
-    elements += [_markdown(f"[Open the run]({message.link})")] if message.link else []
+    if message.link:
+        elements.append(_markdown(f"[Open the run]({message.link})"))
     card = {
         "schema": "2.0",
         "header": {
@@ -49,7 +49,7 @@ def body(message: Message, signing_key: str | None, *, mentions: bool) -> Body:
 
 
 def refusal(status: int, reply: str) -> Refusal | None:
-    """Lark refuses with HTTP 200 too."""
+    """Read the code in the reply, since Lark refuses with HTTP 200 too."""
     try:
         answer = json.loads(reply)
     except (ValueError, RecursionError):
@@ -69,12 +69,12 @@ def refusal(status: int, reply: str) -> Refusal | None:
 
 
 def _entry(entry: Entry, *, mentions: bool) -> Iterator[Body]:
-    ids = {each: m[1] for each in entry.owners if mentions and (m := _ID.fullmatch(each))}
-    others = ", ".join(each for each in entry.owners if each not in ids)
+    mentioned = [owner for owner in entry.owners if mentions and _ID.fullmatch(owner)]
+    others = ", ".join(owner for owner in entry.owners if owner not in mentioned)
     facts = " · ".join(filter(None, (entry.facts, others)))
     yield _paragraph("\n".join(filter(None, (f"{entry.names}: {facts}", entry.reason))))
-    if ids:
-        yield _markdown(" ".join(f"<at id={each}></at>" for each in ids.values()))
+    if mentioned:
+        yield _markdown(" ".join(f"<at id={each.lstrip('@')}></at>" for each in mentioned))
 
 
 def _paragraph(text: str) -> Body:

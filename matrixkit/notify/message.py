@@ -1,10 +1,12 @@
-"""What a message says, whichever service carries it, and whether there is reason to send it."""
+"""A message about a run: whether it is due, what it says, and what a service must offer."""
 
 from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from enum import Enum, auto
+from typing import Any, Protocol
 
 from matrixkit.model.errors import ExitCode
 from matrixkit.model.result import UNANSWERED, Result
@@ -13,10 +15,12 @@ from matrixkit.record.record import Record
 from matrixkit.report import analysis, wording
 from matrixkit.report.analysis import Row
 
+Body = dict[str, Any]
+CHECK_URL = "check that the variable holds the whole URL of a webhook that still exists"
 _MAX_ENTRIES = 8
 _MAX_NAMED = 3
 _MAX_OWNERS = 20
-_MAX_REMARKS = 3
+_MAX_NOTES = 3
 
 
 @dataclass(frozen=True)
@@ -44,7 +48,7 @@ class Message:
 
     @property
     def shown(self) -> tuple[Entry, ...]:
-        """Those whose cells did not fit are still told."""
+        """The entries, and one more that names the owners of those that did not fit."""
         if not self.left_out:
             return self.entries
         count = sum(entry.count for entry in self.left_out)
@@ -55,6 +59,31 @@ class Message:
         return replace(self, entries=self.entries[:-1], left_out=self.entries[-1:] + self.left_out)
 
 
+class Retry(Enum):
+    NEVER = auto()
+    LATER = auto()
+    WITHOUT_MENTIONS = auto()
+
+
+@dataclass(frozen=True)
+class Refusal:
+    problem: str
+    fix: str | None = None
+    retry: Retry = Retry.NEVER
+    # The seconds that the service asked for.
+    wait: float | None = None
+
+
+class Service(Protocol):
+    NAME: str
+    MAX_BYTES: int
+
+    def body(self, message: Message, signing_key: str | None, *, mentions: bool) -> Body: ...
+
+    def refusal(self, status: int, reply: str) -> Refusal | None:
+        """Return None only if the reply says that the message was taken."""
+
+
 def is_due(when: str, record: Record, earlier: Record | None) -> bool:
     if when == "change":
         return _has_changed(record, earlier)
@@ -62,7 +91,7 @@ def is_due(when: str, record: Record, earlier: Record | None) -> bool:
 
 
 def _has_changed(record: Record, earlier: Record | None) -> bool:
-    """When in doubt it has: silence must never stand for a run that told us nothing."""
+    """Tell whether the red cells differ from last time. When in doubt, say that they do."""
     red = {result.id for result in record.all_results if result.is_red}
     has_gaps = any(status in record.totals for status in UNANSWERED)
     if has_gaps or (record.verdict is not ExitCode.GREEN and not red):
@@ -73,21 +102,22 @@ def _has_changed(record: Record, earlier: Record | None) -> bool:
         if red != was_red & record.results.keys():
             return True
         return same_cells and record.verdict is not earlier.verdict
-    return any(
+    for cell, result in record.rows:
         # A trend does not show that a quarantine has ended.
-        (result.is_red and (result.trend != "still" or cell.settings.quarantine is not None))
-        or result.trend == "fixed"
-        for cell, result in record.rows
-    )
+        may_be_new = result.trend != "still" or cell.settings.quarantine is not None
+        if result.trend == "fixed" or (result.is_red and may_be_new):
+            return True
+    return False
 
 
 def compose(record: Record, subject: str) -> Message:
-    troubled = [row for row in record.rows if row[1].is_red or row[1].status in UNANSWERED]
+    failures = [(cell, r) for cell, r in record.rows if r.is_red or r.status in UNANSWERED]
     fixed = [result.id for result in record.all_results if result.trend == "fixed"]
-    remarks = [*analysis.shared_axis_values(record)[:_MAX_REMARKS], *_remarks(record)]
-    summary = [wording.totals(record), _tally(troubled), *remarks]
-    summary += [f"fixed: {_names(fixed)}"] if fixed else []
-    entries = _entries(troubled)
+    warnings = [*analysis.shared_axis_values(record)[:_MAX_NOTES], *_warnings(record)]
+    summary = [wording.totals(record), _counts(failures), *warnings]
+    if fixed:
+        summary.append(f"fixed: {_names(fixed)}")
+    entries = _entries(failures)
     origin = record.plan.origin
     commit = f", commit {origin.commit[:12]}" if origin.commit else ""
     return Message(
@@ -101,10 +131,10 @@ def compose(record: Record, subject: str) -> Message:
     )
 
 
-def _remarks(record: Record) -> list[str]:
-    """Notes, such as which runtime was chosen, can wait for the report."""
+def _warnings(record: Record) -> list[str]:
+    """Return the run's notes, without those that can wait, such as which runtime was chosen."""
     notes = record.end.notes if record.end else ()
-    return [remark for remark in wording.run_notes(record) if remark not in notes][:_MAX_REMARKS]
+    return [note for note in wording.run_notes(record) if note not in notes][:_MAX_NOTES]
 
 
 def _fault(result: Result) -> str:
@@ -113,9 +143,9 @@ def _fault(result: Result) -> str:
     return "code" if result.status.is_failure else "machine"
 
 
-def _tally(troubled: Sequence[Row]) -> str:
-    faults = Counter(_fault(result) for _, result in troubled)
-    trends = Counter(result.trend for _, result in troubled)
+def _counts(failures: Sequence[Row]) -> str:
+    faults = Counter(_fault(result) for _, result in failures)
+    trends = Counter(result.trend for _, result in failures)
     parts = (
         (faults["code"], "from the code"),
         (faults["machine"], "from the machine"),
@@ -126,13 +156,13 @@ def _tally(troubled: Sequence[Row]) -> str:
     return " · ".join(f"{count} {words}" for count, words in parts if count)
 
 
-def _entries(troubled: Sequence[Row]) -> tuple[Entry, ...]:
+def _entries(failures: Sequence[Row]) -> tuple[Entry, ...]:
     groups: dict[Hashable, list[Row]] = defaultdict(list)
-    # What is news comes first.
-    for cell, result in sorted(troubled, key=lambda row: row[1].trend == "still"):
+    # New failures come first.
+    for cell, result in sorted(failures, key=lambda row: row[1].trend == "still"):
         outcome = result.outcome
-        alike = (outcome.status, outcome.cause, outcome.reason, result.trend, cell.settings.owners)
-        groups[alike].append((cell, result))
+        key = (outcome.status, outcome.cause, outcome.reason, result.trend, cell.settings.owners)
+        groups[key].append((cell, result))
     return tuple(_entry(rows) for rows in groups.values())
 
 

@@ -5,8 +5,7 @@ from __future__ import annotations
 import html
 import re
 
-from matrixkit.notify.message import Entry, Message
-from matrixkit.notify.service import CHECK_URL, Body, Refusal
+from matrixkit.notify.message import CHECK_URL, Body, Entry, Message, Refusal
 
 NAME = "Slack"
 MAX_BYTES = 38_000
@@ -16,9 +15,10 @@ _ID = re.compile(r"<@([UW][A-Z0-9]+)>|@?(?=\D*\d)([UWS][A-Z0-9]{8,})")
 
 def body(message: Message, signing_key: str | None, *, mentions: bool) -> Body:
     footer = _escaped(message.source)
-    footer = f"<{_escaped(message.link)}|Open the run> · {footer}" if message.link else footer
+    if message.link:
+        footer = f"<{_escaped(message.link)}|Open the run> · {footer}"
     blocks = [
-        {"type": "header", "text": {"type": "plain_text", "text": _cut(message.title, 150)}},
+        {"type": "header", "text": {"type": "plain_text", "text": _escaped(message.title)[:150]}},
         _section(_escaped("\n".join(message.summary))),
         *(_section(_entry(entry, mentions=mentions)) for entry in message.shown),
         {"type": "context", "elements": [_markup(footer)]},
@@ -37,11 +37,13 @@ def refusal(status: int, reply: str) -> Refusal | None:
 def _entry(entry: Entry, *, mentions: bool) -> str:
     owners = ", ".join(_owner(each) if mentions else _escaped(each) for each in entry.owners)
     facts = " · ".join(filter(None, (_escaped(entry.facts), owners)))
-    return f"{_code(entry.names)}  {facts}" + (f"\n> {_code(entry.reason)}" if entry.reason else "")
+    quote = f"\n> {_code(entry.reason)}" if entry.reason else ""
+    return f"{_code(entry.names)}  {facts}{quote}"
 
 
 def _owner(owner: str) -> str:
-    if not (match := _ID.fullmatch(owner)):
+    match = _ID.fullmatch(owner)
+    if not match:
         return _escaped(owner)
     known = match[1] or match[2]
     return f"<!subteam^{known}>" if known.startswith("S") else f"<@{known}>"
@@ -62,7 +64,3 @@ def _code(text: str) -> str:
 
 def _escaped(text: str) -> str:
     return html.escape(text, quote=False)
-
-
-def _cut(text: str, most: int) -> str:
-    return _escaped(text)[:most]

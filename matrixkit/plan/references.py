@@ -12,7 +12,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from pathlib import PurePosixPath
 
-from matrixkit.source.listing import Listing, way_to
+from matrixkit.source.listing import Listing, follow_links
 
 # Anything larger is data.
 _MAX_SCRIPT_BYTES = 256 << 10
@@ -72,7 +72,7 @@ class References:
 
     def path(self, path: str) -> list[str]:
         """List the links on the way to a path, and where it ends if that is in the source."""
-        *passed, end = way_to(path, self._links)
+        *passed, end = follow_links(path, self._links)
         exists = end in self._source.file_set or end in self._source.folders
         return [*passed, end] if exists else passed
 

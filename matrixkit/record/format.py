@@ -22,7 +22,7 @@ from matrixkit.model.settings import Pool, Value
 from matrixkit.model.text import digest, file_name
 from matrixkit.plan.selection import Selection
 from matrixkit.record.origin import Origin
-from matrixkit.source.listing import PLAN_FILE
+from matrixkit.source.record_files import PLAN_FILE
 
 FORMAT = 1
 END_FILE = "end.json"
@@ -131,7 +131,7 @@ def result_file(cell_id: str) -> str:
 
 
 def scrubbed(value: T, hidden: Secrets) -> T:
-    """The value with secrets masked, and with text that is not Unicode made storable."""
+    """Return the value with secrets masked, and with text that is not Unicode made storable."""
 
     @cache
     def clean(text: str, shortest: int = 1) -> str:
@@ -161,12 +161,12 @@ def scrubbed(value: T, hidden: Secrets) -> T:
 
 @cache
 def _exempt_fields(kind: type) -> set[str]:
-    words = {field.name for field in msgspec.structs.fields(kind) if _is_fixed_words(field.type)}
+    words = {field.name for field in msgspec.structs.fields(kind) if _is_literal(field.type)}
     return words | _NEVER_MASKED.get(kind.__name__, set())
 
 
-def _is_fixed_words(annotation: Any) -> bool:
-    """Whether the only text that a field of this type can hold is that of a Literal."""
+def _is_literal(annotation: Any) -> bool:
+    """Tell whether the only text that a field of this type can hold is that of a Literal."""
     if get_origin(annotation) is Annotated:
         annotation = get_args(annotation)[0]
     is_union = get_origin(annotation) in (Union, UnionType)
@@ -186,7 +186,7 @@ def _storable(text: str) -> str:
 
 
 def store(path: Path, value: Versioned) -> None:
-    """Readers see the old file or the whole new one."""
+    """Write a file atomically: readers see the old one or the whole new one."""
     draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -199,7 +199,7 @@ def store(path: Path, value: Versioned) -> None:
 
 
 def load(path: Path, kind: type[T]) -> T | None:
-    """None for a file that is absent, cut short or not ours."""
+    """Read a stored file. Return None for one that is absent, cut short or not ours."""
     try:
         data = path.read_bytes()
         version = msgspec.json.decode(data, type=Versioned).format

@@ -16,7 +16,7 @@ from matrixkit.record.record import Record, read_record
 from matrixkit.record.store import RunStore
 
 _FILE = "history.json"
-_REMEMBERED = 20
+_MAX_ENTRIES = 20
 
 
 class Entry(Past, frozen=True, kw_only=True):
@@ -32,14 +32,15 @@ class _Stored(Versioned, frozen=True, kw_only=True):
 
 
 class History:
-    """Runs that end together may overwrite each other's update; the next reader catches up."""
+    """Each cell's recent results. If two runs save at once, the next reader fills the gap."""
 
     def __init__(self, store: RunStore, latest: Record | None = None) -> None:
         self._store = store
-        stored = files.load(store.state / _FILE, _Stored)
-        self._runs = set(stored.runs if stored else ())
-        self._cells = stored.cells if stored else {}
-        self._unanswered = stored.unanswered if stored else {}
+        empty = _Stored(format=FORMAT, runs=(), cells={})
+        stored = files.load(store.state / _FILE, _Stored) or empty
+        self._runs = set(stored.runs)
+        self._cells = stored.cells
+        self._unanswered = stored.unanswered
         if latest:
             self.add(latest)
         for run_id in store.ids():
@@ -55,23 +56,25 @@ class History:
             return
         self._track_unanswered(record)
         for result in record.results.values():
-            if not (result.status.is_pass or result.status.is_red):
-                continue
-            entry = Entry(
-                run_id=run_id,
-                status=result.status,
-                seconds=result.attempts[-1].seconds if result.attempts else 0.0,
-                runtime=result.runtime,
-                snapshot=result.snapshot,
-                metrics=result.metrics,
-            )
-            earlier = [each for each in self._cells.get(result.id, ()) if each.run_id != run_id]
-            entries = sorted([*earlier, entry], key=lambda each: each.run_id)
-            last_pass = _last_pass(entries)
-            recent = entries[-_REMEMBERED:]
-            self._cells[result.id] = (
-                [last_pass, *recent] if last_pass and last_pass not in recent else recent
-            )
+            if result.status.is_pass or result.status.is_red:
+                self._add_result(result, run_id)
+
+    def _add_result(self, result: Result, run_id: str) -> None:
+        entry = Entry(
+            run_id=run_id,
+            status=result.status,
+            seconds=result.attempts[-1].seconds if result.attempts else 0.0,
+            runtime=result.runtime,
+            snapshot=result.snapshot,
+            metrics=result.metrics,
+        )
+        earlier = [each for each in self._cells.get(result.id, ()) if each.run_id != run_id]
+        entries = sorted([*earlier, entry], key=lambda each: each.run_id)
+        kept = entries[-_MAX_ENTRIES:]
+        last_pass = _last_pass(entries)
+        if last_pass and last_pass not in kept:
+            kept.insert(0, last_pass)
+        self._cells[result.id] = kept
 
     def _track_unanswered(self, record: Record) -> None:
         run_id = record.plan.run_id
@@ -87,17 +90,17 @@ class History:
                 self._unanswered.pop(cell.id, None)
 
     def failed(self) -> set[str]:
-        """The cells whose latest answer is red, or that were last cancelled or missing."""
+        """Return the cells whose latest result is red, or that were last cancelled or missing."""
         red = {cell_id for cell_id, entries in self._cells.items() if _ends_red(entries)}
         return red | self._unanswered.keys()
 
     def run_ids(self) -> set[str]:
-        """The runs in which a cell last appeared, whether or not their records are still kept."""
+        """Return the runs in which a cell last appeared, even if their records are gone."""
         latest = {entries[-1].run_id for entries in self._cells.values() if entries}
         return latest | set(self._unanswered.values())
 
     def runs_that_broke(self, last_passes: Iterable[Entry]) -> set[str]:
-        """The latest run of each cell that has been red since one of these passes."""
+        """Return the latest run of each cell that has been red since one of these passes."""
         passes = {entry.run_id for entry in last_passes}
         found = set()
         for entries in filter(_ends_red, self._cells.values()):
@@ -111,29 +114,29 @@ class History:
 
     def save(self) -> None:
         runs = tuple(run_id for run_id in self._store.ids() if run_id in self._runs)
+        stored = _Stored(format=FORMAT, runs=runs, cells=self._cells, unanswered=self._unanswered)
         with suppress(OSError):
-            stored = _Stored(
-                format=FORMAT, runs=runs, cells=self._cells, unanswered=self._unanswered
-            )
             files.store(self._store.state / _FILE, stored)
 
     def seconds(self, cell_id: str, runtime: str | None) -> float | None:
-        """How long it is likely to take. A failure may have ended early, so passes go first."""
+        """Estimate a cell's duration. A failure may have ended early, so passes go first."""
         entries = [e for e in self._cells.get(cell_id, ()) if e.runtime == runtime and e.seconds]
-        telling = [entry for entry in entries if entry.status.is_pass] or entries
-        return median(entry.seconds for entry in telling[-3:]) if telling else None
+        samples = [entry for entry in entries if entry.status.is_pass] or entries
+        return median(entry.seconds for entry in samples[-3:]) if samples else None
 
     def with_past(self, result: Result) -> Result:
-        """There is no trend before the project's first run, with nothing to compare with."""
+        """Add the cell's earlier results and its trend. A project's first run has no trend."""
         past = tuple(
             Past(run_id=e.run_id, status=e.status, seconds=e.seconds, metrics=e.metrics)
             for e in self._cells.get(result.id, ())[-PAST_RUNS:]
         )
-        found = trend(result.status, past[-1].status if past else None) if self._cells else None
+        before = past[-1].status if past else None
+        found = trend(result.status, before) if self._cells else None
         return replace(result, past=past, trend=found)
 
     def last_passes(self, cell_ids: Iterable[str]) -> list[Entry]:
-        return [found for each in cell_ids if (found := _last_pass(self._cells.get(each, [])))]
+        passes = [_last_pass(self._cells.get(cell_id, [])) for cell_id in cell_ids]
+        return [entry for entry in passes if entry]
 
 
 def _ends_red(entries: list[Entry]) -> bool:
@@ -141,4 +144,5 @@ def _ends_red(entries: list[Entry]) -> bool:
 
 
 def _last_pass(entries: list[Entry]) -> Entry | None:
-    return next((entry for entry in reversed(entries) if entry.status.is_pass), None)
+    passes = [entry for entry in entries if entry.status.is_pass]
+    return passes[-1] if passes else None

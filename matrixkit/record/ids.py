@@ -15,7 +15,7 @@ _TICKS_PER_SECOND = 0x1000
 
 
 def new_run_id(now: float, after: Iterable[str] = ()) -> str:
-    """An id for the time `now`, or just past the latest of `after` if the clock is behind that."""
+    """Return an id for the time `now`, or just past the latest of `after` if that is later."""
     ticks = int(now * _TICKS_PER_SECOND)
     latest = max(filter(RUN_ID.fullmatch, after), default="")
     if latest[:-3] >= _time_part(ticks):

@@ -15,22 +15,21 @@ from matrixkit.model.result import Result
 from matrixkit.record.format import CELLS_FOLDER, END_FILE, FORMAT, RECORD_PARTS, End, Plan
 from matrixkit.record.record import Record, read_plan, read_record
 from matrixkit.record.uncommitted import read_source
-from matrixkit.source.listing import PLAN_FILE
+from matrixkit.source.record_files import PLAN_FILE
 
 # Downloads of CI artifacts add a folder or two above each record.
-_DEEPEST = 4
+_MAX_DEPTH = 4
 
 
 def record_folders(folder: Path, depth: int = 0) -> Iterator[Path]:
-    """The records at or below a folder, even damaged ones. One record never hides another."""
+    """Yield the records at or below a folder, even damaged ones. One never hides another."""
     if not os.access(folder, os.R_OK | os.X_OK):
         return
-    is_record = any((folder / name).exists() for name in (PLAN_FILE, END_FILE)) or (
-        depth > 0 and any((folder / CELLS_FOLDER).glob("*/result.json"))
-    )
+    has_results = depth > 0 and any((folder / CELLS_FOLDER).glob("*/result.json"))
+    is_record = has_results or (folder / PLAN_FILE).exists() or (folder / END_FILE).exists()
     if is_record:
         yield folder
-    if depth < _DEEPEST:
+    if depth < _MAX_DEPTH:
         for child in sorted(filter(Path.is_dir, folder.iterdir())):
             # What a cell left among its artifacts is no record of this run, and a link may loop.
             is_part = is_record and child.name in RECORD_PARTS
@@ -39,40 +38,35 @@ def record_folders(folder: Path, depth: int = 0) -> Iterator[Path]:
 
 
 def read_shards(folders: Sequence[Path]) -> Record:
-    """The whole selection, for all runners. A lost shard is missing; a foreign one is refused."""
+    """Merge shards into one record. A lost shard is missing, and another run's is refused."""
     damaged = [folder for folder in folders if read_plan(folder) is None]
     whole = [folder for folder in folders if folder not in damaged] or damaged
     records = list({r.plan.run_id: r for r in map(read_record, whole)}.values())
     if len(records) == 1 and not damaged:
         return for_runner(records[0], None)
     records.sort(key=lambda record: record.plan.started)
-    _refuse_strangers(records)
+    _require_one_run(records)
     top = Path(os.path.commonpath([record.folder for record in records]))
     first = records[0]
     cells = first.plan.cells
-    plan = replace(
-        first.plan,
-        runner=None,
-        shard=None,
-        part=None,
-        empty_because=None if cells else first.plan.empty_because,
-    )
+    empty_because = None if cells else first.plan.empty_because
+    plan = replace(first.plan, runner=None, shard=None, part=None, empty_because=empty_because)
     results = {
-        cell_id: _moved(result, record.folder.relative_to(top).as_posix())
+        cell_id: _with_path_prefix(result, record.folder.relative_to(top).as_posix())
         for record in records
         for cell_id, result in record.results.items()
     }
-    return Record(top, plan, cells, results, _joint_end(records, damaged))
+    return Record(top, plan, cells, results, _merged_end(records, damaged))
 
 
 def for_runner(record: Record, runner: str | None) -> Record:
-    """The record with a verdict on that runner's cells alone, or with None on every runner's."""
+    """Limit the verdict to that runner's cells. With None, it covers every runner's."""
     cells = tuple(cell for cell in record.plan.cells if runner in (None, cell.runner))
     return dataclasses.replace(record, cells=cells)
 
 
 def read_history(folders: Sequence[Path], before: Record) -> Record | None:
-    """Records of any number of runs: each cell's latest result, with the others as its past.
+    """Merge any number of runs: each cell's latest result, with the others as its past.
 
     `before` is no part of it. If that run is among the records, neither is what came after it,
     which may leave none.
@@ -80,7 +74,8 @@ def read_history(folders: Sequence[Path], before: Record) -> Record | None:
     readable = list(filter(read_plan, folders)) or folders
     records = {r.plan.run_id: r for r in map(read_record, readable)}
     own = {before.plan.run_id, *(r.run_id for r in before.results.values() if r.run_id)}
-    if not (ordered := _earlier(list(records.values()), own)):
+    ordered = _earlier(list(records.values()), own)
+    if not ordered:
         return None
     results: dict[str, Result] = {}
     for record in ordered:
@@ -99,14 +94,14 @@ def read_history(folders: Sequence[Path], before: Record) -> Record | None:
 
 
 def _earlier(records: Sequence[Record], run_ids: Container[str]) -> list[Record]:
-    """Those made before these runs, oldest first. Repros count only for want of others."""
+    """Return the records from before these runs, oldest first. Repros count only if alone."""
     end = min((r.plan.run_id for r in records if r.plan.run_id in run_ids), default=None)
     runs = [r for r in records if not r.plan.replay_of] or records
     before = [r for r in runs if end is None or r.plan.run_id < end]
     return sorted(before, key=lambda r: r.plan.run_id)
 
 
-def _refuse_strangers(records: Sequence[Record]) -> None:
+def _require_one_run(records: Sequence[Record]) -> None:
     owners: dict[str, Record] = {}
     counts: dict[str | None, int] = {}
     working = [record for record in records if record.plan.own_cells]
@@ -127,7 +122,7 @@ def _refuse_strangers(records: Sequence[Record]) -> None:
 
 
 def _refuse_hidden_edits(records: Sequence[Record]) -> None:
-    """A plan knows only the edits that git sees. The stored source knows them all."""
+    """Compare the stored sources, since a plan knows only the edits that git sees."""
     by_edits = {}
     for record in records:
         if (source := read_source(record.folder)) and source.edits:
@@ -155,7 +150,7 @@ def _not_one_run(a: Record, b: Record, why: str) -> UsageError:
     )
 
 
-def _moved(result: Result, prefix: str) -> Result:
+def _with_path_prefix(result: Result, prefix: str) -> Result:
     def under(path: str | None) -> str | None:
         return path and posixpath.normpath(posixpath.join(prefix, path))
 
@@ -166,13 +161,14 @@ def _moved(result: Result, prefix: str) -> Result:
     return replace(result, attempts=tuple(attempts), setup_log=under(result.setup_log))
 
 
-def _joint_end(records: Sequence[Record], damaged: Sequence[Path]) -> End:
+def _merged_end(records: Sequence[Record], damaged: Sequence[Path]) -> End:
     ends = [record.end for record in records if record.end]
     faults = [f"the plan of {folder.name} is absent or cut short" for folder in damaged]
     faults += [f"{r.folder.name} was killed or cut short" for r in records if r.end is None]
     faults += [end.fault for end in ends if end.fault]
     notes = [note for end in ends for note in end.notes]
-    if len({source.digest for r in records if (source := read_source(r.folder))}) > 1:
+    sources = [read_source(record.folder) for record in records]
+    if len({source.digest for source in sources if source}) > 1:
         notes.append(
             "the shards' sources differ in files that git does not track, or that one lacks"
         )

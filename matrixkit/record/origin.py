@@ -1,4 +1,4 @@
-"""Where a run took place. It tells shards from strangers, and gives messages their link."""
+"""Where a run took place. It tells shards of one run from others, and gives messages a link."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from pathlib import Path
 from matrixkit.model.errors import UsageError
 from matrixkit.model.settings import Value
 from matrixkit.model.text import digest
-from matrixkit.source.git import git, head
+from matrixkit.source.git import git_list, head
 
 
 class Origin(Value, frozen=True, kw_only=True):
@@ -26,22 +26,23 @@ class Origin(Value, frozen=True, kw_only=True):
 
 
 def find_origin(root: Path) -> Origin:
-    env, commit = os.environ, head(root)
+    commit = head(root)
     return Origin(
         commit=commit,
         edits=_edits(root, commit),
         machine=socket.gethostname(),
-        pipeline=env.get("GITHUB_RUN_ID") or env.get("CI_PIPELINE_ID") or None,
+        pipeline=os.environ.get("GITHUB_RUN_ID") or os.environ.get("CI_PIPELINE_ID") or None,
         url=pipeline_url(),
         in_ci=in_ci(),
     )
 
 
 def _edits(root: Path, commit: str | None) -> str | None:
-    """By content, as the text of a diff depends on each machine's git config."""
+    """Digest the edited files' content, since a diff's text depends on git's config."""
     options = ("-z", "--name-only", "--no-renames", "--relative", "--ignore-submodules=untracked")
     with suppress(UsageError):
-        if commit and (names := git(root, "diff", *options, commit, "--").split("\0")[:-1]):
+        names = git_list(root, "diff", *options, commit, "--") if commit else []
+        if names:
             return digest([(name, _content(root / name)) for name in sorted(names)])
     return None
 
@@ -50,7 +51,8 @@ def _content(path: Path) -> object:
     if path.is_symlink():
         return os.readlink(path)
     if (path / ".git").exists():
-        return (commit := head(path)), _edits(path, commit)
+        commit = head(path)
+        return commit, _edits(path, commit)
     with suppress(OSError), path.open("rb") as file:
         content = hashlib.sha256()
         while chunk := file.read(1 << 20):
@@ -64,7 +66,7 @@ def in_ci() -> bool:
 
 
 def pipeline_url() -> str | None:
-    """From GitHub Actions, GitLab or Jenkins."""
+    """Return the page of this run of GitHub Actions, GitLab or Jenkins."""
     env = os.environ
     if env.get("GITHUB_REPOSITORY") and env.get("GITHUB_RUN_ID"):
         server = env.get("GITHUB_SERVER_URL") or "https://github.com"

@@ -13,7 +13,7 @@ from matrixkit.model.cell import Cell
 from matrixkit.model.errors import ExitCode, UsageError
 from matrixkit.model.result import PAST_RUNS, UNANSWERED, Outcome, Result, Status, trend
 from matrixkit.record.format import END_FILE, End, Plan, StoredResult, load, result_file
-from matrixkit.source.listing import PLAN_FILE
+from matrixkit.source.record_files import PLAN_FILE
 
 _MISSING = Outcome(status=Status.MISSING, reason="planned, but no result came back")
 
@@ -74,18 +74,18 @@ class Record:
         return {result.id: result.attempts[-1].seconds for result in ran if result.attempts}
 
     def file(self, relative: str | None) -> Path | None:
-        """A log or artifacts folder. A record from elsewhere cannot point outside itself."""
+        """Return the path of a log or artifacts folder, unless it lies outside the record."""
         if relative is None or "\0" in relative:
             return None
         path = self.folder / relative
         return path if path.resolve().is_relative_to(self.folder.resolve()) else None
 
     def against(self, earlier: Record) -> Record:
-        """With the history of that run, not that of the machines that ran this one."""
+        """Take each cell's history from that run, and not from the machines that ran this one."""
         results = {}
         for cell_id, result in self.results.items():
-            story = earlier.results[cell_id].history if cell_id in earlier.results else ()
-            past = story[-PAST_RUNS:]
+            before = earlier.results.get(cell_id)
+            past = before.history[-PAST_RUNS:] if before else ()
             found = trend(result.status, past[-1].status if past else None)
             results[cell_id] = structs.replace(result, trend=found, past=past)
         return replace(self, results=results)
@@ -96,14 +96,17 @@ def read_plan(folder: Path) -> Plan | None:
 
 
 def read_record(folder: Path, only: str | None = None) -> Record:
-    """One record, read against the whole selection that it is a shard of."""
-    if (plan := read_plan(folder)) is None:
+    """Read one record, or `only` one cell of it. Cells of its other shards are missing."""
+    plan = read_plan(folder)
+    if plan is None:
         raise UsageError(
             f"{folder / PLAN_FILE} is absent, cut short or not a plan",
             "name a whole record folder, or copy it again",
         )
     results = {}
-    for cell in (cell for cell in plan.own_cells if only in (None, cell.id)):
+    for cell in plan.own_cells:
+        if only not in (None, cell.id):
+            continue
         stored = load(folder / result_file(cell.id), StoredResult)
         if stored and stored.run_id == plan.run_id and stored.result.id == cell.id:
             results[cell.id] = stored.result

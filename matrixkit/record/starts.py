@@ -10,7 +10,7 @@ from pathlib import Path
 from matrixkit.model.text import digest
 from matrixkit.record.ids import RUN_ID
 
-_MOST_KEPT = 200
+_MAX_KEPT = 200
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class Start:
         return self.path.suffix == _suffix(output)
 
     def problem(self) -> str:
-        """Why the run could not start. Empty if it was killed, or has not got that far."""
+        """Return why the run could not start. Empty if it was killed, or has not got that far."""
         try:
             return self.path.read_text("utf-8", errors="replace")
         except OSError:
@@ -48,7 +48,7 @@ class Starts:
         self._folder = state / "starts"
 
     def all(self) -> list[Start]:
-        """Oldest first."""
+        """Return the markers, oldest first."""
         try:
             names = sorted(os.listdir(self._folder))
         except OSError:
@@ -61,7 +61,7 @@ class Starts:
         self._folder.mkdir(exist_ok=True)
         start.path.touch()
         self.remove_before(start_id, output)
-        for surplus in self.all()[:-_MOST_KEPT]:
+        for surplus in self.all()[:-_MAX_KEPT]:
             surplus.remove()
         return start
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import posixpath
 import shutil
 import time
 from collections.abc import Iterable
@@ -11,31 +12,19 @@ from pathlib import Path
 
 from matrixkit.agent.locks import open_folder_lock, try_lock
 from matrixkit.model.errors import UsageError
+from matrixkit.model.text import some
 from matrixkit.record.format import RECORD_PARTS
 from matrixkit.record.ids import RUN_ID, new_run_id
-from matrixkit.record.output import ignore_record, refuse_source
 from matrixkit.record.record import read_plan
 from matrixkit.record.starts import Start, Starts
-from matrixkit.source.listing import PLAN_FILE, STATE_FOLDER
+from matrixkit.source.listing import STATE_FOLDER, list_source
+from matrixkit.source.record_files import IGNORE_FILE, IGNORE_RULES, PLAN_FILE
 
-__all__ = ["RunStore", "ignore_in_git", "is_live", "new_run_id"]
 # Beside the records, a file with this ending says where `--output` put one.
-_ELSEWHERE = ".elsewhere"
+_POINTER_SUFFIX = ".elsewhere"
 
 
-def is_live(folder: Path) -> bool:
-    """A run holds a lock on its folder for as long as it lasts."""
-    try:
-        descriptor = open_folder_lock(folder, create=False)
-    except OSError:
-        return False
-    try:
-        return not try_lock(descriptor, shared=True)
-    finally:
-        os.close(descriptor)
-
-
-def _take(lock: int, folder: Path) -> None:
+def _acquire(lock: int, folder: Path) -> None:
     # Someone who is asking whether it is live holds the lock for an instant.
     for _ in range(100):
         if try_lock(lock):
@@ -45,7 +34,7 @@ def _take(lock: int, folder: Path) -> None:
 
 
 def ignore_in_git(folder: Path) -> None:
-    rules = folder / ".gitignore"
+    rules = folder / IGNORE_FILE
     # A full disk leaves it empty.
     if not rules.exists() or not rules.stat().st_size:
         rules.write_text("*\n")
@@ -58,12 +47,13 @@ class RunStore:
         self._runs = state / "runs"
 
     def ids(self) -> list[str]:
-        """Oldest first."""
+        """Return the run ids, oldest first."""
         names = os.listdir(self._runs) if self._runs.is_dir() else []
-        return sorted(filter(RUN_ID.fullmatch, {name.removesuffix(_ELSEWHERE) for name in names}))
+        ids = {name.removesuffix(_POINTER_SUFFIX) for name in names}
+        return sorted(filter(RUN_ID.fullmatch, ids))
 
     def next_id(self, output: Path | None, after: Iterable[str] = ()) -> str:
-        """An id that sorts after every earlier run's, whatever the clock says."""
+        """Return an id that sorts after every earlier run's, whatever the clock says."""
         earlier = [*self.ids(), *(start.id for start in self.starts.all()), *after]
         # A record that is in the way will join this project's own.
         if output is not None and (plan := read_plan(output)):
@@ -75,29 +65,31 @@ class RunStore:
         return self.starts.add(self.next_id(output), output)
 
     def folder(self, run_id: str) -> Path | None:
-        """None if the record has gone, or has no plan."""
+        """Return the record's folder, or None if it has gone or has no plan."""
         if (self._runs / run_id / PLAN_FILE).exists():
             return self._runs / run_id
         with suppress(OSError):
-            folder = Path(os.fsdecode((self._runs / (run_id + _ELSEWHERE)).read_bytes()))
+            folder = Path(os.fsdecode((self._runs / (run_id + _POINTER_SUFFIX)).read_bytes()))
             if (plan := read_plan(folder)) and plan.run_id == run_id:
                 return folder
         return None
 
     def find(self, name: str | None, *, repros: bool = False) -> Path:
-        """The record with that id; by default the latest, which is a repro only with `repros`."""
+        """Return the record with that id, or the latest, which is a repro only with `repros`."""
         known = self.ids()
-        wanted = reversed(known) if name is None else [name] if name in known else []
-        for folder in filter(None, map(self.folder, wanted)):
-            if name or repros or not ((plan := read_plan(folder)) and plan.replay_of):
-                return folder
         if name is None:
+            for folder in filter(None, map(self.folder, reversed(known))):
+                plan = None if repros else read_plan(folder)
+                if not (plan and plan.replay_of):
+                    return folder
             raise UsageError("this project has no run yet", "start one with 'matrixkit run'")
+        if name in known and (named := self.folder(name)):
+            return named
         latest = f"the latest run is {known[-1]}" if known else "this project has no run yet"
         raise UsageError(f"{name!r} is neither a run id nor a folder", latest)
 
-    def claim(self, run_id: str, output: Path | None) -> tuple[Path, int]:
-        """A folder for a new record, and the lock that marks it as live until it is closed."""
+    def create_folder(self, run_id: str, output: Path | None) -> tuple[Path, int]:
+        """Return a new record's folder, and the lock that marks it as live until it is closed."""
         if output is not None:
             self._check_output(output)
         self._create()
@@ -106,10 +98,10 @@ class RunStore:
         with ExitStack() as on_failure:
             lock = open_folder_lock(folder, create=True)
             on_failure.callback(os.close, lock)
-            _take(lock, folder)
+            _acquire(lock, folder)
             if output is not None:
-                self._make_way(output)
-                (self._runs / (run_id + _ELSEWHERE)).write_bytes(os.fsencode(output))
+                self._prepare_output(output)
+                (self._runs / (run_id + _POINTER_SUFFIX)).write_bytes(os.fsencode(output))
             on_failure.pop_all()
         return folder, lock
 
@@ -117,30 +109,37 @@ class RunStore:
         """Mark a run as the one used last, so that it is kept for longer."""
         # The clock may have been set back since another was used.
         when = max([time.time(), *(self.last_used(each) + 0.001 for each in self.ids())])
-        for name in (run_id, run_id + _ELSEWHERE):
+        for name in (run_id, run_id + _POINTER_SUFFIX):
             with suppress(OSError):
                 os.utime(self._runs / name, (when, when))
 
     def last_used(self, run_id: str) -> float:
-        for name in (run_id, run_id + _ELSEWHERE):
+        for name in (run_id, run_id + _POINTER_SUFFIX):
             with suppress(OSError):
                 return (self._runs / name).stat().st_mtime
         return 0.0
 
     def is_live(self, run_id: str) -> bool:
-        return is_live(self.folder(run_id) or self._runs / run_id)
+        """Tell whether a run is still going. It holds a lock on its folder until it ends."""
+        try:
+            descriptor = open_folder_lock(self.folder(run_id) or self._runs / run_id, create=False)
+        except OSError:
+            return False
+        try:
+            return not try_lock(descriptor, shared=True)
+        finally:
+            os.close(descriptor)
 
     def remove(self, run_id: str) -> None:
-        """A record in an `--output` folder is the user's, and is only forgotten."""
-        (self._runs / (run_id + _ELSEWHERE)).unlink(missing_ok=True)
+        """Delete a record. One in an `--output` folder is the user's, and is only forgotten."""
+        (self._runs / (run_id + _POINTER_SUFFIX)).unlink(missing_ok=True)
         (self._runs / run_id / PLAN_FILE).unlink(missing_ok=True)
         shutil.rmtree(self._runs / run_id, ignore_errors=True)
 
     def _create(self) -> None:
         self._runs.mkdir(parents=True, exist_ok=True)
-        ignore_in_git(
-            next((p for p in self.state.parents[:1] if p.name == STATE_FOLDER), self.state)
-        )
+        is_nested = self.state.parent.name == STATE_FOLDER
+        ignore_in_git(self.state.parent if is_nested else self.state)
 
     def _check_output(self, output: Path) -> None:
         if output.exists() and not output.is_dir():
@@ -154,12 +153,14 @@ class RunStore:
                 raise UsageError(
                     f"--output {output} is part of the record {part.parent}", "name another folder"
                 )
-        refuse_source(self.state.parent.resolve(), output)
+        _refuse_source(self.state.parent.resolve(), output)
 
-    def _make_way(self, output: Path) -> None:
+    def _prepare_output(self, output: Path) -> None:
         present = [name for name in RECORD_PARTS if os.path.lexists(output / name)]
         if not present:
-            ignore_record(output)
+            # git is to ignore the record's files there, and no others.
+            if not os.path.lexists(output / IGNORE_FILE):
+                (output / IGNORE_FILE).write_text(IGNORE_RULES)
             return
         earlier = read_plan(output)
         if earlier is None or not RUN_ID.fullmatch(earlier.run_id):
@@ -172,3 +173,28 @@ class RunStore:
         (self._runs / earlier.run_id).mkdir()
         for name in present:
             shutil.move(output / name, self._runs / earlier.run_id / name)
+
+
+def _refuse_source(root: Path, output: Path) -> None:
+    """Raise if the folder holds source. Reports that were left beside a record may stay."""
+    if not (output.is_relative_to(root) and output.is_dir() and os.listdir(output)):
+        return
+    source = list_source(root)
+    prefix = f"{output.relative_to(root).as_posix()}/"
+    has_record = (output / PLAN_FILE).exists()
+
+    def is_in_the_way(path: str) -> bool:
+        # Moving the earlier record aside would take it too.
+        if path.removeprefix(prefix).split("/")[0] in RECORD_PARTS:
+            return has_record
+        # Such as a .gitkeep, or the file that this run's own output is going to.
+        if posixpath.basename(path) == IGNORE_FILE or not (root / path).lstat().st_size:
+            return False
+        return path not in source.untracked or not has_record
+
+    found = [path for path in source.files if path.startswith(prefix) and is_in_the_way(path)]
+    if found:
+        raise UsageError(
+            f"--output {output} holds source: {some(found, 3)}",
+            "name a new or empty folder, or one that git ignores",
+        )

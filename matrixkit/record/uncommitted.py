@@ -8,6 +8,7 @@ import shutil
 import tarfile
 from collections.abc import Callable, Collection
 from contextlib import suppress
+from operator import attrgetter
 from pathlib import Path, PurePosixPath
 
 from matrixkit.agent.masking import Masker, Secrets
@@ -19,9 +20,9 @@ from matrixkit.source.differences import Differences
 from matrixkit.source.frozen import File, Files
 from matrixkit.source.tree import Tree
 
-_ABOUT = f"{SOURCE_FOLDER}/source.json"
+_STATE_FILE = f"{SOURCE_FOLDER}/source.json"
 _ARCHIVE = f"{SOURCE_FOLDER}/uncommitted.tar.gz"
-_MOST_BYTES = 32 << 20
+_MAX_BYTES = 32 << 20
 
 
 class SourceState(Versioned, frozen=True, kw_only=True):
@@ -41,7 +42,7 @@ class SourceState(Versioned, frozen=True, kw_only=True):
 
 
 def content_digest(source: Files) -> str:
-    """Without empty folders: a submodule that was not checked out makes no difference."""
+    """Digest the files alone: a submodule that was not checked out makes no difference."""
     return digest(source.entries)
 
 
@@ -52,10 +53,11 @@ def store_source(folder: Path, tree: Tree, hidden: Secrets) -> None:
     # Another machine's git may give these other line endings. They get what room is left.
     wanted = found.converted - found.filtered - found.uncommitted
     converted = [file for file in tree.files.files if file.path in wanted]
-    left_out, kept, room = {}, [], _MOST_BYTES
-    for file in (*_smallest_first(changed), *_smallest_first(converted)):
+    left_out, kept, room = {}, [], _MAX_BYTES
+    size = attrgetter("size")
+    for file in sorted(changed, key=size) + sorted(converted, key=size):
         if file.size > room:
-            left_out[file.path] = f"a record keeps {_MOST_BYTES >> 20} MB of uncommitted files"
+            left_out[file.path] = f"a record keeps {_MAX_BYTES >> 20} MB of uncommitted files"
         elif hidden and _holds_secret(tree.files, file, hidden):
             left_out[file.path] = "it holds a secret"
         else:
@@ -76,11 +78,7 @@ def store_source(folder: Path, tree: Tree, hidden: Secrets) -> None:
         empty_folders=tree.files.empty_folders,
         edits=digest([(file.path, file.digest) for file in changed if file.path in found.edited]),
     )
-    files.store(folder / _ABOUT, files.scrubbed(state, Secrets()))
-
-
-def _smallest_first(some: list[File]) -> list[File]:
-    return sorted(some, key=lambda file: file.size)
+    files.store(folder / _STATE_FILE, files.scrubbed(state, Secrets()))
 
 
 def _is_under(path: str, names: Collection[str]) -> bool:
@@ -92,11 +90,11 @@ def _is_under(path: str, names: Collection[str]) -> bool:
 
 
 def read_source(folder: Path) -> SourceState | None:
-    return files.load(folder / _ABOUT, SourceState)
+    return files.load(folder / _STATE_FILE, SourceState)
 
 
 def restorer(folder: Path, state: SourceState) -> Callable[[Path], Differences]:
-    """What turns an export of the recorded commit into the recorded source."""
+    """Return a function that turns an export of the recorded commit into the recorded source."""
 
     def restore(export: Path) -> Differences:
         for name in (*state.replaced, *state.empty_folders):
@@ -113,7 +111,7 @@ def restorer(folder: Path, state: SourceState) -> Callable[[Path], Differences]:
 
 
 def _extract_all(path: Path, export: Path) -> set[str]:
-    """Returns the names in the archive."""
+    """Extract the archive, and return the names in it."""
     if not path.exists():
         return set()
     try:
@@ -126,13 +124,14 @@ def _extract_all(path: Path, export: Path) -> set[str]:
 
 
 def _holds_secret(source: Files, file: File, hidden: Secrets) -> bool:
-    masker, plain = Masker(hidden), b"".join(source.content(file))
+    masker = Masker(hidden)
+    plain = b"".join(source.content(file))
     names = f"{file.path} {file.link}"
     return masker.feed(plain) + masker.flush() != plain or hidden.mask_text(names) != names
 
 
 def _inside(export: Path, name: str) -> Path:
-    """A record from elsewhere must not reach outside the export, by `..` or through a link."""
+    """Return a path in the export. Refuse one that leaves it, by `..` or through a link."""
     path = export / name
     parts = PurePosixPath(name).parts
     if parts and (".." in parts or not path.parent.resolve().is_relative_to(export.resolve())):
@@ -148,7 +147,7 @@ def _remove(path: Path) -> None:
 
 
 def _remove_empty_parents(export: Path, names: Collection[str]) -> None:
-    """The source has no folder that holds nothing."""
+    """Remove the folders that are left empty, since the source has no such folder."""
     folders = {str(parent) for name in names for parent in PurePosixPath(name).parents}
     for folder in sorted(folders - {"."}, reverse=True):
         with suppress(OSError):

@@ -1,4 +1,4 @@
-"""Writing a record as its run goes, so that a killed run still reports."""
+"""Writes a record as its run goes, so that a killed run still reports."""
 
 from __future__ import annotations
 
@@ -21,28 +21,27 @@ from matrixkit.record import format as files
 from matrixkit.record.format import FORMAT, End, Plan, StoredPackages, StoredResult, Versioned
 from matrixkit.record.record import Record
 from matrixkit.record.store import RunStore
-from matrixkit.source.listing import PLAN_FILE
+from matrixkit.source.record_files import PLAN_FILE
 
 # Room for each cell's folder and result, set aside in case a cell fills the disk.
 _RESERVE_PER_CELL = 16 << 10
-_MOST_RESERVED = 32 << 20
+_MAX_RESERVED = 32 << 20
 
 
 def _has_secret_command(cell: Cell, hidden: Secrets) -> bool:
-    commands = [each.run for each in cell.variants]
-    commands += [step.run for each in cell.variants for step in each.setup]
-    # Masked, a pattern would look for something else.
-    for each in cell.variants:
-        commands += [each.expect, each.forbid]
-        commands.append(tuple(metric.pattern for metric in each.metrics.values()))
-    return any(hidden.mask_text(line) != line for lines in commands for line in lines)
+    lines: list[str] = []
+    for settings in cell.variants:
+        lines += settings.run
+        lines += [line for step in settings.setup for line in step.run]
+        # Masked, a pattern would look for something else.
+        lines += [*settings.expect, *settings.forbid]
+        lines += [metric.pattern for metric in settings.metrics.values()]
+    return any(hidden.mask_text(line) != line for line in lines)
 
 
 class RecordWriter:
     def __init__(self, store: RunStore, plan: Plan, hidden: Secrets, output: Path | None) -> None:
-        masked = (
-            cell.id for cell in plan.own_cells if hidden and _has_secret_command(cell, hidden)
-        )
+        masked = [c.id for c in plan.own_cells if hidden and _has_secret_command(c, hidden)]
         self.plan = files.scrubbed(replace(plan, masked_commands=tuple(masked)), hidden)
         self.hidden = hidden
         self.results: dict[str, Result] = {}
@@ -52,7 +51,7 @@ class RecordWriter:
         self.fault: str | None = None
         self._setup_logs = itertools.count(1)
         try:
-            self.folder, self._lock = store.claim(plan.run_id, output)
+            self.folder, self._lock = store.create_folder(plan.run_id, output)
             files.store(self.folder / PLAN_FILE, self.plan)
         except OSError as error:
             raise MachineError(
@@ -62,7 +61,7 @@ class RecordWriter:
             ) from None
         self._reserve = self.folder / ".reserve"
         with suppress(OSError):
-            size = min(_MOST_RESERVED, _RESERVE_PER_CELL * (len(plan.own_cells) + 4))
+            size = min(_MAX_RESERVED, _RESERVE_PER_CELL * (len(plan.own_cells) + 4))
             self._reserve.write_bytes(bytes(size))
 
     def attempt_log(self, cell_id: str, attempt: int) -> str:
@@ -76,14 +75,14 @@ class RecordWriter:
         return f"{files.SETUP_FOLDER}/{next(self._setup_logs)}-{name}.log"
 
     def add(self, result: Result) -> Result:
-        """Returns the result as it was stored."""
+        """Store a result, and return it as it was stored."""
         result = self.results[result.id] = files.scrubbed(result, self.hidden)
         stored = StoredResult(format=FORMAT, run_id=self.plan.run_id, result=result)
         self._write(files.result_file(result.id), stored)
         return result
 
     def add_packages(self, packages: Packages) -> str | None:
-        """Cells with the same packages share a file. Returns its name. From any thread."""
+        """Store a package list, from any thread, and return its file's name. Cells share files."""
         stored = files.scrubbed(StoredPackages(format=FORMAT, packages=packages), self.hidden)
         name = f"{files.SOURCE_FOLDER}/packages-{digest(stored):.12}.json"
         try:
@@ -98,12 +97,12 @@ class RecordWriter:
             self._reserve.unlink()
         self._write(files.END_FILE, self._end(interrupted))
         os.close(self._lock)
-        return Record(
-            self.folder, self.plan, self.plan.own_cells, self.results, self._end(interrupted)
-        )
+        # Made again, since writing it may have been the fault.
+        end = self._end(interrupted)
+        return Record(self.folder, self.plan, self.plan.own_cells, self.results, end)
 
     def discard(self) -> None:
-        """For a run that turned out to be a usage error before any cell began."""
+        """Delete the record of a run that proved to be a usage error before any cell began."""
         for name in (PLAN_FILE, self._reserve.name):
             (self.folder / name).unlink(missing_ok=True)
         for name in (files.SETUP_FOLDER, files.SOURCE_FOLDER):
@@ -127,14 +126,14 @@ class RecordWriter:
                 files.store(self.folder / name, value)
             except OSError as error:
                 problem = f"cannot write {name} in the record: {error.strerror}"
-                if not self._give_up_some_reserve():
+                if not self._shrink_reserve():
                     break
             else:
                 return
         self.fault = self.fault or problem
 
-    def _give_up_some_reserve(self) -> bool:
-        """A little at a time, or the cell that filled the disk would take it all."""
+    def _shrink_reserve(self) -> bool:
+        """Free only a little of the reserve, or the cell that filled the disk would take it."""
         try:
             size = self._reserve.stat().st_size
             os.truncate(self._reserve, max(0, size - _RESERVE_PER_CELL))

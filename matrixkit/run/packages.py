@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 from matrixkit.model.provenance import Package, Packages
-from matrixkit.source.revision import shown_url
+from matrixkit.source.revision import without_login
 
 _NAME = re.compile(r"([A-Za-z0-9][\w.]*)-(\d[\w.!+]*)(?:-py[\d.]+)?\.(?:dist|egg)-info")
 _VCS_URL = re.compile(r"git\+(?:https?|ssh|git|file)://\S+@[0-9a-f]{40,64}(?:#subdirectory=\S+)?")
@@ -41,7 +41,7 @@ def read_packages(lines: Iterable[str], base_created: float) -> Packages:
 def _vcs_url(direct_url: str) -> str | None:
     with suppress(ValueError, KeyError, TypeError):
         about = json.loads(direct_url)
-        url = about["url"] if about["url"].startswith("ssh:") else shown_url(about["url"])
+        url = about["url"] if about["url"].startswith("ssh:") else without_login(about["url"])
         url = f"{about['vcs_info']['vcs']}+{url}@{about['vcs_info']['commit_id']}"
         url += f"#subdirectory={about['subdirectory']}" if "subdirectory" in about else ""
         return url if _VCS_URL.fullmatch(url) else None

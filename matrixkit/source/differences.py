@@ -20,7 +20,7 @@ from functools import partial
 from pathlib import Path
 
 from matrixkit.source.frozen import Files
-from matrixkit.source.git import GitError, diff_names, git, merge_base, private_index
+from matrixkit.source.git import GitError, diff_names, git, git_list, merge_base, private_index
 from matrixkit.source.listing import Listing
 
 _FILE, _EXECUTABLE, LINK, SUBMODULE = "100644", "100755", "120000", "160000"
@@ -69,14 +69,14 @@ class Content:
         return content.hexdigest()
 
     def is_lfs_object(self, object_id: str) -> bool:
-        """Whether that blob is the LFS pointer to this, which saves having LFS write a copy."""
+        """Tell whether that blob is the LFS pointer to this, without having LFS write a copy."""
         lines = ("version https://git-lfs.github.com/spec/v1", f"oid sha256:{self.sha256()}")
         pointer = "\n".join((*lines, f"size {self.size}\n")).encode()
         return _is_blob(object_id, len(pointer), [pointer])
 
 
 def frozen_differences(root: Path, files: Files, commit: str | None) -> Differences:
-    """How a frozen copy of the checkout at `root` differs from the commit."""
+    """Compare a frozen copy of the checkout at `root` with the commit."""
     if commit is None:
         return Differences({"."})
     contents = {}
@@ -90,7 +90,7 @@ def frozen_differences(root: Path, files: Files, commit: str | None) -> Differen
 
 
 def changed_since(source: Listing, ref: str) -> list[str]:
-    """The paths that differ between the source and its merge base with `ref`, deleted or not."""
+    """Return the paths that differ from the merge base with `ref`, deleted ones included."""
     base = merge_base(source.root, ref)
     contents = {}
     for path in source.files:
@@ -121,8 +121,8 @@ class _Comparison:
 
     def _compare(self, prefix: str, commit: str) -> None:
         """Compare the project's own files, or those of the submodule at `prefix`."""
-        unlike: dict[str, str] = {}
-        for entry in git(self._root / prefix, "ls-tree", "-r", "-z", commit).split("\0")[:-1]:
+        differing: dict[str, str] = {}
+        for entry in git_list(self._root / prefix, "ls-tree", "-r", "-z", commit):
             about, _, name = entry.partition("\t")
             mode, _, object_id = about.split()
             path = prefix + name
@@ -135,9 +135,9 @@ class _Comparison:
             if content is None or (content.mode != mode and sys.platform != "win32"):
                 self._found.uncommitted.add(path)
             if content and not content.is_blob(object_id):
-                unlike[name] = object_id
-        if unlike:
-            self._sort_out(prefix, commit, unlike)
+                differing[name] = object_id
+        if differing:
+            self._classify(prefix, commit, differing)
 
     def _compare_submodule(self, path: str, commit: str) -> None:
         if path in self._empty_folders:
@@ -150,16 +150,17 @@ class _Comparison:
                 return
         self._found.uncommitted.add(path)
 
-    def _sort_out(self, prefix: str, commit: str, unlike: Mapping[str, str]) -> None:
+    def _classify(self, prefix: str, commit: str, differing: Mapping[str, str]) -> None:
         """Tell edits from what git itself does to a file, such as changing its line endings."""
         folder = self._root / prefix
-        doubtful = sorted(unlike.keys() - diff_names(folder, commit))
-        contents = {name: self._contents[prefix + name] for name in doubtful}
-        filtered = _with_filter(folder, doubtful) if doubtful else set()
-        converted = {name for name in filtered if contents[name].is_lfs_object(unlike[name])}
-        if rest := {name: contents[name] for name in doubtful if name not in converted}:
+        unreported = sorted(differing.keys() - diff_names(folder, commit))
+        contents = {name: self._contents[prefix + name] for name in unreported}
+        filtered = _with_filter(folder, unreported) if unreported else set()
+        converted = {name for name in filtered if contents[name].is_lfs_object(differing[name])}
+        rest = {name: contents[name] for name in unreported if name not in converted}
+        if rest:
             converted |= _as_checked_out(folder, commit, rest)
-        edited = {prefix + name for name in unlike if name not in converted}
+        edited = {prefix + name for name in differing if name not in converted}
         self._found.uncommitted |= edited
         self._found.edited |= edited
         self._found.converted |= {prefix + name for name in converted}
@@ -167,20 +168,20 @@ class _Comparison:
 
 
 def _with_filter(folder: Path, names: Sequence[str]) -> set[str]:
-    words = git(folder, "check-attr", "-z", "--stdin", "filter", feed="\0".join(names)).split("\0")
+    words = git(folder, "check-attr", "-z", "--stdin", "filter", stdin="\0".join(names)).split("\0")
     values = dict(zip(words[0:-1:3], words[2::3], strict=True))
     return {name for name, value in values.items() if value not in ("unspecified", "unset")}
 
 
 def _as_checked_out(folder: Path, commit: str, contents: Mapping[str, Content]) -> set[str]:
-    """The files whose content is what a new checkout of the commit would have here."""
+    """Return the files whose content is what a new checkout of the commit would have here."""
     with tempfile.TemporaryDirectory(prefix="matrixkit-") as scratch:
         env = private_index(Path(scratch, "index"))
         try:
             prefix = git(folder, "rev-parse", "--show-prefix").rstrip("\n")
             git(folder, "read-tree", "--no-sparse-checkout", commit, env=env)
             options = (f"--prefix={scratch}/files/", "-z", "--stdin")
-            git(folder, "checkout-index", *options, env=env, feed="\0".join(contents))
+            git(folder, "checkout-index", *options, env=env, stdin="\0".join(contents))
         except GitError:
             return set()
         same = set()
@@ -200,7 +201,7 @@ def _is_blob(object_id: str, size: int, chunks: Iterable[bytes]) -> bool:
 
 
 def _read(path: str | Path) -> Iterator[bytes]:
-    """Nothing from a file that cannot be read, which then counts as changed."""
+    """Yield a file's chunks. One that cannot be read has none, and so counts as changed."""
     with suppress(OSError), open(path, "rb") as file:
         while chunk := file.read(_CHUNK):
             yield chunk

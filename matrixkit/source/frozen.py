@@ -11,6 +11,7 @@ import tempfile
 import threading
 import time
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -69,9 +70,10 @@ class _Spool:
         return File(path, content.hexdigest(), mtime, executable, None, offset, self._end - offset)
 
     def add_content(self, content: bytes) -> int:
-        """Returns its offset."""
+        """Append the content, and return its offset."""
         with self._lock:
-            self._file.seek(offset := self._end)
+            offset = self._end
+            self._file.seek(offset)
             while content:
                 written = self._file.write(content)
                 self._end += written
@@ -129,7 +131,7 @@ class Files:
         return Files(self.spool, rest, self.empty_folders, identity)
 
     def not_before(self, second: int) -> Files:
-        """The same files, with those that are older moved up to that second."""
+        """Return the same files, with those that are older moved up to that second."""
         times = times_in_order([file for file in self.files if file.mtime < second], second)
         moved = tuple(
             replace(file, mtime=times[file.path] / MICROSECONDS) if file.path in times else file
@@ -145,12 +147,12 @@ class Files:
         return self.only(Listing(Path(), paths).reached_by(patterns, links))
 
     def with_content(self, path: str, content: bytes) -> Files:
-        name, offset = hashlib.sha256(content).hexdigest(), self.spool.add_content(content)
-        new = File(path, name, 0, offset=offset, size=len(content))
+        offset = self.spool.add_content(content)
+        new = File(path, hashlib.sha256(content).hexdigest(), 0, offset=offset, size=len(content))
         return Files(self.spool, tuple(new if file.path == path else file for file in self.files))
 
     def under(self, folder: str) -> Files:
-        """The files of one folder, with paths from there."""
+        """Return the files of one folder, with paths from there."""
         prefix = "" if folder == "." else folder + "/"
         inside = (file for file in self.files if file.path.startswith(prefix))
         return Files(self.spool, tuple(replace(f, path=f.path[len(prefix) :]) for f in inside))
@@ -161,7 +163,7 @@ class Files:
     def archive(
         self, prefix: str = "", owner: tuple[int, int] = (0, 0), folders: Iterable[str] = ()
     ) -> Iterator[bytes]:
-        """A tar stream of the files under `prefix`, after some `folders` of the caller's."""
+        """Yield a tar stream of the files under `prefix`, after some `folders` of the caller's."""
         pending = bytearray()
         newest = int(max((file.mtime for file in self.files), default=0))
         for name in (*folders, *(posixpath.join(prefix, folder) for folder in self.folders)):
@@ -179,7 +181,7 @@ class Files:
 
 
 def times_in_order(files: Sequence[File], second: int) -> dict[str, int]:
-    """Times within one second, in microseconds, that keep the files in the order of their own.
+    """Return times within one second, in microseconds, that keep the files in their order.
 
     So a generated file that is committed stays older than a source that was edited since.
     """
@@ -212,10 +214,8 @@ def freeze(listing: Listing, onto: Files | None = None) -> Files:
     try:
         spool = onto.spool if onto else _Spool()
         for path in listing.files:
-            try:
+            with suppress(FileNotFoundError):
                 files.append(spool.add(path, f"{listing.root}/{path}"))
-            except FileNotFoundError:
-                continue
     except PermissionError:
         raise MachineError(
             f"cannot read the source file {path}",
@@ -228,6 +228,5 @@ def freeze(listing: Listing, onto: Files | None = None) -> Files:
             "free some space, point TMPDIR at a larger disk, or have git ignore large files",
             cause="disk",
         ) from None
-    return Files(
-        spool, tuple(files), (*(onto.empty_folders if onto else ()), *listing.empty_folders)
-    )
+    empty_folders = onto.empty_folders if onto else ()
+    return Files(spool, tuple(files), empty_folders + listing.empty_folders)

@@ -1,4 +1,4 @@
-"""Asking git about the checkout."""
+"""Asks git about the checkout."""
 
 from __future__ import annotations
 
@@ -26,18 +26,30 @@ class GitError(UsageError):
     pass
 
 
+def repository_top(folder: Path) -> Path | None:
+    for each in (folder, *folder.parents):
+        if os.path.lexists(each / ".git"):
+            return each
+    return None
+
+
 def in_git(folder: Path) -> bool:
-    return any(os.path.lexists(each / ".git") for each in (folder, *folder.parents))
+    return repository_top(folder) is not None
 
 
-def git(folder: Path, *words: str, env: Mapping[str, str] | None = None, feed: str = "") -> str:
-    return os.fsdecode(git_bytes(folder, *words, env=env, feed=feed))
+def git(folder: Path, *words: str, env: Mapping[str, str] | None = None, stdin: str = "") -> str:
+    return os.fsdecode(git_bytes(folder, *words, env=env, stdin=stdin))
+
+
+def git_list(folder: Path, *words: str, env: Mapping[str, str] | None = None) -> list[str]:
+    """Return the items that a command prints with `-z`."""
+    return git(folder, *words, env=env).split("\0")[:-1]
 
 
 def git_bytes(
-    folder: Path, *words: str, env: Mapping[str, str] | None = None, feed: str = ""
+    folder: Path, *words: str, env: Mapping[str, str] | None = None, stdin: str = ""
 ) -> bytes:
-    """What the command prints, given `feed` as its input."""
+    """Run git, and return its output."""
     inherited = {k: value for k, value in os.environ.items() if k not in _REPOSITORY_VARIABLES}
     try:
         done = subprocess.run(
@@ -45,7 +57,7 @@ def git_bytes(
             ["git", "--no-optional-locks", *words],
             cwd=folder,
             env={**inherited, **(env or {})},
-            input=os.fsencode(feed),
+            input=os.fsencode(stdin),
             capture_output=True,
             check=False,
         )
@@ -62,13 +74,20 @@ def git_bytes(
 
 
 def private_index(path: Path) -> dict[str, str]:
-    """The variables with which git uses that index, and leaves the user's own alone."""
+    """Return the variables with which git uses that index, and leaves the user's own alone."""
     settings = [os.environ.get("GIT_CONFIG_PARAMETERS", ""), *(f"'{s}'" for s in _PLAIN_INDEX)]
     return {"GIT_INDEX_FILE": str(path), "GIT_CONFIG_PARAMETERS": " ".join(settings).strip()}
 
 
+def find_commit(root: Path, ref: str) -> str | None:
+    try:
+        return git(root, "rev-parse", "--verify", "--end-of-options", f"{ref}^{{commit}}").strip()
+    except GitError:
+        return None
+
+
 def head(root: Path) -> str | None:
-    """None outside git, and before the first commit."""
+    """Return HEAD's commit, or None outside git and before the first commit."""
     try:
         return git(root, "rev-parse", "--verify", "HEAD").strip() if in_git(root) else None
     except GitError:
@@ -76,14 +95,13 @@ def head(root: Path) -> str | None:
 
 
 def merge_base(root: Path, ref: str) -> str:
-    """The commit that `--changed REF` compares with."""
+    """Return the commit that `--changed REF` compares with."""
     if head(root) is None:
         raise UsageError("--changed needs a git checkout with a commit", "select by pattern")
     fetch = "fetch it with its history; in GitHub Actions, check out with fetch-depth: 0"
-    try:
-        other = git(root, "rev-parse", "--verify", "--end-of-options", f"{ref}^{{commit}}").strip()
-    except GitError:
-        raise UsageError(f"--changed: git knows no commit {ref!r}", fetch) from None
+    other = find_commit(root, ref)
+    if other is None:
+        raise UsageError(f"--changed: git knows no commit {ref!r}", fetch)
     try:
         return git(root, "merge-base", "HEAD", other).strip()
     except GitError:
@@ -91,7 +109,7 @@ def merge_base(root: Path, ref: str) -> str:
 
 
 def diff_names(root: Path, commit: str) -> set[str]:
-    """The tracked paths that git sees as differing from that commit. It can overlook some."""
+    """Return the tracked paths that differ from that commit. git can overlook some."""
     # Without rename detection, so that a moved file counts where it was and where it is.
     options = ("-z", "--name-only", "--no-renames", "--relative", "--ignore-submodules=dirty")
-    return set(git(root, "diff", *options, commit, "--").split("\0")[:-1])
+    return set(git_list(root, "diff", *options, commit, "--"))

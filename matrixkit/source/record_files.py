@@ -1,4 +1,4 @@
-"""Telling a record's own files from source that shares a folder with them."""
+"""Tells a record's own files from source that shares a folder with them."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ _KNOWN_RULES = (IGNORE_RULES, IGNORE_RULES.replace(f"/{_OWN_LOGS}\n", ""), _IGNO
 
 
 def record_folders_among(paths: Iterable[str]) -> set[str]:
-    """The folders that hold a plan. The top one is ``""``."""
+    """Return the folders that hold a plan. The top one is ``""``."""
     plans = (path for path in paths if path.endswith(PLAN_FILE))
     return {posixpath.dirname(path) for path in plans if posixpath.basename(path) == PLAN_FILE}
 
@@ -53,7 +53,7 @@ def is_record_file(root: Path, path: str, records: Collection[str]) -> bool:
 
 
 def hidden_beside_record(root: Path, folder: str) -> list[str]:
-    """The other files in a record's folder, if its .gitignore hides everything there."""
+    """Return the other files in a record's folder, if its .gitignore hides everything there."""
     if _rules(root / folder) != _IGNORE_ALL:
         return []
     paths = [

@@ -16,11 +16,20 @@ from pathlib import Path
 from matrixkit.model.errors import MachineError, UsageError
 from matrixkit.model.text import digest
 from matrixkit.source.differences import LINK, SUBMODULE, Content
-from matrixkit.source.git import GitError, git, git_bytes, in_git, private_index
+from matrixkit.source.git import (
+    GitError,
+    find_commit,
+    git,
+    git_bytes,
+    git_list,
+    in_git,
+    private_index,
+)
 
 _FULL_ID = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
 _REMOTE = re.compile(r"\w[\w+.-]*://|[^/]+:")
 _REFS = ("+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*")
+_FETCH = ("fetch", "--quiet", "--update-shallow", "--no-write-fetch-head", "--no-auto-gc")
 
 
 @dataclass(frozen=True)
@@ -33,7 +42,7 @@ class Revision:
     url: str | None = None
 
 
-def shown_url(url: str) -> str:
+def without_login(url: str) -> str:
     return re.sub(r"(?<=://)[^/]*@", "", url)
 
 
@@ -52,20 +61,20 @@ class Repositories:
                 raise UsageError(f"repo: there is no {repo}", "give a git URL, or a clone's path")
             if found := self._from_mirror(url, ref or "HEAD"):
                 return found
-            raise UsageError(f"{shown_url(repo)} has no commit {ref!r}", "correct ref")
+            raise UsageError(f"{without_login(repo)} has no commit {ref!r}", "correct ref")
         assert ref is not None
         if not in_git(self._root):
             raise UsageError(f"{ref!r} cannot be found outside a git checkout", "use a clone")
         prefix = git(self._root, "rev-parse", "--show-prefix").rstrip("\n")
         top = Path(git(self._root, "rev-parse", "--show-toplevel").rstrip("\n"))
         origin = _origin(top)
-        if commit := _commit(top, ref) or _commit(top, f"origin/{ref}"):
+        if commit := find_commit(top, ref) or find_commit(top, f"origin/{ref}"):
             return Revision(top, commit, prefix, origin)
         problem = f"this clone has no commit {ref!r}"
         if origin:
             # In `HEAD~2`, HEAD is this clone's, even if only the origin has its ancestors.
-            name, steps = _split(ref)
-            asked = (_commit(top, name) or name.removeprefix("origin/")) + steps
+            name, steps = _split_ref(ref)
+            asked = (find_commit(top, name) or name.removeprefix("origin/")) + steps
             try:
                 if found := self._from_mirror(origin, asked):
                     return Revision(found.repository, found.commit, prefix, origin)
@@ -77,8 +86,9 @@ class Repositories:
         )
 
     def deepened(self, revision: Revision) -> Revision:
-        """With the ancestors and tags that a shallow clone lacks, if its origin can give them."""
-        if revision.url and _is_shallow(revision.repository):
+        """Add the ancestors and tags that a shallow clone lacks, if its origin can give them."""
+        is_shallow = ("rev-parse", "--is-shallow-repository")
+        if revision.url and git(revision.repository, *is_shallow).strip() == "true":
             with suppress(MachineError):
                 if found := self._from_mirror(revision.url, revision.commit):
                     return replace(revision, repository=found.repository)
@@ -99,9 +109,9 @@ class Repositories:
             env["GIT_DIR"] = git(revision.repository, "rev-parse", "--absolute-git-dir").strip()
             git(folder, "read-tree", "--no-sparse-checkout", tree, env=env)
             git(folder, "checkout-index", "--all", "--force", env=env)
-            listed = git(folder, "ls-files", "--stage", "-z", env=env)
+            entries = git_list(folder, "ls-files", "--stage", "-z", env=env)
         absent, blobs = [], {}
-        for entry in listed.split("\0")[:-1]:
+        for entry in entries:
             about, _, path = entry.partition("\t")
             mode, object_id, _ = about.split()
             if mode == SUBMODULE:
@@ -109,7 +119,7 @@ class Repositories:
                 if inner is None:
                     absent.append(path)
                     continue
-                below = self.export(inner, folder / path, _inside(path, converted))
+                below = self.export(inner, folder / path, _relative_to(path, converted))
                 absent += [f"{path}/{each}" for each in below]
             elif converted is not None and path not in converted and mode != LINK:
                 blobs[folder / path] = object_id
@@ -118,17 +128,16 @@ class Repositories:
 
     def _submodule(self, outer: Revision, path: str, commit: str) -> Revision | None:
         local = outer.repository / path
-        if (local / ".git").exists() and _commit(local, commit):
+        if (local / ".git").exists() and find_commit(local, commit):
             return Revision(local, commit, url=_origin(local))
         with suppress(GitError, MachineError, StopIteration):
-            listed = git(
-                outer.repository, "config", "-z", "--blob", f"{outer.commit}:.gitmodules", "-l"
-            )
+            gitmodules = f"{outer.commit}:.gitmodules"
+            listed = git(outer.repository, "config", "-z", "--blob", gitmodules, "-l")
             entries = dict(entry.partition("\n")[::2] for entry in listed.split("\0"))
             name = next(k for k, v in entries.items() if k.endswith(".path") and v == path)
             url = entries.get(name.removesuffix("path") + "url", "")
             if url.startswith(("./", "../")):
-                url = _beside(outer.url or str(outer.repository), url)
+                url = _join_url(outer.url or str(outer.repository), url)
             # As in git itself, a remote repository may not name this machine's folders.
             if not _is_local(url) or _is_local(outer.url or ""):
                 return self._from_mirror(url, commit)
@@ -136,21 +145,22 @@ class Repositories:
 
     def _from_mirror(self, url: str, ref: str) -> Revision | None:
         mirror = self._mirror(url)
-        name, steps = _split(ref)
+        name, steps = _split_ref(ref)
         is_id = bool(_FULL_ID.fullmatch(name))
         kept = "refs/default" if name == "HEAD" else name
         # Only a full id cannot have moved since the last fetch.
-        if not (is_id and _commit(mirror, name)):
+        if not (is_id and find_commit(mirror, name)):
             self._fetch(mirror, url, *_REFS)
         if name == "HEAD":
             self._fetch(mirror, url, f"+HEAD:{kept}")
-        elif (is_id and not _commit(mirror, name)) or re.fullmatch(r"refs/[\w./-]+", name):
+        elif (is_id and not find_commit(mirror, name)) or re.fullmatch(r"refs/[\w./-]+", name):
             # Such as a pull request's, which is on no branch.
+            target = f"refs/asked/{name}" if is_id else name
             try:
-                self._fetch(mirror, url, f"+{name}:{f'refs/asked/{name}' if is_id else name}")
+                self._fetch(mirror, url, f"+{name}:{target}")
             except MachineError:
                 return None
-        commit = _commit(mirror, kept + steps)
+        commit = find_commit(mirror, kept + steps)
         return Revision(mirror, commit, url=url) if commit else None
 
     def _fetch(self, mirror: Path, url: str, *refs: str) -> None:
@@ -158,20 +168,14 @@ class Repositories:
 
         if (url, *refs) in self._fetched:
             return
-        options = (
-            "--quiet",
-            "--prune",
-            "--update-shallow",
-            "--no-write-fetch-head",
-            "--no-auto-gc",
-        )
+        command = (*_FETCH, "--prune", "--", url, *refs)
         try:
             # Two runs that move one ref at once would fail.
             with FileLock(mirror / "turn"):
-                git(mirror, "fetch", *options, "--", url, *refs, env={"GIT_TERMINAL_PROMPT": "0"})
+                git(mirror, *command, env={"GIT_TERMINAL_PROMPT": "0"})
         except GitError as error:
             raise MachineError(
-                f"cannot fetch {shown_url(url)}: {shown_url(error.problem)}",
+                f"cannot fetch {without_login(url)}: {without_login(error.problem)}",
                 "check the URL, the network and git's credentials",
                 cause="source",
             ) from None
@@ -190,7 +194,7 @@ class Repositories:
         return mirror
 
 
-def _inside(folder: str, paths: Collection[str] | None) -> set[str] | None:
+def _relative_to(folder: str, paths: Collection[str] | None) -> set[str] | None:
     if paths is None:
         return None
     return {path.removeprefix(f"{folder}/") for path in paths if path.startswith(f"{folder}/")}
@@ -201,9 +205,8 @@ def _undo_conversions(repository: Path, blobs: Mapping[Path, str]) -> None:
     wrong = {path: blob for path, blob in blobs.items() if not Content.on_disk(path).is_blob(blob)}
     if not wrong:
         return
-    answers = io.BytesIO(
-        git_bytes(repository, "cat-file", "--batch", feed="\n".join(wrong.values()))
-    )
+    output = git_bytes(repository, "cat-file", "--batch", stdin="\n".join(wrong.values()))
+    answers = io.BytesIO(output)
     for path in wrong:
         size = int(answers.readline().split()[-1])
         path.write_bytes(answers.read(size))
@@ -211,27 +214,20 @@ def _undo_conversions(repository: Path, blobs: Mapping[Path, str]) -> None:
 
 
 def write_history(revision: Revision, folder: Path) -> str:
-    """A `.git` in `folder` with the commit, its ancestors and their tags: no remote, no credential.
+    """Write a `.git` with the commit, its ancestors and their tags: no remote, no credential.
 
     Returns a name for its content, as the bytes of a pack differ from one time to the next.
     """
     source, tree = revision.repository, _tree(revision)
-    listed = git(
-        source,
-        "for-each-ref",
-        "--format=%(objectname):%(refname)",
-        "--merged",
-        revision.commit,
-        "refs/tags",
-    )
+    list_refs = ("for-each-ref", "--format=%(objectname):%(refname)")
+    listed = git(source, *list_refs, "--merged", revision.commit, "refs/tags")
     # The cell's git may be older than this one.
     env = {"GIT_DEFAULT_REF_FORMAT": "files", **private_index(folder / ".git/index")}
     env["GIT_DEFAULT_HASH"] = "sha1" if len(revision.commit) == 40 else "sha256"
     git(folder, "init", "--quiet", "--template=", env=env)
     tags = (line.partition(":")[2] for line in listed.split())
     wanted = [revision.commit, *(f"{tag}:{tag}" for tag in tags)]
-    options = ("--quiet", "--no-tags", "--update-shallow", "--no-write-fetch-head", "--keep")
-    git(folder, "fetch", *options, "--no-auto-gc", "--", str(source), *wanted, env=env)
+    git(folder, *_FETCH, "--no-tags", "--keep", "--", str(source), *wanted, env=env)
     (folder / ".git/HEAD").write_text(f"{revision.commit}\n")
     git(folder, "read-tree", tree, env=env)
     if revision.prefix:
@@ -251,27 +247,14 @@ def _tree(revision: Revision) -> str:
         ) from None
 
 
-def _split(ref: str) -> tuple[str, str]:
-    """A name, and the steps back from it."""
+def _split_ref(ref: str) -> tuple[str, str]:
+    """Split a ref such as `main~2` into a name and the steps back from it."""
     name = re.split(r"[~^]", ref)[0]
     return name, ref.removeprefix(name)
 
 
 def _is_local(url: str) -> bool:
     return url.startswith("file:") or not _REMOTE.match(url)
-
-
-def _is_shallow(repository: Path) -> bool:
-    return git(repository, "rev-parse", "--is-shallow-repository").strip() == "true"
-
-
-def _commit(repository: Path, ref: str) -> str | None:
-    try:
-        return git(
-            repository, "rev-parse", "--verify", "--end-of-options", f"{ref}^{{commit}}"
-        ).strip()
-    except GitError:
-        return None
 
 
 def _origin(repository: Path) -> str | None:
@@ -282,8 +265,8 @@ def _origin(repository: Path) -> str | None:
     return url if _REMOTE.match(url) else str(repository / url)
 
 
-def _beside(base: str, relative: str) -> str:
-    """A submodule's URL that is given from its parent's."""
+def _join_url(base: str, relative: str) -> str:
+    """Resolve a submodule's URL that is relative to its parent's."""
     start = re.match(r"\w[\w+.-]*://[^/]*|[^/]+:|", base)
     assert start
     return start[0] + posixpath.normpath(f"{base[start.end() :]}/{relative}")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import tempfile
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -35,7 +35,7 @@ def tree_at(
     alter: Callable[[Path], Differences] = lambda _: Differences(),
     converted: Collection[str] | None = None,
 ) -> Tree:
-    """`alter` may change the exported folder, and says how. `converted` is as for `export`."""
+    """Export and freeze a revision. `alter` may change the exported folder, and says how."""
     with tempfile.TemporaryDirectory(prefix="matrixkit-") as scratch:
         folder = Path(scratch)
         absent = repositories.export(revision, folder, converted) if revision else []
@@ -53,15 +53,11 @@ def with_history(files: Files, revision: Revision) -> Files:
 
 def _everything_in(root: Path) -> Listing:
     files, empty = [], []
-    for path in _walk(root):
-        name = path.relative_to(root).as_posix()
-        if path.is_symlink() or path.is_file():
-            files.append(name)
-        elif not os.listdir(path):
-            empty.append(name)
-    return Listing(root, tuple(sorted(files)), tuple(sorted(empty)))
-
-
-def _walk(root: Path) -> Iterator[Path]:
     for folder, subfolders, names in os.walk(root):
-        yield from (Path(folder, name) for name in (*subfolders, *names))
+        for path in (Path(folder, name) for name in (*subfolders, *names)):
+            relative = path.relative_to(root).as_posix()
+            if path.is_symlink() or path.is_file():
+                files.append(relative)
+            elif not os.listdir(path):
+                empty.append(relative)
+    return Listing(root, tuple(sorted(files)), tuple(sorted(empty)))

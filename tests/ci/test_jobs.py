@@ -10,7 +10,7 @@ from matrixkit.plan.project import load_project
 from matrixkit.plan.selection import Criteria, select
 from matrixkit.record.record import read_record
 from matrixkit.record.store import RunStore
-from matrixkit.source.listing import PLAN_FILE
+from matrixkit.source.record_files import PLAN_FILE
 
 
 def project_of(checkout, **suites):

@@ -4,8 +4,7 @@ import shutil
 
 import pytest
 
-from matrixkit.source.bulk import bulk_warning
-from matrixkit.source.listing import list_source
+from matrixkit.source.listing import list_source, size_warning
 
 
 @pytest.fixture(params=["git", "no git"])
@@ -80,8 +79,8 @@ def test_a_large_untracked_file_is_named_until_it_is_ignored(checkout):
 def test_many_files_that_add_up_are_named_by_their_folder(count, size):
     sizes = {f"wandb/{n}/log": size for n in range(count)} | {"notes.txt": 10}
 
-    warning = bulk_warning(sizes, in_git=True)
+    warning = size_warning(sizes, in_git=True)
 
     assert f"{count:,} in wandb/ such as wandb/0/log" in warning
     assert "notes.txt" not in warning
-    assert bulk_warning({"notes.txt": 10}, in_git=True) is None
+    assert size_warning({"notes.txt": 10}, in_git=True) is None

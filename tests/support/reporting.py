@@ -14,7 +14,7 @@ from matrixkit.record import format as files
 from matrixkit.record.format import FORMAT, End, Plan, StoredResult
 from matrixkit.record.origin import Origin
 from matrixkit.record.record import read_record
-from matrixkit.source.listing import PLAN_FILE
+from matrixkit.source.record_files import PLAN_FILE
 
 STARTED = 1_800_000_000.0
 MARKUP = (
