@@ -72,7 +72,7 @@ def python_image(engine):
 
 @pytest.fixture
 def sshd(tmp_path):
-    """A board. Its Hub cache is the checkouts' own, so cells can signal through it anywhere."""
+    """An SSH host. Its Hub cache is the checkouts' own, so cells can signal through it anywhere."""
     engine = {name: os.environ[name] for name in ["DOCKER_HOST"] if name in os.environ}
     with running_sshd(tmp_path / "board", HF_HOME=tmp_path / "machine/hf", **engine) as server:
         yield server

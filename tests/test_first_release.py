@@ -9,7 +9,7 @@ import sys
 import pytest
 from support import images, needs
 from support.checkout import wait_for
-from support.stage import Stage, Watched, on_rpus
+from support.gated_cells import BackgroundRun, GatedCells, on_rpus
 
 COMMIT = "9f2cfc6"
 HOST = {"host": True}
@@ -47,26 +47,26 @@ def pair(request, old, checkout):
 
 
 @pytest.fixture
-def stage(tmp_path):
-    return Stage(tmp_path)
+def gates(tmp_path):
+    return GatedCells(tmp_path)
 
 
-def test_the_two_releases_queue_for_one_pool_and_never_share_a_device(pair, stage, place):
-    """A cell of the stage fails if another holds one of its devices."""
-    first = Watched(stage.configure(pair[0], place, MIXED, "a-"))
-    stage.end("a-four")
-    stage.shows("a-two", "a-dos")
-    second = Watched(stage.configure(pair[1], place, MIXED, "b-"))
-    second.says("  for dos (")
+def test_the_two_releases_queue_for_one_pool_and_never_share_a_device(pair, gates, place):
+    """A gated cell fails if another holds one of its devices."""
+    first = BackgroundRun(gates.configure(pair[0], place, MIXED, "a-"))
+    gates.end("a-four")
+    gates.wait_until_running("a-two", "a-dos")
+    second = BackgroundRun(gates.configure(pair[1], place, MIXED, "b-"))
+    second.wait_for_text("  for dos (")
 
-    stage.end("a-two", "a-dos")
+    gates.end("a-two", "a-dos")
     # Two devices are idle, but b-four has waited for longer than a-one.
-    stage.shows("a-due")
-    stage.end("a-due")
-    stage.shows("b-four")
-    stage.end("b-four")
-    wait_for(lambda: stage.running >= {"a-one", "b-two"}, "both runs to share the machine")
-    stage.end_all()
+    gates.wait_until_running("a-due")
+    gates.end("a-due")
+    gates.wait_until_running("b-four")
+    gates.end("b-four")
+    wait_for(lambda: gates.running >= {"a-one", "b-two"}, "both runs to share the machine")
+    gates.end_all()
 
     first.exits(0)
     second.exits(0)
@@ -74,28 +74,28 @@ def test_the_two_releases_queue_for_one_pool_and_never_share_a_device(pair, stag
         assert {name: len(cell["device_ids"]) for name, cell in checkout.cells().items()} == SIZES
 
 
-def test_an_exclusive_name_holds_between_the_releases(pair, stage):
+def test_an_exclusive_name_holds_between_the_releases(pair, gates):
     suites = {"cell": {"exclusive": "db"}}
-    holder = Watched(stage.configure(pair[0], HOST, suites, "a-"))
-    stage.shows("a-cell")
-    waiter = Watched(stage.configure(pair[1], HOST, suites, "b-"))
-    waiter.says("  for cell (")
-    assert stage.running == {"a-cell"}
+    holder = BackgroundRun(gates.configure(pair[0], HOST, suites, "a-"))
+    gates.wait_until_running("a-cell")
+    waiter = BackgroundRun(gates.configure(pair[1], HOST, suites, "b-"))
+    waiter.wait_for_text("  for cell (")
+    assert gates.running == {"a-cell"}
 
-    stage.end_all()
+    gates.end_all()
 
     holder.exits(0)
     waiter.exits(0)
 
 
-def test_a_killed_runs_device_passes_to_the_other_release_only_once_its_work_is_gone(pair, stage):
-    beat = 'while :; do echo >> "$STAGE/beats"; touch "$STAGE/on-holder"; sleep 0.05; done'
-    listen = 'rm "$STAGE/beats"; sleep 0.5; test ! -e "$STAGE/beats"'
+def test_a_killed_runs_device_passes_to_the_other_release_only_once_its_work_is_gone(pair, gates):
+    beat = 'while :; do echo >> "$GATES/beats"; touch "$GATES/on-holder"; sleep 0.05; done'
+    listen = 'rm "$GATES/beats"; sleep 0.5; test ! -e "$GATES/beats"'
     holder = on_rpus(1, run=f'trap "" TERM; {beat}')
-    killed = Watched(stage.configure(pair[0], HOST, {"holder": holder}, size=1))
-    stage.shows("holder")
-    waiter = Watched(stage.configure(pair[1], HOST, {"next": on_rpus(1, run=listen)}, size=1))
-    waiter.says("  for holder (")
+    killed = BackgroundRun(gates.configure(pair[0], HOST, {"holder": holder}, size=1))
+    gates.wait_until_running("holder")
+    waiter = BackgroundRun(gates.configure(pair[1], HOST, {"next": on_rpus(1, run=listen)}, size=1))
+    waiter.wait_for_text("  for holder (")
 
     killed.process.send_signal(signal.SIGKILL)
 

@@ -8,7 +8,7 @@ from contextlib import suppress
 from queue import SimpleQueue
 
 import pytest
-from support.checkout import PATIENCE, wait_for
+from support.checkout import TIMEOUT, wait_for
 
 from matrixkit.agent.link import Link
 
@@ -34,10 +34,10 @@ class Pair:
     def channel(self):
         ours, theirs = socket.socketpair()
         self.near.open("test", theirs)
-        purpose, other = self._accepted.get(timeout=PATIENCE)
+        purpose, other = self._accepted.get(timeout=TIMEOUT)
         assert purpose == "test"
         for end in (ours, other):
-            end.settimeout(PATIENCE)
+            end.settimeout(TIMEOUT)
         return ours, other
 
 

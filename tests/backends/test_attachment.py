@@ -8,8 +8,8 @@ import subprocess
 import pytest
 from support import needs
 from support.checkout import wait_for
+from support.gated_cells import BackgroundRun
 from support.hardware import NvidiaSmi, gpu, tpu_host, uuid
-from support.stage import Watched
 
 from matrixkit.agent.system import System
 from matrixkit.backends.hardware import Hardware
@@ -151,11 +151,11 @@ def test_a_strangers_gpu_is_passed_over_waited_for_and_never_taken(checkout, smi
     checkout.configure(defaults={"host": True, "run": SHOW_GPUS}, suites=suites)
     with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as stranger:
         smi.runs((0, stranger.pid))
-        run = Watched(checkout, env=smi.env)
-        run.says(f"up to 10m: GPU 0 is used by process {stranger.pid} (python)")
+        run = BackgroundRun(checkout, env=smi.env)
+        run.wait_for_text(f"up to 10m: GPU 0 is used by process {stranger.pid} (python)")
         state = checkout.root / ".matrixkit/runs"
         wait_for(lambda: any("did not start" in f.read_text() for f in state.rglob("*.json")))
-        run.says("passed")
+        run.wait_for_text("passed")
         assert stranger.poll() is None
     smi.runs()
 
@@ -176,7 +176,7 @@ def test_the_wait_for_a_stranger_does_not_run_out_during_set_up(checkout, smi):
         "setup": f"sleep 2; touch {gate}.near; until [ -e {gate} ]; do sleep 0.05; done",
         "run": "true",
     }
-    run = Watched(checkout.configure(suites={"cell": suite}), env=smi.env)
+    run = BackgroundRun(checkout.configure(suites={"cell": suite}), env=smi.env)
 
     wait_for(lambda: gate.with_suffix(".near").exists() or run.process.poll() is not None)
     smi.runs()

@@ -7,7 +7,7 @@ from contextlib import closing
 
 import pytest
 from support import needs
-from support.checkout import PATIENCE, Done
+from support.checkout import TIMEOUT, CommandResult
 from support.hardware import NvidiaSmi, gpu, tpu_host
 from support.images import REPOSITORY
 from support.own_engine import OwnEngine
@@ -62,9 +62,9 @@ def on_tpu_host(checkout, tmp_path):
     def run(folder, *words, **env):
         command, env = [*apart, sys.executable, "-m", *words], {**checkout.env, **env}
         done = subprocess.run(
-            command, cwd=folder, env=env, capture_output=True, text=True, timeout=PATIENCE
+            command, cwd=folder, env=env, capture_output=True, text=True, timeout=TIMEOUT
         )
-        return Done(done.returncode, done.stdout, done.stderr)
+        return CommandResult(done.returncode, done.stdout, done.stderr)
 
     return run
 
@@ -78,7 +78,7 @@ def check(checkout, tmp_path):
         process = checkout.start("hardware_checks", *words, env=env, cwd=REPOSITORY, text=True)
         # It starts some fifty commands, and has a limit of its own.
         out, err = process.communicate(timeout=8 * 60)
-        return Done(process.returncode, out, err)
+        return CommandResult(process.returncode, out, err)
 
     return run
 

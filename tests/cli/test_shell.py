@@ -11,8 +11,8 @@ import sys
 import termios
 
 import pytest
-from support.checkout import PATIENCE, Done, wait_for
-from support.leftovers import Mark
+from support.checkout import TIMEOUT, CommandResult, wait_for
+from support.leftovers import ProcessMarker
 
 SECRET = "s3cret-of-the-test"
 POOL = {"rpu": {"ids": ["7"], "env": "RPU"}}
@@ -26,9 +26,9 @@ def piped(checkout, commands, module, *words):
         input=commands,
         capture_output=True,
         text=True,
-        timeout=PATIENCE,
+        timeout=TIMEOUT,
     )
-    return Done(done.returncode, done.stdout, done.stderr)
+    return CommandResult(done.returncode, done.stdout, done.stderr)
 
 
 class Terminal:
@@ -69,7 +69,7 @@ def terminal(checkout):
 
 @pytest.fixture
 def mark(checkout, place):
-    mark = Mark()
+    mark = ProcessMarker()
     cell = {
         **place,
         "accelerator": "rpu",
@@ -114,7 +114,7 @@ def test_a_terminal_is_handed_over_and_given_back(checkout, mark, terminal):
     user.type("\x03")
     wait_for(lambda: "sleep 600" not in mark.processes())
     user.type("exit 5\n")
-    assert user.process.wait(PATIENCE) == 5
+    assert user.process.wait(TIMEOUT) == 5
     assert termios.tcgetattr(user.device) == user.modes
 
 
@@ -130,7 +130,7 @@ def test_a_shell_after_a_timeout_does_not_outlive_matrixkit(checkout, mark, term
     assert [lease["name"] for f in leases for lease in json.loads(f.read_text())["leases"]] == ["c"]
 
     user.process.send_signal(number)
-    status = user.process.wait(PATIENCE)
+    status = user.process.wait(TIMEOUT)
     wait_for(lambda: not mark.processes(), "the shell's end", seconds=30)
     if number == signal.SIGHUP:
         assert (status, checkout.statuses()) == (130, {"c": "timeout"})

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 from support import needs
-from support.screen import on_screen
+from support.pseudo_terminal import in_terminal
 
 from matrixkit.cli.main import main
 from matrixkit.cli.parser import build_parser
@@ -48,7 +48,7 @@ TYPED = {"li\t--runt\t\tp\t": "<list><--runtime><here><plain>", **ODD_ID}
 )
 def test_tab_completes(checkout, installed, shell, first, typed):
     name, option = shell.split()
-    with on_screen([needs.program(name), option], checkout, **installed) as screen:
+    with in_terminal([needs.program(name), option], checkout, **installed) as screen:
         screen.type(f'{first}eval "$(matrixkit completion {name})"; matrixkit ready\n')
         screen.read("<ready> got")
         for keys, words in typed.items():
@@ -79,7 +79,7 @@ def test_colour_is_for_terminals_that_want_it_and_no_line_is_cut(checkout):
     checkout.configure(CONFIG)
 
     def printed(*words, **env):
-        with on_screen([*MATRIXKIT, *words], checkout, columns=30, **env) as screen:
+        with in_terminal([*MATRIXKIT, *words], checkout, columns=30, **env) as screen:
             return screen.read()
 
     assert not COLOUR.search(printed("run", NO_COLOR="1"))

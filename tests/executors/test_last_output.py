@@ -6,7 +6,7 @@ import time
 
 from support import images
 from support.checkout import finished, wait_for
-from support.leftovers import Mark
+from support.leftovers import ProcessMarker
 
 from matrixkit.executors.host import trees
 
@@ -40,7 +40,7 @@ def test_nothing_passes_for_want_of_its_last_output(checkout, place, tmp_path):
 
 def test_a_suspended_run_loses_no_output_of_a_container(checkout, image, tmp_path):
     images.only_on_docker("under Podman the cell waits for its reader, and so does not end")
-    mark = Mark()
+    mark = ProcessMarker()
     run = "until [ -e /gate/open ]; do sleep .1; done; seq 150000; echo Traceback"
     cell = {"image": image, "run": run, "forbid": "Traceback", "env": mark.env}
     checkout.configure(suites={"c": {**cell, "mounts": f"{tmp_path}:/gate"}})

@@ -6,7 +6,7 @@ import pytest
 from docker.errors import APIError
 from support import images
 from support.checkout import wait_for
-from support.stage import Watched
+from support.gated_cells import BackgroundRun
 
 from matrixkit.executors.docker.building import build_error
 from matrixkit.executors.docker.engine import Engine
@@ -45,7 +45,7 @@ def test_an_image_removed_during_a_build_is_not_the_code_s_fault(
     """
     checkout.write({"box/Dockerfile": dockerfile})
     suite = {"build": "box", "run": "test -s /copied", "infra_retries": retries}
-    run = Watched(checkout.configure(suites={"s": suite}))
+    run = BackgroundRun(checkout.configure(suites={"s": suite}))
     [builder] = wait_for(lambda: [c for c in engine.api.containers() if mark in c["Command"]])
 
     [first_stage] = engine.api.images(filters={"label": f"stage={mark}"})

@@ -5,7 +5,7 @@ import signal
 
 from support import images
 from support.checkout import finished, wait_for
-from support.explaining import Releases, blame, named
+from support.explaining import Releases, blame, culprit_of
 from support.hub import running_hub
 from support.registry import running_registry
 
@@ -27,7 +27,7 @@ def test_one_commit_among_thirty_and_the_checkout_is_left_alone(checkout):
 
     found = blame(checkout)
 
-    assert named(found) == ("commit", "source", commits[18], commits[19])
+    assert culprit_of(found) == ("commit", "source", commits[18], commits[19])
     assert "step 19" in found["reason"]
     assert found["runs"] <= 5 + 10
     assert ([checkout.git(*look) for look in looks], checkout.report()["run"]) == before
@@ -51,7 +51,7 @@ def test_one_package_among_ten_with_innocent_commits(checkout, tmp_path):
     found = blame(checkout, "s", "--repeat", "1")
 
     assert [each["name"] for each in changes] == ["source", *names]
-    assert named(found) == ("package", "libg", "1.0", "2.0")
+    assert culprit_of(found) == ("package", "libg", "1.0", "2.0")
     assert found["runs"] <= 4 + 2 + 4 + 2
 
 
@@ -83,9 +83,9 @@ def test_what_a_release_brings_a_bumped_pin_and_a_broken_set_up(checkout, tmp_pa
 
     found = {name: blame(checkout, name, "--repeat", "1") for name in suites}
 
-    assert named(found["brought"]) == ("package", "base", "1.0", "2.0")
-    assert named(found["unbuilt"]) == ("package", "tool", "1.0", "2.0")
-    assert named(found["bumped"])[::3] == ("commit", bump)
+    assert culprit_of(found["brought"]) == ("package", "base", "1.0", "2.0")
+    assert culprit_of(found["unbuilt"]) == ("package", "tool", "1.0", "2.0")
+    assert culprit_of(found["bumped"])[::3] == ("commit", bump)
     assert "it brings pinned 1.0 → 2.0" in found["bumped"]["reason"]
 
 
@@ -99,7 +99,7 @@ def test_a_moved_tag(checkout, engine, tmp_path):
         checkout.run("--fresh").exits(1)
         registry.publish("base:latest", {"state": "good again"})
 
-        kind, name, before, after = named(blame(checkout, "s", "--repeat", "1"))
+        kind, name, before, after = culprit_of(blame(checkout, "s", "--repeat", "1"))
 
         assert (kind, name) == ("image", tag)
         assert before != after
@@ -122,8 +122,8 @@ def test_a_dockerfile_and_a_deleted_script(checkout, engine, image, tmp_path):
     edited = checkout.write({"img/Dockerfile": f"{start}COPY Dockerfile /broken\n"}).commit()
     checkout.run().exits(1)
 
-    assert named(blame(checkout, "s", "--repeat", "1"))[::3] == ("commit", edited)
-    assert named(blame(checkout, "d/a", "--repeat", "1"))[::3] == ("commit", deleted)
+    assert culprit_of(blame(checkout, "s", "--repeat", "1"))[::3] == ("commit", edited)
+    assert culprit_of(blame(checkout, "d/a", "--repeat", "1"))[::3] == ("commit", deleted)
     images.remove_snapshots_under(tmp_path)
     for each in (checkout.cells()["s"]["image"], *built):
         engine.api.remove_image(each, noprune=True)
@@ -158,8 +158,8 @@ def test_a_model_a_setting_a_flake_and_the_unrecorded(checkout, tmp_path):
         flake = blame(checkout, "alternating")
         checkout.matrixkit("repro", "model").exits(1)
 
-    assert named(found["model"]) == ("model", "org/m", good, bad)
-    assert named(found["setting"]) == ("setting", "env.B", "1", "2")
+    assert culprit_of(found["model"]) == ("model", "org/m", good, bad)
+    assert culprit_of(found["setting"]) == ("setting", "env.B", "1", "2")
     assert found["stale"]["culprit"] is None
     assert "the good end now fails too" in found["stale"]["reason"]
     assert (flake["culprit"], flake["runs"]) == (None, 2)

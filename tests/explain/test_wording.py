@@ -1,7 +1,7 @@
 """Explanations go by fields and typed values, and not by how matrixkit's messages are worded."""
 
 import pytest
-from support.explaining import blame, named
+from support.explaining import blame, culprit_of
 
 from matrixkit.explain.failure_matching import is_same_failure
 from matrixkit.explain.recorded_cell import find_recorded_cell
@@ -51,7 +51,7 @@ def test_a_broken_script_is_not_confused_with_a_file_whose_name_begins_its_messa
     checkout.write({"s/my": "unrelated"}).commit()
     checkout.run().exits(1)
 
-    assert named(blame(checkout, checkout.ids()[0], "--repeat", "1"))[3] == culprit
+    assert culprit_of(blame(checkout, checkout.ids()[0], "--repeat", "1"))[3] == culprit
 
 
 def test_the_hint_for_an_unknown_cell_needs_no_other_message(checkout, monkeypatch):

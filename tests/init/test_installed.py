@@ -9,14 +9,14 @@ import venv
 
 import pytest
 from support import quick
-from support.checkout import PATIENCE, Done
+from support.checkout import TIMEOUT, CommandResult
 from support.images import REPOSITORY
 from support.packages import project_files
 
 
 def call(*words, **options):
-    done = subprocess.run(words, capture_output=True, text=True, timeout=PATIENCE, **options)
-    return Done(done.returncode, done.stdout, done.stderr)
+    done = subprocess.run(words, capture_output=True, text=True, timeout=TIMEOUT, **options)
+    return CommandResult(done.returncode, done.stdout, done.stderr)
 
 
 @pytest.mark.parametrize("origin", ["wheel", "git"])

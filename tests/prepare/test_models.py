@@ -9,7 +9,7 @@ import pytest
 from support import needs
 from support.checkout import finished, wait_for
 from support.hub import TOKEN, running_hub
-from support.leftovers import Mark
+from support.leftovers import ProcessMarker
 from support.relay import engine_over_tcp
 
 LIBRARIES = str(Path(huggingface_hub.__path__[0]).parent)
@@ -133,7 +133,7 @@ def test_a_download_holds_no_lease_and_ends_with_its_run(checkout, hub, ending):
     hub.flowing.clear()
     common = {"host": True, "exclusive": "board", "run": "true"}
     checkout.configure(defaults=common, suites={"a": {"models": "org/m"}, "b": {}})
-    mark = Mark()
+    mark = ProcessMarker()
     process = checkout.start("matrixkit", "run", env=mark.env)
     wait_for(lambda: hub.downloads, "the download")
     assert list(cache_of(checkout).rglob("*.incomplete"))

@@ -2,7 +2,7 @@
 
 import json
 
-from support.reporting import Draft
+from support.reporting import RecordBuilder
 from support.webhooks import Chat
 
 from matrixkit.model.result import Past, Status
@@ -64,7 +64,7 @@ def test_four_sundays_on_machines_that_keep_nothing(checkout, new_checkout, tmp_
 
 def test_a_pass_that_is_much_slower_than_usual_says_so(tmp_path):
     past = tuple(Past(run_id=str(n), status=Status.PASSED, seconds=n) for n in (50, 60, 600))
-    draft = Draft(tmp_path).add("slow", "passed", seconds=120, past=past)
-    record = draft.add("usual", "passed", seconds=80, past=past).finish()
+    builder = RecordBuilder(tmp_path).add("slow", "passed", seconds=120, past=past)
+    record = builder.add("usual", "passed", seconds=80, past=past).finish()
 
     assert [wording.history_warnings(result) for _, result in record.rows] == [["usually 1m"], []]

@@ -5,7 +5,7 @@ import os
 import re
 from xml.etree import ElementTree
 
-from support.reporting import MARKUP, NOISE, Draft, as_github_shows, rows_of, text_of
+from support.reporting import MARKUP, NOISE, RecordBuilder, as_github_shows, rows_of, text_of
 
 ASCII_LOCALE = {"LC_ALL": "C", "PYTHONCOERCECLOCALE": "0", "PYTHONUTF8": "0"}
 WORKFLOW_COMMAND = re.compile(r"^\s*::|##\[", re.MULTILINE)
@@ -29,10 +29,10 @@ def test_a_real_run_as_each_document_is_utf8_and_exits_with_the_verdict(checkout
 
 def test_300_failures_with_a_megabyte_of_hostile_output_each(checkout, tmp_path):
     (log := tmp_path / "log").write_bytes(NOISE * (2**20 // len(NOISE) + 1))
-    draft = Draft(tmp_path / "record")
+    builder = RecordBuilder(tmp_path / "record")
     for number in range(300):
-        draft.add(f"s/{number // 10}/{number % 10}", "failed", log=log, reason=MARKUP)
-    folder = draft.finish().folder
+        builder.add(f"s/{number // 10}/{number % 10}", "failed", log=log, reason=MARKUP)
+    folder = builder.finish().folder
 
     junit = checkout.matrixkit("report", folder, "--format", "junit").exits(1).out
     failures = list(ElementTree.fromstring(junit.encode()).iter("failure"))
@@ -49,7 +49,7 @@ def test_300_failures_with_a_megabyte_of_hostile_output_each(checkout, tmp_path)
 
 
 def test_a_report_that_cannot_be_written_is_not_green(checkout, tmp_path):
-    folder = Draft(tmp_path / "record").add("a", "passed").finish().folder
+    folder = RecordBuilder(tmp_path / "record").add("a", "passed").finish().folder
     with open("/dev/full", "wb") as full:
         process = checkout.start("matrixkit", "report", folder, "--format", "junit", stdout=full)
     assert b"cannot write the report: No space left" in process.communicate()[1]
@@ -57,7 +57,7 @@ def test_a_report_that_cannot_be_written_is_not_green(checkout, tmp_path):
 
 
 def test_a_reader_that_has_gone_does_not_change_the_verdict(checkout, tmp_path):
-    folder = Draft(tmp_path / "record").add("a", "failed").finish().folder
+    folder = RecordBuilder(tmp_path / "record").add("a", "failed").finish().folder
     reading, writing = os.pipe()
     os.close(reading)
     process = checkout.start("matrixkit", "report", folder, "--format", "markdown", stdout=writing)
@@ -67,7 +67,7 @@ def test_a_reader_that_has_gone_does_not_change_the_verdict(checkout, tmp_path):
 
 def test_a_log_outside_the_record_is_not_read(checkout, tmp_path):
     (private := tmp_path / "private").write_text("not for the report")
-    record = Draft(tmp_path / "record").add("a", "failed").finish()
+    record = RecordBuilder(tmp_path / "record").add("a", "failed").finish()
     (log := record.folder / record.results["a"].log).unlink()
     log.symlink_to(private)
     for name in ("junit", "markdown", "html"):

@@ -5,14 +5,14 @@ from contextlib import ExitStack
 import pytest
 from playwright.sync_api import expect, sync_playwright
 from support import needs, quick, tools
-from support.checkout import PATIENCE
-from support.reporting import MARKUP, NOISE, Draft, hostile_everywhere
+from support.checkout import TIMEOUT
+from support.reporting import MARKUP, NOISE, RecordBuilder, record_full_of_markup
 
 from matrixkit.model.settings import Metric
 from matrixkit.report.html.page import render
 from matrixkit.report.invocation import Invocation
 
-expect.set_options(timeout=PATIENCE * 1000)
+expect.set_options(timeout=TIMEOUT * 1000)
 
 
 @pytest.fixture(scope="module")
@@ -39,7 +39,7 @@ def visit(browser, tmp_path):
         (path := tmp_path / "report.html").write_bytes(render(record, Invocation()).encode())
         contexts.append(browser.new_context(**options))
         page = contexts[-1].new_page()
-        page.set_default_timeout(PATIENCE * 1000)
+        page.set_default_timeout(TIMEOUT * 1000)
         page.on("console", lambda event: complaints.append(event))
         page.on("pageerror", lambda event: complaints.append(event))
         page.on("request", lambda sent: sent.is_navigation_request() or complaints.append(sent))
@@ -57,14 +57,14 @@ def visit(browser, tmp_path):
 def sunday(tmp_path):
     ours = {"owners": ("rl-team",), "metrics": {"reward": Metric(pattern="", min=0.5)}}
     on = {"machine": "one", "settings": ours}
-    draft = Draft(tmp_path / "sunday")
-    draft.add("grpo/vanilla/1-way", "passed", devices=[0], seconds=4, remarks=("odd",), **on)
-    draft.add("grpo/vanilla/2-way", "passed", devices=[0, 1], start=4, seconds=2, **on)
+    builder = RecordBuilder(tmp_path / "sunday")
+    builder.add("grpo/vanilla/1-way", "passed", devices=[0], seconds=4, remarks=("odd",), **on)
+    builder.add("grpo/vanilla/2-way", "passed", devices=[0, 1], start=4, seconds=2, **on)
     failure = {"reason": "KeyError: 1", "log": b"step 1\nKeyError: 1\n", "metrics": {"reward": 0.1}}
-    draft.add("grpo/vllm/1-way", "failed", devices=[0], start=6, trend="still", **failure, **on)
-    draft.add("grpo/vllm/2-way", "failed", devices=[0, 1], start=7, trend="new", **failure, **on)
-    draft.add("it's", "error", cause="pull", machine="two", settings={"tags": ("slow",)})
-    return draft.finish()
+    builder.add("grpo/vllm/1-way", "failed", devices=[0], start=6, trend="still", **failure, **on)
+    builder.add("grpo/vllm/2-way", "failed", devices=[0, 1], start=7, trend="new", **failure, **on)
+    builder.add("it's", "error", cause="pull", machine="two", settings={"tags": ("slow",)})
+    return builder.finish()
 
 
 def listed(page):
@@ -161,12 +161,12 @@ def test_the_page_reads_without_its_script(visit, sunday):
 
 
 def test_a_run_without_cells_says_why(visit, tmp_path):
-    page = visit(Draft(tmp_path / "record").finish(empty_because="no cell is affected"))
+    page = visit(RecordBuilder(tmp_path / "record").finish(empty_because="no cell is affected"))
     assert words(page.locator(".headline")) == ["PASSED nothing to run: no cell is affected"]
 
 
 def test_text_in_every_field_stays_text_and_fits_a_phone(visit, tmp_path):
-    record = hostile_everywhere(tmp_path / "record")
+    record = record_full_of_markup(tmp_path / "record")
     # Escaping must hold by itself, without the policy.
     page = visit(record, bypass_csp=True, viewport={"width": 360, "height": 700})
     page.locator(".failures a").click()
@@ -193,10 +193,10 @@ def test_the_policy_refuses_any_script_but_its_own(visit, sunday):
 
 def test_300_megabytes_of_hostile_output_stay_text(visit, tmp_path):
     (log := tmp_path / "log").write_bytes(NOISE * (2**20 // len(NOISE) + 1))
-    draft = Draft(tmp_path / "record")
+    builder = RecordBuilder(tmp_path / "record")
     for number in range(300):
-        draft.add(f"s/{number // 10}/{number % 10}", "failed", log=log, reason=f"{number // 10}")
-    page = visit(draft.finish(), bypass_csp=True)
+        builder.add(f"s/{number // 10}/{number % 10}", "failed", log=log, reason=f"{number // 10}")
+    page = visit(builder.finish(), bypass_csp=True)
     logs = page.locator(".cell pre").all_text_contents()
     assert len(logs) == 300
     assert all(log.endswith(f"\n{MARKUP}") for log in logs)

@@ -1,7 +1,7 @@
 from xml.etree import ElementTree
 
 import pytest
-from support.reporting import MARKUP, Draft, hostile_everywhere
+from support.reporting import MARKUP, RecordBuilder, record_full_of_markup
 
 from matrixkit.model.settings import Quarantine
 from matrixkit.report import junit
@@ -34,13 +34,15 @@ def children(root):
 
 
 def test_each_way_of_ending_has_its_element(tmp_path):
-    draft = Draft(tmp_path).add("s/missing")
+    builder = RecordBuilder(tmp_path).add("s/missing")
     for status in ("passed", "failed", "timeout", "error", "skipped", "cancelled"):
-        draft.add(f"s/{status}", status)
-    draft.add("s/flaky", "error", "failed", "passed").add("s/retried", "error", "timeout", "failed")
-    draft.add("s/excused", "failed", "failed", quarantined=True)
-    draft.add("s/unexcused", "error", quarantined=True)
-    assert children(parsed(draft.finish())) == {
+        builder.add(f"s/{status}", status)
+    builder.add("s/flaky", "error", "failed", "passed").add(
+        "s/retried", "error", "timeout", "failed"
+    )
+    builder.add("s/excused", "failed", "failed", quarantined=True)
+    builder.add("s/unexcused", "error", quarantined=True)
+    assert children(parsed(builder.finish())) == {
         "s/missing": ["error"],
         "s/passed": ["system-out"],
         "s/failed": ["failure"],
@@ -57,7 +59,9 @@ def test_each_way_of_ending_has_its_element(tmp_path):
 
 def test_a_failure_tells_its_story_in_the_text_that_gitlab_shows(tmp_path):
     said = {"reason": "KeyError: 1", "trend": "new", "settings": {"owners": ("rl-team",)}}
-    root = parsed(Draft(tmp_path).add("qwen2.5/a", "failed", log=b"one\ntwo", **said).finish())
+    root = parsed(
+        RecordBuilder(tmp_path).add("qwen2.5/a", "failed", log=b"one\ntwo", **said).finish()
+    )
     case = root.find("testsuite/testcase")
     assert case.attrib == {"name": "qwen2.5/a", "classname": "qwen2_5", "time": "1.000"}
     assert case[0].attrib == {"type": "failed", "message": "KeyError: 1"}
@@ -78,27 +82,27 @@ def test_a_failure_tells_its_story_in_the_text_that_gitlab_shows(tmp_path):
     ],
 )
 def test_a_run_that_is_not_green_has_a_red_case(tmp_path, status, quarantined, ending, said):
-    record = Draft(tmp_path).add("s", status, quarantined=quarantined).finish(**ending)
+    record = RecordBuilder(tmp_path).add("s", status, quarantined=quarantined).finish(**ending)
     (error,) = parsed(record).iter("error")
     assert said in error.get("message")
 
 
 def test_a_quarantined_failure_leaves_a_green_run_green(tmp_path):
     settings = {"quarantine": Quarantine(reason="driver bug", until="2099-01-01")}
-    draft = Draft(tmp_path).add("s/a", "passed")
-    root = parsed(draft.add("s/b", "failed", quarantined=True, settings=settings).finish())
+    builder = RecordBuilder(tmp_path).add("s/a", "passed")
+    root = parsed(builder.add("s/b", "failed", quarantined=True, settings=settings).finish())
     assert children(root) == {"s/a": ["system-out"], "s/b": ["skipped"]}
     assert "quarantine: driver bug (until 2099-01-01)" in root.find(".//skipped").text
 
 
 def test_a_rightly_empty_run_has_one_skipped_case(tmp_path):
-    root = parsed(Draft(tmp_path).finish(empty_because="no cell is affected"))
+    root = parsed(RecordBuilder(tmp_path).finish(empty_because="no cell is affected"))
     assert children(root) == {"the run as a whole": ["skipped"]}
     assert "no cell is affected" in root.find(".//skipped").get("message")
 
 
 def test_text_in_every_field_stays_text(tmp_path):
-    root = parsed(hostile_everywhere(tmp_path))
+    root = parsed(record_full_of_markup(tmp_path))
     for element in (root.find(".//failure"), root.find(".//flakyFailure")):
         assert element.get("message") == MARKUP
     assert root.find(".//stackTrace").text.endswith(f"::stop-commands::y\nz ##[error]z\n{MARKUP}")
@@ -106,9 +110,9 @@ def test_text_in_every_field_stays_text(tmp_path):
 
 def test_logs_that_swell_when_escaped_stay_under_the_limit_of_gitlab(tmp_path):
     (log := tmp_path / "log").write_bytes((b"&" * 400 + b"\n") * 100 + b"the end")
-    draft = Draft(tmp_path / "record")
+    builder = RecordBuilder(tmp_path / "record")
     for number in range(250):
-        draft.add(f"s/{number}", "failed", log=log)
-    document = junit.render(draft.finish(), Invocation())
+        builder.add(f"s/{number}", "failed", log=log)
+    document = junit.render(builder.finish(), Invocation())
     assert len(document.encode()) < 15_000_000
     assert document.count("the end</failure>") == 250

@@ -1,5 +1,12 @@
 import pytest
-from support.reporting import MARKUP, Draft, as_github_shows, hostile_everywhere, rows_of, text_of
+from support.reporting import (
+    MARKUP,
+    RecordBuilder,
+    as_github_shows,
+    record_full_of_markup,
+    rows_of,
+    text_of,
+)
 
 from matrixkit.report import markdown
 from matrixkit.report.invocation import Invocation
@@ -14,12 +21,12 @@ def shown(record):
 
 def test_the_top_says_what_broke_whose_it_is_and_whether_it_is_new(tmp_path):
     ours = {"settings": {"owners": ("@rl",)}, "cause": "test", "reason": "KeyError: 1"}
-    draft = Draft(tmp_path).add("lost/a").add("lost/b")
-    draft.add("pull", "error", cause="pull", reason="no such image", trend="new")
-    draft.add("grpo/vanilla/1-way", "passed", trend="fixed").add("grpo/vanilla/2-way", "passed")
-    draft.add("grpo/vllm/1-way", "failed", trend="still", **ours)
-    draft.add("grpo/vllm/2-way", "timeout", trend="new", **ours)
-    page = shown(draft.finish(url="https://ci.example/runs/1"))
+    builder = RecordBuilder(tmp_path).add("lost/a").add("lost/b")
+    builder.add("pull", "error", cause="pull", reason="no such image", trend="new")
+    builder.add("grpo/vanilla/1-way", "passed", trend="fixed").add("grpo/vanilla/2-way", "passed")
+    builder.add("grpo/vllm/1-way", "failed", trend="still", **ours)
+    builder.add("grpo/vllm/2-way", "timeout", trend="new", **ours)
+    page = shown(builder.finish(url="https://ci.example/runs/1"))
 
     assert text_of(page.find("h2")) == "❌ matrixkit: FAILED"
     assert [text_of(item) for item in page.find("ul")] == [
@@ -45,8 +52,10 @@ def test_the_top_says_what_broke_whose_it_is_and_whether_it_is_new(tmp_path):
 
 
 def test_a_green_run_still_shows_its_flakes_quarantines_and_warnings(tmp_path):
-    draft = Draft(tmp_path).add("a", "failed", "passed", reason="boom", remarks=("a traceback",))
-    page = shown(draft.add("b", "failed", quarantined=True, reason="bang").finish())
+    builder = RecordBuilder(tmp_path).add(
+        "a", "failed", "passed", reason="boom", remarks=("a traceback",)
+    )
+    page = shown(builder.add("b", "failed", quarantined=True, reason="bang").finish())
     assert text_of(page.find("h2")) == "✅ matrixkit: PASSED"
     assert [text_of(heading) for heading in page.iter("h3")] == ["Also of note"]
     assert [text_of(item) for item in page.iter("li")] == [
@@ -57,7 +66,7 @@ def test_a_green_run_still_shows_its_flakes_quarantines_and_warnings(tmp_path):
 
 
 def test_text_in_every_field_stays_inside_code(tmp_path):
-    page = shown(hostile_everywhere(tmp_path))
+    page = shown(record_full_of_markup(tmp_path))
     assert {element.tag for element in page.iter()} <= OUR_TAGS
     assert rows_of(page.find("table"))[1][2:] == [f"code ({MARKUP})", "", MARKUP, MARKUP]
     assert text_of(page.find("details/pre")).endswith(f"{MARKUP}\n")
@@ -68,7 +77,7 @@ def test_text_in_every_field_stays_inside_code(tmp_path):
 
 @pytest.mark.parametrize("reason", ["`", "`a` ``b", "\\", "a\\\\|b", "|", "`" * 90 + " <b>"])
 def test_backticks_and_bars_do_not_end_a_table_cell(tmp_path, reason):
-    page = shown(Draft(tmp_path).add("a", "failed", reason=reason, log=b"`" * 300).finish())
+    page = shown(RecordBuilder(tmp_path).add("a", "failed", reason=reason, log=b"`" * 300).finish())
     assert {element.tag for element in page.iter()} <= OUR_TAGS
     why = page.find("table/tbody/tr")[-1]
     assert text_of(why.find("code")) == reason.replace("`" * 90, "`" * 39 + "…")
@@ -76,10 +85,12 @@ def test_backticks_and_bars_do_not_end_a_table_cell(tmp_path, reason):
 
 
 def test_any_limit_is_kept_and_the_totals_are_whole(tmp_path):
-    draft = Draft(tmp_path).add("fine", "passed")
+    builder = RecordBuilder(tmp_path).add("fine", "passed")
     for number in range(60):
-        draft.add(f"s/{number // 6}/{number % 6}", "failed", reason="語" * 300, log=b"\xff\n" * 50)
-    record = draft.finish()
+        builder.add(
+            f"s/{number // 6}/{number % 6}", "failed", reason="語" * 300, log=b"\xff\n" * 50
+        )
+    record = builder.finish()
     for limit in (200, 1_000, 4_000, 30_000, 90_000):
         text = markdown.render(record, Invocation(), limit_bytes=limit)
         assert limit // 2 < len(text.encode()) <= limit

@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 from support.checkout import finished, wait_for
-from support.leftovers import Mark, containers_of
+from support.leftovers import ProcessMarker, containers_of
 
 from matrixkit.executors.protocol import Stored
 from matrixkit.run.retention import surplus_snapshots
@@ -48,7 +48,7 @@ def test_a_run_spares_the_last_pass_of_one_that_ended_beside_it(checkout, tmp_pa
 
 
 def test_clean_all_spares_only_what_is_live(checkout, place, request):
-    mark = Mark()
+    mark = ProcessMarker()
     suites = {
         "done": {"run": "true", "setup": "echo a"},
         "live": {"run": "sleep 600", "setup": "echo b"},

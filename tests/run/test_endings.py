@@ -13,9 +13,9 @@ from pathlib import Path
 import pytest
 from support import images
 from support.checkout import finished, wait_for
-from support.leftovers import Mark, containers_of
+from support.gated_cells import BackgroundRun, on_rpus, pool
+from support.leftovers import ProcessMarker, containers_of
 from support.relay import engine_over_tcp
-from support.stage import Watched, on_rpus, pool
 
 from matrixkit.agent.locks import SharedFolder
 from matrixkit.run.workers import TICK, Workers
@@ -27,7 +27,7 @@ STUBBORN = "trap '' INT TERM HUP; (setsid sleep 600 &); echo begun; sleep 600"
 
 @pytest.fixture
 def mark():
-    return Mark()
+    return ProcessMarker()
 
 
 def start_stubborn(checkout, mark, place, *words, **options):
@@ -215,7 +215,7 @@ def test_a_stop_cuts_the_copying_of_artifacts_short_and_keeps_verdicts(checkout,
     large = "cd $MATRIXKIT_ARTIFACTS; echo kept > a; dd of=b seek=8G bs=1 count=0"
     suites = {"green": on_rpus(1, run=large), "red": on_rpus(1, run=f"{large}; exit 7")}
     checkout.configure(accelerators=pool(), defaults={"image": image}, suites=suites)
-    run = Watched(checkout)
+    run = BackgroundRun(checkout)
     copies = ".matrixkit/runs/*/cells/*/*-artifacts/b"
     wait_for(lambda: len(list(checkout.root.glob(copies))) == 2, "both copies")
 
@@ -235,7 +235,7 @@ def test_a_failure_is_kept_when_the_engine_hangs_after_it(checkout, image):
     )
     with engine_over_tcp() as relay:
         relay.holding = b"/archive?path=%2Fmatrixkit%2Fartifacts"
-        run = Watched(checkout, env={"DOCKER_HOST": relay.address})
+        run = BackgroundRun(checkout, env={"DOCKER_HOST": relay.address})
         wait_for(lambda: relay.holding in relay.sent, "the request for its artifacts")
         interrupted(run.process)
 

@@ -13,7 +13,7 @@ import time
 import pytest
 from support import needs
 from support.checkout import finished, wait_for
-from support.leftovers import Mark
+from support.leftovers import ProcessMarker
 from support.own_engine import OwnEngine
 
 ROUNDS = int(os.environ.get("MATRIXKIT_DRILL_ROUNDS", "1"))
@@ -36,7 +36,7 @@ class Drill:
     def __init__(self, checkout, engine, seed):
         self.checkout, self.engine = checkout, engine
         self.random = random.Random(seed)
-        self.mark = Mark()
+        self.mark = ProcessMarker()
         self.scratch = checkout.root.parent / "tmp"
         self.scratch.mkdir()
         checkout.env |= {"DOCKER_HOST": engine.address, "TMPDIR": str(self.scratch)}

@@ -6,21 +6,21 @@ from pathlib import Path
 
 import pytest
 from support.checkout import wait_for
+from support.gated_cells import BackgroundRun, GatedCells, on_rpus, pool
 from support.relay import engine_over_tcp
-from support.stage import Stage, Watched, on_rpus, pool
 
 HOST = {"host": True}
 
 
 @pytest.fixture
-def stage(tmp_path):
-    return Stage(tmp_path)
+def gates(tmp_path):
+    return GatedCells(tmp_path)
 
 
-def test_recorded_device_time_decides_the_order(checkout, stage):
-    note = f'echo "$MATRIXKIT_CELL" >> {stage.folder}/order'
+def test_recorded_device_time_decides_the_order(checkout, gates):
+    note = f'echo "$MATRIXKIT_CELL" >> {gates.folder}/order'
     suites = {"wide": on_rpus(2, run=note), "long": on_rpus(1, run=note)}
-    stage.configure(checkout, HOST, suites)
+    gates.configure(checkout, HOST, suites)
     checkout.run("-j", "1").exits(0)
     path = checkout.root / ".matrixkit/history.json"
     history = json.loads(path.read_text())
@@ -30,13 +30,13 @@ def test_recorded_device_time_decides_the_order(checkout, stage):
 
     checkout.run("-j", "1").exits(0)
 
-    assert stage.order == ["wide", "long", "long", "wide"]
+    assert gates.order == ["wide", "long", "long", "wide"]
 
 
-def test_recorded_durations_close_the_gaps_between_cells(checkout, stage):
+def test_recorded_durations_close_the_gaps_between_cells(checkout, gates):
     # The most device-time first would end after 700 s.
     seconds = {"a": 300, "b": 300, "c": 200, "d": 200, "e": 200}
-    stage.configure(checkout, HOST, {name: on_rpus(1) for name in seconds}, size=2)
+    gates.configure(checkout, HOST, {name: on_rpus(1) for name in seconds}, size=2)
     history = {
         name: [{"run_id": "0", "status": "passed", "runtime": "host", "seconds": each}]
         for name, each in seconds.items()
@@ -44,25 +44,25 @@ def test_recorded_durations_close_the_gaps_between_cells(checkout, stage):
     stored = {"format": 1, "runs": [], "cells": history}
     checkout.write({".matrixkit/history.json": json.dumps(stored)})
 
-    run = Watched(checkout)
-    wait_for(lambda: len(stage.running) == 2, "two cells")
-    assert {seconds[name] for name in stage.running} == {200, 300}
-    stage.end_all()
+    run = BackgroundRun(checkout)
+    wait_for(lambda: len(gates.running) == 2, "two cells")
+    assert {seconds[name] for name in gates.running} == {200, 300}
+    gates.end_all()
 
     run.exits(0)
 
 
-def test_a_passed_cell_frees_its_devices_while_its_artifacts_are_copied(checkout, stage, image):
+def test_a_passed_cell_frees_its_devices_while_its_artifacts_are_copied(checkout, gates, image):
     suites = {"first": on_rpus(4, run="echo kept > $MATRIXKIT_ARTIFACTS/file"), "next": on_rpus(3)}
-    stage.configure(checkout, {"image": image}, suites)
+    gates.configure(checkout, {"image": image}, suites)
 
     with engine_over_tcp() as engine:
         engine.holding = b"/archive?path=%2Fmatrixkit%2Fartifacts"
-        run = Watched(checkout, env={"DOCKER_HOST": engine.address})
-        stage.shows("next")
-        run.says("finishing first")
+        run = BackgroundRun(checkout, env={"DOCKER_HOST": engine.address})
+        gates.wait_until_running("next")
+        run.wait_for_text("finishing first")
         engine.let_through.set()
-        stage.end_all()
+        gates.end_all()
         run.exits(0)
 
     record = Path(checkout.report()["path"])
@@ -74,46 +74,46 @@ def test_a_passed_cell_frees_its_devices_while_its_artifacts_are_copied(checkout
     assert first["started"] + first["seconds"] < second["started"]
 
 
-def test_the_limit_counts_all_cells_but_not_one_that_waits(new_checkout, stage):
-    holder = Watched(stage.configure(new_checkout("a"), HOST, {"holder": on_rpus(4)}))
-    stage.shows("holder")
+def test_the_limit_counts_all_cells_but_not_one_that_waits(new_checkout, gates):
+    holder = BackgroundRun(gates.configure(new_checkout("a"), HOST, {"holder": on_rpus(4)}))
+    gates.wait_until_running("holder")
     suites = {"waits": on_rpus(4), **{name: {} for name in ("a", "b", "c", "d")}}
-    checkout = stage.configure(new_checkout("b"), HOST, suites, max_parallel=1)
+    checkout = gates.configure(new_checkout("b"), HOST, suites, max_parallel=1)
 
-    run = Watched(checkout, "-j", "3")
-    stage.shows("holder", "a", "b", "c")
-    stage.end("holder")
+    run = BackgroundRun(checkout, "-j", "3")
+    gates.wait_until_running("holder", "a", "b", "c")
+    gates.end("holder")
     holder.exits(0)
-    stage.end("a")
-    stage.shows("waits", "b", "c")
-    stage.end_all()
+    gates.end("a")
+    gates.wait_until_running("waits", "b", "c")
+    gates.end_all()
 
     run.exits(0)
 
 
-def test_by_default_devices_limit_their_cells_and_cpus_the_rest(checkout, stage):
+def test_by_default_devices_limit_their_cells_and_cpus_the_rest(checkout, gates):
     suites = {"a": {}, "b": {}, **{f"r{n}": on_rpus(1) for n in range(3)}}
-    stage.configure(checkout, HOST, suites)
+    gates.configure(checkout, HOST, suites)
     allowed = os.sched_getaffinity(0)
     os.sched_setaffinity(0, [min(allowed)])
     try:
-        run = Watched(checkout)
+        run = BackgroundRun(checkout)
     finally:
         os.sched_setaffinity(0, allowed)
 
-    stage.shows("a", "r0", "r1", "r2")
-    stage.end("a")
-    stage.shows("b", "r0", "r1", "r2")
-    stage.end_all()
+    gates.wait_until_running("a", "r0", "r1", "r2")
+    gates.end("a")
+    gates.wait_until_running("b", "r0", "r1", "r2")
+    gates.end_all()
 
     run.exits(0)
 
 
 @pytest.mark.smoke
-def test_x_stops_running_and_waiting_cells_but_only_after_the_last_retry(checkout, stage):
-    failing = 'until [ -e "$STAGE/on-slow" ]; do sleep 0.05; done; exit 5'
+def test_x_stops_running_and_waiting_cells_but_only_after_the_last_retry(checkout, gates):
+    failing = 'until [ -e "$GATES/on-slow" ]; do sleep 0.05; done; exit 5'
     suites = {"bad": {"run": failing, "retries": 1}, "slow": {}, "never": {"run": "true"}}
-    stage.configure(checkout, HOST, suites, max_parallel=2)
+    gates.configure(checkout, HOST, suites, max_parallel=2)
 
     checkout.run("-x").exits(1)
 
@@ -124,31 +124,31 @@ def test_x_stops_running_and_waiting_cells_but_only_after_the_last_retry(checkou
 
 
 def test_set_up_holds_no_device_unless_a_step_asks_and_other_cells_run_meanwhile(
-    checkout, stage, place
+    checkout, gates, place
 ):
     def gated(name):
         return (
-            f'echo "[$RPU]" > {stage.folder}/saw-{name}; touch {stage.folder}/on-{name}; '
-            f"until [ -e {stage.folder}/go-{name} ]; do sleep 0.05; done; "
-            f"rm {stage.folder}/on-{name}"
+            f'echo "[$RPU]" > {gates.folder}/saw-{name}; touch {gates.folder}/on-{name}; '
+            f"until [ -e {gates.folder}/go-{name} ]; do sleep 0.05; done; "
+            f"rm {gates.folder}/on-{name}"
         )
 
     steps = [gated("install"), {"run": gated("compile"), "devices": 2}]
     suites = {"built": on_rpus(1, setup=steps), "ready": on_rpus(4)}
-    run = Watched(stage.configure(checkout, place, suites))
+    run = BackgroundRun(gates.configure(checkout, place, suites))
 
-    stage.shows("install", "ready")
-    stage.end("install")
-    run.says("prepared")
-    stage.shows("ready")
-    stage.end("ready")
-    stage.shows("compile")
-    stage.end("compile")
-    stage.shows("built")
-    stage.end_all()
+    gates.wait_until_running("install", "ready")
+    gates.end("install")
+    run.wait_for_text("prepared")
+    gates.wait_until_running("ready")
+    gates.end("ready")
+    gates.wait_until_running("compile")
+    gates.end("compile")
+    gates.wait_until_running("built")
+    gates.end_all()
 
     run.exits(0)
-    saw = [(stage.folder / f"saw-{name}").read_text() for name in ("install", "compile")]
+    saw = [(gates.folder / f"saw-{name}").read_text() for name in ("install", "compile")]
     assert saw == ["[]\n", "[0,1]\n"]
 
 
@@ -171,7 +171,7 @@ def test_a_sick_machine_is_one_error_that_stops_only_its_cells(checkout, place):
     assert cells["sick/7"]["reason"] == f"stopped by the preflight error of {error['id']}"
 
 
-def test_failures_and_transient_faults_have_their_own_retries(checkout, stage):
+def test_failures_and_transient_faults_have_their_own_retries(checkout, gates):
     def until_attempt(number, fault):
         return f'echo "try $MATRIXKIT_ATTEMPT"; [ $MATRIXKIT_ATTEMPT = {number} ] || {{ {fault}; }}'
 
@@ -181,7 +181,7 @@ def test_failures_and_transient_faults_have_their_own_retries(checkout, stage):
         "failed": {"run": until_attempt(3, failure), "retries": 1},
         "unasked": {"run": until_attempt(2, failure)},
         "recovers": on_rpus(
-            1, run=f"date +%s >> {stage.folder}/order; " + until_attempt(2, outage)
+            1, run=f"date +%s >> {gates.folder}/order; " + until_attempt(2, outage)
         ),
         "down": {"run": outage, "retries": 5, "infra_retries": 1},
         "both": {"run": f"[ $MATRIXKIT_ATTEMPT != 1 ] || {{ {outage}; }}; exit 4", "retries": 1},
@@ -201,16 +201,16 @@ def test_failures_and_transient_faults_have_their_own_retries(checkout, stage):
         "down": ("error", 2),
         "both": ("failed", 3),
     }
-    first, second = map(int, stage.order)
+    first, second = map(int, gates.order)
     assert second - first >= 1
     logs = [path.read_text() for path in Path(report["path"]).rglob("*.log")]
     assert sum(log.startswith("try 1") for log in logs) == 4
 
 
-def test_cells_on_one_network_get_ports_of_their_own(checkout, stage, image):
-    say = f'echo "$MATRIXKIT_CELL=${{MASTER_PORT-}}" >> {stage.folder}/order; '
-    together = say + f'until [ "$(wc -l < {stage.folder}/order)" = 5 ]; do sleep 0.05; done'
-    inside = {"image": image, "mounts": f"{stage.folder}:{stage.folder}"}
+def test_cells_on_one_network_get_ports_of_their_own(checkout, gates, image):
+    say = f'echo "$MATRIXKIT_CELL=${{MASTER_PORT-}}" >> {gates.folder}/order; '
+    together = say + f'until [ "$(wc -l < {gates.folder}/order)" = 5 ]; do sleep 0.05; done'
+    inside = {"image": image, "mounts": f"{gates.folder}:{gates.folder}"}
     suites = {
         "a": HOST,
         "b": HOST,
@@ -222,7 +222,7 @@ def test_cells_on_one_network_get_ports_of_their_own(checkout, stage, image):
 
     checkout.run("-j", "5").exits(0)
 
-    ports = dict(line.split("=") for line in stage.order)
+    ports = dict(line.split("=") for line in gates.order)
     assert (ports.pop("apart"), ports.pop("chosen")) == ("", "29500")
     assert len({int(port) for port in ports.values()}) == 3
 

@@ -5,9 +5,9 @@ import signal
 
 import pytest
 from support.checkout import wait_for
-from support.leftovers import Mark
+from support.gated_cells import BackgroundRun, on_rpus, pool
+from support.leftovers import ProcessMarker
 from support.own_engine import OwnEngine
-from support.stage import Watched, on_rpus, pool
 
 from matrixkit.agent import containers
 from matrixkit.agent.granting import Request
@@ -27,7 +27,7 @@ def own_engine():
 
 @pytest.fixture
 def mark():
-    return Mark()
+    return ProcessMarker()
 
 
 @pytest.fixture
@@ -48,13 +48,13 @@ def cells(checkout, own_engine, mark):
 
 @pytest.mark.usefixtures("cells")
 def test_the_device_comes_free_when_the_engine_is_back(checkout, own_engine, mark):
-    own = Watched(checkout, "holder", "later")
-    own.says("prepared  set-up")
+    own = BackgroundRun(checkout, "holder", "later")
+    own.wait_for_text("prepared  set-up")
     own_engine.stop("KILL")
     try:
-        own.says(WAITS)
-        other = Watched(checkout, "heir")
-        other.says(WAITS)
+        own.wait_for_text(WAITS)
+        other = BackgroundRun(checkout, "heir")
+        other.wait_for_text(WAITS)
         assert mark.processes()
     finally:
         own_engine.start()
@@ -67,14 +67,14 @@ def test_the_device_comes_free_when_the_engine_is_back(checkout, own_engine, mar
 
 @pytest.mark.usefixtures("cells")
 def test_it_stays_withheld_after_its_run_has_ended(checkout, own_engine, mark):
-    first = Watched(checkout, "holder")
+    first = BackgroundRun(checkout, "holder")
     wait_for(mark.processes, "the cell")
     [container] = own_engine.client.containers.list()
     own_engine.stop("KILL")
     try:
         first.exits(3)
-        heir = Watched(checkout, "heir")
-        heir.says(WAITS_FOR_DEAD_RUN)
+        heir = BackgroundRun(checkout, "heir")
+        heir.wait_for_text(WAITS_FOR_DEAD_RUN)
         assert "start the engine again" in checkout.run("hasty").exits(3).text
         assert "running   heir" not in heir.progress
         if containers.sees_every_process():
@@ -90,14 +90,14 @@ def test_it_stays_withheld_after_its_run_has_ended(checkout, own_engine, mark):
 
 @pytest.mark.usefixtures("cells")
 def test_a_run_with_another_engine_waits_too(checkout, own_engine, mark):
-    first = Watched(checkout, "holder")
+    first = BackgroundRun(checkout, "holder")
     wait_for(mark.processes, "the cell")
     other_engine = OwnEngine()
     own_engine.send("STOP")
     try:
         first.process.send_signal(signal.SIGKILL)
-        heir = Watched(checkout, "heir", env={"DOCKER_HOST": other_engine.address})
-        heir.says(WAITS_FOR_DEAD_RUN)
+        heir = BackgroundRun(checkout, "heir", env={"DOCKER_HOST": other_engine.address})
+        heir.wait_for_text(WAITS_FOR_DEAD_RUN)
     finally:
         own_engine.send("CONT")
     try:

@@ -17,12 +17,12 @@ from support import needs
 
 NOXFILE = "import matrixkit\n\nmatrixkit.register_sessions()\n"
 # Generous, as it only bounds a test that has already gone wrong.
-PATIENCE = 240
+TIMEOUT = 240
 _NOT_INHERITED = ("CI", "GITHUB_", "NOX", "HF_TOKEN", "HF_HUB_CACHE", "FORCE_COLOR", "CUDA_")
 
 
 @dataclass
-class Done:
+class CommandResult:
     status: int
     out: str
     err: str
@@ -37,7 +37,7 @@ class Done:
         return self
 
 
-def wait_for(condition, what="the condition", seconds=PATIENCE):
+def wait_for(condition, what="the condition", seconds=TIMEOUT):
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, f"gave up waiting for {what}"
@@ -46,8 +46,10 @@ def wait_for(condition, what="the condition", seconds=PATIENCE):
 
 
 def finished(process):
-    streams = process.communicate(timeout=PATIENCE)
-    return Done(process.returncode, *((each or b"").decode(errors="replace") for each in streams))
+    streams = process.communicate(timeout=TIMEOUT)
+    return CommandResult(
+        process.returncode, *((each or b"").decode(errors="replace") for each in streams)
+    )
 
 
 class Checkout:

@@ -12,7 +12,7 @@ def blame(checkout, cell="s", *words):
     return {**found, "progress": done.err}
 
 
-def named(found):
+def culprit_of(found):
     assert found["culprit"], f"{found['reason']}\n{found['progress']}"
     return tuple(found["culprit"][key] for key in ("kind", "name", "before", "after"))
 

@@ -15,7 +15,7 @@ from urllib.parse import parse_qs, urlsplit
 import yaml
 
 from support import quick
-from support.checkout import PATIENCE
+from support.checkout import TIMEOUT
 from support.webhooks import Server
 
 _TOKEN = re.compile(r"'(?:[^']|'')*'|[A-Za-z_][\w.*-]*\(?|&&|\|\||!=|==|[!(),]")
@@ -231,7 +231,7 @@ class GitHub:
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
-            timeout=PATIENCE,
+            timeout=TIMEOUT,
         )
         job.log += f"--- {step['name']}: {done.returncode}\n{done.stdout.decode(errors='replace')}"
         job.path[:0] = files["GITHUB_PATH"].read_text().splitlines()

@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 
-class Mark:
+class ProcessMarker:
     """A variable for cells' `env`, by which all of their processes can be found."""
 
     def __init__(self):

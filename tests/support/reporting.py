@@ -28,7 +28,7 @@ NOISE = (
 )
 
 
-class Draft:
+class RecordBuilder:
     """A record folder that is filled a cell at a time."""
 
     def __init__(self, folder):
@@ -90,12 +90,12 @@ class Draft:
         return name
 
 
-def hostile_everywhere(folder):
+def record_full_of_markup(folder):
     """A record with MARKUP in every field that holds a user's text."""
     text = MARKUP.replace("/", "")
-    draft = Draft(folder)
+    builder = RecordBuilder(folder)
     for topology, statuses in (("a", ["failed", "failed"]), (text, ["failed", "passed"])):
-        draft.add(
+        builder.add(
             f"{text}/{text}/{topology}",
             *statuses,
             log=NOISE,
@@ -105,7 +105,7 @@ def hostile_everywhere(folder):
             devices=[MARKUP],
             **dict.fromkeys(("reason", "cause", "fix", "runtime", "machine"), f"\x1b[1m{MARKUP}\0"),
         )
-    return draft.finish(url="javascript:window.injected=1", notes=(MARKUP,), fault=MARKUP)
+    return builder.finish(url="javascript:window.injected=1", notes=(MARKUP,), fault=MARKUP)
 
 
 class _TreeReader(HTMLParser):

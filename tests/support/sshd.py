@@ -38,7 +38,7 @@ Host {alias}
 
 
 class Sshd:
-    """Lets this user in, with a home, leases and a Hub cache of the board's own."""
+    """Lets this user in, with a home, leases and a Hub cache of its own."""
 
     def __init__(self, folder, env):
         self.folder = folder
@@ -86,7 +86,7 @@ class Sshd:
         """Deliver nothing until `mend`, and tell neither end, as when a cable is pulled."""
         self._flowing.clear()
 
-    def mend(self):
+    def restore(self):
         self._refusing = False
         self._flowing.set()
 

@@ -24,7 +24,7 @@ from pathlib import Path
 INSTALL_ALL = ".ci/install"
 # The command from micromamba's own manual.
 INSTALL_MICROMAMBA = '"${SHELL}" <(curl -L micro.mamba.pm/install.sh)'
-_PATIENCE = 900
+_TIMEOUT = 900
 
 
 class FetchError(Exception):
@@ -166,7 +166,7 @@ def _run(*command):
     command = list(map(str, command))
     try:
         done = subprocess.run(
-            command, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=_PATIENCE
+            command, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=_TIMEOUT
         )
     except subprocess.TimeoutExpired:
         raise FetchError(f"fetching it failed: {command[0]} did not finish") from None

@@ -4,7 +4,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from support.checkout import PATIENCE, wait_for
+from support.checkout import TIMEOUT, wait_for
 
 from matrixkit.backends.slurm import batch_job, queue
 from matrixkit.backends.slurm.client import Status
@@ -29,13 +29,13 @@ def test_a_hold_that_is_lifted_is_waited_out(slurm, submit):
     node_info, said = submit("--hold")
     wait_for(lambda: any("JobHeldUser" in line for line in said))
     slurm.run("scontrol", "release", *slurm.queue())
-    assert node_info.result(PATIENCE).node in ("one", "two")
+    assert node_info.result(TIMEOUT).node in ("one", "two")
 
 
 def test_a_hold_that_stays_ends_the_wait(submit, monkeypatch):
     monkeypatch.setattr(batch_job, "_STUCK_SECONDS", 0.1)
     with pytest.raises(MachineError, match=r"still holds job \d+ back.*JobHeldUser"):
-        submit("--hold")[0].result(PATIENCE)
+        submit("--hold")[0].result(TIMEOUT)
 
 
 class Listed:

@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 from support import images
 from support.checkout import finished, wait_for
-from support.leftovers import Mark, containers_of
+from support.gated_cells import BackgroundRun
+from support.leftovers import ProcessMarker, containers_of
 from support.places import over_ssh
-from support.stage import Watched
 
 COUNTING = """
 cd "$HF_HUB_CACHE"; echo "$MATRIXKIT_ATTEMPT" >> starts
@@ -36,14 +36,14 @@ class RemoteHost:
 
     def __init__(self, checkout, sshd):
         self.hub = Path(sshd.env["HF_HOME"], "hub")
-        self.mark = Mark()
+        self.mark = ProcessMarker()
         sshd.env |= {"TEST_AGENT": self.mark.env["TEST_MARK"]}
         self._checkout = checkout
 
     def start(self, place, script, reconnect_timeout="4m", **settings):
         ssh = {**place["ssh"], "reconnect_timeout": reconnect_timeout}
         suite = {**place, "ssh": ssh, "run": script, "env": self.mark.env, **settings}
-        run = Watched(self._checkout.configure(suites={"s": suite}))
+        run = BackgroundRun(self._checkout.configure(suites={"s": suite}))
         self.ticks_again(run)
         return run
 
@@ -101,7 +101,7 @@ def test_a_cut_link_loses_no_output_and_starts_no_second_copy(checkout, sshd, pl
         wait_for(lambda: not remote.mark.processes(), "the cell to end")
         before = sshd.connections
         wait_for(lambda: sshd.connections > before, "another try")
-    sshd.mend()
+    sshd.restore()
     run.exits(1)
 
     cell = checkout.cells()["s"]
@@ -118,7 +118,7 @@ def test_work_stops_by_itself_when_its_owner_stays_silent(checkout, sshd, place,
     run = remote.start(place, STUBBORN, "8s", exclusive="board")
     sshd.stall()
     wait_for(lambda: not remote.mark.processes() and not remote.agents(), "the work to stop")
-    sshd.mend()
+    sshd.restore()
     run.exits(0)
 
     cell = checkout.cells()["s"]

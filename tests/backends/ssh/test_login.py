@@ -4,7 +4,7 @@ import os
 import shutil
 
 import pytest
-from support.stage import Watched
+from support.gated_cells import BackgroundRun
 
 
 def test_each_way_of_failing_names_its_cause_and_spares_other_cells(checkout, sshd, tmp_path):
@@ -41,9 +41,9 @@ def test_each_way_of_failing_names_its_cause_and_spares_other_cells(checkout, ss
 
 def test_a_refused_connection_is_tried_again(checkout, sshd):
     sshd.cut(for_good=True)
-    run = Watched(checkout.configure(suites={"s": {"ssh": sshd.setting(), "run": "true"}}))
-    run.says("trying again in")
-    sshd.mend()
+    run = BackgroundRun(checkout.configure(suites={"s": {"ssh": sshd.setting(), "run": "true"}}))
+    run.wait_for_text("trying again in")
+    sshd.restore()
     run.exits(0)
     assert checkout.statuses() == {"s": "passed"}
 

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pytest
 from support import hardware, needs, packages
+from support.gated_cells import BackgroundRun, GatedCells, on_rpus
 from support.leftovers import files_holding
 from support.places import over_ssh
-from support.stage import Stage, Watched, on_rpus
 
 
 def sent(checkout):
@@ -39,7 +39,7 @@ def test_only_what_changed_is_sent_and_set_up_runs_once(checkout, sshd, place):
 def test_checkouts_that_share_nothing_run_one_at_a_time_on_the_ssh_host(
     new_checkout, sshd, tmp_path
 ):
-    stage = Stage(tmp_path)
+    gates = GatedCells(tmp_path)
     suites = {"big": on_rpus(2), "small": on_rpus(1)}
     runs = {}
     for name, cell in (("a", "big"), ("b", "small"), ("local", "big")):
@@ -47,21 +47,21 @@ def test_checkouts_that_share_nothing_run_one_at_a_time_on_the_ssh_host(
         # One of them runs on the SSH host itself.
         place = {"host": True} if name == "local" else {"ssh": sshd.setting()}
         locks = sshd.env["MATRIXKIT_LOCK_DIR"] if name == "local" else tmp_path / f"locks-{name}"
-        stage.configure(checkout, place, suites, prefix=f"{name}-", size=2)
-        runs[name] = Watched(checkout, cell, env={"MATRIXKIT_LOCK_DIR": str(locks)})
+        gates.configure(checkout, place, suites, prefix=f"{name}-", size=2)
+        runs[name] = BackgroundRun(checkout, cell, env={"MATRIXKIT_LOCK_DIR": str(locks)})
         if name == "a":
-            stage.shows("a-big")
+            gates.wait_until_running("a-big")
         else:
-            runs[name].says(" for big (")
+            runs[name].wait_for_text(" for big (")
 
     # A lease outlasts its owner's connection.
     sshd.cut()
-    runs["a"].says("the connection to board broke")
-    assert stage.running == {"a-big"}
-    stage.end_all()
+    runs["a"].wait_for_text("the connection to board broke")
+    assert gates.running == {"a-big"}
+    gates.end_all()
     for run in runs.values():
         run.exits(0)
-    assert stage.order == ["a-big", "b-small", "local-big"]
+    assert gates.order == ["a-big", "b-small", "local-big"]
 
 
 def test_devices_are_the_ssh_host_s(checkout, sshd, tmp_path):

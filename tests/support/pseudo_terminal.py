@@ -8,10 +8,10 @@ import subprocess
 import termios
 from contextlib import contextmanager, suppress
 
-from support.checkout import PATIENCE
+from support.checkout import TIMEOUT
 
 
-class Screen:
+class PseudoTerminal:
     def __init__(self, descriptor):
         self._descriptor = descriptor
         self._unread = b""
@@ -22,7 +22,7 @@ class Screen:
     def read(self, until=None):
         """What is printed up to and including `until`, or else up to the program's end."""
         while until is None or until.encode() not in self._unread:
-            assert select.select([self._descriptor], [], [], PATIENCE)[0], self._unread
+            assert select.select([self._descriptor], [], [], TIMEOUT)[0], self._unread
             chunk = b""
             with suppress(OSError):
                 chunk = os.read(self._descriptor, 65536)
@@ -36,7 +36,7 @@ class Screen:
 
 
 @contextmanager
-def on_screen(command, checkout, columns=200, **env):
+def in_terminal(command, checkout, columns=200, **env):
     ours, theirs = os.openpty()
     fcntl.ioctl(theirs, termios.TIOCSWINSZ, struct.pack("HHHH", 50, columns, 0, 0))
     inherited = {k: v for k, v in checkout.env.items() if k not in ("COLUMNS", "NO_COLOR")}
@@ -48,7 +48,7 @@ def on_screen(command, checkout, columns=200, **env):
     )
     os.close(theirs)
     try:
-        yield Screen(ours)
+        yield PseudoTerminal(ours)
     finally:
         process.kill()
         process.wait()

@@ -5,12 +5,12 @@ from support.checkout import wait_for
 # A folder stands for each device, so that the second cell to get one fails.
 _SCRIPT = """
 name=$PREFIX$MATRIXKIT_CELL
-for id in ${RPU//,/ }; do mkdir "$STAGE/device-$id"; done
-echo "$name" >> "$STAGE/order"
-touch "$STAGE/on-$name"
-until [ -e "$STAGE/go-$name" ] || [ -e "$STAGE/go" ]; do sleep 0.05; done
-rm "$STAGE/on-$name"
-for id in ${RPU//,/ }; do rm -r "$STAGE/device-$id"; done
+for id in ${RPU//,/ }; do mkdir "$GATES/device-$id"; done
+echo "$name" >> "$GATES/order"
+touch "$GATES/on-$name"
+until [ -e "$GATES/go-$name" ] || [ -e "$GATES/go" ]; do sleep 0.05; done
+rm "$GATES/on-$name"
+for id in ${RPU//,/ }; do rm -r "$GATES/device-$id"; done
 """
 
 
@@ -22,9 +22,9 @@ def on_rpus(count, **settings):
     return {"accelerator": "rpu", "devices": count, **settings}
 
 
-class Stage:
+class GatedCells:
     def __init__(self, folder):
-        self.folder = folder / "stage"
+        self.folder = folder / "gates"
         self.folder.mkdir()
         (self.folder / "order").touch()
         # Cells of any user write here.
@@ -32,7 +32,7 @@ class Stage:
         (self.folder / "order").chmod(0o666)
 
     def configure(self, checkout, place, suites, prefix="", size=4, **sections):
-        defaults = {**place, "run": _SCRIPT, "env": {"STAGE": str(self.folder), "PREFIX": prefix}}
+        defaults = {**place, "run": _SCRIPT, "env": {"GATES": str(self.folder), "PREFIX": prefix}}
         if "image" in place:
             defaults["mounts"] = [f"{self.folder}:{self.folder}"]
         return checkout.configure(
@@ -47,7 +47,7 @@ class Stage:
     def order(self):
         return (self.folder / "order").read_text().split()
 
-    def shows(self, *names):
+    def wait_until_running(self, *names):
         """Wait until these cells, and no others, are running."""
         wait_for(lambda: self.running == set(names), f"{names} to run")
 
@@ -59,7 +59,7 @@ class Stage:
         (self.folder / "go").touch()
 
 
-class Watched:
+class BackgroundRun:
     """A run under way, whose progress can be read."""
 
     def __init__(self, checkout, *words, env=None):
@@ -71,7 +71,7 @@ class Watched:
     def progress(self):
         return self._path.read_text()
 
-    def says(self, text):
+    def wait_for_text(self, text):
         wait_for(lambda: self.process.poll() is not None or text in self.progress, repr(text))
         assert text in self.progress
 
