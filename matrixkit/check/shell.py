@@ -36,17 +36,16 @@ class Shell(Flow):
 
     def start(self, state: State, context: Context) -> list[State]:
         """Follow a new shell from its first line to its exit."""
-        process = context.process
         ends = self._enter(context.source, state.with_status(0), context)
-        if process.on_exit is None:
+        # Read once, as the trap may remove itself.
+        trap = context.process.on_exit
+        if trap is None:
             return ends
         # A trap changes the status only by calling exit.
         return [
             last if last.jump == "exit" else end
             for end in ends
-            for last in self._enter(
-                process.on_exit, replace(end, jump=None, errexit=False), context
-            )
+            for last in self._enter(trap, replace(end, jump=None, errexit=False), context)
         ]
 
     def _enter(self, source: Source, state: State, context: Context) -> list[State]:

@@ -120,3 +120,10 @@ def test_this_repository_is_clean():
 def test_the_manual_lists_every_rule():
     rows = re.findall(r"^\| `([a-z]+-[a-z]+)` \|", (REPOSITORY / "docs/check.md").read_text(), re.M)
     assert rows == [rule.value for rule in Rule]
+
+
+def test_an_exit_trap_that_removes_itself_is_followed_on_every_path(checkout):
+    script = "trap 'trap - EXIT' EXIT\nif grep -q a b; then exit 1; fi\npytest\n"
+    checkout.write({"examples/a/test.sh": script})
+    project = planned(checkout, suites=SUITES)
+    assert review(project, project.cells, "2030-01-01").findings == ()
