@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from matrixkit.model.errors import UsageError
 
@@ -19,8 +20,7 @@ class ConfigError(UsageError):
         self.mistake = mistake
 
 
-@dataclass(frozen=True, eq=False)
-class Node:
+class Node(Struct, frozen=True, eq=False):
     # `file:line`, or the option that it came from.
     where: str
 
@@ -28,19 +28,16 @@ class Node:
         return ConfigError(self.where, problem, fix)
 
 
-@dataclass(frozen=True, eq=False)
-class Scalar(Node):
+class Scalar(Node, frozen=True):
     text: str
     quoted: bool = False
 
 
-@dataclass(frozen=True, eq=False)
-class Items(Node):
+class Items(Node, frozen=True):
     items: tuple[Node, ...]
 
 
-@dataclass(frozen=True, eq=False)
-class Table(Node):
+class Table(Node, frozen=True):
     entries: dict[str, Node]
     keys: dict[str, Scalar]
 

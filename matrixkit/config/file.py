@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import os
-from dataclasses import dataclass
 from pathlib import Path
+
+from msgspec import Struct
 
 from matrixkit.config import values
 from matrixkit.config.ci import Workflow, read_workflows
@@ -25,22 +26,19 @@ TOP_LEVEL = (
 _SMALLEST = "suites: {unit: {run: python -m unittest}}"
 
 
-@dataclass(frozen=True)
-class Override:
+class Override(Struct, frozen=True):
     pattern: Scalar
     layer: Layer
 
 
-@dataclass(frozen=True)
-class Ignore:
+class Ignore(Struct, frozen=True):
     """Rules of `check` whose findings are accepted for some cells."""
 
     pattern: Scalar
     rules: tuple[Node, ...]
 
 
-@dataclass(frozen=True)
-class Config:
+class Config(Struct, frozen=True):
     defaults: Layer
     runtimes: dict[str, Layer]
     suites: tuple[Suite, ...]

@@ -3,23 +3,24 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from matrixkit.config import values
 from matrixkit.config.document import Node
 
 SERVICES = ("lark", "slack")
 WHEN = ("failure", "change", "always")
+_DEFAULT_WHEN = "failure"
 _EXAMPLE = "[{slack: SLACK_WEBHOOK_URL, when: failure}]"
 
 
-@dataclass(frozen=True)
-class Webhook:
+class Webhook(Struct, frozen=True):
     service: str
     # Names of environment variables.
     url: str
     signing_key: str | None = None
-    when: str = "failure"
+    when: str = _DEFAULT_WHEN
 
     @property
     def variables(self) -> tuple[str, ...]:
@@ -48,7 +49,7 @@ def _webhook(node: Node) -> Webhook:
         service=services[0],
         url=_variable(found[services[0]], services[0]),
         signing_key=_variable(key, "signing_key") if key else None,
-        when=values.one_of(*WHEN)(when) if when else Webhook.when,
+        when=values.one_of(*WHEN)(when) if when else _DEFAULT_WHEN,
     )
 
 

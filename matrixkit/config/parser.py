@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import yaml
+from msgspec import Struct
 
 from matrixkit.config.document import ODD_SPACE, Items, Node, Scalar, Table, is_blank
 from matrixkit.model.errors import UsageError
@@ -102,8 +102,7 @@ def _syntax_fix(problem: str, lines: list[str]) -> str:
     return "check the indentation, brackets and quotes here and just above"
 
 
-@dataclass(frozen=True)
-class _Anchor:
+class _Anchor(Struct, frozen=True):
     node: Node
     values: int
     height: int

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
 from typing import Annotated
+
+from msgspec import Struct
 
 from matrixkit.config import values
 from matrixkit.config.document import Node, Scalar, Table, is_empty
@@ -21,8 +22,7 @@ _axis_name = values.matching(
 )
 
 
-@dataclass(frozen=True)
-class Discovery:
+class Discovery(Struct, frozen=True):
     node: Node
     root: Annotated[str, "path"] = "."
     dirs: Annotated[tuple[str, ...], "path"] = ()
@@ -31,28 +31,24 @@ class Discovery:
     exclude: Annotated[tuple[str, ...], "ignore_patterns"] = ()
 
 
-@dataclass(frozen=True)
-class AxisValue:
+class AxisValue(Struct, frozen=True):
     node: Node
     text: str
     layer: Layer
 
 
-@dataclass(frozen=True)
-class Exclusion:
+class Exclusion(Struct, frozen=True):
     node: Node
     values: dict[str, tuple[str, ...]]
 
 
-@dataclass(frozen=True)
-class Matrix:
+class Matrix(Struct, frozen=True):
     node: Node
     axes: dict[str, tuple[AxisValue, ...]]
     exclude: tuple[Exclusion, ...]
 
 
-@dataclass(frozen=True)
-class Suite:
+class Suite(Struct, frozen=True):
     node: Node
     name: str
     layer: Layer

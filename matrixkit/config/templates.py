@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from matrixkit.config.document import Items, Node, Scalar, Table
 from matrixkit.model.cell import axis_variable

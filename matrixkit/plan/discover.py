@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import posixpath
 import shlex
-from dataclasses import dataclass, replace
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from matrixkit.config.suite import Discovery
 from matrixkit.model.cell import Cell
@@ -15,8 +17,7 @@ from matrixkit.source.listing import Listing, PatternError, glob_filter
 _INTERPRETERS = {".sh": "bash", ".bash": "bash", ".py": "python"}
 
 
-@dataclass(frozen=True)
-class Discovered:
+class Discovered(Struct, frozen=True):
     # Its part of the id.
     name: str
     path: str

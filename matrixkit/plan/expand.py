@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Hashable, Iterator, Sequence
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from matrixkit.config.document import Node
 from matrixkit.config.file import Config
@@ -22,8 +23,7 @@ from matrixkit.source.listing import Listing
 Combination = dict[str, AxisValue]
 
 
-@dataclass
-class _Draft:
+class _Draft(Struct):
     id: str
     suite: Suite
     found: Discovered | None

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from matrixkit.model.errors import UsageError
 
@@ -12,8 +13,7 @@ _TOKEN = re.compile(r"""[()]|"[^"]*"|'[^']*'|[^\s()]+""")
 _MAX_TOKENS = 200
 
 
-@dataclass(frozen=True)
-class Expression:
+class Expression(Struct, frozen=True):
     # A word, if there are no operands.
     operator: str
     operands: tuple[Expression, ...] = ()
