@@ -76,7 +76,7 @@ class Update:
     pinned: tuple[str, ...] = ()
     containers: bool = False
     # The dead runs of which an engine has no container, and those for which none answered.
-    swept: tuple[str, ...] = ()
+    cleaned: tuple[str, ...] = ()
     unanswered: tuple[str, ...] = ()
 
 
@@ -91,7 +91,7 @@ class View:
     others: dict[str, str] = field(default_factory=dict)
     withheld: dict[str, str] = field(default_factory=dict)
     # Dead runs whose leases stand until their containers are known to be gone.
-    unswept: tuple[str, ...] = ()
+    uncleaned: tuple[str, ...] = ()
     # What all requests are waiting for, if it is not a lease.
     wait_reason: str | None = None
 
@@ -108,7 +108,7 @@ class Ledger:
         self._found_dead: dict[str, float] = {}
         # For each dead run: when its containers were last looked for, and whether any was seen.
         self._searches: dict[str, tuple[float, bool]] = {}
-        self._unswept: set[str] = set()
+        self._uncleaned: set[str] = set()
         self._unanswered: set[str] = set()
         # Since when every exchange has found another process deciding.
         self._shut_out_since: float | None = None
@@ -194,7 +194,7 @@ class Ledger:
             own.owner = own_identity()
             address = os.environ.get("DOCKER_HOST", "")
             own.remote_engine = address.startswith(("tcp:", "http:", "https:", "ssh:"))
-        self._unswept.difference_update(update.swept)
+        self._uncleaned.difference_update(update.cleaned)
         self._unanswered.update(update.unanswered)
 
     def _issue_tickets(self, names: Collection[str], others: list[_Entry]) -> None:
@@ -220,8 +220,8 @@ class Ledger:
         wait_reason = None
         if self._shut_out_since and time.monotonic() - self._shut_out_since > _SHUT_OUT_SECONDS:
             wait_reason = f"a suspended matrixkit process to let go of {lock_folder_path()}"
-        unswept = tuple(sorted(self._unswept))
-        return View(granted, tuple(leased), held_by_others, withheld, unswept, wait_reason)
+        uncleaned = tuple(sorted(self._uncleaned))
+        return View(granted, tuple(leased), held_by_others, withheld, uncleaned, wait_reason)
 
     def _tokens(self) -> set[str]:
         """Those of the other processes, dead or alive."""
@@ -231,7 +231,7 @@ class Ledger:
     def _read_others(self, now: float) -> Iterator[_Entry]:
         tokens = self._tokens()
         self._found_dead = {t: since for t, since in self._found_dead.items() if t in tokens}
-        self._unswept &= tokens
+        self._uncleaned &= tokens
         for token in sorted(tokens):
             alive = self._folder.is_locked(f"{token}.alive")
             entry = self._read(token)
@@ -241,7 +241,7 @@ class Ledger:
                 continue
             leases = [replace(each, expected_end=None) for each in entry.leases if each.resources]
             if leases and entry.containers and token not in self._found_dead:
-                self._unswept.add(token)
+                self._uncleaned.add(token)
             since = self._found_dead.setdefault(token, time.monotonic())
             if leases and time.monotonic() - since < ORPHAN_SECONDS:
                 yield _Entry(who=f"{entry.who}, killed; its work is ending", leases=leases)
@@ -256,7 +256,7 @@ class Ledger:
         if searched_at is None or time.monotonic() - searched_at >= _SEARCH_SECONDS:
             seen = sees_containers_of(dead.owner)
             self._searches[token] = (time.monotonic(), seen)
-        if token not in self._unswept:
+        if token not in self._uncleaned:
             # The engine that answered may not be the one that it used. Without a mark, though,
             # what was seen may be any run's.
             return seen and bool(dead.owner)
@@ -284,7 +284,7 @@ class Ledger:
     def _forget(self, token: str) -> None:
         self._found_dead.pop(token, None)
         self._searches.pop(token, None)
-        self._unswept.discard(token)
+        self._uncleaned.discard(token)
         for suffix in ("json.new", "json", "alive"):
             self._folder.remove(f"{token}.{suffix}")
 

@@ -12,7 +12,7 @@ from matrixkit.backends.lock_folder import lock_folder_fault
 from matrixkit.backends.protocol import AllocationRequest, Answer, Machine, Refusal, Waiting
 from matrixkit.backends.resources import Allocation
 from matrixkit.backends.withholding import Withholding
-from matrixkit.executors.strays import Stray
+from matrixkit.executors.orphans import Orphan
 from matrixkit.model.errors import MachineError
 from matrixkit.model.text import duration
 
@@ -46,7 +46,7 @@ class LedgerMachine(Machine):
         self._withheld_since: dict[Hashable, float] = {}
 
     def poll(self, requests: Sequence[AllocationRequest]) -> list[Answer]:
-        self._released += self._withholding.advance(self._view.unswept)
+        self._released += self._withholding.advance(self._view.uncleaned)
         while True:
             withheld = self._view.withheld
             offers, answers = self._screen(requests)
@@ -58,11 +58,11 @@ class LedgerMachine(Machine):
             if withheld.keys() <= self._view.withheld.keys():
                 return [*answers, *self._explain(offers)]
 
-    def release(self, name: str, strays: Sequence[Stray] = ()) -> None:
+    def release(self, name: str, orphans: Sequence[Orphan] = ()) -> None:
         self._drop_ticket(name)
         allocation = self._granted.pop(name, None)
-        if strays and allocation and allocation.resources.names:
-            new_name = self._withholding.withhold(name, strays)
+        if orphans and allocation and allocation.resources.names:
+            new_name = self._withholding.withhold(name, orphans)
             self._withheld.append((name, new_name))
         else:
             self._released.append(name)
@@ -169,7 +169,7 @@ class LedgerMachine(Machine):
             released=tuple(self._released),
             pinned=tuple(sorted(self._pinned)),
             containers=self._uses_containers,
-            swept=tuple(sorted(self._withholding.swept)),
+            cleaned=tuple(sorted(self._withholding.cleaned)),
             unanswered=tuple(sorted(self._withholding.unanswered)),
         )
         self._withheld.clear()

@@ -14,8 +14,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Protocol, TypeVar
 
 from matrixkit.backends.resources import Allocation, Resources
+from matrixkit.executors.orphans import Orphan
 from matrixkit.executors.protocol import Attachment, Executor
-from matrixkit.executors.strays import Stray
 from matrixkit.model.errors import MachineError
 from matrixkit.model.result import Device
 from matrixkit.model.settings import DeviceCount, Pool, Settings
@@ -125,8 +125,8 @@ class Machine(Protocol):
         It is called at each tick, and again after each grant. A MachineError refuses them all.
         """
 
-    def release(self, name: str, strays: Sequence[Stray] = ()) -> None:
-        """Withdraw a request, or free an allocation once the job's `strays` are gone."""
+    def release(self, name: str, orphans: Sequence[Orphan] = ()) -> None:
+        """Withdraw a request, or free an allocation once the job's `orphans` are gone."""
 
     def attach(
         self,

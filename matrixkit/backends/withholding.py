@@ -10,7 +10,7 @@ from contextlib import suppress
 from functools import partial
 
 from matrixkit.agent.threads import in_thread
-from matrixkit.executors.strays import Stray
+from matrixkit.executors.orphans import Orphan
 from matrixkit.model.errors import MatrixkitError, StoppedError
 
 _ASK_EVERY = 1.0
@@ -49,13 +49,13 @@ class Withholding:
         self._own: dict[str, _RepeatedCheck] = {}
         self._dead_runs: dict[str, _RepeatedCheck] = {}
         # As in `Update`.
-        self.swept: set[str] = set()
+        self.cleaned: set[str] = set()
         self.unanswered: set[str] = set()
 
-    def withhold(self, name: str, strays: Sequence[Stray]) -> str:
-        """Watch a job's strays. Returns a new name for its lease, as a retry needs the old one."""
+    def withhold(self, name: str, orphans: Sequence[Orphan]) -> str:
+        """Watch a job's orphans. Returns a new name for its lease, as a retry needs the old one."""
         new_name = f"lost container {next(self._numbers)} of {name}"
-        self._own[new_name] = _RepeatedCheck(partial(_all_gone, strays))
+        self._own[new_name] = _RepeatedCheck(partial(_all_gone, orphans))
         self._note(
             f"warning: the container of {name} could not be removed; "
             "what it leased is withheld until it is known to be gone"
@@ -69,7 +69,7 @@ class Withholding:
             if token not in self._dead_runs:
                 self._dead_runs[token] = _RepeatedCheck(self._sweep)
             if self._dead_runs[token].has_passed():
-                self.swept.add(token)
+                self.cleaned.add(token)
             elif self._dead_runs[token].has_failed:
                 self.unanswered.add(token)
         ended = [name for name, check in self._own.items() if check.has_passed()]
@@ -82,5 +82,5 @@ class Withholding:
         return True
 
 
-def _all_gone(strays: Sequence[Stray]) -> bool:
-    return all(is_gone() for is_gone in strays)
+def _all_gone(orphans: Sequence[Orphan]) -> bool:
+    return all(is_gone() for is_gone in orphans)

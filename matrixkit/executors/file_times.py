@@ -38,7 +38,7 @@ _COMPILED_SUFFIXES = (".c", ".cc", ".cpp", ".cxx", ".cu", ".pyx", ".f", ".f90", 
 PROJECT_FILES = ("pyproject.toml", "setup.py", "setup.cfg")
 
 
-def with_ledgers(caches: Mapping[str, str]) -> list[str]:
+def tracked_caches(caches: Mapping[str, str]) -> list[str]:
     """The names of the caches that may hold something built from the source."""
     return [
         name
@@ -107,7 +107,7 @@ def step_outdated(name: str) -> MachineError:
 
 
 @dataclass(frozen=True)
-class Dating:
+class FileTimes:
     """The times to give a job's files, in microseconds."""
 
     exactly: dict[int, list[str]] = field(default_factory=dict)
@@ -121,7 +121,7 @@ class Dating:
 
 
 @dataclass
-class Ledger:
+class CacheManifest:
     setup: str = ""
     # Counts the times that the source differed from the one before.
     version: int = 0
@@ -139,7 +139,7 @@ class Ledger:
     cache_id: str = ""
 
     @classmethod
-    def parse(cls, stored: bytes) -> Ledger:
+    def parse(cls, stored: bytes) -> CacheManifest:
         """One that is absent or damaged is empty, which only costs a build."""
         with suppress(ValueError, TypeError):
             return cls(**json.loads(stored))
@@ -212,8 +212,8 @@ def _kind(path: str) -> tuple[str, str]:
 
 
 def choose_times(
-    ledgers: Sequence[Ledger], inputs: Inputs, now: float, covered: Iterable[str]
-) -> Dating:
+    manifests: Sequence[CacheManifest], inputs: Inputs, now: float, covered: Iterable[str]
+) -> FileTimes:
     """Write the times into the ledgers. `now` is by the clock that stamps the caches' files.
 
     `covered` are the paths in the workspace at which something is mounted.
@@ -223,7 +223,7 @@ def choose_times(
     files = [file for file in inputs.files if file.link is None]
     times, new = {}, []
     for file in files:
-        earlier = [ledger.times.get(file.path, 0) for ledger in ledgers]
+        earlier = [manifest.times.get(file.path, 0) for manifest in manifests]
         # A time in the future means that the clock was set back.
         if min(earlier) == 0 or max(earlier) // MICROSECONDS > second:
             new.append(file)
@@ -231,10 +231,10 @@ def choose_times(
             times[file.path] = max(earlier)
     times.update(times_in_order(new, second))
     leftovers: set[str] = set()
-    for ledger in ledgers:
-        ledger.times = dict(times)
-        leftovers.update(each for path in ledger.removed for each in _built_from(path))
-        ledger.removed = []
+    for manifest in manifests:
+        manifest.times = dict(times)
+        leftovers.update(each for path in manifest.removed for each in _built_from(path))
+        manifest.removed = []
     seen, mounted = inputs.seen_by_steps(), tuple(f"{path}/" for path in covered)
     exactly: dict[int, list[str]] = defaultdict(list)
     at_least: dict[int, list[str]] = defaultdict(list)
@@ -242,7 +242,7 @@ def choose_times(
         if not f"{path}/".startswith(mounted):
             (at_least if path in seen else exactly)[time].append(path)
     latest = max(times.values(), default=0) / MICROSECONDS
-    return Dating(
+    return FileTimes(
         exactly=dict(exactly),
         at_least=dict(at_least),
         has_changes=bool(new),

@@ -18,7 +18,7 @@ from typing import IO, Any
 import msgspec
 
 from matrixkit.config.lock import Lock
-from matrixkit.executors.host.trees import giving_to_owner, remove
+from matrixkit.executors.host.trees import remove, restoring_ownership
 from matrixkit.executors.protocol import HostInputs, Task
 from matrixkit.executors.running import file_errors
 from matrixkit.model.errors import MachineError, StoppedError, UnavailableError
@@ -57,7 +57,9 @@ class Models:
 
     def fetch(self, settings: Settings) -> Fetched:
         writes_cache = settings.models or settings.offline
-        with giving_to_owner(self.host_environment.host_inputs.hub_cache if writes_cache else None):
+        with restoring_ownership(
+            self.host_environment.host_inputs.hub_cache if writes_cache else None
+        ):
             return self._fetch(settings)
 
     def _fetch(self, settings: Settings) -> Fetched:

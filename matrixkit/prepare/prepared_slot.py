@@ -13,7 +13,7 @@ from matrixkit.executors.file_times import (
     STEP_OUTDATED,
     Inputs,
     step_outdated,
-    with_ledgers,
+    tracked_caches,
 )
 from matrixkit.executors.protocol import Executor, Job, Sandbox, Slot, Snapshot
 from matrixkit.model.errors import MachineError, StoppedError
@@ -38,7 +38,7 @@ class Built:
 def open_when_caches_are_free(
     executor: Executor, slot: Slot, job: Job, inputs: Inputs, tasks: Tasks
 ) -> Iterator[Sandbox]:
-    if with_ledgers(job.settings.caches):
+    if tracked_caches(job.settings.caches):
         job = replace(job, inputs=inputs)
     with ExitStack() as stack:
         while True:

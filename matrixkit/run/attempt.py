@@ -15,10 +15,10 @@ from matrixkit.agent.supervise import GRACE_SECONDS, Limits, Stop
 from matrixkit.backends.protocol import AttachedDevices, Machine
 from matrixkit.backends.resources import Allocation
 from matrixkit.executors.artifacts import ArtifactWriter
+from matrixkit.executors.orphans import Orphan, collected_in
 from matrixkit.executors.protocol import Exit, Job, Sandbox
 from matrixkit.executors.reports import warnings_in
 from matrixkit.executors.running import Ending, file_errors, run_to_completion
-from matrixkit.executors.strays import Stray, collected_in
 from matrixkit.judge.crashes import crash_warnings
 from matrixkit.judge.outcome import JobContext, judge, judge_preflight
 from matrixkit.judge.output_checks import check_output
@@ -72,7 +72,7 @@ class AttemptRunner:
     # Called once its processes are gone and judged, before its artifacts are copied.
     on_judged: Callable[[Attempt], None]
     # What it leaves that may still hold its devices.
-    strays: list[Stray] = field(default_factory=list)
+    orphans: list[Orphan] = field(default_factory=list)
     _attached: AttachedDevices = field(init=False)
     _begun: Attempt = field(init=False)
     _clock: float = 0.0
@@ -98,7 +98,7 @@ class AttemptRunner:
     def run(self) -> Attempt:
         """Attach the devices and run the cell. The time in a machine's own queue does not count."""
         try:
-            with collected_in(self.strays), file_errors(), self._attach() as self._attached:
+            with collected_in(self.orphans), file_errors(), self._attach() as self._attached:
                 return self._run()
         except Exception as error:
             with suppress(OSError), self._open_log() as log:

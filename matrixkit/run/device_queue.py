@@ -9,7 +9,7 @@ from operator import attrgetter
 
 from matrixkit.backends.protocol import AllocationRequest, Machine, Refusal, Waiting
 from matrixkit.backends.resources import Allocation, Resources
-from matrixkit.executors.strays import Stray
+from matrixkit.executors.orphans import Orphan
 from matrixkit.model.errors import MachineError
 from matrixkit.model.events import CellWaiting, Emit
 
@@ -52,10 +52,10 @@ class DeviceQueue:
             self._remove(name)
             self._machine.release(name)
 
-    def release(self, name: str, strays: Sequence[Stray] = ()) -> None:
+    def release(self, name: str, orphans: Sequence[Orphan] = ()) -> None:
         """Free the job's allocation, if it got one."""
         if self._allocations.pop(name, None):
-            self._machine.release(name, strays)
+            self._machine.release(name, orphans)
 
     def leaves_room_for(self, resources: Resources) -> bool:
         """Whether this run's own jobs leave enough. Other runs' may never, but for a ticket."""

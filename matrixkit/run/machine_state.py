@@ -11,7 +11,7 @@ from functools import partial
 from matrixkit.backends.protocol import AllocationRequest, Machine
 from matrixkit.backends.resources import Allocation, Resources
 from matrixkit.config.lock import Lock
-from matrixkit.executors import strays
+from matrixkit.executors import orphans
 from matrixkit.model.errors import StoppedError
 from matrixkit.model.events import Emit
 from matrixkit.model.settings import Settings
@@ -67,13 +67,13 @@ class MachineState:
             start=granted.set_result,
             refuse=granted.set_exception,
         )
-        left: list[strays.Stray] = []
+        left: list[orphans.Orphan] = []
         self._workers.post(partial(self.queue.add, job))
         try:
             while not wait([granted], TICK).done:
                 if self._cancel.is_set():
                     raise StoppedError
-            with strays.collected_in(left):
+            with orphans.collected_in(left):
                 yield granted.result()
         finally:
             self._workers.post(partial(self.queue.withdraw, name))

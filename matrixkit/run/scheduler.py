@@ -277,8 +277,8 @@ class Scheduler:
                     context.workers.start(cell.runner.run, partial(self._closed, cell))
                 case state.Release(processes_are_gone):
                     assert cell.runner
-                    strays = [] if processes_are_gone else cell.runner.strays
-                    cell.machine_state.queue.release(cell.id, strays)
+                    orphans = [] if processes_are_gone else cell.runner.orphans
+                    cell.machine_state.queue.release(cell.id, orphans)
                 case state.SetTimer(deadline):
                     heapq.heappush(self._timers, (deadline, cell.id))
                 case state.AnnounceFinishing():

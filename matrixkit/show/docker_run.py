@@ -18,12 +18,12 @@ from matrixkit.backends.hardware import Hardware
 from matrixkit.backends.resources import Allocation, Resources
 from matrixkit.config.lock import LOCK_FILE, read_lock
 from matrixkit.executors.docker import options
+from matrixkit.executors.docker.caches import MANIFEST_VOLUME, MANIFESTS, manifest_path
 from matrixkit.executors.docker.engine import Engine
-from matrixkit.executors.docker.ledgers import LEDGER_VOLUME, LEDGERS, ledger_path
 from matrixkit.executors.docker.payload import ARTIFACTS, HUB_CACHE, RUN_FOLDER
 from matrixkit.executors.docker.snapshots import OWNER
 from matrixkit.executors.environment import job_environment
-from matrixkit.executors.file_times import with_ledgers
+from matrixkit.executors.file_times import tracked_caches
 from matrixkit.executors.protocol import Job, Snapshot
 from matrixkit.model.cell import Cell
 from matrixkit.model.errors import MachineError, UsageError
@@ -163,8 +163,8 @@ class DockerRun:
         )
         # No run owns a pasted command's container.
         del wanted["labels"][OWNER]
-        if with_ledgers(self._settings.caches):
-            wanted["mounts"].append(Mount(LEDGERS, LEDGER_VOLUME))
+        if tracked_caches(self._settings.caches):
+            wanted["mounts"].append(Mount(MANIFESTS, MANIFEST_VOLUME))
         wanted["tmpfs"][ARTIFACTS] = "mode=1777"
         if self._gpu_count:
             del wanted["environment"]["NVIDIA_VISIBLE_DEVICES"]
@@ -219,11 +219,11 @@ class DockerRun:
         yield from self._exports(shared)
         yield from _PROLOGUE
         # With -m the files are newer than all that a cache holds.
-        new_times = "m" if with_ledgers(settings.caches) else ""
+        new_times = "m" if tracked_caches(settings.caches) else ""
         yield f'cd "$MATRIXKIT_WORKSPACE"; tar -x{new_times}of - <&3; exec 3<&-'
-        for name in with_ledgers(settings.caches):
+        for name in tracked_caches(settings.caches):
             # The next cell must not trust what this command builds there.
-            yield f"rm -f {ledger_path(options.cache_volume(name))} || :"
+            yield f"rm -f {manifest_path(options.cache_volume(name))} || :"
         if settings.pipefail:
             yield f"export BASH_ENV={RUN_FOLDER}/bash-env; echo 'set -o pipefail' >\"$BASH_ENV\""
             self.notes.append("It turns on bash's pipefail, which judges some pipes differently.")

@@ -8,7 +8,7 @@ from support import images
 from support.checkout import wait_for
 from support.gated_cells import BackgroundRun
 
-from matrixkit.executors.docker.building import build_error
+from matrixkit.executors.docker.build import build_error
 from matrixkit.executors.docker.engine import Engine
 from matrixkit.executors.docker.snapshots import SnapshotImages
 from matrixkit.model.errors import BuildError, MachineError, UnavailableError

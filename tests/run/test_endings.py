@@ -72,21 +72,21 @@ def test_after_kill_9_the_work_ends_and_the_next_run_clears_up(checkout, mark, p
         assert containers_of(request.getfixturevalue("engine"), killed) == []
 
 
-def test_a_cell_that_outlives_its_guardian_keeps_its_locks(checkout, tmp_path):
+def test_a_cell_that_outlives_its_supervisor_keeps_its_locks(checkout, tmp_path):
     pids = tmp_path / "pids"
     suite = {"host": True, "exclusive": "board", "run": f"echo $PPID $$ > {pids}; exec sleep 600"}
     process = checkout.configure(suites={"cell": suite}).start(
         "matrixkit", "run", env={"TMPDIR": str(tmp_path)}
     )
-    guardian, cell = map(int, wait_for(lambda: pids.exists() and pids.read_text().split()))
+    supervisor, cell = map(int, wait_for(lambda: pids.exists() and pids.read_text().split()))
     leases = SharedFolder(Path(checkout.env["MATRIXKIT_LOCK_DIR"]))
 
     # Frozen first, so that neither ends the cell on seeing the other go.
     for number in (signal.SIGSTOP, signal.SIGKILL):
-        for pid in (guardian, process.pid):
+        for pid in (supervisor, process.pid):
             os.kill(pid, number)
     process.wait()
-    wait_for(lambda: not os.path.exists(f"/proc/{guardian}/fd/0"), "the guardian to end")
+    wait_for(lambda: not os.path.exists(f"/proc/{supervisor}/fd/0"), "the supervisor to end")
     held = any(map(leases.is_locked, leases.names()))
     os.kill(cell, signal.SIGKILL)
 

@@ -23,14 +23,14 @@ WRITERS = {
 
 
 def start_writing(checkout, place, writer, other):
-    """Returns the run, the secret, the job's temporary folder and its guardian's pid."""
+    """Returns the run, the secret, the job's temporary folder and its supervisor's pid."""
     key = secrets.token_hex(8)
     checkout.configure(suites={"writes": {**place, **WRITERS[writer]}, "other": other})
     process = checkout.start("matrixkit", "run", "writes", env={"KEY": key})
     written = Path(checkout.env["HF_HOME"], "hub", "written")
     wait_for(written.exists)
-    scratch, guardian = written.read_text().split()
-    return process, key, Path(scratch), int(guardian)
+    scratch, supervisor = written.read_text().split()
+    return process, key, Path(scratch), int(supervisor)
 
 
 @pytest.mark.parametrize("place", ["host", "ssh"], indirect=True)
@@ -48,7 +48,7 @@ def test_it_goes_with_the_job(checkout, place, tmp_path):
 
 
 @pytest.mark.parametrize(("writer", "words"), [("cell", ["run", "other"]), ("step", ["clean"])])
-def test_the_next_command_removes_what_a_killed_guardian_left(checkout, image, writer, words):
+def test_the_next_command_removes_what_a_killed_supervisor_left(checkout, image, writer, words):
     other = {"image": image, "run": "true"}
     process, key, scratch, _ = start_writing(checkout, {"host": True}, writer, other)
     kill_with_descendants(process.pid)
@@ -66,9 +66,9 @@ def test_the_next_command_removes_what_a_killed_guardian_left(checkout, image, w
 @pytest.mark.parametrize("place", ["ssh"], indirect=True)
 def test_the_next_run_on_a_board_does_so_too(checkout, place, image, tmp_path):
     other = {"ssh": place["ssh"], "image": image, "run": "true"}
-    process, key, scratch, guardian = start_writing(checkout, place, "cell", other)
+    process, key, scratch, supervisor = start_writing(checkout, place, "cell", other)
     process.send_signal(signal.SIGSTOP)
-    kill_with_descendants(next(each.parent for each in all_processes() if each.pid == guardian))
+    kill_with_descendants(next(each.parent for each in all_processes() if each.pid == supervisor))
     kill_with_descendants(process.pid)
     assert files_holding(key, tmp_path)
 

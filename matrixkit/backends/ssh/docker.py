@@ -21,7 +21,7 @@ from matrixkit.backends.ssh.mirroring import Mirroring
 from matrixkit.backends.ssh.remote_host.messages import ENGINE
 from matrixkit.backends.ssh.session import Session
 from matrixkit.backends.ssh.sessions import Sessions
-from matrixkit.executors.docker.engine import Engine, refusal
+from matrixkit.executors.docker.engine import Engine, engine_error
 from matrixkit.executors.docker.executor import SLOT, DockerExecutor
 from matrixkit.executors.docker.snapshots import OWNER
 from matrixkit.executors.protocol import (
@@ -139,8 +139,8 @@ class _RemoteEngine(Engine):
     def lacks(self, path: str) -> bool:
         return bool(self._session.call("engine", "lacks", path))
 
-    def holds_strangers_files(self, folder: Path) -> bool:
-        return bool(self._session.call("engine", "holds_strangers_files", folder))
+    def has_foreign_files(self, folder: Path) -> bool:
+        return bool(self._session.call("engine", "has_foreign_files", folder))
 
     def put_files(
         self, container: str, files: Files, prefix: str, owner: tuple[int, int], folders: list[str]
@@ -149,7 +149,7 @@ class _RemoteEngine(Engine):
         with self.doing("copy the source in"):
             said = self._session.call("engine", "put", container, key, prefix, owner, folders)
         if said is not None:
-            raise refusal("copy the source in", said)
+            raise engine_error("copy the source in", said)
 
     @contextmanager
     def doing(self, what: str) -> Iterator[None]:

@@ -16,7 +16,7 @@ from typing import Any
 from docker.errors import APIError, NotFound
 
 from matrixkit.agent.processes import ProcessInfo, from_proc
-from matrixkit.executors import strays
+from matrixkit.executors import orphans
 from matrixkit.executors.artifacts import ArtifactWriter, ChunkReader
 from matrixkit.executors.docker.engine import ENGINE_ERRORS, Engine
 from matrixkit.executors.docker.payload import ARTIFACTS
@@ -255,7 +255,7 @@ def remove_lost_containers(engine: Engine) -> None:
         engine.lost.discard(container_id)
 
 
-def _end_stray(engine: Engine, container_id: str) -> bool:
+def _end_orphan(engine: Engine, container_id: str) -> bool:
     """Whether none of its processes is left. Its files may be."""
     try:
         return remove_container(engine, container_id) or _has_stopped(engine, container_id)
@@ -302,4 +302,4 @@ def created(engine: Engine, options: dict[str, Any]) -> Iterator[Container]:
         except ENGINE_ERRORS:
             engine.lost.add(container.id)
         if not is_gone:
-            strays.report(partial(_end_stray, engine, container.id))
+            orphans.report(partial(_end_orphan, engine, container.id))

@@ -120,8 +120,8 @@ class Engine:
             return self.is_local and isinstance(error, FileNotFoundError)
         return False
 
-    def holds_strangers_files(self, folder: Path) -> bool:
-        return trees.holds_strangers_files(folder)
+    def has_foreign_files(self, folder: Path) -> bool:
+        return trees.has_foreign_files(folder)
 
     def image(self, reference: str) -> dict[str, Any] | None:
         with self.doing(f"look up the image {reference}"):
@@ -166,7 +166,7 @@ class Engine:
         try:
             yield
         except APIError as error:
-            raise refusal(what, str(error.explanation or error)) from None
+            raise engine_error(what, str(error.explanation or error)) from None
         except ENGINE_ERRORS as error:
             raise MachineError(
                 f"the Docker engine at {self.address} stopped answering: {_root_cause(error)}",
@@ -181,7 +181,7 @@ def full_id(image_id: str) -> str:
     return f"sha256:{image_id}" if image_id and ":" not in image_id else image_id
 
 
-def refusal(what: str, explanation: str) -> MachineError:
+def engine_error(what: str, explanation: str) -> MachineError:
     problem = f"the Docker engine could not {what}: {one_line(explanation, 500)}"
     if _MEMLOCK_REFUSED.search(explanation):
         fix = "lower docker.ulimits, or raise the engine's own, as with LimitMEMLOCK=infinity"

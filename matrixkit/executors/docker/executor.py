@@ -16,18 +16,19 @@ from docker.errors import NotFound
 from matrixkit.executors.artifacts import ArtifactWriter
 from matrixkit.executors.docker import dockerfile, images, memlock, notes, options, payload
 from matrixkit.executors.docker.accounts import Account, account_in
+from matrixkit.executors.docker.build import build
+from matrixkit.executors.docker.caches import VolumeLock, instance_volumes
 from matrixkit.executors.docker.container import (
     Container,
     created,
     remove_container,
     remove_lost_containers,
 )
-from matrixkit.executors.docker.emptying import emptied
+from matrixkit.executors.docker.empty_workspace import emptied
 from matrixkit.executors.docker.engine import ENGINE_ERRORS, LABEL, Engine
-from matrixkit.executors.docker.ledgers import VolumeHold, instance_volumes
 from matrixkit.executors.docker.shell import shell_in
 from matrixkit.executors.docker.snapshots import OWNER, SnapshotImages
-from matrixkit.executors.file_times import Dating, step_name
+from matrixkit.executors.file_times import FileTimes, step_name
 from matrixkit.executors.protocol import (
     Executor,
     Garbage,
@@ -72,7 +73,7 @@ class DockerExecutor(Executor):
         self._accounts: dict[tuple[str, str], Account] = {}
         self._lock = threading.Lock()
         # Keeps this run's jobs from racing each other for a cache.
-        self._cache_lock = threading.Lock()
+        self._choosing_caches = threading.Lock()
 
     def base(self, settings: Settings, source: Files, start: StartTask, *, fresh: bool) -> Snapshot:
         limit = settings.setup_timeout
@@ -84,7 +85,7 @@ class DockerExecutor(Executor):
         network = None if settings.network == "none" else settings.network
         with start(f"build {settings.build}") as task:
             context = source.under(settings.build)
-            built = images.build(
+            built = build(
                 self._engine, context, tag, task, limit, nocache=fresh, network_mode=network
             )
         named = dockerfile.bases(dockerfile.text_in(source, settings.build))
@@ -142,12 +143,14 @@ class DockerExecutor(Executor):
             started: list[Reports] = []
             stack.callback(self._give_back_after_kill, job, account, started)
             hints = self._root / STATE_FOLDER / "cache-volumes"
-            hold = VolumeHold(self._engine, job.inputs, job.settings, hints) if job.inputs else None
-            with self._cache_lock if hold else nullcontext():
-                container = self._create(stack, job, account.uid, caches, hold)
-                dating = hold.admit(container.id) if hold else Dating()
-            ready_at = time.monotonic() + dating.wait_seconds
-            self._furnish(container, job, account, caches)
+            cache_lock = (
+                VolumeLock(self._engine, job.inputs, job.settings, hints) if job.inputs else None
+            )
+            with self._choosing_caches if cache_lock else nullcontext():
+                container = self._create(stack, job, account.uid, caches, cache_lock)
+                times = cache_lock.admit(container.id) if cache_lock else FileTimes()
+            ready_at = time.monotonic() + times.wait_seconds
+            self._populate(container, job, account, caches)
             time.sleep(max(0, ready_at - time.monotonic()))
             job = replace(job, env={**account.added_env, **job.env})
             program = partial(
@@ -159,30 +162,37 @@ class DockerExecutor(Executor):
                 end_mark=container.end_mark,
             )
             if job.script is not None:
-                container.start(program(job, dating=dating))
+                container.start(program(job, times=times))
                 started.append(container.reports)
 
             @contextmanager
             def shell(request: ShellRequest) -> Iterator[Shell]:
                 held = replace(job, script=request.script, env={**request.env, **job.env})
-                holding = program(held, hold=True, dating=None if started else dating)
+                holding = program(held, hold=True, times=None if started else times)
                 with shell_in(self._engine, container, holding, request) as opened:
                     started.append(container.reports)
                     yield opened
 
-            yield _ContainerSandbox(container, shell, partial(self._commit, container, job, hold))
+            yield _ContainerSandbox(
+                container, shell, partial(self._commit, container, job, cache_lock)
+            )
 
     def _commit(
-        self, container: Container, job: Job, hold: VolumeHold | None, key: str, seconds: float
+        self,
+        container: Container,
+        job: Job,
+        cache_lock: VolumeLock | None,
+        key: str,
+        seconds: float,
     ) -> Snapshot:
         if job.source_follows:
             notes.save_step_output(self._engine, container.id, job.settings.workspace)
-        if hold:
-            with self._cache_lock:
-                hold.add_step(container.id, step_name(key, seconds))
+        if cache_lock:
+            with self._choosing_caches:
+                cache_lock.add_step(container.id, step_name(key, seconds))
         return self._snapshots.commit(container.id, key, job.snapshot, seconds)
 
-    def _furnish(
+    def _populate(
         self, container: Container, job: Job, account: Account, caches: dict[str, str]
     ) -> None:
         volumes = list(caches.values())
@@ -205,7 +215,12 @@ class DockerExecutor(Executor):
             self._engine.put(container.id, folder_archive(folders, owner))
 
     def _create(
-        self, stack: ExitStack, job: Job, uid: int, caches: dict[str, str], hold: VolumeHold | None
+        self,
+        stack: ExitStack,
+        job: Job,
+        uid: int,
+        caches: dict[str, str],
+        cache_lock: VolumeLock | None,
     ) -> Container:
         hub_as_volume = self._hub_as_volume
         if hub_as_volume and job.host_inputs.hub_view:
@@ -225,8 +240,8 @@ class DockerExecutor(Executor):
                     caches=caches,
                     hub_as_volume=hub_as_volume,
                 )
-            if hold:
-                hold.choose(wanted)
+            if cache_lock:
+                cache_lock.choose(wanted)
             if job.settings.entrypoint:
                 # The entry point is given a program in this folder.
                 wanted["tmpfs"][payload.RUN_FOLDER] += ",exec"
@@ -244,7 +259,7 @@ class DockerExecutor(Executor):
                 raise
         # The engine does not see our files, as when matrixkit itself runs in a container.
         self._hub_as_volume = True
-        return self._create(stack, job, uid, caches, hold)
+        return self._create(stack, job, uid, caches, cache_lock)
 
     def _account(self, job: Job) -> Account:
         user = str(job.settings.docker.get("user", ""))
@@ -252,7 +267,7 @@ class DockerExecutor(Executor):
         with self._lock, self._engine.doing("look at the image"):
             if key not in self._accounts:
                 config = self._engine.api.inspect_image(job.snapshot.id)["Config"] or {}
-                ask = partial(self._errand, job.snapshot, payload.asking_user(), user=user)
+                ask = partial(self._run_helper, job.snapshot, payload.asking_user(), user=user)
                 self._accounts[key] = account_in(config, user, ask)
             return self._accounts[key]
 
@@ -269,7 +284,7 @@ class DockerExecutor(Executor):
                 image = (config.get("Labels") or {}).get(f"{LABEL}.parent")
         return []
 
-    def _errand(self, snapshot: Snapshot, program: bytes, **extra: Any) -> bytes:
+    def _run_helper(self, snapshot: Snapshot, program: bytes, **extra: Any) -> bytes:
         wanted = {**options.supervised(snapshot.id, self._labels), "network_mode": "none", **extra}
         with created(self._engine, wanted) as container:
             container.start(program)
@@ -295,9 +310,9 @@ class DockerExecutor(Executor):
         earlier = [int(word) for line in lines for word in line if word.isdecimal()]
         with suppress(MachineError, OSError):
             borrowed = self._borrowed(job)
-            if any(map(self._engine.holds_strangers_files, borrowed.values())):
+            if any(map(self._engine.has_foreign_files, borrowed.values())):
                 program = payload.giving_back(borrowed, account.uid, earlier)
-                self._errand(job.snapshot, program, user="0", mounts=options.binds(borrowed))
+                self._run_helper(job.snapshot, program, user="0", mounts=options.binds(borrowed))
 
     def clear_cache(self, name: str) -> list[str]:
         with self._engine.doing(f"clear the cache {name}"):

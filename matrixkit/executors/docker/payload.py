@@ -5,23 +5,24 @@ from __future__ import annotations
 import os
 import posixpath
 import shlex
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from importlib.resources import files
 
 from matrixkit.agent.supervise import GRACE_SECONDS
 from matrixkit.executors.bash_startup import pipefail_startup
 from matrixkit.executors.defaults import container_defaults
-from matrixkit.executors.docker.dating import dating_calls
 from matrixkit.executors.docker.entrypoint import inner_program
 from matrixkit.executors.environment import (
     constraint_variables,
     interactive_program,
     job_environment,
 )
-from matrixkit.executors.file_times import Dating
+from matrixkit.executors.file_times import PROJECT_FILES, FileTimes, has_uv_cache, inside
 from matrixkit.executors.protocol import Job
+from matrixkit.model.settings import Settings
 from matrixkit.model.shell import Script
+from matrixkit.source.frozen import MICROSECONDS
 
 ARTIFACTS = "/matrixkit/artifacts"
 HUB_CACHE = "/matrixkit/hub"
@@ -41,6 +42,7 @@ _HOLD = (
     f"""umask 077; {{ export -p; echo 'cd "$PWD"'; }} >{_VARIABLES} && echo holding; """
     "while command -p sleep 3600 || [ $? -gt 128 ]; do :; done"
 )
+_FILES_IN_A_CALL = 200
 
 
 def for_job(
@@ -50,7 +52,7 @@ def for_job(
     borrowed: Collection[str],
     *,
     entrypoint: Sequence[str] = (),
-    dating: Dating | None = None,
+    times: FileTimes | None = None,
     hold: bool = False,
     end_mark: bytes = b"",
 ) -> bytes:
@@ -99,7 +101,7 @@ def for_job(
         additions += [shell_file("entrypoint.sh"), f"mk_inner={shlex.quote(inner)}"]
     elif job.epilogue:
         additions.append(f'mk_epilogue() {{ "$1" {shlex.join(job.epilogue)}; }}')
-    if calls := list(dating_calls(dating or Dating(), job.settings, caches)):
+    if calls := list(dating_calls(times or FileTimes(), job.settings, caches)):
         enter = f"mk_folder={RUN_FOLDER}; cd {shlex.quote(workspace)}"
         additions += [shell_file("times.sh"), enter, *calls]
     grace = str(round(GRACE_SECONDS * 10))
@@ -198,3 +200,26 @@ def shell_file(name: str) -> str:
 def _bundle(path: str) -> str:
     with open(path, errors="replace") as file:
         return file.read().replace("\0", "")
+
+
+def dating_calls(times: FileTimes, settings: Settings, caches: Mapping[str, str]) -> Iterator[str]:
+    """To run in the workspace."""
+    for time in sorted({*times.exactly, *times.at_least}):
+        yield "mk_use_time {} {:06}".format(*divmod(time, MICROSECONDS))
+        yield from _calls("mk_date_exactly", times.exactly.get(time, []))
+        yield from _calls("mk_date_at_least", times.at_least.get(time, []))
+    if times.has_changes:
+        for folder in inside(settings.workspace, caches.values()):
+            yield shlex.join(["mk_age_files_from_the_future", f"./{folder}"])
+    for folder in inside(settings.workspace, caches.values()):
+        for start in range(0, len(times.leftovers), _FILES_IN_A_CALL):
+            patterns = times.leftovers[start : start + _FILES_IN_A_CALL]
+            tests = [word for pattern in patterns for word in ("-o", "-path", pattern)]
+            yield shlex.join(["mk_remove_leftovers", f"./{folder}", *tests[1:]])
+    if has_uv_cache(settings.caches):
+        yield shlex.join(["mk_renew", *PROJECT_FILES])
+
+
+def _calls(function: str, paths: list[str]) -> Iterator[str]:
+    for start in range(0, len(paths), _FILES_IN_A_CALL):
+        yield shlex.join([function, *(f"./{p}" for p in paths[start : start + _FILES_IN_A_CALL])])

@@ -70,7 +70,7 @@ class HostExecutor(Executor, SnapshotStore):
 
     def reserve(self, slot: Slot) -> bool:
         host_slot = self.slot(slot.name)
-        if not host_slot.try_hold():
+        if not host_slot.try_lock():
             return False
         self._reserved[slot] = host_slot
         return True
@@ -94,7 +94,7 @@ class HostExecutor(Executor, SnapshotStore):
     def remove(self, snapshot_id: str) -> bool:
         slot_name, _, name = snapshot_id.rpartition("/")
         slot = self.slot(slot_name)
-        if not slot.try_hold():
+        if not slot.try_lock():
             return False
         try:
             slot.remove(name)
@@ -121,7 +121,7 @@ class HostExecutor(Executor, SnapshotStore):
             # The next job in that slot tries again, and reports what is wrong.
             with suppress(OSError):
                 # A clean slot is never held, which would send another run to build a new one.
-                if slot.abandoned() and slot.try_hold() and (paths := slot.abandoned()):
+                if slot.abandoned() and slot.try_lock() and (paths := slot.abandoned()):
                     for path in [] if dry_run else paths:
                         trees.remove(path)
                     removed.append(f"files in host workspace {slot.name}")
@@ -132,10 +132,10 @@ class HostExecutor(Executor, SnapshotStore):
         """Remove the working copies that no job is using. The next job restores its own."""
         removed = []
         for slot in self._slots():
-            if slot.live.exists() and slot.try_hold():
+            if slot.live.exists() and slot.try_lock():
                 removed.append(f"host workspace {slot.name}")
                 if not dry_run:
-                    slot.distrust()
+                    slot.mark_dirty()
                     trees.remove(slot.live if any(slot.stored()) else slot.folder)
                 slot.release()
         return removed

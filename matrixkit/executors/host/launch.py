@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import os
+import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
@@ -18,11 +19,9 @@ from matrixkit.executors.environment import (
     interactive_program,
     job_environment,
 )
-from matrixkit.executors.epilogue import run_epilogue
-from matrixkit.executors.file_times import Dating, has_uv_cache, inside, step_name
+from matrixkit.executors.file_times import FileTimes, has_uv_cache, inside, step_name
 from matrixkit.executors.host import trees, workspace
-from matrixkit.executors.host.caches import Caches, attach, lies_in, path_in
-from matrixkit.executors.host.ledgers import CacheHold
+from matrixkit.executors.host.caches import CacheLock, Caches, attach, lies_in, path_in
 from matrixkit.executors.host.slot import HostSlot
 from matrixkit.executors.host.system import (
     SCRIPTS,
@@ -36,20 +35,22 @@ from matrixkit.model.errors import MachineError
 from matrixkit.model.shell import Script
 from matrixkit.model.variables import TOOLCHAIN_VARIABLES
 
+_MOST_SECONDS = 60
+
 
 class _HostSandbox(Sandbox):
     def __init__(
         self,
         slot: HostSlot,
         job: Job,
-        hold: CacheHold | None,
+        cache_lock: CacheLock | None,
         scratch: Path,
         locks: tuple[int, ...],
     ) -> None:
         assert slot.lock is not None
         self._slot, self._job, self._scratch = slot, job, scratch
-        self._locks = (slot.lock, *locks, *(hold.locks if hold else ()))
-        self._hold = hold
+        self._locks = (slot.lock, *locks, *(cache_lock.locks if cache_lock else ()))
+        self._cache_lock = cache_lock
         self._workdir = slot.live / "workspace" / job.workdir
         # The job's own, until it is committed.
         self.snapshot = job.snapshot
@@ -138,8 +139,8 @@ class _HostSandbox(Sandbox):
                 path.unlink()
         if self._job.source_follows:
             workspace.save_step_output(self._slot.live)
-        if self._hold:
-            self._hold.add_step(step_name(key, seconds))
+        if self._cache_lock:
+            self._cache_lock.add_step(step_name(key, seconds))
         self.snapshot = self._slot.save(key, self.snapshot, seconds)
         return self.snapshot
 
@@ -167,31 +168,31 @@ def launch(
 ) -> Iterator[Sandbox]:
     """Start the job. Its processes inherit the descriptors `locks`, and so keep those locked."""
     with ExitStack() as stack:
-        hold = stack.enter_context(closing(CacheHold(job.inputs))) if job.inputs else None
-        _furnish(slot, job, caches, hold)
+        cache_lock = stack.enter_context(closing(CacheLock(job.inputs))) if job.inputs else None
+        _populate(slot, job, caches, cache_lock)
         scratch = slot.new_scratch()
         stack.callback(trees.remove, scratch)
         stack.callback(trees.remove, slot.folder / "artifacts")
-        stack.enter_context(trees.giving_to_owner(job.host_inputs.hub_cache))
-        sandbox = _HostSandbox(slot, job, hold, scratch, locks)
+        stack.enter_context(trees.restoring_ownership(job.host_inputs.hub_cache))
+        sandbox = _HostSandbox(slot, job, cache_lock, scratch, locks)
         stack.callback(_clear_up, slot, sandbox)
         stack.callback(sandbox.close)
         yield sandbox
 
 
-def _furnish(slot: HostSlot, job: Job, caches: Caches, hold: CacheHold | None) -> None:
+def _populate(slot: HostSlot, job: Job, caches: Caches, cache_lock: CacheLock | None) -> None:
     """Put the job's snapshot, files and caches into the slot."""
     live, written = slot.live, job.settings.caches
-    folders = caches.take(written, live, hold)
+    folders = caches.take(written, live, cache_lock)
     paths = {name: path_in(live, path) for name, path in written.items()}
     covered = inside((live / "workspace").as_posix(), (path.as_posix() for path in paths.values()))
-    dating = hold.admit(covered) if hold else Dating()
+    times = cache_lock.admit(covered) if cache_lock else FileTimes()
     slot.begin(job.snapshot)
     if job.files is not None:
-        workspace.lay_source(job.files, live)
+        workspace.copy_source(job.files, live)
     for name in sorted(written, key=written.__getitem__):
         attach(paths[name], folders[name], live)
-    workspace.set_times(dating, live / "workspace", [live / "workspace" / p for p in covered])
+    workspace.set_times(times, live / "workspace", [live / "workspace" / p for p in covered])
     if has_uv_cache(written):
         workspace.renew_project_files(live / "workspace")
 
@@ -223,3 +224,22 @@ def _basic_environment(slot: HostSlot, job: Job, scratch: Path) -> dict[str, str
         # The slot lies inside the user's checkout, which git must not find from the copy.
         "GIT_CEILING_DIRECTORIES": str(slot.folder),
     }
+
+
+def run_epilogue(arguments: Sequence[str], workdir: Path, env: Mapping[str, str]) -> list[str]:
+    """The lines that the job's own Python prints when it is given these arguments."""
+    python = "Scripts/python.exe" if os.name == "nt" else "bin/python"
+    try:
+        done = subprocess.run(
+            [os.path.join(env["VIRTUAL_ENV"], python), *arguments],
+            cwd=workdir,
+            env=env,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            timeout=_MOST_SECONDS,
+            check=False,
+        )
+    # The job may have removed its Python or its workdir.
+    except (OSError, subprocess.TimeoutExpired):
+        return []
+    return done.stdout.decode(errors="replace").splitlines()

@@ -48,7 +48,7 @@ class HostSlot:
         # Where a job's files may be, until it has been cleared up after.
         self.leftovers = (self.live, folder / "artifacts", self._store / "draft")
 
-    def try_hold(self) -> bool:
+    def try_lock(self) -> bool:
         self.folder.parent.mkdir(parents=True, exist_ok=True)
         descriptor = os.open(f"{self.folder}.lock", os.O_RDONLY | os.O_CREAT, 0o644)
         if not try_lock(descriptor):
@@ -85,7 +85,7 @@ class HostSlot:
         """Have the snapshot in `live/`, for a job to change."""
         if not (self.live.is_dir() and self._holds(snapshot)):
             self.restore(snapshot)
-        self.distrust()
+        self.mark_dirty()
 
     def new_scratch(self) -> Path:
         """Make a temporary folder for a job, where `abandoned` can find it after a kill."""
@@ -111,7 +111,7 @@ class HostSlot:
         inside = path.relative_to(self.live)
         return any((base / "tree" / inside).exists() for base in self._store.glob("base-*"))
 
-    def distrust(self) -> None:
+    def mark_dirty(self) -> None:
         """Call before `live/` is changed."""
         self._unused.unlink(missing_ok=True)
 
@@ -119,7 +119,7 @@ class HostSlot:
         return self._unused.exists() and self._unused.read_text() == snapshot.id
 
     def restore(self, snapshot: Snapshot) -> None:
-        self.distrust()
+        self.mark_dirty()
         if not self._tree(snapshot).is_dir():
             if snapshot.parent is not None:
                 raise MachineError("a snapshot was removed during the run", cause="host")

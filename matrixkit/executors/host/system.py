@@ -3,10 +3,10 @@
 import sys
 
 if sys.platform == "win32":
-    from matrixkit.executors.host.process_windows import HostProcess
-    from matrixkit.executors.host.system_windows import (
+    from matrixkit.executors.host.windows import (
         SCRIPTS,
         SITE_PACKAGES,
+        HostProcess,
         apart,
         link_folder,
         open_shell,
@@ -14,13 +14,13 @@ if sys.platform == "win32":
         user_environment,
     )
 else:
-    from matrixkit.executors.host.process_posix import HostProcess
-    from matrixkit.executors.host.shell_posix import open_shell
-    from matrixkit.executors.host.system_posix import (
+    from matrixkit.executors.host.posix import (
         SCRIPTS,
         SITE_PACKAGES,
+        HostProcess,
         apart,
         link_folder,
+        open_shell,
         remove_file,
         user_environment,
     )

@@ -98,7 +98,7 @@ def lay(files: Files, folder: Path) -> None:
 
 
 @contextmanager
-def giving_to_owner(folder: Path | None) -> Iterator[None]:
+def restoring_ownership(folder: Path | None) -> Iterator[None]:
     """What root adds to another user's folder during the block goes to that user."""
     if sys.platform == "win32" or os.geteuid() or folder is None or not folder.is_dir():
         yield
@@ -107,10 +107,10 @@ def giving_to_owner(folder: Path | None) -> Iterator[None]:
     try:
         yield
     finally:
-        give_to_owner(folder, earlier)
+        restore_ownership(folder, earlier)
 
 
-def give_to_owner(folder: Path, spared_inodes: Collection[int] = ()) -> None:
+def restore_ownership(folder: Path, spared_inodes: Collection[int] = ()) -> None:
     if sys.platform == "win32":
         return
     for inode, name, parent in _files_of_root(folder):
@@ -135,7 +135,7 @@ def _files_of_root(folder: Path) -> Iterator[tuple[int, str, int]]:
                         yield status.st_ino, name, descriptor
 
 
-def holds_strangers_files(folder: Path) -> bool:
+def has_foreign_files(folder: Path) -> bool:
     owner = folder.stat().st_uid
     return any(
         os.lstat(os.path.join(parent, name)).st_uid != owner

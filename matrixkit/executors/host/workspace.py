@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from matrixkit.executors.file_times import PROJECT_FILES, Dating
+from matrixkit.executors.file_times import PROJECT_FILES, FileTimes
 from matrixkit.executors.host import trees
 from matrixkit.executors.step_output import StepOutput, await_next_second
 from matrixkit.source.frozen import MICROSECONDS, Files
@@ -19,7 +19,7 @@ from matrixkit.source.frozen import MICROSECONDS, Files
 _STEP_OUTPUT, _WARNINGS = "step-output.json", "warnings"
 
 
-def lay_source(files: Files, live: Path) -> None:
+def copy_source(files: Files, live: Path) -> None:
     if (live / _STEP_OUTPUT).exists():
         output = StepOutput.parse((live / _STEP_OUTPUT).read_bytes())
         files = output.dated(files)
@@ -55,22 +55,22 @@ def renew_project_files(workspace: Path) -> None:
             os.utime(workspace / name, ns=(status.st_atime_ns, status.st_mtime_ns))
 
 
-def set_times(dating: Dating, workspace: Path, build_folders: Iterable[Path]) -> None:
+def set_times(times: FileTimes, workspace: Path, build_folders: Iterable[Path]) -> None:
     """`build_folders` are the caches in the workspace."""
-    for microseconds, paths in dating.exactly.items():
+    for microseconds, paths in times.exactly.items():
         for path in paths:
             _set_time(workspace / path, microseconds)
-    for microseconds, paths in dating.at_least.items():
+    for microseconds, paths in times.at_least.items():
         for path in paths:
             with suppress(FileNotFoundError, NotADirectoryError):
                 if (workspace / path).stat().st_mtime < microseconds // MICROSECONDS:
                     _set_time(workspace / path, microseconds)
-    time.sleep(dating.wait_seconds)
+    time.sleep(times.wait_seconds)
     for folder in build_folders:
-        if dating.has_changes:
+        if times.has_changes:
             _age_files_from_the_future(folder)
-        if dating.leftovers:
-            _remove_leftovers(folder, dating.leftovers)
+        if times.leftovers:
+            _remove_leftovers(folder, times.leftovers)
 
 
 def _remove_leftovers(folder: Path, patterns: Iterable[str]) -> None:

@@ -26,10 +26,10 @@ def test_printed_secrets_are_in_no_file_and_a_killed_jobs_scratch_goes(checkout,
             text = next(checkout.root.rglob("attempt-1.log")).read_text()
             return text.endswith("\n") and text.partition("ready ")[2].split()
 
-    temporary, guardian = wait_for(ready_line)
+    temporary, supervisor = wait_for(ready_line)
     assert not files_holding(key, checkout.root)
     process.send_signal(signal.SIGSTOP)
-    kill_with_descendants(next(p.parent for p in all_processes() if p.pid == int(guardian)))
+    kill_with_descendants(next(p.parent for p in all_processes() if p.pid == int(supervisor)))
     kill_with_descendants(process.pid)
     assert files_holding(key, scratch)
 

@@ -27,12 +27,11 @@ from matrixkit.executors import image_files
 from matrixkit.executors.artifacts import ArtifactWriter
 from matrixkit.executors.docker import payload
 from matrixkit.executors.docker.entrypoint import APPTAINER_LIBRARIES, APPTAINER_RUNSCRIPT
-from matrixkit.executors.file_times import Dating, inside, step_name, with_ledgers
+from matrixkit.executors.file_times import FileTimes, inside, step_name, tracked_caches
 from matrixkit.executors.host import trees, workspace
-from matrixkit.executors.host.caches import Caches
+from matrixkit.executors.host.caches import CacheLock, Caches
 from matrixkit.executors.host.launch import collect_folder
-from matrixkit.executors.host.ledgers import CacheHold
-from matrixkit.executors.host.process_posix import HostProcess
+from matrixkit.executors.host.posix import HostProcess
 from matrixkit.executors.protocol import Exit, Process, Sandbox, Snapshot
 from matrixkit.executors.reports import Reports
 from matrixkit.model.errors import MachineError
@@ -54,9 +53,9 @@ class _Container(HostProcess, Sandbox):
         image: Image,
         folder: Path,
         caches: dict[str, Path],
-        hold: CacheHold | None,
+        cache_lock: CacheLock | None,
     ) -> None:
-        self._hold = hold
+        self._cache_lock = cache_lock
         self._warnings = [
             *_image_warnings(request, image),
             *workspace.warning_lines(folder / "live"),
@@ -76,7 +75,9 @@ class _Container(HostProcess, Sandbox):
         command = [*_REDIRECTED, *_command(request, image, folder, caches), *payload.BOOTSTRAP]
         path = os.pathsep.join([*os.get_exec_path(), os.path.dirname(image.apptainer)])
         env = {"PATH": path, "HOME": str(Path.home()), "APPTAINER_TMPDIR": str(folder / "tmp")}
-        super().__init__(command, folder, env, folder / "tmp", tuple(hold.locks) if hold else ())
+        super().__init__(
+            command, folder, env, folder / "tmp", tuple(cache_lock.locks) if cache_lock else ()
+        )
         threading.Thread(target=self._send, args=(program,), daemon=True).start()
 
     @property
@@ -126,8 +127,8 @@ class _Container(HostProcess, Sandbox):
         tree.run("chmod", "-R", "u+rX", changes, self._folder / "live")
         if self._request.job.source_follows:
             workspace.save_step_output(self._folder / "live")
-        if self._hold:
-            self._hold.add_step(step_name(key, seconds))
+        if self._cache_lock:
+            self._cache_lock.add_step(step_name(key, seconds))
         tree.pack(self._folder, draft, "live")
         options = ("-all-root", "-exit-on-error", "-no-progress")
         tree.run(_mksquashfs(self._image), changes, draft / LAYER, *options)
@@ -144,17 +145,17 @@ class _Container(HostProcess, Sandbox):
 def launch(request: LaunchRequest, image: Image, folder: Path) -> Iterator[Sandbox]:
     job, paths = request.job, _cache_paths(request)
     with ExitStack() as stack:
-        hold = stack.enter_context(closing(CacheHold(job.inputs))) if job.inputs else None
+        cache_lock = stack.enter_context(closing(CacheLock(job.inputs))) if job.inputs else None
         caches = {}
         for name in sorted(paths):
-            own_hold = hold if name in with_ledgers(job.settings.caches) else None
-            caches[name] = Caches(request.caches).instance(name, "volume", own_hold)
-        dating = hold.admit(()) if hold else Dating()
+            own_lock = cache_lock if name in tracked_caches(job.settings.caches) else None
+            caches[name] = Caches(request.caches).instance(name, "volume", own_lock)
+        times = cache_lock.admit(()) if cache_lock else FileTimes()
         tree.unpack(request, folder)
         built_in = [caches[name] for name in paths if inside(job.settings.workspace, [paths[name]])]
-        workspace.set_times(dating, folder / "live/workspace", built_in)
-        stack.enter_context(trees.giving_to_owner(job.host_inputs.hub_cache))
-        yield stack.enter_context(closing(_Container(request, image, folder, caches, hold)))
+        workspace.set_times(times, folder / "live/workspace", built_in)
+        stack.enter_context(trees.restoring_ownership(job.host_inputs.hub_cache))
+        yield stack.enter_context(closing(_Container(request, image, folder, caches, cache_lock)))
 
 
 def _image_warnings(request: LaunchRequest, image: Image) -> list[str]:

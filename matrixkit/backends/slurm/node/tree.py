@@ -20,7 +20,7 @@ from matrixkit.agent.cleanup import claim_folder
 from matrixkit.backends.slurm.node.request import LaunchRequest
 from matrixkit.backends.slurm.store import SOURCE, TREE, read_source
 from matrixkit.executors.host import trees
-from matrixkit.executors.host.workspace import lay_source
+from matrixkit.executors.host.workspace import copy_source
 from matrixkit.model.errors import MachineError
 from matrixkit.model.text import one_line
 
@@ -68,7 +68,7 @@ def unpack(request: LaunchRequest, folder: Path) -> None:
     (folder / "live/workspace").mkdir(parents=True, exist_ok=True)
     for source in filter(None, (*sources, request.source)):
         with read_source(source) as files:
-            lay_source(files, folder / "live")
+            copy_source(files, folder / "live")
 
 
 def pack(folder: Path, draft: Path, *parts: str) -> None:

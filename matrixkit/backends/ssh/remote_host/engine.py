@@ -64,8 +64,8 @@ class EngineService:
             return isinstance(error, FileNotFoundError)
         return False
 
-    def holds_strangers_files(self, folder: Path) -> bool:
-        return trees.holds_strangers_files(folder)
+    def has_foreign_files(self, folder: Path) -> bool:
+        return trees.has_foreign_files(folder)
 
     def remove_containers(self) -> bool:
         """Whether none is left. Their supervisors first get the time to end the jobs."""

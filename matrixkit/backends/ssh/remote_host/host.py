@@ -62,7 +62,7 @@ class HostService:
     def held_by_others(self, names: list[str]) -> set[str]:
         found = set()
         for slot in (self._executor.slot(name) for name in names if name not in self._held):
-            if slot.folder.exists() and not slot.try_hold():
+            if slot.folder.exists() and not slot.try_lock():
                 found.add(slot.name)
             slot.release()
         return found - self._held

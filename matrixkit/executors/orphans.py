@@ -7,13 +7,13 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 
 # Tries to end the job, and says whether it is known to be gone. It may block.
-Stray = Callable[[], bool]
+Orphan = Callable[[], bool]
 
-_found: ContextVar[list[Stray]] = ContextVar("strays")
+_found: ContextVar[list[Orphan]] = ContextVar("orphans")
 
 
 @contextmanager
-def collected_in(found: list[Stray]) -> Iterator[None]:
+def collected_in(found: list[Orphan]) -> Iterator[None]:
     """For the holder of a lease: adds to `found` those that this thread's launches leave."""
     token = _found.set(found)
     try:
@@ -22,5 +22,5 @@ def collected_in(found: list[Stray]) -> Iterator[None]:
         _found.reset(token)
 
 
-def report(stray: Stray) -> None:
-    _found.get([]).append(stray)
+def report(orphan: Orphan) -> None:
+    _found.get([]).append(orphan)

@@ -1,4 +1,4 @@
-"""A job on a Windows host. A Job Object is its guardian."""
+"""Host jobs on Windows, where a Job Object does the work of the host supervisor."""
 
 from __future__ import annotations
 
@@ -6,16 +6,29 @@ import sys
 
 assert sys.platform == "win32"
 
+import _winapi
 import os
+import re
+import stat
 import subprocess
 import threading
 import time
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
+from typing import Any
 
 from matrixkit.agent.processes import ProcessInfo
 from matrixkit.agent.windows import JobObject, program_of
-from matrixkit.executors.protocol import Exit
+from matrixkit.executors.protocol import Exit, Shell
+from matrixkit.model.errors import UsageError
+
+SCRIPTS, SITE_PACKAGES = "Scripts", "Lib/site-packages"
+# Without these, programs cannot load their libraries, open a socket or find a compiler.
+_OF_THE_SYSTEM = re.compile(
+    r"SYSTEM(ROOT|DRIVE)|WINDIR|COMSPEC|PATHEXT|OS|(COMMON)?PROGRAM(FILES(\(\w+\))?|W6432|DATA)"
+    r"|ALLUSERSPROFILE|PROCESSOR_[A-Z0-9]+|NUMBER_OF_PROCESSORS|USER(NAME|DOMAIN)|COMPUTERNAME"
+)
 
 
 class HostProcess:
@@ -113,3 +126,40 @@ def _find(name: str, path: str) -> str | None:
         folders = [*gits, *folders]
     candidates = (folder / f"{name}.exe" for folder in folders)
     return next((str(each) for each in candidates if os.path.lexists(each)), None)
+
+
+def user_environment(home: Path, scratch: Path) -> dict[str, str]:
+    data = {"APPDATA": home / "AppData/Roaming", "LOCALAPPDATA": home / "AppData/Local"}
+    for folder in data.values():
+        folder.mkdir(parents=True, exist_ok=True)
+    return {
+        **{name: value for name, value in os.environ.items() if _OF_THE_SYSTEM.fullmatch(name)},
+        **{name: str(folder) for name, folder in data.items()},
+        **dict.fromkeys(("HOME", "USERPROFILE"), str(home)),
+        **dict.fromkeys(("TMPDIR", "TEMP", "TMP"), str(scratch)),
+        # Logs are UTF-8, where Python would write the ANSI code page to a pipe.
+        "PYTHONIOENCODING": "utf-8",
+    }
+
+
+def apart(locks: Sequence[int]) -> dict[str, Any]:
+    """A lock belongs to one process here, and cannot be handed on."""
+    return {"creationflags": subprocess.CREATE_NO_WINDOW}
+
+
+def link_folder(link: Path, folder: Path) -> None:
+    """A junction, as a symbolic link takes a privilege."""
+    _winapi.CreateJunction(str(folder), str(link))
+
+
+def remove_file(path: str | Path) -> None:
+    try:
+        os.unlink(path)
+    except PermissionError:
+        # Git's objects, for one, are read-only.
+        os.chmod(path, stat.S_IWRITE)
+        os.unlink(path)
+
+
+def open_shell(*_: object) -> AbstractContextManager[Shell]:
+    raise UsageError("a shell cannot be opened on Windows")

@@ -1,4 +1,4 @@
-"""A job on a Linux or macOS host, seen through its guardian."""
+"""Host jobs on Linux and macOS: their processes, shells and conventions."""
 
 from __future__ import annotations
 
@@ -6,24 +6,33 @@ import sys
 
 assert sys.platform != "win32"
 
+import fcntl
+import getpass
 import json
 import os
 import selectors
 import signal
+import struct
 import subprocess
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+import termios
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from io import FileIO
 from pathlib import Path
+from typing import Any
 
 from matrixkit.agent.processes import ProcessInfo, all_processes, descendants, memory_kills
 from matrixkit.agent.supervise import GRACE_SECONDS
-from matrixkit.executors.protocol import Exit
+from matrixkit.executors.protocol import Exit, Shell
 from matrixkit.executors.reports import Reports
 from matrixkit.model.errors import MachineError
 
 _START = (
-    "import sys; sys.path.append(sys.argv[1]); from matrixkit.agent.guardian import main; main()"
+    "import sys; sys.path.append(sys.argv[1]); "
+    "from matrixkit.agent.host_supervisor import main; main()"
 )
+# In a virtual environment.
+SCRIPTS, SITE_PACKAGES = "bin", "lib/python*/site-packages"
 
 
 class HostProcess:
@@ -40,10 +49,10 @@ class HostProcess:
     ) -> None:
         """With `streams`, its input is the first of those descriptors and its output the last.
 
-        The guardian removes the `leftovers` if we are killed before `close`.
+        The supervisor removes the `leftovers` if we are killed before `close`.
         """
         self._memory_kills = memory_kills()
-        self._guardian = subprocess.Popen(
+        self._host_supervisor = subprocess.Popen(
             [sys.executable, "-ISB", "-c", _START, str(Path(__file__).parents[3])],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
@@ -53,13 +62,13 @@ class HostProcess:
             start_new_session=True,
             pass_fds=(*locks, *streams),
         )
-        assert self._guardian.stdin
-        assert self._guardian.stdout
-        assert self._guardian.stderr
-        self._input, self._output = self._guardian.stdin, self._guardian.stdout
-        self._control = self._guardian.stderr
+        assert self._host_supervisor.stdin
+        assert self._host_supervisor.stdout
+        assert self._host_supervisor.stderr
+        self._input, self._output = self._host_supervisor.stdin, self._host_supervisor.stdout
+        self._control = self._host_supervisor.stderr
         self._reports = Reports()
-        self._guarded = True
+        self._supervised = True
         self._ready = selectors.DefaultSelector()
         for stream in (self._output, self._control):
             self._ready.register(stream, selectors.EVENT_READ)
@@ -78,15 +87,17 @@ class HostProcess:
                 request = request[self._input.write(request) :]
 
     def read(self) -> bytes:
-        # Once the guardian is gone, a process that escaped it must not keep us waiting.
-        while self._ready.get_map() and (ready := self._ready.select(None if self._guarded else 0)):
+        # Once the supervisor is gone, a process that escaped it must not keep us waiting.
+        while self._ready.get_map() and (
+            ready := self._ready.select(None if self._supervised else 0)
+        ):
             for key, _ in ready:
                 data = os.read(key.fd, 1 << 20)
                 if not data:
                     self._ready.unregister(key.fileobj)
                 if key.fileobj is self._control:
                     self._reports.add(data)
-                    self._guarded = bool(data)
+                    self._supervised = bool(data)
                     if not data and self._reports.get("exit") is None:
                         self._kill_group()
                 elif data:
@@ -102,7 +113,7 @@ class HostProcess:
         self._kill_group()
 
     def processes(self) -> list[ProcessInfo]:
-        return descendants(self._guardian.pid, all_processes())
+        return descendants(self._host_supervisor.pid, all_processes())
 
     def send_signal(self, pids: Sequence[int], *names: str) -> None:
         ours = {process.pid for process in self.processes()}
@@ -131,12 +142,12 @@ class HostProcess:
         )
 
     def close(self) -> None:
-        """Returns once the guardian has seen the last of the job's processes end."""
+        """Returns once the supervisor has seen the last of the job's processes end."""
         with suppress(OSError, ValueError):
             self._input.write(b"done\n")
         with suppress(OSError):
             self._input.close()
-        self._guardian.wait()
+        self._host_supervisor.wait()
         self._ready.close()
         self._output.close()
         self._control.close()
@@ -145,3 +156,84 @@ class HostProcess:
         if (leader := self._reports.get("started")) and self._reports.get("exit") is None:
             with suppress(OSError):
                 os.killpg(int(leader), signal.SIGKILL)
+
+
+class _HostShell:
+    def __init__(
+        self, process: HostProcess, keys: FileIO, screen: FileIO, script_command: Sequence[str]
+    ) -> None:
+        self._process, self._keys, self._screen = process, keys, screen
+        self.script_command = script_command
+
+    def read(self) -> bytes:
+        try:
+            return self._screen.read(1 << 16)
+        except (OSError, ValueError):
+            # A terminal ends with an error.
+            return b""
+
+    def write(self, data: bytes) -> None:
+        with suppress(OSError, ValueError):
+            while data:
+                data = data[self._keys.write(data) :]
+
+    def end_input(self) -> None:
+        self._keys.close()
+
+    def resize(self, size: os.terminal_size) -> None:
+        _resize(self._screen.fileno(), size)
+
+    def status(self) -> int:
+        self._process.read()
+        end = self._process.wait()
+        if end.code is None:
+            raise MachineError(f"cannot open a shell: {end.problem}", cause="script")
+        return end.code
+
+
+@contextmanager
+def open_shell(
+    start: Callable[[Sequence[int]], HostProcess],
+    terminal: os.terminal_size | None,
+    script_command: Sequence[str],
+) -> Iterator[Shell]:
+    if terminal:
+        screen, device = os.openpty()
+        _resize(screen, terminal)
+        keys, theirs = os.dup(screen), [device]
+    else:
+        (their_input, keys), (screen, their_output) = os.pipe(), os.pipe()
+        theirs = [their_input, their_output]
+    with ExitStack() as stack:
+        ours = (stack.enter_context(FileIO(keys, "w")), stack.enter_context(FileIO(screen)))
+        try:
+            process = start(theirs)
+        finally:
+            for descriptor in theirs:
+                os.close(descriptor)
+        stack.callback(process.close)
+        yield _HostShell(process, *ours, script_command)
+
+
+def _resize(terminal: int, size: os.terminal_size) -> None:
+    fcntl.ioctl(terminal, termios.TIOCSWINSZ, struct.pack("4H", size.lines, size.columns, 0, 0))
+
+
+def user_environment(home: Path, scratch: Path) -> dict[str, str]:
+    user = str(os.getuid())
+    with suppress(KeyError, OSError):
+        user = getpass.getuser()
+    return {"HOME": str(home), "TMPDIR": str(scratch), "USER": user, "LOGNAME": user}
+
+
+def apart(locks: Sequence[int]) -> dict[str, Any]:
+    """Popen's options for a process that Ctrl-C does not reach, and that keeps the locks."""
+    return {"start_new_session": True, "pass_fds": locks}
+
+
+def link_folder(link: Path, folder: Path) -> None:
+    link.symlink_to(folder)
+
+
+def remove_file(path: str | Path) -> None:
+    os.unlink(path)

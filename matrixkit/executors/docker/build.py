@@ -12,9 +12,9 @@ import docker
 
 from matrixkit.executors.docker import credentials, dockerfile, legacy_builder
 from matrixkit.executors.docker.dockerignore import without_ignored
-from matrixkit.executors.docker.engine import LABEL, Engine, refusal
-from matrixkit.executors.docker.following import Message, Progress, follow
-from matrixkit.executors.docker.pulling import pull, pull_error
+from matrixkit.executors.docker.engine import LABEL, Engine, engine_error
+from matrixkit.executors.docker.images import pull, pull_error
+from matrixkit.executors.docker.progress import Message, Progress, follow
 from matrixkit.executors.protocol import Task
 from matrixkit.model.errors import BuildError, MachineError, MatrixkitError, UnavailableError
 from matrixkit.model.text import one_line
@@ -103,7 +103,7 @@ def build_error(
         fix = "run it again, or raise infra_retries"
         return MachineError(problem, fix, cause="daemon", transient=True)
     if "no space left on device" in failure.lower():
-        return refusal("build the image", failure)
+        return engine_error("build the image", failure)
     detail = one_line(failure)
     problem = f"the image build failed: {detail}"
     stages = dockerfile.stages(dockerfile_text)

@@ -21,17 +21,20 @@ import signal
 import stat
 import subprocess
 import termios
+import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from select import select
 from typing import Any
 
 from matrixkit.agent.cleanup import remove_quietly
 from matrixkit.agent.processes import all_processes, descendants
-from matrixkit.agent.relay import Relay
 
 _PR_SET_CHILD_SUBREAPER = 36
 _FILTER_SECONDS, _BUSY_SECONDS = 5.0, 1.0
+_STANDARD_OUTPUT = 1
+_SAMPLE_SECONDS = 0.05
 
 
 def main() -> None:
@@ -79,7 +82,7 @@ def _guard(job: dict[str, Any], relay: Relay) -> None:
         _tell(f"problem cannot use {error.filename}: {error.strerror}")
         return
     _tell(f"started {child.pid}")
-    family = _Family(child.pid)
+    family = _ProcessGroup(child.pid)
     while family.reap() and family.status is None:
         if sys.stdin in select([sys.stdin, wake], [], [])[0]:
             family.signal(signal.SIGTERM)
@@ -101,7 +104,7 @@ def _guard(job: dict[str, Any], relay: Relay) -> None:
     _tell(f"exit {family.status}")
 
 
-def _drain(family: _Family) -> None:
+def _drain(family: _ProcessGroup) -> None:
     """Output may still be on its way through a filter, as after `exec > >(tee log)`."""
     began = time.monotonic()
     while family.reap() and (waited := time.monotonic() - began) < _FILTER_SECONDS:
@@ -154,7 +157,7 @@ def _take_terminal() -> None:
     fcntl.ioctl(0, termios.TIOCSCTTY, 0)
 
 
-class _Family:
+class _ProcessGroup:
     def __init__(self, leader: int) -> None:
         self._leader = leader
         self.status: int | None = None
@@ -192,3 +195,65 @@ def _adopt_orphans() -> None:
 def _tell(line: str) -> None:
     with suppress(OSError):
         os.write(2, os.fsencode(line) + b"\n")
+
+
+class Relay:
+    """Copies what is written to `job_output` to this process's standard output."""
+
+    def __init__(self) -> None:
+        self._source, self.job_output = os.pipe()
+        self._finish_signal, self._finish_trigger = os.pipe()
+        self._on_finish: Callable[[], None] | None = None
+        self._started = time.monotonic()
+        # None while output is being passed on.
+        self._silent_since: float | None = self._started
+        self._longest_silence = 0.0
+        self._blocked_seconds = 0.0
+
+    def start(self) -> None:
+        threading.Thread(target=self._run, daemon=True).start()
+
+    def seconds(self) -> float:
+        """The job's time so far, less the time in which its output had nowhere to go."""
+        return time.monotonic() - self._started - self._blocked_seconds
+
+    def longest_silence(self) -> float:
+        since = self._silent_since
+        return max(self._longest_silence, 0.0 if since is None else time.monotonic() - since)
+
+    def finish(self, on_finish: Callable[[], None]) -> None:
+        """Pass on what is left, and then call `on_finish`. Does not wait."""
+        self._on_finish = on_finish
+        os.close(self._finish_trigger)
+
+    def _run(self) -> None:
+        os.set_blocking(_STANDARD_OUTPUT, False)
+        while True:
+            ready, _, _ = select([self._source, self._finish_signal], [], [])
+            if self._source in ready:
+                self._longest_silence = self.longest_silence()
+                self._silent_since = None
+                self._write(os.read(self._source, 1 << 20))
+                self._silent_since = time.monotonic()
+            # The job's last write may have come between the looks at the two pipes.
+            elif not select([self._source], [], [], 0)[0]:
+                break
+        assert self._on_finish
+        self._on_finish()
+
+    def _write(self, data: bytes) -> None:
+        while data:
+            try:
+                data = data[os.write(_STANDARD_OUTPUT, data) :]
+            except BlockingIOError:
+                self._wait_for_room()
+            except OSError:
+                # matrixkit is gone, and the job is about to be ended.
+                return
+
+    def _wait_for_room(self) -> None:
+        is_job_blocked = not select([], [self.job_output], [], 0)[1]
+        before = time.monotonic()
+        select([], [_STANDARD_OUTPUT], [], _SAMPLE_SECONDS)
+        if is_job_blocked:
+            self._blocked_seconds += time.monotonic() - before

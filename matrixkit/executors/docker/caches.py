@@ -19,25 +19,25 @@ from matrixkit.executors.docker.snapshots import OWNER
 from matrixkit.executors.file_times import (
     CACHE_BUSY,
     LAST_USER,
-    Dating,
+    CacheManifest,
+    FileTimes,
     Inputs,
-    Ledger,
     choose_times,
     inside,
     instances_to_try,
     last_users_in,
-    with_ledgers,
+    tracked_caches,
 )
 from matrixkit.model.errors import MachineError
 from matrixkit.model.settings import Settings
 
 # One volume has all the ledgers, so that a cache holds only what cells put there.
-LEDGER_VOLUME, LEDGERS = "matrixkit-times", "/matrixkit/times"
+MANIFEST_VOLUME, MANIFESTS = "matrixkit-times", "/matrixkit/times"
 _INPUTS, _CACHE_ID = f"{LABEL}.inputs", f"{LABEL}.cache-id"
 
 
-def ledger_path(volume: str) -> str:
-    return f"{LEDGERS}/{volume}.json"
+def manifest_path(volume: str) -> str:
+    return f"{MANIFESTS}/{volume}.json"
 
 
 def instance_volume(name: str, number: int) -> str:
@@ -51,7 +51,7 @@ def instance_volumes(engine: Engine, name: str) -> list[str]:
     return [cache_volume(name), *filter(pattern.fullmatch, (each["Name"] for each in volumes))]
 
 
-class VolumeHold:
+class VolumeLock:
     """Containers share a cache only if their sources and set-up agree."""
 
     def __init__(self, engine: Engine, inputs: Inputs, settings: Settings, hints: Path) -> None:
@@ -62,7 +62,7 @@ class VolumeHold:
     def choose(self, options: dict[str, Any]) -> None:
         """Change a container's options to an instance of each cache that it may use."""
         self._volumes.clear()
-        for name in with_ledgers(self._settings.caches):
+        for name in tracked_caches(self._settings.caches):
             numbers = instances_to_try(last_users_in(self._hints / name), self._inputs)
             number = next(n for n in numbers if self._is_free(instance_volume(name, n)))
             mount = next(each for each in options["mounts"] if each["Source"] == cache_volume(name))
@@ -74,33 +74,33 @@ class VolumeHold:
             self._volumes.append(mount["Source"])
             (self._hints / name / str(number)).mkdir(parents=True, exist_ok=True)
             (self._hints / name / str(number) / LAST_USER).write_text(self._inputs.identity)
-        options["mounts"].append(Mount(LEDGERS, LEDGER_VOLUME, labels={LABEL: "cache"}))
+        options["mounts"].append(Mount(MANIFESTS, MANIFEST_VOLUME, labels={LABEL: "cache"}))
         options["labels"][_INPUTS] = self._inputs.identity
 
-    def admit(self, container: str) -> Dating:
+    def admit(self, container: str) -> FileTimes:
         """Call once the container exists, and others so see its claim."""
         if not all(map(self._is_free, self._volumes)):
             raise MachineError("a cell with another source took a cache first", cause=CACHE_BUSY)
-        ledgers = {volume: self._read(container, volume) for volume in self._volumes}
-        for ledger in ledgers.values():
-            ledger.admit(self._inputs)
+        manifests = {volume: self._read(container, volume) for volume in self._volumes}
+        for manifest in manifests.values():
+            manifest.admit(self._inputs)
         with self._engine.doing("look at a container"):
             mounts = self._engine.api.inspect_container(container)["Mounts"]
         others = (mount for mount in mounts if mount.get("Name") not in self._volumes)
         targets = [mount["Destination"].rstrip("/") for mount in others]
         covered = inside(self._settings.workspace, targets)
         now = notes.engine_time(self._engine)
-        dating = choose_times(list(ledgers.values()), self._inputs, now, covered)
-        for volume, ledger in ledgers.items():
-            self._write(container, volume, ledger)
+        times = choose_times(list(manifests.values()), self._inputs, now, covered)
+        for volume, manifest in manifests.items():
+            self._write(container, volume, manifest)
         # A mount in the workspace's place holds the user's own files.
-        return Dating() if self._settings.workspace in targets else dating
+        return FileTimes() if self._settings.workspace in targets else times
 
     def add_step(self, container: str, name: str) -> None:
         for volume in self._volumes:
-            ledger = self._read(container, volume)
-            ledger.add_step(name, self._inputs)
-            self._write(container, volume, ledger)
+            manifest = self._read(container, volume)
+            manifest.add_step(name, self._inputs)
+            self._write(container, volume, manifest)
 
     def _is_free(self, volume: str) -> bool:
         with self._engine.doing("list the containers that use a cache"):
@@ -116,13 +116,13 @@ class VolumeHold:
         # A live run may be about to start it.
         return bool(labels.get(OWNER)) and not self._engine.is_dead(labels[OWNER])
 
-    def _read(self, container: str, volume: str) -> Ledger:
+    def _read(self, container: str, volume: str) -> CacheManifest:
         """A ledger outlives its cache, and says nothing about the one that took its place."""
-        ledger = Ledger.parse(notes.read(self._engine, container, ledger_path(volume)))
+        manifest = CacheManifest.parse(notes.read(self._engine, container, manifest_path(volume)))
         with self._engine.doing("look at a cache"):
             labels = self._engine.api.inspect_volume(volume).get("Labels") or {}
         cache_id = labels.get(_CACHE_ID, "")
-        return ledger if ledger.cache_id == cache_id else Ledger(cache_id=cache_id)
+        return manifest if manifest.cache_id == cache_id else CacheManifest(cache_id=cache_id)
 
-    def _write(self, container: str, volume: str, ledger: Ledger) -> None:
-        notes.write(self._engine, container, ledger_path(volume), ledger.to_bytes(), LEDGERS)
+    def _write(self, container: str, volume: str, manifest: CacheManifest) -> None:
+        notes.write(self._engine, container, manifest_path(volume), manifest.to_bytes(), MANIFESTS)
