@@ -91,14 +91,14 @@ class Survey:
         yield from (Sign.of(each).on(target.host) for each in seen)
 
     def _in_cloud(self, settings: Settings, wanted: TpuVm) -> Iterator[Sign]:
-        from matrixkit.backends.tpu_vm.chips import Ordered
+        from matrixkit.backends.tpu_vm.machine import PlannedHardware
         from matrixkit.backends.tpu_vm.readiness import readiness
 
         if (zone := (wanted.project, wanted.zone)) not in self._reports:
             self._reports[zone] = list(map(_reported, readiness(settings, self._project.root)))
         yield from self._reports[zone]
         if shape := shape_of(wanted.type):
-            devices = self._devices(Ordered(self._pools, wanted.type, shape), settings)
+            devices = self._devices(PlannedHardware(self._pools, wanted.type, shape), settings)
             yield from (sign.on(f"a new {wanted.type}") for sign in devices)
 
     def _on_cluster(self, settings: Settings) -> Iterator[Sign]:

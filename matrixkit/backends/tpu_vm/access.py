@@ -36,7 +36,7 @@ Include ~/.ssh/config
 """
 
 
-class Access:
+class SshAccess:
     def __init__(self, name: str, workers: int) -> None:
         self._name = name
         # Not in the checkout, whose state folder CI jobs upload.
@@ -45,7 +45,7 @@ class Access:
         self.targets = [Ssh(host=f"{name}-w{each}", config=config) for each in range(workers)]
 
     def make_key(self) -> dict[str, str]:
-        """Returns the metadata that lets it in, and has the workers publish their host keys."""
+        """Make the key. Returns VM metadata that accepts it and publishes the host keys."""
         self.folder.mkdir(mode=0o700)
         key = self.folder / "key"
         command = ["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-C", _USER, "-f", str(key)]
@@ -62,22 +62,27 @@ class Access:
             "enable-guest-attributes": "TRUE",
         }
 
-    def describe(self, addresses: Sequence[str], host_keys: Sequence[Mapping[str, str]]) -> None:
-        hosts, known = "", ""
+    def write_config(
+        self, addresses: Sequence[str], host_keys: Sequence[Mapping[str, str]]
+    ) -> None:
+        hosts = ""
+        known_hosts = ""
         for target, address, keys in zip(self.targets, addresses, host_keys, strict=True):
             if not re.fullmatch(r"[0-9a-fA-F.:]+", address):
                 raise MachineError(f"{target.host} has no address", cause="cloud")
             hosts += _WORKER.format(alias=target.host, address=address)
-            lines = (f"{target.host} {kind} {key}" for kind, key in keys.items())
-            known += "".join(f"{line}\n" for line in lines if line.isprintable())
+            for algorithm, key in keys.items():
+                line = f"{target.host} {algorithm} {key}"
+                if line.isprintable():
+                    known_hosts += f"{line}\n"
         folder = str(self.folder).replace("%", "%%")
-        (self.folder / "known_hosts").write_text(known)
+        (self.folder / "known_hosts").write_text(known_hosts)
         shared = _SHARED.format(name=self._name, user=_USER, folder=folder)
         (self.folder / "config").write_text(hosts + shared)
 
 
-def refusal(target: Ssh, pause: Callable[[float], None]) -> str | None:
-    """Why a login does not work yet. A new VM answers for a while before it knows our key."""
+def try_login(target: Ssh, pause: Callable[[float], None]) -> str | None:
+    """Log in, or say why that fails. A new VM answers for a while before it knows our key."""
     with tempfile.TemporaryFile() as errors:
         process = subprocess.Popen(
             ssh_command(target, "true", "ConnectTimeout=10"),

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from matrixkit.agent.threads import parallel_map
 from matrixkit.backends.protocol import Backend, BackendContext
-from matrixkit.backends.tpu_vm.janitor import clean_zones
+from matrixkit.backends.tpu_vm.cleanup import clean_zones
 from matrixkit.backends.tpu_vm.machine import TpuMachine
 from matrixkit.model.settings import Settings, TpuVm
 from matrixkit.plan.project import Project
@@ -25,13 +25,14 @@ class TpuVmBackend(Backend):
         self._machines: list[TpuMachine] = []
         self._current: dict[TpuVm, TpuMachine] = {}
         self._remaining: Counter[TpuVm] = Counter()
-        # Since a cell last ended on one.
+        # How often each VM has been replaced since a cell last ended on it.
         self._replacements: dict[TpuVm, int] = {}
 
     def machine(self, settings: Settings) -> TpuMachine:
         assert settings.tpu_vm
-        wanted = _kind(settings.tpu_vm)
-        if (current := self._current.get(wanted)) is not None:
+        wanted = _sharing_key(settings.tpu_vm)
+        current = self._current.get(wanted)
+        if current is not None:
             current.vm.wait = max(current.vm.wait, settings.tpu_vm.wait)
             replacements = self._replacements.get(wanted, 0)
             if current.vm.loss is None or replacements >= settings.infra_retries:
@@ -44,15 +45,15 @@ class TpuVmBackend(Backend):
         return made
 
     def expect(self, remaining: Collection[Settings]) -> None:
-        """Give a VM back when the last of its cells has a result."""
+        """Release a VM when the last of its cells has a result."""
         before = self._remaining
-        self._remaining = Counter(_kind(each.tpu_vm) for each in remaining if each.tpu_vm)
+        self._remaining = Counter(_sharing_key(each.tpu_vm) for each in remaining if each.tpu_vm)
         for wanted in before - self._remaining:
             vm = self._current[wanted].vm
             if vm.loss is None:
                 self._replacements[wanted] = 0
             if not self._remaining[wanted]:
-                vm.give_back()
+                vm.release()
 
     def clean(self, project: Project, *, dry_run: bool) -> Iterator[str]:
         return clean_zones(_zones(project), self._context.note, dry_run=dry_run)
@@ -77,6 +78,6 @@ def _zones(project: Project) -> set[tuple[str, str]]:
     return zones
 
 
-def _kind(wanted: TpuVm) -> TpuVm:
-    """Patience does not make another VM: the longest `wait` counts."""
+def _sharing_key(wanted: TpuVm) -> TpuVm:
+    """Leave out `wait`: cells that differ only in that share a VM, and the longest counts."""
     return replace(wanted, wait=0.0)

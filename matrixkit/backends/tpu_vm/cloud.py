@@ -32,7 +32,7 @@ _importing = threading.Lock()
 
 class ApiError(MachineError):
     def __init__(self, problem: str, status: int | None) -> None:
-        """Without a status, no answer came."""
+        """`status` is the HTTP status, or None if no answer came."""
         super().__init__(
             problem,
             _FIXES.get(status or 0),
@@ -48,19 +48,19 @@ class ApiError(MachineError):
 
 
 class Zone:
-    """Resources are named by their ids. A queued resource and its node share one."""
+    """The API's calls in one zone. A queued resource and its node have the same name."""
 
     def __init__(self, project: str, name: str) -> None:
-        self.project, self.name = project, name
+        self.project = project
+        self.name = name
         self._parent = f"projects/{project}/locations/{name}"
-        self._tpu = _library()
-        self._client = _connect(self._tpu)
+        self._client = _connect(_import_client())
 
     def create(
         self, name: str, wanted: TpuVm, labels: Mapping[str, str], metadata: Mapping[str, str]
     ) -> str | None:
-        """Returns the operation, unless an earlier try has got through."""
-        node = {
+        """Request a VM. Returns the operation, or None if an earlier try has got through."""
+        node: dict[str, Any] = {
             "accelerator_type": wanted.type,
             "runtime_version": wanted.version,
             "labels": labels,
@@ -70,74 +70,77 @@ class Zone:
                 "subnetwork": wanted.subnetwork,
                 "enable_external_ips": not wanted.internal_ips,
             },
-            **({"scheduling_config": {"reserved": True}} if wanted.reserved else {}),
         }
-        resource = {
+        resource: dict[str, Any] = {
             "tpu": {"node_spec": [{"parent": self._parent, "node_id": name, "node": node}]},
             "queueing_policy": {"valid_until_duration": timedelta(seconds=math.ceil(wanted.wait))},
-            **({"spot": {}} if wanted.spot else {"guaranteed": {}} if wanted.reserved else {}),
         }
+        if wanted.spot:
+            resource["spot"] = {}
+        if wanted.reserved:
+            resource["guaranteed"] = {}
+            node["scheduling_config"] = {"reserved": True}
+        # The same for every try, so that a repeated request makes no second VM.
+        request_id = uuid.UUID(bytes=uuid.uuid5(uuid.NAMESPACE_URL, name).bytes, version=4)
         request = {
             "parent": self._parent,
             "queued_resource_id": name,
             "queued_resource": resource,
-            "request_id": str(
-                uuid.UUID(bytes=uuid.uuid5(uuid.NAMESPACE_URL, name).bytes, version=4)
-            ),
+            "request_id": str(request_id),
         }
-        with self._doing(f"request a {wanted.type}", unless=_CONFLICT):
+        with self._calling(f"request a {wanted.type}", ignore=_CONFLICT):
             return str(self._client.create_queued_resource(request, **_CALL).operation.name)
         return None
 
     def failure_of(self, operation: str) -> str | None:
-        with self._doing("look at the request", unless=_NOT_FOUND):
+        with self._calling("look at the request", ignore=_NOT_FOUND):
             return one_line(self._client.get_operation({"name": operation}, **_CALL).error.message)
         return None
 
     def resource(self, name: str) -> Any:
-        """None if it does not exist."""
-        with self._doing(f"look at {name}", unless=_NOT_FOUND):
-            return self._client.get_queued_resource(name=self._resource(name), **_CALL)
+        """Get the queued resource, or None if it does not exist."""
+        with self._calling(f"look at {name}", ignore=_NOT_FOUND):
+            return self._client.get_queued_resource(name=self._resource_path(name), **_CALL)
 
     def resources(self) -> list[Any]:
-        with self._doing("list the queued resources"):
+        with self._calling("list the queued resources"):
             return list(self._client.list_queued_resources(parent=self._parent, **_CALL))
 
     def node(self, name: str) -> Any:
-        """None if it does not exist."""
-        with self._doing(f"look at {name}", unless=_NOT_FOUND):
-            return self._client.get_node(name=self._node(name), **_CALL)
+        """Get the node, or None if it does not exist."""
+        with self._calling(f"look at {name}", ignore=_NOT_FOUND):
+            return self._client.get_node(name=self._node_path(name), **_CALL)
 
     def host_keys(self, name: str) -> list[dict[str, str]]:
-        """For each worker, the keys that it has published so far, by algorithm."""
-        request = {"name": self._node(name), "query_path": "hostkeys/"}
-        with self._doing(f"read the host keys of {name}", unless=_NOT_FOUND):
+        """List the keys that each worker has published so far, by algorithm."""
+        request = {"name": self._node_path(name), "query_path": "hostkeys/"}
+        with self._calling(f"read the host keys of {name}", ignore=_NOT_FOUND):
             workers = self._client.get_guest_attributes(request, **_CALL).guest_attributes
             return [{key.key: key.value for key in each.query_value.items} for each in workers]
         return []
 
     def label(self, name: str, labels: Mapping[str, str]) -> None:
-        node = {"name": self._node(name), "labels": labels}
-        with self._doing(f"label {name}"):
+        node = {"name": self._node_path(name), "labels": labels}
+        with self._calling(f"label {name}"):
             self._client.update_node({"node": node, "update_mask": {"paths": ["labels"]}}, **_CALL)
 
     def delete(self, name: str) -> None:
         """Begin to delete the queued resource with its node."""
-        request = {"name": self._resource(name), "force": True}
-        with self._doing(f"delete {name}", unless=_NOT_FOUND):
+        request = {"name": self._resource_path(name), "force": True}
+        with self._calling(f"delete {name}", ignore=_NOT_FOUND):
             operation = self._client.delete_queued_resource(request, **_CALL).operation
             if failure := operation.error.message:
                 raise ApiError(f"cannot delete {name} in {self.name}: {one_line(failure)}", 500)
 
-    def _resource(self, name: str) -> str:
+    def _resource_path(self, name: str) -> str:
         return f"{self._parent}/queuedResources/{name}"
 
-    def _node(self, name: str) -> str:
+    def _node_path(self, name: str) -> str:
         return f"{self._parent}/nodes/{name}"
 
     @contextmanager
-    def _doing(self, what: str, unless: int | None = None) -> Iterator[None]:
-        """An answer with the status `unless` just ends the block."""
+    def _calling(self, what: str, ignore: int | None = None) -> Iterator[None]:
+        """Turn the client's errors into ApiError. The status `ignore` just ends the block."""
         from google.api_core.exceptions import GoogleAPICallError
         from google.auth.exceptions import GoogleAuthError, TransportError
         from google.protobuf.json_format import ParseError
@@ -146,10 +149,11 @@ class Zone:
         try:
             yield
         except GoogleAPICallError as error:
-            if (status := error.code) is None or status != unless:
+            status = int(error.code) if error.code else None
+            if status is None or status != ignore:
                 # The client puts the method and the URL first.
-                said = str(error.message).split(": ", 1)[-1]
-                raise ApiError(f"{problem}: {one_line(said)}", status and int(status)) from None
+                message = str(error.message).split(": ", 1)[-1]
+                raise ApiError(f"{problem}: {one_line(message)}", status) from None
         except (OSError, TransportError, ParseError) as error:
             raise ApiError(f"{problem}: no answer: {one_line(str(error))}", None) from None
         except GoogleAuthError as error:
@@ -157,7 +161,7 @@ class Zone:
             raise ApiError(f"{problem}: {one_line(str(error))}", status) from None
 
 
-def state_of(resource: Any) -> str:
+def resource_state(resource: Any) -> str:
     return _name(resource.state.state)
 
 
@@ -170,7 +174,7 @@ def _name(state: Any) -> str:
     return str(getattr(state, "name", state))
 
 
-def _library() -> Any:
+def _import_client() -> Any:
     try:
         with _importing, warnings.catch_warnings():
             # About the end of life of this Python, on every import.

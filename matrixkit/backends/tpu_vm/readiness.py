@@ -6,8 +6,8 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
+from matrixkit.backends.tpu_vm.cleanup import delete_abandoned
 from matrixkit.backends.tpu_vm.cloud import Zone
-from matrixkit.backends.tpu_vm.janitor import sweep
 from matrixkit.model.errors import MachineError, UnavailableError
 from matrixkit.model.settings import Settings
 
@@ -25,7 +25,7 @@ def readiness(settings: Settings, root: Path) -> Iterator[str | MachineError]:
         yield error
         return
     failures: list[MachineError] = []
-    for left in sweep(zone, failures.append, dry_run=True):
+    for left in delete_abandoned(zone, failures.append, dry_run=True):
         yield MachineError(f"{left} is still there", "run 'matrixkit clean'", cause="cloud")
     yield from failures
     if not failures:

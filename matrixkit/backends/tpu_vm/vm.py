@@ -14,11 +14,11 @@ from msgspec.structs import replace
 from matrixkit.agent.identity import own_identity
 from matrixkit.agent.supervise import GRACE_SECONDS
 from matrixkit.agent.threads import parallel_map
+from matrixkit.agent.watchdog import Watchdog
 from matrixkit.backends.protocol import BackendContext
-from matrixkit.backends.tpu_vm import janitor
-from matrixkit.backends.tpu_vm.access import Access, refusal
-from matrixkit.backends.tpu_vm.cloud import ApiError, Zone, node_state, state_of
-from matrixkit.backends.tpu_vm.undertaker import Undertaker, delete_for_good, pauses
+from matrixkit.backends.tpu_vm import cleanup
+from matrixkit.backends.tpu_vm.access import SshAccess, try_login
+from matrixkit.backends.tpu_vm.cloud import ApiError, Zone, node_state, resource_state
 from matrixkit.executors.protocol import Task
 from matrixkit.model.errors import MachineError, MatrixkitError, PreemptedError, StoppedError
 from matrixkit.model.settings import TpuVm
@@ -28,8 +28,10 @@ from matrixkit.model.text import counted, duration, one_line
 LIFE_SECONDS = 7200.0
 _PROVISIONING_SECONDS = 1800.0
 _BOOT_SECONDS = 300.0
-# Within what a run waits for its machines: at its end, from Ctrl-C on, and at the least.
-_CLOSING_SECONDS, _HURRIED_SECONDS, _LEAST_SECONDS = 9.0, 3.6, 0.6
+# How long closing waits for the API. All three lie within what a run waits for its machines.
+_CLOSING_SECONDS = 9.0
+_CANCELLED_CLOSING_SECONDS = 3.6
+_LEAST_CLOSING_SECONDS = 0.6
 _TAKEN_AWAY = ("SUSPENDING", "SUSPENDED", "DELETING")
 _NODE_IS_OVER = ("PREEMPTED", "TERMINATED", "DELETING", "STOPPING", "STOPPED", "REPAIRING")
 _MORE_CAPACITY = "raise wait under tpu_vm, or choose another zone or type"
@@ -37,74 +39,79 @@ _MORE_CAPACITY = "raise wait under tpu_vm, or choose another zone or type"
 
 class Vm:
     def __init__(
-        self, wanted: TpuVm, workers: int, context: BackendContext, let_go: Callable[[], None]
+        self, wanted: TpuVm, workers: int, context: BackendContext, disconnect: Callable[[], None]
     ) -> None:
-        """`let_go` ends all use of the workers."""
-        self._wanted, self._context, self._let_go = wanted, context, let_go
-        self.name = janitor.new_name(wanted.type)
+        """`disconnect` ends all use of the workers."""
+        self._wanted = wanted
+        self._context = context
+        self._disconnect = disconnect
+        self.name = cleanup.new_name(wanted.type)
         self.wait = wanted.wait
-        self.access = Access(self.name, workers)
+        self.access = SshAccess(self.name, workers)
         # Set if it was taken from us.
         self.loss: PreemptedError | None = None
-        self._undertaker: Undertaker | None = None
-        self._may_exist = self._is_answered = False
-        self._requested = self._last_wanted = 0.0
-        self._unwanted = threading.Event()
-        self._deleting = threading.Event()
-        self._deleter_ended = threading.Event()
+        self._watchdog: Watchdog | None = None
+        self._may_exist = False
+        self._request_was_answered = False
+        self._requested_at = 0.0
+        self._last_wanted_at = 0.0
+        self._released = threading.Event()
+        self._deletion_accepted = threading.Event()
+        self._deletion_ended = threading.Event()
         self._why_not_deleted = "the API has not answered"
 
     def start(self, task: Task, retries: int) -> None:
-        """Returns when every worker lets us in. Whatever happens, its deletion is seen to."""
+        """Request the VM, and wait until every worker lets us in. A failure deletes it."""
         try:
-            for name in janitor.sweep(self.zone, lambda error: task.log.note(error.problem)):
+            for name in cleanup.delete_abandoned(self.zone, lambda e: task.log.note(e.problem)):
                 self._context.note(f"removed what killed runs left: {name}")
             operation = self._request(retries)
             self._await_capacity(operation, task)
             self._await_logins(task)
         except BaseException:
-            self._unwanted.set()
+            self._released.set()
             threading.Thread(target=self._delete, daemon=True).start()
             raise
-        threading.Thread(target=self._keep, daemon=True).start()
+        threading.Thread(target=self._monitor, daemon=True).start()
 
-    def give_back(self) -> None:
-        """Does not wait."""
-        self._unwanted.set()
+    def release(self) -> None:
+        """Have the VM deleted, without waiting."""
+        self._released.set()
 
     def await_deletion(self) -> None:
-        """Say so, loudly, unless the API has taken the deletion on in time."""
-        self.give_back()
+        """Release the VM, and warn unless the API accepts its deletion in time."""
+        self.release()
         deadline = time.monotonic() + _CLOSING_SECONDS
         if self._context.cancel.is_set():
-            deadline = max(time.monotonic() + _LEAST_SECONDS, self._last_wanted + _HURRIED_SECONDS)
+            earliest = time.monotonic() + _LEAST_CLOSING_SECONDS
+            deadline = max(earliest, self._last_wanted_at + _CANCELLED_CLOSING_SECONDS)
         while self._may_exist and time.monotonic() < deadline:
-            if self._deleting.wait(0.02) or self._deleter_ended.is_set():
+            if self._deletion_accepted.wait(0.02) or self._deletion_ended.is_set():
                 break
-        if self._deleting.is_set():
-            self._deleter_ended.wait(min(0.2, max(0, deadline - time.monotonic())))
+        if self._deletion_accepted.is_set():
+            self._deletion_ended.wait(min(0.2, max(0, deadline - time.monotonic())))
         elif self._may_exist:
             self._warn_of_leak()
 
-    def check(self) -> None:
+    def raise_if_lost(self) -> None:
         """Raise PreemptedError if the VM was taken away. An API that is silent proves nothing."""
-        if self._is_answered and not self._unwanted.is_set():
+        if self._request_was_answered and not self._released.is_set():
             with suppress(ApiError):
-                self._look()
+                self._live_node()
                 resource = self.zone.resource(self.name)
-                if resource and state_of(resource) in _TAKEN_AWAY:
-                    self._lose(state_of(resource))
+                if resource and resource_state(resource) in _TAKEN_AWAY:
+                    self._record_loss(resource_state(resource))
         if self.loss is not None:
             raise self.loss
 
     @contextmanager
-    def watched(self) -> Iterator[None]:
-        """Whatever fails in the block is put down to the VM's loss, if it is lost."""
+    def detecting_loss(self) -> Iterator[None]:
+        """If the block fails and the VM is lost, raise that error instead."""
         try:
             yield
         except (MatrixkitError, StoppedError):
             if not self._context.cancel.is_set():
-                self.check()
+                self.raise_if_lost()
             raise
 
     @cached_property
@@ -113,18 +120,19 @@ class Vm:
 
     def _request(self, retries: int) -> str | None:
         self._pause(0)
-        metadata = {**self.access.make_key(), janitor.OWNER: own_identity()}
-        labels = janitor.labels(self.wait + LIFE_SECONDS, self._context.run_id)
-        self._undertaker = Undertaker(self.zone, self.name, self.access.folder)
-        self._requested = time.monotonic()
+        metadata = {**self.access.make_key(), cleanup.OWNER: own_identity()}
+        labels = cleanup.labels(self.wait + LIFE_SECONDS, self._context.run_id)
+        self._watchdog = cleanup.start_watchdog(self.zone, self.name, self.access.folder)
+        self._requested_at = time.monotonic()
         wanted = replace(self._wanted, wait=self.wait)
 
         def ask() -> str | None:
-            in_doubt, self._may_exist = self._may_exist, True
+            earlier_try_in_doubt = self._may_exist
+            self._may_exist = True
             try:
                 return self.zone.create(self.name, wanted, labels, metadata)
             except ApiError as error:
-                self._may_exist = in_doubt or not error.is_refusal
+                self._may_exist = earlier_try_in_doubt or not error.is_refusal
                 raise
 
         try:
@@ -133,30 +141,36 @@ class Vm:
             # It has had its tries.
             error.transient = False
             raise
-        self._is_answered = True
-        self._undertaker.request_was_answered()
+        self._request_was_answered = True
+        self._watchdog.cancel_repeat()
         return operation
 
     def _await_capacity(self, operation: str | None, task: Task) -> None:
-        wanted, said, state = self._wanted, "", ""
-        for pause in pauses():
+        state = ""
+        logged = ""
+        for pause in cleanup.backoff():
+            failure = None
             try:
                 state = self._state_of_request(operation)
-                news, trouble = state.lower().replace("_", " "), None
+                status = state.lower().replace("_", " ")
             except ApiError as error:
-                news, trouble = error.problem, error
-            if news != said:
-                task.log.note(f"{duration(self._age)}: {self.name}: {(said := news)}")
+                failure = error
+                status = error.problem
+            if status != logged:
+                task.log.note(f"{duration(self._age)}: {self.name}: {status}")
+                logged = status
             if state == "ACTIVE":
                 return
-            limit = self.wait + (_PROVISIONING_SECONDS if state == "PROVISIONING" else 0)
-            if trouble and (self._age >= limit or not trouble.transient):
-                raise MachineError(trouble.problem, trouble.fix, cause="cloud")
+            limit = self.wait
+            if state == "PROVISIONING":
+                limit += _PROVISIONING_SECONDS
+            if failure and (self._age >= limit or not failure.transient):
+                raise MachineError(failure.problem, failure.fix, cause="cloud")
             if self._age >= limit:
-                raise self._no_capacity(f"after {duration(limit)} it was still {news}")
-            task.progress(f"{news}; giving up after {duration(limit)}")
+                raise self._no_capacity(f"after {duration(limit)} it was still {status}")
+            task.progress(f"{status}; giving up after {duration(limit)}")
             if state == "WAITING_FOR_RESOURCES":
-                where = f"{wanted.type} in {wanted.zone}"
+                where = f"{self._wanted.type} in {self._wanted.zone}"
                 self._context.note(f"waiting up to {duration(self.wait)} for a {where}")
             self._pause(min(pause, limit - self._age))
 
@@ -168,10 +182,11 @@ class Vm:
                 return "CREATING"
             problem = f"the request for {self.name} has gone: {failure or 'someone deleted it'}"
             raise MachineError(problem, cause="cloud")
-        if (state := state_of(resource)) == "FAILED":
+        state = resource_state(resource)
+        if state == "FAILED":
             raise self._no_capacity(one_line(resource.state.failed_data.error.message) or "failed")
         if state in _TAKEN_AWAY:
-            raise self._lose(state)
+            raise self._record_loss(state)
         return state
 
     def _no_capacity(self, why: str) -> MachineError:
@@ -181,18 +196,19 @@ class Vm:
     def _await_logins(self, task: Task) -> None:
         deadline = time.monotonic() + _BOOT_SECONDS
         task.progress("waiting for SSH")
-        said = None
-        for pause in pauses(5.0):
+        logged = None
+        for pause in cleanup.backoff(5.0):
             try:
-                obstacle = self._obstacle_to_login(self._look())
+                obstacle = self._obstacle_to_login(self._live_node())
             except ApiError as error:
                 obstacle = error.problem
             if obstacle is None:
                 workers = counted(len(self.access.targets), "worker")
                 task.log.note(f"{duration(self._age)}: logged in to {workers}")
                 return
-            if obstacle != said:
-                task.log.note(f"{duration(self._age)}: {(said := obstacle)}")
+            if obstacle != logged:
+                task.log.note(f"{duration(self._age)}: {obstacle}")
+                logged = obstacle
             if time.monotonic() > deadline:
                 raise MachineError(
                     f"no login within {duration(_BOOT_SECONDS)}: {obstacle}",
@@ -203,8 +219,10 @@ class Vm:
             self._pause(pause)
 
     def _obstacle_to_login(self, node: Any) -> str | None:
-        targets, endpoints = self.access.targets, node.network_endpoints
-        if (state := node_state(node)) != "READY":
+        targets = self.access.targets
+        endpoints = node.network_endpoints
+        state = node_state(node)
+        if state != "READY":
             return f"{self.name} is {state.lower()}"
         if len(endpoints) != len(targets):
             problem = f"{self.name} has {counted(len(endpoints), 'worker')}, not {len(targets)}"
@@ -212,84 +230,94 @@ class Vm:
         keys = self.zone.host_keys(self.name)
         if len(keys) != len(targets) or not all(keys):
             return f"{self.name} has not published its host keys"
-        inside = self._wanted.internal_ips
-        self.access.describe(
-            [(not inside and e.access_config.external_ip) or e.ip_address for e in endpoints], keys
-        )
-        return next(filter(None, parallel_map(targets, partial(refusal, pause=self._pause))), None)
+        self.access.write_config([self._address(each) for each in endpoints], keys)
+        for failure in parallel_map(targets, partial(try_login, pause=self._pause)):
+            if failure:
+                return failure
+        return None
 
-    def _keep(self) -> None:
-        """Watch for pre-emption, and push its ttl ahead, until it is not wanted."""
+    def _address(self, endpoint: Any) -> str:
+        if self._wanted.internal_ips:
+            return str(endpoint.ip_address)
+        return str(endpoint.access_config.external_ip or endpoint.ip_address)
+
+    def _monitor(self) -> None:
+        """Watch for pre-emption, and push its ttl ahead, until it is released. Then delete it."""
         try:
             with suppress(StoppedError, PreemptedError):
-                for pause in pauses():
+                for pause in cleanup.backoff():
                     self._pause(pause)
                     with suppress(ApiError):
-                        self._renew(self._look())
-            # After Ctrl-C, cells have their usual time for last words.
-            self._unwanted.wait(GRACE_SECONDS + 0.5)
+                        self._renew(self._live_node())
+            # After Ctrl-C, cells have their usual grace period.
+            self._released.wait(GRACE_SECONDS + 0.5)
         finally:
-            self._unwanted.set()
-            parting = threading.Thread(target=self._let_go, daemon=True)
-            parting.start()
-            parting.join(0.3)
+            self._released.set()
+            disconnecting = threading.Thread(target=self._disconnect, daemon=True)
+            disconnecting.start()
+            disconnecting.join(0.3)
             self._delete()
 
-    def _look(self) -> Any:
+    def _live_node(self) -> Any:
+        """Get the VM's node. Raises PreemptedError if it is gone or going."""
         node = self.zone.node(self.name)
         if node is None or node_state(node) in _NODE_IS_OVER:
-            raise self._lose(node_state(node) if node else "deleted")
+            raise self._record_loss(node_state(node) if node else "deleted")
         return node
 
-    def _lose(self, state: str) -> PreemptedError:
-        self.loss = self.loss or PreemptedError(
-            f"the TPU VM {self.name} was pre-empted or taken away (it is {state.lower()})",
-            "raise infra_retries" + (", or do without spot" if self._wanted.spot else ""),
-        )
-        self._unwanted.set()
+    def _record_loss(self, state: str) -> PreemptedError:
+        problem = f"the TPU VM {self.name} was pre-empted or taken away (it is {state.lower()})"
+        fix = "raise infra_retries"
+        if self._wanted.spot:
+            fix += ", or do without spot"
+        self.loss = self.loss or PreemptedError(problem, fix)
+        self._released.set()
         self._context.wake()
         return self.loss
 
     def _renew(self, node: Any) -> None:
         ttl = node.labels.get("ttl", "")
         if ttl.isdecimal() and int(ttl) - self._age < LIFE_SECONDS / 2:
-            longer = janitor.labels(self._age + LIFE_SECONDS, self._context.run_id)
+            longer = cleanup.labels(self._age + LIFE_SECONDS, self._context.run_id)
             try:
                 self.zone.label(self.name, {**node.labels, **longer})
             except ApiError as error:
                 self._context.note(f"warning: {error.problem}, so 'clean' may delete it in use")
 
     def _delete(self) -> None:
-        def told(error: ApiError | None) -> None:
+        def report(error: ApiError | None) -> None:
             if error is None:
-                self._deleting.set()
+                self._deletion_accepted.set()
             else:
                 self._why_not_deleted = error.problem
 
-        is_gone = not self._may_exist or delete_for_good(self.zone, self.name, told)
-        # A request that got no answer may yet arrive, which the undertaker waits for.
-        if self._undertaker and is_gone and (self._is_answered or not self._may_exist):
-            self._undertaker.dismiss()
+        is_gone = not self._may_exist or cleanup.delete_until_gone(self.zone, self.name, report)
+        # A request that got no answer may yet arrive, which the watchdog waits for.
+        if self._watchdog and is_gone and (self._request_was_answered or not self._may_exist):
+            self._watchdog.dismiss()
+            self._watchdog.close()
         if not is_gone:
             self._warn_of_leak()
-        self._deleter_ended.set()
+        self._deletion_ended.set()
 
     def _warn_of_leak(self) -> None:
-        by_hand = janitor.delete_by_hand(self._wanted.project, self._wanted.zone, self.name)
+        command = cleanup.gcloud_delete_command(self._wanted.project, self._wanted.zone, self.name)
         self._context.note(
             f"warning: the TPU VM {self.name} is NOT DELETED yet, and may be costing money: "
-            f"{self._why_not_deleted}\n  run 'matrixkit clean', or: {by_hand}"
+            f"{self._why_not_deleted}\n  run 'matrixkit clean', or: {command}"
         )
 
     @property
     def _age(self) -> float:
-        return time.monotonic() - self._requested
+        return time.monotonic() - self._requested_at
 
     def _pause(self, seconds: float) -> None:
+        """Sleep. Raises StoppedError once the run is cancelled or the VM is released."""
         deadline = time.monotonic() + seconds
-        while not self._context.cancel.is_set() and not self._unwanted.is_set():
-            self._last_wanted = time.monotonic()
-            if (left := deadline - self._last_wanted) <= 0:
+        while not self._context.cancel.is_set() and not self._released.is_set():
+            self._last_wanted_at = time.monotonic()
+            left = deadline - self._last_wanted_at
+            if left <= 0:
                 return
-            self._unwanted.wait(min(left, 0.1))
+            self._released.wait(min(left, 0.1))
         raise StoppedError

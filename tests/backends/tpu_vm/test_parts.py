@@ -9,7 +9,6 @@ from matrixkit.agent.log import Log
 from matrixkit.agent.masking import Secrets
 from matrixkit.backends.protocol import BackendContext
 from matrixkit.backends.tpu_vm import vm as vm_module
-from matrixkit.backends.tpu_vm.chorus import Chorus
 from matrixkit.executors.protocol import Task
 from matrixkit.model.errors import MachineError, UsageError
 from matrixkit.model.settings import TpuVm
@@ -67,7 +66,7 @@ def started_vm(cloud, tmp_path, monkeypatch):
             vm.start(Task(log, print, cancel), 0)
 
     yield start
-    vm.give_back()
+    vm.release()
     wait_for(lambda: not cloud.resources and not cloud.keys)
 
 
@@ -84,20 +83,6 @@ def test_a_worker_with_another_host_key_is_not_used(cloud, started_vm, monkeypat
     monkeypatch.setattr(vm_module, "_BOOT_SECONDS", 0)
     with pytest.raises(MachineError, match="Host key verification failed"):
         started_vm()
-
-
-def test_lines_of_workers_are_not_mixed_and_none_is_held_for_ever():
-    chorus = Chorus(2)
-    chorus.write(1, b"a sec")
-    said = chorus.read()
-    chorus.write(0, b"one\ntw")
-    chorus.write(1, b"ret\nand ")
-    said += chorus.read() + chorus.read() + chorus.read()
-    assert said == b"--- worker 1 ---\na secret\n--- worker 0 ---\none\n--- worker 1 ---\nand "
-    assert chorus.read() == b"\n--- worker 0 ---\ntw"
-    chorus.end(0)
-    chorus.end(1)
-    assert chorus.read() == b""
 
 
 @pytest.mark.parametrize(

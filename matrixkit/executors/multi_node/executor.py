@@ -1,4 +1,4 @@
-"""The workers' own executors, kept in step."""
+"""The workers' own executors, kept in step as one."""
 
 from __future__ import annotations
 
@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import TypeVar
 
 from matrixkit.agent.threads import parallel_map
-from matrixkit.backends.tpu_vm.chips import OnEachWorker
-from matrixkit.backends.tpu_vm.running import RunningOnSlice
-from matrixkit.backends.tpu_vm.vm import Vm
+from matrixkit.executors.multi_node.sandbox import MultiNodeSandbox, Nodes
 from matrixkit.executors.protocol import (
+    Attachment,
     Executor,
     Garbage,
     Job,
@@ -26,40 +26,50 @@ from matrixkit.executors.protocol import (
 from matrixkit.model.settings import Settings
 from matrixkit.source.frozen import Files
 
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class PerWorkerAttachment(Attachment):
+    workers: tuple[Attachment, ...] = ()
+
 
 @dataclass
-class SliceExecutor(Executor, SnapshotStore):
-    """The first worker's snapshots stand for those of all. None outlives the VM."""
+class MultiNodeExecutor(Executor, SnapshotStore):
+    """Does everything on all workers. The first one's slots and snapshots stand for those of all.
 
-    vm: Vm
-    # Provisions the VM if need be, and opens an executor on each worker.
-    open_all: Callable[[StartTask], Sequence[Executor]]
+    It takes the nodes to be this run's alone and to end with it, so it lists nothing for pruning.
+    """
+
+    nodes: Nodes
+    # Starts the nodes if need be, and opens an executor on each.
+    open_executors: Callable[[StartTask], Sequence[Executor]]
     close: Callable[[], None]
     _executors: Sequence[Executor] = ()
+    # Those of all workers, by the id of the first one's.
     _snapshots: dict[str, Sequence[Snapshot]] = field(default_factory=dict)
 
     def base(self, settings: Settings, source: Files, start: StartTask, *, fresh: bool) -> Snapshot:
-        self._executors = executors = self.open_all(start)
+        self._executors = self.open_executors(start)
 
-        def base_of(worker: int) -> Snapshot:
-            titled = partial(_for_worker, start, worker) if len(executors) > 1 else start
-            return executors[worker].base(settings, source, titled, fresh=fresh)
+        def base_on(worker: int) -> Snapshot:
+            start_task = start
+            if len(self._executors) > 1:
+                start_task = partial(_start_for_worker, start, worker)
+            return self._executors[worker].base(settings, source, start_task, fresh=fresh)
 
-        with self.vm.watched():
-            return self._join(parallel_map(range(len(executors)), base_of))
+        return self._combine(self._on_all(base_on))
 
     @property
     def snapshots(self) -> SnapshotStore:
         return self
 
     def slots(self, pool_key: str) -> list[Slot]:
-        with self.vm.watched():
-            found = parallel_map(self._executors, lambda each: each.slots(pool_key))
+        found = self._on_all(lambda worker: self._executors[worker].slots(pool_key))
         # Workers build the same things in the same slots, though not at the very same moment.
         return [slot for slot in found[0] if all(slot in slots for slots in found)]
 
     def reserve(self, slot: Slot) -> bool:
-        """No other run uses the VM, so holding the first worker's slot is holding all."""
         return self._executors[0].reserve(slot)
 
     def release(self, slot: Slot) -> None:
@@ -74,12 +84,9 @@ class SliceExecutor(Executor, SnapshotStore):
             return stacks[worker].enter_context(opening)
 
         try:
-            with self.vm.watched():
-                parts = parallel_map(range(len(stacks)), open_on)
-            yield RunningOnSlice(parts, self.vm, self._join)
+            yield MultiNodeSandbox(self._on_all(open_on), self.nodes, self._combine)
         finally:
-            with self.vm.watched():
-                parallel_map(stacks, ExitStack.close)
+            self._on_all(lambda worker: stacks[worker].close())
 
     def clean(self, what: Garbage, *, dry_run: bool = False) -> list[str]:
         if what == "this_run":
@@ -92,9 +99,8 @@ class SliceExecutor(Executor, SnapshotStore):
         def find_on(worker: int) -> Snapshot | None:
             return self._executors[worker].snapshots.find(slot, key, parents[worker])
 
-        with self.vm.watched():
-            found = [each for each in parallel_map(range(len(parents)), find_on) if each]
-        return self._join(found) if len(found) == len(parents) else None
+        found = [snapshot for snapshot in self._on_all(find_on) if snapshot]
+        return self._combine(found) if len(found) == len(parents) else None
 
     def touch(self, snapshot: Snapshot) -> None:
         """Nothing is pruned here, so the time of last use does not matter."""
@@ -105,18 +111,23 @@ class SliceExecutor(Executor, SnapshotStore):
     def remove(self, snapshot_id: str) -> bool:
         return False
 
-    def _join(self, snapshots: Sequence[Snapshot]) -> Snapshot:
+    def _on_all(self, work: Callable[[int], T]) -> list[T]:
+        """Do the work for each worker's number, all at once."""
+        with self.nodes.detecting_loss():
+            return parallel_map(range(len(self._executors)), work)
+
+    def _combine(self, snapshots: Sequence[Snapshot]) -> Snapshot:
         self._snapshots[snapshots[0].id] = snapshots
         return snapshots[0]
 
     def _job_for(self, worker: int, job: Job) -> Job:
         attachment = job.attachment
-        if isinstance(attachment, OnEachWorker):
+        if isinstance(attachment, PerWorkerAttachment):
             attachment = attachment.workers[worker]
-        place = {"MATRIXKIT_WORKER": str(worker), "MATRIXKIT_WORKERS": str(len(self._executors))}
+        ranks = {"MATRIXKIT_WORKER": str(worker), "MATRIXKIT_WORKERS": str(len(self._executors))}
         snapshot = self._snapshots[job.snapshot.id][worker]
-        return replace(job, snapshot=snapshot, env={**job.env, **place}, attachment=attachment)
+        return replace(job, snapshot=snapshot, env={**job.env, **ranks}, attachment=attachment)
 
 
-def _for_worker(start: StartTask, worker: int, title: str) -> AbstractContextManager[Task]:
+def _start_for_worker(start: StartTask, worker: int, title: str) -> AbstractContextManager[Task]:
     return start(f"{title} (worker {worker})")
