@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import secrets
-import subprocess
 import threading
 import time
 from collections.abc import Iterator, Sequence
@@ -12,6 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from matrixkit.agent.identity import is_provably_dead, own_identity
+from matrixkit.agent.watchdog import Watchdog
 from matrixkit.backends.slurm import client
 from matrixkit.backends.slurm.client import Status
 from matrixkit.backends.slurm.file_transport import HEARTBEAT_SECONDS, SILENT_SECONDS
@@ -20,16 +20,6 @@ from matrixkit.model.errors import MachineError
 
 FORGOTTEN = Status("FORGOTTEN")
 _LEAST_PAUSE, _USUAL_PAUSE, _MOST_PAUSE = 2.0, 10.0, 30.0
-# Unless it is sent a line, it empties the queue when its input closes, as it does on kill -9.
-_WARDEN = """
-folder=$1; shift
-read -r _ || for pause in 1 5 30 120 0; do
-    rm -rf "$folder"
-    scancel --quiet "$@" && break
-    sleep "$pause"
-done
-rm -rf "$folder" "$folder.alive"
-"""
 
 
 class Queue:
@@ -41,16 +31,13 @@ class Queue:
         self._alive = runs / f"{self.name}.alive"
         self._alive.write_text(own_identity())
         self.folder.mkdir(mode=0o700)
-        listening, self._lifeline = os.pipe()
-        self._warden = subprocess.Popen(
-            ["sh", "-c", _WARDEN, "matrixkit", self.folder, *client.own_jobs(self.name)],
+        self._watchdog = Watchdog(
+            ["scancel", "--quiet", *client.own_jobs(self.name)],
             env=client.environment(),
-            stdin=listening,
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.DEVNULL,
-            start_new_session=True,
+            retry_pauses=(1, 5, 30, 120),
+            remove_before=[self.folder],
+            remove_after=[self._alive],
         )
-        os.close(listening)
         self._jobs: set[str] = set()
         # Of the jobs that had been submitted when the last listing was asked for.
         self._latest: dict[str, Status] = {}
@@ -67,8 +54,8 @@ class Queue:
             if cancel.is_set() or self._closed.is_set():
                 return None
             earlier, self._may_have_strays = self._may_have_strays, True
-            # With the lifeline, so that the warden waits for a submission that is under way.
-            job = client.submit([*options, f"--job-name={self.name}"], script, self._lifeline)
+            # sbatch holds the pipe, so that the watchdog waits for a submission that is under way.
+            job = client.submit([*options, f"--job-name={self.name}"], script, self._watchdog.pipe)
             self._pause = min(self._pause, _USUAL_PAUSE if self._jobs else _LEAST_PAUSE)
             self._jobs.add(job)
             self._may_have_strays = earlier
@@ -96,11 +83,8 @@ class Queue:
         self._closed.set()
         with self._submitting:
             if not self._jobs and not self._may_have_strays:
-                with suppress(OSError):
-                    os.write(self._lifeline, b"\n")
-            os.close(self._lifeline)
-        with suppress(subprocess.TimeoutExpired):
-            self._warden.wait(5)
+                self._watchdog.dismiss()
+            self._watchdog.close(wait=5)
 
     def _poll(self) -> None:
         """For the live status, and for jobs that die. A job's files say when it starts and ends."""
@@ -123,7 +107,7 @@ class Queue:
 
 
 def clean_dead_runs(runs: Path, *, dry_run: bool) -> Iterator[str]:
-    """Clear up after runs whose warden died with them, as when the login node restarts."""
+    """Clear up after runs whose watchdog died with them, as when the login node restarts."""
     for mark in sorted(runs.glob("*.alive")):
         # Tidying up never decides a verdict; the next run tries again.
         with suppress(OSError, MachineError):

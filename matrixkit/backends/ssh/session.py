@@ -5,7 +5,6 @@ from __future__ import annotations
 import itertools
 import secrets
 import socket
-import subprocess
 import tempfile
 import threading
 import time
@@ -15,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from matrixkit.agent.link import Link
+from matrixkit.agent.watchdog import Watchdog
 from matrixkit.backends.lock_folder import user_and_process
 from matrixkit.backends.protocol import BackendContext
 from matrixkit.backends.ssh.code import agent_code
@@ -62,8 +62,11 @@ class Session:
         self._closing = threading.Event()
         self._connection = Connection(target, self.folder, agent_code())
         self._connection.establish(LOGIN_SECONDS, context.cancel)
-        self._will = _Will(target, self.folder)
-        self.scratch = self._will.scratch
+        # For this session's sockets. Not under TMPDIR, which may be too long for their names.
+        self.scratch = tempfile.mkdtemp(prefix="matrixkit-ssh-", dir="/tmp")
+        # The agent cannot tell a killed owner from a broken connection, and would wait for it.
+        stop_agent = ssh_command(target, f"rm -f {self.folder}/{WANTED}", "ConnectTimeout=15")
+        self._watchdog = Watchdog(stop_agent, remove_before=[self.scratch])
         self.link = Link()
         self._connection_thread = threading.Thread(target=self._keep_connected, daemon=True)
         self._connection_thread.start()
@@ -150,7 +153,9 @@ class Session:
         finally:
             self._loss = self._loss or f"the connection to {host} was closed"
             self.link.close()
-            self._will.end(agent_has_left=left)
+            if left:
+                self._watchdog.dismiss()
+            self._watchdog.close(wait=0.2)
 
     @property
     def _outage(self) -> str:
@@ -176,26 +181,3 @@ class Session:
             # Never more than half of what is left, so that a late recovery is still noticed.
             if self._closing.wait(max(0.2, min(0.25 * 2**tries, _LONGEST_PAUSE, left / 2))):
                 raise StoppedError
-
-
-class _Will:
-    """A process that outlives even a killed matrixkit, to tell the agent that its owner is gone.
-
-    The agent cannot tell that from a broken connection, and would wait out `reconnect_timeout`.
-    """
-
-    def __init__(self, target: Ssh, folder: str) -> None:
-        # For this session's sockets. Not under TMPDIR, which may be too long for their names.
-        self.scratch = tempfile.mkdtemp(prefix="matrixkit-ssh-", dir="/tmp")
-        goodbye = ssh_command(target, f"rm -f {folder}/{WANTED}", "ConnectTimeout=15")
-        self._process = subprocess.Popen(
-            ["sh", "-c", 'read -r left; rm -rf "$0"; [ "$left" ] || "$@"', self.scratch, *goodbye],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.DEVNULL,
-            start_new_session=True,
-        )
-
-    def end(self, *, agent_has_left: bool) -> None:
-        with suppress(subprocess.TimeoutExpired):
-            self._process.communicate(b"left\n" if agent_has_left else b"\n", timeout=0.2)
