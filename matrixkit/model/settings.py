@@ -1,7 +1,8 @@
 """Every setting of a cell, declared once. Records store these values as they are.
 
-To add a setting, add a field to `Settings` and run `python tests/support/manual.py`. Its reader,
-its merging, the schema, the reference table and its part in snapshots follow from the field.
+To add a setting, add a field to `Settings`. Its reader, its merging and its part in snapshots
+follow from the field. Then run `manual.py` and `surface.py` in tests/support, which write the
+schema, the reference table and the pinned output again.
 """
 
 # Annotations are read at run time, so they are not postponed here.
