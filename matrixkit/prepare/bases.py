@@ -21,25 +21,29 @@ T = TypeVar("T")
 
 
 class Once:
-    """Does each piece of work once, however many threads ask. All of them get its error too."""
+    """Does each piece of work once, however many threads ask."""
 
     def __init__(self) -> None:
         self._locks: dict[Hashable, threading.Lock] = {}
-        self._done: dict[Hashable, Any] = {}
+        self._results: dict[Hashable, Any] = {}
+        self._errors: dict[Hashable, MatrixkitError] = {}
 
-    def get(self, key: Hashable, work: Callable[[], T]) -> T:
+    def get(self, key: Hashable, work: Callable[[], T], conditions: Hashable = None) -> T:
+        """All who ask share the result. They share an error only under the same `conditions`."""
         with self._locks.setdefault(key, threading.Lock()):
-            if key not in self._done:
+            if key not in self._results:
+                if (key, conditions) in self._errors:
+                    raise self._errors[key, conditions]
                 try:
-                    self._done[key] = work()
+                    self._results[key] = work()
                 except MatrixkitError as error:
-                    self._done[key] = error
-        if isinstance(answer := self._done[key], MatrixkitError):
-            raise answer
-        return answer  # type: ignore[no-any-return]
+                    self._errors[key, conditions] = error
+                    raise
+        result: T = self._results[key]
+        return result
 
     def peek(self, key: Hashable) -> Any:
-        return self._done.get(key)
+        return self._results.get(key)
 
 
 class Bases:
@@ -66,7 +70,8 @@ class Bases:
     def base(self, settings: Settings, source: Files) -> Snapshot:
         """Raises UnavailableError where the engine or the image does not exist here."""
         key = (settings.image, settings.build)
-        return self._once.get(key, partial(self._resolve, settings, source))
+        network = settings.network if settings.build else None
+        return self._once.get(key, partial(self._resolve, settings, source), conditions=network)
 
     def _open(self, containers: bool) -> Executor:
         executor = self._machine.executor(containers=containers)

@@ -46,7 +46,7 @@ class BuildContext:
     allocate: Callable[[str, Resources, Settings], AbstractContextManager[Allocation]]
     fresh: bool
     once: Once = field(default_factory=Once)
-    # By the base and the keys up to the step, so that it is not tried again in another slot.
+    # By the keys up to the step and its conditions, so that no other slot tries it again.
     failures: dict[tuple[str, ...], SetupError] = field(default_factory=dict)
 
 
@@ -91,16 +91,19 @@ class Builder:
         path: tuple[str, ...] = (self._base.id,)
         for layer in self._layers():
             path += (layer.key,)
-            if path in failures and self._find(layer, snapshot) is None:
-                raise failures[path]
+            attempted = (*path, layer.conditions)
+            if attempted in failures and self._find(layer, snapshot) is None:
+                raise failures[attempted]
             retrying = partial(self._tasks.with_retries, most=layer.settings.infra_retries)
             if patched := retrying(partial(self._patched, layer, snapshot, inputs)):
                 return patched
             work = partial(retrying, partial(self._find_or_make, layer, snapshot, inputs))
             try:
-                snapshot = self._context.once.get(self._lock_name(layer, snapshot), work)
+                snapshot = self._context.once.get(
+                    self._lock_name(layer, snapshot), work, layer.conditions
+                )
             except SetupError as error:
-                failures[path] = error
+                failures[attempted] = error
                 raise
             if layer.earlier and layer.files:
                 layer.earlier.remember(layer.files)
@@ -122,8 +125,8 @@ class Builder:
     def _find(self, layer: Layer, parent: Snapshot) -> Snapshot | None:
         if not self._context.fresh:
             return self._executor.snapshots.find(self._slot, layer.key, parent)
-        made = self._context.once.peek(self._lock_name(layer, parent))
-        return made if isinstance(made, Snapshot) else None
+        made: Snapshot | None = self._context.once.peek(self._lock_name(layer, parent))
+        return made
 
     def _patched(self, layer: Layer, parent: Snapshot, inputs: Inputs) -> Built | None:
         """Find a snapshot of an earlier source, on which the edited files can be laid."""

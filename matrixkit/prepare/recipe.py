@@ -25,6 +25,8 @@ _DOCKER_FOR_SETUP = (
     *("user", "group_add", "platform", "runtime", "userns_mode", "security_opt"),
     *("dns", "dns_search", "dns_opt", "extra_hosts", "network", "network_mode"),
 )
+# Cells that share a piece of set-up give it the highest of each. None is no limit.
+LIMITS = ("setup_timeout", "busy_timeout", "infra_retries")
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,11 @@ class Layer:
     given: tuple[str, ...] | None = None
     # See `Job.empties`.
     empties: tuple[str, ...] | None = None
+
+    @property
+    def conditions(self) -> str:
+        """A name for what can make it fail, though its snapshot does not depend on that."""
+        return digest(structs.replace(self.settings, **dict.fromkeys(LIMITS)))
 
 
 @dataclass(frozen=True)
@@ -116,8 +123,9 @@ class Recipes:
             source = _in_caches(whole, settings)
         commit = self._sources.commit(settings)
         beside = (commit, source.digest if source else None, settings.models, settings.offline)
-        keys = [(layer.key, bool(layer.earlier)) for layer in layers]
-        key = digest(settings.image, settings.build, keys, beside, settings.workspace)
+        keys = [(layer.key, layer.conditions, bool(layer.earlier)) for layer in layers]
+        base = (settings.image, settings.build, settings.network if settings.build else None)
+        key = digest(base, keys, beside, settings.workspace)
         return Recipe(key, settings, tuple(layers), source, commit, whole)
 
     def _split(self, whole: Files, rest: Files, inputs: tuple[str, ...]) -> tuple[Files, Files]:

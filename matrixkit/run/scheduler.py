@@ -10,7 +10,7 @@ import itertools
 import logging
 import time
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Sequence
 from concurrent.futures import Future
 from functools import partial
 
@@ -26,6 +26,7 @@ from matrixkit.model.result import Attempt, Outcome, Result, Status
 from matrixkit.model.settings import Settings
 from matrixkit.prepare.recipe import Recipes
 from matrixkit.prepare.runtimes import Placement
+from matrixkit.prepare.shared_limits import recipes_by_cell
 from matrixkit.prepare.tasks import jitter
 from matrixkit.record.history import History
 from matrixkit.run import state
@@ -43,11 +44,11 @@ _log = logging.getLogger(__name__)
 
 class Scheduler:
     def __init__(
-        self, context: RunContext, recipes: Recipes, history: History, cells: Iterable[Placement]
+        self, context: RunContext, recipes: Recipes, history: History, cells: Sequence[Placement]
     ) -> None:
         """`cells` are all that the run may start, in however many calls of `run`."""
         self._context = context
-        self._recipes = recipes
+        self._recipes = recipes_by_cell(recipes, cells)
         self._history = history
         self._limit = context.options.max_parallel or context.project.max_parallel
         self._builds: dict[MachineState, SnapshotBuilds] = {}
@@ -121,8 +122,7 @@ class Scheduler:
                 on_prepared=self._prepared,
                 on_failed=self._preparation_failed,
             )
-        recipe = self._recipes.of(placement.cell, placement.settings, placement.resources.count)
-        return self._builds[machine_state].preparation(recipe)
+        return self._builds[machine_state].preparation(self._recipes[placement.cell.id])
 
     def _advance_machines(self) -> None:
         for machine_state, builds in list(self._builds.items()):
