@@ -73,6 +73,8 @@ class AttemptRunner:
     on_judged: Callable[[Attempt], None]
     # What it leaves that may still hold its devices.
     orphans: list[Orphan] = field(default_factory=list)
+    # Whether the executor, and not a rule for the log, said that its engine was lost.
+    lost_engine: bool = False
     _attached: AttachedDevices = field(init=False)
     _begun: Attempt = field(init=False)
     _clock: float = 0.0
@@ -134,6 +136,8 @@ class AttemptRunner:
                     outcome = self._preflight(log) or self._cell(log, artifacts)
         except Exception as error:
             outcome = outcome_of(error)
+            if isinstance(error, MachineError):
+                self.lost_engine = error.cause == "daemon" and error.transient
         has_artifacts = (self.context.record.folder / artifacts).is_dir()
         return self._attempt(outcome, artifacts if has_artifacts else None)
 

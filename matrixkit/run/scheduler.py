@@ -241,7 +241,7 @@ class Scheduler:
         self._notice_cancel()
         attempt = future.result()
         self._send(cell, state.Closed(attempt, jitter()))
-        part = _unhealthy_part(attempt)
+        part = "daemon" if runner.lost_engine else _unhealthy_part(attempt)
         if part and cell.run.state is State.DONE:
             reason = f"stopped by the {attempt.outcome.cause} error of {cell.id}"
             self._unhealthy.setdefault((part, cell.dependencies()[part]), Outcome.cancelled(reason))
@@ -337,8 +337,6 @@ class Scheduler:
 def _unhealthy_part(attempt: Attempt) -> str | None:
     """Name the part of the machine that would end other cells as it ended this attempt."""
     outcome = attempt.outcome
-    if outcome.cause == "daemon" and outcome.transient:
-        return "daemon"
     if outcome.cause == "device" and outcome.status is Status.ERROR and not outcome.transient:
         # Also when the engine could not attach them, and nothing ran.
         return "device" if attempt.devices else None

@@ -245,3 +245,14 @@ def test_missing_hardware_is_a_skip_but_an_error_in_ci(checkout):
     assert "1 skipped" in checkout.run("big").exits(3).out
     assert "1 error" in checkout.run("big", "rehearsal", env={"CI": "true"}).exits(3).out
     assert "1 error" in checkout.run("big", "--require-hardware").exits(3).out
+
+
+@pytest.mark.parametrize("cause", ["daemon", "preflight"])
+@pytest.mark.parametrize("fault", ["transient", "machine"])
+def test_a_users_rule_cannot_declare_the_engine_lost(checkout, cause, fault):
+    rule = {"pattern": "my daemon is down", "cause": cause, "fault": fault}
+    down = {"run": "echo my daemon is down; exit 1", "log_rules": [rule], "infra_retries": 0}
+    suites = {"a": down, "b": {"run": "true"}}
+    checkout.configure(defaults=HOST, suites=suites, max_parallel=1).run().exits(3)
+
+    assert checkout.statuses() == {"a": "error", "b": "passed"}
