@@ -10,6 +10,7 @@ from contextlib import suppress
 from functools import partial
 
 from matrixkit.agent.threads import in_thread
+from matrixkit.executors.running import file_errors
 from matrixkit.executors.orphans import Orphan
 from matrixkit.model.errors import MatrixkitError, StoppedError
 
@@ -78,7 +79,12 @@ class Withholding:
         return ended
 
     def _sweep(self) -> bool:
-        self._clean_dead_runs()
+        try:
+            with file_errors():
+                self._clean_dead_runs()
+        except MatrixkitError as error:
+            self._note(f"warning: could not remove the containers of a dead run: {error.problem}")
+            return False
         return True
 
 

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import time
 import traceback
-from collections.abc import Callable
-from contextlib import AbstractContextManager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
+from typing import TypeVar
 
 from msgspec import structs
 
@@ -40,6 +41,8 @@ from matrixkit.run.snapshot_builds import Preparation
 from matrixkit.run.state import CUT_SHORT
 from matrixkit.run.step_variables import step_variable_warnings
 from matrixkit.run.workers import report_crash
+
+T = TypeVar("T")
 
 
 def outcome_of(error: BaseException) -> Outcome:
@@ -99,13 +102,27 @@ class AttemptRunner:
 
     def run(self) -> Attempt:
         """Attach the devices and run the cell. The time in a machine's own queue does not count."""
-        try:
-            with collected_in(self.orphans), file_errors(), self._attach() as self._attached:
-                return self._run()
-        except Exception as error:
-            with suppress(OSError), self._open_log() as log:
-                log.note("matrixkit: this attempt never left the queue")
-            return structs.replace(self.unjudged(), outcome=outcome_of(error))
+        with collected_in(self.orphans), ExitStack() as stack:
+            try:
+                with file_errors():
+                    self._attached = stack.enter_context(self._closing(self._attach()))
+            except Exception as error:
+                with suppress(OSError), self._open_log() as log:
+                    log.note("matrixkit: this attempt never left the queue")
+                return structs.replace(self.unjudged(), outcome=outcome_of(error))
+            attempt = self._run()
+        return structs.replace(attempt, warnings=tuple(self._warnings))
+
+    @contextmanager
+    def _closing(self, opening: AbstractContextManager[T]) -> Iterator[T]:
+        """Enter it. If it then cannot be closed, that is a warning, and the outcome stands."""
+        with ExitStack() as stack:
+            yield stack.enter_context(opening)
+            try:
+                with file_errors():
+                    stack.close()
+            except MachineError as error:
+                self._warnings.append(f"it was not cleaned up after: {error.problem}")
 
     def _attach(self) -> AbstractContextManager[AttachedDevices]:
         settings = self.placement.settings
@@ -157,7 +174,7 @@ class AttemptRunner:
         if not settings.preflight:
             return None
         job = replace(self._job(), script=helper_script(settings.preflight, settings))
-        with self.prepared.open(job) as sandbox:
+        with self._closing(self.prepared.open(job)) as sandbox:
             outcome = judge_preflight(self._watch(sandbox, log), self._job_context())
         return None if outcome.status.is_pass else outcome
 
@@ -169,7 +186,7 @@ class AttemptRunner:
             self.placement, recipe, self.context.host_environment
         )
         job = replace(self._job(), epilogue=import_check(self.placement.settings, recipe))
-        with self.prepared.open(job) as sandbox:
+        with self._closing(self.prepared.open(job)) as sandbox:
             ending = self._watch(sandbox, log)
             outcome = judge(ending, self._job_context())
             if ending.how is Stop.CANCELLED:
@@ -193,7 +210,7 @@ class AttemptRunner:
         return outcome
 
     def _only_shell(self) -> Outcome:
-        with self.prepared.open(replace(self._job(), script=None)) as sandbox:
+        with self._closing(self.prepared.open(replace(self._job(), script=None))) as sandbox:
             self._offer_shell(sandbox, None)
         return Outcome.cancelled("a shell took the place of its script")
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Future, wait
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -40,6 +40,7 @@ from matrixkit.run.workers import in_worker, report_crash, until_stopped
 from matrixkit.source.tree import Tree
 
 _NOT_STORED = "the record does not hold the uncommitted changes"
+_CLEANUP_SECONDS = 10.0
 
 
 class Run:
@@ -149,11 +150,12 @@ class Run:
         self._end_all(
             [cell.id for cell in self._cells], Outcome.cancelled(self._abort_reason or why)
         )
-        last_steps: list[Future[Any]] = [*self._storing]
+        cleanups = {}
         for machine_state in context.machine_states.values():
             for executor in machine_state.bases.opened:
-                last_steps.append(in_worker(partial(executor.clean, "this_run")))
-        self._await(last_steps)
+                cleanup = in_worker(partial(executor.clean, "this_run"))
+                cleanups[cleanup] = f"what this run's jobs left on {machine_state.machine.name}"
+        self._await_cleanups(cleanups)
         self._await_storing()
         record = self._record.finish(interrupted=self.was_interrupted)
         self._store.touch(record.plan.run_id)
@@ -162,9 +164,8 @@ class Run:
         # Read again, as other runs of this project may have ended meanwhile.
         self._history = History(self._store, record)
         self._history.save()
-        # Tidying up never decides the verdict.
-        with suppress(MatrixkitError, StoppedError, OSError):
-            if not self.was_interrupted:
+        if not self.was_interrupted:
+            with suppress(StoppedError):
                 until_stopped(self._prune, self._interrupted, 0)
         return record
 
@@ -264,19 +265,41 @@ class Run:
             return
         last_passes = self._history.last_passes(cell.id for cell in project.cells)
         retention = Retention(project.keep, last_passes, self._history)
-        retention.prune_runs(self._store, spare=[self._record.plan.run_id])
+        with self._warning_if_left("old runs"):
+            retention.prune_runs(self._store, spare=[self._record.plan.run_id])
         for machine_state in self._context.machine_states.values():
-            with suppress(MatrixkitError):
-                for executor in machine_state.bases.opened:
-                    retention.prune_snapshots(executor, machine_state.machine)
+            machine = machine_state.machine
+            for executor in machine_state.bases.opened:
+                with self._warning_if_left(f"old snapshots on {machine.name}"):
+                    retention.prune_snapshots(executor, machine)
 
     def _close_machines(self) -> None:
-        self._await([in_worker(self._context.backends.close)])
+        closing = in_worker(self._context.backends.close)
+        self._await_cleanups({closing: "this run's leases, connections and batch jobs"})
 
-    def _await(self, last_steps: list[Future[Any]]) -> None:
-        # What the cells have left of their time to wind down can go to deleting a rented machine.
-        spare = self._interrupted_at + 4 - time.monotonic()
-        wait(last_steps, max(0.8, spare) if self.was_interrupted else 10)
+    def _await_cleanups(self, cleanups: Mapping[Future[Any], str]) -> None:
+        """Wait a short time for them. Each comes with the words for what it removes."""
+        seconds = _CLEANUP_SECONDS
+        if self.was_interrupted:
+            # What the cells have left of their time to stop can go to deleting a rented machine.
+            seconds = max(0.8, self._interrupted_at + 4 - time.monotonic())
+        wait([*cleanups, *self._storing], seconds)
+        for cleanup, what in cleanups.items():
+            with self._warning_if_left(what), suppress(StoppedError):
+                if not cleanup.done():
+                    raise MatrixkitError("the clean-up did not end in time")
+                cleanup.result()
+
+    @contextmanager
+    def _warning_if_left(self, what: str) -> Iterator[None]:
+        """Turn a failed clean-up into a warning, as it never decides the verdict."""
+        try:
+            with file_errors():
+                yield
+        except MatrixkitError as error:
+            self.note(
+                f"warning: could not remove {what}: {error.problem}; run 'matrixkit clean' later"
+            )
 
 
 def _plan(
