@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -139,9 +140,13 @@ class Run:
 
     def finish(self) -> Record:
         try:
-            return self._finish_record()
+            record = self._finish_record()
         finally:
             self._close_machines()
+        assert record.end
+        # For the summary: warnings about pruning and closing come after the record is stored.
+        notes = tuple(map(self.secrets.mask_text, self._record.notes))
+        return dataclasses.replace(record, end=replace(record.end, notes=notes))
 
     def _finish_record(self) -> Record:
         context = self._context

@@ -67,7 +67,7 @@ def test_an_attempt_keeps_its_outcome_and_log(checkout, where, code, status):
 def test_the_end_of_a_run_names_what_it_could_not_remove(checkout, where, kind):
     done = run_with_fault(checkout, where, kind, "true").exits(0)
 
-    assert "/the/leftover" in next(line for line in done.err.splitlines() if "warning" in line)
+    assert "/the/leftover" in next(line for line in done.out.splitlines() if "warning" in line)
 
 
 def test_a_clean_up_that_hangs_is_named_in_the_record(checkout):
