@@ -8,7 +8,7 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-from matrixkit.doctor.signs import Sign, State
+from matrixkit.backends.checks.diagnostic import Diagnostic, State
 from matrixkit.doctor.survey import Survey
 from matrixkit.model.cell import Cell
 from matrixkit.model.settings import Settings
@@ -19,7 +19,7 @@ Level = Literal["ok", "note", "warning", "problem"]
 
 @dataclass
 class Finding:
-    sign: Sign
+    sign: Diagnostic
     level: Level = "ok"
     # Those that it hinders.
     cells: dict[str, None] = field(default_factory=dict)
@@ -29,8 +29,8 @@ class Doctor:
     def __init__(self, project: Project, *, strict: bool) -> None:
         self._project, self._strict = project, strict
         self._survey = Survey(project)
-        self._findings: dict[Sign, Finding] = {}
-        self._seen: dict[int, list[Sign]] = {}
+        self._findings: dict[Diagnostic, Finding] = {}
+        self._seen: dict[int, list[Diagnostic]] = {}
 
     def examine(self, cells: Sequence[Cell]) -> list[Finding]:
         alike: dict[Hashable, list[Cell]] = defaultdict(list)
@@ -40,7 +40,7 @@ class Doctor:
         runnable = sum(self._examine_alike(group) for group in alike.values())
         if cells and not runnable:
             fix = "provide what they need, or select others; a run would give no verdict"
-            self._add([Sign("cells", "none of them would run here", State.BROKEN, fix)])
+            self._add([Diagnostic("cells", "none of them would run here", State.BROKEN, fix)])
         self._add(self._survey.upkeep())
         self._add(self._webhooks())
         areas = list(dict.fromkeys(sign.area for sign in self._findings))
@@ -49,7 +49,7 @@ class Doctor:
     def _examine_alike(self, cells: list[Cell]) -> int:
         """Chooses among their runtimes as a run does. Returns how many are not just skipped."""
         variants = cells[0].variants
-        obstacles: list[Sign] = []
+        obstacles: list[Diagnostic] = []
         for number in range(len(variants) if len(variants) > 1 and not self._strict else 0):
             absences = [self._absence(cell.variants[number]) for cell in cells]
             if not all(absences):
@@ -61,7 +61,7 @@ class Doctor:
         for number, obstacle in enumerate(obstacles):
             if number != chosen:
                 text = f"{variants[number].runtime} is passed over: {obstacle.text}"
-                self._record(Sign("runtime", text, fix=obstacle.fix), "note", cells)
+                self._record(Diagnostic("runtime", text, fix=obstacle.fix), "note", cells)
         runnable = 0
         for cell in cells:
             if (settings := cell.variants[chosen]).skip is None:
@@ -72,33 +72,33 @@ class Doctor:
                 runnable += not skipped
         return runnable
 
-    def _add(self, signs: Iterable[Sign], cells: Sequence[Cell] = ()) -> None:
+    def _add(self, signs: Iterable[Diagnostic], cells: Sequence[Cell] = ()) -> None:
         for sign in signs:
             # For want of hardware, a cell is only skipped.
             is_mild = sign.state is State.NO_HARDWARE and not self._strict
-            if sign.state is State.FINE:
+            if sign.state is State.OK:
                 self._record(sign, "ok", ())
             else:
-                is_mild = is_mild or sign.state is State.DOUBTFUL
+                is_mild = is_mild or sign.state is State.WARNING
                 self._record(sign, "warning" if is_mild else "problem", cells)
 
-    def _record(self, sign: Sign, level: Level, cells: Sequence[Cell]) -> None:
+    def _record(self, sign: Diagnostic, level: Level, cells: Sequence[Cell]) -> None:
         finding = self._findings.setdefault(sign, Finding(sign, level))
         finding.cells |= dict.fromkeys(cell.id for cell in cells)
 
-    def _absence(self, settings: Settings) -> Sign | None:
+    def _absence(self, settings: Settings) -> Diagnostic | None:
         return next((sign for sign in self._signs(settings) if sign.is_absence), None)
 
-    def _signs(self, settings: Settings) -> list[Sign]:
+    def _signs(self, settings: Settings) -> list[Diagnostic]:
         if id(settings) not in self._seen:
             self._seen[id(settings)] = [*self._survey.signs(settings), *_secrets(settings)]
         return self._seen[id(settings)]
 
-    def _webhooks(self) -> Iterator[Sign]:
+    def _webhooks(self) -> Iterator[Diagnostic]:
         for webhook in self._project.config.notify:
             for name in webhook.variables:
                 fix = f"export {name} where 'matrixkit notify' runs"
-                yield _variable("webhook", name, State.DOUBTFUL, fix)
+                yield _variable("webhook", name, State.WARNING, fix)
 
 
 def _places(cell: Cell) -> Hashable:
@@ -108,12 +108,12 @@ def _places(cell: Cell) -> Hashable:
     )
 
 
-def _secrets(settings: Settings) -> Iterator[Sign]:
+def _secrets(settings: Settings) -> Iterator[Diagnostic]:
     for name in settings.all_secrets:
         yield _variable("secret", name, State.BROKEN, f"export {name} before the run")
 
 
-def _variable(area: str, name: str, if_unset: State, fix: str) -> Sign:
+def _variable(area: str, name: str, if_unset: State, fix: str) -> Diagnostic:
     if os.environ.get(name, "").strip():
-        return Sign(area, f"{name} is set")
-    return Sign(area, f"{name} is unset or empty", if_unset, fix)
+        return Diagnostic(area, f"{name} is set")
+    return Diagnostic(area, f"{name} is unset or empty", if_unset, fix)

@@ -7,7 +7,7 @@ from support.cloud_tpu import running_cloud, tpu_vm
 from support.hardware import NvidiaSmi, gpu
 from support.registry import running_registry
 
-from matrixkit.doctor.probe import gpu_runtime, space
+from matrixkit.backends.checks.probe import gpu_runtime, space
 
 NO_ENGINE = {"DOCKER_HOST": "unix:///nonexistent/docker.sock"}
 
@@ -127,13 +127,13 @@ def test_a_zone_is_listed_and_no_vm_is_requested_or_deleted(checkout, tmp_path):
 
 def test_disk_space():
     states = [space("here", int(gib * 2**30))[2] for gib in (0.1, 5, 50)]
-    assert states == ["BROKEN", "DOUBTFUL", "FINE"]
+    assert states == ["BROKEN", "WARNING", "OK"]
 
 
 def test_the_gpu_runtime_is_called_broken_only_where_that_can_be_seen(monkeypatch, tmp_path):
     monkeypatch.setenv("PATH", str(tmp_path))
     assert gpu_runtime({"Runtimes": {"runc": {}}}, True)[2] == "BROKEN"
-    assert gpu_runtime({"Runtimes": {"runc": {}}}, False)[2] == "DOUBTFUL"
-    assert gpu_runtime({"DiscoveredDevices": [{"ID": "nvidia.com/gpu=0"}]}, False)[2] == "FINE"
+    assert gpu_runtime({"Runtimes": {"runc": {}}}, False)[2] == "WARNING"
+    assert gpu_runtime({"DiscoveredDevices": [{"ID": "nvidia.com/gpu=0"}]}, False)[2] == "OK"
     (tmp_path / "nvidia-container-runtime-hook").touch(0o755)
-    assert gpu_runtime({}, True)[2] == "FINE"
+    assert gpu_runtime({}, True)[2] == "OK"

@@ -8,9 +8,9 @@ from contextlib import suppress
 from functools import cache, cached_property
 from pathlib import Path
 
+from matrixkit.backends.checks import probe
+from matrixkit.backends.checks.diagnostic import Diagnostic, State
 from matrixkit.config.lock import read_lock
-from matrixkit.doctor import probe
-from matrixkit.doctor.signs import Sign, State
 from matrixkit.executors.docker import dockerfile, images
 from matrixkit.executors.docker.engine import Engine
 from matrixkit.executors.docker.executor import DockerExecutor
@@ -36,23 +36,23 @@ class Containers:
         self._engine: Engine | None = None
         self._image = cache(self._look_for)
 
-    def signs(self, settings: Settings, *, on_gpus: bool) -> Iterator[Sign]:
+    def signs(self, settings: Settings, *, on_gpus: bool) -> Iterator[Diagnostic]:
         yield self._connection
         if (engine := self._engine) is None:
             return
         yield from (self._image(engine, each) for each in images_named(settings, self._root))
         if on_gpus:
-            yield Sign.of(probe.gpu_runtime(engine.info, engine.is_local))
+            yield Diagnostic.of(probe.gpu_runtime(engine.info, engine.is_local))
         if engine.is_local:
             paths = [str(self._root / os.path.expanduser(m.source)) for m in settings.mounts]
-            yield from map(Sign.of, probe.mounts(paths))
+            yield from map(Diagnostic.of, probe.mounts(paths))
 
-    def upkeep(self) -> Iterator[Sign]:
+    def upkeep(self) -> Iterator[Diagnostic]:
         """Of the engine, if a cell had need of it."""
         if (engine := self._engine) is None:
             return
         if engine.is_local and os.path.isdir(store := engine.info.get("DockerRootDir", "")):
-            yield from map(Sign.of, probe.disks([Path(store)]))
+            yield from map(Diagnostic.of, probe.disks([Path(store)]))
         executor = DockerExecutor(self._root, "", engine)
         try:
             left = [
@@ -60,35 +60,35 @@ class Containers:
                 *executor.clean("unused", dry_run=True),
             ]
         except MachineError as error:
-            yield Sign.of_error("leftovers", error)
+            yield Diagnostic.from_error("leftovers", error)
             return
         if not left:
-            yield Sign("leftovers", "dead runs left nothing in the engine")
+            yield Diagnostic("leftovers", "dead runs left nothing in the engine")
             return
         more = f", and {counted(len(left) - 1, 'other')}" * (len(left) > 1)
-        yield Sign("leftovers", left[0] + more, State.DOUBTFUL, "run 'matrixkit clean'")
+        yield Diagnostic("leftovers", left[0] + more, State.WARNING, "run 'matrixkit clean'")
 
     @cached_property
-    def _connection(self) -> Sign:
+    def _connection(self) -> Diagnostic:
         try:
             engine = Engine()
             engine.api.timeout = _ANSWER_SECONDS
             with engine.doing("describe itself"):
                 version = engine.info.get("ServerVersion")
         except MachineError as error:
-            return Sign.of_error("engine", error)
+            return Diagnostic.from_error("engine", error)
         self._engine = engine
-        return Sign("engine", f"Docker {version} answers at {engine.address}")
+        return Diagnostic("engine", f"Docker {version} answers at {engine.address}")
 
-    def _look_for(self, engine: Engine, reference: str) -> Sign:
+    def _look_for(self, engine: Engine, reference: str) -> Diagnostic:
         try:
             if engine.image(reference):
-                return Sign("image", f"{reference} is here")
+                return Diagnostic("image", f"{reference} is here")
         except MachineError as error:
-            return Sign.of_error("image", error)
+            return Diagnostic.from_error("image", error)
         try:
             images.registry_digest(engine, reference, may_be_local=False)
         except MachineError as error:
             fix = "build or load it; or check the name, the network and 'docker login'"
-            return Sign("image", error.problem, State.ABSENT, fix)
-        return Sign("image", f"{reference} is in its registry, and will be pulled")
+            return Diagnostic("image", error.problem, State.UNAVAILABLE, fix)
+        return Diagnostic("image", f"{reference} is in its registry, and will be pulled")

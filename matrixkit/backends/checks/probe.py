@@ -51,18 +51,18 @@ def _writable(area: str, path: Path, fix: str, if_not: str = "BROKEN") -> Seen:
         return area, f"{there} is not a folder", if_not, fix
     if not os.access(there, os.R_OK | os.W_OK | os.X_OK):
         return area, f"this user cannot write to {there}", if_not, fix
-    return area, f"{path} {'is writable' if there == path else 'can be made'}", "FINE", ""
+    return area, f"{path} {'is writable' if there == path else 'can be made'}", "OK", ""
 
 
 def _hub_cache(path: Path) -> Seen:
     area, fix = "Hub cache", "let this user write there, or point HF_HOME at another folder"
     # Cells that download nothing run all the same.
-    seen = _writable(area, path, fix, "DOUBTFUL")
+    seen = _writable(area, path, fix, "WARNING")
     inside = (each for glob in ("*", "*/blobs", ".locks/*") for each in path.glob(glob))
-    for each in inside if seen[2] == "FINE" else ():
+    for each in inside if seen[2] == "OK" else ():
         if os.path.isdir(each) and not os.access(each, os.W_OK):
             fix = f'sudo chown -R "$USER" {shlex.quote(str(path))}'
-            return area, f"this user cannot add to {each}", "DOUBTFUL", fix
+            return area, f"this user cannot add to {each}", "WARNING", fix
     return seen
 
 
@@ -71,11 +71,11 @@ def _lock_folder(leases: Path) -> Seen:
     if os.path.islink(leases):
         return "leases", f"{leases} is a link, which is not followed", "BROKEN", "remove it"
     seen = _writable("leases", leases, fix)
-    if seen[2] == "FINE" and leases.is_dir():
+    if seen[2] == "OK" and leases.is_dir():
         mode = stat.S_IMODE(leases.stat().st_mode)
         if mode & stat.S_ISVTX or not mode & (stat.S_IWGRP | stat.S_IWOTH):
             text = f"other users cannot share the leases in {leases} (mode {mode:o})"
-            return "leases", text, "DOUBTFUL", f"chmod a+rwx,-t {shlex.quote(str(leases))}"
+            return "leases", text, "WARNING", f"chmod a+rwx,-t {shlex.quote(str(leases))}"
     return seen
 
 
@@ -92,23 +92,23 @@ def disks(paths: Iterable[Path]) -> Iterator[Seen]:
 def space(where: str, free: int) -> Seen:
     text = f"{free / _GIB:.1f} GiB free for {where}"
     if free >= _LITTLE_SPACE:
-        return "disk", text, "FINE", ""
-    state = "BROKEN" if free < _NO_SPACE else "DOUBTFUL"
+        return "disk", text, "OK", ""
+    state = "BROKEN" if free < _NO_SPACE else "WARNING"
     return "disk", text, state, "free some, as with 'matrixkit clean --all'"
 
 
 def gpu_runtime(info: dict[str, Any], is_here: bool) -> Seen:
     area = "GPU runtime"
     if "nvidia.com/gpu" in str(info.get("DiscoveredDevices")):
-        return area, "the engine has found the GPUs through CDI", "FINE", ""
+        return area, "the engine has found the GPUs through CDI", "OK", ""
     if "nvidia" in (info.get("Runtimes") or ()):
-        return area, "the engine has the nvidia runtime", "FINE", ""
+        return area, "the engine has the nvidia runtime", "OK", ""
     # The engine needs only one of the toolkit's hooks, which it does not report.
     can_tell = is_here and "Docker Desktop" not in info.get("OperatingSystem", "")
     if can_tell and any(map(shutil.which, ("nvidia-container-runtime-hook", "nvidia-cdi-hook"))):
-        return area, "the NVIDIA Container Toolkit is installed", "FINE", ""
+        return area, "the NVIDIA Container Toolkit is installed", "OK", ""
     text = "there is no sign of the NVIDIA Container Toolkit"
-    return area, text, "BROKEN" if can_tell else "DOUBTFUL", "install it, and restart the engine"
+    return area, text, "BROKEN" if can_tell else "WARNING", "install it, and restart the engine"
 
 
 def mounts(paths: list[str]) -> list[Seen]:
@@ -133,11 +133,11 @@ def engine(images: list[str], on_gpus: bool) -> list[Seen]:
         held = {image: _ask(address, f"/images/{quote(image)}/json")[0] == 200 for image in images}
     except (OSError, ValueError, http.client.HTTPException) as error:
         fix = "start Docker there, and let the SSH user use it"
-        return [("engine", f"no Docker engine answers at {address}: {error}", "ABSENT", fix)]
+        return [("engine", f"no Docker engine answers at {address}: {error}", "UNAVAILABLE", fix)]
     return [
-        ("engine", f"Docker {info.get('ServerVersion')} answers at {address}", "FINE", ""),
+        ("engine", f"Docker {info.get('ServerVersion')} answers at {address}", "OK", ""),
         *(
-            ("image", f"{image} is {'there' if has else 'still to be pulled'}", "FINE", "")
+            ("image", f"{image} is {'there' if has else 'still to be pulled'}", "OK", "")
             for image, has in held.items()
         ),
         *([gpu_runtime(info, True)] if on_gpus else []),

@@ -11,38 +11,38 @@ from matrixkit.model.errors import MatrixkitError, UnavailableError
 
 
 class State(Enum):
-    FINE = auto()
-    DOUBTFUL = auto()
+    OK = auto()
+    WARNING = auto()
     BROKEN = auto()
     # A list of runtimes passes over these two.
-    ABSENT = auto()
+    UNAVAILABLE = auto()
     NO_HARDWARE = auto()
 
 
 @dataclass(frozen=True)
-class Sign:
+class Diagnostic:
     area: str
     text: str
-    state: State = State.FINE
+    state: State = State.OK
     fix: str | None = None
 
     @property
     def is_absence(self) -> bool:
-        return self.state in (State.ABSENT, State.NO_HARDWARE)
+        return self.state in (State.UNAVAILABLE, State.NO_HARDWARE)
 
     @classmethod
-    def of(cls, seen: Sequence[str]) -> Sign:
+    def of(cls, seen: Sequence[str]) -> Diagnostic:
         """From `probe`."""
         area, text, state, fix = seen
         return cls(area, text, State[state], fix or None)
 
-    def on(self, machine: str) -> Sign:
+    def on(self, machine: str) -> Diagnostic:
         return replace(self, text=f"on {machine}: {self.text}")
 
     @classmethod
-    def of_error(cls, area: str, error: MatrixkitError) -> Sign:
+    def from_error(cls, area: str, error: MatrixkitError) -> Diagnostic:
         if isinstance(error, NoHardwareError):
             fix = "use a machine that has it, or rehearse on CPUs with --set accelerator=none"
             return cls(area, error.problem, State.NO_HARDWARE, error.fix or fix)
-        state = State.ABSENT if isinstance(error, UnavailableError) else State.BROKEN
+        state = State.UNAVAILABLE if isinstance(error, UnavailableError) else State.BROKEN
         return cls(area, error.problem, state, error.fix or "correct that, and look again")

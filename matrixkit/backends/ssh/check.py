@@ -42,7 +42,7 @@ class Board(System):
 
     def probe(self, function: str, *arguments: object) -> Any:
         """Call a function of `probe` there."""
-        return self._evaluate("doctor/probe.py", f"{function}(*{arguments!a})")
+        return self._evaluate("backends/checks/probe.py", f"{function}(*{arguments!a})")
 
     def variable(self, name: str) -> str | None:
         return self._ask("variable", name)  # type: ignore[no-any-return]

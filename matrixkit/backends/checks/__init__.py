@@ -1,0 +1,1 @@
+"""What back ends use to answer `matrixkit doctor`. Nothing here changes a machine."""
