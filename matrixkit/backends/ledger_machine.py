@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import threading
 import time
 from collections.abc import Callable, Collection, Hashable, Sequence
+from contextlib import AbstractContextManager
 
 from matrixkit.agent.granting import Request
-from matrixkit.agent.ledger import Update, View
+from matrixkit.agent.ledger import Ledger, Update, View
+from matrixkit.agent.locks import SharedFolder
 from matrixkit.backends.foreign_processes import ForeignProcesses, describe_blockers
-from matrixkit.backends.lock_folder import lock_folder_fault
+from matrixkit.backends.lock_folder import lock_folder_fault, open_ledger, user_and_process
 from matrixkit.backends.protocol import AllocationRequest, Answer, Machine, Refusal, Waiting
 from matrixkit.backends.resources import Allocation
 from matrixkit.backends.withholding import Withholding
@@ -211,3 +214,43 @@ class LedgerMachine(Machine):
             if obstacle and request in offered:
                 answers.append(Waiting(request.name, f"for {obstacle}"))
         return answers
+
+
+class LocalLedgerMachine(LedgerMachine):
+    """A machine whose leases, locks and pins are in this computer's lock folder."""
+
+    def __init__(
+        self,
+        note: Callable[[str], None],
+        find_foreign_processes: Callable[[], dict[str, str]] = dict,
+    ) -> None:
+        super().__init__(lambda update: self.ledger.exchange(update), note, find_foreign_processes)
+        self._opened: tuple[SharedFolder, Ledger] | None = None
+        self._opening_ledger = threading.Lock()
+
+    @property
+    def ledger(self) -> Ledger:
+        _, ledger = self._open()
+        return ledger
+
+    def lock(self, name: str, cancel: threading.Event) -> AbstractContextManager[bool]:
+        folder, _ = self._open()
+        return folder.lock(name, cancel)
+
+    def is_locked(self, name: str) -> bool:
+        folder, _ = self._open()
+        return folder.is_locked(name)
+
+    def pinned(self) -> set[str]:
+        return self.ledger.snapshots_in_use() | self._pinned
+
+    def close(self) -> None:
+        if self._opened:
+            self.ledger.close()
+
+    def _open(self) -> tuple[SharedFolder, Ledger]:
+        """Open the lock folder, and create it if need be, at the first use."""
+        with self._opening_ledger:
+            if self._opened is None:
+                self._opened = open_ledger(user_and_process())
+            return self._opened

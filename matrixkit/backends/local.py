@@ -3,41 +3,54 @@
 from __future__ import annotations
 
 import socket
-import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, nullcontext
+from functools import cached_property
+from typing import TYPE_CHECKING
 
 from matrixkit.agent.system import System
 from matrixkit.backends.hardware import Hardware
-from matrixkit.backends.ledger_machine import LedgerMachine
-from matrixkit.backends.lock_folder import open_ledger, user_and_process
+from matrixkit.backends.ledger_machine import LocalLedgerMachine
 from matrixkit.backends.protocol import AttachedDevices, Backend, BackendContext
 from matrixkit.backends.resources import Allocation, Resources
 from matrixkit.executors.protocol import Executor
 from matrixkit.model.settings import DeviceCount, Settings
+
+if TYPE_CHECKING:
+    from matrixkit.backends.checks.diagnostic import Diagnostic
+    from matrixkit.backends.checks.local import LocalCheck
 
 
 class LocalBackend(Backend):
     shares_hub_cache = True
 
     def __init__(self, context: BackendContext) -> None:
+        self._context = context
         self._machine = LocalMachine(context)
 
     def machine(self, settings: Settings) -> LocalMachine:
         return self._machine
 
+    def check(self, settings: Settings) -> Iterable[Diagnostic]:
+        return self._check.check(settings)
+
     def close(self) -> None:
         self._machine.close()
 
+    @cached_property
+    def _check(self) -> LocalCheck:
+        from matrixkit.backends.checks.local import LocalCheck
 
-class LocalMachine(LedgerMachine):
+        return LocalCheck(self._context)
+
+
+class LocalMachine(LocalLedgerMachine):
     def __init__(self, context: BackendContext) -> None:
         self.name = socket.gethostname()
         self._context = context
         self._cpus = System().cpus()
         self._hardware = Hardware(context.pools, System(), note=context.note)
-        self._folder, self._ledger = open_ledger(user_and_process())
-        super().__init__(self._ledger.exchange, context.note, self._hardware.foreign_processes)
+        super().__init__(context.note, self._hardware.foreign_processes)
 
     @property
     def max_jobs(self) -> int:
@@ -67,16 +80,4 @@ class LocalMachine(LedgerMachine):
             return DockerExecutor(context.root, context.run_id, note=context.note)
         from matrixkit.executors.host.executor import HostExecutor
 
-        return HostExecutor(context.state, context.state / "caches", (self._ledger.alive,))
-
-    def lock(self, name: str, cancel: threading.Event) -> AbstractContextManager[bool]:
-        return self._folder.lock(name, cancel)
-
-    def is_locked(self, name: str) -> bool:
-        return self._folder.is_locked(name)
-
-    def pinned(self) -> set[str]:
-        return self._ledger.snapshots_in_use() | self._pinned
-
-    def close(self) -> None:
-        self._ledger.close()
+        return HostExecutor(context.state, context.state / "caches", (self.ledger.alive,))

@@ -21,6 +21,7 @@ from matrixkit.model.result import Device
 from matrixkit.model.settings import DeviceCount, Pool, Settings
 
 if TYPE_CHECKING:
+    from matrixkit.backends.checks.diagnostic import Diagnostic
     from matrixkit.plan.project import Project
 
 T = TypeVar("T")
@@ -157,7 +158,10 @@ class Machine(Protocol):
 
 
 class Backend(Protocol):
-    """One kind of machine. A run makes each back end that it uses once, from a `BackendContext`."""
+    """One kind of machine. A run makes each back end that it uses once, from a `BackendContext`.
+
+    Making one does no I/O, since `doctor` makes them too.
+    """
 
     # Whether its machines exist only while cells need them, so that none can be asked in advance.
     on_demand: bool = False
@@ -170,6 +174,10 @@ class Backend(Protocol):
     def expect(self, remaining: Collection[Settings]) -> None:
         """Hear which of its cells have no result yet: at the start, and after each result."""
         return
+
+    def check(self, settings: Settings) -> Iterable[Diagnostic]:
+        """Tell `doctor` whether the cell could run, changing nothing. Every cell is asked about."""
+        return ()
 
     def clean(self, project: Project, *, dry_run: bool) -> Iterable[str]:
         """Remove what no executor can, such as forgotten VMs, and name each thing as it goes."""

@@ -8,112 +8,142 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
+from matrixkit.agent.locks import DEFAULT_FOLDER
+from matrixkit.backends.checks import probe
 from matrixkit.backends.checks.diagnostic import Diagnostic, State
-from matrixkit.doctor.survey import Survey
+from matrixkit.backends.registry import Backends, open_backends
 from matrixkit.model.cell import Cell
+from matrixkit.model.errors import UsageError
 from matrixkit.model.settings import Settings
 from matrixkit.plan.project import Project
+from matrixkit.prepare.runtimes import choose_runtime
 
 Level = Literal["ok", "note", "warning", "problem"]
 
 
 @dataclass
 class Finding:
-    sign: Diagnostic
-    level: Level = "ok"
-    # Those that it hinders.
+    diagnostic: Diagnostic
+    level: Level
+    # The ids of the cells that it hinders, as an ordered set.
     cells: dict[str, None] = field(default_factory=dict)
 
 
-class Doctor:
-    def __init__(self, project: Project, *, strict: bool) -> None:
-        self._project, self._strict = project, strict
-        self._survey = Survey(project)
+def examine(project: Project, cells: Sequence[Cell], *, strict: bool) -> list[Finding]:
+    """Check all that the cells need. With `strict`, missing hardware is a problem, as in CI."""
+    with open_backends(project.context, note=lambda _: None) as backends:
+        return _Doctor(project, backends, strict).examine(cells)
+
+
+class _Doctor:
+    def __init__(self, project: Project, backends: Backends, strict: bool) -> None:
+        self._project = project
+        self._backends = backends
+        self._strict = strict
         self._findings: dict[Diagnostic, Finding] = {}
-        self._seen: dict[int, list[Diagnostic]] = {}
+        # By the id() of the settings that they are about.
+        self._checked: dict[int, list[Diagnostic]] = {}
 
     def examine(self, cells: Sequence[Cell]) -> list[Finding]:
-        alike: dict[Hashable, list[Cell]] = defaultdict(list)
+        groups: dict[Hashable, list[Cell]] = defaultdict(list)
         for cell in cells:
             if not cell.never_starts:
-                alike[_places(cell)] += [cell]
-        runnable = sum(self._examine_alike(group) for group in alike.values())
+                groups[_runtimes_key(cell)].append(cell)
+        runnable = 0
+        for group in groups.values():
+            chosen = self._choose_runtime(group)
+            for cell in group:
+                runnable += self._examine_cell(cell, cell.variants[chosen])
         if cells and not runnable:
             fix = "provide what they need, or select others; a run would give no verdict"
             self._add([Diagnostic("cells", "none of them would run here", State.BROKEN, fix)])
-        self._add(self._survey.upkeep())
-        self._add(self._webhooks())
-        areas = list(dict.fromkeys(sign.area for sign in self._findings))
-        return sorted(self._findings.values(), key=lambda each: areas.index(each.sign.area))
+        # This machine keeps the record, wherever the cells run.
+        folders = probe.folders(str(self._project.state), DEFAULT_FOLDER)
+        self._add(map(Diagnostic.from_probe, folders))
+        for diagnostics in self._checked.values():
+            self._add(each for each in diagnostics if each.general)
+        self._add(self._check_webhooks())
+        areas = list(dict.fromkeys(diagnostic.area for diagnostic in self._findings))
+        return sorted(self._findings.values(), key=lambda each: areas.index(each.diagnostic.area))
 
-    def _examine_alike(self, cells: list[Cell]) -> int:
-        """Chooses among their runtimes as a run does. Returns how many are not just skipped."""
+    def _choose_runtime(self, cells: list[Cell]) -> int:
+        """Choose as a run does, and note each runtime that is passed over."""
         variants = cells[0].variants
-        obstacles: list[Diagnostic] = []
-        for number in range(len(variants) if len(variants) > 1 and not self._strict else 0):
-            absences = [self._absence(cell.variants[number]) for cell in cells]
-            if not all(absences):
-                break
-            obstacles += filter(None, absences[:1])
-        chosen = len(obstacles)
-        if chosen == len(variants):
-            chosen = next((n for n, o in enumerate(obstacles) if o.state is State.NO_HARDWARE), 0)
-        for number, obstacle in enumerate(obstacles):
-            if number != chosen:
-                text = f"{variants[number].runtime} is passed over: {obstacle.text}"
+        if self._strict or len(variants) == 1:
+            return 0
+        chosen, obstacles = choose_runtime(cells, self._obstacle, self._only_skips)
+        for index, obstacle in enumerate(obstacles):
+            if index != chosen:
+                text = f"{variants[index].runtime} is passed over: {obstacle.text}"
                 self._record(Diagnostic("runtime", text, fix=obstacle.fix), "note", cells)
-        runnable = 0
-        for cell in cells:
-            if (settings := cell.variants[chosen]).skip is None:
-                signs = self._signs(settings)
-                skipped = [s for s in signs if s.state is State.NO_HARDWARE and not self._strict]
-                # A cell that is skipped needs nothing else.
-                self._add(skipped or signs, [cell])
-                runnable += not skipped
-        return runnable
+        return chosen
 
-    def _add(self, signs: Iterable[Diagnostic], cells: Sequence[Cell] = ()) -> None:
-        for sign in signs:
-            # For want of hardware, a cell is only skipped.
-            is_mild = sign.state is State.NO_HARDWARE and not self._strict
-            if sign.state is State.OK:
-                self._record(sign, "ok", ())
+    def _obstacle(self, settings: Settings) -> Diagnostic | None:
+        for diagnostic in self._check(settings):
+            if diagnostic.rules_out_runtime:
+                return diagnostic
+        return None
+
+    def _examine_cell(self, cell: Cell, settings: Settings) -> bool:
+        """Record what it needs. Returns False if it would be skipped."""
+        if settings.skip is not None:
+            return False
+        diagnostics = [each for each in self._check(settings) if not each.general]
+        reasons_to_skip = [each for each in diagnostics if self._only_skips(each)]
+        # A cell that is skipped needs nothing else.
+        self._add(reasons_to_skip or diagnostics, [cell])
+        return not reasons_to_skip
+
+    def _only_skips(self, diagnostic: Diagnostic) -> bool:
+        return diagnostic.state is State.NO_HARDWARE and not self._strict
+
+    def _add(self, diagnostics: Iterable[Diagnostic], cells: Sequence[Cell] = ()) -> None:
+        for diagnostic in diagnostics:
+            if diagnostic.state is State.OK:
+                self._record(diagnostic, "ok", ())
+            elif diagnostic.state is State.WARNING or self._only_skips(diagnostic):
+                self._record(diagnostic, "warning", cells)
             else:
-                is_mild = is_mild or sign.state is State.WARNING
-                self._record(sign, "warning" if is_mild else "problem", cells)
+                self._record(diagnostic, "problem", cells)
 
-    def _record(self, sign: Diagnostic, level: Level, cells: Sequence[Cell]) -> None:
-        finding = self._findings.setdefault(sign, Finding(sign, level))
+    def _record(self, diagnostic: Diagnostic, level: Level, cells: Sequence[Cell]) -> None:
+        finding = self._findings.setdefault(diagnostic, Finding(diagnostic, level))
         finding.cells |= dict.fromkeys(cell.id for cell in cells)
 
-    def _absence(self, settings: Settings) -> Diagnostic | None:
-        return next((sign for sign in self._signs(settings) if sign.is_absence), None)
+    def _check(self, settings: Settings) -> list[Diagnostic]:
+        if id(settings) not in self._checked:
+            diagnostics = [*self._check_machine(settings), *_check_secrets(settings)]
+            self._checked[id(settings)] = diagnostics
+        return self._checked[id(settings)]
 
-    def _signs(self, settings: Settings) -> list[Diagnostic]:
-        if id(settings) not in self._seen:
-            self._seen[id(settings)] = [*self._survey.signs(settings), *_secrets(settings)]
-        return self._seen[id(settings)]
+    def _check_machine(self, settings: Settings) -> Iterable[Diagnostic]:
+        try:
+            backend = self._backends[settings.backend]
+        except UsageError:
+            text = "other machines cannot be reached from Windows"
+            return [Diagnostic("machine", text, State.BROKEN, "run matrixkit on Linux, or in WSL")]
+        return backend.check(settings)
 
-    def _webhooks(self) -> Iterator[Diagnostic]:
+    def _check_webhooks(self) -> Iterator[Diagnostic]:
         for webhook in self._project.config.notify:
             for name in webhook.variables:
                 fix = f"export {name} where 'matrixkit notify' runs"
-                yield _variable("webhook", name, State.WARNING, fix)
+                yield _check_variable("webhook", name, State.WARNING, fix)
 
 
-def _places(cell: Cell) -> Hashable:
+def _runtimes_key(cell: Cell) -> Hashable:
+    """Cells with equal keys get the same runtime from their lists."""
     return tuple(
-        (s.runtime, s.image, s.build, s.ssh, s.slurm, s.tpu_vm, s.accelerator)
-        for s in cell.variants
+        (s.runtime, s.image, s.build, s.backend_options, s.accelerator) for s in cell.variants
     )
 
 
-def _secrets(settings: Settings) -> Iterator[Diagnostic]:
+def _check_secrets(settings: Settings) -> Iterator[Diagnostic]:
     for name in settings.all_secrets:
-        yield _variable("secret", name, State.BROKEN, f"export {name} before the run")
+        yield _check_variable("secret", name, State.BROKEN, f"export {name} before the run")
 
 
-def _variable(area: str, name: str, if_unset: State, fix: str) -> Diagnostic:
+def _check_variable(area: str, name: str, if_unset: State, fix: str) -> Diagnostic:
     if os.environ.get(name, "").strip():
         return Diagnostic(area, f"{name} is set")
     return Diagnostic(area, f"{name} is unset or empty", if_unset, fix)

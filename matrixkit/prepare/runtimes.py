@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 from msgspec.structs import replace
 
@@ -16,6 +17,34 @@ from matrixkit.model.result import Outcome, Status
 from matrixkit.model.settings import Settings
 
 _STRICT = "with CI set or --require-hardware, only the first of a list counts"
+
+Obstacle = TypeVar("Obstacle")
+
+
+def choose_runtime(
+    cells: Sequence[Cell],
+    find_obstacle: Callable[[Settings], Obstacle | None],
+    is_lack_of_hardware: Callable[[Obstacle], bool],
+) -> tuple[int, list[Obstacle]]:
+    """Choose from the list of runtimes that the cells share.
+
+    Returns its index, and an obstacle for each runtime before the first that fits. If none fits,
+    it is one on which the cells are only skipped, or else the first.
+    """
+    obstacles: list[Obstacle] = []
+    for index in range(len(cells[0].variants)):
+        found = []
+        for cell in cells:
+            obstacle = find_obstacle(cell.variants[index])
+            # One cell that fits is enough: those that need more devices are skipped, not moved.
+            if obstacle is None:
+                return index, obstacles
+            found.append(obstacle)
+        obstacles.append(found[0])
+    for index, each in enumerate(obstacles):
+        if is_lack_of_hardware(each):
+            return index, obstacles
+    return 0, obstacles
 
 
 @dataclass(frozen=True)
@@ -79,30 +108,20 @@ class RuntimeSelector:
         if self.strict:
             self.note(f"runtime {names[0]}: {_STRICT}")
             return 0
-        obstacles: list[MachineError] = []
-        for candidates in zip(*(cell.variants for cell in cells), strict=True):
-            if (obstacle := self._obstacle(candidates)) is None:
-                break
-            obstacles.append(obstacle)
-        chosen = len(obstacles)
-        lines = [f"runtime {names[chosen]}" if chosen < len(names) else "no runtime fits"]
+        chosen, obstacles = choose_runtime(
+            cells, self._obstacle, lambda error: isinstance(error, NoHardwareError)
+        )
+        lines = [f"runtime {names[chosen]}" if len(obstacles) < len(names) else "no runtime fits"]
         lines += [f"  not {name}: {o.problem}" for name, o in zip(names, obstacles, strict=False)]
         self.note("\n".join(lines))
-        if chosen < len(names):
-            return chosen
-        return next((n for n, o in enumerate(obstacles) if isinstance(o, NoHardwareError)), 0)
+        return chosen
 
-    def _obstacle(self, candidates: Sequence[Settings]) -> MachineError | None:
-        """One cell that fits is enough: those that need more devices are skipped, not moved."""
-        obstacle = None
-        for settings in candidates:
-            try:
-                self._resolve(settings)
-                self.find_base(settings)
-            except (NoHardwareError, UnavailableError) as error:
-                obstacle = obstacle or error
-                continue
-            except MatrixkitError:
-                pass  # It exists, but is broken. Its cells will say so.
-            return None
-        return obstacle
+    def _obstacle(self, settings: Settings) -> MachineError | None:
+        try:
+            self._resolve(settings)
+            self.find_base(settings)
+        except (NoHardwareError, UnavailableError) as error:
+            return error
+        except MatrixkitError:
+            pass  # It exists, but is broken. Its cells will say so.
+        return None

@@ -49,8 +49,8 @@ class RunContext:
             wake=partial(self.workers.post, lambda: None),
         )
         self.backends = Backends(context)
-        # Now, so that a lock folder that cannot be used stops the run before it has a record.
-        _ = self.backends.local
+        # This opens the lock folder. One that cannot be used stops the run before it has a record.
+        self.backends.local.pinned()
         self.machine_states: dict[Machine, MachineState] = {}
         self._lock = options.replay.pins if options.replay else read_lock(project.root)
         self.sources = Sources(Repositories(project.root, project.state / "git"), self._own_tree)

@@ -8,6 +8,9 @@ from support.hardware import NvidiaSmi, gpu
 from support.registry import running_registry
 
 from matrixkit.backends.checks.probe import gpu_runtime, space
+from matrixkit.doctor.doctor import examine
+from matrixkit.model.errors import MachineError
+from matrixkit.plan.project import load_project
 
 NO_ENGINE = {"DOCKER_HOST": "unix:///nonexistent/docker.sock"}
 
@@ -73,6 +76,15 @@ def test_broken_folders_drivers_and_secrets(checkout, tmp_path):
     ]
 
 
+def test_an_unusable_lock_folder_is_a_finding_and_stops_a_run(checkout, tmp_path):
+    (tmp_path / "file").touch()
+    env = {"MATRIXKIT_LOCK_DIR": str(tmp_path / "file/locks")}
+    checkout.configure(suites={"s": {"run": "true"}})
+    assert f"problem leases: {tmp_path}/file is not a folder" in examined(checkout, 3, env=env)
+    assert "cannot keep leases in" in checkout.run(env=env).exits(3).err
+    assert not list(checkout.root.glob(".matrixkit/runs/*"))
+
+
 def test_images_mounts_and_leftovers(checkout, engine, image, tmp_path):
     with running_registry(tmp_path / "registry") as registry:
         published, unknown = registry.publish("base:1", {"a": ""}), f"{registry.address}/none:1"
@@ -93,7 +105,7 @@ def test_images_mounts_and_leftovers(checkout, engine, image, tmp_path):
     assert " leftovers: " in found
 
 
-def test_a_board_is_asked_and_left_as_it_was(checkout, sshd, image, tmp_path):
+def test_an_ssh_host_is_asked_and_left_as_it_was(checkout, sshd, image, tmp_path):
     (tmp_path / "rpu0").touch()
     checkout.configure(
         accelerators={"rpu": {"ids": [0, 1], "files": f"{tmp_path}/rpu{{id}}"}},
@@ -126,14 +138,25 @@ def test_a_zone_is_listed_and_no_vm_is_requested_or_deleted(checkout, tmp_path):
 
 
 def test_disk_space():
-    states = [space("here", int(gib * 2**30))[2] for gib in (0.1, 5, 50)]
+    states = [space("here", int(gib * 2**30)).state for gib in (0.1, 5, 50)]
     assert states == ["BROKEN", "WARNING", "OK"]
 
 
 def test_the_gpu_runtime_is_called_broken_only_where_that_can_be_seen(monkeypatch, tmp_path):
     monkeypatch.setenv("PATH", str(tmp_path))
-    assert gpu_runtime({"Runtimes": {"runc": {}}}, True)[2] == "BROKEN"
-    assert gpu_runtime({"Runtimes": {"runc": {}}}, False)[2] == "WARNING"
-    assert gpu_runtime({"DiscoveredDevices": [{"ID": "nvidia.com/gpu=0"}]}, False)[2] == "OK"
+    assert gpu_runtime({"Runtimes": {"runc": {}}}, True).state == "BROKEN"
+    assert gpu_runtime({"Runtimes": {"runc": {}}}, False).state == "WARNING"
+    assert gpu_runtime({"DiscoveredDevices": [{"ID": "nvidia.com/gpu=0"}]}, False).state == "OK"
     (tmp_path / "nvidia-container-runtime-hook").touch(0o755)
-    assert gpu_runtime({}, True)[2] == "OK"
+    assert gpu_runtime({}, True).state == "OK"
+
+
+def test_a_problem_stays_one_whatever_its_fix_says(checkout, monkeypatch):
+    def nodes():
+        raise MachineError("the disk is full", "run 'matrixkit clean'", cause="disk")
+
+    monkeypatch.setattr("matrixkit.backends.slurm.client.nodes", nodes)
+    checkout.configure(suites={"s": {"run": "true", "slurm": True}})
+    project = load_project(checkout.root / "matrixkit.yaml")
+    first, *_ = examine(project, list(project.cells.values()), strict=False)
+    assert first.level == "problem"

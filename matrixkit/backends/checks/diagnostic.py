@@ -1,4 +1,4 @@
-"""What `doctor` sees."""
+"""One fact about whether cells could run on a machine."""
 
 from __future__ import annotations
 
@@ -25,19 +25,20 @@ class Diagnostic:
     text: str
     state: State = State.OK
     fix: str | None = None
+    # Whether it is about the machine as a whole, like free space, and so is listed with no cell.
+    general: bool = False
 
     @property
-    def is_absence(self) -> bool:
-        return self.state in (State.UNAVAILABLE, State.NO_HARDWARE)
-
-    @classmethod
-    def of(cls, seen: Sequence[str]) -> Diagnostic:
-        """From `probe`."""
-        area, text, state, fix = seen
-        return cls(area, text, State[state], fix or None)
+    def rules_out_runtime(self) -> bool:
+        return self.state in (State.UNAVAILABLE, State.NO_HARDWARE) and not self.general
 
     def on(self, machine: str) -> Diagnostic:
         return replace(self, text=f"on {machine}: {self.text}")
+
+    @classmethod
+    def from_probe(cls, result: Sequence[str]) -> Diagnostic:
+        area, text, state, fix = result
+        return cls(area, text, State[state], fix or None)
 
     @classmethod
     def from_error(cls, area: str, error: MatrixkitError) -> Diagnostic:

@@ -1,17 +1,17 @@
-"""What cells in containers need of this machine's engine. It is only asked questions."""
+"""Checks of this machine's container engine."""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Iterator
-from contextlib import suppress
+from dataclasses import replace
 from functools import cache, cached_property
 from pathlib import Path
 
 from matrixkit.backends.checks import probe
 from matrixkit.backends.checks.diagnostic import Diagnostic, State
-from matrixkit.config.lock import read_lock
-from matrixkit.executors.docker import dockerfile, images
+from matrixkit.backends.checks.requirements import required_images
+from matrixkit.executors.docker import images
 from matrixkit.executors.docker.engine import Engine
 from matrixkit.executors.docker.executor import DockerExecutor
 from matrixkit.model.errors import MachineError
@@ -21,52 +21,49 @@ from matrixkit.model.text import counted
 _ANSWER_SECONDS = 30
 
 
-def images_named(settings: Settings, root: Path) -> list[str]:
-    named = [settings.image] if settings.image else []
-    if settings.build:
-        with suppress(OSError):
-            path = root / dockerfile.path_in(settings.build)
-            named = dockerfile.bases(path.read_text(errors="replace"))
-    return list(map(read_lock(root).pinned, named))
-
-
-class Containers:
+class EngineCheck:
     def __init__(self, root: Path) -> None:
         self._root = root
         self._engine: Engine | None = None
-        self._image = cache(self._look_for)
+        # Each is asked once, however many cells there are.
+        self._image = cache(self._check_image)
+        self._storage = cache(self._check_storage)
 
-    def signs(self, settings: Settings, *, on_gpus: bool) -> Iterator[Diagnostic]:
+    def check(self, settings: Settings, *, needs_nvidia: bool) -> Iterator[Diagnostic]:
         yield self._connection
-        if (engine := self._engine) is None:
+        engine = self._engine
+        if engine is None:
             return
-        yield from (self._image(engine, each) for each in images_named(settings, self._root))
-        if on_gpus:
-            yield Diagnostic.of(probe.gpu_runtime(engine.info, engine.is_local))
+        for reference in required_images(settings, self._root):
+            yield self._image(engine, reference)
+        if needs_nvidia:
+            yield Diagnostic.from_probe(probe.gpu_runtime(engine.info, engine.is_local))
         if engine.is_local:
             paths = [str(self._root / os.path.expanduser(m.source)) for m in settings.mounts]
-            yield from map(Diagnostic.of, probe.mounts(paths))
+            yield from map(Diagnostic.from_probe, probe.mounts(paths))
+        yield from self._storage(engine)
 
-    def upkeep(self) -> Iterator[Diagnostic]:
-        """Of the engine, if a cell had need of it."""
-        if (engine := self._engine) is None:
-            return
-        if engine.is_local and os.path.isdir(store := engine.info.get("DockerRootDir", "")):
-            yield from map(Diagnostic.of, probe.disks([Path(store)]))
+    def _check_storage(self, engine: Engine) -> list[Diagnostic]:
+        found: list[Diagnostic] = []
+        store = engine.info.get("DockerRootDir", "")
+        if engine.is_local and os.path.isdir(store):
+            found += map(Diagnostic.from_probe, probe.disks([Path(store)]))
+        found.append(self._check_leftovers(engine))
+        return [replace(each, general=True) for each in found]
+
+    def _check_leftovers(self, engine: Engine) -> Diagnostic:
         executor = DockerExecutor(self._root, "", engine)
         try:
-            left = [
-                *executor.clean("dead_runs", dry_run=True),
-                *executor.clean("unused", dry_run=True),
-            ]
+            left = executor.clean("dead_runs", dry_run=True)
+            left += executor.clean("unused", dry_run=True)
         except MachineError as error:
-            yield Diagnostic.from_error("leftovers", error)
-            return
+            return Diagnostic.from_error("leftovers", error)
         if not left:
-            yield Diagnostic("leftovers", "dead runs left nothing in the engine")
-            return
-        more = f", and {counted(len(left) - 1, 'other')}" * (len(left) > 1)
-        yield Diagnostic("leftovers", left[0] + more, State.WARNING, "run 'matrixkit clean'")
+            return Diagnostic("leftovers", "dead runs left nothing in the engine")
+        text = left[0]
+        if len(left) > 1:
+            text += f", and {counted(len(left) - 1, 'other')}"
+        return Diagnostic("leftovers", text, State.WARNING, "run 'matrixkit clean'")
 
     @cached_property
     def _connection(self) -> Diagnostic:
@@ -80,7 +77,7 @@ class Containers:
         self._engine = engine
         return Diagnostic("engine", f"Docker {version} answers at {engine.address}")
 
-    def _look_for(self, engine: Engine, reference: str) -> Diagnostic:
+    def _check_image(self, engine: Engine, reference: str) -> Diagnostic:
         try:
             if engine.image(reference):
                 return Diagnostic("image", f"{reference} is here")

@@ -7,13 +7,13 @@ import os
 import platform
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 
 from matrixkit.agent.threads import parallel_map
-from matrixkit.backends.ledger_machine import LedgerMachine
-from matrixkit.backends.lock_folder import open_ledger, user_and_process
+from matrixkit.backends.checks.diagnostic import Diagnostic
+from matrixkit.backends.ledger_machine import LocalLedgerMachine
 from matrixkit.backends.protocol import AttachedDevices, Backend, BackendContext
 from matrixkit.backends.resources import Allocation, Resources
 from matrixkit.backends.slurm import client
@@ -46,18 +46,19 @@ class SlurmBackend(Backend):
             self._clusters[slurm] = Cluster(slurm, self._context)
         return self._clusters[slurm]
 
+    def check(self, settings: Settings) -> Iterator[Diagnostic]:
+        return self.machine(settings).check(settings)
+
     def close(self) -> None:
         parallel_map(self._clusters.values(), Cluster.close)
 
 
-class Cluster(LedgerMachine):
+class Cluster(LocalLedgerMachine):
     def __init__(self, slurm: Slurm, context: BackendContext) -> None:
         self.slurm, self.context = slurm, context
         self.name = f"slurm:{slurm.partition}" if slurm.partition else "slurm"
         self._gpus = Gpus(slurm, partial(context.with_retries, client.nodes, 2))
-        # For exclusive names, and for the snapshots that are in use.
-        self._locks, self._ledger = open_ledger(user_and_process())
-        super().__init__(self._ledger.exchange, context.note)
+        super().__init__(context.note)
         self.folder = context.state / "slurm"
         if slurm.dir:
             project = f"{context.root.name}-{digest(str(context.root))[:8]}"
@@ -128,17 +129,19 @@ class Cluster(LedgerMachine):
             apptainer()
         return SlurmExecutor(self, containers=containers)
 
-    def lock(self, name: str, cancel: threading.Event) -> AbstractContextManager[bool]:
-        return self._locks.lock(name, cancel)
-
-    def is_locked(self, name: str) -> bool:
-        return self._locks.is_locked(name)
-
-    def pinned(self) -> set[str]:
-        return self._ledger.snapshots_in_use() | self._pinned
+    def check(self, settings: Settings) -> Iterator[Diagnostic]:
+        """Say what is in order, up to the first problem. No job is submitted."""
+        try:
+            partitions = sorted({nodes.partition for nodes in self._gpus.nodes})
+            yield Diagnostic("machine", f"Slurm answers for {', '.join(partitions)}")
+            self.resolve(settings)
+            if settings.image:
+                yield Diagnostic("machine", f"Apptainer is at {apptainer()}")
+        except MachineError as error:
+            yield Diagnostic.from_error("machine", error)
 
     def close(self) -> None:
-        self._ledger.close()
+        super().close()
         if self._queue:
             self._queue.close()
 

@@ -1,4 +1,4 @@
-"""Questions for a machine behind SSH. No agent is started there, and no file is written."""
+"""Checks of an SSH host. No agent is started there, and no file is written."""
 
 from __future__ import annotations
 
@@ -6,13 +6,22 @@ import json
 import os
 import subprocess
 import threading
+from collections.abc import Iterator
 from contextlib import suppress
-from functools import cache
+from functools import cache, cached_property
 from importlib.resources import files
-from pathlib import Path
 from typing import Any
 
+from matrixkit.agent.locks import DEFAULT_FOLDER
 from matrixkit.agent.system import System
+from matrixkit.backends.checks.diagnostic import Diagnostic, State
+from matrixkit.backends.checks.requirements import (
+    DeviceCheck,
+    needs_nvidia_runtime,
+    required_images,
+    shell_program,
+)
+from matrixkit.backends.protocol import BackendContext
 from matrixkit.backends.ssh.connection import (
     LOGIN_SECONDS,
     AgentGoneError,
@@ -22,7 +31,7 @@ from matrixkit.backends.ssh.connection import (
     ssh_command,
 )
 from matrixkit.model.errors import MachineError
-from matrixkit.model.settings import Ssh
+from matrixkit.model.settings import Settings, Ssh
 from matrixkit.model.text import one_line
 
 _ANSWER_SECONDS = 90
@@ -30,18 +39,58 @@ _ANSWER_SECONDS = 90
 _MARK = "matrixkit-answer "
 
 
-class Board(System):
-    def __init__(self, target: Ssh, root: Path) -> None:
-        self._target = from_root(target, root)
+class SshCheck:
+    def __init__(self, target: Ssh, context: BackendContext) -> None:
+        self._target = from_root(target, context.root)
+        self._context = context
+        self._system = _RemoteSystem(self._target)
+        self._devices = DeviceCheck.probing(context.pools, self._system, "it")
+
+    def check(self, settings: Settings) -> Iterator[Diagnostic]:
+        host = self._target.host
+        yield self._login
+        if self._login.state is not State.OK:
+            return
+        for diagnostic in self._devices.check(settings):
+            yield diagnostic.on(host)
+        try:
+            results = self._probe(settings)
+        except MachineError as error:
+            yield Diagnostic.from_error("machine", error)
+            return
+        for result in results:
+            yield Diagnostic.from_probe(result).on(host)
+
+    @cached_property
+    def _login(self) -> Diagnostic:
+        """Log in as a run does, to fail as it would, but look for an agent where there is none."""
+        try:
+            with suppress(AgentGoneError):
+                Connection(self._target, os.devnull).establish(LOGIN_SECONDS, threading.Event())
+        except MachineError as error:
+            return Diagnostic.from_error("machine", error)
+        return Diagnostic("machine", f"{self._target.host} lets this user in, and has Python")
+
+    def _probe(self, settings: Settings) -> list[list[str]]:
+        probe = self._system.probe
+        folders = probe("folders", self._target.dir, DEFAULT_FOLDER)
+        if not settings.in_container:
+            return [*folders, *probe("shell", shell_program(settings))]
+        images = required_images(settings, self._context.root)
+        engine = probe("engine", images, needs_nvidia_runtime(settings, self._context.pools))
+        mounts = probe("mounts", [mount.source for mount in settings.mounts])
+        return [*folders, *engine, *mounts]
+
+
+class _RemoteSystem(System):
+    """Answers each question with a login of its own, which is sent the code to run."""
+
+    def __init__(self, target: Ssh) -> None:
+        self._target = target
         self._evaluate = cache(self._send)
 
-    def log_in(self) -> None:
-        """As a run does, to fail as a run would; but it looks for an agent where there is none."""
-        with suppress(AgentGoneError):
-            Connection(self._target, os.devnull).establish(LOGIN_SECONDS, threading.Event())
-
     def probe(self, function: str, *arguments: object) -> Any:
-        """Call a function of `probe` there."""
+        """Call a function of `checks.probe` there."""
         return self._evaluate("backends/checks/probe.py", f"{function}(*{arguments!a})")
 
     def variable(self, name: str) -> str | None:
@@ -73,8 +122,9 @@ class Board(System):
             done = subprocess.run(
                 command, input=program.encode(), capture_output=True, timeout=_ANSWER_SECONDS
             )
-            if (found := done.stdout.partition(_MARK.encode()))[1]:
-                return json.loads(found[2].splitlines()[0])
+            _, mark, answer = done.stdout.partition(_MARK.encode())
+            if mark:
+                return json.loads(answer.splitlines()[0])
             why = done.stderr.decode(errors="replace")[-300:]
         except subprocess.TimeoutExpired:
             why = f"nothing came in {_ANSWER_SECONDS} s"

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import TYPE_CHECKING
 
 from matrixkit.agent.threads import parallel_map
 from matrixkit.backends.hardware import Hardware
@@ -20,11 +21,16 @@ from matrixkit.backends.ssh.sessions import Sessions
 from matrixkit.executors.protocol import Executor
 from matrixkit.model.settings import DeviceCount, Settings, Ssh
 
+if TYPE_CHECKING:
+    from matrixkit.backends.checks.diagnostic import Diagnostic
+    from matrixkit.backends.ssh.check import SshCheck
+
 
 class SshBackend(Backend):
     def __init__(self, context: BackendContext) -> None:
         self._context = context
         self._machines: dict[Ssh, SshMachine] = {}
+        self._checks: dict[Ssh, SshCheck] = {}
 
     def machine(self, settings: Settings) -> SshMachine:
         target = settings.ssh
@@ -32,6 +38,15 @@ class SshBackend(Backend):
         if target not in self._machines:
             self._machines[target] = SshMachine(target, self._context, settings.infra_retries)
         return self._machines[target]
+
+    def check(self, settings: Settings) -> Iterable[Diagnostic]:
+        from matrixkit.backends.ssh.check import SshCheck
+
+        target = settings.ssh
+        assert target
+        if target not in self._checks:
+            self._checks[target] = SshCheck(target, self._context)
+        return self._checks[target].check(settings)
 
     def close(self) -> None:
         parallel_map(self._machines.values(), SshMachine.close)

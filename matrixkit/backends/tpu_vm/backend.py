@@ -2,16 +2,22 @@
 
 from __future__ import annotations
 
+import shutil
 from collections import Counter
 from collections.abc import Collection, Iterator
 
 from msgspec.structs import replace
 
 from matrixkit.agent.threads import parallel_map
+from matrixkit.backends.checks.diagnostic import Diagnostic, State
+from matrixkit.backends.checks.requirements import DeviceCheck
 from matrixkit.backends.protocol import Backend, BackendContext
-from matrixkit.backends.tpu_vm.cleanup import clean_zones
-from matrixkit.backends.tpu_vm.machine import TpuMachine
+from matrixkit.backends.tpu_vm.cleanup import clean_zones, delete_abandoned
+from matrixkit.backends.tpu_vm.cloud import Zone
+from matrixkit.backends.tpu_vm.machine import PlannedHardware, TpuMachine
+from matrixkit.model.errors import MachineError
 from matrixkit.model.settings import Settings, TpuVm
+from matrixkit.model.tpu_vm import shape_of
 from matrixkit.plan.project import Project
 
 
@@ -27,6 +33,7 @@ class TpuVmBackend(Backend):
         self._remaining: Counter[TpuVm] = Counter()
         # How often each VM has been replaced since a cell last ended on it.
         self._replacements: dict[TpuVm, int] = {}
+        self._zone_checks: dict[tuple[str, str], list[Diagnostic]] = {}
 
     def machine(self, settings: Settings) -> TpuMachine:
         assert settings.tpu_vm
@@ -55,11 +62,44 @@ class TpuVmBackend(Backend):
             if not self._remaining[wanted]:
                 vm.release()
 
+    def check(self, settings: Settings) -> Iterator[Diagnostic]:
+        """List the zone, and plan the devices. Capacity cannot be known without asking for it."""
+        wanted = settings.tpu_vm
+        assert wanted
+        zone = (wanted.project, wanted.zone)
+        if zone not in self._zone_checks:
+            self._zone_checks[zone] = list(_check_zone(*zone))
+        yield from self._zone_checks[zone]
+        if shape := shape_of(wanted.type):
+            planned = PlannedHardware(self._context.pools, wanted.type, shape)
+            for diagnostic in DeviceCheck(planned).check(settings):
+                yield diagnostic.on(f"a new {wanted.type}")
+
     def clean(self, project: Project, *, dry_run: bool) -> Iterator[str]:
         return clean_zones(_zones(project), self._context.note, dry_run=dry_run)
 
     def close(self) -> None:
         parallel_map(self._machines, TpuMachine.close)
+
+
+def _check_zone(project: str, name: str) -> Iterator[Diagnostic]:
+    for program in ("ssh", "ssh-keygen"):
+        if shutil.which(program) is None:
+            fix = "install OpenSSH's client"
+            yield Diagnostic("machine", f"there is no {program}", State.UNAVAILABLE, fix)
+    try:
+        zone = Zone(project, name)
+    except MachineError as error:
+        yield Diagnostic.from_error("machine", error)
+        return
+    failures: list[MachineError] = []
+    for vm in delete_abandoned(zone, failures.append, dry_run=True):
+        fix = "run 'matrixkit clean'"
+        yield Diagnostic("leftovers", f"{vm} is still there", State.WARNING, fix)
+    for failure in failures:
+        yield Diagnostic.from_error("machine", failure)
+    if not failures:
+        yield Diagnostic("machine", f"the Cloud TPU API answers for {project} in {name}")
 
 
 def _zones(project: Project) -> set[tuple[str, str]]:

@@ -11,7 +11,7 @@ from typing import Any
 from rich.text import Text
 
 from matrixkit.cli import arguments
-from matrixkit.doctor.doctor import Doctor
+from matrixkit.doctor.doctor import examine
 from matrixkit.model.errors import ExitCode
 from matrixkit.model.text import counted, one_line, some
 from matrixkit.plan.project import load_project
@@ -30,13 +30,13 @@ def doctor(args: Namespace) -> int:
     mask = HostEnvironment(project.cells.values(), cells).hidden.mask_text
     findings = [
         {
-            "area": each.sign.area,
+            "area": each.diagnostic.area,
             "level": each.level,
-            "text": mask(each.sign.text),
-            "fix": each.sign.fix and mask(each.sign.fix),
+            "text": mask(each.diagnostic.text),
+            "fix": each.diagnostic.fix and mask(each.diagnostic.fix),
             "cells": list(each.cells),
         }
-        for each in Doctor(project, strict=args.require_hardware or in_ci()).examine(cells)
+        for each in examine(project, cells, strict=args.require_hardware or in_ci())
     ]
     is_ready = all(each["level"] != "problem" for each in findings)
     if args.json:
