@@ -22,10 +22,9 @@ from functools import partial
 
 # Kind, channel, the frame's number, the last number received, and the size of what follows.
 _HEADER = struct.Struct(">BQQQI")
-_WINDOW = 2 << 20
 _CHUNK = 64 << 10
 _HEARTBEAT_SECONDS = 0.4
-# Well within a beat, so that none is late.
+# Well within a heartbeat, so that none is late.
 _POLL_MILLISECONDS = 100
 # A longer gap between two frames is an outage.
 _GAP_SECONDS = 1.0
@@ -47,8 +46,9 @@ class _Kind(IntEnum):
 class _Channel:
     number: int
     socket: socket.socket
+    # How many more bytes may be sent.
+    credit: int
     inbox: bytearray = field(default_factory=bytearray)
-    credit: int = _WINDOW
     # Delivered, and not yet granted again.
     owed: int = 0
     reading: bool = True
@@ -59,8 +59,20 @@ class _Channel:
 class Link:
     """One end opens the channels; the other passes `accept`, which gives a socket for each."""
 
-    def __init__(self, accept: Callable[[str], socket.socket] | None = None) -> None:
+    def __init__(
+        self,
+        accept: Callable[[str], socket.socket] | None = None,
+        *,
+        window: int = 2 << 20,
+        heartbeats: bool = True,
+    ) -> None:
+        """`window` is how many bytes of one channel may be on their way; both ends must agree.
+
+        Without `heartbeats` an idle link sends nothing, and `silence` and `clock` mean nothing.
+        """
         self._accept = accept
+        self._window = window
+        self._heartbeats = heartbeats
         self._channels: dict[int, _Channel] = {}
         self._numbers = itertools.count(1)
         self._unacknowledged: deque[tuple[int, _Kind, int, bytes]] = deque()
@@ -143,8 +155,12 @@ class Link:
         }
         with self._lock:
             for channel in self._channels.values():
-                wanted = select.POLLIN if channel.reading and channel.credit else 0
-                if wanted := wanted | (select.POLLOUT if channel.inbox else 0):
+                wanted = 0
+                if channel.reading and channel.credit:
+                    wanted |= select.POLLIN
+                if channel.inbox:
+                    wanted |= select.POLLOUT
+                if wanted:
                     poll.register(channel.socket, wanted)
                     handlers[channel.socket.fileno()] = partial(self._serve, channel)
             if self._wire is not None:
@@ -158,7 +174,7 @@ class Link:
 
     def _add(self, number: int, end: socket.socket) -> None:
         end.setblocking(False)
-        self._channels[number] = _Channel(number, end)
+        self._channels[number] = _Channel(number, end, self._window)
 
     def _serve(self, channel: _Channel) -> None:
         if channel.number not in self._channels:
@@ -187,7 +203,7 @@ class Link:
             channel.writing = False
             channel.inbox.clear()
             self._send(_Kind.REFUSED, channel.number)
-        if channel.owed >= _WINDOW // 4:
+        if channel.owed >= self._window // 4:
             self._send(_Kind.CREDIT, channel.number, b"%d" % channel.owed)
             channel.owed = 0
 
@@ -207,7 +223,7 @@ class Link:
             self._outgoing += body
 
     def _transmit(self) -> None:
-        if not self._outgoing and time.monotonic() >= self._heartbeat_at:
+        if self._heartbeats and not self._outgoing and time.monotonic() >= self._heartbeat_at:
             self._heartbeat_at = time.monotonic() + _HEARTBEAT_SECONDS
             self._write(0, _Kind.HEARTBEAT, 0, b"")
         if self._wire is not None and self._outgoing:
@@ -219,7 +235,10 @@ class Link:
                 self._drop_wire()
 
     def _receive(self) -> None:
-        if self._wire is None or (data := _read(self._wire, 1 << 20)) is None:
+        if self._wire is None:
+            return
+        data = _read(self._wire, 1 << 20)
+        if data is None:
             return
         if not data:
             self._drop_wire()
@@ -232,7 +251,8 @@ class Link:
                 # Something else has written into the stream. A new wire starts cleanly.
                 self._drop_wire()
                 return
-            if len(self._incoming) < (end := _HEADER.size + size):
+            end = _HEADER.size + size
+            if len(self._incoming) < end:
                 return
             body = bytes(self._incoming[_HEADER.size : end])
             del self._incoming[:end]
@@ -245,7 +265,8 @@ class Link:
     def _handle(self, kind: int, number: int, body: bytes) -> None:
         if kind == _Kind.OPEN and self._accept is not None:
             self._add(number, self._accept(body.decode()))
-        if (channel := self._channels.get(number)) is None:
+        channel = self._channels.get(number)
+        if channel is None:
             return
         if kind == _Kind.DATA and channel.writing:
             channel.inbox += body

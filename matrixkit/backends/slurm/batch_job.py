@@ -3,23 +3,38 @@
 from __future__ import annotations
 
 import itertools
+import logging
+import math
 import re
 import shlex
 import sys
 import threading
 import time
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from concurrent.futures import Future
+from contextlib import closing
 from pathlib import Path
-from typing import Any
 
+from matrixkit.agent.link import Link
 from matrixkit.agent.log import tail
+from matrixkit.agent.rpc import Client
+from matrixkit.agent.threads import in_thread
 from matrixkit.backends.slurm.client import Status, SubmitLimitError
-from matrixkit.backends.slurm.file_transport import FileTransport, NodeInfo, PollInterval
+from matrixkit.backends.slurm.file_transport import (
+    STARTED,
+    WINDOW,
+    FileTransport,
+    create_files,
+    poll_interval,
+)
+from matrixkit.backends.slurm.node.request import NodeInfo
 from matrixkit.backends.slurm.queue import Queue
 from matrixkit.executors.host import trees
+from matrixkit.executors.running import file_errors
 from matrixkit.model.errors import MachineError, StoppedError
 from matrixkit.model.text import one_line
+
+_log = logging.getLogger(__name__)
 
 # The second is a pending job whose reservation has been deleted.
 _PENDING = ("PENDING", "RESV_DEL_HOLD")
@@ -54,73 +69,53 @@ _ENDINGS = {
 # How long the controller gets to say why a job has ended.
 _VERDICT_SECONDS = 45.0
 _RESUBMIT_SECONDS = 30.0
+# How long a job gets to end its work once the run is cancelled, and otherwise to leave.
+_CANCEL_SECONDS = 3.0
+_CLOSE_SECONDS = 10.0
+_LOG = "slurm.log"
 _numbers = itertools.count(1)
 
 
 class BatchJob:
+    # Once the job has started.
+    rpc: Client
+
     def __init__(self, queue: Queue, cancel: threading.Event) -> None:
-        self._queue, self._cancel = queue, cancel
-        self.number = next(_numbers)
-        self.transport = FileTransport(queue.folder / str(self.number))
-        self.poll_interval = PollInterval()
+        self._queue = queue
+        self._cancel = cancel
+        self.folder = queue.folder / str(next(_numbers))
+        self.node: NodeInfo | None = None
         self._job: str | None = None
-        self._node_info: NodeInfo | None = None
-        self._responses: dict[int | str, Any] = {}
-        self._calls = itertools.count()
-        self._lock = threading.Lock()
+        self._link: Link | None = None
+        # Ends when the job has left in good order, or with the error that says why it is lost.
+        self._exchanging: Future[None] | None = None
+        self._is_closing = False
+        self._give_up_at = math.inf
         self._ending_since: float | None = None
         self._stuck_since: float | None = None
 
     def start(self, options: Sequence[str], waiting: Callable[[str], None]) -> NodeInfo:
         """Submit the job, and wait in the queue for as long as it takes."""
-        self.transport.create()
+        create_files(self.folder)
         self._job = self._submit(options, waiting)
-        told = ""
-        while (node_info := self.response("node info")) is None:
-            if self._cancel.is_set():
-                raise StoppedError
-            self.check()
-            if (status := self._queue.status(self._job)) and status.state in _WAITING:
-                reason = "" if status.reason == "None" else f" ({status.reason})"
-                if (text := f"Slurm job {self._job} is {status.state.lower()}{reason}") != told:
-                    waiting(told := text)
-            self.poll_interval.pause()
-        assert isinstance(node_info, NodeInfo)
-        self._node_info = node_info
-        return node_info
+        self._wait_in_queue(self._job, waiting)
+        transport = FileTransport(self.folder, on_node=False)
+        link = self._link = Link(window=WINDOW, heartbeats=False)
+        link.attach(transport.wire)
+        self._exchanging = in_thread(lambda: self._exchange(transport, link))
+        self.rpc = Client(link, self._await_loss)
+        node: NodeInfo = self.rpc.call("node.info")
+        _log.debug("Slurm job %s runs on %s", self._job, node)
+        self.node = node
+        return node
 
-    def notify(self, method: str, *arguments: Any) -> int:
-        with self._lock:
-            self.poll_interval.reset()
-            self.transport.requests.send(number := next(self._calls), method, arguments)
-        return number
-
-    def call(self, method: str, *arguments: Any) -> Any:
-        """Raises what the job raised, or a MachineError if it has been lost."""
-        number = self.notify(method, *arguments)
-        while (response := self.response(number)) is None:
-            if self._cancel.is_set():
-                raise StoppedError
-            self.check()
-            self.poll_interval.pause()
-        result, error = response
-        if error:
-            raise MachineError(**error)
-        return result
-
-    def response(self, key: int | str) -> Any:
-        """None while there is none."""
-        with self._lock:
-            self._responses.update(self.transport.responses.receive())
-            return self._responses.get(key)
-
-    def check(self) -> None:
-        """Raises MachineError once the job has ended, and it is known why."""
+    def check(self, *, link_has_ended: bool = False) -> None:
+        """Raise MachineError once the job has ended, and it is known why."""
         assert self._job
         status = self._queue.status(self._job) or Status("PENDING")
         if status.state in _PENDING:
             self._check_reason(status.reason)
-        if status.state in _ACTIVE and "leaving" not in self._responses:
+        if status.state in _ACTIVE and not link_has_ended:
             return
         self._ending_since = self._ending_since or time.monotonic()
         self._queue.poll_soon()
@@ -129,27 +124,63 @@ class BatchJob:
             raise self._loss(status)
 
     def close(self) -> None:
-        """A job that is told to leave completes; one that does not answer is cancelled."""
-        has_ended = False
-        if self._node_info:
-            with suppress(OSError):
-                self.notify("leave")
-                deadline = time.monotonic() + (1 if self._cancel.is_set() else 10)
-                while not self._ending_since and time.monotonic() < deadline:
-                    if has_ended := bool(self.response("leaving")):
-                        break
-                    self.poll_interval.pause()
+        """End the job. One that leaves when asked completes, and any other is cancelled."""
+        has_left = False
+        if self._link and self._exchanging:
+            self._is_closing = True
+            self._give_up_at = min(self._give_up_at, time.monotonic() + _CLOSE_SECONDS)
+            self._link.close()
+            has_left = self._exchanging.exception() is None
         if self._job:
-            self._queue.forget(self._job, has_ended=has_ended)
-        with suppress(OSError):
-            trees.remove(self.transport.folder)
+            self._queue.forget(self._job, has_ended=has_left)
+        try:
+            trees.remove(self.folder)
+        except OSError as error:
+            # The run's folder goes at its end. Until then, NFS keeps a log that a job has open.
+            _log.debug("cannot remove %s yet: %s", self.folder, error)
+
+    def _wait_in_queue(self, job: str, waiting: Callable[[str], None]) -> None:
+        submitted_at = time.monotonic()
+        told = ""
+        while not (self.folder / STARTED).read_text():
+            if self._cancel.is_set():
+                raise StoppedError
+            self.check()
+            status = self._queue.status(job)
+            if status and status.state in _WAITING:
+                text = f"Slurm job {job} is {status.state.lower()}"
+                if status.reason != "None":
+                    text += f" ({status.reason})"
+                if text != told:
+                    waiting(text)
+                    told = text
+            time.sleep(poll_interval(submitted_at))
+
+    def _exchange(self, transport: FileTransport, link: Link) -> None:
+        """Carry the link's bytes until the job has left. When this ends, so does every call."""
+        with closing(link), closing(transport), file_errors():
+            while not (self._is_closing and transport.has_received_all):
+                if self._cancel.is_set():
+                    self._give_up_at = min(self._give_up_at, time.monotonic() + _CANCEL_SECONDS)
+                if time.monotonic() > self._give_up_at:
+                    raise StoppedError
+                # A job's last output is passed on before its loss is.
+                if not transport.exchange() and not self._is_closing:
+                    self.check(link_has_ended=transport.is_closed or transport.has_received_all)
+
+    def _await_loss(self) -> BaseException:
+        """Give up on a job that left a call without a response, and wait to hear why it did."""
+        assert self._link
+        assert self._exchanging
+        self._link.close()
+        return self._exchanging.exception() or StoppedError()
 
     def _check_reason(self, reason: str) -> None:
         """Raises MachineError if a job that waits for this reason is not worth waiting for."""
         if _PERMANENT_REASONS.search(reason):
             problem = f"Slurm will never start job {self._job}: {reason}"
             raise MachineError(problem, _FIT_LIMITS, cause="slurm")
-        fix = next((fix for pattern, fix in _STUCK.items() if re.match(pattern, reason)), None)
+        fix = _fix_for_stuck(reason)
         # By the listings' times: while the controller is silent, the reason may have passed.
         listed_at = self._queue.listed_at
         if fix is None:
@@ -161,8 +192,8 @@ class BatchJob:
             raise MachineError(problem, fix, cause="slurm")
 
     def _submit(self, options: Sequence[str], waiting: Callable[[str], None]) -> str:
-        folder = self.transport.folder
-        log = str(self.transport.slurm_log).replace("%", "%%")
+        folder = self.folder
+        log = str(folder / _LOG).replace("%", "%%")
         own = ["--nodes=1", "--no-requeue", "--export=ALL", f"--chdir={folder}", f"--output={log}"]
         while True:
             try:
@@ -178,20 +209,29 @@ class BatchJob:
             return job
 
     def _loss(self, status: Status) -> MachineError:
-        job = f"Slurm job {self._job}" + (f" on {self._node_info.node}" if self._node_info else "")
+        job = f"Slurm job {self._job}"
+        if self.node:
+            job += f" on {self.node.name}"
         if status.state in _ENDINGS:
             what, transient, fix = _ENDINGS[status.state]
             cause = "preempted" if status.state in _PREEMPTED else "slurm"
             return MachineError(f"{job} ended: {what}", fix, cause=cause, transient=transient)
-        lines = tail(self.transport.slurm_log, 2000).strip().splitlines()
+        lines = tail(self.folder / _LOG, 2000).strip().splitlines()
         said = f": {one_line(lines[-1])}" if lines else ""
         fix = f"compute nodes must see {self._queue.folder.parent} and {sys.executable}"
         return MachineError(
             f"{job} ended without a result ({status.state.lower()}){said}",
-            None if self._node_info else f"{fix}; slurm.dir moves the first",
+            None if self.node else f"{fix}; slurm.dir moves the first",
             cause="slurm",
             transient=True,
         )
+
+
+def _fix_for_stuck(reason: str) -> str | None:
+    for pattern, fix in _STUCK.items():
+        if re.match(pattern, reason):
+            return fix
+    return None
 
 
 def _script(folder: Path) -> str:

@@ -12,7 +12,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from matrixkit.backends.slurm import queue, running
+from matrixkit.backends.remote.client import RemoteSandbox, portable_job
+from matrixkit.backends.slurm import queue
+from matrixkit.backends.slurm.batch_job import BatchJob
 from matrixkit.backends.slurm.node.request import LaunchRequest
 from matrixkit.backends.slurm.store import SOURCE, Store, write_source
 from matrixkit.executors.host import trees
@@ -45,6 +47,18 @@ class _FilesOnlySandbox(Sandbox):
 
     def commit(self, key: str, seconds: float) -> Snapshot:
         return self.store.adopt(self.draft, key, self.parent, seconds)
+
+
+class _NodeSandbox(RemoteSandbox):
+    def __init__(self, batch_job: BatchJob, draft: _FilesOnlySandbox) -> None:
+        assert batch_job.node
+        super().__init__(batch_job.rpc, batch_job.node.name)
+        self._draft = draft
+
+    def commit(self, key: str, seconds: float) -> Snapshot:
+        """Have the node fill the draft, and store that from here."""
+        super().commit(key, seconds)
+        return self._draft.commit(key, seconds)
 
 
 class SlurmExecutor(Executor):
@@ -88,15 +102,18 @@ class SlurmExecutor(Executor):
     def open(self, slot: Slot, job: Job) -> Iterator[Sandbox]:
         (draft := self._cluster.queue.folder / f"draft-{secrets.token_hex(8)}").mkdir()
         try:
+            staged = _FilesOnlySandbox(self._store, draft, job.snapshot)
             if job.script is None:
                 if job.files is not None:
                     write_source(job.files, draft / SOURCE)
-                yield _FilesOnlySandbox(self._store, draft, job.snapshot)
+                yield staged
                 return
             batch_job = self._cluster.batch_jobs[job.allocation]
-            request = self._request(job, draft, batch_job.transport.folder)
-            with running.launch(batch_job, request, self._store) as launched:
-                yield launched
+            request = self._request(job, draft, batch_job.folder)
+            sandbox = _NodeSandbox(batch_job, staged)
+            context = self._cluster.context
+            with sandbox.open(request, context.cancel, context.note):
+                yield sandbox
         finally:
             trees.remove(draft)
 
@@ -122,15 +139,15 @@ class SlurmExecutor(Executor):
                 note.unlink(missing_ok=True)
         return [f"image {path.stem[:12]}" for path in unused]
 
-    def _request(self, job: Job, draft: Path, transport: Path) -> LaunchRequest:
+    def _request(self, job: Job, draft: Path, job_folder: Path) -> LaunchRequest:
         base, snapshots = self._store.lineage(job.snapshot)
         # A login node's own files need not exist on the compute nodes.
         bundles = {
-            name: Path(shutil.copyfile(path, transport / f"{digest(str(path))}.pem"))
+            name: Path(shutil.copyfile(path, job_folder / f"{digest(str(path))}.pem"))
             for name, path in job.host_inputs.ca_files.items()
         }
         return LaunchRequest(
-            job=replace(job, files=None, host_inputs=replace(job.host_inputs, ca_files=bundles)),
+            job=portable_job(job, replace(job.host_inputs, ca_files=bundles)),
             snapshots=snapshots,
             source=None if job.files is None else self._shared(job.files),
             image=self._images.image(base) if self._containers else None,

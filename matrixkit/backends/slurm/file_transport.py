@@ -1,127 +1,123 @@
-"""The files through which matrixkit and one job talk.
+"""A wire between matrixkit and one batch job, made of two files on the shared file system.
 
-All exist before the job does, and are opened anew for each look. That is what NFS needs to show
-one machine at once what another has written.
+Each file carries one direction, and holds at most one batch of bytes. The writer fills it only
+when it is empty, and the reader empties it as soon as it has the batch. So variables and unmasked
+output are there only between one side's write and the other side's next poll.
+
+All files exist before the job does, and are opened anew for each poll. That is what NFS needs to
+show one machine at once what another has written.
 """
 
 from __future__ import annotations
 
 import os
-import pickle
+import select
+import socket
 import struct
 import time
-from dataclasses import dataclass
+import zlib
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
-
-from matrixkit.backends.slurm.encryption import KEY_BYTES, apply_keystream
 
 HEARTBEAT_SECONDS = 10.0
 # A job ends by itself when its run has shown no sign of life for this long.
 SILENT_SECONDS = 300.0
-_SIZE = struct.Struct(">I")
+# For the link on this wire. It is large, since a round trip takes two polls.
+WINDOW = 8 << 20
+# In a job's folder: a file for each direction, and one that the job fills as it starts.
+REQUESTS, RESPONSES, STARTED = "requests", "responses", "started"
+
+# A batch's size, its checksum, and whether it is the last. A reader may see only part of a write,
+# and NFS may show a later part first.
+_HEADER = struct.Struct(">II?")
+# After a batch of this size, more is probably waiting.
+_BULK_BYTES = 1 << 20
+# Bytes that come this soon after each other go in one batch, but no batch waits for long.
+_BURST_MILLISECONDS = 2
+_GATHER_SECONDS = 0.1
 
 
-@dataclass(frozen=True)
-class NodeInfo:
-    """A job's first response."""
-
-    node: str
-    gpus: tuple[str, ...]
-    port: int
+def create_files(folder: Path) -> None:
+    folder.mkdir(mode=0o700)
+    for name in (REQUESTS, RESPONSES, STARTED):
+        (folder / name).touch()
 
 
-class Stream:
-    """A file that one side appends to and the other follows."""
-
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        self.offset = 0
-        self._partial = b""
-
-    def write(self, data: bytes) -> None:
-        with open(os.open(self.path, os.O_WRONLY | os.O_APPEND), "wb") as file:
-            file.write(data)
-
-    def read(self) -> bytes:
-        with self.path.open("rb") as file:
-            file.seek(self.offset)
-            data = file.read(1 << 20)
-        self.offset += len(data)
-        return data
-
-    def send(self, *message: Any) -> None:
-        body = pickle.dumps(message)
-        self.write(_SIZE.pack(len(body)) + body)
-
-    def receive(self) -> list[tuple[Any, ...]]:
-        messages = []
-        while data := self.read():
-            self._partial += data
-        while len(self._partial) >= _SIZE.size:
-            end = _SIZE.size + _SIZE.unpack_from(self._partial)[0]
-            if len(self._partial) < end:
-                break
-            messages.append(pickle.loads(self._partial[_SIZE.size : end]))
-            self._partial = self._partial[end:]
-        return messages
-
-
-class EncryptedStream(Stream):
-    """The writer advances `offset` itself. The key goes with each request, and is then erased."""
-
-    def __init__(self, path: Path) -> None:
-        super().__init__(path)
-        self.key = os.urandom(KEY_BYTES)
-
-    def write(self, data: bytes) -> None:
-        super().write(apply_keystream(self.key, self.offset, data))
-
-    def read(self) -> bytes:
-        offset = self.offset
-        return apply_keystream(self.key, offset, super().read())
+def poll_interval(idle_since: float) -> float:
+    """Seconds to the next poll: few just after something has happened, and half of one at most."""
+    return min(0.5, 0.01 + (time.monotonic() - idle_since) / 10)
 
 
 class FileTransport:
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
-        self.requests = Stream(folder / "requests")
-        self.responses = Stream(folder / "responses")
-        # Not masked yet, since the cell's patterns must see what it printed.
-        self.output = EncryptedStream(folder / "output")
-        # The only file that holds variables. It is written once the job runs, which empties it.
-        self.request = folder / "request"
-        self.artifacts = folder / "artifacts"
-        self.slurm_log = folder / "slurm.log"
+    def __init__(self, folder: Path, *, on_node: bool) -> None:
+        self._on_node = on_node
+        self._incoming = folder / (REQUESTS if on_node else RESPONSES)
+        self._outgoing = folder / (RESPONSES if on_node else REQUESTS)
+        # The first is for a link, which closes it to end the exchange.
+        self.wire, self._socket = socket.socketpair()
+        self._poll = select.poll()
+        self._poll.register(self._socket, select.POLLIN)
+        self._unsent = bytearray()
+        self._idle_since = time.monotonic()
+        self.is_closed = False
+        self.has_sent_all = False
+        self.has_received_all = False
 
-    def put_request(self, request: Any) -> None:
-        self.request.write_bytes(pickle.dumps((request, self.output.key)))
+    def exchange(self) -> bool:
+        """Pause, and then send and receive a batch if there is one. Returns whether one came."""
+        pause = poll_interval(self._idle_since)
+        if self._unsent or self.is_closed:
+            time.sleep(pause)
+        else:
+            self._poll.poll(pause * 1000)
+        self._gather()
+        sent = self._send()
+        received = self._receive()
+        # A job's output does not speed polling up, or one that prints steadily would never rest.
+        requests, responses = (received, sent) if self._on_node else (sent, received)
+        if requests or responses >= _BULK_BYTES:
+            self._idle_since = time.monotonic()
+        return received > 0
 
-    def take_request(self) -> Any:
-        request, self.output.key = pickle.loads(self.request.read_bytes())
-        os.truncate(self.request, 0)
-        return request
+    def close(self) -> None:
+        self._socket.close()
 
-    def last_heartbeat(self) -> float:
-        """Only its changes mean anything: the machines' clocks may differ."""
-        with open(f"{self.folder.parent}.alive") as mark:
-            return os.fstat(mark.fileno()).st_mtime
+    def _gather(self) -> None:
+        """Take what the link has to send. Its windows bound how much that can be."""
+        deadline = time.monotonic() + _GATHER_SECONDS
+        while not self.is_closed and time.monotonic() < deadline:
+            if not self._poll.poll(_BURST_MILLISECONDS):
+                return
+            data = b""
+            with suppress(ConnectionError):
+                data = self._socket.recv(1 << 20)
+            self._unsent += data
+            self.is_closed = not data
 
-    def create(self) -> None:
-        # Messages are pickles, so nobody else may write here.
-        self.folder.mkdir(mode=0o700)
-        for path in (self.requests.path, self.responses.path, self.output.path, self.request):
-            path.touch()
+    def _send(self) -> int:
+        """Write a batch, unless the last is still unread. Returns the number of bytes written."""
+        if self.has_sent_all or not (self._unsent or self.is_closed):
+            return 0
+        with self._outgoing.open("r+b") as file:
+            if os.fstat(file.fileno()).st_size:
+                return 0
+            header = _HEADER.pack(len(self._unsent), zlib.crc32(self._unsent), self.is_closed)
+            size = file.write(header + self._unsent)
+        self._unsent.clear()
+        self.has_sent_all = self.is_closed
+        return size
 
-
-class PollInterval:
-    """Looks often just after something has happened, and twice a second when nothing does."""
-
-    def __init__(self) -> None:
-        self._since = time.monotonic()
-
-    def reset(self) -> None:
-        self._since = time.monotonic()
-
-    def pause(self) -> None:
-        time.sleep(min(0.5, 0.01 + (time.monotonic() - self._since) / 10))
+    def _receive(self) -> int:
+        """Pass a whole batch on to the link, and erase it. Returns the number of bytes read."""
+        batch = self._incoming.read_bytes()
+        if len(batch) < _HEADER.size:
+            return 0
+        size, checksum, is_last = _HEADER.unpack_from(batch)
+        data = batch[_HEADER.size :]
+        if len(data) != size or zlib.crc32(data) != checksum or not (data or is_last):
+            return 0
+        os.truncate(self._incoming, 0)
+        with suppress(ConnectionError):
+            self._socket.sendall(data)
+        self.has_received_all = is_last
+        return len(batch)

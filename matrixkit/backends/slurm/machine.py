@@ -110,7 +110,7 @@ class Cluster(LocalLedgerMachine):
         try:
             node_info = batch_job.start([*self.slurm.options, *options], waiting)
             if len(node_info.gpus) < count:
-                problem = f"Slurm named {len(node_info.gpus)} of {count} GPUs on {node_info.node}"
+                problem = f"Slurm named {len(node_info.gpus)} of {count} GPUs on {node_info.name}"
                 raise MachineError(problem, "have gres.conf list their files", cause="slurm")
             devices = (Device(pool="gpu", id=each, model=kind or None) for each in node_info.gpus)
             granted = replace(allocation, devices=tuple(devices)[:count], port=node_info.port)

@@ -12,6 +12,7 @@ _PARTS = (
     *("__init__.py", "agent/*.py", "model/*.py", "source/*.py"),
     *("executors/*.py", "executors/host/*.py", "executors/pipes/*.bash"),
     *("backends/__init__.py", "backends/hub_cache.py", "backends/lock_folder.py"),
+    *("backends/remote/__init__.py", "backends/remote/server.py", "backends/remote/wire.py"),
     *("backends/ssh/__init__.py", "backends/ssh/remote_host/*.py"),
 )
 

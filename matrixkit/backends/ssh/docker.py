@@ -18,7 +18,7 @@ from msgspec import structs
 
 from matrixkit.backends.protocol import BackendContext
 from matrixkit.backends.ssh.mirroring import Mirroring
-from matrixkit.backends.ssh.remote_host.messages import ENGINE
+from matrixkit.backends.ssh.remote_host.agent import ENGINE
 from matrixkit.backends.ssh.session import Session
 from matrixkit.backends.ssh.sessions import Sessions
 from matrixkit.executors.docker.engine import Engine, engine_error
@@ -114,7 +114,7 @@ def _resolve_mount(mount: Mount, session: Session) -> Mount:
 class _RemoteEngine(Engine):
     def __init__(self, session: Session, source: Mirroring) -> None:
         self._session, self._source = session, source
-        session.call("engine", "open", session.target.host, f"{OWNER}={self.owner}")
+        session.rpc.call("engine.open", session.target.host, f"{OWNER}={self.owner}")
         self._path = os.path.join(session.scratch, f"engine-{secrets.token_hex(4)}")
         listener = socket.socket(socket.AF_UNIX)
         listener.bind(self._path)
@@ -130,24 +130,24 @@ class _RemoteEngine(Engine):
         return docker.DockerClient(f"unix://{self._path}", **options)
 
     def is_dead(self, owner: str) -> bool:
-        return bool(self._session.call("agent", "is_dead", owner))
+        return bool(self._session.rpc.call("agent.is_dead", owner))
 
     def containers_have_ended(self) -> bool:
         """This machine's processes say nothing of the SSH host's."""
         return False
 
     def lacks(self, path: str) -> bool:
-        return bool(self._session.call("engine", "lacks", path))
+        return bool(self._session.rpc.call("engine.lacks", path))
 
     def has_foreign_files(self, folder: Path) -> bool:
-        return bool(self._session.call("engine", "has_foreign_files", folder))
+        return bool(self._session.rpc.call("engine.has_foreign_files", folder))
 
     def put_files(
         self, container: str, files: Files, prefix: str, owner: tuple[int, int], folders: list[str]
     ) -> None:
         key = self._source.send(self._session, files)
         with self.doing("copy the source in"):
-            said = self._session.call("engine", "put", container, key, prefix, owner, folders)
+            said = self._session.rpc.call("engine.put", container, key, prefix, owner, folders)
         if said is not None:
             raise engine_error("copy the source in", said)
 

@@ -2,50 +2,40 @@
 
 from __future__ import annotations
 
-import io
 import threading
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
-from dataclasses import replace
-from functools import cache, partial
+from contextlib import AbstractContextManager, suppress
+from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, cast
 
-from matrixkit.agent.processes import ProcessInfo
+from matrixkit.backends.protocol import BackendContext
+from matrixkit.backends.remote.client import RemoteSandbox, portable_job
 from matrixkit.backends.ssh.mirroring import Mirroring, local_files
-from matrixkit.backends.ssh.remote_host.messages import Channel
-from matrixkit.backends.ssh.session import LostError, Session
+from matrixkit.backends.ssh.remote_host.host import HostRequest, HostService
+from matrixkit.backends.ssh.session import Session
 from matrixkit.backends.ssh.sessions import Sessions
-from matrixkit.executors.artifacts import ArtifactWriter, ChunkReader
 from matrixkit.executors.protocol import (
     Executor,
-    Exit,
     Garbage,
     Job,
-    Process,
     Sandbox,
     Slot,
     Snapshot,
     SnapshotStore,
     StartTask,
 )
-from matrixkit.model.errors import MachineError, StoppedError
+from matrixkit.model.errors import MachineError
 from matrixkit.model.settings import Settings
 from matrixkit.source.frozen import Files
 
-if TYPE_CHECKING:
-    from matrixkit.backends.ssh.remote_host.host import HostService
-
 _LOOK_SECONDS = 0.5
-# All that the host executor reads of a job's settings.
-_HOST_SETTINGS = ("caches", "constraints")
 
 
 class SshHostExecutor(Executor):
-    def __init__(self, sessions: Sessions, source: Mirroring, cancel: threading.Event) -> None:
-        self._sessions, self._source, self._cancel = sessions, source, cancel
+    def __init__(self, sessions: Sessions, source: Mirroring, context: BackendContext) -> None:
+        self._sessions, self._source, self._context = sessions, source, context
         self._tools = Mirroring("tools")
-        self.service: HostService = sessions.service("host")
+        self._service: HostService = sessions.service("host")
+        self._snapshots: SnapshotStore = sessions.service("snapshots")
         # These keep only this run's jobs apart. Each job takes the real lock on the SSH host.
         self._slots: dict[Slot, threading.Lock] = {}
         self._fresh = False
@@ -64,10 +54,10 @@ class SshHostExecutor(Executor):
 
     @property
     def snapshots(self) -> SnapshotStore:
-        return self.service
+        return self._snapshots
 
     def slots(self, pool_key: str) -> list[Slot]:
-        found = self.service.slots(pool_key)
+        found = self._service.slots(pool_key)
         for slot in found:
             self._slots.setdefault(slot, threading.Lock())
         return found
@@ -79,45 +69,33 @@ class SshHostExecutor(Executor):
         self._slots[slot].release()
 
     def clear_cache(self, name: str) -> list[str]:
-        return self.service.clear_cache(name)
+        return self._service.clear_cache(name)
 
     def clean(self, what: Garbage, *, dry_run: bool = False) -> list[str]:
         if what == "this_run":
             self._closed.set()
             return []
-        return self.service.clean(what, dry_run)
+        return self._service.clean(what, dry_run)
 
-    @contextmanager
-    def open(self, slot: Slot, job: Job) -> Iterator[Sandbox]:
+    def open(self, slot: Slot, job: Job) -> AbstractContextManager[Sandbox]:
         session = self._sessions.for_job(job)
         self._populate(session)
         bundles = _frozen(*job.host_inputs.ca_files.values())
         self._tools.send(session, bundles)
-        parts = {
-            "source": None if job.files is None else self._source.send(session, job.files),
-            "settings": {name: getattr(job.settings, name) for name in _HOST_SETTINGS},
-            "ca_files": dict(zip(job.host_inputs.ca_files, bundles.files, strict=True)),
-        }
-        host_inputs = session.host_inputs(job.host_inputs)
-        bare = replace(job, settings=cast(Any, None), files=None, host_inputs=host_inputs)
-        with session.stream("host", "launch", slot, bare, parts) as channel:
-            while not channel.readable_within(0.05):
-                if self._cancel.is_set():
-                    _abort_launch(channel)
-                    raise StoppedError
-            number = channel.receive()
-            try:
-                yield _RemoteSandbox(session, number, channel)
-            finally:
-                channel.shutdown()
-                with suppress(LostError):
-                    session.call("host", "await_end", number)
+        request = HostRequest(
+            slot=slot,
+            job=portable_job(job, session.host_inputs(job.host_inputs)),
+            source=None if job.files is None else self._source.send(session, job.files),
+            ca_files=dict(zip(job.host_inputs.ca_files, bundles.files, strict=True)),
+        )
+        sandbox = RemoteSandbox(session.rpc, session.target.host)
+        return sandbox.open(request, self._context.cancel, self._context.note)
 
     def _populate(self, session: Session) -> Snapshot:
         """Each new agent has to be told how to make a virtual environment."""
         if session.number not in self._bases:
             wheels = self._tools.send(session, _frozen(*_wheels(session.facts.python)))
-            self._bases[session.number] = session.call("host", "base", wheels, self._fresh)
+            self._bases[session.number] = session.rpc.call("host.base", wheels, self._fresh)
         return self._bases[session.number]
 
     def _watch_slots(self) -> None:
@@ -126,79 +104,8 @@ class SshHostExecutor(Executor):
             held: set[str] = set()
             if session and names:
                 with suppress(MachineError, OSError):
-                    held = session.call("host", "held_by_others", names)
+                    held = session.rpc.call("host.held_by_others", names)
             self.held_by_others = held
-
-
-class _RemoteSandbox(Sandbox):
-    def __init__(self, session: Session, number: int, channel: Channel) -> None:
-        self._session, self._number, self._channel = session, number, channel
-        self._has_all_output = False
-        self._tell = partial(session.notify, "host", "control", number)
-        self._ask = partial(session.call, "host", "control", number)
-
-    @property
-    def process(self) -> Process:
-        return self
-
-    def read(self) -> bytes:
-        try:
-            data: bytes = self._channel.receive()
-        except MachineError:
-            return b""
-        self._has_all_output = not data
-        return data
-
-    def stop(self) -> None:
-        self._tell("stop")
-
-    def kill(self) -> None:
-        self._tell("kill")
-
-    def processes(self) -> list[ProcessInfo]:
-        with suppress(LostError):
-            return list(self._ask("processes") or ())
-        return []
-
-    def send_signal(self, pids: Sequence[int], *names: str) -> None:
-        with suppress(LostError):
-            self._ask("send_signal", list(pids), *names)
-
-    def wait(self) -> Exit:
-        """The status is the guardian's own word, so no broken connection can pass for one."""
-        if not self._has_all_output or not isinstance(end := self._ask("wait"), Exit):
-            raise self._session.lost()
-        return end
-
-    def collect(self, artifacts: ArtifactWriter) -> None:
-        with self._session.stream("host", "collect", self._number) as channel:
-            for kind, name, *reason in iter(channel.receive, None):
-                if kind != "add":
-                    artifacts.leave_out(name, *reason)
-                    continue
-                chunks = channel.chunks()
-                artifacts.add(name, io.BufferedReader(ChunkReader(chunks)))
-                # What is left of a file that was refused.
-                for _ in chunks:
-                    pass
-
-    def report(self) -> list[str]:
-        # Like artifacts, it must not hide why a cell failed.
-        with suppress(LostError):
-            return list(self._ask("report") or ())
-        return []
-
-    def commit(self, key: str, seconds: float) -> Snapshot:
-        made: Snapshot = self._session.call("host", "commit", self._number, key, seconds)
-        return made
-
-
-def _abort_launch(channel: Channel) -> None:
-    """The job may be starting just now, and its lease must last until it has ended."""
-    with suppress(MachineError, OSError):
-        channel.send(None)
-        for _ in iter(channel.receive, None):
-            pass
 
 
 @cache

@@ -79,7 +79,7 @@ class RemoteLedger:
             # Only a request is worth a new session: a lost one took its leases with it.
             session = self._sessions.get() if update.requests else self._sessions.live
             if session is not None:
-                view = session.call("leases", "exchange", update)
+                view = session.rpc.call("leases.exchange", update)
                 granted = (view.granted, session) if view.granted else None
         except (LostError, StoppedError):
             pass

@@ -92,11 +92,11 @@ class SshMachine(LedgerMachine):
             from matrixkit.backends.ssh.docker import SshDockerExecutor
 
             return SshDockerExecutor(self._sessions, self._source, self._context)
-        return SshHostExecutor(self._sessions, self._source, self._context.cancel)
+        return SshHostExecutor(self._sessions, self._source, self._context)
 
     @contextmanager
     def lock(self, name: str, cancel: threading.Event) -> Iterator[bool]:
-        with self._sessions.get().stream("leases", "lock", name) as channel:
+        with self._sessions.get().rpc.stream("leases.lock", name) as channel:
             while not channel.readable_within(0.1) and not cancel.is_set():
                 pass
             yield not cancel.is_set() and channel.receive()

@@ -7,8 +7,8 @@ from collections.abc import Iterable
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from matrixkit.backends.ssh.remote_host.messages import Channel
-from matrixkit.backends.ssh.session import LostError, Session
+from matrixkit.agent.rpc import Channel, ChannelClosedError
+from matrixkit.backends.ssh.session import Session
 from matrixkit.executors.protocol import StartTask, Task
 from matrixkit.model.errors import StoppedError
 from matrixkit.model.text import counted
@@ -34,14 +34,14 @@ class Mirroring:
     def _transfer(self, session: Session, files: Files, start: StartTask | None) -> None:
         with ExitStack() as stack:
             listed = (files.digest, files.files, files.empty_folders)
-            channel = stack.enter_context(session.stream(self._mirror, "receive", *listed))
+            channel = stack.enter_context(session.rpc.stream(f"{self._mirror}.receive", *listed))
             by_digest = {file.digest: file for file in files.files}
             missing = [by_digest[each] for each in channel.receive()]
             task = None
             if missing and start:
                 task = stack.enter_context(start(f"copy the source to {session.target.host}"))
             # If the SSH host stops listening, as when its disk is full, its answer says why.
-            with suppress(LostError):
+            with suppress(ChannelClosedError):
                 _send_contents(channel, files, missing, task)
             channel.receive()
 

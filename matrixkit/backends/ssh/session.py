@@ -8,20 +8,16 @@ import socket
 import tempfile
 import threading
 import time
-from contextlib import closing, suppress
-from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import Any
+from dataclasses import replace
 
 from matrixkit.agent.link import Link
+from matrixkit.agent.rpc import Client
 from matrixkit.agent.watchdog import Watchdog
 from matrixkit.backends.lock_folder import user_and_process
 from matrixkit.backends.protocol import BackendContext
 from matrixkit.backends.ssh.code import agent_code
 from matrixkit.backends.ssh.connection import LOGIN_SECONDS, AgentGoneError, Connection, ssh_command
-from matrixkit.backends.ssh.remote_host.agent import FOLDER_PREFIX
-from matrixkit.backends.ssh.remote_host.login import WANTED
-from matrixkit.backends.ssh.remote_host.messages import CALL, STREAM, Channel
+from matrixkit.backends.ssh.remote_host.agent import FOLDER_PREFIX, WANTED, HostInfo
 from matrixkit.executors.defaults import usable_index
 from matrixkit.executors.protocol import HostInputs
 from matrixkit.model.errors import MachineError, StoppedError
@@ -42,17 +38,6 @@ class LostError(MachineError):
         super().__init__(problem, fix, cause="transport", transient=True)
 
 
-@dataclass(frozen=True)
-class HostInfo:
-    cpus: int
-    home: str
-    # The agent's, as `agent.identity` has it.
-    identity: str
-    python: tuple[int, int]
-    hub_cache: Path | None
-    hub_tokens: tuple[str, ...]
-
-
 class Session:
     def __init__(self, target: Ssh, context: BackendContext, predecessor: Session | None) -> None:
         self.target, self._context = target, context
@@ -68,14 +53,15 @@ class Session:
         stop_agent = ssh_command(target, f"rm -f {self.folder}/{WANTED}", "ConnectTimeout=15")
         self._watchdog = Watchdog(stop_agent, remove_before=[self.scratch])
         self.link = Link()
+        self.rpc = Client(self.link, self.lost)
         self._connection_thread = threading.Thread(target=self._keep_connected, daemon=True)
         self._connection_thread.start()
         project = file_name(str(context.root))
         who = f"{user_and_process()} on {socket.gethostname()}"
         earlier = predecessor.folder if predecessor else None
         try:
-            self.facts = HostInfo(
-                **self.call("agent", "initialize", target.dir, project, who, earlier)
+            self.facts: HostInfo = self.rpc.call(
+                "agent.initialize", target.dir, project, who, earlier
             )
         except BaseException:
             self.close()
@@ -101,35 +87,11 @@ class Session:
             is_from_elsewhere=True,
         )
 
-    def call(self, service: str, method: str, *arguments: Any) -> Any:
-        """It runs once, however often the connection breaks meanwhile."""
-        with closing(self._ask(CALL, service, method, arguments)) as channel:
-            return channel.receive()
-
-    def notify(self, service: str, method: str, *arguments: Any) -> None:
-        """A call that is not waited for."""
-        with suppress(LostError):
-            self._ask(CALL, service, method, arguments).close()
-
-    def stream(self, service: str, method: str, *arguments: Any) -> closing[Channel]:
-        return closing(self._ask(STREAM, service, method, arguments))
-
     def close(self) -> None:
         """Returns when the agent has cleared up and gone, or at once if it is out of reach."""
         self._closing.set()
-        self.notify("agent", "stop")
+        self.rpc.notify("agent.stop")
         self._connection_thread.join()
-
-    def _ask(self, purpose: str, service: str, method: str, arguments: Any) -> Channel:
-        ours, theirs = socket.socketpair()
-        channel = Channel(ours, self.lost)
-        self.link.open(purpose, theirs)
-        try:
-            channel.send((service, method, arguments))
-        except BaseException:
-            channel.close()
-            raise
-        return channel
 
     def _keep_connected(self) -> None:
         host, left = self.target.host, False

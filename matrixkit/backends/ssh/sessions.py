@@ -79,6 +79,8 @@ class _Service:
 
     def __getattr__(self, method: str) -> Callable[..., Any]:
         def call(*arguments: Any) -> Any:
-            return self._sessions.repeatable(lambda each: each.call(self._name, method, *arguments))
+            return self._sessions.repeatable(
+                lambda each: each.rpc.call(f"{self._name}.{method}", *arguments)
+            )
 
         return call

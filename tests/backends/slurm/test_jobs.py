@@ -9,6 +9,7 @@ import pytest
 from support import needs
 from support.checkout import finished, wait_for
 from support.leftovers import files_holding
+from support.remote_bugs import check_a_remote_crash_keeps_its_traceback
 
 # The Hub cache is a folder that every job shares with the test.
 NOTE = 'echo {} >> "$HF_HUB_CACHE/{}"'
@@ -223,3 +224,17 @@ def test_a_repro_gets_the_image_that_a_tag_stood_for(checkout, slurm, registry):
     done = checkout.matrixkit("repro", "s").exits(0)
     assert done.out.startswith("first\n")
     assert "can move" not in done.text
+
+
+def test_a_crash_on_the_node_keeps_its_traceback(checkout, slurm):
+    check_a_remote_crash_keeps_its_traceback(checkout, {"slurm": True})
+
+
+def test_much_output_and_a_large_artifact_arrive_whole(checkout, slurm):
+    run = 'seq 3000000 | tee "$MATRIXKIT_ARTIFACTS/numbers"'
+    checkout.configure(suites={"s": {"slurm": True, "run": run}}).run().exits(0)
+
+    cell = checkout.cells()["s"]
+    numbers = "".join(f"{n}\n" for n in range(1, 3000001))
+    artifact = Path(checkout.report()["path"], cell["artifacts"], "numbers").read_text()
+    assert (cell["output"] == numbers, artifact == numbers) == (True, True)

@@ -10,6 +10,7 @@ from support.checkout import finished, wait_for
 from support.gated_cells import BackgroundRun
 from support.leftovers import ProcessMarker, containers_of
 from support.places import over_ssh
+from support.remote_bugs import check_a_remote_crash_keeps_its_traceback
 
 COUNTING = """
 cd "$HF_HUB_CACHE"; echo "$MATRIXKIT_ATTEMPT" >> starts
@@ -180,3 +181,7 @@ def test_an_ssh_host_that_stays_away_is_an_error_for_every_cell(checkout, sshd, 
         ("error", "transport")
     }
     wait_for(lambda: remote.is_clear(place), "the work to stop")
+
+
+def test_a_crash_in_the_agent_keeps_its_traceback(checkout, sshd):
+    check_a_remote_crash_keeps_its_traceback(checkout, {"ssh": sshd.setting()})

@@ -1,13 +1,23 @@
-"""What a job is asked to run."""
+"""What a batch job is asked to run, and what it says of its node."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 from pathlib import Path
 
+from matrixkit.agent.rpc import register_dataclass
 from matrixkit.executors.protocol import Job
 
 
+@register_dataclass
+@dataclass(frozen=True)
+class NodeInfo:
+    name: str
+    gpus: tuple[str, ...]
+    port: int
+
+
+@register_dataclass
 @dataclass(frozen=True)
 class Image:
     apptainer: str
@@ -15,6 +25,7 @@ class Image:
     env: dict[str, str]
 
 
+@register_dataclass
 @dataclass(frozen=True)
 class LaunchRequest:
     # Without its files, which are in `source`.

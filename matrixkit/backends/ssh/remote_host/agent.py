@@ -9,42 +9,62 @@ import socket
 import sys
 import threading
 import time
-import traceback
-from contextlib import closing, suppress
+from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from matrixkit.agent.identity import is_provably_dead, own_identity
 from matrixkit.agent.link import Link
 from matrixkit.agent.locks import try_lock
+from matrixkit.agent.rpc import Server, register_dataclass
 from matrixkit.agent.system import System
 from matrixkit.backends import hub_cache
+from matrixkit.backends.remote.server import SandboxServer
 from matrixkit.backends.ssh.remote_host.engine import EngineService
 from matrixkit.backends.ssh.remote_host.host import LAST_USED, HostService
 from matrixkit.backends.ssh.remote_host.leases import LeaseService
-from matrixkit.backends.ssh.remote_host.login import WANTED
-from matrixkit.backends.ssh.remote_host.messages import CALL, ENGINE, Channel
 from matrixkit.backends.ssh.remote_host.mirror import Mirror
 from matrixkit.executors.host import trees
 from matrixkit.model.errors import MachineError
 
 FOLDER_PREFIX = "/tmp/matrixkit-agent-"
+# The agent stays for as long as this file in its folder does.
+WANTED = "wanted"
+# The purpose of a channel that carries the Docker engine's own protocol.
+ENGINE = "engine"
 # Jobs end within seconds, unless they are stuck in a driver.
 _ENDING_SECONDS = 30.0
 _TICK = 0.1
+_SYSTEM_CALLS = ("absent", "facts", "glob", "has_program", "pci_functions", "run", "variable")
+
+
+@register_dataclass
+@dataclass(frozen=True)
+class HostInfo:
+    cpus: int
+    home: str
+    # The agent's, as `agent.identity` has it.
+    identity: str
+    python: tuple[int, int]
+    hub_cache: Path | None
+    hub_tokens: tuple[str, ...]
 
 
 class Agent:
-    """Its public methods, and those of its services, are what the orchestrator calls."""
-
     def __init__(self, folder: str, lock: int) -> None:
-        self._folder, self._lock = Path(folder), lock
-        self._engine = EngineService()
-        self._services: dict[str, Any] = {"agent": self, "engine": self._engine, "system": System()}
-        self._handlers: set[threading.Thread] = set()
+        self._folder = Path(folder)
+        self._lock = lock
         self._stopping = False
+        self._server = Server()
+        self._server.expose("agent", self, calls=("initialize", "is_dead", "stop"))
+        # From `initialize` on.
+        self._engine: EngineService | None = None
+        self._leases: LeaseService | None = None
+        self._source: Mirror | None = None
+        (self._folder / WANTED).touch()
 
     def serve(self, listener: socket.socket, reconnect_timeout: float) -> None:
+        threading.excepthook = self._server.keep_crash
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             signal.signal(number, lambda *_: self.stop())
         link = Link(self._accept)
@@ -63,7 +83,7 @@ class Agent:
             self._shut_down()
             os._exit(0)
 
-    def initialize(self, folder: str, project: str, who: str, predecessor: str | None) -> Any:
+    def initialize(self, folder: str, project: str, who: str, predecessor: str | None) -> HostInfo:
         """Open the services, and describe this machine."""
         if predecessor is not None:
             _stop_agent(Path(predecessor))
@@ -80,22 +100,33 @@ class Agent:
                 "name a folder that this user can write, with dir under ssh",
                 cause="host",
             ) from None
-        self._services.update(source=source, tools=tools, leases=(leases := LeaseService(who)))
-        locks = (self._lock, leases.alive)
+        self._source = source
+        self._leases = LeaseService(who)
+        self._engine = EngineService(source, str(shared / project))
+        locks = (self._lock, self._leases.alive)
         host = HostService(shared / project, shared / "caches", source, tools, locks)
-        self._services["host"] = host
         # Here, so that a run with only containers on this machine does it too.
         host.clean("dead_runs", dry_run=False)
-        self._engine.source, self._engine.folder = source, str(shared / project)
+
+        expose = self._server.expose
+        expose("system", System(), _SYSTEM_CALLS)
+        expose("source", source, streams=["receive"])
+        expose("tools", tools, streams=["receive"])
+        expose("leases", self._leases, ["exchange", "is_locked", "snapshots_in_use"], ["lock"])
+        expose("engine", self._engine, ["open", "put", "lacks", "has_foreign_files"])
+        expose("host", host, ["base", "slots", "held_by_others", "clear_cache", "clean"])
+        expose("snapshots", host.snapshots, ["find", "touch", "entries", "remove"])
+        SandboxServer(self._server, host.open)
+
         cache = hub_cache.folder()
-        return {
-            "cpus": System().cpus(),
-            "home": home,
-            "identity": own_identity(),
-            "python": sys.version_info[:2],
-            "hub_cache": cache,
-            "hub_tokens": hub_cache.tokens_in(cache) if cache else (),
-        }
+        return HostInfo(
+            cpus=System().cpus(),
+            home=home,
+            identity=own_identity(),
+            python=sys.version_info[:2],
+            hub_cache=cache,
+            hub_tokens=hub_cache.tokens_in(cache) if cache else (),
+        )
 
     def is_dead(self, identity: str) -> bool:
         return is_provably_dead(identity)
@@ -107,50 +138,24 @@ class Agent:
         return (self._folder / WANTED).exists()
 
     def _accept(self, purpose: str) -> socket.socket:
+        if purpose != ENGINE:
+            return self._server.accept(purpose)
+        assert self._engine
         ours, theirs = socket.socketpair()
-        if purpose == ENGINE:
-            threading.Thread(target=self._engine.tunnel, args=(ours,), daemon=True).start()
-            return theirs
-        thread = threading.Thread(target=self._dispatch, args=(Channel(ours), purpose), daemon=True)
-        self._handlers.add(thread)
-        thread.start()
+        threading.Thread(target=self._engine.tunnel, args=(ours,), daemon=True).start()
         return theirs
 
-    def _dispatch(self, channel: Channel, purpose: str) -> None:
-        """A call is answered once. In a stream, the method has the channel until it answers."""
-        with closing(channel), suppress(EOFError):
-            service, method, arguments = channel.receive()
-            try:
-                leading = () if purpose == CALL else (channel,)
-                channel.send(getattr(self._services[service], method)(*leading, *arguments))
-            except (MachineError, OSError) as error:
-                channel.send(error)
-            except Exception as error:
-                channel.send(_bug(error))
-        self._handlers.discard(threading.current_thread())
-
     def _shut_down(self) -> None:
-        """With their channels closed, jobs are already ending. Leases last until they have."""
+        """Clean up. Jobs are ending, as their channels are closed; leases last until they have."""
         deadline = time.monotonic() + _ENDING_SECONDS
-        ended = self._engine.remove_containers()
-        for thread in list(self._handlers):
-            thread.join(max(0, deadline - time.monotonic()))
-            ended = ended and not thread.is_alive()
+        containers_ended = self._engine is None or self._engine.remove_containers()
+        work_has_ended = self._server.join(deadline) and containers_ended
         with suppress(OSError):
-            if "leases" in self._services:
-                self._services["leases"].close(work_has_ended=ended)
-                self._services["source"].prune()
-        if ended:
+            if self._leases and self._source:
+                self._leases.close(work_has_ended=work_has_ended)
+                self._source.prune()
+        if work_has_ended:
             trees.remove(self._folder)
-
-
-def _bug(error: Exception) -> MachineError:
-    where = traceback.extract_tb(error.__traceback__)[-1]
-    return MachineError(
-        f"matrixkit's agent failed in {where.name}, line {where.lineno}: {error!r}",
-        "report this as a bug",
-        cause="internal",
-    )
 
 
 def _stop_agent(folder: Path) -> None:

@@ -23,11 +23,10 @@ _REMOVAL_SECONDS = 20.0
 
 
 class EngineService:
-    source: Mirror
-    # For output that the link has not taken yet. /tmp may be too small.
-    folder: str
-
-    def __init__(self) -> None:
+    def __init__(self, source: Mirror, folder: str) -> None:
+        """`folder` is for output that the link has not taken yet, since /tmp may be too small."""
+        self._source = source
+        self._folder = folder
         self._address = os.environ.get("DOCKER_HOST") or _DEFAULT_ADDRESS
         self._label: str | None = None
 
@@ -47,13 +46,13 @@ class EngineService:
 
     def tunnel(self, link: socket.socket) -> None:
         with link, suppress(OSError):
-            Tunnel(self._connect(), link, self.folder).run()
+            Tunnel(self._connect(), link, self._folder).run()
 
     def put(
         self, container: str, key: str, prefix: str, owner: tuple[int, int], folders: list[str]
     ) -> str | None:
         """Copy mirrored files in, so that they cross the network once. Returns any refusal."""
-        archive = self.source.files(key).archive(prefix, owner, folders)
+        archive = self._source.files(key).archive(prefix, owner, folders)
         status, said = self._ask("PUT", f"/containers/{container}/archive?path=/", archive, None)
         return None if status == http.client.OK else said
 

@@ -6,8 +6,8 @@ import threading
 from typing import cast
 
 from matrixkit.agent.ledger import Update, View
+from matrixkit.agent.rpc import Channel
 from matrixkit.backends.lock_folder import lock_folder_fault, open_ledger
-from matrixkit.backends.ssh.remote_host.messages import Channel
 
 
 class LeaseService:

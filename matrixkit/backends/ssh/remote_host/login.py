@@ -14,8 +14,6 @@ import sys
 import threading
 import zipfile
 
-# The agent stays for as long as this file in its folder does.
-WANTED = "wanted"
 OLDEST_PYTHON = (3, 9)
 
 
@@ -63,13 +61,14 @@ def _start_agent(folder: str, code: bytes, reconnect_timeout: float) -> None:
         fcntl.flock(lock, fcntl.LOCK_EX)
         with zipfile.ZipFile(io.BytesIO(code)) as archive:
             archive.extractall(folder)
-        open(os.path.join(folder, WANTED), "w").close()
         listener = socket.socket(socket.AF_UNIX)
         listener.bind(os.path.join(folder, "link"))
         listener.listen()
         # Imported while errors can still be seen.
         sys.path.append(folder)
         from matrixkit.backends.ssh.remote_host.agent import Agent
+
+        agent = Agent(folder, lock)
     except BaseException:
         shutil.rmtree(folder, ignore_errors=True)
         raise
@@ -82,7 +81,7 @@ def _start_agent(folder: str, code: bytes, reconnect_timeout: float) -> None:
         nothing = os.open(os.devnull, os.O_RDWR)
         for stream in (0, 1, 2):
             os.dup2(nothing, stream)
-        Agent(folder, lock).serve(listener, reconnect_timeout)
+        agent.serve(listener, reconnect_timeout)
     finally:
         os._exit(0)
 

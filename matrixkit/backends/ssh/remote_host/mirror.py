@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, cast
 
 from matrixkit.agent.locks import try_lock
-from matrixkit.backends.ssh.remote_host.messages import Channel
+from matrixkit.agent.rpc import Channel
 from matrixkit.model.errors import MachineError
 from matrixkit.source.frozen import File, Files
 

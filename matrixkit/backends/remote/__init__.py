@@ -1,0 +1,1 @@
+"""What the SSH and Slurm back ends share: a sandbox on another machine, and its types."""

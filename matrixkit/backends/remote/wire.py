@@ -1,0 +1,59 @@
+"""The types that may travel between this machine and an SSH host or a Slurm node.
+
+Both ends import this module. An error that is not listed, and has no listed base class, is a crash.
+"""
+
+from __future__ import annotations
+
+from functools import partial
+from types import SimpleNamespace
+from typing import Any
+
+from matrixkit.agent import rpc
+from matrixkit.agent.granting import Lease, Request
+from matrixkit.agent.ledger import Update, View
+from matrixkit.agent.processes import ProcessInfo
+from matrixkit.executors.file_times import Inputs
+from matrixkit.executors.protocol import Attachment, Exit, HostInputs, Job, Slot, Snapshot, Stored
+from matrixkit.model.errors import BuildError, MachineError, MatrixkitError, UnavailableError
+from matrixkit.model.shell import Script
+from matrixkit.source.frozen import File
+
+_DATACLASSES = (
+    Attachment,
+    Exit,
+    File,
+    HostInputs,
+    Inputs,
+    Job,
+    Lease,
+    Request,
+    Script,
+    Slot,
+    Snapshot,
+    Stored,
+    Update,
+    View,
+)
+# Each arrives with its class and its attributes.
+_ERRORS = (BuildError, MachineError, UnavailableError)
+
+
+def _rebuild_error(kind: type[MatrixkitError], attributes: dict[str, Any]) -> MatrixkitError:
+    """Make the error without its own constructor, since those differ."""
+    error = kind.__new__(kind)
+    MatrixkitError.__init__(error, attributes["problem"])
+    for name, value in attributes.items():
+        # The other machine gets no say in our exit status, or in which of our files is shown.
+        if not hasattr(kind, name) and name != "log":
+            setattr(error, name, value)
+    return error
+
+
+for _dataclass in _DATACLASSES:
+    rpc.register_dataclass(_dataclass)
+for _error in _ERRORS:
+    rpc.register(_error, lambda error: [vars(error)], partial(_rebuild_error, _error))
+rpc.register(ProcessInfo, iter, ProcessInfo)
+# What a job's settings become, since an SSH host has no msgspec.
+rpc.register(SimpleNamespace, lambda value: [vars(value)], lambda fields: SimpleNamespace(**fields))
