@@ -7,7 +7,7 @@ import subprocess
 import sys
 
 import pytest
-from support import images, needs
+from support import images, needs, quick
 from support.checkout import wait_for
 from support.gated_cells import BackgroundRun, GatedCells, on_rpus
 
@@ -19,6 +19,7 @@ MIXED = {name: on_rpus(count) for name, count in SIZES.items()}
 
 @pytest.fixture(scope="session")
 def old_source(tmp_path_factory):
+    quick.starts_run()
     command = [needs.program("git"), "archive", COMMIT, "matrixkit"]
     archive = subprocess.run(command, cwd=images.REPOSITORY, capture_output=True)
     if archive.returncode:

@@ -12,7 +12,9 @@ import pytest
 _SERVER = "need a server"
 _RUN = "start a run"
 _RUN_COMMAND = re.compile(
-    r"(\bmatrixkit|-m \w+) (run|repro|blame)\b|-m hardware_checks\b|-m nox\b(?!.* (-l|--list)\b)"
+    r"(\bmatrixkit|-m \w+)( -\S+)* (run|repro|blame)\b"
+    r"|-m nox\b(?!.* (-l|--list)\b)"
+    r"|-m hardware_checks\b"
 )
 # What the current test is left out for, if it asks.
 _left_out = set()
