@@ -13,11 +13,12 @@ from pathlib import Path
 
 import yaml
 
-from support import needs
+from support import forked, needs, quick
 
 NOXFILE = "import matrixkit\n\nmatrixkit.register_sessions()\n"
 # Generous, as it only bounds a test that has already gone wrong.
 TIMEOUT = 240
+_READING_COMMANDS = ("list", "show", "check", "doctor", "report", "why", "schema", "ci")
 _NOT_INHERITED = ("CI", "GITHUB_", "NOX", "HF_TOKEN", "HF_HUB_CACHE", "FORCE_COLOR", "CUDA_")
 
 
@@ -87,7 +88,15 @@ class Checkout:
         return process
 
     def matrixkit(self, *words, **options):
+        if not options and self._may_fork(words):
+            return CommandResult(*forked.run(list(map(str, words)), self.root, self.env, TIMEOUT))
         return finished(self.start("matrixkit", *words, **options))
+
+    def _may_fork(self, words):
+        """Starting Python is most of what these commands cost. The whole suite still does so."""
+        only_reads = bool(words) and words[0] in _READING_COMMANDS
+        same_code = self.env.get("PYTHONPATH") == os.environ.get("PYTHONPATH")
+        return quick.is_on() and only_reads and same_code and type(self) is Checkout
 
     def run(self, *words, **options):
         return self.matrixkit("run", *words, **options)

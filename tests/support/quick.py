@@ -20,6 +20,10 @@ _RUN_COMMAND = re.compile(
 _left_out = set()
 
 
+def is_on():
+    return bool(_left_out)
+
+
 def needs_server():
     _leave_out_if(_SERVER)
 
