@@ -6,6 +6,7 @@ holding a lock on another. Decisions are made under a lock on the folder itself.
 
 from __future__ import annotations
 
+import errno
 import json
 import os
 import random
@@ -96,6 +97,10 @@ class View:
     wait_reason: str | None = None
 
 
+class _UnreadableError(Exception):
+    """An entry exists, but does not show what its owner holds."""
+
+
 class Ledger:
     """One process's part in the leases. Call `exchange` from one thread."""
 
@@ -110,6 +115,8 @@ class Ledger:
         self._searches: dict[str, tuple[float, bool]] = {}
         self._uncleaned: set[str] = set()
         self._unanswered: set[str] = set()
+        # The entries that could not be read at the last exchange, each with the reason.
+        self._unreadable: dict[str, str] = {}
         # Since when every exchange has found another process deciding.
         self._shut_out_since: float | None = None
         # Work that inherits this descriptor keeps the leases alive for as long as it lives.
@@ -121,7 +128,8 @@ class Ledger:
     def exchange(self, update: Update) -> View:
         """Apply the update, and grant at most one of its requests.
 
-        While another process is deciding, only a request for no resource can be granted.
+        While another process is deciding, or its entry cannot be read, only a request for no
+        resource can be granted.
         """
         self._apply(update)
         with self._deciding() as may_decide:
@@ -130,7 +138,9 @@ class Ledger:
             if may_decide:
                 self._issue_tickets(update.queueing, others)
             mine = [replace(each, ticket=self._tickets.get(each.name)) for each in update.requests]
-            eligible = [each for each in mine if may_decide or not (each.count or each.required)]
+            eligible = mine
+            if self._unreadable or not may_decide:
+                eligible = [each for each in mine if not (each.count or each.required)]
             held = [lease for entry in (self._own, *others) for lease in entry.leases]
             leased = {name for lease in held for name in lease.resources}
             held += [Lease(name, (name,)) for name in update.unready if name not in leased]
@@ -148,10 +158,17 @@ class Ledger:
         self._own.leases = []
 
     def snapshots_in_use(self) -> set[str]:
-        """By this process and by all others."""
-        alive = (token for token in self._tokens() if self._folder.is_locked(f"{token}.alive"))
-        entries = (self._own, *map(self._read, alive))
-        return {snapshot for entry in entries for snapshot in entry.using}
+        """List the snapshots that any process uses. Raises OSError if that cannot be known."""
+        in_use = set(self._own.using)
+        for token in self._tokens():
+            if not self._folder.is_locked(f"{token}.alive"):
+                continue
+            try:
+                in_use.update(self._read(token).using)
+            except _UnreadableError as error:
+                problem = f"another run's list of snapshots in use cannot be read ({error})"
+                raise OSError(errno.EINVAL, problem, self._path(token)) from None
+        return in_use
 
     def close(self) -> None:
         """Leases that were not released stay behind, and are treated as a dead run's."""
@@ -217,11 +234,17 @@ class Ledger:
                     held_by_others.update(holders)
                 if lease.name in entry.withheld:
                     withheld.update(holders)
-        wait_reason = None
-        if self._shut_out_since and time.monotonic() - self._shut_out_since > _SHUT_OUT_SECONDS:
-            wait_reason = f"a suspended matrixkit process to let go of {lock_folder_path()}"
         uncleaned = tuple(sorted(self._uncleaned))
-        return View(granted, tuple(leased), held_by_others, withheld, uncleaned, wait_reason)
+        return View(
+            granted, tuple(leased), held_by_others, withheld, uncleaned, self._wait_reason()
+        )
+
+    def _wait_reason(self) -> str | None:
+        for token, why in self._unreadable.items():
+            return f"the run that owns {self._path(token)}, which cannot be read ({why})"
+        if self._shut_out_since and time.monotonic() - self._shut_out_since > _SHUT_OUT_SECONDS:
+            return f"a suspended matrixkit process to let go of {lock_folder_path()}"
+        return None
 
     def _tokens(self) -> set[str]:
         """Those of the other processes, dead or alive."""
@@ -232,9 +255,17 @@ class Ledger:
         tokens = self._tokens()
         self._found_dead = {t: since for t, since in self._found_dead.items() if t in tokens}
         self._uncleaned &= tokens
+        were_unreadable, self._unreadable = self._unreadable, {}
         for token in sorted(tokens):
             alive = self._folder.is_locked(f"{token}.alive")
-            entry = self._read(token)
+            try:
+                entry = self._read(token)
+            except _UnreadableError as error:
+                if alive or self._may_still_hold(token, error, token in were_unreadable):
+                    self._unreadable[token] = str(error)
+                else:
+                    self._forget(token)
+                continue
             if alive:
                 stale = abs(now - entry.updated) > _STALE_SECONDS
                 yield replace(entry, waiting=[]) if stale else entry
@@ -250,6 +281,17 @@ class Ledger:
                 yield _Entry(who, leases=leases, withheld=[lease.name for lease in leases])
             else:
                 self._forget(token)
+
+    def _may_still_hold(self, token: str, error: _UnreadableError, is_known: bool) -> bool:
+        """Whether the work of a dead run, whose entry cannot be read, may still be going on."""
+        if isinstance(error.__cause__, OSError):
+            # The entry may be sound, and name containers that outlive the run.
+            return True
+        if isinstance(error.__cause__, json.JSONDecodeError) and not is_known:
+            # Cut short by a power failure, which no work survived.
+            return False
+        since = self._found_dead.setdefault(token, time.monotonic())
+        return time.monotonic() - since < ORPHAN_SECONDS
 
     def _may_have_containers(self, token: str, dead: _Entry) -> bool:
         searched_at, seen = self._searches.get(token, (None, False))
@@ -268,9 +310,16 @@ class Ledger:
     def _read(self, token: str) -> _Entry:
         try:
             return _decode(json.loads(self._folder.read(f"{token}.json")))
-        except (FileNotFoundError, ValueError, KeyError, TypeError):
-            # Not published yet, or cut short by a power failure.
+        except FileNotFoundError:
+            # A process publishes each lease before it uses that, so this one holds none.
             return _Entry()
+        except OSError as error:
+            raise _UnreadableError(error.strerror) from error
+        except (ValueError, KeyError, TypeError, RecursionError) as error:
+            raise _UnreadableError("it is damaged") from error
+
+    def _path(self, token: str) -> str:
+        return str(self._folder.path / f"{token}.json")
 
     def _publish(self, now: float) -> None:
         unchanged = self._published == self._own
@@ -306,27 +355,57 @@ def _decide(
     return None
 
 
-def _decode(data: dict[str, Any]) -> _Entry:
-    """Reads only the fields that it knows, so that versions can share a machine."""
+def _decode(data: Any) -> _Entry:
+    """Read an entry. Unknown fields are ignored, so that releases can share a machine."""
+    if _checked(data, dict).get("format", FORMAT) != FORMAT:
+        raise _UnreadableError("a newer matrixkit wrote it")
     leases = [
-        Lease(each["name"], tuple(each["resources"]), each["expected_end"], each["port"])
-        for each in data["leases"]
+        Lease(
+            name=_checked(each["name"], str),
+            resources=_names(each["resources"]),
+            expected_end=_number_or_none(each["expected_end"]),
+            port=_number_or_none(each["port"]),
+        )
+        for each in _checked(data["leases"], list)
     ]
     waiting = [
         Request(
-            name=each["name"],
-            choices=tuple(each["choices"]),
-            count=each["count"],
-            groups=tuple(map(tuple, each["groups"])),
-            required=tuple(each["required"]),
-            seconds=each["seconds"],
-            ticket=each["ticket"],
+            name=_checked(each["name"], str),
+            choices=_names(each["choices"]),
+            count=_checked(each["count"], int),
+            groups=tuple(map(_names, each["groups"])),
+            required=_names(each["required"]),
+            seconds=_number_or_none(each["seconds"]),
+            ticket=_number_or_none(each["ticket"]),
         )
-        for each in data["waiting"]
+        for each in _checked(data["waiting"], list)
     ]
-    plain = {name: data[name] for name in ("who", "updated", "last_ticket", "using", "containers")}
-    added = {name: data[name] for name in ("owner", "remote_engine", "withheld") if name in data}
-    return _Entry(leases=leases, waiting=waiting, **plain, **added)
+    return _Entry(
+        who=_checked(data["who"], str),
+        updated=_checked(data["updated"], int, float),
+        leases=leases,
+        waiting=waiting,
+        last_ticket=_checked(data["last_ticket"], int),
+        using=list(_names(data["using"])),
+        containers=_checked(data["containers"], bool),
+        owner=_checked(data.get("owner", ""), str),
+        remote_engine=_checked(data.get("remote_engine", False), bool),
+        withheld=list(_names(data.get("withheld", []))),
+    )
+
+
+def _checked(value: Any, *types: type) -> Any:
+    if not isinstance(value, types):
+        raise TypeError(value)
+    return value
+
+
+def _names(value: Any) -> tuple[str, ...]:
+    return tuple(_checked(name, str) for name in _checked(value, list))
+
+
+def _number_or_none(value: Any) -> Any:
+    return _checked(value, int, float, type(None))
 
 
 def _free_port(taken: Collection[int | None]) -> int | None:

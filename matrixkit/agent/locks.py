@@ -42,7 +42,8 @@ class SharedFolder(Folder):
         _make_folder(path, 0o1777)
         # Without the sticky bit, so that any user can clear away a dead run's files.
         _make_folder(path / "leases", 0o777)
-        super().__init__(path / "leases")
+        self.path = path / "leases"
+        super().__init__(self.path)
 
     def close(self) -> None:
         os.close(self.descriptor)

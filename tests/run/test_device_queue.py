@@ -1,6 +1,7 @@
 """Several runs on one machine, on a made-up clock."""
 
 import fcntl
+import json
 import os
 import random
 from types import SimpleNamespace
@@ -236,3 +237,78 @@ def test_a_file_cut_short_by_a_power_failure_is_cleared_away(machine):
 
     assert job in machine.started
     assert not list(machine.path.glob(f"leases/{'0' * 32}.*"))
+
+
+def edited(**fields):
+    return lambda path: path.write_text(json.dumps({**json.loads(path.read_text()), **fields}))
+
+
+def linked_elsewhere(path):
+    path.symlink_to(path.rename(path.with_suffix(".moved")))
+
+
+DAMAGE = {
+    "cut short": lambda path: path.write_text(path.read_text()[:40]),
+    "empty": lambda path: path.write_text(""),
+    "not UTF-8": lambda path: path.write_bytes(b'{"who": "\xff"}'),
+    "deeply nested": lambda path: path.write_text("[" * 100_000),
+    "a list": lambda path: path.write_text("[]"),
+    "oversized": edited(who="x" * (5 << 20)),
+    "cannot be opened": linked_elsewhere,
+    "a newer format": edited(format=2, leases=[]),
+    "leases as a mapping": edited(leases={}),
+    "resources as text": edited(
+        leases=[{"name": "a", "resources": "rpu:0", "expected_end": None, "port": None}]
+    ),
+    "a time as text": edited(updated="now"),
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGE)
+def test_no_device_is_granted_while_a_live_run_s_entry_cannot_be_read(machine, damage):
+    owner = machine.run()
+    machine.add(owner, 4, takes=3)
+    machine.tick()
+    [path] = machine.path.glob("leases/*.json")
+    DAMAGE[damage](path)
+    other = machine.run()
+    on_device, without = machine.add(other, 1), machine.add(other, 0)
+
+    machine.tick([other])
+
+    assert on_device not in machine.started
+    assert without in machine.started
+    assert str(path) in str(machine.told)
+    with pytest.raises(OSError, match=path.name):
+        other.ledger.snapshots_in_use()
+    for _ in range(3):
+        machine.tick()
+    assert on_device in machine.started
+
+
+def test_a_killed_run_whose_entry_cannot_be_read_keeps_the_devices_while_its_work_ends(machine):
+    owner, other = machine.run(), machine.run()
+    machine.add(owner, 4, takes=ledger.ORPHAN_SECONDS)
+    machine.tick([owner])
+    [path] = machine.path.glob("leases/*.json")
+    path.write_text("{")
+    job = machine.add(other, 1)
+    machine.tick([other])
+    machine.kill(owner)
+
+    for _ in range(10):
+        machine.tick()
+
+    assert job in machine.started
+    assert not path.exists()
+
+
+def test_a_run_that_has_published_nothing_holds_nothing(machine):
+    machine.run()
+    other = machine.run()
+    job = machine.add(other, 4)
+
+    machine.tick([other])
+
+    assert job in machine.started
+    assert other.ledger.snapshots_in_use() == set()
