@@ -80,4 +80,6 @@ class LocalMachine(LocalLedgerMachine):
             return DockerExecutor(context.root, context.run_id, note=context.note)
         from matrixkit.executors.host.executor import HostExecutor
 
-        return HostExecutor(context.state, context.state / "caches", (self.ledger.alive,))
+        return HostExecutor(
+            context.state, context.state / "caches", (self.ledger.alive,), note=context.note
+        )

@@ -18,7 +18,7 @@ from docker.errors import APIError, NotFound
 from matrixkit.agent.processes import ProcessInfo, from_proc
 from matrixkit.executors import orphans
 from matrixkit.executors.artifacts import ArtifactWriter, ChunkReader
-from matrixkit.executors.docker.engine import ENGINE_ERRORS, Engine
+from matrixkit.executors.docker.engine import ENGINE_ERRORS, Engine, root_cause
 from matrixkit.executors.docker.payload import ARTIFACTS
 from matrixkit.executors.protocol import Exit
 from matrixkit.executors.reports import Reports
@@ -247,6 +247,22 @@ def remove_container(engine: Engine, container_id: str) -> bool:
     return False
 
 
+def remove_or_warn(engine: Engine, container_id: str) -> bool:
+    """Remove a container, or warn that it is left. Returns whether it is gone."""
+    try:
+        return remove_container(engine, container_id)
+    except APIError as error:
+        why = one_line(str(error.explanation or error))
+    except ENGINE_ERRORS as error:
+        engine.lost.add(container_id)
+        why = root_cause(error)
+    engine.note(
+        f"warning: the container {container_id[:12]} is left, as the engine did not remove it: "
+        f"{why}; 'matrixkit clean' tries again"
+    )
+    return False
+
+
 def remove_lost_containers(engine: Engine) -> None:
     """One that outlived its engine may still be at work, on the devices that a retry gets."""
     for container_id in list(engine.lost):
@@ -258,14 +274,15 @@ def remove_lost_containers(engine: Engine) -> None:
 def _end_orphan(engine: Engine, container_id: str) -> bool:
     """Whether none of its processes is left. Its files may be."""
     try:
-        return remove_container(engine, container_id) or _has_stopped(engine, container_id)
+        return remove_container(engine, container_id) or has_stopped(engine, container_id)
     except APIError:
-        return _has_stopped(engine, container_id)
+        return has_stopped(engine, container_id)
     except ENGINE_ERRORS:
         return engine.containers_have_ended()
 
 
-def _has_stopped(engine: Engine, container_id: str) -> bool:
+def has_stopped(engine: Engine, container_id: str) -> bool:
+    """Whether the engine says that none of the container's processes is left."""
     try:
         state = engine.api.inspect_container(container_id)["State"]
     except NotFound:
@@ -293,13 +310,6 @@ def created(engine: Engine, options: dict[str, Any]) -> Iterator[Container]:
         yield container
     finally:
         container.close()
-        is_gone = False
-        try:
-            is_gone = remove_container(engine, container.id)
-        except APIError:
-            # It may have failed to kill it, as when a process is stuck in a driver.
-            is_gone = _has_stopped(engine, container.id)
-        except ENGINE_ERRORS:
-            engine.lost.add(container.id)
-        if not is_gone:
+        # The engine may fail to kill it, as when a process is stuck in a driver.
+        if not remove_or_warn(engine, container.id) and not has_stopped(engine, container.id):
             orphans.report(partial(_end_orphan, engine, container.id))

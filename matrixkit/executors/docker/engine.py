@@ -70,7 +70,7 @@ class Engine:
         except ENGINE_ERRORS as error:
             denied = "Permission denied" in str(error)
             raise UnavailableError(
-                f"no Docker engine answers at {self.address}: {_root_cause(error)}",
+                f"no Docker engine answers at {self.address}: {root_cause(error)}",
                 "add this user to the group that may use the engine"
                 if denied
                 else "start Docker or correct DOCKER_HOST; host: true runs without a container",
@@ -169,7 +169,7 @@ class Engine:
             raise engine_error(what, str(error.explanation or error)) from None
         except ENGINE_ERRORS as error:
             raise MachineError(
-                f"the Docker engine at {self.address} stopped answering: {_root_cause(error)}",
+                f"the Docker engine at {self.address} stopped answering: {root_cause(error)}",
                 "check the engine's own log, and start it again",
                 cause="daemon",
                 transient=True,
@@ -192,7 +192,7 @@ def engine_error(what: str, explanation: str) -> MachineError:
     return MachineError(problem, cause="daemon")
 
 
-def _root_cause(error: BaseException) -> str:
+def root_cause(error: BaseException) -> str:
     while (earlier := error.__cause__ or error.__context__) is not None:
         error = earlier
     return one_line(getattr(error, "strerror", None) or str(error) or type(error).__name__)

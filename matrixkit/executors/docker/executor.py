@@ -21,8 +21,10 @@ from matrixkit.executors.docker.caches import VolumeLock, instance_volumes
 from matrixkit.executors.docker.container import (
     Container,
     created,
+    has_stopped,
     remove_container,
     remove_lost_containers,
+    remove_or_warn,
 )
 from matrixkit.executors.docker.empty_workspace import emptied
 from matrixkit.executors.docker.engine import ENGINE_ERRORS, LABEL, Engine
@@ -308,11 +310,16 @@ class DockerExecutor(Executor):
             # Its user owns the folders, or the script never started.
             return
         earlier = [int(word) for line in lines for word in line if word.isdecimal()]
-        with suppress(MachineError, OSError):
-            borrowed = self._borrowed(job)
+        borrowed = self._borrowed(job)
+        try:
             if any(map(self._engine.has_foreign_files, borrowed.values())):
                 program = payload.giving_back(borrowed, account.uid, earlier)
                 self._run_helper(job.snapshot, program, user="0", mounts=options.binds(borrowed))
+        except (MachineError, OSError) as error:
+            folders = " or ".join(map(str, borrowed.values()))
+            self._note(
+                f"warning: files in {folders} may still belong to user {account.uid}: {error}"
+            )
 
     def clear_cache(self, name: str) -> list[str]:
         with self._engine.doing(f"clear the cache {name}"):
@@ -322,18 +329,36 @@ class DockerExecutor(Executor):
         return []
 
     def _remove_dead_runs_containers(self, *, dry_run: bool) -> list[str]:
+        """Remove what killed runs left. Raises MachineError if any may still use its devices."""
         with self._engine.doing("remove the containers of dead runs"):
             listed = self._engine.api.containers(all=True, filters={"label": OWNER})
             dead = [each for each in listed if self._engine.is_dead(each["Labels"][OWNER])]
-            for container in [] if dry_run else dead:
-                remove_container(self._engine, container["Id"])
-        return [f"container {each['Id'][:12]} of run {each['Labels'][LABEL]}" for each in dead]
+        removed, running = [], []
+        for container in dead:
+            name = f"container {container['Id'][:12]} of run {container['Labels'][LABEL]}"
+            if dry_run or remove_or_warn(self._engine, container["Id"]):
+                removed.append(name)
+            elif not has_stopped(self._engine, container["Id"]):
+                running.append(name)
+        if running:
+            problem = f"the Docker engine could not end {', '.join(running)}"
+            raise MachineError(problem, "check the engine's own log", cause="daemon")
+        return removed
 
     def _remove_own_containers(self) -> None:
+        """Remove this run's containers. Raises MachineError, naming those that are left."""
         labels = [f"{name}={value}" for name, value in self._labels.items()]
-        with suppress(*ENGINE_ERRORS):
-            for container in self._engine.api.containers(all=True, filters={"label": labels}):
+        with self._engine.doing("list this run's containers"):
+            listed = self._engine.api.containers(all=True, filters={"label": labels})
+        left = []
+        for container in listed:
+            try:
                 remove_container(self._engine, container["Id"])
+            except ENGINE_ERRORS:
+                left.append(container["Id"][:12])
+        if left:
+            problem = f"the Docker engine did not remove the containers {', '.join(left)}"
+            raise MachineError(problem, "'matrixkit clean' tries again", cause="daemon")
 
 
 class _ContainerSandbox(Sandbox):

@@ -6,7 +6,7 @@ import os
 import sys
 import time
 from collections.abc import Callable
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -25,6 +25,7 @@ from matrixkit.executors.protocol import (
     StartTask,
     Stored,
 )
+from matrixkit.executors.running import file_fault
 from matrixkit.model.text import digest
 from matrixkit.source.frozen import Files
 
@@ -39,12 +40,14 @@ class HostExecutor(Executor, SnapshotStore):
         caches: Path,
         locks: tuple[int, ...] = (),
         make_venv: Callable[[HostSlot], None] = virtualenv_in,
+        note: Callable[[str], None] = lambda _: None,
     ) -> None:
         """Jobs inherit the descriptors `locks`, so leases last as long as their processes."""
         self._folder = state / "host"
         self._caches = Caches(caches)
         self._locks = locks
         self._make_venv = make_venv
+        self._note = note
         self._outdated_before = 0.0
         self._reserved: dict[Slot, HostSlot] = {}
 
@@ -79,7 +82,7 @@ class HostExecutor(Executor, SnapshotStore):
         self._reserved.pop(slot).release()
 
     def open(self, slot: Slot, job: Job) -> AbstractContextManager[Sandbox]:
-        return launch(self._reserved[slot], job, self._caches, self._locks)
+        return launch(self._reserved[slot], job, self._caches, self._locks, self._note)
 
     def find(self, slot: Slot, key: str, parent: Snapshot) -> Snapshot | None:
         return self.slot(slot.name).find(key, parent)
@@ -118,14 +121,18 @@ class HostExecutor(Executor, SnapshotStore):
         """Remove what the jobs of killed runs wrote, which may hold a secret."""
         removed = []
         for slot in self._slots():
-            # The next job in that slot tries again, and reports what is wrong.
-            with suppress(OSError):
-                # A clean slot is never held, which would send another run to build a new one.
-                if slot.abandoned() and slot.try_lock() and (paths := slot.abandoned()):
-                    for path in [] if dry_run else paths:
-                        trees.remove(path)
+            try:
+                # A clean slot is never locked, which would send another run to build a new one.
+                if slot.abandoned() and slot.try_lock() and slot.abandoned():
+                    if not dry_run:
+                        for path in slot.abandoned():
+                            trees.remove(path)
                     removed.append(f"files in host workspace {slot.name}")
-            slot.release()
+            except OSError as error:
+                why = file_fault(error).problem
+                self._note(f"warning: a killed run's files are left in {slot.folder}: {why}")
+            finally:
+                slot.release()
         return removed
 
     def _remove_working_copies(self, *, dry_run: bool) -> list[str]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import subprocess
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
@@ -31,6 +31,7 @@ from matrixkit.executors.host.system import (
     user_environment,
 )
 from matrixkit.executors.protocol import Job, Sandbox, Shell, ShellRequest, Snapshot
+from matrixkit.executors.running import file_errors
 from matrixkit.model.errors import MachineError
 from matrixkit.model.shell import Script
 from matrixkit.model.variables import TOOLCHAIN_VARIABLES
@@ -164,18 +165,23 @@ def collect_folder(folder: Path, artifacts: ArtifactWriter) -> None:
 
 @contextmanager
 def launch(
-    slot: HostSlot, job: Job, caches: Caches, locks: tuple[int, ...] = ()
+    slot: HostSlot,
+    job: Job,
+    caches: Caches,
+    locks: tuple[int, ...] = (),
+    note: Callable[[str], None] = lambda _: None,
 ) -> Iterator[Sandbox]:
     """Start the job. Its processes inherit the descriptors `locks`, and so keep those locked."""
     with ExitStack() as stack:
         cache_lock = stack.enter_context(closing(CacheLock(job.inputs))) if job.inputs else None
         _populate(slot, job, caches, cache_lock)
         scratch = slot.new_scratch()
-        stack.callback(trees.remove, scratch)
-        stack.callback(trees.remove, slot.folder / "artifacts")
+        for folder in (scratch, slot.folder / "artifacts"):
+            stack.callback(_clean_or_warn, folder, partial(trees.remove, folder), note)
         stack.enter_context(trees.restoring_ownership(job.host_inputs.hub_cache))
         sandbox = _HostSandbox(slot, job, cache_lock, scratch, locks)
-        stack.callback(_clear_up, slot, sandbox)
+        # A job may have left checkpoints, a saved token, or folders that resist `rm -rf`.
+        stack.callback(_clean_or_warn, slot.live, lambda: slot.restore(sandbox.snapshot), note)
         stack.callback(sandbox.close)
         yield sandbox
 
@@ -197,11 +203,13 @@ def _populate(slot: HostSlot, job: Job, caches: Caches, cache_lock: CacheLock | 
         workspace.renew_project_files(live / "workspace")
 
 
-def _clear_up(slot: HostSlot, sandbox: _HostSandbox) -> None:
-    """A job may have left checkpoints, a saved token, or folders that resist `rm -rf`."""
-    # The next job's `begin` tries again, and reports what is wrong.
-    with suppress(OSError, MachineError):
-        slot.restore(sandbox.snapshot)
+def _clean_or_warn(folder: Path, clean: Callable[[], None], note: Callable[[str], None]) -> None:
+    """Remove a job's files from a folder. A failure is no reason to doubt the job's result."""
+    try:
+        with file_errors():
+            clean()
+    except MachineError as error:
+        note(f"warning: a job's files are left in {folder}: {error.problem}")
 
 
 def _basic_environment(slot: HostSlot, job: Job, scratch: Path) -> dict[str, str]:
