@@ -13,8 +13,8 @@ from support.hardware import NvidiaSmi, gpu
 
 from matrixkit.executors.docker import container, options
 from matrixkit.executors.docker.engine import Engine
-from matrixkit.executors.docker.executor import DockerExecutor
-from matrixkit.executors.protocol import Attachment, Job, Snapshot
+from matrixkit.executors.docker.executor import SLOT, DockerExecutor
+from matrixkit.executors.protocol import Attachment, HostInputs, Job, Snapshot
 from matrixkit.model.settings import Settings
 from matrixkit.model.shell import script
 
@@ -131,3 +131,15 @@ def test_cells_need_none_of_docker_py_s_undocumented_names(checkout, engine, ima
     assert cells["good"]["output"] == f"/{mark}/kept\nmade\n", done.text
     assert "not finished within setup_timeout" in cells["slow"]["reason"]
     wait_for(lambda: mark not in str(engine.api.containers()), "the build to be given up")
+
+
+def test_a_hub_cache_that_the_engine_cannot_see_is_known_by_its_path(image, tmp_path):
+    images.only_on_docker("Podman makes a source that does not exist")
+    notes = []
+    executor = DockerExecutor(tmp_path, secrets.token_hex(8), note=notes.append)
+    # Messages have single spaces.
+    unseen = HostInputs(hub_cache=tmp_path / "two  spaces")
+    job = Job(Snapshot(image), Settings(image=image), None, host_inputs=unseen)
+
+    with executor.open(SLOT, job):
+        assert options.HUB_VOLUME in str(notes)

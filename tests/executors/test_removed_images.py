@@ -100,3 +100,9 @@ def test_a_snapshot_that_is_half_removed_does_not_stop_the_listing(checkout, ima
 
     assert {each.id for each in snapshots.stored()} == before
     assert {engine.image(each) for each in before} == {None}
+
+
+def test_a_registry_s_words_are_not_taken_for_our_time_limit():
+    error = build_error("not finished: manifest unknown", 0, "FROM base\n", lambda _: False)
+
+    assert type(error) is UnavailableError

@@ -14,7 +14,7 @@ from matrixkit.executors.docker import credentials, dockerfile, legacy_builder
 from matrixkit.executors.docker.dockerignore import without_ignored
 from matrixkit.executors.docker.engine import LABEL, Engine, engine_error
 from matrixkit.executors.docker.images import pull, pull_error
-from matrixkit.executors.docker.progress import Message, Progress, follow
+from matrixkit.executors.docker.progress import Failure, Message, Progress, follow
 from matrixkit.executors.protocol import Task
 from matrixkit.model.errors import BuildError, MachineError, MatrixkitError, UnavailableError
 from matrixkit.model.text import one_line
@@ -85,13 +85,19 @@ def build(
     if failure is None and progress.image_id:
         _check_triggers(engine, bases)
         return progress.image_id
-    failure = failure or "the build ended early"
-    task.log.note(failure)
-    raise build_error(failure, progress.stage_starting, text, lambda name: bool(engine.image(name)))
+    failure = failure or Failure("the build ended early")
+    task.log.note(failure.text)
+    stage = progress.stage_starting
+    raise build_error(failure.text, stage, text, engine.image, timed_out=failure.timed_out)
 
 
 def build_error(
-    failure: str, stage: int | None, dockerfile_text: str, is_here: Callable[[str], bool]
+    failure: str,
+    stage: int | None,
+    dockerfile_text: str,
+    is_here: Callable[[str], object],
+    *,
+    timed_out: bool = False,
 ) -> MatrixkitError:
     """Whose fault it is: the engine's, the registry's or the Dockerfile's.
 
@@ -110,7 +116,7 @@ def build_error(
     if stage is not None and stage < len(stages) and not _BAD_FROM.search(failure):
         base = stages[stage].base
         if base.is_image and not is_here(base.reference):
-            error = pull_error(base.reference, failure)
+            error = pull_error(base.reference, failure, transient=timed_out)
             if stage in dockerfile.needed_stages(stages) or type(error) is not UnavailableError:
                 return error
             fix = "the legacy builder runs unused stages too: remove this one, or "

@@ -40,7 +40,6 @@ _KNOWN_FAULTS = (
     ("unsatisfied condition: cuda", "device", "update the driver, or use an older CUDA image"),
     ("nvidia-container-cli", "device", "check that nvidia-smi works on this machine"),
     ("error gathering device information", "device", "check the device's driver and files"),
-    ("bind source path does not exist", "mount", "create the folder, or correct mounts"),
     ("unable to apply caps", "daemon", "this engine cannot grant privileged or cap_add; remove it"),
     ("no such image", "daemon", "run it again: the image was removed while this run needed it"),
     ('exec: "sh"', "image", "use an image that has a shell"),
@@ -48,6 +47,15 @@ _KNOWN_FAULTS = (
 
 # In runc's words, and in crun's. Asked for one limit, Podman 4 raises others too.
 _MEMLOCK_REFUSED = re.compile(r"error setting rlimit|setrlimit .RLIMIT_")
+_MISSING_MOUNT = re.compile(r"bind source path does not exist: (.*)", re.DOTALL)
+
+
+class MissingMountError(MachineError):
+    """The engine's machine does not have the `source` of a mount."""
+
+    def __init__(self, problem: str, source: str) -> None:
+        super().__init__(problem, "create the folder, or correct mounts", cause="mount")
+        self.source = source
 
 
 class MemlockError(MachineError):
@@ -186,6 +194,8 @@ def engine_error(what: str, explanation: str) -> MachineError:
     if _MEMLOCK_REFUSED.search(explanation):
         fix = "lower docker.ulimits, or raise the engine's own, as with LimitMEMLOCK=infinity"
         return MemlockError(problem, fix, cause="daemon")
+    if missing := _MISSING_MOUNT.search(explanation):
+        return MissingMountError(problem, missing[1])
     for text, cause, fix in _KNOWN_FAULTS:
         if text in explanation.lower():
             return MachineError(problem, fix, cause=cause)

@@ -27,7 +27,7 @@ from matrixkit.executors.docker.container import (
     remove_or_warn,
 )
 from matrixkit.executors.docker.empty_workspace import emptied
-from matrixkit.executors.docker.engine import ENGINE_ERRORS, LABEL, Engine
+from matrixkit.executors.docker.engine import ENGINE_ERRORS, LABEL, Engine, MissingMountError
 from matrixkit.executors.docker.shell import shell_in
 from matrixkit.executors.docker.snapshots import OWNER, SnapshotImages
 from matrixkit.executors.file_times import FileTimes, step_name
@@ -253,11 +253,8 @@ class DockerExecutor(Executor):
                 f"docker-py does not take what is under docker: {one_line(str(error))}",
                 "use the arguments of docker-py's containers.create",
             ) from None
-        except MachineError as error:
-            unseen = error.cause == "mount" and error.problem.endswith(
-                f" {job.host_inputs.hub_cache}"
-            )
-            if hub_as_volume or not unseen:
+        except MissingMountError as error:
+            if hub_as_volume or error.source != str(job.host_inputs.hub_cache):
                 raise
         # The engine does not see our files, as when matrixkit itself runs in a container.
         self._hub_as_volume = True

@@ -40,15 +40,15 @@ def pull(
                 limit,
             )
             if failure is not None:
-                task.log.note(failure)
-                raise pull_error(reference, failure)
+                task.log.note(failure.text)
+                raise pull_error(reference, failure.text, transient=failure.timed_out)
     except UnavailableError as error:
         if not local:
             raise
         if not engine.gives_all_images_digests:
             raise MachineError(error.problem, error.fix, cause=error.cause) from None
     if (pulled := engine.image(reference)) is None:
-        raise pull_error(reference, "the pull ended early: unexpected EOF")
+        raise pull_error(reference, "the pull ended early: unexpected EOF", transient=True)
     return str(pulled["Id"])
 
 
@@ -68,11 +68,12 @@ def repository_of(reference: str) -> str:
     return re.sub(r":[^:/]*$", "", reference.partition("@")[0])
 
 
-def pull_error(reference: str, failure: str) -> MatrixkitError:
+def pull_error(reference: str, failure: str, *, transient: bool) -> MatrixkitError:
+    """Explain a failed pull. With `transient`, the caller knows that another may succeed."""
     if "no space left on device" in failure.lower():
         return engine_error(f"pull {reference}", failure)
     problem = f"cannot pull {reference}: {one_line(failure)}"
-    if _REGISTRY_TROUBLE.search(failure) or failure.startswith("not finished"):
+    if transient or _REGISTRY_TROUBLE.search(failure):
         return MachineError(problem, "try again later", cause="pull", transient=True)
     if "invalid reference format" in failure:
         # No machine has it, so it is no reason to move on to another runtime.

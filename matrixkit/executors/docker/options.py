@@ -11,7 +11,7 @@ from typing import Any
 from docker.types import DeviceRequest, LogConfig, Mount, Ulimit
 
 from matrixkit.agent.containers import owner_mark
-from matrixkit.executors.docker.engine import LABEL, Engine, engine_error
+from matrixkit.executors.docker.engine import LABEL, Engine, MissingMountError
 from matrixkit.executors.docker.payload import BOOTSTRAP, HUB_CACHE, RUN_FOLDER
 from matrixkit.executors.docker.snapshots import OWNER
 from matrixkit.executors.protocol import Job
@@ -126,9 +126,8 @@ def _check_sources(mounts: list[Mount], engine: Engine) -> None:
     """Docker refuses a source that does not exist, but Podman makes an empty folder."""
     for mount in mounts:
         if mount["Type"] == "bind" and engine.podman_version and engine.lacks(mount["Source"]):
-            raise engine_error(
-                "create a container", f"bind source path does not exist: {mount['Source']}"
-            )
+            problem = f"bind source path does not exist: {mount['Source']}"
+            raise MissingMountError(problem, mount["Source"])
 
 
 def _gpu_options(uuids: tuple[str, ...], engine: Engine) -> dict[str, Any]:

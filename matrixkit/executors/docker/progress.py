@@ -6,7 +6,7 @@ import re
 import threading
 import time
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 import docker
 from docker.errors import APIError
@@ -21,6 +21,13 @@ Message = dict[str, Any]
 _DOCKER_STEP = re.compile(r"Step \d+/\d+ : (.*)")
 # Podman skips unused stages, and so says which one this is.
 _PODMAN_STEP = re.compile(r"(?:\[(\d+)/\d+\] )?STEP \d+/\d+: (.*)")
+
+
+class Failure(NamedTuple):
+    """Why a pull or a build did not succeed."""
+
+    text: str
+    timed_out: bool = False
 
 
 class Progress:
@@ -69,9 +76,9 @@ def follow(
     handle: Callable[[Message], None],
     cancel: threading.Event,
     limit: float | None,
-) -> str | None:
+) -> Failure | None:
     """Read a pull or build to its end, and return its failure. docker-py sets these no limit."""
-    endings: list[str | Exception | None] = []
+    endings: list[Failure | Exception | None] = []
     responses: list[Any] = []
     given_up = threading.Event()
 
@@ -105,7 +112,8 @@ def follow(
                 hang_up(response)
             if cancel.is_set():
                 raise StoppedError
-            return f"not finished within setup_timeout ({duration(limit or 0)})"
+            text = f"not finished within setup_timeout ({duration(limit or 0)})"
+            return Failure(text, timed_out=True)
     if isinstance(endings[0], Exception):
         raise endings[0]
     return endings[0]
@@ -113,13 +121,13 @@ def follow(
 
 def _first_failure(
     messages: Callable[[], Iterable[Message]], handle: Callable[[Message], None]
-) -> str | None:
+) -> Failure | None:
     try:
         for message in messages():
             # Once progress has begun, a failure comes inside an HTTP 200.
             if "error" in message or "errorDetail" in message:
-                return str(message.get("error") or message["errorDetail"].get("message"))
+                return Failure(str(message.get("error") or message["errorDetail"].get("message")))
             handle(message)
     except APIError as error:
-        return str(error.explanation or error)
+        return Failure(str(error.explanation or error))
     return None
