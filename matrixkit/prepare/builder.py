@@ -27,7 +27,7 @@ from matrixkit.model.text import digest
 from matrixkit.prepare.bases import Once
 from matrixkit.prepare.host_environment import HostEnvironment
 from matrixkit.prepare.prepared_slot import Built, PreparedSlot, open_when_caches_are_free
-from matrixkit.prepare.recipe import Layer, Recipe, emptying, source_key
+from matrixkit.prepare.recipe import Layer, Recipe, emptying_layer, source_key
 from matrixkit.prepare.tasks import Tasks
 
 # Those of a cell's variables that come with its allocation.
@@ -251,7 +251,7 @@ class Builder:
         recipe = self._recipe
         # Apptainer mounts the workspace, which hides the image's files.
         if recipe.settings.in_container and not recipe.settings.slurm:
-            return (emptying(recipe), *recipe.layers)
+            return (emptying_layer(recipe), *recipe.layers)
         return recipe.layers
 
     def _first_inputs(self) -> Inputs:

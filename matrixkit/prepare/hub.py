@@ -32,26 +32,26 @@ def is_commit(revision: str) -> bool:
     return bool(re.fullmatch(r"[0-9a-f]{40}", revision))
 
 
-def resolve(model: Model, tell: Callable[[str], None] = lambda _: None) -> str:
-    """The commit that its revision stands for now."""
+def resolve(model: Model, note: Callable[[str], None] = lambda _: None) -> str:
+    """Look up the commit that its revision stands for now."""
     if is_commit(model.revision):
         return model.revision
     from huggingface_hub import HfApi
 
-    ask = partial(
+    request = partial(
         HfApi().repo_info, model.repo, revision=model.revision, repo_type=model.type, timeout=30
     )
-    with _asking(model):
-        return str(_past_rate_limit(ask, tell).sha)
+    with _hub_errors(model):
+        return str(_retry_on_rate_limit(request, note).sha)
 
 
-def _past_rate_limit(ask: Callable[[], T], tell: Callable[[str], None]) -> T:
-    """The library waits like this for files, but not for questions about a repository."""
+def _retry_on_rate_limit(request: Callable[[], T], note: Callable[[str], None]) -> T:
+    """Wait out a rate limit. The library does so for files, but not for other requests."""
     from huggingface_hub.errors import HfHubHTTPError
 
     for retries in range(_RATE_LIMIT_RETRIES):
         try:
-            return ask()
+            return request()
         except HfHubHTTPError as error:
             if error.response.status_code != 429:
                 raise
@@ -59,23 +59,23 @@ def _past_rate_limit(ask: Callable[[], T], tell: Callable[[str], None]) -> T:
         asked = re.search(r"\bt=(\d+)", headers.get("RateLimit", ""))
         asked = asked or re.fullmatch(r"(\d+)", headers.get("Retry-After", ""))
         pause = min(_LONGEST_PAUSE, int(asked[1]) + 1 if asked else 2**retries)
-        tell(f"the Hub's rate limit is reached; trying again in {duration(pause)}")
+        note(f"the Hub's rate limit is reached; trying again in {duration(pause)}")
         time.sleep(pause)
-    return ask()
+    return request()
 
 
 @contextmanager
-def _asking(model: Model) -> Iterator[None]:
+def _hub_errors(model: Model) -> Iterator[None]:
     try:
         yield
     except MachineError:
         raise
     # Which HTTP library raises underneath depends on the version of huggingface_hub.
     except Exception as error:
-        raise _fault(model, error) from None
+        raise _hub_error(model, error) from None
 
 
-def _fault(model: Model, error: BaseException) -> MachineError:
+def _hub_error(model: Model, error: BaseException) -> MachineError:
     from huggingface_hub import errors, is_offline_mode
 
     def fault(problem: str, fix: str, *, transient: bool = False) -> MachineError:
@@ -98,18 +98,18 @@ def _fault(model: Model, error: BaseException) -> MachineError:
         fix = "unset that for 'matrixkit lock' and one run"
         return fault("is not in the cache, and HF_HUB_OFFLINE is set", fix)
     status = getattr(getattr(error, "response", None), "status_code", None)
-    said = f"cannot be fetched: {one_line(str(error), 200) or type(error).__name__}"
+    problem = f"cannot be fetched: {one_line(str(error), 200) or type(error).__name__}"
     if status is None and isinstance(error, OSError) and error.filename:
-        return fault(said, "check the Hub cache's permissions and free space")
+        return fault(problem, "check the Hub cache's permissions and free space")
     if status is None or status in _TRANSIENT:
-        return fault(said, "try again later, or raise infra_retries", transient=True)
-    return fault(said, f"check its name, {_TOKEN}")
+        return fault(problem, "try again later, or raise infra_retries", transient=True)
+    return fault(problem, f"check its name, {_TOKEN}")
 
 
 def _download(model: Model) -> str:
     from huggingface_hub import is_offline_mode, snapshot_download
 
-    with _asking(model):
+    with _hub_errors(model):
         # With no network, the cache's own idea of the revision is all that there is.
         revision = model.revision if is_offline_mode() else resolve(model, _progress)
         listed = None if is_offline_mode() else _listing(model, revision)
@@ -138,8 +138,8 @@ def _listing(model: Model, commit: str) -> list[str]:
     if cached := getattr(library, "get_cached_repo_tree", None):
         with suppress(library.errors.CachedRepoTreeNotFoundError):
             return [file.path for file in cached(model.repo, repo_type=model.type, revision=commit)]
-    ask = partial(library.list_repo_files, model.repo, repo_type=model.type, revision=commit)
-    return _past_rate_limit(ask, _progress)
+    request = partial(library.list_repo_files, model.repo, repo_type=model.type, revision=commit)
+    return _retry_on_rate_limit(request, _progress)
 
 
 def _wanted(model: Model, files: list[str]) -> list[str]:
@@ -177,18 +177,18 @@ def _progress_bar() -> Any:
     return Progress
 
 
-def _tell(message: dict[str, Any]) -> None:
+def _send(message: dict[str, Any]) -> None:
     os.write(1, msgspec.json.encode(message) + b"\n")
 
 
 def _progress(text: str) -> None:
     # After a kill, nobody listens.
     with suppress(OSError):
-        _tell({"progress": text})
+        _send({"progress": text})
 
 
-def _end_with_input() -> None:
-    """The library would leave its partial files in the cache, and never resume from them."""
+def _exit_when_input_closes() -> None:
+    """End with the run, and remove partial files, from which the library would never resume."""
     partial_files: list[str] = []
 
     def notice(event: str, arguments: tuple[Any, ...]) -> None:
@@ -207,8 +207,8 @@ def _end_with_input() -> None:
 
 
 def main(model: str) -> None:
-    _end_with_input()
+    _exit_when_input_closes()
     try:
-        _tell({"commit": _download(msgspec.json.decode(model, type=Model))})
+        _send({"commit": _download(msgspec.json.decode(model, type=Model))})
     except MachineError as error:
-        _tell({"problem": error.problem, "fix": error.fix, "transient": error.transient})
+        _send({"problem": error.problem, "fix": error.fix, "transient": error.transient})

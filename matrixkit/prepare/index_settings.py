@@ -18,6 +18,8 @@ from matrixkit.model import indexes
 
 _VARIABLES = (*indexes.LOCATION_VARIABLES, *indexes.OPTION_VARIABLES)
 _INDEX_VARIABLES = tuple(name for name in indexes.LOCATION_VARIABLES if "INDEX" in name)
+# uv adds the lists in its files to those in these variables.
+_UV_LISTS = ("UV_EXTRA_INDEX_URL", "UV_FIND_LINKS", "UV_INSECURE_HOST")
 _TRUE = ("1", "true", "yes", "on", "y", "t")
 
 
@@ -31,7 +33,7 @@ class IndexSettings:
 
 
 def read_index_settings(environ: Mapping[str, str]) -> IndexSettings:
-    """The effective settings, from files of every level and from variables, as variables."""
+    """Read the settings from files of every level and from variables, as variables."""
     found = IndexSettings()
     pip = _pip_options(environ, found.problems)
     found.pip_cert = os.path.expanduser(pip.get("PIP_CERT", ""))
@@ -40,11 +42,7 @@ def read_index_settings(environ: Mapping[str, str]) -> IndexSettings:
     for name, value in environ.items():
         if not value.strip() or not (name in _VARIABLES or indexes.UV_CREDENTIAL.fullmatch(name)):
             continue
-        if (
-            name in ("UV_EXTRA_INDEX_URL", "UV_FIND_LINKS", "UV_INSECURE_HOST")
-            and name in variables
-        ):
-            # uv adds the lists in its files to those in its variables.
+        if name in _UV_LISTS and name in variables:
             value = indexes.join_locations(name, [value, variables[name]])
         if name.isascii():
             variables[name] = value
@@ -101,7 +99,7 @@ def _line_of(error: Exception) -> str:
 
 
 def _pip_files(environ: Mapping[str, str]) -> list[Path]:
-    """In pip's order, in which a later file wins."""
+    """List pip's config files in its order, in which a later file wins."""
     named = environ.get("PIP_CONFIG_FILE")
     if named == os.devnull:
         return []
@@ -134,7 +132,7 @@ def _xdg_system_folders(environ: Mapping[str, str]) -> list[Path]:
 
 
 def _uv_files(environ: Mapping[str, str]) -> list[Path]:
-    """Those that exist, in uv's order, in which an earlier file wins."""
+    """List uv's config files that exist, in uv's order, in which an earlier file wins."""
     if named := environ.get("UV_CONFIG_FILE"):
         return [Path(named)] if os.path.isfile(named) else []
     if environ.get("UV_NO_CONFIG", "").lower() in _TRUE:
@@ -163,7 +161,8 @@ def _uv_variables(environ: Mapping[str, str], problems: list[str]) -> dict[str, 
         top, folder = _read_toml(path, problems), path.absolute().parent
         for entry in _searched_indexes(top):
             name = "UV_INDEX_URL" if entry.get("default") else "UV_EXTRA_INDEX_URL"
-            name = "UV_FIND_LINKS" if entry.get("format") == "flat" else name
+            if entry.get("format") == "flat":
+                name = "UV_FIND_LINKS"
             add(name, [_with_uv_login(entry, environ)], folder)
         for table in (top, _table(top, "pip")):
             add("UV_INDEX_URL", _strings(table.get("index-url")), folder)
@@ -205,16 +204,16 @@ def _strings(value: Any) -> list[str]:
 def _searched_indexes(table: Mapping[str, Any]) -> list[dict[str, Any]]:
     """The `[[index]]` entries, less those that serve only the packages that name them."""
     entries = table.get("index")
-    tables = (
-        [each for each in entries if isinstance(each, dict)] if isinstance(entries, list) else []
-    )
+    if not isinstance(entries, list):
+        return []
+    tables = [each for each in entries if isinstance(each, dict)]
     return [
         each for each in tables if isinstance(each.get("url"), str) and not each.get("explicit")
     ]
 
 
 def _absolute(location: str, folder: Path | None = None) -> str:
-    """A job has another home and working directory. Lists in variables are split at spaces."""
+    """Make a path absolute, as a job has another home. One with a space becomes a URL."""
     if indexes.folder_of(location) != location or not location:
         return location
     path = Path(folder or "", os.path.expanduser(location)).absolute()
@@ -239,7 +238,7 @@ def _with_netrc_login(location: str, environ: Mapping[str, str]) -> str:
 
 
 def _with_login(url: str, user: str, password: str) -> str:
-    """Unless the URL has a password already, or another user."""
+    """Add the login, unless the URL has a password already, or another user."""
     parts = re.fullmatch(r"(.*?https?://)(?:([^/]*)@)?(.*)", url)
     user = quote(user, safe="")
     if not parts or not password or parts[2] not in (None, user):

@@ -55,11 +55,12 @@ class Locker:
         moving = self._named(update)
 
         def pin(name: str, cells: list[str], look_up: Callable[[], str]) -> Pin:
-            before, cells = known.get(name), list(dict.fromkeys(cells))
+            before = known.get(name)
+            cells = list(dict.fromkeys(cells))
+            if before and name not in moving:
+                return Pin(name, before, before, cells)
             try:
-                return Pin(
-                    name, before, before if before and name not in moving else look_up(), cells
-                )
+                return Pin(name, before, look_up(), cells)
             except MachineError as error:
                 return Pin(name, before, before, cells, error)
 
@@ -99,12 +100,12 @@ class Locker:
         """A name may leave out the tag or revision, or be that of a cell."""
         names = {n: {n, re.sub(r":[^:/]*$", "", n), *cells} for n, cells in self._images.items()}
         names |= {m.pin: {m.pin, m.name, m.repo, *cells} for m, cells in self._models.items()}
-        for word in update or ():
+        if update is None:
+            return set()
+        for word in update:
             if not any(word in others for others in names.values()):
                 fix = suggest(word, names) if names else "the config names no tag or revision"
                 raise UsageError(f"--update: there is no pin named {word!r}", fix)
-        if update is None:
-            return set()
         return {name for name, others in names.items() if not update or others & set(update)}
 
     @cached_property

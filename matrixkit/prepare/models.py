@@ -51,7 +51,7 @@ class Models:
     lock: Lock
     tasks: Tasks
     _once: Once = field(default_factory=Once)
-    _turns: dict[str, threading.Lock] = field(default_factory=dict)
+    _locks: dict[str, threading.Lock] = field(default_factory=dict)
     # By pin, so that a branch which moves mid-run is one commit for all cells.
     _resolved: dict[str, str] = field(default_factory=dict)
 
@@ -104,26 +104,26 @@ class Models:
             )
 
     def _commit(self, model: Model, settings: Settings) -> str:
-        with self._turns.setdefault(model.pin, threading.Lock()):
+        with self._locks.setdefault(model.pin, threading.Lock()):
             known = self._resolved.get(model.pin) or self.lock.models.get(model.pin, model.revision)
-            held = msgspec.structs.replace(model, revision=known)
-            work = partial(self._download, held, settings.setup_timeout)
-            patiently = partial(self.tasks.with_retries, work, settings.infra_retries)
-            self._resolved[model.pin] = self._once.get(model, patiently)
+            pinned = msgspec.structs.replace(model, revision=known)
+            work = partial(self._download, pinned, settings.setup_timeout)
+            with_retries = partial(self.tasks.with_retries, work, settings.infra_retries)
+            self._resolved[model.pin] = self._once.get(model, with_retries)
             return self._resolved[model.pin]
 
     def _download(self, model: Model, limit: float | None) -> str:
         with self.tasks.start(f"fetch {model.pin}") as task:
-            said = _in_a_process(model, task, limit)
+            reply = _download_in_subprocess(model, task, limit)
             if task.cancel.is_set():
                 raise StoppedError
-            if "commit" not in said:
-                problem = said.get("problem", f"the download of {model.repo} ended early")
+            if "commit" not in reply:
+                problem = reply.get("problem", f"the download of {model.repo} ended early")
                 task.log.note(problem)
                 raise MachineError(
-                    problem, said.get("fix"), cause="hub", transient=said.get("transient", False)
+                    problem, reply.get("fix"), cause="hub", transient=reply.get("transient", False)
                 )
-        return str(said["commit"])
+        return str(reply["commit"])
 
 
 def _require_local_engine() -> None:
@@ -141,9 +141,9 @@ def _require_local_engine() -> None:
         )
 
 
-def _in_a_process(model: Model, task: Task, limit: float | None) -> dict[str, Any]:
-    """The library's threads cannot be told to stop. Returns what the process said."""
-    said: dict[str, Any] = {}
+def _download_in_subprocess(model: Model, task: Task, limit: float | None) -> dict[str, Any]:
+    """Run the download, and return its reply. The library's threads could not be stopped."""
+    reply: dict[str, Any] = {}
     with subprocess.Popen(
         [sys.executable, "-c", _DOWNLOAD, msgspec.json.encode(model).decode(), *sys.path],
         stdin=subprocess.PIPE,
@@ -152,36 +152,38 @@ def _in_a_process(model: Model, task: Task, limit: float | None) -> dict[str, An
         start_new_session=True,
     ) as process:
         assert process.stdin
-        reader = threading.Thread(target=_listen, args=(process.stdout, task, said), daemon=True)
+        reader = threading.Thread(
+            target=_read_messages, args=(process.stdout, task, reply), daemon=True
+        )
         reader.start()
         started = time.monotonic()
         while reader.is_alive() and not task.cancel.is_set():
             if limit is not None and time.monotonic() - started > limit:
-                said["problem"] = f"{model.repo} was not fetched within {duration(limit)}"
-                said["fix"] = "raise setup_timeout, or name fewer files"
+                reply["problem"] = f"{model.repo} was not fetched within {duration(limit)}"
+                reply["fix"] = "raise setup_timeout, or name fewer files"
                 break
             reader.join(0.05)
         process.stdin.close()
         reader.join(2)
         process.kill()
         reader.join(1)
-    return said
+    return reply
 
 
-def _listen(stream: IO[bytes], task: Task, said: dict[str, Any]) -> None:
+def _read_messages(stream: IO[bytes], task: Task, reply: dict[str, Any]) -> None:
     for line in stream:
         try:
             message = msgspec.json.decode(line, type=dict[str, Any])
         except msgspec.MsgspecError:
             task.log.write(line if line.strip() else b"")
             continue
-        said |= message
+        reply |= message
         if "progress" in message:
             task.progress(message["progress"])
 
 
 def _make_view(cache: Path, commits: Mapping[Model, str]) -> str:
-    """The cache, but with these commits as their models' `main`. Returns its path in the cache."""
+    """Make a view of the cache with these commits as `main`. Returns its path in the cache."""
     refs: dict[tuple[str, str], str] = {}
     for model, commit in commits.items():
         folder = f"{model.type}s--{model.repo.replace('/', '--')}"

@@ -33,13 +33,12 @@ def with_pins(settings: Settings, source: Files, lock: Lock) -> tuple[Settings, 
 
 
 def floating(settings: Settings, source: Files, base: Snapshot, lock: Lock) -> list[str]:
-    """The tags of a registry that could name another image tomorrow."""
+    """List the tags of a registry that could name another image tomorrow."""
     # Apptainer has only registries' images, though it cannot say by which digest to pull them.
     is_pulled = base.pullable or settings.slurm
-    return [
-        reference
-        for reference in images_of(settings, source)
-        if not is_fixed(reference)
-        and not lock.covers(reference)
-        and (reference in base.bases if settings.build else is_pulled)
-    ]
+    found = []
+    for reference in images_of(settings, source):
+        is_from_registry = reference in base.bases if settings.build else is_pulled
+        if is_from_registry and not is_fixed(reference) and not lock.covers(reference):
+            found.append(reference)
+    return found

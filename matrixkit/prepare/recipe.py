@@ -76,7 +76,7 @@ class Recipe:
 
 
 def helper_script(commands: Iterable[str], settings: Settings) -> Script:
-    """Set-up and preflight are shell scripts, also where `run` is Python."""
+    """Make a set-up or preflight script. It is a shell script also where `run` is Python."""
     shell = "bash" if settings.shell == "python" else settings.shell
     return script(tuple(commands), shell, pipefail=settings.pipefail)
 
@@ -110,14 +110,18 @@ class Recipes:
                 files, source, given = source, None, None
             # The engine would copy the files into what is mounted, which may be the checkout.
             if files and settings.in_container and (step.mounts or _workspace_caches(settings)):
-                layers.append(_copying(files, settings))
+                layers.append(_copy_layer(files, settings))
                 files = _in_caches(files, settings)
             layers.append(replace(self._layer(step, files, settings, variables), given=given))
         # An image of the source starts any number of containers; a host slot copies it anyway.
-        if source is not None and settings.in_container and not self._lays_late(source, settings):
+        if (
+            source is not None
+            and settings.in_container
+            and not self._uses_overlay(source, settings)
+        ):
             # With history, sources of one digest differ in their files.
-            may_patch = _takes_late_files(settings) and not (settings.git or is_small(source))
-            layers.append(_copying(source, settings, self._earlier if may_patch else None))
+            may_patch = _takes_overlay(settings) and not (settings.git or is_small(source))
+            layers.append(_copy_layer(source, settings, self._earlier if may_patch else None))
             source = _in_caches(whole, settings)
         elif source is None:
             source = _in_caches(whole, settings)
@@ -136,9 +140,9 @@ class Recipes:
             self._inputs[key] = (rest.only(paths), rest.without(paths))
         return self._inputs[key]
 
-    def _lays_late(self, source: Files, settings: Settings) -> bool:
-        """Saving an image for a single container takes longer than all the rest."""
-        return self._earlier.cells == 1 and _takes_late_files(settings) and is_small(source)
+    def _uses_overlay(self, source: Files, settings: Settings) -> bool:
+        """Whether to skip the source's snapshot, which costs a lone cell more than it saves."""
+        return self._earlier.cells == 1 and _takes_overlay(settings) and is_small(source)
 
     def _layer(
         self, step: Step, files: Files | None, settings: Settings, variables: dict[str, str]
@@ -162,8 +166,8 @@ class Recipes:
         return Layer(key, title, own, files, step, runs, env, command_key=command_key)
 
 
-def emptying(recipe: Recipe) -> Layer:
-    """The layer that removes an image's own files from the workspace, if it has any."""
+def emptying_layer(recipe: Recipe) -> Layer:
+    """Make the layer that removes an image's own files from the workspace, if it has any."""
     paths = (file.path.partition("/") for file in recipe.source.files)
     folders = tuple(sorted({first for first, slash, _ in paths if slash}))
     plain = Settings(image=recipe.settings.image, workspace=recipe.settings.workspace)
@@ -172,27 +176,26 @@ def emptying(recipe: Recipe) -> Layer:
 
 
 def source_key(source_digest: str, for_setup: Settings) -> str:
-    """Of the layer that only copies that source."""
+    """Give the key of the layer that only copies that source."""
     return digest("source", source_digest, for_setup.docker.get("user"), for_setup.workspace)
 
 
-def _copying(files: Files, settings: Settings, earlier: EarlierSources | None = None) -> Layer:
+def _copy_layer(files: Files, settings: Settings, earlier: EarlierSources | None = None) -> Layer:
     plain = _for_setup(settings, None)
     return Layer(source_key(files.digest, plain), "copy the source", plain, files, earlier=earlier)
 
 
-def _takes_late_files(settings: Settings) -> bool:
+def _takes_overlay(settings: Settings) -> bool:
     # Other raw arguments may mount something, or make the container read-only.
     is_plain = settings.docker.keys() <= set(_DOCKER_FOR_SETUP)
     return is_plain and not (settings.mounts or _workspace_caches(settings))
 
 
 def _in_caches(files: Files, settings: Settings) -> Files | None:
-    """Those that lie in a cache. A volume would go on showing the first copies that it got."""
+    """Pick the files that lie in a cache. A volume would go on showing its first copies."""
     is_docker = settings.in_container and not settings.slurm
-    if not (is_docker and _workspace_caches(settings)) or {"volumes", "mounts"} & {
-        *settings.docker
-    }:
+    has_raw_mounts = "volumes" in settings.docker or "mounts" in settings.docker
+    if not is_docker or has_raw_mounts or not _workspace_caches(settings):
         return None
     caches = tuple(posixpath.join(settings.workspace, p, "") for p in _workspace_caches(settings))
     mounts = tuple(f"{mount.target}/" for mount in settings.mounts)
@@ -203,7 +206,7 @@ def _in_caches(files: Files, settings: Settings) -> Files | None:
 
 
 def _workspace_caches(settings: Settings) -> list[str]:
-    """What a step writes there is not in its snapshot, which so suits only cells that have them."""
+    """List the caches in the workspace. What a step writes there is not in its snapshot."""
     paths, inside = settings.caches.values(), f"{settings.workspace}/"
     return sorted(p for p in paths if f"{p}/".startswith(inside) or not p.startswith(("/", "~/")))
 

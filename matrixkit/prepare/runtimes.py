@@ -78,9 +78,9 @@ class RuntimeSelector:
         chosen: dict[str, int] = {}
         for group in alike.values():
             chosen |= dict.fromkeys((cell.id for cell in group), self._choose(group))
-        return {c.id: self._placements(c, c.variants[chosen.get(c.id, 0)]) for c in cells}
+        return {cell.id: self._place(cell, cell.variants[chosen.get(cell.id, 0)]) for cell in cells}
 
-    def _placements(self, cell: Cell, settings: Settings) -> Placement:
+    def _place(self, cell: Cell, settings: Settings) -> Placement:
         if settings.skip is not None:
             outcome = Outcome(status=Status.SKIPPED, reason=settings.skip)
         elif cell.defect:

@@ -6,7 +6,7 @@ import time
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import TypeVar
 
 from msgspec import structs
@@ -46,7 +46,7 @@ T = TypeVar("T")
 
 
 def outcome_of(error: BaseException) -> Outcome:
-    """The outcome of work that raised. An unexpected error also goes to the crash handler."""
+    """Give the outcome of work that raised. An unexpected error also goes to the crash handler."""
     if isinstance(error, StoppedError):
         return Outcome.cancelled("stopped during set-up")
     if isinstance(error, MatrixkitError):
@@ -61,34 +61,43 @@ def outcome_of(error: BaseException) -> Outcome:
     )
 
 
-@dataclass
 class AttemptRunner:
-    context: RunContext
-    machine: Machine
-    placement: Placement
-    preparation: Preparation
-    prepared: PreparedSlot
-    allocation: Allocation
-    number: int
-    # Whether a failure of this attempt is not retried.
-    is_final: bool
-    # Called once its processes are gone and judged, before its artifacts are copied.
-    on_judged: Callable[[Attempt], None]
-    # What it leaves that may still hold its devices.
-    orphans: list[Orphan] = field(default_factory=list)
-    # Whether the executor, and not a rule for the log, said that its engine was lost.
-    lost_engine: bool = False
-    _attached: AttachedDevices = field(init=False)
-    _begun: Attempt = field(init=False)
-    _clock: float = 0.0
-    _judged_at: float | None = None
-    _packages: str | None = None
-    _metrics: dict[str, float] = field(default_factory=dict)
-    _warnings: list[str] = field(default_factory=list)
-
-    @property
-    def log_name(self) -> str:
-        return self.context.record.attempt_log(self.placement.cell.id, self.number)
+    def __init__(
+        self,
+        context: RunContext,
+        machine: Machine,
+        placement: Placement,
+        preparation: Preparation,
+        prepared: PreparedSlot,
+        allocation: Allocation,
+        *,
+        number: int,
+        is_final: bool,
+    ) -> None:
+        """`is_final` says that a failure of this attempt is not retried."""
+        self._context = context
+        self._record = context.record
+        self._cancel = context.cancel
+        self._machine = machine
+        self._placement = placement
+        self._settings = placement.settings
+        self._preparation = preparation
+        self.prepared = prepared
+        self._allocation = allocation
+        self._number = number
+        self._is_final = is_final
+        self._limits = Limits(self._settings.timeout, self._settings.silence_timeout, machine.clock)
+        self._log_name = self._record.attempt_log(placement.cell.id, number)
+        self._artifacts_name = self._record.attempt_artifacts(placement.cell.id, number)
+        # What it leaves that may still hold its devices.
+        self.orphans: list[Orphan] = []
+        # Whether the executor, and not a rule for the log, said that its engine was lost.
+        self.lost_engine = False
+        self._started_at = 0.0
+        self._judged_at: float | None = None
+        self._packages: str | None = None
+        self._metrics: dict[str, float] = {}
+        self._warnings: list[str] = []
 
     def unjudged(self) -> Attempt:
         """Make the attempt as it stands at its start."""
@@ -96,12 +105,16 @@ class AttemptRunner:
             outcome=Outcome(status=Status.MISSING),
             started=time.time(),
             seconds=0.0,
-            devices=self.allocation.devices,
-            log=self.log_name,
+            devices=self._allocation.devices,
+            log=self._log_name,
         )
 
-    def run(self) -> Attempt:
-        """Attach the devices and run the cell. The time in a machine's own queue does not count."""
+    def run(self, on_judged: Callable[[Attempt], None]) -> Attempt:
+        """Attach the devices and run the cell. The time in a machine's own queue does not count.
+
+        `on_judged` is called once its processes are gone, before its artifacts are copied.
+        """
+        self._on_judged = on_judged
         with collected_in(self.orphans), ExitStack() as stack:
             try:
                 with file_errors():
@@ -125,44 +138,44 @@ class AttemptRunner:
                 self._warnings.append(f"it was not cleaned up after: {error.problem}")
 
     def _attach(self) -> AbstractContextManager[AttachedDevices]:
-        settings = self.placement.settings
+        settings = self._settings
         time_limit = settings.timeout
         if time_limit and settings.preflight:
             time_limit *= 2
 
         def waiting(reason: str) -> None:
-            self.context.emit(CellWaiting(self.placement.cell.id, reason))
+            self._context.emit(CellWaiting(self._placement.cell.id, reason))
 
-        return self.machine.attach(self.allocation, settings, time_limit, waiting)
+        return self._machine.attach(self._allocation, settings, time_limit, waiting)
 
     def _open_log(self) -> Log:
-        return Log(self.context.record.folder / self.log_name, self.context.record.hidden)
+        return Log(self._record.folder / self._log_name, self._record.hidden)
 
     def _run(self) -> Attempt:
         devices = self._attached.devices
-        log_path = self.context.record.folder / self.log_name
-        self.context.emit(CellStarted(self.placement.cell.id, self.number, devices, log_path))
+        log_path = self._record.folder / self._log_name
+        self._context.emit(CellStarted(self._placement.cell.id, self._number, devices, log_path))
         self._begun = structs.replace(self.unjudged(), devices=devices)
-        self._clock = time.monotonic()
-        artifacts = self.context.record.attempt_artifacts(self.placement.cell.id, self.number)
+        self._started_at = time.monotonic()
         try:
             with file_errors(), self._open_log() as log:
-                if self.context.options.shell is ShellMode.INSTEAD:
+                if self._context.options.shell is ShellMode.INSTEAD:
                     outcome = self._only_shell()
                 else:
-                    outcome = self._preflight(log) or self._cell(log, artifacts)
+                    outcome = self._preflight(log) or self._cell(log)
         except Exception as error:
             outcome = outcome_of(error)
             if isinstance(error, MachineError):
                 self.lost_engine = error.cause == "daemon" and error.transient
-        has_artifacts = (self.context.record.folder / artifacts).is_dir()
-        return self._attempt(outcome, artifacts if has_artifacts else None)
+        if (self._record.folder / self._artifacts_name).is_dir():
+            return self._attempt(outcome, self._artifacts_name)
+        return self._attempt(outcome)
 
     def _attempt(self, outcome: Outcome, artifacts: str | None = None) -> Attempt:
         return structs.replace(
             self._begun,
             outcome=outcome,
-            seconds=round((self._judged_at or time.monotonic()) - self._clock, 3),
+            seconds=round((self._judged_at or time.monotonic()) - self._started_at, 3),
             artifacts=artifacts,
             packages=self._packages,
             metrics=self._metrics,
@@ -170,7 +183,7 @@ class AttemptRunner:
         )
 
     def _preflight(self, log: Log) -> Outcome | None:
-        settings = self.placement.settings
+        settings = self._settings
         if not settings.preflight:
             return None
         job = replace(self._job(), script=helper_script(settings.preflight, settings))
@@ -178,14 +191,14 @@ class AttemptRunner:
             outcome = judge_preflight(self._watch(sandbox, log), self._job_context())
         return None if outcome.status.is_pass else outcome
 
-    def _cell(self, log: Log, artifacts: str) -> Outcome:
-        if self.context.cancel.is_set():
+    def _cell(self, log: Log) -> Outcome:
+        if self._cancel.is_set():
             return Outcome.cancelled("stopped")
-        recipe = self.preparation.recipe
+        recipe = self._preparation.recipe
         self._warnings += step_variable_warnings(
-            self.placement, recipe, self.context.host_environment
+            self._placement, recipe, self._context.host_environment
         )
-        job = replace(self._job(), epilogue=import_check(self.placement.settings, recipe))
+        job = replace(self._job(), epilogue=import_check(self._settings, recipe))
         with self._closing(self.prepared.open(job)) as sandbox:
             ending = self._watch(sandbox, log)
             outcome = judge(ending, self._job_context())
@@ -193,21 +206,22 @@ class AttemptRunner:
                 return outcome
             outcome = self._check_output(outcome, ending)
             self._judged_at = time.monotonic()
-            self.on_judged(self._attempt(outcome))
+            self._on_judged(self._attempt(outcome))
             if outcome.status.is_pass:
                 # After the verdict, so that a long log keeps no device waiting.
-                self._warnings += crash_warnings(
-                    log.printed(ending.printed_start), self.context.cancel
-                )
-            assert self.preparation.base
-            listing = sandbox.report()
-            self._warnings += warnings_in(listing)
-            if packages := read_packages(listing, self.preparation.base.created):
-                self._packages = self.context.record.add_packages(packages)
-            self._collect(sandbox, artifacts, outcome)
-            if outcome.status.is_failure and self.is_final:
+                self._warnings += crash_warnings(log.printed(ending.printed_start), self._cancel)
+            self._read_report(sandbox)
+            self._collect(sandbox, outcome)
+            if outcome.status.is_failure and self._is_final:
                 self._offer_shell(sandbox, outcome)
         return outcome
+
+    def _read_report(self, sandbox: Sandbox) -> None:
+        assert self._preparation.base
+        lines = sandbox.report()
+        self._warnings += warnings_in(lines)
+        if packages := read_packages(lines, self._preparation.base.created):
+            self._packages = self._record.add_packages(packages)
 
     def _only_shell(self) -> Outcome:
         with self._closing(self.prepared.open(replace(self._job(), script=None))) as sandbox:
@@ -215,20 +229,20 @@ class AttemptRunner:
         return Outcome.cancelled("a shell took the place of its script")
 
     def _offer_shell(self, sandbox: Sandbox, after: Outcome | None) -> None:
-        debug_shell = self.context.options.debug_shell
-        if debug_shell is None or self.context.cancel.is_set():
+        debug_shell = self._context.options.debug_shell
+        if debug_shell is None or self._cancel.is_set():
             return
         runs = self._job().script
         assert runs
-        debug_shell.visit(sandbox, runs, after, self.context.record.hidden, self.context.cancel)
+        debug_shell.visit(sandbox, runs, after, self._record.hidden, self._cancel)
 
     def _check_output(self, outcome: Outcome, ending: Ending) -> Outcome:
-        settings = self.placement.settings
+        settings = self._settings
         if not outcome.status.is_pass:
             self._measure_failure(ending)
             return outcome
         try:
-            checks = check_output(ending.log, ending.printed_start, settings, self.context.cancel)
+            checks = check_output(ending.log, ending.printed_start, settings, self._cancel)
         except StoppedError:
             return Outcome.cancelled("stopped")
         self._metrics = checks.metrics
@@ -241,9 +255,9 @@ class AttemptRunner:
 
     def _measure_failure(self, ending: Ending) -> None:
         """Record a red cell's metrics. Nothing that goes wrong here may hide why it is red."""
-        settings = structs.replace(self.placement.settings, expect=(), forbid=())
+        settings = structs.replace(self._settings, expect=(), forbid=())
         with suppress(StoppedError, MachineError, OSError):
-            checks = check_output(ending.log, ending.printed_start, settings, self.context.cancel)
+            checks = check_output(ending.log, ending.printed_start, settings, self._cancel)
             self._metrics = checks.metrics
             self._warnings += checks.warnings
             if checks.findings.too_slow:
@@ -252,21 +266,17 @@ class AttemptRunner:
     def _watch(self, sandbox: Sandbox, log: Log) -> Ending:
         try:
             return run_to_completion(
-                sandbox,
-                log,
-                self._job_context().limits,
-                self.context.cancel,
-                self._attached.describe,
+                sandbox, log, self._limits, self._cancel, self._attached.describe
             )
         except MachineError:
             # A container that we have lost sight of ends by itself, but not at once.
-            if self.placement.resources.names:
+            if self._placement.resources.names:
                 time.sleep(GRACE_SECONDS + 1)
             raise
 
-    def _collect(self, sandbox: Sandbox, artifacts: str, outcome: Outcome) -> None:
+    def _collect(self, sandbox: Sandbox, outcome: Outcome) -> None:
         writer = ArtifactWriter(
-            self.context.record.folder / artifacts, self.context.record.hidden, self.context.cancel
+            self._record.folder / self._artifacts_name, self._record.hidden, self._cancel
         )
         try:
             with file_errors():
@@ -281,23 +291,21 @@ class AttemptRunner:
         self._warnings += writer.warnings
 
     def _job_context(self) -> JobContext:
-        settings = self.placement.settings
-        limits = Limits(settings.timeout, settings.silence_timeout, self.machine.clock)
-        return JobContext(
-            settings, limits, bool(self._attached.devices), self.placement.resources.port
-        )
+        has_devices = bool(self._attached.devices)
+        return JobContext(self._settings, self._limits, has_devices, self._placement.resources.port)
 
     def _job(self) -> Job:
-        assert self.preparation.fetched
-        settings = self.placement.settings
+        assert self._preparation.fetched
+        settings = self._settings
+        host = self._context.host_environment
         env = {
-            **self.context.host_environment.passed(settings.pass_env),
+            **host.passed(settings.pass_env),
             **self._attached.env,
-            **self.context.host_environment.secrets([HUB_TOKEN]),
+            **host.secrets([HUB_TOKEN]),
             **settings.env,
-            **self.context.host_environment.secrets(settings.secrets),
-            **self.placement.cell.variables,
-            "MATRIXKIT_ATTEMPT": str(self.number),
+            **host.secrets(settings.secrets),
+            **self._placement.cell.variables,
+            "MATRIXKIT_ATTEMPT": str(self._number),
         }
         return Job(
             self.prepared.snapshot,
@@ -306,6 +314,6 @@ class AttemptRunner:
             workdir=settings.workdir,
             env=env,
             attachment=self._attached.attachment,
-            host_inputs=self.preparation.fetched.host_inputs,
-            allocation=self.allocation.name,
+            host_inputs=self._preparation.fetched.host_inputs,
+            allocation=self._allocation.name,
         )

@@ -33,8 +33,12 @@ class RunContext:
         emit: Emit,
         cancel: threading.Event,
     ) -> None:
-        self.project, self.options, self.host_environment = project, options, host_environment
-        self.record, self.emit, self.cancel = record, emit, cancel
+        self.project = project
+        self.options = options
+        self.host_environment = host_environment
+        self.record = record
+        self.emit = emit
+        self.cancel = cancel
         host_environment.project_root = project.root
         self.workers = Workers()
         self.tasks = Tasks(record, emit, cancel)

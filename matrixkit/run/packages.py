@@ -20,19 +20,24 @@ def canonical(name: str) -> str:
 
 
 def read_packages(lines: Iterable[str], base_created: float) -> Packages:
-    """Lines are `package MTIME PATH` and `direct NAME JSON`. The first of a name is imported."""
-    split = [line.split(" ", 2) for line in lines if line.count(" ") >= 2]
-    direct = {name: text for kind, name, text in reversed(split) if kind == "direct"}
+    """Read the lines of `Sandbox.report`. Of packages with one name, Python imports the first."""
+    direct_urls: dict[str, str] = {}
+    installed = []
+    for line in lines:
+        match line.split(" ", 2):
+            case "direct", folder, text:
+                direct_urls.setdefault(folder, text)
+            case "package", mtime, path if mtime.isdigit():
+                installed.append((posixpath.basename(path), int(mtime)))
     found: Packages = {}
-    for kind, mtime, path in split:
-        folder = posixpath.basename(path)
-        if kind == "package" and mtime.isdigit() and (parts := _NAME.fullmatch(folder)):
-            url = _vcs_url(direct.get(folder, ""))
+    for folder, installed_at in installed:
+        if parts := _NAME.fullmatch(folder):
+            url = _vcs_url(direct_urls.get(folder, ""))
             package = Package(
                 version=parts[2],
-                preinstalled=int(mtime) <= base_created,
+                preinstalled=installed_at <= base_created,
                 url=url,
-                local=url is None and (folder in direct or folder.endswith(".egg-info")),
+                local=url is None and (folder in direct_urls or folder.endswith(".egg-info")),
             )
             found.setdefault(canonical(parts[1]), package)
     return dict(sorted(found.items()))
@@ -43,6 +48,7 @@ def _vcs_url(direct_url: str) -> str | None:
         about = json.loads(direct_url)
         url = about["url"] if about["url"].startswith("ssh:") else without_login(about["url"])
         url = f"{about['vcs_info']['vcs']}+{url}@{about['vcs_info']['commit_id']}"
-        url += f"#subdirectory={about['subdirectory']}" if "subdirectory" in about else ""
+        if "subdirectory" in about:
+            url += f"#subdirectory={about['subdirectory']}"
         return url if _VCS_URL.fullmatch(url) else None
     return None

@@ -26,7 +26,7 @@ class Shape(NamedTuple):
 def in_order(
     cells: Sequence[Placement], expected: Mapping[str, float | None], limit: int | None
 ) -> list[tuple[Placement, float]]:
-    """Each with its weight: the most device-time first, then rearranged within each pool."""
+    """Sort the cells by device time, most first, and rearrange each pool. Adds their weights."""
     usual = median([seconds for seconds in expected.values() if seconds] or [1.0])
 
     def shape(placement: Placement) -> Shape:
@@ -43,18 +43,18 @@ def in_order(
         if placement.resources.choices:
             pools[placement.machine_name, placement.resources.choices].append(place)
     for places in pools.values():
-        rivals = [ordered[place] for place in places]
-        devices = len(rivals[0].resources.choices)
+        members = [ordered[place] for place in places]
+        devices = len(members[0].resources.choices)
         # The search knows of no limit but the devices, and a guess is not worth fitting.
-        if (limit or devices) >= devices and any(expected[each.cell.id] for each in rivals):
-            found = tight_order([shape(each) for each in rivals], devices)
+        if (limit or devices) >= devices and any(expected[each.cell.id] for each in members):
+            found = tight_order([shape(each) for each in members], devices)
             for place, number in zip(places, found, strict=True):
-                ordered[place] = rivals[number]
+                ordered[place] = members[number]
     return list(zip(ordered, weights, strict=True))
 
 
 def tight_order(shapes: Sequence[Shape], devices: int) -> list[int]:
-    """Positions in `shapes`, in an order no worse than theirs. The same each time."""
+    """Search for positions in `shapes`, in an order no worse than theirs. The same each time."""
 
     def cost(order: list[int]) -> float:
         free_at = [0.0] * devices
@@ -68,16 +68,19 @@ def tight_order(shapes: Sequence[Shape], devices: int) -> list[int]:
     best = current = list(range(len(shapes)))
     if len(shapes) > _MOST_SEARCHED or all(each.devices == devices for each in shapes):
         return best
-    dice, tries = random.Random(0), min(_TRIES, _PLACEMENTS // len(shapes), len(shapes) ** 3)
-    lowest = now = cost(best)
+    rng = random.Random(0)
+    tries = min(_TRIES, _PLACEMENTS // len(shapes), len(shapes) ** 3)
+    lowest = current_cost = cost(best)
     for left in range(tries, 0, -1):
-        order, a, b = current.copy(), dice.randrange(len(shapes)), dice.randrange(len(shapes))
+        order = current.copy()
+        a, b = rng.randrange(len(shapes)), rng.randrange(len(shapes))
         if left % 2:
             order.insert(a, order.pop(b))
         else:
             order[a], order[b] = order[b], order[a]
-        if (found := cost(order)) <= now + lowest * _SLACK * left / tries:
-            current, now = order, found
+        found = cost(order)
+        if found <= current_cost + lowest * _SLACK * left / tries:
+            current, current_cost = order, found
             # By more than rounding, or equals would change places for nothing.
             if found < lowest * (1 - 1e-9):
                 best, lowest = order, found

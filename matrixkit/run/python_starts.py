@@ -40,7 +40,7 @@ class PythonStart:
 
 
 def python_starts(settings: Settings, source: SourceIndex) -> list[PythonStart]:
-    """Empty if it surely starts none. A command that we cannot see into may start any."""
+    """List the ways in which it may start Python. An unknown command may start any."""
     text = "\n".join(settings.run)
     shell = _Shell(source, posixpath.normpath(f"{_ROOT}/{settings.workdir}"))
     if settings.shell == "python":
@@ -108,11 +108,13 @@ class _Shell:
         pythons = self._pythons()
         if words[:2] == ["uv", "run"] and len(words) > 2 and "pyproject.toml" in self.source.files:
             pythons, words = [PROJECT_VENV], words[2:]
-            words = ["python", *words] if words[0].endswith(".py") else words
+            if words[0].endswith(".py"):
+                words = ["python", *words]
         elif posixpath.basename(posixpath.dirname(words[0])) == "bin":
             beside = self._path(posixpath.dirname(words[0]) + "/python")
             is_python = "python" in words[0] or "venv" in words[0]
-            pythons = [beside] if beside and is_python else pythons
+            if beside and is_python:
+                pythons = [beside]
         if not re.fullmatch(r"python[\d.]*", posixpath.basename(words[0])):
             self._start(pythons, python_path)
             return
@@ -132,7 +134,7 @@ class _Shell:
             is_launcher = arguments[1:2] not in (["pytest"], ["unittest"])
             scripts = [word for word in arguments if word.endswith(".py") and is_launcher]
             folders, code = [self.cwd, *(self._path(f"{path}/..") for path in scripts)], ""
-        elif script := None if mode.startswith("-") else self._path(mode):
+        elif not mode.startswith("-") and (script := self._path(mode)):
             folders, code = [posixpath.dirname(script)], self.source.text(_from_root(script))
         else:
             return [None]

@@ -21,7 +21,8 @@ class Retention:
     dry_run: bool = False
 
     def prune_runs(self, store: RunStore, spare: Collection[str] = ()) -> list[str]:
-        ids = sorted(store.ids(), key=store.last_used)[::-1]
+        ids = sorted(store.ids(), key=store.last_used)
+        ids.reverse()
         kept = {*spare, *(entry.run_id for entry in self.last_passes)}
         # One that ended after the history was read may hold a last pass.
         kept |= {i for i in ids if not self.history.covers(i) and store.folder(i)}
@@ -29,20 +30,25 @@ class Retention:
             # Without these, an older run that is kept would pass for the latest.
             kept |= _latest(store) | self.history.runs_that_broke(self.last_passes)
         surplus = [i for i in ids[self.keep.runs :] if i not in kept and not store.is_live(i)]
-        for run_id in [] if self.dry_run else surplus:
-            store.remove(run_id)
+        if not self.dry_run:
+            for run_id in surplus:
+                store.remove(run_id)
         return [f"run {run_id}" for run_id in surplus]
 
     def prune_snapshots(self, executor: Executor, machine: Machine) -> list[str]:
         stored = executor.snapshots.entries()
         spare = {*machine.pinned(), *(entry.snapshot for entry in self.last_passes)}
         surplus = children_first(surplus_snapshots(stored, self.keep.snapshots, spare))
-        gone = [each.id for each in surplus if self.dry_run or executor.snapshots.remove(each.id)]
-        return [f"snapshot {each[7:19] if each.startswith('sha256:') else each}" for each in gone]
+        removed = []
+        for each in surplus:
+            if self.dry_run or executor.snapshots.remove(each.id):
+                short_id = each.id[7:19] if each.id.startswith("sha256:") else each.id
+                removed.append(f"snapshot {short_id}")
+        return removed
 
 
 def _latest(store: RunStore) -> set[str]:
-    """The latest run, and if that is a repro, the latest that is not."""
+    """Find the latest run, and if that is a repro, the latest that is not."""
     ids = store.ids()
     for run_id in reversed(ids):
         folder = store.folder(run_id)
@@ -55,7 +61,7 @@ def _latest(store: RunStore) -> set[str]:
 def surplus_snapshots(
     stored: Sequence[Stored], most: int, spare: Iterable[str | None]
 ) -> list[Stored]:
-    """The layers under a kept snapshot are part of it, and do not count."""
+    """List those beyond the `most` recent. The layers under a kept snapshot do not count."""
     parents = {each.id: each.parent for each in stored}
     kept: set[str] = set()
 

@@ -110,7 +110,9 @@ class Run:
         if not ids:
             return
         try:
-            self._scheduler = self._scheduler or until_stopped(self._set_out, self._cancel, 4)
+            self._scheduler = self._scheduler or until_stopped(
+                self._make_scheduler, self._cancel, 4
+            )
         except StoppedError:
             return
         except UsageError:
@@ -125,10 +127,10 @@ class Run:
         try:
             self._scheduler.run([self._placements[each] for each in ids])
         except Exception as error:
-            self._wind_down_after(error, self._scheduler)
+            self._stop_after_crash(error, self._scheduler)
             raise
 
-    def _wind_down_after(self, crash: Exception, scheduler: Scheduler) -> None:
+    def _stop_after_crash(self, crash: Exception, scheduler: Scheduler) -> None:
         """Let the workers clean up, even if the scheduler is too broken to hear from them."""
         report_crash(crash)
         self._cancel.set()
@@ -150,11 +152,7 @@ class Run:
 
     def _finish_record(self) -> Record:
         context = self._context
-        why = self._scheduler.stop_reason if self._scheduler else "the run was interrupted"
-        why = why if self._cancel.is_set() else "the run ended before its turn came"
-        self._end_all(
-            [cell.id for cell in self._cells], Outcome.cancelled(self._abort_reason or why)
-        )
+        self._end_all([cell.id for cell in self._cells], Outcome.cancelled(self._why_not_started()))
         cleanups = {}
         for machine_state in context.machine_states.values():
             for executor in machine_state.bases.opened:
@@ -174,10 +172,18 @@ class Run:
                 until_stopped(self._prune, self._interrupted, 0)
         return record
 
-    def _set_out(self) -> Scheduler:
+    def _why_not_started(self) -> str:
+        if self._abort_reason:
+            return self._abort_reason
+        if not self._cancel.is_set():
+            return "the run ended before it started"
+        return self._scheduler.stop_reason if self._scheduler else "the run was interrupted"
+
+    def _make_scheduler(self) -> Scheduler:
         context = self._context
-        for text in context.options.replay.notes if context.options.replay else ():
-            self.note(text)
+        if context.options.replay:
+            for text in context.options.replay.notes:
+                self.note(text)
         self._clean_host_slots()
         selector = RuntimeSelector(
             context.backends.machine,
@@ -186,12 +192,20 @@ class Run:
             strict=context.options.require_hardware or in_ci(),
         )
         self._placements = selector.place(self._cells)
-        starting = [
-            placement for placement in self._placements.values() if placement.outcome is None
-        ]
+        starting = [each for each in self._placements.values() if each.outcome is None]
         for placement in starting:
             context.host_environment.require_secrets(placement.cell.id, placement.settings)
             self._check_models(placement)
+        self._freeze_sources(starting)
+        for caveat in sorted({text for p in starting for text in p.settings.caveats}):
+            context.tasks.note(caveat)
+        earlier = EarlierSources(context.project.state / "sources", len(starting))
+        recipes = Recipes(context.sources, context.host_environment, earlier)
+        return Scheduler(context, recipes, self._history, starting)
+
+    def _freeze_sources(self, starting: Sequence[Placement]) -> None:
+        """Copy each source that a cell needs, and begin to store the uncommitted changes."""
+        context = self._context
         if not context.options.replay and context.project.source:
             # Before the copying that one of them may be about.
             for warning in context.project.source.warnings:
@@ -205,15 +219,6 @@ class Run:
                 self.note(
                     f"warning: the submodule {path} is empty; run 'git submodule update --init'"
                 )
-        for caveat in sorted({text for p in starting for text in p.settings.caveats}):
-            context.tasks.note(caveat)
-        earlier = EarlierSources(context.project.state / "sources", len(starting))
-        return Scheduler(
-            context,
-            Recipes(context.sources, context.host_environment, earlier),
-            self._history,
-            starting,
-        )
 
     def _clean_host_slots(self) -> None:
         """Remove what the host cells of killed runs wrote, whichever cells this run has."""
@@ -310,9 +315,10 @@ class Run:
 def _plan(
     project: ProjectContext, selection: Selection, replay: Replay | None, run_id: str
 ) -> Plan:
-    now, origin = time.time(), find_origin(project.root)
-    origin = replace(origin, commit=replay.tree.commit) if replay else origin
-    plan = Plan.of(selection, run_id, now, origin)
+    origin = find_origin(project.root)
+    if replay:
+        origin = replace(origin, commit=replay.tree.commit)
+    plan = Plan.of(selection, run_id, time.time(), origin)
     return replace(plan, pools=dict(project.pools), replay_of=replay.of_run if replay else None)
 
 

@@ -212,17 +212,14 @@ class Scheduler:
             self._enqueue(cell)
             return
         cell.runner = AttemptRunner(
-            context=self._context,
-            machine=cell.machine_state.machine,
-            placement=cell.placement,
-            preparation=cell.preparation,
-            prepared=prepared,
-            allocation=allocation,
+            self._context,
+            cell.machine_state.machine,
+            cell.placement,
+            cell.preparation,
+            prepared,
+            allocation,
             number=len(cell.run.attempts) + 1,
             is_final=len(cell.run.failures) >= cell.run.retries,
-            on_judged=lambda attempt: self._context.workers.post(
-                partial(self._judged, cell, attempt)
-            ),
         )
         self._send(cell, state.Allocated(cell.runner.unjudged()))
 
@@ -272,9 +269,7 @@ class Scheduler:
                     cell.preparation.waiting.pop(cell.id, None)
                     cell.machine_state.queue.withdraw(cell.id)
                 case state.Start():
-                    assert cell.runner
-                    self._working.add(cell)
-                    context.workers.start(cell.runner.run, partial(self._closed, cell))
+                    self._start(cell)
                 case state.Release(processes_are_gone):
                     assert cell.runner
                     orphans = [] if processes_are_gone else cell.runner.orphans
@@ -317,6 +312,16 @@ class Scheduler:
             refuse=partial(self._cannot_start, cell),
         )
         cell.machine_state.queue.add(job)
+
+    def _start(self, cell: ScheduledCell) -> None:
+        workers = self._context.workers
+
+        def on_judged(attempt: Attempt) -> None:
+            workers.post(partial(self._judged, cell, attempt))
+
+        assert cell.runner
+        self._working.add(cell)
+        workers.start(partial(cell.runner.run, on_judged), partial(self._closed, cell))
 
     def _report(self, settings: Settings, result: Result) -> None:
         context = self._context

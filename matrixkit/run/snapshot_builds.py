@@ -149,7 +149,9 @@ class SnapshotBuilds:
             self.on_prepared(each)
         elif each.slots and isinstance(error, MatrixkitError):
             each.is_full = True
-            self.context.tasks.note("set-up failed in an extra host slot, so cells took turns")
+            self.context.tasks.note(
+                "set-up failed in an extra host slot, so cells ran one at a time"
+            )
         else:
             self.on_failed(each, error)
 
