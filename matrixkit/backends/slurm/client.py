@@ -67,16 +67,16 @@ def nodes() -> list[Nodes]:
 
 
 def submit(options: Sequence[str], script: str, inherit: int) -> str:
-    """Returns the job's id. sbatch holds the descriptor `inherit` for as long as it runs."""
+    """Submit a job and return its id. sbatch holds the descriptor `inherit` while it runs."""
     said = _run(["sbatch", "--parsable", *options], script, (inherit,))
-    ids = [found[1] for line in said if (found := re.fullmatch(r"(\d+)(?:;.*)?", line))]
-    if not ids:
-        raise MachineError(f"sbatch gave no job id: {one_line(' '.join(said))}", cause="slurm")
-    return str(ids[-1])
+    for line in reversed(said):
+        if found := re.fullmatch(r"(\d+)(?:;.*)?", line):
+            return found[1]
+    raise MachineError(f"sbatch gave no job id: {one_line(' '.join(said))}", cause="slurm")
 
 
 def statuses(name: str) -> dict[str, Status]:
-    """Jobs that have ended are listed too, until the controller forgets them."""
+    """List the jobs of that name, with ended ones until the controller forgets them."""
     options = ["--all", "--noheader", "--states=all", "--format=%i|%T|%r"]
     rows = (line.split("|", 2) for line in _run(["squeue", *options, *own_jobs(name)]))
     return {row[0]: Status(row[1], row[2]) for row in rows if len(row) == 3}
@@ -91,7 +91,8 @@ def own_jobs(name: str) -> list[str]:
 
 
 def _minutes(limit: str) -> int | None:
-    if not (found := re.fullmatch(r"(?:(\d+)-)?(?:(\d+):)?(\d+):\d+", limit)):
+    found = re.fullmatch(r"(?:(\d+)-)?(?:(\d+):)?(\d+):\d+", limit)
+    if not found:
         return None
     days, hours, minutes = (int(part or 0) for part in found.groups())
     return (days * 24 + hours) * 60 + minutes

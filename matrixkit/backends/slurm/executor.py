@@ -10,11 +10,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
+from matrixkit.backends.protocol import Machine
 from matrixkit.backends.remote.client import RemoteSandbox, portable_job
 from matrixkit.backends.slurm import queue
 from matrixkit.backends.slurm.batch_job import BatchJob
+from matrixkit.backends.slurm.cluster import Cluster
+from matrixkit.backends.slurm.images import Images
 from matrixkit.backends.slurm.node.request import LaunchRequest
 from matrixkit.backends.slurm.store import SOURCE, Store, write_source
 from matrixkit.executors.host import trees
@@ -29,12 +31,9 @@ from matrixkit.executors.protocol import (
     StartTask,
 )
 from matrixkit.model.errors import StoppedError
+from matrixkit.model.settings import Settings
 from matrixkit.model.text import digest
 from matrixkit.source.frozen import Files
-
-if TYPE_CHECKING:
-    from matrixkit.backends.slurm.machine import Cluster
-    from matrixkit.model.settings import Settings
 
 
 @dataclass(frozen=True)
@@ -62,28 +61,32 @@ class _NodeSandbox(RemoteSandbox):
 
 
 class SlurmExecutor(Executor):
-    def __init__(self, cluster: Cluster, *, containers: bool) -> None:
-        self._cluster, self._containers = cluster, containers
+    def __init__(self, cluster: Cluster, machine: Machine, *, containers: bool) -> None:
+        self._cluster = cluster
+        self._machine = machine
+        self._containers = containers
         snapshots = cluster.folder / ("layers" if containers else "environments")
         self._slot = Slot(str(snapshots))
         self._store = Store(snapshots)
-        self._images = cluster.images
+        self._images = Images(cluster.folder / "images")
         self._caches = cluster.folder / "caches"
         self._sources: dict[str, Path] = {}
         self._writing = threading.Lock()
 
     def base(self, settings: Settings, source: Files, start: StartTask, *, fresh: bool) -> Snapshot:
-        if not (reference := settings.image):
+        reference = settings.image
+        if not reference:
             # With the partition, whose nodes may have another system or processor.
             partition = self._cluster.slurm.partition
             return Snapshot("host:" + digest(sys.base_prefix, sys.version, partition))
         if reference.startswith("sha256:"):
             return self._images.with_id(reference)
         lock_name = f"pull-{digest(self._slot.name, reference)}"
-        with self._cluster.lock(lock_name, self._cluster.context.cancel) as is_ours:
+        with self._machine.lock(lock_name, self._cluster.context.cancel) as is_ours:
             if not is_ours:
                 raise StoppedError
-            if (found := self._images.find(reference)) and (not fresh or "@" in reference):
+            found = self._images.find(reference)
+            if found and (not fresh or "@" in reference):
                 return found
             with start(f"pull {reference}") as task:
                 return self._images.pull(reference, task, settings.setup_timeout)
@@ -100,7 +103,8 @@ class SlurmExecutor(Executor):
 
     @contextmanager
     def open(self, slot: Slot, job: Job) -> Iterator[Sandbox]:
-        (draft := self._cluster.queue.folder / f"draft-{secrets.token_hex(8)}").mkdir()
+        draft = self._cluster.queue.folder / f"draft-{secrets.token_hex(8)}"
+        draft.mkdir()
         try:
             staged = _FilesOnlySandbox(self._store, draft, job.snapshot)
             if job.script is None:
@@ -128,16 +132,11 @@ class SlurmExecutor(Executor):
         return []
 
     def _remove_unused_images(self, *, dry_run: bool) -> list[str]:
-        """Images that no snapshot is built on, unless a run may be about to."""
+        """Remove the images that no snapshot is built on, unless a run may be about to."""
         if not self._containers or any(self._cluster.runs.glob("*.alive")):
             return []
-        used = {self._images.path(each.parent) for each in self._store.entries() if each.parent}
-        unused = sorted(set(self._images.folder.glob("*.sif")) - used)
-        for path in () if dry_run else (*unused, *self._images.folder.glob("*.draft")):
-            path.unlink()
-            for note in (path.with_suffix(".env"), *path.parent.glob(f"{path.stem}.*.names")):
-                note.unlink(missing_ok=True)
-        return [f"image {path.stem[:12]}" for path in unused]
+        used = [stored.parent for stored in self._store.entries() if stored.parent]
+        return self._images.remove_all_but(used, dry_run=dry_run)
 
     def _request(self, job: Job, draft: Path, job_folder: Path) -> LaunchRequest:
         base, snapshots = self._store.lineage(job.snapshot)
@@ -158,6 +157,7 @@ class SlurmExecutor(Executor):
         )
 
     def _shared(self, files: Files) -> Path:
+        """Write the files to the shared file system, once, and return their path."""
         with self._writing:
             if files.digest not in self._sources:
                 path = self._cluster.queue.folder / f"source-{secrets.token_hex(8)}"

@@ -25,7 +25,9 @@ SILENT_SECONDS = 300.0
 # For the link on this wire. It is large, since a round trip takes two polls.
 WINDOW = 8 << 20
 # In a job's folder: a file for each direction, and one that the job fills as it starts.
-REQUESTS, RESPONSES, STARTED = "requests", "responses", "started"
+REQUESTS = "requests"
+RESPONSES = "responses"
+STARTED = "started"
 
 # A batch's size, its checksum, and whether it is the last. A reader may see only part of a write,
 # and NFS may show a later part first.

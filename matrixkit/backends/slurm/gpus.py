@@ -18,7 +18,8 @@ from matrixkit.model.text import counted
 
 class Gpus:
     def __init__(self, slurm: Slurm, list_nodes: Callable[[], list[client.Nodes]]) -> None:
-        self._slurm, self._list_nodes = slurm, list_nodes
+        self._slurm = slurm
+        self._list_nodes = list_nodes
 
     def resolve(self, settings: Settings, count: DeviceCount | None = None) -> Resources:
         count = count or settings.devices
@@ -28,7 +29,7 @@ class Gpus:
         return Resources(count=1 if count == "all" else count, required=required, port=True)
 
     def choose(self, settings: Settings, count: DeviceCount) -> tuple[str, int]:
-        """Slurm's name for their type, or nothing for any type, and their number."""
+        """Return Slurm's name for the GPUs' type, which is empty for any, and their number."""
         model = (settings.accelerator or "").partition(":")[2].strip()
         words = r"[\W_]*".join(map(re.escape, re.findall(r"[^\W_]+", model)))
         named = re.compile(rf"(?<![a-z0-9]){words}(?![a-z0-9])", re.IGNORECASE)
@@ -41,24 +42,28 @@ class Gpus:
         if most >= least:
             return kind, most if count == "all" else count
         where = f"the partition {self._slurm.partition}" if self._slurm.partition else "the cluster"
-        types = ", ".join(sorted({name for name, _ in kinds if name and model}))
-        raise NoHardwareError(
-            f"needs {counted(least, f'{settings.accelerator} device')}, and no node of {where} "
-            + (f"has more than {most}" if most else "has any")
-            + (f" (its types are {types})" if types else "")
+        problem = (
+            f"needs {counted(least, f'{settings.accelerator} device')}, and no node of {where}"
         )
+        problem += f" has more than {most}" if most else " has any"
+        types = sorted({name for name, _ in kinds if name})
+        if model and types:
+            problem += f" (its types are {', '.join(types)})"
+        raise NoHardwareError(problem)
 
     @property
     def nodes(self) -> list[client.Nodes]:
-        """Without a partition all count, since a site may route jobs by what they ask for."""
+        """The partition's nodes, or all of them: a site may route jobs by what they ask for."""
         if isinstance(self._listed, MachineError):
             raise self._listed
-        wanted = self._slurm.partition.split(",") if self._slurm.partition else None
+        if not self._slurm.partition:
+            return self._listed
+        wanted = self._slurm.partition.split(",")
         known = {each.partition for each in self._listed}
-        for name in set(wanted or ()) - known:
+        for name in set(wanted) - known:
             problem = f"the cluster has no partition {name!r}"
             raise MachineError(problem, suggest(name, known), cause="slurm")
-        return [each for each in self._listed if wanted is None or each.partition in wanted]
+        return [each for each in self._listed if each.partition in wanted]
 
     @cached_property
     def _listed(self) -> list[client.Nodes] | MachineError:
@@ -68,9 +73,12 @@ class Gpus:
             return error
 
     def most_minutes(self) -> int | None:
+        """Find the longest time limit of the partitions that a job would go to."""
         usual = [each for each in self.nodes if each.is_default or self._slurm.partition]
         limits = [each.most_minutes for each in usual]
-        return None if None in limits else max(filter(None, limits), default=None)
+        if None in limits:
+            return None
+        return max(filter(None, limits), default=None)
 
     def attach(self, allocation: Allocation) -> AttachedDevices:
         devices = allocation.devices

@@ -9,6 +9,7 @@ import re
 import secrets
 import shutil
 import tempfile
+from collections.abc import Iterable
 from dataclasses import asdict
 from pathlib import Path
 
@@ -31,7 +32,8 @@ _EXPORT = re.compile(r'^export (BASH_ENV|PIP_CONSTRAINT|UV_CONSTRAINT)="\$\{\w+:
 
 
 def apptainer() -> str:
-    if (found := shutil.which("apptainer")) is None:
+    found = shutil.which("apptainer")
+    if found is None:
         fix = "install it or load its module, or remove image to run without a container"
         raise UnavailableError("apptainer is not on PATH", fix, cause="slurm")
     return os.path.abspath(found)
@@ -46,13 +48,15 @@ class Images:
         return found if found and self.path(found.id).exists() else None
 
     def with_id(self, image_id: str) -> Snapshot:
-        """As a repro names it. An id says nothing about where to pull from."""
+        """Find the image that a repro names. An id says nothing about where to pull from."""
         if not self.path(image_id).exists():
             problem = f"the cluster has no image {image_id}"
             raise UnavailableError(problem, "name one that is in a registry", cause="pull")
-        pulled = filter(None, map(_pointed_at, self.folder.glob("*.latest")))
-        pullable = next((each.pullable for each in pulled if each.id == image_id), None)
-        return self._base(image_id, pullable)
+        for pointer in self.folder.glob("*.latest"):
+            pulled = _pointed_at(pointer)
+            if pulled and pulled.id == image_id:
+                return self._base(image_id, pulled.pullable)
+        return self._base(image_id, None)
 
     def path(self, image_id: str) -> Path:
         return self.folder / f"{image_id.removeprefix('sha256:')}.sif"
@@ -70,7 +74,7 @@ class Images:
         draft = self.folder / f"{secrets.token_hex(8)}.draft"
         try:
             insecure = ["--no-https"] if _LOOPBACK.match(name) else []
-            _follow([apptainer(), "pull", *insecure, str(draft), source], task, limit)
+            _run_pull([apptainer(), "pull", *insecure, str(draft), source], task, limit)
             about = json.loads(run(apptainer(), "inspect", "--all", draft))["data"]["attributes"]
             # Apptainer does not say which digest a tag stood for.
             image_id = pin or f"sha256:{_checksum(draft)}"
@@ -84,6 +88,16 @@ class Images:
         base = self._base(image_id, f"{repository}@{pin}" if pin else None)
         self._pointer(reference).write_text(json.dumps(asdict(base)))
         return base
+
+    def remove_all_but(self, image_ids: Iterable[str], *, dry_run: bool) -> list[str]:
+        """Remove the other images, and the drafts of failed pulls. Returns the images' names."""
+        unused = sorted(set(self.folder.glob("*.sif")) - set(map(self.path, image_ids)))
+        if not dry_run:
+            for path in (*unused, *self.folder.glob("*.draft")):
+                path.unlink()
+                for note in (path.with_suffix(".env"), *self.folder.glob(f"{path.stem}.*.names")):
+                    note.unlink(missing_ok=True)
+        return [f"image {path.stem[:12]}" for path in unused]
 
     def _base(self, image_id: str, pullable: str | None) -> Snapshot:
         return Snapshot(image_id, created=self.path(image_id).stat().st_mtime, pullable=pullable)
@@ -99,7 +113,7 @@ def _pointed_at(pointer: Path) -> Snapshot | None:
         return None
 
 
-def _follow(command: list[str], task: Task, limit: float | None) -> None:
+def _run_pull(command: list[str], task: Task, limit: float | None) -> None:
     scratch = Path(tempfile.mkdtemp(prefix="matrixkit-"))
     process = HostProcess(command, scratch, {**os.environ, "TMPDIR": str(scratch)}, scratch, ())
     try:

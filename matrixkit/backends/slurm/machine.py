@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 import os
 import platform
-import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -18,15 +17,15 @@ from matrixkit.backends.protocol import AttachedDevices, Backend, BackendContext
 from matrixkit.backends.resources import Allocation, Resources
 from matrixkit.backends.slurm import client
 from matrixkit.backends.slurm.batch_job import BatchJob
+from matrixkit.backends.slurm.cluster import Cluster
 from matrixkit.backends.slurm.executor import SlurmExecutor
 from matrixkit.backends.slurm.gpus import Gpus
-from matrixkit.backends.slurm.images import Images, apptainer
-from matrixkit.backends.slurm.queue import Queue
+from matrixkit.backends.slurm.images import apptainer
 from matrixkit.executors.protocol import Executor
 from matrixkit.model.errors import MachineError
 from matrixkit.model.result import Device
 from matrixkit.model.settings import DeviceCount, Settings, Slurm
-from matrixkit.model.text import digest, duration
+from matrixkit.model.text import duration
 
 # For unpacking, saving and diagnosing, so that matrixkit's own limit is the one that is reached.
 _SPARE_MINUTES = 10
@@ -37,48 +36,34 @@ class SlurmBackend(Backend):
 
     def __init__(self, context: BackendContext) -> None:
         self._context = context
-        self._clusters: dict[Slurm, Cluster] = {}
+        self._machines: dict[Slurm, SlurmMachine] = {}
 
-    def machine(self, settings: Settings) -> Cluster:
+    def machine(self, settings: Settings) -> SlurmMachine:
         slurm = settings.slurm
         assert slurm
-        if slurm not in self._clusters:
-            self._clusters[slurm] = Cluster(slurm, self._context)
-        return self._clusters[slurm]
+        if slurm not in self._machines:
+            self._machines[slurm] = SlurmMachine(slurm, self._context)
+        return self._machines[slurm]
 
     def check(self, settings: Settings) -> Iterator[Diagnostic]:
         return self.machine(settings).check(settings)
 
     def close(self) -> None:
-        parallel_map(self._clusters.values(), Cluster.close)
+        parallel_map(self._machines.values(), SlurmMachine.close)
 
 
-class Cluster(LocalLedgerMachine):
+class SlurmMachine(LocalLedgerMachine):
     def __init__(self, slurm: Slurm, context: BackendContext) -> None:
-        self.slurm, self.context = slurm, context
+        self._slurm = slurm
+        self._context = context
+        self._cluster = Cluster(slurm, context)
         self.name = f"slurm:{slurm.partition}" if slurm.partition else "slurm"
         self._gpus = Gpus(slurm, partial(context.with_retries, client.nodes, 2))
         super().__init__(context.note)
-        self.folder = context.state / "slurm"
-        if slurm.dir:
-            project = f"{context.root.name}-{digest(str(context.root))[:8]}"
-            self.folder = context.root / os.path.expanduser(os.path.expandvars(slurm.dir)) / project
-        self.runs = self.folder / "runs"
-        self.images = Images(self.folder / "images")
-        self._queue: Queue | None = None
-        self._opening = threading.Lock()
-        # By the name of the allocation that each serves.
-        self.batch_jobs: dict[str, BatchJob] = {}
-
-    @property
-    def queue(self) -> Queue:
-        with self._opening:
-            self._queue = self._queue or Queue(self.runs, self.context.run_id)
-            return self._queue
 
     @property
     def max_jobs(self) -> int:
-        return self.slurm.max_jobs
+        return self._slurm.max_jobs
 
     def resolve(self, settings: Settings, count: DeviceCount | None = None) -> Resources:
         return self._gpus.resolve(settings, count)
@@ -96,38 +81,39 @@ class Cluster(LocalLedgerMachine):
     ) -> Iterator[AttachedDevices]:
         """Submit a batch job, and wait until it runs."""
         name = allocation.name
-        if name in self.batch_jobs:
+        if name in self._cluster.batch_jobs:
             # A set-up step that runs again for a cell shares the cell's batch job.
             yield self._gpus.attach(allocation)
             return
         options = [f"--comment={name.partition(': ')[0]}", *self._options(settings, time_limit)]
-        kind, count = "", 0
+        kind = ""
+        count = 0
         if settings.accelerator not in (None, "none"):
             kind, count = self._gpus.choose(settings, allocation.resources.count)
             options.append(f"--gres=gpu:{kind}:{count}" if kind else f"--gres=gpu:{count}")
-        batch_job = BatchJob(self.queue, self.context.cancel)
-        self.batch_jobs[name] = batch_job
+        batch_job = BatchJob(self._cluster.queue, self._context.cancel)
+        self._cluster.batch_jobs[name] = batch_job
         try:
-            node_info = batch_job.start([*self.slurm.options, *options], waiting)
-            if len(node_info.gpus) < count:
-                problem = f"Slurm named {len(node_info.gpus)} of {count} GPUs on {node_info.name}"
+            node = batch_job.start([*self._slurm.options, *options], waiting)
+            if len(node.gpus) < count:
+                problem = f"Slurm named {len(node.gpus)} of {count} GPUs on {node.name}"
                 raise MachineError(problem, "have gres.conf list their files", cause="slurm")
-            devices = (Device(pool="gpu", id=each, model=kind or None) for each in node_info.gpus)
-            granted = replace(allocation, devices=tuple(devices)[:count], port=node_info.port)
+            devices = [Device(pool="gpu", id=gpu, model=kind or None) for gpu in node.gpus[:count]]
+            granted = replace(allocation, devices=tuple(devices), port=node.port)
             yield self._gpus.attach(granted)
         finally:
-            del self.batch_jobs[name]
+            del self._cluster.batch_jobs[name]
             batch_job.close()
 
     def executor(self, *, containers: bool) -> Executor:
         client.require_slurm()
         # Or a folder of that very name would appear in the checkout.
-        if "$" in os.path.expandvars(self.slurm.dir or ""):
-            problem = f"slurm.dir names a variable that is not set: {self.slurm.dir}"
+        if "$" in os.path.expandvars(self._slurm.dir or ""):
+            problem = f"slurm.dir names a variable that is not set: {self._slurm.dir}"
             raise MachineError(problem, "set it, or write the path out", cause="slurm")
         if containers:
             apptainer()
-        return SlurmExecutor(self, containers=containers)
+        return SlurmExecutor(self._cluster, self, containers=containers)
 
     def check(self, settings: Settings) -> Iterator[Diagnostic]:
         """Say what is in order, up to the first problem. No job is submitted."""
@@ -142,20 +128,25 @@ class Cluster(LocalLedgerMachine):
 
     def close(self) -> None:
         super().close()
-        if self._queue:
-            self._queue.close()
+        self._cluster.close()
 
     def _options(self, settings: Settings, seconds: float | None) -> list[str]:
-        minutes = None if seconds is None else math.ceil(seconds / 60) + _SPARE_MINUTES
-        # Slurm would keep a job that asks for more in the queue for ever.
-        if (most := self._gpus.most_minutes()) and seconds and minutes and minutes > most:
-            minutes = most
-            if seconds > most * 60:
-                self.context.note(f"{self.name} ends every job after {duration(most * 60)}")
         given = {
-            "partition": self.slurm.partition,
-            "account": self.slurm.account,
-            "time": minutes or most,
+            "partition": self._slurm.partition,
+            "account": self._slurm.account,
+            "time": self._minutes(seconds),
             "mem": settings.memory and f"{math.ceil(settings.memory / 2**20)}M",
         }
         return [f"--{name}={value}" for name, value in given.items() if value]
+
+    def _minutes(self, seconds: float | None) -> int | None:
+        """Choose a job's time limit. One over the partition's would be queued for ever."""
+        most = self._gpus.most_minutes()
+        if seconds is None:
+            return most
+        minutes = math.ceil(seconds / 60) + _SPARE_MINUTES
+        if not most:
+            return minutes
+        if seconds > most * 60:
+            self._context.note(f"{self.name} ends every job after {duration(most * 60)}")
+        return min(minutes, most)

@@ -19,7 +19,9 @@ from matrixkit.executors.host import trees
 from matrixkit.model.errors import MachineError
 
 FORGOTTEN = Status("FORGOTTEN")
-_LEAST_PAUSE, _USUAL_PAUSE, _MOST_PAUSE = 2.0, 10.0, 30.0
+_LEAST_PAUSE = 2.0
+_USUAL_PAUSE = 10.0
+_MOST_PAUSE = 30.0
 
 
 class Queue:
@@ -42,23 +44,24 @@ class Queue:
         # Of the jobs that had been submitted when the last listing was asked for.
         self._latest: dict[str, Status] = {}
         self.listed_at = time.monotonic()
-        self._may_have_strays = False
+        self._may_have_orphans = False
         self._submitting = threading.Lock()
         self._closed = threading.Event()
         self._pause = _LEAST_PAUSE
         threading.Thread(target=self._poll, daemon=True).start()
 
     def submit(self, options: Sequence[str], script: str, cancel: threading.Event) -> str | None:
-        """One at a time. None if cancelled first."""
+        """Submit a job, one at a time. Returns its id, or None if cancelled first."""
         with self._submitting:
             if cancel.is_set() or self._closed.is_set():
                 return None
-            earlier, self._may_have_strays = self._may_have_strays, True
+            earlier = self._may_have_orphans
+            self._may_have_orphans = True
             # sbatch holds the pipe, so that the watchdog waits for a submission that is under way.
             job = client.submit([*options, f"--job-name={self.name}"], script, self._watchdog.pipe)
             self._pause = min(self._pause, _USUAL_PAUSE if self._jobs else _LEAST_PAUSE)
             self._jobs.add(job)
-            self._may_have_strays = earlier
+            self._may_have_orphans = earlier
         return job
 
     @property
@@ -76,25 +79,26 @@ class Queue:
             try:
                 client.cancel(job)
             except MachineError:
-                self._may_have_strays = True
+                self._may_have_orphans = True
         self._jobs.discard(job)
 
     def close(self) -> None:
         self._closed.set()
         with self._submitting:
-            if not self._jobs and not self._may_have_strays:
+            if not self._jobs and not self._may_have_orphans:
                 self._watchdog.dismiss()
             self._watchdog.close(wait=5)
 
     def _poll(self) -> None:
-        """For the live status, and for jobs that die. A job's files say when it starts and ends."""
+        """Keep the heartbeat, and list the jobs for the live status and to find lost ones."""
         asked_at = touched_at = time.monotonic()
         while not self._closed.wait(0.25):
             if time.monotonic() - touched_at > HEARTBEAT_SECONDS:
                 touched_at = time.monotonic()
                 with suppress(OSError):
                     os.utime(self._alive)
-            if not (jobs := list(self._jobs)):
+            jobs = list(self._jobs)
+            if not jobs:
                 asked_at = time.monotonic()
             elif time.monotonic() - asked_at >= self._pause:
                 self._pause = min(_MOST_PAUSE, self._pause * 1.5)

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+import io
 import json
 import os
 import re
 import select
 import shlex
+import signal
 import socket
 import subprocess
 import tempfile
 import threading
 import time
+import zipfile
 from contextlib import suppress
-from importlib.resources import files
+from functools import cache
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -43,6 +46,23 @@ _REFUSALS = (
     ("bad owner or permissions", "let only its owner write the SSH config"),
     ("can't open user config file", "correct config under ssh"),
 )
+_PACKAGE = Path(__file__).parents[2]
+# The part of matrixkit that is sent to the SSH host, which has nothing installed.
+_AGENT_FILES = (
+    "__init__.py",
+    "agent/*.py",
+    "model/*.py",
+    "source/*.py",
+    "executors/*.py",
+    "executors/host/*.py",
+    "executors/pipes/*.bash",
+    "backends/__init__.py",
+    "backends/hub_cache.py",
+    "backends/lock_folder.py",
+    "backends/remote/*.py",
+    "backends/ssh/__init__.py",
+    "backends/ssh/remote_host/*.py",
+)
 
 
 class AgentGoneError(Exception):
@@ -50,29 +70,46 @@ class AgentGoneError(Exception):
 
 
 def from_root(target: Ssh, root: Path) -> Ssh:
-    """With its config file as a whole path."""
+    """Make the path of the target's config file absolute."""
     if not target.config:
         return target
     return replace(target, config=str(root / os.path.expanduser(target.config)))
 
 
 def python_word(target: Ssh) -> str:
-    """Its Python, quoted for the login shell, which is left to expand a leading `~/`."""
-    path = target.python
-    return "~/" + shlex.quote(path[2:]) if path.startswith("~/") else shlex.quote(path)
+    """Quote the target's Python for the login shell, which is left to expand a leading `~/`."""
+    if target.python.startswith("~/"):
+        return "~/" + shlex.quote(target.python[2:])
+    return shlex.quote(target.python)
 
 
 def ssh_command(target: Ssh, remote: str, *options: str) -> list[str]:
-    config = ["-F", target.config] if target.config else []
     settings = [f"-o{option}" for option in (*_OPTIONS, *options)]
-    return ["ssh", *config, *settings, "--", target.host, remote]
+    return [*_ssh_with_config(target), *settings, "--", target.host, remote]
+
+
+def _ssh_with_config(target: Ssh) -> list[str]:
+    return ["ssh", "-F", target.config] if target.config else ["ssh"]
+
+
+@cache
+def agent_code() -> bytes:
+    """Pack the agent's files as a zip archive."""
+    packed = io.BytesIO()
+    with zipfile.ZipFile(packed, "w", zipfile.ZIP_DEFLATED) as archive:
+        for pattern in _AGENT_FILES:
+            for path in _PACKAGE.glob(pattern):
+                archive.writestr(path.relative_to(_PACKAGE.parent).as_posix(), path.read_bytes())
+    return packed.getvalue()
 
 
 class Connection:
     def __init__(self, target: Ssh, folder: str, code: bytes = b"") -> None:
         """With `code`, the login starts an agent in `folder`; without, it looks for one there."""
-        self._target, self._folder = target, folder
-        program = files("matrixkit.backends.ssh.remote_host").joinpath("login.py").read_bytes()
+        self._target = target
+        self._folder = folder
+        self._manual_command = shlex.join([*_ssh_with_config(target), target.host])
+        program = (_PACKAGE / "backends/ssh/remote_host/login.py").read_bytes()
         request = {
             "folder": folder,
             "code": len(code),
@@ -102,7 +139,7 @@ class Connection:
             ) from None
 
     def establish(self, seconds: float, stop: threading.Event) -> None:
-        """Afterwards `wire` leads to the agent."""
+        """Wait for the login to reach the agent, to which `wire` then leads."""
         try:
             answer = self._exchange(seconds, stop)
             if answer == "gone":
@@ -123,13 +160,16 @@ class Connection:
         # With its group, for a ProxyCommand's sake.
         if self._process.poll() is None:
             with suppress(OSError):
-                os.killpg(self._process.pid, 9)
+                os.killpg(self._process.pid, signal.SIGKILL)
             self._process.wait()
         self._errors.close()
 
     def _exchange(self, seconds: float, stop: threading.Event) -> str:
+        """Send the handshake, and return the login's one-line answer."""
         deadline = time.monotonic() + seconds
-        unsent, line, mark = self._handshake, b"", f"{self._folder} ".encode()
+        unsent = self._handshake
+        mark = f"{self._folder} ".encode()
+        line = b""
         self.wire.setblocking(False)
         poll = select.poll()
         while not (line.endswith(b"\n") and mark in line):
@@ -140,8 +180,9 @@ class Connection:
             poll.register(self.wire, select.POLLIN | (select.POLLOUT if unsent else 0))
             poll.poll(100)
             try:
-                with suppress(BlockingIOError):
-                    unsent = unsent and unsent[self.wire.send(unsent) :]
+                if unsent:
+                    with suppress(BlockingIOError):
+                        unsent = unsent[self.wire.send(unsent) :]
                 # One byte at a time, since the link's own frames follow.
                 byte = self.wire.recv(1)
             except BlockingIOError:
@@ -158,16 +199,18 @@ class Connection:
         self._errors.seek(0)
         text = self._errors.read().decode(errors="replace")[-4000:]
         lines = [line for line in text.splitlines() if line.strip()] or ["the connection closed"]
-        host, status = self._target.host, self._process.returncode
+        host = self._target.host
+        status = self._process.returncode
         if status not in (_SSH_FAILED, None) and status >= 0:
             return MachineError(
                 f"cannot start {self._target.python} on {host}: {one_line(lines[-1])}",
                 "install Python there or name it with python under ssh, and check its /tmp",
                 cause="host",
             )
-        for sign, fix in _REFUSALS:
-            if said := next((line for line in lines if sign in line.lower()), None):
-                problem = f"cannot log in to {host}: {one_line(said.strip('@ '))}"
+        for phrase, fix in _REFUSALS:
+            matching = [line for line in lines if phrase in line.lower()]
+            if matching:
+                problem = f"cannot log in to {host}: {one_line(matching[0].strip('@ '))}"
                 return MachineError(
                     problem, fix.format(ssh=self._manual_command), cause="transport"
                 )
@@ -193,8 +236,3 @@ class Connection:
             "name one from {}.{} on with python under ssh".format(*OLDEST_PYTHON),
             cause="host",
         )
-
-    @property
-    def _manual_command(self) -> str:
-        config = ["-F", self._target.config] if self._target.config else []
-        return shlex.join(["ssh", *config, self._target.host])

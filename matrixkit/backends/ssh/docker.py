@@ -17,10 +17,8 @@ import docker
 from msgspec import structs
 
 from matrixkit.backends.protocol import BackendContext
-from matrixkit.backends.ssh.mirroring import Mirroring
 from matrixkit.backends.ssh.remote_host.agent import ENGINE
-from matrixkit.backends.ssh.session import Session
-from matrixkit.backends.ssh.sessions import Sessions
+from matrixkit.backends.ssh.session import Session, Sessions
 from matrixkit.executors.docker.engine import Engine, engine_error
 from matrixkit.executors.docker.executor import SLOT, DockerExecutor
 from matrixkit.executors.docker.snapshots import OWNER
@@ -40,18 +38,19 @@ from matrixkit.source.frozen import Files
 
 
 class SshDockerExecutor(Executor):
-    """Each session has an executor of its own, so no container can start on a lost lease."""
+    """Passes each call to the session's own executor, so none starts on a lost lease."""
 
-    def __init__(self, sessions: Sessions, source: Mirroring, context: BackendContext) -> None:
-        self._sessions, self._source, self._context = sessions, source, context
-        self._executors: dict[int, DockerExecutor] = {}
+    def __init__(self, sessions: Sessions, context: BackendContext) -> None:
+        self._sessions = sessions
+        self._context = context
+        self._executors: dict[Session, DockerExecutor] = {}
         self._lock = threading.Lock()
-        sessions.repeatable(self._of)
+        sessions.repeatable(self._executor_for)
 
     def base(self, settings: Settings, source: Files, start: StartTask, *, fresh: bool) -> Snapshot:
         session = self._sessions.get()
-        base = self._of(session).base(settings, source, start, fresh=fresh)
-        self._source.send(session, source, start)
+        base = self._executor_for(session).base(settings, source, start, fresh=fresh)
+        session.source.send(source, start)
         return base
 
     @property
@@ -79,29 +78,29 @@ class SshDockerExecutor(Executor):
         mounts = tuple(_resolve_mount(mount, session) for mount in job.settings.mounts)
         settings = structs.replace(job.settings, mounts=mounts)
         job = replace(job, settings=settings, host_inputs=session.host_inputs(job.host_inputs))
-        with self._of(session).open(slot, job) as sandbox:
+        with self._executor_for(session).open(slot, job) as sandbox:
             yield sandbox
 
     @property
     def _current(self) -> DockerExecutor:
-        return self._of(self._sessions.get())
+        return self._executor_for(self._sessions.get())
 
-    def _of(self, session: Session) -> DockerExecutor:
+    def _executor_for(self, session: Session) -> DockerExecutor:
         with self._lock:
-            if session.number not in self._executors:
-                engine = _RemoteEngine(session, self._source)
+            if session not in self._executors:
+                engine = _RemoteEngine(session)
                 context = self._context
                 executor = DockerExecutor(context.root, context.run_id, engine, context.note)
                 if self._executors:
                     # A killed agent could not remove its own.
                     executor.clean("dead_runs")
-                self._executors[session.number] = executor
-            return self._executors[session.number]
+                self._executors[session] = executor
+            return self._executors[session]
 
 
 def _resolve_mount(mount: Mount, session: Session) -> Mount:
     if mount.source == "~" or mount.source.startswith("~/"):
-        return structs.replace(mount, source=session.facts.home + mount.source[1:])
+        return structs.replace(mount, source=session.info.home + mount.source[1:])
     if not posixpath.isabs(mount.source):
         raise MachineError(
             f"the mount {mount.source} is a path in this checkout, not on {session.target.host}",
@@ -112,8 +111,8 @@ def _resolve_mount(mount: Mount, session: Session) -> Mount:
 
 
 class _RemoteEngine(Engine):
-    def __init__(self, session: Session, source: Mirroring) -> None:
-        self._session, self._source = session, source
+    def __init__(self, session: Session) -> None:
+        self._session = session
         session.rpc.call("engine.open", session.target.host, f"{OWNER}={self.owner}")
         self._path = os.path.join(session.scratch, f"engine-{secrets.token_hex(4)}")
         listener = socket.socket(socket.AF_UNIX)
@@ -124,7 +123,7 @@ class _RemoteEngine(Engine):
 
     @property
     def owner(self) -> str:
-        return self._session.facts.identity
+        return self._session.info.identity
 
     def connect(self, **options: Any) -> docker.DockerClient:
         return docker.DockerClient(f"unix://{self._path}", **options)
@@ -133,7 +132,7 @@ class _RemoteEngine(Engine):
         return bool(self._session.rpc.call("agent.is_dead", owner))
 
     def containers_have_ended(self) -> bool:
-        """This machine's processes say nothing of the SSH host's."""
+        """Say no, since this machine's processes tell nothing of the SSH host's."""
         return False
 
     def lacks(self, path: str) -> bool:
@@ -145,7 +144,7 @@ class _RemoteEngine(Engine):
     def put_files(
         self, container: str, files: Files, prefix: str, owner: tuple[int, int], folders: list[str]
     ) -> None:
-        key = self._source.send(self._session, files)
+        key = self._session.source.send(files)
         with self.doing("copy the source in"):
             said = self._session.rpc.call("engine.put", container, key, prefix, owner, folders)
         if said is not None:

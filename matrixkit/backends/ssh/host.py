@@ -9,10 +9,8 @@ from pathlib import Path
 
 from matrixkit.backends.protocol import BackendContext
 from matrixkit.backends.remote.client import RemoteSandbox, portable_job
-from matrixkit.backends.ssh.mirroring import Mirroring, local_files
 from matrixkit.backends.ssh.remote_host.host import HostRequest, HostService
-from matrixkit.backends.ssh.session import Session
-from matrixkit.backends.ssh.sessions import Sessions
+from matrixkit.backends.ssh.session import Session, Sessions
 from matrixkit.executors.protocol import (
     Executor,
     Garbage,
@@ -25,32 +23,33 @@ from matrixkit.executors.protocol import (
 )
 from matrixkit.model.errors import MachineError
 from matrixkit.model.settings import Settings
-from matrixkit.source.frozen import Files
+from matrixkit.source.frozen import Files, freeze
+from matrixkit.source.listing import Listing
 
-_LOOK_SECONDS = 0.5
+_POLL_SECONDS = 0.5
 
 
 class SshHostExecutor(Executor):
-    def __init__(self, sessions: Sessions, source: Mirroring, context: BackendContext) -> None:
-        self._sessions, self._source, self._context = sessions, source, context
-        self._tools = Mirroring("tools")
+    def __init__(self, sessions: Sessions, context: BackendContext) -> None:
+        self._sessions = sessions
+        self._context = context
         self._service: HostService = sessions.service("host")
         self._snapshots: SnapshotStore = sessions.service("snapshots")
         # These keep only this run's jobs apart. Each job takes the real lock on the SSH host.
         self._slots: dict[Slot, threading.Lock] = {}
         self._fresh = False
-        self._bases: dict[int, Snapshot] = {}
+        self._bases: dict[Session, Snapshot] = {}
         self._closed = threading.Event()
-        # As of the last look.
-        self.held_by_others: set[str] = set()
+        # As of the last poll.
+        self._held_by_others: set[str] = set()
         threading.Thread(target=self._watch_slots, daemon=True).start()
 
     def base(self, settings: Settings, source: Files, start: StartTask, *, fresh: bool) -> Snapshot:
         self._fresh = fresh
         session = self._sessions.get()
         # Now, so that no device waits for it.
-        self._source.send(session, source, start)
-        return self._populate(session)
+        session.source.send(source, start)
+        return self._base_in(session)
 
     @property
     def snapshots(self) -> SnapshotStore:
@@ -63,7 +62,7 @@ class SshHostExecutor(Executor):
         return found
 
     def reserve(self, slot: Slot) -> bool:
-        return slot.name not in self.held_by_others and self._slots[slot].acquire(blocking=False)
+        return slot.name not in self._held_by_others and self._slots[slot].acquire(blocking=False)
 
     def release(self, slot: Slot) -> None:
         self._slots[slot].release()
@@ -79,42 +78,44 @@ class SshHostExecutor(Executor):
 
     def open(self, slot: Slot, job: Job) -> AbstractContextManager[Sandbox]:
         session = self._sessions.for_job(job)
-        self._populate(session)
+        self._base_in(session)
         bundles = _frozen(*job.host_inputs.ca_files.values())
-        self._tools.send(session, bundles)
+        session.tools.send(bundles)
         request = HostRequest(
             slot=slot,
             job=portable_job(job, session.host_inputs(job.host_inputs)),
-            source=None if job.files is None else self._source.send(session, job.files),
+            source=None if job.files is None else session.source.send(job.files),
             ca_files=dict(zip(job.host_inputs.ca_files, bundles.files, strict=True)),
         )
         sandbox = RemoteSandbox(session.rpc, session.target.host)
         return sandbox.open(request, self._context.cancel, self._context.note)
 
-    def _populate(self, session: Session) -> Snapshot:
-        """Each new agent has to be told how to make a virtual environment."""
-        if session.number not in self._bases:
-            wheels = self._tools.send(session, _frozen(*_wheels(session.facts.python)))
-            self._bases[session.number] = session.rpc.call("host.base", wheels, self._fresh)
-        return self._bases[session.number]
+    def _base_in(self, session: Session) -> Snapshot:
+        """Get the base from a session's agent, which first needs the wheels for pip."""
+        if session not in self._bases:
+            wheels = session.tools.send(_frozen(*_wheels(session.info.python)))
+            self._bases[session] = session.rpc.call("host.base", wheels, self._fresh)
+        return self._bases[session]
 
     def _watch_slots(self) -> None:
-        while not self._closed.wait(_LOOK_SECONDS):
-            session, names = self._sessions.live, [slot.name for slot in list(self._slots)]
+        while not self._closed.wait(_POLL_SECONDS):
+            session = self._sessions.live
+            names = [slot.name for slot in list(self._slots)]
             held: set[str] = set()
             if session and names:
                 with suppress(MachineError, OSError):
                     held = session.rpc.call("host.held_by_others", names)
-            self.held_by_others = held
+            self._held_by_others = held
 
 
 @cache
 def _frozen(*paths: Path) -> Files:
-    return local_files(paths)
+    """Freeze files from anywhere on this machine, in the order given."""
+    return freeze(Listing(Path("/"), tuple(str(path.resolve())[1:] for path in paths)))
 
 
 def _wheels(python: tuple[int, int]) -> list[Path]:
-    """What virtualenv would put into an environment of that Python. Nothing, for an old one."""
+    """Find what virtualenv would put into an environment of that Python, if it knows it."""
     names = ("pip", "setuptools") if python < (3, 12) else ("pip",)
     try:
         from virtualenv.seed.wheels.embed import get_embed_wheel

@@ -9,8 +9,7 @@ from dataclasses import replace
 
 from matrixkit.agent.granting import Lease
 from matrixkit.agent.ledger import Update, View
-from matrixkit.backends.ssh.session import LostError, Session
-from matrixkit.backends.ssh.sessions import Sessions
+from matrixkit.backends.ssh.session import LostError, Session, Sessions
 from matrixkit.model.errors import MachineError, StoppedError
 
 # How often the same question is asked again.
@@ -41,7 +40,8 @@ class RemoteLedger:
                 released=self._pending.released + update.released,
             )
             if self._error is not None:
-                error, self._error = self._error, None
+                error = self._error
+                self._error = None
                 raise error
             if lease := self._take_granted():
                 return replace(self._view, granted=lease)
@@ -74,7 +74,9 @@ class RemoteLedger:
         threading.Thread(target=self._call, args=(update,), daemon=True).start()
 
     def _call(self, update: Update) -> None:
-        view, granted, failure = self._view, None, None
+        view = self._view
+        granted = None
+        failure = None
         try:
             # Only a request is worth a new session: a lost one took its leases with it.
             session = self._sessions.get() if update.requests else self._sessions.live
@@ -92,7 +94,9 @@ class RemoteLedger:
         self, view: View, granted: tuple[Lease, Session] | None, error: MachineError | None
     ) -> None:
         with self._lock:
-            self._view, self._granted, self._error = view, granted, error
+            self._view = view
+            self._granted = granted
+            self._error = error
             self._is_busy = False
             self._answered_at = time.monotonic()
             if not self._pending.requests:

@@ -16,8 +16,7 @@ from matrixkit.backends.resources import Allocation, Resources
 from matrixkit.backends.ssh.connection import from_root
 from matrixkit.backends.ssh.host import SshHostExecutor
 from matrixkit.backends.ssh.leases import RemoteLedger
-from matrixkit.backends.ssh.mirroring import Mirroring
-from matrixkit.backends.ssh.sessions import Sessions
+from matrixkit.backends.ssh.session import Sessions
 from matrixkit.executors.protocol import Executor
 from matrixkit.model.settings import DeviceCount, Settings, Ssh
 
@@ -57,7 +56,6 @@ class SshMachine(LedgerMachine):
         self.name = target.host
         self._context = context
         self._sessions = Sessions(from_root(target, context.root), context, retries)
-        self._source = Mirroring("source")
         system = self._sessions.service("system")
         self.hardware = Hardware(context.pools, system, self.name, context.note)
         self.ledger = RemoteLedger(self._sessions, context.wake)
@@ -66,7 +64,7 @@ class SshMachine(LedgerMachine):
     @property
     def max_jobs(self) -> int:
         session = self._sessions.latest
-        return session.facts.cpus if session else 1
+        return session.info.cpus if session else 1
 
     def clock(self) -> float:
         session = self._sessions.latest
@@ -91,8 +89,8 @@ class SshMachine(LedgerMachine):
         if containers:
             from matrixkit.backends.ssh.docker import SshDockerExecutor
 
-            return SshDockerExecutor(self._sessions, self._source, self._context)
-        return SshHostExecutor(self._sessions, self._source, self._context)
+            return SshDockerExecutor(self._sessions, self._context)
+        return SshHostExecutor(self._sessions, self._context)
 
     @contextmanager
     def lock(self, name: str, cancel: threading.Event) -> Iterator[bool]:

@@ -3,43 +3,43 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterable
 from contextlib import ExitStack, suppress
-from pathlib import Path
 
-from matrixkit.agent.rpc import Channel, ChannelClosedError
-from matrixkit.backends.ssh.session import Session
+from matrixkit.agent.rpc import Channel, ChannelClosedError, Client
 from matrixkit.executors.protocol import StartTask, Task
 from matrixkit.model.errors import StoppedError
 from matrixkit.model.text import counted
-from matrixkit.source.frozen import File, Files, freeze
-from matrixkit.source.listing import Listing
+from matrixkit.source.frozen import File, Files
 
 
 class Mirroring:
-    def __init__(self, mirror: str) -> None:
-        self._mirror = mirror
-        self._locks: dict[tuple[int, str], threading.Lock] = {}
-        self._sent: set[tuple[int, str]] = set()
+    """Fills one of an agent's mirrors."""
 
-    def send(self, session: Session, files: Files, start: StartTask | None = None) -> str:
-        """Returns the name by which the SSH host knows them. With `start`, a transfer is shown."""
-        sending = (session.number, files.digest)
-        with self._locks.setdefault(sending, threading.Lock()):
-            if sending not in self._sent:
-                self._transfer(session, files, start)
-                self._sent.add(sending)
+    def __init__(self, rpc: Client, mirror: str, host: str) -> None:
+        self._rpc = rpc
+        self._mirror = mirror
+        self._host = host
+        # By the digest of each set of files.
+        self._locks: dict[str, threading.Lock] = {}
+        self._sent: set[str] = set()
+
+    def send(self, files: Files, start: StartTask | None = None) -> str:
+        """Send the files once, and return their key there. With `start`, a transfer is shown."""
+        with self._locks.setdefault(files.digest, threading.Lock()):
+            if files.digest not in self._sent:
+                self._transfer(files, start)
+                self._sent.add(files.digest)
         return files.digest
 
-    def _transfer(self, session: Session, files: Files, start: StartTask | None) -> None:
+    def _transfer(self, files: Files, start: StartTask | None) -> None:
         with ExitStack() as stack:
             listed = (files.digest, files.files, files.empty_folders)
-            channel = stack.enter_context(session.rpc.stream(f"{self._mirror}.receive", *listed))
+            channel = stack.enter_context(self._rpc.stream(f"{self._mirror}.receive", *listed))
             by_digest = {file.digest: file for file in files.files}
             missing = [by_digest[each] for each in channel.receive()]
             task = None
             if missing and start:
-                task = stack.enter_context(start(f"copy the source to {session.target.host}"))
+                task = stack.enter_context(start(f"copy the source to {self._host}"))
             # If the SSH host stops listening, as when its disk is full, its answer says why.
             with suppress(ChannelClosedError):
                 _send_contents(channel, files, missing, task)
@@ -47,7 +47,8 @@ class Mirroring:
 
 
 def _send_contents(channel: Channel, files: Files, missing: list[File], task: Task | None) -> None:
-    total, done, shown = sum(file.size for file in missing), 0, 0
+    total = sum(file.size for file in missing)
+    done = shown = 0
     for file in missing:
         for chunk in files.content(file):
             channel.send(chunk)
@@ -60,8 +61,3 @@ def _send_contents(channel: Channel, files: Files, missing: list[File], task: Ta
         channel.send(b"")
     if task:
         task.log.note(f"sent {len(missing)} of {counted(len(files.files), 'file')}, {total} bytes")
-
-
-def local_files(paths: Iterable[Path]) -> Files:
-    """Files from anywhere on this machine, in the order given."""
-    return freeze(Listing(Path("/"), tuple(str(path.resolve())[1:] for path in paths)))

@@ -1,4 +1,4 @@
-"""One agent on the SSH host, from its start to its end, however many connections that takes."""
+"""Sessions with an SSH host. Each is the life of one agent, however many connections it takes."""
 
 from __future__ import annotations
 
@@ -8,18 +8,27 @@ import socket
 import tempfile
 import threading
 import time
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
+from typing import Any, TypeVar
 
 from matrixkit.agent.link import Link
 from matrixkit.agent.rpc import Client
 from matrixkit.agent.watchdog import Watchdog
 from matrixkit.backends.lock_folder import user_and_process
 from matrixkit.backends.protocol import BackendContext
-from matrixkit.backends.ssh.code import agent_code
-from matrixkit.backends.ssh.connection import LOGIN_SECONDS, AgentGoneError, Connection, ssh_command
+from matrixkit.backends.ssh.connection import (
+    LOGIN_SECONDS,
+    AgentGoneError,
+    Connection,
+    agent_code,
+    ssh_command,
+)
+from matrixkit.backends.ssh.mirroring import Mirroring
 from matrixkit.backends.ssh.remote_host.agent import FOLDER_PREFIX, WANTED, HostInfo
 from matrixkit.executors.defaults import usable_index
-from matrixkit.executors.protocol import HostInputs
+from matrixkit.executors.protocol import HostInputs, Job
 from matrixkit.model.errors import MachineError, StoppedError
 from matrixkit.model.settings import Ssh
 from matrixkit.model.text import duration, file_name
@@ -27,7 +36,8 @@ from matrixkit.model.text import duration, file_name
 # Both ends speak several times a second, so a connection that is silent for this long is dead.
 _STALLED_SECONDS = 10.0
 _LONGEST_PAUSE = 8.0
-_numbers = itertools.count(1)
+
+T = TypeVar("T")
 
 
 class LostError(MachineError):
@@ -40,8 +50,8 @@ class LostError(MachineError):
 
 class Session:
     def __init__(self, target: Ssh, context: BackendContext, predecessor: Session | None) -> None:
-        self.target, self._context = target, context
-        self.number = next(_numbers)
+        self.target = target
+        self._context = context
         self.folder = FOLDER_PREFIX + secrets.token_hex(12)
         self._loss: str | None = None
         self._closing = threading.Event()
@@ -54,13 +64,15 @@ class Session:
         self._watchdog = Watchdog(stop_agent, remove_before=[self.scratch])
         self.link = Link()
         self.rpc = Client(self.link, self.lost)
+        self.source = Mirroring(self.rpc, "source", target.host)
+        self.tools = Mirroring(self.rpc, "tools", target.host)
         self._connection_thread = threading.Thread(target=self._keep_connected, daemon=True)
         self._connection_thread.start()
         project = file_name(str(context.root))
         who = f"{user_and_process()} on {socket.gethostname()}"
         earlier = predecessor.folder if predecessor else None
         try:
-            self.facts: HostInfo = self.rpc.call(
+            self.info: HostInfo = self.rpc.call(
                 "agent.initialize", target.dir, project, who, earlier
             )
         except BaseException:
@@ -75,26 +87,26 @@ class Session:
         return LostError(self._loss or f"the agent on {self.target.host} gave no answer")
 
     def host_inputs(self, ours: HostInputs) -> HostInputs:
-        """Proxy, CA, index and Hub settings go along, but the Hub cache is the SSH host's."""
-        cache, tokens = self.facts.hub_cache, self.facts.hub_tokens
+        """Adapt them to the SSH host. Proxy, CA and index settings go along, but no Hub cache."""
         index = usable_index(ours.index, has_folder=lambda _: False, has_loopback=False)
         return replace(
             ours,
-            hub_cache=cache,
-            hub_tokens=tokens,
+            hub_cache=self.info.hub_cache,
+            hub_tokens=self.info.hub_tokens,
             hub_view="",
             index=index,
             is_from_elsewhere=True,
         )
 
     def close(self) -> None:
-        """Returns when the agent has cleared up and gone, or at once if it is out of reach."""
+        """Stop the agent, and wait until it has cleaned up, unless it is out of reach."""
         self._closing.set()
         self.rpc.notify("agent.stop")
         self._connection_thread.join()
 
     def _keep_connected(self) -> None:
-        host, left = self.target.host, False
+        host = self.target.host
+        left = False
         try:
             while True:
                 self._use_connection()
@@ -125,7 +137,8 @@ class Session:
 
     def _use_connection(self) -> None:
         stalled = min(_STALLED_SECONDS, self.target.reconnect_timeout / 2)
-        dropped, began = self.link.attach(self._connection.wire), time.monotonic()
+        dropped = self.link.attach(self._connection.wire)
+        began = time.monotonic()
         while not dropped.wait(0.1):
             if min(self.link.silence, time.monotonic() - began) > stalled:
                 return
@@ -138,8 +151,88 @@ class Session:
                 self._connection.establish(min(LOGIN_SECONDS / 2, max(2.0, left)), self._closing)
                 return
             except MachineError:
-                if (left := self.target.reconnect_timeout - self.link.silence) <= 0:
+                left = self.target.reconnect_timeout - self.link.silence
+                if left <= 0:
                     raise
             # Never more than half of what is left, so that a late recovery is still noticed.
-            if self._closing.wait(max(0.2, min(0.25 * 2**tries, _LONGEST_PAUSE, left / 2))):
+            pause = min(0.25 * 2**tries, _LONGEST_PAUSE, left / 2)
+            if self._closing.wait(max(0.2, pause)):
                 raise StoppedError
+
+
+class Sessions:
+    """Opens a session when one is first needed, and again after one is lost."""
+
+    def __init__(self, target: Ssh, context: BackendContext, retries: int) -> None:
+        self._target = target
+        self._context = context
+        self._retries = retries
+        self.latest: Session | None = None
+        # By the name of each lease. A lease is good only in the session that granted it.
+        self.granted_in: dict[str, Session] = {}
+        self._failure: MachineError | None = None
+        self._closed = False
+        self._lock = threading.Lock()
+
+    @property
+    def live(self) -> Session | None:
+        """The session that is open now, if any."""
+        session = self.latest
+        return None if session is None or session.is_lost else session
+
+    def get(self) -> Session:
+        with self._lock:
+            if self._failure is not None:
+                raise self._failure
+            session = self.live
+            if session is not None:
+                return session
+            if self._closed or self._context.cancel.is_set():
+                raise StoppedError
+            work = partial(Session, self._target, self._context, self.latest)
+            try:
+                self.latest = self._context.with_retries(work, self._retries)
+            except MachineError as error:
+                # It has had its tries. The cells that follow fail at once.
+                error.transient = False
+                self._failure = error
+                raise
+            return self.latest
+
+    def for_job(self, job: Job) -> Session:
+        """Get the session for a job. Raises LostError if its lease is from an earlier one."""
+        session = self.get()
+        if self.granted_in.get(job.allocation, session) is not session:
+            raise LostError(f"the connection to {self._target.host} was lost, and the lease too")
+        return session
+
+    def repeatable(self, work: Callable[[Session], T]) -> T:
+        """Do work that is safe to repeat, and again in a new session if this one is lost."""
+        try:
+            return work(self.get())
+        except LostError:
+            return work(self.get())
+
+    def service(self, name: str) -> Any:
+        """Get a proxy for one of the agent's services. Its calls must be safe to repeat."""
+        return _Service(self, name)
+
+    def close(self) -> None:
+        self._closed = True
+        session = self.live
+        if session is not None:
+            session.close()
+
+
+class _Service:
+    def __init__(self, sessions: Sessions, name: str) -> None:
+        self._sessions = sessions
+        self._name = name
+
+    def __getattr__(self, method: str) -> Callable[..., Any]:
+        def call(*arguments: Any) -> Any:
+            return self._sessions.repeatable(
+                lambda each: each.rpc.call(f"{self._name}.{method}", *arguments)
+            )
+
+        return call

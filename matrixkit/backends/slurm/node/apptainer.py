@@ -60,7 +60,9 @@ class _Container(HostProcess, Sandbox):
             *_image_warnings(request, image),
             *workspace.warning_lines(folder / "live"),
         ]
-        self._request, self._image, self._folder = request, image, folder
+        self._request = request
+        self._image = image
+        self._folder = folder
         for name in ("overlay", "artifacts", "run", "tmp"):
             (folder / name).mkdir()
         # Variables arrive on standard input, so that they are in no file and on no command line.
@@ -102,10 +104,12 @@ class _Container(HostProcess, Sandbox):
         os.close(self._supervisor)
 
     def wait(self) -> Exit:
-        outside, inside = super().wait(), self._said()
+        outside = super().wait()
+        inside = self._read_reports()
         if problem := inside.get("problem"):
             return Exit(None, problem=problem)
-        if (status := inside.get("exit")) is not None:
+        status = inside.get("exit")
+        if status is not None:
             return replace(outside, code=int(status))
         if outside.out_of_memory:
             return outside
@@ -119,10 +123,11 @@ class _Container(HostProcess, Sandbox):
         collect_folder(self._folder / "artifacts", artifacts)
 
     def report(self) -> list[str]:
-        return [*self._warnings, *self._said().lines]
+        return [*self._warnings, *self._read_reports().lines]
 
     def commit(self, key: str, seconds: float) -> Snapshot:
-        draft, changes = self._request.draft, self._folder / "overlay/upper"
+        draft = self._request.draft
+        changes = self._folder / "overlay/upper"
         # Out here we are not root: we cannot read everything, and our id means nothing inside.
         tree.run("chmod", "-R", "u+rX", changes, self._folder / "live")
         if self._request.job.source_follows:
@@ -134,7 +139,7 @@ class _Container(HostProcess, Sandbox):
         tree.run(_mksquashfs(self._image), changes, draft / LAYER, *options)
         return self._request.job.snapshot
 
-    def _said(self) -> Reports:
+    def _read_reports(self) -> Reports:
         reports = Reports()
         with suppress(FileNotFoundError):
             reports.add((self._folder / "reports").read_bytes())
@@ -143,7 +148,8 @@ class _Container(HostProcess, Sandbox):
 
 @contextmanager
 def launch(request: LaunchRequest, image: Image, folder: Path) -> Iterator[Sandbox]:
-    job, paths = request.job, _cache_paths(request)
+    job = request.job
+    paths = _cache_paths(request)
     with ExitStack() as stack:
         cache_lock = stack.enter_context(closing(CacheLock(job.inputs))) if job.inputs else None
         caches = {}
@@ -159,7 +165,7 @@ def launch(request: LaunchRequest, image: Image, folder: Path) -> Iterator[Sandb
 
 
 def _image_warnings(request: LaunchRequest, image: Image) -> list[str]:
-    """About the image's files that the workspace hides. Only its first job has to look."""
+    """Warn of the image's files that the workspace hides. Only its first job has to look."""
     folder = request.job.settings.workspace
     listing = image.sif.with_suffix(f".{digest(folder)}.names")
     with suppress(OSError, MachineError):
@@ -175,7 +181,7 @@ def _image_warnings(request: LaunchRequest, image: Image) -> list[str]:
 
 
 def _with_driver_libraries(search_path: str) -> str:
-    """Apptainer adds them to the image's LD_LIBRARY_PATH, which the job's own replaces."""
+    """Add what Apptainer adds to the image's LD_LIBRARY_PATH, which the job's own replaces."""
     if APPTAINER_LIBRARIES in search_path.split(":"):
         return search_path
     return f"{search_path}:{APPTAINER_LIBRARIES}" if search_path else APPTAINER_LIBRARIES
@@ -200,15 +206,19 @@ def _command(
         options.append(f"--overlay=layer-{number}:ro")
     options.append("--overlay=overlay")
     for source, target, read_only in _binds(request, folder, caches):
-        fields = ("type=bind", f"source={source}", f"destination={target}", *["ro"] * read_only)
-        options.append("--mount=" + ",".join('"' + f.replace('"', '""') + '"' for f in fields))
+        fields = ["type=bind", f"source={source}", f"destination={target}"]
+        if read_only:
+            fields.append("ro")
+        quoted = ['"' + field.replace('"', '""') + '"' for field in fields]
+        options.append("--mount=" + ",".join(quoted))
     return [image.apptainer, "--quiet", "exec", *options, str(image.sif)]
 
 
 def _binds(
     request: LaunchRequest, folder: Path, caches: dict[str, Path]
 ) -> list[tuple[Path, str, bool]]:
-    copy, host_inputs = folder / "live/workspace", request.job.host_inputs
+    copy = folder / "live/workspace"
+    host_inputs = request.job.host_inputs
     seen_at = request.job.settings.workspace
     binds = [
         (copy, seen_at, False),
@@ -218,33 +228,36 @@ def _binds(
     for name, target in _cache_paths(request).items():
         binds.append((caches[name], target, False))
     for mount in request.job.settings.mounts:
-        if not (source := request.root / os.path.expanduser(mount.source)).exists():
+        source = request.root / os.path.expanduser(mount.source)
+        if not source.exists():
             fix = "create it, on a file system that the nodes share"
             raise MachineError(f"the mount {source} does not exist on the node", fix, cause="slurm")
         binds.append((source, mount.target, mount.read_only))
     if host_inputs.hub_cache:
         binds.append((host_inputs.hub_cache, payload.HUB_CACHE, host_inputs.hub_read_only))
-        binds += [
-            (Path(os.devnull), f"{payload.HUB_CACHE}/{t}", True) for t in host_inputs.hub_tokens
-        ]
+        for token in host_inputs.hub_tokens:
+            binds.append((Path(os.devnull), f"{payload.HUB_CACHE}/{token}", True))
     for source, target, _ in binds[1:]:
         if target.startswith(f"{seen_at}/"):
             point = copy / posixpath.relpath(target, seen_at)
-            (point if source.is_dir() else point.parent).mkdir(parents=True, exist_ok=True)
+            point_folder = point if source.is_dir() else point.parent
+            point_folder.mkdir(parents=True, exist_ok=True)
             point.touch()
     return sorted(binds, key=lambda bind: bind[1])
 
 
 def _cache_paths(request: LaunchRequest) -> dict[str, str]:
     settings = request.job.settings
-    return {
-        name: posixpath.join(settings.workspace, _HOME + path[1:] if path[:2] == "~/" else path)
-        for name, path in settings.caches.items()
-    }
+    paths = {}
+    for name, path in settings.caches.items():
+        if path.startswith("~/"):
+            path = _HOME + path[1:]
+        paths[name] = posixpath.join(settings.workspace, path)
+    return paths
 
 
 def _mksquashfs(image: Image) -> str:
-    """Apptainer cannot pull without it, so it is in one of the places where Apptainer looks."""
+    """Find mksquashfs where Apptainer looks for it, since Apptainer cannot pull without it."""
     prefix = Path(image.apptainer).resolve().parents[1]
     places = [prefix / "libexec/apptainer/bin", prefix / "bin", *os.get_exec_path(), "/usr/sbin"]
     return shutil.which("mksquashfs", path=os.pathsep.join(map(str, places))) or "mksquashfs"

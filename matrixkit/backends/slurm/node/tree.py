@@ -52,12 +52,13 @@ def private_folder(scratch: str | None) -> Iterator[Path]:
 
 
 def unpack(request: LaunchRequest, folder: Path) -> None:
-    """The last step's tree, and then all the source that came after it."""
+    """Unpack the last step's tree, and lay on all the source that came after it."""
     sources: list[Path] = []
     last_step = None
     for snapshot in request.snapshots:
         if (snapshot / TREE).exists():
-            last_step, sources = snapshot, []
+            last_step = snapshot
+            sources = []
         else:
             sources.append(snapshot / SOURCE)
     if last_step:
@@ -66,19 +67,22 @@ def unpack(request: LaunchRequest, folder: Path) -> None:
         for name in mentions:
             _relocate(folder / name, os.fsencode(earlier), os.fsencode(folder))
     (folder / "live/workspace").mkdir(parents=True, exist_ok=True)
-    for source in filter(None, (*sources, request.source)):
+    if request.source:
+        sources.append(request.source)
+    for source in sources:
         with read_source(source) as files:
             copy_source(files, folder / "live")
 
 
 def pack(folder: Path, draft: Path, *parts: str) -> None:
+    """Archive parts of the folder, with a list of the files that hold its path."""
     own = os.fsencode(folder)
-    mentions = [
-        os.path.relpath(path, folder)
-        for parent, folders, files in os.walk(folder / "live")
-        for name in (*folders, *files)
-        if _mentions(path := os.path.join(parent, name), own)
-    ]
+    mentions = []
+    for parent, folders, files in os.walk(folder / "live"):
+        for name in (*folders, *files):
+            path = os.path.join(parent, name)
+            if _mentions(path, own):
+                mentions.append(os.path.relpath(path, folder))
     (draft / _MENTIONS).write_text(json.dumps([str(folder), mentions]))
     run("tar", "--format=posix", "-cf", draft / TREE, "-C", folder, *parts)
 
@@ -119,7 +123,7 @@ def _relocate(path: Path, old: bytes, new: bytes) -> None:
 
 @contextmanager
 def _writable(path: Path) -> Iterator[None]:
-    """Its times stay as they were, or `make` would build again."""
+    """Allow a change, and then restore the times, or `make` would build again."""
     status = path.stat()
     path.chmod(status.st_mode | stat.S_IWUSR)
     yield

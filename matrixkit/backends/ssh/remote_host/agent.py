@@ -93,7 +93,8 @@ class Agent:
         try:
             (shared / project).mkdir(0o700, parents=True, exist_ok=True)
             (shared / project / LAST_USED).touch()
-            source, tools = Mirror(shared / project / "source"), Mirror(shared / "tools")
+            source = Mirror(shared / project / "source")
+            tools = Mirror(shared / "tools")
         except OSError as error:
             raise MachineError(
                 f"cannot keep files in {shared} on {socket.gethostname()}: {error.strerror}",
@@ -159,7 +160,7 @@ class Agent:
 
 
 def _stop_agent(folder: Path) -> None:
-    """Return once its work has ended, so that no attempt ever runs beside an earlier one."""
+    """Stop an earlier agent and wait, so that no attempt ever runs beside an earlier one."""
     deadline = time.monotonic() + _ENDING_SECONDS
     with suppress(FileNotFoundError):
         (folder / WANTED).unlink()
@@ -182,8 +183,9 @@ def _remove_if_dead(folder: Path) -> bool:
     except FileNotFoundError:
         return True
     try:
-        if dead := try_lock(descriptor):
-            trees.remove(folder)
-        return dead
+        if not try_lock(descriptor):
+            return False
+        trees.remove(folder)
+        return True
     finally:
         os.close(descriptor)

@@ -46,7 +46,8 @@ class HostService:
         self._executor = HostExecutor(state, caches, locks, self._make_venv)
         self.snapshots = self._executor.snapshots
         self._state = state
-        self._source, self._tools = source, tools
+        self._source = source
+        self._tools = tools
         self._wheels: list[Path] = []
         self._held: set[str] = set()
 
@@ -59,7 +60,8 @@ class HostService:
 
     def held_by_others(self, names: list[str]) -> set[str]:
         found = set()
-        for slot in (self._executor.slot(name) for name in names if name not in self._held):
+        for name in set(names) - self._held:
+            slot = self._executor.slot(name)
             if slot.folder.exists() and not slot.try_lock():
                 found.add(slot.name)
             slot.release()
@@ -105,7 +107,7 @@ class HostService:
         return replace(job, files=files, host_inputs=replace(job.host_inputs, ca_files=bundles))
 
     def _make_venv(self, slot: HostSlot) -> None:
-        """With the orchestrator's pip if that suits, as Debian's Pythons come without one."""
+        """Make the slot's venv, with the orchestrator's pip if it fits: Debian's has none."""
         folder = slot.live / "venv"
         version = "{}.{}".format(*sys.version_info)
         try:

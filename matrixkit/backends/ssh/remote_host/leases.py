@@ -31,7 +31,7 @@ class LeaseService:
         return self._folder.is_locked(name)
 
     def lock(self, channel: Channel, name: str) -> None:
-        """Say when the lock is ours, and keep it until the orchestrator hangs up."""
+        """Say when the lock is ours. Keep it until the orchestrator closes the channel."""
         with self._folder.lock(name, cast(threading.Event, _Disconnected(channel))) as ours:
             if ours:
                 channel.send(True)
@@ -45,5 +45,7 @@ class LeaseService:
 
 
 class _Disconnected:
+    """Stands for an event that is set when the orchestrator closes the channel."""
+
     def __init__(self, channel: Channel) -> None:
         self.wait = channel.readable_within

@@ -40,7 +40,7 @@ def main() -> None:
 
 
 def _answer(folder: str, word: str) -> None:
-    """After the folder's name, which tells it from whatever the login shell has printed."""
+    """Answer after the folder's name, which tells it from what the login shell prints."""
     os.write(1, f"{folder} {word}\n".encode())
 
 

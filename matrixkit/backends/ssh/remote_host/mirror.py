@@ -29,7 +29,7 @@ class Mirror:
     def receive(
         self, channel: Channel, key: str, files: tuple[File, ...], empty_folders: tuple[str, ...]
     ) -> None:
-        """Ask for the contents that are lacking. Afterwards `files(key)` gives them all."""
+        """Ask for the contents that are missing. Afterwards `files(key)` gives them all."""
         plain = {file.digest: file for file in files if file.link is None}
         missing = [digest for digest, file in plain.items() if not self._has(file)]
         channel.send(missing)
@@ -52,14 +52,17 @@ class Mirror:
     def prune(self) -> None:
         """Remove what this run's source no longer holds. Call it last."""
         if self._known:
-            self.keep_only({f.digest for each in self._known.values() for f in each.files})
+            self.keep_only({file.digest for known in self._known.values() for file in known.files})
 
     def keep_only(self, digests: set[str], *, dry_run: bool = False) -> int:
-        """How many files go. None does while another run is using the folder."""
+        """Remove all other files, unless another run uses the folder. Returns how many go."""
         try:
-            surplus = set(os.listdir(self._folder)) - digests if try_lock(self._lock) else set()
-            for name in () if dry_run else surplus:
-                (self._folder / name).unlink()
+            if not try_lock(self._lock):
+                return 0
+            surplus = set(os.listdir(self._folder)) - digests
+            if not dry_run:
+                for name in surplus:
+                    (self._folder / name).unlink()
             return len(surplus)
         finally:
             fcntl.flock(self._lock, fcntl.LOCK_SH)
