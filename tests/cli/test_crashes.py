@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 from support import nox_releases
 from support.checkout import NOXFILE, finished
+from support.leftovers import containers_of
 
 SECRET = "hunter2-is-long"
 # Makes the function that BUG names raise, the first time or every time that it is called.
@@ -100,6 +101,18 @@ def test_a_scheduler_that_cannot_even_wind_down_leaves_nothing_running_or_green(
     with pytest.raises(ProcessLookupError):
         os.kill(int(Path(project.env["PID_FILE"]).read_text()), 0)
     assert set(project.statuses().values()) == {"missing"}
+
+
+def test_a_crash_removes_the_containers_of_its_run(project, engine, image):
+    started = '"$HF_HUB_CACHE/started"'
+    suites = {
+        "slow": {"run": f"touch {started}; sleep 600"},
+        "quick": {"run": f"until [ -e {started} ]; do sleep 0.05; done"},
+    }
+    project.configure(defaults={"image": image, "secrets": "TOKEN"}, max_parallel=2, suites=suites)
+    crash_log(crash(project, IN_SCHEDULER, "run"))
+    assert project.statuses()["slow"] == "cancelled"
+    assert not containers_of(engine, project.report()["run"])
 
 
 def test_a_crash_in_set_up_keeps_its_traceback(project):

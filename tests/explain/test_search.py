@@ -252,5 +252,5 @@ def test_flakes(count):
         ("FAILED tests/a.py::test_1 - assert 1", "FAILED tests/a.py::test_2 - assert 1", False),
     ],
 )
-def test_likeness(first, second, same):
+def test_failure_matching(first, second, same):
     assert is_same_failure(failure(first), failure(second)) is same
