@@ -27,7 +27,11 @@ T = TypeVar("T")
 
 # A message's kind, and the size of its body.
 _HEADER = struct.Struct(">cI")
-_BYTES, _JSON, _COMPRESSED_JSON = b"b", b"j", b"z"
+_BYTES = b"b"
+_JSON = b"j"
+_COMPRESSED_JSON = b"z"
+# Text for the user, which may come between any two messages.
+_NOTE = b"n"
 _COMPRESS_ABOVE = 8192
 # The purpose by which the link knows these channels.
 _RPC = "rpc"
@@ -119,8 +123,9 @@ def _decode(value: Any) -> Any:
 class Channel:
     """Messages on one socket."""
 
-    def __init__(self, end: socket.socket) -> None:
+    def __init__(self, end: socket.socket, note: Callable[[str], None] = lambda _: None) -> None:
         self._socket = end
+        self._note = note
 
     def send(self, message: Any) -> None:
         kind, body = _BYTES, message
@@ -128,15 +133,19 @@ class Channel:
             kind, body = _JSON, json.dumps(_encode(message)).encode()
             if len(body) > _COMPRESS_ABOVE:
                 kind, body = _COMPRESSED_JSON, zlib.compress(body, 1)
-        try:
-            self._socket.sendall(_HEADER.pack(kind, len(body)) + body)
-        except OSError:
-            raise ChannelClosedError from None
+        self._write(kind, body)
+
+    def send_note(self, text: str) -> None:
+        self._write(_NOTE, text.encode(errors="replace"))
 
     def receive(self) -> Any:
         """Wait for the next message. One that is an error is raised."""
-        kind, size = _HEADER.unpack(self._read(_HEADER.size))
-        body = self._read(size)
+        while True:
+            kind, size = _HEADER.unpack(self._read(_HEADER.size))
+            body = self._read(size)
+            if kind != _NOTE:
+                break
+            self._note(body.decode(errors="replace"))
         if kind == _BYTES:
             return body
         if kind == _COMPRESSED_JSON:
@@ -162,6 +171,12 @@ class Channel:
             self._socket.shutdown(socket.SHUT_RDWR)
         self._socket.close()
 
+    def _write(self, kind: bytes, body: bytes) -> None:
+        try:
+            self._socket.sendall(_HEADER.pack(kind, len(body)) + body)
+        except OSError:
+            raise ChannelClosedError from None
+
     def _read(self, size: int) -> bytes:
         data = b""
         while len(data) < size:
@@ -178,10 +193,13 @@ class Channel:
 class Client:
     """The calling side. A call runs once, however often the link's wire is replaced meanwhile."""
 
-    def __init__(self, link: Link, lost: Callable[[], BaseException]) -> None:
-        """`lost` gives the error that says why a channel closed without a response."""
+    def __init__(
+        self, link: Link, lost: Callable[[], BaseException], note: Callable[[str], None]
+    ) -> None:
+        """`lost` says why a call got no response, and `note` gets the other end's notes."""
         self._link = link
         self.lost = lost
+        self.note = note
 
     def call(self, method: str, *arguments: Any) -> Any:
         with self.stream(method, *arguments) as channel:
@@ -210,7 +228,7 @@ class Client:
         """Send a request on a new channel, which is the caller's to close."""
         ours, theirs = socket.socketpair()
         self._link.open(_RPC, theirs)
-        channel = Channel(ours)
+        channel = Channel(ours, self.note)
         # The first `receive` finds that out too.
         with suppress(ChannelClosedError):
             channel.send((method, arguments))
@@ -223,7 +241,8 @@ class Server:
     def __init__(self) -> None:
         self._methods: dict[str, Callable[..., Any]] = {}
         self._streams: set[str] = set()
-        self._threads: set[threading.Thread] = set()
+        # The calls under way.
+        self._channels: dict[threading.Thread, Channel] = {}
         self._crash: RemoteCrashError | None = None
 
     def expose(
@@ -239,10 +258,16 @@ class Server:
     def accept(self, purpose: str) -> socket.socket:
         """Serve one call on a new socket, and return its other end. `Link` takes this function."""
         ours, theirs = socket.socketpair()
-        thread = threading.Thread(target=self._serve, args=(Channel(ours),), daemon=True)
-        self._threads.add(thread)
+        channel = Channel(ours)
+        thread = threading.Thread(target=self._serve, args=(channel,), daemon=True)
+        self._channels[thread] = channel
         thread.start()
         return theirs
+
+    def note(self, text: str) -> None:
+        """Tell the user something, from the thread that serves a call."""
+        with suppress(ChannelClosedError):
+            self._channels[threading.current_thread()].send_note(text)
 
     def keep_crash(self, raised: threading.ExceptHookArgs) -> None:
         """Answer all later calls with this crash of another thread. For `threading.excepthook`."""
@@ -254,7 +279,7 @@ class Server:
 
     def join(self, deadline: float) -> bool:
         """Wait for the calls under way, until that monotonic time. Returns whether all ended."""
-        threads = list(self._threads)
+        threads = list(self._channels)
         for thread in threads:
             thread.join(max(0, deadline - time.monotonic()))
         return not any(thread.is_alive() for thread in threads)
@@ -268,7 +293,7 @@ class Server:
             except Exception as error:
                 is_expected = _registered_type(error) is not None
                 self.respond(channel, error if is_expected else RemoteCrashError.of(error))
-        self._threads.discard(threading.current_thread())
+        del self._channels[threading.current_thread()]
 
     def _dispatch(self, channel: Channel) -> Any:
         method, arguments = channel.receive()

@@ -63,8 +63,13 @@ def link(server):
 
 
 @pytest.fixture
-def client(link):
-    return rpc.Client(link, lambda: ConnectionError("lost"))
+def notes():
+    return []
+
+
+@pytest.fixture
+def client(link, notes):
+    return rpc.Client(link, lambda: ConnectionError("lost"), notes.append)
 
 
 @pytest.mark.parametrize(
@@ -81,6 +86,12 @@ def client(link):
 def test_values_arrive_as_they_left(client, value):
     echoed = client.call("test.echo", value)
     assert (type(echoed), echoed) == (type(value), value)
+
+
+def test_a_note_comes_before_the_response(client, server, notes):
+    server.expose("server", server, calls=["note"])
+    assert client.call("server.note", "warning: é") is None
+    assert notes == ["warning: é"]
 
 
 def test_a_stream_ends_with_its_response(client):

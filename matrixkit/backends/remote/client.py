@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import io
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from types import SimpleNamespace
@@ -37,18 +37,15 @@ def _plain(value: Any) -> Any:
 
 
 class RemoteSandbox(Sandbox):
-    def __init__(self, rpc: Client, machine: str) -> None:
+    def __init__(self, rpc: Client) -> None:
         self._rpc = rpc
-        self._machine = machine
         self._number: int | None = None
         self._output: Channel | None = None
         # How the job ended, or what was raised in place of that.
         self._end: Exit | Exception | None = None
 
     @contextmanager
-    def open(
-        self, request: Any, cancel: threading.Event, warn: Callable[[str], None]
-    ) -> Iterator[Sandbox]:
+    def open(self, request: Any, cancel: threading.Event) -> Iterator[Sandbox]:
         """Start the request's `job`. When the block ends, so have all of the job's processes."""
         with self._rpc.stream("sandbox.hold", request) as channel:
             while not channel.readable_within(0.05):
@@ -69,7 +66,7 @@ class RemoteSandbox(Sandbox):
                 try:
                     _release(channel)
                 except (MachineError, OSError) as error:
-                    warn(f"a job's files may be left on {self._machine}: {error}")
+                    self._rpc.note(f"warning: a job's files may be left: {error}")
 
     @property
     def process(self) -> Process:

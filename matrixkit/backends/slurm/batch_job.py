@@ -15,6 +15,7 @@ from concurrent.futures import Future
 from contextlib import closing
 from pathlib import Path
 
+from matrixkit.agent.cleanup import remove_quietly
 from matrixkit.agent.link import Link
 from matrixkit.agent.log import tail
 from matrixkit.agent.rpc import Client
@@ -29,7 +30,6 @@ from matrixkit.backends.slurm.file_transport import (
 )
 from matrixkit.backends.slurm.node.request import NodeInfo
 from matrixkit.backends.slurm.queue import Queue
-from matrixkit.executors.host import trees
 from matrixkit.executors.running import file_errors
 from matrixkit.model.errors import MachineError, StoppedError
 from matrixkit.model.text import one_line
@@ -103,7 +103,7 @@ class BatchJob:
         link = self._link = Link(window=WINDOW, heartbeats=False)
         link.attach(transport.wire)
         self._exchanging = in_thread(lambda: self._exchange(transport, link))
-        self.rpc = Client(link, self._await_loss)
+        self.rpc = Client(link, self._await_loss, self._note)
         node: NodeInfo = self.rpc.call("node.info")
         _log.debug("Slurm job %s runs on %s", self._job, node)
         self.node = node
@@ -133,11 +133,8 @@ class BatchJob:
             has_left = self._exchanging.exception() is None
         if self._job:
             self._queue.forget(self._job, has_ended=has_left)
-        try:
-            trees.remove(self.folder)
-        except OSError as error:
-            # The run's folder goes at its end. Until then, NFS keeps a log that a job has open.
-            _log.debug("cannot remove %s yet: %s", self.folder, error)
+        # What stays goes with the run's folder, or is named then.
+        remove_quietly(self.folder)
 
     def _wait_in_queue(self, job: str, waiting: Callable[[str], None]) -> None:
         submitted_at = time.monotonic()
@@ -167,6 +164,10 @@ class BatchJob:
                 # A job's last output is passed on before its loss is.
                 if not transport.exchange() and not self._is_closing:
                     self.check(link_has_ended=transport.is_closed or transport.has_received_all)
+
+    def _note(self, text: str) -> None:
+        assert self.node
+        self._queue.note(f"{text} (on {self.node.name})")
 
     def _await_loss(self) -> BaseException:
         """Give up on a job that left a call without a response, and wait to hear why it did."""

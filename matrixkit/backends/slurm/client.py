@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import logging
 import os
 import re
+import shlex
 import shutil
 import subprocess
 from collections.abc import Sequence
@@ -11,6 +13,8 @@ from dataclasses import dataclass
 
 from matrixkit.model.errors import MachineError, UnavailableError
 from matrixkit.model.text import one_line
+
+_log = logging.getLogger(__name__)
 
 _SECONDS = 120
 # Slurm stores a job's environment, so it gets only what a node needs to start Python.
@@ -118,6 +122,7 @@ def _run(command: list[str], text: str = "", inherit: Sequence[int] = ()) -> lis
         raise _refusal(command[0], "timed out") from None
     except OSError as error:
         raise _refusal(command[0], str(error.strerror)) from None
+    _log.debug("%s ended with %s %s", shlex.join(command), done.returncode, done.stderr.strip())
     if done.returncode:
         raise _refusal(command[0], done.stderr.replace(f"{command[0]}: ", ""))
     return done.stdout.splitlines()

@@ -31,7 +31,7 @@ class Cluster:
         """The run's queue, whose folder and watchdog are made at the first use."""
         with self._opening:
             if self._queue is None:
-                self._queue = Queue(self.runs, self.context.run_id)
+                self._queue = Queue(self.runs, self.context.run_id, self.context.note)
             return self._queue
 
     def close(self) -> None:

@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from matrixkit.agent.cleanup import remove_quietly
 from matrixkit.backends.protocol import Machine
 from matrixkit.backends.remote.client import RemoteSandbox, portable_job
 from matrixkit.backends.slurm import queue
@@ -19,7 +20,6 @@ from matrixkit.backends.slurm.cluster import Cluster
 from matrixkit.backends.slurm.images import Images
 from matrixkit.backends.slurm.node.request import LaunchRequest
 from matrixkit.backends.slurm.store import SOURCE, Store, write_source
-from matrixkit.executors.host import trees
 from matrixkit.executors.host.caches import Caches
 from matrixkit.executors.protocol import (
     Executor,
@@ -50,8 +50,7 @@ class _FilesOnlySandbox(Sandbox):
 
 class _NodeSandbox(RemoteSandbox):
     def __init__(self, batch_job: BatchJob, draft: _FilesOnlySandbox) -> None:
-        assert batch_job.node
-        super().__init__(batch_job.rpc, batch_job.node.name)
+        super().__init__(batch_job.rpc)
         self._draft = draft
 
     def commit(self, key: str, seconds: float) -> Snapshot:
@@ -115,18 +114,19 @@ class SlurmExecutor(Executor):
             batch_job = self._cluster.batch_jobs[job.allocation]
             request = self._request(job, draft, batch_job.folder)
             sandbox = _NodeSandbox(batch_job, staged)
-            context = self._cluster.context
-            with sandbox.open(request, context.cancel, context.note):
+            with sandbox.open(request, self._cluster.context.cancel):
                 yield sandbox
         finally:
-            trees.remove(draft)
+            # What stays goes with the run's folder, or is named then.
+            remove_quietly(draft)
 
     def clear_cache(self, name: str) -> list[str]:
         return Caches(self._caches).clear(name)
 
     def clean(self, what: Garbage, *, dry_run: bool = False) -> list[str]:
         if what == "dead_runs":
-            return list(queue.clean_dead_runs(self._cluster.runs, dry_run=dry_run))
+            note = self._cluster.context.note
+            return list(queue.clean_dead_runs(self._cluster.runs, note, dry_run=dry_run))
         if what == "unused":
             return self._remove_unused_images(dry_run=dry_run)
         return []

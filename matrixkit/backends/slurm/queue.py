@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import logging
 import os
 import secrets
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -16,16 +17,21 @@ from matrixkit.backends.slurm import client
 from matrixkit.backends.slurm.client import Status
 from matrixkit.backends.slurm.file_transport import HEARTBEAT_SECONDS, SILENT_SECONDS
 from matrixkit.executors.host import trees
+from matrixkit.executors.running import file_errors
 from matrixkit.model.errors import MachineError
+
+_log = logging.getLogger(__name__)
 
 FORGOTTEN = Status("FORGOTTEN")
 _LEAST_PAUSE = 2.0
 _USUAL_PAUSE = 10.0
 _MOST_PAUSE = 30.0
+_CLOSE_SECONDS = 5.0
 
 
 class Queue:
-    def __init__(self, runs: Path, run_id: str) -> None:
+    def __init__(self, runs: Path, run_id: str, note: Callable[[str], None]) -> None:
+        self.note = note
         self.name = f"matrixkit-{run_id}-{secrets.token_hex(3)}"
         self.folder = runs / self.name
         runs.mkdir(parents=True, exist_ok=True)
@@ -87,7 +93,13 @@ class Queue:
         with self._submitting:
             if not self._jobs and not self._may_have_orphans:
                 self._watchdog.dismiss()
-            self._watchdog.close(wait=5)
+            self._watchdog.close(wait=_CLOSE_SECONDS)
+        # The watchdog removes the mark last.
+        if self._alive.exists():
+            command = " ".join(["scancel", *client.own_jobs(self.name)])
+            self.note(f"warning: this run's Slurm jobs may be left; cancel them with '{command}'")
+        if self.folder.exists():
+            self.note(f"warning: this run's files are left in {self.folder}")
 
     def _poll(self) -> None:
         """Keep the heartbeat, and list the jobs for the live status and to find lost ones."""
@@ -106,19 +118,33 @@ class Queue:
                 with suppress(MachineError):
                     listed = client.statuses(self.name)
                     self.listed_at = time.monotonic()
-                    self._latest = {job: listed.get(job, FORGOTTEN) for job in jobs}
+                    latest = {job: listed.get(job, FORGOTTEN) for job in jobs}
+                    for job, status in latest.items():
+                        if status != self._latest.get(job):
+                            _log.debug("Slurm job %s is %s (%s)", job, status.state, status.reason)
+                    self._latest = latest
                 asked_at = time.monotonic()
 
 
-def clean_dead_runs(runs: Path, *, dry_run: bool) -> Iterator[str]:
-    """Clear up after runs whose watchdog died with them, as when the login node restarts."""
+def clean_dead_runs(runs: Path, note: Callable[[str], None], *, dry_run: bool) -> Iterator[str]:
+    """Clean up after runs whose watchdog died with them, as when the login node restarts."""
     for mark in sorted(runs.glob("*.alive")):
-        # Tidying up never decides a verdict; the next run tries again.
-        with suppress(OSError, MachineError):
+        try:
             is_silent = time.time() - mark.stat().st_mtime > SILENT_SECONDS
-            if is_silent or is_provably_dead(mark.read_text()):
-                if not dry_run:
+            is_dead = is_silent or is_provably_dead(mark.read_text())
+        except OSError:
+            # Its run has just ended, or is another user's.
+            continue
+        if not is_dead:
+            continue
+        what = f"Slurm jobs and files of {mark.stem}"
+        try:
+            if not dry_run:
+                with file_errors():
                     client.cancel(*client.own_jobs(mark.stem))
                     trees.remove(mark.with_suffix(""))
-                    mark.unlink()
-                yield f"Slurm jobs and files of {mark.stem}"
+                    mark.unlink(missing_ok=True)
+        except MachineError as error:
+            note(f"warning: the {what} are left: {error.problem}")
+        else:
+            yield what

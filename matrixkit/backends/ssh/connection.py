@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import json
+import logging
 import os
 import re
 import select
@@ -25,6 +26,8 @@ from matrixkit.backends.ssh.remote_host.login import OLDEST_PYTHON
 from matrixkit.model.errors import MachineError, StoppedError, UnavailableError
 from matrixkit.model.settings import Ssh
 from matrixkit.model.text import duration, one_line
+
+_log = logging.getLogger(__name__)
 
 # No prompt, no terminal, and nothing that the user's config adds to interactive logins. Host keys
 # are left to that config: without a prompt, ssh's default refuses a key that it does not know.
@@ -142,6 +145,7 @@ class Connection:
         """Wait for the login to reach the agent, to which `wire` then leads."""
         try:
             answer = self._exchange(seconds, stop)
+            _log.debug("logged in to %s; agent %s: %s", self._target.host, self._folder, answer)
             if answer == "gone":
                 raise AgentGoneError
             if answer != "ready":
@@ -151,10 +155,11 @@ class Connection:
             self.close()
             raise
 
-    def ended_well_within(self, seconds: float) -> bool:
+    def exit_status(self, seconds: float) -> int | None:
+        """Wait that long for ssh to end. Returns None if it has not."""
         with suppress(subprocess.TimeoutExpired):
             self._process.wait(seconds)
-        return self._process.returncode == 0
+        return self._process.returncode
 
     def close(self) -> None:
         # With its group, for a ProxyCommand's sake.
@@ -195,13 +200,13 @@ class Connection:
         return line.partition(mark)[2].decode(errors="replace").strip()
 
     def _failure(self) -> MachineError:
-        self.ended_well_within(5)
+        status = self.exit_status(5)
         self._errors.seek(0)
         text = self._errors.read().decode(errors="replace")[-4000:]
+        _log.debug("ssh to %s ended with %s: %s", self._target.host, status, text)
         lines = [line for line in text.splitlines() if line.strip()] or ["the connection closed"]
         host = self._target.host
-        status = self._process.returncode
-        if status not in (_SSH_FAILED, None) and status >= 0:
+        if status is not None and status >= 0 and status != _SSH_FAILED:
             return MachineError(
                 f"cannot start {self._target.python} on {host}: {one_line(lines[-1])}",
                 "install Python there or name it with python under ssh, and check its /tmp",

@@ -87,8 +87,7 @@ class SshHostExecutor(Executor):
             source=None if job.files is None else session.source.send(job.files),
             ca_files=dict(zip(job.host_inputs.ca_files, bundles.files, strict=True)),
         )
-        sandbox = RemoteSandbox(session.rpc, session.target.host)
-        return sandbox.open(request, self._context.cancel, self._context.note)
+        return RemoteSandbox(session.rpc).open(request, self._context.cancel)
 
     def _base_in(self, session: Session) -> Snapshot:
         """Get the base from a session's agent, which first needs the wheels for pip."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import logging
 import secrets
 import socket
 import tempfile
@@ -27,11 +28,14 @@ from matrixkit.backends.ssh.connection import (
 )
 from matrixkit.backends.ssh.mirroring import Mirroring
 from matrixkit.backends.ssh.remote_host.agent import FOLDER_PREFIX, WANTED, HostInfo
+from matrixkit.backends.ssh.remote_host.login import FOLDER_IS_LEFT
 from matrixkit.executors.defaults import usable_index
 from matrixkit.executors.protocol import HostInputs, Job
 from matrixkit.model.errors import MachineError, StoppedError
 from matrixkit.model.settings import Ssh
 from matrixkit.model.text import duration, file_name
+
+_log = logging.getLogger(__name__)
 
 # Both ends speak several times a second, so a connection that is silent for this long is dead.
 _STALLED_SECONDS = 10.0
@@ -63,7 +67,9 @@ class Session:
         stop_agent = ssh_command(target, f"rm -f {self.folder}/{WANTED}", "ConnectTimeout=15")
         self._watchdog = Watchdog(stop_agent, remove_before=[self.scratch])
         self.link = Link()
-        self.rpc = Client(self.link, self.lost)
+        self.rpc = Client(
+            self.link, self.lost, lambda text: context.note(f"{text} (on {target.host})")
+        )
         self.source = Mirroring(self.rpc, "source", target.host)
         self.tools = Mirroring(self.rpc, "tools", target.host)
         self._connection_thread = threading.Thread(target=self._keep_connected, daemon=True)
@@ -106,11 +112,12 @@ class Session:
 
     def _keep_connected(self) -> None:
         host = self.target.host
-        left = False
+        status = None
         try:
             while True:
                 self._use_connection()
-                left = self._closing.is_set() and self._connection.ended_well_within(1)
+                if self._closing.is_set():
+                    status = self._connection.exit_status(1)
                 self._connection.close()
                 if self._closing.is_set():
                     break
@@ -126,10 +133,16 @@ class Session:
             pass
         finally:
             self._loss = self._loss or f"the connection to {host} was closed"
+            _log.debug("session ended: %s", self._loss)
             self.link.close()
-            if left:
+            if status == 0:
                 self._watchdog.dismiss()
             self._watchdog.close(wait=0.2)
+        if status == FOLDER_IS_LEFT:
+            self._context.note(
+                f"warning: the agent on {host} could not clean up; {self.folder} is left there, "
+                "and perhaps this run's containers; run 'matrixkit clean' later"
+            )
 
     @property
     def _outage(self) -> str:

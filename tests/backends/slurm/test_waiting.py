@@ -16,7 +16,7 @@ def submit(slurm, tmp_path, monkeypatch):
     """Starts a job. Returns its node info as a future, and what has been said of its wait."""
     monkeypatch.setenv("SLURM_CONF", slurm.env["SLURM_CONF"])
     monkeypatch.setattr(queue, "_LEAST_PAUSE", 0.2)
-    jobs, cancel = queue.Queue(tmp_path / "runs", "test"), threading.Event()
+    jobs, cancel = queue.Queue(tmp_path / "runs", "test", print), threading.Event()
     job, said = batch_job.BatchJob(jobs, cancel), []
     with ThreadPoolExecutor() as threads:
         yield lambda *options: (threads.submit(job.start, options, said.append), said)

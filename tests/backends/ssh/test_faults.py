@@ -1,6 +1,8 @@
 """What becomes of a cell on an SSH host when the network, the agent or the orchestrator fails."""
 
 import os
+import re
+import shutil
 import signal
 from pathlib import Path
 
@@ -185,3 +187,37 @@ def test_an_ssh_host_that_stays_away_is_an_error_for_every_cell(checkout, sshd, 
 
 def test_a_crash_in_the_agent_keeps_its_traceback(checkout, sshd):
     check_a_remote_crash_keeps_its_traceback(checkout, {"ssh": sshd.setting()})
+
+
+# The agent gets code that cannot remove a job's artifacts, or its own.
+STUCK = '''
+import io, runpy, zipfile
+from matrixkit.backends.ssh import session
+
+NAME = "matrixkit/executors/host/trees.py"
+PATCH = b"""
+_remove = remove
+def remove(path):
+    if os.path.exists(os.path.join(path, "stuck")) or os.path.exists(os.path.join(path, "wanted")):
+        raise OSError(16, "Device or resource busy", str(path))
+    _remove(path)
+"""
+packed = io.BytesIO()
+with zipfile.ZipFile(io.BytesIO(session.agent_code())) as old, zipfile.ZipFile(packed, "w") as new:
+    for name in old.namelist():
+        new.writestr(name, old.read(name) + (PATCH if name == NAME else b""))
+session.agent_code = packed.getvalue
+runpy.run_module("matrixkit", run_name="__main__")
+'''
+
+
+def test_what_cannot_be_removed_there_is_named_and_the_cell_still_passes(checkout, sshd):
+    suite = {"ssh": sshd.setting(), "run": 'cd "$MATRIXKIT_ARTIFACTS"; touch stuck; pwd'}
+    checkout.write({"stuck.py": STUCK}).configure(suites={"s": suite})
+    done = finished(checkout.start("stuck", "run")).exits(0)
+
+    artifacts = checkout.cells()["s"]["output"].strip()
+    assert re.search(f"warning: .* left in {artifacts}: .*busy.*on board", done.text), done.text
+    agent = re.search(r"warning: .*board.* (/tmp/matrixkit-agent-\w+)", done.text)
+    assert agent, done.text
+    shutil.rmtree(agent[1], ignore_errors=True)

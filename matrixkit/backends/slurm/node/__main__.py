@@ -13,7 +13,7 @@ import socket
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -37,17 +37,16 @@ from matrixkit.model.errors import MachineError
 _GPU_VARIABLES = ("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "ZE_AFFINITY_MASK")
 # Slurm signals a job's processes one by one, so the cell may hear of a pre-emption before we do.
 _SIGNAL_SECONDS = 0.1
-# How long the cell's last output gets after SIGTERM, and how long its processes get to end.
+# How long the cell's last output gets after SIGTERM.
 _LAST_OUTPUT_SECONDS = 3.0
-_ENDING_SECONDS = 15.0
+# For its processes to end and its files to be removed. Slurm may allow less.
+_ENDING_SECONDS = 120.0
 
 
 class Node(Server):
     def __init__(self, folder: Path) -> None:
         super().__init__()
         self._folder = folder
-        # The last job's scratch folder. Removing it can take long, so nobody waits for that.
-        self._scratch = ExitStack()
         self._terminated_at = math.inf
         self.expose("node", self, calls=["info"])
         SandboxServer(self, self._open_sandbox)
@@ -64,7 +63,6 @@ class Node(Server):
         finally:
             link.close()
             self.join(time.monotonic() + _ENDING_SECONDS)
-            self._scratch.close()
 
     def info(self) -> NodeInfo:
         name = os.environ.get("SLURMD_NODENAME") or socket.gethostname()
@@ -115,14 +113,13 @@ class Node(Server):
             fix = "point HF_HUB_CACHE at a file system that the nodes share"
             raise MachineError(f"the node has no Hub cache at {hub_cache}", fix, cause="slurm")
         request = _with_gpu_variables(request)
-        self._scratch.close()
-        folder = self._scratch.enter_context(tree.private_folder(request.scratch))
-        if request.image:
-            opening = apptainer.launch(request, request.image, folder)
-        else:
-            opening = direct.launch(request, folder)
-        with opening as sandbox:
-            yield sandbox
+        with tree.private_folder(request.scratch, self.note) as folder:
+            if request.image:
+                opening = apptainer.launch(request, request.image, folder)
+            else:
+                opening = direct.launch(request, folder, self.note)
+            with opening as sandbox:
+                yield sandbox
 
 
 def _allocated_gpus() -> tuple[str, ...]:

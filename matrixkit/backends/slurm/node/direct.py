@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -43,11 +43,11 @@ class _TemporarySlot(HostSlot):
 
 
 @contextmanager
-def launch(request: LaunchRequest, folder: Path) -> Iterator[Sandbox]:
+def launch(request: LaunchRequest, folder: Path, note: Callable[[str], None]) -> Iterator[Sandbox]:
     slot = _TemporarySlot(folder, request)
     # So that no .gitignore above the folder hides the workspace from tools such as ruff.
     (folder / ".git").mkdir()
     with (folder / "lock").open("w") as lock:
         slot.lock = lock.fileno()
-        with host.launch(slot, request.job, Caches(request.caches)) as sandbox:
+        with host.launch(slot, request.job, Caches(request.caches), note=note) as sandbox:
             yield sandbox

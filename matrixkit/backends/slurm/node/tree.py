@@ -12,7 +12,7 @@ import os
 import stat
 import subprocess
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -31,7 +31,7 @@ _MENTIONS = "mentions.json"
 
 
 @contextmanager
-def private_folder(scratch: str | None) -> Iterator[Path]:
+def private_folder(scratch: str | None, note: Callable[[str], None]) -> Iterator[Path]:
     written = scratch or os.environ.get("SLURM_TMPDIR") or tempfile.gettempdir()
     parent = os.path.realpath(os.path.expanduser(os.path.expandvars(written)))
     room = _PATH_BYTES - _RANDOM_BYTES - len(os.fsencode(parent)) - 1
@@ -48,7 +48,10 @@ def private_folder(scratch: str | None) -> Iterator[Path]:
         claim_folder(folder)
         yield folder
     finally:
-        trees.remove(folder)
+        try:
+            trees.remove(folder)
+        except OSError as error:
+            note(f"warning: a job's files are left in {folder}: {error.strerror}")
 
 
 def unpack(request: LaunchRequest, folder: Path) -> None:

@@ -9,6 +9,7 @@ import socket
 import sys
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -87,7 +88,7 @@ class Agent:
         """Open the services, and describe this machine."""
         if predecessor is not None:
             _stop_agent(Path(predecessor))
-        _remove_dead_agents()
+        _remove_dead_agents(self._server.note)
         home = os.path.expanduser("~")
         shared = Path(home, os.path.expanduser(folder))
         try:
@@ -105,7 +106,9 @@ class Agent:
         self._leases = LeaseService(who)
         self._engine = EngineService(source, str(shared / project))
         locks = (self._lock, self._leases.alive)
-        host = HostService(shared / project, shared / "caches", source, tools, locks)
+        host = HostService(
+            shared / project, shared / "caches", source, tools, locks, self._server.note
+        )
         # Here, so that a run with only containers on this machine does it too.
         host.clean("dead_runs", dry_run=False)
 
@@ -151,10 +154,10 @@ class Agent:
         deadline = time.monotonic() + _ENDING_SECONDS
         containers_ended = self._engine is None or self._engine.remove_containers()
         work_has_ended = self._server.join(deadline) and containers_ended
-        with suppress(OSError):
-            if self._leases and self._source:
-                self._leases.close(work_has_ended=work_has_ended)
-                self._source.prune()
+        if self._leases and self._source:
+            self._leases.close(work_has_ended=work_has_ended)
+            self._source.prune()
+        # After any failure the folder stays. The login reports that, and the next agent removes it.
         if work_has_ended:
             trees.remove(self._folder)
 
@@ -168,13 +171,17 @@ def _stop_agent(folder: Path) -> None:
         time.sleep(_TICK)
 
 
-def _remove_dead_agents() -> None:
+def _remove_dead_agents(note: Callable[[str], None]) -> None:
     prefix = Path(FOLDER_PREFIX)
     for folder in prefix.parent.glob(f"{prefix.name}*"):
-        # A folder is locked before anything is put in it.
-        with suppress(OSError):
+        try:
+            # A folder is locked before anything is put in it.
             if folder.lstat().st_uid == os.getuid() and os.listdir(folder):
                 _remove_if_dead(folder)
+        except FileNotFoundError:
+            continue
+        except OSError as error:
+            note(f"warning: a dead agent's files are left in {folder}: {error.strerror}")
 
 
 def _remove_if_dead(folder: Path) -> bool:

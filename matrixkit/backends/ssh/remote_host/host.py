@@ -8,7 +8,7 @@ import sys
 import time
 import venv
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -41,9 +41,15 @@ class HostRequest:
 
 class HostService:
     def __init__(
-        self, state: Path, caches: Path, source: Mirror, tools: Mirror, locks: tuple[int, ...]
+        self,
+        state: Path,
+        caches: Path,
+        source: Mirror,
+        tools: Mirror,
+        locks: tuple[int, ...],
+        note: Callable[[str], None],
     ) -> None:
-        self._executor = HostExecutor(state, caches, locks, self._make_venv)
+        self._executor = HostExecutor(state, caches, locks, self._make_venv, note)
         self.snapshots = self._executor.snapshots
         self._state = state
         self._source = source

@@ -15,6 +15,8 @@ import threading
 import zipfile
 
 OLDEST_PYTHON = (3, 9)
+# A login's exit status when the agent has let go of it, and has not removed its own folder.
+FOLDER_IS_LEFT = 3
 
 
 def main() -> None:
@@ -35,8 +37,8 @@ def main() -> None:
         _answer(folder, "gone")
         return
     _answer(folder, "ready")
-    threading.Thread(target=_copy, args=(0, agent.fileno()), daemon=True).start()
-    _copy(agent.fileno(), 1)
+    threading.Thread(target=_copy, args=(0, agent.fileno(), folder), daemon=True).start()
+    _copy(agent.fileno(), 1, folder)
 
 
 def _answer(folder: str, word: str) -> None:
@@ -44,13 +46,14 @@ def _answer(folder: str, word: str) -> None:
     os.write(1, f"{folder} {word}\n".encode())
 
 
-def _copy(source: int, target: int) -> None:
+def _copy(source: int, target: int, folder: str) -> None:
+    """Copy one direction to its end, which ends the login."""
     try:
         for data in iter(lambda: os.read(source, 1 << 18), b""):
             while data:
                 data = data[os.write(target, data) :]
     finally:
-        os._exit(0)
+        os._exit(FOLDER_IS_LEFT if os.path.exists(folder) else 0)
 
 
 def _start_agent(folder: str, code: bytes, reconnect_timeout: float) -> None:
