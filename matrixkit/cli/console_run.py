@@ -14,7 +14,7 @@ from types import FrameType
 from matrixkit.cli import debug_log
 from matrixkit.cli.crash import CrashedError, crashes
 from matrixkit.cli.debug_shell import ConsoleShell
-from matrixkit.cli.signals import catch_stop_signals, output_is_blocked
+from matrixkit.cli.process import catch_stop_signals, output_is_blocked
 from matrixkit.model.errors import ExitCode, MatrixkitError, UsageError
 from matrixkit.model.events import CellFinished, Event, TaskProgress
 from matrixkit.plan.project import ProjectContext

@@ -15,10 +15,9 @@ from pathlib import Path
 
 from matrixkit.cli import arguments, debug_log
 from matrixkit.cli.crash import crashes
-from matrixkit.cli.messages import print_error
 from matrixkit.cli.parser import build_parser
+from matrixkit.cli.process import interrupt_on_stop_signals, print_error
 from matrixkit.cli.run_start import RunStart
-from matrixkit.cli.signals import interrupt_on_stop_signals
 from matrixkit.model.errors import ExitCode, MatrixkitError, UsageError, suggest
 
 

@@ -7,12 +7,10 @@ from dataclasses import dataclass, replace
 
 from msgspec import structs
 
-from matrixkit.explain import differences
 from matrixkit.explain.commit_search import CommitSearch, name_of
-from matrixkit.explain.differences import Change, Kind
 from matrixkit.explain.failure_matching import is_same_failure, is_same_kind
 from matrixkit.explain.search import Answer, NoCulpritError, Search, Trial, bisect
-from matrixkit.explain.state import State
+from matrixkit.explain.state import Change, Kind, State, changes_of_kind, package_changes
 from matrixkit.model.declaration import Scope
 from matrixkit.model.errors import MatrixkitError
 from matrixkit.model.settings import SETTINGS
@@ -177,7 +175,7 @@ class Blame:
         return self._apply(self.good, [each for kind in kinds for each in self._changes(kind)])
 
     def _changes(self, kind: Kind) -> list[Change]:
-        changes = differences.of_kind(kind, self.good, self.bad)
+        changes = changes_of_kind(kind, self.good, self.bad)
         if kind == "package":
             pinnable = self.good.pinnable_packages.keys() | self.bad.pinnable_packages.keys()
             return [each for each in changes if each.name in pinnable]
@@ -292,7 +290,7 @@ def _changed_packages(before: Trial, after: Trial) -> dict[str, Change]:
     """Return the packages that in fact differ, whatever was asked for."""
     if before.packages is None or after.packages is None:
         return {}
-    return {each.name: each for each in differences.of_packages(before.packages, after.packages)}
+    return {each.name: each for each in package_changes(before.packages, after.packages)}
 
 
 def _side_effects(moved: dict[str, Change], most: int = 6) -> str:

@@ -1,11 +1,12 @@
-"""What a cell ran with, in parts that can be swapped one at a time."""
+"""What a cell ran with, in parts that can be compared and swapped one at a time."""
 
 from __future__ import annotations
 
-from collections.abc import Collection
+import json
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 
@@ -13,12 +14,15 @@ from matrixkit.explain.recorded_cell import RecordedCell
 from matrixkit.model.provenance import Packages
 from matrixkit.model.settings import Settings
 from matrixkit.record.uncommitted import SourceState
+from matrixkit.source.revision import without_login
 
 # Other parts of the state stand for these.
 _TRACKED_SEPARATELY = ("image", "build", "ref", "constraints")
 _BY_KEY = ("env", "docker", "caches", "metrics")
 # In a step's `env`: whatever the cell's own `env` has under the same name.
 _INHERITED = "\0"
+Kind = Literal["commit", "package", "image", "model", "setting", "host"]
+_Values = Mapping[str, str | None]
 
 
 @dataclass(frozen=True)
@@ -135,7 +139,7 @@ def unflatten(flat: dict[str, Any]) -> Settings:
     return msgspec.convert({**nested, "setup": list(map(inherit, nested["setup"]))}, Settings)
 
 
-def comparable(name: str, value: Any) -> Any:
+def _comparable(name: str, value: Any) -> Any:
     """Strip from a setting the parts that other differences already state."""
     if name == "setup":
         steps = []
@@ -146,3 +150,68 @@ def comparable(name: str, value: Any) -> Any:
     if name == "models":
         return [{key: part for key, part in each.items() if key != "revision"} for each in value]
     return value
+
+
+@dataclass(frozen=True)
+class Change:
+    kind: Kind
+    name: str
+    # None where it was absent.
+    before: str | None
+    after: str | None
+
+
+def changes_between(good: RecordedCell, bad: RecordedCell) -> list[Change]:
+    kinds: list[Kind] = ["commit", "image", "package", "model", "setting"]
+    # A cell that never started lists no packages, which does not mean that it had none.
+    if good.packages is None or bad.packages is None:
+        kinds.remove("package")
+    before, after = State.of(good), State.of(bad)
+    found = [change for kind in kinds for change in changes_of_kind(kind, before, after)]
+    return found + _differing_in_both("host", good.host, bad.host)
+
+
+def changes_of_kind(kind: Kind, before: State, after: State) -> list[Change]:
+    if kind == "commit" and before.code != after.code:
+        repo = after.settings["repo"]
+        name = without_login(repo) if repo else "source"
+        return [Change(kind, name, before.code.label, after.code.label)]
+    if kind == "image" and not before.image.is_same(after.image):
+        return [Change(kind, after.image.name, before.image.label, after.image.label)]
+    if kind == "package":
+        return package_changes(before.packages, after.packages)
+    if kind == "model":
+        return _differing_in_both(kind, before.models, after.models)
+    if kind == "setting":
+        return _differing(kind, _settings_as_text(before), _settings_as_text(after))
+    return []
+
+
+def package_changes(before: Packages, after: Packages) -> list[Change]:
+    old = {name: package.label for name, package in before.items()}
+    new = {name: package.label for name, package in after.items()}
+    return _differing("package", old, new)
+
+
+def _differing_in_both(kind: Kind, before: _Values, after: _Values) -> list[Change]:
+    both = before.keys() & after.keys()
+    return [change for change in _differing(kind, before, after) if change.name in both]
+
+
+def _differing(kind: Kind, before: _Values, after: _Values) -> list[Change]:
+    names = [name for name in sorted({*before, *after}) if before.get(name) != after.get(name)]
+    return [Change(kind, name, before.get(name), after.get(name)) for name in names]
+
+
+def _settings_as_text(state: State) -> _Values:
+    return {name: _as_text(_comparable(name, value)) for name, value in state.settings.items()}
+
+
+def _as_text(value: Any) -> str | None:
+    if isinstance(value, list | tuple) and len(value) == 1 and isinstance(value[0], str):
+        value = value[0]
+    if value is None or isinstance(value, str):
+        return value
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    return json.dumps(value, ensure_ascii=False, sort_keys=True)

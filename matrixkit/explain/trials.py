@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import secrets
 from collections.abc import Callable
 from contextlib import suppress
@@ -9,8 +10,8 @@ from dataclasses import dataclass, field, replace
 
 from msgspec import structs
 
+from matrixkit.agent.log import tail
 from matrixkit.explain.commits import Commits
-from matrixkit.explain.installer_logs import fetched_versions, refused_pins
 from matrixkit.explain.recorded_cell import RecordedCell
 from matrixkit.explain.restore import Restored, Restorer, package_gaps
 from matrixkit.explain.search import Answer, Trial
@@ -18,8 +19,17 @@ from matrixkit.explain.state import State
 from matrixkit.model.errors import MatrixkitError, UsageError
 from matrixkit.model.provenance import Packages
 from matrixkit.model.result import Outcome, Status
+from matrixkit.record.format import SETUP_FOLDER
 from matrixkit.record.record import Record
+from matrixkit.run.packages import canonical
 from matrixkit.source.git import GitError
+
+_LOG_BYTES = 256 << 10
+_PIP_CONFLICT = re.compile(r"The user requested \(constraint\) ([\w.-]+)==")
+_UV_CONFLICT = re.compile(r"No solution found when resolving(.*)", re.DOTALL)
+_PIN = re.compile(r"([\w.-]+)==")
+_FETCHED = re.compile(r"([A-Za-z][\w.-]*?)(?:-|==)(\d+(?:\.\d+)+(?:\.?(?:a|b|rc|post|dev)\d+)*)")
+_FETCHING = re.compile(r"\s*(?:Downloading|Using cached|Processing|Successfully installed|\+) ")
 
 
 @dataclass
@@ -59,7 +69,7 @@ class CellTrialRunner:
         found = ran.packages or {}
         # One that is absent was not needed, as happens in a mix of the two ends.
         wanted = {name: each for name, each in state.pinnable_packages.items() if name in found}
-        fetched = {} if ran.result.attempts else fetched_versions(record)
+        fetched = {} if ran.result.attempts else _fetched_versions(record)
         gaps = (*package_gaps(wanted, found), *gaps)
         return Trial(ran.result.outcome, ran.packages, fetched, gaps)
 
@@ -101,3 +111,24 @@ class CellTrialRunner:
             constraints=(self._cache_buster, *settings.constraints),
         )
         return replace(restored, cell=structs.replace(restored.cell, settings=settings))
+
+
+def refused_pins(record: Record) -> set[str]:
+    """Return the packages whose pins were refused, as something asked for another version."""
+    result = record.rows[0][1]
+    log = record.file(result.log) if result.status.is_failure else None
+    text = tail(log, _LOG_BYTES) if log else ""
+    names = _PIP_CONFLICT.findall(text)
+    if conflict := _UV_CONFLICT.search(text):
+        names += _PIN.findall(conflict[1])
+    return set(map(canonical, names))
+
+
+def _fetched_versions(record: Record) -> dict[str, str]:
+    """Read package versions from the logs of a set-up that failed before it listed them."""
+    logs = sorted((record.folder / SETUP_FOLDER).glob("*.log"), key=lambda log: log.stat().st_mtime)
+    versions: dict[str, str] = {}
+    for log in logs:
+        for line in filter(_FETCHING.match, tail(log, _LOG_BYTES).splitlines()):
+            versions |= {canonical(name): version for name, version in _FETCHED.findall(line)}
+    return versions

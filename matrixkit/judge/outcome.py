@@ -17,9 +17,9 @@ from matrixkit.judge import rules
 from matrixkit.judge.evidence import TAIL_BYTES, Evidence, find_evidence
 from matrixkit.judge.log_tail import lines_of
 from matrixkit.judge.search import SLOW_FIX, slow_pattern
-from matrixkit.model.result import Outcome, Status
-from matrixkit.model.settings import Settings
-from matrixkit.model.text import duration, one_line
+from matrixkit.model.result import Outcome, Result, Status
+from matrixkit.model.settings import Quarantine, Settings
+from matrixkit.model.text import duration, one_line, utc_day
 
 _log = logging.getLogger(__name__)
 PASSED = Outcome(status=Status.PASSED, exit_code=0)
@@ -161,3 +161,16 @@ def _plain_reason(code: int | None, line: str | None) -> str:
         status += f" (as after {signal.Signals(code - 128).name})"
         return f"{status}; its last line was: {line}" if line else status
     return line or f"{status}, with no output"
+
+
+def under_quarantine(result: Result, quarantine: Quarantine | None, started: float) -> Result:
+    """Apply a quarantine, which keeps a known failure from turning the run red until its date."""
+    if quarantine is None or result.status is Status.SKIPPED:
+        return result
+    if not quarantine.holds_on(utc_day(started)):
+        remark = f"its quarantine ended on {quarantine.until} ({quarantine.reason})"
+        return replace(result, remarks=(*result.remarks, remark))
+    if result.status is Status.PASSED:
+        remark = f"it passed while in quarantine ({quarantine.reason}); if it is fixed, lift that"
+        result = replace(result, remarks=(*result.remarks, remark))
+    return replace(result, quarantined=True)

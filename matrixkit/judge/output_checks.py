@@ -1,9 +1,10 @@
-"""`expect`, `forbid` and `metrics`: what a cell's output must show before exit 0 is a pass."""
+"""Checks on the output of a cell that exited 0: `expect`, `forbid`, `metrics` and crashes."""
 
 from __future__ import annotations
 
 import math
 import threading
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from matrixkit.agent.log import Log
@@ -16,6 +17,21 @@ from matrixkit.model.text import one_line
 
 # A secret that is shorter, such as `1`, is part of a number by chance.
 _SHORTEST_IN_NUMBER = 4
+_TRACEBACK = b"Traceback (most recent call last)"
+_CRASHES = (
+    # Python, and the shell's words for a child that a signal killed.
+    *(b"Fatal Python error", b"Windows fatal exception", b"Segmentation fault", b"Bus error"),
+    *(b"Illegal instruction", b"Floating point exception", b"Abort trap", b"(core dumped)"),
+    *(b" Aborted    ", b"\nAborted\n"),
+    # C and C++, sanitizers, and the crash handlers of glog, Ray, UCX, Open MPI and Java.
+    *(b"terminate called", b"double free or corruption", b"stack smashing detected"),
+    *(b"free(): invalid", b"free(): double free", b"ERROR: AddressSanitizer"),
+    *(b"*** SIGSEGV", b"*** SIGABRT", b"Caught signal 11", b"*** Process received signal"),
+    b"A fatal error has been detected by the Java",
+    # Rust and Go.
+    *(b" panicked at ", b"\npanic: "),
+)
+_OVERLAP = 64
 
 
 @dataclass(frozen=True)
@@ -113,3 +129,37 @@ def _metric_problem(metric: Metric, capture: Excerpt | None, secrets: Secrets) -
     if metric.max is not None and number > metric.max:
         return f"is {text.strip()}, above its max of {metric.max:.15g}"
     return None
+
+
+def crash_warnings(output: Iterable[bytes], cancel: threading.Event | None = None) -> list[str]:
+    """Warn of a traceback or crash. The warnings quote only our list, and so no secret."""
+    has_traceback = False
+    crash: bytes | None = None
+    overlap = b"\n"
+    for block in output:
+        data = overlap + block
+        overlap = data[-_OVERLAP:]
+        absent: set[int] = set()
+        has_traceback = has_traceback or _contains(data, _TRACEBACK, absent)
+        for marker in _CRASHES:
+            if crash is None and _contains(data, marker, absent):
+                crash = marker
+        if cancel and cancel.is_set():
+            break
+    warnings = ["it passed, but its log holds a traceback"] if has_traceback else []
+    if crash:
+        words = crash.decode().strip(" \n*:")
+        warnings.append(f"it passed, but its log shows that a process crashed: {words}")
+    return warnings
+
+
+def _contains(data: bytes, marker: bytes, absent: set[int]) -> bool:
+    """Whether the marker is in the data. `absent` collects the bytes that the data lacks."""
+    if not absent.isdisjoint(marker):
+        return False
+    # A search for one byte is many times quicker, and most logs lack some letter.
+    for byte in marker:
+        if byte not in data:
+            absent.add(byte)
+            return False
+    return marker in data

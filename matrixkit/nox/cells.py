@@ -15,9 +15,8 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from matrixkit.cli import arguments, debug_log
 from matrixkit.cli.crash import crashes, passed_through
-from matrixkit.cli.messages import print_error, program
+from matrixkit.cli.process import interrupt_on_stop_signals, print_error, program
 from matrixkit.cli.run_start import RunStart
-from matrixkit.cli.signals import interrupt_on_stop_signals
 from matrixkit.model.errors import ExitCode, MatrixkitError, UsageError
 from matrixkit.model.gc import without_garbage_collection
 from matrixkit.model.result import Result, Status

@@ -1,11 +1,22 @@
-"""Nox's own command line, for the times when Nox cannot be asked what it holds."""
+"""Reading Nox's own command line, for when Nox cannot be asked or would misread `-k`."""
 
 from __future__ import annotations
 
 import argparse
+import ast
 import os
 import sys
+from collections.abc import Sequence
+from functools import cache
 from itertools import takewhile
+
+from matrixkit.plan.expressions import parse_expression
+
+_parse = cache(parse_expression)
+_LOGIC = (
+    *(ast.Expression, ast.Name, ast.Load, ast.BoolOp, ast.boolop, ast.UnaryOp, ast.Not),
+    *(ast.BinOp, ast.BitOr, ast.BitAnd, ast.BitXor, ast.Compare, ast.Eq, ast.NotEq, ast.IfExp),
+)
 
 
 def read_command_line() -> argparse.Namespace:
@@ -35,3 +46,19 @@ def read_command_line() -> argparse.Namespace:
     if args.pythons is None and pythons:
         args.pythons = pythons.split(",")
     return args
+
+
+def nox_can_parse(expression: str) -> bool:
+    """Whether Nox reads it as meant. As Python, `3-way` is a number, and so always true."""
+    try:
+        tree = ast.parse(expression, mode="eval")
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return False
+    return all(
+        isinstance(node.value, bool) if isinstance(node, ast.Constant) else isinstance(node, _LOGIC)
+        for node in ast.walk(tree)
+    )
+
+
+def matches_keywords(expression: str, names: Sequence[str]) -> bool:
+    return _parse(expression, "-k").holds(lambda word: any(word in name for name in names))

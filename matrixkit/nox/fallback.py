@@ -19,8 +19,8 @@ import nox
 
 from matrixkit.cli.run_start import RunStart
 from matrixkit.model.errors import UsageError
-from matrixkit.nox import keywords
 from matrixkit.nox.cells import NoxRequest, NoxRun, SessionResult, exit_on_error, names_cells
+from matrixkit.nox.command_line import matches_keywords, nox_can_parse
 from matrixkit.plan import patterns
 from matrixkit.plan.project import Project
 
@@ -71,7 +71,7 @@ class _Sessions:
             return found | dict.fromkeys(filter(names_cells, args.sessions), ())
         else:
             ids = list(self._project.cells)
-        if ids and args.keywords and not keywords.nox_can_parse(args.keywords):
+        if ids and args.keywords and not nox_can_parse(args.keywords):
             raise UsageError(
                 f"this Nox cannot read -k {args.keywords!r}", "choose the cells with -s"
             )
@@ -120,7 +120,7 @@ class _Sessions:
             if tags and set(tags).isdisjoint(own_tags):
                 continue
             words = [patterns.session_name(cell_id), *own_tags]
-            if not expression or keywords.matches(expression, words):
+            if not expression or matches_keywords(expression, words):
                 chosen.append(cell_id)
         return chosen
 

@@ -22,7 +22,6 @@ from nox.sessions import Result, SessionRunner, Status
 
 from matrixkit.model.errors import UsageError
 from matrixkit.model.gc import without_garbage_collection
-from matrixkit.nox import keywords
 from matrixkit.nox.cells import (
     NoSessionsError,
     NoxRequest,
@@ -31,6 +30,7 @@ from matrixkit.nox.cells import (
     exit_on_error,
     names_cells,
 )
+from matrixkit.nox.command_line import matches_keywords, nox_can_parse
 from matrixkit.plan.patterns import SESSION
 
 Guard = Callable[[], AbstractContextManager[None]]
@@ -80,7 +80,7 @@ class Hooks:
         if inspect.unwrap(func) is not self._function:
             raise _name_taken()
         config = manifest._config
-        if config.keywords and not keywords.nox_can_parse(config.keywords):
+        if config.keywords and not nox_can_parse(config.keywords):
             # Nox would refuse or misread it, so `_apply_filters` applies it.
             self._keywords = config.keywords
             config.keywords = "True"
@@ -213,7 +213,7 @@ class Hooks:
             manifest._queue = [
                 each
                 for each in manifest._queue
-                if keywords.matches(self._keywords, [*each.signatures, *each.tags, each.name])
+                if matches_keywords(self._keywords, [*each.signatures, *each.tags, each.name])
             ]
         if kept and not manifest._queue and not config.list_sessions:
             raise NoSessionsError("No sessions are left after filtering by name, tag and keyword.")

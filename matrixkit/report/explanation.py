@@ -9,9 +9,9 @@ from collections.abc import Iterator, Sequence
 from rich.text import Text
 
 from matrixkit.explain.blame import Finding
-from matrixkit.explain.differences import Change
 from matrixkit.explain.recorded_cell import RecordedCell
 from matrixkit.explain.search import Answer, Trial
+from matrixkit.explain.state import Change
 from matrixkit.model.text import counted, one_line, plain
 from matrixkit.report import wording
 

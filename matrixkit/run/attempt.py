@@ -20,9 +20,8 @@ from matrixkit.executors.orphans import Orphan, collected_in
 from matrixkit.executors.protocol import Exit, Job, Sandbox
 from matrixkit.executors.reports import warnings_in
 from matrixkit.executors.running import Ending, file_errors, run_to_completion
-from matrixkit.judge.crashes import crash_warnings
 from matrixkit.judge.outcome import JobContext, judge, judge_preflight
-from matrixkit.judge.output_checks import check_output
+from matrixkit.judge.output_checks import check_output, crash_warnings
 from matrixkit.judge.search import SLOW_FIX, slow_pattern
 from matrixkit.model.errors import MachineError, MatrixkitError, StoppedError
 from matrixkit.model.events import CellStarted, CellWaiting

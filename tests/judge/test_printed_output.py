@@ -5,7 +5,7 @@ from support.judging import check_rules_see_secrets_and_evidence_does_not
 
 from matrixkit.agent.log import Log
 from matrixkit.agent.masking import Secrets
-from matrixkit.judge.crashes import crash_warnings
+from matrixkit.judge.output_checks import crash_warnings
 
 
 @pytest.mark.parametrize("place", ["container", "ssh"], indirect=True)

@@ -13,7 +13,7 @@ from matrixkit.ci.files import earlier_workflow_warnings, warnings, workflow_fil
 from matrixkit.ci.history import fetch_history, write_history
 from matrixkit.ci.jobs import plan_jobs, write_plan_record
 from matrixkit.cli import arguments
-from matrixkit.cli.messages import print_warning
+from matrixkit.cli.process import print_warning
 from matrixkit.cli.runs import Runs
 from matrixkit.config.ci import MAX_JOBS
 from matrixkit.model.errors import ExitCode, UsageError

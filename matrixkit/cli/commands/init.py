@@ -8,7 +8,7 @@ from argparse import Namespace
 from pathlib import Path
 
 from matrixkit.cli.commands.check import review_today, tally
-from matrixkit.cli.messages import program
+from matrixkit.cli.process import program
 from matrixkit.init.first_config import config_for, write_config
 from matrixkit.init.noxfile import register_in_noxfile
 from matrixkit.model.errors import ExitCode, UsageError

@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from argparse import Namespace
 
-from matrixkit.cli.messages import print_error
+from matrixkit.cli.process import print_error
 from matrixkit.model.errors import ExitCode
 from matrixkit.model.text import counted, plain, some
 from matrixkit.plan.project import load_project

@@ -6,7 +6,7 @@ import os
 from argparse import Namespace
 from pathlib import Path
 
-from matrixkit.cli.messages import print_error, print_warning
+from matrixkit.cli.process import print_error, print_warning
 from matrixkit.cli.runs import Runs
 from matrixkit.config.file import load_config
 from matrixkit.model.errors import ExitCode, MatrixkitError, UsageError

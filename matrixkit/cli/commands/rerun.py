@@ -12,17 +12,15 @@ from rich.text import Text
 
 from matrixkit.cli.commands.why import cell_and_last_pass, recorded_cell
 from matrixkit.cli.console_run import ConsoleRun
-from matrixkit.cli.messages import program
+from matrixkit.cli.process import program
 from matrixkit.cli.runs import scratch_store
-from matrixkit.explain import differences
 from matrixkit.explain.blame import Blame, Finding
-from matrixkit.explain.installer_logs import refused_pins
 from matrixkit.explain.recorded_cell import RecordedCell
 from matrixkit.explain.repro import compared_with_record, moved_models, prepare_repro, run_arguments
 from matrixkit.explain.restore import Restored, Restorer
 from matrixkit.explain.search import Search
-from matrixkit.explain.state import State
-from matrixkit.explain.trials import CellTrialRunner
+from matrixkit.explain.state import State, changes_between
+from matrixkit.explain.trials import CellTrialRunner, refused_pins
 from matrixkit.model.errors import ExitCode, UsageError
 from matrixkit.model.result import Status
 from matrixkit.model.text import counted, one_line
@@ -115,7 +113,7 @@ def _find_culprit(
         finally:
             console_run.give_up_control()
 
-    changes = differences.changes(good, bad)
+    changes = changes_between(good, bad)
     runner = CellTrialRunner(
         Restorer(project, bad),
         execute,

@@ -6,7 +6,7 @@ from argparse import Namespace
 from pathlib import Path
 
 from matrixkit.cli import arguments
-from matrixkit.cli.messages import print_warning, program
+from matrixkit.cli.process import print_warning, program
 from matrixkit.cli.runs import Runs
 from matrixkit.model.text import one_line
 from matrixkit.plan.project import load_project

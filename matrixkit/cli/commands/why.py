@@ -8,10 +8,9 @@ from dataclasses import asdict
 from pathlib import Path
 
 from matrixkit.cli.runs import Runs
-from matrixkit.explain import differences
 from matrixkit.explain.commits import Commits
 from matrixkit.explain.recorded_cell import RecordedCell, find_recorded_cell, last_pass
-from matrixkit.explain.state import State
+from matrixkit.explain.state import State, changes_between
 from matrixkit.model.errors import ExitCode, UsageError
 from matrixkit.plan.project import config_path
 from matrixkit.report import data, explanation
@@ -22,7 +21,7 @@ _MOST_COMMITS_LISTED = 10
 
 def why(args: Namespace) -> int:
     bad, good = cell_and_last_pass(args)
-    changes = differences.changes(good, bad) if good else []
+    changes = changes_between(good, bad) if good else []
     if not args.json:
         commits = _commits_between(args, good, bad) if good else []
         show(explanation.why(bad, good, changes, commits))

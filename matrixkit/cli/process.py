@@ -1,11 +1,15 @@
-"""Printing errors and warnings, and naming this program in a command line."""
+"""This process as the user meets it: its name, its error messages and the signals that stop it."""
 
 from __future__ import annotations
 
 import os
+import select
 import shutil
+import signal
 import sys
+from collections.abc import Callable
 from contextlib import suppress
+from types import FrameType
 
 from matrixkit.model.errors import MatrixkitError
 from matrixkit.model.text import plain
@@ -35,3 +39,24 @@ def program(name: str) -> tuple[str, ...]:
     if os.path.basename(started_as) == name and os.path.isabs(started_as):
         return (started_as,)
     return (beside_python,) if os.path.exists(beside_python) else (sys.executable, "-m", name)
+
+
+def catch_stop_signals(handler: Callable[[int, FrameType | None], object]) -> None:
+    numbers = [signal.SIGINT, signal.SIGTERM]
+    if sys.platform == "win32":
+        numbers.append(signal.SIGBREAK)
+    # Whoever uses nohup wants the run to outlive the terminal.
+    elif signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:
+        numbers.append(signal.SIGHUP)
+    for number in numbers:
+        signal.signal(number, handler)
+
+
+def interrupt_on_stop_signals() -> None:
+    """Treat each like Ctrl-C, until a run installs its own handler."""
+    catch_stop_signals(signal.default_int_handler)
+
+
+def output_is_blocked() -> bool:
+    """Whether a write would block. Windows cannot tell, and there it is taken to."""
+    return sys.platform == "win32" or len(select.select([], [1, 2], [], 0)[1]) < 2
