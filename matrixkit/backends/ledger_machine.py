@@ -1,22 +1,29 @@
-"""The part of `Machine` that all machines with a ledger of leases share: `poll` and `release`."""
+"""What all machines share whose devices are granted by a ledger of leases."""
 
 from __future__ import annotations
 
-import threading
 import time
 from collections.abc import Callable, Collection, Hashable, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 
 from matrixkit.agent.granting import Request
-from matrixkit.agent.ledger import Ledger, Update, View
-from matrixkit.agent.locks import SharedFolder
+from matrixkit.agent.ledger import Update, View
 from matrixkit.backends.foreign_processes import ForeignProcesses, describe_blockers
-from matrixkit.backends.lock_folder import lock_folder_fault, open_ledger, user_and_process
-from matrixkit.backends.protocol import AllocationRequest, Answer, Machine, Refusal, Waiting
-from matrixkit.backends.resources import Allocation
+from matrixkit.backends.hardware import Hardware
+from matrixkit.backends.lock_folder import lock_folder_fault
+from matrixkit.backends.protocol import (
+    AllocationRequest,
+    Answer,
+    AttachedDevices,
+    Machine,
+    Refusal,
+    Waiting,
+)
+from matrixkit.backends.resources import Allocation, Resources
 from matrixkit.backends.withholding import Withholding
 from matrixkit.executors.orphans import Orphan
 from matrixkit.model.errors import MachineError
+from matrixkit.model.settings import DeviceCount, Settings
 from matrixkit.model.text import duration
 
 # Every process weighs every ticket at each exchange.
@@ -27,15 +34,13 @@ _ENGINE_SECONDS = 30.0
 
 class LedgerMachine(Machine):
     def __init__(
-        self,
-        exchange: Callable[[Update], View],
-        note: Callable[[str], None],
-        find_foreign_processes: Callable[[], dict[str, str]] = dict,
+        self, hardware: Hardware, exchange: Callable[[Update], View], note: Callable[[str], None]
     ) -> None:
         """`exchange` is `Ledger.exchange`, or stands for it and may answer at a later call."""
+        self.hardware = hardware
         self._exchange = exchange
         self._view = View()
-        self._foreign = ForeignProcesses(find_foreign_processes)
+        self._foreign = ForeignProcesses(hardware.foreign_processes)
         self._withholding = Withholding(self._remove_dead_runs_containers, note)
         self._granted: dict[str, Allocation] = {}
         self._released: list[str] = []
@@ -47,6 +52,21 @@ class LedgerMachine(Machine):
         # Since when each group has waited for a foreign process, and for a withheld lease.
         self._blocked_since: dict[Hashable, float] = {}
         self._withheld_since: dict[Hashable, float] = {}
+
+    def resolve(self, settings: Settings, count: DeviceCount | None = None) -> Resources:
+        return self.hardware.resolve(settings, count)
+
+    def facts(self, settings: Settings) -> dict[str, str]:
+        return self.hardware.facts(settings)
+
+    def attach(
+        self,
+        allocation: Allocation,
+        settings: Settings,
+        time_limit: float | None,
+        waiting: Callable[[str], None],
+    ) -> AbstractContextManager[AttachedDevices]:
+        return nullcontext(self.hardware.attach(allocation, settings))
 
     def poll(self, requests: Sequence[AllocationRequest]) -> list[Answer]:
         self._released += self._withholding.advance(self._view.uncleaned)
@@ -214,43 +234,3 @@ class LedgerMachine(Machine):
             if obstacle and request in offered:
                 answers.append(Waiting(request.name, f"for {obstacle}"))
         return answers
-
-
-class LocalLedgerMachine(LedgerMachine):
-    """A machine whose leases, locks and pins are in this computer's lock folder."""
-
-    def __init__(
-        self,
-        note: Callable[[str], None],
-        find_foreign_processes: Callable[[], dict[str, str]] = dict,
-    ) -> None:
-        super().__init__(lambda update: self.ledger.exchange(update), note, find_foreign_processes)
-        self._opened: tuple[SharedFolder, Ledger] | None = None
-        self._opening_ledger = threading.Lock()
-
-    @property
-    def ledger(self) -> Ledger:
-        _, ledger = self._open()
-        return ledger
-
-    def lock(self, name: str, cancel: threading.Event) -> AbstractContextManager[bool]:
-        folder, _ = self._open()
-        return folder.lock(name, cancel)
-
-    def is_locked(self, name: str) -> bool:
-        folder, _ = self._open()
-        return folder.is_locked(name)
-
-    def pinned(self) -> set[str]:
-        return self.ledger.snapshots_in_use() | self._pinned
-
-    def close(self) -> None:
-        if self._opened:
-            self.ledger.close()
-
-    def _open(self) -> tuple[SharedFolder, Ledger]:
-        """Open the lock folder, and create it if need be, at the first use."""
-        with self._opening_ledger:
-            if self._opened is None:
-                self._opened = open_ledger(user_and_process())
-            return self._opened

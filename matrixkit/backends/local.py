@@ -3,73 +3,58 @@
 from __future__ import annotations
 
 import socket
-from collections.abc import Callable, Iterable
-from contextlib import AbstractContextManager, nullcontext
+import threading
+from collections.abc import Iterable
+from contextlib import AbstractContextManager
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from matrixkit.agent.ledger import Ledger
+from matrixkit.agent.locks import SharedFolder
 from matrixkit.agent.system import System
 from matrixkit.backends.hardware import Hardware
-from matrixkit.backends.ledger_machine import LocalLedgerMachine
-from matrixkit.backends.protocol import AttachedDevices, Backend, BackendContext
-from matrixkit.backends.resources import Allocation, Resources
+from matrixkit.backends.ledger_machine import LedgerMachine
+from matrixkit.backends.lock_folder import open_ledger, user_and_process
+from matrixkit.backends.protocol import BackendContext, StaticBackend
 from matrixkit.executors.protocol import Executor
-from matrixkit.model.settings import DeviceCount, Settings
+from matrixkit.model.settings import Settings
 
 if TYPE_CHECKING:
     from matrixkit.backends.checks.diagnostic import Diagnostic
     from matrixkit.backends.checks.local import LocalCheck
 
 
-class LocalBackend(Backend):
+class LocalBackend(StaticBackend):
     shares_hub_cache = True
 
-    def __init__(self, context: BackendContext) -> None:
-        self._context = context
-        self._machine = LocalMachine(context)
-
-    def machine(self, settings: Settings) -> LocalMachine:
-        return self._machine
+    def make_machine(self, settings: Settings) -> LocalMachine:
+        return LocalMachine(self.context)
 
     def check(self, settings: Settings) -> Iterable[Diagnostic]:
         return self._check.check(settings)
-
-    def close(self) -> None:
-        self._machine.close()
 
     @cached_property
     def _check(self) -> LocalCheck:
         from matrixkit.backends.checks.local import LocalCheck
 
-        return LocalCheck(self._context)
+        return LocalCheck(self.context)
 
 
-class LocalMachine(LocalLedgerMachine):
+class LocalMachine(LedgerMachine):
+    """Its leases, locks and pins are in this computer's lock folder."""
+
     def __init__(self, context: BackendContext) -> None:
         self.name = socket.gethostname()
         self._context = context
         self._cpus = System().cpus()
-        self._hardware = Hardware(context.pools, System(), note=context.note)
-        super().__init__(context.note, self._hardware.foreign_processes)
+        hardware = Hardware(context.pools, System(), note=context.note)
+        super().__init__(hardware, lambda update: self.ledger.exchange(update), context.note)
+        self._opened: tuple[SharedFolder, Ledger] | None = None
+        self._opening_ledger = threading.Lock()
 
     @property
     def max_jobs(self) -> int:
         return self._cpus
-
-    def resolve(self, settings: Settings, count: DeviceCount | None = None) -> Resources:
-        return self._hardware.resolve(settings, count)
-
-    def facts(self, settings: Settings) -> dict[str, str]:
-        return self._hardware.facts(settings)
-
-    def attach(
-        self,
-        allocation: Allocation,
-        settings: Settings,
-        time_limit: float | None,
-        waiting: Callable[[str], None],
-    ) -> AbstractContextManager[AttachedDevices]:
-        return nullcontext(self._hardware.attach(allocation, settings))
 
     def executor(self, *, containers: bool) -> Executor:
         context = self._context
@@ -83,3 +68,30 @@ class LocalMachine(LocalLedgerMachine):
         return HostExecutor(
             context.state, context.state / "caches", (self.ledger.alive,), note=context.note
         )
+
+    @property
+    def ledger(self) -> Ledger:
+        _, ledger = self._open()
+        return ledger
+
+    def lock(self, name: str, cancel: threading.Event) -> AbstractContextManager[bool]:
+        folder, _ = self._open()
+        return folder.lock(name, cancel)
+
+    def is_locked(self, name: str) -> bool:
+        folder, _ = self._open()
+        return folder.is_locked(name)
+
+    def pinned(self) -> set[str]:
+        return self.ledger.snapshots_in_use() | self._pinned
+
+    def close(self) -> None:
+        if self._opened:
+            self.ledger.close()
+
+    def _open(self) -> tuple[SharedFolder, Ledger]:
+        """Open the lock folder, and create it if need be, at the first use."""
+        with self._opening_ledger:
+            if self._opened is None:
+                self._opened = open_ledger(user_and_process())
+            return self._opened

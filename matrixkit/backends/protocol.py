@@ -7,12 +7,14 @@ from __future__ import annotations
 
 import threading
 import time
+from abc import abstractmethod
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol, TypeVar
 
+from matrixkit.agent.threads import parallel_map
 from matrixkit.backends.resources import Allocation, Resources
 from matrixkit.executors.orphans import Orphan
 from matrixkit.executors.protocol import Attachment, Executor
@@ -156,6 +158,9 @@ class Machine(Protocol):
     def pinned(self) -> set[str]:
         """List the snapshots that this run or another has pinned."""
 
+    def close(self) -> None:
+        """Let go of the machine. Its back end calls this last."""
+
 
 class Backend(Protocol):
     """One kind of machine. A run makes each back end that it uses once, from a `BackendContext`.
@@ -185,3 +190,23 @@ class Backend(Protocol):
 
     def close(self) -> None:
         """Let go of all machines. It is called however the run has ended, short of `kill -9`."""
+
+
+class StaticBackend(Backend):
+    """A back end with one lasting machine for each value of its setting."""
+
+    def __init__(self, context: BackendContext) -> None:
+        self.context = context
+        self._machines: dict[Hashable, Machine] = {}
+
+    @abstractmethod
+    def make_machine(self, settings: Settings) -> Machine: ...
+
+    def machine(self, settings: Settings) -> Machine:
+        options = settings.backend_options
+        if options not in self._machines:
+            self._machines[options] = self.make_machine(settings)
+        return self._machines[options]
+
+    def close(self) -> None:
+        parallel_map(self._machines.values(), lambda machine: machine.close())

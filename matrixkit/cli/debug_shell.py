@@ -20,6 +20,7 @@ from matrixkit.executors.protocol import Sandbox, Shell, ShellRequest
 from matrixkit.model import powershell
 from matrixkit.model.errors import MatrixkitError, UsageError
 from matrixkit.model.result import Outcome
+from matrixkit.model.settings import BACKEND_SETTINGS
 from matrixkit.model.shell import Script
 from matrixkit.model.text import counted, one_line
 from matrixkit.plan.project import ProjectContext
@@ -28,7 +29,6 @@ from matrixkit.run.options import RunOptions, ShellMode
 from matrixkit.run.workers import TICK, in_worker
 
 _INPUT, _OUTPUT = 0, 1
-_OTHER_MACHINES = ("ssh", "slurm", "tpu_vm")
 
 
 class ConsoleShell:
@@ -46,11 +46,11 @@ class ConsoleShell:
         """Return the options with which a run opens this shell."""
         check_shell_options(selection, options)
         if options.shell is ShellMode.ON_FAILURE:
-            return replace(options, debug_shell=self)
+            return replace(options, debug_shell=self.open)
         # The record is kept only for the logs of a set-up that fails.
-        return replace(options, debug_shell=self, store=scratch_store(project.state / "shell"))
+        return replace(options, debug_shell=self.open, store=scratch_store(project.state / "shell"))
 
-    def visit(
+    def open(
         self,
         sandbox: Sandbox,
         script: Script,
@@ -93,7 +93,7 @@ def check_shell_options(selection: Selection, options: RunOptions) -> None:
         )
     if options.output and options.shell is ShellMode.INSTEAD:
         raise UsageError("--shell leaves no record for --output", "leave one of them out")
-    for name in _OTHER_MACHINES:
+    for name in BACKEND_SETTINGS:
         if any(getattr(settings, name, None) for settings in cells[0].variants):
             raise UsageError(
                 f"{flag} works only on this machine, and {cells[0].id} has {name}",

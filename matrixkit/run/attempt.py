@@ -233,7 +233,7 @@ class AttemptRunner:
             return
         runs = self._job().script
         assert runs
-        debug_shell.visit(sandbox, runs, after, self._record.hidden, self._cancel)
+        debug_shell(sandbox, runs, after, self._record.hidden, self._cancel)
 
     def _check_output(self, outcome: Outcome, ending: Ending) -> Outcome:
         settings = self._settings

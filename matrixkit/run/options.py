@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     import threading
@@ -22,18 +23,6 @@ if TYPE_CHECKING:
 class ShellMode(Enum):
     INSTEAD = "--shell"
     ON_FAILURE = "--shell-on-failure"
-
-
-class DebugShell(Protocol):
-    def visit(
-        self,
-        sandbox: Sandbox,
-        script: Script,
-        after: Outcome | None,
-        hidden: Secrets,
-        cancel: threading.Event,
-    ) -> None:
-        """Let the user into a cell. Returns when the shell ends, or soon after `cancel` is set."""
 
 
 @dataclass(frozen=True)
@@ -58,4 +47,7 @@ class RunOptions:
     # For runs that are not to be among the project's own.
     store: RunStore | None = None
     shell: ShellMode | None = None
-    debug_shell: DebugShell | None = None
+    # Lets the user into a cell, after that outcome. Returns when the shell ends, or on the event.
+    debug_shell: (
+        Callable[[Sandbox, Script, Outcome | None, Secrets, threading.Event], None] | None
+    ) = None

@@ -48,7 +48,7 @@ class Machine:
     def run(self, probe=dict):
         folder = SharedFolder(self.path)
         book = ledger.Ledger(folder, f"run {len(self.runs)}")
-        machine = RunsMachine(book.exchange, print, probe)
+        machine = RunsMachine(SimpleNamespace(foreign_processes=probe), book.exchange, print)
         queue = DeviceQueue(machine, self.told.append)
         self.runs.append(SimpleNamespace(folder=folder, ledger=book, machine=machine, queue=queue))
         return self.runs[-1]

@@ -10,10 +10,9 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 
-from matrixkit.agent.threads import parallel_map
 from matrixkit.backends.checks.diagnostic import Diagnostic
-from matrixkit.backends.ledger_machine import LocalLedgerMachine
-from matrixkit.backends.protocol import AttachedDevices, Backend, BackendContext
+from matrixkit.backends.local import LocalMachine
+from matrixkit.backends.protocol import AttachedDevices, BackendContext, StaticBackend
 from matrixkit.backends.resources import Allocation, Resources
 from matrixkit.backends.slurm import client
 from matrixkit.backends.slurm.batch_job import BatchJob
@@ -31,35 +30,26 @@ from matrixkit.model.text import duration
 _SPARE_MINUTES = 10
 
 
-class SlurmBackend(Backend):
+class SlurmBackend(StaticBackend):
     shares_hub_cache = True
 
-    def __init__(self, context: BackendContext) -> None:
-        self._context = context
-        self._machines: dict[Slurm, SlurmMachine] = {}
-
-    def machine(self, settings: Settings) -> SlurmMachine:
-        slurm = settings.slurm
-        assert slurm
-        if slurm not in self._machines:
-            self._machines[slurm] = SlurmMachine(slurm, self._context)
-        return self._machines[slurm]
+    def make_machine(self, settings: Settings) -> SlurmMachine:
+        assert settings.slurm
+        return SlurmMachine(settings.slurm, self.context)
 
     def check(self, settings: Settings) -> Iterator[Diagnostic]:
-        return self.machine(settings).check(settings)
+        machine = self.machine(settings)
+        assert isinstance(machine, SlurmMachine)
+        return machine.check(settings)
 
-    def close(self) -> None:
-        parallel_map(self._machines.values(), SlurmMachine.close)
 
-
-class SlurmMachine(LocalLedgerMachine):
+class SlurmMachine(LocalMachine):
     def __init__(self, slurm: Slurm, context: BackendContext) -> None:
+        super().__init__(context)
         self._slurm = slurm
-        self._context = context
         self._cluster = Cluster(slurm, context)
         self.name = f"slurm:{slurm.partition}" if slurm.partition else "slurm"
         self._gpus = Gpus(slurm, partial(context.with_retries, client.nodes, 2))
-        super().__init__(context.note)
 
     @property
     def max_jobs(self) -> int:

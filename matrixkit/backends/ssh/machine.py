@@ -4,39 +4,33 @@ from __future__ import annotations
 
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from matrixkit.agent.threads import parallel_map
 from matrixkit.backends.hardware import Hardware
 from matrixkit.backends.ledger_machine import LedgerMachine
-from matrixkit.backends.protocol import AttachedDevices, Backend, BackendContext
-from matrixkit.backends.resources import Allocation, Resources
+from matrixkit.backends.protocol import BackendContext, StaticBackend
 from matrixkit.backends.ssh.connection import from_root
 from matrixkit.backends.ssh.host import SshHostExecutor
 from matrixkit.backends.ssh.leases import RemoteLedger
 from matrixkit.backends.ssh.session import Sessions
 from matrixkit.executors.protocol import Executor
-from matrixkit.model.settings import DeviceCount, Settings, Ssh
+from matrixkit.model.settings import Settings, Ssh
 
 if TYPE_CHECKING:
     from matrixkit.backends.checks.diagnostic import Diagnostic
     from matrixkit.backends.ssh.check import SshCheck
 
 
-class SshBackend(Backend):
+class SshBackend(StaticBackend):
     def __init__(self, context: BackendContext) -> None:
-        self._context = context
-        self._machines: dict[Ssh, SshMachine] = {}
+        super().__init__(context)
         self._checks: dict[Ssh, SshCheck] = {}
 
-    def machine(self, settings: Settings) -> SshMachine:
-        target = settings.ssh
-        assert target
-        if target not in self._machines:
-            self._machines[target] = SshMachine(target, self._context, settings.infra_retries)
-        return self._machines[target]
+    def make_machine(self, settings: Settings) -> SshMachine:
+        assert settings.ssh
+        return SshMachine(settings.ssh, self.context, settings.infra_retries)
 
     def check(self, settings: Settings) -> Iterable[Diagnostic]:
         from matrixkit.backends.ssh.check import SshCheck
@@ -44,11 +38,8 @@ class SshBackend(Backend):
         target = settings.ssh
         assert target
         if target not in self._checks:
-            self._checks[target] = SshCheck(target, self._context)
+            self._checks[target] = SshCheck(target, self.context)
         return self._checks[target].check(settings)
-
-    def close(self) -> None:
-        parallel_map(self._machines.values(), SshMachine.close)
 
 
 class SshMachine(LedgerMachine):
@@ -57,9 +48,9 @@ class SshMachine(LedgerMachine):
         self._context = context
         self._sessions = Sessions(from_root(target, context.root), context, retries)
         system = self._sessions.service("system")
-        self.hardware = Hardware(context.pools, system, self.name, context.note)
+        hardware = Hardware(context.pools, system, self.name, context.note)
         self.ledger = RemoteLedger(self._sessions, context.wake)
-        super().__init__(self.ledger.exchange, context.note, self.hardware.foreign_processes)
+        super().__init__(hardware, self.ledger.exchange, context.note)
 
     @property
     def max_jobs(self) -> int:
@@ -69,21 +60,6 @@ class SshMachine(LedgerMachine):
     def clock(self) -> float:
         session = self._sessions.latest
         return session.link.clock() if session else time.monotonic()
-
-    def resolve(self, settings: Settings, count: DeviceCount | None = None) -> Resources:
-        return self.hardware.resolve(settings, count)
-
-    def facts(self, settings: Settings) -> dict[str, str]:
-        return self.hardware.facts(settings)
-
-    def attach(
-        self,
-        allocation: Allocation,
-        settings: Settings,
-        time_limit: float | None,
-        waiting: Callable[[str], None],
-    ) -> AbstractContextManager[AttachedDevices]:
-        return nullcontext(self.hardware.attach(allocation, settings))
 
     def executor(self, *, containers: bool) -> Executor:
         if containers:

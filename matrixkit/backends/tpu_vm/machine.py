@@ -14,14 +14,14 @@ from matrixkit.agent.threads import parallel_map
 from matrixkit.backends.hardware import Hardware
 from matrixkit.backends.ledger_machine import LedgerMachine
 from matrixkit.backends.protocol import AttachedDevices, BackendContext
-from matrixkit.backends.resources import Allocation, Detected, NoHardwareError, Resources
+from matrixkit.backends.resources import Allocation, Detected, NoHardwareError
 from matrixkit.backends.ssh.machine import SshMachine
 from matrixkit.backends.tpu_vm.vm import Vm
 from matrixkit.executors.multi_node.executor import MultiNodeExecutor, PerWorkerAttachment
 from matrixkit.executors.protocol import Executor, StartTask
 from matrixkit.model.errors import MachineError, MatrixkitError
 from matrixkit.model.result import Device
-from matrixkit.model.settings import DeviceCount, Pool, Settings, TpuVm
+from matrixkit.model.settings import Pool, Settings, TpuVm
 from matrixkit.model.tpu_vm import Shape, shape_of
 
 
@@ -51,8 +51,8 @@ class TpuMachine(LedgerMachine):
         self.name = f"{wanted.type} in {wanted.zone}"
         self.vm = Vm(wanted, shape.workers, context, self._disconnect)
         self._workers = [SshMachine(each, context, retries) for each in self.vm.access.targets]
-        self._planned = PlannedHardware(context.pools, wanted.type, shape)
-        super().__init__(self._exchange_with_first_worker, context.note)
+        planned = PlannedHardware(context.pools, wanted.type, shape)
+        super().__init__(planned, self._exchange_with_first_worker, context.note)
         self._executors: dict[bool, Sequence[Executor]] = {}
         self._is_up = False
         self._is_closed = False
@@ -65,9 +65,6 @@ class TpuMachine(LedgerMachine):
 
     def clock(self) -> float:
         return self._workers[0].clock()
-
-    def resolve(self, settings: Settings, count: DeviceCount | None = None) -> Resources:
-        return self._planned.resolve(settings, count)
 
     def facts(self, settings: Settings) -> dict[str, str]:
         with self.vm.detecting_loss():
@@ -117,7 +114,7 @@ class TpuMachine(LedgerMachine):
     def _verify_devices(self, pool: str) -> None:
         """Raise unless each worker has what was planned. No cell is skipped for a broken VM."""
         everything = Settings(accelerator=pool, devices="all")
-        expected = self._planned.resolve(everything).choices
+        expected = self.resolve(everything).choices
         try:
             found = parallel_map(self._workers, lambda each: each.resolve(everything).choices)
         except NoHardwareError:
