@@ -26,7 +26,7 @@ from matrixkit.model.settings import Model, Settings
 from matrixkit.model.text import digest, duration
 from matrixkit.prepare.bases import Once
 from matrixkit.prepare.host_environment import HostEnvironment
-from matrixkit.prepare.index_warnings import index_warnings
+from matrixkit.prepare.index_settings import index_warnings
 from matrixkit.prepare.tasks import Tasks
 
 # Inside the cache, so that relative links work in any mount; and where the Hub's tools do not look.

@@ -2,23 +2,32 @@
 
 from __future__ import annotations
 
+import math
 import threading
+from collections.abc import Iterator
+from concurrent.futures import Future, wait
+from contextlib import contextmanager
 from functools import partial
 
-from matrixkit.backends.protocol import BackendContext, Machine
+from matrixkit.backends.protocol import AllocationRequest, BackendContext, Machine
 from matrixkit.backends.registry import Backends
+from matrixkit.backends.resources import Allocation, Resources
 from matrixkit.config.lock import read_lock
+from matrixkit.executors import orphans
+from matrixkit.model.errors import StoppedError
 from matrixkit.model.events import Emit
 from matrixkit.model.settings import Settings
 from matrixkit.plan.project import ProjectContext
+from matrixkit.prepare.bases import Bases
+from matrixkit.prepare.builder import BuildContext
 from matrixkit.prepare.host_environment import HostEnvironment
 from matrixkit.prepare.models import Models
 from matrixkit.prepare.sources import Sources
 from matrixkit.prepare.tasks import Tasks
 from matrixkit.record.writer import RecordWriter
-from matrixkit.run.machine_state import MachineState
+from matrixkit.run.device_queue import DeviceQueue, QueuedJob
 from matrixkit.run.options import RunOptions
-from matrixkit.run.workers import Workers
+from matrixkit.run.workers import TICK, Workers
 from matrixkit.source.revision import Repositories
 from matrixkit.source.tree import Tree, work_tree
 
@@ -56,9 +65,9 @@ class RunContext:
         # This opens the lock folder. One that cannot be used stops the run before it has a record.
         self.backends.local.pinned()
         self.machine_states: dict[Machine, MachineState] = {}
-        self._lock = options.replay.pins if options.replay else read_lock(project.root)
+        self.pins = options.replay.pins if options.replay else read_lock(project.root)
         self.sources = Sources(Repositories(project.root, project.state / "git"), self._own_tree)
-        self.models = Models(host_environment, self._lock, self.tasks)
+        self.models = Models(host_environment, self.pins, self.tasks)
 
     def _own_tree(self) -> Tree:
         if self.options.replay:
@@ -69,13 +78,57 @@ class RunContext:
     def machine_state(self, settings: Settings) -> MachineState:
         machine = self.backends.machine(settings)
         if machine not in self.machine_states:
-            self.machine_states[machine] = MachineState(
-                machine,
-                self.options,
-                self._lock,
-                self.host_environment,
-                self.tasks,
-                self.workers,
-                self.emit,
-            )
+            self.machine_states[machine] = MachineState(machine, self)
         return self.machine_states[machine]
+
+
+class MachineState:
+    """A machine, and what one run keeps for it: its queue, its executors and its base images."""
+
+    def __init__(self, machine: Machine, run: RunContext) -> None:
+        self.machine = machine
+        self._workers = run.workers
+        self._cancel = run.cancel
+        fresh = run.options.fresh
+        self.bases = Bases(
+            machine, run.tasks, run.pins, fresh=fresh, clear=run.options.clear_caches
+        )
+        self.queue = DeviceQueue(machine, run.emit)
+        self.build_context = BuildContext(
+            machine, run.host_environment, run.tasks, self._allocate_for_step, fresh=fresh
+        )
+        # After a fault of its engine, no container is started until then.
+        self.engine_rests_until = 0.0
+
+    @contextmanager
+    def _allocate_for_step(
+        self, name: str, resources: Resources, settings: Settings
+    ) -> Iterator[Allocation]:
+        """Hold devices for a set-up step. A worker waits here while the scheduler asks for them."""
+        granted: Future[Allocation] = Future()
+        request = AllocationRequest(
+            name,
+            resources,
+            group=name,
+            busy_timeout=settings.busy_timeout,
+            in_container=settings.in_container,
+        )
+        job = QueuedJob(
+            request,
+            # First of all, as cells are waiting for it.
+            rank=(-math.inf, 0),
+            can_start=lambda: True,
+            start=granted.set_result,
+            refuse=granted.set_exception,
+        )
+        left: list[orphans.Orphan] = []
+        self._workers.post(partial(self.queue.add, job))
+        try:
+            while not wait([granted], TICK).done:
+                if self._cancel.is_set():
+                    raise StoppedError
+            with orphans.collected_in(left):
+                yield granted.result()
+        finally:
+            self._workers.post(partial(self.queue.withdraw, name))
+            self._workers.post(partial(self.queue.release, name, left))

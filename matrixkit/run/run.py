@@ -33,9 +33,9 @@ from matrixkit.record.record import Record
 from matrixkit.record.store import RunStore
 from matrixkit.record.uncommitted import store_source
 from matrixkit.record.writer import RecordWriter
+from matrixkit.run.clean import Retention
 from matrixkit.run.context import RunContext
 from matrixkit.run.options import Replay, RunOptions
-from matrixkit.run.retention import Retention
 from matrixkit.run.scheduler import Scheduler
 from matrixkit.run.workers import in_worker, report_crash, until_stopped
 from matrixkit.source.tree import Tree

@@ -10,7 +10,7 @@ from matrixkit.model.result import Outcome, Result
 from matrixkit.prepare.recipe import variables_named
 from matrixkit.prepare.runtimes import Placement
 from matrixkit.run.attempt import AttemptRunner
-from matrixkit.run.machine_state import MachineState
+from matrixkit.run.context import MachineState
 from matrixkit.run.snapshot_builds import Preparation
 from matrixkit.run.state import CellRun
 

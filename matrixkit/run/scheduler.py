@@ -31,9 +31,8 @@ from matrixkit.prepare.tasks import jitter
 from matrixkit.record.history import History
 from matrixkit.run import state
 from matrixkit.run.attempt import AttemptRunner, outcome_of
-from matrixkit.run.context import RunContext
+from matrixkit.run.context import MachineState, RunContext
 from matrixkit.run.device_queue import QueuedJob
-from matrixkit.run.machine_state import MachineState
 from matrixkit.run.packing import in_order
 from matrixkit.run.scheduled_cell import ScheduledCell
 from matrixkit.run.snapshot_builds import Preparation, SnapshotBuilds

@@ -8,7 +8,7 @@ from support.checkout import finished, wait_for
 from support.leftovers import ProcessMarker, containers_of
 
 from matrixkit.executors.protocol import Stored
-from matrixkit.run.retention import surplus_snapshots
+from matrixkit.run.clean import surplus_snapshots
 
 
 def kept_runs(checkout):

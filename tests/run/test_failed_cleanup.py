@@ -40,8 +40,8 @@ DETACH = "matrixkit.backends.local.LocalMachine.attach"
 CLOSE_SANDBOX = "matrixkit.executors.host.executor.HostExecutor.open"
 AT_THE_END = [
     "matrixkit.executors.host.executor.HostExecutor.clean",
-    "matrixkit.run.retention.Retention.prune_runs",
-    "matrixkit.run.retention.Retention.prune_snapshots",
+    "matrixkit.run.clean.Retention.prune_runs",
+    "matrixkit.run.clean.Retention.prune_snapshots",
     "matrixkit.backends.local.LocalBackend.close",
 ]
 

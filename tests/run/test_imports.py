@@ -10,7 +10,7 @@ from support.places import OVER_SSH
 
 from matrixkit.model.settings import Settings
 from matrixkit.model.text import digest
-from matrixkit.run.project_packages import project_packages
+from matrixkit.run.import_check import project_packages
 from matrixkit.run.python_starts import python_starts
 from matrixkit.run.source_index import SourceIndex
 from matrixkit.source.frozen import freeze
