@@ -19,7 +19,7 @@ from matrixkit.backends.slurm.batch_job import BatchJob
 from matrixkit.backends.slurm.cluster import Cluster
 from matrixkit.backends.slurm.images import Images
 from matrixkit.backends.slurm.node.request import LaunchRequest
-from matrixkit.backends.slurm.store import SOURCE, Store, write_source
+from matrixkit.backends.slurm.store import SOURCE, write_source
 from matrixkit.executors.host.caches import Caches
 from matrixkit.executors.protocol import (
     Executor,
@@ -30,6 +30,7 @@ from matrixkit.executors.protocol import (
     Snapshot,
     StartTask,
 )
+from matrixkit.executors.snapshot_folder import SnapshotFolder
 from matrixkit.model.errors import StoppedError
 from matrixkit.model.settings import Settings
 from matrixkit.model.text import digest
@@ -40,12 +41,12 @@ from matrixkit.source.frozen import Files
 class _FilesOnlySandbox(Sandbox):
     """A layer that is only files needs no job."""
 
-    store: Store
+    store: SnapshotFolder
     draft: Path
     parent: Snapshot
 
     def commit(self, key: str, seconds: float) -> Snapshot:
-        return self.store.adopt(self.draft, key, self.parent, seconds)
+        return self.store.save(self.draft, key, self.parent, seconds)
 
 
 class _NodeSandbox(RemoteSandbox):
@@ -66,7 +67,7 @@ class SlurmExecutor(Executor):
         self._containers = containers
         snapshots = cluster.folder / ("layers" if containers else "environments")
         self._slot = Slot(str(snapshots))
-        self._store = Store(snapshots)
+        self._store = SnapshotFolder(snapshots, "slurm")
         self._images = Images(cluster.folder / "images")
         self._caches = cluster.folder / "caches"
         self._sources: dict[str, Path] = {}
@@ -91,7 +92,7 @@ class SlurmExecutor(Executor):
                 return self._images.pull(reference, task, settings.setup_timeout)
 
     @property
-    def snapshots(self) -> Store:
+    def snapshots(self) -> SnapshotFolder:
         return self._store
 
     def has_image(self, image_id: str) -> bool:
@@ -139,7 +140,7 @@ class SlurmExecutor(Executor):
         return self._images.remove_all_but(used, dry_run=dry_run)
 
     def _request(self, job: Job, draft: Path, job_folder: Path) -> LaunchRequest:
-        base, snapshots = self._store.lineage(job.snapshot)
+        base, snapshots = self._store.ancestors(job.snapshot)
         # A login node's own files need not exist on the compute nodes.
         bundles = {
             name: Path(shutil.copyfile(path, job_folder / f"{digest(str(path))}.pem"))

@@ -85,23 +85,21 @@ class HostExecutor(Executor, SnapshotStore):
         return launch(self._reserved[slot], job, self._caches, self._locks, self._note)
 
     def find(self, slot: Slot, key: str, parent: Snapshot) -> Snapshot | None:
-        return self.slot(slot.name).find(key, parent)
+        return self.slot(slot.name).snapshots.find(slot, key, parent)
 
     def touch(self, snapshot: Snapshot) -> None:
-        slot_name = snapshot.id.rpartition("/")[0]
-        self.slot(slot_name).touch(snapshot)
+        self._slot_of(snapshot.id).snapshots.touch(snapshot)
 
     def entries(self) -> list[Stored]:
-        return [snapshot for slot in self._slots() for snapshot in slot.stored()]
+        return [snapshot for slot in self._slots() for snapshot in slot.snapshots.entries()]
 
     def remove(self, snapshot_id: str) -> bool:
-        slot_name, _, name = snapshot_id.rpartition("/")
-        slot = self.slot(slot_name)
+        slot = self._slot_of(snapshot_id)
         if not slot.try_lock():
             return False
         try:
-            slot.remove(name)
-            if not any(slot.stored()):
+            slot.snapshots.remove(snapshot_id)
+            if not slot.snapshots.entries():
                 trees.remove(slot.folder)
         finally:
             slot.release()
@@ -143,16 +141,16 @@ class HostExecutor(Executor, SnapshotStore):
                 removed.append(f"host workspace {slot.name}")
                 if not dry_run:
                     slot.mark_dirty()
-                    trees.remove(slot.live if any(slot.stored()) else slot.folder)
+                    trees.remove(slot.live if slot.snapshots.entries() else slot.folder)
                 slot.release()
         return removed
 
     def slot(self, name: str) -> HostSlot:
-        return self._slot(self._folder / name)
+        return HostSlot(self._folder / name, self._make_venv, self._outdated_before)
 
-    def _slot(self, folder: Path) -> HostSlot:
-        return HostSlot(folder, self._make_venv, self._outdated_before)
+    def _slot_of(self, snapshot_id: str) -> HostSlot:
+        return self.slot(snapshot_id.rpartition("/")[0])
 
     def _slots(self) -> list[HostSlot]:
         locks = sorted(self._folder.glob("[!.]*/*.lock"))
-        return [self._slot(lock.with_suffix("")) for lock in locks]
+        return [self.slot(f"{lock.parent.name}/{lock.stem}") for lock in locks]

@@ -5,14 +5,12 @@ A virtual environment holds absolute paths, so a snapshot is restored to `live/`
 
 from __future__ import annotations
 
-import json
 import os
-import secrets
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -20,11 +18,10 @@ from matrixkit.agent.cleanup import SCRATCH_FILE, remove_quietly, scratch_of
 from matrixkit.agent.locks import try_lock
 from matrixkit.executors.host import trees
 from matrixkit.executors.host.system import apart
-from matrixkit.executors.protocol import Snapshot, Stored
+from matrixkit.executors.protocol import Snapshot
+from matrixkit.executors.snapshot_folder import SnapshotFolder
 from matrixkit.model.errors import MachineError
 from matrixkit.model.text import digest, one_line
-
-_ABOUT = "about.json"
 
 
 class HostSlot:
@@ -40,13 +37,14 @@ class HostSlot:
         self.live = folder / "live"
         self.lock: int | None = None
         self._make_venv = make_venv
-        self._store = folder / "snapshots"
+        self.snapshots = SnapshotFolder(folder / "snapshots", self.name)
+        self._draft = folder / "draft"
         self._marker = folder / "restored"
         # Names the snapshot that `live/` equals, while it does.
         self._unused = folder / "unused"
         self._outdated_before = outdated_before
         # Where a job's files may be, until it has been cleared up after.
-        self.leftovers = (self.live, folder / "artifacts", self._store / "draft")
+        self.leftovers = (self.live, folder / "artifacts", self._draft)
 
     def try_lock(self) -> bool:
         self.folder.parent.mkdir(parents=True, exist_ok=True)
@@ -61,25 +59,6 @@ class HostSlot:
         if self.lock is not None:
             os.close(self.lock)
             self.lock = None
-
-    def find(self, key: str, parent: Snapshot) -> Snapshot | None:
-        try:
-            name = (self._store / f"{digest(key, parent.id)}.latest").read_text()
-            about = json.loads((self._store / name / _ABOUT).read_text())
-        except (OSError, ValueError):
-            return None
-        return Snapshot(f"{self.name}/{name}", parent.id, about["seconds"])
-
-    def touch(self, snapshot: Snapshot) -> None:
-        with suppress(OSError):
-            now = time.time_ns()
-            os.utime(self._tree(snapshot).with_name(_ABOUT), ns=(now, now))
-
-    def stored(self) -> Iterator[Stored]:
-        for path in self._store.glob(f"*/{_ABOUT}"):
-            with suppress(OSError, ValueError):
-                parent = json.loads(path.read_text())["parent"]
-                yield Stored(f"{self.name}/{path.parent.name}", parent, path.stat().st_mtime)
 
     def begin(self, snapshot: Snapshot) -> None:
         """Have the snapshot in `live/`, for a job to change."""
@@ -101,15 +80,12 @@ class HostSlot:
         found = {path for path in self.leftovers if os.path.lexists(path)}
         if self._unused.exists():
             found.discard(self.live)
-        # A snapshot gets its description last, and loses it first.
-        for path in self._store.glob("*"):
-            if path.is_dir() and not path.name.startswith("base-") and not (path / _ABOUT).exists():
-                found.add(path)
+        found.update(set(self.snapshots.incomplete()) - set(self._bases()))
         return [*found, *scratch_of(self.folder)]
 
     def came_with_base(self, path: Path) -> bool:
         inside = path.relative_to(self.live)
-        return any((base / "tree" / inside).exists() for base in self._store.glob("base-*"))
+        return any((base / "tree" / inside).exists() for base in self._bases())
 
     def mark_dirty(self) -> None:
         """Call before `live/` is changed."""
@@ -131,40 +107,31 @@ class HostSlot:
         self._unused.write_text(snapshot.id)
 
     def save(self, key: str, parent: Snapshot, seconds: float) -> Snapshot:
-        name = secrets.token_hex(8)
-        snapshot = Snapshot(f"{self.name}/{name}", parent.id, seconds)
-        self._store_live(snapshot, parent)
-        about = {"parent": parent.id, "seconds": seconds}
-        (self._store / name / _ABOUT).write_text(json.dumps(about))
-        pointer = f"{digest(key, parent.id)}.latest"
-        for twin in self.folder.parent.glob(f"*/snapshots/{pointer}"):
+        self._copy_live_to_draft(parent)
+        pointer = self.snapshots.pointer(key, parent)
+        for twin in self.folder.parent.glob(f"*/snapshots/{pointer.name}"):
             with suppress(FileNotFoundError):
                 if twin.stat().st_mtime < self._outdated_before:
                     twin.unlink()
-        (self._store / pointer).write_text(name)
+        snapshot = self.snapshots.save(self._draft, key, parent, seconds)
+        self._mark_clean()
         return snapshot
 
-    def remove(self, name: str) -> None:
-        (self._store / name / _ABOUT).unlink(missing_ok=True)
-        trees.remove(self._store / name)
-        for pointer in self._store.glob("*.latest"):
-            if pointer.read_text() == name:
-                pointer.unlink()
-
     def _tree(self, snapshot: Snapshot) -> Path:
-        name = snapshot.id.rpartition("/")[2] if snapshot.parent else _base_name(snapshot)
-        return self._store / name / "tree"
+        if snapshot.parent:
+            return self.snapshots.path(snapshot.id) / "tree"
+        # Another Python, or a moved checkout, needs another virtual environment.
+        return self.snapshots.folder / f"base-{digest(snapshot.id)[:12]}" / "tree"
 
-    def _store_live(self, snapshot: Snapshot, parent: Snapshot | None) -> None:
-        # Under another name until it is whole, as the run may be killed meanwhile.
-        draft = self._store / "draft"
-        trees.remove(draft)
-        draft.mkdir(parents=True)
+    def _bases(self) -> list[Path]:
+        return list(self.snapshots.folder.glob("base-*"))
+
+    def _copy_live_to_draft(self, parent: Snapshot | None) -> None:
+        trees.remove(self._draft)
+        self._draft.mkdir()
         clean_at = self._marker.stat().st_mtime_ns if parent else 0
         earlier = str(self._tree(parent)) if parent else None
-        trees.save(str(self.live), str(draft / "tree"), earlier, clean_at)
-        draft.rename(self._tree(snapshot).parent)
-        self._mark_clean()
+        trees.save(str(self.live), str(self._draft / "tree"), earlier, clean_at)
 
     def _mark_clean(self) -> None:
         # File times tick coarsely; files written in the marker's own tick would be distrusted.
@@ -177,7 +144,7 @@ class HostSlot:
                 break
 
     def _make_base(self, base: Snapshot) -> None:
-        for outdated in (self.live, *self._store.glob("base-*")):
+        for outdated in (self.live, *self._bases()):
             trees.remove(outdated)
         for name in ("workspace", "home"):
             (self.live / name).mkdir(parents=True)
@@ -185,7 +152,10 @@ class HostSlot:
         # .matrixkit would have them pass without looking at a single file.
         (self.folder / ".git").mkdir(exist_ok=True)
         self._make_venv(self)
-        self._store_live(base, None)
+        self._copy_live_to_draft(None)
+        self.snapshots.folder.mkdir(exist_ok=True)
+        self._draft.rename(self._tree(base).parent)
+        self._mark_clean()
 
 
 def virtualenv_in(slot: HostSlot) -> None:
@@ -205,8 +175,3 @@ def virtualenv_in(slot: HostSlot) -> None:
     if done.returncode:
         said = one_line(os.fsdecode(done.stderr + done.stdout)[-300:])
         raise MachineError(f"cannot create a virtual environment: {said}", cause="host")
-
-
-def _base_name(base: Snapshot) -> str:
-    """Another Python, or a moved checkout, needs another virtual environment."""
-    return f"base-{digest(base.id)[:12]}"
