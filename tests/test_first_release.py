@@ -5,6 +5,7 @@ import json
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from support import images, needs, quick
@@ -141,3 +142,16 @@ def assert_includes(new, old):
             assert_includes(*parts)
     else:
         assert new == old
+
+
+def test_the_first_release_s_snapshots_are_built_again_and_can_be_cleaned(old, place):
+    step = f'echo ran >> "$HF_HUB_CACHE/steps" # {old.root}'
+    old.configure(suites={"s": {**place, "setup": step, "run": "true"}}).run().exits(0)
+    del old.env["PYTHONPATH"]
+
+    for _ in range(2):
+        old.run().exits(0)
+
+    assert Path(old.env["HF_HOME"], "hub/steps").read_text() == "ran\nran\n"
+    assert old.matrixkit("clean", "--all").exits(0).text.count("snapshot ") == 2
+    assert not list(old.root.glob(".matrixkit/host/*/*/snapshots"))

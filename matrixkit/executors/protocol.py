@@ -19,6 +19,7 @@ from matrixkit.executors.artifacts import ArtifactWriter
 from matrixkit.executors.file_times import Inputs
 from matrixkit.model.errors import MachineError
 from matrixkit.model.shell import Script
+from matrixkit.model.text import digest
 from matrixkit.source.frozen import Files
 
 if TYPE_CHECKING:
@@ -38,6 +39,13 @@ class Snapshot:
     created: float = field(default=0.0, compare=False)
     pullable: str | None = field(default=None, compare=False)
     bases: Mapping[str, str] = field(default_factory=dict, compare=False)
+    # Names what it was made from, alike on every machine. The id names this one copy. A base that
+    # exists on one machine alone has no key.
+    key: str = field(default="", compare=False)
+
+    def child_key(self, layer_key: str) -> str:
+        """Return the key of the snapshot that the layer makes of this one."""
+        return digest("snapshot", self.key or self.id, layer_key)
 
 
 @dataclass(frozen=True)

@@ -11,12 +11,12 @@ import os
 import secrets
 import time
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from matrixkit.executors.host import trees
 from matrixkit.executors.protocol import Slot, Snapshot, SnapshotStore, Stored
 from matrixkit.model.errors import MachineError
-from matrixkit.model.text import digest
 
 _ABOUT = "about.json"
 
@@ -32,7 +32,11 @@ class SnapshotFolder(SnapshotStore):
             name = self.pointer(key, parent).read_text()
         except (OSError, ValueError):
             return None
-        return self._read(name)
+        found = self._read(name)
+        # A parent that was built again keeps its key, and outdates what was built on it.
+        if found is None or found.parent != parent.id:
+            return None
+        return replace(found, key=parent.child_key(key))
 
     def save(self, draft: Path, key: str, parent: Snapshot, seconds: float) -> Snapshot:
         """Move a finished folder into the store. Until then, a kill leaves no half snapshot."""
@@ -41,7 +45,7 @@ class SnapshotFolder(SnapshotStore):
         self.folder.mkdir(parents=True, exist_ok=True)
         draft.rename(self.folder / name)
         self.pointer(key, parent).write_text(name)
-        return Snapshot(self._prefix + name, parent.id, seconds)
+        return Snapshot(self._prefix + name, parent.id, seconds, key=parent.child_key(key))
 
     def touch(self, snapshot: Snapshot) -> None:
         about, now = self.path(snapshot.id) / _ABOUT, time.time_ns()
@@ -92,7 +96,7 @@ class SnapshotFolder(SnapshotStore):
         return self.folder / snapshot_id.rpartition("/")[2]
 
     def pointer(self, key: str, parent: Snapshot) -> Path:
-        return self.folder / f"{digest(key, parent.id)}.latest"
+        return self.folder / f"{parent.child_key(key)}.latest"
 
     def _read(self, name: str) -> Snapshot | None:
         try:

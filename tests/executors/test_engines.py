@@ -44,9 +44,9 @@ def test_a_job_starts_whether_or_not_memory_can_be_locked_without_limit(image, t
     # Without files of its own, a job has no workspace.
     job = Job(Snapshot(image), Settings(image=image), runs, workdir="..", attachment=locking)
     for _ in range(2):
-        with executor.launch(job) as running:
-            limits.append(b"".join(iter(running.read, b"")))
-            assert running.wait().code == 0
+        with executor.open(SLOT, job) as sandbox:
+            limits.append(b"".join(iter(sandbox.process.read, b"")))
+            assert sandbox.process.wait().code == 0
 
     assert limits[0] == limits[1]
     warnings = [note for note in notes if "LimitMEMLOCK" in note]
@@ -67,7 +67,7 @@ def test_using_a_snapshot_renews_it(checkout, image):
 
     def last_steps_by_use(name):
         checkout.run(name).exits(0)
-        stored = sorted(executor.stored(), key=lambda each: each.last_used)
+        stored = sorted(executor.snapshots.entries(), key=lambda each: each.last_used)
         parents = {each.parent for each in stored}
         return [each.id for each in stored if each.id not in parents]
 
@@ -76,7 +76,7 @@ def test_using_a_snapshot_renews_it(checkout, image):
     assert older == a
     assert last_steps_by_use("a") == [b, a]
     checkout.matrixkit("clean", "--all").exits(0)
-    assert executor.stored() == []
+    assert executor.snapshots.entries() == []
 
 
 def test_both_ways_of_creating_a_container_ask_for_the_same(image, tmp_path):

@@ -91,14 +91,14 @@ def test_a_snapshot_that_is_half_removed_does_not_stop_the_listing(checkout, ima
     checkout.run().exits(0)
     engine = Engine()
     snapshots = SnapshotImages(engine, checkout.root)
-    before = {each.id for each in snapshots.stored()}
+    before = {each.id for each in snapshots.entries()}
 
     def half_removed(_):
         raise APIError("500", explanation="layer does not exist")
 
     monkeypatch.setattr(engine.api, "inspect_image", half_removed)
 
-    assert {each.id for each in snapshots.stored()} == before
+    assert {each.id for each in snapshots.entries()} == before
     assert {engine.image(each) for each in before} == {None}
 
 

@@ -85,7 +85,7 @@ def shell_image(client=None):
     with _one_worker_at_a_time():
         if not _has(client, f"matrixkit-test-shell:{tag}"):
             with tempfile.TemporaryFile() as file:
-                _pack_tools(file)
+                pack_tools(file)
                 file.seek(0)
                 client.api.import_image_from_data(file.read(), "matrixkit-test-shell", tag)
             if not _has(client, f"matrixkit-test-shell:{tag}"):
@@ -94,7 +94,7 @@ def shell_image(client=None):
     return f"matrixkit-test-shell:{tag}"
 
 
-def _pack_tools(file):
+def pack_tools(file):
     tools = {f"bin/{name}": needs.program(name) for name in _TOOLS.split()}
     linked = subprocess.run([needs.program("ldd"), *tools.values()], capture_output=True, text=True)
     libraries = {path[1:]: path for path in re.findall(r"(/\S+) \(0x", linked.stdout)}

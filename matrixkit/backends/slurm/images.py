@@ -10,7 +10,6 @@ import secrets
 import shutil
 import tempfile
 from collections.abc import Iterable
-from dataclasses import asdict
 from pathlib import Path
 
 from matrixkit.agent.log import tail
@@ -86,7 +85,9 @@ class Images:
         finally:
             trees.remove(draft)
         base = self._base(image_id, f"{repository}@{pin}" if pin else None)
-        self._pointer(reference).write_text(json.dumps(asdict(base)))
+        # Earlier releases read this file too, and take no field that they do not know.
+        stored = {"id": base.id, "created": base.created, "pullable": base.pullable}
+        self._pointer(reference).write_text(json.dumps(stored))
         return base
 
     def remove_all_but(self, image_ids: Iterable[str], *, dry_run: bool) -> list[str]:

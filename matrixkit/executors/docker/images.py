@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import re
 from datetime import datetime
 from typing import Any
@@ -13,8 +14,10 @@ from matrixkit.executors.docker.engine import Engine, engine_error
 from matrixkit.executors.docker.progress import Progress, follow
 from matrixkit.executors.protocol import Snapshot, StartTask
 from matrixkit.model.errors import MachineError, MatrixkitError, UnavailableError
-from matrixkit.model.text import one_line
+from matrixkit.model.text import digest, one_line
 
+# What a set-up step gets from its base image, or a snapshot keeps of it.
+_INHERITED_CONFIG = ("Env", "User", "WorkingDir", "Entrypoint", "Volumes", "Labels")
 # The registry is there but unwell, which is no reason to move on to another runtime.
 _REGISTRY_TROUBLE = re.compile(
     r"toomanyrequests|\b(?:429|50[0234]) [A-Z]|unexpected EOF|connection reset", re.IGNORECASE
@@ -95,7 +98,18 @@ def as_base(engine: Engine, image: str, reference: str) -> Snapshot:
         key=lambda each: (each.partition("@")[0] == repository, each.partition("@")[2] == wanted),
         default=None,
     )
-    return Snapshot(about["Id"], created=timestamp(about.get("Created") or ""), pullable=pullable)
+    created = timestamp(about.get("Created") or "")
+    return Snapshot(about["Id"], created=created, pullable=pullable, key=_content_key(about))
+
+
+def _content_key(image: dict[str, Any]) -> str:
+    """Name an image by its files, platform and settings. Its id differs from engine to engine."""
+    config = image.get("Config") or {}
+    # Engines write a setting that is unset as absent, null or empty.
+    settings = {name: config[name] for name in _INHERITED_CONFIG if config.get(name)}
+    # These are digests of the unpacked layers, so no registry's compression changes them.
+    layers = image["RootFS"].get("Layers") or []
+    return digest(image["Os"], image["Architecture"], layers, json.dumps(settings, sort_keys=True))
 
 
 def timestamp(written: str) -> float:

@@ -15,7 +15,6 @@ from matrixkit.agent.identity import machine_name
 from matrixkit.executors.docker.engine import ENGINE_ERRORS, LABEL, Engine, full_id
 from matrixkit.executors.docker.images import timestamp
 from matrixkit.executors.protocol import Slot, Snapshot, SnapshotStore, Stored
-from matrixkit.model.text import digest
 
 REPOSITORY = "matrixkit-snapshot"
 OWNER = f"{LABEL}.owner"
@@ -29,21 +28,21 @@ class SnapshotImages(SnapshotStore):
     def __init__(self, engine: Engine, root: Path) -> None:
         self._engine = engine
         self._project = f"{machine_name()} {os.fsencode(root).decode(errors='replace')}"
-        self._tags: dict[str, str] = {}
         self._touched: dict[str, float] = {}
 
     def find(self, slot: Slot, key: str, parent: Snapshot) -> Snapshot | None:
-        # The parent's id is part of the name, so rebuilding a step outdates all that follow it.
-        tag = digest(key, parent.id)
-        if (image := self._engine.image(f"{REPOSITORY}:{tag}")) is None:
+        tag = parent.child_key(key)
+        image = self._engine.image(f"{REPOSITORY}:{tag}")
+        if image is None:
             return None
-        self._tags[image["Id"]] = tag
-        # The first release's snapshots have no labels of their own on Podman 4.3.
-        seconds = (image["Config"].get("Labels") or {}).get(_SECONDS, 0)
-        return Snapshot(image["Id"], parent.id, float(seconds))
+        labels = image["Config"].get("Labels") or {}
+        # A parent that was built again keeps its key, and outdates what was built on it.
+        if labels.get(_PARENT) != parent.id:
+            return None
+        return Snapshot(image["Id"], parent.id, float(labels[_SECONDS]), key=tag)
 
     def commit(self, container_id: str, key: str, parent: Snapshot, seconds: float) -> Snapshot:
-        tag = digest(key, parent.id)
+        tag = parent.child_key(key)
         labels = {
             LABEL: "snapshot",
             # Or a container that someone starts from this image would look like a dead run's.
@@ -58,27 +57,25 @@ class SnapshotImages(SnapshotStore):
             image = self._engine.api.commit(
                 container_id, REPOSITORY, tag, changes=changes, conf=conf
             )
-        image_id = full_id(image["Id"])
-        self._tags[image_id] = tag
-        return Snapshot(image_id, parent.id, seconds)
+        return Snapshot(full_id(image["Id"]), parent.id, seconds, key=tag)
 
     def touch(self, snapshot: Snapshot) -> None:
         """The engine keeps the time, so that it lasts when CI wipes the checkout."""
         with suppress(*ENGINE_ERRORS):
             if self._engine.has_containerd_store or self._engine.podman_version:
-                self._renew_use_tag(snapshot.id)
+                self._renew_use_tag(snapshot)
             else:
                 # Tagging again sets LastTagTime.
-                self._engine.api.tag(snapshot.id, REPOSITORY, self._tags[snapshot.id])
+                self._engine.api.tag(snapshot.id, REPOSITORY, snapshot.key)
 
-    def _renew_use_tag(self, snapshot_id: str) -> None:
+    def _renew_use_tag(self, snapshot: Snapshot) -> None:
         now = time.time()
-        if now - self._touched.get(snapshot_id, 0) < _USE_RENEWED_SECONDS:
+        if now - self._touched.get(snapshot.id, 0) < _USE_RENEWED_SECONDS:
             return
-        self._touched[snapshot_id] = now
-        earlier = _use_tags(self._engine.api.inspect_image(snapshot_id))
-        tag = f"{self._tags[snapshot_id]}-used-{now * 1000:.0f}"
-        self._engine.api.tag(snapshot_id, REPOSITORY, tag)
+        self._touched[snapshot.id] = now
+        earlier = _use_tags(self._engine.api.inspect_image(snapshot.id))
+        tag = f"{snapshot.key}-used-{now * 1000:.0f}"
+        self._engine.api.tag(snapshot.id, REPOSITORY, tag)
         for name in earlier:
             self._engine.api.remove_image(name, noprune=True)
 
