@@ -21,8 +21,8 @@ from pathlib import Path
 from matrixkit.model.errors import MachineError
 from matrixkit.source.frozen import MICROSECONDS, File, times_in_order
 
-# The causes of two errors that a launch raises before anything has run, and that its caller mends.
-CACHE_BUSY, STEP_OUTDATED = "cache-busy", "setup-outdated"
+# The cause of an error that `Executor.open` raises before anything has run. Its caller waits.
+CACHE_BUSY = "cache-busy"
 LAST_USER = "last-user"
 _STEPS_KEPT = 2000
 # File systems stamp files by a clock that lags a little.
@@ -101,9 +101,14 @@ def last_users_in(folder: Path) -> dict[int, str]:
     return {int(path.parent.name): path.read_text() for path in folder.glob(f"[1-9]*/{LAST_USER}")}
 
 
-def step_outdated(name: str) -> MachineError:
-    problem = f"a cache has been used with other sources since the set-up step {name} ran"
-    return MachineError(problem, "give the cell a cache of its own", cause=STEP_OUTDATED)
+class StepOutdatedError(MachineError):
+    """A cache may not hold what a set-up step built in it, so the step has to run again."""
+
+    def __init__(self, step: str) -> None:
+        problem = f"a cache has been used with other sources since the set-up step {step} ran"
+        super().__init__(problem, "give the cell a cache of its own", cause="setup-outdated")
+        # As `step_name` gives it.
+        self.step = step
 
 
 @dataclass(frozen=True)
@@ -149,7 +154,7 @@ class CacheManifest:
         return json.dumps(asdict(self)).encode()
 
     def admit(self, inputs: Inputs) -> None:
-        """Take in the job's source. Raises `step_outdated` if the cache lacks a step's work."""
+        """Take in the job's source. Raises StepOutdatedError if the cache lacks a step's work."""
         self._compare(inputs)
         if self.setup != inputs.setup:
             # Headers and tools may differ, and we cannot give those a new time.
@@ -162,7 +167,7 @@ class CacheManifest:
             seen = None if seen is None or paths is None else [*seen, *paths]
             last_change = self._last_change(seen)
             if self.steps.get(_key_in(name), -1) < last_change and not inputs.is_step:
-                raise step_outdated(name)
+                raise StepOutdatedError(name)
             if self.steps.get(name, -1) < last_change:
                 # What this run of the step generated may be older than what the cache holds.
                 self.times.clear()

@@ -10,9 +10,8 @@ from dataclasses import dataclass, replace
 
 from matrixkit.executors.file_times import (
     CACHE_BUSY,
-    STEP_OUTDATED,
     Inputs,
-    step_outdated,
+    StepOutdatedError,
     tracked_caches,
 )
 from matrixkit.executors.protocol import Executor, Job, Sandbox, Slot, Snapshot
@@ -96,12 +95,11 @@ class PreparedSlot:
                         self.executor, self.slot, job, built.inputs, self._tasks
                     )
                 )
-            except MachineError as error:
+            except StepOutdatedError as error:
                 rebuilds += 1
-                if error.cause != STEP_OUTDATED or rebuilds > _MOST_REBUILDS:
+                if rebuilds > _MOST_REBUILDS:
                     raise
-                names = (name for name, _ in built.inputs.steps)
-                outdated = next(n for n in names if step_outdated(n).problem == error.problem)
+                outdated = error.step
             with self._rebuilding:
                 if self._built is built:
                     self._tasks.note(

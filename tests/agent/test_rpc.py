@@ -16,6 +16,7 @@ from matrixkit.agent.link import Link
 from matrixkit.agent.processes import ProcessInfo
 from matrixkit.backends.remote import wire
 from matrixkit.backends.slurm.client import SubmitLimitError
+from matrixkit.executors.file_times import StepOutdatedError
 from matrixkit.executors.protocol import Exit
 from matrixkit.model.errors import BuildError, ExitCode, MachineError, UnavailableError
 
@@ -102,6 +103,7 @@ def test_a_stream_ends_with_its_response(client):
 @pytest.mark.parametrize(
     "error",
     [
+        StepOutdatedError("key 1.000"),
         MachineError("problem", "fix", cause="disk", transient=True),
         UnavailableError("problem", cause="daemon"),
         BuildError("step: words", "fix", detail="words"),

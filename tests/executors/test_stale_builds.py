@@ -109,7 +109,7 @@ def test_two_revisions_use_one_cache_at_the_same_time(checkout, place, cache):
     assert cleared == ["main", "main", "other", "other"]
 
 
-def test_checkouts_take_turns_with_a_folder_of_the_host(new_checkout, tmp_path):
+def test_checkouts_run_one_at_a_time_with_a_folder_of_the_host(new_checkout, tmp_path):
     needs.program("make")
     build, hub = tmp_path / "objects", tmp_path / "machine/hf/hub"
     script = [f"make B={build} {build}/app", 'touch "$HF_HUB_CACHE/built"', AWAIT.format("go")]
@@ -177,6 +177,7 @@ def test_what_was_built_from_a_deleted_file_does_not_stand_in_for_it(checkout, p
     assert [each for each in listed if "." in each] == ["kept.o", "kept.py"]
 
 
+@everywhere
 def test_set_up_runs_again_after_its_cache_is_cleared(checkout, place, cache):
     suite = {**place, "caches": {cache: "build"}, "setup": "touch build/a", "run": "ls build/a"}
     checkout.configure(suites={"s": suite}).run().exits(0)

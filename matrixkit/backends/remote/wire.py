@@ -13,7 +13,7 @@ from matrixkit.agent import rpc
 from matrixkit.agent.granting import Lease, Request
 from matrixkit.agent.ledger import Update, View
 from matrixkit.agent.processes import ProcessInfo
-from matrixkit.executors.file_times import Inputs
+from matrixkit.executors.file_times import Inputs, StepOutdatedError
 from matrixkit.executors.protocol import Attachment, Exit, HostInputs, Job, Slot, Snapshot, Stored
 from matrixkit.model.errors import BuildError, MachineError, MatrixkitError, UnavailableError
 from matrixkit.model.shell import Script
@@ -36,7 +36,7 @@ _DATACLASSES = (
     View,
 )
 # Each arrives with its class and its attributes.
-_ERRORS = (BuildError, MachineError, UnavailableError)
+_ERRORS = (BuildError, MachineError, StepOutdatedError, UnavailableError)
 
 
 def _rebuild_error(kind: type[MatrixkitError], attributes: dict[str, Any]) -> MatrixkitError:
