@@ -8,6 +8,7 @@ import textwrap
 from matrixkit.cli import arguments
 from matrixkit.cli.arguments import Parser
 from matrixkit.config.ci import HOSTED
+from matrixkit.report.formats import FORMATS
 
 _COMMAND_LINE = "    matrixkit "
 _EXIT_STATUSES = (
@@ -104,8 +105,7 @@ def _add_run_commands(parser: Parser) -> None:
     command = parser.add_command("report", "run.report", summary)
     _add_runs(command)
     _add_runner(command)
-    formats = ("text", "json", "junit", "markdown", "html")
-    command.add_argument("--format", choices=formats, default="text", help="by default, text")
+    command.add_argument("--format", choices=FORMATS, default="text", help="by default, text")
 
 
 def _add_config_commands(parser: Parser) -> None:

@@ -10,8 +10,13 @@ from matrixkit.model.errors import ExitCode
 from matrixkit.model.result import Attempt, Result
 from matrixkit.record.record import Record
 from matrixkit.report import wording
+from matrixkit.report.invocation import Invocation
 
 REPORT_FORMAT = 1
+
+
+def render(record: Record, invocation: Invocation) -> str:
+    return as_json(of_record(record)) + "\n"
 
 
 def as_json(value: Any) -> str:

@@ -1,17 +1,30 @@
-"""Writes a record to standard output as a document, in UTF-8 whatever the locale."""
+"""The formats of `matrixkit report`. Documents are written in UTF-8, whatever the locale."""
 
 from __future__ import annotations
 
 import sys
+from importlib import import_module
+from typing import TYPE_CHECKING
 
 from matrixkit.model.errors import MachineError
-from matrixkit.record.record import Record
-from matrixkit.report import data, junit, markdown
-from matrixkit.report.invocation import Invocation
+
+if TYPE_CHECKING:
+    from matrixkit.record.record import Record
+    from matrixkit.report.invocation import Invocation
+
+# Each module has a `render(record, invocation) -> str`. They are named and not imported, since
+# every command reads this table when it starts.
+DOCUMENTS = {
+    "json": "matrixkit.report.data",
+    "junit": "matrixkit.report.junit",
+    "markdown": "matrixkit.report.markdown",
+    "html": "matrixkit.report.html.page",
+}
+FORMATS = ("text", *DOCUMENTS)
 
 
 def write(name: str, record: Record, invocation: Invocation) -> None:
-    document = _document(name, record, invocation).encode()
+    document = import_module(DOCUMENTS[name]).render(record, invocation).encode()
     try:
         # A file of its own, so that a write that fails does so here and not again at exit.
         with open(sys.stdout.fileno(), "wb", closefd=False) as stdout:
@@ -25,16 +38,3 @@ def write(name: str, record: Record, invocation: Invocation) -> None:
             "send it somewhere that is writable and has room",
             cause="disk",
         ) from None
-
-
-def _document(name: str, record: Record, invocation: Invocation) -> str:
-    if name == "json":
-        return data.as_json(data.of_record(record)) + "\n"
-    if name == "junit":
-        return junit.render(record, invocation)
-    if name == "markdown":
-        return markdown.render(record, invocation)
-    # Jinja2 is slow to import.
-    from matrixkit.report.html import page
-
-    return page.render(record, invocation)
