@@ -1,7 +1,11 @@
-"""Naming a process so that another can later prove it dead. A pid alone gets reused."""
+"""Naming a process and its containers, so that another can later prove them dead.
+
+A pid alone gets reused, and a container's engine may not answer.
+"""
 
 from __future__ import annotations
 
+import hashlib
 import os
 import socket
 import sys
@@ -12,6 +16,10 @@ from pathlib import Path
 from matrixkit.agent.processes import read_proc, stat_fields
 
 _UNKNOWN = "-"
+# The first process of each container has this command, and then the mark of its owner.
+_SUPERVISOR = b'"$size")"\0matrixkit\0'
+# The kernel gives its first pid namespace, which holds every process, this fixed number.
+_FIRST_NAMESPACE = "pid:[4026531836]"
 
 
 def own_identity() -> str:
@@ -67,3 +75,28 @@ def _start_time(pid: int) -> str:
     except OSError:
         return _UNKNOWN
     return "ended" if fields[0] in "ZX" else fields[19]
+
+
+def owner_mark(owner: str) -> str:
+    """A word for the command of each container of the process with this identity."""
+    return "run-" + hashlib.sha256(owner.encode()).hexdigest()[:16]
+
+
+def sees_containers_of(owner: str) -> bool:
+    """An empty `owner` stands for the releases whose containers have no mark."""
+    wanted = _SUPERVISOR + (f"{owner_mark(owner)}\0".encode() if owner else b"")
+    for path in Path("/proc").glob("[0-9]*"):
+        with suppress(OSError):
+            if (path / "cmdline").read_bytes().endswith(wanted):
+                return True
+    return False
+
+
+def sees_every_process() -> bool:
+    """Not so inside a container, without /proc, or where it hides other users' processes."""
+    try:
+        return os.readlink("/proc/self/ns/pid") == _FIRST_NAMESPACE and os.path.exists(
+            "/proc/1/stat"
+        )
+    except OSError:
+        return False

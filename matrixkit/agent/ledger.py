@@ -19,9 +19,8 @@ from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
-from matrixkit.agent.containers import sees_containers_of, sees_every_process
 from matrixkit.agent.granting import Lease, Request, grants
-from matrixkit.agent.identity import own_identity
+from matrixkit.agent.identity import own_identity, sees_containers_of, sees_every_process
 from matrixkit.agent.locks import SharedFolder, lock_folder_path, try_lock, unlock
 
 FORMAT = 1

@@ -11,10 +11,9 @@ from contextlib import contextmanager
 from pathlib import Path
 
 if sys.platform == "win32":
-    from matrixkit.agent.folder_windows import DEFAULT_FOLDER, Folder, open_folder_lock
-    from matrixkit.agent.windows import try_lock, unlock
+    from matrixkit.agent.windows import DEFAULT_FOLDER, Folder, open_folder_lock, try_lock, unlock
 else:
-    from matrixkit.agent.folder_posix import (
+    from matrixkit.agent.posix import (
         DEFAULT_FOLDER,
         Folder,
         open_folder_lock,

@@ -11,7 +11,7 @@ from typing import Protocol
 
 from matrixkit.agent.log import Log
 from matrixkit.agent.processes import ProcessInfo, render_tree
-from matrixkit.agent.stopwatch import Stopwatch
+from matrixkit.agent.timing import Stopwatch
 
 # A job that is asked to stop gets SIGTERM, and SIGKILL this much later.
 GRACE_SECONDS = 2.0

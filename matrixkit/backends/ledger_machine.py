@@ -21,7 +21,7 @@ from matrixkit.backends.protocol import (
 )
 from matrixkit.backends.resources import Allocation, Resources
 from matrixkit.backends.withholding import Withholding
-from matrixkit.executors.orphans import Orphan
+from matrixkit.executors.running import Orphan
 from matrixkit.model.errors import MachineError
 from matrixkit.model.settings import DeviceCount, Settings
 from matrixkit.model.text import duration

@@ -16,8 +16,8 @@ from typing import TYPE_CHECKING, Protocol, TypeVar
 
 from matrixkit.agent.threads import parallel_map
 from matrixkit.backends.resources import Allocation, Resources
-from matrixkit.executors.orphans import Orphan
 from matrixkit.executors.protocol import Attachment, Executor
+from matrixkit.executors.running import Orphan
 from matrixkit.model.errors import MachineError
 from matrixkit.model.result import Device
 from matrixkit.model.settings import DeviceCount, Pool, Settings

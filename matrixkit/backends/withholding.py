@@ -10,8 +10,7 @@ from contextlib import suppress
 from functools import partial
 
 from matrixkit.agent.threads import in_thread
-from matrixkit.executors.orphans import Orphan
-from matrixkit.executors.running import file_errors
+from matrixkit.executors.running import Orphan, file_errors
 from matrixkit.model.errors import MatrixkitError, StoppedError
 
 _ASK_EVERY = 1.0

@@ -12,6 +12,7 @@ import glob
 import itertools
 import json
 import posixpath
+import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -19,7 +20,8 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from matrixkit.model.errors import MachineError
-from matrixkit.source.frozen import MICROSECONDS, File, times_in_order
+from matrixkit.model.text import one_line, some
+from matrixkit.source.frozen import MICROSECONDS, File, Files, times_in_order
 
 # The cause of an error that `Executor.open` raises before anything has run. Its caller waits.
 CACHE_BUSY = "cache-busy"
@@ -36,6 +38,7 @@ _FOLDERS_BY_CONTENT = (
 _COMPILED_SUFFIXES = (".c", ".cc", ".cpp", ".cxx", ".cu", ".pyx", ".f", ".f90", ".s", ".S")
 # uv builds a local project again only when one of these has a new ctime.
 PROJECT_FILES = ("pyproject.toml", "setup.py", "setup.cfg")
+_NAMES_SHOWN = 10
 
 
 def tracked_caches(caches: Mapping[str, str]) -> list[str]:
@@ -179,7 +182,7 @@ class CacheManifest:
         if inputs.given is not None:
             # It may have built from stand-ins for the files that it did not get.
             seen = inputs.seen_by_steps().union(inputs.given)
-            self.times = {path: time for path, time in self.times.items() if path in seen}
+            self.times = {path: mtime for path, mtime in self.times.items() if path in seen}
 
     def _remember(self, step: str) -> None:
         self.steps.pop(step, None)
@@ -243,9 +246,9 @@ def choose_times(
     seen, mounted = inputs.seen_by_steps(), tuple(f"{path}/" for path in covered)
     exactly: dict[int, list[str]] = defaultdict(list)
     at_least: dict[int, list[str]] = defaultdict(list)
-    for path, time in times.items():
+    for path, mtime in times.items():
         if not f"{path}/".startswith(mounted):
-            (at_least if path in seen else exactly)[time].append(path)
+            (at_least if path in seen else exactly)[mtime].append(path)
     latest = max(times.values(), default=0) / MICROSECONDS
     return FileTimes(
         exactly=dict(exactly),
@@ -276,3 +279,36 @@ def inside(workspace: str, paths: Iterable[str]) -> list[str]:
     """Those of the paths that lie in the workspace, from there."""
     prefix = f"{workspace}/"
     return [path.removeprefix(prefix) for path in paths if path.startswith(prefix)]
+
+
+@dataclass(frozen=True)
+class StepOutput:
+    # The first whole second after the step.
+    after: int
+    paths: list[str]
+
+    @classmethod
+    def parse(cls, stored: bytes) -> StepOutput:
+        return cls(**json.loads(stored))
+
+    def to_bytes(self) -> bytes:
+        return json.dumps(asdict(self)).encode()
+
+    def dated(self, files: Files) -> Files:
+        """Newer than all that the step built without them, or from stand-ins for them."""
+        return files.not_before(self.after)
+
+    def warning(self, files: Files) -> str | None:
+        replaced = sorted({file.path for file in files.files}.intersection(self.paths))
+        if not replaced:
+            return None
+        return (
+            f"set-up wrote {some(replaced, _NAMES_SHOWN, one_line)}, but the checkout's copy took "
+            "its place; to keep set-up's, add the file to that step's inputs"
+        )
+
+
+def await_next_second(now: float) -> int:
+    """Returns that second, once a file can have it without being in the future."""
+    time.sleep(1.01 - now % 1)
+    return int(now) + 1

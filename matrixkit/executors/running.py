@@ -1,18 +1,28 @@
-"""Running a job to its end."""
+"""Running a job to its end: what its supervisor reports, its faults, and what outlives it."""
 
 from __future__ import annotations
 
 import errno
+import re
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 
 from matrixkit.agent.log import Log
-from matrixkit.agent.stopwatch import Stopwatch
 from matrixkit.agent.supervise import Limits, Stop, supervise
+from matrixkit.agent.timing import Stopwatch, Timestamps
 from matrixkit.executors.protocol import Exit, Sandbox
 from matrixkit.model.errors import MachineError
+from matrixkit.model.text import one_line
+
+# Tries to end the job, and says whether it is known to be gone. It may block.
+Orphan = Callable[[], bool]
+
+_orphans: ContextVar[list[Orphan]] = ContextVar("orphans")
+_MOST_BYTES = 1 << 20
+_TIMESTAMP = re.compile(rb"^(clock|ended) (\d+(?:\.\d+)?)\n", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -65,3 +75,49 @@ def file_fault(error: OSError) -> MachineError:
     if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
         return MachineError(problem, "free some space, as with 'matrixkit clean'", cause="disk")
     return MachineError(problem, cause="host")
+
+
+@contextmanager
+def collecting_orphans(found: list[Orphan]) -> Iterator[None]:
+    """For the holder of a lease: adds to `found` those that this thread's launches leave."""
+    token = _orphans.set(found)
+    try:
+        yield
+    finally:
+        _orphans.reset(token)
+
+
+def report_orphan(orphan: Orphan) -> None:
+    """Tell the lease's holder of a job that may outlive its sandbox, and so still use devices."""
+    _orphans.get([]).append(orphan)
+
+
+class Reports:
+    """Lines of the form `word` or `word text`."""
+
+    def __init__(self) -> None:
+        self._text = b""
+        # From the lines `clock SECONDS` and `ended SECONDS`, which are not kept.
+        self.timestamps = Timestamps()
+
+    def __str__(self) -> str:
+        return one_line(self._text[-4096:].decode(errors="replace"))
+
+    @property
+    def lines(self) -> list[str]:
+        return self._text.decode(errors="replace").splitlines()
+
+    def add(self, data: bytes | bytearray) -> None:
+        if found := _TIMESTAMP.findall(data):
+            is_end = found[-1][0] == b"ended"
+            self.timestamps.add([float(seconds) for _, seconds in found], is_end=is_end)
+            data = _TIMESTAMP.sub(b"", data)
+        self._text = (self._text + data)[-_MOST_BYTES:]
+
+    def get(self, word: str) -> str | None:
+        lines = (line.partition(" ") for line in self.lines)
+        return next((text for first, _, text in lines if first == word), None)
+
+
+def warnings_in(lines: Iterable[str]) -> list[str]:
+    return [line.removeprefix("warning ") for line in lines if line.startswith("warning ")]

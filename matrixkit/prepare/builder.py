@@ -17,8 +17,7 @@ from matrixkit.backends.resources import Allocation, Resources
 from matrixkit.backends.tpu import CPU_ONLY
 from matrixkit.executors.file_times import Inputs, step_name
 from matrixkit.executors.protocol import Executor, Job, Sandbox, Slot, Snapshot, Task
-from matrixkit.executors.reports import warnings_in
-from matrixkit.executors.running import run_to_completion
+from matrixkit.executors.running import run_to_completion, warnings_in
 from matrixkit.judge.outcome import JobContext, judge_step
 from matrixkit.model.errors import StoppedError
 from matrixkit.model.result import SetupError, Status

@@ -16,10 +16,15 @@ from matrixkit.agent.supervise import GRACE_SECONDS, Limits, Stop
 from matrixkit.backends.protocol import AttachedDevices, Machine
 from matrixkit.backends.resources import Allocation
 from matrixkit.executors.artifacts import ArtifactWriter
-from matrixkit.executors.orphans import Orphan, collected_in
 from matrixkit.executors.protocol import Exit, Job, Sandbox
-from matrixkit.executors.reports import warnings_in
-from matrixkit.executors.running import Ending, file_errors, run_to_completion
+from matrixkit.executors.running import (
+    Ending,
+    Orphan,
+    collecting_orphans,
+    file_errors,
+    run_to_completion,
+    warnings_in,
+)
 from matrixkit.judge.outcome import JobContext, judge, judge_preflight
 from matrixkit.judge.output_checks import check_output, crash_warnings
 from matrixkit.judge.search import SLOW_FIX, slow_pattern
@@ -114,7 +119,7 @@ class AttemptRunner:
         `on_judged` is called once its processes are gone, before its artifacts are copied.
         """
         self._on_judged = on_judged
-        with collected_in(self.orphans), ExitStack() as stack:
+        with collecting_orphans(self.orphans), ExitStack() as stack:
             try:
                 with file_errors():
                     self._attached = stack.enter_context(self._closing(self._attach()))

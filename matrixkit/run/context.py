@@ -13,7 +13,7 @@ from matrixkit.backends.protocol import AllocationRequest, BackendContext, Machi
 from matrixkit.backends.registry import Backends
 from matrixkit.backends.resources import Allocation, Resources
 from matrixkit.config.lock import read_lock
-from matrixkit.executors import orphans
+from matrixkit.executors import running
 from matrixkit.model.errors import StoppedError
 from matrixkit.model.events import Emit
 from matrixkit.model.settings import Settings
@@ -121,13 +121,13 @@ class MachineState:
             start=granted.set_result,
             refuse=granted.set_exception,
         )
-        left: list[orphans.Orphan] = []
+        left: list[running.Orphan] = []
         self._workers.post(partial(self.queue.add, job))
         try:
             while not wait([granted], TICK).done:
                 if self._cancel.is_set():
                     raise StoppedError
-            with orphans.collected_in(left):
+            with running.collecting_orphans(left):
                 yield granted.result()
         finally:
             self._workers.post(partial(self.queue.withdraw, name))

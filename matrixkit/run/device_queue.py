@@ -9,7 +9,7 @@ from operator import attrgetter
 
 from matrixkit.backends.protocol import AllocationRequest, Machine, Refusal, Waiting
 from matrixkit.backends.resources import Allocation, Resources
-from matrixkit.executors.orphans import Orphan
+from matrixkit.executors.running import Orphan
 from matrixkit.model.errors import MachineError
 from matrixkit.model.events import CellWaiting, Emit
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from matrixkit.agent.timestamps import Timestamps
+from matrixkit.agent.timing import Timestamps
 
 FLOOD = 200_000
 

@@ -9,7 +9,7 @@ from support.gated_cells import BackgroundRun, on_rpus, pool
 from support.leftovers import ProcessMarker
 from support.own_engine import OwnEngine
 
-from matrixkit.agent import containers
+from matrixkit.agent import identity
 from matrixkit.agent.granting import Request
 from matrixkit.agent.ledger import Ledger, Update
 from matrixkit.agent.locks import SharedFolder
@@ -77,7 +77,7 @@ def test_it_stays_withheld_after_its_run_has_ended(checkout, own_engine, mark):
         heir.wait_for_text(WAITS_FOR_DEAD_RUN)
         assert "start the engine again" in checkout.run("hasty").exits(3).text
         assert "running   heir" not in heir.progress
-        if containers.sees_every_process():
+        if identity.sees_every_process():
             # No engine is needed to see that it has ended.
             own_engine.kill_process(container.attrs["State"]["Pid"])
             heir.exits(0)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import posixpath
 import re
 from collections.abc import Callable, Iterable
 from contextlib import nullcontext
@@ -11,7 +12,6 @@ from typing import Any
 import docker
 
 from matrixkit.executors.docker import credentials, dockerfile, legacy_builder
-from matrixkit.executors.docker.dockerignore import without_ignored
 from matrixkit.executors.docker.engine import LABEL, Engine, engine_error
 from matrixkit.executors.docker.images import pull, pull_error
 from matrixkit.executors.docker.progress import Failure, Message, Progress, follow
@@ -36,6 +36,9 @@ _BAD_FROM = re.compile(
     r"|should not be blank|substitution|unsupported modifier",
     re.IGNORECASE,
 )
+# The first that exists counts.
+_IGNORE_FILES = ("Dockerfile.dockerignore", ".dockerignore")
+_IGNORE_TOKEN = re.compile(r"\*\*/?|\\.|\[(?:\\.|[^\]\\])+\]|.", re.DOTALL)
 
 
 def build(
@@ -139,3 +142,48 @@ def _check_triggers(engine: Engine, bases: Iterable[str]) -> None:
         config = (engine.image(name) or {}).get("Config") or {}
         for trigger in config.get("OnBuild") or ():
             legacy_builder.check(trigger, engine.podman_version, f"an ONBUILD of {name}")
+
+
+def without_ignored(context: Files) -> Files:
+    paths = {file.path for file in context.files}
+    name = next((name for name in _IGNORE_FILES if name in paths), None)
+    if name is None:
+        return context
+    text = dockerfile.read(context, name).removeprefix("\ufeff")
+    lines = (line.strip() for line in text.splitlines() if not line.startswith("#"))
+    rules = [_ignore_rule(line, name) for line in lines if line]
+
+    def is_ignored(path: str) -> bool:
+        return next((ignores for pattern, ignores in reversed(rules) if pattern.match(path)), False)
+
+    # The engine needs these, and itself keeps them out of the image if .dockerignore says so.
+    kept = ("Dockerfile", name)
+    return context.only(path for path in paths if path in kept or not is_ignored(path))
+
+
+def _ignore_rule(line: str, file_name: str) -> tuple[re.Pattern[str], bool]:
+    """What the line matches, with all below that, and whether it ignores it or takes it back."""
+    pattern = posixpath.normpath(line.removeprefix("!").strip()).lstrip("/")
+    tokens = _IGNORE_TOKEN.findall(pattern)
+    parts = [_translated(token) for token in tokens]
+    if tokens[-1:] == ["**"]:
+        parts[-1] = ".*"
+    elif tokens[:1] == ["**"] and not re.search(r"[*?\[\]\\]", pattern[2:]):
+        # Docker takes a plain text after it for an ending.
+        parts[0] = ".*"
+    try:
+        return re.compile("".join(parts) + r"(?:/|\Z)", re.DOTALL), not line.startswith("!")
+    except re.error as error:
+        raise BuildError(f"{file_name} has the bad pattern {line!r}: {error.msg}") from None
+
+
+def _translated(token: str) -> str:
+    if token.startswith("**"):
+        return "(?:.*/)?"
+    if token == "*":
+        return "[^/]*"
+    if token == "?":
+        return "[^/]"
+    if token.startswith("["):
+        return token
+    return re.escape(token[-1])

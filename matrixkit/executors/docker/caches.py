@@ -1,4 +1,4 @@
-"""A container's hold on its cache volumes, and their ledgers. `file_times` says what they are for.
+"""A container's lock on its cache volumes, and their manifests. See `file_times`.
 
 The engine's list of containers stands in for a lock, so it holds for every user of the engine.
 """
@@ -12,7 +12,7 @@ from typing import Any
 
 from docker.types import Mount
 
-from matrixkit.executors.docker import notes
+from matrixkit.executors.docker import metadata
 from matrixkit.executors.docker.engine import LABEL, Engine
 from matrixkit.executors.docker.options import cache_volume
 from matrixkit.executors.docker.snapshots import OWNER
@@ -89,7 +89,7 @@ class VolumeLock:
         others = (mount for mount in mounts if mount.get("Name") not in self._volumes)
         targets = [mount["Destination"].rstrip("/") for mount in others]
         covered = inside(self._settings.workspace, targets)
-        now = notes.engine_time(self._engine)
+        now = metadata.engine_time(self._engine)
         times = choose_times(list(manifests.values()), self._inputs, now, covered)
         for volume, manifest in manifests.items():
             self._write(container, volume, manifest)
@@ -118,11 +118,15 @@ class VolumeLock:
 
     def _read(self, container: str, volume: str) -> CacheManifest:
         """A ledger outlives its cache, and says nothing about the one that took its place."""
-        manifest = CacheManifest.parse(notes.read(self._engine, container, manifest_path(volume)))
+        manifest = CacheManifest.parse(
+            metadata.read(self._engine, container, manifest_path(volume))
+        )
         with self._engine.doing("look at a cache"):
             labels = self._engine.api.inspect_volume(volume).get("Labels") or {}
         cache_id = labels.get(_CACHE_ID, "")
         return manifest if manifest.cache_id == cache_id else CacheManifest(cache_id=cache_id)
 
     def _write(self, container: str, volume: str, manifest: CacheManifest) -> None:
-        notes.write(self._engine, container, manifest_path(volume), manifest.to_bytes(), MANIFESTS)
+        metadata.write(
+            self._engine, container, manifest_path(volume), manifest.to_bytes(), MANIFESTS
+        )

@@ -16,12 +16,12 @@ from typing import Any
 from docker.errors import APIError, NotFound
 
 from matrixkit.agent.processes import ProcessInfo, from_proc
-from matrixkit.executors import orphans
+from matrixkit.executors import running
 from matrixkit.executors.artifacts import ArtifactWriter, ChunkReader
 from matrixkit.executors.docker.engine import ENGINE_ERRORS, Engine, root_cause
 from matrixkit.executors.docker.payload import ARTIFACTS
 from matrixkit.executors.protocol import Exit
-from matrixkit.executors.reports import Reports
+from matrixkit.executors.running import Reports
 from matrixkit.model.errors import MachineError
 from matrixkit.model.text import one_line
 
@@ -312,4 +312,4 @@ def created(engine: Engine, options: dict[str, Any]) -> Iterator[Container]:
         container.close()
         # The engine may fail to kill it, as when a process is stuck in a driver.
         if not remove_or_warn(engine, container.id) and not has_stopped(engine, container.id):
-            orphans.report(partial(_end_orphan, engine, container.id))
+            running.report_orphan(partial(_end_orphan, engine, container.id))

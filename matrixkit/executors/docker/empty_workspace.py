@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from matrixkit.executors import image_files
-from matrixkit.executors.docker import notes, options, payload
+from matrixkit.executors.docker import metadata, options, payload
 from matrixkit.executors.docker.accounts import refuse_volumes
 from matrixkit.executors.docker.container import created
 from matrixkit.executors.docker.engine import Engine
@@ -54,7 +54,7 @@ def emptied(
         container.read()
         container.wait()
         if names:
-            notes.add_warning(engine, container.id, image_files.warning(workspace, names))
+            metadata.add_warning(engine, container.id, image_files.warning(workspace, names))
         else:
             with suppress(OSError):
                 marks.mkdir(exist_ok=True)

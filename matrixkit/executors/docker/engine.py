@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import io
 import os
 import re
+import socket
+import threading
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -14,9 +17,12 @@ import docker
 import urllib3.exceptions
 from docker.errors import APIError, DockerException, NotFound
 
-from matrixkit.agent.containers import sees_containers_of, sees_every_process
-from matrixkit.agent.identity import is_provably_dead, own_identity
-from matrixkit.executors.docker.streams import Streams
+from matrixkit.agent.identity import (
+    is_provably_dead,
+    own_identity,
+    sees_containers_of,
+    sees_every_process,
+)
 from matrixkit.executors.host import trees
 from matrixkit.model.errors import MachineError, UnavailableError
 from matrixkit.model.text import one_line
@@ -206,3 +212,52 @@ def root_cause(error: BaseException) -> str:
     while (earlier := error.__cause__ or error.__context__) is not None:
         error = earlier
     return one_line(getattr(error, "strerror", None) or str(error) or type(error).__name__)
+
+
+class Streams:
+    """Opens the connections of one client."""
+
+    def __init__(self, api: Any) -> None:
+        self._opening = threading.local()
+        api.hooks["response"].append(self._keep)
+
+    def open(self, request: Callable[[], Any]) -> Stream:
+        """`request` is a call of docker-py's that returns a socket."""
+        responses: list[Any] = []
+        self._opening.responses = responses
+        try:
+            return Stream(request(), responses)
+        finally:
+            del self._opening.responses
+
+    def _keep(self, response: Any, **_: Any) -> None:
+        if hasattr(self._opening, "responses"):
+            self._opening.responses.append(response)
+
+
+class Stream:
+    def __init__(self, given: Any, responses: list[Any]) -> None:
+        # For a plain socket docker-py gives a file that can only be read. Over TLS, SSH or a
+        # named pipe, what it gives has a socket's methods.
+        self.socket: Any = _duplicate(given) if isinstance(given, io.RawIOBase) else given
+        self.socket.settimeout(None)
+        # The response goes first, or Python 3.13 prints a traceback when it collects that.
+        self._parts = (*responses, given, self.socket)
+
+    def close(self) -> None:
+        with suppress(OSError, AttributeError):
+            self.socket.shutdown(socket.SHUT_RDWR)
+        for part in self._parts:
+            with suppress(OSError, ValueError):
+                part.close()
+
+
+def hang_up(response: Any) -> None:
+    """End a response that another thread is reading, if it comes over a socket."""
+    with suppress(OSError, ValueError, AttributeError), _duplicate(response.raw) as connection:
+        connection.shutdown(socket.SHUT_RDWR)
+
+
+def _duplicate(file: Any) -> socket.socket:
+    # The family matters only to calls that take or give an address.
+    return socket.fromfd(file.fileno(), socket.AF_INET, socket.SOCK_STREAM)

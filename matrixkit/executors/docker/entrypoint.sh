@@ -1,5 +1,5 @@
 # shellcheck shell=sh disable=SC2154,SC2034
-# Added to the supervisor for a job that starts through its image's ENTRYPOINT. See entrypoint.py.
+# Added to the supervisor for a job that starts through its image's ENTRYPOINT. See payload.py.
 
 # mk_start ENTRYPOINT...
 # The job defines mk_inner, the program that runs its script.

@@ -14,7 +14,7 @@ from typing import Any
 from docker.errors import NotFound
 
 from matrixkit.executors.artifacts import ArtifactWriter
-from matrixkit.executors.docker import dockerfile, images, memlock, notes, options, payload
+from matrixkit.executors.docker import dockerfile, images, metadata, options, payload
 from matrixkit.executors.docker.accounts import Account, account_in
 from matrixkit.executors.docker.build import build
 from matrixkit.executors.docker.caches import VolumeLock, instance_volumes
@@ -27,7 +27,13 @@ from matrixkit.executors.docker.container import (
     remove_or_warn,
 )
 from matrixkit.executors.docker.empty_workspace import emptied
-from matrixkit.executors.docker.engine import ENGINE_ERRORS, LABEL, Engine, MissingMountError
+from matrixkit.executors.docker.engine import (
+    ENGINE_ERRORS,
+    LABEL,
+    Engine,
+    MemlockError,
+    MissingMountError,
+)
 from matrixkit.executors.docker.shell import shell_in
 from matrixkit.executors.docker.snapshots import OWNER, SnapshotImages
 from matrixkit.executors.file_times import FileTimes, step_name
@@ -44,7 +50,7 @@ from matrixkit.executors.protocol import (
     StartTask,
     children_first,
 )
-from matrixkit.executors.reports import Reports
+from matrixkit.executors.running import Reports
 from matrixkit.model.errors import MachineError, UsageError
 from matrixkit.model.settings import Settings
 from matrixkit.model.text import digest, one_line
@@ -54,6 +60,10 @@ from matrixkit.source.listing import STATE_FOLDER
 _DAY = 24 * 3600
 # Containers do not get in each other's way, so one slot serves them all.
 SLOT = Slot("docker")
+_MEMLOCK_WARNING = (
+    "warning: the engine may not give containers unlimited locked memory, so cells run with its "
+    "own limit; if NCCL or libtpu then cannot pin memory, start it with LimitMEMLOCK=infinity"
+)
 
 
 class DockerExecutor(Executor):
@@ -133,7 +143,7 @@ class DockerExecutor(Executor):
         if job.empties is not None:
             marks = self._root / STATE_FOLDER / "empty-workspaces"
             return emptied(self._engine, job, self._labels, self._snapshots, marks)
-        return memlock.launch(self._engine, self._launch, job)
+        return _launch_with_memlock_fallback(self._engine, self._launch, job)
 
     @contextmanager
     def _launch(self, job: Job) -> Iterator[Sandbox]:
@@ -188,7 +198,7 @@ class DockerExecutor(Executor):
         seconds: float,
     ) -> Snapshot:
         if job.source_follows:
-            notes.save_step_output(self._engine, container.id, job.settings.workspace)
+            metadata.save_step_output(self._engine, container.id, job.settings.workspace)
         if cache_lock:
             with self._choosing_caches:
                 cache_lock.add_step(container.id, step_name(key, seconds))
@@ -211,7 +221,7 @@ class DockerExecutor(Executor):
         if (files := job.files) is not None:
             if job.follows_step:
                 copy = self._root / STATE_FOLDER / "step-outputs" / digest(job.snapshot.id)
-                files = notes.source_after_step(self._engine, container.id, files, copy)
+                files = metadata.source_after_step(self._engine, container.id, files, copy)
             self._engine.put_files(container.id, files, workspace[1:], owner, folders)
         elif account.uid and volumes:
             self._engine.put(container.id, folder_archive(folders, owner))
@@ -384,3 +394,21 @@ class _ContainerSandbox(Sandbox):
 
     def shell(self, request: ShellRequest) -> AbstractContextManager[Shell]:
         return self._shell(request)
+
+
+@contextmanager
+def _launch_with_memlock_fallback(
+    engine: Engine, start: Callable[[Job], AbstractContextManager[Sandbox]], job: Job
+) -> Iterator[Sandbox]:
+    """Only a start shows whether the engine can, and a container's limits cannot be changed."""
+    with ExitStack() as stack:
+        try:
+            sandbox = stack.enter_context(start(job))
+        except MemlockError:
+            if not job.attachment.lock_memory:
+                raise
+            engine.refuses_memlock = True
+            # This fails too if the job's own settings ask for the limit.
+            sandbox = stack.enter_context(start(job))
+            engine.note(_MEMLOCK_WARNING)
+        yield sandbox

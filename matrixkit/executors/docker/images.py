@@ -1,4 +1,4 @@
-"""Base images: pulling and building them, and what the engine and the registry know of them."""
+"""Base images: pulling them, and what the engine and the registry know of them."""
 
 from __future__ import annotations
 

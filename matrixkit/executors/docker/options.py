@@ -10,7 +10,7 @@ from typing import Any
 
 from docker.types import DeviceRequest, LogConfig, Mount, Ulimit
 
-from matrixkit.agent.containers import owner_mark
+from matrixkit.agent.identity import owner_mark
 from matrixkit.executors.docker.engine import LABEL, Engine, MissingMountError
 from matrixkit.executors.docker.payload import BOOTSTRAP, HUB_CACHE, RUN_FOLDER
 from matrixkit.executors.docker.snapshots import OWNER

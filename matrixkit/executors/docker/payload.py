@@ -10,13 +10,12 @@ from functools import cache
 from importlib.resources import files
 
 from matrixkit.agent.supervise import GRACE_SECONDS
-from matrixkit.executors.bash_startup import pipefail_startup
 from matrixkit.executors.defaults import container_defaults
-from matrixkit.executors.docker.entrypoint import inner_program
 from matrixkit.executors.environment import (
     constraint_variables,
     interactive_program,
     job_environment,
+    pipefail_startup,
 )
 from matrixkit.executors.file_times import PROJECT_FILES, FileTimes, has_uv_cache, inside
 from matrixkit.executors.protocol import Job
@@ -43,6 +42,10 @@ _HOLD = (
     "while command -p sleep 3600 || [ $? -gt 128 ]; do :; done"
 )
 _FILES_IN_A_CALL = 200
+# Apptainer turns an image's ENTRYPOINT into this script.
+APPTAINER_RUNSCRIPT = "/.singularity.d/runscript"
+# Where `--nv` and `--rocm` put the driver's libraries.
+APPTAINER_LIBRARIES = "/.singularity.d/libs"
 
 
 def for_job(
@@ -223,3 +226,42 @@ def dating_calls(times: FileTimes, settings: Settings, caches: Mapping[str, str]
 def _calls(function: str, paths: list[str]) -> Iterator[str]:
     for start in range(0, len(paths), _FILES_IN_A_CALL):
         yield shlex.join([function, *(f"./{p}" for p in paths[start : start + _FILES_IN_A_CALL])])
+
+
+def inner_program(
+    command: Sequence[str],
+    *,
+    workdir: str,
+    run_folder: str,
+    bash_env_lines: Sequence[str],
+    epilogue: Sequence[str],
+) -> str:
+    """Write the program that the image's ENTRYPOINT is given, less its first line.
+
+    It runs the job and writes down its status, so the verdict does not rest on the entry point's.
+    """
+    notes, libraries = f"{run_folder}/entered", APPTAINER_LIBRARIES
+    python = '"${mk_python:-$MATRIXKIT_WORKSPACE/.venv/bin/python}"'
+    lines = [
+        f"echo started >>{notes}",
+        f"cd {shlex.quote(workdir)} || exit",
+        *bash_env_lines,
+        f'if [ -d {libraries} ]; then case ":$LD_LIBRARY_PATH:" in',
+        f"  *:{libraries}:*) ;;",
+        f'  *) export LD_LIBRARY_PATH="${{LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}}{libraries}"',
+        "esac; fi",
+        "if ! mk_python=$(command -v python) && mk_python=$(command -v python3); then",
+        f'  ln -sf "$mk_python" {run_folder}/python && PATH=$PATH:{run_folder}',
+        "fi",
+        f'echo "python $mk_python" >>{notes}',
+        # It outlasts a job that is being stopped, and adds no message of its own to the output.
+        "mk_stopping=; trap mk_stopping=1 TERM; exec 5>&2 2>/dev/null",
+        f"(exec {shlex.join(command)} 2>&5 5>&-)",
+        "mk_status=$?",
+        f'echo "ended $mk_status" >>{notes}',
+    ]
+    if epilogue:
+        # Here, because it must see the environment that the script had.
+        call = f"{python} {shlex.join(epilogue)} >{run_folder}/epilogue"
+        lines.append(f'[ -n "$mk_stopping" ] || {call}')
+    return "\n".join([*lines, 'exit "$mk_status"', ""])

@@ -11,8 +11,7 @@ from typing import Any, NamedTuple
 import docker
 from docker.errors import APIError
 
-from matrixkit.executors.docker.engine import Engine
-from matrixkit.executors.docker.streams import hang_up
+from matrixkit.executors.docker.engine import Engine, hang_up
 from matrixkit.executors.protocol import Task
 from matrixkit.model.errors import StoppedError
 from matrixkit.model.text import duration, one_line

@@ -13,7 +13,7 @@ from matrixkit.executors.docker import payload
 from matrixkit.executors.docker.container import Container, take_frames
 from matrixkit.executors.docker.engine import ENGINE_ERRORS, Engine
 from matrixkit.executors.protocol import Shell, ShellRequest
-from matrixkit.executors.reports import Reports
+from matrixkit.executors.running import Reports
 from matrixkit.model.errors import MachineError
 
 # The engine always watches for some sequence, and by default would hold back Ctrl-P.

@@ -1,4 +1,4 @@
-"""Sandbox one job in a slot."""
+"""Running one job in a host slot."""
 
 from __future__ import annotations
 
@@ -12,12 +12,12 @@ from functools import partial
 from pathlib import Path
 
 from matrixkit.executors.artifacts import ArtifactWriter
-from matrixkit.executors.bash_startup import pipefail_startup
 from matrixkit.executors.defaults import host_defaults
 from matrixkit.executors.environment import (
     constraint_variables,
     interactive_program,
     job_environment,
+    pipefail_startup,
 )
 from matrixkit.executors.file_times import FileTimes, has_uv_cache, inside, step_name
 from matrixkit.executors.host import trees, workspace

@@ -24,7 +24,7 @@ from typing import Any
 from matrixkit.agent.processes import ProcessInfo, all_processes, descendants, memory_kills
 from matrixkit.agent.supervise import GRACE_SECONDS
 from matrixkit.executors.protocol import Exit, Shell
-from matrixkit.executors.reports import Reports
+from matrixkit.executors.running import Reports
 from matrixkit.model.errors import MachineError
 
 _START = (

@@ -10,9 +10,8 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from matrixkit.executors.file_times import PROJECT_FILES, FileTimes
+from matrixkit.executors.file_times import PROJECT_FILES, FileTimes, StepOutput, await_next_second
 from matrixkit.executors.host import trees
-from matrixkit.executors.step_output import StepOutput, await_next_second
 from matrixkit.source.frozen import MICROSECONDS, Files
 
 # Beside the workspace, and so in its snapshots.

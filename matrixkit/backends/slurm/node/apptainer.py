@@ -26,14 +26,14 @@ from matrixkit.backends.slurm.store import LAYER
 from matrixkit.executors import image_files
 from matrixkit.executors.artifacts import ArtifactWriter
 from matrixkit.executors.docker import payload
-from matrixkit.executors.docker.entrypoint import APPTAINER_LIBRARIES, APPTAINER_RUNSCRIPT
+from matrixkit.executors.docker.payload import APPTAINER_LIBRARIES, APPTAINER_RUNSCRIPT
 from matrixkit.executors.file_times import FileTimes, inside, step_name, tracked_caches
 from matrixkit.executors.host import trees, workspace
 from matrixkit.executors.host.caches import CacheLock, Caches
 from matrixkit.executors.host.launch import collect_folder
 from matrixkit.executors.host.posix import HostProcess
 from matrixkit.executors.protocol import Exit, Process, Sandbox, Snapshot
-from matrixkit.executors.reports import Reports
+from matrixkit.executors.running import Reports
 from matrixkit.model.errors import MachineError
 from matrixkit.model.text import digest
 

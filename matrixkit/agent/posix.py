@@ -1,4 +1,4 @@
-"""Locks, and a folder that strangers can write to, on Linux and macOS."""
+"""Locks, and a folder that every user can write to, on Linux and macOS."""
 
 from __future__ import annotations
 

@@ -14,8 +14,7 @@ from docker.errors import NotFound
 from matrixkit.executors.docker.engine import Engine
 from matrixkit.executors.docker.images import timestamp
 from matrixkit.executors.docker.payload import NOTES
-from matrixkit.executors.file_times import inside
-from matrixkit.executors.step_output import StepOutput, await_next_second
+from matrixkit.executors.file_times import StepOutput, await_next_second, inside
 from matrixkit.model.text import digest
 from matrixkit.source.frozen import Files
 
