@@ -7,8 +7,8 @@ from collections import Counter
 from contextlib import contextmanager
 
 import pytest
+from support.gated_cells import on_rpus, pool
 from support.planning import planned
-from support.stage import on_rpus, pool
 
 from matrixkit.backends.local import LocalBackend, LocalMachine
 from matrixkit.executors.protocol import Executor, Exit, Sandbox, Slot, Snapshot
