@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import secrets
 import subprocess
 import sys
 import threading
@@ -17,6 +16,7 @@ from typing import IO, Any
 
 import msgspec
 
+from matrixkit.agent.files import write_atomically
 from matrixkit.config.lock import Lock
 from matrixkit.executors.host.trees import remove, restoring_ownership
 from matrixkit.executors.protocol import HostInputs, Task
@@ -198,9 +198,7 @@ def _make_view(cache: Path, commits: Mapping[Model, str]) -> str:
     for (folder, ref), commit in refs.items():
         path = view / folder / "refs" / ref
         path.parent.mkdir(parents=True, exist_ok=True)
-        draft = path.with_name(f".{secrets.token_hex(4)}")
-        draft.write_text(commit)
-        draft.replace(path)
+        write_atomically(path, commit.encode())
         # Given the listing, snapshot_download refuses a model of which `files` took only a part.
         _link_the_rest(cache / folder, view / folder, but="trees")
     _link_the_rest(cache, view, but=".locks")

@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import os
-import secrets
-from contextlib import suppress
 from enum import Enum
 from functools import cache
 from pathlib import Path
@@ -13,6 +10,7 @@ from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin
 
 import msgspec
 
+from matrixkit.agent.files import write_atomically
 from matrixkit.agent.masking import Secrets
 from matrixkit.model.cell import Cell
 from matrixkit.model.errors import UsageError
@@ -186,16 +184,8 @@ def _storable(text: str) -> str:
 
 
 def store(path: Path, value: Versioned) -> None:
-    """Write a file atomically: readers see the old one or the whole new one."""
-    draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}")
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        draft.write_bytes(msgspec.json.encode(value) + b"\n")
-        os.replace(draft, path)
-    except OSError:
-        with suppress(OSError):
-            draft.unlink()
-        raise
+    path.parent.mkdir(parents=True, exist_ok=True)
+    write_atomically(path, msgspec.json.encode(value) + b"\n")
 
 
 def load(path: Path, kind: type[T]) -> T | None:

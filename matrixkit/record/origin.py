@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-import hashlib
 import os
 import socket
 from contextlib import suppress
 from pathlib import Path
 
+from matrixkit.agent.files import read_chunks, sha256
 from matrixkit.model.errors import UsageError
 from matrixkit.model.settings import Value
 from matrixkit.model.text import digest
-from matrixkit.source.git import git_list, head
+from matrixkit.source.git import diff_names, head
 
 
 class Origin(Value, frozen=True, kw_only=True):
@@ -39,10 +39,8 @@ def find_origin(root: Path) -> Origin:
 
 def _edits(root: Path, commit: str | None) -> str | None:
     """Digest the edited files' content, since a diff's text depends on git's config."""
-    options = ("-z", "--name-only", "--no-renames", "--relative", "--ignore-submodules=untracked")
     with suppress(UsageError):
-        names = git_list(root, "diff", *options, commit, "--") if commit else []
-        if names:
+        if commit and (names := diff_names(root, commit, ignore_submodules="untracked")):
             return digest([(name, _content(root / name)) for name in sorted(names)])
     return None
 
@@ -53,11 +51,8 @@ def _content(path: Path) -> object:
     if (path / ".git").exists():
         commit = head(path)
         return commit, _edits(path, commit)
-    with suppress(OSError), path.open("rb") as file:
-        content = hashlib.sha256()
-        while chunk := file.read(1 << 20):
-            content.update(chunk)
-        return content.hexdigest()
+    with suppress(OSError):
+        return sha256(read_chunks(path))
     return None
 
 

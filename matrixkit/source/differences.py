@@ -19,12 +19,12 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
+from matrixkit.agent.files import read_chunks, sha256
 from matrixkit.source.frozen import Files
 from matrixkit.source.git import GitError, diff_names, git, git_list, merge_base, private_index
 from matrixkit.source.listing import Listing
 
 _FILE, _EXECUTABLE, LINK, SUBMODULE = "100644", "100755", "120000", "160000"
-_CHUNK = 1 << 20
 
 
 @dataclass
@@ -62,15 +62,12 @@ class Content:
     def is_blob(self, object_id: str) -> bool:
         return _is_blob(object_id, self.size, self.chunks())
 
-    def sha256(self) -> str:
-        content = hashlib.sha256()
-        for chunk in self.chunks():
-            content.update(chunk)
-        return content.hexdigest()
-
     def is_lfs_object(self, object_id: str) -> bool:
         """Tell whether that blob is the LFS pointer to this, without having LFS write a copy."""
-        lines = ("version https://git-lfs.github.com/spec/v1", f"oid sha256:{self.sha256()}")
+        lines = (
+            "version https://git-lfs.github.com/spec/v1",
+            f"oid sha256:{sha256(self.chunks())}",
+        )
         pointer = "\n".join((*lines, f"size {self.size}\n")).encode()
         return _is_blob(object_id, len(pointer), [pointer])
 
@@ -187,7 +184,7 @@ def _as_checked_out(folder: Path, commit: str, contents: Mapping[str, Content]) 
         same = set()
         for name, content in contents.items():
             written = Content.on_disk(posixpath.join(scratch, "files", prefix, name))
-            if written.sha256() == content.sha256():
+            if sha256(written.chunks()) == sha256(content.chunks()):
                 same.add(name)
         return same
 
@@ -202,6 +199,5 @@ def _is_blob(object_id: str, size: int, chunks: Iterable[bytes]) -> bool:
 
 def _read(path: str | Path) -> Iterator[bytes]:
     """Yield a file's chunks. One that cannot be read has none, and so counts as changed."""
-    with suppress(OSError), open(path, "rb") as file:
-        while chunk := file.read(_CHUNK):
-            yield chunk
+    with suppress(OSError):
+        yield from read_chunks(path)

@@ -41,6 +41,14 @@ def git(folder: Path, *words: str, env: Mapping[str, str] | None = None, stdin: 
     return os.fsdecode(git_bytes(folder, *words, env=env, stdin=stdin))
 
 
+def git_line(folder: Path, *words: str) -> str | None:
+    """Return the one line that a command prints, or None if it fails."""
+    try:
+        return git(folder, *words).strip()
+    except GitError:
+        return None
+
+
 def git_list(folder: Path, *words: str, env: Mapping[str, str] | None = None) -> list[str]:
     """Return the items that a command prints with `-z`."""
     return git(folder, *words, env=env).split("\0")[:-1]
@@ -80,18 +88,12 @@ def private_index(path: Path) -> dict[str, str]:
 
 
 def find_commit(root: Path, ref: str) -> str | None:
-    try:
-        return git(root, "rev-parse", "--verify", "--end-of-options", f"{ref}^{{commit}}").strip()
-    except GitError:
-        return None
+    return git_line(root, "rev-parse", "--verify", "--end-of-options", f"{ref}^{{commit}}")
 
 
 def head(root: Path) -> str | None:
     """Return HEAD's commit, or None outside git and before the first commit."""
-    try:
-        return git(root, "rev-parse", "--verify", "HEAD").strip() if in_git(root) else None
-    except GitError:
-        return None
+    return git_line(root, "rev-parse", "--verify", "HEAD") if in_git(root) else None
 
 
 def merge_base(root: Path, ref: str) -> str:
@@ -102,14 +104,15 @@ def merge_base(root: Path, ref: str) -> str:
     other = find_commit(root, ref)
     if other is None:
         raise UsageError(f"--changed: git knows no commit {ref!r}", fetch)
-    try:
-        return git(root, "merge-base", "HEAD", other).strip()
-    except GitError:
-        raise UsageError(f"--changed: {ref!r} and HEAD share no commit here", fetch) from None
+    if base := git_line(root, "merge-base", "HEAD", other):
+        return base
+    raise UsageError(f"--changed: {ref!r} and HEAD share no commit here", fetch)
 
 
-def diff_names(root: Path, commit: str) -> set[str]:
+def diff_names(root: Path, commit: str, ignore_submodules: str = "dirty") -> set[str]:
     """Return the tracked paths that differ from that commit. git can overlook some."""
     # Without rename detection, so that a moved file counts where it was and where it is.
-    options = ("-z", "--name-only", "--no-renames", "--relative", "--ignore-submodules=dirty")
-    return set(git_list(root, "diff", *options, commit, "--"))
+    options = ("-z", "--name-only", "--no-renames", "--relative")
+    return set(
+        git_list(root, "diff", *options, f"--ignore-submodules={ignore_submodules}", commit, "--")
+    )

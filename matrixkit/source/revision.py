@@ -21,6 +21,7 @@ from matrixkit.source.git import (
     find_commit,
     git,
     git_bytes,
+    git_line,
     git_list,
     in_git,
     private_index,
@@ -237,14 +238,13 @@ def write_history(revision: Revision, folder: Path) -> str:
 
 
 def _tree(revision: Revision) -> str:
-    try:
-        name = f"{revision.commit}:{revision.prefix}"
-        return git(revision.repository, "rev-parse", "--verify", name).strip()
-    except GitError:
-        raise UsageError(
-            f"the commit {revision.commit:.12} lacks the project's folder {revision.prefix}",
-            "commit the folder, or name a later commit",
-        ) from None
+    name = f"{revision.commit}:{revision.prefix}"
+    if tree := git_line(revision.repository, "rev-parse", "--verify", name):
+        return tree
+    raise UsageError(
+        f"the commit {revision.commit:.12} lacks the project's folder {revision.prefix}",
+        "commit the folder, or name a later commit",
+    )
 
 
 def _split_ref(ref: str) -> tuple[str, str]:
@@ -258,11 +258,8 @@ def _is_local(url: str) -> bool:
 
 
 def _origin(repository: Path) -> str | None:
-    try:
-        url = git(repository, "remote", "get-url", "origin").strip()
-    except GitError:
-        return None
-    return url if _REMOTE.match(url) else str(repository / url)
+    url = git_line(repository, "remote", "get-url", "origin")
+    return url if url is None or _REMOTE.match(url) else str(repository / url)
 
 
 def _join_url(base: str, relative: str) -> str:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import json
 import os
 import re
@@ -12,6 +11,7 @@ import tempfile
 from collections.abc import Iterable
 from pathlib import Path
 
+from matrixkit.agent.files import read_chunks, sha256
 from matrixkit.agent.log import tail
 from matrixkit.agent.supervise import Limits, Stop, supervise
 from matrixkit.backends.slurm.node.request import Image
@@ -76,7 +76,7 @@ class Images:
             _run_pull([apptainer(), "pull", *insecure, str(draft), source], task, limit)
             about = json.loads(run(apptainer(), "inspect", "--all", draft))["data"]["attributes"]
             # Apptainer does not say which digest a tag stood for.
-            image_id = pin or f"sha256:{_checksum(draft)}"
+            image_id = pin or f"sha256:{sha256(read_chunks(draft))}"
             env = dict(_EXPORT.findall("\n".join(about["environment"].values())))
             self.path(image_id).with_suffix(".env").write_text(json.dumps(env))
             # Jobs may be running from the one that is there, which is the same.
@@ -133,11 +133,3 @@ def _run_pull(command: list[str], task: Task, limit: float | None) -> None:
         raise MachineError(problem, cause="pull", transient=True)
     fix = "check the name; the image must be in a registry, which may need apptainer registry login"
     raise UnavailableError(problem, fix, cause="pull")
-
-
-def _checksum(path: Path) -> str:
-    content = hashlib.sha256()
-    with path.open("rb") as file:
-        while chunk := file.read(1 << 20):
-            content.update(chunk)
-    return content.hexdigest()

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from docker.errors import NotFound
 
+from matrixkit.agent.files import write_atomically
 from matrixkit.executors.docker.engine import Engine
 from matrixkit.executors.docker.images import timestamp
 from matrixkit.executors.docker.payload import NOTES
@@ -87,9 +88,7 @@ def _step_output(engine: Engine, container: str, copy: Path) -> bytes:
     stored = read(engine, container, _STEP_OUTPUT)
     with suppress(OSError):
         copy.parent.mkdir(exist_ok=True)
-        draft = copy.with_suffix(f".{container[:12]}")
-        draft.write_bytes(stored)
-        draft.replace(copy)
+        write_atomically(copy, stored)
         newest_first = sorted(copy.parent.iterdir(), key=os.path.getmtime, reverse=True)
         for outdated in newest_first[_COPIES_KEPT:]:
             outdated.unlink()
