@@ -17,9 +17,8 @@ from matrixkit.plan.project import Project
 from matrixkit.plan.selection import Selection
 from matrixkit.prepare.host_environment import HostEnvironment
 from matrixkit.record.format import Plan
-from matrixkit.record.ids import new_run_id
 from matrixkit.record.origin import find_origin
-from matrixkit.record.store import RunStore
+from matrixkit.record.store import RunStore, new_run_id
 from matrixkit.record.writer import RecordWriter
 
 

@@ -12,8 +12,7 @@ from matrixkit.cli.debug_log import possible_secrets
 from matrixkit.model.errors import MatrixkitError, UsageError
 from matrixkit.model.text import one_line
 from matrixkit.plan.project import config_path
-from matrixkit.record.starts import Start
-from matrixkit.record.store import RunStore
+from matrixkit.record.store import RunStore, Start
 from matrixkit.source.listing import STATE_FOLDER
 
 

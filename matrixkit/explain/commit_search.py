@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from matrixkit.explain.commits import Commits
 from matrixkit.explain.search import Answer, NoCulpritError, Search
 from matrixkit.explain.state import Source, State
+from matrixkit.source.git import Commits
 
 
 @dataclass(frozen=True)

@@ -25,8 +25,7 @@ from matrixkit.model.settings import Settings, Step
 from matrixkit.plan.project import ProjectContext
 from matrixkit.record.uncommitted import content_digest, restorer
 from matrixkit.source.frozen import Files
-from matrixkit.source.revision import Repositories
-from matrixkit.source.tree import Tree, tree_at
+from matrixkit.source.revision import Repositories, Tree, tree_at
 
 _log = logging.getLogger(__name__)
 

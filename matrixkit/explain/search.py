@@ -8,11 +8,11 @@ from dataclasses import dataclass, field
 from enum import Enum
 from typing import Protocol
 
-from matrixkit.explain.commits import Commits
 from matrixkit.explain.failure_matching import is_same_failure, is_same_kind
 from matrixkit.explain.state import State
 from matrixkit.model.provenance import Packages
 from matrixkit.model.result import Outcome
+from matrixkit.source.git import Commits
 
 _log = logging.getLogger(__name__)
 # Which side of a suspect runs next. No short cycle fits it, and neither does an outage that begins

@@ -11,7 +11,6 @@ from dataclasses import dataclass, field, replace
 from msgspec import structs
 
 from matrixkit.agent.log import tail
-from matrixkit.explain.commits import Commits
 from matrixkit.explain.recorded_cell import RecordedCell
 from matrixkit.explain.restore import Restored, Restorer, package_gaps
 from matrixkit.explain.search import Answer, Trial
@@ -22,7 +21,7 @@ from matrixkit.model.result import Outcome, Status
 from matrixkit.record.format import SETUP_FOLDER
 from matrixkit.record.record import Record
 from matrixkit.run.packages import canonical
-from matrixkit.source.git import GitError
+from matrixkit.source.git import Commits, GitError
 
 _LOG_BYTES = 256 << 10
 _PIP_CONFLICT = re.compile(r"The user requested \(constraint\) ([\w.-]+)==")

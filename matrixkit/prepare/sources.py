@@ -8,8 +8,7 @@ from functools import cache, cached_property
 from matrixkit.model.errors import UsageError
 from matrixkit.model.settings import Settings
 from matrixkit.source.frozen import Files
-from matrixkit.source.revision import Repositories, Revision
-from matrixkit.source.tree import Tree, tree_at, with_history
+from matrixkit.source.revision import Repositories, Revision, Tree, tree_at, with_history
 
 
 class Sources:

@@ -6,8 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from matrixkit.record.record import read_plan
-from matrixkit.record.starts import Start
-from matrixkit.record.store import RunStore
+from matrixkit.record.store import RunStore, Start
 
 _EARLIER = "this is an earlier run"
 
@@ -16,7 +15,7 @@ def later_run(store: RunStore, latest: Path | None) -> str | None:
     """Say what became of the project's last run, if its latest record is not of that run."""
     plan = read_plan(latest) if latest else None
     shown = plan.run_id if plan else ""
-    events = {start.id: f"the last run {_describe(start)}" for start in store.starts.all()}
+    events = {start.id: f"the last run {_describe(start)}" for start in store.starts()}
     for run_id in store.ids():
         if run_id > shown and store.folder(run_id) is None:
             events[run_id] = f"the record of the last run, {run_id}, was moved or deleted"
@@ -28,7 +27,7 @@ def later_run(store: RunStore, latest: Path | None) -> str | None:
 
 def later_run_into(store: RunStore, folders: Sequence[Path]) -> str | None:
     """Say what became of a run whose `--output` was to replace one of these records."""
-    for start in store.starts.all():
+    for start in store.starts():
         for folder in filter(start.is_for, folders):
             plan = read_plan(folder)
             if plan and plan.run_id < start.id:

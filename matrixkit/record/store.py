@@ -1,27 +1,95 @@
-"""The runs that a project keeps in `.matrixkit/runs`."""
+"""The runs that a project keeps in `.matrixkit`, under ids that sort in the order of the runs."""
 
 from __future__ import annotations
 
+import calendar
 import os
 import posixpath
+import re
+import secrets
 import shutil
 import time
 from collections.abc import Iterable
 from contextlib import ExitStack, suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 from matrixkit.agent.locks import open_folder_lock, try_lock
 from matrixkit.model.errors import UsageError
-from matrixkit.model.text import some
+from matrixkit.model.text import digest, some
 from matrixkit.record.format import RECORD_PARTS
-from matrixkit.record.ids import RUN_ID, new_run_id
 from matrixkit.record.record import read_plan
-from matrixkit.record.starts import Start, Starts
 from matrixkit.source.listing import STATE_FOLDER, list_source
 from matrixkit.source.record_files import IGNORE_FILE, IGNORE_RULES, PLAN_FILE
 
+RUN_ID = re.compile(r"\d{8}-\d{6}-[0-9a-f]{6}")
+_SECOND = "%Y%m%d-%H%M%S"
+# Three hexadecimal digits hold the fraction of a second, and three more are random.
+_TICKS_PER_SECOND = 0x1000
+_MAX_STARTS = 200
 # Beside the records, a file with this ending says where `--output` put one.
 _POINTER_SUFFIX = ".elsewhere"
+
+
+def new_run_id(now: float, after: Iterable[str] = ()) -> str:
+    """Return an id for the time `now`, or just past the latest of `after` if that is later."""
+    ticks = int(now * _TICKS_PER_SECOND)
+    latest = max(filter(RUN_ID.fullmatch, after), default="")
+    if latest[:-3] >= _time_part(ticks):
+        ticks = _ticks(latest) + 1
+    return _time_part(ticks) + secrets.token_hex(2)[:3]
+
+
+def _time_part(ticks: int) -> str:
+    seconds, fraction = divmod(ticks, _TICKS_PER_SECOND)
+    return f"{time.strftime(_SECOND, time.gmtime(seconds))}-{fraction:03x}"
+
+
+def _ticks(run_id: str) -> int:
+    second, _, rest = run_id.rpartition("-")
+    try:
+        seconds = calendar.timegm(time.strptime(second, _SECOND))
+    except ValueError:
+        # Someone has given a folder a name that only looks like an id.
+        return int(time.time() * _TICKS_PER_SECOND)
+    return seconds * _TICKS_PER_SECOND + int(rest[:3], 16)
+
+
+@dataclass(frozen=True)
+class Start:
+    """Marks a run that was asked for, so that one that leaves no record is still known.
+
+    Its name says all that is needed, as a full disk may only take an empty file.
+    """
+
+    path: Path
+
+    @property
+    def id(self) -> str:
+        """It sorts before the id of the run's own record, and after those of all earlier runs."""
+        return self.path.stem
+
+    def is_for(self, output: Path | None) -> bool:
+        return self.path.suffix == _suffix(output)
+
+    def problem(self) -> str:
+        """Return why the run could not start. Empty if it was killed, or has not got that far."""
+        try:
+            return self.path.read_text("utf-8", errors="replace")
+        except OSError:
+            return ""
+
+    def set_problem(self, problem: str) -> None:
+        with suppress(OSError):
+            self.path.write_text(problem, "utf-8", errors="replace")
+
+    def remove(self) -> None:
+        with suppress(OSError):
+            self.path.unlink()
+
+
+def _suffix(output: Path | None) -> str:
+    return f".{digest(str(output))}" if output else ".runs"
 
 
 def _acquire(lock: int, folder: Path) -> None:
@@ -43,7 +111,7 @@ def ignore_in_git(folder: Path) -> None:
 class RunStore:
     def __init__(self, state: Path) -> None:
         self.state = state
-        self.starts = Starts(state)
+        self._starts = state / "starts"
         self._runs = state / "runs"
 
     def ids(self) -> list[str]:
@@ -54,15 +122,36 @@ class RunStore:
 
     def next_id(self, output: Path | None, after: Iterable[str] = ()) -> str:
         """Return an id that sorts after every earlier run's, whatever the clock says."""
-        earlier = [*self.ids(), *(start.id for start in self.starts.all()), *after]
+        earlier = [*self.ids(), *(start.id for start in self.starts()), *after]
         # A record that is in the way will join this project's own.
         if output is not None and (plan := read_plan(output)):
             earlier.append(plan.run_id)
         return new_run_id(time.time(), earlier)
 
+    def starts(self) -> list[Start]:
+        """Return the start markers, oldest first."""
+        try:
+            names = sorted(os.listdir(self._starts))
+        except OSError:
+            return []
+        starts = [Start(self._starts / name) for name in names]
+        return [start for start in starts if RUN_ID.fullmatch(start.id)]
+
     def mark_start(self, output: Path | None) -> Start:
         self._create()
-        return self.starts.add(self.next_id(output), output)
+        start = Start(self._starts / f"{self.next_id(output)}{_suffix(output)}")
+        self._starts.mkdir(exist_ok=True)
+        start.path.touch()
+        self.remove_starts_before(start.id, output)
+        for surplus in self.starts()[:-_MAX_STARTS]:
+            surplus.remove()
+        return start
+
+    def remove_starts_before(self, run_id: str, output: Path | None) -> None:
+        """Remove the markers that this run has superseded."""
+        for start in self.starts():
+            if start.id < run_id and start.is_for(output):
+                start.remove()
 
     def folder(self, run_id: str) -> Path | None:
         """Return the record's folder, or None if it has gone or has no plan."""

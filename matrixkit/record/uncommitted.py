@@ -18,7 +18,7 @@ from matrixkit.record import format as files
 from matrixkit.record.format import FORMAT, SOURCE_FOLDER, Versioned
 from matrixkit.source.differences import Differences
 from matrixkit.source.frozen import File, Files
-from matrixkit.source.tree import Tree
+from matrixkit.source.revision import Tree
 
 _STATE_FILE = f"{SOURCE_FOLDER}/source.json"
 _ARCHIVE = f"{SOURCE_FOLDER}/uncommitted.tar.gz"

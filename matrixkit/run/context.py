@@ -28,8 +28,7 @@ from matrixkit.record.writer import RecordWriter
 from matrixkit.run.device_queue import DeviceQueue, QueuedJob
 from matrixkit.run.options import RunOptions
 from matrixkit.run.workers import TICK, Workers
-from matrixkit.source.revision import Repositories
-from matrixkit.source.tree import Tree, work_tree
+from matrixkit.source.revision import Repositories, Tree, work_tree
 
 
 class RunContext:

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from matrixkit.model.result import Outcome
     from matrixkit.model.shell import Script
     from matrixkit.record.store import RunStore
-    from matrixkit.source.tree import Tree
+    from matrixkit.source.revision import Tree
 
 
 class ShellMode(Enum):

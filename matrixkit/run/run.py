@@ -38,7 +38,7 @@ from matrixkit.run.context import RunContext
 from matrixkit.run.options import Replay, RunOptions
 from matrixkit.run.scheduler import Scheduler
 from matrixkit.run.workers import in_worker, report_crash, until_stopped
-from matrixkit.source.tree import Tree
+from matrixkit.source.revision import Tree
 
 _NOT_STORED = "the record does not hold the uncommitted changes"
 _CLEANUP_SECONDS = 10.0
@@ -163,7 +163,7 @@ class Run:
         record = self._record.finish(interrupted=self.was_interrupted)
         self._store.touch(record.plan.run_id)
         if not record.plan.replay_of:
-            self._store.starts.remove_before(record.plan.run_id, context.options.output)
+            self._store.remove_starts_before(record.plan.run_id, context.options.output)
         # Read again, as other runs of this project may have ended meanwhile.
         self._history = History(self._store, record)
         self._history.save()

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import subprocess
 from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
 
 from matrixkit.model.errors import UsageError
@@ -116,3 +117,25 @@ def diff_names(root: Path, commit: str, ignore_submodules: str = "dirty") -> set
     return set(
         git_list(root, "diff", *options, f"--ignore-submodules={ignore_submodules}", commit, "--")
     )
+
+
+@dataclass(frozen=True)
+class Commits:
+    """Walks the history of one repository."""
+
+    repository: Path
+
+    def between(self, good: str, bad: str) -> list[str]:
+        """List the commits after `good` up to `bad`, oldest first, along first parents."""
+        options = ("--first-parent", "--reverse")
+        return git(self.repository, "rev-list", *options, f"{good}..{bad}").split()
+
+    def parents(self, commit: str) -> list[str]:
+        return git(self.repository, "rev-parse", f"{commit}^@").split()
+
+    def merge_base(self, a: str, b: str) -> str | None:
+        return git_line(self.repository, "merge-base", a, b)
+
+    def describe(self, commit: str) -> str:
+        options = ("-1", "--no-show-signature", "--format=%h %s (%an)")
+        return git(self.repository, "log", *options, commit, "--").strip()

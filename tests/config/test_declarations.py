@@ -14,8 +14,7 @@ from matrixkit.prepare.host_environment import HostEnvironment
 from matrixkit.prepare.patching import EarlierSources
 from matrixkit.prepare.recipe import Recipes
 from matrixkit.prepare.sources import Sources
-from matrixkit.source.revision import Repositories
-from matrixkit.source.tree import work_tree
+from matrixkit.source.revision import Repositories, work_tree
 
 BASE = {
     "image": "base",

@@ -7,13 +7,13 @@ from itertools import cycle, product
 import pytest
 
 from matrixkit.explain.blame import Blame
-from matrixkit.explain.commits import Commits
 from matrixkit.explain.failure_matching import is_same_failure
 from matrixkit.explain.search import Search, Trial
 from matrixkit.explain.state import Image, Source, State, flatten
 from matrixkit.model.provenance import Package
 from matrixkit.model.result import Outcome, Status
 from matrixkit.model.settings import Settings
+from matrixkit.source.git import Commits
 
 
 def failure(reason, cause="test"):

@@ -9,7 +9,7 @@ import pytest
 from support import quick
 from support.checkout import finished, wait_for
 
-from matrixkit.record.ids import RUN_ID, new_run_id
+from matrixkit.record.store import RUN_ID, new_run_id
 
 CONFIG = """
 defaults: {host: true}

@@ -5,8 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from matrixkit.model.errors import MachineError, UsageError
-from matrixkit.source.revision import Repositories, write_history
-from matrixkit.source.tree import tree_at
+from matrixkit.source.revision import Repositories, tree_at, write_history
 
 DESCRIBE = "git describe --tags --dirty; git status --porcelain; git remote"
 

@@ -8,13 +8,13 @@ from dataclasses import asdict
 from pathlib import Path
 
 from matrixkit.cli.runs import Runs
-from matrixkit.explain.commits import Commits
 from matrixkit.explain.recorded_cell import RecordedCell, find_recorded_cell, last_pass
 from matrixkit.explain.state import State, changes_between
 from matrixkit.model.errors import ExitCode, UsageError
 from matrixkit.plan.project import config_path
 from matrixkit.report import data, explanation
 from matrixkit.report.terminal import show
+from matrixkit.source.git import Commits
 
 _MOST_COMMITS_LISTED = 10
 
