@@ -14,7 +14,7 @@ from matrixkit.model.provenance import Packages, Provenance
 from matrixkit.model.result import UNANSWERED, Device, Result
 from matrixkit.model.settings import Settings
 from matrixkit.plan import patterns
-from matrixkit.record.format import StoredPackages, load
+from matrixkit.record.format import StoredPackages, commands_of, load
 from matrixkit.record.record import Record, read_plan, read_record
 from matrixkit.record.uncommitted import SourceState, read_source
 
@@ -47,11 +47,7 @@ class RecordedCell:
         """Name a script or pattern in which a secret was masked, which changes its meaning."""
         if self.cell.id not in self.record.plan.masked_commands:
             return None
-        steps = [line for step in settings.setup for line in step.run]
-        metrics = [metric.pattern for metric in settings.metrics.values()]
-        named = [("run", settings.run), ("setup", steps), ("metrics", metrics)]
-        named += [("expect", settings.expect), ("forbid", settings.forbid)]
-        for name, lines in named:
+        for name, lines in commands_of(settings).items():
             if MASK.decode() in "\n".join(lines):
                 return name
         return None

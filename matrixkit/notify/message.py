@@ -111,7 +111,7 @@ def _has_changed(record: Record, earlier: Record | None) -> bool:
 
 
 def compose(record: Record, subject: str) -> Message:
-    failures = [(cell, r) for cell, r in record.rows if r.is_red or r.status in UNANSWERED]
+    failures = [(cell, result) for cell, result in record.rows if analysis.fault(result)]
     fixed = [result.id for result in record.all_results if result.trend == "fixed"]
     warnings = [*analysis.shared_axis_values(record)[:_MAX_NOTES], *_warnings(record)]
     summary = [wording.totals(record), _counts(failures), *warnings]

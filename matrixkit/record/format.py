@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from enum import Enum
 from functools import cache
 from pathlib import Path
@@ -16,7 +17,7 @@ from matrixkit.model.cell import Cell
 from matrixkit.model.errors import UsageError
 from matrixkit.model.provenance import Packages
 from matrixkit.model.result import Result
-from matrixkit.model.settings import Pool, Value
+from matrixkit.model.settings import Pool, Settings, Value
 from matrixkit.model.text import digest, file_name
 from matrixkit.plan.selection import Selection
 from matrixkit.record.origin import Origin
@@ -126,6 +127,17 @@ def cell_folder(cell_id: str) -> str:
 
 def result_file(cell_id: str) -> str:
     return f"{cell_folder(cell_id)}/result.json"
+
+
+def commands_of(settings: Settings) -> dict[str, Sequence[str]]:
+    """Return the scripts and patterns by key. With a secret masked, they mean something else."""
+    return {
+        "run": settings.run,
+        "setup": [line for step in settings.setup for line in step.run],
+        "metrics": [metric.pattern for metric in settings.metrics.values()],
+        "expect": settings.expect,
+        "forbid": settings.forbid,
+    }
 
 
 def scrubbed(value: T, hidden: Secrets) -> T:

@@ -29,14 +29,11 @@ _MAX_RESERVED = 32 << 20
 
 
 def _has_secret_command(cell: Cell, hidden: Secrets) -> bool:
-    lines: list[str] = []
     for settings in cell.variants:
-        lines += settings.run
-        lines += [line for step in settings.setup for line in step.run]
-        # Masked, a pattern would look for something else.
-        lines += [*settings.expect, *settings.forbid]
-        lines += [metric.pattern for metric in settings.metrics.values()]
-    return any(hidden.mask_text(line) != line for line in lines)
+        for lines in files.commands_of(settings).values():
+            if any(hidden.mask_text(line) != line for line in lines):
+                return True
+    return False
 
 
 class RecordWriter:
