@@ -79,7 +79,10 @@ def select(project: Project, criteria: Criteria) -> Selection:
     }
     _by_tag(remaining, project, criteria)
     if criteria.runner is not None:
-        _check_runner(criteria.runner, remaining.cells)
+        labels = {cell.runner for cell in remaining.cells}
+        if criteria.runner not in labels:
+            problem = f"no selected cell has the runner {criteria.runner!r}"
+            raise UsageError(problem, suggest(criteria.runner, labels))
     if criteria.changed is not None:
         changes = Changes(project, criteria.changed)
         remaining.keep(changes.reason, "no change affects it")
@@ -102,7 +105,7 @@ def select(project: Project, criteria: Criteria) -> Selection:
 
 def _by_tag(remaining: _Filter, project: Project, criteria: Criteria) -> None:
     expressions = [parse_expression(text, "--tag") for text in criteria.tags]
-    words = {word for expression in expressions for word in expression.words()}
+    words = {word for expression in expressions for word in expression.words.values()}
     remaining.keep(
         lambda cell: all(each.holds(cell.settings.tags.__contains__) for each in expressions),
         lambda cell: f"--tag does not match its tags ({', '.join(cell.settings.tags) or 'none'})",
@@ -127,12 +130,6 @@ def _by_tag(remaining: _Filter, project: Project, criteria: Criteria) -> None:
             "every selected cell is manual",
             f"name one by its exact id, such as {first}, or by --tag",
         )
-
-
-def _check_runner(runner: str, cells: Sequence[Cell]) -> None:
-    labels = {cell.runner for cell in cells}
-    if runner not in labels:
-        raise UsageError(f"no selected cell has the runner {runner!r}", suggest(runner, labels))
 
 
 def _by_runner_and_shard(remaining: _Filter, criteria: Criteria) -> None:

@@ -41,7 +41,10 @@ def test_tag_expressions(chosen, expression, expected):
     assert chosen(tags=[expression]) == expected
 
 
-@pytest.mark.parametrize("expression", ["", "gpu and", "(gpu", "gpu slow", "not", "(" * 500])
+@pytest.mark.parametrize(
+    "expression",
+    ["", "gpu and", "(gpu", "gpu slow", "not", "gpu (slow)", "()", "(" * 200, "(" * 500],
+)
 def test_a_malformed_expression_is_refused(chosen, expression):
     with pytest.raises(UsageError, match="is not an expression"):
         chosen(tags=[expression])
