@@ -3,78 +3,63 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
+
+from msgspec import Struct
 
 from matrixkit.model.result import Attempt, Device, Result
 
 
-@dataclass(frozen=True)
-class Note:
+class Event(Struct, frozen=True):
+    pass
+
+
+class Note(Event, frozen=True):
     text: str
 
 
-@dataclass(frozen=True)
-class TaskStarted:
+class TaskStarted(Event, frozen=True):
     """A pull, build or set-up step has begun. Its log names it in later events."""
 
     title: str
     log: Path
 
 
-@dataclass(frozen=True)
-class TaskProgress:
+class TaskProgress(Event, frozen=True):
     log: Path
     text: str
 
 
-@dataclass(frozen=True)
-class TaskFinished:
+class TaskFinished(Event, frozen=True):
     log: Path
     ok: bool
 
 
-@dataclass(frozen=True)
-class CellWaiting:
+class CellWaiting(Event, frozen=True):
     id: str
     reason: str
 
 
-@dataclass(frozen=True)
-class CellStarted:
+class CellStarted(Event, frozen=True):
     id: str
     attempt: int
     devices: tuple[Device, ...]
     log: Path
 
 
-@dataclass(frozen=True)
-class CellFinishing:
+class CellFinishing(Event, frozen=True):
     """It has given up its lease, and is still being cleared away."""
 
     id: str
 
 
-@dataclass(frozen=True)
-class CellRetrying:
+class CellRetrying(Event, frozen=True):
     id: str
     after: Attempt
 
 
-@dataclass(frozen=True)
-class CellFinished:
+class CellFinished(Event, frozen=True):
     result: Result
 
 
-Event = (
-    Note
-    | TaskStarted
-    | TaskProgress
-    | TaskFinished
-    | CellWaiting
-    | CellStarted
-    | CellFinishing
-    | CellRetrying
-    | CellFinished
-)
 Emit = Callable[[Event], None]
