@@ -6,13 +6,12 @@ import posixpath
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 
-from pathspec import GitIgnoreSpec
-
 from matrixkit.check.analyzer import Analyzer
 from matrixkit.check.findings import Finding, Location, Problem, Rule
 from matrixkit.check.locator import Locator
 from matrixkit.check.settings import SettingsCheck
 from matrixkit.check.source_reader import SourceReader
+from matrixkit.config.values import gitignore
 from matrixkit.model.cell import Cell
 from matrixkit.model.settings import Settings
 from matrixkit.plan.project import Project
@@ -92,7 +91,7 @@ def _never_run(
         for cell in followed:
             if cell.suite == suite.name:
                 above.setdefault(cell.path, []).append(cell)
-        excluded = GitIgnoreSpec.from_lines(discovery.exclude)
+        excluded = gitignore(*discovery.exclude)
         for path in project.source.files:
             folder = path.removesuffix(f"/{discovery.script}")
             if folder == path or path in reached or folder in own_folders:

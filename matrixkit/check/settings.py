@@ -7,11 +7,10 @@ import re
 from collections.abc import Iterator
 from functools import cache
 
-from pathspec import GitIgnoreSpec
-
 from matrixkit.check.findings import Location, Problem, Rule, SettingRef
 from matrixkit.check.source_reader import SourceReader
 from matrixkit.config.lock import LOCK_FILE, read_lock
+from matrixkit.config.values import gitignore
 from matrixkit.executors.docker import dockerfile
 from matrixkit.model.cell import Cell
 from matrixkit.model.settings import Settings
@@ -62,7 +61,7 @@ class SettingsCheck:
         yield from self._unwatched(cell, settings)
 
     def _find_match(self, pattern: str) -> bool:
-        spec = GitIgnoreSpec.from_lines([pattern.removeprefix("!")])
+        spec = gitignore(pattern.removeprefix("!"))
         return any(map(spec.match_file, self._reader.files.files))
 
     def _images(self, settings: Settings) -> Iterator[Problem]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import cache
 from pathlib import Path
 
 from matrixkit.check.programs import SHELLS, program_name, unwrapped
@@ -14,7 +15,7 @@ class SourceReader:
         self.files = files
         # The files that were asked for, and are binary or in UTF-16.
         self.not_utf8: list[str] = []
-        self._read: dict[str, str | None] = {}
+        self.on_disk = cache(self._load)
 
     def may_have(self, path: str) -> bool:
         """Whether the path is in the source, or may lie behind a link or an absent submodule."""
@@ -25,13 +26,8 @@ class SourceReader:
     def read(self, path: str) -> str | None:
         return self.on_disk(path) if self.may_have(path) else None
 
-    def on_disk(self, path: str) -> str | None:
-        """Read a file, also one that git ignores. None if it is not text of a script's size."""
-        if path not in self._read:
-            self._read[path] = self._load(path)
-        return self._read[path]
-
     def _load(self, path: str) -> str | None:
+        """Read a file, also one that git ignores. None if it is not text of a script's size."""
         full = self.files.root / path
         try:
             if not full.is_file() or full.stat().st_size > MAX_BYTES:
@@ -65,5 +61,5 @@ class UnavailableSource(SourceReader):
     def may_have(self, path: str) -> bool:
         return True
 
-    def on_disk(self, path: str) -> str | None:
+    def _load(self, path: str) -> str | None:
         return None

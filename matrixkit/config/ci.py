@@ -62,12 +62,6 @@ def _shards(node: Node) -> int:
     return count
 
 
-def _timeout(node: Node) -> float:
-    if (seconds := values.time_limit(node)) is None:
-        raise node.error("GitHub limits every job", "write a limit, such as 24h")
-    return seconds
-
-
 def _cron(node: Node) -> str:
     parts = values.text(node).split()
     fix = 'write minute, hour, day, month and weekday (0 is Sunday), in UTC: "0 16 * * 6"'
@@ -97,6 +91,7 @@ def _cron_span(text: str, numbers: dict[str, int]) -> range:
     return range(first, numbers.get(match[2], last) + 1, int(match[3] or 1))
 
 
+_timeout = values.required_limit("GitHub limits every job", "write a limit, such as 24h")
 _TEXT = Kind(_text)
 _COMMAND = Kind(_literal(values.text))
 _VARIABLE = Kind(values.variable_name)

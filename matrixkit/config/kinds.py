@@ -74,12 +74,17 @@ def read_record(block: type[B], node: Node) -> B:
     found = values.fields(node, keys, block.EXAMPLE)
     for name in _required_keys(block):
         values.required(found, name, node, block.EXAMPLE)
-    record = block(**{name: keys[name].read(value) for name, value in found.items()})
+    given = {name: keys[name].read(value) for name, value in found.items()}
+    return _checked(block(**given), node, found)
+
+
+def _checked(block: B, origin: Node, nodes: dict[str, Node]) -> B:
+    """Check that the keys fit together. An error points at its key's node, or else at `origin`."""
     try:
-        record.check()
+        block.check()
     except SettingError as error:
-        raise found.get(error.key, node).error(error.problem, error.fix) from None
-    return record
+        raise nodes.get(error.key, origin).error(error.problem, error.fix) from None
+    return block
 
 
 def _read_part(block: type[Block], node: Node) -> dict[str, Any]:
@@ -98,12 +103,7 @@ def _complete(block: type[B], given: dict[str, Any], origin: Node) -> B | None:
         return None
     if missing:
         raise origin.error(f"{missing[0]!r} is missing", f"write it like {block.EXAMPLE}")
-    whole = block(**given)
-    try:
-        whole.check()
-    except SettingError as error:
-        raise origin.error(error.problem, error.fix) from None
-    return whole
+    return _checked(block(**given), origin, {})
 
 
 def record_schema(block: type[Block], *, is_partial: bool = False) -> Schema:

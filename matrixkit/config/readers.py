@@ -182,6 +182,16 @@ def docker(node: Node) -> Any:
 accelerator = values.matching(
     r"\w[\w.-]*(?::\s*\S.*)?", "an accelerator", "write gpu, gpu:H100, tpu, none or a pool's name"
 )
+reconnect_timeout = values.required_limit(
+    "reconnect_timeout takes a limit from 5s up",
+    "write how long work may go on there without matrixkit, such as 5m",
+    # A login can take a few seconds, so any less would leave no time to reconnect.
+    shortest=5,
+)
+tpu_wait = values.required_limit(
+    "wait needs a limit, or a forgotten request could be granted at any time",
+    "write one such as 6h",
+)
 
 
 def capturing_regex(node: Node) -> str:
@@ -192,17 +202,6 @@ def capturing_regex(node: Node) -> str:
             "write the other groups as (?:...)",
         )
     return pattern
-
-
-def reconnect_timeout(node: Node) -> float:
-    seconds = values.time_limit(node)
-    # A login can take a few seconds, so any less would leave no time to reconnect.
-    if seconds is None or seconds < 5:
-        raise node.error(
-            "reconnect_timeout takes a limit from 5s up",
-            "write how long work may go on there without matrixkit, such as 5m",
-        )
-    return seconds
 
 
 def sbatch_option(node: Node) -> str:
@@ -232,12 +231,3 @@ def tpu_type(node: Node) -> str:
     if shape_of(name) is None:
         raise node.error(f"{family} does not come in that size", f"write one such as {family}-8")
     return name
-
-
-def tpu_wait(node: Node) -> float:
-    if (seconds := values.time_limit(node)) is None:
-        raise node.error(
-            "wait needs a limit, or a forgotten request could be granted at any time",
-            "write one such as 6h",
-        )
-    return seconds

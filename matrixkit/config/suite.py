@@ -16,6 +16,8 @@ from matrixkit.model.cell import axis_variable
 from matrixkit.model.errors import suggest
 
 MAX_CELLS = 100_000
+# The values of each axis that it names. A combination that has one of each is dropped.
+Exclusion = dict[str, tuple[str, ...]]
 
 _axis_name = values.matching(
     r"[A-Za-z_][\w-]*", "an axis name", "use letters, digits, '_' and '-', as it names a variable"
@@ -35,11 +37,6 @@ class AxisValue(Struct, frozen=True):
     node: Node
     text: str
     layer: Layer
-
-
-class Exclusion(Struct, frozen=True):
-    node: Node
-    values: dict[str, tuple[str, ...]]
 
 
 class Matrix(Struct, frozen=True):
@@ -159,4 +156,4 @@ def _exclusion(node: Node, axes: dict[str, tuple[AxisValue, ...]]) -> Exclusion:
                     f"this exclude matches no cell: {name} has no value {value!r}",
                     suggest(value, known),
                 )
-    return Exclusion(node, excluded)
+    return excluded

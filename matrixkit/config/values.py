@@ -8,7 +8,8 @@ import re
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from datetime import datetime
-from typing import Any, TypeVar
+from functools import cache
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import yaml
 
@@ -23,6 +24,9 @@ from matrixkit.config.document import (
 )
 from matrixkit.model.errors import suggest
 from matrixkit.model.settings import VARIABLE_NAME
+
+if TYPE_CHECKING:
+    from pathspec import GitIgnoreSpec
 
 T = TypeVar("T")
 Reader = Callable[[Node], T]
@@ -138,6 +142,18 @@ def time_limit(node: Node) -> float | None:
     return seconds
 
 
+def required_limit(problem: str, fix: str, shortest: float = 0) -> Reader[float]:
+    """Make a reader of a time limit that cannot be `off`."""
+
+    def read(node: Node) -> float:
+        seconds = time_limit(node)
+        if seconds is None or seconds < shortest:
+            raise node.error(problem, fix)
+        return seconds
+
+    return read
+
+
 def size(node: Node) -> int:
     """Read a size in bytes. As in Docker, every unit is a power of 1024."""
     value = text(node).strip()
@@ -169,11 +185,17 @@ def ignore_patterns(node: Node) -> tuple[str, ...]:
     return tuple(found)
 
 
-def _ignore_pattern(value: str, node: Node) -> str:
+@cache
+def gitignore(*patterns: str) -> GitIgnoreSpec:
+    # pathspec is slow to import, and most configs have no pattern.
     from pathspec import GitIgnoreSpec
 
+    return GitIgnoreSpec.from_lines(patterns)
+
+
+def _ignore_pattern(value: str, node: Node) -> str:
     try:
-        is_pattern = any(p.include is not None for p in GitIgnoreSpec.from_lines([value]).patterns)
+        is_pattern = any(pattern.include is not None for pattern in gitignore(value).patterns)
     except (ValueError, re.error):
         is_pattern = False
     if not is_pattern or value.lstrip("!").startswith(("./", "../")):

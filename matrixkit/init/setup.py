@@ -5,7 +5,6 @@ from __future__ import annotations
 import posixpath
 import re
 import shlex
-from typing import Any
 
 from matrixkit.check.source_reader import SourceReader
 from matrixkit.init.draft import Draft
@@ -64,8 +63,8 @@ def _add_package(draft: Draft, reader: SourceReader) -> None:
     extras = re.findall(r"^(\w+)\s*=", "".join(_EXTRAS.findall(project)), re.MULTILINE)
     extra = next((name for name in ("test", "tests", "testing", "dev") if name in extras), None)
     command = f"pip install -e '.[{extra}]'" if extra else "pip install -e ."
-    step: dict[str, Any] = {"run": command}
     if re.search(r"setuptools[-_]scm|hatch-vcs", project + legacy):
         # A cell's copy of the source has no git history to take the version from.
-        step["env"] = {"SETUPTOOLS_SCM_PRETEND_VERSION": "0.0.0"}
-    draft.setup.append(step if "env" in step else command)
+        draft.setup.append({"run": command, "env": {"SETUPTOOLS_SCM_PRETEND_VERSION": "0.0.0"}})
+    else:
+        draft.setup.append(command)

@@ -11,6 +11,7 @@ from itertools import chain
 from typing import TYPE_CHECKING
 
 from matrixkit.config.lock import LOCK_FILE
+from matrixkit.config.values import gitignore
 from matrixkit.model.cell import Cell
 from matrixkit.model.errors import UsageError
 from matrixkit.plan.discover import discover
@@ -18,8 +19,6 @@ from matrixkit.plan.project import Project
 from matrixkit.source.listing import Listing
 
 if TYPE_CHECKING:
-    from pathspec import GitIgnoreSpec
-
     from matrixkit.plan.uses import Uses
 
 
@@ -30,14 +29,9 @@ class Changes:
         inside = [file for path in paths if path in source.folders for file in source.under(path)]
         self._changed = Listing(source.root, tuple(sorted({*paths, *inside})))
         self._for_all = (project.config_name, LOCK_FILE)
-        self._first_under: dict[str, str] = {}
-        for path in self._changed.files:
-            for folder in _with_parents(path):
-                self._first_under.setdefault(folder, path)
-        owned = _discovered_paths(project, paths)
-        shared = (path for path in self._changed.files if owned.isdisjoint(_with_parents(path)))
+        self._owned = _discovered_paths(project, paths)
+        shared = (p for p in self._changed.files if self._owned.isdisjoint(_with_parents(p)))
         self._shared = next(shared, None)
-        self._owned = owned
         self._first_reached = cache(self._find_reached)
         self._first_match = cache(self._find_match)
         self._inputs = cache(source.matching)
@@ -46,10 +40,10 @@ class Changes:
         """Say why the cell is affected, if it is."""
         if self._changed_config:
             return f"{self._changed_config} changed"
-        if cell.path and (path := self._first_under.get(cell.path)):
+        if cell.path and (path := self._first_under(cell.path)):
             return f"{path} changed, which is its own"
         for settings in cell.variants:
-            if settings.build and (path := self._first_under.get(settings.build)):
+            if settings.build and (path := self._first_under(settings.build)):
                 return f"{path} changed, from which its image is built"
             for step in settings.setup:
                 if step.inputs and (path := self._first_reached(step.inputs)):
@@ -61,7 +55,8 @@ class Changes:
                 return f"{self._shared} changed, which any cell may use"
         # Last, as finding the links takes a look at every file.
         for folder in filter(None, (cell.path, *(settings.build for settings in cell.variants))):
-            if (links := self._links_under.get(folder)) and (path := self._first_reached(links)):
+            links = tuple(self._link_paths.under(folder))
+            if links and (path := self._first_reached(links)):
                 return f"{path} changed, to which {folder} holds a link"
         return self._use_of_a_change(cell) if self._changed.files else None
 
@@ -72,11 +67,11 @@ class Changes:
             if patterns := settings.only_if_changed:
                 # The user has said what else counts, and by `!` what never does.
                 changed = self._uses.changed_in(named)
-                is_excepted = _exceptions(patterns).match_file
+                is_excepted = gitignore(*_exceptions(patterns)).match_file
                 path = next((each for each in changed if not is_excepted(each)), None)
             else:
                 for folder in sorted(self._owned.intersection(_with_parents(cell.path or "."))):
-                    if path := self._first_under.get(folder):
+                    if path := self._first_under(folder):
                         return f"{path} changed, in the example {folder} that holds it"
                 own = filter(None, (cell.path, settings.build))
                 inputs = [self._inputs(step.inputs) for step in settings.setup if step.inputs]
@@ -98,6 +93,10 @@ class Changes:
         changed = next((name for name in self._for_all if name in self._changed.file_set), None)
         return changed or (self._first_reached(links) if links else None)
 
+    def _first_under(self, path: str) -> str | None:
+        changed = self._changed.under(path)
+        return changed[0] if changed else None
+
     def _find_reached(self, globs: tuple[str, ...]) -> str | None:
         reached = self._with_deleted.reached_by(globs, self._links)
         return next((path for path in reached if path in self._changed.file_set), None)
@@ -112,27 +111,18 @@ class Changes:
         return {name: os.readlink(path) for name, path in paths.items() if os.path.islink(path)}
 
     @cached_property
-    def _links_under(self) -> dict[str, tuple[str, ...]]:
-        found: dict[str, list[str]] = {}
-        for link in self._links:
-            for folder in _with_parents(link):
-                found.setdefault(folder, []).append(link)
-        return {folder: tuple(links) for folder, links in found.items()}
+    def _link_paths(self) -> Listing:
+        return Listing(self._source.root, tuple(self._links))
 
     def _find_match(self, patterns: tuple[str, ...]) -> str | None:
-        from pathspec import GitIgnoreSpec
-
         # Exceptions alone mean "all but these". A `*` before them would outrank `!folder/`.
         all_but = all(pattern.startswith("!") for pattern in patterns)
-        spec = GitIgnoreSpec.from_lines([each[1:] for each in patterns] if all_but else patterns)
+        spec = gitignore(*_exceptions(patterns)) if all_but else gitignore(*patterns)
         return next((p for p in self._changed.files if spec.match_file(p) != all_but), None)
 
 
-@cache
-def _exceptions(patterns: tuple[str, ...]) -> GitIgnoreSpec:
-    from pathspec import GitIgnoreSpec
-
-    return GitIgnoreSpec.from_lines([each[1:] for each in patterns if each.startswith("!")])
+def _exceptions(patterns: tuple[str, ...]) -> list[str]:
+    return [each[1:] for each in patterns if each.startswith("!")]
 
 
 def _with_parents(path: str) -> Iterator[str]:

@@ -9,6 +9,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from matrixkit.config.suite import Discovery
+from matrixkit.config.values import gitignore
 from matrixkit.model.cell import Cell
 from matrixkit.model.defect import HEAD_BYTES, Defect, DefectKind, defect_in
 from matrixkit.model.errors import suggest
@@ -53,7 +54,10 @@ def discover(discovery: Discovery, source: Listing) -> list[Discovered]:
     found: dict[str, Discovered] = {}
     # One by one, so that a misspelt pattern cannot hide behind one that finds something.
     for pattern in discovery.dirs or discovery.files:
-        matched = _matching(discovery, names, pattern)
+        try:
+            matched = glob_filter(names, [pattern], hidden=False)
+        except PatternError as error:
+            raise discovery.node.error(error.problem, error.fix) from None
         if discovery.dirs and discovery.script and "**" in pattern:
             script = discovery.script
             matched = [n for n in matched if _joined(discovery.root, n, script) in source.file_set]
@@ -86,13 +90,6 @@ def discovered_in_record(cell: Cell, source: Listing) -> Discovered | None:
     return found
 
 
-def _matching(discovery: Discovery, names: list[str], pattern: str) -> list[str]:
-    try:
-        return glob_filter(names, [pattern], hidden=False)
-    except PatternError as error:
-        raise discovery.node.error(error.problem, "use *") from None
-
-
 def _joined(*parts: str) -> str:
     return posixpath.normpath(posixpath.join(*parts))
 
@@ -118,9 +115,7 @@ def _candidates(discovery: Discovery, paths: list[str] | tuple[str, ...], suffix
     inside = [path[len(prefix) :] for path in paths if path.startswith(prefix)]
     if not discovery.exclude:
         return inside
-    from pathspec import GitIgnoreSpec
-
-    excluded = GitIgnoreSpec.from_lines(discovery.exclude)
+    excluded = gitignore(*discovery.exclude)
     return [path for path in inside if not excluded.match_file(path + suffix)]
 
 

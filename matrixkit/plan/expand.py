@@ -165,9 +165,10 @@ def _discovered(
 
 
 def _drafts(suite: Suite, paths: Sequence[Discovered | None]) -> Iterator[_Draft]:
-    chosen = _combinations(suite.matrices)
+    union = [combination for matrix in suite.matrices for combination in _product(matrix)]
     for found in paths:
-        for combination in chosen:
+        # A suite without a matrix has the one empty combination.
+        for combination in union or [{}]:
             parts = [suite.name, *([found.name] if found else [])]
             parts += [value.text for value in combination.values()]
             cell_id = "/".join(parts)
@@ -177,13 +178,6 @@ def _drafts(suite: Suite, paths: Sequence[Discovered | None]) -> Iterator[_Draft
                 )
             layers = [suite.layer, *(value.layer for value in combination.values())]
             yield _Draft(cell_id, suite, found, combination, layers)
-
-
-def _combinations(matrices: tuple[Matrix, ...]) -> list[Combination]:
-    """Return the union of the matrices or, without any, the one empty combination."""
-    if not matrices:
-        return [{}]
-    return [combination for matrix in matrices for combination in _product(matrix)]
 
 
 def _product(matrix: Matrix) -> list[Combination]:
@@ -198,4 +192,4 @@ def _product(matrix: Matrix) -> list[Combination]:
 
 
 def _drops(exclusion: Exclusion, combination: Combination) -> bool:
-    return all(combination[axis].text in values for axis, values in exclusion.values.items())
+    return all(combination[axis].text in values for axis, values in exclusion.items())

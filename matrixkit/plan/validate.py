@@ -104,7 +104,7 @@ class Validator:
                 try:
                     names_files = self._names_files(pattern)
                 except PatternError as error:
-                    raise origin.error(error.problem, "use *") from None
+                    raise origin.error(error.problem, error.fix) from None
                 # Another revision has other files.
                 if not (names_files or settings.ref or settings.repo):
                     raise origin.error(
