@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import itertools
 import threading
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, suppress
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from typing import IO, Any, cast
@@ -58,7 +58,8 @@ class SandboxServer:
 
     def follow(self, channel: Channel, number: int) -> Exit:
         """Send all of the job's output, and only then say how it ended."""
-        with self._using(number, self._find(number).output_lock) as sandbox:
+        with self._find(number).output_lock:
+            sandbox = self._find(number).sandbox
             while data := sandbox.process.read():
                 channel.send(data)
             return sandbox.process.wait()
@@ -79,24 +80,21 @@ class SandboxServer:
         return self._find(number).sandbox.report()
 
     def collect(self, channel: Channel, number: int) -> None:
-        with self._using(number, self._find(number).files_lock) as sandbox:
+        with self._find(number).files_lock:
+            sandbox = self._find(number).sandbox
             sandbox.collect(cast(ArtifactWriter, _ArtifactSender(channel)))
 
     def commit(self, number: int, key: str, seconds: float) -> Snapshot:
-        with self._using(number, self._find(number).files_lock) as sandbox:
+        with self._find(number).files_lock:
+            sandbox = self._find(number).sandbox
             return sandbox.commit(key, seconds)
 
     def _find(self, number: int) -> _Held:
-        """A call may come after its sandbox has ended. It then gets no response."""
+        """Find a sandbox, also after waiting for its lock. If it has ended, do not respond."""
         held = self._held.get(number)
         if held is None:
             raise ChannelClosedError
         return held
-
-    @contextmanager
-    def _using(self, number: int, lock: threading.Lock) -> Iterator[Sandbox]:
-        with lock:
-            yield self._find(number).sandbox
 
 
 class _ArtifactSender:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import secrets
 import shutil
 import sys
@@ -12,13 +13,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from matrixkit.agent.cleanup import remove_quietly
-from matrixkit.backends.protocol import Machine
+from matrixkit.backends.protocol import BackendContext, Machine
 from matrixkit.backends.remote.client import RemoteSandbox, portable_job
 from matrixkit.backends.slurm import queue
 from matrixkit.backends.slurm.batch_job import BatchJob
-from matrixkit.backends.slurm.cluster import Cluster
 from matrixkit.backends.slurm.images import Images
 from matrixkit.backends.slurm.node.request import LaunchRequest
+from matrixkit.backends.slurm.queue import Queue
 from matrixkit.backends.slurm.store import SOURCE, write_source
 from matrixkit.executors.host.caches import Caches
 from matrixkit.executors.protocol import (
@@ -32,9 +33,38 @@ from matrixkit.executors.protocol import (
 )
 from matrixkit.executors.snapshot_folder import SnapshotFolder
 from matrixkit.model.errors import StoppedError
-from matrixkit.model.settings import Settings
+from matrixkit.model.settings import Settings, Slurm
 from matrixkit.model.text import digest
 from matrixkit.source.frozen import Files
+
+
+class Cluster:
+    """What one run has on a cluster: its folders on the shared file system, and its batch jobs."""
+
+    def __init__(self, slurm: Slurm, context: BackendContext) -> None:
+        self.slurm = slurm
+        self.context = context
+        self.folder = context.state / "slurm"
+        if slurm.dir:
+            project = f"{context.root.name}-{digest(str(context.root))[:8]}"
+            self.folder = context.root / os.path.expanduser(os.path.expandvars(slurm.dir)) / project
+        self.runs = self.folder / "runs"
+        # By the name of the allocation that each serves.
+        self.batch_jobs: dict[str, BatchJob] = {}
+        self._queue: Queue | None = None
+        self._opening = threading.Lock()
+
+    @property
+    def queue(self) -> Queue:
+        """The run's queue, whose folder and watchdog are made at the first use."""
+        with self._opening:
+            if self._queue is None:
+                self._queue = Queue(self.runs, self.context.run_id, self.context.note)
+            return self._queue
+
+    def close(self) -> None:
+        if self._queue:
+            self._queue.close()
 
 
 @dataclass(frozen=True)

@@ -5,26 +5,26 @@ from __future__ import annotations
 import math
 import os
 import platform
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import partial
+from functools import cached_property
 
 from matrixkit.backends.checks.diagnostic import Diagnostic
 from matrixkit.backends.local import LocalMachine
+from matrixkit.backends.nvidia import PCI_ORDER
 from matrixkit.backends.protocol import AttachedDevices, BackendContext, StaticBackend
-from matrixkit.backends.resources import Allocation, Resources
+from matrixkit.backends.resources import Allocation, NoHardwareError, Resources
 from matrixkit.backends.slurm import client
 from matrixkit.backends.slurm.batch_job import BatchJob
-from matrixkit.backends.slurm.cluster import Cluster
-from matrixkit.backends.slurm.executor import SlurmExecutor
-from matrixkit.backends.slurm.gpus import Gpus
+from matrixkit.backends.slurm.executor import Cluster, SlurmExecutor
 from matrixkit.backends.slurm.images import apptainer
-from matrixkit.executors.protocol import Executor
-from matrixkit.model.errors import MachineError
+from matrixkit.executors.protocol import Attachment, Executor
+from matrixkit.model.errors import MachineError, suggest
 from matrixkit.model.result import Device
 from matrixkit.model.settings import DeviceCount, Settings, Slurm
-from matrixkit.model.text import duration
+from matrixkit.model.text import counted, duration
 
 # For unpacking, saving and diagnosing, so that matrixkit's own limit is the one that is reached.
 _SPARE_MINUTES = 10
@@ -49,14 +49,17 @@ class SlurmMachine(LocalMachine):
         self._slurm = slurm
         self._cluster = Cluster(slurm, context)
         self.name = f"slurm:{slurm.partition}" if slurm.partition else "slurm"
-        self._gpus = Gpus(slurm, partial(context.with_retries, client.nodes, 2))
 
     @property
     def max_jobs(self) -> int:
         return self._slurm.max_jobs
 
     def resolve(self, settings: Settings, count: DeviceCount | None = None) -> Resources:
-        return self._gpus.resolve(settings, count)
+        count = count or settings.devices
+        if settings.accelerator not in (None, "none"):
+            count = self._choose_gpus(settings, count)[1]
+        required = tuple(f"exclusive/slurm/{name}" for name in settings.exclusive)
+        return Resources(count=1 if count == "all" else count, required=required, port=True)
 
     def facts(self, settings: Settings) -> dict[str, str]:
         return {} if settings.in_container else {"python": platform.python_version()}
@@ -73,13 +76,13 @@ class SlurmMachine(LocalMachine):
         name = allocation.name
         if name in self._cluster.batch_jobs:
             # A set-up step that runs again for a cell shares the cell's batch job.
-            yield self._gpus.attach(allocation)
+            yield _attached(allocation)
             return
         options = [f"--comment={name.partition(': ')[0]}", *self._options(settings, time_limit)]
         kind = ""
         count = 0
         if settings.accelerator not in (None, "none"):
-            kind, count = self._gpus.choose(settings, allocation.resources.count)
+            kind, count = self._choose_gpus(settings, allocation.resources.count)
             options.append(f"--gres=gpu:{kind}:{count}" if kind else f"--gres=gpu:{count}")
         batch_job = BatchJob(self._cluster.queue, self._context.cancel)
         self._cluster.batch_jobs[name] = batch_job
@@ -90,7 +93,7 @@ class SlurmMachine(LocalMachine):
                 raise MachineError(problem, "have gres.conf list their files", cause="slurm")
             devices = [Device(pool="gpu", id=gpu, model=kind or None) for gpu in node.gpus[:count]]
             granted = replace(allocation, devices=tuple(devices), port=node.port)
-            yield self._gpus.attach(granted)
+            yield _attached(granted)
         finally:
             del self._cluster.batch_jobs[name]
             batch_job.close()
@@ -108,7 +111,7 @@ class SlurmMachine(LocalMachine):
     def check(self, settings: Settings) -> Iterator[Diagnostic]:
         """Say what is in order, up to the first problem. No job is submitted."""
         try:
-            partitions = sorted({nodes.partition for nodes in self._gpus.nodes})
+            partitions = sorted({nodes.partition for nodes in self._nodes})
             yield Diagnostic("machine", f"Slurm answers for {', '.join(partitions)}")
             self.resolve(settings)
             if settings.image:
@@ -131,7 +134,7 @@ class SlurmMachine(LocalMachine):
 
     def _minutes(self, seconds: float | None) -> int | None:
         """Choose a job's time limit. One over the partition's would be queued for ever."""
-        most = self._gpus.most_minutes()
+        most = self._most_minutes()
         if seconds is None:
             return most
         minutes = math.ceil(seconds / 60) + _SPARE_MINUTES
@@ -140,3 +143,67 @@ class SlurmMachine(LocalMachine):
         if seconds > most * 60:
             self._context.note(f"{self.name} ends every job after {duration(most * 60)}")
         return min(minutes, most)
+
+    def _choose_gpus(self, settings: Settings, count: DeviceCount) -> tuple[str, int]:
+        """Return Slurm's name for the GPUs' type, which is empty for any, and their number."""
+        model = (settings.accelerator or "").partition(":")[2].strip()
+        words = r"[\W_]*".join(map(re.escape, re.findall(r"[^\W_]+", model)))
+        named = re.compile(rf"(?<![a-z0-9]){words}(?![a-z0-9])", re.IGNORECASE)
+        offers = [("", sum(each.gpus.values())) for each in self._nodes]
+        kinds = [offer for each in self._nodes for offer in each.gpus.items()]
+        if model:
+            offers = [offer for offer in kinds if named.search(offer[0])]
+        kind, most = max(offers, key=lambda offer: offer[1], default=("", 0))
+        least = 1 if count == "all" else count
+        if most >= least:
+            return kind, most if count == "all" else count
+        where = f"the partition {self._slurm.partition}" if self._slurm.partition else "the cluster"
+        problem = (
+            f"needs {counted(least, f'{settings.accelerator} device')}, and no node of {where}"
+        )
+        problem += f" has more than {most}" if most else " has any"
+        types = sorted({name for name, _ in kinds if name})
+        if model and types:
+            problem += f" (its types are {', '.join(types)})"
+        raise NoHardwareError(problem)
+
+    @property
+    def _nodes(self) -> list[client.Nodes]:
+        """The partition's nodes, or all of them: a site may route jobs by what they ask for."""
+        if isinstance(self._listed, MachineError):
+            raise self._listed
+        if not self._slurm.partition:
+            return self._listed
+        wanted = self._slurm.partition.split(",")
+        known = {each.partition for each in self._listed}
+        for name in set(wanted) - known:
+            problem = f"the cluster has no partition {name!r}"
+            raise MachineError(problem, suggest(name, known), cause="slurm")
+        return [each for each in self._listed if each.partition in wanted]
+
+    @cached_property
+    def _listed(self) -> list[client.Nodes] | MachineError:
+        try:
+            return self._context.with_retries(client.nodes, 2)
+        except MachineError as error:
+            return error
+
+    def _most_minutes(self) -> int | None:
+        """Find the longest time limit of the partitions that a job would go to."""
+        usual = [each for each in self._nodes if each.is_default or self._slurm.partition]
+        limits = [each.most_minutes for each in usual]
+        if None in limits:
+            return None
+        return max(filter(None, limits), default=None)
+
+
+def _attached(allocation: Allocation) -> AttachedDevices:
+    """Describe what Slurm has allocated, which is trusted without a probe."""
+    devices = allocation.devices
+    # Slurm numbers GPUs as nvidia-smi does, and leaves it to the job to make CUDA do the same.
+    env = dict(PCI_ORDER) if devices else {}
+    env.update(allocation.port_variables())
+    env["MATRIXKIT_DEVICES"] = str(allocation.resources.count)
+    attachment = Attachment(gpus=tuple(device.id for device in devices))
+    lines = [f"gpu {device.id} {device.model or ''}".strip() for device in devices]
+    return AttachedDevices(devices, env, attachment, lambda: "\n".join(lines))

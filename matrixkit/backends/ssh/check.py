@@ -6,11 +6,11 @@ import json
 import os
 import subprocess
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from importlib.resources import files
-from typing import Any
+from typing import Any, cast
 
 from matrixkit.agent.locks import DEFAULT_FOLDER
 from matrixkit.agent.system import System
@@ -44,7 +44,7 @@ class SshCheck:
         self._target = from_root(target, context.root)
         self._context = context
         self._system = _RemoteSystem(self._target)
-        self._devices = DeviceCheck.probing(context.pools, self._system, "it")
+        self._devices = DeviceCheck.probing(context.pools, cast(System, self._system), "it")
 
     def check(self, settings: Settings) -> Iterator[Diagnostic]:
         host = self._target.host
@@ -82,8 +82,8 @@ class SshCheck:
         return [*folders, *engine, *mounts]
 
 
-class _RemoteSystem(System):
-    """Answers each question with a login of its own, which is sent the code to run."""
+class _RemoteSystem:
+    """Stands for a `System`. Each question takes a login, which is sent the code to run."""
 
     def __init__(self, target: Ssh) -> None:
         self._target = target
@@ -93,23 +93,8 @@ class _RemoteSystem(System):
         """Call a function of `checks.probe` there."""
         return self._evaluate("backends/checks/probe.py", f"{function}(*{arguments!a})")
 
-    def variable(self, name: str) -> str | None:
-        return self._ask("variable", name)  # type: ignore[no-any-return]
-
-    def has_program(self, name: str) -> bool:
-        return bool(self._ask("has_program", name))
-
-    def run(self, command: list[str], seconds: float) -> tuple[int, str, str] | None:
-        return self._ask("run", command, seconds)  # type: ignore[no-any-return]
-
-    def absent(self, paths: list[str]) -> list[str]:
-        return list(self._ask("absent", paths))
-
-    def glob(self, pattern: str) -> list[str]:
-        return list(self._ask("glob", pattern))
-
-    def pci_functions(self) -> list[dict[str, str]]:
-        return list(self._ask("pci_functions"))
+    def __getattr__(self, method: str) -> Callable[..., Any]:
+        return partial(self._ask, method)
 
     def _ask(self, method: str, *arguments: object) -> Any:
         return self._evaluate("agent/system.py", f"System().{method}(*{arguments!a})")

@@ -34,7 +34,6 @@ class SshHostExecutor(Executor):
         self._sessions = sessions
         self._context = context
         self._service: HostService = sessions.service("host")
-        self._snapshots: SnapshotStore = sessions.service("snapshots")
         # These keep only this run's jobs apart. Each job takes the real lock on the SSH host.
         self._slots: dict[Slot, threading.Lock] = {}
         self._fresh = False
@@ -53,7 +52,7 @@ class SshHostExecutor(Executor):
 
     @property
     def snapshots(self) -> SnapshotStore:
-        return self._snapshots
+        return self._service
 
     def slots(self, pool_key: str) -> list[Slot]:
         found = self._service.slots(pool_key)
@@ -93,7 +92,7 @@ class SshHostExecutor(Executor):
         """Get the base from a session's agent, which first needs the wheels for pip."""
         if session not in self._bases:
             wheels = session.tools.send(_frozen(*_wheels(session.info.python)))
-            self._bases[session] = session.rpc.call("host.base", wheels, self._fresh)
+            self._bases[session] = session.rpc.call("host.seeded_base", wheels, self._fresh)
         return self._bases[session]
 
     def _watch_slots(self) -> None:

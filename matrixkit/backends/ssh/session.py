@@ -10,12 +10,13 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
 
 from matrixkit.agent.link import Link
-from matrixkit.agent.rpc import Client
+from matrixkit.agent.rpc import Channel, ChannelClosedError, Client
 from matrixkit.agent.watchdog import Watchdog
 from matrixkit.backends.lock_folder import user_and_process
 from matrixkit.backends.protocol import BackendContext
@@ -26,14 +27,14 @@ from matrixkit.backends.ssh.connection import (
     agent_code,
     ssh_command,
 )
-from matrixkit.backends.ssh.mirroring import Mirroring
 from matrixkit.backends.ssh.remote_host.agent import FOLDER_PREFIX, WANTED, HostInfo
 from matrixkit.backends.ssh.remote_host.login import FOLDER_IS_LEFT
 from matrixkit.executors.defaults import usable_index
-from matrixkit.executors.protocol import HostInputs, Job
+from matrixkit.executors.protocol import HostInputs, Job, StartTask, Task
 from matrixkit.model.errors import MachineError, StoppedError
 from matrixkit.model.settings import Ssh
-from matrixkit.model.text import duration, file_name
+from matrixkit.model.text import counted, duration, file_name
+from matrixkit.source.frozen import File, Files
 
 _log = logging.getLogger(__name__)
 
@@ -249,3 +250,54 @@ class _Service:
             )
 
         return call
+
+
+class Mirroring:
+    """Sends one of an agent's mirrors those of our files that it does not have yet."""
+
+    def __init__(self, rpc: Client, mirror: str, host: str) -> None:
+        self._rpc = rpc
+        self._mirror = mirror
+        self._host = host
+        # By the digest of each set of files.
+        self._locks: dict[str, threading.Lock] = {}
+        self._sent: set[str] = set()
+
+    def send(self, files: Files, start: StartTask | None = None) -> str:
+        """Send the files once, and return their key there. With `start`, a transfer is shown."""
+        with self._locks.setdefault(files.digest, threading.Lock()):
+            if files.digest not in self._sent:
+                self._transfer(files, start)
+                self._sent.add(files.digest)
+        return files.digest
+
+    def _transfer(self, files: Files, start: StartTask | None) -> None:
+        with ExitStack() as stack:
+            listed = (files.digest, files.files, files.empty_folders)
+            channel = stack.enter_context(self._rpc.stream(f"{self._mirror}.receive", *listed))
+            by_digest = {file.digest: file for file in files.files}
+            missing = [by_digest[each] for each in channel.receive()]
+            task = None
+            if missing and start:
+                task = stack.enter_context(start(f"copy the source to {self._host}"))
+            # If the SSH host stops listening, as when its disk is full, its answer says why.
+            with suppress(ChannelClosedError):
+                _send_contents(channel, files, missing, task)
+            channel.receive()
+
+
+def _send_contents(channel: Channel, files: Files, missing: list[File], task: Task | None) -> None:
+    total = sum(file.size for file in missing)
+    done = shown = 0
+    for file in missing:
+        for chunk in files.content(file):
+            channel.send(chunk)
+            done += len(chunk)
+            if task and task.cancel.is_set():
+                raise StoppedError
+            if task and done - shown >= 1e6:
+                shown = done
+                task.progress(f"{done / 1e6:.0f} of {total / 1e6:.0f} MB")
+        channel.send(b"")
+    if task:
+        task.log.note(f"sent {len(missing)} of {counted(len(files.files), 'file')}, {total} bytes")

@@ -28,7 +28,7 @@ from matrixkit.backends.slurm.file_transport import (
     WINDOW,
     FileTransport,
 )
-from matrixkit.backends.slurm.node import apptainer, direct, tree
+from matrixkit.backends.slurm.node import apptainer, tree
 from matrixkit.backends.slurm.node.request import LaunchRequest, NodeInfo
 from matrixkit.executors.host import trees
 from matrixkit.executors.protocol import Exit, Sandbox
@@ -117,7 +117,7 @@ class Node(Server):
             if request.image:
                 opening = apptainer.launch(request, request.image, folder)
             else:
-                opening = direct.launch(request, folder, self.note)
+                opening = tree.launch_directly(request, folder, self.note)
             with opening as sandbox:
                 yield sandbox
 

@@ -13,17 +13,19 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import cast
 
 from matrixkit.agent.identity import is_provably_dead, own_identity
+from matrixkit.agent.ledger import Update, View
 from matrixkit.agent.link import Link
 from matrixkit.agent.locks import try_lock
-from matrixkit.agent.rpc import Server, register_dataclass
+from matrixkit.agent.rpc import Channel, Server, register_dataclass
 from matrixkit.agent.system import System
 from matrixkit.backends import hub_cache
+from matrixkit.backends.lock_folder import lock_folder_fault, open_ledger
 from matrixkit.backends.remote.server import SandboxServer
 from matrixkit.backends.ssh.remote_host.engine import EngineService
 from matrixkit.backends.ssh.remote_host.host import LAST_USED, HostService
-from matrixkit.backends.ssh.remote_host.leases import LeaseService
 from matrixkit.backends.ssh.remote_host.mirror import Mirror
 from matrixkit.executors.host import trees
 from matrixkit.model.errors import MachineError
@@ -110,7 +112,7 @@ class Agent:
             shared / project, shared / "caches", source, tools, locks, self._server.note
         )
         # Here, so that a run with only containers on this machine does it too.
-        host.clean("dead_runs", dry_run=False)
+        host.clean("dead_runs")
 
         expose = self._server.expose
         expose("system", System(), _SYSTEM_CALLS)
@@ -118,9 +120,9 @@ class Agent:
         expose("tools", tools, streams=["receive"])
         expose("leases", self._leases, ["exchange", "is_locked", "snapshots_in_use"], ["lock"])
         expose("engine", self._engine, ["open", "put", "lacks", "has_foreign_files"])
-        expose("host", host, ["base", "slots", "held_by_others", "clear_cache", "clean"])
-        expose("snapshots", host.snapshots, ["find", "touch", "entries", "remove"])
-        SandboxServer(self._server, host.open)
+        expose("host", host, ["seeded_base", "slots", "held_by_others", "clear_cache", "clean"])
+        expose("host", host, ["find", "touch", "entries", "remove"])
+        SandboxServer(self._server, host.open_when_free)
 
         cache = hub_cache.folder()
         return HostInfo(
@@ -196,3 +198,46 @@ def _remove_if_dead(folder: Path) -> bool:
         return True
     finally:
         os.close(descriptor)
+
+
+class LeaseService:
+    """This machine's ledger: the same one that a run of matrixkit here would use."""
+
+    def __init__(self, who: str) -> None:
+        self._folder, self._ledger = open_ledger(who)
+        self.alive = self._ledger.alive
+        self._lock = threading.Lock()
+
+    def exchange(self, update: Update) -> View:
+        with self._lock:
+            try:
+                return self._ledger.exchange(update)
+            except OSError as error:
+                raise lock_folder_fault(error) from None
+
+    def snapshots_in_use(self) -> set[str]:
+        with self._lock:
+            return self._ledger.snapshots_in_use()
+
+    def is_locked(self, name: str) -> bool:
+        return self._folder.is_locked(name)
+
+    def lock(self, channel: Channel, name: str) -> None:
+        """Say when the lock is ours. Keep it until the orchestrator closes the channel."""
+        with self._folder.lock(name, cast(threading.Event, _Disconnected(channel))) as ours:
+            if ours:
+                channel.send(True)
+                channel.receive()
+
+    def close(self, *, work_has_ended: bool) -> None:
+        with self._lock:
+            if work_has_ended:
+                self._ledger.release_all()
+            self._ledger.close()
+
+
+class _Disconnected:
+    """Stands for an event that is set when the orchestrator closes the channel."""
+
+    def __init__(self, channel: Channel) -> None:
+        self.wait = channel.readable_within

@@ -6,6 +6,7 @@ import http.client
 import json
 import os
 import re
+import select
 import socket
 import tempfile
 import threading
@@ -16,6 +17,7 @@ from pathlib import Path
 from urllib.parse import quote
 
 from matrixkit.agent.supervise import GRACE_SECONDS
+from matrixkit.agent.threads import in_thread
 from matrixkit.backends.ssh.remote_host.mirror import Mirror
 from matrixkit.executors.host import trees
 from matrixkit.model.errors import UnavailableError
@@ -47,8 +49,20 @@ class EngineService:
         self._label = label
 
     def tunnel(self, link: socket.socket) -> None:
-        with link, suppress(OSError):
-            _Tunnel(self._connect(), link, self._folder).run()
+        """Join one of the orchestrator's connections to the engine, until either ends it."""
+        with link, suppress(OSError), self._connect() as engine:
+            attached = threading.Event()
+            requests = in_thread(lambda: _carry_requests(link, engine, attached))
+            with suppress(OSError):
+                while data := engine.recv(_CHUNK):
+                    link.sendall(data)
+                    if attached.is_set():
+                        _carry_output(engine, link, self._folder)
+                        break
+            for end in (link, engine):
+                with suppress(OSError):
+                    end.shutdown(socket.SHUT_RDWR)
+            requests.result()
 
     def put(
         self, container: str, key: str, prefix: str, owner: tuple[int, int], folders: list[str]
@@ -119,83 +133,44 @@ class EngineService:
                 raise ConnectionError(0, repr(error)) from None
 
 
-class _Tunnel:
-    """One connection from the orchestrator to the engine.
+def _carry_requests(link: socket.socket, engine: socket.socket, attached: threading.Event) -> None:
+    with suppress(OSError):
+        while data := link.recv(_CHUNK):
+            if _ATTACH.match(data):
+                attached.set()
+            engine.sendall(data)
+    engine.shutdown(socket.SHUT_WR)
 
-    It takes a container's output as fast as it comes, however slow or broken the link is.
+
+def _carry_output(engine: socket.socket, link: socket.socket, folder: str) -> None:
+    """Take a container's output as fast as it comes, however slow or broken the link is.
+
     Two seconds after a container has ended, the engine drops what its client has not read.
     """
-
-    def __init__(self, engine: socket.socket, link: socket.socket, folder: str) -> None:
-        self._engine = engine
-        self._link = link
-        self._folder = folder
-        self._attached = False
-        # Of the backlog: how much is in it, how much has been sent, and whether that is all.
-        self._written = self._sent = 0
-        self._ended = False
-        self._change = threading.Condition()
-
-    def run(self) -> None:
-        with self._engine, self._link:
-            requests = threading.Thread(target=self._carry_requests, daemon=True)
-            requests.start()
-            with suppress(OSError):
-                while data := self._engine.recv(_CHUNK):
-                    self._link.sendall(data)
-                    if self._attached:
-                        self._carry_output()
-                        break
-            _shutdown(self._link, socket.SHUT_RDWR)
-            _shutdown(self._engine, socket.SHUT_RDWR)
-            requests.join()
-
-    def _carry_requests(self) -> None:
-        with suppress(OSError):
-            while data := self._link.recv(_CHUNK):
-                self._attached = self._attached or bool(_ATTACH.match(data))
-                self._engine.sendall(data)
-        _shutdown(self._engine, socket.SHUT_WR)
-
-    def _carry_output(self) -> None:
-        # It has no name, so that no one finds the output, with its secrets, unmasked.
-        with tempfile.TemporaryFile(buffering=0, dir=self._folder) as file:
-            backlog = file.fileno()
-            filler = threading.Thread(target=self._fill, args=(backlog,), daemon=True)
-            filler.start()
-            try:
-                while data := self._next(backlog):
-                    self._link.sendall(data)
-            finally:
-                _shutdown(self._engine, socket.SHUT_RDWR)
-                filler.join()
-
-    def _fill(self, backlog: int) -> None:
-        try:
-            while data := self._engine.recv(_CHUNK):
-                with self._change:
-                    if self._sent == self._written:
-                        self._sent = self._written = 0
-                    while data:
-                        size = os.pwrite(backlog, data, self._written)
-                        self._written += size
-                        data = data[size:]
-                    self._change.notify()
-        # With a full disk the exit status is cut off too, so the attempt is an error.
-        except OSError:
-            pass
-        with self._change:
-            self._ended = True
-            self._change.notify()
-
-    def _next(self, backlog: int) -> bytes:
-        with self._change:
-            self._change.wait_for(lambda: self._sent < self._written or self._ended)
-            data = os.pread(backlog, min(_CHUNK, self._written - self._sent), self._sent)
-            self._sent += len(data)
-            return data
-
-
-def _shutdown(end: socket.socket, how: int) -> None:
-    with suppress(OSError):
-        end.shutdown(how)
+    # The backlog has no name, so that no one finds the output, with its secrets, unmasked.
+    with tempfile.TemporaryFile(buffering=0, dir=folder) as file:
+        backlog = file.fileno()
+        written = sent = 0
+        has_ended = False
+        while sent < written or not has_ended:
+            poll = select.poll()
+            if not has_ended:
+                poll.register(engine, select.POLLIN)
+            if sent < written:
+                poll.register(link, select.POLLOUT)
+            ready = dict(poll.poll())
+            if engine.fileno() in ready:
+                size = 0
+                # With a full disk the exit status is cut off too, so the attempt is an error.
+                with suppress(OSError):
+                    data = engine.recv(_CHUNK)
+                    if os.pwrite(backlog, data, written) == len(data):
+                        size = len(data)
+                written += size
+                has_ended = not size
+            if link.fileno() in ready:
+                with suppress(BlockingIOError):
+                    data = os.pread(backlog, min(_CHUNK, written - sent), sent)
+                    sent += link.send(data, socket.MSG_DONTWAIT)
+            if sent == written:
+                written = sent = 0

@@ -39,7 +39,7 @@ class HostRequest:
     ca_files: dict[str, File]
 
 
-class HostService:
+class HostService(HostExecutor):
     def __init__(
         self,
         state: Path,
@@ -49,35 +49,29 @@ class HostService:
         locks: tuple[int, ...],
         note: Callable[[str], None],
     ) -> None:
-        self._executor = HostExecutor(state, caches, locks, self._make_venv, note)
-        self.snapshots = self._executor.snapshots
+        super().__init__(state, caches, locks, self._make_venv_with_wheels, note)
         self._state = state
         self._source = source
         self._tools = tools
         self._wheels: list[Path] = []
         self._held: set[str] = set()
 
-    def base(self, wheels: str, fresh: bool) -> Snapshot:
+    def seeded_base(self, wheels: str, fresh: bool) -> Snapshot:
+        """Get the base, and from now on put these mirrored wheels into new environments."""
         self._wheels = [self._tools.path(file) for file in self._tools.files(wheels).files]
-        return self._executor.empty_environment(fresh=fresh)
-
-    def slots(self, pool_key: str) -> list[Slot]:
-        return self._executor.slots(pool_key)
+        return self.empty_environment(fresh=fresh)
 
     def held_by_others(self, names: list[str]) -> set[str]:
         found = set()
         for name in set(names) - self._held:
-            slot = self._executor.slot(name)
+            slot = self.slot(name)
             if slot.folder.exists() and not slot.try_lock():
                 found.add(slot.name)
             slot.release()
         return found - self._held
 
-    def clear_cache(self, name: str) -> list[str]:
-        return self._executor.clear_cache(name)
-
-    def clean(self, what: Garbage, dry_run: bool) -> list[str]:
-        removed = self._executor.clean(what, dry_run=dry_run)
+    def clean(self, what: Garbage, dry_run: bool = False) -> list[str]:
+        removed = super().clean(what, dry_run=dry_run)
         if what != "unused":
             return removed
         if self._source.keep_only(set(), dry_run=dry_run):
@@ -91,19 +85,19 @@ class HostService:
         return removed
 
     @contextmanager
-    def open(self, channel: Channel, request: HostRequest) -> Iterator[Sandbox]:
+    def open_when_free(self, channel: Channel, request: HostRequest) -> Iterator[Sandbox]:
         """Take the slot and start the job. Waiting ends when the channel becomes readable."""
         slot = request.slot
         # The orchestrator chose it on old news, so another run may have taken it since.
-        while not self._executor.reserve(slot):
+        while not self.reserve(slot):
             if channel.readable_within(0.1):
                 raise ChannelClosedError
         self._held.add(slot.name)
         try:
-            with self._executor.open(slot, self._with_files(request)) as sandbox:
+            with self.open(slot, self._with_files(request)) as sandbox:
                 yield sandbox
         finally:
-            self._executor.release(slot)
+            self.release(slot)
             self._held.discard(slot.name)
 
     def _with_files(self, request: HostRequest) -> Job:
@@ -112,7 +106,7 @@ class HostService:
         files = self._source.files(request.source) if request.source else None
         return replace(job, files=files, host_inputs=replace(job.host_inputs, ca_files=bundles))
 
-    def _make_venv(self, slot: HostSlot) -> None:
+    def _make_venv_with_wheels(self, slot: HostSlot) -> None:
         """Make the slot's venv, with the orchestrator's pip if it fits: Debian's has none."""
         folder = slot.live / "venv"
         version = "{}.{}".format(*sys.version_info)
