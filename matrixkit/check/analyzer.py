@@ -8,8 +8,13 @@ from dataclasses import dataclass, field
 
 from matrixkit.check.findings import Location, Problem, Rule, SettingRef
 from matrixkit.check.lint_rules import crlf_problem, has_crlf, lint, reads_negated_status
-from matrixkit.check.programs import Role, program_name, python_script
-from matrixkit.check.python import ignores_arguments, only_prints
+from matrixkit.check.programs import (
+    Role,
+    ignores_arguments,
+    only_prints,
+    program_name,
+    python_script,
+)
 from matrixkit.check.shell import Shell
 from matrixkit.check.simulation import Launch, Loss, Simulation, TooComplexError
 from matrixkit.check.source_reader import SourceReader, UnavailableSource

@@ -7,10 +7,9 @@ from dataclasses import replace
 
 from tree_sitter import Node
 
-from matrixkit.check.conditions import holds
 from matrixkit.check.state import UNKNOWN, Context, Jump, State, Text, number
 from matrixkit.check.syntax import descendants, text_of
-from matrixkit.check.words import Words
+from matrixkit.check.words import Words, holds
 from matrixkit.source.listing import Listing
 
 _FOLDERS = "folder stack"

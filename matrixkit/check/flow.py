@@ -9,7 +9,6 @@ from fnmatch import fnmatchcase
 
 from tree_sitter import Node
 
-from matrixkit.check.conditions import calculate, holds, test_words
 from matrixkit.check.simulation import Loss, Simulation
 from matrixkit.check.state import UNKNOWN, Context, State, distinct, merged
 from matrixkit.check.syntax import (
@@ -21,7 +20,7 @@ from matrixkit.check.syntax import (
     statements,
     text_of,
 )
-from matrixkit.check.words import Words
+from matrixkit.check.words import Words, calculate, holds, test_words
 from matrixkit.source.listing import Listing
 
 _MAX_ROUNDS = 12

@@ -9,8 +9,16 @@ from dataclasses import replace
 
 from matrixkit.check.builtins import assigned, builtin, declare, local_names, with_options
 from matrixkit.check.flow import Flow
-from matrixkit.check.programs import SHELLS, Role, program_name, python_script, role_of, unwrapped
-from matrixkit.check.python import ignores_arguments, only_prints
+from matrixkit.check.programs import (
+    SHELLS,
+    Role,
+    ignores_arguments,
+    only_prints,
+    program_name,
+    python_script,
+    role_of,
+    unwrapped,
+)
 from matrixkit.check.simulation import FAILURE, Launch, Loss, Simulation
 from matrixkit.check.source_reader import SourceReader
 from matrixkit.check.state import ROOT, UNKNOWN, Context, Process, State, Text, distinct, number

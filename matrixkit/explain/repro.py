@@ -17,8 +17,8 @@ from matrixkit.model.result import Outcome
 from matrixkit.model.settings import Settings
 from matrixkit.plan.alter import altered
 from matrixkit.plan.project import ProjectContext
+from matrixkit.plan.resolve import Validator
 from matrixkit.plan.selection import Criteria, Selection
-from matrixkit.plan.validate import Validator
 from matrixkit.prepare import hub
 from matrixkit.run.options import Replay, RunOptions
 from matrixkit.source.listing import Listing

@@ -9,8 +9,7 @@ from matrixkit.check.source_reader import SourceReader
 from matrixkit.config.document import ConfigError
 from matrixkit.config.file import FILE_NAMES, find_config, parse_config
 from matrixkit.init.draft import Draft
-from matrixkit.init.runtimes import add_runtimes
-from matrixkit.init.setup import add_setup
+from matrixkit.init.environment import add_runtimes, add_setup
 from matrixkit.init.suites import add_suites
 from matrixkit.model.errors import UsageError
 from matrixkit.plan.expand import Planner

@@ -14,8 +14,7 @@ from matrixkit.model.cell import Cell
 from matrixkit.model.errors import UsageError
 from matrixkit.model.settings import Settings
 from matrixkit.plan.discover import discovered_in_record
-from matrixkit.plan.resolve import Resolved
-from matrixkit.plan.validate import Validator
+from matrixkit.plan.resolve import Resolved, Validator
 
 
 def altered(cell: Cell, assignments: Sequence[str], validator: Validator) -> Cell:

@@ -16,8 +16,7 @@ from matrixkit.model.errors import suggest
 from matrixkit.model.settings import Settings
 from matrixkit.plan import patterns
 from matrixkit.plan.discover import Discovered, discover
-from matrixkit.plan.resolve import Resolved
-from matrixkit.plan.validate import Validator
+from matrixkit.plan.resolve import Resolved, Validator
 from matrixkit.source.listing import Listing
 
 Combination = dict[str, AxisValue]

@@ -5,7 +5,7 @@ import pytest
 from matrixkit.model.errors import UsageError
 from matrixkit.plan.alter import altered
 from matrixkit.plan.project import load_project
-from matrixkit.plan.validate import Validator
+from matrixkit.plan.resolve import Validator
 
 
 def planned(checkout, text="", **sections):
