@@ -115,7 +115,7 @@ def _check(project: Project, machine: Machine, place: Place, names: list[str]) -
         except (CheckError, subprocess.TimeoutExpired) as error:
             verdict, detail = _FAILED, str(error)
         project.stop_all()
-        yield _announced(Row(title, place.name, verdict, detail))
+        yield _print_row(Row(title, place.name, verdict, detail))
 
 
 def _check_containers(
@@ -134,13 +134,13 @@ def _check_containers(
             finally:
                 project.stop_all()
     except CannotCheckError as reason:
-        rows.append(_announced(Row("Every check", "container", _NOT_CHECKED, str(reason))))
+        rows.append(_print_row(Row("Every check", "container", _NOT_CHECKED, str(reason))))
     except (DockerException, OSError) as error:
-        rows.append(_announced(Row("The engine", "container", _FAILED, str(error))))
+        rows.append(_print_row(Row("The engine", "container", _FAILED, str(error))))
     return rows
 
 
-def _announced(row: Row) -> Row:
+def _print_row(row: Row) -> Row:
     print(f"{row.verdict:<12}{row.place}: {row.check}: {row.detail}", flush=True)
     return row
 

@@ -49,31 +49,31 @@ class Checks:
         self._finish(second)
         return "each saw only the device that it had leased"
 
-    def taking_turns(self) -> str:
+    def one_at_a_time(self) -> str:
         holder, follower = self._holder_and_follower()
         self._finish(holder)
         self._finish(follower)
         return "the second waited for the first"
 
-    def stranger(self) -> str:
+    def foreign_process(self) -> str:
         if self.machine.kind != "gpu":
             raise CannotCheckError("matrixkit watches only NVIDIA GPUs for other programs")
         held = self.machine.devices.identities[0]
-        stranger, sign = self._start_stranger(held)
+        foreign, evidence = self._start_foreign_process(held)
         if self.machine.devices.count > 1:
             seen = self._finish(self._cell("beside"))
             require(held not in seen, "a cell was given the other program's GPU")
-        patient = self._cell("patient", devices="all")
-        patient.waits_for("is used by")
-        require(stranger.is_alive, "the other program was ended")
-        stranger.finish()
-        self._finish(patient)
+        waiter = self._cell("waiter", devices="all")
+        waiter.require_waiting_for("is used by")
+        require(foreign.is_alive, "the other program was ended")
+        foreign.finish()
+        self._finish(waiter)
         beside = "one cell took another GPU, and " if self.machine.devices.count > 1 else ""
-        return f"{beside}a cell that needed it waited; the program was known by {sign}"
+        return f"{beside}a cell that needed it waited; the program was known by {evidence}"
 
     def killed_cell(self) -> str:
         holder, follower = self._holder_and_follower()
-        holder.order("die")
+        holder.send_command("die")
         status = self.project.result(holder)["status"]
         require(status in ("failed", "error"), f"the killed cell's status is {status}")
         self._finish(follower)
@@ -102,28 +102,30 @@ class Checks:
         return seen.identities
 
     def _holder_and_follower(self) -> tuple[Job, Job]:
-        """A cell that holds every device, and one of another run that waits for it."""
+        """Start a cell that holds every device, and one of another run that waits for it."""
         holder = self._cell("holder", devices="all")
         holder.seen()
         follower = self._cell("follower", devices="all")
-        follower.waits_for(f"for {holder.folder.name}")
+        follower.require_waiting_for(f"for {holder.folder.name}")
         return holder, follower
 
-    def _start_stranger(self, uuid: str) -> tuple[Job, str]:
-        """A program on one GPU, and the sign by which matrixkit can know of it."""
+    def _start_foreign_process(self, uuid: str) -> tuple[Job, str]:
+        """Start a program on one GPU. Also returns how matrixkit can detect it."""
         # A machine with one GPU may be a Jetson, whose CUDA takes no UUID.
         env = {"CUDA_VISIBLE_DEVICES": f"GPU-{uuid}"} if len(self.machine.uuids) > 1 else {}
-        stranger = self.project.stranger("stranger", "gpu", self.machine.python, env)
-        stranger.seen()
+        foreign = self.project.foreign_process("foreign", "gpu", self.machine.python, env)
+        foreign.seen()
         if any(uuid in row[0] for row in nvidia_smi("--query-compute-apps=gpu_uuid,pid")):
-            return stranger, "its process"
-        stranger.finish()
+            return foreign, "its process"
+        foreign.finish()
         memory = nvidia_smi("--query-gpu=uuid,memory.used")
         if not any(uuid in row[0] and row[1].isdigit() for row in memory):
             raise CannotCheckError("nvidia-smi shows neither processes nor memory here")
-        stranger = self.project.stranger("stranger", "gpu", self.machine.python, env, _LARGE_SHARE)
-        stranger.seen()
-        return stranger, "its memory alone, as nvidia-smi lists no processes here"
+        foreign = self.project.foreign_process(
+            "foreign", "gpu", self.machine.python, env, _LARGE_SHARE
+        )
+        foreign.seen()
+        return foreign, "its memory alone, as nvidia-smi lists no processes here"
 
 
 # By the name that --only takes: its title, and the check.
@@ -131,8 +133,8 @@ CHECKS: dict[str, tuple[str, Callable[[Checks], str]]] = {
     "detection": ("Detection", Checks.detection),
     "computation": ("A computation", Checks.computation),
     "apart": ("Two cells see different devices", Checks.different_devices),
-    "turns": ("Two cells take turns", Checks.taking_turns),
-    "stranger": ("Another program's device is avoided", Checks.stranger),
+    "turns": ("Two cells run one at a time", Checks.one_at_a_time),
+    "stranger": ("Another program's device is avoided", Checks.foreign_process),
     "killed-cell": ("A killed cell's device comes free", Checks.killed_cell),
     "killed-run": ("A device comes free after `kill -9` of matrixkit", Checks.killed_matrixkit),
 }

@@ -34,7 +34,7 @@ print(json.dumps([os.path.realpath(sys.executable), sysconfig.get_path("stdlib")
 
 @contextmanager
 def in_containers(machine: Machine, folder: Path, image: str | None) -> Iterator[Place]:
-    """Raises CannotCheckError if no engine here can run such cells. Removes what it made."""
+    """Provide an image for the block. Raises CannotCheckError if no engine can run the cells."""
     try:
         client = docker.from_env(timeout=60)
     except DockerException:
@@ -59,7 +59,7 @@ def in_containers(machine: Machine, folder: Path, image: str | None) -> Iterator
 
 
 def _require_gpu_support(client: docker.DockerClient, image: str) -> None:
-    """Asks without matrixkit, so that a fault of its own is never taken for the engine's."""
+    """Start a container with GPUs, without matrixkit, whose faults must not pass for these."""
     by_driver = [DeviceRequest(count=-1, capabilities=[["gpu"]])]
     by_cdi = [DeviceRequest(driver="cdi", device_ids=["nvidia.com/gpu=all"])]
     refusals = []
@@ -83,7 +83,7 @@ def _require_gpu_support(client: docker.DockerClient, image: str) -> None:
 def _import_image(
     client: docker.DockerClient, name: str, python: str, archive: Path
 ) -> tuple[str, dict[str, str]]:
-    """Returns the path of Python in the image, and the variables that it needs."""
+    """Make an image of this machine's files. Returns its Python, and the variables for that."""
     program, standard_library = json.loads(_output(python, "-c", _DESCRIBE_PYTHON))
     tools = {f"/bin/{tool}": shutil.which(tool) or tool for tool in _TOOLS.split()}
     modules = [str(path) for path in Path(standard_library).glob("lib-dynload/*.so")]
@@ -128,7 +128,7 @@ def _output(*command: str) -> str:
 
 
 def _remove_images(client: docker.DockerClient, folder: Path, made: str | None) -> None:
-    """The snapshots of the project in `folder`, newest first, and then the image that was made."""
+    """Remove the snapshots of the project in `folder`, newest first, and then `made`."""
     snapshots = client.api.images(all=True, filters={"label": "matrixkit=snapshot"})
     snapshots.sort(key=lambda image: image["Created"], reverse=True)
     ours = [i["Id"] for i in snapshots if f"{folder}/" in i["Labels"].get("matrixkit.project", "")]

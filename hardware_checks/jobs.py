@@ -1,4 +1,4 @@
-"""Starting the program in `cell`, as a cell of the real matrixkit command or as a stranger."""
+"""Starting the program in `cell`, as a cell of the real matrixkit command or on its own."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ class Place:
 
 
 @dataclass(frozen=True)
-class Seen:
+class VisibleDevices:
     """What the program found on its devices."""
 
     count: int
@@ -50,10 +50,12 @@ class Seen:
 
 
 class Job:
-    """One run of the program. `process` is matrixkit, or for a stranger the program itself."""
+    """One run of the program. `process` is matrixkit, or else the program itself."""
 
     def __init__(self, folder: Path, process: subprocess.Popen[bytes], deadline: float) -> None:
-        self.folder, self.process, self._deadline = folder, process, deadline
+        self.folder = folder
+        self.process = process
+        self._deadline = deadline
 
     @property
     def output(self) -> str:
@@ -73,16 +75,16 @@ class Job:
                 return True
         return False
 
-    def seen(self) -> Seen:
+    def seen(self) -> VisibleDevices:
         """Wait for its computation, and check the result."""
         self.wait_until(lambda: self.has_computed, "compute")
-        seen = Seen(**json.loads((self.folder / "seen.json").read_text()))
-        right = problem.right_checksum(self.folder.name)
-        is_right = len(seen.checksums) >= seen.count and set(seen.checksums) <= {right}
-        require(is_right, f"the computation gave a wrong result on {seen.identities}")
+        seen = VisibleDevices(**json.loads((self.folder / "seen.json").read_text()))
+        expected = problem.expected_checksum(self.folder.name)
+        is_correct = len(seen.checksums) >= seen.count and set(seen.checksums) <= {expected}
+        require(is_correct, f"the computation gave a wrong result on {seen.identities}")
         return seen
 
-    def waits_for(self, obstacle: str) -> None:
+    def require_waiting_for(self, obstacle: str) -> None:
         """Require that matrixkit says it is waiting for this, and has not started the cell."""
 
         def has_started() -> bool:
@@ -91,7 +93,7 @@ class Job:
         self.wait_until(lambda: obstacle in self.output or has_started(), "say why it waits")
         require(not has_started(), "a cell started on a device that was in use")
 
-    def order(self, name: str) -> None:
+    def send_command(self, name: str) -> None:
         (self.folder / name).touch()
 
     def exit_status(self) -> int:
@@ -99,7 +101,7 @@ class Job:
         return self.process.returncode
 
     def finish(self) -> None:
-        self.order("finish")
+        self.send_command("finish")
         require(self.exit_status() == 0, f"{self.folder.name} did not pass:\n{self.output}")
 
     def wait_until(self, condition: Callable[[], bool], what: str) -> None:
@@ -142,7 +144,7 @@ class Project:
         options = ["--config", str(config), "--output", str(self._record(folder))]
         return self._start(folder, [sys.executable, "-m", "matrixkit", "run", *options], {})
 
-    def stranger(
+    def foreign_process(
         self, name: str, kind: str, python: str, env: Mapping[str, str], share: float = 0.0
     ) -> Job:
         """Start the program with no matrixkit."""
@@ -150,7 +152,7 @@ class Project:
         return self._start(folder, [python, "-m", "cell", kind, str(folder), str(share)], env)
 
     def result(self, job: Job) -> dict[str, Any]:
-        """The cell in the JSON report, once its run has ended."""
+        """Wait for the run to end, and get its cell from the JSON report."""
         job.exit_status()
         config, record = self._root / f"{job.folder.name}.yaml", self._record(job.folder)
         words = ["report", str(record), "--format=json", f"--config={config}"]
@@ -164,7 +166,7 @@ class Project:
     def stop_all(self) -> None:
         running = [job for job in self._jobs if job.process.poll() is None]
         for job in self._jobs:
-            job.order("finish")
+            job.send_command("finish")
         for job in running:
             job.process.terminate()
         for job in running:

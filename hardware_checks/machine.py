@@ -8,7 +8,7 @@ import sys
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from hardware_checks.jobs import CheckError, Place, Project, Seen, require
+from hardware_checks.jobs import CheckError, Place, Project, VisibleDevices, require
 
 _FIND_JAX = """
 import importlib.metadata, importlib.util, os
@@ -22,7 +22,7 @@ class Machine:
     kind: str
     description: str
     # What a program sees when nothing narrows it.
-    devices: Seen
+    devices: VisibleDevices
     # The Python that can compute on the devices, and the folder of the packages that it needs.
     python: str
     packages: str | None = None
@@ -40,9 +40,9 @@ class Machine:
 
 
 def find_machine(project: Project, python: str | None) -> Machine | None:
-    """None if there is no accelerator. Raises CheckError if there is one that does not work."""
+    """Find the accelerators, if there are any. Raises CheckError if they do not work."""
     # As matrixkit reads the indices in a CUDA_VISIBLE_DEVICES that it is given.
-    gpus = _look(project, "gpu", sys.executable, {"CUDA_DEVICE_ORDER": "PCI_BUS_ID"})
+    gpus = _probe(project, "gpu", sys.executable, {"CUDA_DEVICE_ORDER": "PCI_BUS_ID"})
     if gpus.count:
         return _with_gpus(gpus)
     if _matrixkit_finds(project, "tpu"):
@@ -60,8 +60,8 @@ def nvidia_smi(query: str) -> list[list[str]]:
     return [line.split(", ") for line in output.splitlines() if ", " in line]
 
 
-def _look(project: Project, kind: str, python: str, env: dict[str, str]) -> Seen:
-    job = project.stranger("survey", kind, python, env)
+def _probe(project: Project, kind: str, python: str, env: dict[str, str]) -> VisibleDevices:
+    job = project.foreign_process("probe", kind, python, env)
     seen = job.seen()
     job.finish()
     return seen
@@ -74,7 +74,7 @@ def _matrixkit_finds(project: Project, kind: str) -> bool:
     return bool(result["status"] == "passed")
 
 
-def _with_gpus(seen: Seen) -> Machine:
+def _with_gpus(seen: VisibleDevices) -> Machine:
     rows = nvidia_smi("--query-gpu=index,uuid,name")
     uuids = {row[0]: row[1].removeprefix("GPU-") for row in rows}
     names = sorted({row[2] for row in rows if uuids[row[0]] in seen.identities})
@@ -93,7 +93,7 @@ def _with_tpus(project: Project, chosen: str | None) -> Machine:
         done = subprocess.run([python, "-c", _FIND_JAX], capture_output=True, text=True, timeout=30)
         if done.returncode == 0:
             packages, version = done.stdout.splitlines()[-2:]
-            seen = _look(project, "tpu", python, {"JAX_PLATFORMS": "tpu"})
+            seen = _probe(project, "tpu", python, {"JAX_PLATFORMS": "tpu"})
             require(seen.identities, "JAX opens no TPU device file")
             return Machine("tpu", f"{seen.count} × TPU chip, JAX {version}", seen, python, packages)
     raise CheckError("there is a TPU, but no Python with JAX was found; name one with --python")

@@ -39,10 +39,10 @@ def main(kind: str, folder: Path, share: float) -> None:
         }
         (folder / "draft").write_text(json.dumps(seen))
         (folder / "draft").replace(folder / "seen.json")
-        wait_for_order(folder)
+        wait_for_command(folder)
 
 
-def wait_for_order(folder: Path) -> None:
+def wait_for_command(folder: Path) -> None:
     deadline = time.monotonic() + _MOST_SECONDS
     while not (folder / "finish").exists():
         if (folder / "die").exists():

@@ -80,7 +80,7 @@ class Gpus:
         return len(self._devices)
 
     def identities(self) -> list[str]:
-        """Their UUIDs, without the prefix."""
+        """List their UUIDs, without the prefix."""
         found = []
         for device in self._devices:
             raw = ctypes.create_string_buffer(16)
@@ -89,7 +89,7 @@ class Gpus:
         return found
 
     def compute(self, values: list[int]) -> list[list[int]]:
-        """The result from each GPU."""
+        """Run the computation on each GPU."""
         return [self._compute_on(device, values) for device in self._devices]
 
     def take_memory(self, share: float) -> None:

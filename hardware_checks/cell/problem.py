@@ -17,5 +17,5 @@ def checksum(values: list[int]) -> str:
     return hashlib.sha256(repr(values).encode()).hexdigest()
 
 
-def right_checksum(seed: str) -> str:
+def expected_checksum(seed: str) -> str:
     return checksum([(value * value + index) % 2**32 for index, value in enumerate(inputs(seed))])

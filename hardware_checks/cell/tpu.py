@@ -17,11 +17,11 @@ class Tpus:
         self._cores = [each for each in self._jax.local_devices() if each.platform == "tpu"]
 
     def count(self) -> int:
-        """Of chips. On some models JAX shows each of a chip's two cores as a device."""
+        """Count the chips. On some models JAX shows each of a chip's two cores as a device."""
         return len({tuple(core.coords) for core in self._cores})
 
     def identities(self) -> list[str]:
-        """The device files that are open. JAX's own ids start from 0 whichever chips it has."""
+        """List the open device files. JAX's own ids start from 0 whichever chips it has."""
         paths = set()
         for descriptor in Path("/proc/self/fd").iterdir():
             with suppress(OSError):
@@ -29,7 +29,7 @@ class Tpus:
         return sorted(path for path in paths if re.search(r"/dev/(accel|vfio/)\d+$", path))
 
     def compute(self, values: list[int]) -> list[list[int]]:
-        """The result from each core."""
+        """Run the computation on each core."""
         numpy = self._jax.numpy
         results = []
         for core in self._cores:
