@@ -74,7 +74,7 @@ class HostService(HostExecutor):
         removed = super().clean(what, dry_run=dry_run)
         if what != "unused":
             return removed
-        if self._source.keep_only(set(), dry_run=dry_run):
+        if self._source.remove_unused(dry_run=dry_run):
             removed.append("mirrored source")
         # Nothing here can tell whether a checkout elsewhere still exists.
         for mark in self._state.parent.glob(f"*/{LAST_USED}"):

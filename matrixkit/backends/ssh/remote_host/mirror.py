@@ -52,10 +52,11 @@ class Mirror:
     def prune(self) -> None:
         """Remove what this run's source no longer holds. Call it last."""
         if self._known:
-            self.keep_only({file.digest for known in self._known.values() for file in known.files})
+            self.remove_unused()
 
-    def keep_only(self, digests: set[str], *, dry_run: bool = False) -> int:
-        """Remove all other files, unless another run uses the folder. Returns how many go."""
+    def remove_unused(self, *, dry_run: bool = False) -> int:
+        """Remove the files that this run did not send, unless another run is here. Counts them."""
+        digests = {file.digest for known in list(self._known.values()) for file in known.files}
         try:
             if not try_lock(self._lock):
                 return 0
