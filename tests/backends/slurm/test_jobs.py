@@ -238,3 +238,17 @@ def test_much_output_and_a_large_artifact_arrive_whole(checkout, slurm):
     numbers = "".join(f"{n}\n" for n in range(1, 3000001))
     artifact = Path(checkout.report()["path"], cell["artifacts"], "numbers").read_text()
     assert (cell["output"] == numbers, artifact == numbers) == (True, True)
+
+
+def test_what_a_cancelled_job_printed_last_is_in_its_log(checkout, slurm, hub):
+    run = f"trap 'seq 50000; exit 0' TERM; {NOTE.format('up', 'up')}; sleep 600 & wait"
+    process = checkout.configure(suites={"s": {"slurm": True, "run": run}}).start(
+        "matrixkit", "run"
+    )
+    wait_for(lambda: (hub / "up").exists() or process.poll() is not None)
+    slurm.run("scancel", *slurm.queue())
+    finished(process).exits(3)
+
+    cell = checkout.cells()["s"]
+    assert cell["status"] == "error"
+    assert "\n50000\n" in cell["output"]
