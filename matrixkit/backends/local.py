@@ -15,13 +15,13 @@ from matrixkit.agent.system import System
 from matrixkit.backends.hardware import Hardware
 from matrixkit.backends.ledger_machine import LedgerMachine
 from matrixkit.backends.lock_folder import open_ledger, user_and_process
-from matrixkit.backends.protocol import BackendContext, StaticBackend
+from matrixkit.backends.protocol import BackendContext, Diagnostic, StaticBackend
 from matrixkit.executors.protocol import Executor
 from matrixkit.model.settings import Settings
 
 if TYPE_CHECKING:
-    from matrixkit.backends.checks.diagnostic import Diagnostic
-    from matrixkit.backends.checks.local import LocalCheck
+    from matrixkit.backends.checks.engine import EngineCheck
+    from matrixkit.backends.checks.requirements import DeviceCheck
 
 
 class LocalBackend(StaticBackend):
@@ -31,13 +31,29 @@ class LocalBackend(StaticBackend):
         return LocalMachine(self.context)
 
     def check(self, settings: Settings) -> Iterable[Diagnostic]:
-        return self._check.check(settings)
+        # The checks are imported late, so that runs do not pay for them.
+        from matrixkit.backends.checks import probe, requirements
+
+        devices = self._device_check.check(settings)
+        yield from devices
+        if any(each.rules_out_runtime for each in devices):
+            return
+        if settings.in_container:
+            yield from self._engine_check.check(settings)
+        else:
+            yield from map(Diagnostic.from_probe, probe.shell(requirements.shell_program(settings)))
 
     @cached_property
-    def _check(self) -> LocalCheck:
-        from matrixkit.backends.checks.local import LocalCheck
+    def _device_check(self) -> DeviceCheck:
+        from matrixkit.backends.checks.requirements import DeviceCheck
 
-        return LocalCheck(self.context)
+        return DeviceCheck.probing(self.context.pools, System(), "this machine")
+
+    @cached_property
+    def _engine_check(self) -> EngineCheck:
+        from matrixkit.backends.checks.engine import EngineCheck
+
+        return EngineCheck(self.context)
 
 
 class LocalMachine(LedgerMachine):

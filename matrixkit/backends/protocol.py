@@ -10,20 +10,20 @@ import time
 from abc import abstractmethod
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from enum import Enum, auto
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol, TypeVar
 
 from matrixkit.agent.threads import parallel_map
-from matrixkit.backends.resources import Allocation, Resources
+from matrixkit.backends.resources import Allocation, NoHardwareError, Resources
 from matrixkit.executors.protocol import Attachment, Executor
 from matrixkit.executors.running import Orphan
-from matrixkit.model.errors import MachineError
+from matrixkit.model.errors import MachineError, MatrixkitError, UnavailableError
 from matrixkit.model.result import Device
 from matrixkit.model.settings import DeviceCount, Pool, Settings
 
 if TYPE_CHECKING:
-    from matrixkit.backends.checks.diagnostic import Diagnostic
     from matrixkit.plan.project import Project
 
 T = TypeVar("T")
@@ -93,6 +93,48 @@ class AttachedDevices:
     attachment: Attachment
     # Gives their state, for the log of a job that hangs.
     describe: Callable[[], str]
+
+
+class State(Enum):
+    OK = auto()
+    WARNING = auto()
+    BROKEN = auto()
+    # A list of runtimes passes over these two.
+    UNAVAILABLE = auto()
+    NO_HARDWARE = auto()
+
+
+@dataclass(frozen=True)
+class Diagnostic:
+    """One fact about whether a cell could run, for `doctor`."""
+
+    area: str
+    text: str
+    state: State = State.OK
+    fix: str | None = None
+    # Whether it is about the machine as a whole, like free space, and so is listed with no cell.
+    general: bool = False
+
+    @property
+    def rules_out_runtime(self) -> bool:
+        return self.state in (State.UNAVAILABLE, State.NO_HARDWARE) and not self.general
+
+    def on(self, machine: str) -> Diagnostic:
+        return replace(self, text=f"on {machine}: {self.text}")
+
+    @classmethod
+    def from_probe(cls, result: Sequence[str]) -> Diagnostic:
+        """Convert a result of `checks.probe`."""
+        area, text, state, fix = result
+        return cls(area, text, State[state], fix or None)
+
+    @classmethod
+    def from_error(cls, area: str, error: MatrixkitError) -> Diagnostic:
+        if isinstance(error, NoHardwareError):
+            fix = "use a machine that has it, or rehearse on CPUs with --set accelerator=none"
+            return cls(area, error.problem, State.NO_HARDWARE, error.fix or fix)
+        state = State.UNAVAILABLE if isinstance(error, UnavailableError) else State.BROKEN
+        return cls(area, error.problem, state, error.fix or "correct that, and look again")
 
 
 class Machine(Protocol):

@@ -19,7 +19,7 @@ BACKENDS = {
     LOCAL: "matrixkit.backends.local:LocalBackend",
     "ssh": "matrixkit.backends.ssh.machine:SshBackend",
     "slurm": "matrixkit.backends.slurm.machine:SlurmBackend",
-    "tpu_vm": "matrixkit.backends.tpu_vm.backend:TpuVmBackend",
+    "tpu_vm": "matrixkit.backends.tpu_vm.machine:TpuVmBackend",
 }
 
 

@@ -10,7 +10,7 @@ from typing import Literal
 
 from matrixkit.agent.locks import DEFAULT_FOLDER
 from matrixkit.backends.checks import probe
-from matrixkit.backends.checks.diagnostic import Diagnostic, State
+from matrixkit.backends.protocol import Diagnostic, State
 from matrixkit.backends.registry import Backends, open_backends
 from matrixkit.model.cell import Cell
 from matrixkit.model.errors import UsageError

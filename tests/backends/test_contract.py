@@ -26,8 +26,7 @@ from support.sshd import running_sshd
 from matrixkit.agent.log import Log
 from matrixkit.agent.masking import Secrets
 from matrixkit.agent.supervise import Limits, Stop
-from matrixkit.backends.checks.diagnostic import State
-from matrixkit.backends.protocol import AllocationRequest, Refusal
+from matrixkit.backends.protocol import AllocationRequest, Refusal, State
 from matrixkit.backends.registry import BACKENDS, open_backends
 from matrixkit.backends.resources import Allocation, NoHardwareError
 from matrixkit.executors.artifacts import ArtifactWriter

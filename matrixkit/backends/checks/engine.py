@@ -9,8 +9,8 @@ from functools import cache, cached_property
 from pathlib import Path
 
 from matrixkit.backends.checks import probe
-from matrixkit.backends.checks.diagnostic import Diagnostic, State
-from matrixkit.backends.checks.requirements import required_images
+from matrixkit.backends.checks.requirements import needs_nvidia_runtime, required_images
+from matrixkit.backends.protocol import BackendContext, Diagnostic, State
 from matrixkit.executors.docker import images
 from matrixkit.executors.docker.engine import Engine
 from matrixkit.executors.docker.executor import DockerExecutor
@@ -22,21 +22,22 @@ _ANSWER_SECONDS = 30
 
 
 class EngineCheck:
-    def __init__(self, root: Path) -> None:
-        self._root = root
+    def __init__(self, context: BackendContext) -> None:
+        self._root = context.root
+        self._pools = context.pools
         self._engine: Engine | None = None
         # Each is asked once, however many cells there are.
         self._image = cache(self._check_image)
         self._storage = cache(self._check_storage)
 
-    def check(self, settings: Settings, *, needs_nvidia: bool) -> Iterator[Diagnostic]:
+    def check(self, settings: Settings) -> Iterator[Diagnostic]:
         yield self._connection
         engine = self._engine
         if engine is None:
             return
         for reference in required_images(settings, self._root):
             yield self._image(engine, reference)
-        if needs_nvidia:
+        if needs_nvidia_runtime(settings, self._pools):
             yield Diagnostic.from_probe(probe.gpu_runtime(engine.info, engine.is_local))
         if engine.is_local:
             paths = [str(self._root / os.path.expanduser(m.source)) for m in settings.mounts]

@@ -9,8 +9,8 @@ from functools import cache
 from pathlib import Path
 
 from matrixkit.agent.system import System
-from matrixkit.backends.checks.diagnostic import Diagnostic, State
 from matrixkit.backends.hardware import Hardware
+from matrixkit.backends.protocol import Diagnostic, State
 from matrixkit.backends.resources import Fault
 from matrixkit.config.lock import read_lock
 from matrixkit.executors.docker import dockerfile

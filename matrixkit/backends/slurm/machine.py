@@ -11,10 +11,9 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
 
-from matrixkit.backends.checks.diagnostic import Diagnostic
 from matrixkit.backends.local import LocalMachine
 from matrixkit.backends.nvidia import PCI_ORDER
-from matrixkit.backends.protocol import AttachedDevices, BackendContext, StaticBackend
+from matrixkit.backends.protocol import AttachedDevices, BackendContext, Diagnostic, StaticBackend
 from matrixkit.backends.resources import Allocation, NoHardwareError, Resources
 from matrixkit.backends.slurm import client
 from matrixkit.backends.slurm.batch_job import BatchJob

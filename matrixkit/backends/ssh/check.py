@@ -14,14 +14,13 @@ from typing import Any, cast
 
 from matrixkit.agent.locks import DEFAULT_FOLDER
 from matrixkit.agent.system import System
-from matrixkit.backends.checks.diagnostic import Diagnostic, State
 from matrixkit.backends.checks.requirements import (
     DeviceCheck,
     needs_nvidia_runtime,
     required_images,
     shell_program,
 )
-from matrixkit.backends.protocol import BackendContext
+from matrixkit.backends.protocol import BackendContext, Diagnostic, State
 from matrixkit.backends.ssh.connection import (
     LOGIN_SECONDS,
     AgentGoneError,

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from matrixkit.backends.hardware import Hardware
 from matrixkit.backends.ledger_machine import LedgerMachine
-from matrixkit.backends.protocol import BackendContext, StaticBackend
+from matrixkit.backends.protocol import BackendContext, Diagnostic, StaticBackend
 from matrixkit.backends.ssh.connection import from_root
 from matrixkit.backends.ssh.host import SshHostExecutor
 from matrixkit.backends.ssh.leases import RemoteLedger
@@ -19,7 +19,6 @@ from matrixkit.executors.protocol import Executor
 from matrixkit.model.settings import Settings, Ssh
 
 if TYPE_CHECKING:
-    from matrixkit.backends.checks.diagnostic import Diagnostic
     from matrixkit.backends.ssh.check import SshCheck
 
 
