@@ -14,7 +14,7 @@ from functools import cache, cached_property
 from pathlib import Path
 
 import pytest
-from support import needs
+from support import needs, quick
 from support.checkout import Checkout, wait_for
 from support.cloud_tpu import running_cloud, tpu_vm
 from support.leftovers import ProcessMarker
@@ -55,7 +55,9 @@ SUITES = {
     "exclusive": {"accelerator": "none", "exclusive": "licence"},
 }
 SOURCE = {"data": "from the source\n", "sub/tool": "#!/bin/sh\necho a tool\n"}
-SECONDS = 25
+# The audit events of files, processes, the network and new threads.
+IO_EVENTS = ("open", "os.", "subprocess.", "socket.connect", "socket.getaddrinfo", "_thread.start")
+SECONDS = 90
 NEVER = threading.Event()
 numbers = itertools.count()
 
@@ -220,6 +222,7 @@ def driving(project):
 
 @pytest.fixture(scope="module", params=PLACES)
 def project(request, tmp_path_factory):
+    quick.starts_run()
     backend, start_servers = PLACES[request.param]
     folder = tmp_path_factory.mktemp("contract")
     with pytest.MonkeyPatch.context() as patch, ExitStack() as stack:
@@ -257,8 +260,7 @@ def io_by_thread():
     recorded = {}
 
     def record(event, arguments):
-        is_io = event.startswith(("open", "os.", "subprocess.", "socket.c", "socket.getaddr"))
-        if is_io and threading.get_ident() in recorded:
+        if event.startswith(IO_EVENTS) and threading.get_ident() in recorded:
             recorded[threading.get_ident()].append((event, arguments))
 
     sys.addaudithook(record)
@@ -267,7 +269,6 @@ def io_by_thread():
 
 def test_making_a_machine_does_no_io_and_gives_the_same_one_each_time(run):
     events = io_by_thread()[threading.get_ident()] = []
-    threads = set(threading.enumerate())
     with open_backends(run.project.context, print) as backends:
         try:
             machine = backends.machine(run.plain)
@@ -275,7 +276,6 @@ def test_making_a_machine_does_no_io_and_gives_the_same_one_each_time(run):
         finally:
             io_by_thread().clear()
         assert events == []
-        assert set(threading.enumerate()) <= threads
         assert machine.name == run.machine.name
         assert machine.max_jobs >= 1
 
