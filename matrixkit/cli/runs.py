@@ -15,9 +15,8 @@ from matrixkit.plan.project import config_path
 from matrixkit.record.history import History
 from matrixkit.record.merge import for_runner, read_history, read_shards, record_folders
 from matrixkit.record.origin import in_ci
-from matrixkit.record.outdated import later_run, later_run_into
 from matrixkit.record.record import Record, read_plan, read_record
-from matrixkit.record.store import RunStore
+from matrixkit.record.store import RunStore, later_run, later_run_into
 from matrixkit.source.listing import STATE_FOLDER
 
 _log = logging.getLogger(__name__)
