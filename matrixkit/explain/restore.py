@@ -7,7 +7,7 @@ import logging
 import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 
 import msgspec
 from msgspec.structs import replace
@@ -23,7 +23,7 @@ from matrixkit.model.errors import MatrixkitError, UsageError
 from matrixkit.model.provenance import Packages
 from matrixkit.model.settings import Settings, Step
 from matrixkit.plan.project import ProjectContext
-from matrixkit.record.uncommitted import content_digest, restorer
+from matrixkit.record.uncommitted import content_digest, restore_source
 from matrixkit.source.frozen import Files
 from matrixkit.source.revision import Repositories, Tree, tree_at
 
@@ -121,7 +121,7 @@ class Restorer:
             gap = "any uncommitted changes: the record does not say whether there were some"
             return tree_at(self.repositories, revision), [gap]
         converted = None if source.state.converted is None else set(source.state.converted)
-        alter = restorer(source.record, source.state)
+        alter = partial(restore_source, source.record, source.state)
         tree = tree_at(self.repositories, revision, alter, converted)
         tree = dataclasses.replace(tree, commit=source.commit)
         if content_digest(tree.files) == source.state.digest:

@@ -118,13 +118,9 @@ def _require_one_run(records: Sequence[Record]) -> None:
             # Taking either answer could hide the other's failure.
             if owners.setdefault(cell.id, record) is not record:
                 raise _not_one_run(owners[cell.id], record, f"both were to run {cell.id}")
-    _refuse_hidden_edits(working)
-
-
-def _refuse_hidden_edits(records: Sequence[Record]) -> None:
-    """Compare the stored sources, since a plan knows only the edits that git sees."""
+    # Compare the stored sources too, since a plan knows only the edits that git sees.
     by_edits = {}
-    for record in records:
+    for record in working:
         if (source := read_source(record.folder)) and source.edits:
             by_edits[source.edits] = record
     if len(by_edits) > 1:

@@ -6,7 +6,7 @@ import gzip
 import posixpath
 import shutil
 import tarfile
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from contextlib import suppress
 from operator import attrgetter
 from pathlib import Path, PurePosixPath
@@ -93,21 +93,17 @@ def read_source(folder: Path) -> SourceState | None:
     return files.load(folder / _STATE_FILE, SourceState)
 
 
-def restorer(folder: Path, state: SourceState) -> Callable[[Path], Differences]:
-    """Return a function that turns an export of the recorded commit into the recorded source."""
-
-    def restore(export: Path) -> Differences:
-        for name in (*state.replaced, *state.empty_folders):
-            _remove(_inside(export, name))
-        _remove_empty_parents(export, state.replaced)
-        export.mkdir(exist_ok=True)
-        archived = _extract_all(folder / _ARCHIVE, export)
-        for name in state.empty_folders:
-            _inside(export, name).mkdir(parents=True, exist_ok=True)
-        converted = set(state.converted or ())
-        return Differences(set(state.replaced), converted=converted, filtered=converted - archived)
-
-    return restore
+def restore_source(folder: Path, state: SourceState, export: Path) -> Differences:
+    """Turn an export of the recorded commit into the recorded source."""
+    for name in (*state.replaced, *state.empty_folders):
+        _remove(_inside(export, name))
+    _remove_empty_parents(export, state.replaced)
+    export.mkdir(exist_ok=True)
+    archived = _extract_all(folder / _ARCHIVE, export)
+    for name in state.empty_folders:
+        _inside(export, name).mkdir(parents=True, exist_ok=True)
+    converted = set(state.converted or ())
+    return Differences(set(state.replaced), converted=converted, filtered=converted - archived)
 
 
 def _extract_all(path: Path, export: Path) -> set[str]:
