@@ -8,8 +8,8 @@ from contextlib import AbstractContextManager, nullcontext
 
 from matrixkit.agent.granting import Request
 from matrixkit.agent.ledger import Update, View
-from matrixkit.backends.foreign_processes import ForeignProcesses, describe_blockers
-from matrixkit.backends.hardware import Hardware
+from matrixkit.backends.devices.foreign_processes import ForeignProcesses, describe_blockers
+from matrixkit.backends.devices.hardware import Hardware
 from matrixkit.backends.lock_folder import lock_folder_fault
 from matrixkit.backends.protocol import (
     AllocationRequest,

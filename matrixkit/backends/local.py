@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from matrixkit.agent.ledger import Ledger
 from matrixkit.agent.locks import SharedFolder
 from matrixkit.agent.system import System
-from matrixkit.backends.hardware import Hardware
+from matrixkit.backends.devices.hardware import Hardware
 from matrixkit.backends.ledger_machine import LedgerMachine
 from matrixkit.backends.lock_folder import open_ledger, user_and_process
 from matrixkit.backends.protocol import BackendContext, Diagnostic, StaticBackend

@@ -12,9 +12,9 @@ from functools import partial
 from msgspec import structs
 
 from matrixkit.agent.supervise import Limits
+from matrixkit.backends.devices.tpu import CPU_ONLY
 from matrixkit.backends.protocol import AttachedDevices, Machine
 from matrixkit.backends.resources import Allocation, Resources
-from matrixkit.backends.tpu import CPU_ONLY
 from matrixkit.executors.file_times import Inputs, step_name
 from matrixkit.executors.protocol import Executor, Job, Sandbox, Slot, Snapshot, Task
 from matrixkit.executors.running import run_to_completion, warnings_in

@@ -14,7 +14,7 @@ from typing import Any
 from docker.types import Mount
 
 from matrixkit.agent.system import System
-from matrixkit.backends.hardware import Hardware
+from matrixkit.backends.devices.hardware import Hardware
 from matrixkit.backends.resources import Allocation, Resources
 from matrixkit.config.lock import LOCK_FILE, read_lock
 from matrixkit.executors.docker import options

@@ -12,7 +12,7 @@ from support.gated_cells import BackgroundRun
 from support.hardware import NvidiaSmi, gpu, tpu_host, uuid
 
 from matrixkit.agent.system import System
-from matrixkit.backends.hardware import Hardware
+from matrixkit.backends.devices.hardware import Hardware
 from matrixkit.backends.resources import Allocation
 from matrixkit.executors.docker.executor import SLOT, DockerExecutor
 from matrixkit.executors.protocol import Job, Snapshot

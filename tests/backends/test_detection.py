@@ -2,8 +2,8 @@ import pytest
 from support.hardware import H100, NvidiaSmi, gpu, tpu_host, uuid
 
 from matrixkit.agent.system import System
-from matrixkit.backends import nvidia_smi
-from matrixkit.backends.hardware import Hardware
+from matrixkit.backends.devices import nvidia_smi
+from matrixkit.backends.devices.hardware import Hardware
 from matrixkit.backends.resources import NoHardwareError
 from matrixkit.model.errors import MachineError
 from matrixkit.model.result import Device

@@ -5,8 +5,8 @@ from support.checkout import finished, wait_for
 from support.hardware import NEEDS_RESET, NvidiaSmi, gpu, nvidia_on_bus, uuid
 
 from matrixkit.agent.system import System
-from matrixkit.backends import nvidia_smi
-from matrixkit.backends.hardware import Hardware
+from matrixkit.backends.devices import nvidia_smi
+from matrixkit.backends.devices.hardware import Hardware
 from matrixkit.backends.resources import Allocation, NoHardwareError
 from matrixkit.model.errors import MachineError
 from matrixkit.model.settings import Settings

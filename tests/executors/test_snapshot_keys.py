@@ -11,8 +11,8 @@ import pytest
 from support import images
 from support.own_engine import OwnEngine
 
+from matrixkit.executors.host.snapshot_folder import SnapshotFolder
 from matrixkit.executors.protocol import Slot, Snapshot
-from matrixkit.executors.snapshot_folder import SnapshotFolder
 from matrixkit.model.text import digest
 
 SLOT, BASE = Slot("any"), Snapshot("base")

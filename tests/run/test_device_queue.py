@@ -12,8 +12,9 @@ from support.simulation import DEVICES, GPUS, Machine, at_once
 
 from matrixkit.agent import ledger
 from matrixkit.agent.system import System
-from matrixkit.backends import foreign_processes, ledger_machine
-from matrixkit.backends.hardware import Hardware
+from matrixkit.backends import ledger_machine
+from matrixkit.backends.devices import foreign_processes
+from matrixkit.backends.devices.hardware import Hardware
 from matrixkit.model.errors import MachineError
 from matrixkit.model.settings import Pool, Settings
 

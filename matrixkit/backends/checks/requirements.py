@@ -9,7 +9,7 @@ from functools import cache
 from pathlib import Path
 
 from matrixkit.agent.system import System
-from matrixkit.backends.hardware import Hardware
+from matrixkit.backends.devices.hardware import Hardware
 from matrixkit.backends.protocol import Diagnostic, State
 from matrixkit.backends.resources import Fault
 from matrixkit.config.lock import read_lock

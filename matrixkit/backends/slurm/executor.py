@@ -22,6 +22,7 @@ from matrixkit.backends.slurm.node.request import LaunchRequest
 from matrixkit.backends.slurm.queue import Queue
 from matrixkit.backends.slurm.store import SOURCE, write_source
 from matrixkit.executors.host.caches import Caches
+from matrixkit.executors.host.snapshot_folder import SnapshotFolder
 from matrixkit.executors.protocol import (
     Executor,
     Garbage,
@@ -31,7 +32,6 @@ from matrixkit.executors.protocol import (
     Snapshot,
     StartTask,
 )
-from matrixkit.executors.snapshot_folder import SnapshotFolder
 from matrixkit.model.errors import StoppedError
 from matrixkit.model.settings import Settings, Slurm
 from matrixkit.model.text import digest

@@ -11,8 +11,8 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
 
+from matrixkit.backends.devices.nvidia import PCI_ORDER
 from matrixkit.backends.local import LocalMachine
-from matrixkit.backends.nvidia import PCI_ORDER
 from matrixkit.backends.protocol import AttachedDevices, BackendContext, Diagnostic, StaticBackend
 from matrixkit.backends.resources import Allocation, NoHardwareError, Resources
 from matrixkit.backends.slurm import client

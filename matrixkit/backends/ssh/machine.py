@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from matrixkit.backends.hardware import Hardware
+from matrixkit.backends.devices.hardware import Hardware
 from matrixkit.backends.ledger_machine import LedgerMachine
 from matrixkit.backends.protocol import BackendContext, Diagnostic, StaticBackend
 from matrixkit.backends.ssh.connection import from_root

@@ -16,7 +16,7 @@ from matrixkit.agent.ledger import Update, View
 from matrixkit.agent.system import System
 from matrixkit.agent.threads import parallel_map
 from matrixkit.backends.checks.requirements import DeviceCheck
-from matrixkit.backends.hardware import Hardware
+from matrixkit.backends.devices.hardware import Hardware
 from matrixkit.backends.ledger_machine import LedgerMachine
 from matrixkit.backends.protocol import AttachedDevices, Backend, BackendContext, Diagnostic, State
 from matrixkit.backends.resources import Allocation, Detected, NoHardwareError

@@ -17,9 +17,9 @@ from pathlib import Path
 from matrixkit.agent.cleanup import SCRATCH_FILE, remove_quietly, scratch_of
 from matrixkit.agent.locks import try_lock
 from matrixkit.executors.host import trees
+from matrixkit.executors.host.snapshot_folder import SnapshotFolder
 from matrixkit.executors.host.system import apart
 from matrixkit.executors.protocol import Snapshot
-from matrixkit.executors.snapshot_folder import SnapshotFolder
 from matrixkit.model.errors import MachineError
 from matrixkit.model.text import digest, one_line
 

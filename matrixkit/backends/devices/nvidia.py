@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Sequence
 
 from matrixkit.agent.system import System
-from matrixkit.backends.nvidia_smi import Card, Listing, NvidiaSmi, broken, count_on_pci_bus
+from matrixkit.backends.devices.nvidia_smi import Card, Listing, NvidiaSmi, broken, count_on_pci_bus
 from matrixkit.backends.resources import Detected, Fault
 from matrixkit.executors.protocol import Attachment
 from matrixkit.model.errors import MachineError

@@ -10,7 +10,7 @@ from dataclasses import replace
 from functools import cached_property, partial
 
 from matrixkit.agent.system import System
-from matrixkit.backends import nvidia, tpu
+from matrixkit.backends.devices import nvidia, tpu
 from matrixkit.backends.protocol import AttachedDevices
 from matrixkit.backends.resources import (
     Allocation,
