@@ -1,4 +1,4 @@
-"""The Hugging Face cache, found as huggingface_hub finds it, which a board does not have."""
+"""The Hugging Face cache, found as huggingface_hub finds it, which an SSH host lacks."""
 
 from __future__ import annotations
 

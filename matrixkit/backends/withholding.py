@@ -67,7 +67,7 @@ class Withholding:
         # A container that is paused, or whose engine is down, outlives a killed run's grace.
         for token in dead_runs:
             if token not in self._dead_runs:
-                self._dead_runs[token] = _RepeatedCheck(self._sweep)
+                self._dead_runs[token] = _RepeatedCheck(self._try_cleaning)
             if self._dead_runs[token].has_passed():
                 self.cleaned.add(token)
             elif self._dead_runs[token].has_failed:
@@ -77,7 +77,7 @@ class Withholding:
             del self._own[name]
         return ended
 
-    def _sweep(self) -> bool:
+    def _try_cleaning(self) -> bool:
         try:
             with file_errors():
                 self._clean_dead_runs()

@@ -56,7 +56,8 @@ class ConsoleRun:
         catch_stop_signals(self._on_signal)
         self.run = Run(project, selection, options, self._emit)
         debug_log.use_secrets(self.run.secrets)
-        crashes.run = self
+        crashes.run = self.run
+        crashes.finish_run = self.finish
         # That mode leaves no record.
         if options.shell is not ShellMode.INSTEAD:
             debug_log.move_to(self.run.folder / SOURCE_FOLDER / "debug.log")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import sys
 import threading
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from traceback import format_exception, walk_tb
@@ -19,7 +20,7 @@ from matrixkit.record.store import ignore_in_git
 from matrixkit.source.listing import STATE_FOLDER
 
 if TYPE_CHECKING:
-    from matrixkit.cli.console_run import ConsoleRun
+    from matrixkit.run.run import Run
 
 _log = logging.getLogger(__name__)
 CRASH_LOG = "crash.log"
@@ -32,8 +33,9 @@ class CrashedError(Exception):
 class CrashHandler:
     def __init__(self) -> None:
         # These say where the traceback goes: in the run's record, or else beside the config.
-        self.run: ConsoleRun | None = None
+        self.run: Run | None = None
         self.config: str | Path | None = None
+        self.finish_run: Callable[[], object] = lambda: None
         self.errors: list[BaseException] = []
         self._other_threads = threading.excepthook
 
@@ -47,12 +49,12 @@ class CrashHandler:
         self.errors.append(error)
         _log.debug("crashed", exc_info=error)
         if self.run:
-            self.run.run.abort("matrixkit crashed")
+            self.run.abort("matrixkit crashed")
 
     def conclude(self) -> int:
         """Finish the record, write the crash log and say where it is. Returns the exit status."""
         if self.run:
-            self.run.finish()
+            self.finish_run()
         tracebacks = ["".join(format_exception(error)) for error in self.errors]
         text = mask("\n".join([versions(), *tracebacks]))
         first = self.errors[0]
@@ -73,7 +75,7 @@ class CrashHandler:
 
     def _folder(self) -> Path:
         if self.run:
-            folder = self.run.run.folder / SOURCE_FOLDER
+            folder = self.run.folder / SOURCE_FOLDER
             folder.mkdir(exist_ok=True)
             return folder
         folder = config_path(self.config).parent / STATE_FOLDER

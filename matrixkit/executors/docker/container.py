@@ -125,7 +125,7 @@ class Container:
         ours |= {process.pid for process in found if _LIST_PROCESSES in process.command}
         # The supervisor's clock starts a `sleep`.
         ours |= {process.pid for process in found if process.parent in ours - {1}}
-        # With the host's pid namespace, strangers' processes are listed too.
+        # With the host's pid namespace, other programs' processes are listed too.
         return [process for process in found if process.pid not in ours] if 1 in ours else []
 
     def send_signal(self, pids: Sequence[int], *names: str) -> None:
