@@ -23,7 +23,6 @@ import subprocess
 import termios
 import threading
 import time
-from collections.abc import Callable
 from contextlib import suppress
 from select import select
 from typing import Any
@@ -43,31 +42,25 @@ def main() -> None:
         if not (more := os.read(0, 1 << 20)):
             return
         request += more
-    line, _, orders = request.partition(b"\n")
+    line, _, commands = request.partition(b"\n")
     job = json.loads(line)
     try:
-        relay = Relay()
-        relay.start()
-        if orders:
-            _tell(f"exit {128 + signal.SIGTERM}")
+        relay = _Relay()
+        if commands:
+            _report(f"exit {128 + signal.SIGTERM}")
         else:
-            _guard(job, relay)
-        relay.finish(_close_outputs)
+            _supervise(job, relay)
+        relay.finish()
         while more := os.read(0, 4096):
-            orders += more
-        if b"done\n" not in orders:
+            commands += more
+        if b"done\n" not in commands:
             for path in job["leftovers"]:
                 remove_quietly(path)
     finally:
         remove_quietly(job["scratch"])
 
 
-def _close_outputs() -> None:
-    for stream in (1, 2):
-        os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
-
-
-def _guard(job: dict[str, Any], relay: Relay) -> None:
+def _supervise(job: dict[str, Any], relay: _Relay) -> None:
     _adopt_orphans()
     wake, waker = os.pipe()
     os.set_blocking(waker, False)
@@ -79,35 +72,35 @@ def _guard(job: dict[str, Any], relay: Relay) -> None:
     try:
         child = _start(job, relay.job_output)
     except OSError as error:
-        _tell(f"problem cannot use {error.filename}: {error.strerror}")
+        _report(f"problem cannot use {error.filename}: {error.strerror}")
         return
-    _tell(f"started {child.pid}")
-    family = _ProcessGroup(child.pid)
-    while family.reap() and family.status is None:
+    _report(f"started {child.pid}")
+    group = _ProcessGroup(child.pid)
+    while group.reap() and group.status is None:
         if sys.stdin in select([sys.stdin, wake], [], [])[0]:
-            family.signal(signal.SIGTERM)
+            group.signal(signal.SIGTERM)
             deadline = time.monotonic() + job["grace"]
-            while family.reap() and time.monotonic() < deadline:
+            while group.reap() and time.monotonic() < deadline:
                 time.sleep(0.02)
             break
         os.read(wake, 4096)
     else:
-        _tell(f"seconds {relay.seconds()}\nsilence {relay.longest_silence()}")
-        _drain(family)
-    family.signal(signal.SIGKILL, walk=False)
+        _report(f"seconds {relay.seconds()}\nsilence {relay.longest_silence()}")
+        _drain(group)
+    group.signal(signal.SIGKILL, walk=False)
     pause = 0.005
-    while family.reap():
-        family.signal(signal.SIGKILL)
+    while group.reap():
+        group.signal(signal.SIGKILL)
         time.sleep(pause)
         # A process that is stuck in a driver can take hours to die.
         pause = min(1.0, pause * 1.5)
-    _tell(f"exit {family.status}")
+    _report(f"exit {group.status}")
 
 
-def _drain(family: _ProcessGroup) -> None:
+def _drain(group: _ProcessGroup) -> None:
     """Output may still be on its way through a filter, as after `exec > >(tee log)`."""
     began = time.monotonic()
-    while family.reap() and (waited := time.monotonic() - began) < _FILTER_SECONDS:
+    while group.reap() and (waited := time.monotonic() - began) < _FILTER_SECONDS:
         left = descendants(os.getpid(), all_processes(with_commands=False))
         others = [each for each in left if not _reads_a_pipe(each.pid)]
         # One that is busy may be about to read a pipe.
@@ -115,8 +108,8 @@ def _drain(family: _ProcessGroup) -> None:
         if len(others) == len(left) and not is_awaited:
             return
         # A daemon that holds a filter's pipe open keeps it from finishing.
-        for process in others if waited >= _BUSY_SECONDS else ():
-            if process.parent == os.getpid():
+        for process in others:
+            if waited >= _BUSY_SECONDS and process.parent == os.getpid():
                 with suppress(OSError):
                     os.kill(process.pid, signal.SIGKILL)
         if select([sys.stdin], [], [], 0.02)[0]:
@@ -165,13 +158,15 @@ class _ProcessGroup:
     def reap(self) -> bool:
         """Collect the children that have ended, and say whether any is left."""
         try:
-            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
-                if ended[0] == self._leader:
-                    code = os.waitstatus_to_exitcode(ended[1])
+            while True:
+                pid, status = os.waitpid(-1, os.WNOHANG)
+                if pid == 0:
+                    return True
+                if pid == self._leader:
+                    code = os.waitstatus_to_exitcode(status)
                     self.status = code if code >= 0 else 128 - code
         except ChildProcessError:
             return False
-        return True
 
     def signal(self, number: int, *, walk: bool = True) -> None:
         with suppress(OSError):
@@ -192,25 +187,22 @@ def _adopt_orphans() -> None:
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
-def _tell(line: str) -> None:
+def _report(line: str) -> None:
     with suppress(OSError):
         os.write(2, os.fsencode(line) + b"\n")
 
 
-class Relay:
+class _Relay:
     """Copies what is written to `job_output` to this process's standard output."""
 
     def __init__(self) -> None:
         self._source, self.job_output = os.pipe()
         self._finish_signal, self._finish_trigger = os.pipe()
-        self._on_finish: Callable[[], None] | None = None
         self._started = time.monotonic()
         # None while output is being passed on.
         self._silent_since: float | None = self._started
         self._longest_silence = 0.0
         self._blocked_seconds = 0.0
-
-    def start(self) -> None:
         threading.Thread(target=self._run, daemon=True).start()
 
     def seconds(self) -> float:
@@ -221,9 +213,8 @@ class Relay:
         since = self._silent_since
         return max(self._longest_silence, 0.0 if since is None else time.monotonic() - since)
 
-    def finish(self, on_finish: Callable[[], None]) -> None:
-        """Pass on what is left, and then call `on_finish`. Does not wait."""
-        self._on_finish = on_finish
+    def finish(self) -> None:
+        """Pass on what is left, and then close this process's outputs. Does not wait."""
         os.close(self._finish_trigger)
 
     def _run(self) -> None:
@@ -238,8 +229,8 @@ class Relay:
             # The job's last write may have come between the looks at the two pipes.
             elif not select([self._source], [], [], 0)[0]:
                 break
-        assert self._on_finish
-        self._on_finish()
+        for stream in (1, 2):
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
 
     def _write(self, data: bytes) -> None:
         while data:

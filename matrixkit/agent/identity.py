@@ -95,8 +95,7 @@ def sees_containers_of(owner: str) -> bool:
 def sees_every_process() -> bool:
     """Not so inside a container, without /proc, or where it hides other users' processes."""
     try:
-        return os.readlink("/proc/self/ns/pid") == _FIRST_NAMESPACE and os.path.exists(
-            "/proc/1/stat"
-        )
+        is_outermost = os.readlink("/proc/self/ns/pid") == _FIRST_NAMESPACE
+        return is_outermost and os.path.exists("/proc/1/stat")
     except OSError:
         return False

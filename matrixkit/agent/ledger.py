@@ -29,10 +29,10 @@ ORPHAN_SECONDS = 7.0
 # A process that has not looked at its tickets for this long is suspended, and loses its place.
 _STALE_SECONDS = 10.0
 # A decision takes about a millisecond, so whoever takes this long has been suspended.
-_SHUT_OUT_SECONDS = 3.0
+_LOCKED_OUT_SECONDS = 3.0
 # How often the machine's processes are searched for the containers of a dead run.
 _SEARCH_SECONDS = 1.0
-_ENTRY = re.compile(r"([0-9a-f]{32})\.alive")
+_ENTRY = re.compile(r"[0-9a-f]{32}\.alive")
 # Below the range from which the kernel picks ports for outgoing connections.
 _PORTS = range(20000, 32000)
 
@@ -117,7 +117,7 @@ class Ledger:
         # The entries that could not be read at the last exchange, each with the reason.
         self._unreadable: dict[str, str] = {}
         # Since when every exchange has found another process deciding.
-        self._shut_out_since: float | None = None
+        self._locked_out_since: float | None = None
         # Work that inherits this descriptor keeps the leases alive for as long as it lives.
         draft = f"{self._token}.starting"
         self.alive = folder.create(draft)
@@ -181,10 +181,10 @@ class Ledger:
     @contextmanager
     def _deciding(self) -> Iterator[bool]:
         if not try_lock(self._folder.descriptor):
-            self._shut_out_since = self._shut_out_since or time.monotonic()
+            self._locked_out_since = self._locked_out_since or time.monotonic()
             yield False
             return
-        self._shut_out_since = None
+        self._locked_out_since = None
         try:
             yield True
         finally:
@@ -241,14 +241,17 @@ class Ledger:
     def _wait_reason(self) -> str | None:
         for token, why in self._unreadable.items():
             return f"the run that owns {self._path(token)}, which cannot be read ({why})"
-        if self._shut_out_since and time.monotonic() - self._shut_out_since > _SHUT_OUT_SECONDS:
+        if (
+            self._locked_out_since
+            and time.monotonic() - self._locked_out_since > _LOCKED_OUT_SECONDS
+        ):
             return f"a suspended matrixkit process to let go of {lock_folder_path()}"
         return None
 
     def _tokens(self) -> set[str]:
         """Those of the other processes, dead or alive."""
-        found = {match[1] for name in self._folder.names() if (match := _ENTRY.fullmatch(name))}
-        return found - {self._token}
+        names = filter(_ENTRY.fullmatch, self._folder.names())
+        return {name.removesuffix(".alive") for name in names} - {self._token}
 
     def _read_others(self, now: float) -> Iterator[_Entry]:
         tokens = self._tokens()

@@ -13,22 +13,9 @@ from pathlib import Path
 if sys.platform == "win32":
     from matrixkit.agent.windows import DEFAULT_FOLDER, Folder, open_folder_lock, try_lock, unlock
 else:
-    from matrixkit.agent.posix import (
-        DEFAULT_FOLDER,
-        Folder,
-        open_folder_lock,
-        try_lock,
-        unlock,
-    )
+    from matrixkit.agent.posix import DEFAULT_FOLDER, Folder, open_folder_lock, try_lock, unlock
 
-__all__ = [
-    "DEFAULT_FOLDER",
-    "SharedFolder",
-    "lock_folder_path",
-    "open_folder_lock",
-    "try_lock",
-    "unlock",
-]
+__all__ = ["DEFAULT_FOLDER", "open_folder_lock", "try_lock", "unlock"]
 _LARGEST_FILE = 1 << 22
 
 

@@ -90,25 +90,25 @@ def supervise(
     pump = _Pump(process, log)
     pump.start()
     while not pump.ended_within(_TICK):
-        stopwatch.look(pump.received)
+        stopwatch.tick(pump.received)
         if cancel.is_set():
             stop = Stop.CANCELLED
         elif log.error:
             stop = Stop.LOG_FAILED
         elif stopwatch.is_catching_up:
             continue
-        elif exceeded := limits.exceeded(stopwatch.elapsed, stopwatch.silence):
-            stop = exceeded
         else:
-            continue
-        if stop in (Stop.TIMEOUT, Stop.SILENCE):
+            exceeded = limits.exceeded(stopwatch.elapsed, stopwatch.silence)
+            if exceeded is None:
+                continue
+            stop = exceeded
             _diagnose_in_time(pump, stop, cancel, device_state)
         process.stop()
         if not pump.ended_within(_FORCE_AFTER):
             process.kill()
             pump.ended_within(1)
         return stop
-    stopwatch.look(pump.received)
+    stopwatch.tick(pump.received)
     return Stop.LOG_FAILED if log.error else None
 
 

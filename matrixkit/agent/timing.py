@@ -6,7 +6,7 @@ import math
 import time
 from collections.abc import Callable, Sequence
 
-# A longer gap between two looks means that we were not running.
+# A longer gap between two ticks means that we were not running.
 _GAP_SECONDS = 0.5
 # After a gap, the output that was waiting has come within this long, and so has the job's end.
 _CATCH_UP_SECONDS = 5.0
@@ -25,8 +25,8 @@ class Stopwatch:
         self.elapsed = 0.0
         self.silence = 0.0
         self._clock = clock
-        self._last_look = self._started = clock()
-        self._last_real_look = time.monotonic()
+        self._last_tick = self._started = clock()
+        self._last_real_tick = time.monotonic()
         self._wall_started = time.time()
         self._was_suspended = False
         self._received = 0
@@ -35,11 +35,11 @@ class Stopwatch:
         self._received_before_gap = 0
         self._decide_at = 0.0
 
-    def look(self, received: int) -> None:
+    def tick(self, received: int) -> None:
         """Call many times a second, with the number of bytes that the job has printed so far."""
         now, real_now = self._clock(), time.monotonic()
-        step = now - self._last_look
-        if real_now - self._last_real_look > _GAP_SECONDS:
+        step = now - self._last_tick
+        if real_now - self._last_real_tick > _GAP_SECONDS:
             self._begin_catching_up(step)
         else:
             self.elapsed += step
@@ -48,7 +48,7 @@ class Stopwatch:
             self._count_gap(received - self._received_before_gap)
         if received != self._received:
             self.silence = 0.0
-        self._last_look, self._last_real_look, self._received = now, real_now, received
+        self._last_tick, self._last_real_tick, self._received = now, real_now, received
 
     @property
     def is_catching_up(self) -> bool:
@@ -64,7 +64,7 @@ class Stopwatch:
     def _begin_catching_up(self, gap: float) -> None:
         if not self._gap:
             self._received_before_gap = self._received
-            self._decide_at = self._last_look + _CATCH_UP_SECONDS
+            self._decide_at = self._last_tick + _CATCH_UP_SECONDS
         self._was_suspended = True
         self._gap += gap
         self._decide_at += gap

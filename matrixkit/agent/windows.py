@@ -158,7 +158,7 @@ def open_folder_lock(folder: Path, *, create: bool) -> int:
     return open_shared(folder / ".lock", os.O_CREAT if create else os.O_RDONLY)
 
 
-def _patiently(action: Callable[[], T]) -> T:
+def _retry(action: Callable[[], T]) -> T:
     """A file that is being read, replaced, removed or scanned is refused for a moment."""
     for _ in range(100):
         with suppress(PermissionError):
@@ -176,14 +176,14 @@ class Folder:
         return os.listdir(self._path)
 
     def open(self, name: str) -> int:
-        return _patiently(lambda: open_shared(self._path / name, os.O_RDONLY))
+        return _retry(lambda: open_shared(self._path / name, os.O_RDONLY))
 
     def create(self, name: str) -> int:
         flags = os.O_RDWR | os.O_CREAT | os.O_EXCL
-        return _patiently(lambda: open_shared(self._path / name, flags))
+        return _retry(lambda: open_shared(self._path / name, flags))
 
     def rename(self, name: str, new_name: str) -> None:
-        _patiently(lambda: os.replace(self._path / name, self._path / new_name))
+        _retry(lambda: os.replace(self._path / name, self._path / new_name))
 
     def remove(self, name: str) -> None:
         # Another account's files stay until that account runs again.

@@ -6,14 +6,13 @@ import io
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
 from matrixkit.agent.masking import Masker, Secrets
 from matrixkit.model.errors import StoppedError
 
-# Once the run is stopped, this is enough for small files, and leaves time to clear up.
+# Once the run is stopped, this is enough for small files, and leaves time to clean up.
 _LAST_SECONDS = 1.0
 
 
@@ -37,12 +36,18 @@ class ArtifactWriter:
         path = self._folder / name
         path.parent.mkdir(parents=True, exist_ok=True)
         masker = Masker(self._secrets)
-        with _whole_or_absent(path) as file:
-            while chunk := self._read(content):
-                file.write(masker.feed(chunk))
-            file.write(masker.flush())
-            if masker.has_masked:
-                self.warnings.append(f"a secret was masked in the artifact {name}")
+        file = path.open("wb")
+        try:
+            with file:
+                while chunk := self._read(content):
+                    file.write(masker.feed(chunk))
+                file.write(masker.flush())
+        except BaseException:
+            # Part of a file could pass for the whole.
+            path.unlink()
+            raise
+        if masker.has_masked:
+            self.warnings.append(f"a secret was masked in the artifact {name}")
 
     def _read(self, content: IO[bytes]) -> bytes:
         if self._cancel and self._cancel.is_set():
@@ -60,17 +65,6 @@ class ArtifactWriter:
     def leave_out(self, name: str, why: str = "it is not a plain file") -> None:
         if len(self.warnings) < 20:
             self.warnings.append(f"the artifact {self._secrets.mask_text(name)} is left out: {why}")
-
-
-@contextmanager
-def _whole_or_absent(path: Path) -> Iterator[IO[bytes]]:
-    file = path.open("wb")
-    try:
-        with file:
-            yield file
-    except BaseException:
-        path.unlink()
-        raise
 
 
 class ChunkReader(io.RawIOBase):

@@ -1,7 +1,7 @@
 """Choosing the times of source files, so that what a cache holds never passes for up to date.
 
 Build tools compare times, but a cache outlives the source that filled it, and a source can be older
-than the cache. So each cache has a ledger: the content that each file had when the cache was last
+than the cache. So each cache has a manifest: the content that each file had when the cache was last
 used, and the time that the file was given. A file with other content gets a time after all that the
 cache holds. Any other file gets the same time as before, and so is not built again.
 """
@@ -88,8 +88,13 @@ def _key_in(name: str) -> str:
     return name.partition(" ")[0]
 
 
-def instances_to_try(last_users: Mapping[int, str], inputs: Inputs) -> Iterator[int]:
-    """The numbers of a cache's instances. Those that jobs like this one used last come first."""
+def instances_to_try(folder: Path, inputs: Inputs) -> Iterator[int]:
+    """Number a cache's instances, without end. Those that jobs like this one used last come first.
+
+    Each instance has a numbered folder here, with the `identity` of its last job in a file.
+    """
+    files = folder.glob(f"[1-9]*/{LAST_USER}")
+    last_users = {int(path.parent.name): path.read_text() for path in files}
 
     def distance(number: int) -> tuple[bool, bool, int]:
         user = last_users.get(number, "")
@@ -97,11 +102,6 @@ def instances_to_try(last_users: Mapping[int, str], inputs: Inputs) -> Iterator[
 
     known = range(1, max(last_users, default=0) + 1)
     return itertools.chain(sorted(known, key=distance), itertools.count(len(known) + 1))
-
-
-def last_users_in(folder: Path) -> dict[int, str]:
-    """Each instance has a numbered folder here, with the `identity` of its last job in a file."""
-    return {int(path.parent.name): path.read_text() for path in folder.glob(f"[1-9]*/{LAST_USER}")}
 
 
 class StepOutdatedError(MachineError):
@@ -143,7 +143,7 @@ class CacheManifest:
     slots: list[str] = field(default_factory=list)
     # Files that the source has lost, until a job has cleared away what was built from them.
     removed: list[str] = field(default_factory=list)
-    # Tells a cache that was removed and made again from the one that this ledger is about.
+    # Tells a cache that was removed and made again from the one that this manifest is about.
     cache_id: str = ""
 
     @classmethod
@@ -156,7 +156,7 @@ class CacheManifest:
     def to_bytes(self) -> bytes:
         return json.dumps(asdict(self)).encode()
 
-    def admit(self, inputs: Inputs) -> None:
+    def add_source(self, inputs: Inputs) -> None:
         """Take in the job's source. Raises StepOutdatedError if the cache lacks a step's work."""
         self._compare(inputs)
         if self.setup != inputs.setup:
@@ -202,7 +202,8 @@ class CacheManifest:
         self.version += 1
         self.removed += sorted(removed)
         self.contents = contents
-        self.since = {p: self.version if p in changed else self.since[p] for p in contents}
+        self.since = {path: self.since[path] for path in contents.keys() - changed}
+        self.since |= dict.fromkeys(changed, self.version)
         # What was linked from `*.c` must be linked again once one of them is gone.
         kinds = set(map(_kind, removed))
         kept = (path for path in contents if path not in changed and _kind(path) not in kinds)
@@ -222,10 +223,12 @@ def _kind(path: str) -> tuple[str, str]:
 def choose_times(
     manifests: Sequence[CacheManifest], inputs: Inputs, now: float, covered: Iterable[str]
 ) -> FileTimes:
-    """Write the times into the ledgers. `now` is by the clock that stamps the caches' files.
+    """Write the times into the manifests. `now` is by the clock that stamps the caches' files.
 
     `covered` are the paths in the workspace at which something is mounted.
     """
+    for manifest in manifests:
+        manifest.add_source(inputs)
     # Some tools, and Python's .pyc files, know only whole seconds.
     second = int(now) + 1
     files = [file for file in inputs.files if file.link is None]
@@ -248,7 +251,8 @@ def choose_times(
     at_least: dict[int, list[str]] = defaultdict(list)
     for path, mtime in times.items():
         if not f"{path}/".startswith(mounted):
-            (at_least if path in seen else exactly)[mtime].append(path)
+            group = at_least if path in seen else exactly
+            group[mtime].append(path)
     latest = max(times.values(), default=0) / MICROSECONDS
     return FileTimes(
         exactly=dict(exactly),
@@ -294,7 +298,7 @@ class StepOutput:
     def to_bytes(self) -> bytes:
         return json.dumps(asdict(self)).encode()
 
-    def dated(self, files: Files) -> Files:
+    def newer(self, files: Files) -> Files:
         """Newer than all that the step built without them, or from stand-ins for them."""
         return files.not_before(self.after)
 

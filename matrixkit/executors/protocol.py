@@ -118,7 +118,7 @@ class Job:
     allocation: str = ""
     # Arguments for the job's Python, run after the script. What it prints joins the site listing.
     epilogue: tuple[str, ...] = ()
-    # Only for a job whose caches have ledgers.
+    # Only for a job whose caches have manifests.
     inputs: Inputs | None = None
     # Whether its files are laid on the snapshot of a set-up step.
     follows_step: bool = False

@@ -71,7 +71,9 @@ def file_errors() -> Iterator[None]:
 
 
 def file_fault(error: OSError) -> MachineError:
-    problem = f"{error.strerror or error}" + (f": {error.filename}" if error.filename else "")
+    problem = str(error.strerror or error)
+    if error.filename:
+        problem += f": {error.filename}"
     if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
         return MachineError(problem, "free some space, as with 'matrixkit clean'", cause="disk")
     return MachineError(problem, cause="host")
@@ -115,8 +117,12 @@ class Reports:
         self._text = (self._text + data)[-_MOST_BYTES:]
 
     def get(self, word: str) -> str | None:
-        lines = (line.partition(" ") for line in self.lines)
-        return next((text for first, _, text in lines if first == word), None)
+        """Return the text of the first line that starts with the word."""
+        for line in self.lines:
+            first, _, text = line.partition(" ")
+            if first == word:
+                return text
+        return None
 
 
 def warnings_in(lines: Iterable[str]) -> list[str]:

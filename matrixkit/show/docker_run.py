@@ -20,7 +20,7 @@ from matrixkit.config.lock import LOCK_FILE, read_lock
 from matrixkit.executors.docker import options
 from matrixkit.executors.docker.caches import MANIFEST_VOLUME, MANIFESTS, manifest_path
 from matrixkit.executors.docker.engine import Engine
-from matrixkit.executors.docker.payload import ARTIFACTS, HUB_CACHE, RUN_FOLDER
+from matrixkit.executors.docker.payload import ARTIFACTS, HUB_CACHE, RUN_FOLDER, cache_paths
 from matrixkit.executors.docker.snapshots import OWNER
 from matrixkit.executors.environment import job_environment
 from matrixkit.executors.file_times import tracked_caches
@@ -62,7 +62,7 @@ class DockerRun:
         self._project, self._cell, self._settings = project, cell, cell.settings
         self._host_environment = host_environment
         self._machine = Hardware(project.config.accelerators, System())
-        self._caches = options.cache_paths(cell.settings, _HOME)
+        self._caches = cache_paths(cell.settings, _HOME)
         # How it differs from the cell.
         self.notes = ["It has no time limit, retries or checks of its output, and masks nothing."]
         self.notes.append(f"It leaves any files that the image has in {cell.settings.workspace}.")

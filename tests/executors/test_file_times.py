@@ -10,7 +10,6 @@ from matrixkit.source.frozen import File
 
 def times_for(manifest, now, files, **more):
     inputs = Inputs("set-up", "source", tuple(files), **more)
-    manifest.admit(inputs)
     chosen = choose_times([manifest], inputs, now, ())
     return {path: time / 1e6 for time, paths in chosen.exactly.items() for path in paths}, chosen
 

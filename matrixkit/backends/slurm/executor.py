@@ -21,7 +21,7 @@ from matrixkit.backends.slurm.images import Images
 from matrixkit.backends.slurm.node.request import LaunchRequest
 from matrixkit.backends.slurm.queue import Queue
 from matrixkit.backends.slurm.store import SOURCE, write_source
-from matrixkit.executors.host.caches import Caches
+from matrixkit.executors.host.caches import clear_cache
 from matrixkit.executors.host.snapshot_folder import SnapshotFolder
 from matrixkit.executors.protocol import (
     Executor,
@@ -152,7 +152,7 @@ class SlurmExecutor(Executor):
             remove_quietly(draft)
 
     def clear_cache(self, name: str) -> list[str]:
-        return Caches(self._caches).clear(name)
+        return clear_cache(self._caches, name)
 
     def clean(self, what: Garbage, *, dry_run: bool = False) -> list[str]:
         if what == "dead_runs":

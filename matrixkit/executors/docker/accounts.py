@@ -31,7 +31,7 @@ class Account:
 
 
 def account_in(config: Mapping[str, Any], user: str, ask: Callable[[], bytes]) -> Account:
-    """`ask` runs `payload.asking_user` in the image, which only a user other than root needs."""
+    """`ask` runs `payload.print_user` in the image, which only a user other than root needs."""
     env = dict(entry.partition("=")[::2] for entry in config.get("Env") or ())
     if (user or config.get("User")) in (None, "", "0", "root"):
         return Account(0, 0, env.get("HOME", "/root"), env, {})

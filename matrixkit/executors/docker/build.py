@@ -21,9 +21,8 @@ from matrixkit.model.text import one_line
 from matrixkit.source.frozen import Files
 
 # The engine gives these build arguments to RUN, and keeps them out of the image and its cache.
-_PROXIES = [
-    spell(f"{kind}_proxy") for kind in ("http", "https", "ftp", "no") for spell in (str, str.upper)
-]
+_PROXIES: tuple[str, ...] = ("http_proxy", "https_proxy", "ftp_proxy", "no_proxy")
+_PROXIES += tuple(name.upper() for name in _PROXIES)
 # A build fails when anyone removes an image that it has made, or even one that it only passes in
 # the cache, as it does every snapshot of the same base.
 _VANISHED = re.compile(
@@ -50,7 +49,10 @@ def build(
     legacy_builder.check(text, engine.podman_version)
     sent = text
     if legacy_builder.uses_platform(text):
-        platform = _platform(engine)
+        with engine.doing("describe itself"):
+            machine = engine.info.get("Architecture", "")
+        os_name, architecture = engine.version["Os"], engine.version["Arch"]
+        platform = legacy_builder.platform_values(os_name, architecture, machine)
         bare = legacy_builder.build_arguments(text, platform)
         text = legacy_builder.with_platform(text, platform)
         # Podman declares them itself, and refuses a second declaration.
@@ -61,11 +63,12 @@ def build(
     is_link = any(file.link is not None for file in context.only(["Dockerfile"]).files)
     if is_link or sent != dockerfile.text_in(context, "."):
         context = context.with_content("Dockerfile", sent.encode(errors="surrogateescape"))
-    context = without_ignored(context)
+    context = _without_ignored(context)
     bases = dockerfile.bases(text)
     # The engine's own `pull` option fails on a base that no registry has.
-    for name in filter(engine.image, bases) if options["nocache"] else ():
-        pull(engine, name, lambda _: nullcontext(task), limit, fresh=True)
+    for name in bases:
+        if options["nocache"] and engine.image(name):
+            pull(engine, name, lambda _: nullcontext(task), limit, fresh=True)
     logins = credentials.for_build(engine, (name for name in bases if not engine.image(name)))
 
     def request(api: docker.APIClient) -> Iterable[Message]:
@@ -130,12 +133,6 @@ def build_error(
     )
 
 
-def _platform(engine: Engine) -> dict[str, str]:
-    with engine.doing("describe itself"):
-        machine = engine.info.get("Architecture", "")
-    return legacy_builder.platform_values(engine.version["Os"], engine.version["Arch"], machine)
-
-
 def _check_triggers(engine: Engine, bases: Iterable[str]) -> None:
     """A base's ONBUILD instructions ran as part of the build. Only now is it sure to be here."""
     for name in bases:
@@ -144,17 +141,21 @@ def _check_triggers(engine: Engine, bases: Iterable[str]) -> None:
             legacy_builder.check(trigger, engine.podman_version, f"an ONBUILD of {name}")
 
 
-def without_ignored(context: Files) -> Files:
+def _without_ignored(context: Files) -> Files:
     paths = {file.path for file in context.files}
-    name = next((name for name in _IGNORE_FILES if name in paths), None)
-    if name is None:
+    present = [name for name in _IGNORE_FILES if name in paths]
+    if not present:
         return context
+    name = present[0]
     text = dockerfile.read(context, name).removeprefix("\ufeff")
     lines = (line.strip() for line in text.splitlines() if not line.startswith("#"))
     rules = [_ignore_rule(line, name) for line in lines if line]
 
     def is_ignored(path: str) -> bool:
-        return next((ignores for pattern, ignores in reversed(rules) if pattern.match(path)), False)
+        for pattern, ignores in reversed(rules):
+            if pattern.match(path):
+                return ignores
+        return False
 
     # The engine needs these, and itself keeps them out of the image if .dockerignore says so.
     kept = ("Dockerfile", name)

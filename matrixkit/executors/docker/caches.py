@@ -25,13 +25,12 @@ from matrixkit.executors.file_times import (
     choose_times,
     inside,
     instances_to_try,
-    last_users_in,
     tracked_caches,
 )
 from matrixkit.model.errors import MachineError
 from matrixkit.model.settings import Settings
 
-# One volume has all the ledgers, so that a cache holds only what cells put there.
+# One volume has all the manifests, so that a cache holds only what cells put there.
 MANIFEST_VOLUME, MANIFESTS = "matrixkit-times", "/matrixkit/times"
 _INPUTS, _CACHE_ID = f"{LABEL}.inputs", f"{LABEL}.cache-id"
 
@@ -59,12 +58,13 @@ class VolumeLock:
         self._engine, self._inputs, self._settings, self._hints = engine, inputs, settings, hints
         self._volumes: list[str] = []
 
-    def choose(self, options: dict[str, Any]) -> None:
+    def choose_volumes(self, options: dict[str, Any]) -> None:
         """Change a container's options to an instance of each cache that it may use."""
         self._volumes.clear()
         for name in tracked_caches(self._settings.caches):
-            numbers = instances_to_try(last_users_in(self._hints / name), self._inputs)
-            number = next(n for n in numbers if self._is_free(instance_volume(name, n)))
+            for number in instances_to_try(self._hints / name, self._inputs):
+                if self._is_free(instance_volume(name, number)):
+                    break
             mount = next(each for each in options["mounts"] if each["Source"] == cache_volume(name))
             mount["Source"] = instance_volume(name, number)
             # One that exists keeps its labels. Podman would take none from the mount.
@@ -77,13 +77,11 @@ class VolumeLock:
         options["mounts"].append(Mount(MANIFESTS, MANIFEST_VOLUME, labels={LABEL: "cache"}))
         options["labels"][_INPUTS] = self._inputs.identity
 
-    def admit(self, container: str) -> FileTimes:
-        """Call once the container exists, and others so see its claim."""
+    def choose_times(self, container: str) -> FileTimes:
+        """Choose the times of the job's files. Call once others can see the container."""
         if not all(map(self._is_free, self._volumes)):
             raise MachineError("a cell with another source took a cache first", cause=CACHE_BUSY)
         manifests = {volume: self._read(container, volume) for volume in self._volumes}
-        for manifest in manifests.values():
-            manifest.admit(self._inputs)
         with self._engine.doing("look at a container"):
             mounts = self._engine.api.inspect_container(container)["Mounts"]
         others = (mount for mount in mounts if mount.get("Name") not in self._volumes)
@@ -105,9 +103,9 @@ class VolumeLock:
     def _is_free(self, volume: str) -> bool:
         with self._engine.doing("list the containers that use a cache"):
             users = self._engine.api.containers(all=True, filters={"volume": volume})
-        return not any(map(self._is_rival, users))
+        return not any(map(self._conflicts, users))
 
-    def _is_rival(self, container: dict[str, Any]) -> bool:
+    def _conflicts(self, container: dict[str, Any]) -> bool:
         labels = container["Labels"] or {}
         if labels.get(_INPUTS) == self._inputs.identity and labels.get(OWNER):
             return False
@@ -117,7 +115,7 @@ class VolumeLock:
         return bool(labels.get(OWNER)) and not self._engine.is_dead(labels[OWNER])
 
     def _read(self, container: str, volume: str) -> CacheManifest:
-        """A ledger outlives its cache, and says nothing about the one that took its place."""
+        """A manifest outlives its cache, and says nothing about the one that took its place."""
         manifest = CacheManifest.parse(
             metadata.read(self._engine, container, manifest_path(volume))
         )

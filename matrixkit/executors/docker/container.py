@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import logging
 import secrets
 import socket
 import struct
@@ -25,6 +26,7 @@ from matrixkit.executors.running import Reports
 from matrixkit.model.errors import MachineError
 from matrixkit.model.text import one_line
 
+_log = logging.getLogger(__name__)
 _FRAME = struct.Struct(">BxxxL")
 _STANDARD_OUTPUT = 1
 _LIST_PROCESSES = 'for p in /proc/[0-9]*; do cat "$p/stat" "$p/cmdline"; printf "\\036"; done'
@@ -48,18 +50,19 @@ class Container:
         self.reports = Reports()
         self.end_mark = b"\x1e" + secrets.token_hex(16).encode()
         # Output that may be the beginning of the mark.
-        self._withheld = b""
+        self._pending = b""
 
     def start(self, payload: bytes) -> None:
         """Nothing is printed before the payload is sent, so attaching loses no output."""
         streams = {"stdin": 1, "stdout": 1, "stderr": 1, "stream": 1}
         with self._engine.doing("start a container"):
             attach = partial(self._engine.api.attach_socket, self.id, params=streams)
-            self._stream = self._engine.streams.open(attach)
+            self._stream = self._engine.open_stream(attach)
             self._socket = self._stream.socket
             self._engine.api.start(self.id)
             with suppress(BrokenPipeError, ConnectionResetError):
                 self._socket.sendall(payload)
+        _log.debug("container %.12s started", self.id)
 
     def restart(self, payload: bytes) -> None:
         """Run something else among the files that its job left."""
@@ -82,19 +85,19 @@ class Container:
             if not data:
                 break
             self._received += data
-        rest, self._withheld = self._withheld, b""
+        rest, self._pending = self._pending, b""
         return rest
 
     def _without_mark(self, output: bytes) -> bytes:
         """The mark says that all of the output is here, so the container may end."""
-        output, mark, later = (self._withheld + output).partition(self.end_mark)
-        self._withheld = b""
+        output, mark, later = (self._pending + output).partition(self.end_mark)
+        self._pending = b""
         if mark:
             self.stop()
             return output + later
         at = output.rfind(self.end_mark[:1], -len(self.end_mark))
         if at >= 0 and self.end_mark.startswith(output[at:]):
-            output, self._withheld = output[:at], output[at:]
+            output, self._pending = output[:at], output[at:]
         return output
 
     def stop(self) -> None:
@@ -156,10 +159,12 @@ class Container:
             return Exit(
                 code, state["OOMKilled"], seconds=own.seconds, longest_silence=own.longest_silence
             )
-        said = str(self.reports)
-        if "not found" in said:
+        reported = str(self.reports)
+        if "not found" in reported:
             raise MachineError(
-                f"the image lacks a basic tool: {said}", "install coreutils in it", cause="image"
+                f"the image lacks a basic tool: {reported}",
+                "install coreutils in it",
+                cause="image",
             )
         raise _lost(f"the container ended (status {code}) before its script did")
 
@@ -175,7 +180,7 @@ class Container:
                 if self.reports.get("artifacts") is None:
                     return
                 raise _lost("the engine did not find the artifacts") from None
-        stream = io.BufferedReader(ChunkReader(self._guarded(chunks)))
+        stream = io.BufferedReader(ChunkReader(self._with_engine_errors(chunks)))
         try:
             # The engine does not remove a container while it is being read.
             with closing(chunks), tarfile.open(fileobj=stream, mode="r|") as archive:
@@ -191,10 +196,11 @@ class Container:
         """
         api = self._engine.api
         url = f"{api.base_url}/v4.0.0/libpod/containers/{self.id}/mount"
-        if not (answer := api.post(url, timeout=api.timeout)).ok:
+        answer = api.post(url, timeout=api.timeout)
+        if not answer.ok:
             raise _lost(f"Podman could not mount the artifacts: {one_line(answer.text)}")
 
-    def _guarded(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
+    def _with_engine_errors(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
         with self._engine.doing("copy the artifacts out"):
             yield from chunks
 
@@ -243,6 +249,7 @@ def remove_container(engine: Engine, container_id: str) -> bool:
                 raise
             time.sleep(0.1)
         else:
+            _log.debug("container %.12s removed", container_id)
             return True
     return False
 
@@ -261,14 +268,6 @@ def remove_or_warn(engine: Engine, container_id: str) -> bool:
         f"{why}; 'matrixkit clean' tries again"
     )
     return False
-
-
-def remove_lost_containers(engine: Engine) -> None:
-    """One that outlived its engine may still be at work, on the devices that a retry gets."""
-    for container_id in list(engine.lost):
-        with engine.doing("remove a container that it had lost"):
-            remove_container(engine, container_id)
-        engine.lost.discard(container_id)
 
 
 def _end_orphan(engine: Engine, container_id: str) -> bool:
@@ -306,6 +305,7 @@ def _create(engine: Engine, options: dict[str, Any]) -> str:
 def created(engine: Engine, options: dict[str, Any]) -> Iterator[Container]:
     with engine.doing("create a container"):
         container = Container(engine, _create(engine, options))
+    _log.debug("container %.12s created from %s", container.id, options["image"])
     try:
         yield container
     finally:

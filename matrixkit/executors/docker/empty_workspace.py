@@ -32,7 +32,7 @@ class _Emptied(Sandbox):
 
 
 @contextmanager
-def emptied(
+def empty_workspace(
     engine: Engine, job: Job, labels: Mapping[str, str], snapshots: SnapshotImages, marks: Path
 ) -> Iterator[Sandbox]:
     """A file in `marks` says that an image has nothing there, so later runs need not look."""
@@ -41,12 +41,11 @@ def emptied(
     if mark.exists():
         yield _Emptied(job.snapshot, snapshots)
         return
-    with engine.doing("look at the image"):
-        refuse_volumes(engine.api.inspect_image(job.snapshot.id)["Config"] or {}, workspace)
+    refuse_volumes(engine.image_config(job.snapshot.id), workspace)
     wanted = {**options.supervised(job.snapshot.id, labels), "network_mode": "none"}
     with created(engine, wanted) as container:
         # As the image's own user, because a snapshot keeps its container's.
-        container.start(payload.idling())
+        container.start(payload.idle())
         if not container.read():
             container.wait()
         names = _remove_as_root(engine, container.id, job)

@@ -82,21 +82,20 @@ class Engine:
             self.version = self._ask_version()
             self.client = self.connect(version=self.version["ApiVersion"], max_pool_size=64)
         except ENGINE_ERRORS as error:
-            denied = "Permission denied" in str(error)
-            raise UnavailableError(
-                f"no Docker engine answers at {self.address}: {root_cause(error)}",
-                "add this user to the group that may use the engine"
-                if denied
-                else "start Docker or correct DOCKER_HOST; host: true runs without a container",
-                cause="daemon",
-            ) from None
+            fix = "start Docker or correct DOCKER_HOST; host: true runs without a container"
+            if "Permission denied" in str(error):
+                fix = "add this user to the group that may use the engine"
+            problem = f"no Docker engine answers at {self.address}: {root_cause(error)}"
+            raise UnavailableError(problem, fix, cause="daemon") from None
         self.api = self.client.api
         self.api.timeout = _CALL_SECONDS
         # Searching the environment for a proxy, which a socket cannot use, is a third of a call.
         self.api.trust_env = not self.is_local
         # Containers that could not be removed when their job ended.
         self.lost: set[str] = set()
-        self.streams = Streams(self.api)
+        # The responses to the request with which this thread is opening a stream.
+        self._opening = threading.local()
+        self.api.hooks["response"].append(self._keep_response)
         for component in self.version.get("Components") or ():
             if component["Name"] == "Podman Engine":
                 self.podman_version = tuple(map(int, re.findall(r"\d+", component["Version"])[:2]))
@@ -128,11 +127,7 @@ class Engine:
 
     def lacks(self, path: str) -> bool:
         """Whether the engine's machine is known not to have this file or folder."""
-        try:
-            os.stat(path)
-        except OSError as error:
-            return self.is_local and isinstance(error, FileNotFoundError)
-        return False
+        return self.is_local and trees.is_missing(path)
 
     def has_foreign_files(self, folder: Path) -> bool:
         return trees.has_foreign_files(folder)
@@ -147,6 +142,23 @@ class Engine:
                 if isinstance(error, NotFound) or absent:
                     return None
                 raise
+
+    def open_stream(self, request: Callable[[], Any]) -> Stream:
+        """Open a two-way connection. `request` is a call of docker-py's that returns a socket."""
+        responses: list[Any] = []
+        self._opening.responses = responses
+        try:
+            return Stream(request(), responses)
+        finally:
+            del self._opening.responses
+
+    def _keep_response(self, response: Any, **_: Any) -> None:
+        if hasattr(self._opening, "responses"):
+            self._opening.responses.append(response)
+
+    def image_config(self, image_id: str) -> dict[str, Any]:
+        with self.doing("look at the image"):
+            return self.api.inspect_image(image_id)["Config"] or {}
 
     def put_files(
         self, container: str, files: Files, prefix: str, owner: tuple[int, int], folders: list[str]
@@ -212,27 +224,6 @@ def root_cause(error: BaseException) -> str:
     while (earlier := error.__cause__ or error.__context__) is not None:
         error = earlier
     return one_line(getattr(error, "strerror", None) or str(error) or type(error).__name__)
-
-
-class Streams:
-    """Opens the connections of one client."""
-
-    def __init__(self, api: Any) -> None:
-        self._opening = threading.local()
-        api.hooks["response"].append(self._keep)
-
-    def open(self, request: Callable[[], Any]) -> Stream:
-        """`request` is a call of docker-py's that returns a socket."""
-        responses: list[Any] = []
-        self._opening.responses = responses
-        try:
-            return Stream(request(), responses)
-        finally:
-            del self._opening.responses
-
-    def _keep(self, response: Any, **_: Any) -> None:
-        if hasattr(self._opening, "responses"):
-            self._opening.responses.append(response)
 
 
 class Stream:

@@ -5,13 +5,14 @@ from __future__ import annotations
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from docker.errors import NotFound
+from docker.types import Mount
 
 from matrixkit.executors.artifacts import ArtifactWriter
 from matrixkit.executors.docker import dockerfile, images, metadata, options, payload
@@ -23,10 +24,9 @@ from matrixkit.executors.docker.container import (
     created,
     has_stopped,
     remove_container,
-    remove_lost_containers,
     remove_or_warn,
 )
-from matrixkit.executors.docker.empty_workspace import emptied
+from matrixkit.executors.docker.empty_workspace import empty_workspace
 from matrixkit.executors.docker.engine import (
     ENGINE_ERRORS,
     LABEL,
@@ -75,44 +75,42 @@ class DockerExecutor(Executor):
         note: Callable[[str], None] = lambda _: None,
     ) -> None:
         """`note` tells the user something once, at that moment and again in the summary."""
-        self._note = note
-        self._engine = engine or Engine()
-        self._engine.note = note
-        self._root = root
-        self._labels = {LABEL: run_id, OWNER: self._engine.owner}
-        self._snapshots = SnapshotImages(self._engine, root)
-        self._hub_as_volume = not self._engine.is_local
+        self.engine = engine or Engine()
+        self.engine.note = note
+        self.root = root
+        self.labels = {LABEL: run_id, OWNER: self.engine.owner}
+        self._snapshots = SnapshotImages(self.engine, root)
+        self.hub_as_volume = not self.engine.is_local
         self._accounts: dict[tuple[str, str], Account] = {}
         self._lock = threading.Lock()
         # Keeps this run's jobs from racing each other for a cache.
-        self._choosing_caches = threading.Lock()
+        self.choosing_caches = threading.Lock()
 
     def base(self, settings: Settings, source: Files, start: StartTask, *, fresh: bool) -> Snapshot:
         limit = settings.setup_timeout
         if settings.build is None:
             assert settings.image is not None
-            pulled = images.pull(self._engine, settings.image, start, limit, fresh=fresh)
-            return images.as_base(self._engine, pulled, settings.image)
-        tag = f"matrixkit-build:{digest(str(self._root), settings.build)}"
+            pulled = images.pull(self.engine, settings.image, start, limit, fresh=fresh)
+            return images.as_base(self.engine, pulled, settings.image)
+        tag = f"matrixkit-build:{digest(str(self.root), settings.build)}"
         network = None if settings.network == "none" else settings.network
         with start(f"build {settings.build}") as task:
             context = source.under(settings.build)
             built = build(
-                self._engine, context, tag, task, limit, nocache=fresh, network_mode=network
+                self.engine, context, tag, task, limit, nocache=fresh, network_mode=network
             )
-        named = dockerfile.bases(dockerfile.text_in(source, settings.build))
-        found = {name: images.as_base(self._engine, name, name).pullable for name in named}
-        bases = {
-            name.partition("@")[0]: ref.partition("@")[2] for name, ref in found.items() if ref
-        }
-        return replace(images.as_base(self._engine, built, tag), pullable=None, bases=bases)
+        bases = {}
+        for name in dockerfile.bases(dockerfile.text_in(source, settings.build)):
+            if pullable := images.as_base(self.engine, name, name).pullable:
+                bases[name.partition("@")[0]] = pullable.partition("@")[2]
+        return replace(images.as_base(self.engine, built, tag), pullable=None, bases=bases)
 
     @property
     def snapshots(self) -> SnapshotImages:
         return self._snapshots
 
     def has_image(self, image_id: str) -> bool:
-        return self._engine.image(image_id) is not None
+        return self.engine.image(image_id) is not None
 
     def slots(self, pool_key: str) -> list[Slot]:
         return [SLOT]
@@ -128,9 +126,9 @@ class DockerExecutor(Executor):
     def _remove_unused_images(self, *, dry_run: bool) -> list[str]:
         abandoned = children_first(self._snapshots.abandoned())
         gone = [each.id for each in abandoned if dry_run or self._snapshots.remove(each.id)]
-        with self._engine.doing("list images"):
+        with self.engine.doing("list images"):
             wanted = {"dangling": True, "label": f"{LABEL}=build"}
-            untagged = self._engine.api.images(filters=wanted)
+            untagged = self.engine.api.images(filters=wanted)
         # A build under way has no tag yet either.
         builds = [each["Id"] for each in untagged if time.time() - each["Created"] > _DAY]
         replaced = [each for each in builds if dry_run or self._snapshots.remove(each)]
@@ -139,102 +137,151 @@ class DockerExecutor(Executor):
             *(f"image {each[7:19]}, which a later build replaced" for each in replaced),
         ]
 
-    def open(self, slot: Slot, job: Job) -> AbstractContextManager[Sandbox]:
+    @contextmanager
+    def open(self, slot: Slot, job: Job) -> Iterator[Sandbox]:
         if job.empties is not None:
-            marks = self._root / STATE_FOLDER / "empty-workspaces"
-            return emptied(self._engine, job, self._labels, self._snapshots, marks)
-        return _launch_with_memlock_fallback(self._engine, self._launch, job)
+            marks = self.root / STATE_FOLDER / "empty-workspaces"
+            with empty_workspace(self.engine, job, self.labels, self._snapshots, marks) as sandbox:
+                yield sandbox
+            return
+        # One that outlived its engine may still be at work, on the devices that a retry gets.
+        for container_id in list(self.engine.lost):
+            with self.engine.doing("remove a container that it had lost"):
+                remove_container(self.engine, container_id)
+            self.engine.lost.discard(container_id)
+        with ExitStack() as stack:
+            try:
+                sandbox = _ContainerSandbox(self, job, stack)
+            except MemlockError:
+                # Only a start shows what the engine can grant, and limits cannot be changed.
+                if not job.attachment.lock_memory:
+                    raise
+                stack.close()
+                self.engine.refuses_memlock = True
+                # This fails too if the job's own settings ask for the limit.
+                sandbox = _ContainerSandbox(self, job, stack)
+                self.engine.note(_MEMLOCK_WARNING)
+            yield sandbox
+
+    def account(self, job: Job) -> Account:
+        """Find out who the job is inside its image."""
+        user = str(job.settings.docker.get("user", ""))
+        key = (job.snapshot.id, user)
+        with self._lock:
+            if key not in self._accounts:
+                ask = partial(self.run_helper, job.snapshot, payload.print_user(), user=user)
+                config = self.engine.image_config(job.snapshot.id)
+                self._accounts[key] = account_in(config, user, ask)
+            return self._accounts[key]
+
+    def run_helper(self, snapshot: Snapshot, program: bytes, **extra: Any) -> bytes:
+        """Run a short program of ours in a container of its own, and return its output."""
+        wanted = {**options.supervised(snapshot.id, self.labels), "network_mode": "none", **extra}
+        with created(self.engine, wanted) as container:
+            container.start(program)
+            output = b"".join(iter(container.read, b""))
+            container.wait()
+        return output
+
+    def clear_cache(self, name: str) -> list[str]:
+        with self.engine.doing(f"clear the cache {name}"):
+            for volume in instance_volumes(self.engine, name):
+                with suppress(NotFound):
+                    self.engine.api.remove_volume(volume)
+        return []
+
+    def _remove_dead_runs_containers(self, *, dry_run: bool) -> list[str]:
+        """Remove what killed runs left. Raises MachineError if any may still use its devices."""
+        with self.engine.doing("remove the containers of dead runs"):
+            listed = self.engine.api.containers(all=True, filters={"label": OWNER})
+            dead = [each for each in listed if self.engine.is_dead(each["Labels"][OWNER])]
+        removed, running = [], []
+        for container in dead:
+            name = f"container {container['Id'][:12]} of run {container['Labels'][LABEL]}"
+            if dry_run or remove_or_warn(self.engine, container["Id"]):
+                removed.append(name)
+            elif not has_stopped(self.engine, container["Id"]):
+                running.append(name)
+        if running:
+            problem = f"the Docker engine could not end {', '.join(running)}"
+            raise MachineError(problem, "check the engine's own log", cause="daemon")
+        return removed
+
+    def _remove_own_containers(self) -> None:
+        """Remove this run's containers. Raises MachineError, naming those that are left."""
+        labels = [f"{name}={value}" for name, value in self.labels.items()]
+        with self.engine.doing("list this run's containers"):
+            listed = self.engine.api.containers(all=True, filters={"label": labels})
+        left = []
+        for container in listed:
+            try:
+                remove_container(self.engine, container["Id"])
+            except ENGINE_ERRORS:
+                left.append(container["Id"][:12])
+        if left:
+            problem = f"the Docker engine did not remove the containers {', '.join(left)}"
+            raise MachineError(problem, "'matrixkit clean' tries again", cause="daemon")
+
+
+class _ContainerSandbox(Sandbox):
+    def __init__(self, executor: DockerExecutor, job: Job, stack: ExitStack) -> None:
+        """Create the job's container and start its script. `stack` gets the clean-up."""
+        self._executor = executor
+        self._engine = executor.engine
+        self._state = executor.root / STATE_FOLDER
+        self._account = executor.account(job)
+        self._job = replace(job, env={**self._account.added_env, **job.env})
+        self._caches = payload.cache_paths(job.settings, self._account.home)
+        # What the supervisor reported, for each time that the container was started.
+        self._starts: list[Reports] = []
+        self._volumes: VolumeLock | None = None
+        self._times = FileTimes()
+        stack.callback(self._restore_ownership)
+        if job.inputs:
+            hints = self._state / "cache-volumes"
+            self._volumes = VolumeLock(self._engine, job.inputs, job.settings, hints)
+            with executor.choosing_caches:
+                self._container = self._create(stack)
+                self._times = self._volumes.choose_times(self._container.id)
+        else:
+            self._container = self._create(stack)
+        ready_at = time.monotonic() + self._times.wait_seconds
+        self._populate()
+        time.sleep(max(0, ready_at - time.monotonic()))
+        if job.script is not None:
+            self._container.start(self._payload(self._job))
+            self._starts.append(self._container.reports)
+
+    @property
+    def process(self) -> Process:
+        return self._container
+
+    def collect(self, artifacts: ArtifactWriter) -> None:
+        self._container.collect(artifacts)
+
+    def report(self) -> list[str]:
+        return self._container.reports.lines
+
+    def commit(self, key: str, seconds: float) -> Snapshot:
+        job, container_id = self._job, self._container.id
+        if job.source_follows:
+            metadata.save_step_output(self._engine, container_id, job.settings.workspace)
+        if self._volumes:
+            with self._executor.choosing_caches:
+                self._volumes.add_step(container_id, step_name(key, seconds))
+        return self._executor.snapshots.commit(container_id, key, job.snapshot, seconds)
 
     @contextmanager
-    def _launch(self, job: Job) -> Iterator[Sandbox]:
-        remove_lost_containers(self._engine)
-        account = self._account(job)
-        caches = options.cache_paths(job.settings, account.home)
-        with ExitStack() as stack:
-            # What the supervisor reported, for each time that the container was started.
-            started: list[Reports] = []
-            stack.callback(self._give_back_after_kill, job, account, started)
-            hints = self._root / STATE_FOLDER / "cache-volumes"
-            cache_lock = (
-                VolumeLock(self._engine, job.inputs, job.settings, hints) if job.inputs else None
-            )
-            with self._choosing_caches if cache_lock else nullcontext():
-                container = self._create(stack, job, account.uid, caches, cache_lock)
-                times = cache_lock.admit(container.id) if cache_lock else FileTimes()
-            ready_at = time.monotonic() + times.wait_seconds
-            self._populate(container, job, account, caches)
-            time.sleep(max(0, ready_at - time.monotonic()))
-            job = replace(job, env={**account.added_env, **job.env})
-            program = partial(
-                payload.for_job,
-                image_env=account.image_env,
-                caches=caches,
-                borrowed=self._borrowed(job),
-                entrypoint=self._entrypoint(job),
-                end_mark=container.end_mark,
-            )
-            if job.script is not None:
-                container.start(program(job, times=times))
-                started.append(container.reports)
+    def shell(self, request: ShellRequest) -> Iterator[Shell]:
+        job = replace(self._job, script=request.script, env={**request.env, **self._job.env})
+        program = self._payload(job, for_shell=True)
+        with shell_in(self._engine, self._container, program, request) as shell:
+            self._starts.append(self._container.reports)
+            yield shell
 
-            @contextmanager
-            def shell(request: ShellRequest) -> Iterator[Shell]:
-                held = replace(job, script=request.script, env={**request.env, **job.env})
-                holding = program(held, hold=True, times=None if started else times)
-                with shell_in(self._engine, container, holding, request) as opened:
-                    started.append(container.reports)
-                    yield opened
-
-            yield _ContainerSandbox(
-                container, shell, partial(self._commit, container, job, cache_lock)
-            )
-
-    def _commit(
-        self,
-        container: Container,
-        job: Job,
-        cache_lock: VolumeLock | None,
-        key: str,
-        seconds: float,
-    ) -> Snapshot:
-        if job.source_follows:
-            metadata.save_step_output(self._engine, container.id, job.settings.workspace)
-        if cache_lock:
-            with self._choosing_caches:
-                cache_lock.add_step(container.id, step_name(key, seconds))
-        return self._snapshots.commit(container.id, key, job.snapshot, seconds)
-
-    def _populate(
-        self, container: Container, job: Job, account: Account, caches: dict[str, str]
-    ) -> None:
-        volumes = list(caches.values())
-        if job.host_inputs.hub_cache and self._hub_as_volume:
-            self._note(
-                f"the Docker engine cannot see {job.host_inputs.hub_cache}, so containers use its "
-                f"volume {options.HUB_VOLUME} as their Hub cache and download models into that; "
-                "to share the cache, give it the same path on the engine's machine"
-            )
-            volumes.append(payload.HUB_CACHE)
-        workspace = job.settings.workspace
-        folders = [path[1:] for path in account.own_folders(workspace, volumes)]
-        owner = (account.uid, account.gid)
-        if (files := job.files) is not None:
-            if job.follows_step:
-                copy = self._root / STATE_FOLDER / "step-outputs" / digest(job.snapshot.id)
-                files = metadata.source_after_step(self._engine, container.id, files, copy)
-            self._engine.put_files(container.id, files, workspace[1:], owner, folders)
-        elif account.uid and volumes:
-            self._engine.put(container.id, folder_archive(folders, owner))
-
-    def _create(
-        self,
-        stack: ExitStack,
-        job: Job,
-        uid: int,
-        caches: dict[str, str],
-        cache_lock: VolumeLock | None,
-    ) -> Container:
-        hub_as_volume = self._hub_as_volume
+    def _create(self, stack: ExitStack) -> Container:
+        job, executor = self._job, self._executor
+        hub_as_volume = executor.hub_as_volume
         if hub_as_volume and job.host_inputs.hub_view:
             raise MachineError(
                 "the engine cannot see this machine's Hub cache, which holds the models",
@@ -246,14 +293,14 @@ class DockerExecutor(Executor):
                 wanted = options.for_job(
                     job,
                     self._engine,
-                    self._labels,
-                    root=self._root,
-                    uid=uid,
-                    caches=caches,
+                    executor.labels,
+                    root=executor.root,
+                    uid=self._account.uid,
+                    caches=self._caches,
                     hub_as_volume=hub_as_volume,
                 )
-            if cache_lock:
-                cache_lock.choose(wanted)
+            if self._volumes:
+                self._volumes.choose_volumes(wanted)
             if job.settings.entrypoint:
                 # The entry point is given a program in this folder.
                 wanted["tmpfs"][payload.RUN_FOLDER] += ",exec"
@@ -267,148 +314,79 @@ class DockerExecutor(Executor):
             if hub_as_volume or error.source != str(job.host_inputs.hub_cache):
                 raise
         # The engine does not see our files, as when matrixkit itself runs in a container.
-        self._hub_as_volume = True
-        return self._create(stack, job, uid, caches, cache_lock)
+        executor.hub_as_volume = True
+        return self._create(stack)
 
-    def _account(self, job: Job) -> Account:
-        user = str(job.settings.docker.get("user", ""))
-        key = (job.snapshot.id, user)
-        with self._lock, self._engine.doing("look at the image"):
-            if key not in self._accounts:
-                config = self._engine.api.inspect_image(job.snapshot.id)["Config"] or {}
-                ask = partial(self._run_helper, job.snapshot, payload.asking_user(), user=user)
-                self._accounts[key] = account_in(config, user, ask)
-            return self._accounts[key]
+    def _populate(self) -> None:
+        """Copy the job's files in, and make the folders that its user must be able to write."""
+        job, account, container_id = self._job, self._account, self._container.id
+        volumes = list(self._caches.values())
+        if job.host_inputs.hub_cache and self._executor.hub_as_volume:
+            self._engine.note(
+                f"the Docker engine cannot see {job.host_inputs.hub_cache}, so containers use its "
+                f"volume {options.HUB_VOLUME} as their Hub cache and download models into that; "
+                "to share the cache, give it the same path on the engine's machine"
+            )
+            volumes.append(payload.HUB_CACHE)
+        workspace, files = job.settings.workspace, job.files
+        folders = [path[1:] for path in account.own_folders(workspace, volumes)]
+        owner = (account.uid, account.gid)
+        if files is not None:
+            if job.follows_step:
+                copy = self._state / "step-outputs" / digest(job.snapshot.id)
+                files = metadata.source_after_step(self._engine, container_id, files, copy)
+            self._engine.put_files(container_id, files, workspace[1:], owner, folders)
+        elif account.uid and volumes:
+            self._engine.put(container_id, folder_archive(folders, owner))
 
-    def _entrypoint(self, job: Job) -> list[str]:
-        """The base image's ENTRYPOINT, if the job asks for it. Snapshots are saved without one."""
-        if not job.settings.entrypoint:
-            return []
-        image: str | None = job.snapshot.id
-        with self._engine.doing("look at the image"):
-            while image:
-                config = self._engine.api.inspect_image(image)["Config"] or {}
-                if words := [word for word in config.get("Entrypoint") or () if word]:
-                    return words
-                image = (config.get("Labels") or {}).get(f"{LABEL}.parent")
+    def _payload(self, job: Job, *, for_shell: bool = False) -> bytes:
+        return payload.for_job(
+            job,
+            self._account.image_env,
+            self._caches,
+            self._host_folders(),
+            entrypoint=self._entrypoint(),
+            # After the first start, the files' times are the job's own work.
+            times=None if self._starts else self._times,
+            for_shell=for_shell,
+            end_mark=self._container.end_mark,
+        )
+
+    def _entrypoint(self) -> list[str]:
+        """Find the base image's ENTRYPOINT, if the job asks for it. Snapshots have none."""
+        image = self._job.snapshot.id if self._job.settings.entrypoint else None
+        while image:
+            config = self._engine.image_config(image)
+            if words := [word for word in config.get("Entrypoint") or () if word]:
+                return words
+            image = (config.get("Labels") or {}).get(f"{LABEL}.parent")
         return []
 
-    def _run_helper(self, snapshot: Snapshot, program: bytes, **extra: Any) -> bytes:
-        wanted = {**options.supervised(snapshot.id, self._labels), "network_mode": "none", **extra}
-        with created(self._engine, wanted) as container:
-            container.start(program)
-            output = b"".join(iter(container.read, b""))
-            container.wait()
-        return output
-
-    def _borrowed(self, job: Job) -> dict[str, Path]:
-        """The folders of this machine that must hold nothing of the container's user afterwards."""
-        if self._hub_as_volume:
+    def _host_folders(self) -> dict[str, Path]:
+        """List the mounted folders where nothing may belong to the job's user afterwards."""
+        if self._executor.hub_as_volume:
             return {}
-        hub = {payload.HUB_CACHE: job.host_inputs.hub_cache} if job.host_inputs.hub_cache else {}
-        return {**hub, **options.checkout_mounts(job.settings, self._root)}
+        folders = options.checkout_mounts(self._job.settings, self._executor.root)
+        if hub_cache := self._job.host_inputs.hub_cache:
+            folders.setdefault(payload.HUB_CACHE, hub_cache)
+        return folders
 
-    def _give_back_after_kill(self, job: Job, account: Account, started: list[Reports]) -> None:
-        """The supervisor gives files to their folder's owner, unless it was killed or not root."""
-        if not started or (account.uid == 0 and started[-1].get("exit") is not None):
+    def _restore_ownership(self) -> None:
+        """Give new files to their folder's owner, if the supervisor was killed or is not root."""
+        uid = self._account.uid
+        if not self._starts or (uid == 0 and self._starts[-1].get("exit") is not None):
             return
-        lines = [line.split() for line in started[0].lines if line.startswith("earlier")]
+        lines = [line.split() for line in self._starts[0].lines if line.startswith("earlier")]
         if not lines:
             # Its user owns the folders, or the script never started.
             return
         earlier = [int(word) for line in lines for word in line if word.isdecimal()]
-        borrowed = self._borrowed(job)
+        folders = self._host_folders()
+        mounts = [Mount(target, str(path), "bind") for target, path in folders.items()]
         try:
-            if any(map(self._engine.has_foreign_files, borrowed.values())):
-                program = payload.giving_back(borrowed, account.uid, earlier)
-                self._run_helper(job.snapshot, program, user="0", mounts=options.binds(borrowed))
+            if any(map(self._engine.has_foreign_files, folders.values())):
+                program = payload.restore_ownership(folders, uid, earlier)
+                self._executor.run_helper(self._job.snapshot, program, user="0", mounts=mounts)
         except (MachineError, OSError) as error:
-            folders = " or ".join(map(str, borrowed.values()))
-            self._note(
-                f"warning: files in {folders} may still belong to user {account.uid}: {error}"
-            )
-
-    def clear_cache(self, name: str) -> list[str]:
-        with self._engine.doing(f"clear the cache {name}"):
-            for volume in instance_volumes(self._engine, name):
-                with suppress(NotFound):
-                    self._engine.api.remove_volume(volume)
-        return []
-
-    def _remove_dead_runs_containers(self, *, dry_run: bool) -> list[str]:
-        """Remove what killed runs left. Raises MachineError if any may still use its devices."""
-        with self._engine.doing("remove the containers of dead runs"):
-            listed = self._engine.api.containers(all=True, filters={"label": OWNER})
-            dead = [each for each in listed if self._engine.is_dead(each["Labels"][OWNER])]
-        removed, running = [], []
-        for container in dead:
-            name = f"container {container['Id'][:12]} of run {container['Labels'][LABEL]}"
-            if dry_run or remove_or_warn(self._engine, container["Id"]):
-                removed.append(name)
-            elif not has_stopped(self._engine, container["Id"]):
-                running.append(name)
-        if running:
-            problem = f"the Docker engine could not end {', '.join(running)}"
-            raise MachineError(problem, "check the engine's own log", cause="daemon")
-        return removed
-
-    def _remove_own_containers(self) -> None:
-        """Remove this run's containers. Raises MachineError, naming those that are left."""
-        labels = [f"{name}={value}" for name, value in self._labels.items()]
-        with self._engine.doing("list this run's containers"):
-            listed = self._engine.api.containers(all=True, filters={"label": labels})
-        left = []
-        for container in listed:
-            try:
-                remove_container(self._engine, container["Id"])
-            except ENGINE_ERRORS:
-                left.append(container["Id"][:12])
-        if left:
-            problem = f"the Docker engine did not remove the containers {', '.join(left)}"
-            raise MachineError(problem, "'matrixkit clean' tries again", cause="daemon")
-
-
-class _ContainerSandbox(Sandbox):
-    def __init__(
-        self,
-        container: Container,
-        shell: Callable[[ShellRequest], AbstractContextManager[Shell]],
-        commit: Callable[[str, float], Snapshot],
-    ) -> None:
-        self._container = container
-        self._shell = shell
-        self._commit = commit
-
-    @property
-    def process(self) -> Process:
-        return self._container
-
-    def collect(self, artifacts: ArtifactWriter) -> None:
-        self._container.collect(artifacts)
-
-    def report(self) -> list[str]:
-        return self._container.reports.lines
-
-    def commit(self, key: str, seconds: float) -> Snapshot:
-        return self._commit(key, seconds)
-
-    def shell(self, request: ShellRequest) -> AbstractContextManager[Shell]:
-        return self._shell(request)
-
-
-@contextmanager
-def _launch_with_memlock_fallback(
-    engine: Engine, start: Callable[[Job], AbstractContextManager[Sandbox]], job: Job
-) -> Iterator[Sandbox]:
-    """Only a start shows whether the engine can, and a container's limits cannot be changed."""
-    with ExitStack() as stack:
-        try:
-            sandbox = stack.enter_context(start(job))
-        except MemlockError:
-            if not job.attachment.lock_memory:
-                raise
-            engine.refuses_memlock = True
-            # This fails too if the job's own settings ask for the limit.
-            sandbox = stack.enter_context(start(job))
-            engine.note(_MEMLOCK_WARNING)
-        yield sandbox
+            names = " or ".join(map(str, folders.values()))
+            self._engine.note(f"warning: files in {names} may still belong to user {uid}: {error}")

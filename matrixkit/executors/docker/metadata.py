@@ -78,11 +78,11 @@ def source_after_step(engine: Engine, container: str, files: Files, copy: Path) 
     output = StepOutput.parse(stored)
     if warning := output.warning(files):
         add_warning(engine, container, warning)
-    return output.dated(files)
+    return output.newer(files)
 
 
 def _step_output(engine: Engine, container: str, copy: Path) -> bytes:
-    """Reading from a container is slow, so the snapshot's note is kept here too, at `copy`."""
+    """Reading from a container is slow, so the snapshot's file is kept here too, at `copy`."""
     with suppress(OSError):
         return copy.read_bytes()
     stored = read(engine, container, _STEP_OUTPUT)

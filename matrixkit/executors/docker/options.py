@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import posixpath
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -27,14 +26,6 @@ def cache_volume(name: str) -> str:
     return f"matrixkit-cache-{name}"
 
 
-def cache_paths(settings: Settings, home: str) -> dict[str, str]:
-    workspace = settings.workspace
-    return {
-        name: posixpath.join(workspace, home + path[1:] if path.startswith("~/") else path)
-        for name, path in settings.caches.items()
-    }
-
-
 def supervised(image: str, labels: Mapping[str, str]) -> dict[str, Any]:
     """What every container of ours has."""
     return {
@@ -54,20 +45,10 @@ def supervised(image: str, labels: Mapping[str, str]) -> dict[str, Any]:
     }
 
 
-def _hub_mount(path: Path, *, as_volume: bool) -> Mount:
-    if as_volume:
-        return Mount(HUB_CACHE, HUB_VOLUME, labels={LABEL: "hub"})
-    return Mount(HUB_CACHE, str(path), type="bind")
-
-
 def checkout_mounts(settings: Settings, root: Path) -> dict[str, Path]:
     """The parts of the checkout that a job can write, by where it sees them."""
     paths = {m.target: Path(_host_path(m.source, root)) for m in settings.mounts if not m.read_only}
     return {target: path for target, path in paths.items() if path.is_relative_to(root)}
-
-
-def binds(folders: Mapping[str, Path]) -> list[Mount]:
-    return [Mount(target, str(path), type="bind") for target, path in folders.items()]
 
 
 def for_job(
@@ -85,29 +66,29 @@ def for_job(
     if uid:
         # Once a snapshot has the folder, the tmpfs takes that folder's mode whatever we ask for.
         options["tmpfs"][RUN_FOLDER] += ",U" if engine.podman_version else f",uid={uid}"
-    options["mounts"] = [
-        *(
-            Mount(mount.target, _host_path(mount.source, root), "bind", mount.read_only)
-            for mount in settings.mounts
-        ),
-        *(
-            Mount(path, cache_volume(name), labels={LABEL: "cache"})
-            for name, path in caches.items()
-        ),
-    ]
-    _check_sources(options["mounts"], engine)
-    if job.host_inputs.hub_cache:
-        options["mounts"].append(_hub_mount(job.host_inputs.hub_cache, as_volume=hub_as_volume))
-        options["mounts"][-1]["ReadOnly"] = job.host_inputs.hub_read_only
-        for token in () if hub_as_volume else job.host_inputs.hub_tokens:
-            options["mounts"].append(Mount(f"{HUB_CACHE}/{token}", os.devnull, "bind", True))
+    mounts = options["mounts"] = []
+    for mount in settings.mounts:
+        source = _host_path(mount.source, root)
+        # Docker refuses a source that does not exist, but Podman makes an empty folder.
+        if engine.podman_version and engine.lacks(source):
+            raise MissingMountError(f"bind source path does not exist: {source}", source)
+        mounts.append(Mount(mount.target, source, "bind", mount.read_only))
+    for name, path in caches.items():
+        mounts.append(Mount(path, cache_volume(name), labels={LABEL: "cache"}))
+    hub_cache, read_only = job.host_inputs.hub_cache, job.host_inputs.hub_read_only
+    if hub_cache and hub_as_volume:
+        mounts.append(Mount(HUB_CACHE, HUB_VOLUME, read_only=read_only, labels={LABEL: "hub"}))
+    elif hub_cache:
+        mounts.append(Mount(HUB_CACHE, str(hub_cache), "bind", read_only))
+        for token in job.host_inputs.hub_tokens:
+            mounts.append(Mount(f"{HUB_CACHE}/{token}", os.devnull, "bind", True))
     # Like any tmpfs, it takes memory only as it fills.
     ample = max(_LEAST_SHM, engine.info.get("MemTotal", 0) // 2)
     options["shm_size"] = settings.shm_size or ample
     if settings.memory:
         options["mem_limit"] = options["memswap_limit"] = settings.memory
-    if network := settings.network or ("host" if attachment.host_network else None):
-        options["network_mode"] = network
+    if settings.network or attachment.host_network:
+        options["network_mode"] = settings.network or "host"
     options["privileged"] = settings.privileged
     options["devices"] = [f"{path}:{path}:rwm" for path in attachment.files]
     if attachment.gpus:
@@ -120,14 +101,6 @@ def for_job(
             options["ulimits"] = [Ulimit(name="memlock", soft=-1, hard=-1)]
         options["cap_add"] = ["IPC_LOCK", "SYS_NICE"]
     return _with_raw(options, settings.docker)
-
-
-def _check_sources(mounts: list[Mount], engine: Engine) -> None:
-    """Docker refuses a source that does not exist, but Podman makes an empty folder."""
-    for mount in mounts:
-        if mount["Type"] == "bind" and engine.podman_version and engine.lacks(mount["Source"]):
-            problem = f"bind source path does not exist: {mount['Source']}"
-            raise MissingMountError(problem, mount["Source"])
 
 
 def _gpu_options(uuids: tuple[str, ...], engine: Engine) -> dict[str, Any]:
@@ -159,8 +132,7 @@ def _with_raw(options: dict[str, Any], raw: Mapping[str, Any]) -> dict[str, Any]
     """The user's arguments add to our lists and mappings, and replace the rest."""
     for name, value in raw.items():
         if name in ("environment", "labels", "tmpfs"):
-            pairs = value.items() if isinstance(value, dict) else _pairs(value)
-            value = {**{key: str(text) for key, text in pairs}, **options[name]}
+            value = {**{key: str(text) for key, text in _pairs(value)}, **options[name]}
         elif name == "ulimits":
             theirs = [Ulimit(**limit) for limit in _as_list(value)]
             named = {limit.name for limit in theirs}
@@ -182,5 +154,7 @@ def _as_list(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [value]
 
 
-def _pairs(value: Any) -> list[tuple[str, str]]:
+def _pairs(value: Any) -> list[tuple[str, Any]]:
+    if isinstance(value, dict):
+        return list(value.items())
     return [str(item).partition("=")[::2] for item in _as_list(value)]

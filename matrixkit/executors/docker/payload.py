@@ -32,13 +32,13 @@ RUN_FOLDER = "/matrixkit/run"
 # What we keep in a snapshot about that snapshot.
 NOTES = "/matrixkit/notes"
 BOOTSTRAP = ["sh", "-c", 'read -r size && eval "$(head -c "$size")"', "matrixkit"]
-HOLDING = b"holding\n"
+SHELL_READY = b"shell-ready\n"
 _BASH_ENV = f"{RUN_FOLDER}/bash-env"
 _BASH_ENV_AFTER_ENTRYPOINT = f"{RUN_FOLDER}/bash-env-entered"
 # In memory, and emptied as soon as it has been read.
 _VARIABLES = f"{RUN_FOLDER}/variables"
-_HOLD = (
-    f"""umask 077; {{ export -p; echo 'cd "$PWD"'; }} >{_VARIABLES} && echo holding; """
+_WAIT_FOR_SHELL = (
+    f"""umask 077; {{ export -p; echo 'cd "$PWD"'; }} >{_VARIABLES} && echo shell-ready; """
     "while command -p sleep 3600 || [ $? -gt 128 ]; do :; done"
 )
 _FILES_IN_A_CALL = 200
@@ -48,21 +48,31 @@ APPTAINER_RUNSCRIPT = "/.singularity.d/runscript"
 APPTAINER_LIBRARIES = "/.singularity.d/libs"
 
 
+def cache_paths(settings: Settings, home: str) -> dict[str, str]:
+    """Return where a container finds each of its caches."""
+    paths = {}
+    for name, path in settings.caches.items():
+        if path.startswith("~/"):
+            path = home + path[1:]
+        paths[name] = posixpath.join(settings.workspace, path)
+    return paths
+
+
 def for_job(
     job: Job,
     image_env: Mapping[str, str],
     caches: Mapping[str, str],
-    borrowed: Collection[str],
+    host_folders: Collection[str],
     *,
     entrypoint: Sequence[str] = (),
     times: FileTimes | None = None,
-    hold: bool = False,
+    for_shell: bool = False,
     end_mark: bytes = b"",
 ) -> bytes:
-    """What the job adds to the `borrowed` folders goes to their owners.
+    """What the job adds to the `host_folders` folders goes to their owners.
 
     With an `entrypoint`, the script is started through that.
-    With `hold`, the script is only written, and the container waits for `entering`.
+    With `for_shell`, the script is only written, and the container waits for `shell_command`.
     With an `end_mark`, the output ends in that, and the container then waits for a line.
     """
     assert job.script is not None
@@ -72,7 +82,8 @@ def for_job(
         job, workspace=workspace, artifacts=ARTIFACTS, hub_cache=hub_cache, caches=caches
     )
     written = {f"{RUN_FOLDER}/{job.script.file_name}": job.script.text}
-    bundles = {path: f"{RUN_FOLDER}/ca-{n}.pem" for n, path in enumerate(_ca_paths(job))}
+    ca_paths = sorted({str(path) for path in job.host_inputs.ca_files.values()})
+    bundles = {path: f"{RUN_FOLDER}/ca-{n}.pem" for n, path in enumerate(ca_paths)}
     written |= {target: _bundle(path) for path, target in bundles.items()}
     for name, path in job.host_inputs.ca_files.items():
         env.setdefault(name, bundles[str(path)])
@@ -91,22 +102,19 @@ def for_job(
         env |= constraint_variables(pins, {**image_env, **env})
     exports = " ".join(shlex.quote(f"{name}={value}") for name, value in env.items())
     workdir = posixpath.normpath(f"{workspace}/{job.workdir}")
-    command = ("/bin/sh", "-c", _HOLD) if hold else script_command(job.script)
+    command, clock_interval = script_command(job.script), _clock_interval(job)
+    if for_shell:
+        command, clock_interval = ("/bin/sh", "-c", _WAIT_FOR_SHELL), ""
     additions = []
     if entrypoint:
-        inner = inner_program(
-            command,
-            workdir=workdir,
-            run_folder=RUN_FOLDER,
-            bash_env_lines=bash_env_lines,
-            epilogue=job.epilogue,
-        )
-        additions += [shell_file("entrypoint.sh"), f"mk_inner={shlex.quote(inner)}"]
+        inner = _inner_program(command, workdir, bash_env_lines, job.epilogue)
+        additions += [_shell_file("entrypoint.sh"), f"mk_inner={shlex.quote(inner)}"]
     elif job.epilogue:
         additions.append(f'mk_epilogue() {{ "$1" {shlex.join(job.epilogue)}; }}')
-    if calls := list(dating_calls(times or FileTimes(), job.settings, caches)):
+    calls = list(_file_time_calls(times or FileTimes(), job.settings, caches))
+    if calls:
         enter = f"mk_folder={RUN_FOLDER}; cd {shlex.quote(workspace)}"
-        additions += [shell_file("times.sh"), enter, *calls]
+        additions += [_shell_file("times.sh"), enter, *calls]
     grace = str(round(GRACE_SECONDS * 10))
     arguments = (grace, RUN_FOLDER, ARTIFACTS, workdir, *(entrypoint or command))
     return _framed(
@@ -119,9 +127,9 @@ def for_job(
         # A device's visibility variable in the image would hide the devices that were attached.
         f"mk_exports() {{ unset CUDA_VISIBLE_DEVICES; export {exports}; }}",
         f"mk_defaults() {{ {container_defaults(job)}; }}",
-        *(f"mk_note_earlier_files {shlex.quote(folder)}" for folder in borrowed),
-        _give_all_back(borrowed, ""),
-        f"mk_clock_interval={'' if hold else _clock_interval(job)}",
+        *(f"mk_note_earlier_files {shlex.quote(folder)}" for folder in host_folders),
+        _define_restore(host_folders, ""),
+        f"mk_clock_interval={clock_interval}",
         f"mk_end_mark={shlex.quote(end_mark.decode())}",
         f"mk_run {shlex.join(arguments)}",
     )
@@ -148,34 +156,34 @@ def script_command(script: Script) -> tuple[str, ...]:
     return (*script.program, f"{RUN_FOLDER}/{script.file_name}", *script.args)
 
 
-def entering(script: Script) -> list[str]:
-    """Starts a shell with the held job's variables and workdir, once it has read a line."""
+def shell_command(script: Script) -> list[str]:
+    """Starts a shell with the waiting job's variables and workdir, once it has read a line."""
     enter = f'read -r _; . {_VARIABLES}; : >{_VARIABLES}; exec "$@" 2>&1'
     return ["sh", "-c", enter, "sh", *interactive_program(script)]
 
 
-def giving_back(borrowed: Iterable[str], uid: int, earlier: Iterable[int]) -> bytes:
+def restore_ownership(host_folders: Iterable[str], uid: int, earlier: Iterable[int]) -> bytes:
     """`earlier` are the inodes of the files that this user had there before the job."""
     return _framed(
         *(f"mk_earlier_{inode}=1" for inode in earlier),
-        _give_all_back(borrowed, str(uid)),
-        "mk_give_all_back",
+        _define_restore(host_folders, str(uid)),
+        "mk_restore_all_owners",
         "echo exit 0 >&4",
     )
 
 
-def _give_all_back(borrowed: Iterable[str], uid: str) -> str:
+def _define_restore(host_folders: Iterable[str], uid: str) -> str:
     """With no `uid`, what the container's own user added."""
-    calls = "".join(f"mk_give_back {shlex.quote(folder)} {uid}; " for folder in borrowed)
-    return f"mk_give_all_back() {{ {calls}:; }}"
+    calls = "".join(f"mk_restore_owner {shlex.quote(folder)} {uid}; " for folder in host_folders)
+    return f"mk_restore_all_owners() {{ {calls}:; }}"
 
 
-def idling() -> bytes:
+def idle() -> bytes:
     """Prints a line, and ends when it is told to stop."""
     return _framed("echo idle", "read -r _ <&3", "echo exit 0 >&4")
 
 
-def asking_user() -> bytes:
+def print_user() -> bytes:
     """Prints uid, gid, name and home. The last two are empty if the user has none."""
     return _framed(
         'mk_name=$(id -un) || mk_name=; [ -w "$HOME" ] && [ "$HOME" != / ] || HOME=',
@@ -186,16 +194,12 @@ def asking_user() -> bytes:
 
 def _framed(*lines: str) -> bytes:
     # In braces, a program that was cut short is a syntax error rather than half a job.
-    program = os.fsencode("\n".join(["{", shell_file("supervisor.sh"), *lines, "}"]))
+    program = os.fsencode("\n".join(["{", _shell_file("supervisor.sh"), *lines, "}"]))
     return b"%d\n%s" % (len(program), program)
 
 
-def _ca_paths(job: Job) -> list[str]:
-    return sorted({str(path) for path in job.host_inputs.ca_files.values()})
-
-
 @cache
-def shell_file(name: str) -> str:
+def _shell_file(name: str) -> str:
     return files("matrixkit.executors.docker").joinpath(name).read_text()
 
 
@@ -205,16 +209,17 @@ def _bundle(path: str) -> str:
         return file.read().replace("\0", "")
 
 
-def dating_calls(times: FileTimes, settings: Settings, caches: Mapping[str, str]) -> Iterator[str]:
-    """To run in the workspace."""
+def _file_time_calls(
+    times: FileTimes, settings: Settings, caches: Mapping[str, str]
+) -> Iterator[str]:
+    """Write the calls of `times.sh` that set the files' times. They run in the workspace."""
     for time in sorted({*times.exactly, *times.at_least}):
         yield "mk_use_time {} {:06}".format(*divmod(time, MICROSECONDS))
-        yield from _calls("mk_date_exactly", times.exactly.get(time, []))
-        yield from _calls("mk_date_at_least", times.at_least.get(time, []))
-    if times.has_changes:
-        for folder in inside(settings.workspace, caches.values()):
-            yield shlex.join(["mk_age_files_from_the_future", f"./{folder}"])
+        yield from _calls("mk_set_time_exactly", times.exactly.get(time, []))
+        yield from _calls("mk_set_time_at_least", times.at_least.get(time, []))
     for folder in inside(settings.workspace, caches.values()):
+        if times.has_changes:
+            yield shlex.join(["mk_age_files_from_the_future", f"./{folder}"])
         for start in range(0, len(times.leftovers), _FILES_IN_A_CALL):
             patterns = times.leftovers[start : start + _FILES_IN_A_CALL]
             tests = [word for pattern in patterns for word in ("-o", "-path", pattern)]
@@ -228,19 +233,14 @@ def _calls(function: str, paths: list[str]) -> Iterator[str]:
         yield shlex.join([function, *(f"./{p}" for p in paths[start : start + _FILES_IN_A_CALL])])
 
 
-def inner_program(
-    command: Sequence[str],
-    *,
-    workdir: str,
-    run_folder: str,
-    bash_env_lines: Sequence[str],
-    epilogue: Sequence[str],
+def _inner_program(
+    command: Sequence[str], workdir: str, bash_env_lines: Sequence[str], epilogue: Sequence[str]
 ) -> str:
     """Write the program that the image's ENTRYPOINT is given, less its first line.
 
     It runs the job and writes down its status, so the verdict does not rest on the entry point's.
     """
-    notes, libraries = f"{run_folder}/entered", APPTAINER_LIBRARIES
+    notes, libraries = f"{RUN_FOLDER}/entered", APPTAINER_LIBRARIES
     python = '"${mk_python:-$MATRIXKIT_WORKSPACE/.venv/bin/python}"'
     lines = [
         f"echo started >>{notes}",
@@ -251,7 +251,7 @@ def inner_program(
         f'  *) export LD_LIBRARY_PATH="${{LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}}{libraries}"',
         "esac; fi",
         "if ! mk_python=$(command -v python) && mk_python=$(command -v python3); then",
-        f'  ln -sf "$mk_python" {run_folder}/python && PATH=$PATH:{run_folder}',
+        f'  ln -sf "$mk_python" {RUN_FOLDER}/python && PATH=$PATH:{RUN_FOLDER}',
         "fi",
         f'echo "python $mk_python" >>{notes}',
         # It outlasts a job that is being stopped, and adds no message of its own to the output.
@@ -262,6 +262,6 @@ def inner_program(
     ]
     if epilogue:
         # Here, because it must see the environment that the script had.
-        call = f"{python} {shlex.join(epilogue)} >{run_folder}/epilogue"
+        call = f"{python} {shlex.join(epilogue)} >{RUN_FOLDER}/epilogue"
         lines.append(f'[ -n "$mk_stopping" ] || {call}')
     return "\n".join([*lines, 'exit "$mk_status"', ""])

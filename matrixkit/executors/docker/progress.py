@@ -6,11 +6,13 @@ import re
 import threading
 import time
 from collections.abc import Callable, Iterable
+from concurrent.futures import wait
 from typing import Any, NamedTuple
 
 import docker
 from docker.errors import APIError
 
+from matrixkit.agent.threads import in_thread
 from matrixkit.executors.docker.engine import Engine, hang_up
 from matrixkit.executors.protocol import Task
 from matrixkit.model.errors import StoppedError
@@ -77,34 +79,35 @@ def follow(
     limit: float | None,
 ) -> Failure | None:
     """Read a pull or build to its end, and return its failure. docker-py sets these no limit."""
-    endings: list[Failure | Exception | None] = []
     responses: list[Any] = []
     given_up = threading.Event()
 
-    def handle_until_given_up(message: Message) -> None:
-        # For a connection that `hang_up` cannot end, or that had no response yet.
-        if given_up.is_set():
-            raise StoppedError
-        handle(message)
+    def read() -> Failure | None:
+        # A client of its own, so that the hook sees only this request.
+        with engine.doing("connect"), engine.connect().api as api:
+            api.hooks["response"].append(lambda response, **_: responses.append(response))
+            try:
+                for message in request(api):
+                    # Once progress has begun, a failure comes inside an HTTP 200.
+                    if "error" in message or "errorDetail" in message:
+                        text = message.get("error") or message["errorDetail"].get("message")
+                        return Failure(str(text))
+                    # For a connection that `hang_up` cannot end, or that had no response yet.
+                    if given_up.is_set():
+                        raise StoppedError
+                    handle(message)
+            except APIError as error:
+                return Failure(str(error.explanation or error))
+            finally:
+                for response in responses:
+                    response.close()
+        return None
 
-    def read() -> None:
-        try:
-            # A client of its own, so that the hook sees only this request.
-            with engine.doing("connect"), engine.connect().api as api:
-                api.hooks["response"].append(lambda response, **_: responses.append(response))
-                endings.append(_first_failure(lambda: request(api), handle_until_given_up))
-        except Exception as error:
-            endings.append(error)
-        for response in responses:
-            response.close()
-
-    reader = threading.Thread(target=read, daemon=True)
-    reader.start()
+    reading = in_thread(read)
     started = time.monotonic()
-    while reader.is_alive():
-        reader.join(0.05)
-        late = limit is not None and time.monotonic() - started > limit
-        if not endings and (late or cancel.is_set()):
+    while wait([reading], 0.05).not_done:
+        is_late = limit is not None and time.monotonic() - started > limit
+        if is_late or cancel.is_set():
             given_up.set()
             # The engine gives up the work, and removes its container, once the connection closes.
             for response in responses:
@@ -113,20 +116,4 @@ def follow(
                 raise StoppedError
             text = f"not finished within setup_timeout ({duration(limit or 0)})"
             return Failure(text, timed_out=True)
-    if isinstance(endings[0], Exception):
-        raise endings[0]
-    return endings[0]
-
-
-def _first_failure(
-    messages: Callable[[], Iterable[Message]], handle: Callable[[Message], None]
-) -> Failure | None:
-    try:
-        for message in messages():
-            # Once progress has begun, a failure comes inside an HTTP 200.
-            if "error" in message or "errorDetail" in message:
-                return Failure(str(message.get("error") or message["errorDetail"].get("message")))
-            handle(message)
-    except APIError as error:
-        return Failure(str(error.explanation or error))
-    return None
+    return reading.result()

@@ -1,4 +1,4 @@
-"""A shell in a container whose supervisor holds it open, and ends it as it would a job."""
+"""A shell in a container whose supervisor keeps it running, and ends it as it would a job."""
 
 from __future__ import annotations
 
@@ -27,12 +27,12 @@ class _ContainerShell:
         self._is_terminal = tty = request.terminal is not None
         self._received = bytearray()
         with engine.doing("open a shell"):
-            command = payload.entering(request.script)
+            command = payload.shell_command(request.script)
             self._id = engine.api.exec_create(
                 container, command, stdin=True, tty=tty, detach_keys=_DETACH_KEYS
             )["Id"]
             start = partial(engine.api.exec_start, self._id, tty=tty, socket=True)
-            self._stream = engine.streams.open(start)
+            self._stream = engine.open_stream(start)
             self._socket = self._stream.socket
         if request.terminal:
             self.resize(request.terminal)
@@ -80,15 +80,15 @@ class _ContainerShell:
 
 @contextmanager
 def shell_in(
-    engine: Engine, container: Container, holding: bytes, request: ShellRequest
+    engine: Engine, container: Container, program: bytes, request: ShellRequest
 ) -> Iterator[Shell]:
-    container.restart(holding)
-    said = b""
-    while payload.HOLDING not in said:
+    container.restart(program)
+    output = b""
+    while payload.SHELL_READY not in output:
         if not (more := container.read()):
-            why = container.wait().problem or said.decode(errors="replace")
+            why = container.wait().problem or output.decode(errors="replace")
             raise MachineError(f"cannot open a shell: {why}", cause="script")
-        said += more
+        output += more
     try:
         with closing(_ContainerShell(engine, container.id, request)) as shell:
             yield shell

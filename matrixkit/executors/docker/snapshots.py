@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import os
 import re
 import time
@@ -14,8 +15,10 @@ from docker.errors import APIError, NotFound
 from matrixkit.agent.identity import machine_name
 from matrixkit.executors.docker.engine import ENGINE_ERRORS, LABEL, Engine, full_id
 from matrixkit.executors.docker.images import timestamp
+from matrixkit.executors.host import trees
 from matrixkit.executors.protocol import Slot, Snapshot, SnapshotStore, Stored
 
+_log = logging.getLogger(__name__)
 REPOSITORY = "matrixkit-snapshot"
 OWNER = f"{LABEL}.owner"
 _PROJECT, _PARENT, _SECONDS = (f"{LABEL}.{name}" for name in ("project", "parent", "seconds"))
@@ -57,6 +60,7 @@ class SnapshotImages(SnapshotStore):
             image = self._engine.api.commit(
                 container_id, REPOSITORY, tag, changes=changes, conf=conf
             )
+        _log.debug("snapshot %s:%s saved on %s", REPOSITORY, tag, parent.id)
         return Snapshot(full_id(image["Id"]), parent.id, seconds, key=tag)
 
     def touch(self, snapshot: Snapshot) -> None:
@@ -90,7 +94,7 @@ class SnapshotImages(SnapshotStore):
         with self._engine.doing("list snapshots"):
             for image in self._all():
                 machine, _, root = image["Labels"][_PROJECT].partition(" ")
-                if machine == machine_name() and _is_gone(root):
+                if machine == machine_name() and trees.is_missing(root):
                     found.append(Stored(image["Id"], image["Labels"][_PARENT], image["Created"]))
         return found
 
@@ -147,15 +151,5 @@ def _is_our_tag(tag: str) -> bool:
 
 def _use_tags(image: dict[str, Any]) -> dict[str, float]:
     """The time that each of them holds."""
-    found = map(_USE_TAG.fullmatch, filter(_is_our_tag, image.get("RepoTags") or ()))
+    found = [_USE_TAG.fullmatch(tag) for tag in image.get("RepoTags") or () if _is_our_tag(tag)]
     return {tag[0]: int(tag[1]) / 1000 for tag in found if tag}
-
-
-def _is_gone(path: str) -> bool:
-    try:
-        os.stat(path)
-    except FileNotFoundError:
-        return True
-    except OSError:
-        return False
-    return False

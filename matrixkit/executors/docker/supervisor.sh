@@ -97,9 +97,9 @@ mk_note_earlier_files() {
     echo earlier $mk_inodes >&4
 }
 
-# mk_give_back FOLDER [UID]
+# mk_restore_owner FOLDER [UID]
 # What that user, or else this container's, added to a folder of the host goes to its owner.
-mk_give_back() {
+mk_restore_owner() {
     # shellcheck disable=SC3067
     [ $# = 2 ] || [ ! -O "$1" ] || return 0
     set -- "$1" "${2:-$(id -u)}"
@@ -152,7 +152,7 @@ mk_start() {
 mk_settle_status() { :; }
 
 # mk_run GRACE_TENTHS RUN_FOLDER ARTIFACTS_FOLDER WORKDIR PROGRAM [ARGUMENT...]
-# The job defines mk_exports, mk_defaults and mk_give_all_back.
+# The job defines mk_exports, mk_defaults and mk_restore_all_owners.
 mk_run() {
     mk_grace=$1 mk_folder=$2 mk_artifacts=$3
     cd "$4" || mk_problem "the workdir $4 does not exist"
@@ -181,7 +181,7 @@ mk_run() {
         wait "$mk_watcher"
     fi
     if [ $$ = 1 ]; then kill -KILL -1; else kill -KILL "$mk_watcher"; fi
-    mk_give_all_back
+    mk_restore_all_owners
     [ -z "$mk_python" ] || mk_list_packages "$mk_python" >&4
     [ -n "$mk_stopping" ] || mk_epilogue "${mk_python:-$MATRIXKIT_WORKSPACE/.venv/bin/python}" >&4
     for mk_file in "$mk_artifacts"/* "$mk_artifacts"/.[!.]* "$mk_artifacts"/..?*; do

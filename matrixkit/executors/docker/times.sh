@@ -12,29 +12,29 @@ mk_use_time() {
     touch -d "@$1.$2" "$mk_time" || touch -d "@$1" "$mk_time"
 }
 
-# mk_date_exactly FILE...
-mk_date_exactly() {
+# mk_set_time_exactly FILE...
+mk_set_time_exactly() {
     for mk_file; do
         shift
         if [ "$mk_file" -ot "$mk_time" ] || [ "$mk_file" -nt "$mk_time" ]; then
             [ ! -f "$mk_file" ] || set -- "$@" "$mk_file"
         fi
     done
-    mk_date "$@"
+    mk_set_time "$@"
 }
 
-# mk_date_at_least FILE...
-mk_date_at_least() {
+# mk_set_time_at_least FILE...
+mk_set_time_at_least() {
     for mk_file; do
         shift
         if [ -f "$mk_file" ] && [ ! -L "$mk_file" ] && [ "$mk_file" -ot "$mk_second" ]; then
             set -- "$@" "$mk_file"
         fi
     done
-    mk_date "$@"
+    mk_set_time "$@"
 }
 
-mk_date() {
+mk_set_time() {
     [ $# = 0 ] || touch -c -r "$mk_time" -- "$@" ||
         mk_problem "caches needs to set the times of the source files, such as $1, and cannot"
 }

@@ -6,7 +6,7 @@ import errno
 import os
 import secrets
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -19,11 +19,12 @@ from matrixkit.executors.file_times import (
     Inputs,
     choose_times,
     instances_to_try,
-    last_users_in,
+    step_name,
     tracked_caches,
 )
-from matrixkit.executors.host import trees
+from matrixkit.executors.host import trees, workspace
 from matrixkit.executors.host.system import link_folder
+from matrixkit.executors.protocol import Job
 from matrixkit.model.errors import MachineError
 from matrixkit.model.text import digest
 
@@ -36,9 +37,11 @@ def lies_in(path: Path, folder: Path) -> bool:
 
 
 def path_in(live: Path, written: str) -> Path:
-    """Where a job finds a cache."""
+    """Return where a job finds a cache."""
+    if written.startswith("~/"):
+        return live / "home" / written[2:]
     # An absolute path replaces what comes before it.
-    return live / "home" / written[2:] if written[:2] == "~/" else live / "workspace" / written
+    return live / "workspace" / written
 
 
 def attach(path: Path, folder: Path, live: Path) -> None:
@@ -51,127 +54,116 @@ def attach(path: Path, folder: Path, live: Path) -> None:
         path.mkdir(parents=True, exist_ok=True)
 
 
-class Caches:
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
+def clear_cache(root: Path, name: str) -> list[str]:
+    """Empty a cache. Returns the folders that it spares, as they may hold more than a cache."""
+    for record in (root / name).glob("made-*"):
+        made = _recorded_path(record)
+        trees.remove(made)
+        _remove_manifests(_beside(Path(made)))
+    _remove_manifests(root / ".times" / name)
+    found = [_recorded_path(record) for record in (root / name).glob("found-*")]
+    trees.remove(root / name)
+    return found
 
-    def take(
-        self, caches: Mapping[str, str], live: Path, cache_lock: CacheLock | None
-    ) -> dict[str, Path]:
-        """The folder that keeps each cache for a job in `live`."""
-        folders = {}
-        for name, written in sorted(caches.items()):
-            own_lock = cache_lock if name in tracked_caches(caches) else None
-            path = path_in(live, written)
-            if not os.path.isabs(written) or lies_in(path, live):
-                folders[name] = self.instance(name, "files", own_lock)
-                continue
-            self._use_in_place(name, path)
-            if own_lock:
-                own_lock.take_in_place(name, path.resolve())
-            folders[name] = path
-        return folders
 
-    def instance(self, name: str, kind: str, cache_lock: CacheLock | None) -> Path:
-        """One of the cache's folders of that kind which the job may use."""
-        # Apart from the cache, so that emptying that does not make set-up run again.
-        manifests = self._folder / ".times" / name / kind
-        number = cache_lock.take_instance(manifests) if cache_lock else 1
-        folder = self._folder / name / (kind if number == 1 else f"{kind}-{number}")
+class JobCaches:
+    """One job's caches. Jobs share a cache only if their sources and set-up agree."""
+
+    def __init__(self, root: Path, job: Job) -> None:
+        self._root = root
+        self._job = job
+        # Both are empty for a job whose caches have no manifests.
+        self._inputs = job.inputs or Inputs("", "", ())
+        self._tracked = tracked_caches(job.settings.caches) if job.inputs else []
+        # For the job's processes to inherit.
+        self.locks: list[int] = []
+        self._manifest_folders: list[Path] = []
+
+    def take(self, name: str, live: Path) -> Path:
+        """Lock a cache for a job in `live`, and return the folder that keeps it."""
+        written = self._job.settings.caches[name]
+        path = path_in(live, written)
+        if not os.path.isabs(written) or lies_in(path, live):
+            return self.take_instance(name, "files")
+        self._create_in_place(name, path.resolve())
+        if name in self._tracked and os.access(path, os.W_OK):
+            self._lock_in_place(name, path.resolve())
+        return path
+
+    def take_instance(self, name: str, kind: str) -> Path:
+        """Lock a folder of the cache that no job with other inputs is using, and return it."""
+        number = 1
+        if name in self._tracked:
+            # Apart from the cache, so that emptying that does not make set-up run again.
+            manifests = self._root / ".times" / name / kind
+            for number in instances_to_try(manifests, self._inputs):
+                if self._try_lock(manifests / str(number)):
+                    break
+        folder = self._root / name / (kind if number == 1 else f"{kind}-{number}")
         folder.mkdir(parents=True, exist_ok=True)
         return folder
 
-    def clear(self, name: str) -> list[str]:
-        """Returns the folders that it spares, as they may hold more than a cache."""
-        for note in (self._folder / name).glob("made-*"):
-            trees.remove(_noted(note))
-            remove_manifests(beside(Path(_noted(note))))
-        remove_manifests(self._folder / ".times" / name)
-        found = [_noted(note) for note in (self._folder / name).glob("found-*")]
-        trees.remove(self._folder / name)
-        return found
-
-    def _use_in_place(self, name: str, path: Path) -> None:
-        path = path.resolve()
-        made, found = (self._folder / name / f"{w}-{digest(str(path))}" for w in ("made", "found"))
-        made.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            path.mkdir(parents=True)
-            found.unlink(missing_ok=True)
-            note = made
-        except FileExistsError:
-            note = made if made.exists() else found
-        except OSError as error:
-            raise MachineError(
-                f"cannot create the cache {name} at {path}: {error.strerror}",
-                "give it a path that starts with ~/, which works on the host and in containers",
-                cause="host",
-            ) from None
-        if not note.exists() or not _noted(note):
-            note.write_bytes(os.fsencode(path))
-
-
-def _noted(note: Path) -> str:
-    return os.fsdecode(note.read_bytes())
-
-
-class CacheLock:
-    """Jobs share a cache only if their sources and set-up agree."""
-
-    def __init__(self, inputs: Inputs) -> None:
-        self._inputs = inputs
-        # For the job's processes to inherit.
-        self.locks: list[int] = []
-        # Of the ledgers.
-        self._folders: list[Path] = []
-
-    def take_instance(self, folder: Path) -> int:
-        """The number of an instance of a cache that no job with other inputs is using."""
-        numbers = instances_to_try(last_users_in(folder), self._inputs)
-        return next(number for number in numbers if self._try_take(folder / str(number)))
-
-    def take_in_place(self, name: str, cache: Path) -> None:
-        """For a folder that the config names, which has just one instance."""
-        if not os.access(cache, os.W_OK):
-            return
-        # Beside it if possible, since scripts take an empty cache for one that they must fill.
-        folder = beside(cache)
-        if not folder.exists() and (
-            (cache / ".matrixkit").exists() or not os.access(cache.parent, os.W_OK)
-        ):
-            folder = cache / ".matrixkit"
-        with suppress(FileExistsError):
-            folder.mkdir()
-            # Whoever may write the cache may write its ledger.
-            folder.chmod(cache.stat().st_mode & 0o2777)
-        if not self._try_take(folder):
-            problem = f"a cell with another source or set-up is using the cache {name} at {cache}"
-            fix = "give it a path that starts with ~/, so that both can run at once"
-            raise MachineError(problem, fix, cause=CACHE_BUSY)
-
-    def admit(self, covered: Iterable[str]) -> FileTimes:
-        if not self._folders:
+    def choose_times(self, covered: Iterable[str]) -> FileTimes:
+        """Choose the times of the job's files, and note them in the manifests."""
+        if not self._manifest_folders:
             return FileTimes()
-        manifests = {folder: _read(folder) for folder in self._folders}
-        for manifest in manifests.values():
-            manifest.admit(self._inputs)
+        manifests = {folder: _read_manifest(folder) for folder in self._manifest_folders}
         now = max(map(_file_system_time, manifests))
         times = choose_times(list(manifests.values()), self._inputs, now, covered)
         for folder, manifest in manifests.items():
             _replace(folder / _MANIFEST, manifest.to_bytes())
         return times
 
-    def add_step(self, name: str) -> None:
-        for folder in self._folders:
-            manifest = _read(folder)
-            manifest.add_step(name, self._inputs)
+    def record_step(self, live: Path, key: str, seconds: float) -> None:
+        """Note what a set-up step wrote, and that it has filled these caches."""
+        if self._job.source_follows:
+            workspace.save_step_output(live)
+        for folder in self._manifest_folders:
+            manifest = _read_manifest(folder)
+            manifest.add_step(step_name(key, seconds), self._inputs)
             _replace(folder / _MANIFEST, manifest.to_bytes())
 
     def close(self) -> None:
         while self.locks:
             os.close(self.locks.pop())
 
-    def _try_take(self, folder: Path) -> bool:
+    def _create_in_place(self, name: str, path: Path) -> None:
+        """Make the folder that the config names, and record whether it was there before."""
+        made = self._root / name / f"made-{digest(str(path))}"
+        found = self._root / name / f"found-{digest(str(path))}"
+        made.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            path.mkdir(parents=True)
+            found.unlink(missing_ok=True)
+            record = made
+        except FileExistsError:
+            record = made if made.exists() else found
+        except OSError as error:
+            raise MachineError(
+                f"cannot create the cache {name} at {path}: {error.strerror}",
+                "give it a path that starts with ~/, which works on the host and in containers",
+                cause="host",
+            ) from None
+        if not record.exists() or not _recorded_path(record):
+            record.write_bytes(os.fsencode(path))
+
+    def _lock_in_place(self, name: str, cache: Path) -> None:
+        """Lock a folder that the config names, which has just one instance."""
+        # Beside it if possible, since scripts take an empty cache for one that they must fill.
+        folder = _beside(cache)
+        inner = cache / ".matrixkit"
+        if not folder.exists() and (inner.exists() or not os.access(cache.parent, os.W_OK)):
+            folder = inner
+        with suppress(FileExistsError):
+            folder.mkdir()
+            # Whoever may write the cache may write its manifest.
+            folder.chmod(cache.stat().st_mode & 0o2777)
+        if not self._try_lock(folder):
+            problem = f"a cell with another source or set-up is using the cache {name} at {cache}"
+            fix = "give it a path that starts with ~/, so that both can run at once"
+            raise MachineError(problem, fix, cause=CACHE_BUSY)
+
+    def _try_lock(self, folder: Path) -> bool:
         folder.mkdir(parents=True, exist_ok=True)
         gate, in_use = _open(folder / _GATE), _open(folder / _IN_USE)
         self.locks.append(in_use)
@@ -191,16 +183,20 @@ class CacheLock:
                 raise
         finally:
             os.close(gate)
-        self._folders.append(folder)
+        self._manifest_folders.append(folder)
         return True
 
 
-def beside(cache: Path) -> Path:
-    """The usual folder for the ledger of a cache that is used in place."""
+def _recorded_path(record: Path) -> str:
+    return os.fsdecode(record.read_bytes())
+
+
+def _beside(cache: Path) -> Path:
+    """The usual folder for the manifest of a cache that is used in place."""
     return cache.with_name(f".{cache.name}.matrixkit")
 
 
-def remove_manifests(folder: Path) -> None:
+def _remove_manifests(folder: Path) -> None:
     """Remove those in and under it, once their caches are emptied. The locks may be in use."""
     for manifest in folder.rglob(_MANIFEST):
         manifest.unlink(missing_ok=True)
@@ -219,7 +215,7 @@ def _file_system_time(folder: Path) -> float:
     return (folder / _GATE).stat().st_mtime
 
 
-def _read(folder: Path) -> CacheManifest:
+def _read_manifest(folder: Path) -> CacheManifest:
     with suppress(FileNotFoundError):
         return CacheManifest.parse((folder / _MANIFEST).read_bytes())
     return CacheManifest()

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from matrixkit.executors.host import trees
-from matrixkit.executors.host.caches import Caches
+from matrixkit.executors.host.caches import clear_cache
 from matrixkit.executors.host.launch import launch
 from matrixkit.executors.host.slot import HostSlot, virtualenv_in
 from matrixkit.executors.protocol import (
@@ -44,7 +44,7 @@ class HostExecutor(Executor, SnapshotStore):
     ) -> None:
         """Jobs inherit the descriptors `locks`, so leases last as long as their processes."""
         self._folder = state / "host"
-        self._caches = Caches(caches)
+        self._caches = caches
         self._locks = locks
         self._make_venv = make_venv
         self._note = note
@@ -106,7 +106,7 @@ class HostExecutor(Executor, SnapshotStore):
         return True
 
     def clear_cache(self, name: str) -> list[str]:
-        return self._caches.clear(name)
+        return clear_cache(self._caches, name)
 
     def clean(self, what: Garbage, *, dry_run: bool = False) -> list[str]:
         if what == "dead_runs":

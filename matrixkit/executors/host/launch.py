@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import subprocess
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
@@ -19,9 +19,9 @@ from matrixkit.executors.environment import (
     job_environment,
     pipefail_startup,
 )
-from matrixkit.executors.file_times import FileTimes, has_uv_cache, inside, step_name
+from matrixkit.executors.file_times import has_uv_cache, inside
 from matrixkit.executors.host import trees, workspace
-from matrixkit.executors.host.caches import CacheLock, Caches, attach, lies_in, path_in
+from matrixkit.executors.host.caches import JobCaches, attach, lies_in, path_in
 from matrixkit.executors.host.slot import HostSlot
 from matrixkit.executors.host.system import (
     SCRIPTS,
@@ -36,29 +36,22 @@ from matrixkit.model.errors import MachineError
 from matrixkit.model.shell import Script
 from matrixkit.model.variables import TOOLCHAIN_VARIABLES
 
-_MOST_SECONDS = 60
+_EPILOGUE_SECONDS = 60
 
 
 class _HostSandbox(Sandbox):
     def __init__(
-        self,
-        slot: HostSlot,
-        job: Job,
-        cache_lock: CacheLock | None,
-        scratch: Path,
-        locks: tuple[int, ...],
+        self, slot: HostSlot, job: Job, caches: JobCaches, scratch: Path, locks: tuple[int, ...]
     ) -> None:
         assert slot.lock is not None
         self._slot, self._job, self._scratch = slot, job, scratch
-        self._locks = (slot.lock, *locks, *(cache_lock.locks if cache_lock else ()))
-        self._cache_lock = cache_lock
+        self._locks = (slot.lock, *locks, *caches.locks)
+        self._caches = caches
         self._workdir = slot.live / "workspace" / job.workdir
         # The job's own, until it is committed.
         self.snapshot = job.snapshot
         self._artifacts = slot.folder / "artifacts"
-        self._caches = {
-            name: path_in(slot.live, path) for name, path in job.settings.caches.items()
-        }
+        self._cache_paths = _cache_paths(slot, job)
         trees.remove(self._artifacts)
         self._artifacts.mkdir()
         self._started: HostProcess | None = None
@@ -101,7 +94,7 @@ class _HostSandbox(Sandbox):
                 workspace=str(self._slot.live / "workspace"),
                 artifacts=str(self._artifacts),
                 hub_cache=str(hub_cache) if hub_cache else None,
-                caches={name: str(path) for name, path in self._caches.items()},
+                caches={name: str(path) for name, path in self._cache_paths.items()},
             ),
             "CUDA_VISIBLE_DEVICES": ",".join(job.attachment.gpus),
             **job.attachment.host_env,
@@ -131,17 +124,33 @@ class _HostSandbox(Sandbox):
                 with suppress(OSError, ValueError):
                     lines.append(f"direct {path.name} {(path / 'direct_url.json').read_text()}")
         if self._job.epilogue:
-            lines += run_epilogue(self._job.epilogue, self._workdir, self._environment(self._job))
+            lines += self._run_epilogue()
         return lines
 
+    def _run_epilogue(self) -> list[str]:
+        """Return the lines that the job's own Python prints for the epilogue's arguments."""
+        env = self._environment(self._job)
+        python = "Scripts/python.exe" if os.name == "nt" else "bin/python"
+        try:
+            done = subprocess.run(
+                [os.path.join(env["VIRTUAL_ENV"], python), *self._job.epilogue],
+                cwd=self._workdir,
+                env=env,
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                timeout=_EPILOGUE_SECONDS,
+                check=False,
+            )
+        # The job may have removed its Python or its workdir.
+        except (OSError, subprocess.TimeoutExpired):
+            return []
+        return done.stdout.decode(errors="replace").splitlines()
+
     def commit(self, key: str, seconds: float) -> Snapshot:
-        for path in self._caches.values():
+        for path in self._cache_paths.values():
             if trees.is_link(path) and lies_in(path, self._slot.live):
                 path.unlink()
-        if self._job.source_follows:
-            workspace.save_step_output(self._slot.live)
-        if self._cache_lock:
-            self._cache_lock.add_step(step_name(key, seconds))
+        self._caches.record_step(self._slot.live, key, seconds)
         self.snapshot = self._slot.save(key, self.snapshot, seconds)
         return self.snapshot
 
@@ -167,40 +176,45 @@ def collect_folder(folder: Path, artifacts: ArtifactWriter) -> None:
 def launch(
     slot: HostSlot,
     job: Job,
-    caches: Caches,
+    cache_root: Path,
     locks: tuple[int, ...] = (),
     note: Callable[[str], None] = lambda _: None,
 ) -> Iterator[Sandbox]:
     """Start the job. Its processes inherit the descriptors `locks`, and so keep those locked."""
     with ExitStack() as stack:
-        cache_lock = stack.enter_context(closing(CacheLock(job.inputs))) if job.inputs else None
-        _populate(slot, job, caches, cache_lock)
+        caches = stack.enter_context(closing(JobCaches(cache_root, job)))
+        _populate(slot, job, caches)
         scratch = slot.new_scratch()
         for folder in (scratch, slot.folder / "artifacts"):
             stack.callback(_clean_or_warn, folder, partial(trees.remove, folder), note)
         stack.enter_context(trees.restoring_ownership(job.host_inputs.hub_cache))
-        sandbox = _HostSandbox(slot, job, cache_lock, scratch, locks)
+        sandbox = _HostSandbox(slot, job, caches, scratch, locks)
         # A job may have left checkpoints, a saved token, or folders that resist `rm -rf`.
         stack.callback(_clean_or_warn, slot.live, lambda: slot.restore(sandbox.snapshot), note)
         stack.callback(sandbox.close)
         yield sandbox
 
 
-def _populate(slot: HostSlot, job: Job, caches: Caches, cache_lock: CacheLock | None) -> None:
+def _populate(slot: HostSlot, job: Job, caches: JobCaches) -> None:
     """Put the job's snapshot, files and caches into the slot."""
-    live, written = slot.live, job.settings.caches
-    folders = caches.take(written, live, cache_lock)
-    paths = {name: path_in(live, path) for name, path in written.items()}
-    covered = inside((live / "workspace").as_posix(), (path.as_posix() for path in paths.values()))
-    times = cache_lock.admit(covered) if cache_lock else FileTimes()
+    copy = slot.live / "workspace"
+    paths = _cache_paths(slot, job)
+    folders = {name: caches.take(name, slot.live) for name in sorted(paths)}
+    in_workspace = inside(copy.as_posix(), (path.as_posix() for path in paths.values()))
+    times = caches.choose_times(in_workspace)
     slot.begin(job.snapshot)
     if job.files is not None:
-        workspace.copy_source(job.files, live)
-    for name in sorted(written, key=written.__getitem__):
-        attach(paths[name], folders[name], live)
-    workspace.set_times(times, live / "workspace", [live / "workspace" / p for p in covered])
-    if has_uv_cache(written):
-        workspace.renew_project_files(live / "workspace")
+        workspace.copy_source(job.files, slot.live)
+    # A cache that lies inside another comes after it.
+    for name in sorted(paths, key=lambda name: job.settings.caches[name]):
+        attach(paths[name], folders[name], slot.live)
+    workspace.set_times(times, copy, [copy / path for path in in_workspace])
+    if has_uv_cache(job.settings.caches):
+        workspace.renew_project_files(copy)
+
+
+def _cache_paths(slot: HostSlot, job: Job) -> dict[str, Path]:
+    return {name: path_in(slot.live, path) for name, path in job.settings.caches.items()}
 
 
 def _clean_or_warn(folder: Path, clean: Callable[[], None], note: Callable[[str], None]) -> None:
@@ -216,7 +230,9 @@ def _basic_environment(slot: HostSlot, job: Job, scratch: Path) -> dict[str, str
     """What an image would provide."""
     venv = slot.live / "venv"
     # A tool from the user's own environment would import the user's own copy of the code.
-    others = {os.environ.get("VIRTUAL_ENV"), sys.prefix if sys.prefix != sys.base_prefix else None}
+    others = [os.environ.get("VIRTUAL_ENV")]
+    if sys.prefix != sys.base_prefix:
+        others.append(sys.prefix)
     hidden = {os.path.join(prefix, SCRIPTS) for prefix in others if prefix}
     path = [
         folder for folder in os.get_exec_path() if folder not in hidden and os.path.isabs(folder)
@@ -232,22 +248,3 @@ def _basic_environment(slot: HostSlot, job: Job, scratch: Path) -> dict[str, str
         # The slot lies inside the user's checkout, which git must not find from the copy.
         "GIT_CEILING_DIRECTORIES": str(slot.folder),
     }
-
-
-def run_epilogue(arguments: Sequence[str], workdir: Path, env: Mapping[str, str]) -> list[str]:
-    """The lines that the job's own Python prints when it is given these arguments."""
-    python = "Scripts/python.exe" if os.name == "nt" else "bin/python"
-    try:
-        done = subprocess.run(
-            [os.path.join(env["VIRTUAL_ENV"], python), *arguments],
-            cwd=workdir,
-            env=env,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            timeout=_MOST_SECONDS,
-            check=False,
-        )
-    # The job may have removed its Python or its workdir.
-    except (OSError, subprocess.TimeoutExpired):
-        return []
-    return done.stdout.decode(errors="replace").splitlines()

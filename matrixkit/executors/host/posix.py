@@ -9,6 +9,7 @@ assert sys.platform != "win32"
 import fcntl
 import getpass
 import json
+import logging
 import os
 import selectors
 import signal
@@ -27,6 +28,7 @@ from matrixkit.executors.protocol import Exit, Shell
 from matrixkit.executors.running import Reports
 from matrixkit.model.errors import MachineError
 
+_log = logging.getLogger(__name__)
 _START = (
     "import sys; sys.path.append(sys.argv[1]); "
     "from matrixkit.agent.host_supervisor import main; main()"
@@ -81,6 +83,7 @@ class HostProcess:
             "streams": list(streams),
             "grace": GRACE_SECONDS,
         }
+        _log.debug("host supervisor %d started in %s", self._host_supervisor.pid, workdir)
         request = json.dumps(job).encode() + b"\n"
         with suppress(BrokenPipeError):
             while request:
@@ -88,9 +91,10 @@ class HostProcess:
 
     def read(self) -> bytes:
         # Once the supervisor is gone, a process that escaped it must not keep us waiting.
-        while self._ready.get_map() and (
-            ready := self._ready.select(None if self._supervised else 0)
-        ):
+        while self._ready.get_map():
+            ready = self._ready.select(None if self._supervised else 0)
+            if not ready:
+                break
             for key, _ in ready:
                 data = os.read(key.fd, 1 << 20)
                 if not data:
@@ -226,14 +230,10 @@ def user_environment(home: Path, scratch: Path) -> dict[str, str]:
     return {"HOME": str(home), "TMPDIR": str(scratch), "USER": user, "LOGNAME": user}
 
 
-def apart(locks: Sequence[int]) -> dict[str, Any]:
+def detached(locks: Sequence[int]) -> dict[str, Any]:
     """Popen's options for a process that Ctrl-C does not reach, and that keeps the locks."""
     return {"start_new_session": True, "pass_fds": locks}
 
 
-def link_folder(link: Path, folder: Path) -> None:
-    link.symlink_to(folder)
-
-
-def remove_file(path: str | Path) -> None:
-    os.unlink(path)
+link_folder = Path.symlink_to
+remove_file = os.unlink

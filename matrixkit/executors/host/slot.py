@@ -18,7 +18,7 @@ from matrixkit.agent.cleanup import SCRATCH_FILE, remove_quietly, scratch_of
 from matrixkit.agent.locks import try_lock
 from matrixkit.executors.host import trees
 from matrixkit.executors.host.snapshot_folder import SnapshotFolder
-from matrixkit.executors.host.system import apart
+from matrixkit.executors.host.system import detached
 from matrixkit.executors.protocol import Snapshot
 from matrixkit.model.errors import MachineError
 from matrixkit.model.text import digest, one_line
@@ -31,7 +31,7 @@ class HostSlot:
         make_venv: Callable[[HostSlot], None],
         outdated_before: float,
     ) -> None:
-        """Saving a snapshot here retires its twins in other slots from before `outdated_before`."""
+        """Saving a snapshot here retires other slots' copies from before `outdated_before`."""
         self.folder = folder
         self.name = f"{folder.parent.name}/{folder.name}"
         self.live = folder / "live"
@@ -43,7 +43,7 @@ class HostSlot:
         # Names the snapshot that `live/` equals, while it does.
         self._unused = folder / "unused"
         self._outdated_before = outdated_before
-        # Where a job's files may be, until it has been cleared up after.
+        # Where a job's files may be, until it has been cleaned up after.
         self.leftovers = (self.live, folder / "artifacts", self._draft)
 
     def try_lock(self) -> bool:
@@ -76,7 +76,7 @@ class HostSlot:
         return scratch
 
     def abandoned(self) -> list[Path]:
-        """What a job has written and nothing has cleared up. In a held slot, it may be in use."""
+        """What a job has written and nothing has cleaned up. In a locked slot, it may be in use."""
         found = {path for path in self.leftovers if os.path.lexists(path)}
         if self._unused.exists():
             found.discard(self.live)
@@ -109,10 +109,10 @@ class HostSlot:
     def save(self, key: str, parent: Snapshot, seconds: float) -> Snapshot:
         self._copy_live_to_draft(parent)
         pointer = self.snapshots.pointer(key, parent)
-        for twin in self.folder.parent.glob(f"*/snapshots/{pointer.name}"):
+        for other in self.folder.parent.glob(f"*/snapshots/{pointer.name}"):
             with suppress(FileNotFoundError):
-                if twin.stat().st_mtime < self._outdated_before:
-                    twin.unlink()
+                if other.stat().st_mtime < self._outdated_before:
+                    other.unlink()
         snapshot = self.snapshots.save(self._draft, key, parent, seconds)
         self._mark_clean()
         return snapshot
@@ -134,7 +134,7 @@ class HostSlot:
         trees.save(str(self.live), str(self._draft / "tree"), earlier, clean_at)
 
     def _mark_clean(self) -> None:
-        # File times tick coarsely; files written in the marker's own tick would be distrusted.
+        # File times tick coarsely; files written in the marker's own tick would count as changed.
         self._marker.touch()
         first = self._marker.stat().st_mtime_ns
         for _ in range(20):
@@ -169,9 +169,9 @@ def virtualenv_in(slot: HostSlot) -> None:
         env={**env, "VIRTUALENV_CONFIG_FILE": os.devnull},
         stdin=subprocess.DEVNULL,
         capture_output=True,
-        **apart(() if slot.lock is None else (slot.lock,)),
+        **detached(() if slot.lock is None else (slot.lock,)),
         check=False,
     )
     if done.returncode:
-        said = one_line(os.fsdecode(done.stderr + done.stdout)[-300:])
-        raise MachineError(f"cannot create a virtual environment: {said}", cause="host")
+        output = one_line(os.fsdecode(done.stderr + done.stdout)[-300:])
+        raise MachineError(f"cannot create a virtual environment: {output}", cause="host")

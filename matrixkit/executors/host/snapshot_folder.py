@@ -7,6 +7,7 @@ its last use. The file `KEY.latest` names the folder that was last saved under t
 from __future__ import annotations
 
 import json
+import logging
 import os
 import secrets
 import time
@@ -18,6 +19,7 @@ from matrixkit.executors.host import trees
 from matrixkit.executors.protocol import Slot, Snapshot, SnapshotStore, Stored
 from matrixkit.model.errors import MachineError
 
+_log = logging.getLogger(__name__)
 _ABOUT = "about.json"
 
 
@@ -45,6 +47,7 @@ class SnapshotFolder(SnapshotStore):
         self.folder.mkdir(parents=True, exist_ok=True)
         draft.rename(self.folder / name)
         self.pointer(key, parent).write_text(name)
+        _log.debug("snapshot %s saved on %s", self.folder / name, parent.id)
         return Snapshot(self._prefix + name, parent.id, seconds, key=parent.child_key(key))
 
     def touch(self, snapshot: Snapshot) -> None:

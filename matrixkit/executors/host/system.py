@@ -1,37 +1,8 @@
-"""All that the host executor does differently on Windows."""
+"""All that the host executor does differently on Windows. Both modules define the same names."""
 
 import sys
 
 if sys.platform == "win32":
-    from matrixkit.executors.host.windows import (
-        SCRIPTS,
-        SITE_PACKAGES,
-        HostProcess,
-        apart,
-        link_folder,
-        open_shell,
-        remove_file,
-        user_environment,
-    )
+    from matrixkit.executors.host.windows import *  # noqa: F403
 else:
-    from matrixkit.executors.host.posix import (
-        SCRIPTS,
-        SITE_PACKAGES,
-        HostProcess,
-        apart,
-        link_folder,
-        open_shell,
-        remove_file,
-        user_environment,
-    )
-
-__all__ = [
-    "SCRIPTS",
-    "SITE_PACKAGES",
-    "HostProcess",
-    "apart",
-    "link_folder",
-    "open_shell",
-    "remove_file",
-    "user_environment",
-]
+    from matrixkit.executors.host.posix import *  # noqa: F403

@@ -6,7 +6,7 @@ import os
 import shutil
 import stat
 import sys
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -23,6 +23,15 @@ def is_link(path: str | Path) -> bool:
     except OSError:
         return False
     return stat.S_ISLNK(status.st_mode) or getattr(status, "st_reparse_tag", 0) == _JUNCTION
+
+
+def is_missing(path: str) -> bool:
+    """Whether the path is known not to exist. One that we may not look at is not."""
+    try:
+        os.stat(path)
+    except OSError as error:
+        return isinstance(error, FileNotFoundError)
+    return False
 
 
 def remove(path: str | Path) -> None:
@@ -67,20 +76,29 @@ def save(live: str, stored: str, earlier: str | None, clean_at: int) -> None:
     os.mkdir(stored)
     for entry in os.scandir(live):
         target = os.path.join(stored, entry.name)
-        twin = earlier and os.path.join(earlier, entry.name)
+        previous = earlier and os.path.join(earlier, entry.name)
         if entry.is_dir(follow_symlinks=False):
-            save(entry.path, target, None if twin and os.path.islink(twin) else twin, clean_at)
+            save(
+                entry.path,
+                target,
+                None if previous and os.path.islink(previous) else previous,
+                clean_at,
+            )
             continue
-        if twin and entry.is_file(follow_symlinks=False) and _is_same(twin, entry.path, clean_at):
+        if (
+            previous
+            and entry.is_file(follow_symlinks=False)
+            and _is_same(previous, entry.path, clean_at)
+        ):
             with suppress(OSError):
-                os.link(twin, target)
+                os.link(previous, target)
                 continue
         if entry.is_symlink() or entry.is_file():
             shutil.copy2(entry.path, target, follow_symlinks=False)
     os.chmod(stored, os.stat(live).st_mode | stat.S_IRWXU)
 
 
-def lay(files: Files, folder: Path) -> None:
+def write_files(files: Files, folder: Path) -> None:
     for name in files.folders:
         if (folder / name).is_symlink() or not (folder / name).is_dir():
             remove(folder / name)
@@ -107,17 +125,11 @@ def restoring_ownership(folder: Path | None) -> Iterator[None]:
     try:
         yield
     finally:
-        restore_ownership(folder, earlier)
-
-
-def restore_ownership(folder: Path, spared_inodes: Collection[int] = ()) -> None:
-    if sys.platform == "win32":
-        return
-    for inode, name, parent in _files_of_root(folder):
-        if inode not in spared_inodes:
-            with suppress(OSError):
-                owner = folder.stat()
-                os.chown(name, owner.st_uid, owner.st_gid, dir_fd=parent, follow_symlinks=False)
+        for inode, name, parent in _files_of_root(folder):
+            if inode not in earlier:
+                with suppress(OSError):
+                    owner = folder.stat()
+                    os.chown(name, owner.st_uid, owner.st_gid, dir_fd=parent, follow_symlinks=False)
 
 
 def _files_of_root(folder: Path) -> Iterator[tuple[int, str, int]]:

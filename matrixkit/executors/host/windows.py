@@ -142,7 +142,7 @@ def user_environment(home: Path, scratch: Path) -> dict[str, str]:
     }
 
 
-def apart(locks: Sequence[int]) -> dict[str, Any]:
+def detached(locks: Sequence[int]) -> dict[str, Any]:
     """A lock belongs to one process here, and cannot be handed on."""
     return {"creationflags": subprocess.CREATE_NO_WINDOW}
 

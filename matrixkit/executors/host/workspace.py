@@ -1,4 +1,4 @@
-"""Laying the source into a workspace that is a folder of this machine."""
+"""Copying the source into a workspace that is a folder of this machine."""
 
 from __future__ import annotations
 
@@ -21,21 +21,17 @@ _STEP_OUTPUT, _WARNINGS = "step-output.json", "warnings"
 def copy_source(files: Files, live: Path) -> None:
     if (live / _STEP_OUTPUT).exists():
         output = StepOutput.parse((live / _STEP_OUTPUT).read_bytes())
-        files = output.dated(files)
+        files = output.newer(files)
         if warning := output.warning(files):
             with (live / _WARNINGS).open("a", encoding="utf-8") as warnings:
                 warnings.write(f"warning {warning}\n")
         renew_project_files(live / "workspace")
-    trees.lay(files, live / "workspace")
+    trees.write_files(files, live / "workspace")
 
 
 def save_step_output(live: Path) -> None:
     workspace = live / "workspace"
-    paths = [
-        Path(parent, name).relative_to(workspace).as_posix()
-        for parent, _, names in os.walk(workspace)
-        for name in names
-    ]
+    paths = [path.relative_to(workspace).as_posix() for path in _files_under(workspace)]
     output = StepOutput(await_next_second(time.time()), paths)
     (live / _STEP_OUTPUT).write_bytes(output.to_bytes())
 
@@ -74,20 +70,22 @@ def set_times(times: FileTimes, workspace: Path, build_folders: Iterable[Path]) 
 
 def _remove_leftovers(folder: Path, patterns: Iterable[str]) -> None:
     leftover = re.compile("|".join(map(fnmatch.translate, patterns)))
-    for parent, _, names in os.walk(folder):
-        for path in (Path(parent, name) for name in names):
-            inside = path.relative_to(folder.parent)
-            if "site-packages" not in inside.parts and leftover.match(inside.as_posix()):
-                path.unlink(missing_ok=True)
+    for path in _files_under(folder):
+        inside = path.relative_to(folder.parent)
+        if "site-packages" not in inside.parts and leftover.match(inside.as_posix()):
+            path.unlink(missing_ok=True)
 
 
 def _age_files_from_the_future(folder: Path) -> None:
-    for parent, _, names in os.walk(folder):
-        for path in (Path(parent, name) for name in names):
-            with suppress(OSError):
-                # Another job may be writing here, by a file server's clock.
-                if path.lstat().st_mtime > max(time.time(), path.lstat().st_ctime + 1):
-                    _set_time(path, MICROSECONDS)
+    for path in _files_under(folder):
+        with suppress(OSError):
+            # Another job may be writing here, by a file server's clock.
+            if path.lstat().st_mtime > max(time.time(), path.lstat().st_ctime + 1):
+                _set_time(path, MICROSECONDS)
+
+
+def _files_under(folder: Path) -> list[Path]:
+    return [Path(parent, name) for parent, _, names in os.walk(folder) for name in names]
 
 
 def _set_time(path: Path, microseconds: int) -> None:

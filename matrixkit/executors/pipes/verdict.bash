@@ -113,8 +113,11 @@ _mk_note_hidden() {
 }
 
 _mk_reads_all() {
-    case $1 in tee | tee\ * | tail | tail\ -* | cat) return 0 ;; esac
-    return 1
+    [[ $1 == cat ]] || _mk_is_tee_or_tail "$1"
+}
+
+_mk_is_tee_or_tail() {
+    [[ $1 == tee || $1 == tee\ * || $1 == tail || $1 == tail\ -* ]]
 }
 
 _mk_is_assignment() {

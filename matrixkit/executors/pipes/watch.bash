@@ -51,7 +51,7 @@ _mk_before_command() {
     case $BASH_COMMAND in
     trap | trap\ * | set\ +* | exec\ * | wait\ [!-]*) _mk_follow_builtin ;;
     eval\ *) _mk_eval=$BASH_COMMAND _mk_eval_line=$1 ;;
-    tee | tee\ * | tail | tail\ -*) _mk_lend_pipefail "$1" ;;
+    t*) if _mk_is_tee_or_tail "$BASH_COMMAND"; then _mk_lend_pipefail "$1"; fi ;;
     esac
     # A subshell with an exit trap cannot hand its process id on to its last command, which breaks
     # `(server) & kill $!`. So it gets one only when it has opened a pipe.

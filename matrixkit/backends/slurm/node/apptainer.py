@@ -27,9 +27,9 @@ from matrixkit.executors import image_files
 from matrixkit.executors.artifacts import ArtifactWriter
 from matrixkit.executors.docker import payload
 from matrixkit.executors.docker.payload import APPTAINER_LIBRARIES, APPTAINER_RUNSCRIPT
-from matrixkit.executors.file_times import FileTimes, inside, step_name, tracked_caches
+from matrixkit.executors.file_times import inside
 from matrixkit.executors.host import trees, workspace
-from matrixkit.executors.host.caches import CacheLock, Caches
+from matrixkit.executors.host.caches import JobCaches
 from matrixkit.executors.host.launch import collect_folder
 from matrixkit.executors.host.posix import HostProcess
 from matrixkit.executors.protocol import Exit, Process, Sandbox, Snapshot
@@ -53,9 +53,9 @@ class _Container(HostProcess, Sandbox):
         image: Image,
         folder: Path,
         caches: dict[str, Path],
-        cache_lock: CacheLock | None,
+        job_caches: JobCaches,
     ) -> None:
-        self._cache_lock = cache_lock
+        self._job_caches = job_caches
         self._warnings = [
             *_image_warnings(request, image),
             *workspace.warning_lines(folder / "live"),
@@ -73,13 +73,17 @@ class _Container(HostProcess, Sandbox):
             variables["LD_LIBRARY_PATH"] = _with_driver_libraries(variables["LD_LIBRARY_PATH"])
         job = replace(request.job, env=variables)
         entrypoint = [APPTAINER_RUNSCRIPT] if job.settings.entrypoint else []
-        program = payload.for_job(job, image.env, _cache_paths(request), (), entrypoint=entrypoint)
+        program = payload.for_job(
+            job,
+            image.env,
+            payload.cache_paths(request.job.settings, _HOME),
+            (),
+            entrypoint=entrypoint,
+        )
         command = [*_REDIRECTED, *_command(request, image, folder, caches), *payload.BOOTSTRAP]
         path = os.pathsep.join([*os.get_exec_path(), os.path.dirname(image.apptainer)])
         env = {"PATH": path, "HOME": str(Path.home()), "APPTAINER_TMPDIR": str(folder / "tmp")}
-        super().__init__(
-            command, folder, env, folder / "tmp", tuple(cache_lock.locks) if cache_lock else ()
-        )
+        super().__init__(command, folder, env, folder / "tmp", job_caches.locks)
         threading.Thread(target=self._send, args=(program,), daemon=True).start()
 
     @property
@@ -130,10 +134,7 @@ class _Container(HostProcess, Sandbox):
         changes = self._folder / "overlay/upper"
         # Out here we are not root: we cannot read everything, and our id means nothing inside.
         tree.run("chmod", "-R", "u+rX", changes, self._folder / "live")
-        if self._request.job.source_follows:
-            workspace.save_step_output(self._folder / "live")
-        if self._cache_lock:
-            self._cache_lock.add_step(step_name(key, seconds))
+        self._job_caches.record_step(self._folder / "live", key, seconds)
         tree.pack(self._folder, draft, "live")
         options = ("-all-root", "-exit-on-error", "-no-progress")
         tree.run(_mksquashfs(self._image), changes, draft / LAYER, *options)
@@ -149,19 +150,16 @@ class _Container(HostProcess, Sandbox):
 @contextmanager
 def launch(request: LaunchRequest, image: Image, folder: Path) -> Iterator[Sandbox]:
     job = request.job
-    paths = _cache_paths(request)
+    paths = payload.cache_paths(request.job.settings, _HOME)
     with ExitStack() as stack:
-        cache_lock = stack.enter_context(closing(CacheLock(job.inputs))) if job.inputs else None
-        caches = {}
-        for name in sorted(paths):
-            own_lock = cache_lock if name in tracked_caches(job.settings.caches) else None
-            caches[name] = Caches(request.caches).instance(name, "volume", own_lock)
-        times = cache_lock.admit(()) if cache_lock else FileTimes()
+        job_caches = stack.enter_context(closing(JobCaches(request.caches, job)))
+        caches = {name: job_caches.take_instance(name, "volume") for name in sorted(paths)}
+        times = job_caches.choose_times(())
         tree.unpack(request, folder)
         built_in = [caches[name] for name in paths if inside(job.settings.workspace, [paths[name]])]
         workspace.set_times(times, folder / "live/workspace", built_in)
         stack.enter_context(trees.restoring_ownership(job.host_inputs.hub_cache))
-        yield stack.enter_context(closing(_Container(request, image, folder, caches, cache_lock)))
+        yield stack.enter_context(closing(_Container(request, image, folder, caches, job_caches)))
 
 
 def _image_warnings(request: LaunchRequest, image: Image) -> list[str]:
@@ -225,7 +223,7 @@ def _binds(
         (folder / "artifacts", payload.ARTIFACTS, False),
         (folder / "run", payload.RUN_FOLDER, False),
     ]
-    for name, target in _cache_paths(request).items():
+    for name, target in payload.cache_paths(request.job.settings, _HOME).items():
         binds.append((caches[name], target, False))
     for mount in request.job.settings.mounts:
         source = request.root / os.path.expanduser(mount.source)
@@ -244,16 +242,6 @@ def _binds(
             point_folder.mkdir(parents=True, exist_ok=True)
             point.touch()
     return sorted(binds, key=lambda bind: bind[1])
-
-
-def _cache_paths(request: LaunchRequest) -> dict[str, str]:
-    settings = request.job.settings
-    paths = {}
-    for name, path in settings.caches.items():
-        if path.startswith("~/"):
-            path = _HOME + path[1:]
-        paths[name] = posixpath.join(settings.workspace, path)
-    return paths
 
 
 def _mksquashfs(image: Image) -> str:

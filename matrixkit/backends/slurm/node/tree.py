@@ -21,7 +21,6 @@ from matrixkit.backends.slurm.node.request import LaunchRequest
 from matrixkit.backends.slurm.store import SOURCE, TREE, read_source
 from matrixkit.executors.host import launch as host
 from matrixkit.executors.host import trees
-from matrixkit.executors.host.caches import Caches
 from matrixkit.executors.host.slot import HostSlot, virtualenv_in
 from matrixkit.executors.host.workspace import copy_source
 from matrixkit.executors.protocol import Sandbox, Snapshot
@@ -178,5 +177,5 @@ def launch_directly(
     (folder / ".git").mkdir()
     with (folder / "lock").open("w") as lock:
         slot.lock = lock.fileno()
-        with host.launch(slot, request.job, Caches(request.caches), note=note) as sandbox:
+        with host.launch(slot, request.job, request.caches, note=note) as sandbox:
             yield sandbox

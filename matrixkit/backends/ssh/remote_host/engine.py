@@ -75,11 +75,7 @@ class EngineService:
         return None if status == http.client.OK else said
 
     def lacks(self, path: str) -> bool:
-        try:
-            os.stat(path)
-        except OSError as error:
-            return isinstance(error, FileNotFoundError)
-        return False
+        return trees.is_missing(path)
 
     def has_foreign_files(self, folder: Path) -> bool:
         return trees.has_foreign_files(folder)
