@@ -30,7 +30,7 @@ def remove_quietly(path: str | Path) -> None:
 
 
 def scratch_of(job_folder: Path) -> list[Path]:
-    """The temporary folder that a job's folder names, if that still exists."""
+    """Find the temporary folder that a job's folder names, if that still exists."""
     with suppress(OSError, ValueError):
         scratch = Path(os.fsdecode((job_folder / SCRATCH_FILE).read_bytes()))
         if scratch.name.startswith("matrixkit-") and scratch.exists():

@@ -35,7 +35,7 @@ class Lease:
 def grants(
     requests: Iterable[Request], held: Iterable[Lease], now: float
 ) -> Iterator[tuple[Request, tuple[str, ...]]]:
-    """The requests that may start now, with what each gets.
+    """Yield the requests that may start now, with what each gets.
 
     Tickets go first, in order. One that must wait is promised the resources that come free
     soonest, and a later request may borrow those only if it is expected to end in time. A promised
@@ -106,7 +106,7 @@ class _Timeline:
         self._occupy(needed, start, request.seconds)
 
     def _without_spares(self, request: Request) -> list[str]:
-        """Choices to promise, less the idle ones that it can do without, whoever ends first.
+        """Pick choices to promise, less the idle ones that it can do without, whoever ends first.
 
         One that needs 3 of 4 while another holds 3 has no use for the fourth.
         """

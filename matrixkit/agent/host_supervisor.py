@@ -98,7 +98,7 @@ def _supervise(job: dict[str, Any], relay: _Relay) -> None:
 
 
 def _drain(group: _ProcessGroup) -> None:
-    """Output may still be on its way through a filter, as after `exec > >(tee log)`."""
+    """Wait for output that is still in a filter, as after `exec > >(tee log)`."""
     began = time.monotonic()
     while group.reap() and (waited := time.monotonic() - began) < _FILTER_SECONDS:
         left = descendants(os.getpid(), all_processes(with_commands=False))
@@ -206,7 +206,7 @@ class _Relay:
         threading.Thread(target=self._run, daemon=True).start()
 
     def seconds(self) -> float:
-        """The job's time so far, less the time in which its output had nowhere to go."""
+        """Return the job's time so far, less the time in which its output was blocked."""
         return time.monotonic() - self._started - self._blocked_seconds
 
     def longest_silence(self) -> float:

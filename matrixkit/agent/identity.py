@@ -28,7 +28,7 @@ def own_identity() -> str:
 
 
 def is_provably_dead(identity: str) -> bool:
-    """False for a process of another machine or pid namespace, as nothing is known of it."""
+    """Whether it is known to have ended. That is never so on another machine or pid namespace."""
     parts = identity.split(" ")
     if len(parts) != 5 or not parts[3].isdigit():
         return False
@@ -78,12 +78,12 @@ def _start_time(pid: int) -> str:
 
 
 def owner_mark(owner: str) -> str:
-    """A word for the command of each container of the process with this identity."""
+    """Make the word that the command of each of this process's containers ends in."""
     return "run-" + hashlib.sha256(owner.encode()).hexdigest()[:16]
 
 
 def sees_containers_of(owner: str) -> bool:
-    """An empty `owner` stands for the releases whose containers have no mark."""
+    """Whether /proc shows any. An empty `owner` stands for releases that set no mark."""
     wanted = _SUPERVISOR + (f"{owner_mark(owner)}\0".encode() if owner else b"")
     for path in Path("/proc").glob("[0-9]*"):
         with suppress(OSError):
@@ -93,7 +93,7 @@ def sees_containers_of(owner: str) -> bool:
 
 
 def sees_every_process() -> bool:
-    """Not so inside a container, without /proc, or where it hides other users' processes."""
+    """Whether /proc shows them all. Not in a container, or where it hides other users'."""
     try:
         is_outermost = os.readlink("/proc/self/ns/pid") == _FIRST_NAMESPACE
         return is_outermost and os.path.exists("/proc/1/stat")

@@ -170,7 +170,7 @@ class Ledger:
         return in_use
 
     def close(self) -> None:
-        """Leases that were not released stay behind, and are treated as a dead run's."""
+        """Leave the ledger. Leases that were not released stay, and count as a dead run's."""
         with suppress(OSError):
             if self._own.leases:
                 self._publish(time.time())
@@ -249,7 +249,7 @@ class Ledger:
         return None
 
     def _tokens(self) -> set[str]:
-        """Those of the other processes, dead or alive."""
+        """List the tokens of the other processes, dead or alive."""
         names = filter(_ENTRY.fullmatch, self._folder.names())
         return {name.removesuffix(".alive") for name in names} - {self._token}
 

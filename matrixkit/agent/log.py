@@ -57,7 +57,7 @@ class Log:
         return self._unmasked_from + self._unmasked_size if self._unmasked else self.size
 
     def printed(self, start: int) -> Iterator[bytes]:
-        """The output with its secrets, from an earlier `printed_size` on. Never to be shown."""
+        """Read the output with its secrets, from an earlier `printed_size` on. Never show it."""
         end = self.printed_size
         in_log = self._unmasked_from if self._unmasked else end
         with self.path.open("rb") as file:
@@ -80,7 +80,7 @@ class Log:
             self._store(f"{start}{masked}\n".encode(errors="replace"))
 
     def _store_output(self, masked: bytes, held: bytes, data: bytes) -> None:
-        """`data` has just been fed to the masker, which held `held` before that."""
+        """Store what the masker made of `data`. Before that, the masker held `held`."""
         if self._masker.has_masked and not self.error and not self._file.closed:
             try:
                 self._store_unmasked(data if self._unmasked else held + data)
@@ -113,7 +113,7 @@ class Log:
 
 
 def tail(path: Path, size: int, start: int = 0) -> str:
-    """At most the last `size` bytes of a log, and none before `start`."""
+    """Read at most the last `size` bytes of a log, and none before `start`."""
     try:
         with path.open("rb") as file:
             file.seek(max(start, file.seek(0, 2) - size))

@@ -36,7 +36,7 @@ class Secrets:
         return self._search.longest > 0
 
     def mask_text(self, text: str, *, shortest: int = 1) -> str:
-        """The text without secrets. Matches of fewer than `shortest` bytes are left."""
+        """Mask the secrets in a text. Matches of fewer than `shortest` bytes are left."""
         if not self:
             return text
         data = _encode(text)
@@ -44,7 +44,7 @@ class Secrets:
         return os.fsdecode(_masked(data, spans, 0, len(data))) if spans else text
 
     def mask_part(self, text: str, start: int, end: int, *, shortest: int = 1) -> str:
-        """`text[start:end]` without secrets, also those that lie only partly inside it."""
+        """Mask `text[start:end]`, also for secrets that lie only partly inside it."""
         if not self:
             return text[start:end]
         before = _encode(text[max(0, start - CONTEXT) : start])
@@ -54,7 +54,7 @@ class Secrets:
         return os.fsdecode(_masked(data, spans, len(before), len(before) + len(part)))
 
     def spans(self, data: bytes, shortest: int = 1) -> list[Span]:
-        """Where the secrets lie, in order, with overlapping ones joined."""
+        """Find where the secrets lie, in order, with overlapping ones joined."""
         if len(data) < self._search.shortest:
             return []
         joined: list[Span] = []
@@ -66,7 +66,7 @@ class Secrets:
         return [(start, end) for start, end in joined if end - start >= shortest]
 
     def undecided_from(self, data: bytes) -> int:
-        """Where the end of the data begins to look like the start of a secret."""
+        """Find where the end of the data begins to look like the start of a secret."""
         # Enough for the longest secret, wrapped in a narrow column of a wide table.
         offset = max(0, len(data) - 4096 - 20 * self._search.longest)
         return offset + self._search.undecided_from(data[offset:])
@@ -116,7 +116,7 @@ def _is_harmless_line_end(held: bytes) -> bool:
 
 
 def _masked(data: bytes, spans: list[Span], start: int, end: int) -> bytes:
-    """`data[start:end]` with the spans masked. A secret on several lines leaves as many."""
+    """Mask the spans in `data[start:end]`. A secret on several lines leaves as many."""
     parts = []
     for span_start, span_end in spans:
         if span_end > start and span_start < end:
@@ -127,7 +127,7 @@ def _masked(data: bytes, spans: list[Span], start: int, end: int) -> bytes:
 
 
 def _encode(text: str) -> bytes:
-    """As the environment's values were decoded, where the text allows it."""
+    """Encode as the environment's values were decoded, where the text allows it."""
     try:
         return os.fsencode(text)
     except UnicodeEncodeError:

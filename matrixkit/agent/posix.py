@@ -28,7 +28,7 @@ def unlock(descriptor: int) -> None:
 
 
 def open_folder_lock(folder: Path, *, create: bool) -> int:
-    """The descriptor to lock a folder by. Only on Windows is there anything to create."""
+    """Open the descriptor to lock a folder by. Only on Windows is there anything to create."""
     return os.open(folder, os.O_RDONLY)
 
 

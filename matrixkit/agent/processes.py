@@ -27,7 +27,7 @@ class ProcessInfo(NamedTuple):
 
 
 def stat_fields(stat: str) -> list[str]:
-    """The fields of /proc/PID/stat after the name, which may hold spaces and brackets."""
+    """Split /proc/PID/stat after the name, which may hold spaces and brackets."""
     return stat.rpartition(")")[2].split()
 
 
@@ -39,7 +39,7 @@ def from_proc(stat: str, command_line: str) -> ProcessInfo:
 
 
 def descendants(root: int, processes: Sequence[ProcessInfo]) -> list[ProcessInfo]:
-    """Parents come before their children."""
+    """List the processes below `root`, parents before their children."""
     return [process for _, process in _walk([root], processes)]
 
 
@@ -64,7 +64,7 @@ def _walk(roots: list[int], processes: Sequence[ProcessInfo]) -> Iterator[tuple[
 
 
 def all_processes(*, with_commands: bool = True) -> list[ProcessInfo]:
-    """Reading the command line of a process that is stuck in a driver can block."""
+    """List them. Reading the command of a process that is stuck in a driver can block."""
     if not os.path.exists("/proc/self/stat"):
         return _from_ps()
     found = []
@@ -78,7 +78,7 @@ def all_processes(*, with_commands: bool = True) -> list[ProcessInfo]:
 
 
 def memory_kills() -> int:
-    """How many processes near this one the kernel has killed for want of memory.
+    """Count the processes near this one that the kernel has killed for want of memory.
 
     Our own control group's count goes first, as the machine's includes every container's.
     """

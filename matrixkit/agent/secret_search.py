@@ -46,7 +46,7 @@ class _View:
         return data
 
     def position(self, index: int) -> int:
-        """Where a byte of the text lies in the data. Quickest for rising indexes."""
+        """Find where a byte of the text lies in the data. Quickest for rising indexes."""
         if len(self.text) == len(self._data):
             return index
         passed, at = self._cursor if self._cursor[0] <= index else (0, 0)
@@ -76,7 +76,7 @@ class Search:
         self.longest = max(map(len, self._forms), default=0)
 
     def spans(self, data: bytes) -> list[Span]:
-        """Where secrets lie in the data, in no order. They may overlap."""
+        """Find where secrets lie in the data, in no order. They may overlap."""
         # As they are, too, since a secret's first or last byte may look like a code or filler.
         found = [span for form in _possible(self._forms, data) for span in _all(data, form)]
         if _ESCAPE in data and (forms := _possible(self._short, data)):
@@ -90,7 +90,7 @@ class Search:
         return found
 
     def undecided_from(self, data: bytes) -> int:
-        """Where the end of the data begins to look like the start of a secret."""
+        """Find where the end of the data begins to look like the start of a secret."""
         starts = [len(data)]
         starts += [at for form in self._forms for at in _cut_short(data, form)]
         if self._short and _ESCAPE in data:
@@ -116,12 +116,12 @@ def _stripped(data: bytes) -> _View:
 
 
 def _possible(forms: Iterable[bytes], data: bytes) -> list[bytes]:
-    """The forms whose first bytes all occur. A search for one byte is many times quicker."""
+    """Keep the forms whose first bytes all occur. A search for one byte is many times quicker."""
     return [form for form in forms if all(byte in data for byte in form[:24])]
 
 
 def _begun(forms: Collection[bytes], text: bytes) -> list[bytes]:
-    """The forms whose start occurs. Many start alike."""
+    """Keep the forms whose start occurs. Many start alike."""
     heads = {form[:_LONG] for form in forms}
     found = {head for head in _possible(heads, text) if head in text}
     return [form for form in forms if form[:_LONG] in found]
@@ -135,7 +135,7 @@ def _all(text: bytes, form: bytes) -> Iterator[Span]:
 
 
 def _cut_short(text: bytes, form: bytes) -> list[int]:
-    """The first position from which the rest of the text is a start of the form, if any is."""
+    """Find the first position from which the rest of the text is a start of the form, if any."""
     at = max(0, len(text) - len(form) + 1)
     while (at := text.find(form[:1], at)) >= 0:
         if form.startswith(text[at:]):
@@ -149,7 +149,7 @@ def _is_ever_cut(text: bytes, form: bytes) -> bool:
 
 
 def _in_columns(data: bytes, forms: list[bytes]) -> tuple[list[Span], list[int]]:
-    """Secrets that are wrapped beside other text, as in a table or after a log's prefix.
+    """Find secrets that are wrapped beside other text, as in a table or after a log's prefix.
 
     Returns the whole ones, and the starts of those that the data ends too soon to decide.
     """
@@ -169,7 +169,7 @@ def _in_columns(data: bytes, forms: list[bytes]) -> tuple[list[Span], list[int]]
 
 
 def _follow(text: bytes, at: int, rest: bytes) -> int | None:
-    """The end of a secret that goes on from line to line. 0 if it does not; None if it may yet."""
+    """Follow a secret from line to line, to its end. 0 if it breaks off; None if it may go on."""
     while True:
         size = _common_length(rest, text[at : at + len(rest)])
         at, rest = at + size, rest[size:]
@@ -193,7 +193,7 @@ def _common_length(first: bytes, second: bytes) -> int:
 
 
 def _find_piece(line: bytes, rest: bytes) -> int:
-    """Where the rest of a secret starts in a line. A very short rest must be a word by itself."""
+    """Find the rest of a secret in a line. A very short rest must be a word by itself."""
     if len(rest) >= 6:
         return line.find(rest[:6])
     found = re.search(rb"(?<!\S)%s(?!\w)" % re.escape(rest), line)

@@ -36,7 +36,7 @@ class System:
         return shutil.which(name) is not None
 
     def run(self, command: list[str], seconds: float) -> tuple[int, str, str] | None:
-        """Its status, output and errors. None if it has not ended in time."""
+        """Run a command, and return its status, output and errors. None if it takes too long."""
         process = subprocess.Popen(
             command,
             stdin=subprocess.DEVNULL,
@@ -61,7 +61,7 @@ class System:
         return sorted(f"/{path.relative_to(self._root)}" for path in self._root.glob(pattern[1:]))
 
     def pci_functions(self) -> list[dict[str, str]]:
-        """Of each: `vendor`, `device`, `subsystem_device`, `class`, `driver` and `iommu_group`."""
+        """List the PCI functions, each with the values of `_PCI_FILES` and `_PCI_LINKS`."""
         found = []
         for folder in sorted((self._root / "sys/bus/pci/devices").glob("*")):
             function = dict.fromkeys(_PCI_FILES + _PCI_LINKS, "")

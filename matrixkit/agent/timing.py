@@ -57,7 +57,7 @@ class Stopwatch:
 
     @property
     def job_clock_is_fair(self) -> bool:
-        """False after an outage of the connection or this machine's sleep, which never count."""
+        """Whether its own clock counts. Not after a lost connection or this machine's sleep."""
         stood_still = time.time() - self._wall_started - (self._clock() - self._started)
         return self._was_suspended or stood_still < 1.0
 

@@ -58,7 +58,7 @@ def _check(result: Any) -> Any:
 
 
 def open_shared(path: str | os.PathLike[str], flags: int) -> int:
-    """Like `os.open`, but others may rename or remove the file meanwhile, as on POSIX."""
+    """Open a file so that others may rename or remove it meanwhile, as on POSIX."""
     access = _winapi.GENERIC_READ | (_winapi.GENERIC_WRITE if flags & os.O_RDWR else 0)
     creating = _CREATE_NEW if flags & os.O_EXCL else _OPEN_ALWAYS
     how = creating if flags & os.O_CREAT else _winapi.OPEN_EXISTING
@@ -73,7 +73,7 @@ def open_shared(path: str | os.PathLike[str], flags: int) -> int:
 
 
 def _beyond_the_content() -> Any:
-    """A lock keeps others from reading what it covers."""
+    """Point past the content, as a lock keeps others from reading what it covers."""
     return ctypes.byref(_Overlapped(offset_high=1))
 
 
@@ -90,7 +90,7 @@ def unlock(descriptor: int) -> None:
 
 
 def start_time(pid: int) -> str | None:
-    """`ended` if there is no such process. None if it is not ours to look at."""
+    """Return when a process started, or `ended`. None if it is not ours to look at."""
     try:
         handle = _winapi.OpenProcess(_QUERY_LIMITED_INFORMATION, False, pid)
     except OSError as error:
@@ -131,7 +131,7 @@ class JobObject:
         _check(_kernel.SetInformationJobObject(self._handle, _EXTENDED_LIMITS, *given))
 
     def adopt(self, pid: int) -> None:
-        """It runs only once it is inside, so none of its children can be outside."""
+        """Take in a suspended process and resume it, so that no child of it can be outside."""
         handle = _winapi.OpenProcess(_winapi.PROCESS_ALL_ACCESS, False, pid)
         try:
             _check(_kernel.AssignProcessToJobObject(self._handle, wintypes.HANDLE(handle)))
@@ -154,12 +154,12 @@ class JobObject:
 
 
 def open_folder_lock(folder: Path, *, create: bool) -> int:
-    """A folder itself cannot be locked."""
+    """Open a file to lock a folder by, as a folder itself cannot be locked."""
     return open_shared(folder / ".lock", os.O_CREAT if create else os.O_RDONLY)
 
 
 def _retry(action: Callable[[], T]) -> T:
-    """A file that is being read, replaced, removed or scanned is refused for a moment."""
+    """Retry, as a file that is being read, replaced or scanned is refused for a moment."""
     for _ in range(100):
         with suppress(PermissionError):
             return action()

@@ -56,7 +56,7 @@ def _setting(name: str) -> _Setting:
 def usable_index(
     index: Mapping[str, str], *, has_folder: Callable[[str], bool], has_loopback: bool
 ) -> dict[str, str]:
-    """The index settings, less the locations that a job cannot reach."""
+    """Return the index settings, less the locations that a job cannot reach."""
 
     def is_reachable(name: str, location: str) -> bool:
         if name == "PIP_PROXY" and "://" not in location:
@@ -76,7 +76,7 @@ def usable_index(
 
 
 def _wanted_index(job: Job, *, has_folder: Callable[[str], bool], loopback: bool) -> dict[str, str]:
-    """Less what the job's script is about to configure, as with `pip config set`."""
+    """Return the usable settings, less what the script configures, as with `pip config set`."""
     text = job.script.text if job.script else ""
     index = usable_index(job.host_inputs.index, has_folder=has_folder, has_loopback=loopback)
     if re.search(r"pip3?\s+config\b.*\bset\b|pip\.(?:conf|ini)|PIP_CONFIG_FILE", text):
@@ -96,7 +96,7 @@ def _moves_datasets(job: Job) -> bool:
 
 
 def container_defaults(job: Job) -> str:
-    """Shell commands to run after the job's own variables are exported, in its workdir."""
+    """Write the shell commands that follow the job's own exports, in its workdir."""
     settings = job.settings
     networks = (settings.network, *map(settings.docker.get, ("network", "network_mode")))
     shares_network = job.attachment.host_network or settings.slurm is not None
@@ -125,7 +125,7 @@ def container_defaults(job: Job) -> str:
 
 
 def host_defaults(job: Job, env: Mapping[str, str]) -> dict[str, str]:
-    """What to add to `env`, the variables of a job on the host."""
+    """Return what to add to `env`, the variables of a job on the host."""
     index = _wanted_index(job, has_folder=os.path.exists, loopback=True)
     files = _host_files(job, env) if index else {}
     added = {}

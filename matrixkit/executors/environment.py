@@ -27,7 +27,7 @@ if [ -r "$_mk_file" ]; then . "$_mk_file"; fi
 def job_environment(
     job: Job, *, workspace: str, artifacts: str, hub_cache: str | None, caches: Mapping[str, str]
 ) -> dict[str, str]:
-    """The paths are as the job sees them."""
+    """Return a job's variables. The paths are as the job sees them."""
     env = {**_PYTHON, **job.host_inputs.env}
     if hub_cache:
         env["HF_HUB_CACHE"] = f"{hub_cache}/{job.host_inputs.hub_view}".rstrip("/")
@@ -43,14 +43,14 @@ def job_environment(
 
 
 def constraint_variables(path: str, env: Mapping[str, str]) -> dict[str, str]:
-    """pip and uv take several files, so any that the job already has still count."""
+    """Add a constraints file for pip and uv, to any that the job already has."""
     return {
         name: f"{env.get(name, '')} {path}".strip() for name in ("PIP_CONSTRAINT", "UV_CONSTRAINT")
     }
 
 
 def interactive_program(script: Script) -> tuple[str, ...]:
-    """A shell that reads no start-up file, so that its variables are the cell's."""
+    """Choose a shell that reads no start-up file, so that its variables are the cell's."""
     if script.program[0] == "pwsh":
         return ("pwsh", "-NoLogo", "-NoProfile")
     start = "export PS1='($MATRIXKIT_CELL) ${PWD##*/}$ '; command -v bash >/dev/null || exec sh"
@@ -63,14 +63,14 @@ def pipefail_startup(inherited: str | None) -> str:
 
 
 def _reading(written: str) -> str:
-    """Bash expands the value as if in double quotes, then a leading `~`, and searches no PATH."""
+    """Read the file as bash would: expanded as in double quotes, then `~`, and with no PATH."""
     assignment = '_mk_file="{}"'.format(written.replace('"', '\\"'))
     return f"eval {shlex.quote(assignment)}\n{_READ_FILE}"
 
 
 @cache
 def _pipe_watch() -> str:
-    """Without its comments, as every job is sent a copy and every bash reads it."""
+    """Join the parts without their comments, as every job is sent a copy for every bash."""
     folder = files("matrixkit.executors") / "pipes"
     parts = [(folder / f"{name}.bash").read_text() for name in _PARTS]
     return re.sub(r"(?m)^ *#.*\n", "", "".join(parts))

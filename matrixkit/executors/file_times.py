@@ -42,7 +42,7 @@ _NAMES_SHOWN = 10
 
 
 def tracked_caches(caches: Mapping[str, str]) -> list[str]:
-    """The names of the caches that may hold something built from the source."""
+    """Name the caches that may hold something built from the source."""
     return [
         name
         for name, path in sorted(caches.items())
@@ -80,7 +80,7 @@ class Inputs:
 
 
 def step_name(key: str, seconds: float) -> str:
-    """Names one run of a step. A snapshot's id would, but a cluster's node never learns that."""
+    """Name one run of a step. A snapshot's id would, but a cluster's node never learns that."""
     return f"{key} {seconds:.3f}"
 
 
@@ -148,7 +148,7 @@ class CacheManifest:
 
     @classmethod
     def parse(cls, stored: bytes) -> CacheManifest:
-        """One that is absent or damaged is empty, which only costs a build."""
+        """Read a manifest. One that is absent or damaged is empty, which only costs a build."""
         with suppress(ValueError, TypeError):
             return cls(**json.loads(stored))
         return cls()
@@ -264,7 +264,7 @@ def choose_times(
 
 
 def _built_from(path: str) -> list[str]:
-    """Patterns for what stands in for a deleted file: make links it, and setuptools installs it."""
+    """List patterns for a deleted file's products, which make would link or setuptools install."""
     *folders, name = glob.escape(path).split("/")
     stem, suffix = posixpath.splitext(name)
     if suffix == ".py":
@@ -280,7 +280,7 @@ def has_uv_cache(caches: Mapping[str, str]) -> bool:
 
 
 def inside(workspace: str, paths: Iterable[str]) -> list[str]:
-    """Those of the paths that lie in the workspace, from there."""
+    """Keep the paths that lie in the workspace, and make them relative to it."""
     prefix = f"{workspace}/"
     return [path.removeprefix(prefix) for path in paths if path.startswith(prefix)]
 
@@ -299,7 +299,7 @@ class StepOutput:
         return json.dumps(asdict(self)).encode()
 
     def newer(self, files: Files) -> Files:
-        """Newer than all that the step built without them, or from stand-ins for them."""
+        """Make the files newer than what the step built without them, or from stand-ins."""
         return files.not_before(self.after)
 
     def warning(self, files: Files) -> str | None:
@@ -313,6 +313,6 @@ class StepOutput:
 
 
 def await_next_second(now: float) -> int:
-    """Returns that second, once a file can have it without being in the future."""
+    """Sleep until a file can have the next whole second as its time, and return that second."""
     time.sleep(1.01 - now % 1)
     return int(now) + 1

@@ -32,7 +32,7 @@ printf done
 
 
 def names_in(output: bytes) -> list[str] | None:
-    """None if the script did not finish."""
+    """Parse the listing script's output. None if the script did not finish."""
     *names, end = output.decode(errors="replace").split("\0")
     return names if end == "done" else None
 

@@ -81,7 +81,7 @@ def file_fault(error: OSError) -> MachineError:
 
 @contextmanager
 def collecting_orphans(found: list[Orphan]) -> Iterator[None]:
-    """For the holder of a lease: adds to `found` those that this thread's launches leave."""
+    """Add to `found` the orphans that this thread's jobs leave, for the holder of their lease."""
     token = _orphans.set(found)
     try:
         yield

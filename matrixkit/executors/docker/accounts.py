@@ -22,7 +22,7 @@ class Account:
     added_env: Mapping[str, str]
 
     def own_folders(self, workspace: str, volumes: Iterable[str]) -> list[str]:
-        """The engine makes volumes, and the folders above them, root's."""
+        """List the folders to give to this user. Volumes and their parents start as root's."""
         found = {workspace, ARTIFACTS, *([SPARE_HOME] if self.home == SPARE_HOME else [])}
         for volume in map(PurePosixPath, volumes if self.uid else ()):
             ours = (p for p in volume.parents if {self.home, workspace} & set(map(str, p.parents)))
@@ -31,7 +31,7 @@ class Account:
 
 
 def account_in(config: Mapping[str, Any], user: str, ask: Callable[[], bytes]) -> Account:
-    """`ask` runs `payload.print_user` in the image, which only a user other than root needs."""
+    """Work out the job's user. Unless that is root, `ask` runs `payload.print_user` as it."""
     env = dict(entry.partition("=")[::2] for entry in config.get("Env") or ())
     if (user or config.get("User")) in (None, "", "0", "root"):
         return Account(0, 0, env.get("HOME", "/root"), env, {})

@@ -43,7 +43,7 @@ _IGNORE_TOKEN = re.compile(r"\*\*/?|\\.|\[(?:\\.|[^\]\\])+\]|.", re.DOTALL)
 def build(
     engine: Engine, context: Files, tag: str, task: Task, limit: float | None, **options: Any
 ) -> str:
-    """The engine's own cache makes this quick when nothing has changed."""
+    """Build the image, and return its id. With no change, the engine's cache makes this quick."""
     text = dockerfile.text_in(context, ".")
     arguments = {name: os.environ[name] for name in _PROXIES if name in os.environ}
     legacy_builder.check(text, engine.podman_version)
@@ -105,7 +105,7 @@ def build_error(
     *,
     timed_out: bool = False,
 ) -> MatrixkitError:
-    """Whose fault it is: the engine's, the registry's or the Dockerfile's.
+    """Explain a failed build: as the engine's fault, the registry's or the Dockerfile's.
 
     `stage` is the position of the stage at whose FROM the build failed, if it failed at one.
     """
@@ -134,7 +134,7 @@ def build_error(
 
 
 def _check_triggers(engine: Engine, bases: Iterable[str]) -> None:
-    """A base's ONBUILD instructions ran as part of the build. Only now is it sure to be here."""
+    """Check the bases' ONBUILD instructions. Only after the build is a base sure to be here."""
     for name in bases:
         config = (engine.image(name) or {}).get("Config") or {}
         for trigger in config.get("OnBuild") or ():
@@ -163,7 +163,7 @@ def _without_ignored(context: Files) -> Files:
 
 
 def _ignore_rule(line: str, file_name: str) -> tuple[re.Pattern[str], bool]:
-    """What the line matches, with all below that, and whether it ignores it or takes it back."""
+    """Compile a line to the paths that it matches, and say whether it ignores or keeps them."""
     pattern = posixpath.normpath(line.removeprefix("!").strip()).lstrip("/")
     tokens = _IGNORE_TOKEN.findall(pattern)
     parts = [_translated(token) for token in tokens]

@@ -44,7 +44,7 @@ def instance_volume(name: str, number: int) -> str:
 
 
 def instance_volumes(engine: Engine, name: str) -> list[str]:
-    """Those that exist."""
+    """List the volumes that hold a cache's instances."""
     volumes = engine.api.volumes(filters={"label": f"{LABEL}=cache"})["Volumes"] or ()
     pattern = re.compile(rf"matrixkit-cache\d+-{re.escape(name)}")
     return [cache_volume(name), *filter(pattern.fullmatch, (each["Name"] for each in volumes))]
@@ -115,7 +115,7 @@ class VolumeLock:
         return bool(labels.get(OWNER)) and not self._engine.is_dead(labels[OWNER])
 
     def _read(self, container: str, volume: str) -> CacheManifest:
-        """A manifest outlives its cache, and says nothing about the one that took its place."""
+        """Read a volume's manifest, unless that is about an earlier volume of the same name."""
         manifest = CacheManifest.parse(
             metadata.read(self._engine, container, manifest_path(volume))
         )

@@ -53,7 +53,7 @@ class Container:
         self._pending = b""
 
     def start(self, payload: bytes) -> None:
-        """Nothing is printed before the payload is sent, so attaching loses no output."""
+        """Attach, start and send the payload. Nothing is printed sooner, so no output is lost."""
         streams = {"stdin": 1, "stdout": 1, "stderr": 1, "stream": 1}
         with self._engine.doing("start a container"):
             attach = partial(self._engine.api.attach_socket, self.id, params=streams)
@@ -89,7 +89,7 @@ class Container:
         return rest
 
     def _without_mark(self, output: bytes) -> bytes:
-        """The mark says that all of the output is here, so the container may end."""
+        """Take out the mark that says that all output is here, and then let the container end."""
         output, mark, later = (self._pending + output).partition(self.end_mark)
         self._pending = b""
         if mark:
@@ -190,7 +190,7 @@ class Container:
             raise _lost("the artifacts arrived incomplete") from None
 
     def _keep_mounted(self) -> None:
-        """Podman unmounts a container's files soon after it ends, even in the middle of a copy.
+        """Keep Podman from unmounting an ended container's files in the middle of a copy.
 
         It counts mounts, so one more keeps them until the container is removed.
         """

@@ -35,7 +35,7 @@ def registry_of(reference: str) -> str:
 
 
 def for_pull(engine: Engine, reference: str) -> Login | None:
-    """Empty for an anonymous pull."""
+    """Find the login for an image's registry. It is empty for an anonymous pull."""
     try:
         return _login(engine, _stored(), registry_of(reference))
     except _CHANGED_API:

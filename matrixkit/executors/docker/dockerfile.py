@@ -70,7 +70,7 @@ def text_in(source: Files, folder: str) -> str:
 
 
 def read(source: Files, path: str) -> str:
-    """A file's text, through any links. Empty if the source does not hold it."""
+    """Read a file's text, through any links. Empty if the source does not hold it."""
     for _ in range(_MOST_LINKS):
         if not (files := source.only([path]).files):
             break
@@ -81,7 +81,7 @@ def read(source: Files, path: str) -> str:
 
 
 def bases(text: str) -> list[str]:
-    """Less those whose names depend on the engine's platform."""
+    """List the images that it uses, less those whose names depend on the engine's platform."""
     return list(dict.fromkeys(image.reference for image in _images(text)))
 
 
@@ -94,7 +94,7 @@ def pinned(text: str, digests: Mapping[str, str]) -> str:
 
 
 def directives(text: str) -> tuple[dict[str, str], int]:
-    """The parser directives at the top, and the offset at which they end."""
+    """Return the parser directives at the top, and the offset at which they end."""
     found, end = {}, 0
     while directive := _DIRECTIVE.match(text, end):
         found[directive[1].lower()] = directive[2]
@@ -143,7 +143,7 @@ def stages(text: str) -> list[Stage]:
 
 
 def needed_stages(all_stages: list[Stage]) -> set[int]:
-    """The positions of the last one, and of those that it is made from."""
+    """Return the positions of the last stage, and of those that it is made from."""
     needed = {len(all_stages) - 1}
     for position, stage in reversed(list(enumerate(all_stages))):
         if position in needed:
@@ -177,7 +177,7 @@ def _images(text: str) -> Iterator[Source]:
 
 
 def _one_line_each(text: str) -> str:
-    """Blanks take the place of comments and continuations, so that every offset still holds."""
+    """Blank out comments and continuations, so that every offset still holds."""
     escape = directives(text)[0].get("escape", "\\")
     continuation = re.compile(re.escape(escape) + r"[ \t\r]*\n\s*")
     for pattern in (_COMMENT, continuation):

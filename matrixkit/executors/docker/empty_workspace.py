@@ -35,7 +35,7 @@ class _Emptied(Sandbox):
 def empty_workspace(
     engine: Engine, job: Job, labels: Mapping[str, str], snapshots: SnapshotImages, marks: Path
 ) -> Iterator[Sandbox]:
-    """A file in `marks` says that an image has nothing there, so later runs need not look."""
+    """Remove the image's files. If it has none, a file in `marks` spares later runs the look."""
     workspace = job.settings.workspace
     mark = marks / digest(job.snapshot.id, workspace)
     if mark.exists():

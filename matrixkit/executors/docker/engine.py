@@ -103,7 +103,7 @@ class Engine:
         self.note: Callable[[str], None] = lambda _: None
 
     def _ask_version(self) -> dict[str, Any]:
-        """In place of docker-py, which would ask the same and keep only a part of the answer."""
+        """Ask for the version. docker-py would ask the same, and keep only part of the answer."""
         with self.connect(version=_ANY_API_VERSION, timeout=_CONNECT_SECONDS).api as api:
             answer = api.version(api_version=False)
         if not isinstance(answer, dict) or "ApiVersion" not in answer:
@@ -203,7 +203,7 @@ class Engine:
 
 
 def full_id(image_id: str) -> str:
-    """Some of Podman's answers leave out the algorithm."""
+    """Add the algorithm, which some of Podman's answers leave out."""
     return f"sha256:{image_id}" if image_id and ":" not in image_id else image_id
 
 

@@ -27,7 +27,7 @@ _REGISTRY_TROUBLE = re.compile(
 def pull(
     engine: Engine, reference: str, start: StartTask, limit: float | None, *, fresh: bool
 ) -> str:
-    """The image's id. A copy that is already here is used, unless `fresh` can renew it."""
+    """Get an image, and return its id. A local copy is used, unless `fresh` can renew it."""
     local = engine.image(reference)
     if local and not (fresh and is_pulled_tag(reference, local)):
         return str(local["Id"])
@@ -56,7 +56,7 @@ def pull(
 
 
 def is_pulled_tag(reference: str, image: dict[str, Any]) -> bool:
-    """An image that `docker tag` gave a new name has digests, but of another repository."""
+    """Whether the tag came from a registry. `docker tag` keeps another repository's digests."""
 
     def repository(name: str) -> str:
         short = re.sub(r"^(?:(?:index\.)?docker\.io/)?(?:library/)?", "", name)
@@ -67,7 +67,7 @@ def is_pulled_tag(reference: str, image: dict[str, Any]) -> bool:
 
 
 def repository_of(reference: str) -> str:
-    """Its name, less any tag and digest."""
+    """Strip any tag and digest."""
     return re.sub(r":[^:/]*$", "", reference.partition("@")[0])
 
 
@@ -113,7 +113,7 @@ def _content_key(image: dict[str, Any]) -> str:
 
 
 def timestamp(written: str) -> float:
-    """The engine's times have more digits than Python 3.10 reads."""
+    """Parse one of the engine's times, which have more digits than Python 3.10 reads."""
     if not (parts := re.fullmatch(r"(.*?)(\.\d+)?(Z|[+-]\d\d:\d\d)", written)):
         return 0.0
     moment = datetime.fromisoformat(parts[1] + parts[3].replace("Z", "+00:00"))
@@ -121,7 +121,7 @@ def timestamp(written: str) -> float:
 
 
 def registry_digest(engine: Engine, reference: str, *, may_be_local: bool) -> str | None:
-    """What the tag stands for in its registry now. None for an image that only this engine has."""
+    """Ask the registry what a tag stands for. None for an image that only this engine has."""
     with engine.doing(f"look up {reference}"):
         try:
             login = credentials.for_pull(engine, reference)

@@ -58,7 +58,7 @@ def uses_platform(text: str) -> bool:
 
 
 def platform_values(os_name: str, architecture: str, machine: str) -> dict[str, str]:
-    """`architecture` is in Go's words, as `amd64`, and `machine` in those of uname."""
+    """Compute the platform arguments. `architecture` is in Go's words, `machine` in uname's."""
     variant = _VARIANTS.get(machine, "")
     platform = "/".join(filter(None, (os_name, architecture, variant)))
     parts = (platform, os_name, architecture, variant)
@@ -73,7 +73,7 @@ def with_platform(text: str, values: Mapping[str, str]) -> str:
 
 
 def build_arguments(text: str, values: Mapping[str, str]) -> dict[str, str]:
-    """Those that a bare ARG would empty. One that the Dockerfile gives a default keeps that."""
+    """Pick the values that a bare ARG would empty. An ARG with a default keeps that."""
     written = (each.rest for each in dockerfile.instructions(text) if each.name == "ARG")
     words = [word for rest in written for word in rest.split()]
     with_default = {word.partition("=")[0] for word in words if "=" in word}

@@ -26,7 +26,7 @@ _DELETED = 2
 
 
 def read(engine: Engine, container: str, path: str) -> bytes:
-    """Empty if there is no such file."""
+    """Read a file in a container. Empty if there is no such file."""
     with engine.doing(f"read {path} in a container"):
         try:
             packed = b"".join(engine.api.get_archive(container, path)[0])
@@ -38,7 +38,7 @@ def read(engine: Engine, container: str, path: str) -> bytes:
 
 
 def write(engine: Engine, container: str, path: str, content: bytes, folder: str = "/") -> None:
-    """`folder` is one above the file that exists."""
+    """Write a file in a container. `folder` is one above the file that exists."""
     packed = io.BytesIO()
     with tarfile.open(fileobj=packed, mode="w") as archive:
         entry = tarfile.TarInfo(posixpath.relpath(path, folder))
@@ -49,13 +49,13 @@ def write(engine: Engine, container: str, path: str, content: bytes, folder: str
 
 
 def engine_time(engine: Engine) -> float:
-    """The engine's clock stamps the files in containers, and may not be ours."""
+    """Read the engine's clock, which stamps the files in containers and may not be ours."""
     with engine.doing("tell the time"):
         return timestamp(engine.api.info()["SystemTime"])
 
 
 def add_warning(engine: Engine, container: str, text: str) -> None:
-    """The supervisor reports it, in this container and in all that start from its snapshot."""
+    """Leave a warning, for this container and all that start from its snapshot to report."""
     write(engine, container, f"{NOTES}/{digest(text)}.warning", f"warning {text}\n".encode())
 
 
@@ -72,7 +72,7 @@ def save_step_output(engine: Engine, container: str, workspace: str) -> None:
 
 
 def source_after_step(engine: Engine, container: str, files: Files, copy: Path) -> Files:
-    """The files as they are to be laid on a step's snapshot. Warns of any that replace its own."""
+    """Make the files newer than a step's output. Warns of any that replace the step's own."""
     if not (stored := _step_output(engine, container, copy)):
         return files
     output = StepOutput.parse(stored)
@@ -82,7 +82,7 @@ def source_after_step(engine: Engine, container: str, files: Files, copy: Path) 
 
 
 def _step_output(engine: Engine, container: str, copy: Path) -> bytes:
-    """Reading from a container is slow, so the snapshot's file is kept here too, at `copy`."""
+    """Read the snapshot's step output. A container is slow to read, so `copy` keeps it too."""
     with suppress(OSError):
         return copy.read_bytes()
     stored = read(engine, container, _STEP_OUTPUT)

@@ -27,7 +27,7 @@ def cache_volume(name: str) -> str:
 
 
 def supervised(image: str, labels: Mapping[str, str]) -> dict[str, Any]:
-    """What every container of ours has."""
+    """Return the options that every container of ours has."""
     return {
         "image": image,
         # The image's own entry point might take the command as arguments for a server.
@@ -46,7 +46,7 @@ def supervised(image: str, labels: Mapping[str, str]) -> dict[str, Any]:
 
 
 def checkout_mounts(settings: Settings, root: Path) -> dict[str, Path]:
-    """The parts of the checkout that a job can write, by where it sees them."""
+    """List the parts of the checkout that a job can write, by where it sees them."""
     paths = {m.target: Path(_host_path(m.source, root)) for m in settings.mounts if not m.read_only}
     return {target: path for target, path in paths.items() if path.is_relative_to(root)}
 
@@ -129,7 +129,7 @@ def _host_path(written: str, root: Path) -> str:
 
 
 def _with_raw(options: dict[str, Any], raw: Mapping[str, Any]) -> dict[str, Any]:
-    """The user's arguments add to our lists and mappings, and replace the rest."""
+    """Apply the user's arguments. They add to our lists and mappings, and replace the rest."""
     for name, value in raw.items():
         if name in ("environment", "labels", "tmpfs"):
             value = {**{key: str(text) for key, text in _pairs(value)}, **options[name]}

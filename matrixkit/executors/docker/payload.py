@@ -69,7 +69,7 @@ def for_job(
     for_shell: bool = False,
     end_mark: bytes = b"",
 ) -> bytes:
-    """What the job adds to the `host_folders` folders goes to their owners.
+    """Write a job's program. What the job adds to the `host_folders` goes to their owners.
 
     With an `entrypoint`, the script is started through that.
     With `for_shell`, the script is only written, and the container waits for `shell_command`.
@@ -136,7 +136,7 @@ def for_job(
 
 
 def _setting_bash_env(inherited: str | None) -> list[str]:
-    """Lines that make BASH_ENV ours once the entry point has run, and keep one that it set."""
+    """Write lines that make BASH_ENV ours after the entry point, and keep one that it set."""
     return [
         f'if [ "${{BASH_ENV-}}" = {shlex.quote(inherited or "")} ]',
         f"then export BASH_ENV={_BASH_ENV}",
@@ -147,7 +147,7 @@ def _setting_bash_env(inherited: str | None) -> list[str]:
 
 
 def _clock_interval(job: Job) -> str:
-    """Seconds between the supervisor's timestamps. They take a process, so long limits get none."""
+    """Choose the seconds between timestamps. They take a process, so long limits get none."""
     limit = min(job.settings.timeout or 3600, job.settings.silence_timeout or 3600)
     return f"{min(10, max(0.25, limit / 10)):g}" if limit < 3600 else ""
 
@@ -157,13 +157,13 @@ def script_command(script: Script) -> tuple[str, ...]:
 
 
 def shell_command(script: Script) -> list[str]:
-    """Starts a shell with the waiting job's variables and workdir, once it has read a line."""
+    """Return a command that reads a line, then starts a shell with the job's variables."""
     enter = f'read -r _; . {_VARIABLES}; : >{_VARIABLES}; exec "$@" 2>&1'
     return ["sh", "-c", enter, "sh", *interactive_program(script)]
 
 
 def restore_ownership(host_folders: Iterable[str], uid: int, earlier: Iterable[int]) -> bytes:
-    """`earlier` are the inodes of the files that this user had there before the job."""
+    """Write a program that gives a user's files, less the `earlier` inodes, to each owner."""
     return _framed(
         *(f"mk_earlier_{inode}=1" for inode in earlier),
         _define_restore(host_folders, str(uid)),
@@ -173,18 +173,18 @@ def restore_ownership(host_folders: Iterable[str], uid: int, earlier: Iterable[i
 
 
 def _define_restore(host_folders: Iterable[str], uid: str) -> str:
-    """With no `uid`, what the container's own user added."""
+    """Define the function that restores ownership. No `uid` means the container's own."""
     calls = "".join(f"mk_restore_owner {shlex.quote(folder)} {uid}; " for folder in host_folders)
     return f"mk_restore_all_owners() {{ {calls}:; }}"
 
 
 def idle() -> bytes:
-    """Prints a line, and ends when it is told to stop."""
+    """Write a program that prints a line, and ends when it is told to stop."""
     return _framed("echo idle", "read -r _ <&3", "echo exit 0 >&4")
 
 
 def print_user() -> bytes:
-    """Prints uid, gid, name and home. The last two are empty if the user has none."""
+    """Write a program that prints uid, gid, name and home. The last two may be empty."""
     return _framed(
         'mk_name=$(id -un) || mk_name=; [ -w "$HOME" ] && [ "$HOME" != / ] || HOME=',
         'printf "%s\\n" "$(id -u)" "$(id -g)" "$mk_name" "$HOME"',

@@ -64,7 +64,7 @@ class SnapshotImages(SnapshotStore):
         return Snapshot(full_id(image["Id"]), parent.id, seconds, key=tag)
 
     def touch(self, snapshot: Snapshot) -> None:
-        """The engine keeps the time, so that it lasts when CI wipes the checkout."""
+        """Mark it as used. The engine keeps the time, which so lasts when CI wipes the checkout."""
         with suppress(*ENGINE_ERRORS):
             if self._engine.has_containerd_store or self._engine.podman_version:
                 self._renew_use_tag(snapshot)
@@ -89,7 +89,7 @@ class SnapshotImages(SnapshotStore):
             return [Stored(i["Id"], i["Labels"][_PARENT], self._last_used(i)) for i in ours]
 
     def abandoned(self) -> list[Stored]:
-        """Snapshots of checkouts on this machine that no longer exist."""
+        """List the snapshots of checkouts on this machine that no longer exist."""
         found = []
         with self._engine.doing("list snapshots"):
             for image in self._all():
@@ -99,7 +99,7 @@ class SnapshotImages(SnapshotStore):
         return found
 
     def remove(self, snapshot_id: str) -> bool:
-        """The engine refuses while a container, or another project's snapshot, needs it."""
+        """Remove it, unless a container or another project's snapshot needs it."""
         with self._engine.doing("remove a snapshot"):
             api = self._engine.api
             use_tags: dict[str, float] = {}
@@ -138,7 +138,7 @@ class SnapshotImages(SnapshotStore):
 
 
 def _as_changes(labels: dict[str, str]) -> list[str]:
-    """Podman before 4.9.3 takes labels only so. It unquotes nothing, and splits at line ends."""
+    """Spell labels for Podman before 4.9.3, which unquotes nothing and splits at line ends."""
     lines = (f'LABEL {name}="{value}"' for name, value in labels.items())
     return ['CMD ["sh"]', *(line.replace("\n", " ") for line in lines)]
 
@@ -150,6 +150,6 @@ def _is_our_tag(tag: str) -> bool:
 
 
 def _use_tags(image: dict[str, Any]) -> dict[str, float]:
-    """The time that each of them holds."""
+    """Return the image's tags that hold a time of use, each with that time."""
     found = [_USE_TAG.fullmatch(tag) for tag in image.get("RepoTags") or () if _is_our_tag(tag)]
     return {tag[0]: int(tag[1]) / 1000 for tag in found if tag}

@@ -192,7 +192,7 @@ def _recorded_path(record: Path) -> str:
 
 
 def _beside(cache: Path) -> Path:
-    """The usual folder for the manifest of a cache that is used in place."""
+    """Return the usual folder for the manifest of a cache that is used in place."""
     return cache.with_name(f".{cache.name}.matrixkit")
 
 
@@ -210,7 +210,7 @@ def _open(path: Path) -> int:
 
 
 def _file_system_time(folder: Path) -> float:
-    """A file server's clock may not be ours."""
+    """Read the file system's clock, since a file server's may not be ours."""
     os.utime(folder / _GATE)
     return (folder / _GATE).stat().st_mtime
 

@@ -79,7 +79,7 @@ class _HostSandbox(Sandbox):
             yield shell
 
     def _write_script(self, script: Script) -> list[str]:
-        """Returns the command that runs it."""
+        """Write the script, and return the command that runs it."""
         path = self._slot.folder / script.file_name
         # As bytes, because bash takes no Windows line endings.
         path.write_bytes(script.text.encode(errors="surrogateescape"))
@@ -227,7 +227,7 @@ def _clean_or_warn(folder: Path, clean: Callable[[], None], note: Callable[[str]
 
 
 def _basic_environment(slot: HostSlot, job: Job, scratch: Path) -> dict[str, str]:
-    """What an image would provide."""
+    """Return the variables that an image would provide."""
     venv = slot.live / "venv"
     # A tool from the user's own environment would import the user's own copy of the code.
     others = [os.environ.get("VIRTUAL_ENV")]

@@ -146,7 +146,7 @@ class HostProcess:
         )
 
     def close(self) -> None:
-        """Returns once the supervisor has seen the last of the job's processes end."""
+        """End the job, and wait until the supervisor has seen its last process end."""
         with suppress(OSError, ValueError):
             self._input.write(b"done\n")
         with suppress(OSError):
@@ -231,7 +231,7 @@ def user_environment(home: Path, scratch: Path) -> dict[str, str]:
 
 
 def detached(locks: Sequence[int]) -> dict[str, Any]:
-    """Popen's options for a process that Ctrl-C does not reach, and that keeps the locks."""
+    """Return Popen's options for a process that Ctrl-C misses, and that keeps the locks."""
     return {"start_new_session": True, "pass_fds": locks}
 
 

@@ -76,7 +76,7 @@ class HostSlot:
         return scratch
 
     def abandoned(self) -> list[Path]:
-        """What a job has written and nothing has cleaned up. In a locked slot, it may be in use."""
+        """List what a job wrote and nothing cleaned up. In a locked slot, it may be in use."""
         found = {path for path in self.leftovers if os.path.lexists(path)}
         if self._unused.exists():
             found.discard(self.live)

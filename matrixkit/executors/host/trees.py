@@ -17,7 +17,7 @@ _JUNCTION = 0xA0000003
 
 
 def is_link(path: str | Path) -> bool:
-    """Windows' junctions count, which otherwise pass for folders."""
+    """Whether it is a link or a Windows junction, which otherwise passes for a folder."""
     try:
         status = os.lstat(path)
     except OSError:
@@ -35,7 +35,7 @@ def is_missing(path: str) -> bool:
 
 
 def remove(path: str | Path) -> None:
-    """Also what a job made read-only, as Go does with its module cache."""
+    """Remove a file or tree, also one that a job made read-only, as Go does with its cache."""
     try:
         if not stat.S_ISDIR(os.lstat(path).st_mode) or is_link(path):
             remove_file(path)
@@ -117,7 +117,7 @@ def write_files(files: Files, folder: Path) -> None:
 
 @contextmanager
 def restoring_ownership(folder: Path | None) -> Iterator[None]:
-    """What root adds to another user's folder during the block goes to that user."""
+    """Give what root adds to another user's folder during the block to that user."""
     if sys.platform == "win32" or os.geteuid() or folder is None or not folder.is_dir():
         yield
         return
@@ -133,7 +133,7 @@ def restoring_ownership(folder: Path | None) -> Iterator[None]:
 
 
 def _files_of_root(folder: Path) -> Iterator[tuple[int, str, int]]:
-    """The inode, name and folder descriptor of each. None if the folder is root's own."""
+    """Yield each one's inode, name and folder descriptor, unless the folder is root's own."""
     if sys.platform == "win32":
         return
     with suppress(OSError):
@@ -171,7 +171,7 @@ def _is_same(stored: str, live: str, clean_at: int) -> bool:
 
 
 def _has_same_content(first: str, second: str) -> bool:
-    """Not by filecmp, which remembers its answers by size and time."""
+    """Compare two files. filecmp would remember its answers by size and time."""
     with suppress(OSError), open(first, "rb") as a, open(second, "rb") as b:
         while (chunk := a.read(1 << 20)) == b.read(1 << 20):
             if not chunk:

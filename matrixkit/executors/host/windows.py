@@ -91,7 +91,7 @@ class HostProcess:
         return output.read(1 << 16) if output else b""
 
     def stop(self) -> None:
-        """Windows has no request to stop that every program understands."""
+        """Kill the job. Windows has no request to stop that every program understands."""
         self._job.terminate()
 
     kill = stop
@@ -101,13 +101,13 @@ class HostProcess:
         return [ProcessInfo(pid, 0, "R", program, "") for pid, program in programs.items()]
 
     def send_signal(self, pids: Sequence[int], *names: str) -> None:
-        """Only Python processes are signalled, and `processes` marks none as such."""
+        """Do nothing: only Python processes are signalled, and `processes` marks none as such."""
 
     def wait(self) -> Exit:
         return Exit(self._leader.wait()) if self._leader else Exit(None, problem=self._problem)
 
     def close(self) -> None:
-        """Returns once the last of the job's processes has ended."""
+        """End the job, and wait until its last process has ended."""
         self.stop()
         if self._leader and self._leader.stdout:
             self._watcher.join()
@@ -118,7 +118,7 @@ class HostProcess:
 
 
 def _find(name: str, path: str) -> str | None:
-    """Windows itself would search our own PATH, and look beside our own Python first."""
+    """Search the job's PATH. Windows would search ours, and look beside our Python first."""
     folders = [Path(folder) for folder in path.split(os.pathsep) if folder]
     if name in ("bash", "sh"):
         # Git's goes first, as the bash in System32 starts a Linux machine.
@@ -143,12 +143,12 @@ def user_environment(home: Path, scratch: Path) -> dict[str, str]:
 
 
 def detached(locks: Sequence[int]) -> dict[str, Any]:
-    """A lock belongs to one process here, and cannot be handed on."""
+    """Return Popen's options. A lock belongs to one process here, and cannot be handed on."""
     return {"creationflags": subprocess.CREATE_NO_WINDOW}
 
 
 def link_folder(link: Path, folder: Path) -> None:
-    """A junction, as a symbolic link takes a privilege."""
+    """Make a junction, as a symbolic link takes a privilege."""
     _winapi.CreateJunction(str(folder), str(link))
 
 

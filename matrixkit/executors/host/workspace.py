@@ -51,7 +51,7 @@ def renew_project_files(workspace: Path) -> None:
 
 
 def set_times(times: FileTimes, workspace: Path, build_folders: Iterable[Path]) -> None:
-    """`build_folders` are the caches in the workspace."""
+    """Give the files their chosen times. `build_folders` are the caches in the workspace."""
     for microseconds, paths in times.exactly.items():
         for path in paths:
             _set_time(workspace / path, microseconds)
