@@ -9,7 +9,7 @@ import pytest
 from support import images
 from support.registry import running_registry
 
-from matrixkit.executors.docker import dockerfile, legacy_builder
+from matrixkit.executors.docker import dockerfile
 from matrixkit.model.errors import BuildError
 
 ABSENT = "127.0.0.1:9/absent:1"
@@ -58,16 +58,16 @@ def build(checkout, engine, image):
 )
 def test_what_needs_buildkit_is_refused(text, named):
     with pytest.raises(BuildError) as raised:
-        legacy_builder.check(f"FROM base\n{text}\n", podman=None)
+        dockerfile.check_buildable(f"FROM base\n{text}\n", podman=None)
     assert named in raised.value.problem
     assert "docker buildx" in raised.value.fix
 
 
 def test_directives_are_read():
     with pytest.raises(BuildError, match="the syntax other/frontend:1"):
-        legacy_builder.check("\ufeff# escape=\\\n#syntax = other/frontend:1\nFROM a\n", None)
+        dockerfile.check_buildable("\ufeff# escape=\\\n#syntax = other/frontend:1\nFROM a\n", None)
     with pytest.raises(BuildError, match="line 3 of the Dockerfile uses a heredoc"):
-        legacy_builder.check("# escape=`\nFROM a\nRUN cat `\n <<EOF\nEOF\n", None)
+        dockerfile.check_buildable("# escape=`\nFROM a\nRUN cat `\n <<EOF\nEOF\n", None)
     assert dockerfile.bases("# escape=`\nFROM `\n a:1\nWORKDIR c:\\\nFROM b:2\n") == ["a:1", "b:2"]
 
 
@@ -81,7 +81,7 @@ def test_what_only_looks_like_it_is_not_refused():
         COPY --link --from=0 --chown=1:1 a b
         ADD https://example.invalid/a.git/archive.tar /a
     """
-    legacy_builder.check(text, podman=None)
+    dockerfile.check_buildable(text, podman=None)
     assert dockerfile.bases(text) == ["base"]
 
 

@@ -29,7 +29,7 @@ from matrixkit.backends.ssh.connection import (
 )
 from matrixkit.backends.ssh.remote_host.agent import FOLDER_PREFIX, WANTED, HostInfo
 from matrixkit.backends.ssh.remote_host.login import FOLDER_IS_LEFT
-from matrixkit.executors.defaults import usable_index
+from matrixkit.executors.environment import usable_index
 from matrixkit.executors.protocol import HostInputs, Job, StartTask, Task
 from matrixkit.model.errors import MachineError, StoppedError
 from matrixkit.model.settings import Ssh

@@ -11,10 +11,9 @@ from typing import Any
 
 import docker
 
-from matrixkit.executors.docker import credentials, dockerfile, legacy_builder
+from matrixkit.executors.docker import credentials, dockerfile
 from matrixkit.executors.docker.engine import LABEL, Engine, engine_error
-from matrixkit.executors.docker.images import pull, pull_error
-from matrixkit.executors.docker.progress import Failure, Message, Progress, follow
+from matrixkit.executors.docker.images import Failure, Message, Progress, follow, pull, pull_error
 from matrixkit.executors.protocol import Task
 from matrixkit.model.errors import BuildError, MachineError, MatrixkitError, UnavailableError
 from matrixkit.model.text import one_line
@@ -46,15 +45,15 @@ def build(
     """Build the image, and return its id. With no change, the engine's cache makes this quick."""
     text = dockerfile.text_in(context, ".")
     arguments = {name: os.environ[name] for name in _PROXIES if name in os.environ}
-    legacy_builder.check(text, engine.podman_version)
+    dockerfile.check_buildable(text, engine.podman_version)
     sent = text
-    if legacy_builder.uses_platform(text):
+    if dockerfile.uses_platform(text):
         with engine.doing("describe itself"):
             machine = engine.info.get("Architecture", "")
         os_name, architecture = engine.version["Os"], engine.version["Arch"]
-        platform = legacy_builder.platform_values(os_name, architecture, machine)
-        bare = legacy_builder.build_arguments(text, platform)
-        text = legacy_builder.with_platform(text, platform)
+        platform = dockerfile.platform_values(os_name, architecture, machine)
+        bare = dockerfile.build_arguments(text, platform)
+        text = dockerfile.with_platform(text, platform)
         # Podman declares them itself, and refuses a second declaration.
         if not engine.podman_version:
             arguments |= bare
@@ -126,11 +125,9 @@ def build_error(
             if stage in dockerfile.needed_stages(stages) or type(error) is not UnavailableError:
                 return error
             fix = "the legacy builder runs unused stages too: remove this one, or "
-            return BuildError(problem, fix + legacy_builder.USE_BUILDKIT, detail=detail)
+            return BuildError(problem, fix + dockerfile.USE_BUILDKIT, detail=detail)
     needs_buildkit = re.search(r"BuildKit|Unknown flag|unsupported modifier", failure)
-    return BuildError(
-        problem, legacy_builder.USE_BUILDKIT if needs_buildkit else None, detail=detail
-    )
+    return BuildError(problem, dockerfile.USE_BUILDKIT if needs_buildkit else None, detail=detail)
 
 
 def _check_triggers(engine: Engine, bases: Iterable[str]) -> None:
@@ -138,7 +135,7 @@ def _check_triggers(engine: Engine, bases: Iterable[str]) -> None:
     for name in bases:
         config = (engine.image(name) or {}).get("Config") or {}
         for trigger in config.get("OnBuild") or ():
-            legacy_builder.check(trigger, engine.podman_version, f"an ONBUILD of {name}")
+            dockerfile.check_buildable(trigger, engine.podman_version, f"an ONBUILD of {name}")
 
 
 def _without_ignored(context: Files) -> Files:

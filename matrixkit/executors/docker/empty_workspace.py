@@ -5,16 +5,17 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PurePosixPath
+from typing import Any
 
 from matrixkit.executors import image_files
 from matrixkit.executors.docker import metadata, options, payload
-from matrixkit.executors.docker.accounts import refuse_volumes
 from matrixkit.executors.docker.container import created
 from matrixkit.executors.docker.engine import Engine
 from matrixkit.executors.docker.snapshots import SnapshotImages
 from matrixkit.executors.protocol import Job, Sandbox, Snapshot
 from matrixkit.model.errors import MachineError
+from matrixkit.model.settings import FREE_WORKSPACE
 from matrixkit.model.text import digest
 
 
@@ -41,7 +42,7 @@ def empty_workspace(
     if mark.exists():
         yield _Emptied(job.snapshot, snapshots)
         return
-    refuse_volumes(engine.image_config(job.snapshot.id), workspace)
+    _refuse_volumes(engine.image_config(job.snapshot.id), workspace)
     wanted = {**options.supervised(job.snapshot.id, labels), "network_mode": "none"}
     with created(engine, wanted) as container:
         # As the image's own user, because a snapshot keeps its container's.
@@ -75,3 +76,13 @@ def _remove_as_root(engine: Engine, container: str, job: Job) -> list[str]:
             cause="image",
         )
     return names
+
+
+def _refuse_volumes(config: Mapping[str, Any], workspace: str) -> None:
+    for volume in map(PurePosixPath, config.get("Volumes") or ()):
+        if volume.is_relative_to(workspace) or PurePosixPath(workspace).is_relative_to(volume):
+            raise MachineError(
+                f"the image declares a VOLUME at {volume}, so no snapshot can keep {workspace}",
+                f"set workspace to a folder outside it, such as {FREE_WORKSPACE}",
+                cause="image",
+            )

@@ -16,7 +16,6 @@ from docker.types import Mount
 
 from matrixkit.executors.artifacts import ArtifactWriter
 from matrixkit.executors.docker import dockerfile, images, metadata, options, payload
-from matrixkit.executors.docker.accounts import Account, account_in
 from matrixkit.executors.docker.build import build
 from matrixkit.executors.docker.caches import VolumeLock, instance_volumes
 from matrixkit.executors.docker.container import (
@@ -34,6 +33,7 @@ from matrixkit.executors.docker.engine import (
     MemlockError,
     MissingMountError,
 )
+from matrixkit.executors.docker.options import Account, account_in
 from matrixkit.executors.docker.shell import shell_in
 from matrixkit.executors.docker.snapshots import OWNER, SnapshotImages
 from matrixkit.executors.file_times import FileTimes, step_name

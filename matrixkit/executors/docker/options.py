@@ -1,17 +1,24 @@
-"""From a job to the arguments of docker-py's `containers.create`."""
+"""From a job to its container's user, and to the arguments of docker-py's `containers.create`."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
-from pathlib import Path
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 from docker.types import DeviceRequest, LogConfig, Mount, Ulimit
 
 from matrixkit.agent.identity import owner_mark
 from matrixkit.executors.docker.engine import LABEL, Engine, MissingMountError
-from matrixkit.executors.docker.payload import BOOTSTRAP, HUB_CACHE, RUN_FOLDER
+from matrixkit.executors.docker.payload import (
+    ARTIFACTS,
+    BOOTSTRAP,
+    HUB_CACHE,
+    RUN_FOLDER,
+    SPARE_HOME,
+)
 from matrixkit.executors.docker.snapshots import OWNER
 from matrixkit.executors.protocol import Job
 from matrixkit.model.errors import MachineError
@@ -158,3 +165,38 @@ def _pairs(value: Any) -> list[tuple[str, Any]]:
     if isinstance(value, dict):
         return list(value.items())
     return [str(item).partition("=")[::2] for item in _as_list(value)]
+
+
+@dataclass(frozen=True)
+class Account:
+    uid: int
+    gid: int
+    home: str
+    # The image's variables, and those that we add for a user whom the image does not know.
+    image_env: Mapping[str, str]
+    added_env: Mapping[str, str]
+
+    def own_folders(self, workspace: str, volumes: Iterable[str]) -> list[str]:
+        """List the folders to give to this user. Volumes and their parents start as root's."""
+        found = {workspace, ARTIFACTS, *([SPARE_HOME] if self.home == SPARE_HOME else [])}
+        for volume in map(PurePosixPath, volumes if self.uid else ()):
+            ours = (p for p in volume.parents if {self.home, workspace} & set(map(str, p.parents)))
+            found.update(map(str, (volume, *ours)))
+        return sorted(found)
+
+
+def account_in(config: Mapping[str, Any], user: str, ask: Callable[[], bytes]) -> Account:
+    """Work out the job's user. Unless that is root, `ask` runs `payload.print_user` as it."""
+    env = dict(entry.partition("=")[::2] for entry in config.get("Env") or ())
+    if (user or config.get("User")) in (None, "", "0", "root"):
+        return Account(0, 0, env.get("HOME", "/root"), env, {})
+    answer = ask().decode(errors="replace").split("\n")
+    if len(answer) < 4 or not (answer[0].isdigit() and answer[1].isdigit()):
+        raise MachineError(
+            "the image lacks a basic tool: id", "install coreutils in it", cause="image"
+        )
+    uid, gid, name, home = answer[:4]
+    added = {} if home else {"HOME": SPARE_HOME}
+    if not name and "USER" not in env:
+        added["USER"] = f"user{uid}"
+    return Account(int(uid), int(gid), home or SPARE_HOME, env, added)

@@ -10,9 +10,9 @@ from functools import cache
 from importlib.resources import files
 
 from matrixkit.agent.supervise import GRACE_SECONDS
-from matrixkit.executors.defaults import container_defaults
 from matrixkit.executors.environment import (
     constraint_variables,
+    container_defaults,
     interactive_program,
     job_environment,
     pipefail_startup,

@@ -12,9 +12,9 @@ from functools import partial
 from pathlib import Path
 
 from matrixkit.executors.artifacts import ArtifactWriter
-from matrixkit.executors.defaults import host_defaults
 from matrixkit.executors.environment import (
     constraint_variables,
+    host_defaults,
     interactive_program,
     job_environment,
     pipefail_startup,
