@@ -63,7 +63,7 @@ def _notes(cell: Cell) -> list[str]:
     notes += [f"{caveat}." for caveat in cell.settings.caveats]
     if not cell.settings.in_container:
         notes.append("It runs in no container, so there is no docker run.")
-    elif cell.settings.ssh or cell.settings.slurm or cell.settings.tpu_vm:
+    elif cell.settings.backend_options:
         notes.append("The cell runs on another machine, but this command runs it on this one.")
     return notes
 
