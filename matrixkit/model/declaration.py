@@ -56,8 +56,8 @@ class Setting(Struct, frozen=True):
     merge: Merge = Merge.REPLACE
     # What the reference table adds to `help`.
     details: str = ""
-    # Set-up does not get the value as it is, but through its base, its source, its machine or
-    # a step's own fields. The recipe needs code for such a setting.
+    # Leave it out of set-up jobs' settings and of the snapshot key, whatever its scope. This is for
+    # a setting that reaches them in another way, as `image` does through the base.
     indirect: bool = False
     # `blame` never suspects it, as it cannot change how an attempt ends.
     blameless: bool = False
