@@ -120,8 +120,8 @@ class Ledger:
         self._locked_out_since: float | None = None
         # Work that inherits this descriptor keeps the leases alive for as long as it lives.
         draft = f"{self._token}.starting"
-        self.alive = folder.create(draft)
-        try_lock(self.alive)
+        self.lock_descriptor = folder.create(draft)
+        try_lock(self.lock_descriptor)
         folder.rename(draft, f"{self._token}.alive")
 
     def exchange(self, update: Update) -> View:
@@ -176,7 +176,7 @@ class Ledger:
                 self._publish(time.time())
             else:
                 self._forget(self._token)
-        os.close(self.alive)
+        os.close(self.lock_descriptor)
 
     @contextmanager
     def _deciding(self) -> Iterator[bool]:

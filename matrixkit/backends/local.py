@@ -82,7 +82,10 @@ class LocalMachine(LedgerMachine):
         from matrixkit.executors.host.executor import HostExecutor
 
         return HostExecutor(
-            context.state, context.state / "caches", (self.ledger.alive,), note=context.note
+            context.state,
+            context.state / "caches",
+            (self.ledger.lock_descriptor,),
+            note=context.note,
         )
 
     @property

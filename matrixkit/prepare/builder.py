@@ -109,14 +109,14 @@ class Builder:
             inputs = _with_layer(inputs, layer, snapshot)
         return Built(snapshot, self._recipe.overlay, inputs)
 
-    def _rebuild(self, outdated: str, cell: Job) -> Built:
+    def _rebuild(self, outdated: str, cell_job: Job) -> Built:
         """Build again from the step of that name on, with the caches and devices of a cell."""
         snapshot, inputs = self._base, self._first_inputs()
         for layer in self._layers():
             with self._locked(layer, snapshot):
                 found = self._executor.snapshots.find(self._slot, layer.key, snapshot)
                 if found is None or step_name(layer.key, found.seconds) == outdated:
-                    found = self._make(layer, snapshot, inputs, cell)
+                    found = self._make(layer, snapshot, inputs, cell_job)
             snapshot = self._use(found)
             inputs = _with_layer(inputs, layer, snapshot)
         return Built(snapshot, self._recipe.overlay, inputs)
@@ -165,7 +165,7 @@ class Builder:
         return f"build-{digest(self._slot.name, layer.key, parent.id)}"
 
     def _make(
-        self, layer: Layer, parent: Snapshot, inputs: Inputs, cell: Job | None = None
+        self, layer: Layer, parent: Snapshot, inputs: Inputs, cell_job: Job | None = None
     ) -> Snapshot:
         job = Job(
             parent,
@@ -178,26 +178,28 @@ class Builder:
         )
         if layer.step:
             return self._run_step(
-                layer, job, replace(inputs, is_step=True, given=layer.given), cell
+                layer, job, replace(inputs, is_step=True, given=layer.given), cell_job
             )
         with self._executor.open(self._slot, job) as sandbox:
             return sandbox.commit(layer.key, 0.0)
 
-    def _run_step(self, layer: Layer, job: Job, inputs: Inputs, cell: Job | None) -> Snapshot:
+    def _run_step(self, layer: Layer, job: Job, inputs: Inputs, cell_job: Job | None) -> Snapshot:
         assert layer.step
         settings, title = layer.settings, f"set-up: {layer.title}"
         name = self._context.host_environment.hidden.mask_text(f"{title} ({next(_step_numbers)})")
         with ExitStack() as stack:
             lease = stack.enter_context(ExitStack())
-            allocation = Allocation(cell.allocation if cell else name)
-            if layer.step.devices and not cell:
+            allocation = Allocation(cell_job.allocation if cell_job else name)
+            if layer.step.devices and not cell_job:
                 resources = self._machine.resolve(settings, layer.step.devices)
                 allocation = lease.enter_context(self._context.allocate(name, resources, settings))
             task = stack.enter_context(self._tasks.start(title))
             attached = stack.enter_context(
                 self._machine.attach(allocation, settings, settings.setup_timeout, task.progress)
             )
-            job = self._step_job(layer, replace(job, allocation=allocation.name), attached, cell)
+            job = self._step_job(
+                layer, replace(job, allocation=allocation.name), attached, cell_job
+            )
             started = time.monotonic()
             sandbox = stack.enter_context(
                 open_when_caches_are_free(self._executor, self._slot, job, inputs, self._tasks)
@@ -208,18 +210,24 @@ class Builder:
             task.progress("saving the snapshot")
             return sandbox.commit(layer.key, time.monotonic() - started)
 
-    def _step_job(self, layer: Layer, job: Job, attached: AttachedDevices, cell: Job | None) -> Job:
+    def _step_job(
+        self, layer: Layer, job: Job, attached: AttachedDevices, cell_job: Job | None
+    ) -> Job:
         """Give the job its variables and devices: the `attached` ones, or those of the cell."""
         assert layer.step
         env, attachment = dict(attached.env), attached.attachment
         if not layer.step.devices:
             # A step with no device is told only to keep off the machine's TPU.
             env = {name: env[name] for name in CPU_ONLY if name in env}
-        elif cell:
-            env = {name: cell.env[name] for name in _ALLOCATION_VARIABLES if name in cell.env}
-            attachment = cell.attachment
-        if cell:
-            job = replace(job, settings=structs.replace(job.settings, caches=cell.settings.caches))
+        elif cell_job:
+            env = {
+                name: cell_job.env[name] for name in _ALLOCATION_VARIABLES if name in cell_job.env
+            }
+            attachment = cell_job.attachment
+        if cell_job:
+            job = replace(
+                job, settings=structs.replace(job.settings, caches=cell_job.settings.caches)
+            )
         host = self._context.host_environment
         env.update(layer.env)
         env.update(host.secrets(layer.step.secrets))

@@ -175,7 +175,7 @@ def test_work_that_inherited_the_lock_keeps_a_dead_runs_lease(machine):
     dead, other = machine.run(), machine.run()
     machine.add(dead, 4)
     machine.tick()
-    inherited = os.dup(dead.ledger.alive)
+    inherited = os.dup(dead.ledger.lock_descriptor)
     machine.kill(dead)
     machine.working.clear()
     job = machine.add(other, 1)

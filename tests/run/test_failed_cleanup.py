@@ -85,4 +85,4 @@ def test_a_dead_runs_containers_that_cannot_be_removed_are_named():
     wait_for(lambda: withholding.advance(["dead"]) or withholding.unanswered)
 
     assert notes[0] == "warning: could not remove the containers of a dead run: no engine answers"
-    assert not withholding.swept
+    assert not withholding.cleaned

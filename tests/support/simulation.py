@@ -97,7 +97,7 @@ class Machine:
 
     def kill(self, run):
         self.runs.remove(run)
-        os.close(run.ledger.alive)
+        os.close(run.ledger.lock_descriptor)
         run.folder.close()
 
 

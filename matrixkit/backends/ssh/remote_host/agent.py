@@ -107,7 +107,7 @@ class Agent:
         self._source = source
         self._leases = LeaseService(who)
         self._engine = EngineService(source, str(shared / project))
-        locks = (self._lock, self._leases.alive)
+        locks = (self._lock, self._leases.lock_descriptor)
         host = HostService(
             shared / project, shared / "caches", source, tools, locks, self._server.note
         )
@@ -205,7 +205,7 @@ class LeaseService:
 
     def __init__(self, who: str) -> None:
         self._folder, self._ledger = open_ledger(who)
-        self.alive = self._ledger.alive
+        self.lock_descriptor = self._ledger.lock_descriptor
         self._lock = threading.Lock()
 
     def exchange(self, update: Update) -> View:
