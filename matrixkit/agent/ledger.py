@@ -94,6 +94,8 @@ class View:
     uncleaned: tuple[str, ...] = ()
     # What all requests are waiting for, if it is not a lease.
     wait_reason: str | None = None
+    # Whether that is an entry which cannot be read, and so may never pass.
+    has_unreadable: bool = False
 
 
 class _UnreadableError(Exception):
@@ -235,7 +237,13 @@ class Ledger:
                     withheld.update(holders)
         uncleaned = tuple(sorted(self._uncleaned))
         return View(
-            granted, tuple(leased), held_by_others, withheld, uncleaned, self._wait_reason()
+            granted,
+            tuple(leased),
+            held_by_others,
+            withheld,
+            uncleaned,
+            self._wait_reason(),
+            bool(self._unreadable),
         )
 
     def _wait_reason(self) -> str | None:

@@ -52,6 +52,7 @@ class LedgerMachine(Machine):
         # Since when each group has waited for a foreign process, and for a withheld lease.
         self._blocked_since: dict[Hashable, float] = {}
         self._withheld_since: dict[Hashable, float] = {}
+        self._unreadable_since: float | None = None
 
     def resolve(self, settings: Settings, count: DeviceCount | None = None) -> Resources:
         return self.hardware.resolve(settings, count)
@@ -109,6 +110,7 @@ class LedgerMachine(Machine):
                 del timers[group]
         for group, first in reversed(first_of_group.items()):
             try:
+                self._limit_wait_for_unreadable(first)
                 reason = self._wait_for_withheld(first)
                 if reason is None:
                     busy = self._foreign.busy_gpus(first.resources.gpus)
@@ -131,6 +133,21 @@ class LedgerMachine(Machine):
                 if offer := request.resources.request(request.name, request.seconds, busy_gpus):
                     offers[request] = offer
         return offers, answers
+
+    def _limit_wait_for_unreadable(self, request: AllocationRequest) -> None:
+        """Raise MachineError once an entry that cannot be read has blocked it for too long."""
+        limit = request.busy_timeout
+        if not self._view.has_unreadable:
+            self._unreadable_since = None
+            return
+        self._unreadable_since = self._unreadable_since or time.monotonic()
+        waited = time.monotonic() - self._unreadable_since
+        if request.resources.names and limit is not None and waited > limit:
+            raise MachineError(
+                f"waited {duration(limit)} for {self._view.wait_reason}",
+                "if that run and its containers have ended, remove the file",
+                cause="lease",
+            )
 
     def _wait_for_withheld(self, request: AllocationRequest) -> str | None:
         """Say why it waits, if it needs what is kept for a container that is out of reach.

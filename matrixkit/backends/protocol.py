@@ -8,7 +8,7 @@ from __future__ import annotations
 import threading
 import time
 from abc import abstractmethod
-from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from enum import Enum, auto
@@ -218,8 +218,12 @@ class Backend(Protocol):
     def machine(self, settings: Settings) -> Machine:
         """Get the machine that the settings name: the same each time, unless it was taken away."""
 
-    def expect(self, remaining: Collection[Settings]) -> None:
-        """Hear which of its cells have no result yet: at the start, and after each result."""
+    def expect(self, settings: Settings) -> None:
+        """Hear of a cell that the run may start. All are named before any starts."""
+        return
+
+    def finished(self, settings: Settings) -> None:
+        """Hear that one of those cells has its result."""
         return
 
     def check(self, settings: Settings) -> Iterable[Diagnostic]:

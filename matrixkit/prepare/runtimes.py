@@ -67,13 +67,16 @@ class RuntimeSelector:
 
     def place(self, cells: Sequence[Cell]) -> dict[str, Placement]:
         alike: dict[Hashable, list[Cell]] = defaultdict(list)
+        # Only cells that will start are worth looking for an engine or pulling an image.
         for cell in cells:
-            # Only cells that will start are worth looking for an engine or pulling an image.
-            if cell.fallbacks and not cell.never_starts:
-                places = tuple(
-                    (s.runtime, id(self.machine(s)), s.image, s.build, s.accelerator)
-                    for s in cell.variants
-                )
+            if cell.never_starts:
+                continue
+            # So each machine has heard of all its cells' limits before it is first reached.
+            places = tuple(
+                (s.runtime, id(self.machine(s)), s.image, s.build, s.accelerator)
+                for s in cell.variants
+            )
+            if cell.fallbacks:
                 alike[places].append(cell)
         chosen: dict[str, int] = {}
         for group in alike.values():

@@ -28,6 +28,13 @@ def recipes_by_cell(recipes: Recipes, cells: Sequence[Placement]) -> dict[str, R
     return {cell_id: shared[name] for cell_id, name in names.items()}
 
 
+def with_highest_limits(settings: Settings, others: Iterable[Settings]) -> Settings:
+    limits = _limits_of(settings)
+    for other in others:
+        limits = _higher(limits, _limits_of(other))
+    return structs.replace(settings, **limits)
+
+
 class _HighestLimits:
     """Add every cell's recipe, and only then apply."""
 
@@ -50,12 +57,22 @@ class _HighestLimits:
 
     def _raised(self, settings: Settings, pieces: Iterable[Hashable]) -> _Limits:
         """Raise the limits of the settings to those that the pieces already have."""
-        limits: _Limits = {name: getattr(settings, name) for name in LIMITS}
+        limits = _limits_of(settings)
         for piece in pieces:
-            for name, theirs in self._highest.get(piece, {}).items():
-                ours = limits[name]
-                limits[name] = None if ours is None or theirs is None else max(ours, theirs)
+            limits = _higher(limits, self._highest.get(piece, limits))
         return limits
+
+
+def _limits_of(settings: Settings) -> _Limits:
+    return {name: getattr(settings, name) for name in LIMITS}
+
+
+def _higher(first: _Limits, second: _Limits) -> _Limits:
+    higher: _Limits = {}
+    for name in LIMITS:
+        a, b = first[name], second[name]
+        higher[name] = None if a is None or b is None else max(a, b)
+    return higher
 
 
 def _downloads(machine: str, recipe: Recipe) -> list[Hashable]:

@@ -62,7 +62,7 @@ class RunContext:
         )
         self.backends = Backends(context)
         # This opens the lock folder. One that cannot be used stops the run before it has a record.
-        self.backends.local.pinned()
+        self.backends.local.poll([])
         self.machine_states: dict[Machine, MachineState] = {}
         self.pins = options.replay.pins if options.replay else read_lock(project.root)
         self.sources = Sources(Repositories(project.root, project.state / "git"), self._own_tree)

@@ -26,6 +26,7 @@ from matrixkit.prepare.host_environment import HostEnvironment
 from matrixkit.prepare.patching import EarlierSources
 from matrixkit.prepare.recipe import Recipes
 from matrixkit.prepare.runtimes import Placement, RuntimeSelector
+from matrixkit.prepare.shared_limits import with_highest_limits
 from matrixkit.record.format import Plan
 from matrixkit.record.history import History
 from matrixkit.record.origin import find_origin, in_ci
@@ -57,6 +58,8 @@ class Run:
         self._abort_reason: str | None = None
         self._store = options.store or RunStore(project.state)
         self._placements: dict[str, Placement] = {}
+        # By image, the settings with which a list of runtimes looks for it.
+        self._base_settings: dict[tuple[str | None, str | None], Settings] = {}
         self._scheduler: Scheduler | None = None
         self._storing: list[Future[None]] = []
         _check_caches(project, options.clear_caches)
@@ -236,8 +239,13 @@ class Run:
         if context.backends[settings.backend].on_demand:
             # Waiting here for the machine itself would hold up every cell.
             bases.executor(settings)
-        else:
-            bases.base(settings, context.sources.own.files)
+            return
+        image = (settings.image, settings.build)
+        if image not in self._base_settings:
+            variants = [each for cell in self._cells for each in cell.variants]
+            sharing = [each for each in variants if (each.image, each.build) == image]
+            self._base_settings[image] = with_highest_limits(settings, sharing)
+        bases.base(self._base_settings[image], context.sources.own.files)
 
     def _check_models(self, placement: Placement) -> None:
         settings = placement.settings
@@ -295,10 +303,12 @@ class Run:
             seconds = max(0.8, self._interrupted_at + 4 - time.monotonic())
         wait([*cleanups, *self._storing], seconds)
         for cleanup, what in cleanups.items():
-            with self._warning_if_left(what), suppress(StoppedError):
+            with self._warning_if_left(what):
                 if not cleanup.done():
                     raise MatrixkitError("the clean-up did not end in time")
-                cleanup.result()
+                # A bug has gone to the crash handler, and must not keep the record from ending.
+                if isinstance(cleanup.exception(), MatrixkitError | OSError):
+                    cleanup.result()
 
     @contextmanager
     def _warning_if_left(self, what: str) -> Iterator[None]:

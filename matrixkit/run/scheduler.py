@@ -9,7 +9,6 @@ import heapq
 import itertools
 import logging
 import time
-from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from concurrent.futures import Future
 from functools import partial
@@ -62,12 +61,8 @@ class Scheduler:
         self._unhealthy: dict[tuple[str, Hashable], Outcome] = {}
         self._cancelled_at: float | None = None
         self.stop_reason = "the run was interrupted"
-        # By back end, and then by cell.
-        self._remaining: dict[str, dict[str, Settings]] = defaultdict(dict)
         for each in cells:
-            self._remaining[each.settings.backend][each.cell.id] = each.settings
-        for backend, remaining in self._remaining.items():
-            context.backends[backend].expect(remaining.values())
+            context.backends[each.settings.backend].expect(each.settings)
 
     def run(self, cells: Sequence[Placement]) -> None:
         """Returns when each of the cells has a result."""
@@ -281,7 +276,9 @@ class Scheduler:
                     context.emit(CellRetrying(cell.id, attempt))
                 case state.Finish(outcome, setup_log):
                     del self._cells[cell.id]
-                    self._report(cell.placement.settings, cell.result(outcome, setup_log))
+                    settings = cell.placement.settings
+                    self._report(settings, cell.result(outcome, setup_log))
+                    context.backends[settings.backend].finished(settings)
 
     def _prepare(self, cell: ScheduledCell) -> None:
         machine_state = self._context.machine_state(cell.placement.settings)
@@ -330,9 +327,6 @@ class Scheduler:
         if not plan.replay_of:
             result = self._history.with_past(result)
         context.emit(CellFinished(context.record.add(result)))
-        remaining = self._remaining[settings.backend]
-        if remaining.pop(result.id, None):
-            context.backends[settings.backend].expect(remaining.values())
         if context.options.fail_fast and result.is_red and not context.cancel.is_set():
             self.stop_reason = f"stopped by -x after {result.id}"
             context.cancel.set()

@@ -110,7 +110,8 @@ class Driver:
         self.plain = self.settings["plain"]
         self.source = freeze(project.source)
         self.backend = backends[self.plain.backend]
-        self.backend.expect(list(self.settings.values()))
+        for settings in self.settings.values():
+            self.backend.expect(settings)
         self.machine = self.backend.machine(self.plain)
         self.executor = self.machine.executor(containers=self.plain.in_container)
         self.base = self.executor.base(self.plain, self.source, self.start_task, fresh=False)

@@ -102,3 +102,14 @@ def test_an_earlier_release_s_folder_is_listed_and_removed_but_never_taken(tmp_p
     assert [(each.id, each.parent) for each in store.entries()] == [("slurm/old", BASE.id)]
     assert store.remove("slurm/old")
     assert not list(tmp_path.iterdir())
+
+
+def test_images_that_differ_only_in_how_they_start_each_keep_their_snapshot(checkout, image):
+    suites = {}
+    for name, line in {"one": 'CMD ["one"]', "two": "EXPOSE 80", "three": "STOPSIGNAL 2"}.items():
+        checkout.write({f"{name}/Dockerfile": f"FROM {image}\n{line}\n"})
+        suites[name] = {"build": name}
+    defaults = {"setup": f"true {secrets.token_hex(4)}", "run": "true"}
+    checkout.configure(defaults=defaults, suites=suites).run().exits(0)
+
+    assert "set-up" not in checkout.run().exits(0).err

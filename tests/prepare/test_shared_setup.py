@@ -65,3 +65,26 @@ def test_a_failure_on_one_network_is_not_that_of_a_cell_on_another(
     statuses = checkout.statuses()
     assert statuses["a"] != "passed"
     assert statuses["b"] == "passed"
+
+
+def test_a_build_that_decides_among_runtimes_gets_the_longest_time_limit(checkout, image, tmp_path):
+    checkout.write({"box/Dockerfile": f"FROM {image}\nRUN sleep 2 # {tmp_path}\n"})
+    checkout.configure(
+        runtimes={"box": {"build": "box"}, "here": {"host": True}},
+        defaults={"runtime": ["box", "here"], "run": "true"},
+        suites={"a-hurried": {"setup_timeout": "0.5s"}, "b-patient": {"setup_timeout": "1h"}},
+    )
+    checkout.run().exits(0)
+
+
+def test_a_shared_connection_gets_the_most_retries(checkout):
+    # The proxy fails as a host that is down does.
+    checkout.write({"ssh_config": "Host down\n  ProxyCommand false\n"})
+    defaults = {
+        "ssh": {"host": "down", "config": "ssh_config"},
+        "run": "true",
+        "accelerator": "gpu",
+    }
+    suites = {"a": {"infra_retries": 0}, "b": {"infra_retries": 1}}
+
+    assert "trying again" in checkout.configure(defaults=defaults, suites=suites).run().exits(3).err

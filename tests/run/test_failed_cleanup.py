@@ -19,6 +19,8 @@ FAULT = """
     def fail():
         if os.environ["KIND"] == "hang":
             time.sleep(600)
+        if os.environ["KIND"] == "bug":
+            raise KeyError("planted")
         if os.environ["KIND"] == "file":
             raise PermissionError(13, "Permission denied", "/the/leftover")
         raise MachineError("cannot remove /the/leftover", cause="host")
@@ -86,3 +88,10 @@ def test_a_dead_runs_containers_that_cannot_be_removed_are_named():
 
     assert notes[0] == "warning: could not remove the containers of a dead run: no engine answers"
     assert not withholding.cleaned
+
+
+def test_a_crash_in_a_clean_up_still_finishes_the_record(checkout):
+    assert run_with_fault(checkout, AT_THE_END[0], "bug", "true").status == 3
+
+    [end] = checkout.root.glob(".matrixkit/runs/*/end.json")
+    assert "crash" in end.read_text()

@@ -1,7 +1,9 @@
 """Leases between real runs, of host cells and of containers."""
 
+import fcntl
 import os
 import signal
+from pathlib import Path
 
 import pytest
 from support.checkout import wait_for
@@ -171,3 +173,21 @@ def test_an_unwritable_lock_folder_gives_no_verdict_and_names_the_fix():
 
         assert f"cannot keep leases in {users.machine}/locks: Permission denied" in done.text
         assert "MATRIXKIT_LOCK_DIR" in done.text
+
+
+def test_an_unreadable_lease_file_stops_only_cells_that_lease_and_not_for_ever(checkout):
+    suites = {"plain": {}, "leasing": {"exclusive": "licence", "busy_timeout": "1s"}}
+    checkout.configure(defaults={"host": True, "run": "true"}, suites=suites)
+    leases = Path(checkout.env["MATRIXKIT_LOCK_DIR"], "leases")
+    leases.mkdir(parents=True)
+    entry = leases / f"{'0' * 32}.json"
+    entry.write_text('{"format": 2}')
+
+    with entry.with_suffix(".alive").open("w") as alive:
+        fcntl.flock(alive, fcntl.LOCK_EX)
+        checkout.run().exits(3)
+
+    cells = checkout.cells()
+    assert cells["plain"]["status"] == "passed"
+    assert cells["leasing"]["cause"] == "lease"
+    assert str(entry) in cells["leasing"]["reason"]

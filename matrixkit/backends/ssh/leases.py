@@ -45,7 +45,9 @@ class RemoteLedger:
                 raise error
             if lease := self._take_granted():
                 return replace(self._view, granted=lease)
-            is_due = update.requests and time.monotonic() - self._answered_at > _POLL_SECONDS
+            # A request that needs a withheld device is not sent, but waits for news all the same.
+            is_waiting = update.requests or self._view.withheld
+            is_due = is_waiting and time.monotonic() - self._answered_at > _POLL_SECONDS
             if is_due or self._pending != self._sent:
                 self._send()
             return self._view

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from matrixkit.backends.devices.hardware import Hardware
 from matrixkit.backends.ledger_machine import LedgerMachine
-from matrixkit.backends.protocol import BackendContext, Diagnostic, StaticBackend
+from matrixkit.backends.protocol import BackendContext, Diagnostic, Machine, StaticBackend
 from matrixkit.backends.ssh.connection import from_root
 from matrixkit.backends.ssh.host import SshHostExecutor
 from matrixkit.backends.ssh.leases import RemoteLedger
@@ -30,6 +30,12 @@ class SshBackend(StaticBackend):
     def make_machine(self, settings: Settings) -> SshMachine:
         assert settings.ssh
         return SshMachine(settings.ssh, self.context, settings.infra_retries)
+
+    def machine(self, settings: Settings) -> Machine:
+        machine = super().machine(settings)
+        assert isinstance(machine, SshMachine)
+        machine.allow_retries(settings.infra_retries)
+        return machine
 
     def check(self, settings: Settings) -> Iterable[Diagnostic]:
         from matrixkit.backends.ssh.check import SshCheck
@@ -55,6 +61,10 @@ class SshMachine(LedgerMachine):
     def max_jobs(self) -> int:
         session = self._sessions.latest
         return session.info.cpus if session else 1
+
+    def allow_retries(self, retries: int) -> None:
+        """Give the connection the most retries of any cell that shares it."""
+        self._sessions.retries = max(self._sessions.retries, retries)
 
     def clock(self) -> float:
         session = self._sessions.latest

@@ -180,7 +180,7 @@ class Sessions:
     def __init__(self, target: Ssh, context: BackendContext, retries: int) -> None:
         self._target = target
         self._context = context
-        self._retries = retries
+        self.retries = retries
         self.latest: Session | None = None
         # By the name of each lease. A lease is good only in the session that granted it.
         self.granted_in: dict[str, Session] = {}
@@ -205,7 +205,7 @@ class Sessions:
                 raise StoppedError
             work = partial(Session, self._target, self._context, self.latest)
             try:
-                self.latest = self._context.with_retries(work, self._retries)
+                self.latest = self._context.with_retries(work, self.retries)
             except MachineError as error:
                 # It has had its tries. The cells that follow fail at once.
                 error.transient = False

@@ -5,7 +5,7 @@ from __future__ import annotations
 import shutil
 import threading
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
@@ -53,6 +53,7 @@ class TpuVmBackend(Backend):
         current = self._current.get(wanted)
         if current is not None:
             current.vm.wait = max(current.vm.wait, settings.tpu_vm.wait)
+            current.retries = max(current.retries, settings.infra_retries)
             replacements = self._replacements.get(wanted, 0)
             if current.vm.loss is None or replacements >= settings.infra_retries:
                 return current
@@ -63,16 +64,20 @@ class TpuVmBackend(Backend):
         self._machines.append(made)
         return made
 
-    def expect(self, remaining: Collection[Settings]) -> None:
+    def expect(self, settings: Settings) -> None:
+        assert settings.tpu_vm
+        self._remaining[_sharing_key(settings.tpu_vm)] += 1
+
+    def finished(self, settings: Settings) -> None:
         """Release a VM when the last of its cells has a result."""
-        before = self._remaining
-        self._remaining = Counter(_sharing_key(each.tpu_vm) for each in remaining if each.tpu_vm)
-        for wanted in before - self._remaining:
-            vm = self._current[wanted].vm
-            if vm.loss is None:
-                self._replacements[wanted] = 0
-            if not self._remaining[wanted]:
-                vm.release()
+        assert settings.tpu_vm
+        wanted = _sharing_key(settings.tpu_vm)
+        self._remaining[wanted] -= 1
+        vm = self._current[wanted].vm
+        if vm.loss is None:
+            self._replacements[wanted] = 0
+        if not self._remaining[wanted]:
+            vm.release()
 
     def check(self, settings: Settings) -> Iterator[Diagnostic]:
         """List the zone, and plan the devices. Capacity cannot be known without asking for it."""
@@ -156,7 +161,7 @@ class TpuMachine(LedgerMachine):
         shape = shape_of(wanted.type)
         assert shape
         self._wanted = wanted
-        self._retries = retries
+        self.retries = retries
         # The same in every run, unlike the VM's own, so that runs can be compared.
         self.name = f"{wanted.type} in {wanted.zone}"
         self.vm = Vm(wanted, shape.workers, context, self._disconnect)
@@ -261,7 +266,7 @@ class TpuMachine(LedgerMachine):
             return
         try:
             with start(f"TPU VM {self.name}") as task:
-                self.vm.start(task, self._retries)
+                self.vm.start(task, self.retries)
         except MatrixkitError as error:
             self._failure = error
             raise

@@ -23,6 +23,8 @@ from matrixkit.model.text import digest, duration, one_line
 
 # What a set-up step gets from its base image, or a snapshot keeps of it.
 _INHERITED_CONFIG = ("Env", "User", "WorkingDir", "Entrypoint", "Volumes", "Labels")
+# These change no step. But two images with one key would keep taking the tag from each other.
+_OTHER_CONFIG = ("Cmd", "ExposedPorts", "StopSignal", "Healthcheck")
 # The registry is there but unwell, which is no reason to move on to another runtime.
 _REGISTRY_TROUBLE = re.compile(
     r"toomanyrequests|\b(?:429|50[0234]) [A-Z]|unexpected EOF|connection reset", re.IGNORECASE
@@ -115,7 +117,9 @@ def _content_key(image: dict[str, Any]) -> str:
     """Name an image by its files, platform and settings. Its id differs from engine to engine."""
     config = image.get("Config") or {}
     # Engines write a setting that is unset as absent, null or empty.
-    settings = {name: config[name] for name in _INHERITED_CONFIG if config.get(name)}
+    settings = {
+        name: config[name] for name in (*_INHERITED_CONFIG, *_OTHER_CONFIG) if config.get(name)
+    }
     # These are digests of the unpacked layers, so no registry's compression changes them.
     layers = image["RootFS"].get("Layers") or []
     return digest(image["Os"], image["Architecture"], layers, json.dumps(settings, sort_keys=True))
