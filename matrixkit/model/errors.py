@@ -55,6 +55,10 @@ class UnavailableError(MachineError):
     """An engine or image does not exist here, so a list of runtimes may move on to the next."""
 
 
+class LeftoverError(MachineError):
+    """A dead run's container could not be ended. The engine itself works."""
+
+
 class PreemptedError(MachineError):
     """A machine was taken away with its snapshots. Trying again takes another, and a new set-up."""
 

@@ -11,7 +11,7 @@ from matrixkit.backends.protocol import Machine
 from matrixkit.config.lock import Lock
 from matrixkit.executors.protocol import Executor, Snapshot
 from matrixkit.executors.running import file_errors
-from matrixkit.model.errors import MatrixkitError
+from matrixkit.model.errors import LeftoverError, MatrixkitError
 from matrixkit.model.settings import Settings
 from matrixkit.prepare import pins
 from matrixkit.prepare.tasks import Tasks
@@ -77,8 +77,12 @@ class Bases:
         executor = self._machine.executor(containers=containers)
         self.opened.append(executor)
         with file_errors():
-            if removed := executor.clean("dead_runs"):
-                self._tasks.note(f"removed what killed runs left: {', '.join(removed)}")
+            try:
+                if removed := executor.clean("dead_runs"):
+                    self._tasks.note(f"removed what killed runs left: {', '.join(removed)}")
+            except LeftoverError as error:
+                # Its devices stay withheld, so other cells can run.
+                self._tasks.note(f"warning: {error.problem}; {error.fix}")
             for name in self._clear:
                 for folder in executor.clear_cache(name):
                     self._tasks.note(

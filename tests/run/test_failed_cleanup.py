@@ -10,7 +10,7 @@ from matrixkit.model.errors import MachineError
 FAULT = """
     import os, pkgutil, runpy, time
     from contextlib import contextmanager
-    from matrixkit.model.errors import MachineError
+    from matrixkit.model.errors import LeftoverError, MachineError
 
     owner_name, _, name = os.environ["FAULT"].rpartition(".")
     owner = pkgutil.resolve_name(owner_name)
@@ -27,6 +27,8 @@ FAULT = """
 
     def failing(*arguments, **named):
         result = original(*arguments, **named)
+        if os.environ["KIND"] == "dead run" and "dead_runs" in arguments:
+            raise LeftoverError("could not end container 0123", cause="daemon")
         return result if "dead_runs" in arguments else fail()
 
     @contextmanager
@@ -95,3 +97,9 @@ def test_a_crash_in_a_clean_up_still_finishes_the_record(checkout):
 
     [end] = checkout.root.glob(".matrixkit/runs/*/end.json")
     assert "crash" in end.read_text()
+
+
+def test_a_dead_runs_container_that_will_not_end_stops_no_cell(checkout):
+    done = run_with_fault(checkout, AT_THE_END[0], "dead run", "true").exits(0)
+
+    assert "warning: could not end container 0123" in done.err

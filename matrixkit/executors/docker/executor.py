@@ -51,7 +51,7 @@ from matrixkit.executors.protocol import (
     children_first,
 )
 from matrixkit.executors.running import Reports
-from matrixkit.model.errors import MachineError, UsageError
+from matrixkit.model.errors import LeftoverError, MachineError, UsageError
 from matrixkit.model.settings import Settings
 from matrixkit.model.text import digest, one_line
 from matrixkit.source.frozen import Files, folder_archive
@@ -191,7 +191,7 @@ class DockerExecutor(Executor):
         return []
 
     def _remove_dead_runs_containers(self, *, dry_run: bool) -> list[str]:
-        """Remove what killed runs left. Raises MachineError if any may still use its devices."""
+        """Remove what killed runs left. Raises LeftoverError if any may still use its devices."""
         with self.engine.doing("remove the containers of dead runs"):
             listed = self.engine.api.containers(all=True, filters={"label": OWNER})
             dead = [each for each in listed if self.engine.is_dead(each["Labels"][OWNER])]
@@ -204,7 +204,7 @@ class DockerExecutor(Executor):
                 running.append(name)
         if running:
             problem = f"the Docker engine could not end {', '.join(running)}"
-            raise MachineError(problem, "check the engine's own log", cause="daemon")
+            raise LeftoverError(problem, "check the engine's own log", cause="daemon")
         return removed
 
     def _remove_own_containers(self) -> None:
