@@ -8,6 +8,7 @@ from typing import Literal
 from matrixkit.model.errors import BuildError, MachineError, MatrixkitError
 from matrixkit.model.provenance import Provenance
 from matrixkit.model.settings import Value
+from matrixkit.model.testcases import Tests
 
 
 class Status(str, Enum):
@@ -51,11 +52,23 @@ def trend(now: Status, before: Status | None) -> Trend | None:
     return "fixed" if now.is_pass and was_red else None
 
 
+class FailedCommand(Value, frozen=True, kw_only=True):
+    # From the project root. None for a script that is written in the config.
+    script: str | None = None
+    line: int
+    # As it is written, with its variables not expanded.
+    text: str
+
+    @property
+    def place(self) -> str:
+        return f"{self.script}, line {self.line}" if self.script else f"line {self.line}"
+
+
 class Outcome(Value, frozen=True, kw_only=True):
     status: Status
     cause: str | None = None
     reason: str | None = None
-    # If set-up failed: the part of the reason that says how, without the name of the step.
+    # The part of the reason that says what went wrong, where the rest says in which place.
     detail: str | None = None
     fix: str | None = None
     exit_code: int | None = None
@@ -63,6 +76,12 @@ class Outcome(Value, frozen=True, kw_only=True):
     transient: bool = False
     # Cells that need the same hardware would end the same way.
     sick: bool = False
+    # Where the first error was raised. A frame reads "train.py:52 in step".
+    rank: int | None = None
+    frame: str | None = None
+    command: FailedCommand | None = None
+    # The lines around the evidence, masked.
+    excerpt: tuple[str, ...] = ()
 
     @classmethod
     def of_error(cls, error: MatrixkitError) -> Outcome:
@@ -115,6 +134,36 @@ class Device(Value, frozen=True, kw_only=True):
         return f"{self.pool}:{self.uuid or self.id}"
 
 
+PartStatus = Literal["passed", "failed", "timeout", "skipped"]
+
+
+class Part(Value, frozen=True, kw_only=True):
+    """How one of an attempt's steps or services, or its teardown, ended."""
+
+    name: str
+    status: PartStatus
+    exit_code: int | None = None
+    seconds: float = 0.0
+    reason: str | None = None
+    # The log that has its output, and the bytes there. A service has a log of its own.
+    log: str | None = None
+    log_start: int = 0
+    log_end: int = 0
+    # Of a service: how long it took to be ready.
+    ready_seconds: float | None = None
+
+
+class Stack(Value, frozen=True, kw_only=True):
+    """Where a Python process was when its time ran out. The log has all of its threads."""
+
+    # Such as "rank 1" or "process 412".
+    process: str
+    # Innermost first, each as "train.py:52 in step".
+    frames: tuple[str, ...]
+    # The innermost frame in the user's code.
+    own_frame: str | None = None
+
+
 class Attempt(Value, frozen=True, kw_only=True):
     outcome: Outcome
     started: float
@@ -126,6 +175,11 @@ class Attempt(Value, frozen=True, kw_only=True):
     packages: str | None = None
     metrics: dict[str, float] = {}
     warnings: tuple[str, ...] = ()
+    steps: tuple[Part, ...] = ()
+    services: tuple[Part, ...] = ()
+    teardown: Part | None = None
+    tests: Tests | None = None
+    stacks: tuple[Stack, ...] = ()
 
 
 class Past(Value, frozen=True, kw_only=True):
@@ -181,6 +235,16 @@ class Result(Value, frozen=True, kw_only=True):
     @property
     def metrics(self) -> dict[str, float]:
         return self.attempts[-1].metrics if self.attempts else {}
+
+    @property
+    def deciding_attempt(self) -> Attempt | None:
+        """The attempt that gave the outcome. A later one may have got no answer."""
+        alike = [attempt for attempt in self.attempts if attempt.outcome == self.outcome]
+        return (alike or self.attempts)[-1] if self.attempts else None
+
+    @property
+    def tests(self) -> Tests | None:
+        return self.deciding_attempt.tests if self.deciding_attempt else None
 
     @property
     def status(self) -> Status:

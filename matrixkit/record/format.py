@@ -37,6 +37,7 @@ _NEVER_MASKED = {
     "Cell": {"id", "suite"},
     "Device": {"id"},
     "Origin": {"commit"},
+    "Part": {"log"},
     "Past": {"run_id"},
     "Plan": {"run_id", "fingerprint", "runner", "part", "replay_of", "masked_commands"},
     "Provenance": {"commit"},
@@ -44,6 +45,7 @@ _NEVER_MASKED = {
     "Result": {"id", "run_id", "snapshot", "setup_log"},
     "Settings": {"runner"},
     "StoredResult": {"run_id"},
+    "Tests": {"file"},
     "TpuVm": {"type"},
 }
 # In the names of variables, metrics and packages, a shorter secret is there by chance.
