@@ -8,6 +8,8 @@ import pytest
 from support.pipe_cases import BIG, CASES, FILES, generated
 from support.places import everywhere
 
+from matrixkit.executors.environment import pipefail_startup
+
 # Others can be tried with MATRIXKIT_TESTS_SEED=N.
 SEED = int(os.environ.get("MATRIXKIT_TESTS_SEED", "1"))
 
@@ -120,3 +122,28 @@ def test_bash_env_is_expanded_as_bash_does(checkout, place, written):
     checkout.configure(suites={"s": suite}).run().exits(1)
 
     assert checkout.cells()["s"]["output"].startswith("hello\n")
+
+
+def test_two_of_the_cells_scripts_that_run_at_once_have_separate_verdicts(tmp_path):
+    (tmp_path / "bash-env").write_text(pipefail_startup(None))
+    (tmp_path / "script-service-1").write_text("echo up\nread -r\nseq 500000 | head -1\n")
+    (tmp_path / "script-step-1").write_text("if false | sort; then echo too far; fi\n")
+
+    def start(name):
+        return subprocess.Popen(
+            ["bash", "-eo", "pipefail", tmp_path / name],
+            cwd=tmp_path,
+            env={"PATH": os.defpath, "BASH_ENV": str(tmp_path / "bash-env")},
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+        )
+
+    with start("script-service-1") as service:
+        assert service.stdout.readline() == "up\n"
+        with start("script-step-1") as step:
+            assert step.communicate()[0].startswith("matrixkit: the cell's script, line 1: a pipe")
+        assert service.communicate("go on\n")[0] == "1\n"
+
+    assert (step.returncode, service.returncode) == (1, 0)

@@ -104,7 +104,7 @@ _mk_note_hidden() {
     local __file=${_mk_files[_mk_depth]:-bash -c} __place=${_mk_commands[_mk_depth]-}
     _mk_hidden=$1
     __place=${__place%%$'\n'*}
-    [[ $__file != "$_mk_folder"/script ]] || __file="the cell's script"
+    [[ $__file != "$_mk_folder"/script* ]] || __file="the cell's script"
     _mk_about="$__file, line ${_mk_lines[_mk_depth]-0}: a pipe hid exit status $1"
     _mk_about+=" (at '${__place:0:80}'). If that may fail, end the pipe with '|| true'"
     if ! _mk_reads_all "$2"; then
@@ -136,7 +136,7 @@ _mk_uses_status() {
 # Installed software and configure scripts ask `if tool --help | grep -q flag`, and mean just that.
 _mk_is_anothers_probe() {
     local __file=${_mk_files[_mk_depth]-}
-    if _mk_reads_all "$__previous" || [[ $__file == "$_mk_folder"/script ]]; then return 1; fi
+    if _mk_reads_all "$__previous" || [[ $__file == "$_mk_folder"/script* ]]; then return 1; fi
     [[ -o posix ]] || [[ $__file == /* && $__file != "${MATRIXKIT_WORKSPACE-}"/* ]]
 }
 

@@ -13,7 +13,7 @@
 #     that have already started.
 
 _mk_self=${BASH_SOURCE[0]}
-# The job's own script is in the same folder.
+# The job's own scripts are in the same folder, and their names begin with `script`.
 _mk_folder=${_mk_self%/*}
 _mk_start=$PWD
 _mk_off='' _mk_must_stop='' _mk_exit_status=''
@@ -38,7 +38,7 @@ _mk_before_command() {
     [[ -z $_mk_in_our_trap ]] || return 0
     local __depth=${#BASH_SOURCE[@]}
     # The job's own script is started with pipefail, in case this file is never read.
-    if [[ -z $_mk_last && $0 == "$_mk_folder"/script ]]; then set +o pipefail; fi
+    if [[ -z $_mk_last && $0 == "$_mk_folder"/script* ]]; then set +o pipefail; fi
     local __takes_over=''
     [[ $BASH_SUBSHELL == "$_mk_level" ]] || _mk_enter_subshell
     if [[ $# -gt 4 || -n $_mk_hidden$_mk_lent_pipefail || -s $_mk_inbox || -s $_mk_verdict ]]; then
