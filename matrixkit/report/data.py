@@ -7,7 +7,8 @@ from typing import Any
 
 from matrixkit.model.cell import Cell
 from matrixkit.model.errors import ExitCode
-from matrixkit.model.result import Attempt, Result
+from matrixkit.model.result import Attempt, FailedCommand, Part, Result, Stack
+from matrixkit.model.testcases import Failure, Tests
 from matrixkit.record.record import Record
 from matrixkit.report import wording
 from matrixkit.report.invocation import Invocation
@@ -63,6 +64,7 @@ def of_record(record: Record) -> dict[str, Any]:
 
 def _of_result(cell: Cell, result: Result) -> dict[str, Any]:
     last = result.attempts[-1] if result.attempts else None
+    deciding = result.deciding_attempt
     return {
         "id": result.id,
         "matrix": cell.matrix,
@@ -85,7 +87,67 @@ def _of_result(cell: Cell, result: Result) -> dict[str, Any]:
         "owners": list(cell.settings.owners),
         "warnings": result.warnings,
         "each_attempt": [_of_attempt(attempt) for attempt in result.attempts],
+        "error": result.outcome.detail,
+        "rank": result.outcome.rank,
+        "frame": result.outcome.frame,
+        "command": _of_command(result.outcome.command),
+        "excerpt": list(result.outcome.excerpt),
+        "steps": [_of_step(step) for step in deciding.steps] if deciding else [],
+        "services": [_of_service(service) for service in deciding.services] if deciding else [],
+        "teardown": _of_step(deciding.teardown) if deciding and deciding.teardown else None,
+        "tests": _of_tests(result.tests) if result.tests else None,
+        "stacks": [_of_stack(stack) for stack in deciding.stacks] if deciding else [],
     }
+
+
+def _of_command(command: FailedCommand | None) -> dict[str, Any] | None:
+    if command is None:
+        return None
+    return {"script": command.script, "line": command.line, "text": command.text}
+
+
+def _of_part(part: Part) -> dict[str, Any]:
+    return {
+        "name": part.name,
+        "status": part.status,
+        "exit_code": part.exit_code,
+        "seconds": round(part.seconds, 3),
+        "reason": part.reason,
+    }
+
+
+def _of_step(step: Part) -> dict[str, Any]:
+    return _of_part(step) | {"log_start": step.log_start, "log_end": step.log_end}
+
+
+def _of_service(service: Part) -> dict[str, Any]:
+    return _of_part(service) | {"ready_seconds": service.ready_seconds, "log": service.log}
+
+
+def _of_tests(tests: Tests) -> dict[str, Any]:
+    return {
+        "passed": tests.passed,
+        "failed": tests.failed,
+        "skipped": tests.skipped,
+        "failures": [_of_failure(failure) for failure in tests.failures],
+        "flaky": list(tests.flaky),
+        "file": tests.file,
+    }
+
+
+def _of_failure(failure: Failure) -> dict[str, Any]:
+    return {
+        "name": failure.name,
+        "message": failure.message,
+        "trend": failure.trend,
+        "flaky": failure.is_flaky,
+        "rank": failure.rank,
+        "frame": failure.frame,
+    }
+
+
+def _of_stack(stack: Stack) -> dict[str, Any]:
+    return {"process": stack.process, "frame": stack.own_frame, "frames": list(stack.frames)}
 
 
 def of_history(result: Result) -> dict[str, Any]:
