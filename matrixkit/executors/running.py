@@ -36,6 +36,8 @@ class Ending:
     cancel: threading.Event
     # The limit that it went over, if it did so and then ended while matrixkit was not looking.
     overran: Stop | None = None
+    # Where its output ends in `log.printed`, if other output follows it.
+    printed_end: int | None = None
 
     @property
     def succeeded(self) -> bool:

@@ -3,34 +3,23 @@
 from __future__ import annotations
 
 import logging
-import signal
-from dataclasses import dataclass
 
 from msgspec.structs import replace
 
 from matrixkit.agent.log import tail
-from matrixkit.agent.masking import CONTEXT
 from matrixkit.agent.supervise import DIAGNOSIS_MARK, Limits, Stop
 from matrixkit.executors.protocol import Exit
 from matrixkit.executors.running import Ending, file_fault
-from matrixkit.judge import rules
-from matrixkit.judge.evidence import TAIL_BYTES, Evidence, find_evidence
+from matrixkit.judge.evidence import TAIL_BYTES
+from matrixkit.judge.failure import failed_outcome
+from matrixkit.judge.faults import JobContext as JobContext
 from matrixkit.judge.log_tail import lines_of
-from matrixkit.judge.search import SLOW_FIX, slow_pattern
 from matrixkit.model.result import Outcome, Result, Status
-from matrixkit.model.settings import Quarantine, Settings
+from matrixkit.model.settings import Quarantine
 from matrixkit.model.text import duration, one_line, utc_day
 
 _log = logging.getLogger(__name__)
 PASSED = Outcome(status=Status.PASSED, exit_code=0)
-
-
-@dataclass(frozen=True)
-class JobContext:
-    settings: Settings
-    limits: Limits
-    has_devices: bool = False
-    shares_network: bool = False
 
 
 def judge(ending: Ending, context: JobContext) -> Outcome:
@@ -46,7 +35,7 @@ def judge(ending: Ending, context: JobContext) -> Outcome:
         return _timed_out(ending.how, output, context.limits)
     if ending.overran:
         return _overran(ending.overran, ending.how, context.limits)
-    return _failed(ending.how, ending, context)
+    return failed_outcome(ending.how, ending, context)
 
 
 def judge_step(ending: Ending, context: JobContext, title: str) -> Outcome:
@@ -102,65 +91,6 @@ def _overran(stop: Stop, end: Exit, limits: Limits) -> Outcome:
         what, limit = f"it ran for {duration(end.seconds)}", limits.total
     reason = f"{what}, over its limit of {duration(limit or 0)}"
     return replace(_timed_out(stop, "", limits), reason=reason)
-
-
-def _failed(end: Exit, ending: Ending, context: JobContext) -> Outcome:
-    failed = Outcome(status=Status.FAILED, cause="test", exit_code=end.code)
-    if end.problem:
-        return replace(failed, cause="script", reason=end.problem)
-    if end.out_of_memory:
-        limit = context.settings.memory if context.settings.in_container else None
-        where = f"its limit of {limit / 2**20:.0f} MiB" if limit else "this machine's memory"
-        return replace(
-            failed,
-            cause="memory",
-            reason=f"the kernel killed a process for going over {where}",
-            fix="raise memory" if limit else "use less host memory, or lower max_parallel",
-        )
-    found = _evidence(ending, context.settings)
-    outcome = _by_evidence(failed, found, context)
-    if found.too_slow:
-        return replace(outcome, fix=f"{slow_pattern(found.too_slow)}; {SLOW_FIX}")
-    return outcome
-
-
-def _evidence(ending: Ending, settings: Settings) -> Evidence:
-    log = ending.log
-    start = max(ending.printed_start, log.printed_size - TAIL_BYTES - CONTEXT)
-    output = b"".join(log.printed(start))
-    return find_evidence(
-        output[-TAIL_BYTES:].decode(errors="replace"),
-        settings.log_rules,
-        before=output[:-TAIL_BYTES].decode(errors="replace"),
-        secrets=log.secrets,
-        cancel=ending.cancel,
-    )
-
-
-def _by_evidence(failed: Outcome, found: Evidence, context: JobContext) -> Outcome:
-    _log.debug("the log rule that applies is %s", found.rule)
-    if (rule := found.rule) is None:
-        return replace(failed, reason=_plain_reason(failed.exit_code, found.line), fix=found.pipe)
-    failed = replace(failed, cause=rule.cause, reason=found.line, fix=rule.fix)
-    if rule is rules.NO_GPU and not context.has_devices:
-        return replace(failed, fix="the cell leased no device; set accelerator")
-    # On a network of its own, the cell clashed with itself.
-    if rule.fault == "code" or (rule is rules.PORT and not context.shares_network):
-        return failed
-    return replace(
-        failed,
-        status=Status.ERROR,
-        transient=rule.fault == "transient",
-        sick=rule.fault == "machine" and rule.cause == "device" and context.has_devices,
-    )
-
-
-def _plain_reason(code: int | None, line: str | None) -> str:
-    status = f"exit status {code}"
-    if code is not None and code - 128 in signal.valid_signals() and code - 128 < 32:
-        status += f" (as after {signal.Signals(code - 128).name})"
-        return f"{status}; its last line was: {line}" if line else status
-    return line or f"{status}, with no output"
 
 
 def under_quarantine(result: Result, quarantine: Quarantine | None, started: float) -> Result:

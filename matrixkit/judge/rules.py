@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import re
+
+from matrixkit.judge.outages import outage_cause
 from matrixkit.model.settings import LogRule
 
 _HUB = r"(?:huggingface\.co|hf\.co|HfHubHTTPError)"
@@ -127,3 +130,18 @@ BUILT_IN = (
         fix="the script has Windows line endings; save it with LF, or set eol=lf in .gitattributes",
     ),
 )
+
+_RETRY_LATER = "try again later, or raise infra_retries"
+_OUTAGES = {
+    cause: LogRule(pattern="", cause=cause, fix=_RETRY_LATER, fault="transient")
+    for cause in ("hub", "network")
+}
+
+
+def rule_for(text: str) -> LogRule | None:
+    """Classify one exception's text. An assertion is the code's, whatever it quotes."""
+    text = text[:4000]
+    if re.match(r"AssertionError\b|assert ", text):
+        return None
+    found = next((rule for rule in BUILT_IN if re.search(rule.pattern, text)), None)
+    return found or _OUTAGES.get(outage_cause(text) or "")
