@@ -66,10 +66,11 @@ _DOWNLOADER = re.compile(
     r"|torch/hub\.py|\burlretrieve\b|\b_?download_(?:url|file|and_)",
     re.MULTILINE,
 )
+_NAME = r"['\"\u2018]?([\w-]{1,63}\.[\w.-]{1,200}|localhost)"
 _HOST = re.compile(
     r"\b(?:https?|ftp|git|ssh)://(?:[^/@\s]{1,200}@)?(\[[\w:]{2,40}\]|[\w.-]{1,200})"
-    r"|\bhost(?:name| address)?(?:=|:? )['\"\u2018]?([\w-]{1,63}\.[\w.-]{1,200}|localhost)"
-    r"|(?i:connect(?:ing|ion)? to|resolve|resolving) ['\"\u2018]?([\w-]{1,63}\.[\w.-]{1,200}|localhost)"
+    rf"|\bhost(?:name| address)?(?:=|:? ){_NAME}"
+    rf"|(?i:connect(?:ing|ion)? to|resolve|resolving) {_NAME}"
 )
 _PRIVATE_NAME = re.compile(r"^[^.]*$|\.(?:local|localhost|localdomain|internal|svc)$")
 # curl names no host in these. Scripts use it on their own servers too, where a refusal or an
