@@ -9,12 +9,22 @@ from typing import Any, NamedTuple, TypeVar, Union, get_args, get_origin
 
 from msgspec import structs
 
-from matrixkit.config import forms, readers, values
+from matrixkit.config import forms, readers, scripts, values
 from matrixkit.config.document import Items, Node, Scalar, Table, is_blank, is_empty
 from matrixkit.config.forms import Schema, either, ref
 from matrixkit.model.declaration import Pattern, declared_fields
 from matrixkit.model.errors import SettingError
-from matrixkit.model.settings import SETTINGS, Block, Metric, Model, Settings, Ssh, Step
+from matrixkit.model.settings import (
+    SETTINGS,
+    Block,
+    Metric,
+    Model,
+    ScriptStep,
+    Service,
+    Settings,
+    Ssh,
+    Step,
+)
 
 B = TypeVar("B", bound=Block)
 
@@ -30,6 +40,8 @@ class Kind(NamedTuple):
     is_free_text: bool = False
     # For a mapping of which each layer may give some keys: makes the value once all are merged.
     complete: Callable[[dict[str, Any], Node], Any] | None = None
+    # For data that holds scripts: rewrites the node, before any axis is replaced in it.
+    prepare: Callable[[Node], Node] | None = None
 
 
 class WrittenStep(NamedTuple):
@@ -151,6 +163,7 @@ KINDS: dict[str, Kind] = {
     "word": Kind(values.word),
     "variable": Kind(values.variable_name, ref("variable")),
     "path": Kind(values.project_path),
+    "project_glob": Kind(values.project_glob),
     "boolean": Kind(values.boolean, ref("boolean")),
     "count": Kind(values.integer(0), _COUNT),
     "positive_count": Kind(values.integer(1), _COUNT),
@@ -251,7 +264,25 @@ def _complete_metrics(given: dict[str, dict[str, Any]], origin: Node) -> dict[st
 # Blocks that also have a short form. Their keys are of the kinds above.
 _STEP = forms.fields({name: kind.schema for name, kind in keys_of(Step).items()}, ["run"])
 _METRIC = forms.optional(either(ref("text"), record_schema(Metric, is_partial=True)))
+_STEP_KEYS = {name: kind.read for name, kind in keys_of(ScriptStep).items()}
+_SCRIPT_STEP = forms.fields(
+    {name: forms.optional(kind.schema) for name, kind in keys_of(ScriptStep).items()}, ["run"]
+)
+_SERVICE_KEYS = {name: kind.read for name, kind in keys_of(Service).items()}
+_SERVICE = forms.optional(either(ref("script"), record_schema(Service, is_partial=True)))
 KINDS |= {
+    "steps": Kind(
+        partial(scripts.read_steps, _STEP_KEYS),
+        forms.list_of(either(ref("script"), _SCRIPT_STEP)),
+        reads_list=True,
+        prepare=partial(scripts.prepare_steps, _STEP_KEYS),
+    ),
+    "services": Kind(
+        partial(scripts.read_services, _SERVICE_KEYS),
+        forms.mapping_of(_SERVICE),
+        complete=scripts.complete_services,
+        prepare=partial(scripts.prepare_services, _SERVICE_KEYS),
+    ),
     "step": Kind(_read_step, either(ref("script"), _STEP), is_script=True),
     "ssh": Kind(
         _read_ssh,

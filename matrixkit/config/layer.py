@@ -16,10 +16,13 @@ from matrixkit.model.errors import UsageError, suggest
 from matrixkit.model.settings import SETTINGS, Step
 
 PLACES = ("image", "build", "host")
+SCRIPTS = ("run", "steps")
+# Inside a mapping, these may start with a bracket, so `--set` does not take them for YAML.
+_TEXT_KEYS = (".pattern", ".reason", ".run", ".ready")
 # Keys whose nearest spelling would be the wrong advice.
 _MISTAKEN = {
     **dict.fromkeys(("matrix", "discover"), "it belongs directly under a suite"),
-    **dict.fromkeys(("command", "commands", "cmd", "steps"), "did you mean 'run'?"),
+    **dict.fromkeys(("command", "commands", "cmd"), "did you mean 'run'?"),
     **dict.fromkeys(("gpus", "tpus"), "write accelerator: gpu (or tpu) and devices: N"),
     "exclude": "it belongs under matrix or discover",
     "include": "for more cells, write a list of matrices; for more settings, write overrides",
@@ -38,6 +41,9 @@ class Entry:
         self._kind = SETTING_KINDS[name]
         self.merge = SETTINGS[name].merge
         self.clears = is_empty(node) or (self.merge is Merge.KEYS and is_null(node))
+        self._template = node
+        if self._kind.prepare and not self.clears:
+            self._template = self._kind.prepare(node)
         self._steps: tuple[WrittenStep, ...] = ()
         self.axes: tuple[str, ...] = ()
         if name == "setup" and not self.clears:
@@ -45,7 +51,7 @@ class Entry:
             data = tuple(value for step in self._steps for value in step.data.values())
             self.axes = axes_named(Items(node.where, data))
         elif not self._kind.is_script:
-            self.axes = axes_named(node)
+            self.axes = axes_named(self._template)
         self._values: dict[tuple[str | None, ...], Any] = {}
         if not self.axes and not self.clears:
             self.value({})
@@ -59,7 +65,7 @@ class Entry:
     def _read(self, matrix: Mapping[str, str]) -> Any:
         if self.name == "setup":
             return tuple(_read_step(step, matrix) for step in self._steps)
-        return self._kind.read(substitute(self.node, matrix) if self.axes else self.node)
+        return self._kind.read(substitute(self._template, matrix) if self.axes else self._template)
 
 
 Layer = dict[str, Entry]
@@ -85,6 +91,10 @@ def read_layer(node: Node, *, beside: Collection[str] = ()) -> Layer:
             f"{places[0]!r} and {places[1]!r} both say where the cell runs",
             "keep one; a list under runtime gives an order of preference",
         )
+    if all(name in layer and not layer[name].clears for name in SCRIPTS):
+        raise layer["steps"].node.error(
+            "'run' and 'steps' both say what the cell runs", "keep one; run can become a step"
+        )
     return layer
 
 
@@ -107,7 +117,7 @@ def read_assignment(assignment: str) -> Layer:
         raise UsageError(f"{where}: unknown key {name!r}", suggest(name, SETTING_KINDS))
     if dot and kind and SETTINGS[name].merge is not Merge.KEYS:
         raise UsageError(f"{where}: {name} is not a mapping", f"write --set {name}=VALUE")
-    is_text_key = key.startswith("env.") or key.endswith((".pattern", ".reason"))
+    is_text_key = key.startswith("env.") or key.endswith(_TEXT_KEYS)
     is_text = is_text_key or (kind is not None and kind.is_free_text)
     node: Node = Scalar(where, written)
     if written.startswith(("[", "{")) and not is_text:
@@ -119,6 +129,6 @@ def read_assignment(assignment: str) -> Layer:
 
 def _inner_keys(setting: str, dotted: str) -> list[str]:
     """Split at dots, but not inside a metric's name, a cache's name or a Docker label."""
-    if setting == "metrics":
+    if setting in ("metrics", "services"):
         return dotted.rsplit(".", 1)
     return dotted.split(".", 1) if setting == "docker" else [dotted]

@@ -15,6 +15,10 @@ _EXPRESSION = re.compile(r"\$\{\{(.*?)(\}\}|$)", re.DOTALL)
 _AXIS = re.compile(r"\s*matrix\.([\w-]+)\s*")
 
 
+class Verbatim(Scalar, frozen=True):
+    """A script's text inside a data setting. Nothing is replaced in it."""
+
+
 def axes_named(node: Node) -> tuple[str, ...]:
     """List the axes that a value refers to. Any other expression is an error."""
     found = []
@@ -63,7 +67,7 @@ def substitute(node: Node, matrix: Mapping[str, str]) -> Node:
 
 
 def _scalars(node: Node, seen: set[int]) -> Iterator[Scalar]:
-    if id(node) in seen:
+    if id(node) in seen or isinstance(node, Verbatim):
         return
     seen.add(id(node))
     if isinstance(node, Scalar):

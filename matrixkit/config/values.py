@@ -174,6 +174,20 @@ def project_path(node: Node) -> str:
     return path
 
 
+def project_glob(node: Node) -> str:
+    """Read a glob of files inside the project."""
+    value = text(node).strip()
+    fix = "write a path from the project root, such as reports/*.xml"
+    if re.match(r"/|~/|[A-Za-z]:/", value) or ".." in value.split("/"):
+        raise node.error(f"{value!r} is absolute or holds '..'", fix)
+    if re.search(r"\$[{A-Za-z_]", value):
+        raise node.error(f"{value!r} names a variable, but none is expanded here", fix)
+    glob = project_path(node)
+    if glob == "." or value.endswith("/") or not value.isprintable():
+        raise node.error(f"{value!r} can match no file", fix)
+    return glob
+
+
 def ignore_patterns(node: Node) -> tuple[str, ...]:
     """Read a list of patterns, or a block of them as in a .gitignore."""
     found = []

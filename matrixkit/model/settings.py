@@ -95,6 +95,27 @@ class Step(Block, frozen=True, kw_only=True):
     devices: Annotated[DeviceCount | None, "devices"] = None
 
 
+class ScriptStep(Block, frozen=True, kw_only=True):
+    """One of a cell's `steps`."""
+
+    EXAMPLE = "{name: lint, run: ruff check ., timeout: 5m, keep_going: true}"
+
+    # Unique in the cell. A step that the config does not name is named after its script.
+    name: Annotated[str, "label"]
+    run: Annotated[tuple[str, ...], "script"]
+    timeout: Annotated[float | None, "duration"] = None
+    keep_going: Annotated[bool, "boolean"] = False
+
+
+class Service(Block, frozen=True, kw_only=True):
+    EXAMPLE = "{api: {run: python -m server, ready: curl -fs localhost:8000, timeout: 10m}}"
+
+    run: Annotated[tuple[str, ...], "script"]
+    ready: Annotated[tuple[str, ...], "script"] = ()
+    # The limit on becoming ready.
+    timeout: Annotated[float | None, "duration"] = 600.0
+
+
 class LogRule(Block, frozen=True, kw_only=True):
     """What a line in a failed attempt's output says about the cause."""
 
@@ -511,7 +532,40 @@ class Settings(Value, frozen=True, kw_only=True):
         "docker", Scope.SNAPSHOT, merge=Merge.KEYS, indirect=True, ignored_on=("host", "slurm"),
         help="Raw arguments for docker-py's `containers.create`.",
     )] = {}
+    steps: Annotated[tuple[ScriptStep, ...], Setting(
+        "steps", Scope.ATTEMPT,
+        help="In place of `run`: scripts, or `{name, run, timeout, keep_going}`. "
+        "Each has its own shell and status.",
+    )] = ()
+    services: Annotated[dict[str, Service], Setting(
+        "services", Scope.ATTEMPT, merge=Merge.KEYS,
+        help="`name: {run, ready, timeout}`. Servers that run beside the script.",
+        details="`timeout` limits the wait for `ready`, and is `10m` by default.",
+    )] = {}
+    teardown: Annotated[tuple[str, ...], Setting(
+        "script", Scope.ATTEMPT,
+        help="A script run after a pass, a failure or a timeout. Its failure is a warning.",
+    )] = ()
+    junit: Annotated[tuple[str, ...], Setting(
+        "project_glob", Scope.ATTEMPT, merge=Merge.UNION,
+        help="Globs, from the project root, of JUnit files that the cell writes.",
+    )] = ()
+    collect_tests: Annotated[bool, Setting(
+        "boolean", Scope.ATTEMPT,
+        help="Collect the result of each test that pytest runs.",
+    )] = True
     # fmt: on
+
+    @property
+    def main_scripts(self) -> tuple[tuple[str, ...], ...]:
+        """`run`, or each step's."""
+        return (self.run,) if self.run else tuple(step.run for step in self.steps)
+
+    @property
+    def scripts(self) -> tuple[tuple[str, ...], ...]:
+        """Every script that an attempt runs, apart from `preflight`."""
+        of_services = (each for one in self.services.values() for each in (one.run, one.ready))
+        return tuple(filter(None, (*self.main_scripts, *of_services, self.teardown)))
 
     @property
     def in_container(self) -> bool:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from matrixkit.model import powershell
 
 if TYPE_CHECKING:
-    from matrixkit.model.settings import Shell
+    from matrixkit.model.settings import ScriptStep, Shell
 
 _NAMES_ARGUMENTS = re.compile(r"\$\{?[@*1-9]")
 _KEYWORD = re.compile(r"(?:if|for|while|until|case|function|select|[{!]|\[\[?)\s")
@@ -54,6 +54,21 @@ def takes_arguments(commands: Sequence[str], shell: Shell) -> bool:
     if shell == "pwsh":
         return powershell.with_arguments(commands) is not None
     return shell == "python" or _with_arguments(commands) is not None
+
+
+def step_arguments(
+    steps: Sequence[ScriptStep], shell: Shell, args: Sequence[str]
+) -> list[tuple[str, ...]]:
+    """Return the arguments that each step gets. Among several, only those that name them do."""
+
+    def gets_them(commands: Sequence[str]) -> bool:
+        if len(steps) == 1 or shell == "python":
+            return takes_arguments(commands, shell)
+        if shell == "pwsh":
+            return powershell.with_arguments(commands) is commands
+        return any(_scan(command).names_arguments for command in commands)
+
+    return [tuple(args) if args and gets_them(step.run) else () for step in steps]
 
 
 def script(

@@ -11,11 +11,11 @@ from msgspec.structs import replace
 
 from matrixkit.config.document import Node
 from matrixkit.config.kinds import SETTING_KINDS
-from matrixkit.config.layer import PLACES, Entry, Layer
+from matrixkit.config.layer import PLACES, SCRIPTS, Entry, Layer
 from matrixkit.model.declaration import Merge
 from matrixkit.model.errors import SettingError, suggest
 from matrixkit.model.settings import BACKEND_SETTINGS, Settings, Step
-from matrixkit.model.shell import takes_arguments
+from matrixkit.model.shell import step_arguments, takes_arguments
 from matrixkit.model.variables import is_passed, variables_used
 from matrixkit.plan.discover import Discovered
 from matrixkit.source.listing import Listing, PatternError
@@ -89,8 +89,7 @@ class Resolved:
         name = entry.name
         self._origins[name] = entry.node
         if entry.clears:
-            self.values.pop(name, None)
-            self._pending.pop(name, None)
+            self._remove([name])
         elif entry.merge is Merge.APPEND:
             self.values[name] = self.values.get(name, ()) + entry.value(matrix)
         elif entry.merge is Merge.UNION:
@@ -100,10 +99,15 @@ class Resolved:
             self.values[name] = _merged(self.values.get(name, {}), entry.value(matrix))
         else:
             if name in PLACES and (name != "host" or entry.value(matrix)):
-                for place in PLACES:
-                    self._pending.pop(place, None)
-                    self.values.pop(place, None)
+                self._remove(PLACES)
+            if name in SCRIPTS:
+                self._remove(SCRIPTS)
             self._pending[name] = entry
+
+    def _remove(self, names: Iterable[str]) -> None:
+        for name in names:
+            self._pending.pop(name, None)
+            self.values.pop(name, None)
 
     def _add_steps(self, entry: Entry, matrix: Mapping[str, str]) -> None:
         self._origins["setup"] = entry.node
@@ -165,7 +169,7 @@ class Validator:
         host = values.pop("host", None)
         if found:
             default_run = found.run_from(values.setdefault("workdir", found.workdir))
-            if default_run and "run" not in values:
+            if default_run and not any(name in values for name in SCRIPTS):
                 values["run"] = (default_run,)
                 # The default is a shell command, also for a Python script.
                 if values.get("shell") == "python":
@@ -193,12 +197,22 @@ class Validator:
         return settings
 
     def _check_script(self, who: str, settings: Settings, resolved: Resolved, suite: Node) -> None:
-        if not settings.run:
+        if not settings.main_scripts:
             raise suite.error(
                 f"{who} has nothing to run",
                 "give it run; discovery supplies one only for a script, or for .sh and .py files",
             )
-        if settings.args and not self._takes_arguments(settings.run, settings.shell):
+        if not settings.args:
+            return
+        if settings.steps and not any(
+            step_arguments(settings.steps, settings.shell, settings.args)
+        ):
+            named = "@args" if settings.shell == "pwsh" else '"$@"'
+            raise resolved.origin("args").error(
+                f"{who} has args, but none of its steps takes them",
+                f"write {named} in each step where the arguments belong",
+            )
+        if settings.run and not self._takes_arguments(settings.run, settings.shell):
             raise resolved.origin("args").error(
                 f"{who} has args, but its run is not one simple command",
                 'write "$@" in run where the arguments belong',

@@ -1,0 +1,184 @@
+"""Reading `steps` and `services`, which hold scripts beside data that may name a matrix axis."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from msgspec.structs import asdict, replace
+
+from matrixkit.config import readers, values
+from matrixkit.config.document import Items, Node, Scalar, Table, is_blank, is_empty, is_null
+from matrixkit.config.templates import Verbatim
+from matrixkit.model.settings import ScriptStep, Service
+
+# The reader of each key.
+Keys = Mapping[str, values.Reader[Any]]
+
+_NAME_WIDTH = 40
+# With room for what is added to make a file's name of it.
+_LONGEST_SERVICE_NAME = 100
+# Merging takes None for "remove this key", so `timeout: off` passes through it as this.
+_NO_LIMIT = math.inf
+
+_PER_SCRIPT_KEYS = {
+    **dict.fromkeys(("command", "commands", "cmd", "script"), "write run"),
+    **dict.fromkeys(
+        ("env", "environment"), "put env on the cell, or write 'export NAME=value' in run"
+    ),
+    **dict.fromkeys(
+        ("working-directory", "working_dir", "workdir"),
+        "put workdir on the cell, or start run with 'cd FOLDER'",
+    ),
+    "shell": "put shell on the cell; all of its scripts use it",
+}
+# Keys that other tools have, GitHub Actions and Compose above all.
+_MISTAKEN_IN_STEP = {
+    **_PER_SCRIPT_KEYS,
+    **dict.fromkeys(("continue-on-error", "continue_on_error"), "write keep_going: true"),
+    **dict.fromkeys(("timeout-minutes", "timeout_minutes"), "write timeout, as in timeout: 10m"),
+    **dict.fromkeys(
+        ("uses", "with"), "a step is a script: write run, and install tools under setup"
+    ),
+    "if": "test the condition in run; what must always run belongs under teardown",
+    "id": "write name",
+    "args": 'put args on the cell, and write "$@" in run',
+    "inputs": "only a step under setup has inputs",
+}
+_MISTAKEN_IN_SERVICE = {
+    **_PER_SCRIPT_KEYS,
+    **dict.fromkeys(
+        ("image", "build"), "a service runs inside the cell: install it under setup, and write run"
+    ),
+    "entrypoint": "write run",
+    **dict.fromkeys(
+        ("healthcheck", "options"), "write ready, a script that passes once the service answers"
+    ),
+    **dict.fromkeys(
+        ("ports", "expose"), "remove it; the cell's scripts reach the service at localhost"
+    ),
+    "volumes": "put mounts on the cell; a service shares the cell's files",
+    "depends_on": "remove it, and write the services in the order in which they should start",
+}
+
+
+def prepare_steps(step_keys: Keys, node: Node) -> Node:
+    """Make each step a mapping whose script is safe from `substitute`."""
+    steps = []
+    for item in values.items(node):
+        step = _prepare(item, step_keys, _MISTAKEN_IN_STEP, ScriptStep.EXAMPLE)
+        if is_empty(values.required(step.entries, "run", item, ScriptStep.EXAMPLE)):
+            raise item.error("this step runs nothing", f"write it like {ScriptStep.EXAMPLE}")
+        steps.append(step)
+    return Items(node.where, tuple(steps))
+
+
+def read_steps(step_keys: Keys, node: Node) -> tuple[ScriptStep, ...]:
+    steps = []
+    names: set[str] = set()
+    for item in values.items(node):
+        written = values.table(item, ScriptStep.EXAMPLE).entries
+        given = {key: step_keys[key](part) for key, part in written.items() if not is_empty(part)}
+        name = given.pop("name", "").strip()
+        if name in names:
+            raise written["name"].error(f"two steps have the name {name!r}", "rename one of them")
+        if name:
+            names.add(name)
+        steps.append(ScriptStep(name=name, **given))
+    for index, step in enumerate(steps):
+        if not step.name:
+            steps[index] = replace(step, name=_unique(_name_from(step.run), names))
+            names.add(steps[index].name)
+    return tuple(steps)
+
+
+def _name_from(script: tuple[str, ...]) -> str:
+    first_line = script[0].strip().split("\n")[0].removesuffix("\\")
+    printable = "".join(char if char.isprintable() else " " for char in first_line)
+    # Cut only between words, as a part of a secret would not be masked.
+    name, *words = printable.split() or ["step"]
+    for word in words:
+        if len(f"{name} {word}") > _NAME_WIDTH:
+            return f"{name} …"
+        name += f" {word}"
+    return name
+
+
+def _unique(name: str, taken: set[str]) -> str:
+    candidate, count = name, 1
+    while candidate in taken:
+        count += 1
+        candidate = f"{name} ({count})"
+    return candidate
+
+
+def prepare_services(service_keys: Keys, node: Node) -> Node:
+    """Make each service a mapping whose scripts are safe from `substitute`."""
+    if isinstance(node, Items):
+        raise node.error("expected a mapping", f"write it like {Service.EXAMPLE}")
+    table = values.table(node, Service.EXAMPLE)
+    services: dict[str, Node] = {}
+    for key, written in table.items():
+        if len(values.word(key)) > _LONGEST_SERVICE_NAME:
+            problem = f"a service's name has over {_LONGEST_SERVICE_NAME} characters"
+            raise key.error(problem, "shorten it, as it names a file")
+        if is_empty(written) or is_null(written):
+            services[key.text] = Scalar(written.where, "")
+        else:
+            services[key.text] = _prepare(
+                written, service_keys, _MISTAKEN_IN_SERVICE, Service.EXAMPLE
+            )
+    return replace(table, entries=services)
+
+
+def read_services(service_keys: Keys, node: Node) -> dict[str, dict[str, Any] | None]:
+    """Read one layer's keys of each service. An empty key goes back to its default."""
+    defaults = asdict(Service(run=()))
+    services: dict[str, dict[str, Any] | None] = {}
+    for name, written in values.table(node, Service.EXAMPLE).items():
+        if not isinstance(written, Table):
+            services[values.word(name)] = None
+            continue
+        given = {
+            key: defaults[key] if is_empty(part) else service_keys[key](part)
+            for key, part in written.entries.items()
+        }
+        if "timeout" in given and given["timeout"] is None:
+            given["timeout"] = _NO_LIMIT
+        services[values.word(name)] = given
+    return services
+
+
+def complete_services(given: dict[str, dict[str, Any]], origin: Node) -> dict[str, Service]:
+    services = {}
+    for name, keys in given.items():
+        if not keys.get("run"):
+            fix = f"write it like {Service.EXAMPLE}"
+            raise origin.error(f"the service {name!r} has no run", fix)
+        service = Service(**keys)
+        services[name] = replace(service, timeout=None) if service.timeout == _NO_LIMIT else service
+    return services
+
+
+def _prepare(node: Node, keys: Keys, mistaken: Mapping[str, str], example: str) -> Table:
+    if not isinstance(node, Table):
+        node = Table(node.where, {"run": node}, {"run": Scalar(node.where, "run")})
+    for name, key in node.keys.items():
+        if name in mistaken:
+            raise key.error(f"unknown key {name!r}", mistaken[name])
+        if re.search(r"\s", name):
+            raise key.error(f"unknown key {name!r}", 'put quotes around a script that holds ": "')
+    entries = values.fields(node, keys, example)
+    for name, part in entries.items():
+        if keys[name] is readers.script and not is_blank(part):
+            entries[name] = _verbatim(part)
+    return Table(node.where, entries, {name: node.keys[name] for name in entries})
+
+
+def _verbatim(script: Node) -> Node:
+    if is_empty(script):
+        return script
+    commands = zip(values.items(script), readers.script(script), strict=True)
+    return Items(script.where, tuple(Verbatim(item.where, text) for item, text in commands))
