@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import posixpath
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 
-from matrixkit.check.findings import Location, Problem, Rule, SettingRef
+from matrixkit.check.findings import Location, Place, Problem, Rule, SettingRef
 from matrixkit.check.lint_rules import crlf_problem, has_crlf, lint, reads_negated_status
 from matrixkit.check.programs import (
     Role,
@@ -15,6 +15,7 @@ from matrixkit.check.programs import (
     program_name,
     python_script,
 )
+from matrixkit.check.scripts import CellScript, main_scripts, preparing_scripts, side_scripts
 from matrixkit.check.shell import Shell
 from matrixkit.check.simulation import Launch, Loss, Simulation, TooComplexError
 from matrixkit.check.source_reader import SourceReader, UnavailableSource
@@ -27,6 +28,8 @@ from matrixkit.model.shell import script
 
 _MAX_SIMULATIONS = 40
 _IDLE_FIX = "make it run the example, or give the cell a skip with the reason"
+# Each script, with its simulation in which nothing fails.
+_Followed = dict[CellScript, Simulation]
 
 
 @dataclass
@@ -36,7 +39,7 @@ class Analysis:
     reached: set[str] = field(default_factory=set)
     has_blind_spot: bool = False
     # Why some of it could not be judged.
-    unread: list[tuple[Site | SettingRef, str]] = field(default_factory=list)
+    unread: list[tuple[Place, str]] = field(default_factory=list)
 
 
 class Analyzer:
@@ -50,51 +53,44 @@ class Analyzer:
         steps = [command for step in settings.setup for command in step.run]
         targets = [*(mount.target for mount in settings.mounts), *settings.caches.values()]
         self._setup_text = "\n".join([*steps, *settings.preflight, *targets])
+        self._main = main_scripts(settings)
+        # Where a problem of the whole cell is reported.
+        self._whole = SettingRef("steps" if settings.steps else "run")
 
     def analyze(self) -> Analysis:
         settings, analysis = self._settings, self._analysis
         if settings.shell == "pwsh":
             analysis.has_blind_spot = True
-            analysis.unread.append((SettingRef("run"), "it is PowerShell"))
+            analysis.unread.append((self._whole, "it is PowerShell"))
             return analysis
         try:
-            for step in settings.setup:
-                self._collect(self._follow(step.run, ".", lambda _: False))
+            for each in preparing_scripts(settings):
+                self._lint(each)
             if settings.shell == "python":
-                analysis.problems += self._python_problems("\n".join(settings.run))
+                analysis.problems += self._python_problems()
                 return analysis
-            if settings.preflight:
-                self._collect(self._follow(settings.preflight, settings.workdir, lambda _: False))
-            clean = self._run(lambda _: False)
-            self._collect(clean)
-            analysis.problems += self._run_problems(clean)
-            if clean.has_blind_spot and isinstance(self._reader, UnavailableSource):
-                analysis.unread.append((SettingRef("run"), "its scripts are not the work tree's"))
+            side = {each: self._lint(each) for each in side_scripts(settings)}
+            main = {each: self._lint(each) for each in self._main}
+            analysis.problems += self._run_problems(main, side)
+            is_blind = any(clean.has_blind_spot for clean in (*main.values(), *side.values()))
+            if is_blind and isinstance(self._reader, UnavailableSource):
+                analysis.unread.append((self._whole, "its scripts are not the work tree's"))
         except (TooComplexError, RecursionError):
             analysis.has_blind_spot = True
-            analysis.unread.append((SettingRef("run"), "it has too many paths to follow"))
+            analysis.unread.append((self._whole, "it has too many paths to follow"))
         return analysis
 
-    def _run(self, fails: Callable[[Launch], bool]) -> Simulation:
-        return self._follow(self._settings.run, self._settings.workdir, fails, self._settings.args)
-
-    def _follow(
-        self,
-        commands: Sequence[str],
-        workdir: str,
-        fails: Callable[[Launch], bool],
-        args: tuple[str, ...] = (),
-    ) -> Simulation:
-        settings = self._settings
+    def _follow(self, followed: CellScript, fails: Callable[[Launch], bool]) -> Simulation:
+        settings, args = self._settings, followed.args
         variables: dict[str, Text] = {
             **dict.fromkeys((*settings.pass_env, *settings.secrets), UNKNOWN),
             **settings.env,
             **self._cell.variables,
             "MATRIXKIT_WORKSPACE": ROOT,
         }
-        folder = posixpath.normpath(f"{ROOT}/{workdir}")
+        folder = posixpath.normpath(f"{ROOT}/{followed.workdir}")
         state = State(variables, args, folder, errexit=True, pipefail=settings.pipefail)
-        text = script(commands, "bash", pipefail=settings.pipefail, args=args).text
+        text = script(followed.commands, "bash", pipefail=settings.pipefail, args=args).text
         simulation = Simulation(fails, steps=self._steps)
         shell = Shell(
             self._reader, simulation, pipefail=settings.pipefail, setup_text=self._setup_text
@@ -103,31 +99,51 @@ class Analyzer:
         self._steps = simulation.steps
         return simulation
 
-    def _collect(self, simulation: Simulation) -> None:
+    def _lint(self, linted: CellScript) -> Simulation:
+        """Follow a script with nothing failing, and lint all that it reaches."""
         analysis = self._analysis
-        analysis.has_blind_spot |= simulation.has_blind_spot
-        for source in simulation.sources:
+        clean = self._follow(linted, lambda _: False)
+        analysis.has_blind_spot |= clean.has_blind_spot
+        for source in clean.sources:
             analysis.reached.update([source.path] if source.path else [])
-            analysis.problems += lint(source)
+            analysis.problems += _placed(linted, lint(source))
             if source.root.has_error:
-                analysis.unread.append((_first_error(source), "the shell parser stops here"))
+                where = linted.place(_first_error(source))
+                analysis.unread.append((where, "the shell parser stops here"))
+        return clean
 
-    def _run_problems(self, clean: Simulation) -> Iterator[Problem]:
+    def _run_problems(self, main: _Followed, side: _Followed) -> Iterator[Problem]:
         if defect := self._cell.script_defect:
             yield _defect_problem(defect)
             return
-        for site, path in clean.absent.items():
-            yield self._absent(site, path)
-        if any(source.path and has_crlf(source.text) for source in clean.sources):
+        yield from self._absent_scripts(main, side)
+        sources = [source for clean in main.values() for source in clean.sources]
+        if any(source.path and has_crlf(source.text) for source in sources):
             return
-        if not clean.launches:
-            if clean.is_green:
-                yield self._runs_nothing(clean)
+        if not any(clean.launches for clean in main.values()):
+            # A service that crashes or is never ready fails the cell, whatever its client is.
+            serves = any(side[each].launches for each in side if each.ref.setting == "services")
+            if not serves and all(clean.is_green for clean in main.values()):
+                yield self._runs_nothing(sources, any(each.installs for each in main.values()))
             return
-        yield from self._ignored_args(clean)
-        # A script that is red when all goes well expects something to fail.
-        if not all(end.status for end in clean.ends):
-            yield from self._lost_failures(clean)
+        launching = {each: clean for each, clean in main.items() if clean.launches}
+        for each, clean in launching.items():
+            if each.args or not self._settings.args:
+                yield from _ignored_args(each.args, clean)
+        yield from self._lost_failures(launching)
+
+    def _absent_scripts(self, main: _Followed, side: _Followed) -> Iterator[Problem]:
+        touched = {name for clean in (*main.values(), *side.values()) for name in clean.touched}
+        followed = dict(side)
+        for each, clean in main.items():
+            followed[each] = clean
+            # As within one script, whatever has been launched or unpacked may make any file.
+            if clean.launches or clean.may_have_unpacked:
+                break
+        for each, clean in followed.items():
+            for site, path in clean.absent.items():
+                if posixpath.basename(path) not in touched:
+                    yield from _placed(each, [self._absent(site, path)])
 
     def _absent(self, site: Site, path: str) -> Problem:
         is_ignored = self._reader.on_disk(path) is not None
@@ -139,51 +155,53 @@ class Analyzer:
             "add it to git" if is_ignored else "correct the path, or the cell's workdir",
         )
 
-    def _runs_nothing(self, clean: Simulation) -> Problem:
-        files = [source for source in clean.sources if source.path]
-        where = Location(files[0].path) if files and files[0].path else SettingRef("run")
+    def _runs_nothing(self, sources: Sequence[Source], installs: bool) -> Problem:
+        files = [source for source in sources if source.path]
+        where = Location(files[0].path) if files and files[0].path else self._whole
         if not files and self._cell.path in self._reader.files.file_set:
             where = Location(self._cell.path)
         called = ", ".join(str(source.path) for source in files[1:])
         subject = f"the script, with what it calls ({called})," if called else "the script"
         why = "the cell passes without running any of the project's code"
-        if clean.installs:
+        if installs:
             return Problem(Rule.ONLY_INSTALLS, where, f"{subject} only installs", why, _IDLE_FIX)
         if files and all(n.type == "comment" for n in files[0].root.named_children):
             return Problem(Rule.EMPTY_SCRIPT, where, "the script has no command", why, _IDLE_FIX)
         return Problem(Rule.ONLY_ECHOES, where, f"{subject} only echoes", why, _IDLE_FIX)
 
-    def _python_problems(self, text: str) -> Iterator[Problem]:
-        if only_prints(text):
-            yield self._runs_nothing(Simulation(lambda _: False))
-        elif self._settings.args and ignores_arguments(text):
-            yield _ignored_args_problem(SettingRef("run"), "sys.argv")
+    def _python_problems(self) -> Iterator[Problem]:
+        texts = {each: "\n".join(each.commands) for each in self._main}
+        served = ["\n".join(each.run) for each in self._settings.services.values()]
+        if all(map(only_prints, (*texts.values(), *served))):
+            yield self._runs_nothing([], installs=False)
+        # Every step gets the arguments, and one that reads them is enough.
+        elif self._settings.args and all(map(ignores_arguments, texts.values())):
+            yield _ignored_args_problem(self._whole, "sys.argv")
 
-    def _ignored_args(self, clean: Simulation) -> Iterator[Problem]:
-        args = set(self._settings.args)
-        for launch in clean.launches:
-            at = python_script(launch.words)
-            ignores_args = at and launch.words[at + 1 :] in clean.ignored_args.values()
-            if args <= set(launch.words) and not ignores_args:
-                return
-        for path, given in clean.ignored_args.items():
-            if args <= set(given):
-                argv = "sys.argv" if path.endswith(".py") else '"$@"'
-                yield _ignored_args_problem(Location(path), argv)
-
-    def _lost_failures(self, clean: Simulation) -> Iterator[Problem]:
+    def _lost_failures(self, launching: _Followed) -> Iterator[Problem]:
+        launches = [launch for clean in launching.values() for launch in clean.launches]
         # Unknown programs are taken for helpers, unless there is nothing else.
-        known = [each for each in clean.launches if each.role is not Role.OTHER]
-        suspects = {launch.site: launch for launch in reversed(known or clean.launches)}
-        cannot_fail = self._run(lambda _: True).is_green
+        has_known = any(launch.role is not Role.OTHER for launch in launches)
+        cannot_fail = all(self._follow(each, lambda _: True).is_green for each in launching)
+        for each, clean in launching.items():
+            # A script that is red when all goes well expects something to fail.
+            if all(end.status for end in clean.ends):
+                continue
+            known = [launch for launch in clean.launches if launch.role is not Role.OTHER]
+            suspects = known if has_known else clean.launches
+            for launch, loss, site in self._losses(each, clean, suspects, cannot_fail):
+                why = self._why_green(launch, launches, cannot_fail)
+                yield from _placed(each, [_lost_failure_problem(launch, loss, site, why)])
+
+    def _losses(
+        self, followed: CellScript, clean: Simulation, suspects: list[Launch], cannot_fail: bool
+    ) -> Iterator[tuple[Launch, Loss, Site]]:
+        """Make each suspect fail in turn, and yield where the script loses its status."""
+        by_site = {launch.site: launch for launch in reversed(suspects)}
         usual = {launch.site for launch in clean.launches}
-        settings = self._settings
-        why = "the cell stays green when that command fails"
-        if cannot_fail and not (settings.expect or settings.forbid or settings.metrics):
-            why = "the cell cannot fail: it stays green even if all that it launches fails"
         reported = set()
-        for launch in [*suspects.values()][::-1][:_MAX_SIMULATIONS]:
-            simulation = self._run(_failing(launch, usual))
+        for launch in [*by_site.values()][::-1][:_MAX_SIMULATIONS]:
+            simulation = self._follow(followed, _failing(launch, usual))
             if not simulation.is_green or not any(end.has_failed for end in simulation.ends):
                 continue
             loss, site = simulation.loss or (Loss.HANDLED, launch.site)
@@ -192,7 +210,38 @@ class Analyzer:
             reported.add((site, loss))
             # That has a finding of its own.
             if not reads_negated_status(site):
-                yield _lost_failure_problem(launch, loss, site, why)
+                yield launch, loss, site
+
+    def _why_green(self, launch: Launch, launches: list[Launch], cannot_fail: bool) -> str:
+        settings = self._settings
+
+        def gives_tests(each: Launch) -> bool:
+            is_pytest = any(program_name(word) in ("pytest", "py.test") for word in each.words)
+            return bool(settings.junit) or (is_pytest and settings.collect_tests)
+
+        if gives_tests(launch):
+            return "the cell stays green when that command fails, unless it reports a failed test"
+        other_checks = (settings.expect, settings.forbid, settings.metrics, settings.services)
+        if cannot_fail and not any(other_checks) and not any(map(gives_tests, launches)):
+            return "the cell cannot fail: it stays green even if all that it launches fails"
+        return "the cell stays green when that command fails"
+
+
+def _placed(within: CellScript, problems: Iterable[Problem]) -> Iterator[Problem]:
+    return (replace(problem, where=within.place(problem.where)) for problem in problems)
+
+
+def _ignored_args(given_args: Sequence[str], clean: Simulation) -> Iterator[Problem]:
+    args = set(given_args)
+    for launch in clean.launches:
+        at = python_script(launch.words)
+        ignores_args = at and launch.words[at + 1 :] in clean.ignored_args.values()
+        if args <= set(launch.words) and not ignores_args:
+            return
+    for path, given in clean.ignored_args.items():
+        if args <= set(given):
+            argv = "sys.argv" if path.endswith(".py") else '"$@"'
+            yield _ignored_args_problem(Location(path), argv)
 
 
 def _defect_problem(defect: Defect) -> Problem:

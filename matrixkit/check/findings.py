@@ -45,9 +45,24 @@ class SettingRef:
 
 
 @dataclass(frozen=True)
+class ScriptRef:
+    """One of a cell's scripts in the config, or a line of it."""
+
+    setting: str
+    # The way to it inside the setting: a step's index or a service's name, and then the key.
+    path: tuple[int | str, ...] = ()
+    line: str | None = None
+    # How many earlier lines of the script have the same text.
+    repeats: int = 0
+
+
+Place = Location | Site | SettingRef | ScriptRef
+
+
+@dataclass(frozen=True)
 class Problem:
     rule: Rule
-    where: Location | Site | SettingRef
+    where: Place
     what: str
     why: str
     fix: str

@@ -4,18 +4,20 @@ from __future__ import annotations
 
 import posixpath
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from msgspec import structs
 
 from matrixkit.check.analyzer import Analyzer
-from matrixkit.check.findings import Finding, Location, Problem, Rule, SettingRef
+from matrixkit.check.findings import Finding, Location, Place, Problem, Rule, ScriptRef, SettingRef
+from matrixkit.check.scripts import find_line
 from matrixkit.check.settings import SettingsCheck
 from matrixkit.check.source_reader import SourceReader
 from matrixkit.check.syntax import Site
 from matrixkit.config import values
 from matrixkit.config.document import Node
+from matrixkit.config.layer import Layer
 from matrixkit.config.parser import lines_of, read_text
 from matrixkit.config.values import gitignore
 from matrixkit.model.cell import Cell
@@ -25,6 +27,8 @@ from matrixkit.plan import patterns
 from matrixkit.plan.project import Project
 
 _IGNORE_COMMENT = re.compile(r"#\s*matrixkit:\s*ignore\[([^\]]*)\]")
+# In such a block of YAML, each line of the text is a line of the file.
+_STARTS_LITERAL_BLOCK = re.compile(r"[:-]\s+(?:&\S+\s+)?\|[-+\d]*\s*(?:#.*)?$")
 
 
 @dataclass(frozen=True)
@@ -132,28 +136,40 @@ class Locator:
         self._suites = {suite.name: suite for suite in project.config.suites}
         self._ignored = set(_ignored(project))
 
-    def locate(
-        self, where: Location | Site | SettingRef, cell: Cell, settings: Settings
-    ) -> Location:
+    def locate(self, where: Place, cell: Cell, settings: Settings) -> Location:
         if isinstance(where, Location):
             return where
-        if isinstance(where, SettingRef):
-            names, text = [where.setting], where.item
-        elif where.source.path:
+        if isinstance(where, Site):
+            assert where.source.path
             return Location(where.source.path, where.line)
+        named = self._project.planner.named_layers(structs.replace(cell, settings=settings))
+        layers = [layer for _, layer in reversed(named)]
+        if isinstance(where, ScriptRef):
+            line = self._line_in_script(where, layers)
         else:
-            names = ["run", "setup", "preflight"]
-            line = "".join(where.source.text.split("\n")[where.line - 1 : where.line])
-            text = line.strip().removesuffix(' "$@"')
-        layers = self._project.planner.named_layers(structs.replace(cell, settings=settings))[::-1]
-        nodes = [layer[name].node for name in names for _, layer in layers if name in layer]
-        starts = [_line_of(node) for node in nodes or [self._suites[cell.suite].node]]
+            line = self._line_in_setting(where, layers)
+        return Location(self._project.config_name, line or _line_of(self._suites[cell.suite].node))
+
+    def _line_in_setting(self, ref: SettingRef, layers: Sequence[Layer]) -> int | None:
+        starts = [_line_of(layer[ref.setting].node) for layer in layers if ref.setting in layer]
+        found = (self._line_with(ref.item, start) for start in starts)
+        return next(filter(None, found), starts[0] if starts else None)
+
+    def _line_in_script(self, ref: ScriptRef, layers: Sequence[Layer]) -> int | None:
+        found = find_line(ref, layers)
+        if found is None:
+            return None
+        command, index = found
+        start = _line_of(command)
+        if ref.line and _STARTS_LITERAL_BLOCK.search(self._config_lines[start - 1]):
+            return start + 1 + index
+        return self._line_with(ref.line, start) or start
+
+    def _line_with(self, text: str | None, start: int) -> int | None:
+        """Find the text in the block that starts at that line."""
         lines = self._config_lines
-        for start in starts if text else ():
-            for number in range(start, _end_of_block(lines, start) + 1):
-                if text and text in lines[number - 1]:
-                    return Location(self._project.config_name, number)
-        return Location(self._project.config_name, starts[0])
+        numbers = range(start, _end_of_block(lines, start) + 1)
+        return next((number for number in numbers if text and text in lines[number - 1]), None)
 
     def is_silenced(self, rule: Rule, place: Location, cell: Cell) -> bool:
         if (cell.id, rule) in self._ignored:

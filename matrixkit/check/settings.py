@@ -87,7 +87,7 @@ class SettingsCheck:
         if not settings.only_if_changed or settings.ref or settings.repo:
             return
         scripts = [(".", text) for step in settings.setup for text in step.run]
-        scripts += [(settings.workdir, text) for text in settings.run]
+        scripts += [(settings.workdir, text) for script in settings.scripts for text in script]
         for folder, text in scripts:
             for name in _REQUIREMENTS.findall(text) if "install" in text else ():
                 path = posixpath.normpath(f"{folder}/{name}")

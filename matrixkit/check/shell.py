@@ -40,7 +40,6 @@ class Shell(Flow):
         self._reader = reader
         self._pipefail = pipefail
         self._setup_text = setup_text
-        self._may_have_unpacked = False
 
     def start(self, state: State, context: Context) -> list[State]:
         """Follow a new shell from its first line to its exit."""
@@ -191,7 +190,7 @@ class Shell(Flow):
             self.simulation.has_blind_spot |= role in (Role.RUNNER, Role.PROGRAM, Role.OTHER)
         self.simulation.has_blind_spot |= words[0].startswith(UNKNOWN) and role is Role.OTHER
         self.simulation.installs |= role is Role.INSTALL
-        self._may_have_unpacked |= words[0] in _UNPACKERS
+        self.simulation.may_have_unpacked |= words[0] in _UNPACKERS
         is_printed = words[0] in ("which", "type") and not context.tested
         if role in (Role.UTILITY, Role.INSTALL) or is_printed:
             return [state.with_status(0)]
@@ -246,7 +245,8 @@ class Shell(Flow):
     def _note_absence(self, site: Site, word: str, state: State) -> None:
         path = state.in_project(word)
         earlier = [launch for launch in self.simulation.launches if launch.site != site]
-        if path is None or earlier or self._may_have_unpacked or self._reader.may_have(path):
+        may_be_made = earlier or self.simulation.may_have_unpacked
+        if path is None or may_be_made or self._reader.may_have(path):
             return
         missing = path
         while (parent := posixpath.dirname(missing)) and parent not in self.files.folders:

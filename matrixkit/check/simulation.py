@@ -72,6 +72,7 @@ class Simulation:
     fails: Callable[[Launch], bool]
     launches: list[Launch] = field(default_factory=list)
     installs: bool = False
+    may_have_unpacked: bool = False
     # The scripts that were entered, in order.
     sources: list[Source] = field(default_factory=list)
     # Whether it runs shell code that could not be found or followed.

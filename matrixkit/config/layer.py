@@ -41,9 +41,10 @@ class Entry:
         self._kind = SETTING_KINDS[name]
         self.merge = SETTINGS[name].merge
         self.clears = is_empty(node) or (self.merge is Merge.KEYS and is_null(node))
-        self._template = node
+        # What `value` reads, with any short forms of steps and services written out.
+        self.template = node
         if self._kind.prepare and not self.clears:
-            self._template = self._kind.prepare(node)
+            self.template = self._kind.prepare(node)
         self._steps: tuple[WrittenStep, ...] = ()
         self.axes: tuple[str, ...] = ()
         if name == "setup" and not self.clears:
@@ -51,7 +52,7 @@ class Entry:
             data = tuple(value for step in self._steps for value in step.data.values())
             self.axes = axes_named(Items(node.where, data))
         elif not self._kind.is_script:
-            self.axes = axes_named(self._template)
+            self.axes = axes_named(self.template)
         self._values: dict[tuple[str | None, ...], Any] = {}
         if not self.axes and not self.clears:
             self.value({})
@@ -65,7 +66,7 @@ class Entry:
     def _read(self, matrix: Mapping[str, str]) -> Any:
         if self.name == "setup":
             return tuple(_read_step(step, matrix) for step in self._steps)
-        return self._kind.read(substitute(self._template, matrix) if self.axes else self._template)
+        return self._kind.read(substitute(self.template, matrix) if self.axes else self.template)
 
 
 Layer = dict[str, Entry]

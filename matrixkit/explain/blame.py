@@ -7,10 +7,11 @@ from dataclasses import dataclass, replace
 
 from msgspec import structs
 
+from matrixkit.config.layer import SCRIPTS
 from matrixkit.explain.commit_search import CommitSearch, name_of
 from matrixkit.explain.failure_matching import is_same_failure, is_same_kind
 from matrixkit.explain.search import Answer, NoCulpritError, Search, Trial, bisect
-from matrixkit.explain.state import Change, Kind, State, changes_of_kind, package_changes
+from matrixkit.explain.state import Change, Kind, State, by_item, changes_of_kind, package_changes
 from matrixkit.model.declaration import Scope
 from matrixkit.model.errors import MatrixkitError
 from matrixkit.model.settings import SETTINGS
@@ -53,11 +54,16 @@ class Blame:
     def find(self) -> Finding:
         try:
             self._confirm_ends()
-            return self._culprit(is_source_changed=bool(self._changes("commit")))
+            return self._narrowed(self._culprit(is_source_changed=bool(self._changes("commit"))))
         except NoCulpritError as error:
             return Finding(None, str(error))
         except MatrixkitError as error:
             return Finding(None, f"the search cannot go on: {error.problem}")
+
+    def _narrowed(self, found: Finding) -> Finding:
+        """Name the step or service, if only one of them changed."""
+        items = by_item(found.culprit, self.good, self.bad) if found.culprit else []
+        return replace(found, culprit=items[0]) if len(items) == 1 else found
 
     def _culprit(self, *, is_source_changed: bool) -> Finding:
         kind, before, also = self._culprit_kind()
@@ -180,7 +186,9 @@ class Blame:
             pinnable = self.good.pinnable_packages.keys() | self.bad.pinnable_packages.keys()
             return [each for each in changes if each.name in pinnable]
         if kind == "setting":
-            return [each for each in changes if each.name not in _IRRELEVANT]
+            # A move between `run` and `steps` is one change, named for what the bad end has.
+            replaced = "run" if self.bad.settings["steps"] else "steps"
+            return [each for each in changes if each.name not in (*_IRRELEVANT, replaced)]
         return changes
 
     def _apply(self, state: State, changes: Sequence[Change], end: State | None = None) -> State:
@@ -192,6 +200,10 @@ class Blame:
                 state = replace(state, source=end.source, pinned=end.pinned, settings=settings)
             elif change.kind == "image":
                 state = replace(state, image=end.image)
+            elif change.kind == "setting" and change.name in SCRIPTS:
+                # A cell has exactly one of the two.
+                scripts = {name: end.settings[name] for name in SCRIPTS}
+                state = replace(state, settings={**state.settings, **scripts})
             else:
                 part = f"{change.kind}s"
                 values = {k: v for k, v in getattr(state, part).items() if k != change.name}

@@ -200,7 +200,7 @@ def _gaps_in(settings: Settings) -> list[str]:
         gaps.append(f"what was in the mounts ({paths}): today's content is there")
     if settings.caches:
         gaps.append(f"what was in the caches ({', '.join(settings.caches)}): today's is there")
-    if MASK in msgspec.json.encode([settings.env, settings.args, settings.run]):
+    if MASK in msgspec.json.encode([settings.env, settings.args, settings.scripts]):
         gaps.append(f"any secret that was written into a setting: it reads {MASK.decode()}")
     return gaps
 

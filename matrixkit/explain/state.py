@@ -19,6 +19,8 @@ from matrixkit.source.revision import without_login
 # Other parts of the state stand for these.
 _TRACKED_SEPARATELY = ("image", "build", "ref", "constraints")
 _BY_KEY = ("env", "docker", "caches", "metrics")
+# Their items have names, but also an order, so each is swapped as a whole.
+_NAMED_ITEMS = ("steps", "services")
 # In a step's `env`: whatever the cell's own `env` has under the same name.
 _INHERITED = "\0"
 Kind = Literal["commit", "package", "image", "model", "setting", "host"]
@@ -149,6 +151,8 @@ def _comparable(name: str, value: Any) -> Any:
         return [{key: part for key, part in step.items() if part != {}} for step in steps]
     if name == "models":
         return [{key: part for key, part in each.items() if key != "revision"} for each in value]
+    if name == "services":
+        return [{"name": key, **service} for key, service in value.items()]
     return value
 
 
@@ -168,7 +172,26 @@ def changes_between(good: RecordedCell, bad: RecordedCell) -> list[Change]:
         kinds.remove("package")
     before, after = State.of(good), State.of(bad)
     found = [change for kind in kinds for change in changes_of_kind(kind, before, after)]
+    found = [part for change in found for part in by_item(change, before, after)]
     return found + _differing_in_both("host", good.host, bad.host)
+
+
+def by_item(change: Change, before: State, after: State) -> list[Change]:
+    """Split a change of `steps` or `services` by name, unless their order changed."""
+    if change.kind != "setting" or change.name not in _NAMED_ITEMS:
+        return [change]
+    old, new = (_items_as_text(change.name, state) for state in (before, after))
+    if [name for name in old if name in new] != [name for name in new if name in old]:
+        return [change]
+    return _differing("setting", old, new)
+
+
+def _items_as_text(setting: str, state: State) -> _Values:
+    texts = {}
+    for item in _comparable(setting, state.settings[setting]):
+        keys = {key: value for key, value in item.items() if key != "name"}
+        texts[f"{setting}.{item['name']}"] = _as_text(keys["run"] if len(keys) == 1 else keys)
+    return texts
 
 
 def changes_of_kind(kind: Kind, before: State, after: State) -> list[Change]:

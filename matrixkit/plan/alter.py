@@ -9,7 +9,7 @@ import msgspec
 from msgspec.structs import replace
 
 from matrixkit.config.kinds import SETTING_KINDS
-from matrixkit.config.layer import read_assignment
+from matrixkit.config.layer import SCRIPTS, read_assignment
 from matrixkit.model.cell import Cell
 from matrixkit.model.errors import UsageError
 from matrixkit.model.settings import Settings
@@ -37,7 +37,8 @@ def altered(cell: Cell, assignments: Sequence[str], validator: Validator) -> Cel
         del recorded["run"]
     resolved = Resolved(layers, cell.matrix, recorded)
     settings = validator.settings(cell.id, resolved, runtime, found, resolved.origin("run"))
-    has_new_script = "run" in resolved.values and settings.run != cell.settings.run
+    is_written = any(name in resolved.values for name in SCRIPTS)
+    has_new_script = is_written and settings.main_scripts != cell.settings.main_scripts
     return replace(cell, settings=settings, defect=None if has_new_script else cell.defect)
 
 

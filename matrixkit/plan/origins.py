@@ -11,7 +11,7 @@ from msgspec.structs import asdict
 from matrixkit.config import values
 from matrixkit.config.document import Table
 from matrixkit.config.kinds import SETTING_KINDS
-from matrixkit.config.layer import PLACES, Entry, Layer
+from matrixkit.config.layer import PLACES, SCRIPTS, Entry, Layer
 from matrixkit.model.cell import Cell
 from matrixkit.model.declaration import Merge
 from matrixkit.model.settings import SETTINGS, Settings
@@ -41,7 +41,7 @@ def origins(project: Project, cell: Cell, last_layers: Sequence[Layer]) -> dict[
     found = {}
     for name in SETTING_KINDS:
         merge = SETTINGS[name].merge
-        written = [(title, layer[name]) for title, layer in layers if name in layer]
+        written = _written(name, layers)
         value = value_of(cell.settings, name)
         cleared = [n for n, (_, entry) in enumerate(written) if entry.clears]
         in_force = written[cleared[-1] + 1 :] if cleared else written
@@ -50,6 +50,10 @@ def origins(project: Project, cell: Cell, last_layers: Sequence[Layer]) -> dict[
         elif merge is Merge.KEYS and value:
             whole = Part(value, in_force[-1][0], in_force[-1][1].node.where)
             found[name] = list(_keys(in_force, cell, value)) or [whole]
+        elif name == "steps" and value:
+            title, entry = written[-1]
+            steps = zip(value, values.items(entry.node), strict=True)
+            found[name] = [Part(step, title, node.where, step.name) for step, node in steps]
         elif not in_force and (discovery := _discovery(project, cell, name)):
             found[name] = [Part(value, "discover", discovery)]
         elif written and not _is_replaced_place(name, value, written[-1][1]):
@@ -57,6 +61,17 @@ def origins(project: Project, cell: Cell, last_layers: Sequence[Layer]) -> dict[
         else:
             found[name] = [Part(value, DEFAULT)]
     return found
+
+
+def _written(name: str, layers: Sequence[tuple[str, Layer]]) -> _Written:
+    """List the layers' entries for a setting. `run` and `steps` each wipe out the other's."""
+    written: list[tuple[str, Entry]] = []
+    for title, layer in layers:
+        if name in SCRIPTS and any(each in layer and not layer[each].clears for each in SCRIPTS):
+            written = []
+        if name in layer:
+            written.append((title, layer[name]))
+    return written
 
 
 def _items(written: _Written, cell: Cell, final: Sequence[Any], *, repeats: bool) -> Iterator[Part]:

@@ -173,6 +173,12 @@ class Validator:
                 values["run"] = (default_run,)
                 # The default is a shell command, also for a Python script.
                 if values.get("shell") == "python":
+                    if values.get("services") or values.get("teardown"):
+                        raise resolved.origin("shell").error(
+                            f"{cell_id} has shell: python, but discovery gives it a shell command",
+                            "write its services and teardown for bash and remove shell, "
+                            "or give it run",
+                        )
                     del values["shell"]
         # A later layer's revision of a model replaces an earlier one's.
         values["models"] = tuple({m.name: m for m in values.get("models", ())}.values())
@@ -200,7 +206,8 @@ class Validator:
         if not settings.main_scripts:
             raise suite.error(
                 f"{who} has nothing to run",
-                "give it run; discovery supplies one only for a script, or for .sh and .py files",
+                "give it run or steps; discovery supplies a run only for a script, "
+                "or for .sh and .py files",
             )
         if not settings.args:
             return

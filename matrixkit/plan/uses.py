@@ -13,10 +13,12 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache
+from itertools import chain
 from pathlib import PurePosixPath
 
 from matrixkit.model.cell import Cell
 from matrixkit.model.settings import Settings
+from matrixkit.model.shell import step_arguments
 from matrixkit.source.listing import Listing, follow_links
 
 # With no path to go by, these look through the whole folder that they run in.
@@ -58,12 +60,12 @@ class Uses:
         variables = {**settings.env, **cell.variables}
         workdir = settings.workdir
         found = set(self._references.path(workdir)) - {"."}
-        for text in (*settings.run, *settings.args):
+        for text in (*chain(*settings.scripts), *settings.args):
             found |= self._references.in_command(text, workdir, variables)
         # Only a script without a folder of its own means all of the project by `.`.
         if cell.path or workdir != "." or settings.only_if_changed:
             found -= {"."}
-        elif any(map(self._searches_all, settings.run)) and not settings.args:
+        elif any(map(self._searches_all, _commands_without_args(settings))):
             found.add(".")
         steps = [text for step in settings.setup for text in (*step.run, *step.env.values())]
         for text in (*steps, *settings.preflight, *variables.values()):
@@ -230,6 +232,18 @@ class References:
                 yield from self._cached_path(f"{stem}.py")
                 yield from self._cached_path(f"{stem}/__init__.py")
             yield from self._cached_path(f"{stem}/__main__.py")
+
+
+def _commands_without_args(settings: Settings) -> Iterator[str]:
+    """Yield the commands of the scripts that get no `args`, which could name what to use."""
+    if not settings.args:
+        yield from settings.run
+    given = step_arguments(settings.steps, settings.shell, settings.args)
+    for step, args in zip(settings.steps, given, strict=True):
+        if not args:
+            yield from step.run
+    for service in settings.services.values():
+        yield from service.run
 
 
 def _words(text: str) -> set[str]:

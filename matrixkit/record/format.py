@@ -135,6 +135,10 @@ def commands_of(settings: Settings) -> dict[str, Sequence[str]]:
     """Return the scripts and patterns by key. With a secret masked, they mean something else."""
     return {
         "run": settings.run,
+        "steps": [line for step in settings.steps for line in step.run],
+        "services": [line for each in settings.services.values() for line in each.run + each.ready],
+        "teardown": settings.teardown,
+        "junit": settings.junit,
         "setup": [line for step in settings.setup for line in step.run],
         "metrics": [metric.pattern for metric in settings.metrics.values()],
         "expect": settings.expect,

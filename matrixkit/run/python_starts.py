@@ -41,13 +41,17 @@ class PythonStart:
 
 def python_starts(settings: Settings, source: SourceIndex) -> list[PythonStart]:
     """List the ways in which it may start Python. An unknown command may start any."""
-    text = "\n".join(settings.run)
-    shell = _Shell(source, posixpath.normpath(f"{_ROOT}/{settings.workdir}"))
-    if settings.shell == "python":
-        shell.run(["python", "-c", text])
-    else:
-        shell.read(text)
-    return list(dict.fromkeys(shell.starts))
+    starts = []
+    # What `ready` and `teardown` import is not what the cell tests.
+    for script in (*settings.main_scripts, *(each.run for each in settings.services.values())):
+        text = "\n".join(script)
+        shell = _Shell(source, posixpath.normpath(f"{_ROOT}/{settings.workdir}"))
+        if settings.shell == "python":
+            shell.run(["python", "-c", text])
+        else:
+            shell.read(text)
+        starts += shell.starts
+    return list(dict.fromkeys(starts))
 
 
 @dataclass

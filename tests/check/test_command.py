@@ -23,7 +23,7 @@ def test_it_names_only_the_cells_with_a_problem_and_needs_no_daemon(checkout, tm
         "examples/lax/test.sh:1: pytest can fail unnoticed: without -e, the script carries on "
         "[ignored-status]",
         "  cell:  s/lax",
-        "  why:   the cell cannot fail: it stays green even if all that it launches fails",
+        "  why:   the cell stays green when that command fails, unless it reports a failed test",
         "  fix:   add 'set -e' at the top of the script, or '|| exit' after the command",
         "",
         "1 finding in 1 of 2 cells",

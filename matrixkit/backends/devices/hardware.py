@@ -113,7 +113,8 @@ class Hardware:
 
     def _warn_about_host_gpus(self, devices: Sequence[Device], settings: Settings) -> None:
         self._gpus.warn_if_named_by_uuid(devices)
-        found = _OWN_CHOICE_OF_GPUS.search("\n".join(settings.run))
+        text = "\n".join(command for script in settings.scripts for command in script)
+        found = _OWN_CHOICE_OF_GPUS.search(text)
         if found and len(devices) < len(self._gpus.installed):
             self._note(
                 f"deepspeed {found[1]} ignores CUDA_VISIBLE_DEVICES, so a host cell can land on "

@@ -13,7 +13,7 @@ from rich.text import Text
 
 from matrixkit.model.cell import Cell
 from matrixkit.model.errors import ExitCode, UsageError
-from matrixkit.model.settings import Model, Mount, Step
+from matrixkit.model.settings import Model, Mount, ScriptStep, Service, Step
 from matrixkit.model.text import counted, duration
 from matrixkit.plan import patterns
 from matrixkit.plan.origins import DEFAULT, Part, origins, value_of
@@ -95,7 +95,7 @@ def _as_lines(
         for part in of_setting:
             if part.layer == DEFAULT and not _is_notable_default(cell, name, part.value):
                 continue
-            key = f"{name}.{part.key}" if part.key else name
+            key = mask(f"{name}.{part.key}" if part.key else name)
             value = mask(_as_written(name, part.value, mask))
             origin = mask(_origin(part))
             rows.append((_visible(key), _visible(value).split("\n"), _visible(origin)))
@@ -142,6 +142,8 @@ def _as_written(name: str, value: Any, mask: Mask) -> str:
         more = {key: each for key, each in fields.items() if each is not None}
         last_lines = [json.dumps(more, ensure_ascii=False)] if more else []
         return "\n".join([*value.run, *last_lines])
+    if isinstance(value, ScriptStep | Service):
+        return "\n".join([*value.run, *_other_keys(value)])
     if isinstance(value, Mount):
         return f"{value.source}:{value.target}{':ro' if value.read_only else ''}"
     if isinstance(value, Model) and not value.files:
@@ -150,8 +152,17 @@ def _as_written(name: str, value: Any, mask: Mask) -> str:
         is_unclear = name == "args" or value != value.strip() or not value
         return shlex.quote(mask(value)) if is_unclear else value
     if isinstance(value, tuple):
-        return ("\n" if name in ("run", "preflight") else ", ").join(value)
+        return ("\n" if name in ("run", "preflight", "teardown") else ", ").join(value)
     return json.dumps(_masked(msgspec.to_builtins(value), mask), ensure_ascii=False)
+
+
+def _other_keys(script: ScriptStep | Service) -> Iterator[str]:
+    if isinstance(script, Service):
+        yield from (f"(ready: {command})" for command in script.ready)
+    if script.timeout or isinstance(script, Service):
+        yield f"(timeout: {duration(script.timeout) if script.timeout else 'off'})"
+    if isinstance(script, ScriptStep) and script.keep_going:
+        yield "(keep_going: true)"
 
 
 def _visible(text: str) -> str:
