@@ -143,7 +143,7 @@ def usable_index(
 
 def _wanted_index(job: Job, *, has_folder: Callable[[str], bool], loopback: bool) -> dict[str, str]:
     """Return the usable settings, less what the script configures, as with `pip config set`."""
-    text = job.script.text if job.script else ""
+    text = _text_of(job)
     index = usable_index(job.host_inputs.index, has_folder=has_folder, has_loopback=loopback)
     if re.search(r"pip3?\s+config\b.*\bset\b|pip\.(?:conf|ini)|PIP_CONFIG_FILE", text):
         index = {name: value for name, value in index.items() if not name.startswith("PIP_")}
@@ -157,8 +157,12 @@ def _wanted_index(job: Job, *, has_folder: Callable[[str], bool], loopback: bool
     return index
 
 
+def _text_of(job: Job) -> str:
+    return "\n".join(job.script.all_files.values()) if job.script else ""
+
+
 def _moves_datasets(job: Job) -> bool:
-    return bool(job.script and re.search(r"\b(?:HF_HOME|XDG_CACHE_HOME)\b", job.script.text))
+    return bool(re.search(r"\b(?:HF_HOME|XDG_CACHE_HOME)\b", _text_of(job)))
 
 
 def container_defaults(job: Job) -> str:

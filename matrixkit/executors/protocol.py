@@ -126,6 +126,10 @@ class Job:
     source_follows: bool = False
     # For a job that only removes an image's files from the workspace: the source's top folders.
     empties: tuple[str, ...] | None = None
+    # Whether its Pythons load `python_hooks`, which report tests and stacks.
+    python_hooks: bool = False
+    # Globs from the workspace. The files that the job writes there join its results.
+    junit: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -199,6 +203,14 @@ StartTask = Callable[[str], AbstractContextManager[Task]]
 Garbage = Literal["dead_runs", "unused", "this_run"]
 
 
+# A job's folders, which lie side by side. `artifacts` is the user's. `results` has `pytest-*`,
+# `service-*.log`, and `junit-*`: a line with a JUnit file's path, and then that file.
+Folder = Literal["artifacts", "results", "stacks"]
+FOLDERS: tuple[Folder, ...] = ("artifacts", "results", "stacks")
+# A larger file is cut soon after this.
+MAX_JUNIT_BYTES = 256 << 20
+
+
 class Sandbox(Protocol):
     """One job's files and processes: a container, or a working copy on a host."""
 
@@ -207,8 +219,8 @@ class Sandbox(Protocol):
         """The job's script, which started when the sandbox was opened."""
         raise AssertionError("this job has no script")
 
-    def collect(self, artifacts: ArtifactWriter) -> None:
-        """Copy out what the job left in $MATRIXKIT_ARTIFACTS."""
+    def collect(self, writer: ArtifactWriter, folder: Folder = "artifacts") -> None:
+        """Copy out what the job left in one of its folders."""
         return
 
     def report(self) -> list[str]:

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from matrixkit.model import powershell
@@ -41,6 +41,12 @@ class Script:
     # Whether this script, and the bash scripts that it starts, are watched for failures in pipes.
     pipefail: bool = False
     file_name: str = "script"
+    # The scripts that it starts, by the names of their files. They lie beside it.
+    files: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def all_files(self) -> dict[str, str]:
+        return {self.file_name: self.text, **self.files}
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ import matrixkit.backends.remote.wire  # noqa: F401
 from matrixkit.agent.processes import ProcessInfo
 from matrixkit.agent.rpc import Channel, ChannelClosedError, Client
 from matrixkit.executors.artifacts import ArtifactWriter, ChunkReader
-from matrixkit.executors.protocol import Exit, HostInputs, Job, Process, Sandbox, Snapshot
+from matrixkit.executors.protocol import Exit, Folder, HostInputs, Job, Process, Sandbox, Snapshot
 from matrixkit.model.errors import MachineError, StoppedError
 
 
@@ -109,14 +109,14 @@ class RemoteSandbox(Sandbox):
         # Like artifacts, it must not hide why a cell failed.
         return self._rpc.try_call("sandbox.report", self._number) or []
 
-    def collect(self, artifacts: ArtifactWriter) -> None:
-        with self._rpc.stream("sandbox.collect", self._number) as channel:
+    def collect(self, writer: ArtifactWriter, folder: Folder = "artifacts") -> None:
+        with self._rpc.stream("sandbox.collect", self._number, folder) as channel:
             for kind, name, *reason in iter(channel.receive, None):
                 if kind != "add":
-                    artifacts.leave_out(name, *reason)
+                    writer.leave_out(name, *reason)
                     continue
                 chunks = channel.chunks()
-                artifacts.add(name, io.BufferedReader(ChunkReader(chunks)))
+                writer.add(name, io.BufferedReader(ChunkReader(chunks)))
                 # What is left of a file that was refused.
                 for _ in chunks:
                     pass

@@ -14,7 +14,7 @@ import matrixkit.backends.remote.wire  # noqa: F401
 from matrixkit.agent.processes import ProcessInfo
 from matrixkit.agent.rpc import Channel, ChannelClosedError, Server
 from matrixkit.executors.artifacts import ArtifactWriter
-from matrixkit.executors.protocol import Exit, Sandbox, Snapshot
+from matrixkit.executors.protocol import Exit, Folder, Sandbox, Snapshot
 
 # Opens a sandbox for a back end's own request, which has a `job`. The channel becomes readable
 # if the orchestrator gives up meanwhile.
@@ -79,10 +79,10 @@ class SandboxServer:
     def report(self, number: int) -> list[str]:
         return self._find(number).sandbox.report()
 
-    def collect(self, channel: Channel, number: int) -> None:
+    def collect(self, channel: Channel, number: int, folder: Folder) -> None:
         with self._find(number).files_lock:
             sandbox = self._find(number).sandbox
-            sandbox.collect(cast(ArtifactWriter, _ArtifactSender(channel)))
+            sandbox.collect(cast(ArtifactWriter, _ArtifactSender(channel)), folder)
 
     def commit(self, number: int, key: str, seconds: float) -> Snapshot:
         with self._find(number).files_lock:

@@ -59,6 +59,7 @@ _AGENT_FILES = (
     "executors/*.py",
     "executors/host/*.py",
     "executors/pipes/*.bash",
+    "executors/python_hooks/*.py",
     "backends/__init__.py",
     "backends/hub_cache.py",
     "backends/lock_folder.py",

@@ -20,8 +20,8 @@ from matrixkit.agent.processes import ProcessInfo, from_proc
 from matrixkit.executors import running
 from matrixkit.executors.artifacts import ArtifactWriter, ChunkReader
 from matrixkit.executors.docker.engine import ENGINE_ERRORS, Engine, root_cause
-from matrixkit.executors.docker.payload import ARTIFACTS
-from matrixkit.executors.protocol import Exit
+from matrixkit.executors.docker.payload import folder_path
+from matrixkit.executors.protocol import Exit, Folder
 from matrixkit.executors.running import Reports
 from matrixkit.model.errors import MachineError
 from matrixkit.model.text import one_line
@@ -168,26 +168,28 @@ class Container:
             )
         raise _lost(f"the container ended (status {code}) before its script did")
 
-    def collect(self, artifacts: ArtifactWriter) -> None:
-        if self.reports.get("exit") is not None and self.reports.get("artifacts") is None:
+    def collect(self, writer: ArtifactWriter, folder: Folder) -> None:
+        # The supervisor names each folder that is not empty.
+        if self.reports.get("exit") is not None and self.reports.get(folder) is None:
             return
-        with self._engine.doing("copy the artifacts out"):
+        what = f"copy the {folder} out"
+        with self._engine.doing(what):
             if self._engine.podman_version:
                 self._keep_mounted()
             try:
-                chunks, _ = self._engine.api.get_archive(self.id, ARTIFACTS)
+                chunks, _ = self._engine.api.get_archive(self.id, folder_path(folder))
             except NotFound:
-                if self.reports.get("artifacts") is None:
+                if self.reports.get(folder) is None:
                     return
-                raise _lost("the engine did not find the artifacts") from None
-        stream = io.BufferedReader(ChunkReader(self._with_engine_errors(chunks)))
+                raise _lost(f"the engine did not find the {folder}") from None
+        stream = io.BufferedReader(ChunkReader(self._with_engine_errors(chunks, what)))
         try:
             # The engine does not remove a container while it is being read.
             with closing(chunks), tarfile.open(fileobj=stream, mode="r|") as archive:
                 for member in archive:
-                    _extract(archive, member, artifacts)
+                    _extract(archive, member, writer)
         except tarfile.TarError:
-            raise _lost("the artifacts arrived incomplete") from None
+            raise _lost(f"the {folder} arrived incomplete") from None
 
     def _keep_mounted(self) -> None:
         """Keep Podman from unmounting an ended container's files in the middle of a copy.
@@ -200,8 +202,8 @@ class Container:
         if not answer.ok:
             raise _lost(f"Podman could not mount the artifacts: {one_line(answer.text)}")
 
-    def _with_engine_errors(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
-        with self._engine.doing("copy the artifacts out"):
+    def _with_engine_errors(self, chunks: Iterable[bytes], what: str) -> Iterator[bytes]:
+        with self._engine.doing(what):
             yield from chunks
 
 

@@ -11,6 +11,7 @@ mk_start() {
     # The entry point may change to another user.
     chmod 755 "$mk_folder/enter" || mk_problem "entrypoint needs chmod, which the image lacks"
     chmod 666 "$mk_folder/entered"
+    chmod 777 "${mk_artifacts%/*}/results" "${mk_artifacts%/*}/stacks"
     # It starts in the image's WORKDIR, as it may be a path from there. The program is named twice
     # because an entry point in shell form takes its first argument as $0.
     (cd "$mk_first_folder" && exec "$@" "$mk_folder/enter" "$mk_folder/enter" 2>&1 3<&- 4>&-)

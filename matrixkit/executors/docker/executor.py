@@ -39,6 +39,7 @@ from matrixkit.executors.docker.snapshots import OWNER, SnapshotImages
 from matrixkit.executors.file_times import FileTimes, step_name
 from matrixkit.executors.protocol import (
     Executor,
+    Folder,
     Garbage,
     Job,
     Process,
@@ -256,8 +257,8 @@ class _ContainerSandbox(Sandbox):
     def process(self) -> Process:
         return self._container
 
-    def collect(self, artifacts: ArtifactWriter) -> None:
-        self._container.collect(artifacts)
+    def collect(self, writer: ArtifactWriter, folder: Folder = "artifacts") -> None:
+        self._container.collect(writer, folder)
 
     def report(self) -> list[str]:
         return self._container.reports.lines

@@ -13,14 +13,14 @@ from docker.types import DeviceRequest, LogConfig, Mount, Ulimit
 from matrixkit.agent.identity import owner_mark
 from matrixkit.executors.docker.engine import LABEL, Engine, MissingMountError
 from matrixkit.executors.docker.payload import (
-    ARTIFACTS,
     BOOTSTRAP,
     HUB_CACHE,
     RUN_FOLDER,
     SPARE_HOME,
+    folder_path,
 )
 from matrixkit.executors.docker.snapshots import OWNER
-from matrixkit.executors.protocol import Job
+from matrixkit.executors.protocol import FOLDERS, Job
 from matrixkit.model.errors import MachineError
 from matrixkit.model.settings import Settings
 
@@ -178,7 +178,9 @@ class Account:
 
     def own_folders(self, workspace: str, volumes: Iterable[str]) -> list[str]:
         """List the folders to give to this user. Volumes and their parents start as root's."""
-        found = {workspace, ARTIFACTS, *([SPARE_HOME] if self.home == SPARE_HOME else [])}
+        found = {workspace, *map(folder_path, FOLDERS)}
+        if self.home == SPARE_HOME:
+            found.add(SPARE_HOME)
         for volume in map(PurePosixPath, volumes if self.uid else ()):
             ours = (p for p in volume.parents if {self.home, workspace} & set(map(str, p.parents)))
             found.update(map(str, (volume, *ours)))

@@ -18,7 +18,8 @@ from matrixkit.executors.environment import (
     pipefail_startup,
 )
 from matrixkit.executors.file_times import PROJECT_FILES, FileTimes, has_uv_cache, inside
-from matrixkit.executors.protocol import Job
+from matrixkit.executors.protocol import MAX_JUNIT_BYTES, Folder, Job
+from matrixkit.executors.python_hooks import PTH_NAME, hook_files, pth_text
 from matrixkit.model.settings import Settings
 from matrixkit.model.shell import Script
 from matrixkit.source.frozen import MICROSECONDS
@@ -46,6 +47,10 @@ _FILES_IN_A_CALL = 200
 APPTAINER_RUNSCRIPT = "/.singularity.d/runscript"
 # Where `--nv` and `--rocm` put the driver's libraries.
 APPTAINER_LIBRARIES = "/.singularity.d/libs"
+
+
+def folder_path(folder: Folder) -> str:
+    return f"/matrixkit/{folder}"
 
 
 def cache_paths(settings: Settings, home: str) -> dict[str, str]:
@@ -81,7 +86,8 @@ def for_job(
     env = job_environment(
         job, workspace=workspace, artifacts=ARTIFACTS, hub_cache=hub_cache, caches=caches
     )
-    written = {f"{RUN_FOLDER}/{job.script.file_name}": job.script.text}
+    beside = {**job.script.all_files, **(hook_files() if job.python_hooks else {})}
+    written = {f"{RUN_FOLDER}/{name}": text for name, text in beside.items()}
     ca_paths = sorted({str(path) for path in job.host_inputs.ca_files.values()})
     bundles = {path: f"{RUN_FOLDER}/ca-{n}.pem" for n, path in enumerate(ca_paths)}
     written |= {target: _bundle(path) for path, target in bundles.items()}
@@ -100,6 +106,9 @@ def for_job(
         pins = f"{RUN_FOLDER}/constraints.txt"
         written[pins] = "\n".join(job.settings.constraints)
         env |= constraint_variables(pins, {**image_env, **env})
+    if job.python_hooks:
+        search_path = env.get("PYTHONPATH", image_env.get("PYTHONPATH"))
+        env["PYTHONPATH"] = f"{RUN_FOLDER}:{search_path}" if search_path else RUN_FOLDER
     exports = " ".join(shlex.quote(f"{name}={value}") for name, value in env.items())
     workdir = posixpath.normpath(f"{workspace}/{job.workdir}")
     command, clock_interval = script_command(job.script), _clock_interval(job)
@@ -115,6 +124,7 @@ def for_job(
     if calls:
         enter = f"mk_folder={RUN_FOLDER}; cd {shlex.quote(workspace)}"
         additions += [_shell_file("times.sh"), enter, *calls]
+    additions += _gathering_results(job)
     grace = str(round(GRACE_SECONDS * 10))
     arguments = (grace, RUN_FOLDER, ARTIFACTS, workdir, *(entrypoint or command))
     return _framed(
@@ -133,6 +143,24 @@ def for_job(
         f"mk_end_mark={shlex.quote(end_mark.decode())}",
         f"mk_run {shlex.join(arguments)}",
     )
+
+
+def _gathering_results(job: Job) -> list[str]:
+    """Write the definitions through which the supervisor calls `results.sh`."""
+    before, after = [], []
+    if job.python_hooks:
+        before.append(shlex.join(["mk_add_pth", PTH_NAME, pth_text(RUN_FOLDER)]))
+    if job.junit:
+        before.append(shlex.join(["mk_note_junit", *job.junit]))
+        target = f"{folder_path('results')}/junit"
+        after.append(shlex.join(["mk_copy_junit", target, str(MAX_JUNIT_BYTES + 1), *job.junit]))
+    if not before:
+        return []
+    return [
+        _shell_file("results.sh"),
+        f"mk_before_job() {{ {'; '.join(before)}; }}",
+        f"mk_after_job() {{ {'; '.join([*after, ':'])}; }}",
+    ]
 
 
 def _setting_bash_env(inherited: str | None) -> list[str]:

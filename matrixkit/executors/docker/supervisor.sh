@@ -3,8 +3,9 @@
 # is in the container's configuration, from where a commit would copy it into an image.
 #
 # Standard output is the job's. On standard error it reports `problem TEXT`, `warning TEXT`,
-# `earlier INODES`, `stopped`, its packages, `artifacts` and, last, `exit STATUS`. It ends the job
-# when a line comes on standard input, or when that closes, as it does if matrixkit is killed.
+# `earlier INODES`, `stopped`, its packages, the names of its folders that are not empty and, last,
+# `exit STATUS`. It ends the job when a line comes on standard input, or when that closes, as it does
+# if matrixkit is killed.
 
 exec 3<&0 4>&2 </dev/null 2>/dev/null
 mk_path=$PATH
@@ -16,6 +17,9 @@ mk_clock_interval=
 
 # mk_epilogue PYTHON. A job that has one defines it anew.
 mk_epilogue() { :; }
+# These too. They call results.sh.
+mk_before_job() { :; }
+mk_after_job() { :; }
 
 mk_problem() {
     printf 'problem %s\n' "$1" >&4
@@ -138,6 +142,15 @@ mk_list_packages() {
     done
 }
 
+mk_report_unless_empty() {
+    for mk_file in "$1"/* "$1"/.[!.]* "$1"/..?*; do
+        if [ -e "$mk_file" ] || [ -L "$mk_file" ]; then
+            echo "${1##*/}" >&4
+            return
+        fi
+    done
+}
+
 # mk_start PROGRAM [ARGUMENT...]
 # entrypoint.sh replaces this, mk_settle_status and mk_epilogue.
 mk_start() {
@@ -159,6 +172,7 @@ mk_run() {
     shift 4
     mk_exports
     mk_defaults
+    mk_before_job
     ulimit -S -c 0
     trap : TERM PIPE
     trap mk_stopping=1 USR1
@@ -181,14 +195,12 @@ mk_run() {
         wait "$mk_watcher"
     fi
     if [ $$ = 1 ]; then kill -KILL -1; else kill -KILL "$mk_watcher"; fi
+    mk_after_job
     mk_restore_all_owners
     [ -z "$mk_python" ] || mk_list_packages "$mk_python" >&4
     [ -n "$mk_stopping" ] || mk_epilogue "${mk_python:-$MATRIXKIT_WORKSPACE/.venv/bin/python}" >&4
-    for mk_file in "$mk_artifacts"/* "$mk_artifacts"/.[!.]* "$mk_artifacts"/..?*; do
-        if [ -e "$mk_file" ] || [ -L "$mk_file" ]; then
-            echo artifacts >&4
-            break
-        fi
+    for mk_name in artifacts results stacks; do
+        mk_report_unless_empty "${mk_artifacts%/*}/$mk_name"
     done
     echo "exit $mk_status" >&4
     # Soon after a container ends, the engine drops the output that has not been read.

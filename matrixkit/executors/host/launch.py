@@ -22,7 +22,8 @@ from matrixkit.executors.environment import (
 from matrixkit.executors.file_times import has_uv_cache, inside
 from matrixkit.executors.host import trees, workspace
 from matrixkit.executors.host.caches import JobCaches, attach, lies_in, path_in
-from matrixkit.executors.host.slot import HostSlot
+from matrixkit.executors.host.results import JUnitFiles, add_python_hooks
+from matrixkit.executors.host.slot import HOOKS_FOLDER, HostSlot
 from matrixkit.executors.host.system import (
     SCRIPTS,
     SITE_PACKAGES,
@@ -30,7 +31,7 @@ from matrixkit.executors.host.system import (
     open_shell,
     user_environment,
 )
-from matrixkit.executors.protocol import Job, Sandbox, Shell, ShellRequest, Snapshot
+from matrixkit.executors.protocol import Folder, Job, Sandbox, Shell, ShellRequest, Snapshot
 from matrixkit.executors.running import file_errors
 from matrixkit.model.errors import MachineError
 from matrixkit.model.shell import Script
@@ -52,8 +53,12 @@ class _HostSandbox(Sandbox):
         self.snapshot = job.snapshot
         self._artifacts = slot.folder / "artifacts"
         self._cache_paths = _cache_paths(slot, job)
-        trees.remove(self._artifacts)
-        self._artifacts.mkdir()
+        for folder in slot.job_folders:
+            trees.remove(folder)
+            folder.mkdir()
+        if job.python_hooks:
+            add_python_hooks(slot)
+        self._junit = JUnitFiles(slot.live / "workspace", job.junit)
         self._started: HostProcess | None = None
         if job.script is not None:
             command, env = self._write_script(job.script), self._environment(job)
@@ -80,10 +85,11 @@ class _HostSandbox(Sandbox):
 
     def _write_script(self, script: Script) -> list[str]:
         """Write the script, and return the command that runs it."""
-        path = self._slot.folder / script.file_name
-        # As bytes, because bash takes no Windows line endings.
-        path.write_bytes(script.text.encode(errors="surrogateescape"))
-        return [*script.program, str(path), *script.args]
+        folder = self._slot.folder
+        for name, text in script.all_files.items():
+            # As bytes, because bash takes no Windows line endings.
+            (folder / name).write_bytes(text.encode(errors="surrogateescape"))
+        return [*script.program, str(folder / script.file_name), *script.args]
 
     def _environment(self, job: Job) -> dict[str, str]:
         hub_cache = job.host_inputs.hub_cache
@@ -104,14 +110,19 @@ class _HostSandbox(Sandbox):
             startup = self._slot.folder / "bash-env"
             startup.write_bytes(pipefail_startup(env.get("BASH_ENV")).encode())
             env["BASH_ENV"] = str(startup)
+        if job.python_hooks:
+            folders = (str(self._slot.folder / HOOKS_FOLDER), env.get("PYTHONPATH"))
+            env["PYTHONPATH"] = os.pathsep.join(filter(None, folders))
         if job.settings.constraints:
             pins = self._scratch / "constraints.txt"
             pins.write_text("\n".join(job.settings.constraints))
             env |= constraint_variables(str(pins), env)
         return env | host_defaults(job, env)
 
-    def collect(self, artifacts: ArtifactWriter) -> None:
-        collect_folder(self._artifacts, artifacts)
+    def collect(self, writer: ArtifactWriter, folder: Folder = "artifacts") -> None:
+        if folder == "results":
+            self._junit.copy_new_ones(self._slot.folder / folder)
+        collect_folder(self._slot.folder / folder, writer)
 
     def report(self) -> list[str]:
         live = self._slot.live
@@ -185,7 +196,7 @@ def launch(
         caches = stack.enter_context(closing(JobCaches(cache_root, job)))
         _populate(slot, job, caches)
         scratch = slot.new_scratch()
-        for folder in (scratch, slot.folder / "artifacts"):
+        for folder in (scratch, *slot.job_folders):
             stack.callback(_clean_or_warn, folder, partial(trees.remove, folder), note)
         stack.enter_context(trees.restoring_ownership(job.host_inputs.hub_cache))
         sandbox = _HostSandbox(slot, job, caches, scratch, locks)

@@ -19,9 +19,11 @@ from matrixkit.agent.locks import try_lock
 from matrixkit.executors.host import trees
 from matrixkit.executors.host.snapshot_folder import SnapshotFolder
 from matrixkit.executors.host.system import detached
-from matrixkit.executors.protocol import Snapshot
+from matrixkit.executors.protocol import FOLDERS, Snapshot
 from matrixkit.model.errors import MachineError
 from matrixkit.model.text import digest, one_line
+
+HOOKS_FOLDER = "python-hooks"
 
 
 class HostSlot:
@@ -44,7 +46,9 @@ class HostSlot:
         self._unused = folder / "unused"
         self._outdated_before = outdated_before
         # Where a job's files may be, until it has been cleaned up after.
-        self.leftovers = (self.live, folder / "artifacts", self._draft)
+        # What each job starts without.
+        self.job_folders = tuple(folder / name for name in (*FOLDERS, HOOKS_FOLDER))
+        self.leftovers = (self.live, *self.job_folders, self._draft)
 
     def try_lock(self) -> bool:
         self.folder.parent.mkdir(parents=True, exist_ok=True)

@@ -17,6 +17,7 @@ from matrixkit.executors.protocol import (
     Attachment,
     Executor,
     Exit,
+    Folder,
     Garbage,
     Job,
     Process,
@@ -164,13 +165,13 @@ class MultiNodeSandbox(Sandbox):
     def process(self) -> Process:
         return MultiNodeProcess([sandbox.process for sandbox in self.sandboxes], self.nodes)
 
-    def collect(self, artifacts: ArtifactWriter) -> None:
+    def collect(self, writer: ArtifactWriter, folder: Folder = "artifacts") -> None:
         with self.nodes.detecting_loss():
             if len(self.sandboxes) == 1:
-                self.sandboxes[0].collect(artifacts)
+                self.sandboxes[0].collect(writer, folder)
                 return
             for worker, sandbox in enumerate(self.sandboxes):
-                sandbox.collect(_PrefixedWriter(artifacts, f"worker-{worker}/"))
+                sandbox.collect(_PrefixedWriter(writer, f"worker-{worker}/"), folder)
 
     def report(self) -> list[str]:
         with self.nodes.detecting_loss():

@@ -32,7 +32,7 @@ from matrixkit.executors.host import trees, workspace
 from matrixkit.executors.host.caches import JobCaches
 from matrixkit.executors.host.launch import collect_folder
 from matrixkit.executors.host.posix import HostProcess
-from matrixkit.executors.protocol import Exit, Process, Sandbox, Snapshot
+from matrixkit.executors.protocol import FOLDERS, Exit, Folder, Process, Sandbox, Snapshot
 from matrixkit.executors.running import Reports
 from matrixkit.model.errors import MachineError
 from matrixkit.model.text import digest
@@ -63,7 +63,7 @@ class _Container(HostProcess, Sandbox):
         self._request = request
         self._image = image
         self._folder = folder
-        for name in ("overlay", "artifacts", "run", "tmp"):
+        for name in ("overlay", "run", "tmp", *FOLDERS):
             (folder / name).mkdir()
         # Variables arrive on standard input, so that they are in no file and on no command line.
         os.mkfifo(folder / "input")
@@ -123,8 +123,8 @@ class _Container(HostProcess, Sandbox):
             cause="slurm",
         )
 
-    def collect(self, artifacts: ArtifactWriter) -> None:
-        collect_folder(self._folder / "artifacts", artifacts)
+    def collect(self, writer: ArtifactWriter, folder: Folder = "artifacts") -> None:
+        collect_folder(self._folder / folder, writer)
 
     def report(self) -> list[str]:
         return [*self._warnings, *self._read_reports().lines]
@@ -220,7 +220,7 @@ def _binds(
     seen_at = request.job.settings.workspace
     binds = [
         (copy, seen_at, False),
-        (folder / "artifacts", payload.ARTIFACTS, False),
+        *((folder / name, payload.folder_path(name), False) for name in FOLDERS),
         (folder / "run", payload.RUN_FOLDER, False),
     ]
     for name, target in payload.cache_paths(request.job.settings, _HOME).items():

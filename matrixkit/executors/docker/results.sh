@@ -1,0 +1,72 @@
+# shellcheck shell=sh disable=SC2154
+# Added to the supervisor for a cell's own job. See payload.py.
+
+# mk_add_pth NAME TEXT
+# Writes the file into the Python environments on PATH, and into those in the usual places.
+mk_add_pth() {
+    mk_name=$1 mk_text=$2 mk_rest=$PATH:
+    set -- "$MATRIXKIT_WORKSPACE"/*/ "$MATRIXKIT_WORKSPACE"/.[!.]*/ .venv "$HOME"/*/ /opt/*/
+    while [ -n "$mk_rest" ]; do
+        mk_prefix=${mk_rest%%:*} mk_rest=${mk_rest#*:}
+        set -- "$@" "${mk_prefix%/bin}" "${mk_prefix%/bin}"/envs/*/
+    done
+    for mk_prefix; do
+        for mk_site in "$mk_prefix"/lib/python3*/*-packages; do
+            [ -d "$mk_site" ] || continue
+            mk_outlasts_job "$mk_site" || printf %s "$mk_text" >"$mk_site/$mk_name"
+        done
+    done
+}
+
+# Whether the folder is in a cache or a mount, where nothing of ours may stay behind.
+mk_outlasts_job() {
+    mk_back=$PWD
+    cd -P "$1" && mk_real=$PWD && cd "$mk_back" || return 0
+    while read -r _ mk_point _; do
+        case $mk_point in / | "$MATRIXKIT_WORKSPACE") continue ;; esac
+        # From an escaped character on, such as a space, anything may match.
+        case $mk_real/ in "$mk_point"/* | "${mk_point%%\\*}"[[:space:]]*) return 0 ;; esac
+    done </proc/self/mounts
+    return 1
+}
+
+# mk_list_junit GLOB...
+# Prints `TIME SIZE|PATH` for the files that may match. matrixkit checks each path again.
+mk_list_junit() (
+    cd "$MATRIXKIT_WORKSPACE" || exit
+    IFS=
+    for mk_glob; do
+        # shellcheck disable=SC2086
+        case $mk_glob in
+        *'**'*)
+            mk_top=./${mk_glob%%'**'*}
+            find ${mk_top%/*}/ -name "${mk_glob##*/}" -exec stat -L -c '%y %s|%n' {} +
+            ;;
+        *) stat -L -c '%y %s|%n' ./$mk_glob ;;
+        esac
+    done
+)
+
+mk_note_junit() {
+    mk_seen_junit=$(mk_list_junit "$@")
+}
+
+# mk_copy_junit TARGET MOST_BYTES GLOB...
+mk_copy_junit() {
+    mk_target=$1 mk_most=$2 mk_count=0
+    shift 2
+    mk_list_junit "$@" | while IFS= read -r mk_line; do
+        case "
+$mk_seen_junit
+" in *"
+$mk_line
+"*) continue ;; esac
+        mk_file=$MATRIXKIT_WORKSPACE/${mk_line#*|}
+        [ -f "$mk_file" ] || continue
+        mk_count=$((mk_count + 1))
+        {
+            printf '%s\n' "${mk_line#*|./}"
+            head -c "$mk_most" "$mk_file"
+        } >"$mk_target-$mk_count"
+    done
+}

@@ -1,0 +1,27 @@
+"""What every Python in a cell reads as it starts, so that nothing has to be installed there.
+
+The files lie in a folder beside the job's `results` and `stacks`. That folder is on PYTHONPATH.
+As many scripts replace PYTHONPATH, a .pth file in each of the cell's environments names it too.
+pytest's own ways to name a plugin would not do: it fails if it then cannot import the module.
+"""
+
+from __future__ import annotations
+
+from functools import cache
+from importlib.resources import files
+
+PTH_NAME = "matrixkit-hooks.pth"
+
+
+@cache
+def hook_files() -> dict[str, str]:
+    hooks = [each for each in files(__name__).iterdir() if not each.name.startswith("__")]
+    return {each.name: each.read_text(encoding="utf-8") for each in hooks}
+
+
+def pth_text(folder: str) -> str:
+    """Write the one line that loads the hooks, if they are there, and leaves sys.path as it was."""
+    startup = f"{folder}/matrixkit_startup.py"
+    can_load = f"sys.version_info >= (3, 7) and os.path.exists({startup!a})"
+    load = f"sys.path.append({folder!a}), __import__('matrixkit_startup'), sys.path.pop()"
+    return f"import os, sys; {can_load} and ({load})\n"
