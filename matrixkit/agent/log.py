@@ -6,11 +6,21 @@ import tempfile
 import threading
 from collections.abc import Iterator
 from pathlib import Path
-from typing import IO
+from typing import IO, NamedTuple
 
 from matrixkit.agent.masking import Masker, Secrets
 
 _BLOCK = 256 << 10
+
+
+class Position(NamedTuple):
+    """A place in a log: in its file, and in `Log.printed`."""
+
+    stored: int
+    printed: int
+
+
+START = Position(0, 0)
 
 
 class Log:
@@ -56,10 +66,14 @@ class Log:
     def printed_size(self) -> int:
         return self._unmasked_from + self._unmasked_size if self._unmasked else self.size
 
-    def printed(self, start: int) -> Iterator[bytes]:
+    @property
+    def position(self) -> Position:
+        return Position(self.size, self.printed_size)
+
+    def printed(self, start: int, end: int | None = None) -> Iterator[bytes]:
         """Read the output with its secrets, from an earlier `printed_size` on. Never show it."""
-        end = self.printed_size
-        in_log = self._unmasked_from if self._unmasked else end
+        end = self.printed_size if end is None else end
+        in_log = min(self._unmasked_from, end) if self._unmasked else end
         with self.path.open("rb") as file:
             file.seek(start)
             for at in range(start, in_log, _BLOCK):
@@ -67,7 +81,7 @@ class Log:
         for at in range(max(start, in_log), end, _BLOCK):
             assert self._unmasked
             with self._lock:
-                self._unmasked.seek(at - in_log)
+                self._unmasked.seek(at - self._unmasked_from)
                 block = self._unmasked.read(min(_BLOCK, end - at))
             yield block
 
@@ -112,11 +126,12 @@ class Log:
             self.error = error
 
 
-def tail(path: Path, size: int, start: int = 0) -> str:
-    """Read at most the last `size` bytes of a log, and none before `start`."""
+def tail(path: Path, size: int, start: int = 0, end: int | None = None) -> str:
+    """Read at most the last `size` bytes of a log, or of its part from `start` to `end`."""
     try:
         with path.open("rb") as file:
-            file.seek(max(start, file.seek(0, 2) - size))
-            return file.read(size).decode(errors="replace")
+            end = file.seek(0, 2) if end is None else end
+            start = file.seek(max(start, end - size))
+            return file.read(max(0, end - start)).decode(errors="replace")
     except OSError:
         return ""

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 # The workers of vLLM, SGLang and Ray give themselves new titles.
 _PYTHON = re.compile(r"(?:^|/)[pP]ython[\d.]*t?$|^(?:VLLM|sglang|ray)::")
+_SIGURG_BIT = 1 << 22
 
 
 class ProcessInfo(NamedTuple):
@@ -20,6 +21,8 @@ class ProcessInfo(NamedTuple):
     state: str
     command: str
     program: str
+    # Whether it handles SIGURG, on which a Python with our hooks writes down its stacks.
+    dumps_stacks: bool = False
 
     @property
     def is_python(self) -> bool:
@@ -32,10 +35,13 @@ def stat_fields(stat: str) -> list[str]:
 
 
 def from_proc(stat: str, command_line: str) -> ProcessInfo:
-    state, parent = stat_fields(stat)[:2]
+    fields = stat_fields(stat)
+    state, parent = fields[:2]
+    handles_sigurg = any(int(caught) & _SIGURG_BIT for caught in fields[31:32])
     words = command_line.split("\0")
     command = " ".join(" ".join(words).split()) or stat[stat.index("(") : stat.rindex(")") + 1]
-    return ProcessInfo(int(stat.split()[0]), int(parent), state, command, words[0])
+    pid = int(stat.split()[0])
+    return ProcessInfo(pid, int(parent), state, command, words[0], handles_sigurg)
 
 
 def descendants(root: int, processes: Sequence[ProcessInfo]) -> list[ProcessInfo]:

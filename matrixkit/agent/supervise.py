@@ -4,24 +4,23 @@ from __future__ import annotations
 
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from enum import Enum
+from functools import partial
 from typing import Protocol
 
-from matrixkit.agent.log import Log
-from matrixkit.agent.processes import ProcessInfo, render_tree
+from matrixkit.agent.diagnosis import DIAGNOSIS_SECONDS, Processes, diagnose
+from matrixkit.agent.log import Log, Position
 from matrixkit.agent.timing import Stopwatch
 
 # A job that is asked to stop gets SIGTERM, and SIGKILL this much later.
 GRACE_SECONDS = 2.0
 _FORCE_AFTER = GRACE_SECONDS + 1.5
-_DIAGNOSIS_SECONDS = 10.0
 _TICK = 0.05
-DIAGNOSIS_MARK = "--- matrixkit:"
 
 
-class Process(Protocol):
+class Process(Processes, Protocol):
     def read(self) -> bytes:
         """Wait for more output. Empty once the job has ended."""
 
@@ -30,11 +29,6 @@ class Process(Protocol):
 
     def kill(self) -> None:
         """End it by force, and make `read` return."""
-
-    def processes(self) -> list[ProcessInfo]: ...
-
-    def send_signal(self, pids: Sequence[int], *names: str) -> None:
-        """Send signals, named as in `STOP`, to some of `processes()`."""
 
 
 class Stop(Enum):
@@ -60,82 +54,93 @@ class Limits:
         return None
 
 
+class Monitor:
+    """Takes a job's output, and says when the job must be stopped."""
+
+    def __init__(
+        self,
+        process: Process,
+        log: Log,
+        limits: Limits,
+        cancel: threading.Event,
+        device_state: Callable[[], str],
+    ) -> None:
+        self.process = process
+        self.log = log
+        self.limits = limits
+        self.cancel = cancel
+        self.device_state = device_state
+        self.stopwatch = Stopwatch(limits.clock)
+        # Where the log stood when the job went over a limit.
+        self.stopped_at: Position | None = None
+
+    def write(self, data: bytes) -> None:
+        self.log.write(data)
+
+    def flush(self) -> None:
+        self.log.flush()
+
+    def check(self) -> Stop | None:
+        stopwatch = self.stopwatch
+        if stopwatch.is_catching_up:
+            return None
+        if stop := self.limits.exceeded(stopwatch.elapsed, stopwatch.silence):
+            self.stopped_at = self.log.position
+            self.diagnose(stop)
+        return stop
+
+    def overran(self, seconds: float, longest_silence: float) -> Stop | None:
+        """Name the limit that the job went over by its own clock, once it has ended."""
+        return self.limits.exceeded(seconds, longest_silence)
+
+    def diagnose(self, stop: Stop, may_abort: Collection[int] | None = None) -> None:
+        why = "silent for too long" if stop is Stop.SILENCE else "over its time limit"
+        work = partial(diagnose, self.process, self.log, why, self.device_state, may_abort)
+        self.within(DIAGNOSIS_SECONDS, work)
+
+    def within(self, seconds: float, work: Callable[[], object]) -> None:
+        """Do work that may hang. Wait for it at most so long, and not once the job is cancelled."""
+        worker = threading.Thread(target=work, daemon=True)
+        worker.start()
+        deadline = time.monotonic() + seconds
+        while worker.is_alive() and not self.cancel.is_set() and time.monotonic() < deadline:
+            worker.join(_TICK)
+
+
 class _Pump(threading.Thread):
-    def __init__(self, process: Process, log: Log) -> None:
+    def __init__(self, monitor: Monitor) -> None:
         super().__init__(daemon=True)
-        self.process, self.log = process, log
+        self._monitor = monitor
         self.received = 0
 
     def run(self) -> None:
-        while data := self.process.read():
+        while data := self._monitor.process.read():
             self.received += len(data)
-            self.log.write(data)
-        self.log.flush()
+            self._monitor.write(data)
+        self._monitor.flush()
 
     def ended_within(self, seconds: float) -> bool:
         self.join(seconds)
         return not self.is_alive()
 
 
-def supervise(
-    process: Process,
-    log: Log,
-    limits: Limits,
-    cancel: threading.Event,
-    device_state: Callable[[], str],
-    stopwatch: Stopwatch | None = None,
-) -> Stop | None:
+def supervise(monitor: Monitor) -> Stop | None:
     """Copy output to the log until the job ends. Returns why it had to be stopped, if it did."""
-    stopwatch = stopwatch or Stopwatch(limits.clock)
-    pump = _Pump(process, log)
+    pump = _Pump(monitor)
     pump.start()
     while not pump.ended_within(_TICK):
-        stopwatch.tick(pump.received)
-        if cancel.is_set():
+        monitor.stopwatch.tick(pump.received)
+        stop: Stop | None
+        if monitor.cancel.is_set():
             stop = Stop.CANCELLED
-        elif log.error:
+        elif monitor.log.error:
             stop = Stop.LOG_FAILED
-        elif stopwatch.is_catching_up:
+        elif (stop := monitor.check()) is None:
             continue
-        else:
-            exceeded = limits.exceeded(stopwatch.elapsed, stopwatch.silence)
-            if exceeded is None:
-                continue
-            stop = exceeded
-            _diagnose_in_time(pump, stop, cancel, device_state)
-        process.stop()
+        monitor.process.stop()
         if not pump.ended_within(_FORCE_AFTER):
-            process.kill()
+            monitor.process.kill()
             pump.ended_within(1)
         return stop
-    stopwatch.tick(pump.received)
-    return Stop.LOG_FAILED if log.error else None
-
-
-def _diagnose_in_time(
-    pump: _Pump, stop: Stop, cancel: threading.Event, device_state: Callable[[], str]
-) -> None:
-    # What hangs a job, such as a wedged driver, can hang its diagnosis too.
-    worker = threading.Thread(target=_diagnose, args=(pump, stop, device_state), daemon=True)
-    worker.start()
-    deadline = time.monotonic() + _DIAGNOSIS_SECONDS
-    while worker.is_alive() and not cancel.is_set() and time.monotonic() < deadline:
-        worker.join(_TICK)
-
-
-def _diagnose(pump: _Pump, stop: Stop, device_state: Callable[[], str]) -> None:
-    why = "silent for too long" if stop is Stop.SILENCE else "over its time limit"
-    processes = pump.process.processes()
-    pump.log.note(f"{DIAGNOSIS_MARK} {why}; process tree ---\n{render_tree(processes)}")
-    if state := device_state():
-        pump.log.note(f"{DIAGNOSIS_MARK} devices ---\n{state}")
-    # With PYTHONFAULTHANDLER, Python prints every thread's stack on SIGABRT. Children go first,
-    # one at a time, to keep their stacks apart.
-    pids = [process.pid for process in reversed(processes) if process.is_python][:16]
-    if pids:
-        pump.process.send_signal(pids, "STOP")
-    for pid in pids:
-        pump.log.note(f"{DIAGNOSIS_MARK} Python stacks of process {pid} ---")
-        pump.process.send_signal([pid], "ABRT", "CONT")
-        if pump.ended_within(0.2):
-            break
+    monitor.stopwatch.tick(pump.received)
+    return Stop.LOG_FAILED if monitor.log.error else None

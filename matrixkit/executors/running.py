@@ -8,12 +8,12 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from matrixkit.agent.log import Log
-from matrixkit.agent.supervise import Limits, Stop, supervise
-from matrixkit.agent.timing import Stopwatch, Timestamps
-from matrixkit.executors.protocol import Exit, Sandbox
+from matrixkit.agent.log import Log, Position
+from matrixkit.agent.supervise import Limits, Monitor, Stop, supervise
+from matrixkit.agent.timing import Timestamps
+from matrixkit.executors.protocol import Exit, Process, Sandbox
 from matrixkit.model.errors import MachineError
 from matrixkit.model.text import one_line
 
@@ -38,6 +38,10 @@ class Ending:
     overran: Stop | None = None
     # Where its output ends in `log.printed`, if other output follows it.
     printed_end: int | None = None
+    end: int | None = None
+
+    def until(self, end: Position) -> Ending:
+        return replace(self, end=end.stored, printed_end=end.printed)
 
     @property
     def succeeded(self) -> bool:
@@ -53,14 +57,19 @@ def run_to_completion(
 ) -> Ending:
     """Copy the job's output to the log until it ends, or has to be stopped."""
     process = sandbox.process
-    start, printed_start = log.size, log.printed_size
-    stopwatch = Stopwatch(limits.clock)
-    if stop := supervise(process, log, limits, cancel, device_state, stopwatch):
-        return Ending(stop, log, start, printed_start, cancel)
-    is_fair = stopwatch.job_clock_is_fair
+    return run_monitored(process, Monitor(process, log, limits, cancel, device_state))
+
+
+def run_monitored(process: Process, monitor: Monitor) -> Ending:
+    log = monitor.log
+    start = log.position
+    if stop := supervise(monitor):
+        ending = Ending(stop, log, start.stored, start.printed, monitor.cancel)
+        return ending.until(monitor.stopped_at or log.position)
+    is_fair = monitor.stopwatch.job_clock_is_fair
     end = process.wait()
-    overran = limits.exceeded(end.seconds, end.longest_silence) if is_fair else None
-    return Ending(end, log, start, printed_start, cancel, overran)
+    overran = monitor.overran(end.seconds, end.longest_silence) if is_fair else None
+    return Ending(end, log, start.stored, start.printed, monitor.cancel, overran)
 
 
 @contextmanager

@@ -7,7 +7,6 @@ import threading
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from matrixkit.agent.log import Log
 from matrixkit.agent.masking import MASK, Secrets
 from matrixkit.judge.excerpt import Excerpt, masked_text
 from matrixkit.judge.search import SLOW_FIX, Findings, search, slow_pattern
@@ -101,13 +100,16 @@ class OutputChecks:
 
 
 def check_output(
-    log: Log, start: int, settings: Settings, cancel: threading.Event | None = None
+    output: Iterable[bytes],
+    secrets: Secrets,
+    settings: Settings,
+    cancel: threading.Event | None = None,
 ) -> OutputChecks:
-    """Search what was printed from `start` on. Raises StoppedError soon after `cancel` is set."""
+    """Search the output, as it was printed. Raises StoppedError soon after `cancel` is set."""
     queries = [("forbid", pattern) for pattern in settings.forbid]
     queries += [("expect", pattern) for pattern in settings.expect]
     queries += [("metrics", metric.pattern) for metric in settings.metrics.values()]
-    return OutputChecks(settings, search(queries, log.printed(start), cancel), log.secrets)
+    return OutputChecks(settings, search(queries, output, cancel), secrets)
 
 
 def _number(text: str) -> float | None:

@@ -67,9 +67,19 @@ class RecordWriter:
     def attempt_artifacts(self, cell_id: str, attempt: int) -> str:
         return f"{files.cell_folder(cell_id)}/attempt-{attempt}-artifacts"
 
+    def attempt_tests(self, cell_id: str, attempt: int) -> str:
+        return f"{files.cell_folder(cell_id)}/attempt-{attempt}-tests.jsonl"
+
+    def service_log(self, cell_id: str, attempt: int, number: int, service: str) -> str:
+        folder = f"{files.cell_folder(cell_id)}/attempt-{attempt}-services"
+        return f"{folder}/{self._log_name(number, service)}"
+
     def setup_log(self, title: str) -> str:
+        return f"{files.SETUP_FOLDER}/{self._log_name(next(self._setup_logs), title)}"
+
+    def _log_name(self, number: int, title: str) -> str:
         name = file_name(self.hidden.mask_text(title)[:50]).rpartition("-")[0]
-        return f"{files.SETUP_FOLDER}/{next(self._setup_logs)}-{name}.log"
+        return f"{number}-{name}.log"
 
     def add(self, result: Result) -> Result:
         """Store a result, and return it as it was stored."""

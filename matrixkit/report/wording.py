@@ -11,8 +11,8 @@ from statistics import median
 
 from msgspec.structs import replace
 
+from matrixkit.agent.diagnosis import DIAGNOSIS_MARK
 from matrixkit.agent.log import tail
-from matrixkit.agent.supervise import DIAGNOSIS_MARK
 from matrixkit.judge.log_tail import lines_of
 from matrixkit.model.cell import Cell
 from matrixkit.model.errors import ExitCode

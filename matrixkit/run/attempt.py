@@ -16,27 +16,26 @@ from matrixkit.agent.supervise import GRACE_SECONDS, Limits, Stop
 from matrixkit.backends.protocol import AttachedDevices, Machine
 from matrixkit.backends.resources import Allocation
 from matrixkit.executors.artifacts import ArtifactWriter
-from matrixkit.executors.protocol import Exit, Job, Sandbox
+from matrixkit.executors.protocol import Job, Sandbox
 from matrixkit.executors.running import (
-    Ending,
     Orphan,
     collecting_orphans,
     file_errors,
     run_to_completion,
     warnings_in,
 )
-from matrixkit.judge.outcome import JobContext, judge, judge_preflight
-from matrixkit.judge.output_checks import check_output, crash_warnings
-from matrixkit.judge.search import SLOW_FIX, slow_pattern
+from matrixkit.judge.outcome import JobContext, judge_preflight
+from matrixkit.judge.output_checks import crash_warnings
 from matrixkit.model.errors import MachineError, MatrixkitError, StoppedError
 from matrixkit.model.events import CellStarted, CellWaiting
 from matrixkit.model.result import Attempt, Outcome, Status
-from matrixkit.model.shell import script
+from matrixkit.model.sequence import cell_script, teardown_seconds
 from matrixkit.model.text import one_line
 from matrixkit.prepare.host_environment import HUB_TOKEN
 from matrixkit.prepare.prepared_slot import PreparedSlot
 from matrixkit.prepare.recipe import helper_script
 from matrixkit.prepare.runtimes import Placement
+from matrixkit.run.cell_job import CellJob
 from matrixkit.run.context import RunContext
 from matrixkit.run.import_check import import_check
 from matrixkit.run.options import ShellMode
@@ -100,7 +99,7 @@ class AttemptRunner:
         self._started_at = 0.0
         self._judged_at: float | None = None
         self._packages: str | None = None
-        self._metrics: dict[str, float] = {}
+        self._cell_job: CellJob | None = None
         self._warnings: list[str] = []
 
     def unjudged(self) -> Attempt:
@@ -146,6 +145,8 @@ class AttemptRunner:
         time_limit = settings.timeout
         if time_limit and settings.preflight:
             time_limit *= 2
+        if time_limit:
+            time_limit += teardown_seconds(settings)
 
         def waiting(reason: str) -> None:
             self._context.emit(CellWaiting(self._placement.cell.id, reason))
@@ -177,12 +178,11 @@ class AttemptRunner:
 
     def _attempt(self, outcome: Outcome, artifacts: str | None = None) -> Attempt:
         return structs.replace(
-            self._begun,
+            self._cell_job.add_to(self._begun) if self._cell_job else self._begun,
             outcome=outcome,
             seconds=round((self._judged_at or time.monotonic()) - self._started_at, 3),
             artifacts=artifacts,
             packages=self._packages,
-            metrics=self._metrics,
             warnings=tuple(self._warnings),
         )
 
@@ -192,7 +192,10 @@ class AttemptRunner:
             return None
         job = replace(self._job(), script=helper_script(settings.preflight, settings))
         with self._closing(self.prepared.open(job)) as sandbox:
-            outcome = judge_preflight(self._watch(sandbox, log), self._job_context())
+            describe = self._attached.describe
+            with self._outlasting_loss():
+                ending = run_to_completion(sandbox, log, self._limits, self._cancel, describe)
+            outcome = judge_preflight(ending, self._job_context())
         return None if outcome.status.is_pass else outcome
 
     def _cell(self, log: Log) -> Outcome:
@@ -203,26 +206,32 @@ class AttemptRunner:
             self._placement, recipe, self._context.host_environment
         )
         job = replace(self._job(), epilogue=import_check(self._settings, recipe))
-        with self._closing(self.prepared.open(job)) as sandbox:
-            ending = self._watch(sandbox, log)
-            outcome = judge(ending, self._job_context())
+        cell_id = self._placement.cell.id
+        cell_job = CellJob(self._context, self._job_context(), cell_id, self._number)
+        self._cell_job = cell_job
+        with self._closing(self.prepared.open(cell_job.complete(job))) as sandbox:
+            with self._outlasting_loss():
+                ending = cell_job.watch(sandbox, log, self._attached.describe)
             if ending.how is Stop.CANCELLED:
-                return outcome
-            outcome = self._check_output(outcome, ending)
+                return Outcome.cancelled("stopped")
+            try:
+                outcome = cell_job.judge(sandbox, ending)
+            except StoppedError:
+                return Outcome.cancelled("stopped")
+            self._warnings += cell_job.warnings
             self._judged_at = time.monotonic()
             self._on_judged(self._attempt(outcome))
             if outcome.status.is_pass:
                 # After the verdict, so that a long log keeps no device waiting.
                 self._warnings += crash_warnings(log.printed(ending.printed_start), self._cancel)
-            self._read_report(sandbox)
+            self._read_report(cell_job.report)
             self._collect(sandbox, outcome)
             if outcome.status.is_failure and self._is_final:
                 self._offer_shell(sandbox, outcome)
         return outcome
 
-    def _read_report(self, sandbox: Sandbox) -> None:
+    def _read_report(self, lines: list[str]) -> None:
         assert self._preparation.base
-        lines = sandbox.report()
         self._warnings += warnings_in(lines)
         if packages := read_packages(lines, self._preparation.base.created):
             self._packages = self._record.add_packages(packages)
@@ -240,38 +249,10 @@ class AttemptRunner:
         assert runs
         debug_shell(sandbox, runs, after, self._record.hidden, self._cancel)
 
-    def _check_output(self, outcome: Outcome, ending: Ending) -> Outcome:
-        settings = self._settings
-        if not outcome.status.is_pass:
-            self._measure_failure(ending)
-            return outcome
+    @contextmanager
+    def _outlasting_loss(self) -> Iterator[None]:
         try:
-            checks = check_output(ending.log, ending.printed_start, settings, self._cancel)
-        except StoppedError:
-            return Outcome.cancelled("stopped")
-        self._metrics = checks.metrics
-        self._warnings += checks.warnings
-        if violation := checks.violation():
-            return violation
-        if isinstance(ending.how, Exit) and ending.how.out_of_memory:
-            self._warnings.append("it passed, but the kernel killed a process for want of memory")
-        return outcome
-
-    def _measure_failure(self, ending: Ending) -> None:
-        """Record a red cell's metrics. Nothing that goes wrong here may hide why it is red."""
-        settings = structs.replace(self._settings, expect=(), forbid=())
-        with suppress(StoppedError, MachineError, OSError):
-            checks = check_output(ending.log, ending.printed_start, settings, self._cancel)
-            self._metrics = checks.metrics
-            self._warnings += checks.warnings
-            if checks.findings.too_slow:
-                self._warnings.append(f"{slow_pattern(checks.findings.too_slow)}; {SLOW_FIX}")
-
-    def _watch(self, sandbox: Sandbox, log: Log) -> Ending:
-        try:
-            return run_to_completion(
-                sandbox, log, self._limits, self._cancel, self._attached.describe
-            )
+            yield
         except MachineError:
             # A container that we have lost sight of ends by itself, but not at once.
             if self._placement.resources.names:
@@ -314,7 +295,7 @@ class AttemptRunner:
         return Job(
             self.prepared.snapshot,
             settings,
-            script(settings.run, settings.shell, pipefail=settings.pipefail, args=settings.args),
+            cell_script(settings),
             workdir=settings.workdir,
             env=env,
             attachment=self._attached.attachment,

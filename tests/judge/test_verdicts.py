@@ -177,7 +177,7 @@ def test_proof_is_found_anywhere_in_a_long_log(tmp_path, filler):
         with Log(tmp_path / "log", Secrets()) as log:
             log.write((filler * size)[:size] + b"a\nb loss 123 " + filler * 99999)
 
-            proof = check_output(log, 0, settings)
+            proof = check_output(log.printed(0), log.secrets, settings)
 
         assert proof.violation().cause == "forbid"
         assert proof.metrics == {"loss": 123}

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from matrixkit.agent.files import read_chunks, sha256
 from matrixkit.agent.log import tail
-from matrixkit.agent.supervise import Limits, Stop, supervise
+from matrixkit.agent.supervise import Limits, Monitor, Stop, supervise
 from matrixkit.backends.slurm.node.request import Image
 from matrixkit.backends.slurm.node.tree import run
 from matrixkit.executors.host import trees
@@ -118,7 +118,7 @@ def _run_pull(command: list[str], task: Task, limit: float | None) -> None:
     scratch = Path(tempfile.mkdtemp(prefix="matrixkit-"))
     process = HostProcess(command, scratch, {**os.environ, "TMPDIR": str(scratch)}, scratch, ())
     try:
-        stop = supervise(process, task.log, Limits(limit), task.cancel, str)
+        stop = supervise(Monitor(process, task.log, Limits(limit), task.cancel, str))
         if stop is Stop.CANCELLED:
             raise StoppedError
         if stop:

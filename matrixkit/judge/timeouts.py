@@ -1,0 +1,58 @@
+"""The outcome of a job that went over a time limit."""
+
+from __future__ import annotations
+
+from msgspec.structs import replace
+
+from matrixkit.agent.diagnosis import DIAGNOSIS_MARK
+from matrixkit.agent.log import tail
+from matrixkit.agent.supervise import Limits, Stop
+from matrixkit.executors.protocol import Exit
+from matrixkit.executors.running import Ending
+from matrixkit.judge.evidence import TAIL_BYTES
+from matrixkit.judge.log_tail import lines_of
+from matrixkit.model.result import Outcome, Status
+from matrixkit.model.text import duration, one_line
+
+_EXCERPT_LINES = 15
+
+
+def last_lines(ending: Ending) -> tuple[str, ...]:
+    """Return what the job last printed before it was stopped, masked."""
+    output = tail(ending.log.path, TAIL_BYTES, ending.start, ending.end)
+    lines = lines_of(output.partition(DIAGNOSIS_MARK)[0])
+    return tuple(line[:300] for line in lines[-_EXCERPT_LINES:])
+
+
+def last_words(ending: Ending) -> str:
+    lines = last_lines(ending)
+    return f"its last line was: {one_line(lines[-1], 200)}" if lines else "it printed nothing"
+
+
+def timed_out(stop: Stop, ending: Ending, limits: Limits) -> Outcome:
+    lines, last = last_lines(ending), last_words(ending)
+    if stop is Stop.SILENCE:
+        return Outcome(
+            status=Status.TIMEOUT,
+            cause="hang",
+            reason=f"no output for {duration(limits.silence or 0)}; {last}",
+            fix="if it was only quiet, raise silence_timeout",
+            excerpt=lines,
+        )
+    return Outcome(
+        status=Status.TIMEOUT,
+        cause="timeout",
+        reason=f"still running after {duration(limits.total or 0)}; {last}",
+        fix="if it was only slow, raise timeout",
+        excerpt=lines,
+    )
+
+
+def overran(stop: Stop, end: Exit, ending: Ending, limits: Limits) -> Outcome:
+    """Judge a job that went over a limit and ended, as it can while matrixkit is suspended."""
+    if stop is Stop.SILENCE:
+        what, limit = f"no output for {duration(end.longest_silence)}", limits.silence
+    else:
+        what, limit = f"it ran for {duration(end.seconds)}", limits.total
+    reason = f"{what}, over its limit of {duration(limit or 0)}"
+    return replace(timed_out(stop, ending, limits), reason=reason)

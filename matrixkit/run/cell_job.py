@@ -1,0 +1,214 @@
+"""The job that runs a cell's own scripts: following it, and judging all that it leaves."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, suppress
+from itertools import chain
+
+from msgspec.structs import replace
+
+from matrixkit.agent.log import Log, tail
+from matrixkit.agent.supervise import Stop
+from matrixkit.executors.marks import MarkReader
+from matrixkit.executors.protocol import Exit, Job, Sandbox
+from matrixkit.executors.running import Ending, file_errors, run_monitored, run_to_completion
+from matrixkit.executors.sequence import SequenceMonitor
+from matrixkit.judge.case_collector import CaseCollector, Collected
+from matrixkit.judge.case_verdict import judge_tests, uncollected_warning
+from matrixkit.judge.faults import JobContext
+from matrixkit.judge.outcome import judge
+from matrixkit.judge.output_checks import check_output
+from matrixkit.judge.search import SLOW_FIX, slow_pattern
+from matrixkit.judge.sequence import SequenceJudge, SequenceVerdict, ServiceLog
+from matrixkit.judge.stacks import dumps_in_log, stacks_of, with_stacks
+from matrixkit.model.errors import MachineError, StoppedError
+from matrixkit.model.result import Attempt, Outcome, Stack, Status
+from matrixkit.model.sequence import ScriptPart, cell_script, is_sequence, script_parts
+from matrixkit.record.origin import in_ci
+from matrixkit.run.context import RunContext
+from matrixkit.run.job_results import ResultsReader, StacksReader
+
+_DIAGNOSIS_BYTES = 1 << 20
+_SUMMARY_BYTES = 64 << 10
+
+
+class CellJob:
+    def __init__(self, run: RunContext, context: JobContext, cell_id: str, attempt: int) -> None:
+        self._record = run.record
+        self._cancel = run.cancel
+        self._must_run_tests = context.has_devices and (run.options.require_hardware or in_ci())
+        self._context = context
+        self._settings = context.settings
+        self._cell_id = cell_id
+        self._attempt = attempt
+        self._marks = MarkReader()
+        self._monitor: SequenceMonitor | None = None
+        self._verdict = SequenceVerdict(Outcome(status=Status.MISSING))
+        self._collected = Collected()
+        self._stacks: tuple[Stack, ...] = ()
+        self._metrics: dict[str, float] = {}
+        self.warnings: list[str] = []
+        # What its supervisor said at the end.
+        self.report: list[str] = []
+
+    def complete(self, job: Job) -> Job:
+        return dataclasses.replace(
+            job,
+            script=cell_script(self._settings, self._marks.token),
+            python_hooks=self._settings.collect_tests,
+            junit=self._settings.junit,
+        )
+
+    def add_to(self, attempt: Attempt) -> Attempt:
+        return replace(
+            attempt,
+            metrics=self._metrics,
+            steps=self._verdict.steps,
+            services=self._verdict.services,
+            teardown=self._verdict.teardown,
+            tests=self._collected.tests,
+            stacks=self._stacks,
+        )
+
+    def watch(self, sandbox: Sandbox, log: Log, device_state: Callable[[], str]) -> Ending:
+        limits = self._context.limits
+        if not is_sequence(self._settings):
+            return run_to_completion(sandbox, log, limits, self._cancel, device_state)
+        parts = script_parts(self._settings)
+        self._monitor = SequenceMonitor(
+            sandbox.process, log, limits, self._cancel, device_state, parts, self._marks
+        )
+        return run_monitored(sandbox.process, self._monitor)
+
+    def judge(self, sandbox: Sandbox, ending: Ending) -> Outcome:
+        """Raises StoppedError if the run is stopped before there is a verdict."""
+        with ExitStack() as stack:
+            service_logs = self._open_service_logs(stack)
+            lost = self._read_results(sandbox, service_logs)
+            self._verdict = self._judge_scripts(ending, service_logs)
+        self.warnings += self._verdict.warnings
+        outcome = self._verdict.outcome
+        if lost:
+            # Its tests may have failed. But losing them must not hide why a cell is red.
+            if outcome.status.is_pass:
+                raise lost
+            self.warnings.append(f"its tests and service logs are incomplete: {lost.problem}")
+        outcome = self._judge_tests(outcome, ending)
+        outcome = self._check_output(outcome, ending)
+        return self._add_stacks(outcome, sandbox, ending)
+
+    def _open_service_logs(self, stack: ExitStack) -> dict[int, ServiceLog]:
+        logs = {}
+        for number, service in enumerate(self._settings.services, 1):
+            name = self._record.service_log(self._cell_id, self._attempt, number, service)
+            log = stack.enter_context(Log(self._record.folder / name, self._record.hidden))
+            logs[number] = ServiceLog(name, log)
+        return logs
+
+    def _read_results(self, sandbox: Sandbox, logs: dict[int, ServiceLog]) -> MachineError | None:
+        """Returns the error that kept some of them back, if one did."""
+        settings, record = self._settings, self._record
+        file_name = record.attempt_tests(self._cell_id, self._attempt)
+        lost = None
+        with CaseCollector(settings, record.hidden, (record.folder / file_name).parent) as cases:
+            try:
+                with file_errors():
+                    self.report = sandbox.report()
+                    if settings.collect_tests or settings.junit or logs:
+                        reader = ResultsReader(settings, cases, logs, self._cancel)
+                        sandbox.collect(reader, "results")
+            except MachineError as error:
+                lost = error
+            self._collected = cases.finish(record.folder, file_name)
+        self.warnings += self._collected.warnings
+        return lost
+
+    def _judge_scripts(self, ending: Ending, logs: dict[int, ServiceLog]) -> SequenceVerdict:
+        if self._monitor is None:
+            return SequenceVerdict(judge(ending, self._context))
+        log_name = self._record.attempt_log(self._cell_id, self._attempt)
+        return SequenceJudge(
+            self._monitor, ending, self._context, log_name, logs, self._with_command
+        ).verdict()
+
+    def _with_command(self, outcome: Outcome, part: ScriptPart) -> Outcome:
+        return outcome
+
+    def _judge_tests(self, outcome: Outcome, ending: Ending) -> Outcome:
+        settings = self._settings
+        if settings.collect_tests:
+            log_end = tail(ending.log.path, _SUMMARY_BYTES, ending.start)
+            if warning := uncollected_warning(log_end, self._collected):
+                self.warnings.append(warning)
+        commands = [*settings.run, *(command for step in settings.steps for command in step.run)]
+        return judge_tests(
+            outcome,
+            self._collected,
+            self._context,
+            must_run=self._must_run_tests,
+            is_only_command=len("\n".join(commands).strip().splitlines()) == 1,
+        )
+
+    def _check_output(self, outcome: Outcome, ending: Ending) -> Outcome:
+        if outcome.status.is_red:
+            self._measure_failure(ending)
+            return outcome
+        secrets = ending.log.secrets
+        checks = check_output(self._output(ending), secrets, self._settings, self._cancel)
+        self._metrics = checks.metrics
+        self.warnings += checks.warnings
+        if violation := checks.violation():
+            return violation
+        if isinstance(ending.how, Exit) and ending.how.out_of_memory:
+            self.warnings.append("it passed, but the kernel killed a process for want of memory")
+        return outcome
+
+    def _measure_failure(self, ending: Ending) -> None:
+        """Record a red cell's metrics. Nothing that goes wrong here may hide why it is red."""
+        settings = replace(self._settings, expect=(), forbid=())
+        with suppress(StoppedError, MachineError, OSError):
+            checks = check_output(self._output(ending), ending.log.secrets, settings, self._cancel)
+            self._metrics = checks.metrics
+            self.warnings += checks.warnings
+            if checks.findings.too_slow:
+                self.warnings.append(f"{slow_pattern(checks.findings.too_slow)}; {SLOW_FIX}")
+
+    def _output(self, ending: Ending) -> Iterator[bytes]:
+        """Read what the script or the steps printed, without our headings and the teardown."""
+        if self._monitor is None:
+            return ending.log.printed(ending.printed_start)
+        return chain.from_iterable(
+            _whole_lines(ending.log.printed(start, end)) for start, end in self._monitor.step_output
+        )
+
+    def _add_stacks(self, outcome: Outcome, sandbox: Sandbox, ending: Ending) -> Outcome:
+        runs = self._monitor.runs.values() if self._monitor else ()
+        stops = [run.stopped_at.stored for run in runs if run.stop and run.stopped_at]
+        if ending.how in (Stop.TIMEOUT, Stop.SILENCE):
+            stops.append(ending.end or 0)
+        if not stops:
+            return outcome
+        log = ending.log
+        diagnosis = tail(log.path, _DIAGNOSIS_BYTES, min(stops), min(stops) + _DIAGNOSIS_BYTES)
+        reader = StacksReader(log.secrets)
+        if self._settings.collect_tests:
+            with suppress(MachineError, OSError):
+                sandbox.collect(reader, "stacks")
+        for dump in reader.dumps():
+            log.note(dump.for_log)
+        if not outcome.status.is_red:
+            return outcome
+        dumps = [*reader.dumps(), *dumps_in_log(diagnosis)]
+        self._stacks = stacks_of(dumps, self._settings.workspace)
+        return with_stacks(outcome, self._stacks) if outcome.status is Status.TIMEOUT else outcome
+
+
+def _whole_lines(blocks: Iterator[bytes]) -> Iterator[bytes]:
+    """End the last line, so that it does not run into the first of the next step."""
+    block = b"\n"
+    for block in blocks:
+        yield block
+    if not block.endswith(b"\n"):
+        yield b"\n"
