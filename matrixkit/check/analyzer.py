@@ -20,11 +20,11 @@ from matrixkit.check.shell import Shell
 from matrixkit.check.simulation import Launch, Loss, Simulation, TooComplexError
 from matrixkit.check.source_reader import SourceReader, UnavailableSource
 from matrixkit.check.state import ROOT, UNKNOWN, Context, Process, State, Text
-from matrixkit.check.syntax import Site, Source, parse
 from matrixkit.model.cell import Cell
 from matrixkit.model.defect import Defect, DefectKind
 from matrixkit.model.settings import Settings
 from matrixkit.model.shell import script
+from matrixkit.model.syntax import Site, Source, parse
 
 _MAX_SIMULATIONS = 40
 _IDLE_FIX = "make it run the example, or give the cell a skip with the reason"

@@ -8,8 +8,8 @@ from dataclasses import replace
 from tree_sitter import Node
 
 from matrixkit.check.state import UNKNOWN, Context, Jump, State, Text, number
-from matrixkit.check.syntax import descendants, text_of
 from matrixkit.check.words import Words, holds
+from matrixkit.model.syntax import descendants, text_of
 from matrixkit.source.listing import Listing
 
 _FOLDERS = "folder stack"

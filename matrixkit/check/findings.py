@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from enum import Enum
 
-from matrixkit.check.syntax import Site
+from matrixkit.model.syntax import Site
 
 
 class Rule(Enum):

@@ -11,7 +11,8 @@ from tree_sitter import Node
 
 from matrixkit.check.simulation import Loss, Simulation
 from matrixkit.check.state import UNKNOWN, Context, State, distinct, merged
-from matrixkit.check.syntax import (
+from matrixkit.check.words import Words, calculate, holds, test_words
+from matrixkit.model.syntax import (
     Pipeline,
     Stage,
     and_or_list,
@@ -20,7 +21,6 @@ from matrixkit.check.syntax import (
     statements,
     text_of,
 )
-from matrixkit.check.words import Words, calculate, holds, test_words
 from matrixkit.source.listing import Listing
 
 _MAX_ROUNDS = 12

@@ -9,7 +9,7 @@ from functools import lru_cache
 from tree_sitter import Node
 
 from matrixkit.check.findings import Location, Problem, Rule
-from matrixkit.check.syntax import (
+from matrixkit.model.syntax import (
     Site,
     Source,
     and_or_list,

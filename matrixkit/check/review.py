@@ -14,7 +14,6 @@ from matrixkit.check.findings import Finding, Location, Place, Problem, Rule, Sc
 from matrixkit.check.scripts import find_line
 from matrixkit.check.settings import SettingsCheck
 from matrixkit.check.source_reader import SourceReader
-from matrixkit.check.syntax import Site
 from matrixkit.config import values
 from matrixkit.config.document import Node
 from matrixkit.config.layer import Layer
@@ -23,6 +22,7 @@ from matrixkit.config.values import gitignore
 from matrixkit.model.cell import Cell
 from matrixkit.model.errors import suggest
 from matrixkit.model.settings import Settings
+from matrixkit.model.syntax import Site
 from matrixkit.plan import patterns
 from matrixkit.plan.project import Project
 

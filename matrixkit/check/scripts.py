@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from matrixkit.check.findings import Place, ScriptRef, SettingRef
-from matrixkit.check.syntax import Site
 from matrixkit.config import values
 from matrixkit.config.document import Items, Node, Table
 from matrixkit.config.layer import Layer
 from matrixkit.model.settings import Settings
 from matrixkit.model.shell import step_arguments
+from matrixkit.model.syntax import Site
 
 
 @dataclass(frozen=True)

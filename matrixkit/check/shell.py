@@ -22,8 +22,8 @@ from matrixkit.check.programs import (
 from matrixkit.check.simulation import FAILURE, Launch, Loss, Simulation
 from matrixkit.check.source_reader import SourceReader
 from matrixkit.check.state import ROOT, UNKNOWN, Context, Process, State, Text, distinct, number
-from matrixkit.check.syntax import Site, Source, Stage, parse
 from matrixkit.check.words import Words
+from matrixkit.model.syntax import Site, Source, Stage, parse
 
 _MAX_DEPTH = 12
 _NOT_A_PROGRAM = 126

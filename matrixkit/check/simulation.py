@@ -9,7 +9,7 @@ from enum import Enum
 
 from matrixkit.check.programs import Role
 from matrixkit.check.state import State
-from matrixkit.check.syntax import Site, Source
+from matrixkit.model.syntax import Site, Source
 
 # Any status that scripts are unlikely to treat as special.
 FAILURE = 97

@@ -9,7 +9,7 @@ from typing import Literal
 
 from tree_sitter import Node
 
-from matrixkit.check.syntax import Source
+from matrixkit.model.syntax import Source
 
 # Stands for any text, inside a value that is otherwise known.
 UNKNOWN = "\0"

@@ -14,7 +14,7 @@ from dataclasses import replace
 from tree_sitter import Node
 
 from matrixkit.check.state import ROOT, UNKNOWN, Context, State, Text, number
-from matrixkit.check.syntax import descendants, text_of
+from matrixkit.model.syntax import descendants, text_of
 from matrixkit.source.listing import Listing, glob_filter
 
 _EXPANSIONS = ("simple_expansion", "expansion", "command_substitution", "arithmetic_expansion")
