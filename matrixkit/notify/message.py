@@ -6,18 +6,21 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, auto
+from itertools import chain
 from typing import Any, Protocol
 
 from matrixkit.model.errors import ExitCode
 from matrixkit.model.result import UNANSWERED, Result
 from matrixkit.model.text import counted, one_line
 from matrixkit.record.record import Record
-from matrixkit.report import analysis, wording
+from matrixkit.report import analysis, failed_tests, wording
 from matrixkit.report.analysis import Row
+from matrixkit.report.failed_tests import SharedError
 
 Body = dict[str, Any]
 CHECK_URL = "check that the variable holds the whole URL of a webhook that still exists"
 _MAX_ENTRIES = 8
+_MAX_ERRORS = 5
 _MAX_NAMED = 3
 _MAX_OWNERS = 20
 _MAX_NOTES = 3
@@ -25,8 +28,9 @@ _MAX_NOTES = 3
 
 @dataclass(frozen=True)
 class Entry:
-    """Cells that ended the same way. All text is one plain line, which may be hostile."""
+    """Cells, or tests, that ended the same way. All text is one plain line, and may be hostile."""
 
+    # Of cells. An entry for tests has none, as their cells have entries too.
     count: int
     names: str
     # Such as `new · failed · code (setup)`.
@@ -96,6 +100,9 @@ def _has_changed(record: Record, earlier: Record | None) -> bool:
     has_gaps = any(status in record.totals for status in UNANSWERED)
     if has_gaps or (record.verdict is not ExitCode.GREEN and not red):
         return True
+    failures = (failed_tests.failures_of(each) for each in record.all_results if each.is_red)
+    if any(failure.trend == "new" for failure in chain.from_iterable(failures)):
+        return True
     if earlier is not None:
         was_red = {result.id for _, result in earlier.rows if result.is_red}
         same_cells = {cell.id for cell in earlier.cells} <= {cell.id for cell in record.cells}
@@ -114,7 +121,13 @@ def compose(record: Record, subject: str) -> Message:
     failures = [(cell, result) for cell, result in record.rows if analysis.fault(result)]
     fixed = [result.id for result in record.all_results if result.trend == "fixed"]
     warnings = [*analysis.shared_axis_values(record)[:_MAX_NOTES], *_warnings(record)]
-    summary = [wording.totals(record), _counts(failures), *warnings]
+    errors = failed_tests.shared_errors(row for row in record.rows if not row[1].is_excused)
+    summary = [wording.totals(record), _counts(failures), _test_counts(errors), *warnings]
+    if untested := analysis.untested(record):
+        why = one_line(untested[0].outcome.reason or "", 120)
+        summary.append(f"no test ran in {_names([each.id for each in untested])}: {why}")
+    if flaky := list(failed_tests.flaky(record)):
+        summary.append(f"passed only when tried again: {_names(flaky)}")
     if fixed:
         summary.append(f"fixed: {_names(fixed)}")
     entries = _entries(failures)
@@ -124,7 +137,7 @@ def compose(record: Record, subject: str) -> Message:
         title=f"{wording.VERDICTS[record.verdict]}: {one_line(subject, 100)}",
         verdict=record.verdict,
         summary=tuple(one_line(line) for line in summary if line),
-        entries=entries[:_MAX_ENTRIES],
+        entries=(*map(_error_entry, errors[:_MAX_ERRORS]), *entries[:_MAX_ENTRIES]),
         left_out=entries[_MAX_ENTRIES:],
         source=one_line(f"matrixkit run {record.plan.run_id}{commit}", 100),
         link=wording.web_address(record),
@@ -156,13 +169,32 @@ def _counts(failures: Sequence[Row]) -> str:
     return " · ".join(f"{count} {words}" for count, words in parts if count)
 
 
+def _test_counts(errors: Sequence[SharedError]) -> str:
+    if not errors:
+        return ""
+    rest = f"; the report has the other {len(errors) - _MAX_ERRORS}"
+    return failed_tests.headline(errors) + (rest if errors[_MAX_ERRORS:] else "")
+
+
+def _error_entry(error: SharedError) -> Entry:
+    place = f" at {one_line(error.place, 100)}" if error.place else ""
+    names = [failed_tests.short_name(name, 100) for name in error.by_name]
+    return Entry(
+        count=0,
+        names=_names(names),
+        facts=" · ".join([error.size, *error.tags]),
+        reason=one_line(error.message, 200) + place,
+        owners=(),
+    )
+
+
 def _entries(failures: Sequence[Row]) -> tuple[Entry, ...]:
     groups: dict[Hashable, list[Row]] = defaultdict(list)
     # New failures come first.
     for cell, result in sorted(failures, key=lambda row: row[1].trend == "still"):
         outcome = result.outcome
-        key = (outcome.status, outcome.cause, outcome.reason, result.trend, cell.settings.owners)
-        groups[key].append((cell, result))
+        error = analysis.error_key(result) or (outcome.status, outcome.cause, outcome.reason)
+        groups[error, result.trend, cell.settings.owners].append((cell, result))
     return tuple(_entry(rows) for rows in groups.values())
 
 
@@ -175,9 +207,15 @@ def _entry(rows: Sequence[Row]) -> Entry:
         count=len(rows),
         names=_names([each.id for each, _ in rows]),
         facts=" · ".join(filter(None, facts)),
-        reason=one_line(result.outcome.reason or "", 200),
+        reason=_reason([each for _, each in rows]),
         owners=_owners(cell.settings.owners),
     )
+
+
+def _reason(group: Sequence[Result]) -> str:
+    places = analysis.whereabouts(group[0])
+    said = (one_line(analysis.reason_of(group), 200), one_line("; ".join(places), 200))
+    return "; ".join(filter(None, said))
 
 
 def _names(ids: Sequence[str]) -> str:

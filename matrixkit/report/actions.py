@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 import os
+import re
 import secrets
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import NamedTuple
 
 from rich.text import Text
 
 from matrixkit.agent.log import tail
-from matrixkit.model.result import Status
-from matrixkit.model.text import one_line, plain
+from matrixkit.model.result import Result, Status
+from matrixkit.model.text import one_line, plain, some
 from matrixkit.record.record import Record
+from matrixkit.report import analysis, failed_tests
 from matrixkit.report.analysis import group_results
+from matrixkit.report.failed_tests import SharedError
 from matrixkit.report.invocation import Invocation
 from matrixkit.report.terminal import show, writing_to
 
@@ -23,6 +27,15 @@ _MAX_ANNOTATIONS = 10
 _MAX_FOLDED_BYTES = 8 << 20
 _MAX_BYTES_PER_LOG = 256 << 10
 _MIN_SUMMARY_BYTES = 4096
+# Only a path inside the project can be a file of the repository.
+_FRAME = re.compile(r"(?![/<.])([^:]+):(\d+)(?: |$)")
+
+
+class _Annotation(NamedTuple):
+    title: str
+    message: str
+    file: str | None = None
+    line: str | None = None
 
 
 def in_actions() -> bool:
@@ -59,24 +72,56 @@ def fold_logs(record: Record) -> None:
 
 
 def annotate(record: Record) -> None:
-    cells = {cell.id: cell for cell in record.cells}
     red = [each for each in record.all_results if each.is_red or each.status is Status.MISSING]
-    errors = []
-    for first, *others in group_results(red):
-        cell = cells[first.id]
-        more = f" and {len(others)} more" if others else ""
-        cause = f" ({first.outcome.cause})" if first.outcome.cause else ""
-        owners = f" Owners: {', '.join(cell.settings.owners)}" if cell.settings.owners else ""
-        title = f"{first.id}{more}: {first.status.value}{cause}"
-        errors.append((title, None if others else cell.path, f"{first.outcome.reason}{owners}"))
-    warnings = [(each.id, None, text) for each in record.all_results for text in each.warnings]
+    of_cells = [_of_cells(record, group) for group in analysis.group_by_error(red)]
+    shared = failed_tests.shared_errors(row for row in record.rows if row[1].is_red)
+    of_tests = list(map(_of_tests, shared))
+    # Neither kind may crowd out the other.
+    half = _MAX_ANNOTATIONS // 2
+    errors = [*of_cells[:half], *of_tests[:half], *of_cells[half:], *of_tests[half:]]
+    warnings = [
+        _Annotation(f"{each.id}: skipped ({each.outcome.cause})", each.outcome.reason or "")
+        for each in analysis.untested(record)
+    ]
+    warnings += [_Annotation(r.id, text) for r in record.all_results for text in r.warnings]
     for kind, found in (("error", errors), ("warning", warnings)):
         if len(found) > _MAX_ANNOTATIONS:
             rest = len(found) - _MAX_ANNOTATIONS + 1
-            found = [*found[: _MAX_ANNOTATIONS - 1], ("matrixkit", None, f"and {rest} more")]
-        for title, file, message in found:
-            place = f"file={_escape_property(file)}," if file else ""
-            _print(f"::{kind} {place}title={_escape_property(title)}::{_escape_data(message)}")
+            found = [*found[: _MAX_ANNOTATIONS - 1], _Annotation("matrixkit", f"and {rest} more")]
+        for each in found:
+            given = {"file": each.file, "line": each.line, "title": each.title}
+            properties = ",".join(f"{k}={_escape_property(v)}" for k, v in given.items() if v)
+            _print(f"::{kind} {properties}::{_escape_data(each.message)}")
+
+
+def _of_cells(record: Record, group: list[Result]) -> _Annotation:
+    first, *others = group
+    ids = {result.id for result in group}
+    cells = [cell for cell in record.cells if cell.id in ids]
+    more = f" and {len(others)} more" if others else ""
+    cause = f" ({first.outcome.cause})" if first.outcome.cause else ""
+    title = f"{first.id}{more}: {first.status.value}{cause}"
+    said = [analysis.reason_of(group), *analysis.whereabouts(first)]
+    # A failed test's own annotation marks its line.
+    place = () if failed_tests.is_explained_by_tests(first) else _place(first.outcome.frame)
+    owners = dict.fromkeys(owner for cell in cells for owner in cell.settings.owners)
+    message = "; ".join(said) + (f" Owners: {', '.join(owners)}" if owners else "")
+    if place:
+        return _Annotation(title, message, *place)
+    return _Annotation(title, message, None if others else cells[0].path)
+
+
+def _of_tests(error: SharedError) -> _Annotation:
+    title = ", ".join([f"{error.size} failed", *error.tags])
+    names = some(list(error.by_name), 3, failed_tests.short_name)
+    said = [one_line(error.message), error.place, names, f"in {some(error.cell_ids, 3)}"]
+    return _Annotation(title, "; ".join(filter(None, said)), *_place(error.first.failure.frame))
+
+
+def _place(frame: str | None) -> tuple[str, ...]:
+    """Return a frame's file and line, or nothing."""
+    match = _FRAME.match(frame or "")
+    return match.groups() if match else ()
 
 
 def add_step_summary(record: Record, invocation: Invocation) -> None:

@@ -11,6 +11,8 @@ from matrixkit.model.cell import Cell
 from matrixkit.model.result import Result, Status
 from matrixkit.model.text import counted
 from matrixkit.record.record import Record
+from matrixkit.report import failed_tests, inside, wording
+from matrixkit.report.signature import signature
 
 Row = tuple[Cell, Result]
 Fault = Literal["code", "machine", "stopped"]
@@ -34,7 +36,7 @@ def fault(result: Result) -> Fault | None:
 
 @dataclass(frozen=True)
 class FailureGroup:
-    """One cell that is not green, or several that one fault kept from starting."""
+    """One cell that is not green, or several that one error hit."""
 
     fault: Fault
     cells: list[Cell]
@@ -43,6 +45,10 @@ class FailureGroup:
     @property
     def first(self) -> Result:
         return self.results[0]
+
+    @property
+    def reason(self) -> str:
+        return reason_of(self.results)
 
     @property
     def owners(self) -> list[str]:
@@ -64,12 +70,56 @@ def group_results(results: Iterable[Result]) -> list[list[Result]]:
     return list(groups.values())
 
 
+def error_key(result: Result) -> Hashable | None:
+    """Return what the cells that one error hit have in common, if this cell's error is known."""
+    outcome = result.outcome
+    untold = tuple((view.title, signature(view.reason)) for view in inside.untold_parts(result))
+    ending = (outcome.status, outcome.cause, outcome.fix, result.is_excused, untold)
+    if failed_tests.is_explained_by_tests(result):
+        return ending
+    if not outcome.detail:
+        return None
+    places = frozenset(each.place for each in inside.standstills(result))
+    return (*ending, signature(outcome.detail), outcome.exit_code, outcome.frame, places)
+
+
+def group_by_error(results: Iterable[Result]) -> list[list[Result]]:
+    """Group the cells that one error hit, with the newly red first in each group."""
+    groups: dict[Hashable, list[Result]] = defaultdict(list)
+    for group in group_results(results):
+        groups[error_key(group[0]) or group[0].id] += group
+    return [sorted(group, key=lambda each: each.trend != "new") for group in groups.values()]
+
+
+def reason_of(group: Sequence[Result]) -> str:
+    """Return the first cell's reason, unless each cell has failed tests of its own."""
+    first = group[0]
+    if len(group) == 1 or not failed_tests.is_explained_by_tests(first):
+        return first.outcome.reason or ""
+    each = [result.tests for result in group if result.tests]
+    ran = sum(tests.passed + tests.failed for tests in each)
+    return f"{sum(tests.failed for tests in each)} of {counted(ran, 'test')} failed"
+
+
+def whereabouts(result: Result) -> list[str]:
+    """Return phrases for what the reason leaves out: stacks, frame, command and other red parts."""
+    found = [f"{each.who} at {each.place}" for each in inside.standstills(result)[:3]]
+    if not failed_tests.is_explained_by_tests(result):
+        found += [f"{name}: {value}" for name, value in wording.places(result.outcome).items()]
+    return found + [f"{view.title}: {view.reason}" for view in inside.untold_parts(result)[:3]]
+
+
+def untested(record: Record) -> list[Result]:
+    """Return the cells that ran, and are skipped because all of their tests were."""
+    return [each for each in record.all_results if each.status is Status.SKIPPED and each.attempts]
+
+
 def failure_groups(record: Record) -> list[FailureGroup]:
     """Return the code's faults before the machine's, and new ones before old."""
     cells = {cell.id: cell for cell in record.cells}
     found = []
     for kind in _FAULTS:
-        groups = group_results(each for each in record.all_results if fault(each) == kind)
+        groups = group_by_error(each for each in record.all_results if fault(each) == kind)
         failures = [FailureGroup(kind, [cells[each.id] for each in g], g) for g in groups]
         found += sorted(failures, key=lambda failure: failure.trend != "new")
     return found
@@ -83,6 +133,8 @@ def findings(record: Record) -> list[str]:
         if trends:
             new = f" ({trends['new']} new)" if trends["new"] else ""
             found.append(f"{counted(trends.total(), 'cell')} {phrase}{new}")
+    if skipped := untested(record):
+        found.append(f"{counted(len(skipped), 'cell')} ran, but skipped every test")
     if fixed := sum(result.trend == "fixed" for result in record.all_results):
         found.append(f"{counted(fixed, 'cell')} fixed")
     return found
@@ -150,16 +202,38 @@ def shared_axis_values(record: Record) -> list[str]:
     return sentences
 
 
+def values_of_error(record: Record, cell_ids: Sequence[str]) -> str | None:
+    """Name the axis values that set an error's cells apart from the suite's others that ran."""
+    wanted = set(cell_ids)
+    hit = [cell for cell in record.cells if cell.id in wanted]
+    if len({cell.suite for cell in hit}) > 1:
+        return None
+    tested = (cell for cell, result in record.rows if result.tests and result.status.judges_code)
+    spared = [cell for cell in tested if cell.suite == hit[0].suite and cell.id not in wanted]
+    shared = _distinguishing_values(hit, spared)
+    if len(hit) < 2 or not shared or any(shared.items() <= c.matrix.items() for c in spared):
+        return None
+    return f"all with {_as_words(shared)}"
+
+
 def _shared_values(failed: Sequence[Cell], passed: Sequence[Cell]) -> str | None:
+    shared = _distinguishing_values(failed, passed)
+    passed_with_it = sum(shared.items() <= cell.matrix.items() for cell in passed)
+    if len(failed) < 2 or not shared or passed_with_it > len(failed):
+        return None
+    exceptions = f" ({passed_with_it} with it passed)" if passed_with_it else ""
+    return f"all {len(failed)} failures have {_as_words(shared)}{exceptions}"
+
+
+def _distinguishing_values(failed: Sequence[Cell], passed: Sequence[Cell]) -> dict[str, str]:
     shared = {}
     for axis, value in failed[0].matrix.items():
         all_failures_have_it = all(cell.matrix.get(axis) == value for cell in failed)
         another_value_passed = any(cell.matrix.get(axis, value) != value for cell in passed)
         if all_failures_have_it and another_value_passed:
             shared[axis] = value
-    passed_with_it = sum(shared.items() <= cell.matrix.items() for cell in passed)
-    if len(failed) < 2 or not shared or passed_with_it > len(failed):
-        return None
-    values = " and ".join(f"{axis}={value}" for axis, value in shared.items())
-    exceptions = f" ({passed_with_it} with it passed)" if passed_with_it else ""
-    return f"all {len(failed)} failures have {values}{exceptions}"
+    return shared
+
+
+def _as_words(values: dict[str, str]) -> str:
+    return " and ".join(f"{axis}={value}" for axis, value in values.items())

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 import time
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 from rich.text import Text
 
@@ -13,7 +14,8 @@ from matrixkit.explain.recorded_cell import RecordedCell
 from matrixkit.explain.search import Answer, Trial
 from matrixkit.explain.state import Change
 from matrixkit.model.text import counted, one_line, plain
-from matrixkit.report import wording
+from matrixkit.report import excerpts, failed_tests, text_details, wording
+from matrixkit.report.invocation import Invocation
 
 _EXCERPT_LINES = 10
 
@@ -25,13 +27,16 @@ def why(
     cause = f" ({outcome.cause})" if outcome.cause else ""
     status = (result.status.value, wording.STYLES[result.status])
     yield Text.assemble((plain(result.id), "bold"), " ", status, plain(f"{cause} in {_run(bad)}"))
-    if result.status.is_red:
-        lines = wording.excerpt(bad.record, result, _EXCERPT_LINES)
-        yield from (Text(f"  | {line}", "dim") for line in lines)
+    if result.status.is_red and not failed_tests.is_explained_by_tests(result):
+        yield from text_details.quoted(excerpts.excerpt(bad.record, result, _EXCERPT_LINES))
     facts = {"why": outcome.reason, "fix": outcome.fix, "history": wording.history(result)}
     for name, value in facts.items():
         if value:
             yield Text.assemble((f"  {name}:".ljust(11), "bold"), one_line(value, 700))
+    yield from text_details.where(bad.record, result, Path.cwd())
+    errors = failed_tests.shared_errors([(bad.cell, result)])
+    page = Invocation().page(text_details.relative(bad.record.folder, Path.cwd()))
+    yield from text_details.errors(bad.record, errors, page)
     yield Text()
     if good and good.packages and bad.packages is None:
         yield Text("it ended before its packages were listed; blame can look for a new release")

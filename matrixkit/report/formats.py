@@ -12,8 +12,8 @@ if TYPE_CHECKING:
     from matrixkit.record.record import Record
     from matrixkit.report.invocation import Invocation
 
-# Each module has a `render(record, invocation) -> str`. They are named and not imported, since
-# every command reads this table when it starts.
+# Each module has a `render(record, invocation)`, which returns the text or yields its pieces. They
+# are named and not imported, since every command reads this table when it starts.
 DOCUMENTS = {
     "json": "matrixkit.report.data",
     "junit": "matrixkit.report.junit",
@@ -24,11 +24,12 @@ FORMATS = ("text", *DOCUMENTS)
 
 
 def write(name: str, record: Record, invocation: Invocation) -> None:
-    document = import_module(DOCUMENTS[name]).render(record, invocation).encode()
+    document = import_module(DOCUMENTS[name]).render(record, invocation)
+    pieces = [document] if isinstance(document, str) else document
     try:
         # A file of its own, so that a write that fails does so here and not again at exit.
         with open(sys.stdout.fileno(), "wb", closefd=False) as stdout:
-            stdout.write(document)
+            stdout.writelines(piece.encode() for piece in pieces)
     except BrokenPipeError:
         # The reader, such as `head`, has all that it wants.
         return

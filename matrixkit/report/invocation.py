@@ -25,6 +25,11 @@ class Invocation:
             found["repro"] = _repro(record.plan, cell_id)
         return found
 
+    def page(self, folder: str) -> str:
+        """Return the command that writes the HTML report of the record in that folder."""
+        words = ("matrixkit",) if self.through_nox else self.words[: self.words.index("run")]
+        return f"{shlex.join([*words, 'report', folder, '--format', 'html'])} > report.html"
+
     def rerun(self, plan: Plan, cell_id: str) -> str:
         options = [word for each in plan.assignments for word in ("--set", each)]
         if plan.runtime:

@@ -1,58 +1,134 @@
-"""The report as JUnit XML, in the dialect that Jenkins and GitLab read."""
+"""The report as JUnit XML, in the dialect that Jenkins and GitLab read.
+
+It is written a case at a time, as a cell may have 100,000 tests.
+"""
 
 from __future__ import annotations
 
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
 from matrixkit.model.cell import Cell
 from matrixkit.model.errors import ExitCode
 from matrixkit.model.result import Result, Status
+from matrixkit.model.testcases import Case
 from matrixkit.model.text import one_line, plain
 from matrixkit.record.record import Record
-from matrixkit.report import analysis, wording
+from matrixkit.report import analysis, failed_tests, inside, wording
+from matrixkit.report.excerpts import Excerpts
 from matrixkit.report.invocation import Invocation
-from matrixkit.report.wording import Excerpts
 
 # GitLab refuses a file of 30 MB.
 _LOG_BYTES = 12_000_000
+_TRACEBACK_BYTES = 8_000_000
 _OWN_NAME = "matrixkit"
+_MAX_STANDSTILLS = 20
+_MAX_FRAMES = 12
 
 
-def render(record: Record, invocation: Invocation) -> str:
+@dataclass(frozen=True)
+class _Entry:
+    """A cell's own case, and the result whose tests follow it."""
+
+    case: Element
+    result: Result | None
+    # Of its cases, by the element that says how each ended. A pass has none.
+    endings: Counter[str | None]
+
+
+def render(record: Record, invocation: Invocation) -> Iterator[str]:
+    return map(wording.escape_commands, _pieces(record, invocation))
+
+
+def _pieces(record: Record, invocation: Invocation) -> Iterator[str]:
+    by_suite = _entries(record, invocation)
+    every_entry = [entry for entries in by_suite.values() for entry in entries]
+    failures = sum(result.tests.failed for result in record.all_results if result.tests)
+    room = _TRACEBACK_BYTES // max(1, failures)
+    started = time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(record.plan.started))
+    yield '<?xml version="1.0" encoding="UTF-8"?>\n'
+    yield _start_tag("testsuites", name=_OWN_NAME, **_counts(every_entry))
+    for name, entries in by_suite.items():
+        skipped = str(sum(entry.endings["skipped"] for entry in entries))
+        counts = _counts(entries)
+        yield "  " + _start_tag(
+            "testsuite", name=name, **counts, skipped=skipped, timestamp=started
+        )
+        for entry in entries:
+            yield _written(entry.case)
+            if entry.result:
+                yield from map(_written, _tests(record, entry.result, room))
+        yield "  </testsuite>\n"
+    yield "</testsuites>\n"
+
+
+def _entries(record: Record, invocation: Invocation) -> dict[str, list[_Entry]]:
     excerpts = Excerpts(record, _LOG_BYTES)
-    by_suite: dict[str, list[Element]] = defaultdict(list)
+    by_suite: dict[str, list[_Entry]] = defaultdict(list)
     for cell, result in record.rows:
-        commands = invocation.commands(record, cell.id)
-        by_suite[cell.suite].append(_case(cell, result, commands, excerpts))
+        case = _case(cell, result, invocation.commands(record, cell.id), excerpts)
+        endings = Counter(_test_ending(each, result) for each in failed_tests.cases(record, result))
+        endings[_ending(case)] += 1
+        by_suite[cell.suite].append(_Entry(case, result, endings))
     overall = _case_for_the_run(record)
     if overall is not None:
-        by_suite[_OWN_NAME].append(overall)
-
-    every_case = [case for cases in by_suite.values() for case in cases]
-    root = _element("testsuites", name=_OWN_NAME, **_counts(every_case))
-    root.extend([_suite(record, name, cases) for name, cases in by_suite.items()])
-    ElementTree.indent(root)
-    body = wording.escape_commands(ElementTree.tostring(root, encoding="unicode"))
-    return f'<?xml version="1.0" encoding="UTF-8"?>\n{body}\n'
+        by_suite[_OWN_NAME].append(_Entry(overall, None, Counter([_ending(overall)])))
+    return by_suite
 
 
-def _suite(record: Record, name: str, cases: Sequence[Element]) -> Element:
-    started = time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(record.plan.started))
-    skipped = _count_with("skipped", cases)
-    suite = _element("testsuite", name=name, **_counts(cases), skipped=skipped, timestamp=started)
-    suite.extend(cases)
-    return suite
+def _tests(record: Record, result: Result, room: int) -> Iterator[Element]:
+    """Yield a case for each of the cell's tests. `room` is the bytes for one failure's text."""
+    classname = _class_name(result.id)
+    named = {failure.name: failure for failure in failed_tests.failures_of(result)}
+    flaky = set(result.tests.flaky if result.tests else ())
+    for test in failed_tests.cases(record, result):
+        case = _element("testcase", name=test.name, classname=classname, time=f"{test.seconds:.3f}")
+        tag = _test_ending(test, result)
+        if test.status == "failed":
+            tags = failed_tests.tags([named[test.name]]) if test.name in named else []
+            message = one_line(test.message, max(80, min(700, room // 4)))
+            if result.is_excused:
+                message = f"failed in quarantine: {message}"
+            text = _failure_text(test, message, tags, room)
+            case.append(_element(tag or "", text, type="failed", message=message))
+        elif tag:
+            case.append(_element(tag, message=one_line(test.message)))
+        elif test.name in flaky:
+            message = "passed only when tried again"
+            case.append(_element("flakyFailure", type="failed", message=message))
+        yield case
+
+
+def _test_ending(test: Case, result: Result) -> str | None:
+    if test.status == "passed":
+        return None
+    return "failure" if test.status == "failed" and not result.is_excused else "skipped"
+
+
+def _failure_text(test: Case, message: str, tags: Sequence[str], room: int) -> str:
+    facts = {
+        "why": message,
+        "at": ", ".join(filter(None, (test.frame, wording.ranks([test.rank])))),
+        "trend": ", ".join(tags),
+    }
+    text = "\n".join(f"{name}: {one_line(value, 700)}" for name, value in facts.items() if value)
+    details = wording.last_that_fit(test.details.splitlines(), room - len(text))
+    return f"{text}\n\n{details}".rstrip()
+
+
+def _class_name(name: str) -> str:
+    # Jenkins would take a dot for the end of a package's name.
+    return name.replace(".", "_")
 
 
 def _case(cell: Cell, result: Result, commands: dict[str, str], excerpts: Excerpts) -> Element:
-    # Jenkins would take a dot for the end of a package's name.
-    classname = cell.suite.replace(".", "_")
+    classname = _class_name(cell.suite)
     case = _element("testcase", name=cell.id, classname=classname, time=f"{result.seconds:.3f}")
-    text = _case_text(cell, result, commands, excerpts.of(result))
+    text = _case_text(cell, result, commands, excerpts)
     if result.status.is_pass:
         case.extend([*_earlier_attempts(result, excerpts), _element("system-out", text)])
         return case
@@ -70,17 +146,28 @@ def _case(cell: Cell, result: Result, commands: dict[str, str], excerpts: Excerp
     return case
 
 
-def _case_text(cell: Cell, result: Result, commands: dict[str, str], excerpt: str) -> str:
+def _case_text(cell: Cell, result: Result, commands: dict[str, str], excerpts: Excerpts) -> str:
     trend = f" ({wording.TRENDS[result.trend]})" if result.trend else ""
     facts = [
         ("status", result.status.value + trend),
         *wording.facts(cell, result).items(),
+        *((view.title, _part_text(view)) for view in inside.parts(result)),
         *(("metric", f"{name}={wording.number(value)}") for name, value in result.metrics.items()),
         *(("warning", warning) for warning in result.warnings),
     ]
-    lines = [f"{name}: {one_line(value, 700)}" for name, value in facts]
+    lines = [f"{one_line(name)}: {one_line(value, 700)}" for name, value in facts]
+    for each in inside.standstills(result)[:_MAX_STANDSTILLS]:
+        lines.append(one_line(f"stack: {each.who} at {each.place}", 700))
+        lines += [f"    {one_line(frame)}" for frame in each.frames[:_MAX_FRAMES]]
     lines += [f"{name}: {command}" for name, command in commands.items()]
-    return "\n".join([*lines, "", excerpt]).rstrip()
+    lines += ["", excerpts.of(result)]
+    for view in inside.untold_parts(result):
+        lines += ["", f"{one_line(view.title)}:", excerpts.of_part(view.part)]
+    return "\n".join(lines).rstrip()
+
+
+def _part_text(view: inside.PartView) -> str:
+    return ", ".join(filter(None, (view.status.value, view.time, view.reason)))
 
 
 def _earlier_attempts(result: Result, excerpts: Excerpts) -> Iterator[Element]:
@@ -110,17 +197,29 @@ def _case_for_the_run(record: Record) -> Element | None:
     return case
 
 
-def _counts(cases: Sequence[Element]) -> dict[str, str]:
+def _ending(case: Element) -> str | None:
+    return next((each.tag for each in case if each.tag in ("failure", "error", "skipped")), None)
+
+
+def _counts(entries: Sequence[_Entry]) -> dict[str, str]:
     return {
-        "tests": str(len(cases)),
-        "failures": _count_with("failure", cases),
-        "errors": _count_with("error", cases),
-        "time": f"{sum(float(case.attrib['time']) for case in cases):.3f}",
+        "tests": str(sum(entry.endings.total() for entry in entries)),
+        "failures": str(sum(entry.endings["failure"] for entry in entries)),
+        "errors": str(sum(entry.endings["error"] for entry in entries)),
+        # A cell's time holds that of its tests.
+        "time": f"{sum(float(entry.case.attrib['time']) for entry in entries):.3f}",
     }
 
 
-def _count_with(tag: str, cases: Sequence[Element]) -> str:
-    return str(sum(case.find(tag) is not None for case in cases))
+def _start_tag(tag: str, /, **attributes: str) -> str:
+    element = _element(tag, **attributes)
+    whole = ElementTree.tostring(element, encoding="unicode", short_empty_elements=False)
+    return whole.removesuffix(f"</{tag}>") + "\n"
+
+
+def _written(case: Element) -> str:
+    ElementTree.indent(case, level=2)
+    return f"    {ElementTree.tostring(case, encoding='unicode')}\n"
 
 
 def _element(tag: str, text: str = "", /, **attributes: str) -> Element:

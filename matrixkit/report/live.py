@@ -20,7 +20,7 @@ from matrixkit.judge.log_tail import lines_of
 from matrixkit.model import events
 from matrixkit.model.result import Status
 from matrixkit.model.text import duration, one_line, plain
-from matrixkit.report import wording
+from matrixkit.report import text_details, wording
 from matrixkit.report.actions import commands_suspended, in_actions
 from matrixkit.report.terminal import console, writing_to
 from matrixkit.report.text import status_line
@@ -191,7 +191,8 @@ class Reporter:
                 self._ended(result.id)
                 status.finished[result.status] += 1
                 if result.attempts and result.status is not Status.CANCELLED and not self._quiet:
-                    self._console.print(status_line(result))
+                    for line in (status_line(result), *text_details.first_failure(result)):
+                        self._console.print(line)
 
     def _started(self, event: events.CellStarted) -> None:
         where = wording.devices(event.devices)

@@ -9,14 +9,16 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 
 from matrixkit.model.cell import Cell
 from matrixkit.model.errors import ExitCode
 from matrixkit.model.result import Result, Status
-from matrixkit.model.text import duration, one_line, plain, some
+from matrixkit.model.text import counted, duration, one_line, plain, some
 from matrixkit.record.record import Record
-from matrixkit.report import analysis, wording
+from matrixkit.report import analysis, excerpts, failed_tests, inside, wording
 from matrixkit.report.analysis import FailureGroup
+from matrixkit.report.failed_tests import SharedError
 from matrixkit.report.invocation import Invocation
 
 # GitHub drops the whole of a step summary that is over 1 MiB.
@@ -33,8 +35,15 @@ _MARKS = {
 }
 _VERDICT_MARKS = {ExitCode.GREEN: "✅", ExitCode.FAILED: "❌"}
 _CUT_SHORT = "\nSome of this report is left out for size. The totals count every cell.\n"
+_WHERE_ALL_ARE = "The HTML and JUnit reports have every one."
 _MAX_NAMED = 8
 _EXCERPT_LINES = 20
+_MAX_ERRORS = 50
+_MAX_TESTS_OF_ERROR = 25
+_TRACEBACK_BYTES = 3000
+_MAX_PARTS = 30
+_MAX_STANDSTILLS = 8
+_MAX_FRAMES = 12
 
 
 @dataclass(frozen=True)
@@ -80,6 +89,8 @@ def render(record: Record, invocation: Invocation, limit_bytes: int = LIMIT_BYTE
 def _headline(record: Record) -> str:
     mark = _VERDICT_MARKS.get(record.verdict, "⚠️")
     totals = wording.totals(record) if record.cells else _code(wording.totals(record))
+    if tests := failed_tests.totals(record):
+        totals += f" · tests: {tests}"
     return _escaped(f"## {mark} matrixkit: {wording.VERDICTS[record.verdict]}\n\n{totals}\n")
 
 
@@ -93,6 +104,10 @@ def _sections(record: Record, invocation: Invocation) -> Iterator[_Section]:
     columns = _head("Status", "Cell", "Fault", "Trend", "Owners", "Why")
     rows = map(_failure_row, failures)
     yield _Section(rows, len(failures), f"\n### What broke\n\n{columns}", share=0.8)
+
+    if errors := failed_tests.shared_errors(record.rows):
+        opening = f"\n### Failed tests\n\n{failed_tests.headline(errors)}. {_WHERE_ALL_ARE}\n"
+        yield _Section(_errors(record, errors[:_MAX_ERRORS]), len(errors), opening)
 
     grids = analysis.grids(record)
     yield _Section(map(_grid, grids), len(grids))
@@ -119,8 +134,40 @@ def _failure_row(failure: FailureGroup) -> str:
         failure.fault + (f" ({_code(outcome.cause)})" if outcome.cause else ""),
         "**new**" if failure.trend == "new" else wording.TRENDS.get(failure.trend or "", ""),
         _some(failure.owners),
-        _code(outcome.reason or "", 160),
+        _code(failure.reason, 160),
     )
+
+
+def _errors(record: Record, errors: Sequence[SharedError]) -> Iterator[str]:
+    firsts = [error.first for error in errors]
+    tracebacks = failed_tests.tracebacks(record, firsts, _TRACEBACK_BYTES)
+    for error, first in zip(errors, firsts, strict=True):
+        yield _error(record, error, tracebacks.get((first.cell.id, first.failure.name), ""))
+
+
+def _error(record: Record, error: SharedError, traceback: str) -> str:
+    shared = analysis.values_of_error(record, error.cell_ids)
+    facts = {
+        "at": _code(error.place),
+        "cells": _some(error.cell_ids) + (f" ({_code(shared)})" if shared else ""),
+        "tests": some(list(error.by_name), 3, _test_name),
+    }
+    text = f"\n**{', '.join([error.size, *error.tags])}:** {_code(error.message)}\n\n"
+    text += "".join(f"- {name}: {value}\n" for name, value in facts.items() if value)
+    rows = [
+        _row(
+            _test_name(name),
+            some([hit.cell.id for hit in hits], 2, _code),
+            ", ".join(failed_tests.tags([hit.failure for hit in hits])),
+            _code(hits[0].failure.message, 120),
+        )
+        for name, hits in islice(error.by_name.items(), _MAX_TESTS_OF_ERROR)
+    ]
+    body = f"{_block(traceback.splitlines())}\n" if traceback else ""
+    body += _head("Test", "Cells", "Trend", "Message") + "".join(rows)
+    if rest := len(error.by_name) - len(rows):
+        body += f"\n… and {counted(rest, 'more test')}.\n"
+    return text + _folded("Traceback and tests" if traceback else "Tests", body)
 
 
 def _grid(grid: analysis.Grid) -> str:
@@ -139,6 +186,11 @@ def _notes(cell: Cell, result: Result) -> Iterator[str]:
         yield f"{start} is fixed\n"
     if result.status is Status.FLAKY:
         yield f"{start} passed only on attempt {len(result.attempts)}: {reason}\n"
+    if result.status is Status.SKIPPED and result.attempts:
+        yield f"{start} ran no test: {reason}\n"
+    if result.tests and result.tests.flaky:
+        names = some(result.tests.flaky, _MAX_NAMED, _test_name)
+        yield f"{start} has tests that passed only when tried again: {names}\n"
     if result.is_excused:
         excuse = wording.facts(cell, result).get("quarantine")
         why = f" for {_code(excuse)}" if excuse else ""
@@ -154,13 +206,47 @@ def _details(record: Record, invocation: Invocation, failure: FailureGroup) -> s
     commands = invocation.commands(record, first.id)
     text = f"\n#### {_status(first)} {_some([result.id for result in failure.results])}\n\n"
     text += f"{listed}\n{_block(commands.values(), 'sh')}"
-    if lines := wording.excerpt(record, first, _EXCERPT_LINES):
-        text += f"\n<details><summary>End of the log</summary>\n\n{_block(lines)}\n</details>\n"
+    text += _parts(first) + _stacks(first)
+    if lines := excerpts.excerpt(record, first, _EXCERPT_LINES):
+        title = "Around the error" if first.outcome.excerpt else "End of the log"
+        text += _folded(title, _block(lines))
+    for view in inside.untold_parts(first)[:_MAX_NAMED]:
+        if lines := excerpts.of_part(record, view.part, _EXCERPT_LINES):
+            body = f"{_code(view.title)}\n\n{_block(lines)}"
+            text += _folded(f"End of the log of a failed {view.kind}", body)
     return text
 
 
+def _parts(result: Result) -> str:
+    views = inside.parts(result)
+    if len(views) > _MAX_PARTS:
+        views = inside.red_parts(result)[:_MAX_PARTS]
+    rows = [
+        _row(_marked(view.status), _code(view.title), view.time, _code(view.reason, 160))
+        for view in views
+    ]
+    return f"\n{_head('Status', 'Part', 'Time', 'Why')}{''.join(rows)}" if rows else ""
+
+
+def _stacks(result: Result) -> str:
+    found = inside.standstills(result)
+    lines = []
+    for each in found[:_MAX_STANDSTILLS]:
+        lines.append(one_line(f"{each.who} at {each.place}"))
+        lines += [f"    {one_line(frame)}" for frame in each.frames[:_MAX_FRAMES]]
+    if rest := found[_MAX_STANDSTILLS:]:
+        lines.append(f"and {counted(len(rest), 'more place')}")
+    return f"\nWhen time ran out, innermost frame first:\n\n{_block(lines)}" if lines else ""
+
+
+def _folded(title: str, body: str) -> str:
+    """Fold Markdown under a title, which must be our own text."""
+    return f"\n<details><summary>{title}</summary>\n\n{body}\n</details>\n"
+
+
 def _cell_row(result: Result) -> str:
-    notes = [f"{name}={wording.number(value)}" for name, value in result.metrics.items()]
+    notes = [wording.test_summary(result.tests)] if result.tests else []
+    notes += [f"{name}={wording.number(value)}" for name, value in result.metrics.items()]
     if result.status is Status.SKIPPED and result.outcome.reason:
         notes.append(result.outcome.reason)
     notes += wording.history_warnings(result)
@@ -180,7 +266,15 @@ def _origin(record: Record) -> str:
 def _status(result: Result) -> str:
     if result.is_excused:
         return f"🚧\N{NO-BREAK SPACE}{result.status.value} in quarantine"
-    return f"{_MARKS[result.status]}\N{NO-BREAK SPACE}{result.status.value}"
+    return _marked(result.status)
+
+
+def _marked(status: Status) -> str:
+    return f"{_MARKS[status]}\N{NO-BREAK SPACE}{status.value}"
+
+
+def _test_name(name: str) -> str:
+    return _code(failed_tests.short_name(name))
 
 
 def _some(names: Sequence[str]) -> str:

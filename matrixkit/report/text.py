@@ -13,9 +13,18 @@ from matrixkit.model.errors import ExitCode
 from matrixkit.model.result import UNANSWERED, Result, Status
 from matrixkit.model.text import counted, duration, one_line, plain, some
 from matrixkit.record.record import Record
-from matrixkit.report import actions, analysis, wording
+from matrixkit.report import (
+    actions,
+    analysis,
+    excerpts,
+    failed_tests,
+    inside,
+    text_details,
+    wording,
+)
 from matrixkit.report.invocation import Invocation
 from matrixkit.report.terminal import show
+from matrixkit.report.text_details import field, quoted, relative
 
 _MAX_PASSES_LISTED = 60
 _MAX_NAMED = 8
@@ -46,21 +55,30 @@ def summary(record: Record, invocation: Invocation, here: Path) -> Iterator[Text
     causes = analysis.by_cause(record)
     excused = [result for result in record.all_results if result.is_excused]
     owners = {cell.id: cell.settings.owners for cell in record.cells}
-    groups = analysis.group_results(chain(*causes.values(), excused))
+    groups = analysis.group_by_error(chain(*causes.values(), excused))
+    # These come last, next to their tests.
+    groups.sort(key=lambda group: failed_tests.is_explained_by_tests(group[0]))
     for number, group in enumerate(groups):
         named = dict.fromkeys(owner for result in group for owner in owners[result.id])
         yield from (Text(), _heading(group))
-        if number < _MAX_EXCERPTS:
+        if number < _MAX_EXCERPTS and not failed_tests.is_explained_by_tests(group[0]):
             yield from _excerpt(record, group[0])
-        yield from _details(record, group[0], ", ".join(named), invocation, here)
+        yield from _details(record, group, ", ".join(named), invocation, here)
+    page = invocation.page(relative(record.folder, here))
+    yield from text_details.errors(record, failed_tests.shared_errors(record.rows), page)
     yield Text()
+    yield from text_details.flaky(record)
+    if untested := analysis.untested(record):
+        yield Text.assemble(("warning   ", "yellow"), f"no test ran in {_names(untested)}")
     for result in record.all_results:
         for warning in result.warnings:
             yield Text.assemble(("warning   ", "yellow"), one_line(f"{result.id}: {warning}", 500))
-    if len(groups) > 1:
+    if len(analysis.group_results(chain(*causes.values(), excused))) > 1:
         yield from (_cause_line(cause, results) for cause, results in causes.items())
     yield from (Text(one_line(line), "bold") for line in analysis.shared_axis_values(record))
-    yield Text(f"record: {_relative(record.folder, here)}", "dim")
+    if tests := failed_tests.totals(record):
+        yield Text(f"tests: {tests}")
+    yield Text(f"record: {relative(record.folder, here)}", "dim")
     if record.outdated:
         yield Text.assemble(("warning   ", "yellow"), one_line(record.outdated, 700))
     style = "bold green" if record.verdict is ExitCode.GREEN else "bold red"
@@ -72,10 +90,15 @@ def status_line(result: Result, width: int = 0) -> Text:
     details = [duration(result.seconds)] if result.attempts else []
     if len(result.attempts) > 1:
         details.append(f"{len(result.attempts)} attempts")
+    is_untested = result.status is Status.SKIPPED and bool(result.attempts)
+    if (result.status.is_red or is_untested) and result.outcome.cause:
+        details.append(result.outcome.cause)
     if result.status in (Status.SKIPPED, Status.FLAKY) and result.outcome.reason:
         details.append(result.outcome.reason)
-    elif result.status.is_red and result.outcome.cause:
-        details.append(result.outcome.cause)
+    if red := inside.red_parts(result):
+        details.append(some([view.title for view in red], 3))
+    if result.tests and not is_untested:
+        details.append(wording.test_summary(result.tests))
     details += [f"{name} {value:g}" for name, value in result.metrics.items()]
     details += wording.history_warnings(result)
     if result.quarantined:
@@ -141,27 +164,33 @@ def _heading(group: Sequence[Result]) -> Text:
 
 
 def _excerpt(record: Record, result: Result) -> Iterator[Text]:
-    lines = wording.excerpt(record, result, _EXCERPT_LINES)
+    lines = excerpts.excerpt(record, result, _EXCERPT_LINES)
     # A log that is only the evidence would say it twice.
     if len(lines) == 1 and one_line(lines[0]).rstrip("…") in (result.outcome.reason or ""):
         return
-    yield from (Text(f"  | {line}", "dim") for line in lines)
+    yield from quoted(lines)
 
 
 def _details(
-    record: Record, result: Result, owners: str, invocation: Invocation, here: Path
+    record: Record, group: Sequence[Result], owners: str, invocation: Invocation, here: Path
 ) -> Iterator[Text]:
+    result = group[0]
+    if why := one_line(analysis.reason_of(group), 700):
+        yield field("why", why)
+    if failed_tests.is_explained_by_tests(result):
+        yield from text_details.parts(record, result, here)
+    else:
+        yield from text_details.where(record, result, here)
     log = record.file(result.log)
     details = {
-        "why": one_line(result.outcome.reason or "", 700),
         "fix": one_line(result.outcome.fix or ""),
         "owners": one_line(owners),
         "history": one_line(wording.history(result) or ""),
-        "log": _relative(log, here) if log else "",
+        "log": relative(log, here) if log else "",
     }
     for name, value in (details | invocation.commands(record, result.id)).items():
         if value:
-            yield Text.assemble((f"  {name}: ".ljust(10), "bold"), plain(value))
+            yield field(name, plain(value))
 
 
 def _cause_line(cause: str, results: Sequence[Result]) -> Text:
@@ -180,7 +209,3 @@ def _padded(text: str, width: int) -> str:
 
 def _names(group: Sequence[Result], most: int = _MAX_NAMED) -> str:
     return some([result.id for result in group], most)
-
-
-def _relative(path: Path, here: Path) -> str:
-    return plain(str(path.relative_to(here) if path.is_relative_to(here) else path))

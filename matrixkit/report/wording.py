@@ -1,23 +1,18 @@
-"""The text that every kind of report shares: phrases, figures and the ends of logs."""
+"""The text that every kind of report shares: phrases and figures."""
 
 from __future__ import annotations
 
 import html
 import re
-from collections import Counter
-from collections.abc import Sequence
-from itertools import takewhile
+from collections.abc import Iterable, Sequence
+from itertools import groupby, takewhile
 from statistics import median
 
-from msgspec.structs import replace
-
-from matrixkit.agent.diagnosis import DIAGNOSIS_MARK
-from matrixkit.agent.log import tail
-from matrixkit.judge.log_tail import lines_of
 from matrixkit.model.cell import Cell
 from matrixkit.model.errors import ExitCode
-from matrixkit.model.result import Attempt, Device, Result, Status
-from matrixkit.model.text import counted, duration, some
+from matrixkit.model.result import Device, Outcome, Result, Status
+from matrixkit.model.testcases import Tests
+from matrixkit.model.text import counted, duration, plain, some
 from matrixkit.record.record import Record
 
 STYLES = {
@@ -43,7 +38,6 @@ _WEB_ADDRESS = re.compile(r"https?://[\w.~:/?#@!$&+,;=%-]{1,500}", re.ASCII)
 _WORKFLOW_COMMAND = re.compile(r"#(?=#\[)|^[^\S\n]*:(?=:)", re.MULTILINE)
 _SLOWDOWN_FACTOR = 1.5
 _NOTICEABLE_SECONDS = 30
-_EXCERPT_BYTES = 32 << 10
 
 
 def totals(record: Record) -> str:
@@ -152,7 +146,9 @@ def facts(cell: Cell, result: Result) -> dict[str, str]:
     quarantine = cell.settings.quarantine if result.quarantined else None
     known = {
         "why": result.outcome.reason,
+        **places(result.outcome),
         "fix": result.outcome.fix,
+        "tests": result.tests and test_counts(result.tests),
         "cause": result.outcome.cause,
         "exit status": str(exit_code) if exit_code else None,
         "quarantine": quarantine and f"{quarantine.reason} (until {quarantine.until})",
@@ -166,6 +162,43 @@ def facts(cell: Cell, result: Result) -> dict[str, str]:
         "artifacts": last and last.artifacts,
     }
     return {name: value for name, value in known.items() if value}
+
+
+def places(outcome: Outcome) -> dict[str, str]:
+    """Return the failed frame and command by label, as far as the reason does not give them."""
+    reason = outcome.reason or ""
+    parts = (outcome.frame, ranks([outcome.rank]))
+    found = {"at": ", ".join(part for part in parts if part and part not in reason)}
+    if command := outcome.command:
+        found["command"] = f"{command.text} ({command.place})"
+    return {name: value for name, value in found.items() if value}
+
+
+def ranks(numbers: Iterable[int | None]) -> str:
+    """Such as `rank 1`, or `ranks 0, 2-7`."""
+    known = sorted({each for each in numbers if each is not None})
+    spans = []
+    for _, run in groupby(enumerate(known), key=lambda pair: pair[1] - pair[0]):
+        first, *rest = (rank for _, rank in run)
+        spans.append(f"{first}-{rest[-1]}" if rest else str(first))
+    return f"{'rank' if len(known) == 1 else 'ranks'} {some(spans, 8)}" if known else ""
+
+
+def test_counts(tests: Tests) -> str:
+    counts = {"passed": tests.passed, "failed": tests.failed, "skipped": tests.skipped}
+    return ", ".join(f"{count} {words}" for words, count in counts.items() if count) or "none"
+
+
+def test_summary(tests: Tests) -> str:
+    """Such as `24 of 120 tests failed (3 new)`, or `117 tests passed, 3 skipped`."""
+    if tests.failed:
+        new = sum(failure.trend == "new" for failure in tests.failures)
+        ran = counted(tests.passed + tests.failed, "test")
+        return f"{tests.failed} of {ran} failed" + (f" ({new} new)" if new else "")
+    if not tests.passed:
+        return f"{counted(tests.skipped, 'test')} skipped"
+    skipped = f", {tests.skipped} skipped" if tests.skipped else ""
+    return f"{counted(tests.passed, 'test')} passed{skipped}"
 
 
 def number(value: float) -> str:
@@ -186,41 +219,18 @@ def escape_commands(text: str, replacement: str = "&#{code};") -> str:
     return _WORKFLOW_COMMAND.sub(escape, text)
 
 
-def excerpt(record: Record, result: Result, max_lines: int, width: int = 200) -> list[str]:
-    """Return the last lines that the cell itself printed."""
-    log = record.file(result.log)
-    if log is None:
-        return []
-    own = tail(log, _EXCERPT_BYTES).partition(DIAGNOSIS_MARK)[0]
-    lines: list[str] = []
-    for raw in reversed(own.splitlines()):
-        lines[:0] = lines_of(raw)
-        if len(lines) == max_lines:
+def narrowed(line: str, width: int) -> str:
+    return line if len(line) <= width else line[: width - 1] + "…"
+
+
+def last_that_fit(lines: Sequence[str], room: int) -> str:
+    """Join as many of the last lines as take that many bytes in XML or HTML."""
+    width = max(1, min(500, room // 2))
+    kept: list[str] = []
+    for line in reversed(lines):
+        line = narrowed(plain(line), width)
+        room -= len(escape_commands(html.escape(line)).encode()) + 1
+        if room < 0:
             break
-    return [line if len(line) <= width else line[: width - 1] + "…" for line in lines]
-
-
-class Excerpts:
-    """The ends of a run's logs, which get shorter as there are more of them."""
-
-    def __init__(self, record: Record, total_bytes: int) -> None:
-        self._record = record
-        logs: Counter[bool] = Counter()
-        for result in record.all_results:
-            outcomes = [attempt.outcome for attempt in result.attempts] or [result.outcome]
-            logs.update(outcome.status.is_pass for outcome in outcomes)
-        self._bytes_per_pass = total_bytes // 5 // max(1, logs[True])
-        self._bytes_per_failure = total_bytes * 4 // 5 // max(1, logs[False])
-
-    def of(self, result: Result, attempt: Attempt | None = None) -> str:
-        if attempt:
-            result = replace(result, outcome=attempt.outcome, attempts=(attempt,))
-        max_lines = 15 if result.status.is_pass else 80
-        room = self._bytes_per_pass if result.status.is_pass else self._bytes_per_failure
-        kept: list[str] = []
-        for line in reversed(excerpt(self._record, result, max_lines, min(500, room // 2))):
-            room -= len(escape_commands(html.escape(line)).encode()) + 1
-            if room < 0:
-                break
-            kept.append(line)
-        return "\n".join(reversed(kept))
+        kept.append(line)
+    return "\n".join(reversed(kept))

@@ -36,7 +36,9 @@ def visit(browser, tmp_path):
     complaints, contexts = [], []
 
     def open_page(record, **options):
-        (path := tmp_path / "report.html").write_bytes(render(record, Invocation()).encode())
+        (path := tmp_path / "report.html").write_bytes(
+            "".join(render(record, Invocation())).encode()
+        )
         contexts.append(browser.new_context(**options))
         page = contexts[-1].new_page()
         page.set_default_timeout(TIMEOUT * 1000)

@@ -20,7 +20,7 @@ ATTRIBUTES = {
 
 
 def parsed(record):
-    root = ElementTree.fromstring(junit.render(record, Invocation()).encode())
+    root = ElementTree.fromstring("".join(junit.render(record, Invocation())).encode())
     for element in root.iter():
         assert set(element.attrib) <= ATTRIBUTES[element.tag]
     for group in (root, *root):
@@ -113,6 +113,6 @@ def test_logs_that_swell_when_escaped_stay_under_the_limit_of_gitlab(tmp_path):
     builder = RecordBuilder(tmp_path / "record")
     for number in range(250):
         builder.add(f"s/{number}", "failed", log=log)
-    document = junit.render(builder.finish(), Invocation())
+    document = "".join(junit.render(builder.finish(), Invocation()))
     assert len(document.encode()) < 15_000_000
     assert document.count("the end</failure>") == 250

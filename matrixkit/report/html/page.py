@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from importlib.resources import files
+from itertools import islice
 
 import jinja2
 from markupsafe import Markup
@@ -16,14 +17,19 @@ from markupsafe import Markup
 from matrixkit.model.cell import Cell
 from matrixkit.model.result import Attempt, Result, Status
 from matrixkit.model.settings import Metric
+from matrixkit.model.testcases import Case
 from matrixkit.model.text import counted, duration, file_name, one_line, plain
 from matrixkit.record.record import Record
-from matrixkit.report import analysis, wording
+from matrixkit.report import analysis, failed_tests, inside, wording
 from matrixkit.report.analysis import FailureGroup
+from matrixkit.report.excerpts import Excerpts
+from matrixkit.report.html.errors import ErrorViews, fair_share
 from matrixkit.report.html.timeline import timelines
 from matrixkit.report.invocation import Invocation
 
 _LOG_BYTES = 6_000_000
+# The cells share this many lines for the names of their failed tests.
+_MAX_LISTED = 100_000
 _PACKAGE = "matrixkit.report.html"
 
 
@@ -37,15 +43,26 @@ class CellView:
     commands: dict[str, str]
     # The end of each attempt's log, or else of the set-up's.
     logs: list[str]
+    evidence: str
+    # Each with the end of its own output.
+    parts: list[tuple[inside.PartView, str]]
+    standstills: list[inside.Standstill]
+    # Read as the page is written.
+    failed: Iterator[Case]
+    most_listed: int
 
 
-def render(record: Record, invocation: Invocation) -> str:
+def render(record: Record, invocation: Invocation) -> Iterator[str]:
     style, script = _asset("page.css"), _asset("page.js")
     page = _environment().get_template("page.html")
-    text = page.render(
+    pieces = page.stream(
         record=record,
         verdict=wording.VERDICTS[record.verdict],
         totals=wording.totals(record),
+        test_totals=failed_tests.totals(record),
+        errors=ErrorViews(record),
+        flaky=failed_tests.flaky(record),
+        untested=analysis.untested(record),
         shares=_shares(record),
         findings=analysis.findings(record),
         notes=[*analysis.shared_axis_values(record), *wording.run_notes(record)],
@@ -58,7 +75,8 @@ def render(record: Record, invocation: Invocation) -> str:
         style=style,
         script=script,
     )
-    return wording.escape_commands(text)
+    pieces.enable_buffering(100)
+    return map(wording.escape_commands, pieces)
 
 
 def _merge_identical(failures: Sequence[FailureGroup]) -> list[FailureGroup]:
@@ -66,23 +84,38 @@ def _merge_identical(failures: Sequence[FailureGroup]) -> list[FailureGroup]:
     merged: dict[Hashable, FailureGroup] = {}
     for failure in failures:
         outcome = failure.first.outcome
-        key = (outcome.status, outcome.cause, outcome.reason, failure.trend, *failure.owners)
-        row = merged.setdefault(key, FailureGroup(failure.fault, [], []))
+        places = analysis.whereabouts(failure.first)
+        key = (outcome.status, outcome.cause, failure.reason, failure.trend, *failure.owners)
+        row = merged.setdefault((*key, *places), FailureGroup(failure.fault, [], []))
         row.cells.extend(failure.cells)
         row.results.extend(failure.results)
     return list(merged.values())
 
 
 def _views(record: Record, invocation: Invocation) -> Iterator[CellView]:
-    excerpts = wording.Excerpts(record, _LOG_BYTES)
+    excerpts = Excerpts(record, _LOG_BYTES)
+    counts = [result.tests.failed for result in record.all_results if result.tests]
+    most_listed = fair_share(counts, _MAX_LISTED)
     for cell, result in sorted(record.rows, key=lambda row: _sort_key(row[1])):
-        logs = [excerpts.of(result, attempt) for attempt in result.attempts or [None]]
-        commands = invocation.commands(record, cell.id)
-        yield CellView(cell, result, wording.facts(cell, result), commands, logs)
+        has_failures = result.tests and result.tests.failed
+        cases = failed_tests.cases(record, result) if has_failures else ()
+        yield CellView(
+            cell=cell,
+            result=result,
+            facts=wording.facts(cell, result),
+            commands=invocation.commands(record, cell.id),
+            logs=[excerpts.end(result, attempt) for attempt in result.attempts or [None]],
+            evidence=excerpts.evidence(result.outcome),
+            parts=[(view, excerpts.of_part(view.part)) for view in inside.parts(result)],
+            standstills=inside.standstills(result),
+            failed=islice((case for case in cases if case.status == "failed"), most_listed),
+            most_listed=most_listed,
+        )
 
 
 def _sort_key(result: Result) -> tuple[bool, ...]:
     has_warning = result.is_excused or result.status is Status.FLAKY or bool(result.warnings)
+    has_warning = has_warning or (result.status is Status.SKIPPED and bool(result.attempts))
     fault = analysis.fault(result)
     return fault != "code", fault != "machine", not fault, result.trend != "new", not has_warning
 
@@ -126,6 +159,11 @@ def _environment() -> jinja2.Environment:
         "number": wording.number,
         "one_line": one_line,
         "sparkline": _sparkline,
+        "short_name": failed_tests.short_name,
+        "tags": failed_tests.tags,
+        "test_summary": wording.test_summary,
+        "ranks": wording.ranks,
+        "whereabouts": analysis.whereabouts,
         "source_hash": _source_hash,
         "css_class": _css_class,
         "trend_words": wording.TRENDS.get,

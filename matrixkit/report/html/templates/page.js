@@ -13,7 +13,9 @@ theme.addEventListener("click", () => {
 const filters = document.getElementById("filters");
 const cells = [...document.querySelectorAll(".cell")].map((element) => ({
   element,
-  text: `${element.firstElementChild.textContent} ${element.dataset.words}`.toLowerCase(),
+  text: `${element.firstElementChild.textContent} ${element.dataset.words} ${
+    element.querySelector(".names")?.textContent ?? ""
+  }`.toLowerCase(),
 }));
 
 function applyFilters() {
@@ -53,7 +55,7 @@ if (filters) {
 
 function reveal(hash) {
   const cell = document.getElementById(hash.slice(1));
-  if (!cell?.matches(".cell")) return;
+  if (!cell?.matches("details")) return;
   if (cell.hidden) clearFilters();
   cell.open = true;
   cell.scrollIntoView();
@@ -78,7 +80,7 @@ document.addEventListener("click", (event) => {
   const button = event.target.closest(".command button");
   if (button) copy(button);
   // Following a link to where the page already is changes no hash.
-  const hash = event.target.closest("a[href^='#cell-']")?.getAttribute("href");
+  const hash = event.target.closest("a[href^='#cell-'], a[href^='#error-']")?.getAttribute("href");
   if (hash === location.hash) {
     event.preventDefault();
     reveal(hash);
@@ -88,7 +90,10 @@ document.addEventListener("click", (event) => {
 // A log is read from its end. The event does not bubble.
 document.addEventListener(
   "toggle",
-  ({ target }) => target.querySelectorAll("pre").forEach((log) => log.scrollTo(0, log.scrollHeight)),
+  ({ target }) => {
+    const logs = target.querySelectorAll("pre:not(.names, .frames)");
+    logs.forEach((log) => log.checkVisibility() && log.scrollTo(0, log.scrollHeight));
+  },
   true,
 );
 
