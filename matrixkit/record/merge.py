@@ -11,7 +11,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from matrixkit.model.errors import UsageError
-from matrixkit.model.result import Result
+from matrixkit.model.result import Attempt, Part, Result
 from matrixkit.record.format import CELLS_FOLDER, END_FILE, FORMAT, RECORD_PARTS, End, Plan
 from matrixkit.record.record import Record, read_plan, read_record
 from matrixkit.record.uncommitted import read_source
@@ -150,11 +150,23 @@ def _with_path_prefix(result: Result, prefix: str) -> Result:
     def under(path: str | None) -> str | None:
         return path and posixpath.normpath(posixpath.join(prefix, path))
 
-    attempts = (
-        replace(a, log=under(a.log), artifacts=under(a.artifacts), packages=under(a.packages))
-        for a in result.attempts
-    )
-    return replace(result, attempts=tuple(attempts), setup_log=under(result.setup_log))
+    def of_part(part: Part) -> Part:
+        return replace(part, log=under(part.log))
+
+    def of_attempt(attempt: Attempt) -> Attempt:
+        return replace(
+            attempt,
+            log=under(attempt.log),
+            artifacts=under(attempt.artifacts),
+            packages=under(attempt.packages),
+            steps=tuple(map(of_part, attempt.steps)),
+            services=tuple(map(of_part, attempt.services)),
+            teardown=attempt.teardown and of_part(attempt.teardown),
+            tests=attempt.tests and replace(attempt.tests, file=under(attempt.tests.file)),
+        )
+
+    attempts = tuple(map(of_attempt, result.attempts))
+    return replace(result, attempts=attempts, setup_log=under(result.setup_log))
 
 
 def _merged_end(records: Sequence[Record], damaged: Sequence[Path]) -> End:

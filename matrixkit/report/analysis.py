@@ -79,7 +79,7 @@ def error_key(result: Result) -> Hashable | None:
         return ending
     if not outcome.detail:
         return None
-    places = frozenset(each.place for each in inside.standstills(result))
+    places = frozenset(each.place for each in inside.main_standstills(result))
     return (*ending, signature(outcome.detail), outcome.exit_code, outcome.frame, places)
 
 
@@ -94,8 +94,12 @@ def group_by_error(results: Iterable[Result]) -> list[list[Result]]:
 def reason_of(group: Sequence[Result]) -> str:
     """Return the first cell's reason, unless each cell has failed tests of its own."""
     first = group[0]
+    reason, detail = first.outcome.reason or "", first.outcome.detail
+    if detail and detail in reason and inside.standstills(first):
+        # The rest names the stacks, which reports show by themselves.
+        return reason.partition(detail)[0] + detail
     if len(group) == 1 or not failed_tests.is_explained_by_tests(first):
-        return first.outcome.reason or ""
+        return reason
     each = [result.tests for result in group if result.tests]
     ran = sum(tests.passed + tests.failed for tests in each)
     return f"{sum(tests.failed for tests in each)} of {counted(ran, 'test')} failed"
@@ -103,7 +107,7 @@ def reason_of(group: Sequence[Result]) -> str:
 
 def whereabouts(result: Result) -> list[str]:
     """Return phrases for what the reason leaves out: stacks, frame, command and other red parts."""
-    found = [f"{each.who} at {each.place}" for each in inside.standstills(result)[:3]]
+    found = [f"{each.who} at {each.place}" for each in inside.main_standstills(result)[:3]]
     if not failed_tests.is_explained_by_tests(result):
         found += [f"{name}: {value}" for name, value in wording.places(result.outcome).items()]
     return found + [f"{view.title}: {view.reason}" for view in inside.untold_parts(result)[:3]]

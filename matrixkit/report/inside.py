@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
+from collections.abc import Hashable
 from dataclasses import dataclass
 
 from matrixkit.model.result import Part, Result, Stack, Status
@@ -93,8 +94,14 @@ class Standstill:
 def standstills(result: Result) -> list[Standstill]:
     """Group equal stacks. Those in the user's code come first, and the odd one out leads them."""
     attempt = result.deciding_attempt
-    groups: dict[tuple[str, ...], list[Stack]] = defaultdict(list)
+    groups: dict[Hashable, list[Stack]] = defaultdict(list)
     for stack in attempt.stacks if attempt else ():
-        groups[stack.frames].append(stack)
+        groups[stack.own_frame, stack.frames].append(stack)
     found = map(Standstill, groups.values())
     return sorted(found, key=lambda each: (each.own_frame is None, len(each.stacks)))
+
+
+def main_standstills(result: Result) -> list[Standstill]:
+    """Leave out launchers and helpers, if any process was in the user's code."""
+    found = standstills(result)
+    return [each for each in found if each.own_frame] or found

@@ -153,7 +153,7 @@ def _tags(tags: Sequence[str]) -> Text:
 
 
 def _stacks(result: Result) -> Iterator[Text]:
-    found = inside.standstills(result)
+    found = inside.main_standstills(result)
     for each in found[:_MAX_STANDSTILLS]:
         yield Text.assemble((one_line(each.who, 100), "bold"), f" at {one_line(each.place)}")
     if rest := found[_MAX_STANDSTILLS:]:
