@@ -27,6 +27,10 @@ _MISTAKEN = {
     "exclude": "it belongs under matrix or discover",
     "include": "for more cells, write a list of matrices; for more settings, write overrides",
     "script": "write run, or put script under discover",
+    **dict.fromkeys(("after_script", "cleanup", "finally", "post"), "did you mean 'teardown'?"),
+    **dict.fromkeys(("keep_going", "continue-on-error"), "write keep_going in a step under steps"),
+    "timeout-minutes": "write timeout, as in timeout: 10m",
+    "ready": "it belongs in a service under services",
     "container": "did you mean 'image'?",
     "volumes": "did you mean 'mounts'?",
 }

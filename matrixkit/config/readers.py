@@ -7,7 +7,7 @@ import re
 from typing import Any
 
 from matrixkit.config import values
-from matrixkit.config.document import Node, Scalar, is_blank
+from matrixkit.config.document import Node, Scalar, Table, is_blank
 from matrixkit.config.templates import refuse_in_script
 from matrixkit.model.errors import suggest
 from matrixkit.model.settings import FREE_WORKSPACE, DeviceCount, Mount
@@ -78,6 +78,11 @@ _SYSTEM_TREES = (
 def script(node: Node) -> tuple[str, ...]:
     found = []
     for item in values.items(node):
+        if isinstance(item, Table) and "run" in item.keys:
+            raise item.error(
+                "expected a command, not a mapping",
+                "write the command alone; only steps, services and setup take {run: ...}",
+            )
         if not values.text(item).strip():
             raise item.error("a command is empty", "write it, or remove this item")
         assert isinstance(item, Scalar)

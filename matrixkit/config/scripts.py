@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Mapping
+from difflib import get_close_matches
 from typing import Any
 
 from msgspec.structs import asdict, replace
@@ -12,19 +13,25 @@ from msgspec.structs import asdict, replace
 from matrixkit.config import readers, values
 from matrixkit.config.document import Items, Node, Scalar, Table, is_blank, is_empty, is_null
 from matrixkit.config.templates import Verbatim
-from matrixkit.model.settings import ScriptStep, Service
+from matrixkit.model.settings import SETTINGS, ScriptStep, Service
 
 # The reader of each key.
 Keys = Mapping[str, values.Reader[Any]]
 
 _NAME_WIDTH = 40
+# Lines that many scripts start with, so that they would tell no step from another.
+_PREAMBLE = re.compile(r"|#.*|(?:set|cd|export|source|\.|import|from)\s[^;&|]*")
 # With room for what is added to make a file's name of it.
 _LONGEST_SERVICE_NAME = 100
 # Merging takes None for "remove this key", so `timeout: off` passes through it as this.
 _NO_LIMIT = math.inf
+# What other tools take as a check of health, and no shell can run.
+_ADDRESS = re.compile(r"(?:https?|tcp)://\S+|(?:[\w.]*:)?\d+|CMD(?:-SHELL)?")
 
+_OTHER_WORDS_FOR_RUN = ("command", "commands", "cmd", "script")
 _PER_SCRIPT_KEYS = {
-    **dict.fromkeys(("command", "commands", "cmd", "script"), "write run"),
+    **{name: f"put {name} on the cell" for name in SETTINGS},
+    **dict.fromkeys(_OTHER_WORDS_FOR_RUN, "write run"),
     **dict.fromkeys(
         ("env", "environment"), "put env on the cell, or write 'export NAME=value' in run"
     ),
@@ -37,7 +44,11 @@ _PER_SCRIPT_KEYS = {
 # Keys that other tools have, GitHub Actions and Compose above all.
 _MISTAKEN_IN_STEP = {
     **_PER_SCRIPT_KEYS,
-    **dict.fromkeys(("continue-on-error", "continue_on_error"), "write keep_going: true"),
+    **dict.fromkeys(
+        ("continue-on-error", "continue_on_error", "allow_failure"),
+        "write keep_going: true, though the cell still fails; to ignore a failure, add '|| true'",
+    ),
+    "background": "put a server under services",
     **dict.fromkeys(("timeout-minutes", "timeout_minutes"), "write timeout, as in timeout: 10m"),
     **dict.fromkeys(
         ("uses", "with"), "a step is a script: write run, and install tools under setup"
@@ -59,6 +70,7 @@ _MISTAKEN_IN_SERVICE = {
     **dict.fromkeys(
         ("ports", "expose"), "remove it; the cell's scripts reach the service at localhost"
     ),
+    "restart": "remove it; a service that exits fails the cell, and retries runs the cell again",
     "volumes": "put mounts on the cell; a service shares the cell's files",
     "depends_on": "remove it, and write the services in the order in which they should start",
 }
@@ -68,11 +80,22 @@ def prepare_steps(step_keys: Keys, node: Node) -> Node:
     """Make each step a mapping whose script is safe from `substitute`."""
     steps = []
     for item in values.items(node):
+        _refuse_name_as_key(item, step_keys)
         step = _prepare(item, step_keys, _MISTAKEN_IN_STEP, ScriptStep.EXAMPLE)
         if is_empty(values.required(step.entries, "run", item, ScriptStep.EXAMPLE)):
             raise item.error("this step runs nothing", f"write it like {ScriptStep.EXAMPLE}")
         steps.append(step)
     return Items(node.where, tuple(steps))
+
+
+def _refuse_name_as_key(step: Node, step_keys: Keys) -> None:
+    """Refuse `lint: ruff check .`, in which no key is a step's, or near to one."""
+    if not isinstance(step, Table) or not step.keys:
+        return
+    known = (*step_keys, *_OTHER_WORDS_FOR_RUN, "uses")
+    if not any(" " in name or get_close_matches(name, known, cutoff=0.8) for name in step.keys):
+        name, key = next(iter(step.keys.items()))
+        raise key.error(f"unknown key {name!r}", f"write a list: [{{name: {name}, run: ...}}]")
 
 
 def read_steps(step_keys: Keys, node: Node) -> tuple[ScriptStep, ...]:
@@ -95,7 +118,9 @@ def read_steps(step_keys: Keys, node: Node) -> tuple[ScriptStep, ...]:
 
 
 def _name_from(script: tuple[str, ...]) -> str:
-    first_line = script[0].strip().split("\n")[0].removesuffix("\\")
+    lines = [line.strip() for command in script for line in command.strip().split("\n")]
+    telling = (line for line in lines if not _PREAMBLE.fullmatch(line))
+    first_line = next(telling, lines[0]).removesuffix("\\")
     printable = "".join(char if char.isprintable() else " " for char in first_line)
     # Cut only between words, as a part of a secret would not be masked.
     name, *words = printable.split() or ["step"]
@@ -121,16 +146,39 @@ def prepare_services(service_keys: Keys, node: Node) -> Node:
     table = values.table(node, Service.EXAMPLE)
     services: dict[str, Node] = {}
     for key, written in table.items():
-        if len(values.word(key)) > _LONGEST_SERVICE_NAME:
-            problem = f"a service's name has over {_LONGEST_SERVICE_NAME} characters"
-            raise key.error(problem, "shorten it, as it names a file")
-        if is_empty(written) or is_null(written):
-            services[key.text] = Scalar(written.where, "")
-        else:
-            services[key.text] = _prepare(
-                written, service_keys, _MISTAKEN_IN_SERVICE, Service.EXAMPLE
-            )
+        _check_service_name(key, service_keys)
+        services[key.text] = _prepare_service(written, service_keys)
     return replace(table, entries=services)
+
+
+def _check_service_name(key: Scalar, service_keys: Keys) -> None:
+    if key.text in service_keys:
+        problem = f"{key.text!r} stands where a service's name belongs"
+        raise key.error(problem, f"write it like {Service.EXAMPLE}")
+    if values.word(key) != key.text:
+        raise key.error(f"{key.text!r} is not a name", "remove the spaces around it")
+    if len(key.text) > _LONGEST_SERVICE_NAME:
+        problem = f"a service's name has over {_LONGEST_SERVICE_NAME} characters"
+        raise key.error(problem, "shorten it, as it names a file")
+
+
+def _prepare_service(node: Node, service_keys: Keys) -> Node:
+    if is_empty(node) or is_null(node):
+        return Scalar(node.where, "")
+    if isinstance(node, Scalar) and node.text.lower() in (*values.TRUE, *values.FALSE):
+        raise node.error(
+            f"a service is a script, so {node.text!r} would be run",
+            "write its command, or leave the value empty to remove an earlier layer's service",
+        )
+    service = _prepare(node, service_keys, _MISTAKEN_IN_SERVICE, Service.EXAMPLE)
+    # Else it would be tried in vain until the time limit.
+    for command in values.items(service.entries["ready"]) if "ready" in service.entries else ():
+        if _ADDRESS.fullmatch(text := values.text(command).strip()):
+            raise command.error(
+                f"ready is a script, and {text!r} is no command",
+                "write one such as curl -fs localhost:8000/health",
+            )
+    return service
 
 
 def read_services(service_keys: Keys, node: Node) -> dict[str, dict[str, Any] | None]:
@@ -166,7 +214,7 @@ def _prepare(node: Node, keys: Keys, mistaken: Mapping[str, str], example: str) 
     if not isinstance(node, Table):
         node = Table(node.where, {"run": node}, {"run": Scalar(node.where, "run")})
     for name, key in node.keys.items():
-        if name in mistaken:
+        if name in mistaken and name not in keys:
             raise key.error(f"unknown key {name!r}", mistaken[name])
         if re.search(r"\s", name):
             raise key.error(f"unknown key {name!r}", 'put quotes around a script that holds ": "')

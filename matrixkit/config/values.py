@@ -182,6 +182,14 @@ def project_glob(node: Node) -> str:
         raise node.error(f"{value!r} is absolute or holds '..'", fix)
     if re.search(r"\$[{A-Za-z_]", value):
         raise node.error(f"{value!r} names a variable, but none is expanded here", fix)
+    if value.lower() in (*TRUE, *FALSE):
+        raise node.error(f"expected a glob, not {value!r}", f"{fix}; an empty value clears it")
+    if re.search(r"\{.*,.*\}|,\s|\n", value):
+        raise node.error(f"{value!r} holds several globs", "write them as a list: [a.xml, b.xml]")
+    if value.startswith("!"):
+        raise node.error(f"{value!r} cannot leave files out", "name only the files to read")
+    if any("**" in part and part != "**" for part in value.split("/")):
+        raise node.error(f"{value!r} has ** inside a name", "write one such as reports/**/*.xml")
     glob = project_path(node)
     if glob == "." or value.endswith("/") or not value.isprintable():
         raise node.error(f"{value!r} can match no file", fix)

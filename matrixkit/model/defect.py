@@ -3,8 +3,12 @@
 from __future__ import annotations
 
 import codecs
+import posixpath
+from collections.abc import Sequence
 from enum import Enum
 from typing import NamedTuple
+
+from matrixkit.model.settings import ScriptStep
 
 # How much of a script `defect_in` needs.
 HEAD_BYTES = 4096
@@ -33,6 +37,12 @@ class Defect(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.script} {self.kind.value}{self.detail}"
+
+    def is_replaced_by(self, steps: Sequence[ScriptStep]) -> bool:
+        """Whether the steps stand in for an absent script. One that is empty could pass unseen."""
+        name = posixpath.basename(self.script)
+        is_named = any(name in command for step in steps for command in step.run)
+        return self.kind is DefectKind.ABSENT and bool(steps) and not is_named
 
     @classmethod
     def parse(cls, stored: str) -> Defect | None:

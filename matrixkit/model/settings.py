@@ -13,6 +13,7 @@ from msgspec import Struct
 
 from matrixkit.model.declaration import Merge, Pattern, Scope, Setting, declared_fields
 from matrixkit.model.errors import SettingError
+from matrixkit.model.text import duration
 
 Shell = Literal["bash", "sh", "pwsh", "python"]
 DeviceCount = int | Literal["all"]
@@ -351,6 +352,7 @@ class Settings(Value, frozen=True, kw_only=True):
     args: Annotated[tuple[str, ...], Setting(
         "text", Scope.ATTEMPT, merge=Merge.APPEND,
         help='Its arguments: `"$@"` if it names them, else appended if it is one simple command.',
+        details="Of several `steps`, only those that name them get them.",
     )] = ()
     shell: Annotated[Shell, Setting(
         "choice", Scope.SNAPSHOT, indirect=True,
@@ -409,6 +411,7 @@ class Settings(Value, frozen=True, kw_only=True):
     timeout: Annotated[float | None, Setting(
         "duration", Scope.ATTEMPT,
         help="Limit on the script.",
+        details="It covers all `steps` together, and the wait for `services`.",
     )] = 3600.0
     setup_timeout: Annotated[float | None, Setting(
         "duration", Scope.SETUP,
@@ -593,9 +596,10 @@ class Settings(Value, frozen=True, kw_only=True):
 
     @property
     def caveats(self) -> list[str]:
-        """Warnings of the settings that have no effect where the cell runs."""
+        """Warnings of the cell's settings that have no effect."""
         options = self.backend_options
-        return options.caveats(self) if options else _host_caveats(self)
+        of_place = options.caveats(self) if options else _host_caveats(self)
+        return [*of_place, *_timeout_caveats(self)]
 
     @property
     def all_secrets(self) -> tuple[str, ...]:
@@ -627,6 +631,23 @@ def _host_caveats(settings: Settings) -> list[str]:
     if settings.network not in (None, "host"):
         ignored.append("network")
     return [f"{name} has no effect on the host" for name in ignored]
+
+
+def _timeout_caveats(settings: Settings) -> list[str]:
+    limits = {f"the step {step.name!r}": step.timeout for step in settings.steps}
+    found = []
+    for name, service in settings.services.items():
+        if service.timeout in (None, Service(run=()).timeout):
+            continue
+        if service.ready:
+            limits[f"the service {name!r}"] = service.timeout
+        else:
+            found.append(f"the timeout of the service {name!r} has no effect without ready")
+    for owner, seconds in limits.items():
+        if seconds and settings.timeout and seconds > settings.timeout:
+            whole = duration(settings.timeout)
+            found.append(f"the timeout of {owner} has no effect, as the cell's own is {whole}")
+    return found
 
 
 def _selects_backend(field_type: Any) -> bool:

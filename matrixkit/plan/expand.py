@@ -12,6 +12,7 @@ from matrixkit.config.file import Config
 from matrixkit.config.layer import Layer
 from matrixkit.config.suite import AxisValue, Exclusion, Matrix, Suite
 from matrixkit.model.cell import Cell
+from matrixkit.model.defect import Defect
 from matrixkit.model.errors import suggest
 from matrixkit.model.settings import Settings
 from matrixkit.plan import patterns
@@ -70,11 +71,7 @@ class Planner:
             variants = self._variants(draft, [*draft.layers, *last_layers], matrix)
         else:
             variants = self._shared_variants(draft, matrix)
-        defect = None
-        if draft.found and draft.suite.discovery:
-            # An empty data file is a fair input for a suite's own `run`.
-            runs_it = variants[0].run == (draft.found.run_from(variants[0].workdir),)
-            defect = draft.found.defect if draft.suite.discovery.dirs or runs_it else None
+        defect = _defect(draft, variants[0])
         return Cell(
             id=cell_id,
             suite=draft.suite.name,
@@ -142,6 +139,17 @@ class Planner:
                     f"there is no runtime {name!r}", suggest(name, self._config.runtimes)
                 )
         return names
+
+
+def _defect(draft: _Draft, settings: Settings) -> Defect | None:
+    found, discovery = draft.found, draft.suite.discovery
+    if not found or not found.defect or not discovery:
+        return None
+    if discovery.files:
+        # An empty data file is a fair input for a suite's own `run`.
+        runs_it = settings.run == (found.run_from(settings.workdir),)
+        return found.defect if runs_it else None
+    return None if found.defect.is_replaced_by(settings.steps) else found.defect
 
 
 def _axes_in(layers: Sequence[Layer]) -> list[str]:

@@ -5,6 +5,8 @@ from __future__ import annotations
 import json
 from typing import Any
 
+from msgspec.structs import asdict
+
 from matrixkit.model.cell import Cell
 from matrixkit.model.errors import ExitCode
 from matrixkit.model.result import Attempt, FailedCommand, Part, Result, Stack
@@ -44,6 +46,9 @@ def of_cell(cell: Cell) -> dict[str, Any]:
         "runner": settings.runner,
         "manual": settings.manual,
         "skip": settings.skip,
+        "steps": [asdict(step) for step in settings.steps],
+        "services": {name: asdict(service) for name, service in settings.services.items()},
+        "teardown": list(settings.teardown),
     }
 
 

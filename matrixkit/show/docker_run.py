@@ -20,14 +20,21 @@ from matrixkit.config.lock import LOCK_FILE, read_lock
 from matrixkit.executors.docker import options
 from matrixkit.executors.docker.caches import MANIFEST_VOLUME, MANIFESTS, manifest_path
 from matrixkit.executors.docker.engine import Engine
-from matrixkit.executors.docker.payload import ARTIFACTS, HUB_CACHE, RUN_FOLDER, cache_paths
+from matrixkit.executors.docker.payload import (
+    ARTIFACTS,
+    HUB_CACHE,
+    RUN_FOLDER,
+    cache_paths,
+    folder_path,
+)
 from matrixkit.executors.docker.snapshots import OWNER
 from matrixkit.executors.environment import job_environment
 from matrixkit.executors.file_times import tracked_caches
 from matrixkit.executors.protocol import Job, Snapshot
 from matrixkit.model.cell import Cell
 from matrixkit.model.errors import MachineError, UsageError
-from matrixkit.model.shell import Script, script
+from matrixkit.model.sequence import cell_script, is_sequence, script_parts
+from matrixkit.model.shell import Script
 from matrixkit.plan.project import Project
 from matrixkit.prepare.host_environment import HUB_TOKEN, HostEnvironment
 from matrixkit.prepare.recipe import helper_script, variables_named
@@ -124,7 +131,7 @@ class DockerRun:
         return Job(
             Snapshot(""),
             settings,
-            script(settings.run, settings.shell, pipefail=settings.pipefail, args=settings.args),
+            cell_script(settings),
             env=env,
             attachment=self._machine.attachment(self._allocation.devices),
             # Passed by name instead, as a proxy's address may hold a password.
@@ -166,6 +173,8 @@ class DockerRun:
         if tracked_caches(self._settings.caches):
             wanted["mounts"].append(Mount(MANIFESTS, MANIFEST_VOLUME))
         wanted["tmpfs"][ARTIFACTS] = "mode=1777"
+        if is_sequence(self._settings):
+            wanted["tmpfs"][folder_path("results")] = "mode=1777"
         if self._gpu_count:
             del wanted["environment"]["NVIDIA_VISIBLE_DEVICES"]
         bundles: dict[str, str] = {}
@@ -239,19 +248,31 @@ class DockerRun:
             yield f"cd {self._quote(posixpath.join('.', settings.workdir))}"
         if settings.preflight:
             yield self._call(helper_script(settings.preflight, settings), {})
+        if settings.services:
+            yield from self._service_logs()
         yield self._call(job.script, {})
+
+    def _service_logs(self) -> Iterator[str]:
+        """Point each service's log at standard error, as its file would go with the container."""
+        self.notes.append("Its services print to standard error.")
+        yield "exec 4>&2"
+        for part in script_parts(self._settings):
+            if part.kind == "service":
+                yield f"ln -s /dev/fd/4 {folder_path('results')}/{part.key}.log"
 
     def _exports(self, env: Mapping[str, str]) -> Iterator[str]:
         return (f"export {name}={self._quote(value)}" for name, value in env.items())
 
     def _call(self, call: Script, env: Mapping[str, str]) -> str:
         before = [f"{name}={self._quote(value)}" for name, value in env.items()]
-        text = self._quote(call.text.rstrip("\n"))
+        texts = {name: self._quote(text.rstrip("\n")) for name, text in call.all_files.items()}
         program, args = (list(map(self._quote, words)) for words in (call.program, call.args))
-        if call.program[0] == "bash":
+        if call.program[0] == "bash" and not call.files:
+            text = texts[call.file_name]
             return " ".join([*before, *program, "-c", text, *([program[0], *args] if args else [])])
-        file = f"{RUN_FOLDER}/{call.file_name}"
-        return f"printf '%s\\n' {text} >{file}\n" + " ".join([*before, *program, file, *args])
+        lines = [f"printf '%s\\n' {text} >{RUN_FOLDER}/{name}" for name, text in texts.items()]
+        lines.append(" ".join([*before, *program, f"{RUN_FOLDER}/{call.file_name}", *args]))
+        return "\n".join(lines)
 
 
 def _as_printf(character: re.Match[str]) -> str:

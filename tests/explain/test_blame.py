@@ -180,3 +180,20 @@ def test_ctrl_c_ends_the_search_and_names_nobody(checkout, tmp_path):
 
     done = finished(process).exits(130)
     assert (done.out, "interrupted after 0 runs" in done.err) == ("", True)
+
+
+def test_a_move_from_run_to_steps_and_then_one_step_among_several(checkout):
+    checkout.configure(suites={"s": {"run": "true"}}).commit()
+    checkout.run().exits(0)
+    first, second = {"name": "first", "run": "true"}, {"name": "second", "run": "exit 3"}
+    checkout.run("--set", f"steps={json.dumps([first, second])}").exits(1)
+
+    assert culprit_of(blame(checkout, "s", "--repeat", "1"))[:2] == ("setting", "steps")
+
+    checkout.run("--set", f"steps={json.dumps([first, {**second, 'run': 'true'}])}").exits(0)
+    checkout.run("--set", f"steps={json.dumps([first, second])}").exits(1)
+
+    changes = json.loads(checkout.matrixkit("why", "s", "--json").exits(0).out)["changes"]
+    assert [(each["name"], each["after"]) for each in changes] == [("steps.second", "exit 3")]
+    found = blame(checkout, "s", "--repeat", "1")
+    assert culprit_of(found) == ("setting", "steps.second", "true", "exit 3")

@@ -61,6 +61,7 @@ def test_a_recorded_cell_takes_each_assignment_as_a_planned_one_does(recorded, c
         *("build=nowhere", "repo=../other", "models=a/b@new", "run=", "args=a", "timeout=1m"),
         *("slurm=true", "ssh=other", "setup={run: a, inputs: absent}", "setup=", "skip=slow"),
         *("setup={run: a, devices: 1}", "workdir=examples/b", "workdir=", "shell=python", TPU_VM),
+        *("steps=", "services.api=a", "services.api.timeout=1m", "teardown=a", "junit=a.xml"),
     ]
     for each in assignments:
         expected = outcome(lambda each=each: project.altered([cell], [each], None)[0])

@@ -8,7 +8,7 @@ from support import images
 from support.installers import package_project, with_uv, write_wheel
 from support.places import OVER_SSH
 
-from matrixkit.model.settings import Settings
+from matrixkit.model.settings import ScriptStep, Service, Settings
 from matrixkit.model.text import digest
 from matrixkit.run.import_check import project_packages
 from matrixkit.run.python_starts import python_starts
@@ -172,3 +172,10 @@ def test_what_comes_first_on_python_s_path(checkout, run, folders):
     source = source_of(checkout, {"launcher.py": "import subprocess"})
     starts = python_starts(Settings(run=(run,)), source)
     assert [start.folders for start in starts if not start.python] == folders
+
+
+def test_each_step_and_service_starts_python_from_the_workdir(checkout):
+    steps = (ScriptStep(name="1", run=("cd a",)), ScriptStep(name="2", run=("python b/c.py",)))
+    settings = Settings(steps=steps, services={"api": Service(run=("python d/e.py",))})
+    starts = python_starts(settings, source_of(checkout, {}))
+    assert [start.folders for start in starts] == [("b",), ("d",)]

@@ -58,6 +58,11 @@ def after_an_edit(checkout, suite, files=None):
         {"setup": {"run": "true", "inputs": "examples/a/*.py"}},
         {"preflight": "python examples/a/train.py"},
         {"mounts": "./examples/a:/data"},
+        {"run": "", "steps": ["true", "python examples/a/train.py"]},
+        {"run": "", "steps": ["true", "pytest -q"]},
+        {"services": {"api": "python -m examples.a.train"}},
+        {"services": {"api": {"run": "sleep 9", "ready": "python examples/a/train.py"}}},
+        {"teardown": "python examples/a/train.py"},
     ],
 )
 def test_a_cell_that_names_anothers_file_is_selected(checkout, suite):
@@ -72,6 +77,7 @@ def test_a_cell_that_names_anothers_file_is_selected(checkout, suite):
         {"run": "pytest tests", "setup": "pip install -e .", "env": {"PYTHONPATH": "."}},
         {"run": "bash examples/$WHICH/ci.sh", "env": {"WHICH": "b"}},
         {"run": "pytest", "only_if_changed": "src/"},
+        {"run": "", "steps": ["pytest"], "args": "tests"},
         {"workdir": "examples/a", "only_if_changed": "!*.py"},
     ],
 )

@@ -125,3 +125,62 @@ def test_the_pasted_command_does_what_the_cell_does(new_checkout, python_image):
     assert "step 1\nmounted\n" in cell["output"]
     printed, _, _about_the_pipe = cell["output"].partition("matrixkit: ")
     assert (pasted.returncode, pasted.stdout) == (7, printed), pasted.stderr
+
+
+def test_steps_and_services_are_shown_one_by_one(checkout):
+    checkout.configure("""
+defaults:
+  run: replaced
+  services:
+    api: {run: serve, ready: ask}
+suites:
+  s:
+    steps:
+      - {name: lint, run: ruff check ., keep_going: true}
+      - {run: pytest, timeout: 2h}
+    teardown: [one, two]
+""")
+    text = checkout.matrixkit("show", "s", env=NO_ENGINE).exits(0).out
+    rows = [" ".join(line.split()) for line in text.splitlines()]
+    first = rows.index("steps.lint ruff check . # suite s, matrixkit.yaml:8")
+    assert rows[first + 1 : first + 9] == [
+        "(keep_going: true)",
+        "steps.pytest pytest # suite s, matrixkit.yaml:9",
+        "(timeout: 2h)",
+        "services.api serve # defaults, matrixkit.yaml:4",
+        "(ready: ask)",
+        "(timeout: 10m)",
+        "teardown one # suite s, matrixkit.yaml:10",
+        "two",
+    ]
+    assert "replaced" not in text
+    assert "the timeout of the step 'pytest' has no effect, as the cell's own is 1h" in text
+
+
+def test_a_secret_among_a_step_s_arguments_is_not_shown(checkout):
+    suite = {"image": "base:1", "secrets": "KEY", "steps": ["one", 'two "$@"'], "args": SECRET}
+    checkout.configure(suites={"s": suite})
+    text = checkout.matrixkit("show", "s", env={**NO_ENGINE, "KEY": SECRET}).exits(0).text
+    assert "docker run" in text
+    assert "a-secret" not in text
+
+
+def test_the_pasted_command_runs_services_steps_and_the_teardown(checkout, python_image):
+    suite = {
+        "image": python_image,
+        "docker": {"user": "1234"},
+        "services": {"api": {"run": "echo serving; touch up; sleep 600", "ready": "test -e up"}},
+        "steps": [
+            {"run": "printf '<%s>\\n' \"$@\"; (exit 7) | cat", "keep_going": True},
+            "ls up; exit 3",
+            "echo never",
+        ],
+        "args": ["it's", "$(no)"],
+        "teardown": "echo done",
+    }
+    checkout.configure(suites={"s": suite}).commit()
+    command = shown(checkout, "s")["docker_run"]
+    needs.program("docker")
+    pasted = subprocess.run(["sh", "-c", command], env=checkout.env, capture_output=True, text=True)
+    assert (pasted.returncode, pasted.stdout) == (7, "<it's>\n<$(no)>\nup\ndone\n"), pasted.stderr
+    assert "serving" in pasted.stderr

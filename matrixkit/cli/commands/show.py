@@ -32,7 +32,7 @@ def show(args: Namespace) -> int:
     mask = host_environment.hidden.mask_text
     parts = origins(project, cell, layers)
     command, notes = None, _notes(cell)
-    if cell.settings.in_container and cell.settings.run:
+    if cell.settings.in_container and cell.settings.main_scripts:
         from matrixkit.show.docker_run import DockerRun
 
         equivalent = DockerRun(project, cell, host_environment)
