@@ -23,7 +23,7 @@ def test_printed_secrets_are_in_no_file_and_a_killed_jobs_scratch_goes(checkout,
 
     def ready_line():
         with suppress(StopIteration):
-            text = next(checkout.root.rglob("attempt-1.log")).read_text()
+            text = next(checkout.root.glob(".matrixkit/runs/*/cells/*/attempt-1.log")).read_text()
             return text.endswith("\n") and text.partition("ready ")[2].split()
 
     temporary, supervisor = wait_for(ready_line)
