@@ -35,9 +35,10 @@ class PartRun:
     # The first that is not 0, and its worker.
     exit_code: int | None = None
     worker: int = 0
-    # The limit that it went over, and where the log stood then.
+    # The limit that it went over.
     stop: Stop | None = None
     limits: Limits = field(default_factory=Limits)
+    # Where the log stood when it first failed, or had to be ended.
     stopped_at: Position | None = None
     # Whether it was ended for the failure of a service or another worker.
     was_cut_short: bool = False
@@ -140,6 +141,9 @@ class SequenceMonitor(Monitor):
                 self.lost_services.append(run)
         elif not run.exit_code:
             run.exit_code, run.worker = mark.exit_code, mark.worker
+            if run.exit_code:
+                # What the other workers print from now on is not the cause.
+                run.stopped_at = run.stopped_at or run.end
         if begun.clock is not None and mark.clock is not None:
             run.seconds = mark.clock - begun.clock
             self._check_own_clock(run, mark.clock)
@@ -227,7 +231,7 @@ class SequenceMonitor(Monitor):
 
     def _interrupt(self, run: PartRun, *, skip_steps: bool) -> None:
         drivers = self._drivers
-        run.stopped_at = self.log.position
+        run.stopped_at = run.stopped_at or self.log.position
         pids: list[int] = []
 
         def pause() -> None:

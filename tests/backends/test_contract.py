@@ -222,19 +222,26 @@ def driving(project):
 
 
 @pytest.fixture(scope="module", params=PLACES)
-def project(request, tmp_path_factory):
+def where(request, tmp_path_factory):
+    """The back end's name, the settings that lead there, and the folder of its servers."""
     quick.starts_run()
     backend, start_servers = PLACES[request.param]
     folder = tmp_path_factory.mktemp("contract")
     with pytest.MonkeyPatch.context() as patch, ExitStack() as stack:
         servers = Servers(folder, stack, patch, request)
         servers.export({"MATRIXKIT_LOCK_DIR": folder / "locks", "HF_HOME": folder / "hf"})
-        defaults = {"run": "true", "infra_retries": 0, **start_servers(servers)}
-        checkout = Checkout(folder / "project", folder).write(SOURCE)
-        (checkout.root / "sub/tool").chmod(0o755)
-        loaded = planned(checkout, accelerators=GPUS, defaults=defaults, suites=SUITES)
-        assert loaded.cells["plain"].variants[0].backend == backend
-        yield loaded
+        yield backend, {"infra_retries": 0, **start_servers(servers)}, folder
+
+
+@pytest.fixture(scope="module")
+def project(where):
+    backend, settings, folder = where
+    checkout = Checkout(folder / "project", folder).write(SOURCE)
+    (checkout.root / "sub/tool").chmod(0o755)
+    defaults = {"run": "true", **settings}
+    loaded = planned(checkout, accelerators=GPUS, defaults=defaults, suites=SUITES)
+    assert loaded.cells["plain"].variants[0].backend == backend
+    return loaded
 
 
 @pytest.fixture(scope="module")
@@ -535,3 +542,55 @@ def test_a_snapshot_is_listed_pinned_and_removed(run):
     assert store.remove(snapshot.id)
     assert run.find(key, run.base) is None
     assert snapshot.id not in {each.id for each in store.entries()}
+
+
+# A whole run
+
+
+def test_steps_services_teardown_and_tests_work_there(where, checkout):
+    _, settings, _ = where
+    marker = ProcessMarker()
+    report = (
+        '<testsuite><testcase name="sum"><failure message="off by one"/></testcase></testsuite>'
+    )
+    suites = {
+        "steps": {
+            "services": {
+                "api": {"run": "touch up; echo serving; sleep 604", "ready": "test -e up"}
+            },
+            "steps": [
+                {"name": "slow", "run": "sleep 605", "timeout": "1s", "keep_going": True},
+                {"name": "next", "run": "test -e up"},
+            ],
+            "teardown": 'touch "$MATRIXKIT_ARTIFACTS/down"',
+        },
+        "dies": {
+            "services": {"api": {"run": "sleep 2; echo no model; exit 4"}},
+            "run": "sleep 606",
+        },
+        "junit": {"run": f"mkdir out; echo '{report}' > out/a.xml", "junit": "**/*.xml"},
+    }
+    if "image" not in settings:
+        suites["pytest"] = {"run": f"{sys.executable} -m pytest test_a.py || true"}
+        suites["hangs"] = {"run": "python hang.py", "silence_timeout": "5s"}
+    files = {
+        "old.xml": report,
+        "test_a.py": "def test_a(): assert 1 == 2",
+        "hang.py": "import time; print('waiting', flush=True); time.sleep(607)",
+    }
+    defaults = {"accelerator": "none", "env": marker.env, **settings}
+    checkout.write(files).configure(defaults=defaults, suites=suites, max_parallel=4)
+    checkout.run().exits(1)
+
+    cells = checkout.cells()
+    record = Path(checkout.report()["path"])
+    assert [step["status"] for step in cells["steps"]["steps"]] == ["timeout", "passed"]
+    assert "serving" in (record / cells["steps"]["services"][0]["log"]).read_text()
+    assert list(record.rglob("down"))
+    assert (cells["dies"]["status"], cells["dies"]["cause"]) == ("failed", "service")
+    assert "no model" in cells["dies"]["reason"]
+    for name in {"junit", "pytest"} & set(suites):
+        assert (cells[name]["status"], cells[name]["tests"]["failed"]) == ("failed", 1)
+    if "hangs" in suites:
+        assert cells["hangs"]["frame"] == "hang.py:1 in <module>"
+    assert marker.processes() == []

@@ -141,7 +141,12 @@ def test_long_lines_and_hopeless_patterns_in_a_run(checkout):
 def test_a_signal_ends_a_search(checkout):
     checkout.configure(suites={"a": {"host": True, "run": PROVOKING, "expect": EXPONENTIAL}})
     process = checkout.start("matrixkit", "run")
-    wait_for(lambda: any(log.stat().st_size for log in checkout.root.glob(".matrixkit/runs/*/cells/*/attempt-1.log")))
+    wait_for(
+        lambda: any(
+            log.stat().st_size
+            for log in checkout.root.glob(".matrixkit/runs/*/cells/*/attempt-1.log")
+        )
+    )
 
     process.send_signal(signal.SIGTERM)
 

@@ -19,7 +19,7 @@ from matrixkit.executors.environment import (
 )
 from matrixkit.executors.file_times import PROJECT_FILES, FileTimes, has_uv_cache, inside
 from matrixkit.executors.protocol import MAX_JUNIT_BYTES, Folder, Job
-from matrixkit.executors.python_hooks import PTH_NAME, hook_files, pth_text
+from matrixkit.executors.python_hooks import PTH_NAME, hook_files, pth_text, python_path
 from matrixkit.model.settings import Settings
 from matrixkit.model.shell import Script
 from matrixkit.source.frozen import MICROSECONDS
@@ -107,8 +107,8 @@ def for_job(
         written[pins] = "\n".join(job.settings.constraints)
         env |= constraint_variables(pins, {**image_env, **env})
     if job.python_hooks:
-        search_path = env.get("PYTHONPATH", image_env.get("PYTHONPATH"))
-        env["PYTHONPATH"] = f"{RUN_FOLDER}:{search_path}" if search_path else RUN_FOLDER
+        own_path = env.get("PYTHONPATH", image_env.get("PYTHONPATH"))
+        env["PYTHONPATH"] = python_path(RUN_FOLDER, own_path, ":")
     exports = " ".join(shlex.quote(f"{name}={value}") for name, value in env.items())
     workdir = posixpath.normpath(f"{workspace}/{job.workdir}")
     command, clock_interval = script_command(job.script), _clock_interval(job)

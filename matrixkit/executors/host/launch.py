@@ -32,6 +32,7 @@ from matrixkit.executors.host.system import (
     user_environment,
 )
 from matrixkit.executors.protocol import Folder, Job, Sandbox, Shell, ShellRequest, Snapshot
+from matrixkit.executors.python_hooks import python_path
 from matrixkit.executors.running import file_errors
 from matrixkit.model.errors import MachineError
 from matrixkit.model.shell import Script
@@ -111,8 +112,8 @@ class _HostSandbox(Sandbox):
             startup.write_bytes(pipefail_startup(env.get("BASH_ENV")).encode())
             env["BASH_ENV"] = str(startup)
         if job.python_hooks:
-            folders = (str(self._slot.folder / HOOKS_FOLDER), env.get("PYTHONPATH"))
-            env["PYTHONPATH"] = os.pathsep.join(filter(None, folders))
+            hooks = str(self._slot.folder / HOOKS_FOLDER)
+            env["PYTHONPATH"] = python_path(hooks, env.get("PYTHONPATH"), os.pathsep)
         if job.settings.constraints:
             pins = self._scratch / "constraints.txt"
             pins.write_text("\n".join(job.settings.constraints))

@@ -19,6 +19,11 @@ def hook_files() -> dict[str, str]:
     return {each.name: each.read_text(encoding="utf-8") for each in hooks}
 
 
+def python_path(folder: str, own: str | None, separator: str) -> str:
+    """Return the job's PYTHONPATH. A final slash tells `sitecustomize` that it had none."""
+    return f"{folder}{separator}{own}" if own else f"{folder}/"
+
+
 def pth_text(folder: str) -> str:
     """Write the one line that loads the hooks, if they are there, and leaves sys.path as it was."""
     startup = f"{folder}/matrixkit_startup.py"

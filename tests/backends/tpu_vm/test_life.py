@@ -98,6 +98,29 @@ def test_a_slice_passes_only_if_every_worker_does(checkout, cloud):
     assert (len(cloud.requested), cloud.resources) == (1, {})
 
 
+def test_a_step_passes_only_if_it_does_on_every_worker(checkout, cloud):
+    one_fails = 'if [ $MATRIXKIT_WORKER = 1 ]; then echo "bad sum"; exit 3; fi; sleep 600'
+    pod = {
+        "tpu_vm": tpu_vm("v5p-16"),
+        "services": {"api": {"run": "echo on $MATRIXKIT_WORKER; touch up; sleep 600"}},
+        "steps": [{"name": "a", "run": "true"}, {"name": "b", "run": one_fails}, "echo never"],
+        "teardown": 'touch "$MATRIXKIT_ARTIFACTS/down"',
+    }
+    checkout.configure(accelerators=CHIPS, suites={"x": pod})
+    checkout.run().exits(1)
+
+    cell = checkout.cells()["x"]
+    record = Path(checkout.report()["path"])
+    assert [(step["status"], step["exit_code"]) for step in cell["steps"]] == [
+        ("passed", 0),
+        ("failed", 3),
+        ("skipped", None),
+    ]
+    assert cell["reason"].startswith("step b: bad sum")
+    assert {"on 0", "on 1"} < set((record / cell["services"][0]["log"]).read_text().splitlines())
+    assert sorted(each.parent.name for each in record.rglob("down")) == ["worker-0", "worker-1"]
+
+
 def test_with_an_image_each_worker_runs_a_container(checkout, cloud, image):
     script = ["cat made", 'test -e /.dockerenv && echo "in $MATRIXKIT_WORKER"']
     pod = {"tpu_vm": tpu_vm("v5p-16"), "image": image, "setup": "echo built > made"}

@@ -1,0 +1,72 @@
+"""What each Python of a cell loads: it shows stacks on a timeout, and changes nothing else."""
+
+import pytest
+
+DEADLOCK = """
+    import os, subprocess, sys, threading
+
+    def send():
+        threading.Event().wait()
+
+    def receive():
+        threading.Event().wait()
+
+    if "RANK" in os.environ:
+        (send, receive)[int(os.environ["RANK"])]()
+    start = [sys.executable, *sys.argv]
+    ranks = [subprocess.Popen(start, env={**os.environ, "RANK": rank}) for rank in "01"]
+    ranks[0].wait()
+"""
+
+
+@pytest.fixture(params=["host", "container"])
+def place(request):
+    if request.param == "host":
+        return {"host": True, "accelerator": "none"}
+    return {"image": request.getfixturevalue("python_image"), "accelerator": "none"}
+
+
+def test_a_timeout_shows_where_each_python_stood(checkout, place):
+    checkout.write({"ring.py": DEADLOCK}).configure(
+        defaults={**place, "timeout": "6s"},
+        max_parallel=3,
+        suites={
+            "plain": {"run": "python3 ring.py 2>/dev/null"},
+            "step": {"steps": ["python3 ring.py"]},
+            "no-hooks": {"run": "python3 ring.py", "collect_tests": False},
+        },
+    )
+    checkout.run().exits(1)
+
+    cells = checkout.cells()
+    for cell in (cells["plain"], cells["step"]):
+        assert "rank 0 at ring.py:4 in send; rank 1 at ring.py:7 in receive" in cell["reason"]
+        assert "Python stacks of rank 1" in cell["output"]
+    for cell in cells.values():
+        places = {"ring.py:4 in send", "ring.py:7 in receive", "ring.py:13 in <module>"}
+        assert {stack["frame"] for stack in cell["stacks"]} == places
+
+
+def test_a_python_sees_the_same_with_and_without_the_hooks(checkout, place):
+    look = """
+        import os, sys
+        print(getattr(sys, "customized", None))
+        print([os.path.relpath(each) for each in sys.path if "/lib/python" not in each])
+        print(os.open("look.py", os.O_RDONLY))
+    """
+    checkout.write({"look.py": look, "own/sitecustomize.py": "import sys; sys.customized = 1"})
+    run = [
+        "python3 -W error look.py",
+        "PYTHONPATH=own python3 look.py",
+        'PYTHONPATH="$PYTHONPATH:own" python3 look.py',
+        "python3 -I look.py",
+        'PYTHONPATH="elsewhere:$PYTHONPATH" python3 look.py',
+    ]
+    checkout.configure(
+        defaults={**place, "run": run}, suites={"with": {}, "without": {"collect_tests": False}}
+    )
+    checkout.run().exits(0)
+
+    cells = checkout.cells()
+    assert cells["with"]["output"].startswith("None\n['.']\n3\n1\n['.', 'own']\n")
+    assert cells["with"]["output"] == cells["without"]["output"]
