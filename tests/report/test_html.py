@@ -6,7 +6,14 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 from support import needs, quick, tools
 from support.checkout import TIMEOUT
-from support.reporting import MARKUP, NOISE, RecordBuilder, record_full_of_markup
+from support.reporting import (
+    MARKUP,
+    NOISE,
+    RecordBuilder,
+    record_full_of_markup,
+    record_with_300_failed_tests,
+    record_with_markup_inside,
+)
 
 from matrixkit.model.settings import Metric
 from matrixkit.report.html.page import render
@@ -179,6 +186,49 @@ def test_text_in_every_field_stays_text_and_fits_a_phone(visit, tmp_path):
     assert page.locator(".warning").first.text_content() == MARKUP
     page.get_by_role("combobox").select_option(index=1)
     assert len(listed(page)) == 2
+    assert page.evaluate("document.documentElement.scrollWidth") == 360
+
+
+def test_every_failed_test_is_under_its_error_with_its_traceback(visit, tmp_path):
+    page = visit(record_with_300_failed_tests(tmp_path / "record"))
+    assert words(page.locator(".shared > summary > b")) == [
+        "12 tests in 12 cells",
+        "264 tests in 12 cells",
+        "24 tests in 4 cells",
+    ]
+    assert page.locator(".test").count() == 300
+    assert words(page.locator(".remarks li")) == ["no test ran kernels all skipped: no CUDA"]
+
+    page.get_by_role("searchbox").fill("test_load[ma] fp8")
+    assert listed(page) == ["unit/vllm/fp8"]
+    page.locator(".cell:not([hidden]) > summary").click()
+    page.get_by_role("link", name="22 tests").click()
+    test = page.locator(".shared[open] .test[open]")
+    expect(test.locator("pre")).to_be_in_viewport()
+    assert "at layers.py:7 in attention, rank 1, in unit/vanilla/fp32" in words(test.locator("p"))
+    assert test.locator("pre").text_content() == "    attention(0)\nE   RuntimeError: shape"
+
+
+def test_each_step_has_its_own_part_of_the_log(visit, tmp_path):
+    page = visit(record_with_300_failed_tests(tmp_path / "record"))
+    cell = page.locator(".cell", has_text="step lint")
+    assert words(cell.locator(".part summary")) == [
+        "failed step lint F401 2s",
+        "failed step export no ONNX 3s",
+        "skipped step upload",
+        "passed teardown 1s",
+    ]
+    logs = cell.locator(".part pre").all_text_contents()
+    assert logs == ["checking\nF401", "tracing\nno ONNX", "copied"]
+
+
+def test_text_in_tests_parts_and_stacks_stays_text_and_fits_a_phone(visit, tmp_path):
+    record = record_with_markup_inside(tmp_path / "record")
+    page = visit(record, bypass_csp=True, viewport={"width": 360, "height": 700})
+    page.evaluate("document.querySelectorAll('details').forEach((each) => (each.open = true))")
+    assert page.evaluate("window.injected") is None
+    assert (page.locator("script").count(), page.locator("img, at").count()) == (1, 0)
+    assert page.locator(".shared .message").text_content().startswith(MARKUP)
     assert page.evaluate("document.documentElement.scrollWidth") == 360
 
 

@@ -1,7 +1,14 @@
 from xml.etree import ElementTree
 
 import pytest
-from support.reporting import MARKUP, RecordBuilder, record_full_of_markup
+from support.reporting import (
+    MARKUP,
+    RecordBuilder,
+    failed,
+    record_full_of_markup,
+    record_with_300_failed_tests,
+    record_with_markup_inside,
+)
 
 from matrixkit.model.settings import Quarantine
 from matrixkit.report import junit
@@ -26,6 +33,8 @@ def parsed(record):
     for group in (root, *root):
         for count, tag in (("tests", "testcase"), ("failures", "failure"), ("errors", "error")):
             assert int(group.get(count)) == len(list(group.iter(tag)))
+    for suite in root:
+        assert int(suite.get("skipped")) == len(list(suite.iter("skipped")))
     return root
 
 
@@ -106,6 +115,44 @@ def test_text_in_every_field_stays_text(tmp_path):
     for element in (root.find(".//failure"), root.find(".//flakyFailure")):
         assert element.get("message") == MARKUP
     assert root.find(".//stackTrace").text.endswith(f"::stop-commands::y\nz ##[error]z\n{MARKUP}")
+
+
+def test_each_test_is_a_case_beside_its_cell(tmp_path):
+    root = parsed(record_with_300_failed_tests(tmp_path))
+    unit = root.find("testsuite[@name='unit']")
+    assert (unit.get("tests"), unit.get("failures"), unit.get("time")) == ("324", "312", "12.000")
+    own, passing, failing = unit[:3]
+    assert own.get("name") == passing.get("classname") == "unit/vanilla/fp32"
+    assert (passing.get("name"), len(passing)) == ("test_a.py::test_fine", 0)
+    assert failing[0].text.splitlines() == [
+        "why: RuntimeError: shape [0, 64] is invalid",
+        "at: layers.py:7 in attention, rank 1",
+        "trend: still failing",
+        "",
+        "    attention(0)",
+        "E   RuntimeError: shape",
+    ]
+    skips = root.findall("testsuite[@name='kernels']/testcase/skipped")
+    assert [each.get("message") for each in skips] == ["all skipped: no CUDA", "no CUDA"]
+
+
+def test_the_tests_of_a_quarantined_cell_leave_a_green_run_green(tmp_path):
+    builder = RecordBuilder(tmp_path).add("a", "passed")
+    builder.add("b", "failed", quarantined=True, cases=[failed("t", "boom")])
+    assert children(parsed(builder.finish()))["t"] == ["skipped"]
+
+
+def test_failed_tests_are_named_though_their_file_is_cut_short(tmp_path):
+    cases = [failed("t1", "boom"), failed("t2", "bang")]
+    record = RecordBuilder(tmp_path).add("a", "failed", cases=cases).finish()
+    file = record.file(record.results["a"].tests.file)
+    file.write_bytes(file.read_bytes()[:-9])
+    assert children(parsed(record)) == {name: ["failure"] for name in ("a", "t1", "t2")}
+
+
+def test_the_names_of_tests_stay_text(tmp_path):
+    case = parsed(record_with_markup_inside(tmp_path))[0][1]
+    assert case.get("name").startswith(f"{MARKUP}\n::error::x ##[error]y")
 
 
 def test_logs_that_swell_when_escaped_stay_under_the_limit_of_gitlab(tmp_path):

@@ -1,6 +1,7 @@
 """Records too large or too odd to get by running cells, and readers for their reports."""
 
 import os
+from collections import Counter
 from html.parser import HTMLParser
 from xml.etree import ElementTree
 
@@ -8,9 +9,20 @@ import cmarkgfm
 from cmarkgfm.cmark import Options
 
 from matrixkit.model.cell import Cell
-from matrixkit.model.result import Attempt, Device, Outcome, Result, Status
+from matrixkit.model.result import (
+    Attempt,
+    Device,
+    FailedCommand,
+    Outcome,
+    Part,
+    Result,
+    Stack,
+    Status,
+)
 from matrixkit.model.settings import Settings
+from matrixkit.model.testcases import MOST_NAMED, Case, Failure, Tests
 from matrixkit.record import format as files
+from matrixkit.record.cases import write_cases
 from matrixkit.record.format import FORMAT, End, Plan, StoredResult
 from matrixkit.record.origin import Origin
 from matrixkit.record.record import read_record
@@ -43,7 +55,11 @@ class RecordBuilder:
         self.cells.append(Cell(id=cell_id, suite=suite, matrix=matrix, settings=settings))
         if not statuses:
             return self
-        said = {name: given.pop(name, None) for name in ("reason", "cause", "fix")}
+        said = {name: given.pop(name) for name in Outcome.__struct_fields__ if name in given}
+        within = {name: given.pop(name, ()) for name in ("steps", "services", "stacks")}
+        within["teardown"] = given.pop("teardown", None)
+        if "cases" in given:
+            within["tests"] = self._tests(cell_id, given.pop("cases"), given.pop("new", None))
         metrics = given.pop("metrics", {})
         attempts = [
             Attempt(
@@ -53,9 +69,10 @@ class RecordBuilder:
                 devices=tuple(Device(pool="gpu", id=str(each)) for each in devices),
                 log=self._log(f"{files.cell_folder(cell_id)}/attempt-{number + 1}.log", log),
                 metrics=metrics,
+                **within,
             )
             for number, status in enumerate(statuses)
-            if status not in ("skipped", "cancelled")
+            if status not in ("skipped", "cancelled") or "tests" in within
         ]
         last = "flaky" if statuses[1:] and statuses[-1] == "passed" else statuses[-1]
         outcome = Outcome(status=Status(last), **said)
@@ -80,6 +97,33 @@ class RecordBuilder:
             files.store(self.folder / files.END_FILE, ending)
         return read_record(self.folder)
 
+    def part(self, name, status, output=b"", **given):
+        """A step or service whose output lies between other text in a log."""
+        log = self._log(
+            f"parts/{len(list(self.folder.glob('parts/*')))}", b"before\n%bafter\n" % output
+        )
+        return Part(
+            name=name, status=status, log=log, log_start=7, log_end=7 + len(output), **given
+        )
+
+    def _tests(self, cell_id, cases, new):
+        """`new` names the failures that are; the others are then still failing."""
+        file = self._log(f"{files.cell_folder(cell_id)}/tests.jsonl", b"")
+        write_cases(self.folder / file, cases)
+        failures = tuple(
+            Failure(
+                name=case.name,
+                message=case.message,
+                rank=case.rank,
+                frame=case.frame,
+                trend=None if new is None else "new" if case.name in new else "still",
+            )
+            for case in cases
+            if case.status == "failed"
+        )
+        counts = Counter(case.status for case in cases)
+        return Tests(**counts, failures=failures[:MOST_NAMED], file=file)
+
     def _log(self, name, log):
         path = self.folder / name
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -88,6 +132,86 @@ class RecordBuilder:
         else:
             os.link(log, path)
         return name
+
+
+def failed(name, message, **given):
+    return Case(name=name, status="failed", message=message, **given)
+
+
+def record_with_300_failed_tests(folder):
+    """Three errors in 12 cells, beside failed steps, a dead service, a deadlock and a skip."""
+    builder = RecordBuilder(folder)
+    for engine in ("vanilla", "vllm", "sglang"):
+        for dtype in ("fp32", "fp16", "bf16", "fp8"):
+            cases = [Case(name="test_a.py::test_fine", status="passed", seconds=0.5)]
+            cases += [
+                failed(
+                    f"test_a.py::test_attention[{n}]",
+                    f"RuntimeError: shape [{n}, 64] is invalid",
+                    details=f"    attention({n})\nE   RuntimeError: shape",
+                    frame="layers.py:7 in attention",
+                    rank=1,
+                )
+                for n in range(22)
+            ]
+            if engine == "vllm":
+                cases += [failed(f"test_b.py::test_load[m{c}]", f"no m{c}") for c in "abcdef"]
+            cases.append(failed("test_c.py::test_rope", "KeyError: 'yarn'"))
+            reason = f"tests failed: {cases[1].name}: {cases[1].message}"
+            new = {"test_c.py::test_rope"}
+            builder.add(f"unit/{engine}/{dtype}", "failed", reason=reason, cases=cases, new=new)
+    builder.add(
+        "release",
+        "failed",
+        log=b"the launcher's summary",
+        reason="step lint: F401",
+        detail="F401",
+        excerpt=("checking", "F401"),
+        command=FailedCommand(script="ci.sh", line=3, text="ruff check ."),
+        steps=(
+            builder.part("lint", "failed", b"checking\nF401\n", reason="F401", seconds=2),
+            builder.part("export", "failed", b"tracing\nno ONNX\n", reason="no ONNX", seconds=3),
+            Part(name="upload", status="skipped"),
+        ),
+        teardown=builder.part("", "passed", b"copied\n", seconds=1),
+    )
+    for port in (8001, 8002):
+        error = f"OSError: port {port} is in use"
+        api = builder.part("api", "failed", error.encode(), reason=error, seconds=1)
+        said = {"cause": "service", "reason": f"service api: {error}", "detail": error}
+        builder.add(f"serve/{port}", "failed", services=(api,), excerpt=(error,), **said)
+    saving, reducing = "train.py:3 in save", "train.py:9 in reduce"
+    stacks = [Stack(process="rank 0", frames=(saving,), own_frame=saving)]
+    for rank in (1, 2, 3):
+        frames = ("dist.py:1 in wait", reducing)
+        stacks.append(Stack(process=f"rank {rank}", frames=frames, own_frame=reducing))
+    builder.add("train", "timeout", reason="no end after 4s", stacks=tuple(stacks))
+    skips = [Case(name="test_gpu.py::test_k", status="skipped", message="no CUDA")]
+    builder.add("kernels", "skipped", cause="no-tests", reason="all skipped: no CUDA", cases=skips)
+    return builder.finish()
+
+
+def record_with_markup_inside(folder):
+    """A record with MARKUP in the name and text of each test, part and stack."""
+    builder = RecordBuilder(folder)
+    text = f"\x1b[2J{MARKUP}\0\n::error::x ##[error]y <!channel> <at id=all></at>"
+    part = builder.part(text, "failed", NOISE, reason=f"another {text}")
+    cases = [failed(f"{text}[{n}]", text, details=text, frame=text) for n in range(2)]
+    cases += [Case(name=text, status="skipped", message=text)]
+    builder.add(
+        "a",
+        "failed",
+        reason="it broke",
+        frame=text,
+        excerpt=(text,),
+        command=FailedCommand(script=text, line=1, text=text),
+        steps=(part,),
+        services=(part,),
+        teardown=part,
+        stacks=(Stack(process=text, frames=(text,), own_frame=text),),
+        cases=cases,
+    )
+    return builder.add("b", "skipped", cause="no-tests", reason=text, cases=cases[2:]).finish()
 
 
 def record_full_of_markup(folder):
