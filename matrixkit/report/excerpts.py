@@ -22,6 +22,8 @@ _LINES_AFTER_EVIDENCE = 2
 def excerpt(record: Record, result: Result, max_lines: int) -> list[str]:
     """Return the lines around the evidence, or else the last that the cell itself printed."""
     lines = _around_evidence(result.outcome, max_lines)
+    if not lines and (part := inside.deciding_part(result)):
+        return of_part(record, part, max_lines)
     return _narrowed(lines or _end_of(record.file(result.log), max_lines), _WIDTH)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -137,11 +138,16 @@ def is_explained_by_tests(result: Result) -> bool:
     if result.status is not Status.FAILED:
         return False
     reason = result.outcome.reason or ""
-    return any(
-        text and text[:_RECOGNISED_LENGTH] in reason
-        for failure in failures_of(result)
-        for text in (failure.name, failure.message)
-    )
+    texts = (text for each in failures_of(result) for text in (each.name, each.message))
+    return any(_quotes(reason, text) for text in texts if text)
+
+
+def _quotes(reason: str, text: str) -> bool:
+    start = text[:_RECOGNISED_LENGTH]
+    if start not in reason:
+        return False
+    # A short name could be part of any word.
+    return start != text or bool(re.search(rf"(?<!\w){re.escape(text)}(?!\w)", reason))
 
 
 def headline(errors: Sequence[SharedError]) -> str:

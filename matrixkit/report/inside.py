@@ -55,10 +55,17 @@ def red_parts(result: Result) -> list[PartView]:
     return [view for view in parts(result) if view.status.is_red]
 
 
-def untold_parts(result: Result) -> list[PartView]:
-    """Return the red parts whose reason is not the cell's."""
+def deciding_part(result: Result) -> Part | None:
+    """Return the step or service that the cell's reason is about."""
     reason = result.outcome.reason or ""
-    return [view for view in red_parts(result) if view.reason not in reason]
+    named = (view.part for view in red_parts(result) if reason.startswith(f"{view.title}: "))
+    return next(named, None)
+
+
+def untold_parts(result: Result) -> list[PartView]:
+    """Return the red parts that the cell's reason is not about."""
+    deciding = deciding_part(result)
+    return [view for view in red_parts(result) if view.part is not deciding]
 
 
 @dataclass(frozen=True)

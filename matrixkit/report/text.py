@@ -95,8 +95,8 @@ def status_line(result: Result, width: int = 0) -> Text:
         details.append(result.outcome.cause)
     if result.status in (Status.SKIPPED, Status.FLAKY) and result.outcome.reason:
         details.append(result.outcome.reason)
-    if red := inside.red_parts(result):
-        details.append(some([view.title for view in red], 3))
+    if red := [view.title for view in inside.red_parts(result) if view.kind != "teardown"]:
+        details.append(f"in {some(red, 3)}")
     if result.tests and not is_untested:
         details.append(wording.test_summary(result.tests))
     details += [f"{name} {value:g}" for name, value in result.metrics.items()]
@@ -156,19 +156,18 @@ def _heading(group: Sequence[Result]) -> Text:
         None if outcome.exit_code is None else f"exit status {outcome.exit_code}",
         "in quarantine" if all(result.is_excused for result in group) else None,
     ]
+    said = one_line(", ".join(filter(None, facts)))
     return Text.assemble(
         (f"{first.status.value} ", wording.STYLES[first.status]),
         (_names(group), "bold"),
-        (f" ({one_line(', '.join(filter(None, facts)))})", "dim"),
+        (f" ({said})" if said else "", "dim"),
     )
 
 
 def _excerpt(record: Record, result: Result) -> Iterator[Text]:
     lines = excerpts.excerpt(record, result, _EXCERPT_LINES)
-    # A log that is only the evidence would say it twice.
-    if len(lines) == 1 and one_line(lines[0]).rstrip("…") in (result.outcome.reason or ""):
-        return
-    yield from quoted(lines)
+    if text_details.adds_to(result.outcome.reason or "", lines):
+        yield from quoted(lines)
 
 
 def _details(
@@ -182,10 +181,12 @@ def _details(
     else:
         yield from text_details.where(record, result, here)
     log = record.file(result.log)
+    # Cells that ran have each a history of their own.
+    history = None if len(group) > 1 and result.attempts else wording.history(result)
     details = {
         "fix": one_line(result.outcome.fix or ""),
         "owners": one_line(owners),
-        "history": one_line(wording.history(result) or ""),
+        "history": one_line(history or ""),
         "log": relative(log, here) if log else "",
     }
     for name, value in (details | invocation.commands(record, result.id)).items():

@@ -37,6 +37,11 @@ def quoted(lines: Iterable[str], indent: int = 2) -> Iterator[Text]:
     return (Text(f"{' ' * indent}| {line}", "dim") for line in lines)
 
 
+def adds_to(reason: str, lines: Sequence[str]) -> bool:
+    """Whether these lines of a log are more than the evidence that the reason quotes."""
+    return len(lines) != 1 or one_line(lines[0]).rstrip("…") not in reason
+
+
 def relative(path: Path, here: Path) -> str:
     return plain(str(path.relative_to(here) if path.is_relative_to(here) else path))
 
@@ -55,16 +60,17 @@ def parts(record: Record, result: Result, here: Path) -> Iterator[Text]:
     untold = inside.untold_parts(result)
     width = max((len(one_line(view.title, 50)) for view in shown), default=0)
     for number, view in enumerate(shown):
-        notes = [view.time, view.reason if view in untold else ""]
+        reason = one_line(view.reason, 200) if view in untold else ""
         line = Text.assemble(
             one_line(view.title, 50).ljust(width + 2),
             (view.status.value.ljust(9), wording.STYLES[view.status]),
-            one_line("  ".join(notes), 200),
+            f"{view.time}  {reason}",
         )
         line.rstrip()
         yield field("" if number else "parts", line)
-        if view in untold:
-            yield from quoted(excerpts.of_part(record, view.part, _PART_LINES), _LABEL_WIDTH)
+        lines = excerpts.of_part(record, view.part, _PART_LINES) if view in untold else []
+        if adds_to(reason, lines):
+            yield from quoted(lines, _LABEL_WIDTH)
         log = record.file(view.part.log)
         if log and view.kind == "service" and view.status.is_red:
             yield field("", Text(f"its log: {relative(log, here)}", "dim"))

@@ -1,3 +1,4 @@
+import tracemalloc
 from xml.etree import ElementTree
 
 import pytest
@@ -163,3 +164,13 @@ def test_logs_that_swell_when_escaped_stay_under_the_limit_of_gitlab(tmp_path):
     document = "".join(junit.render(builder.finish(), Invocation()))
     assert len(document.encode()) < 15_000_000
     assert document.count("the end</failure>") == 250
+
+
+def test_tests_are_written_as_they_are_read(tmp_path):
+    cases = [failed(f"t{number}", "boom", details="a line " * 60) for number in range(5000)]
+    record = RecordBuilder(tmp_path).add("s", "failed", cases=cases).finish()
+    tracemalloc.start()
+    size = sum(map(len, junit.render(record, Invocation())))
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < size / 4
