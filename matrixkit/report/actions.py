@@ -112,7 +112,7 @@ def _of_cells(record: Record, group: list[Result]) -> _Annotation:
 
 
 def _of_tests(error: SharedError) -> _Annotation:
-    title = ", ".join([f"{error.size} failed", *error.tags])
+    title = ", ".join([error.size, *error.tags])
     names = some(list(error.by_name), 3, failed_tests.short_name)
     said = [one_line(error.message), error.place, names, f"in {some(error.cell_ids, 3)}"]
     return _Annotation(title, "; ".join(filter(None, said)), *_place(error.first.failure.frame))

@@ -82,7 +82,7 @@ class SharedError:
 
     @property
     def size(self) -> str:
-        return f"{counted(len(self.hits), 'test')} in {counted(len(self.cell_ids), 'cell')}"
+        return f"{counted(len(self.hits), 'failure')} in {counted(len(self.cell_ids), 'cell')}"
 
     @property
     def tags(self) -> list[str]:

@@ -159,7 +159,7 @@ def _heading(group: Sequence[Result]) -> Text:
     said = one_line(", ".join(filter(None, facts)))
     return Text.assemble(
         (f"{first.status.value} ", wording.STYLES[first.status]),
-        (_names(group), "bold"),
+        (_names(group, 4 if first.attempts else _MAX_NAMED), "bold"),
         (f" ({said})" if said else "", "dim"),
     )
 

@@ -192,9 +192,9 @@ def test_text_in_every_field_stays_text_and_fits_a_phone(visit, tmp_path):
 def test_every_failed_test_is_under_its_error_with_its_traceback(visit, tmp_path):
     page = visit(record_with_300_failed_tests(tmp_path / "record"))
     assert words(page.locator(".shared > summary > b")) == [
-        "12 tests in 12 cells",
-        "264 tests in 12 cells",
-        "24 tests in 4 cells",
+        "12 failures in 12 cells",
+        "264 failures in 12 cells",
+        "24 failures in 4 cells",
     ]
     assert page.locator(".test").count() == 300
     assert words(page.locator(".remarks li")) == ["no test ran kernels all skipped: no CUDA"]

@@ -123,7 +123,7 @@ def test_markdown_groups_cells_and_tests(night):
     assert [row[-1] for row in broke[1:3]] == ["300 of 312 tests failed", "step lint: F401"]
     assert broke[3][1] == "serve/8001, serve/8002"
     paragraphs = [text_of(each) for each in page.findall("p")]
-    assert "12 tests in 12 cells, new: KeyError: 'yarn'" in paragraphs
+    assert "12 failures in 12 cells, new: KeyError: 'yarn'" in paragraphs
     assert ["❌ failed", "step export", "3s", "no ONNX"] in rows_of(page)
     assert "kernels ran no test: all skipped: no CUDA" in map(text_of, page.iter("li"))
     assert "ranks 1-3 at train.py:9 in reduce" in text_of(page)
@@ -133,7 +133,7 @@ def test_each_error_is_annotated_at_its_line(night, capfd):
     actions.annotate(night)
     lines = capfd.readouterr().out.splitlines()
     assert len(lines) == 8
-    title = "264 tests in 12 cells failed%2C still failing"
+    title = "264 failures in 12 cells%2C still failing"
     assert lines[5].startswith(f"::error file=layers.py,line=7,title={title}::RuntimeError: shape")
     assert lines[7] == "::warning title=kernels%3A skipped (no-tests)::all skipped: no CUDA"
 
@@ -142,7 +142,7 @@ def test_a_message_names_the_tests_by_error(night):
     message = compose(night, "nightly")
     assert "no test ran in kernels: all skipped: no CUDA" in message.summary
     first, second, *_, last = message.shown
-    assert (first.names, first.facts) == ("test_c.py::test_rope", "12 tests in 12 cells · new")
+    assert (first.names, first.facts) == ("test_c.py::test_rope", "12 failures in 12 cells · new")
     assert second.reason.endswith("is invalid at layers.py:7 in attention, rank 1")
     assert "rank 0 at train.py:3 in save; ranks 1-3 at train.py:9 in reduce" in last.reason
     assert len(message.shown) == 7
