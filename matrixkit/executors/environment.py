@@ -24,7 +24,7 @@ from matrixkit.model.variables import OLD_HUB_CACHE_VARIABLES
 # Output arrives as it is printed, and a hung Python can show its stacks.
 _PYTHON = {"PYTHONUNBUFFERED": "1", "PYTHONFAULTHANDLER": "1"}
 # The last one starts the watch.
-_PARTS = ("context", "verdict", "background", "traps", "watch")
+_PARTS = ("context", "verdict", "background", "traps", "commands", "watch")
 _READ_FILE = r"""case $_mk_file in
 /*) ;;
 \~*) eval "_mk_file=${_mk_file%%/*}/"'${_mk_file#*/}' ;;

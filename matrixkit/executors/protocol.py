@@ -226,7 +226,8 @@ class Sandbox(Protocol):
     def report(self) -> list[str]:
         """List the job's Python packages and warnings, as it ended.
 
-        The lines are `package MTIME PATH`, `direct NAME JSON` and `warning TEXT`.
+        The lines are `package MTIME PATH`, `direct NAME JSON`, `warning TEXT`, and `command TEXT`
+        for each line of the file `failed-commands`, which pipes/commands.bash writes.
         """
         return []
 

@@ -31,12 +31,12 @@ def is_same_failure(a: Outcome, b: Outcome) -> bool:
 
 
 def _messages(outcome: Outcome) -> list[str]:
-    """What went wrong, without a set-up step's title, which would outweigh it."""
+    """What went wrong, without a step's title or a command's place, which would outweigh it."""
     reason = outcome.reason or ""
-    if outcome.cause != "setup":
-        return [reason]
     if outcome.detail is not None:
         return [outcome.detail]
+    if outcome.cause != "setup":
+        return [reason]
     # Older records have only "set-up: TITLE: DETAIL", in which the title may hold colons too.
     parts = reason.split(": ")
     return [": ".join(parts[start:]) for start in range(len(parts))]

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import logging
+from collections.abc import Sequence
 
 from msgspec.structs import replace
 
 from matrixkit.agent.supervise import Stop
+from matrixkit.executors.protocol import Sandbox
 from matrixkit.executors.running import Ending, file_fault
+from matrixkit.judge.commands import failed_command, with_command
 from matrixkit.judge.failure import failed_outcome
 from matrixkit.judge.faults import JobContext as JobContext
 from matrixkit.judge.timeouts import overran, timed_out
@@ -34,12 +37,16 @@ def judge(ending: Ending, context: JobContext) -> Outcome:
     return failed_outcome(ending.how, ending, context)
 
 
-def judge_step(ending: Ending, context: JobContext, title: str) -> Outcome:
+def judge_step(
+    ending: Ending, context: JobContext, title: str, commands: Sequence[str], sandbox: Sandbox
+) -> Outcome:
     outcome = judge(ending, context)
     if not outcome.status.is_red:
         return outcome
-    detail = outcome.reason
-    outcome = replace(outcome, reason=f"{title}: {detail}", detail=detail, sick=False)
+    command = failed_command(sandbox.report(), "script", commands, ending.log.secrets)
+    outcome = with_command(outcome, command, commands)
+    detail = outcome.detail or outcome.reason
+    outcome = replace(outcome, reason=f"{title}: {outcome.reason}", detail=detail, sick=False)
     if outcome.status is Status.TIMEOUT:
         return replace(outcome, cause="setup", fix="raise setup_timeout")
     if outcome.status is Status.FAILED:

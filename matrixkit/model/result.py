@@ -58,10 +58,13 @@ class FailedCommand(Value, frozen=True, kw_only=True):
     line: int
     # As it is written, with its variables not expanded.
     text: str
+    # The place of the call, if it is in a function that is called from several.
+    called_from: str | None = None
 
     @property
     def place(self) -> str:
-        return f"{self.script}, line {self.line}" if self.script else f"line {self.line}"
+        own = f"{self.script}, line {self.line}" if self.script else f"line {self.line}"
+        return f"{own}, called from {self.called_from}" if self.called_from else own
 
 
 class Outcome(Value, frozen=True, kw_only=True):

@@ -104,6 +104,20 @@ def script(
     return Script(program, text, tuple(args), pipefail)
 
 
+def written_line(commands: Sequence[str], line: int) -> int | None:
+    """Turn a line of a shell script's file into one of the `commands`. None if it is our own."""
+    end = 0
+    for checks, command in enumerate(commands):
+        end += command.count("\n") + 1
+        if line <= end:
+            # An item that ends in a line break has no more lines for that.
+            return line - checks - sum(each.endswith("\n") for each in commands[:checks])
+        end += 1
+        if line == end:
+            break
+    return None
+
+
 def _with_arguments(commands: Sequence[str]) -> Sequence[str] | None:
     scans = [_scan(command) for command in commands]
     if any(scan.names_arguments for scan in scans):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -204,7 +204,7 @@ class Builder:
             sandbox = stack.enter_context(
                 open_when_caches_are_free(self._executor, self._slot, job, inputs, self._tasks)
             )
-            self._watch_step(sandbox, settings, attached, task, title)
+            self._watch_step(sandbox, settings, attached, task, title, layer.step.run)
             # Saving a large layer takes minutes, in which the devices would idle.
             lease.close()
             task.progress("saving the snapshot")
@@ -240,12 +240,13 @@ class Builder:
         attached: AttachedDevices,
         task: Task,
         title: str,
+        commands: Sequence[str],
     ) -> None:
         """Run the step to its end. Raises SetupError unless it passes."""
         limits = Limits(settings.setup_timeout, clock=self._machine.clock)
         ending = run_to_completion(sandbox, task.log, limits, task.cancel, attached.describe)
         around = JobContext(settings, limits, has_devices=bool(attached.devices))
-        outcome = judge_step(ending, around, title)
+        outcome = judge_step(ending, around, title, commands, sandbox)
         if outcome.status is Status.CANCELLED or task.cancel.is_set():
             raise StoppedError
         if not outcome.status.is_pass:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from itertools import chain
 
@@ -17,6 +17,7 @@ from matrixkit.executors.running import Ending, file_errors, run_monitored, run_
 from matrixkit.executors.sequence import SequenceMonitor
 from matrixkit.judge.case_collector import CaseCollector, Collected
 from matrixkit.judge.case_verdict import judge_tests, uncollected_warning
+from matrixkit.judge.commands import failed_command, with_command
 from matrixkit.judge.faults import JobContext
 from matrixkit.judge.outcome import judge
 from matrixkit.judge.output_checks import check_output
@@ -127,14 +128,21 @@ class CellJob:
 
     def _judge_scripts(self, ending: Ending, logs: dict[int, ServiceLog]) -> SequenceVerdict:
         if self._monitor is None:
-            return SequenceVerdict(judge(ending, self._context))
+            outcome = judge(ending, self._context)
+            return SequenceVerdict(self._locate(outcome, "script", self._settings.run))
         log_name = self._record.attempt_log(self._cell_id, self._attempt)
         return SequenceJudge(
             self._monitor, ending, self._context, log_name, logs, self._with_command
         ).verdict()
 
     def _with_command(self, outcome: Outcome, part: ScriptPart) -> Outcome:
-        return outcome
+        return self._locate(outcome, part.file_name, part.commands)
+
+    def _locate(self, outcome: Outcome, file_name: str, commands: Sequence[str]) -> Outcome:
+        if not outcome.status.is_red:
+            return outcome
+        command = failed_command(self.report, file_name, commands, self._record.hidden)
+        return with_command(outcome, command, commands)
 
     def _judge_tests(self, outcome: Outcome, ending: Ending) -> Outcome:
         settings = self._settings

@@ -3,9 +3,9 @@
 # is in the container's configuration, from where a commit would copy it into an image.
 #
 # Standard output is the job's. On standard error it reports `problem TEXT`, `warning TEXT`,
-# `earlier INODES`, `stopped`, its packages, the names of its folders that are not empty and, last,
-# `exit STATUS`. It ends the job when a line comes on standard input, or when that closes, as it does
-# if matrixkit is killed.
+# `earlier INODES`, `stopped`, its failed commands, its packages, the names of its folders that are
+# not empty and, last, `exit STATUS`. It ends the job when a line comes on standard input, or when
+# that closes, as it does if matrixkit is killed.
 
 exec 3<&0 4>&2 </dev/null 2>/dev/null
 mk_path=$PATH
@@ -142,6 +142,11 @@ mk_list_packages() {
     done
 }
 
+mk_report_failed_commands() {
+    [ -f "$mk_folder/failed-commands" ] || return 0
+    while IFS= read -r mk_line; do printf 'command %s\n' "$mk_line"; done <"$mk_folder/failed-commands"
+}
+
 mk_report_unless_empty() {
     for mk_file in "$1"/* "$1"/.[!.]* "$1"/..?*; do
         if [ -e "$mk_file" ] || [ -L "$mk_file" ]; then
@@ -197,6 +202,7 @@ mk_run() {
     if [ $$ = 1 ]; then kill -KILL -1; else kill -KILL "$mk_watcher"; fi
     mk_after_job
     mk_restore_all_owners
+    mk_report_failed_commands >&4
     [ -z "$mk_python" ] || mk_list_packages "$mk_python" >&4
     [ -n "$mk_stopping" ] || mk_epilogue "${mk_python:-$MATRIXKIT_WORKSPACE/.venv/bin/python}" >&4
     for mk_name in artifacts results stacks; do

@@ -39,6 +39,7 @@ from matrixkit.model.shell import Script
 from matrixkit.model.variables import TOOLCHAIN_VARIABLES
 
 _EPILOGUE_SECONDS = 60
+_FAILED_COMMANDS = "failed-commands"
 
 
 class _HostSandbox(Sandbox):
@@ -57,6 +58,7 @@ class _HostSandbox(Sandbox):
         for folder in slot.job_folders:
             trees.remove(folder)
             folder.mkdir()
+        self._remove_watch_files()
         if job.python_hooks:
             add_python_hooks(slot)
         self._junit = JUnitFiles(slot.live / "workspace", job.junit)
@@ -75,6 +77,14 @@ class _HostSandbox(Sandbox):
     def close(self) -> None:
         if self._started:
             self._started.close()
+        self._remove_watch_files()
+
+    def _remove_watch_files(self) -> None:
+        """Remove what the traps in pipes/ wrote. A shell that is killed cannot."""
+        folder = self._slot.folder
+        for path in (folder / _FAILED_COMMANDS, *folder.glob("pipe-*")):
+            with suppress(OSError):
+                path.unlink()
 
     @contextmanager
     def shell(self, request: ShellRequest) -> Iterator[Shell]:
@@ -128,6 +138,9 @@ class _HostSandbox(Sandbox):
     def report(self) -> list[str]:
         live = self._slot.live
         lines = workspace.warning_lines(live)
+        with suppress(OSError):
+            recorded = (self._slot.folder / _FAILED_COMMANDS).read_text(errors="replace")
+            lines += [f"command {line}" for line in recorded.splitlines()]
         for venv in ("workspace/.venv", "venv"):
             for path in sorted(live.glob(f"{venv}/{SITE_PACKAGES}/*.*-info")):
                 # What came with the virtual environment is as old as the base.

@@ -162,7 +162,7 @@ class MultiNodeSandbox(Sandbox):
     combine: Callable[[Sequence[Snapshot]], Snapshot]
 
     @cached_property
-    def process(self) -> Process:
+    def process(self) -> MultiNodeProcess:
         return MultiNodeProcess([sandbox.process for sandbox in self.sandboxes], self.nodes)
 
     def collect(self, writer: ArtifactWriter, folder: Folder = "artifacts") -> None:
@@ -175,7 +175,12 @@ class MultiNodeSandbox(Sandbox):
 
     def report(self) -> list[str]:
         with self.nodes.detecting_loss():
-            return self.sandboxes[0].report()
+            lines = self.sandboxes[0].report()
+            if not (worker := self.process.first_to_fail):
+                return lines
+            # The other workers' commands failed because this one's had.
+            failed = [line for line in self.sandboxes[worker].report() if _is_command(line)]
+            return [*(line for line in lines if not _is_command(line)), *failed]
 
     def commit(self, key: str, seconds: float) -> Snapshot:
         with self.nodes.detecting_loss():
@@ -196,6 +201,11 @@ class MultiNodeProcess(Process):
         self._lock = threading.Lock()
         for worker in range(len(processes)):
             threading.Thread(target=self._follow, args=(worker,), daemon=True).start()
+
+    @property
+    def first_to_fail(self) -> int | None:
+        with self._lock:
+            return next((worker for worker, end in self._ends.items() if not _succeeded(end)), None)
 
     def read(self) -> bytes:
         data = self._log.read()
@@ -269,6 +279,10 @@ class MultiNodeProcess(Process):
         self._log.end(worker)
         if failed_first and not self._ending.wait(_STOP_OTHERS_AFTER_SECONDS):
             self.stop()
+
+
+def _is_command(report_line: str) -> bool:
+    return report_line.startswith("command ")
 
 
 def _succeeded(end: Exit | Exception) -> bool:

@@ -22,6 +22,7 @@ _mk_review() {
     fi
     _mk_find_failure "$@"
     [[ -n $_mk_hidden ]] || return 0
+    _mk_settle hidden "$_mk_hidden" "$@"
     [[ -n $__context ]] || _mk_find_context "$_mk_depth"
     if [[ $__next == *PIPESTATUS* || $__context == *ignored ]]; then
         _mk_hidden=''

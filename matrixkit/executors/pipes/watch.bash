@@ -5,6 +5,7 @@
 # green, and it counts a writer that died because its reader had seen enough. So scripts run with
 # bash's own meaning, and traps look at PIPESTATUS afterwards. This file follows the script,
 # verdict.bash judges what it finds, and traps.bash keeps the script's own traps working.
+# With the same traps, commands.bash records the command at which a script fails.
 #
 # Rules for all of these files:
 #   - They must work under `set -eu`, in POSIX mode, and with any IFS.
@@ -15,7 +16,7 @@
 _mk_self=${BASH_SOURCE[0]}
 # The job's own scripts are in the same folder, and their names begin with `script`.
 _mk_folder=${_mk_self%/*}
-_mk_start=$PWD
+_mk_start=$PWD _mk_workspace=${MATRIXKIT_WORKSPACE-}
 _mk_off='' _mk_must_stop='' _mk_exit_status=''
 _mk_in_our_trap='' _mk_in_their_trap='' _mk_has_exit_trap='' _mk_has_error_trap=''
 _mk_level=0 _mk_substitution='' _mk_call_depth=''
@@ -34,13 +35,20 @@ _mk_inbox=$_mk_verdict-$$
 # Fails if the shell must stop, or our traps pause. The last argument keeps the value of $_.
 _mk_before_command() {
     [[ ${BASH_SOURCE[1]-} != "$_mk_self" ]] || return 0
-    [[ -z $_mk_in_their_trap ]] || return 1
+    if [[ -n $_mk_in_their_trap ]]; then
+        _mk_settle_for_trap "${@:2:$#-2}"
+        return 1
+    fi
     [[ -z $_mk_in_our_trap ]] || return 0
     local __depth=${#BASH_SOURCE[@]}
     # The job's own script is started with pipefail, in case this file is never read.
     if [[ -z $_mk_last && $0 == "$_mk_folder"/script* ]]; then set +o pipefail; fi
     local __takes_over=''
-    [[ $BASH_SUBSHELL == "$_mk_level" ]] || _mk_enter_subshell
+    [[ $BASH_SUBSHELL == "$_mk_level" ]] || _mk_enter_subshell "$1"
+    if [[ $2 != 0 || ($# -gt 4 && $BASH_COMMAND == *PIPESTATUS*) ]]; then
+        # No command has ended if a function is only being entered.
+        [[ $__depth -gt $_mk_depth ]] || _mk_settle command "${@:2:$#-2}"
+    fi
     if [[ $# -gt 4 || -n $_mk_hidden$_mk_lent_pipefail || -s $_mk_inbox || -s $_mk_verdict ]]; then
         _mk_review "$BASH_COMMAND" "$2" "${@:3:$#-3}"
         [[ -z $_mk_must_stop ]] || return 1
@@ -61,6 +69,7 @@ _mk_before_command() {
     _mk_last=$BASH_COMMAND
     _mk_depth=$__depth
     _mk_commands[__depth]=$BASH_COMMAND _mk_lines[__depth]=$1 _mk_files[__depth]=${BASH_SOURCE[1]-}
+    _mk_begin_command "$1" "$2"
     return 0
 }
 
@@ -82,6 +91,7 @@ _mk_before_return() {
 # Returns the status that the script's own exit trap is to see.
 _mk_before_exit() {
     local __status=$1 __text
+    [[ $1 == 0 || -n $_mk_must_stop ]] || _mk_settle command "$@"
     _mk_review exit "$@"
     if [[ -s $_mk_verdict && $BASH_SUBSHELL == 0 ]]; then
         _mk_hidden=${_mk_hidden:-1}
@@ -91,6 +101,9 @@ _mk_before_exit() {
     if [[ -n $_mk_hidden ]]; then
         [[ $__status != 0 ]] || __status=$_mk_hidden _mk_exit_status=$_mk_hidden
         _mk_pass_on
+    fi
+    if [[ $__status != 0 && $BASH_SUBSHELL == 0 && -z $_mk_open_depth && -n $_mk_failure ]]; then
+        _mk_report "$_mk_failure"
     fi
     if [[ $BASH_SUBSHELL == 0 && $_mk_verdict == "$_mk_folder/pipe-$$-"* ]]; then
         if compgen -G "$_mk_verdict*" >/dev/null; then command -p rm -f "$_mk_verdict"*; fi
@@ -112,7 +125,9 @@ _mk_pass_on() {
     fi
 }
 
+# _mk_enter_subshell LINE
 _mk_enter_subshell() {
+    local __level_before=$_mk_level
     _mk_level=$BASH_SUBSHELL _mk_has_exit_trap='' _mk_substitution='' _mk_call_depth=''
     [[ -o errtrace ]] || _mk_has_error_trap=''
     # As in `function &`, where the subshell is that one call.
@@ -123,6 +138,7 @@ _mk_enter_subshell() {
     elif [[ -n $_mk_hidden ]]; then
         __takes_over=1
     fi
+    _mk_open_note "$1" "$__level_before"
 }
 
 _mk_has_substitution() {

@@ -1,0 +1,222 @@
+# shellcheck shell=bash disable=SC2016,SC2034,SC2154
+# Records the command at which a script failed. See watch.bash.
+#
+# These functions only gather facts. judge/command_trace.py reads them, and judge/commands.py
+# decides from the source what they prove. A failure is these items, each a list of fields:
+#   failure STATUS STAGES KIND PID PARENT_PID LATEST_JOB PROGRAM
+#   frame FILE LINE COMMAND    for the command, and then for each call that led to it
+#   link HOW                   if a failure follows that may be the cause of this one
+
+_mk_item=$'\036' _mk_field=$'\037'
+# It counts commands, so that what a subshell noted earlier is not taken for news.
+_mk_serial=0
+# The depth of the latest command, until it is known to have failed; and the link from it.
+_mk_open_depth='' _mk_link=''
+# The debug trap also runs where no command ends, and `$?` stays as it is.
+_mk_keeps_status=''
+_mk_failure=''
+# A variable that was set right after a failure, as in `status=$?`.
+_mk_kept_name='' _mk_kept_failure=''
+# The debug trap does not run for a `( )`, only inside it. So a subshell notes each of its commands
+# in a file. The name has the parent's latest line and job, which keeps background subshells apart.
+_mk_note='' _mk_note_serial='' _mk_line=0 _mk_line_before=0
+
+# _mk_begin_command LINE STATUS
+# Call once the command is among _mk_commands.
+_mk_begin_command() {
+    _mk_serial=$((_mk_serial + 1)) _mk_open_depth=$_mk_depth _mk_link=''
+    _mk_line_before=$_mk_line _mk_line=$1 _mk_keeps_status=''
+    case $BASH_COMMAND in
+    # The first of these is how the start of a function looks.
+    "${_mk_commands[_mk_depth - 1]-}" | for\ * | case\ *) _mk_keeps_status=1 ;;
+    exit | exit\ * | return | return\ *) _mk_link_exit ;;
+    exec\ [!0-9\<\>\&\{]*) [[ $BASH_SUBSHELL != 0 ]] || _mk_report_exec ;;
+    *=*) [[ $2 == 0 && -z $_mk_kept_name && $BASH_COMMAND != *PIPESTATUS* ]] || _mk_keep "$2" ;;
+    esac
+    if [[ -n $_mk_note ]]; then
+        local __frames
+        _mk_list_frames
+        _mk_write_note "$__frames$_mk_link"
+    elif [[ -s $_mk_inbox-failed && $BASH_SUBSHELL == 0 ]] && ! _mk_has_open_pipe; then
+        _mk_forget_child
+    fi
+}
+
+_mk_link_exit() {
+    if [[ -n $_mk_kept_name && $BASH_COMMAND == *'$'*"$_mk_kept_name"* ]]; then
+        _mk_set_link kept "$_mk_kept_failure"
+    else
+        _mk_set_link earlier "$_mk_failure"
+    fi
+}
+
+# _mk_set_link HOW FAILURE. A loop of `test || return` would make the chain grow without end.
+_mk_set_link() {
+    _mk_link=''
+    [[ -z $2 || ${#2} -gt 8000 ]] || _mk_link=${_mk_item}link$_mk_field$1$2
+}
+
+# _mk_keep STATUS
+_mk_keep() {
+    local __name=${BASH_COMMAND%%=*} __failure
+    __name=${__name##* }
+    [[ $__name != "$_mk_kept_name" ]] || _mk_kept_name=''
+    case $1:${BASH_COMMAND#*=} in
+    *PIPESTATUS*) ;;
+    0:*) return 0 ;;
+    *:*'$?'* | *:[1-9] | *:'$(('*) ;;
+    *) return 0 ;;
+    esac
+    _mk_set_link earlier "$_mk_failure"
+    _mk_describe_open '' '' assignment
+    _mk_kept_name=$__name _mk_kept_failure=$__failure _mk_link=''
+}
+
+# _mk_settle KIND STATUS PIPESTATUS...
+# Sets _mk_failure, as the latest command or a subshell after it has failed.
+_mk_settle() {
+    local __kind=$1 __status=$2 __stages __failure __text=''
+    shift 2
+    builtin printf -v __stages '%s ' "$@"
+    _mk_read_note "$_mk_line" "$_mk_serial"
+    if [[ -n $__text ]]; then
+        _mk_describe "$__status" "$__stages" subshell "${__text#*:}"
+    elif [[ -n $_mk_open_depth && -z $_mk_keeps_status ]]; then
+        _mk_describe_open "$__status" "$__stages" "$__kind"
+        if [[ $# == 2 && $1 != 0 ]]; then _mk_add_first_stage "$1"; fi
+    else
+        return 0
+    fi
+    if [[ -s $_mk_inbox-failed ]]; then
+        _mk_read "$_mk_inbox-failed"
+        __failure+=${_mk_item}link${_mk_field}child$__text
+        [[ $BASH_SUBSHELL != 0 ]] || _mk_forget_child
+    fi
+    _mk_failure=$__failure _mk_open_depth='' _mk_serial=$((_mk_serial + 1))
+}
+
+# _mk_add_first_stage STATUS: as in `main | tee log`, where a subshell has run the function.
+_mk_add_first_stage() {
+    local __pipe=$__failure
+    _mk_read_note "$_mk_line_before" "$((_mk_serial - 1))"
+    [[ -n $__text ]] || return 0
+    _mk_describe "$1" "$1" subshell "${__text#*:}"
+    __failure=$__pipe${_mk_item}link${_mk_field}stage$__failure
+}
+
+# _mk_settle_for_trap STATUS PIPESTATUS...
+# One of the script's own traps has begun. If that exits, a command is to blame only if it failed.
+_mk_settle_for_trap() {
+    if [[ $1 != 0 ]]; then
+        _mk_settle command "$@"
+    elif [[ -n $_mk_open_depth ]]; then
+        _mk_failure='' _mk_open_depth='' _mk_serial=$((_mk_serial + 1))
+    fi
+}
+
+# _mk_describe STATUS STAGES KIND REST: sets `__failure`.
+_mk_describe() {
+    builtin printf -v __failure "%s$_mk_field" "${_mk_item}failure" "$1" "$2" "$3" "$$" "$PPID" "${!:+$!}"
+    __failure+=$0$4
+}
+
+# _mk_describe_open STATUS STAGES KIND: sets `__failure` for the latest command.
+_mk_describe_open() {
+    local __frames=''
+    # Without this option, functions and subshells have run unseen.
+    [[ ! -o functrace ]] || _mk_list_frames
+    _mk_describe "$@" "$__frames$_mk_link"
+}
+
+# Sets `__frames`.
+_mk_list_frames() {
+    local __at __file
+    __frames=''
+    for ((__at = _mk_open_depth; __at > 1 && __at > _mk_open_depth - 8; __at--)); do
+        __file=${_mk_files[__at]-}
+        if [[ $__file != /* ]]; then
+            if [[ $__file != "$0" && -f $__file ]]; then __file=$PWD/$__file; else __file=$_mk_start/$__file; fi
+        fi
+        __frames+=${_mk_item}frame$_mk_field$__file$_mk_field${_mk_lines[__at]-0}$_mk_field
+        __file=${_mk_commands[__at]-}
+        __frames+=${__file:0:200}
+    done
+}
+
+# _mk_open_note LINE LEVEL_BEFORE: call as a subshell begins.
+_mk_open_note() {
+    if [[ -n $_mk_substitution && $1 == "$_mk_line" ]]; then
+        # The command around a `$( )` answers for it.
+        _mk_note=''
+        return 0
+    fi
+    if [[ $2 == 0 ]]; then
+        _mk_note=$_mk_inbox-note-$_mk_line-${!:+$!} _mk_note_serial=$_mk_serial
+    fi
+    # A subshell within a subshell may be running in the background, so nothing is known.
+    if [[ $BASH_SUBSHELL != 1 && -n $_mk_note ]]; then
+        _mk_write_note ''
+        _mk_note=''
+    fi
+}
+
+# Not truncating the file keeps this fast. The text ends at the null.
+_mk_write_note() {
+    builtin printf '%s:%s\0' "$_mk_note_serial" "$1" 1<>"$_mk_note"
+}
+
+# _mk_read_note LINE SERIAL: sets `__text`, if a subshell has run since that command began.
+_mk_read_note() {
+    local __file=$_mk_inbox-note-$1-${!:+$!}
+    __text=''
+    [[ $BASH_SUBSHELL == 0 && -s $__file ]] || return 0
+    _mk_read "$__file"
+    [[ $__text == "$2":* ]] || __text=''
+}
+
+_mk_forget_child() {
+    builtin printf '' >|"$_mk_inbox-failed"
+}
+
+# No trap runs after `exec`, and the program's status will be the script's.
+_mk_report_exec() {
+    local __failure
+    _mk_describe_open '' '' exec
+    _mk_report "$__failure" exec
+}
+
+# _mk_report FAILURE [exec]
+# Tells the calling script, or else matrixkit, which also gets the text of the scripts involved.
+_mk_report() {
+    local __failure=$1 __script=$0 __text
+    # Another script has started this one by `exec`, so they have one process id.
+    if [[ -s $_mk_inbox-exec ]]; then
+        _mk_read "$_mk_inbox-exec"
+        __script=${__text%%"$_mk_item"*}
+        __failure=${__text#"$__script"}${_mk_item}link${_mk_field}child$1
+    fi
+    [[ -z ${2-} ]] || builtin printf %s "$__script$__failure" >|"$_mk_inbox-exec"
+    case $__script in
+    # It fails until its service is ready.
+    "$_mk_folder"/script-ready-*) ;;
+    "$_mk_folder"/script*) _mk_print_report "$__script" "$__failure" >>"$_mk_folder/failed-commands" ;;
+    *) [[ -z $_mk_callers_inbox ]] || builtin printf %s "$__failure" >|"$_mk_callers_inbox-failed" ;;
+    esac
+}
+
+# _mk_print_report SCRIPT FAILURE
+# In this locale, %q leaves nothing that a reader could take for the end of a line.
+_mk_print_report() {
+    local LC_ALL=C __rest=$2 __file __text __room=100000 __sent=''
+    builtin printf '%s trace %q\n' "${1##*/}" "$_mk_workspace$2"
+    while [[ $__rest == *"${_mk_item}frame$_mk_field"* && $__room -gt 0 ]]; do
+        __rest=${__rest#*"${_mk_item}frame$_mk_field"}
+        __file=${__rest%%"$_mk_field"*}
+        [[ -f $__file && $__sent != *"$__file$_mk_field"* ]] || continue
+        [[ $__file == "$1" || $__file == "$_mk_workspace"/* ]] || continue
+        __sent+=$__file$_mk_field __text=''
+        IFS= builtin read -r -d '' -n "$__room" __text <"$__file"
+        __room=$((__room - ${#__text}))
+        builtin printf '%s source %q\n' "${1##*/}" "$__file$_mk_field$__text"
+    done
+}
