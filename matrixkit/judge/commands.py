@@ -30,6 +30,7 @@ _RUNS_ARGUMENTS = re.compile(r"(eval |time |command )?\$\{?[@*]\}?")
 _SIMPLE = ("command", "variable_assignment", "declaration_command", "test_command")
 _NOT_THE_USERS = re.compile(r"^\.\./|(^|/)(\.?venv|site-packages|node_modules)/")
 _ALWAYS_OPENS = re.compile(r"/dev/null|\d|[<>]\(.*", re.DOTALL)
+_NAMES_AN_ERROR = re.compile(r"error|exception|fail|fatal|line \d+:", re.IGNORECASE)
 _NO_OUTPUT = ", with no output"
 
 
@@ -61,16 +62,18 @@ def with_command(
         return outcome
     outcome = replace(outcome, command=command)
     reason = outcome.reason or ""
-    if outcome.cause != "test" or outcome.frame or f"line {command.line}:" in reason:
+    if outcome.cause != "test" or outcome.frame or _NAMES_AN_ERROR.search(reason):
         return outcome
+    is_silent = reason.endswith(_NO_OUTPUT)
     is_exit = command.text.split()[0] in ("exit", "return")
-    if reason.endswith(_NO_OUTPUT) and not is_exit:
+    if is_silent and not is_exit:
         reason = f"'{one_line(command.text, 80)}' ended with {reason}"
         return replace(outcome, reason=f"{reason} ({command.place})", detail=reason)
-    if command.script is None and len("\n".join(commands).strip().splitlines()) == 1:
+    is_only_line = command.script is None and "\n" not in "\n".join(commands).strip()
+    # A script that exits has most often just said why.
+    if is_only_line or (is_exit and not is_silent):
         return outcome
-    # The reason may be only the log's last line, which an earlier command printed.
-    # The reason may be only the log's last line, which an earlier command printed.
+    # The reason is only the log's last line, which an earlier command may have printed.
     detail = outcome.detail or reason
     return replace(outcome, reason=f"{reason} (failed at {command.place})", detail=detail)
 
