@@ -58,18 +58,18 @@ def with_command(
     has_exited = outcome.status in (Status.FAILED, Status.ERROR) and outcome.exit_code
     if command is None or not has_exited:
         return outcome
-    if command.script is None and _is_one_command(commands):
+    is_exit = command.text.split()[0] in ("exit", "return")
+    is_only_line = command.script is None and "\n" not in "\n".join(commands).strip()
+    if (is_only_line and is_exit) or (command.script is None and _is_one_command(commands)):
         return outcome
     outcome = replace(outcome, command=command)
     reason = outcome.reason or ""
     if outcome.cause != "test" or outcome.frame or _NAMES_AN_ERROR.search(reason):
         return outcome
     is_silent = reason.endswith(_NO_OUTPUT)
-    is_exit = command.text.split()[0] in ("exit", "return")
     if is_silent and not is_exit:
         reason = f"'{one_line(command.text, 80)}' ended with {reason}"
         return replace(outcome, reason=f"{reason} ({command.place})", detail=reason)
-    is_only_line = command.script is None and "\n" not in "\n".join(commands).strip()
     # A script that exits has most often just said why.
     if is_only_line or (is_exit and not is_silent):
         return outcome

@@ -51,6 +51,7 @@ failed grpo/vllm/colocated (test, runtime host, exit status 7)
   | starting
   | AssertionError: reward fell
   why:    AssertionError: reward fell
+  command: test "$MATRIX_ENGINE" != vllm (line 2)
   owners: rl-team
   log:    .matrixkit/runs/RUN/cells/CELL/attempt-1.log
   rerun:  matrixkit run grpo/vllm/colocated
@@ -59,6 +60,7 @@ failed grpo/vllm/2-way (test, runtime host, exit status 7)
   | starting
   | AssertionError: reward fell
   why:    AssertionError: reward fell
+  command: test "$MATRIX_ENGINE" != vllm (line 2)
   owners: rl-team
   log:    .matrixkit/runs/RUN/cells/CELL/attempt-1.log
   rerun:  matrixkit run grpo/vllm/2-way
