@@ -2,13 +2,33 @@
 
 from __future__ import annotations
 
+import heapq
+import sqlite3
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
 from matrixkit.agent.masking import Secrets
+from matrixkit.judge.case_runs import (
+    FAILURES,
+    CaseRun,
+    Cleaner,
+    RunTable,
+    failure_order,
+    result_of,
+)
+from matrixkit.judge.junit_files import JunitError, JunitFile
+from matrixkit.judge.pytest_sessions import PytestSession
+from matrixkit.model.errors import MachineError
 from matrixkit.model.settings import Settings
-from matrixkit.model.testcases import Tests
+from matrixkit.model.testcases import MOST_NAMED, Case, CaseStatus, Failure, Tests
+from matrixkit.model.text import one_line, some
+from matrixkit.record.cases import write_cases
+
+_MOST_PROBLEMS = 20
 
 
 @dataclass(frozen=True)
@@ -17,24 +37,171 @@ class Collected:
     # JUnit files that could not be read.
     problems: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
+    # The runs behind `tests.failures`.
+    failures: tuple[CaseRun, ...] = ()
+    # Whether any test was not skipped. One that failed as expected did run.
+    has_run: bool = False
+    # Of each of pytest's sessions. None for one that was killed, or that only listed tests.
+    exit_statuses: tuple[int | None, ...] = ()
+    junit_files: tuple[str, ...] = ()
+    # What kept the tests from being gathered.
+    fault: MachineError | None = None
 
 
 class CaseCollector:
-    def __init__(self, settings: Settings, secrets: Secrets, scratch: Path) -> None:
-        self._scratch = scratch
+    def __init__(self, settings: Settings, secrets: Secrets) -> None:
+        self._settings = settings
+        self._cleaner = Cleaner(secrets)
+        self._table = RunTable()
+        self._exit_statuses: list[int | None] = []
+        self._junit_files: list[str] = []
+        self._problems: list[str] = []
+        self._warnings: list[str] = []
+        self._fault: MachineError | None = None
 
     def __enter__(self) -> CaseCollector:
         return self
 
     def __exit__(self, *_: object) -> None:
-        pass
+        self._table.close()
 
     def add_pytest(self, content: IO[bytes], worker: int) -> None:
         """Read the file of one pytest session."""
+        session = PytestSession(self._cleaner, self._settings.workspace, worker)
+        with self._noting_faults():
+            self._table.add(session.read(content), is_junit=False)
+        self._exit_statuses.append(session.exit_status)
+        if session.is_damaged:
+            problem = "some of pytest's results were lost, as their file is damaged"
+            self._fault = MachineError(problem, "check that the disk has room", cause="disk")
 
     def add_junit(self, path: str, content: IO[bytes], worker: int) -> None:
         """Read one JUnit file."""
+        shown = self._cleaner.name(path)
+        self._junit_files.append(shown)
+        try:
+            with self._noting_faults():
+                runs = JunitFile(path, self._cleaner, worker).read(content)
+                self._table.add(_numbered(runs), is_junit=True)
+        except JunitError as error:
+            self._problems.append(f"the JUnit file {shown} {self._cleaner.message(str(error))}")
 
     def finish(self, record_folder: Path, file_name: str) -> Collected:
         """Write every test to `file_name` in the record, and sum them up."""
-        return Collected()
+        summary = _Summary()
+        with self._noting_faults(OSError):
+            if self._junit_files and self._exit_statuses:
+                self._table.drop_repeats_in_junit()
+            for position, tests in self._table.by_name():
+                for runs in tests:
+                    result = summary.add(runs, is_ambiguous=len(tests) > 1)
+                    self._table.add_result(position, result)
+            if summary.counts:
+                write_cases(record_folder / file_name, self._cases(summary.first_failures()))
+        return Collected(
+            tests=summary.tests(None if self._fault else file_name),
+            problems=tuple(self._problems[:_MOST_PROBLEMS]),
+            warnings=tuple(self._all_warnings()),
+            failures=tuple(summary.first_failures()),
+            has_run=summary.has_run,
+            exit_statuses=tuple(self._exit_statuses),
+            junit_files=tuple(self._junit_files),
+            fault=self._fault,
+        )
+
+    def _cases(self, first_failures: list[CaseRun]) -> Iterator[Case]:
+        # The tracebacks of 100,000 failures would take hundreds of megabytes.
+        with_details = {run.name for run in first_failures}
+        for run in self._table.results():
+            status = _status(run)
+            yield Case(
+                name=run.name,
+                status=status,
+                seconds=run.seconds,
+                message=run.message,
+                details=run.details if run.name in with_details else "",
+                rank=run.rank if status == "failed" else None,
+                frame=run.frame,
+            )
+
+    def _all_warnings(self) -> list[str]:
+        if not self._settings.junit or self._junit_files:
+            return self._warnings
+        globs = some(self._settings.junit, 3)
+        return [*self._warnings, f"it wrote no JUnit file that matches {globs}"]
+
+    @contextmanager
+    def _noting_faults(self, *others: type[Exception]) -> Iterator[None]:
+        faults: tuple[type[Exception], ...] = (sqlite3.OperationalError, *others)
+        try:
+            yield
+        except faults as error:
+            problem = f"its tests could not be recorded: {one_line(str(error))}"
+            self._fault = self._fault or MachineError(problem, "free some space", cause="disk")
+
+
+def _numbered(runs: Iterator[CaseRun]) -> Iterator[CaseRun]:
+    """Tell apart the tests of one name in a JUnit file. Jest, for one, allows them."""
+    seen: Counter[int] = Counter()
+    for run in runs:
+        key = hash(run.name)
+        number = seen[key] + 1
+        if run.status != "retried":
+            seen[key] = number
+        if number > 1:
+            run.name += f" ({number})"
+        yield run
+
+
+def _status(run: CaseRun) -> CaseStatus:
+    if run.status in FAILURES:
+        return "failed"
+    return "passed" if run.status == "passed" else "skipped"
+
+
+class _Summary:
+    def __init__(self) -> None:
+        self.counts: Counter[CaseStatus] = Counter()
+        self.has_run = False
+        self._failures: list[CaseRun] = []
+        self._flaky: list[str] = []
+        self._skip_reasons: Counter[str] = Counter()
+
+    def add(self, runs: list[CaseRun], *, is_ambiguous: bool) -> CaseRun:
+        """Count one test, and return its result. `is_ambiguous` if another has the same name."""
+        result = result_of(runs)
+        if is_ambiguous and (result.file or result.root):
+            result.name += f" (in {result.file or result.root})"
+        status = _status(result)
+        self.counts[status] += 1
+        self.has_run = self.has_run or any(run.status != "skipped" for run in runs)
+        if status == "failed":
+            self._failures.append(result)
+            if len(self._failures) >= 2 * MOST_NAMED:
+                self._failures = self.first_failures()
+        elif status == "passed":
+            if len(self._flaky) < MOST_NAMED and any(run.status in FAILURES for run in runs):
+                self._flaky.append(result.name)
+        elif result.message in self._skip_reasons or len(self._skip_reasons) < MOST_NAMED:
+            self._skip_reasons[result.message] += 1
+        return result
+
+    def first_failures(self) -> list[CaseRun]:
+        return heapq.nsmallest(MOST_NAMED, self._failures, key=failure_order)
+
+    def tests(self, file_name: str | None) -> Tests | None:
+        if not self.counts:
+            return None
+        reasons = (reason for reason, _ in self._skip_reasons.most_common() if reason)
+        return Tests(
+            passed=self.counts["passed"],
+            failed=self.counts["failed"],
+            skipped=self.counts["skipped"],
+            failures=tuple(
+                Failure(name=run.name, message=run.message, rank=run.rank, frame=run.frame)
+                for run in self.first_failures()
+            ),
+            flaky=tuple(self._flaky),
+            skip_reason=next(reasons, None),
+            file=file_name,
+        )

@@ -24,11 +24,11 @@ def is_users(path: str) -> bool:
 
 def describe(path: str, line: int, function: str, workspace: str) -> str:
     """Name a frame, as in `train.py:52 in step`. `workspace` is a container's `workspace`."""
-    place = f"{_relative(path, workspace)}:{line}"
+    place = f"{relative(path, workspace)}:{line}"
     return f"{place} in {function}" if function else place
 
 
-def _relative(path: str, workspace: str) -> str:
+def relative(path: str, workspace: str) -> str:
     with_slashes = path.replace("\\", "/")
     if copy := _COPY_OF_SOURCE.search(with_slashes):
         path = with_slashes[copy.end() :]

@@ -113,7 +113,7 @@ class CellJob:
         settings, record = self._settings, self._record
         file_name = record.attempt_tests(self._cell_id, self._attempt)
         lost = None
-        with CaseCollector(settings, record.hidden, (record.folder / file_name).parent) as cases:
+        with CaseCollector(settings, record.hidden) as cases:
             try:
                 with file_errors():
                     self.report = sandbox.report()

@@ -15,8 +15,10 @@ OLDEST = re.search(r'"nox>=([\d.]+)"', _PYPROJECT.read_text())[1]
 
 
 def fetched(requirement, folder):
+    """Install one requirement, or a list of them, into the folder."""
     quick.needs_server()
-    install = [sys.executable, "-m", "pip", "install", "--quiet", "--target", folder, requirement]
+    wanted = [requirement] if isinstance(requirement, str) else requirement
+    install = [sys.executable, "-m", "pip", "install", "--quiet", "--target", folder, *wanted]
     done = subprocess.run(install, capture_output=True, text=True)
     if done.returncode:
         needs.lacking(f"{requirement} cannot be fetched: {done.stderr.strip()[-200:]}")
