@@ -8,6 +8,7 @@
 #   link HOW                   if a failure follows that may be the cause of this one
 
 _mk_item=$'\036' _mk_field=$'\037'
+_mk_no_status=${_mk_item}failure$_mk_field$_mk_field
 # It counts commands, so that what a subshell noted earlier is not taken for news.
 _mk_serial=0
 # The depth of the latest command, until it is known to have failed; and the link from it.
@@ -21,25 +22,14 @@ _mk_kept_name='' _mk_kept_failure=''
 # in a file. The name has the parent's latest line and job, which keeps background subshells apart.
 _mk_note='' _mk_note_serial='' _mk_line=0 _mk_line_before=0
 
-# _mk_begin_command LINE STATUS
-# Call once the command is among _mk_commands.
-_mk_begin_command() {
-    _mk_serial=$((_mk_serial + 1)) _mk_open_depth=$_mk_depth _mk_link=''
-    _mk_line_before=$_mk_line _mk_line=$1 _mk_keeps_status=''
+# _mk_follow_command STATUS
+# For the few commands that need more than the debug trap does itself, as each call takes time.
+_mk_follow_command() {
     case $BASH_COMMAND in
-    # The first of these is how the start of a function looks.
-    "${_mk_commands[_mk_depth - 1]-}" | for\ * | case\ *) _mk_keeps_status=1 ;;
     exit | exit\ * | return | return\ *) _mk_link_exit ;;
     exec\ [!0-9\<\>\&\{]*) [[ $BASH_SUBSHELL != 0 ]] || _mk_report_exec ;;
-    *=*) [[ $2 == 0 && -z $_mk_kept_name && $BASH_COMMAND != *PIPESTATUS* ]] || _mk_keep "$2" ;;
+    *=*) _mk_keep "$1" ;;
     esac
-    if [[ -n $_mk_note ]]; then
-        local __frames
-        _mk_list_frames
-        _mk_write_note "$__frames$_mk_link"
-    elif [[ -s $_mk_inbox-failed && $BASH_SUBSHELL == 0 ]] && ! _mk_has_open_pipe; then
-        _mk_forget_child
-    fi
 }
 
 _mk_link_exit() {
@@ -58,7 +48,7 @@ _mk_set_link() {
 
 # _mk_keep STATUS
 _mk_keep() {
-    local __name=${BASH_COMMAND%%=*} __failure
+    local __name=${BASH_COMMAND%%=*} __facts __job
     __name=${__name##* }
     [[ $__name != "$_mk_kept_name" ]] || _mk_kept_name=''
     case $1:${BASH_COMMAND#*=} in
@@ -68,40 +58,32 @@ _mk_keep() {
     *) return 0 ;;
     esac
     _mk_set_link earlier "$_mk_failure"
-    _mk_describe_open '' '' assignment
-    _mk_kept_name=$__name _mk_kept_failure=$__failure _mk_link=''
+    _mk_describe assignment
+    _mk_kept_name=$__name _mk_kept_failure=$_mk_no_status$__facts _mk_link=''
 }
 
 # _mk_settle KIND STATUS PIPESTATUS...
 # Sets _mk_failure, as the latest command or a subshell after it has failed.
 _mk_settle() {
-    local __kind=$1 __status=$2 __stages __failure __text=''
+    local __kind=$1 __status=$2 __stages __facts __job __text=''
     shift 2
-    builtin printf -v __stages '%s ' "$@"
-    _mk_read_note "$_mk_line" "$_mk_serial"
-    if [[ -n $__text ]]; then
-        _mk_describe "$__status" "$__stages" subshell "${__text#*:}"
-    elif [[ -n $_mk_open_depth && -z $_mk_keeps_status ]]; then
-        _mk_describe_open "$__status" "$__stages" "$__kind"
-        if [[ $# == 2 && $1 != 0 ]]; then _mk_add_first_stage "$1"; fi
-    else
+    _mk_describe "$__kind"
+    if [[ -s $_mk_inbox-note-$_mk_line-$__job ]] && _mk_read_note "$_mk_line" "$_mk_serial"; then
+        __facts=$__text
+    elif [[ -z $_mk_open_depth || -n $_mk_keeps_status ]]; then
         return 0
+    elif [[ $# == 2 && $1 != 0 ]] && _mk_read_note "$_mk_line_before" "$((_mk_serial - 1))"; then
+        # As in `main | tee log`, where a subshell has run the function.
+        __facts+=${_mk_item}link${_mk_field}stage${_mk_item}failure$_mk_field$1$_mk_field$1$__text
     fi
     if [[ -s $_mk_inbox-failed ]]; then
         _mk_read "$_mk_inbox-failed"
-        __failure+=${_mk_item}link${_mk_field}child$__text
+        __facts+=${_mk_item}link${_mk_field}child$__text
         [[ $BASH_SUBSHELL != 0 ]] || _mk_forget_child
     fi
-    _mk_failure=$__failure _mk_open_depth='' _mk_serial=$((_mk_serial + 1))
-}
-
-# _mk_add_first_stage STATUS: as in `main | tee log`, where a subshell has run the function.
-_mk_add_first_stage() {
-    local __pipe=$__failure
-    _mk_read_note "$_mk_line_before" "$((_mk_serial - 1))"
-    [[ -n $__text ]] || return 0
-    _mk_describe "$1" "$1" subshell "${__text#*:}"
-    __failure=$__pipe${_mk_item}link${_mk_field}stage$__failure
+    builtin printf -v __stages '%s ' "$@"
+    _mk_failure=${_mk_item}failure$_mk_field$__status$_mk_field$__stages$__facts
+    _mk_open_depth='' _mk_serial=$((_mk_serial + 1))
 }
 
 # _mk_settle_for_trap STATUS PIPESTATUS...
@@ -114,64 +96,56 @@ _mk_settle_for_trap() {
     fi
 }
 
-# _mk_describe STATUS STAGES KIND REST: sets `__failure`.
+# _mk_describe KIND
+# Sets `__facts` to the latest command's failure from its KIND on, and `__job` to `$!`.
 _mk_describe() {
-    builtin printf -v __failure "%s$_mk_field" "${_mk_item}failure" "$1" "$2" "$3" "$$" "$PPID" "${!:+$!}"
-    __failure+=$0$4
-}
-
-# _mk_describe_open STATUS STAGES KIND: sets `__failure` for the latest command.
-_mk_describe_open() {
-    local __frames=''
+    local __at=${_mk_open_depth:-0} __file __command
+    # Under this option, bash 4.4 has no way to ask whether there is a job.
+    if [[ -o nounset ]]; then set +u && __job=$! && set -u; else __job=$!; fi
+    builtin printf -v __facts "$_mk_field%s" "$1" "$$" "$PPID" "$__job" "$0"
     # Without this option, functions and subshells have run unseen.
-    [[ ! -o functrace ]] || _mk_list_frames
-    _mk_describe "$@" "$__frames$_mk_link"
-}
-
-# Sets `__frames`.
-_mk_list_frames() {
-    local __at __file
-    __frames=''
-    for ((__at = _mk_open_depth; __at > 1 && __at > _mk_open_depth - 8; __at--)); do
-        __file=${_mk_files[__at]-}
-        if [[ $__file != /* ]]; then
-            if [[ $__file != "$0" && -f $__file ]]; then __file=$PWD/$__file; else __file=$_mk_start/$__file; fi
-        fi
-        __frames+=${_mk_item}frame$_mk_field$__file$_mk_field${_mk_lines[__at]-0}$_mk_field
-        __file=${_mk_commands[__at]-}
-        __frames+=${__file:0:200}
+    [[ -o functrace ]] || return 0
+    for (( ; __at > 1 && __at > _mk_open_depth - 8; __at--)); do
+        __file=${_mk_files[__at]-} __command=${_mk_commands[__at]-}
+        [[ $__file == /* || $__file == "$0" || ! -f $__file ]] || __file=${PWD-}/$__file
+        [[ $__file == /* ]] || __file=$_mk_start/$__file
+        __facts+=${_mk_item}frame$_mk_field$__file$_mk_field${_mk_lines[__at]-0}$_mk_field${__command:0:200}
     done
+    __facts+=$_mk_link
 }
 
 # _mk_open_note LINE LEVEL_BEFORE: call as a subshell begins.
 _mk_open_note() {
-    if [[ -n $_mk_substitution && $1 == "$_mk_line" ]]; then
+    if [[ -n $_mk_substitution && ($1 == "$_mk_line" || $_mk_last == *$'\n'*) ]]; then
         # The command around a `$( )` answers for it.
         _mk_note=''
         return 0
     fi
-    if [[ $2 == 0 ]]; then
-        _mk_note=$_mk_inbox-note-$_mk_line-${!:+$!} _mk_note_serial=$_mk_serial
-    fi
+    local __facts __job
+    _mk_describe subshell
+    [[ $2 != 0 ]] || _mk_note=$_mk_inbox-note-$_mk_line-$__job _mk_note_serial=$_mk_serial
     # A subshell within a subshell may be running in the background, so nothing is known.
     if [[ $BASH_SUBSHELL != 1 && -n $_mk_note ]]; then
-        _mk_write_note ''
+        builtin printf '%s\0' "$_mk_note_serial${__facts%%"$_mk_item"*}" 1<>"$_mk_note"
         _mk_note=''
     fi
 }
 
 # Not truncating the file keeps this fast. The text ends at the null.
 _mk_write_note() {
-    builtin printf '%s:%s\0' "$_mk_note_serial" "$1" 1<>"$_mk_note"
+    local __facts __job
+    _mk_describe subshell
+    builtin printf '%s\0' "$_mk_note_serial$__facts" 1<>"$_mk_note"
 }
 
-# _mk_read_note LINE SERIAL: sets `__text`, if a subshell has run since that command began.
+# _mk_read_note LINE SERIAL
+# Sets `__text`, or fails if no subshell has run since that command began. It needs `__job`.
 _mk_read_note() {
-    local __file=$_mk_inbox-note-$1-${!:+$!}
-    __text=''
-    [[ $BASH_SUBSHELL == 0 && -s $__file ]] || return 0
+    local __file=$_mk_inbox-note-$1-$__job
+    [[ $BASH_SUBSHELL == 0 && -s $__file ]] || return 1
     _mk_read "$__file"
-    [[ $__text == "$2":* ]] || __text=''
+    [[ $__text == "$2$_mk_field"* ]] || return 1
+    __text=${__text#"$2"}
 }
 
 _mk_forget_child() {
@@ -180,9 +154,9 @@ _mk_forget_child() {
 
 # No trap runs after `exec`, and the program's status will be the script's.
 _mk_report_exec() {
-    local __failure
-    _mk_describe_open '' '' exec
-    _mk_report "$__failure" exec
+    local __facts __job
+    _mk_describe exec
+    _mk_report "$_mk_no_status$__facts" exec
 }
 
 # _mk_report FAILURE [exec]

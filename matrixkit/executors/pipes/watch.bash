@@ -69,7 +69,19 @@ _mk_before_command() {
     _mk_last=$BASH_COMMAND
     _mk_depth=$__depth
     _mk_commands[__depth]=$BASH_COMMAND _mk_lines[__depth]=$1 _mk_files[__depth]=${BASH_SOURCE[1]-}
-    _mk_begin_command "$1" "$2"
+    _mk_serial=$((_mk_serial + 1)) _mk_open_depth=$__depth _mk_link='' _mk_keeps_status=''
+    _mk_line_before=$_mk_line _mk_line=$1
+    case $BASH_COMMAND in
+    # The first of these is how the start of a function looks.
+    "${_mk_commands[__depth - 1]-}" | for\ * | case\ *) _mk_keeps_status=1 ;;
+    exit* | return* | exec\ * | *=*PIPESTATUS* | *"${_mk_kept_name:-PIPESTATUS}="*) _mk_follow_command "$2" ;;
+    *=*) [[ $2 == 0 ]] || _mk_keep "$2" ;;
+    esac
+    if [[ -n $_mk_note ]]; then
+        _mk_write_note
+    elif [[ -s $_mk_inbox-failed && $BASH_SUBSHELL == 0 ]] && ! _mk_has_open_pipe; then
+        _mk_forget_child
+    fi
     return 0
 }
 
