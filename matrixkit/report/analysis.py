@@ -113,6 +113,12 @@ def whereabouts(result: Result) -> list[str]:
     return found + [f"{view.title}: {view.reason}" for view in inside.untold_parts(result)[:3]]
 
 
+def is_newly_red(result: Result) -> bool:
+    """Whether the cell, or one of its tests, has just begun to fail."""
+    failures = failed_tests.failures_of(result)
+    return result.trend == "new" or any(failure.trend == "new" for failure in failures)
+
+
 def untested(record: Record) -> list[Result]:
     """Return the cells that ran, and are skipped because all of their tests were."""
     return [each for each in record.all_results if each.status is Status.SKIPPED and each.attempts]

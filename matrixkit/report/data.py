@@ -108,7 +108,8 @@ def _of_result(cell: Cell, result: Result) -> dict[str, Any]:
 def _of_command(command: FailedCommand | None) -> dict[str, Any] | None:
     if command is None:
         return None
-    return {"script": command.script, "line": command.line, "text": command.text}
+    place = {"script": command.script, "line": command.line, "called_from": command.called_from}
+    return place | {"text": command.text}
 
 
 def _of_part(part: Part) -> dict[str, Any]:

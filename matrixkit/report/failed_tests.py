@@ -20,6 +20,10 @@ from matrixkit.report.signature import signature
 _TRENDS = {"new": "new", "still": "still failing"}
 # A cell's reason may hold only the start of a long message.
 _RECOGNISED_LENGTH = 60
+# Those of a runner that lived to report its tests. make ends with 2.
+_ORDINARY_EXITS = (0, 1, 2)
+# With this, a reason goes on to a fault of the machine.
+_SECOND_FAULT = "; besides, "
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,9 +50,12 @@ class SharedError:
     def message(self) -> str:
         return self.first.failure.message or "(no message)"
 
-    @cached_property
-    def other_messages(self) -> list[str]:
-        return _distinct(hit.failure.message for hit in self.hits)[1:]
+    @property
+    def other_wording(self) -> str | None:
+        """A message that differs from the first in a parameter, and not only in numbers."""
+        first = signature(self.first.failure.message)
+        messages = _distinct(hit.failure.message for hit in self.hits)
+        return next((each for each in messages if signature(each) != first), None)
 
     @cached_property
     def cell_ids(self) -> list[str]:
@@ -135,19 +142,22 @@ def cases(record: Record, result: Result) -> Iterator[Case]:
 
 def is_explained_by_tests(result: Result) -> bool:
     """Whether the cell's reason is one of its failed tests, and so adds nothing to them."""
-    if result.status is not Status.FAILED:
+    outcome = result.outcome
+    if outcome.status is not Status.FAILED or not outcome.detail:
         return False
-    reason = result.outcome.reason or ""
-    texts = (text for each in failures_of(result) for text in (each.name, each.message))
-    return any(_quotes(reason, text) for text in texts if text)
+    has_crashed = (outcome.exit_code or 0) not in _ORDINARY_EXITS
+    if has_crashed or _SECOND_FAULT in (outcome.reason or ""):
+        return False
+    messages = {failure.message for failure in failures_of(result) if failure.message}
+    return any(_quotes(outcome.detail, each) or _quotes(each, outcome.detail) for each in messages)
 
 
-def _quotes(reason: str, text: str) -> bool:
+def _quotes(whole: str, text: str) -> bool:
     start = text[:_RECOGNISED_LENGTH]
-    if start not in reason:
+    if start not in whole:
         return False
-    # A short name could be part of any word.
-    return start != text or bool(re.search(rf"(?<!\w){re.escape(text)}(?!\w)", reason))
+    # A short message could be part of any word.
+    return start != text or bool(re.search(rf"(?<!\w){re.escape(text)}(?!\w)", whole))
 
 
 def headline(errors: Sequence[SharedError]) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
@@ -25,6 +26,8 @@ _MAX_PARTS = 6
 _PART_LINES = 3
 _MAX_STANDSTILLS = 6
 _MAX_FLAKY = 5
+# In a traceback: the marks under a line of code, and pytest's closing line with the place.
+_REPEATS = re.compile(r"[\s^~]+|\S+:\d+: \w*")
 
 
 def field(name: str, value: str | Text) -> Text:
@@ -90,7 +93,7 @@ def errors(record: Record, found: Sequence[SharedError], command: str) -> Iterat
     for error in in_full:
         traceback = tracebacks.get((error.first.cell.id, error.first.failure.name), "")
         yield Text()
-        yield from _error(record, error, most_names, lines_of(traceback)[-most_lines:])
+        yield from _error(record, error, most_names, _gist(traceback, error.message, most_lines))
     if brief := found[_MAX_ERRORS_IN_FULL:_MAX_ERRORS]:
         yield Text()
         yield from map(_brief_error, brief)
@@ -127,8 +130,8 @@ def _error(
 ) -> Iterator[Text]:
     yield Text(one_line(error.message, 400), "bold")
     yield from quoted(wording.narrowed(line, 200) for line in traceback)
-    if error.other_messages:
-        yield field("also", one_line(error.other_messages[0], 200))
+    if other := error.other_wording:
+        yield field("also", one_line(other, 200))
     if error.place:
         yield field("at", one_line(error.place))
     yield field("hits", Text.assemble(error.size, _tags(error.tags)))
@@ -139,6 +142,15 @@ def _error(
     if rest := len(error.by_name) - len(lines):
         lines[-1].append(f"  and {rest} more", "dim")
     yield from _labelled("tests", lines)
+
+
+def _gist(traceback: str, message: str, most: int) -> list[str]:
+    """Keep the code that failed, and what the message and the frame do not say already."""
+    lines = [line for line in lines_of(traceback) if not _REPEATS.fullmatch(line)]
+    lines = [line for line in lines if one_line(line.removeprefix("E ")) != one_line(message)]
+    # pytest marks the line that failed, and explains below it.
+    marked = [at for at, line in enumerate(lines) if line.startswith(">")]
+    return lines[marked[-1] :][:most] if marked else lines[-most:]
 
 
 def _test(name: str, hits: Sequence[Hit], error: SharedError) -> Text:

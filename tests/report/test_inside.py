@@ -2,6 +2,8 @@
 
 import json
 import re
+import shlex
+import sys
 
 import pytest
 from support.reporting import (
@@ -102,11 +104,43 @@ def test_many_different_errors_stay_short_and_are_counted(tmp_path):
     assert "and 984 more errors, in 984 tests" in shown
 
 
-def test_a_reason_that_is_no_failed_test_keeps_its_evidence(tmp_path):
-    said = {"reason": "Segmentation fault", "log": b"exporting", "cases": [failed("t", "boom")]}
-    builder = RecordBuilder(tmp_path).add("a", "failed", **said)
-    shown = summary(builder.add("b", "failed", reason="t: boom", cases=said["cases"]).finish())
-    assert "| exporting\n  why:    Segmentation fault" in shown
+@pytest.mark.parametrize(
+    "said",
+    [
+        {"reason": "no ONNX form; t failed: boom", "detail": "no ONNX form"},
+        {"reason": "t failed: boom; besides, the disk is full", "detail": "boom"},
+        {"reason": "t failed: boom: killed by SIGSEGV", "detail": "boom", "exit_code": 139},
+    ],
+)
+def test_a_reason_that_says_more_than_the_tests_is_kept(tmp_path, said):
+    cases = [failed("t", "boom")]
+    builder = RecordBuilder(tmp_path).add("a", "failed", detail="boom", cases=cases)
+    builder.add("b", "failed", log=b"exporting", cases=cases, **said)
+    assert f"| exporting\n  why:    {said['reason']}" in summary(builder.finish())
+
+
+def test_real_shards_are_reported_with_their_tests_and_services(checkout):
+    checkout.write({"test_a.py": "import os\ndef test_b(): assert int(os.environ['MATRIX_N']) > 7"})
+    run = f"{shlex.quote(sys.executable)} -m pytest"
+    services = {"api": {"run": "echo loading; echo no weights; false", "ready": "false"}}
+    suites = {
+        "unit": {"run": run, "matrix": {"n": [1, 2]}},
+        "s": {"run": "true", "services": services},
+    }
+    checkout.configure(suites=suites).commit()
+    for shard in "12":
+        checkout.run("--shard", f"{shard}/2", "--output", checkout.root.parent / "shards" / shard)
+
+    shown = checkout.matrixkit("report", checkout.root.parent / "shards").exits(1).out
+
+    assert "why:    2 of 2 tests failed" in shown
+    assert "2 failed tests in 2 cells, from 1 error" in shown
+    assert "| > " in shown
+    assert "no weights" in (checkout.root / re.search("its log: (.*)", shown)[1]).read_text()
+    assert (
+        "test_a.py::test_b"
+        in checkout.matrixkit("why", "unit/1", "--from", checkout.root.parent / "shards").out
+    )
 
 
 def test_a_short_excerpt_keeps_the_evidence(tmp_path):

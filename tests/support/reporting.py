@@ -157,9 +157,9 @@ def record_with_300_failed_tests(folder):
             if engine == "vllm":
                 cases += [failed(f"test_b.py::test_load[m{c}]", f"no m{c}") for c in "abcdef"]
             cases.append(failed("test_c.py::test_rope", "KeyError: 'yarn'"))
-            reason = f"tests failed: {cases[1].name}: {cases[1].message}"
+            said = dict.fromkeys(("reason", "detail"), cases[1].message)
             new = {"test_c.py::test_rope"}
-            builder.add(f"unit/{engine}/{dtype}", "failed", reason=reason, cases=cases, new=new)
+            builder.add(f"unit/{engine}/{dtype}", "failed", cases=cases, new=new, **said)
     builder.add(
         "release",
         "failed",

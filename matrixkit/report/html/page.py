@@ -117,7 +117,8 @@ def _sort_key(result: Result) -> tuple[bool, ...]:
     has_warning = result.is_excused or result.status is Status.FLAKY or bool(result.warnings)
     has_warning = has_warning or (result.status is Status.SKIPPED and bool(result.attempts))
     fault = analysis.fault(result)
-    return fault != "code", fault != "machine", not fault, result.trend != "new", not has_warning
+    is_new = analysis.is_newly_red(result)
+    return fault != "code", fault != "machine", not fault, not is_new, not has_warning
 
 
 def _css_class(result: Result, attempt: Attempt | None = None) -> str:
@@ -155,6 +156,7 @@ def _environment() -> jinja2.Environment:
         "counted": counted,
         "devices": wording.devices,
         "duration": duration,
+        "is_newly_red": analysis.is_newly_red,
         "metric_history": wording.metric_history,
         "number": wording.number,
         "one_line": one_line,
