@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 from itertools import chain
@@ -30,7 +30,7 @@ _MAX_NOTES = 3
 class Entry:
     """Cells, or tests, that ended the same way. All text is one plain line, and may be hostile."""
 
-    # Of cells. An entry for tests has none, as their cells have entries too.
+    # Of the cells that are not green. An entry for tests or for a remark has none.
     count: int
     names: str
     # Such as `new · failed · code (setup)`.
@@ -57,7 +57,8 @@ class Message:
             return self.entries
         count = sum(entry.count for entry in self.left_out)
         owners = _owners(owner for entry in self.left_out for owner in entry.owners)
-        return (*self.entries, Entry(count, f"and {count} more", "see the report", "", owners))
+        names = f"and {count} more" if count else "and more"
+        return (*self.entries, Entry(count, names, "see the report", "", owners))
 
     def shortened(self) -> Message:
         return replace(self, entries=self.entries[:-1], left_out=self.entries[-1:] + self.left_out)
@@ -123,21 +124,17 @@ def compose(record: Record, subject: str) -> Message:
     warnings = [*analysis.shared_axis_values(record)[:_MAX_NOTES], *_warnings(record)]
     errors = failed_tests.shared_errors(row for row in record.rows if not row[1].is_excused)
     summary = [wording.totals(record), _counts(failures), _test_counts(errors), *warnings]
-    if untested := analysis.untested(record):
-        why = one_line(untested[0].outcome.reason or "", 120)
-        summary.append(f"no test ran in {_names([each.id for each in untested])}: {why}")
-    if flaky := list(failed_tests.flaky(record)):
-        summary.append(f"passed only when tried again: {_names(flaky)}")
     if fixed:
         summary.append(f"fixed: {_names(fixed)}")
     entries = _entries(failures)
+    of_tests = map(_error_entry, errors[:_MAX_ERRORS])
     origin = record.plan.origin
     commit = f", commit {origin.commit[:12]}" if origin.commit else ""
     return Message(
         title=f"{wording.VERDICTS[record.verdict]}: {one_line(subject, 100)}",
         verdict=record.verdict,
         summary=tuple(one_line(line) for line in summary if line),
-        entries=(*map(_error_entry, errors[:_MAX_ERRORS]), *entries[:_MAX_ENTRIES]),
+        entries=(*of_tests, *entries[:_MAX_ENTRIES], *_unproven(record)),
         left_out=entries[_MAX_ENTRIES:],
         source=one_line(f"matrixkit run {record.plan.run_id}{commit}", 100),
         link=wording.web_address(record),
@@ -186,6 +183,14 @@ def _error_entry(error: SharedError) -> Entry:
         reason=one_line(error.message, 200) + place,
         owners=(),
     )
+
+
+def _unproven(record: Record) -> Iterator[Entry]:
+    if untested := analysis.untested(record):
+        reason = one_line(untested[0].outcome.reason or "", 200)
+        yield Entry(0, _names([each.id for each in untested]), "no test ran", reason, ())
+    if flaky := list(failed_tests.flaky(record)):
+        yield Entry(0, _names(flaky), "passed only when tried again", "", ())
 
 
 def _entries(failures: Sequence[Row]) -> tuple[Entry, ...]:

@@ -128,13 +128,14 @@ def _sections(record: Record, invocation: Invocation) -> Iterator[_Section]:
 
 def _failure_row(failure: FailureGroup) -> str:
     outcome = failure.first.outcome
+    why = [failure.reason, *analysis.whereabouts(failure.first)]
     return _row(
         _status(failure.first),
         _some([result.id for result in failure.results]),
         failure.fault + (f" ({_code(outcome.cause)})" if outcome.cause else ""),
         "**new**" if failure.trend == "new" else wording.TRENDS.get(failure.trend or "", ""),
         _some(failure.owners),
-        _code(failure.reason, 160),
+        " · ".join(_code(text, 160) for text in why if text),
     )
 
 

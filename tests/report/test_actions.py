@@ -37,7 +37,8 @@ def test_logs_are_folded_and_failures_annotated(checkout, in_actions, tmp_path, 
         "::endgroup::",
         "::group::passed ok",
         "::endgroup::",
-        "::error title=a%2Cb%3A failed (test)::100%25 ::warning::last ## [error]",
+        "::error title=a%2Cb%3A failed (test)::100%25 ::warning::last ## [error]"
+        "; command: false (line 3)",
     ]
     assert list(commands(done.err)) == []
     assert "::error::forged" in done.out

@@ -154,7 +154,10 @@ def test_a_short_excerpt_keeps_the_evidence(tmp_path):
 def test_markdown_groups_cells_and_tests(night):
     page = as_github_shows(markdown.render(night, Invocation()))
     broke = rows_of(page.find("table"))
-    assert [row[-1] for row in broke[1:3]] == ["300 of 312 tests failed", "step lint: F401"]
+    assert [row[-1] for row in broke[1:3]] == [
+        "300 of 312 tests failed",
+        "step lint: F401 · command: ruff check . (ci.sh, line 3) · step export: no ONNX",
+    ]
     assert broke[3][1] == "serve/8001, serve/8002"
     paragraphs = [text_of(each) for each in page.findall("p")]
     assert "12 failures in 12 cells, new: KeyError: 'yarn'" in paragraphs
@@ -174,12 +177,12 @@ def test_each_error_is_annotated_at_its_line(night, capfd):
 
 def test_a_message_names_the_tests_by_error(night):
     message = compose(night, "nightly")
-    assert "no test ran in kernels: all skipped: no CUDA" in message.summary
-    first, second, *_, last = message.shown
+    first, second, *_, last, untested = message.shown
+    assert (untested.names, untested.reason) == ("kernels", "all skipped: no CUDA")
     assert (first.names, first.facts) == ("test_c.py::test_rope", "12 failures in 12 cells · new")
     assert second.reason.endswith("is invalid at layers.py:7 in attention, rank 1")
     assert "rank 0 at train.py:3 in save; ranks 1-3 at train.py:9 in reduce" in last.reason
-    assert len(message.shown) == 7
+    assert len(message.shown) == 8
 
 
 @pytest.mark.parametrize(("new", "is_change"), [({"t"}, True), (set(), False)])
