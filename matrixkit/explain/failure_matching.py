@@ -11,7 +11,7 @@ from matrixkit.model.result import Outcome, Status
 _INCIDENTAL = re.compile(
     r"\S*/|\btmp\w+|\b(?:0x)?[a-f]*\d[\da-f]*(?:[.e+-]+\d+)*\w*|\b(?:nan|inf)\b"
 )
-_TEST_NAME = re.compile(r"(?<=\.py)::\S+")
+_TEST_NAME = re.compile(r"(?<=\.py)::\S*[^\s:;,]")
 _LEAST_SHARED = 0.8
 
 
@@ -25,8 +25,10 @@ def is_same_failure(a: Outcome, b: Outcome) -> bool:
     # These strike at any line.
     if a.status is Status.TIMEOUT or a.cause in ("memory", "gpu-memory"):
         return True
-    if _TEST_NAME.findall(a.reason or "") != _TEST_NAME.findall(b.reason or ""):
-        return False
+    ours, theirs = (_TEST_NAME.findall(each.reason or "") for each in (a, b))
+    if ours and theirs and ours[0] != theirs[0]:
+        # A reason gives the error of the first test to fail, and under xdist that varies.
+        return ours[0] in theirs and theirs[0] in ours
     return any(_are_alike(first, second) for first in _messages(a) for second in _messages(b))
 
 

@@ -8,7 +8,7 @@ from typing import Literal
 from matrixkit.model.errors import BuildError, MachineError, MatrixkitError
 from matrixkit.model.provenance import Provenance
 from matrixkit.model.settings import Value
-from matrixkit.model.testcases import Tests
+from matrixkit.model.testcases import PastTests, Tests
 
 
 class Status(str, Enum):
@@ -193,6 +193,7 @@ class Past(Value, frozen=True, kw_only=True):
     # Of the last attempt.
     seconds: float = 0.0
     metrics: dict[str, float] = {}
+    tests: PastTests | None = None
 
 
 class Result(Value, frozen=True, kw_only=True):
@@ -222,7 +223,11 @@ class Result(Value, frozen=True, kw_only=True):
             return self.past
         seconds = self.attempts[-1].seconds if self.attempts else 0.0
         now = Past(
-            run_id=self.run_id or "", status=self.status, seconds=seconds, metrics=self.metrics
+            run_id=self.run_id or "",
+            status=self.status,
+            seconds=seconds,
+            metrics=self.metrics,
+            tests=PastTests.of(self.tests) if self.tests else None,
         )
         return (*self.past, now)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Literal
 
 from matrixkit.model.settings import Value
+from matrixkit.model.text import digest
 
 CaseStatus = Literal["passed", "failed", "skipped"]
 # A result names this many failed tests, and as many flaky ones. Its file has them all.
@@ -32,7 +33,7 @@ class Failure(Value, frozen=True, kw_only=True):
     rank: int | None = None
     frame: str | None = None
     trend: Literal["new", "still"] | None = None
-    # Whether it has both passed and failed more than once in the cell's recent runs.
+    # Whether it has failed and then passed before, in the cell's recent runs.
     is_flaky: bool = False
 
 
@@ -48,3 +49,27 @@ class Tests(Value, frozen=True, kw_only=True):
     skip_reason: str | None = None
     # The file of every `Case`, from the record folder.
     file: str | None = None
+    # The tests that passed, of those that failed in the cell's recent runs. As in `PastTests`.
+    recovered: str = ""
+
+
+def name_key(name: str) -> str:
+    return digest(name)[:10]
+
+
+class PastTests(Value, frozen=True, kw_only=True):
+    """What history keeps of a run's tests: each one's `name_key`, with spaces between."""
+
+    failed: str = ""
+    flaky: str = ""
+    recovered: str = ""
+    has_more_failures: bool = False
+
+    @classmethod
+    def of(cls, tests: Tests) -> PastTests:
+        return cls(
+            failed=" ".join(name_key(failure.name) for failure in tests.failures),
+            flaky=" ".join(map(name_key, tests.flaky)),
+            recovered=tests.recovered,
+            has_more_failures=tests.failed > len(tests.failures),
+        )

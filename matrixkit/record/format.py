@@ -39,13 +39,14 @@ _NEVER_MASKED = {
     "Origin": {"commit"},
     "Part": {"log"},
     "Past": {"run_id"},
+    "PastTests": {"failed", "flaky", "recovered"},
     "Plan": {"run_id", "fingerprint", "runner", "part", "replay_of", "masked_commands"},
     "Provenance": {"commit"},
     "Quarantine": {"until"},
     "Result": {"id", "run_id", "snapshot", "setup_log"},
     "Settings": {"runner"},
     "StoredResult": {"run_id"},
-    "Tests": {"file"},
+    "Tests": {"file", "recovered"},
     "TpuVm": {"type"},
 }
 # In the names of variables, metrics and packages, a shorter secret is there by chance.

@@ -67,6 +67,7 @@ class History:
             runtime=result.runtime,
             snapshot=result.snapshot,
             metrics=result.metrics,
+            tests=result.history[-1].tests,
         )
         earlier = [each for each in self._cells.get(result.id, ()) if each.run_id != run_id]
         entries = sorted([*earlier, entry], key=lambda each: each.run_id)
@@ -74,7 +75,9 @@ class History:
         last_pass = _last_pass(entries)
         if last_pass and last_pass not in kept:
             kept.insert(0, last_pass)
-        self._cells[result.id] = kept
+        # Only the runs that a result carries need their tests.
+        older = [replace(each, tests=None) for each in kept[:-PAST_RUNS]]
+        self._cells[result.id] = older + kept[-PAST_RUNS:]
 
     def _track_unanswered(self, record: Record) -> None:
         run_id = record.plan.run_id
@@ -127,7 +130,13 @@ class History:
     def with_past(self, result: Result) -> Result:
         """Add the cell's earlier results and its trend. A project's first run has no trend."""
         past = tuple(
-            Past(run_id=e.run_id, status=e.status, seconds=e.seconds, metrics=e.metrics)
+            Past(
+                run_id=e.run_id,
+                status=e.status,
+                seconds=e.seconds,
+                metrics=e.metrics,
+                tests=e.tests,
+            )
             for e in self._cells.get(result.id, ())[-PAST_RUNS:]
         )
         before = past[-1].status if past else None

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from matrixkit.model.errors import UsageError
 from matrixkit.model.result import Attempt, Part, Result
+from matrixkit.record.case_history import with_test_trends
 from matrixkit.record.format import CELLS_FOLDER, END_FILE, FORMAT, RECORD_PARTS, End, Plan
 from matrixkit.record.record import Record, read_plan, read_record
 from matrixkit.record.uncommitted import read_source
@@ -87,7 +88,8 @@ def read_history(folders: Sequence[Path], before: Record) -> Record | None:
             past = {each.run_id: each for each in (*result.past, *known) if each.run_id not in own}
             # One record's own order is right even where its machines' clocks were not.
             names = sorted(past) if known else list(past)
-            results[cell_id] = replace(result, past=tuple(past[name] for name in names))
+            merged = replace(result, past=tuple(past[name] for name in names))
+            results[cell_id] = with_test_trends(merged, record.file) if known else merged
     last = ordered[-1]
     cells = tuple({cell.id: cell for record in ordered for cell in record.cells}.values())
     return Record(last.folder, last.plan, cells, results, last.end)

@@ -12,6 +12,7 @@ from msgspec import structs
 from matrixkit.model.cell import Cell
 from matrixkit.model.errors import ExitCode, UsageError
 from matrixkit.model.result import PAST_RUNS, UNANSWERED, Outcome, Result, Status, trend
+from matrixkit.record.case_history import with_test_trends
 from matrixkit.record.format import END_FILE, End, Plan, StoredResult, load, result_file
 from matrixkit.source.record_files import PLAN_FILE
 
@@ -87,7 +88,8 @@ class Record:
             before = earlier.results.get(cell_id)
             past = before.history[-PAST_RUNS:] if before else ()
             found = trend(result.status, past[-1].status if past else None)
-            results[cell_id] = structs.replace(result, trend=found, past=past)
+            compared = structs.replace(result, trend=found, past=past)
+            results[cell_id] = with_test_trends(compared, self.file)
         return replace(self, results=results)
 
 

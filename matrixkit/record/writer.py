@@ -61,6 +61,9 @@ class RecordWriter:
             size = min(_MAX_RESERVED, _RESERVE_PER_CELL * (len(plan.own_cells) + 4))
             self._reserve.write_bytes(bytes(size))
 
+    def file(self, relative: str | None) -> Path | None:
+        return self.folder / relative if relative else None
+
     def attempt_log(self, cell_id: str, attempt: int) -> str:
         return f"{files.cell_folder(cell_id)}/attempt-{attempt}.log"
 

@@ -27,6 +27,7 @@ from matrixkit.prepare.recipe import Recipes
 from matrixkit.prepare.runtimes import Placement
 from matrixkit.prepare.shared_limits import recipes_by_cell
 from matrixkit.prepare.tasks import jitter
+from matrixkit.record.case_history import with_flaky_tests, with_test_trends
 from matrixkit.record.history import History
 from matrixkit.run import state
 from matrixkit.run.attempt import AttemptRunner, outcome_of
@@ -324,8 +325,9 @@ class Scheduler:
         plan = context.record.plan
         result = under_quarantine(result, settings.quarantine, plan.started)
         result = replace(result, machine=result.machine or plan.origin.machine, run_id=plan.run_id)
+        result = with_flaky_tests(result, context.record.file)
         if not plan.replay_of:
-            result = self._history.with_past(result)
+            result = with_test_trends(self._history.with_past(result), context.record.file)
         context.emit(CellFinished(context.record.add(result)))
         if context.options.fail_fast and result.is_red and not context.cancel.is_set():
             self.stop_reason = f"stopped by -x after {result.id}"

@@ -293,7 +293,10 @@ def _finish(
         outcome = structs.replace(
             outcome, status=Status.FLAKY, cause=before.cause, reason=before.reason
         )
-    elif outcome.status in (Status.CANCELLED, Status.ERROR) and cell.failures:
+    elif outcome.status in (Status.CANCELLED, Status.ERROR, Status.SKIPPED) and cell.failures:
         # A retry that never got an answer does not undo the failure that led to it.
         outcome = cell.failures[-1]
+    elif outcome.status is Status.SKIPPED and len(cell.attempts) > 1:
+        # The fault of the machine may well be why the tests now skip.
+        outcome = cell.attempts[-2].outcome
     return replace(cell, state=State.DONE, deadline=None), [*first, Finish(outcome, setup_log)]

@@ -74,3 +74,59 @@ def test_tests_decide_a_cells_status(checkout):
     )
     assert cells["broken"]["reason"].startswith("the JUnit file out.xml is cut short")
     assert cells["unwritten"]["warnings"] == ["it wrote no JUnit file that matches *.xml"]
+
+
+def test_a_gpu_cell_whose_tests_all_skip_fails_only_where_hardware_is_required(checkout):
+    suites = {"gpu": {"run": f"{PYTEST} test_skips.py", "accelerator": "card", "retries": 1}}
+    checkout.write(SOURCES).configure(
+        defaults={"host": True}, accelerators={"card": {"ids": [0]}}, suites=suites
+    )
+
+    checkout.run().exits(3)
+    cell = checkout.cells()["gpu"]
+    assert (cell["status"], cell["attempts"]) == ("skipped", 1)
+
+    checkout.run("--require-hardware").exits(1)
+    assert checkout.cells()["gpu"]["cause"] == "no-tests"
+
+
+def test_each_test_has_a_history_here_and_in_ci(checkout, tmp_path):
+    report = """
+        import os
+        result = {"F": "<failure message='wrong'/>", "P": ""}
+        letters = os.environ["RESULTS"].split()[int(os.environ["MATRIXKIT_ATTEMPT"]) - 1]
+        cases = [f"<testcase name='{name}'>{result[letter]}</testcase>"
+                 for name, letter in zip("abcd", letters) if letter != "-"]
+        open("out.xml", "w").write(f"<testsuite>{''.join(cases)}</testsuite>")
+    """
+    suite = {"run": "python report.py", "junit": "out.xml", "pass_env": "RESULTS", "retries": 1}
+    configure(checkout.write({"report.py": report}), {"s": suite})
+
+    def trends(*words):
+        failures = checkout.cells(*words)["s"]["tests"]["failures"]
+        return {each["name"]: (each["trend"], each["flaky"]) for each in failures}
+
+    # In the second run, c does not run, and d passes when the cell is tried again.
+    against = []
+    for number, results in enumerate(["FFFP FFFP", "FP-F FP-P", "FFFF FFFF"]):
+        record = tmp_path / f"records/{number}"
+        checkout.run("--output", record, env={"RESULTS": results}).exits(1)
+        if number == 0:
+            assert trends() == dict.fromkeys("abc", (None, False))
+        if number == 1:
+            assert checkout.cells()["s"]["tests"]["flaky"] == ["d"]
+        if number < 2:
+            handed_on = tmp_path / f"history-{number}"
+            checkout.matrixkit("ci", "history", record, *against, "--output", handed_on).exits(0)
+            against = ["--against", handed_on]
+
+    expected = {
+        "a": ("still", False),
+        "b": ("new", True),
+        "c": ("still", False),
+        "d": ("new", True),
+    }
+    assert trends() == expected
+    assert trends(record, *against) == expected
+    assert trends(record, "--against", tmp_path / "records") == expected
+    assert trends(record, "--against", tmp_path / "history-0")["b"] == ("still", False)

@@ -81,6 +81,17 @@ def test_a_cancelled_retry_keeps_the_earlier_failure(when):
     assert actions[-1] == state.Finish(FAILED)
 
 
+@pytest.mark.parametrize("before", [FAILED, LOST])
+def test_a_retry_whose_tests_all_skip_keeps_the_earlier_outcome(before):
+    story = Story(retries=1, infra_retries=1).start()
+    story.end_attempt(before)
+    story.await_timer()
+
+    *_, finish = story.start().end_attempt(Outcome(status=Status.SKIPPED, cause="no-tests"))
+
+    assert finish == state.Finish(before)
+
+
 def test_each_kind_of_retry_has_its_own_count_and_a_late_pass_is_flaky():
     story = Story(retries=1, infra_retries=2)
     pauses = []
