@@ -13,6 +13,7 @@ from typing import NamedTuple
 from rich.text import Text
 
 from matrixkit.agent.log import tail
+from matrixkit.model.cell import Cell
 from matrixkit.model.result import Result, Status
 from matrixkit.model.text import one_line, plain, some
 from matrixkit.record.record import Record
@@ -73,7 +74,8 @@ def fold_logs(record: Record) -> None:
 
 def annotate(record: Record) -> None:
     red = [each for each in record.all_results if each.is_red or each.status is Status.MISSING]
-    of_cells = [_of_cells(record, group) for group in analysis.group_by_error(red)]
+    cells = {cell.id: cell for cell in record.cells}
+    of_cells = [_of_cells(cells, group) for group in analysis.group_by_error(red)]
     shared = failed_tests.shared_errors(row for row in record.rows if row[1].is_red)
     of_tests = list(map(_of_tests, shared))
     # Neither kind may crowd out the other.
@@ -94,10 +96,9 @@ def annotate(record: Record) -> None:
             _print(f"::{kind} {properties}::{_escape_data(each.message)}")
 
 
-def _of_cells(record: Record, group: list[Result]) -> _Annotation:
+def _of_cells(by_id: dict[str, Cell], group: list[Result]) -> _Annotation:
     first, *others = group
-    ids = {result.id for result in group}
-    cells = [cell for cell in record.cells if cell.id in ids]
+    cells = [by_id[result.id] for result in group]
     more = f" and {len(others)} more" if others else ""
     cause = f" ({first.outcome.cause})" if first.outcome.cause else ""
     title = f"{first.id}{more}: {first.status.value}{cause}"

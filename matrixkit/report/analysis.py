@@ -94,15 +94,18 @@ def group_by_error(results: Iterable[Result]) -> list[list[Result]]:
 def reason_of(group: Sequence[Result]) -> str:
     """Return the first cell's reason, unless each cell has failed tests of its own."""
     first = group[0]
-    reason, detail = first.outcome.reason or "", first.outcome.detail
-    if detail and detail in reason and inside.standstills(first):
-        # The rest names the stacks, which reports show by themselves.
-        return reason.partition(detail)[0] + detail
     if len(group) == 1 or not failed_tests.is_explained_by_tests(first):
-        return reason
+        return _without_stacks(first)
     each = [result.tests for result in group if result.tests]
     ran = sum(tests.passed + tests.failed for tests in each)
     return f"{sum(tests.failed for tests in each)} of {counted(ran, 'test')} failed"
+
+
+def _without_stacks(result: Result) -> str:
+    """Take out of a timeout's reason the stacks, which reports show by themselves."""
+    endings = tuple(f" at {each.own_frame}" for each in inside.standstills(result))
+    first, *others = (result.outcome.reason or "").split("; ")
+    return "; ".join([first, *(phrase for phrase in others if not phrase.endswith(endings))])
 
 
 def whereabouts(result: Result) -> list[str]:

@@ -87,6 +87,7 @@ def test_the_summary_shows_parts_stacks_and_a_cell_that_ran_no_test(night):
     for said in (
         "| checking | F401 why: step lint: F401 command: ruff check . (ci.sh, line 3)",
         "step export failed 3s no ONNX | tracing | no ONNX step upload skipped teardown passed 1s",
+        "why: no end after 4s; pytest was in test_a stacks:",
         "failed serve/8001, serve/8002 (service)",
         "rank 0 at train.py:3 in save ranks 1-3 at train.py:9 in reduce, inside dist.py:1 in wait",
         "skipped kernels 1s, no-tests, all skipped: no CUDA",

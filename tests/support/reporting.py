@@ -185,7 +185,8 @@ def record_with_300_failed_tests(folder):
     for rank in (1, 2, 3):
         frames = ("dist.py:1 in wait", reducing)
         stacks.append(Stack(process=f"rank {rank}", frames=frames, own_frame=reducing))
-    builder.add("train", "timeout", reason="no end after 4s", stacks=tuple(stacks))
+    reason = f"no end after 4s; rank 0 at {saving}; pytest was in test_a"
+    builder.add("train", "timeout", reason=reason, stacks=tuple(stacks))
     skips = [Case(name="test_gpu.py::test_k", status="skipped", message="no CUDA")]
     builder.add("kernels", "skipped", cause="no-tests", reason="all skipped: no CUDA", cases=skips)
     return builder.finish()
