@@ -5,6 +5,8 @@ from __future__ import annotations
 import re
 from difflib import SequenceMatcher
 
+from matrixkit.judge.evidence import LED_TO
+from matrixkit.judge.prefixes import Prefixes
 from matrixkit.model.result import Outcome, Status
 
 # What changes from run to run: folders, temporary names, numbers, addresses and hashes.
@@ -29,6 +31,8 @@ def is_same_failure(a: Outcome, b: Outcome) -> bool:
     if ours and theirs and ours[0] != theirs[0]:
         # A reason gives the error of the first test to fail, and under xdist that varies.
         return ours[0] in theirs and theirs[0] in ours
+    if a.detail and b.detail:
+        return _are_alike(a.detail, b.detail)
     return any(_are_alike(first, second) for first in _messages(a) for second in _messages(b))
 
 
@@ -36,7 +40,8 @@ def _messages(outcome: Outcome) -> list[str]:
     """What went wrong, without a step's title or a command's place, which would outweigh it."""
     reason = outcome.reason or ""
     if outcome.detail is not None:
-        return [outcome.detail]
+        # Older records name the last exception of a chain, and not the first.
+        return [outcome.detail, *reason.split(LED_TO)[1:]]
     if outcome.cause != "setup":
         return [reason]
     # Older records have only "set-up: TITLE: DETAIL", in which the title may hold colons too.
@@ -50,4 +55,6 @@ def _are_alike(a: str, b: str) -> bool:
 
 
 def _words(message: str) -> list[str]:
+    # Older records keep what a launcher or pytest put before the line.
+    message = message[Prefixes().of(message).length :].removeprefix("E ")
     return re.findall(r"\w+", _INCIDENTAL.sub(" ", message))

@@ -7,15 +7,13 @@ import signal
 
 from msgspec.structs import replace
 
-from matrixkit.agent.log import Log
-from matrixkit.agent.masking import CONTEXT
 from matrixkit.executors.protocol import Exit
 from matrixkit.executors.running import Ending
-from matrixkit.judge.evidence import TAIL_BYTES, Evidence, find_evidence
+from matrixkit.judge.evidence import Evidence, Output
 from matrixkit.judge.faults import JobContext, with_rule
+from matrixkit.judge.log_pieces import read_pieces
 from matrixkit.judge.search import SLOW_FIX, slow_pattern
 from matrixkit.model.result import Outcome, Status
-from matrixkit.model.settings import Settings
 
 _log = logging.getLogger(__name__)
 
@@ -33,41 +31,41 @@ def failed_outcome(end: Exit, ending: Ending, context: JobContext) -> Outcome:
             reason=f"the kernel killed a process for going over {where}",
             fix="raise memory" if limit else "use less host memory, or lower max_parallel",
         )
-    found = _evidence(ending, context.settings)
+    found = _output(ending, context).evidence(context.settings.log_rules, ending.cancel)
     outcome = _by_evidence(failed, found, context)
     if found.too_slow:
         return replace(outcome, fix=f"{slow_pattern(found.too_slow)}; {SLOW_FIX}")
     return outcome
 
 
-def _evidence(ending: Ending, settings: Settings) -> Evidence:
+def uncaught_error(ending: Ending, context: JobContext) -> Outcome | None:
+    """Describe the first error that ended a process, a thread or a test, of a job that ran on."""
+    found = _output(ending, context).first_uncaught()
+    failed = Outcome(status=Status.FAILED, cause="test")
+    return _by_evidence(failed, found, context) if found else None
+
+
+def _output(ending: Ending, context: JobContext) -> Output:
     log = ending.log
     end = log.printed_size if ending.printed_end is None else ending.printed_end
-    start = max(ending.printed_start, end - TAIL_BYTES - CONTEXT)
-    output = _read(log, start, end)
-    return find_evidence(
-        output[-TAIL_BYTES:].decode(errors="replace"),
-        settings.log_rules,
-        before=output[:-TAIL_BYTES].decode(errors="replace"),
-        secrets=log.secrets,
-        cancel=ending.cancel,
-    )
-
-
-def _read(log: Log, start: int, end: int) -> bytes:
-    data = bytearray()
-    for block in log.printed(start):
-        data += block
-        if len(data) >= end - start:
-            break
-    return bytes(data[: end - start])
+    pieces = read_pieces(log, ending.printed_start, end, ending.cancel)
+    return Output(pieces, log.secrets, context.settings.workspace)
 
 
 def _by_evidence(failed: Outcome, found: Evidence, context: JobContext) -> Outcome:
     _log.debug("the log rule that applies is %s", found.rule)
-    if (rule := found.rule) is None:
-        return replace(failed, reason=_plain_reason(failed.exit_code, found.line), fix=found.pipe)
-    return with_rule(replace(failed, reason=found.line), rule, context)
+    failed = replace(
+        failed,
+        reason=found.reason,
+        detail=found.line if found.is_error else None,
+        rank=found.rank,
+        frame=found.frame,
+        excerpt=found.excerpt,
+    )
+    if found.rule:
+        return with_rule(failed, found.rule, context)
+    reason = found.reason if found.is_error else _plain_reason(failed.exit_code, found.line)
+    return replace(failed, reason=reason, fix=found.pipe)
 
 
 def _plain_reason(code: int | None, line: str | None) -> str:

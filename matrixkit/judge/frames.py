@@ -11,6 +11,7 @@ _LIBRARY = re.compile(
     r"|(?:^|/)(?i:python)[\d.]{0,8}(?:/x64)?/Lib/"
     r"|(?:^|/)(?:bin|Scripts)/[\w-]{1,80}(?:\.exe/__main__\.py)?$"
     r"|(?:^|/)(?:torchinductor_[^/]{0,80}|\.cargo/registry|rustc)/"
+    r"|/pip-(?:install|build-env)-\w{1,20}/"
     r"|\.p(?:yx|xi|xd)$"
     r"|^<(?!string>|stdin>)"
 )

@@ -22,6 +22,7 @@ _TROUBLE = re.compile(
     r"|connection (?:refused|reset|aborted|timed out|closed|failed|broken:)"
     r"|network is unreachable|no route to host|\bE(?:CONNREFUSED|CONNRESET|TIMEDOUT|NETUNREACH)\b"
     r"|(?:could not|couldn't|failed to|unable to|cannot) connect|all attempts to connect"
+    r"|couldn't reach .{0,200}(?:Connect|Timeout|Proxy)"
     r"|failed to establish a new connection|remote end (?:closed connection|hung up)"
     r"|empty reply from server|early EOF|unexpected disconnect|IncompleteRead|server disconnected"
     r"|transfer closed with|not closed cleanly|socket hang up|retrieval incomplete"
@@ -32,13 +33,13 @@ _TROUBLE = re.compile(
     # It answered that it is unwell.
     rf"|\b{_STATUS}:? \(?(?:(?:client|server) error|error responses|too many requests|internal"
     r"|bad gateway|service (?:temporarily )?unavailable|gateway time|request time)"
-    rf"|\b{_STATUS} +(?:internal server|bad gateway|service|gateway|too many)"
-    rf"|\b(?:HTTP(?:/[\d.]+)?|error|status(?: code)?|response)[:=]? ?[('E]?{_STATUS}\b"
-    rf"|\bcode E{_STATUS}\b",
+    rf"|\b{_STATUS}[ :,-]+(?:internal server|bad gateway|service|gateway|too many)"
+    rf"|(?:HTTP(?:/[\d.]+)?|(?:error|status)(?: code)?|response)[:=]? ?[('E]?{_STATUS}\b"
+    rf"|\bcode E{_STATUS}\b|toomanyrequests|\(SlowDown\)|ServiceUnavailable",
     re.IGNORECASE,
 )
 # These say that trouble is likely, and less about its kind.
-_GAVE_UP = re.compile(
+GAVE_UP = re.compile(
     r"Max retries exceeded|error sending request|Request failed after \d+ retries"
     r"|An error happened while trying to locate the files? on the Hub"
 )
@@ -61,6 +62,7 @@ _DOWNLOADER = re.compile(
     r"|Failed to (?:fetch|download)|while getting http|/simple/"
     r"|Conda\w{0,20}Error|Download error \(\d+\)|\b(?:lib)?mamba\b|repodata\.json"
     r"|^(?:Err:\d+|[EW]:) |\bnpm (?:ERR!|error)|ERR_PNPM|All attempts to connect to"
+    r"|Error response from daemon|\[nltk_data\]"
     r"|fatal: unable to access|RPC failed|fetch-pack|fatal: (?:early EOF|the remote end)"
     r"|Could not read from remote repository|batch response:|Curl error \(\d+\)"
     r"|torch/hub\.py|\burlretrieve\b|\b_?download_(?:url|file|and_)",
@@ -76,15 +78,23 @@ _PRIVATE_NAME = re.compile(r"^[^.]*$|\.(?:local|localhost|localdomain|internal|s
 # curl names no host in these. Scripts use it on their own servers too, where a refusal or an
 # error status is common. A transfer that breaks half way is not.
 _BROKEN_DOWNLOAD = re.compile(r"curl: \((?:6|18|35|92)\)")
+_DOWNLOADING = re.compile(r"(?i:download)|% Total +% Received|Cloning into")
+# A request to this machine does not end in these.
+_NOT_LOCAL = re.compile(
+    r"(?:urlopen error|ConnectError).{0,40}(?:Network is unreachable|Name or service|nodename nor)"
+)
+# A link to a manual is not the other side.
+_ADVICE = re.compile(
+    r"(?i:\b(?:see|visit|refer to|read|report|information|details|help)\b)[^\n]{0,40}?https?://\S+"
+    r"|https?://\S{0,200}?(?:\bdocs?[./]|readthedocs|/issues\b|troubleshoot)\S*"
+)
 _BETWEEN_RANKS = re.compile(r"c10d|TCPStore|\b[Gg]loo\b|NCCL|[Rr]endezvous|torch[./]distributed")
 
 
 def trouble_in(text: str) -> re.Match[str] | None:
     """Find the words that say most about what went wrong on the network."""
-    found = _NO_DNS.search(text) or _TROUBLE.search(text)
-    if found is None and not _ANSWERED.search(text):
-        return _GAVE_UP.search(text)
-    return found
+    found = _NO_DNS.search(text) or _TROUBLE.search(text) or GAVE_UP.search(text)
+    return None if found is None or _ANSWERED.search(text) else found
 
 
 def outage_cause(message: str, context: str = "") -> str | None:
@@ -94,7 +104,7 @@ def outage_cause(message: str, context: str = "") -> str | None:
     """
     if not trouble_in(message):
         return None
-    both = f"{message}\n{context}"
+    both = _ADVICE.sub("", f"{message}\n{context}")
     if _HUB.search(both):
         return "hub"
     if _DOWNLOADER.search(both) or _BROKEN_DOWNLOAD.search(message):
@@ -104,10 +114,13 @@ def outage_cause(message: str, context: str = "") -> str | None:
     if _NO_DNS.search(message):
         return "network"
     hosts = _hosts(message) or _hosts(context)[-1:]
-    return "network" if hosts and not any(map(_is_own, hosts)) else None
+    if not hosts:
+        return "network" if _DOWNLOADING.search(both) or _NOT_LOCAL.search(message) else None
+    return None if any(map(_is_own, hosts)) else "network"
 
 
 def _hosts(text: str) -> list[str]:
+    text = _ADVICE.sub("", text)
     return [found[found.lastindex or 0].strip("[].") for found in _HOST.finditer(text)]
 
 

@@ -142,9 +142,9 @@ def crash_warnings(output: Iterable[bytes], cancel: threading.Event | None = Non
         data = overlap + block
         overlap = data[-_OVERLAP:]
         absent: set[int] = set()
-        has_traceback = has_traceback or _contains(data, _TRACEBACK, absent)
+        has_traceback = has_traceback or contains(data, _TRACEBACK, absent)
         for marker in _CRASHES:
-            if crash is None and _contains(data, marker, absent):
+            if crash is None and contains(data, marker, absent):
                 crash = marker
         if cancel and cancel.is_set():
             break
@@ -155,7 +155,7 @@ def crash_warnings(output: Iterable[bytes], cancel: threading.Event | None = Non
     return warnings
 
 
-def _contains(data: bytes, marker: bytes, absent: set[int]) -> bool:
+def contains(data: bytes, marker: bytes, absent: set[int]) -> bool:
     """Whether the marker is in the data. `absent` collects the bytes that the data lacks."""
     if not absent.isdisjoint(marker):
         return False

@@ -5,14 +5,8 @@ from __future__ import annotations
 import re
 
 from matrixkit.judge.outages import outage_cause
+from matrixkit.judge.phrases import ASSERTION, BUG
 from matrixkit.model.settings import LogRule
-
-_HUB = r"(?:huggingface\.co|hf\.co|HfHubHTTPError)"
-_STATUS = r"(?:408|429|50[0234])"
-_OUTAGE = (
-    rf"(?:{_STATUS} (?:Client|Server) Error|error '{_STATUS} |Too Many Requests"
-    r"|timed out|Max retries exceeded)"
-)
 
 NO_GPU = LogRule(
     pattern=r"no CUDA-capable device is detected|No CUDA GPUs are available|Found no NVIDIA driver"
@@ -72,7 +66,8 @@ BUILT_IN = (
         fault="machine",
     ),
     LogRule(
-        pattern=r"\bMemoryError\b|Cannot allocate memory|can't allocate memory|std::bad_alloc",
+        pattern=r"\bMemoryError\b|Cannot allocate memory|can't allocate memory|std::bad_alloc"
+        r"|node running low on memory",
         cause="memory",
         fix="use less host memory, or raise memory",
     ),
@@ -91,14 +86,6 @@ BUILT_IN = (
         pattern=r"(?:Repository|Revision)NotFoundError",
         cause="hub",
         fix="check the name and revision; a private repository needs HF_TOKEN",
-    ),
-    LogRule(
-        pattern=rf"{_HUB}.*{_OUTAGE}|{_OUTAGE}.*{_HUB}|couldn't connect to 'https://huggingface"
-        r"|429 Too Many Requests: you have reached your|429 Too Many Requests for url"
-        r"|An error happened while trying to locate the files? on the Hub",
-        cause="hub",
-        fix="try again later, or raise infra_retries",
-        fault="transient",
     ),
     PORT,
     LogRule(
@@ -132,16 +119,21 @@ BUILT_IN = (
 )
 
 _RETRY_LATER = "try again later, or raise infra_retries"
-_OUTAGES = {
+OUTAGES = {
     cause: LogRule(pattern="", cause=cause, fix=_RETRY_LATER, fault="transient")
     for cause in ("hub", "network")
 }
 
 
-def rule_for(text: str) -> LogRule | None:
-    """Classify one exception's text. An assertion is the code's, whatever it quotes."""
+def matching(text: str) -> LogRule | None:
+    return next((rule for rule in BUILT_IN if re.search(rule.pattern, text)), None)
+
+
+def rule_for(text: str, context: str = "") -> LogRule | None:
+    """Classify one error's text. `context` is as for `outage_cause`."""
     text = text[:4000]
-    if re.match(r"AssertionError\b|assert ", text):
-        return None
-    found = next((rule for rule in BUILT_IN if re.search(rule.pattern, text)), None)
-    return found or _OUTAGES.get(outage_cause(text) or "")
+    found = matching(text)
+    if BUG.match(text):
+        # It may quote a fault of the machine, but is none.
+        return found if found and found.fault == "code" and not ASSERTION.match(text) else None
+    return found or OUTAGES.get(outage_cause(text, context) or "")

@@ -9,7 +9,7 @@ from matrixkit.agent.log import tail
 from matrixkit.agent.supervise import Limits, Stop
 from matrixkit.executors.protocol import Exit
 from matrixkit.executors.running import Ending
-from matrixkit.judge.evidence import TAIL_BYTES
+from matrixkit.judge.log_pieces import TAIL_BYTES
 from matrixkit.judge.log_tail import lines_of
 from matrixkit.model.result import Outcome, Status
 from matrixkit.model.text import duration, one_line

@@ -4,8 +4,8 @@ import subprocess
 import sys
 
 import pytest
+from support.logs import find_evidence, prefixed, raised, torchrun
 
-from matrixkit.judge.evidence import find_evidence
 from matrixkit.model.settings import LogRule
 
 OOM = "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB. GPU 0 has a total"
@@ -23,30 +23,6 @@ NCCL = """torch.distributed.DistBackendError: NCCL error in: x.hpp:275, unhandle
 ncclSystemError: System call (e.g. socket, malloc) or external library call failed.
 Last error:"""
 TRAINING = "".join(f"step {step} loss 2.{step}\n" for step in range(100))
-
-
-def raised(*errors, code="main()"):
-    frames = (
-        f'Traceback (most recent call last):\n  File "train.py", line 9, in <module>\n    {code}'
-    )
-    link = "\nThe above exception was the direct cause of the following exception:\n\n"
-    return link.join(f"{frames}\n{error}\n" for error in errors)
-
-
-def prefixed(prefix, text):
-    return "".join(f"{prefix}{line}\n" for line in text.splitlines())
-
-
-def torchrun(*ranks, last="To enable traceback see: https://pytorch.org/docs/stable/elastic"):
-    return (
-        "".join(prefixed(f"[rank{rank}]: ", text) for rank, text in enumerate(ranks))
-        + "W1225 08:00:01.1 7 api.py:897] Sending process 12 closing signal SIGTERM\n"
-        + "E1225 08:00:01.4 7 api.py:869] failed (exitcode: 1) local_rank: 0 (pid: 11) of binary\n"
-        + raised("torch.distributed.elastic.multiprocessing.errors.ChildFailedError: ")
-        + f"{'=' * 60}\ntrain.py FAILED\n{'-' * 60}\nFailures:\n  <NO_OTHER_FAILURES>\n"
-        + "Root Cause (first observed failure):\n[0]:\n  rank      : 0 (local_rank: 0)\n"
-        + f"  exitcode  : 1 (pid: 11)\n  error_file: <N/A>\n  traceback : {last}\n{'=' * 60}\n"
-    )
 
 
 def vllm(error):
@@ -184,7 +160,7 @@ def test_cause_and_evidence(name):
     found = find_evidence(log, ())
 
     assert (found.rule and (found.rule.cause, found.rule.fault)) == verdict
-    assert words in found.line
+    assert words in found.reason
 
 
 PYTEST_FILE = f"""
@@ -232,7 +208,7 @@ def test_real_pytest_output(tmp_path, chosen, cause, words):
     found = find_evidence(output, ())
 
     assert (found.rule and found.rule.cause) == cause
-    assert words in found.line
+    assert words in found.reason
 
 
 def test_own_rules_go_first_and_the_last_written_wins():

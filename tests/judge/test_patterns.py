@@ -7,9 +7,9 @@ import warnings
 
 import pytest
 from support.checkout import finished, wait_for
+from support.logs import find_evidence
 
 from matrixkit.judge import pattern as pattern_module
-from matrixkit.judge.evidence import find_evidence
 from matrixkit.judge.pattern import Pattern
 from matrixkit.judge.search import search
 

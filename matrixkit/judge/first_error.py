@@ -1,0 +1,289 @@
+"""Choosing, among the errors in a log, the one that began the failure.
+
+An error is passed over if it only follows from another, or if the program went on after it.
+A traceback or a crash goes before a tool's line, and that before the words of a peer or launcher.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from functools import cached_property
+
+from matrixkit.judge import phrases, rules
+from matrixkit.judge.activity import LITTLE_WORK, MUCH_WORK, SOME_WORK, Activity
+from matrixkit.judge.chains import first_of_each_chain
+from matrixkit.judge.complaints import BUILD_FAILED, compiler_error, last_complaints
+from matrixkit.judge.crashes import read_crashes
+from matrixkit.judge.explanations import explained
+from matrixkit.judge.findings import Finding
+from matrixkit.judge.frames import is_users
+from matrixkit.judge.log_error import Fate, LogError
+from matrixkit.judge.log_lines import Line
+from matrixkit.judge.outages import trouble_in
+from matrixkit.judge.pytest_output import read_pytest
+from matrixkit.judge.run_order import in_run_order
+from matrixkit.judge.tracebacks import read_tracebacks
+
+_FATAL = (Fate.UNCAUGHT, Fate.ENDED_WORKER, Fate.FAILED_TEST)
+# Of more errors than twice this, only the first and the last are weighed.
+_MOST_ERRORS = 150
+# A launcher's or a build tool's last words lie in so many lines.
+_CLOSING_LINES = 400
+_BY_LAUNCHER = re.compile(r"Signal \d+ \(SIG(?!TERM)\w+\) received|failed \(exitcode: ")
+_OUT_OF_MEMORY = re.compile(r"\boom[-_]kill")
+
+
+class LogErrors:
+    """The errors in a log."""
+
+    def __init__(self, lines: Sequence[Line]) -> None:
+        self._lines = lines
+        of_tests, others = read_pytest(lines)
+        raised = first_of_each_chain(read_tracebacks(others))
+        traced = [error for error in raised if error.fate is not Fate.MENTIONED]
+        self._loose = _outside(traced, others)
+        self._activity = Activity(lines, self._loose)
+        errors = in_run_order([*of_tests, *traced, *read_crashes(self._loose)], lines)
+        errors = [error for error in errors if error.fate is not Fate.IGNORED]
+        if len(errors) > 2 * _MOST_ERRORS:
+            errors = [*errors[:_MOST_ERRORS], *errors[-_MOST_ERRORS:]]
+        self._all = [Finding.of(error, lines) for error in errors]
+        self._consequences = [each for each in self._all if each.is_consequence]
+        self._causes = [each for each in self._all if not each.is_consequence]
+
+    def first(self) -> Finding | None:
+        """Find what began the failure of a job that has ended."""
+        found = self._first()
+        if found is None or found.is_the_codes:
+            return found
+        return self._hidden_by(found) or found
+
+    def first_uncaught(self) -> Finding | None:
+        """Find the first error that ended a process, a thread or a test."""
+        fatal = [each for each in self._causes if each.error.fate in _FATAL]
+        found = _earliest([each for each in fatal if not self._activity.is_recovered(each.error)])
+        return found and explained(found, self._lines, self._all)
+
+    def has_assertion_after(self, index: int) -> bool:
+        later = [each.error for each in self._all if each.error.line.index > index]
+        return any(phrases.ASSERTION.match(error.title) for error in later)
+
+    def _first(self) -> Finding | None:
+        found = _earliest([each for each in self._causes if self._stands(each)])
+        found = found or self._by_tools or self._by_consequences()
+        return found and explained(found, self._lines, self._all)
+
+    def _stands(self, found: Finding) -> bool:
+        """Whether the program did not get over this error."""
+        error = found.error
+        if error.fate is Fate.FAILED_TEST:
+            return True
+        if error.fate is Fate.CAUGHT:
+            return not self._went_on_after_catching(found)
+        is_recovered = self._activity.is_recovered(error)
+        if error.fate is Fate.ENDED_WORKER and not (is_recovered and error.line.source):
+            return True
+        later = next((each for each in self._causes if each.error.line.index > error.last), None)
+        work = self._activity.work_after(error, later.error.first if later else None)
+        if is_recovered:
+            return later is None and work < LITTLE_WORK
+        if later and found.is_the_codes and phrases.MISSING.search(later.error.title):
+            return work < MUCH_WORK or not _is_side_work(error)
+        if work < (1 if later and _is_side_work(error) else MUCH_WORK):
+            return True
+        if later:
+            is_own = any(is_users(frame.path) for frame in error.all_frames[-1:])
+            is_fault = found.is_the_codes and (is_own or not _is_side_work(error))
+            return is_fault and not later.is_the_codes
+        # Nothing else was raised. The work that went on may have been another process's.
+        if self._killed and self._killed.line.index > error.last:
+            return False
+        is_noticed = any(each.error.first > error.last for each in self._consequences)
+        return is_noticed or (found.is_the_codes and not self._by_tools)
+
+    def _went_on_after_catching(self, found: Finding) -> bool:
+        error = found.error
+        later = [each for each in self._all if each.error.line.index > error.last]
+        ends = (each for each in later if each.error.fate in _FATAL or each.is_consequence)
+        end = next(ends, None)
+        if end and end.error.fate is Fate.FAILED_TEST and not end.is_consequence:
+            return True
+        work = self._activity.work_after(error, end.error.first if end else None)
+        if self._activity.is_announced(error):
+            return work > 0 or any(not each.is_consequence for each in later)
+        if end is None or end.is_consequence or (found.is_the_codes and not end.is_the_codes):
+            return work >= SOME_WORK
+        return work >= LITTLE_WORK
+
+    @cached_property
+    def _last_consequences(self) -> list[Finding]:
+        is_near = self._activity.is_near_the_end
+        return [
+            each
+            for each in self._consequences
+            if each.error.fate is Fate.FAILED_TEST or is_near(each.error.last)
+        ]
+
+    @cached_property
+    def _by_tools(self) -> Finding | None:
+        """Look among the lines that are in no traceback."""
+        # What follows a launcher's or a peer's traceback is about that.
+        end = min((each.error.first for each in self._last_consequences), default=len(self._lines))
+        before = [line for line in self._loose if line.index < end]
+        closing = self._lines[-_CLOSING_LINES:]
+        if any(BUILD_FAILED.search(line.text) for line in closing) and (
+            compiler := compiler_error(before)
+        ):
+            return Finding.of(compiler, self._lines)
+        complaints = self._classified(last_complaints(before))
+        found = _most_telling([each for each in complaints if not each.is_consequence])
+        if found is None and (complaints or self._last_consequences):
+            # Something is known to have failed, and may have said so well before it was missed.
+            earlier = self._classified(last_complaints(before, 2 * MUCH_WORK))
+            causes = [each for each in earlier if each.is_the_codes and not each.is_consequence]
+            found = _most_telling(causes)
+        if found and (below := self._traceback_below(found.error.line)):
+            return below
+        # Libraries log errors that do no harm, so a vague one does not outweigh a death.
+        is_vague = found and not (found.rule or phrases.DEFINITE.search(found.error.title))
+        return None if is_vague and self._killed else found
+
+    def _traceback_below(self, line: Line) -> Finding | None:
+        below = (each for each in self._causes if each.error.first == line.index + 1)
+        return next((each for each in below if each.is_the_codes), None)
+
+    def _classified(self, errors: list[LogError]) -> list[Finding]:
+        return [Finding.of(error, self._lines) for error in errors]
+
+    @cached_property
+    def _killed(self) -> LogError | None:
+        """The word that a process was killed. A launcher gives the first such process last."""
+        killed = [each.error for each in self._last_consequences[::-1]]
+        killed += [LogError(line, Fate.MENTIONED) for line in self._loose[-_CLOSING_LINES:]]
+        killed = [each for each in killed if phrases.KILLED.search(each.title)]
+        killed.sort(key=lambda each: bool(_OUT_OF_MEMORY.search(each.title)))
+        return _from_its_words(killed[-1]) if killed else None
+
+    def _by_consequences(self) -> Finding | None:
+        """With no sure cause, take what comes nearest to one."""
+        if self._killed:
+            return Finding.of(self._killed, self._lines)
+        last = self._last_consequences
+        if last and (silent := self._last_words_of_a_worker(last[0].error.first)):
+            return silent
+        closing = self._loose[-_CLOSING_LINES:]
+        said = self._classified(last_complaints(closing))
+        peers = [each for each in (*last, *said) if each.is_a_peers]
+        if peers:
+            return next((each for each in peers if each.rule), peers[0])
+        summaries = [line for line in closing if _BY_LAUNCHER.search(line.text)]
+        if summaries and (message := _exit_message(closing, summaries[0])):
+            return Finding(LogError(message, Fate.MENTIONED))
+        for found in self._causes if last else []:
+            if found.is_the_codes and not self._activity.is_announced(found.error):
+                return found
+        if summaries:
+            return Finding(_from_its_words(LogError(summaries[-1], Fate.MENTIONED)))
+        return next(iter(last), None)
+
+    def _last_words_of_a_worker(self, end: int) -> Finding | None:
+        """Find an error after which only other processes went on, until they missed this one."""
+        for found in reversed(self._causes):
+            error = found.error
+            is_silent = self._activity.work_after(error, end, others=0) < MUCH_WORK
+            if is_silent and found.is_the_codes and not self._activity.is_announced(error):
+                return found
+        return None
+
+    def _hidden_by(self, fault: Finding) -> Finding | None:
+        """Find a failure of the code, with no error of its own, that the machine's would excuse."""
+        start = fault.error.first
+        for earlier in (each for each in self._consequences if each.error.last < start):
+            is_test = earlier.error.fate is Fate.FAILED_TEST
+            if is_test or (earlier.error.fate in _FATAL and not earlier.is_a_peers):
+                found = LogErrors(self._lines[:start])._first()
+                return found if found and found.is_the_codes else None
+        if fault.error.fate is Fate.FAILED_TEST:
+            return None
+        if found := self._before_reporting(fault):
+            return found
+        for line in self._loose:
+            is_check = phrases.FAILED_CHECK.match(line.text) and line is not fault.error.line
+            if is_check and not _is_about_the_machine(line.text):
+                return Finding(LogError(line, Fate.MENTIONED))
+        return None
+
+    def _before_reporting(self, fault: Finding) -> Finding | None:
+        """If it was a script's upload or clean-up that met the fault, look before that."""
+        start = fault.error.first
+        above = self._lines[max(0, start - 6) : start]
+        reporting = [line for line in above if phrases.REPORTING.search(line.text)]
+        found = LogErrors(self._lines[: reporting[0].index])._first() if reporting else None
+        return found if found and found.is_the_codes else None
+
+
+def _outside(traced: list[LogError], lines: list[Line]) -> list[Line]:
+    """Leave out the lines of tracebacks. Another writer's may lie among them."""
+    taken = {(at, each.line.source) for each in traced for at in range(each.first, each.last + 1)}
+    return [line for line in lines if (line.index, line.source) not in taken]
+
+
+def _is_side_work(error: LogError) -> bool:
+    """Whether it came of a thread or an import, which a program may well do without."""
+    if "Exception in thread" in error.heading:
+        return True
+    return any(frame.code.startswith(("import ", "from ")) for frame in error.frames[-1:])
+
+
+def _exit_message(lines: list[Line], summary: Line) -> Line | None:
+    """Find what a rank printed just before it exited, as `sys.exit("no data")` does."""
+    own = [line for line in lines if line.index < summary.index]
+    own = [line for line in own if not phrases.is_consequence(line.text)][-1:]
+    is_plain = own and phrases.may_go_on(own[0].raw) and not phrases.WARNING.search(own[0].raw)
+    has_words = own and re.search(r"[a-z]{2} [a-z]{2}", own[0].text)
+    return own[0] if is_plain and has_words and "exitcode: -" not in summary.text else None
+
+
+def _from_its_words(error: LogError) -> LogError:
+    """Leave out the label that torchrun's table has before them."""
+    if label := re.match(r" *traceback : ", error.line.text):
+        error.column = label.end()
+    return error
+
+
+def _is_about_the_machine(text: str) -> bool:
+    return bool(phrases.FETCHING.search(text) or trouble_in(text) or rules.matching(text))
+
+
+def _earliest(standing: list[Finding]) -> Finding | None:
+    """Take the first, unless it is the machine's and would hide a fault of the code."""
+    if not standing:
+        return None
+    first = standing[0]
+    if first.was_waiting:
+        others = (each for each in standing if each.error.line.source != first.error.line.source)
+        return next((each for each in others if not each.was_waiting), first)
+    for later in [] if first.is_the_codes else standing[1:]:
+        may_follow = phrases.MISSING.search(later.error.message) or later.was_waiting
+        is_separate = later.error.fate is Fate.FAILED_TEST or not may_follow
+        if phrases.ASSERTION.match(later.error.title):
+            return later
+        if first.is_transient and later.is_the_codes and is_separate:
+            return later
+    return first
+
+
+def _most_telling(complaints: list[Finding]) -> Finding | None:
+    """Tools say one thing in several lines, and some give the cause first and others last."""
+    if not complaints:
+        return None
+    first = complaints[0]
+    definite = [each for each in complaints if phrases.DEFINITE.search(each.error.title)]
+    if first.is_transient:
+        return next((each for each in definite if each.is_the_codes), first)
+    if first.rule or first in definite:
+        return first
+    is_fetch = phrases.FETCHING.search(first.error.title)
+    known = [each for each in complaints if each.rule and (is_fetch or not each.is_transient)]
+    return next(iter([*definite, *known]), first)
