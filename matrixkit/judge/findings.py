@@ -57,6 +57,8 @@ class Finding:
     def is_a_peers(self) -> bool:
         """Whether it says that another process of the job did not answer."""
         text = self._opening
+        if phrases.OWN_FAULT.search(text):
+            return False
         if phrases.BUG.match(text):
             return bool(phrases.ASSERTION.match(text) and phrases.PEER.search(text))
         if self.error.fate is Fate.MENTIONED:

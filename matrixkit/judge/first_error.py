@@ -88,7 +88,8 @@ class LogErrors:
         work = self._activity.work_after(error, later.error.first if later else None)
         if is_recovered:
             return later is None and work < LITTLE_WORK
-        if later and found.is_the_codes and phrases.MISSING.search(later.error.title):
+        if later and found.is_the_codes and later.error.title.startswith("FileNotFoundError"):
+            # A script went on without what the failed command should have written.
             return work < MUCH_WORK or not _is_side_work(error)
         if work < (1 if later and _is_side_work(error) else MUCH_WORK):
             return True

@@ -29,7 +29,7 @@ _TROUBLE = re.compile(
     r"|UNEXPECTED_EOF|EOF occurred in violation|non-properly terminated|SSL_ERROR_SYSCALL"
     # It was too slow.
     r"|timed out|(?:read|connect|socket|network|i/o|handshake)[ _]?timeout|timeout was reached"
-    r"|operation too slow"
+    r"|operation too slow|CAS service error.{0,200}(?:Timer expired|Reqwest|connect error)"
     # It answered that it is unwell.
     rf"|\b{_STATUS}:? \(?(?:(?:client|server) error|error responses|too many requests|internal"
     r"|bad gateway|service (?:temporarily )?unavailable|gateway time|request time)"

@@ -32,6 +32,8 @@ PEER = _any_of(
     r"InternalServerError|assert (?:50[0234] == 200|200 == 50[0234])|\b50[0234] != 200",
     r"Some NCCL operations|taking the entire process down",
 )
+# NCCL's watchdog may be the first to see a fault of its own rank.
+OWN_FAULT = re.compile(r"exception: (?:CUDA|HIP) error")
 _PART = r"(?:[Ww]orker|[Ss]erver|[Ee]ngine|[Aa]ctor|[Cc]hild|[Rr]ank|(?:[Ss]ub)?[Pp]rocess)\w*"
 # A launcher, build tool or test runner says that something under it failed.
 SUMMARY = _any_of(
@@ -137,6 +139,8 @@ QUOTED_TRACEBACK = re.compile(r"call last\):\\n")
 def is_consequence(title: str) -> bool:
     """Whether the error only passes on, or follows from, a failure somewhere else."""
     title = title[:600]
+    if OWN_FAULT.search(title):
+        return False
     if (BUG.match(title) and not ASSERTION.match(title)) or title.startswith("ValueError"):
         return False
     return bool(SUMMARY.search(title) or KILLED.search(title) or PEER.search(title))
