@@ -20,7 +20,9 @@ _PROBE = re.compile(r"[\w.]*(?:KeyError|NotFound\w*|ImportError|AttributeError|C
 _GETS = re.compile(r"load|urlopen|\.get\(")
 _DOWNLOADS = re.compile(r"download|fetch|retrieve|from_pretrained|\bimport ")
 # These steer a program, and say nothing of what went wrong.
-_SAYS_NOTHING = re.compile(r"[\w.]*(?:Stop(?:Async)?Iteration|Empty|CancelledError|WouldBlock)$")
+_SAYS_NOTHING = re.compile(
+    r"[\w.]*(?:Stop(?:Async)?Iteration|Empty|CancelledError|WouldBlock)$|\S+Traceback:"
+)
 _RANK = re.compile(
     r"\bProcess (?:process )?(\d{1,6})(?::$| terminated| exited)|\[Rank (\d{1,6})\b", re.MULTILINE
 )

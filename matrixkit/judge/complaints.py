@@ -82,7 +82,7 @@ def _tells_of_going_on(text: str) -> bool:
 
 def _complains(line: Line) -> bool:
     text = line.text
-    if _NO_ERROR.search(text) or phrases.WARNING.search(line.raw) or _TRIAL_BUILD.search(text):
+    if _NO_ERROR.search(text) or phrases.is_warning(line.prefix, text) or _TRIAL_BUILD.search(text):
         return False
     if phrases.RECOVERY.search(text) or phrases.RETRY.search(text):
         return False

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from matrixkit.judge import phrases
 from matrixkit.judge.log_error import Fate, LogError
 from matrixkit.judge.log_lines import Line
-from matrixkit.judge.outages import outage_cause, trouble_in
+from matrixkit.judge.outages import ANSWERED, hosts_in, outage_cause, trouble_in
 
 _NO_VERSIONS = re.compile(r"satisfies the requirement ([\w.-]+).*\(from versions: (?:none)?\)")
 # pip warns before each new try. After any but the last warning, the index may have answered.
@@ -32,14 +32,27 @@ _ABOUT_A_DOWNLOAD = re.compile(
     r"(?i)download|fetch|clon(?:e|ing)|^\++ |^--\d{4}-|^(?:Resolving|Connecting to|Err:\d)"
     r"|Looking in|% Total|request|\bGET\b|pulling|install|loading"
 )
+_OF_THE_NETWORK = re.compile(
+    r"(?:urllib|requests|http|aiohttp|socket|ssl|openai|Connection|OSError|URLError|HTTPError)"
+    r"|TimeoutError: (?:\[Errno|timed out|The \w+ operation)"
+)
+_ANOTHER_ERROR = re.compile(r"[\w.]+(?:Error|Timeout): ")
+_MOST_WORK = 8
 _MOST_LINES_BACK = 60
 
 
 def context_of(error: LogError, lines: Sequence[Line]) -> str:
     """Gather what shows who was being asked: the frames, and the lines above that say so."""
-    above = [line.text for line in lines[max(0, error.first - 8) : error.first]]
-    said = [text[:400] for text in above if _ABOUT_A_DOWNLOAD.search(text)]
     frames = [f"{each.path} {each.function} {each.code}" for each in error.all_frames[-60:]]
+    is_of_network = error.fate is Fate.MENTIONED or _OF_THE_NETWORK.match(error.title)
+    if not is_of_network or any(hosts_in(each.message) for each in error.chain):
+        return "\n".join(frames)
+    said: list[str] = []
+    for line in reversed(lines[max(0, error.first - 8) : error.first]):
+        if _ANOTHER_ERROR.match(line.text):
+            break
+        if _ABOUT_A_DOWNLOAD.search(line.text):
+            said.insert(0, line.text[:400])
     return "\n".join([*said, *frames])
 
 
@@ -64,7 +77,7 @@ def _suspects(error: LogError, above: Sequence[Line]) -> Sequence[Line]:
         failed = sum(bool(_APT_FAILED.match(line.text)) for line in above)
         fetched = sum(bool(_APT_FETCHED.match(line.text)) for line in above)
         return above if failed >= fetched else []
-    if phrases.BUG.match(title):
+    if phrases.BUG.match(title) or ANSWERED.search(title):
         return []
     recent = _since_last_work(above)
     if _GAVE_UP.search(title) and not re.search(r"\b40[134]\b|[Nn]ot [Ff]ound", title):
@@ -82,10 +95,12 @@ def _suspects(error: LogError, above: Sequence[Line]) -> Sequence[Line]:
 
 
 def _since_last_work(lines: Sequence[Line]) -> Sequence[Line]:
+    work = 0
     for at in reversed(range(len(lines))):
         text = lines[at].text
+        work += phrases.work_shown_by(text)
         is_recovery = phrases.RECOVERY.search(text) and not _GAVE_UP.search(text)
         is_work = phrases.PROGRESS.search(text) or is_recovery
-        if is_work and not trouble_in(text):
+        if (is_work or work > _MOST_WORK) and not trouble_in(text):
             return lines[at + 1 :]
     return lines

@@ -100,10 +100,9 @@ class Output:
         )
 
     def _last_line(self) -> Evidence | None:
-        if not self._lines:
+        last = self._errors.last_line()
+        if last is None:
             return None
-        with_words = (line for line in reversed(self._lines) if re.search(r"\w", line.text))
-        last = next(with_words, self._lines[-1])
         return Evidence(one_line(last.quote_whole(self._secrets)), excerpt=self._around(last))
 
     def _around(self, line: Line) -> tuple[str, ...]:

@@ -31,6 +31,9 @@ _MOST_ERRORS = 150
 # A launcher's or a build tool's last words lie in so many lines.
 _CLOSING_LINES = 400
 _BY_LAUNCHER = re.compile(r"Signal \d+ \(SIG(?!TERM)\w+\) received|failed \(exitcode: ")
+_PLAINLY_AN_ERROR = re.compile(r"^(?:ERROR|FATAL|error|fatal|E):|^[\w.]+Error: ")
+# A check is about a result. A script also says FAILED of a command that met a fault.
+_ABOUT_A_RESULT = re.compile(r"(?i)accura|loss|score|expect|check|toleran|threshold|\d\.\d")
 _OUT_OF_MEMORY = re.compile(r"\boom[-_]kill")
 
 
@@ -64,6 +67,13 @@ class LogErrors:
         fatal = [each for each in self._causes if each.error.fate in _FATAL]
         found = _earliest([each for each in fatal if not self._activity.is_recovered(each.error)])
         return found and explained(found, self._lines, self._all)
+
+    def last_line(self) -> Line | None:
+        """Find the last line that says something, for a log that shows no error."""
+        with_words = [line for line in self._loose[-_CLOSING_LINES:] if re.search(r"\w", line.text)]
+        own = [line for line in with_words if _is_programs_own(line)]
+        own = [line for line in own if not line.text.startswith((" ", "Exception ignored"))]
+        return next(reversed(own or with_words or self._lines), None)
 
     def has_assertion_after(self, index: int) -> bool:
         later = [each.error for each in self._all if each.error.line.index > index]
@@ -139,10 +149,12 @@ class LogErrors:
             return Finding.of(compiler, self._lines)
         complaints = self._classified(last_complaints(before))
         found = _most_telling([each for each in complaints if not each.is_consequence])
-        if found is None and (complaints or self._last_consequences):
-            # Something is known to have failed, and may have said so well before it was missed.
+        if found is None:
             earlier = self._classified(last_complaints(before, 2 * MUCH_WORK))
             causes = [each for each in earlier if each.is_the_codes and not each.is_consequence]
+            # Further back, take any only if something is known to have failed and been missed.
+            if not (complaints or self._last_consequences):
+                causes = [each for each in causes if _PLAINLY_AN_ERROR.search(each.error.title)]
             found = _most_telling(causes)
         if found and (below := self._traceback_below(found.error.line)):
             return below
@@ -171,7 +183,7 @@ class LogErrors:
         if self._killed:
             return Finding.of(self._killed, self._lines)
         last = self._last_consequences
-        if last and (silent := self._last_words_of_a_worker(last[0].error.first)):
+        if silent := self._last_words_of_a_worker(last[0].error.first if last else None):
             return silent
         closing = self._loose[-_CLOSING_LINES:]
         said = self._classified(last_complaints(closing))
@@ -188,7 +200,7 @@ class LogErrors:
             return Finding(_from_its_words(LogError(summaries[-1], Fate.MENTIONED)))
         return next(iter(last), None)
 
-    def _last_words_of_a_worker(self, end: int) -> Finding | None:
+    def _last_words_of_a_worker(self, end: int | None) -> Finding | None:
         """Find an error after which only other processes went on, until they missed this one."""
         for found in reversed(self._causes):
             error = found.error
@@ -210,7 +222,9 @@ class LogErrors:
         if found := self._before_reporting(fault):
             return found
         for line in self._loose:
-            is_check = phrases.FAILED_CHECK.match(line.text) and line is not fault.error.line
+            is_check = bool(phrases.FAILED_CHECK.match(line.text)) and line is not fault.error.line
+            if line.index > start:
+                is_check = is_check and bool(_ABOUT_A_RESULT.search(line.text))
             if is_check and not _is_about_the_machine(line.text):
                 return Finding(LogError(line, Fate.MENTIONED))
         return None
@@ -241,9 +255,17 @@ def _exit_message(lines: list[Line], summary: Line) -> Line | None:
     """Find what a rank printed just before it exited, as `sys.exit("no data")` does."""
     own = [line for line in lines if line.index < summary.index]
     own = [line for line in own if not phrases.is_consequence(line.text)][-1:]
-    is_plain = own and phrases.may_go_on(own[0].raw) and not phrases.WARNING.search(own[0].raw)
-    has_words = own and re.search(r"[a-z]{2} [a-z]{2}", own[0].text)
-    return own[0] if is_plain and has_words and "exitcode: -" not in summary.text else None
+    if not own or "exitcode: -" in summary.text or not _is_programs_own(own[0]):
+        return None
+    has_words = re.search(r"[a-z]{2} [a-z]{2}", own[0].text)
+    return own[0] if has_words and phrases.may_go_on(own[0].text) else None
+
+
+def _is_programs_own(line: Line) -> bool:
+    """Whether the line is no warning, and no word of a launcher, a tracker or `set -x`."""
+    text = line.text
+    is_aside = phrases.is_warning(line.prefix, text) or text.startswith(("wandb: ", "+ ", "++ "))
+    return not (is_aside or phrases.is_consequence(text))
 
 
 def _from_its_words(error: LogError) -> LogError:

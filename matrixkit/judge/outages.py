@@ -44,7 +44,7 @@ GAVE_UP = re.compile(
     r"|An error happened while trying to locate the files? on the Hub"
 )
 # The other side answered, or the client refused to talk to it. Another try would end alike.
-_ANSWERED = re.compile(
+ANSWERED = re.compile(
     r"CERTIFICATE_VERIFY_FAILED|certificate (?:verif|problem)|invalid peer certificate"
     r"|\b40[134]:? (?:Client Error|Not Found|Forbidden|Unauthorized)"
     r"|(?i:error|HTTP):? 40[134]\b"
@@ -88,13 +88,15 @@ _ADVICE = re.compile(
     r"(?i:\b(?:see|visit|refer to|read|report|information|details|help)\b)[^\n]{0,40}?https?://\S+"
     r"|https?://\S{0,200}?(?:\bdocs?[./]|readthedocs|/issues\b|troubleshoot)\S*"
 )
-_BETWEEN_RANKS = re.compile(r"c10d|TCPStore|\b[Gg]loo\b|NCCL|[Rr]endezvous|torch[./]distributed")
+_BETWEEN_RANKS = re.compile(
+    r"c10d|TCPStore|\b[Gg]loo\b|NCCL|[Rr]endezvous|torch[./]distributed|by peer \["
+)
 
 
 def trouble_in(text: str) -> re.Match[str] | None:
     """Find the words that say most about what went wrong on the network."""
     found = _NO_DNS.search(text) or _TROUBLE.search(text) or GAVE_UP.search(text)
-    return None if found is None or _ANSWERED.search(text) else found
+    return None if found is None or ANSWERED.search(text) else found
 
 
 def outage_cause(message: str, context: str = "") -> str | None:
@@ -113,13 +115,13 @@ def outage_cause(message: str, context: str = "") -> str | None:
         return None
     if _NO_DNS.search(message):
         return "network"
-    hosts = _hosts(message) or _hosts(context)[-1:]
+    hosts = hosts_in(message) or hosts_in(context)[-1:]
     if not hosts:
         return "network" if _DOWNLOADING.search(both) or _NOT_LOCAL.search(message) else None
     return None if any(map(_is_own, hosts)) else "network"
 
 
-def _hosts(text: str) -> list[str]:
+def hosts_in(text: str) -> list[str]:
     text = _ADVICE.sub("", text)
     return [found[found.lastindex or 0].strip("[].") for found in _HOST.finditer(text)]
 

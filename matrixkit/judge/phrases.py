@@ -48,6 +48,7 @@ SUMMARY = _any_of(
     r"[Ss]ee (?:the )?(?:root cause|stack trace|logs?|errors?|output) above|[Ss]ee above for",
     r"non-zero exit|failed \(exitcode|exits with return code|\bexit(?:ed)?(?: with)?"
     r" (?:exit )?(?:code|status)\b|assert .{0,80}\b(?:returncode|exit_?code)\b|assert -?\d+ == 0$",
+    r"\(exit \d+\)|\bSession \S+ failed",
     r"Fatal Python error: Aborted|Aborted(?: +\(core dumped\)|$)|SIG(?:ABRT|TERM)\b|MPI_ABORT",
     r"terminate called (?:without|recursively)|Sending process \d+ closing|Killing subprocess",
     r"make(?:\[\d+\])?: \*\*\* (?!No rule)|ninja: build stopped|^FAILED: \S+\.o\b|collect2: error",
@@ -55,7 +56,7 @@ SUMMARY = _any_of(
     r"Failed (?:building|to build)|Could not build wheels|could not compile|\d+ errors? generated",
     r"errors? detected in the compilation|Configuring incomplete|^srun: |^pdsh@|^FAILED \(",
     r"^mpi(?:run|exec) |^prterun |Primary job +terminated|Command .* failed|ERROR conda\.cli",
-    r"^(?:ERROR: )?(?:Job|Session \S+) failed|Error executing job with overrides",
+    r"^(?:ERROR: )?[Jj]ob failed|Error executing job with overrides",
     r"torch_extensions/\S+\.so: cannot open|ResolutionImpossible: for help|failed to solve: ",
 )
 # These come of something that an earlier download should have brought.
@@ -110,6 +111,7 @@ RECOVERY = re.compile(
 WARNING = re.compile(
     r"Warning:|\bWARN(?:ING)?\b|^ *(?:\[?[Ww]arning\b|W: |SKIPPED |XFAIL |\[?W\d* )"
 )
+_WARNING_PREFIX = re.compile(r"\bWARN(?:ING)?\b|\bW\d{3,4} |\[W |\bDEBUG\b")
 PROGRESS = re.compile(
     r"(?i)\b(?:step|epoch|iter(?:ation)?|batch|episode)s?\b[\"':=# \[]{1,4}\d|\bloss\b[\"':= ]+\d"
     r"|\d%\||\d(?:it/s|s/it)|\bsuccessfully (?:installed|loaded)|\b200 OK\b"
@@ -125,6 +127,7 @@ _FAILURE = re.compile(r"(?i:fail|could ?n|can ?no?'?t|unable|unavailable)|[Ee]rr
 # What programs print on their way out: stacks, rulers, advice, and the words of a shutdown.
 _PARTING = re.compile(
     r"\s|[\W_]*$|frame #|#\d+ |wandb: |\[[\w.-]+:\d+[\]:]|[│╭╰×]|[-=*_!]{3}|\d+: "
+    r"|\++ |\[notice\]|.{0,60}\bfailed\W*$"
     r"|.*?(?:NCCL|https?://|most recent call|[Ee]xception|\bThe above\b|Extension modules"
     r"|(?i:\b(?:please|you|your|try|see|hint|note|consider|make sure|might|may|should|for more"
     r"|shut(?:ting)? ?down|clean(?:ing)? ?up|exit(?:ing)?|terminat\w+|abort\w*|stopp\w+|kill\w*"
@@ -149,6 +152,10 @@ def is_consequence(title: str) -> bool:
 def logs_a_failure(text: str) -> bool:
     """Whether it is a logger's record of the kind that a caught error's traceback follows."""
     return bool(_LEVEL.search(text[:80]) and _FAILURE.search(text) and not is_consequence(text))
+
+
+def is_warning(prefix: str, text: str) -> bool:
+    return bool(_WARNING_PREFIX.search(prefix) or WARNING.search(text))
 
 
 def may_go_on(text: str) -> bool:

@@ -36,8 +36,10 @@ _KNOWN = (
 _BAR = re.compile(r".*(?:it/s|s/it|B/s|s/s)(?:, [^\]]{0,200})?\] *(?=[^\s\]])")
 _HEADER = re.compile(r"(?:Traceback|Stack|(?:Current t|T)hread 0x\w+) \(most recent call ")
 _FRAME = re.compile(r'  File "')
-_HOST = re.compile(r"(localhost|[a-z\d][a-z\d]*(?:[.-][a-z\d]+)+|[a-z]+\d{2,}):(?: |$)")
-_FILE_NAME = re.compile(r"\.(?:py|sh|cc?|cpp|cu|h|so|txt)$|^(?:python|pip|apt|git|nvidia|ld)\b")
+_HOST = re.compile(r"(localhost|[a-z\d][a-z\d]*(?:[.-][a-z\d]+)+|[a-z]+\d+):(?: |$)")
+_FILE_NAME = re.compile(
+    r"\.(?:py|sh|cc?|cpp|cu|h|so|txt)$|^(?:python|pip|apt|git|nvidia|ld\b|cc1|py\d)"
+)
 _STAMP = re.compile(rf"\[?(?:[A-Z][a-z]{{2}} [ \d]\d )?{_TIME}\]?(?: |$)")
 _NOT_IDENTITY = re.compile(
     rf"\[[IWE][\d :.]+[\w./]+:\d+\]|[A-Z][a-z]{{2}} [ \d]\d |"

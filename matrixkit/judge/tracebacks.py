@@ -23,7 +23,7 @@ _SURELY_A_CLASS = re.compile(
     r"(?:Error|Exception|Exit|Interrupt|Group|Iteration|[a-z]Timeout|NotFound|Failure)$|\.[A-Z_]"
 )
 _NO_CLASS = re.compile(r"[A-Z_\d]+$|(?:wandb|note|hint|Warning|Node|Epoch|Step|step|epoch|loss)$")
-_LONE_CLASS = re.compile(r"(?:\wError|Exception|[a-z]Timeout)$")
+_LONE_CLASS = re.compile(r"(?:\wError|Exception|[a-z]Timeout|\.\w+Traceback)$")
 # Ranks that write at once, unbuffered, give "KeyErrorKeyError: : 'a''a'".
 _SHUFFLED = re.compile(r"([A-Za-z][\w.]{0,80}?(?:Error|Exception))(?:: )?(?=\1)")
 LINK = re.compile(
@@ -38,10 +38,9 @@ _IGNORED_IN = re.compile(r"__del__|_exitfunc|_run_finalizers")
 _WORKER = re.compile(r"\bProcess [\w :-]{1,60}:$|Process \d+ (?:terminated|exited) with", re.M)
 _TEST = re.compile(r"^(?:ERROR|FAIL): \S+ \(.*\n(?:.*\n)?-{20,}$", re.M)
 _TEST_RESULT = re.compile(r"(?:ERROR|FAIL|FAILED)$")
-_WARNING_PREFIX = re.compile(r"\bWARN(?:ING)?\b|\bW\d{4} |\bDEBUG\b")
 # The message of such an exception goes on with another's traceback.
 _QUOTES_ANOTHER = re.compile(
-    r":$|Caught \w+ in |ray::|RemoteTraceback|sub-exceptions?\)|TorchScript interpreter"
+    r"Caught \w+ in |ray::|RemoteTraceback|sub-exceptions?\)|TorchScript interpreter"
     r"|Traceback \(most recent|Original Traceback|Error Snippet|worker errors"
 )
 _MOST_MESSAGE_LINES = 12
@@ -150,7 +149,11 @@ class _Reader:
             return False
         if line.text.lstrip().startswith("Original Traceback"):
             return True
-        return bool(_QUOTES_ANOTHER.search(outer.title))
+        if _QUOTES_ANOTHER.search(outer.title):
+            return True
+        said = [line.text for line in outer.more if re.search(r"\w", line.text)]
+        last = said[-1] if said else outer.title
+        return outer.title.endswith(":") and (last.endswith(":") or "most recent call" in last)
 
     def _read_frame(self, line: Line, found: re.Match[str]) -> None:
         opened = self._open or self._begin(line, has_header=False)
@@ -230,7 +233,7 @@ def _fate(error: LogError, opened: _Open) -> Fate:
     just_above = "\n".join(opened.heading.split("\n")[-1:])
     top = error.frames[0].function if error.frames else ""
     prefix = error.line.prefix
-    if _IGNORED.search(just_above) or _IGNORED_IN.fullmatch(top) or _WARNING_PREFIX.search(prefix):
+    if _IGNORED.search(just_above) or _IGNORED_IN.fullmatch(top) or phrases.is_warning(prefix, ""):
         return Fate.IGNORED
     if _TEST.search(opened.heading):
         return Fate.FAILED_TEST
