@@ -23,7 +23,7 @@ def bash(tmp_path):
         (workspace / name).write_text(text)
     (tmp_path / "bash-env").write_text(pipefail_startup(None))
 
-    def run(commands, *options, watched=True):
+    def run(commands, *, watched=True):
         made = script(commands, "bash", pipefail=watched)
         (tmp_path / "script").write_text(made.text)
         env = {
@@ -32,7 +32,7 @@ def bash(tmp_path):
             "MATRIXKIT_WORKSPACE": str(workspace),
             "BASH_ENV": str(tmp_path / "bash-env") if watched else "",
         }
-        command = [*made.program, *options, tmp_path / "script"]
+        command = [*made.program, tmp_path / "script"]
         done = subprocess.run(command, cwd=workspace, env=env, capture_output=True)
         recorded = tmp_path / "failed-commands"
         lines = recorded.read_text().splitlines() if recorded.exists() else []
@@ -59,11 +59,12 @@ def test_known_scripts(bash, name):
 @pytest.mark.parametrize("options", ["-u", "-a", "-C", "-E", "-f", "-x", "-m"])
 def test_a_scripts_options_change_nothing(bash, options):
     commands = [
+        f"set {options}\n"
         "IFS=:; false || rc=$?; (true; false a) || true; f() { false || return; }; f || true\n"
         'echo "$_ $rc"; (cd sub; bash inner.sh) || exit'
     ]
-    done, report = bash(commands, options)
-    plain, _ = bash(commands, options, watched=False)
+    done, report = bash(commands)
+    plain, _ = bash(commands, watched=False)
 
     assert (done.returncode, done.stdout, done.stderr) == (1, plain.stdout, plain.stderr)
     assert failed_command(report, "script", commands, Secrets()).place == "sub/inner.sh, line 3"

@@ -83,6 +83,8 @@ CASES = {
     "after a subshell": ("(false a) || true\nfalse b", "line 2: false b"),
     "function as a subshell": ("f() (\n  false a\n)\nf", "line 2: false a"),
     "nested subshells": ("true\n(\n  true\n  (false; false)\n)", None),
+    "status of a nested subshell": ("(\n  true\n  (false) || exit\n)", "line 3: exit"),
+    "status of the subshell before": ("set +e\n(false a)\n(exit $?)", "line 2: false a"),
     "beside a background loop": (
         "(for i in {1..300}; do true; done) &\n(sleep 0.1; false a)",
         "line 2: false a",

@@ -70,6 +70,8 @@ _mk_settle() {
     _mk_describe "$__kind"
     if [[ -s $_mk_inbox-note-$_mk_line-$__job ]] && _mk_read_note "$_mk_line" "$_mk_serial"; then
         __facts=$__text
+    elif [[ -s $_mk_note ]] && _mk_read_others_note; then
+        __facts=$__text
     elif [[ -z $_mk_open_depth || -n $_mk_keeps_status ]]; then
         return 0
     elif [[ $# == 2 && $1 != 0 ]] && _mk_read_note "$_mk_line_before" "$((_mk_serial - 1))"; then
@@ -146,6 +148,14 @@ _mk_read_note() {
     _mk_read "$__file"
     [[ $__text == "$2$_mk_field"* ]] || return 1
     __text=${__text#"$2"}
+}
+
+# In a subshell, sets `__text` to the note of one just before it, or of one within it.
+_mk_read_others_note() {
+    _mk_read "$_mk_note"
+    [[ $__text == "$_mk_note_serial$_mk_field"* ]] || return 1
+    __text=${__text#"$_mk_note_serial"}
+    [[ $_mk_serial == "$_mk_note_serial" || $__text != *"$_mk_item"* ]]
 }
 
 _mk_forget_child() {
