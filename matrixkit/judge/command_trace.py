@@ -26,7 +26,7 @@ class Failure:
     status: int | None
     # PIPESTATUS, which only simple commands and subshells are sure to set.
     stages: tuple[int, ...]
-    # `command`, `subshell`, `hidden` (by a pipe), `assignment` or `exec`.
+    # `command`, `subshell`, `hidden` (by a pipe), `assignment`, `job` or `exec`.
     kind: str
     pid: int
     parent_pid: int
@@ -36,7 +36,7 @@ class Failure:
     program: str
     # Innermost first.
     frames: list[Frame] = field(default_factory=list)
-    # How `cause` is related: `child`, `stage`, `earlier` or `kept`. It is only a candidate.
+    # How `cause` is related: `child`, `stage`, `job`, `earlier` or `kept`. It is only a candidate.
     link: str = ""
     cause: Failure | None = None
 

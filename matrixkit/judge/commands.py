@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from matrixkit.agent.masking import Secrets
 from matrixkit.judge.command_trace import Failure, Trace, read_trace
-from matrixkit.judge.statements import Statement, find_statement, words_of
+from matrixkit.judge.statements import Statement, find_statement, is_in_background, words_of
 from matrixkit.model.result import FailedCommand, Outcome, Status
 from matrixkit.model.shell import written_line
 from matrixkit.model.syntax import and_or_list, descendants, parse, statements, text_of
@@ -153,14 +153,16 @@ def _that_ended(failure: Failure, calls: Calls) -> Calls:
     if count > 1:
         pipes = (each for each in _outwards(calls) if len(each[0].pipeline.stages) == count)
         return next(pipes, [])
+    negated = next((each for each in _outwards(calls) if each[0].pipeline.negated), [])
+    if failure.kind == "subshell" and failure.status == 1:
+        return negated or calls
     if failure.kind != "command" or failure.stages == (failure.status,):
         return calls
     # No command gave this status. It is from `!`, a test, or an error that bash itself found.
     if failure.status != 1:
         return []
-    if text_of(calls[0].stage).startswith(("[[", "((")):
-        return calls
-    return next((each for each in _outwards(calls) if each[0].pipeline.negated), [])
+    is_test = text_of(calls[0].stage).startswith(("[[", "(("))
+    return negated or (calls if is_test else [])
 
 
 def _may_be_next_statements(failure: Failure, statement: Statement) -> bool:
@@ -214,13 +216,16 @@ def _passed_on(trace: Trace, failure: Failure, calls: Calls) -> Calls:
 
 
 def _blame_inside(trace: Trace, failure: Failure, statement: Statement) -> Calls:
-    """Blame a command in the script or the function that the statement ran."""
+    """Blame a command in the script or function that the statement ran, or the job it awaited."""
     inner = failure.cause
     if inner is None:
         return []
     statuses = (failure.status, *failure.stages)
     if None not in (inner.status, failure.status) and inner.status not in statuses:
         return []
+    if failure.link == "job":
+        calls = _locate(trace, inner)
+        return calls if calls and _is_latest_job(calls[0]) else []
     if failure.link == "stage":
         first_stage = statement.pipeline.stages[0].node
         if not any(each[0].stage == first_stage for each in _outwards(_locate(trace, inner))):
@@ -228,6 +233,17 @@ def _blame_inside(trace: Trace, failure: Failure, statement: Statement) -> Calls
     elif failure.link != "child" or not _starts(statement, failure, inner):
         return []
     return _blame(trace, inner)
+
+
+def _is_latest_job(statement: Statement) -> bool:
+    """Whether it went to the background, and no block, of which no trap tells, went after it."""
+    if not is_in_background(statement.node) or len(statement.pipelines) > 1:
+        return False
+    following = statement.following
+    if following is None or not is_in_background(following):
+        return True
+    first, *others = and_or_list(following)
+    return not others and any(stage.node.type in _SIMPLE for stage in first.stages)
 
 
 def _starts(statement: Statement, failure: Failure, child: Failure) -> bool:

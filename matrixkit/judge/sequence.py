@@ -17,7 +17,6 @@ from matrixkit.judge.faults import JobContext
 from matrixkit.judge.outcome import PASSED, judge
 from matrixkit.judge.timeouts import last_lines, last_words
 from matrixkit.model.result import Outcome, Part, PartStatus, Status
-from matrixkit.model.sequence import ScriptPart
 from matrixkit.model.text import duration, one_line
 
 _UNFINISHED = Outcome(
@@ -55,7 +54,7 @@ class SequenceJudge:
     # By the service's number.
     service_logs: Mapping[int, ServiceLog]
     # Adds the command that failed to the outcome of a script.
-    with_command: Callable[[Outcome, ScriptPart], Outcome]
+    with_command: Callable[[Outcome, PartRun], Outcome]
 
     def verdict(self) -> SequenceVerdict:
         services = [(run, self._service(run)) for run in self.monitor.of_kind("service")]
@@ -119,7 +118,7 @@ class SequenceJudge:
             how = self.ending.how
         ending = self._ending(how, self.ending.log, run.start, run.stopped_at or run.end)
         context = dataclasses.replace(self.context, limits=run.limits) if run.stop else self.context
-        outcome = self.with_command(judge(ending, context), run.part)
+        outcome = self.with_command(judge(ending, context), run)
         if outcome.status.is_pass and run.was_cut_short:
             return Outcome(status=Status.FAILED, reason="stopped, as another worker failed")
         return outcome
@@ -143,7 +142,7 @@ class SequenceJudge:
                 exit_code=0,
                 excerpt=last_lines(output),
             )
-        outcome = self.with_command(judge(output, self.context), run.part)
+        outcome = self.with_command(judge(output, self.context), run)
         return replace(outcome, cause="service") if outcome.status is Status.FAILED else outcome
 
     def _never_ready(self, run: PartRun, ready: PartRun) -> Outcome:

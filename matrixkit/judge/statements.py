@@ -110,6 +110,10 @@ def words_of(command: Node) -> list[str]:
     return [re.sub("['\"]", "", text_of(node)) for node in nodes]
 
 
+def is_in_background(node: Node) -> bool:
+    return node.next_sibling is not None and node.next_sibling.type == "&"
+
+
 def statements_around(source: Source, node: Node | None) -> Iterator[Statement]:
     """Yield the statements that hold a node, innermost first, less those inside a `$( )`."""
     found: list[Statement] = []

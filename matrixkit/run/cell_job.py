@@ -14,7 +14,7 @@ from matrixkit.agent.supervise import Stop
 from matrixkit.executors.marks import MarkReader
 from matrixkit.executors.protocol import Exit, Job, Sandbox
 from matrixkit.executors.running import Ending, file_errors, run_monitored, run_to_completion
-from matrixkit.executors.sequence import SequenceMonitor
+from matrixkit.executors.sequence import PartRun, SequenceMonitor
 from matrixkit.judge.case_collector import CaseCollector, Collected
 from matrixkit.judge.case_verdict import judge_tests, uncollected_warning
 from matrixkit.judge.commands import failed_command, with_command
@@ -26,7 +26,7 @@ from matrixkit.judge.sequence import SequenceJudge, SequenceVerdict, ServiceLog
 from matrixkit.judge.stacks import dumps_in_log, stacks_of, with_stacks
 from matrixkit.model.errors import MachineError, StoppedError
 from matrixkit.model.result import Attempt, Outcome, Stack, Status
-from matrixkit.model.sequence import ScriptPart, cell_script, is_sequence, script_parts
+from matrixkit.model.sequence import cell_script, is_sequence, script_parts
 from matrixkit.record.origin import in_ci
 from matrixkit.run.context import RunContext
 from matrixkit.run.job_results import ResultsReader, StacksReader
@@ -135,8 +135,9 @@ class CellJob:
             self._monitor, ending, self._context, log_name, logs, self._with_command
         ).verdict()
 
-    def _with_command(self, outcome: Outcome, part: ScriptPart) -> Outcome:
-        return self._locate(outcome, part.file_name, part.commands)
+    def _with_command(self, outcome: Outcome, run: PartRun) -> Outcome:
+        worker = f"worker-{run.worker}/" if run.worker else ""
+        return self._locate(outcome, worker + run.part.file_name, run.part.commands)
 
     def _locate(self, outcome: Outcome, file_name: str, commands: Sequence[str]) -> Outcome:
         if not outcome.status.is_red:

@@ -565,7 +565,7 @@ def test_steps_services_teardown_and_tests_work_there(where, checkout):
             "teardown": 'touch "$MATRIXKIT_ARTIFACTS/down"',
         },
         "dies": {
-            "services": {"api": {"run": "sleep 2; echo no model; exit 4"}},
+            "services": {"api": {"run": "sleep 2; echo no model\nexit 4"}},
             "run": "sleep 606",
         },
         "junit": {"run": f"mkdir out; echo '{report}' > out/a.xml", "junit": "**/*.xml"},
@@ -589,6 +589,7 @@ def test_steps_services_teardown_and_tests_work_there(where, checkout):
     assert list(record.rglob("down"))
     assert (cells["dies"]["status"], cells["dies"]["cause"]) == ("failed", "service")
     assert "no model" in cells["dies"]["reason"]
+    assert cells["dies"]["command"] == {"script": None, "line": 2, "text": "exit 4"}
     for name in {"junit", "pytest"} & set(suites):
         assert (cells[name]["status"], cells[name]["tests"]["failed"]) == ("failed", 1)
     if "hangs" in suites:

@@ -93,7 +93,12 @@ CASES = {
         "(false a) &\nsh -c 'sleep 0.1; exit 1'",
         "line 2: sh -c 'sleep 0.1; exit 1'",
     ),
-    "wait": ("false &\ntrue\nwait $!", "line 3: wait $!"),
+    "wait": ("false a &\na=$!\ntrue &\nb=$!\nwait $b\nwait $a", "line 1: false a"),
+    "wait at once": ("true &\nfalse a >log &\nwait $! || exit 1", "line 2: false a >log"),
+    "wait for a subshell": ("true &\n(false a) &\nwait $!", "line 3: wait $!"),
+    "wait for a list": ("true\ntrue && false &\nwait $!", "line 3: wait $!"),
+    "wait for a pipe": ("false a | tee log &\nwait $!", "line 1: false a | tee log"),
+    "not, in a subshell": ("f() {\n  true\n}\n(! f)", "line 4: ! f"),
     # Pipes.
     "pipe": ("true\nfalse a |\n  tee log\ntrue", "line 2: false a | tee log"),
     "pipe last": ("true\nfalse a | tee log", "line 2: false a | tee log"),

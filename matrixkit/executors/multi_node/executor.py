@@ -144,6 +144,9 @@ def _start_for_worker(start: StartTask, worker: int, title: str) -> AbstractCont
     return start(f"{title} (worker {worker})")
 
 
+_OF_SCRIPT = "command script "
+
+
 class Nodes(Protocol):
     """The workers' machines, which their provider may take away."""
 
@@ -174,13 +177,21 @@ class MultiNodeSandbox(Sandbox):
                 sandbox.collect(_PrefixedWriter(writer, f"worker-{worker}/"), folder)
 
     def report(self) -> list[str]:
+        """Give the first worker's report, and the others' failed commands under `worker-N/`.
+
+        Those of a plain `script` are from the worker that failed first, and brought down the rest.
+        """
         with self.nodes.detecting_loss():
-            lines = self.sandboxes[0].report()
-            if not (worker := self.process.first_to_fail):
-                return lines
-            # The other workers' commands failed because this one's had.
-            failed = [line for line in self.sandboxes[worker].report() if _is_command(line)]
-            return [*(line for line in lines if not _is_command(line)), *failed]
+            first = self.sandboxes[0].report()
+            if (culprit := self.process.first_to_fail) is None or len(self.sandboxes) == 1:
+                return first
+            reports = [first, *parallel_map(self.sandboxes[1:], lambda each: each.report())]
+        lines = [line for line in first if not line.startswith(_OF_SCRIPT)]
+        lines += [line for line in reports[culprit] if line.startswith(_OF_SCRIPT)]
+        for worker, report in enumerate(reports[1:], 1):
+            commands = [line for line in report if line.startswith("command ")]
+            lines += [line.replace(" ", f" worker-{worker}/", 1) for line in commands]
+        return lines
 
     def commit(self, key: str, seconds: float) -> Snapshot:
         with self.nodes.detecting_loss():
@@ -279,10 +290,6 @@ class MultiNodeProcess(Process):
         self._log.end(worker)
         if failed_first and not self._ending.wait(_STOP_OTHERS_AFTER_SECONDS):
             self.stop()
-
-
-def _is_command(report_line: str) -> bool:
-    return report_line.startswith("command ")
 
 
 def _succeeded(end: Exit | Exception) -> bool:

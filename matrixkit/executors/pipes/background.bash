@@ -17,6 +17,7 @@ _mk_replace_wait() {
         builtin wait "$@" || __status=$?
         if [[ $__status == 0 && -n $__failure ]]; then _mk_note_hidden "$__failure" tee; fi
         {
+            _mk_link_job "${*: -1}"
             [[ -z $__traced ]] || set -x
             return "$__status"
         } 2>/dev/null

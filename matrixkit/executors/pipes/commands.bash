@@ -21,6 +21,23 @@ _mk_kept_name='' _mk_kept_failure=''
 # The debug trap does not run for a `( )`, only inside it. So a subshell notes each of its commands
 # in a file. The name has the parent's latest line and job, which keeps background subshells apart.
 _mk_note='' _mk_note_serial='' _mk_line=0 _mk_line_before=0
+# The commands that started background jobs, by process id; and the latest of those ids.
+_mk_jobs=() _mk_job=''
+# Under `set -u`, bash 4 has no way to ask whether there is a job.
+_mk_can_ask_job=$((BASH_VERSINFO[0] > 4))
+
+# Call when `$!` has changed, before the next command is taken for the latest.
+_mk_note_job() {
+    local __facts __job
+    _mk_describe job
+    _mk_job=$__job
+    [[ -z $__job ]] || _mk_jobs[__job]=$_mk_no_status$__facts
+}
+
+# _mk_link_job ARGUMENT: the `wait` for that job has failed.
+_mk_link_job() {
+    [[ -z $1 || $1 == *[!0-9]* ]] || _mk_set_link job "${_mk_jobs[10#$1]-}"
+}
 
 # _mk_follow_command STATUS
 # For the few commands that need more than the debug trap does itself, as each call takes time.
@@ -102,7 +119,6 @@ _mk_settle_for_trap() {
 # Sets `__facts` to the latest command's failure from its KIND on, and `__job` to `$!`.
 _mk_describe() {
     local __at=${_mk_open_depth:-0} __file __command
-    # Under this option, bash 4.4 has no way to ask whether there is a job.
     if [[ -o nounset ]]; then set +u && __job=$! && set -u; else __job=$!; fi
     builtin printf -v __facts "$_mk_field%s" "$1" "$$" "$PPID" "$__job" "$0"
     # Without this option, functions and subshells have run unseen.

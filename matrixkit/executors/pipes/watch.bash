@@ -45,6 +45,7 @@ _mk_before_command() {
     if [[ -z $_mk_last && $0 == "$_mk_folder"/script* ]]; then set +o pipefail; fi
     local __takes_over=''
     [[ $BASH_SUBSHELL == "$_mk_level" ]] || _mk_enter_subshell "$1"
+    if [[ ($_mk_can_ask_job == 1 || ! -o nounset) && ${!-} != "$_mk_job" ]]; then _mk_note_job; fi
     if [[ $2 != 0 || ($# -gt 4 && $BASH_COMMAND == *PIPESTATUS*) ]]; then
         # No command has ended if a function is only being entered.
         [[ $__depth -gt $_mk_depth ]] || _mk_settle command "${@:2:$#-2}"

@@ -81,7 +81,7 @@ def test_a_slice_passes_only_if_every_worker_does(checkout, cloud):
             },
             "one": {
                 "runtime": "pod",
-                "run": 'if [ $MATRIXKIT_WORKER = 1 ]; then echo "bad sum"; exit 3; fi; sleep 600',
+                "run": 'if [ $MATRIXKIT_WORKER = 1 ]; then echo "bad sum"\nexit 3; fi; sleep 600',
             },
             "forbidden": {"runtime": "pod", "run": "echo nan$MATRIXKIT_WORKER", "forbid": "^nan1$"},
         },
@@ -92,6 +92,7 @@ def test_a_slice_passes_only_if_every_worker_does(checkout, cloud):
     assert cells["all"]["status"] == "passed"
     assert cells["all"]["output"].count("---\nof 2\n") == 2
     assert cells["one"]["reason"] == "worker 1 failed first, with exit status 3: bad sum"
+    assert cells["one"]["command"]["text"] == "exit 3"
     assert (cells["one"]["status"], cells["forbidden"]["cause"]) == ("failed", "forbid")
     made = {each.parent.name: each for each in Path(checkout.report()["path"]).rglob("made")}
     assert made["worker-0"].read_text() != made["worker-1"].read_text()
@@ -99,7 +100,7 @@ def test_a_slice_passes_only_if_every_worker_does(checkout, cloud):
 
 
 def test_a_step_passes_only_if_it_does_on_every_worker(checkout, cloud):
-    one_fails = 'if [ $MATRIXKIT_WORKER = 1 ]; then echo "bad sum"; exit 3; fi; sleep 600'
+    one_fails = 'if [ $MATRIXKIT_WORKER = 1 ]; then echo "bad sum"\nexit 3; fi; sleep 600'
     pod = {
         "tpu_vm": tpu_vm("v5p-16"),
         "services": {"api": {"run": "echo on $MATRIXKIT_WORKER; touch up; sleep 600"}},
@@ -117,6 +118,7 @@ def test_a_step_passes_only_if_it_does_on_every_worker(checkout, cloud):
         ("skipped", None),
     ]
     assert cell["reason"].startswith("step b: bad sum")
+    assert cell["command"]["text"] == "exit 3"
     assert {"on 0", "on 1"} < set((record / cell["services"][0]["log"]).read_text().splitlines())
     assert sorted(each.parent.name for each in record.rglob("down")) == ["worker-0", "worker-1"]
 
