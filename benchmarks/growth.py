@@ -7,11 +7,25 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from benchmarks.harness import IMAGE, Project, Usage, nox
-from benchmarks.races import noisy_project
+from benchmarks.races import noisy_project, printing, write_tests
 
 
 def _log(root: Path, megabytes: int) -> Usage:
     return noisy_project(root, megabytes).usage(nox("s"))
+
+
+def _tests(root: Path, count: int) -> Usage:
+    project = Project(root, suites={})
+    # In a container, pytest is no child of ours, and its memory is not counted as ours.
+    write_tests(project, count)
+    suite = {"image": IMAGE, "setup": "pip install pytest", "pipefail": False}
+    suite["run"] = ["python -m pytest -q tests", printing(count // 50)]
+    project.configure(suites={"s": suite}, keep={"runs": 1})
+    used = project.usage(nox("s"))
+    (cases,) = root.glob(".matrixkit/runs/*/cells/*/*.jsonl")
+    if len(cases.read_bytes().splitlines()) != count:
+        raise SystemExit(f"{cases} does not have {count} tests")
+    return used
 
 
 def _cells(root: Path, count: int) -> Usage:
@@ -44,6 +58,7 @@ def _runs(root: Path, count: int) -> Usage:
 # What is counted, the usual number of them, and the work.
 GROWTH: dict[str, tuple[str, int, Callable[[Path, int], Usage]]] = {
     "log": ("MB of log", 200, _log),
+    "tests": ("tests, and 20 kB of log each", 10_000, _tests),
     "cells": ("no-op cells", 200, _cells),
     "files": ("source files", 5000, _files),
     "runs": ("stored runs", 50, _runs),
@@ -54,4 +69,4 @@ def grow(name: str, scratch: Path) -> Iterator[str]:
     what, usual, work = GROWTH[name]
     for size in (usual, usual * 10):
         used = work(scratch / str(size), size)
-        yield f"  {f'{size:,} {what}':34}{used.seconds:.3g} s, {used.peak_megabytes:.0f} MB at most"
+        yield f"  {f'{size:,} {what}':40}{used.seconds:.3g} s, {used.peak_megabytes:.0f} MB at most"

@@ -6,6 +6,7 @@ import itertools
 import random
 import secrets
 import shlex
+import sys
 from pathlib import Path
 
 from benchmarks.harness import IMAGE, OURS, Project, Samples, docker_run, interleaved, nox, tool
@@ -176,4 +177,27 @@ def output(scratch: Path, rounds: int) -> Samples:
     )
 
 
-RACES = {race.__name__: race for race in (no_ops, packing, cold, edit, listing, output)}
+def write_tests(project: Project, count: int) -> None:
+    """Write trivial tests, a hundred to a file."""
+    source = "".join(f"def test_{number}():\n    pass\n" for number in range(100))
+    for number in range(count // 100):
+        project.write(f"tests/test_{number}.py", source)
+
+
+def collecting(scratch: Path, rounds: int) -> Samples:
+    """One cell runs 10,000 trivial tests with pytest."""
+    project = Project(scratch / "project", suites={})
+    write_tests(project, 10_000)
+    suite = {"host": True, "run": shlex.join([sys.executable, "-m", "pytest", "-q", "tests"])}
+    project.configure(suites={"on": suite, "off": {**suite, "collect_tests": False}})
+    project.seconds(nox("*"))
+    return interleaved(
+        rounds,
+        {
+            OURS: lambda: project.seconds(nox("on")),
+            "with collect_tests: false": lambda: project.seconds(nox("off")),
+        },
+    )
+
+
+RACES = {race.__name__: race for race in (no_ops, packing, cold, edit, listing, output, collecting)}

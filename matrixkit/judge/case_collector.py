@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import IO
 
@@ -56,7 +57,6 @@ class CaseCollector:
         self._exit_statuses: list[int | None] = []
         self._junit_files: list[str] = []
         self._problems: list[str] = []
-        self._warnings: list[str] = []
         self._fault: MachineError | None = None
 
     def __enter__(self) -> CaseCollector:
@@ -67,7 +67,7 @@ class CaseCollector:
 
     def add_pytest(self, content: IO[bytes], worker: int) -> None:
         """Read the file of one pytest session."""
-        session = PytestSession(self._cleaner, self._settings.workspace, worker)
+        session = PytestSession(self._cleaner, self._settings, worker)
         with self._noting_faults():
             self._table.add(session.read(content), is_junit=False)
         self._exit_statuses.append(session.exit_status)
@@ -92,16 +92,17 @@ class CaseCollector:
         with self._noting_faults(OSError):
             if self._junit_files and self._exit_statuses:
                 self._table.drop_repeats_in_junit()
-            for position, tests in self._table.by_name():
-                for runs in tests:
-                    result = summary.add(runs, is_ambiguous=len(tests) > 1)
-                    self._table.add_result(position, result)
-            if summary.counts:
-                write_cases(record_folder / file_name, self._cases(summary.first_failures()))
+            cases = (
+                summary.add(runs, is_ambiguous=len(tests) > 1)
+                for tests in self._table.by_name()
+                for runs in tests
+            )
+            if first := next(cases, None):
+                write_cases(record_folder / file_name, chain([first], cases))
         return Collected(
             tests=summary.tests(None if self._fault else file_name),
             problems=tuple(self._problems[:_MOST_PROBLEMS]),
-            warnings=tuple(self._all_warnings()),
+            warnings=self._warnings(),
             failures=tuple(summary.first_failures()),
             has_run=summary.has_run,
             exit_statuses=tuple(self._exit_statuses),
@@ -109,26 +110,10 @@ class CaseCollector:
             fault=self._fault,
         )
 
-    def _cases(self, first_failures: list[CaseRun]) -> Iterator[Case]:
-        # The tracebacks of 100,000 failures would take hundreds of megabytes.
-        with_details = {run.name for run in first_failures}
-        for run in self._table.results():
-            status = _status(run)
-            yield Case(
-                name=run.name,
-                status=status,
-                seconds=run.seconds,
-                message=run.message,
-                details=run.details if run.name in with_details else "",
-                rank=run.rank if status == "failed" else None,
-                frame=run.frame,
-            )
-
-    def _all_warnings(self) -> list[str]:
+    def _warnings(self) -> tuple[str, ...]:
         if not self._settings.junit or self._junit_files:
-            return self._warnings
-        globs = some(self._settings.junit, 3)
-        return [*self._warnings, f"it wrote no JUnit file that matches {globs}"]
+            return ()
+        return (f"it wrote no JUnit file that matches {some(self._settings.junit, 3)}",)
 
     @contextmanager
     def _noting_faults(self, *others: type[Exception]) -> Iterator[None]:
@@ -167,7 +152,7 @@ class _Summary:
         self._flaky: list[str] = []
         self._skip_reasons: Counter[str] = Counter()
 
-    def add(self, runs: list[CaseRun], *, is_ambiguous: bool) -> CaseRun:
+    def add(self, runs: list[CaseRun], *, is_ambiguous: bool) -> Case:
         """Count one test, and return its result. `is_ambiguous` if another has the same name."""
         result = result_of(runs)
         if is_ambiguous and (result.file or result.root):
@@ -180,11 +165,21 @@ class _Summary:
             if len(self._failures) >= 2 * MOST_NAMED:
                 self._failures = self.first_failures()
         elif status == "passed":
-            if len(self._flaky) < MOST_NAMED and any(run.status in FAILURES for run in runs):
+            has_failed = len(runs) > 1 and any(run.status in FAILURES for run in runs)
+            if has_failed and len(self._flaky) < MOST_NAMED:
                 self._flaky.append(result.name)
         elif result.message in self._skip_reasons or len(self._skip_reasons) < MOST_NAMED:
             self._skip_reasons[result.message] += 1
-        return result
+        return Case(
+            name=result.name,
+            status=status,
+            seconds=result.seconds,
+            message=result.message,
+            # The tracebacks of 100,000 failures would take hundreds of megabytes.
+            details=result.details if self.counts["failed"] <= MOST_NAMED else "",
+            rank=result.rank if status == "failed" else None,
+            frame=result.frame,
+        )
 
     def first_failures(self) -> list[CaseRun]:
         return heapq.nsmallest(MOST_NAMED, self._failures, key=failure_order)

@@ -51,8 +51,11 @@ class Cleaner:
     def __init__(self, secrets: Secrets) -> None:
         self._secrets = secrets
 
-    def name(self, text: str) -> str:
-        name = self._secrets.mask_text(text)
+    def has_secret(self, data: bytes) -> bool:
+        return bool(self._secrets and self._secrets.spans(data))
+
+    def name(self, text: str, *, may_have_secret: bool = True) -> str:
+        name = self._secrets.mask_text(text) if may_have_secret else text
         if not name.isprintable():
             name = "".join(each if each.isprintable() else ascii(each)[1:-1] for each in name)
         if len(name) > _LONGEST_NAME:
@@ -87,13 +90,8 @@ class RunTable:
 
     def __init__(self) -> None:
         self._database = sqlite3.connect("")
-        self._database.executescript(
-            """
-            CREATE TABLE runs (name, root, file, session, is_failure, is_junit, junit_key, run);
-            CREATE INDEX by_test ON runs (name, root, file, session);
-            CREATE TABLE results (position, run);
-            CREATE INDEX by_position ON results (position);
-            """
+        self._database.execute(
+            "CREATE TABLE runs (name, session, is_failure, is_junit, junit_key, run)"
         )
         self._decode = msgspec.msgpack.Decoder(CaseRun).decode
 
@@ -103,10 +101,10 @@ class RunTable:
     def add(self, runs: Iterable[CaseRun], *, is_junit: bool) -> None:
         encode = msgspec.msgpack.encode
         rows = (
-            (*_place(run), run.status in FAILURES, is_junit, run.junit_key, encode(run))
+            (run.name, run.session, run.status in FAILURES, is_junit, run.junit_key, encode(run))
             for run in runs
         )
-        self._database.executemany("INSERT INTO runs VALUES (?, ?, ?, ?, ?, ?, ?, ?)", rows)
+        self._database.executemany("INSERT INTO runs VALUES (?, ?, ?, ?, ?, ?)", rows)
 
     def drop_repeats_in_junit(self) -> None:
         """Forget what pytest's own JUnit files say again. A failure that only they have stays."""
@@ -119,37 +117,40 @@ class RunTable:
             """
         )
 
-    def by_name(self) -> Iterator[tuple[int, list[list[CaseRun]]]]:
-        """Yield the tests that share a name, each as its runs, with the position of the first."""
-        query = "SELECT name, rowid, run FROM runs ORDER BY name, root, file, session, rowid"
-        for _, group in groupby(self._database.execute(query), key=lambda row: row[0]):
-            rows = list(group)
-            runs = (self._decode(row[2]) for row in rows)
-            runs = (run for run in runs if not (run.is_module and self._was_collected_later(run)))
-            tests = [list(each) for _, each in groupby(runs, key=attrgetter("root", "file"))]
-            yield min(row[1] for row in rows), tests
+    def by_name(self) -> Iterator[list[list[CaseRun]]]:
+        """Yield the tests that share a name, each as its runs, in the order in which they came."""
+        self._database.executescript(
+            """
+            CREATE INDEX by_name ON runs (name);
+            CREATE TABLE repeated (name PRIMARY KEY, first);
+            INSERT INTO repeated SELECT name, min(rowid) FROM runs GROUP BY name HAVING count() > 1;
+            """
+        )
+        query = """
+            SELECT run, first FROM runs LEFT JOIN repeated USING (name)
+            WHERE first IS NULL OR first = runs.rowid ORDER BY runs.rowid
+        """
+        for stored, is_repeated in self._database.execute(query):
+            run = self._decode(stored)
+            yield self._tests_named(run.name) if is_repeated or run.is_module else [[run]]
+
+    def _tests_named(self, name: str) -> list[list[CaseRun]]:
+        rows = self._database.execute("SELECT run FROM runs WHERE name = ? ORDER BY rowid", [name])
+        runs = [self._decode(stored) for (stored,) in rows]
+        runs = [run for run in runs if not (run.is_module and self._was_collected_later(run))]
+        runs.sort(key=attrgetter("root", "file", "session"))
+        return [list(each) for _, each in groupby(runs, key=attrgetter("root", "file"))]
 
     def _was_collected_later(self, module: CaseRun) -> bool:
-        query = "SELECT run FROM runs WHERE name BETWEEN ? AND ? AND root = ? AND session > ?"
+        query = "SELECT run FROM runs WHERE name BETWEEN ? AND ? AND session > ?"
         since = module.failed_at or module.session
+        # The names that begin with the module's and "::", or with the folder's and "/".
         for first, last in (("::", ":;"), ("/", "0")):
-            bounds = (module.name + first, module.name + last, module.root, since)
-            later = (self._decode(run) for (run,) in self._database.execute(query, bounds))
-            if any(_lane(run) == _lane(module) for run in later):
+            rows = self._database.execute(query, (module.name + first, module.name + last, since))
+            later = (self._decode(stored) for (stored,) in rows)
+            if any(run.root == module.root and _lane(run) == _lane(module) for run in later):
                 return True
         return False
-
-    def add_result(self, position: int, run: CaseRun) -> None:
-        row = (position, msgspec.msgpack.encode(run))
-        self._database.execute("INSERT INTO results VALUES (?, ?)", row)
-
-    def results(self) -> Iterator[CaseRun]:
-        rows = self._database.execute("SELECT run FROM results ORDER BY position, rowid")
-        return (self._decode(run) for (run,) in rows)
-
-
-def _place(run: CaseRun) -> tuple[str, str, str, float]:
-    return run.name, run.root, run.file, run.session
 
 
 def _lane(run: CaseRun) -> tuple[int, int | None]:

@@ -44,7 +44,7 @@ _MARKS = {
     codecs.BOM_UTF16_BE: "utf-16",
     codecs.BOM_UTF8: "utf-8-sig",
     b"<\0": "utf-16-le",
-    b"\0<": "utf-16-be",
+    b"\0": "utf-16-be",
 }
 
 
@@ -98,7 +98,7 @@ class JunitFile:
         parser.EndElementHandler = self._end
         parser.CharacterDataHandler = self._characters
         parser.EntityDeclHandler = _refuse_entity
-        unparsed = 0
+        unparsed, is_at_end = 0, False
         try:
             for text in _decoded(content):
                 self._has_progressed = False
@@ -107,11 +107,13 @@ class JunitFile:
                 unparsed = 0 if self._has_progressed else unparsed + _BLOCK
                 if unparsed >= _LONGEST_TAG:
                     raise JunitError(f"has a tag of more than {_LONGEST_TAG >> 20} MiB")
-            if self._tags:
-                raise JunitError(f"is cut short: it ends inside <{self._tags[-1]:.40}>")
+            is_at_end = True
             parser.Parse(b"", True)
+            yield from self._take_runs()
         except expat.ExpatError as error:
             yield from self._take_runs()
+            if is_at_end and self._tags:
+                raise JunitError(f"is cut short: it ends inside <{self._tags[-1]:.40}>") from None
             raise JunitError(f"is not valid XML: {error}") from None
 
     def _take_runs(self) -> list[CaseRun]:
@@ -203,11 +205,14 @@ class JunitFile:
 
     def _failed(self, element: _Element, status: RunStatus, *tags: str) -> CaseRun:
         attributes, text = element.child(*tags) or ({}, _Text())
-        if not text.head.strip():
-            text = element.children.get("system-out", ({}, text))[1]
+        said = text.head.strip()
+        if not said and (printed := element.child("system-out")):
+            # CTest has only the test's output, which ends with what went wrong.
+            text = printed[1]
+            said = text.tail.strip().rpartition("\n")[2]
         error = attributes.get("message", "")[:_KEPT].strip()
         if _SAYS_NOTHING.fullmatch(error):
-            error = text.head.strip() or error or attributes.get("type") or "it failed"
+            error = said or error or attributes.get("type") or "it failed"
         run = self._run(element, status)
         run.error = self._clean.head(error)
         run.message = self._clean.message(_PREAMBLE.sub("", error))
@@ -229,12 +234,16 @@ def _decoded(content: IO[bytes]) -> Iterator[str]:
     if not text:
         raise JunitError("is empty")
     while block:
+        # `_FORBIDDEN` must see each character reference whole.
+        cut = text.rfind("&", -16)
+        text, held = (text, "") if cut < 0 else (text[:cut], text[cut:])
         yield text
         block = content.read(_BLOCK)
         size += len(block)
         if size > MAX_JUNIT_BYTES:
             raise JunitError(f"is larger than {MAX_JUNIT_BYTES >> 20} MiB")
-        text = decoder.decode(block)
+        text = held + decoder.decode(block)
+    yield text
 
 
 def _encoding(start: bytes) -> str:

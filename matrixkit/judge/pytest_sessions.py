@@ -13,10 +13,11 @@ import msgspec
 
 from matrixkit.judge import frames
 from matrixkit.judge.case_runs import CaseRun, Cleaner, RunStatus, junit_key
+from matrixkit.model.settings import Settings
 
 KILLED = "pytest was killed while this test ran"
 
-_LONGEST_LINE = 16 << 20
+_BLOCK, _LONGEST_LINE = 32 << 10, 16 << 20
 _PHASES = {"setup": "in set-up: ", "teardown": "in teardown: "}
 _STATUSES: dict[str, RunStatus] = {
     "passed": "passed",
@@ -34,7 +35,6 @@ class _Header(msgspec.Struct):
     directory: str = ""
     rank: int | None = None
     junit_prefix: str = ""
-    only_lists: bool = False
 
 
 @dataclass
@@ -44,9 +44,11 @@ class _Running:
 
 
 class PytestSession:
-    def __init__(self, cleaner: Cleaner, workspace: str, worker: int) -> None:
+    def __init__(self, cleaner: Cleaner, settings: Settings, worker: int) -> None:
         self._clean = cleaner
-        self._workspace = workspace
+        self._workspace = settings.workspace
+        self._may_be_in_junit = bool(settings.junit)
+        self._may_have_secret = True
         self._worker = worker
         self._header = _Header()
         self._root = ""
@@ -56,28 +58,33 @@ class PytestSession:
         self.exit_status: int | None = None
         self.is_damaged = False
 
-    @property
-    def only_lists(self) -> bool:
-        return self._header.only_lists
-
     def read(self, content: IO[bytes]) -> Iterator[CaseRun]:
-        while line := content.readline(_LONGEST_LINE):
+        for line in self._lines(content):
             try:
-                run = self._take(json.loads(line))
-            except (ValueError, TypeError, LookupError, msgspec.ValidationError):
+                # Only the standard library takes the lone surrogates that a test's text may have.
+                event = json.loads(line) if b"\\ud" in line else msgspec.json.decode(line)
+                run = self._take(event)
+            except (ValueError, TypeError, LookupError, msgspec.MsgspecError):
                 # A kill may cut the last line short.
                 self.is_damaged = self.is_damaged or line.endswith(b"\n")
                 continue
             if run:
                 yield run
+        self._may_have_secret = True
         for name, test in self._running.items():
             yield test.failure or self._killed(name)
 
+    def _lines(self, content: IO[bytes]) -> Iterator[bytes]:
+        while block := content.read(_BLOCK) + content.readline(_LONGEST_LINE):
+            # One search of many lines is far quicker than one of each name.
+            self._may_have_secret = b"\\" in block or self._clean.has_secret(block)
+            yield from block.splitlines(keepends=True)
+
     def _take(self, event: Any) -> CaseRun | None:
         match event:
-            case ["start", str(name), str(file)]:
+            case ["start", name, file]:
                 self._running.setdefault(name, _Running(file))
-            case ["end", str(name), str(status), float(seconds), str(reason)]:
+            case ["end", name, status, seconds, reason]:
                 return self._ended(name, status, seconds, reason)
             case ["failure", str(name), dict(failure)]:
                 test = self._running.setdefault(name, _Running())
@@ -111,14 +118,14 @@ class PytestSession:
     def _run(self, name: str, status: RunStatus) -> CaseRun:
         test = self._running.get(name)
         return CaseRun(
-            name=self._clean.name(name or "."),
+            name=self._clean.name(name or ".", may_have_secret=self._may_have_secret),
             status=status,
             root=self._root,
             file=self._clean.name(self._file(test.file)) if test and test.file else "",
             worker=self._worker,
             rank=self._header.rank,
             session=self._header.started,
-            junit_key=self._junit_key(name),
+            junit_key=self._junit_key(name) if self._may_be_in_junit else "",
         )
 
     def _failed(self, name: str, status: RunStatus, failure: dict[str, Any]) -> CaseRun:

@@ -40,7 +40,8 @@ class Ran:
 
 def collect(record, *, sessions=(), junit=None, secrets=(), workspace="/workspace"):
     """Return what is collected from those files, and each case by its name."""
-    with CaseCollector(Settings(workspace=workspace), Secrets(secrets)) as collector:
+    settings = Settings(workspace=workspace, junit=tuple(junit or ()))
+    with CaseCollector(settings, Secrets(secrets)) as collector:
         for path in sessions:
             with path.open("rb") as content:
                 collector.add_pytest(content, 0)

@@ -107,9 +107,8 @@ class _SessionWatcher:
             config = session.config
             if hasattr(config, "workerinput") or self._is_below_a_session():
                 return
-            only_lists = any(getattr(config.option, name, False) for name in _LISTING_OPTIONS)
-            self._recorder = _Recorder(self._folder, config, only_lists)
-            if not only_lists:
+            self._recorder = _Recorder(self._folder, config)
+            if not any(getattr(config.option, name, False) for name in _LISTING_OPTIONS):
                 _register(config.pluginmanager, self._recorder, "matrixkit-recorder")
             _Real.environ[_SESSION_VARIABLE] = f"{os.getpid()}:{self._folder}"
             self._mark = self._mark_of(os.getpid())
@@ -162,7 +161,7 @@ class _Test:
 class _Recorder:
     """Its hooks run for every test, where `suppress` would cost more than their work."""
 
-    def __init__(self, folder: str, config: Any, only_lists: bool) -> None:
+    def __init__(self, folder: str, config: Any) -> None:
         self._process = os.getpid()
         self._running: dict[str, _Test] = {}
         self._exit_status: int | None = None
@@ -175,7 +174,6 @@ class _Recorder:
             "directory": os.getcwd(),
             "rank": _rank(),
             "junit_prefix": getattr(config.option, "junitprefix", None) or "",
-            "only_lists": only_lists,
         }
         self._write_event("session", header)
 
