@@ -30,6 +30,7 @@ from matrixkit.model.text import one_line, some
 from matrixkit.record.cases import write_cases
 
 _MOST_PROBLEMS = 20
+_MOST_IN_JUNIT_FILE = 500_000
 
 
 @dataclass(frozen=True)
@@ -128,7 +129,9 @@ class CaseCollector:
 def _numbered(runs: Iterator[CaseRun]) -> Iterator[CaseRun]:
     """Tell apart the tests of one name in a JUnit file. Jest, for one, allows them."""
     seen: Counter[int] = Counter()
-    for run in runs:
+    for count, run in enumerate(runs):
+        if count == _MOST_IN_JUNIT_FILE:
+            raise JunitError(f"has more than {_MOST_IN_JUNIT_FILE:,} tests")
         key = hash(run.name)
         number = seen[key] + 1
         if run.status != "retried":

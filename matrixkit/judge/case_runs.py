@@ -77,7 +77,7 @@ class Cleaner:
             return ""
         whole = self.head(text)
         first = whole.partition("\n")[0].rstrip()
-        is_heading = first.endswith((":", "!")) or first == "Failure"
+        is_heading = first.endswith((":", "!"))
         return one_line(whole if is_heading else first, _LONGEST_MESSAGE)
 
 

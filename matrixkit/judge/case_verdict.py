@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from matrixkit.judge import rules
+from matrixkit.judge import phrases, rules
 from matrixkit.judge.case_collector import Collected
 from matrixkit.judge.case_runs import CaseRun
+from matrixkit.judge.evidence import LED_TO
 from matrixkit.judge.faults import JobContext, with_rule
 from matrixkit.model.result import Outcome, Status
 from matrixkit.model.text import counted, one_line, some, without_colour
@@ -44,7 +46,9 @@ def judge_tests(
     elif outcome.status is Status.FAILED and _found_no_tests(outcome, collected):
         return _without_tests(outcome, collected, must_run, is_only_command)
     if not outcome.status.is_pass:
-        return outcome
+        # Its counts may be too low.
+        gap = collected.fault.problem if collected.fault else next(iter(collected.problems), None)
+        return _followed_by(outcome, gap) if gap else outcome
     if collected.fault:
         return Outcome.of_error(collected.fault)
     if problem := _junit_problem(collected):
@@ -112,71 +116,104 @@ def _skips(collected: Collected) -> str:
 
 
 def _with_failures(outcome: Outcome, collected: Collected, context: JobContext) -> Outcome:
-    failures = collected.failures
     if outcome.status is Status.TIMEOUT:
         return _with_timeout(outcome, collected)
-    at_fault = next((run for run in failures if not _is_excused(run, outcome, context)), None)
-    if at_fault is None and outcome.status is Status.ERROR:
-        return replace(outcome, reason=f"{outcome.reason}; {_failed_names(collected)}")
-    first = at_fault or failures[0]
+    at_fault = _first_fault_of_code(collected.failures, outcome, context)
+    if outcome.cause == "service" or (outcome.status is Status.ERROR and at_fault is None):
+        return _followed_by(outcome, _failed_names(collected))
+    first = at_fault or collected.failures[0]
     own = _of_test(first, outcome, context)
     own = replace(own, reason=_reason(collected, first, own.reason or ""))
     if outcome.status.is_pass:
         return own
     if outcome.status is Status.ERROR:
-        return replace(own, reason=f"{own.reason}; besides, {outcome.reason}")
-    return _with_red_script(outcome, own, first, collected)
+        return _followed_by(own, f"the machine failed too: {outcome.detail or outcome.reason}")
+    if first.status == "killed" or _tells_of(outcome, first) or _is_raised_in(outcome, first):
+        return _with_evidence_of_log(outcome, own, first, collected)
+    in_place_of_log = replace(
+        own, reason=f"{_part_of(outcome)}{own.reason}", command=outcome.command
+    )
+    if any(_tells_of(outcome, run) for run in collected.failures):
+        return replace(in_place_of_log, status=Status.FAILED, transient=False, sick=False)
+    if _only_says_that_tests_failed(outcome, collected):
+        return in_place_of_log
+    # Something else failed as well, such as another step.
+    return _followed_by(outcome, own.reason or "")
 
 
-def _with_red_script(
+def _with_evidence_of_log(
     outcome: Outcome, own: Outcome, first: CaseRun, collected: Collected
 ) -> Outcome:
-    """Join what the log says with what the tests say. Both are of the code."""
+    """The log knows more of that test: how it died, what its child printed, the user's rules."""
     part = _part_of(outcome)
     from_log = (outcome.reason or "").removeprefix(part)
-    if outcome.cause == "service":
-        return replace(outcome, reason=f"{outcome.reason}; {_failed_names(collected)}")
-    if first.status == "killed" or _tells_of(outcome, first):
-        # The log knows more: how a process died, what a child printed, and the user's rules.
-        has_rank = first.rank is None or f"rank {first.rank}" in from_log
-        if first.status != "killed" and not has_rank:
-            return replace(own, reason=f"{part}{own.reason}", command=outcome.command)
-        error = f"{own.detail}: {from_log}" if first.status == "killed" else from_log
-        if first.status != "killed" and outcome.cause == "test" and not outcome.frame:
-            error = _error(first)
-        return replace(
-            outcome,
-            reason=part + _reason(collected, first, error),
-            detail=outcome.detail or own.detail,
-            rank=own.rank if outcome.rank is None else outcome.rank,
-            frame=outcome.frame or own.frame,
-            excerpt=outcome.excerpt or own.excerpt,
+    if first.status == "killed":
+        is_telling = outcome.cause != "test" or outcome.frame or outcome.exit_code != _TESTS_FAILED
+        error = f"{first.message}; {from_log}" if is_telling else _error(first)
+    elif LED_TO in from_log or not _is_same_error(outcome, first):
+        error = from_log
+    else:
+        # The log may hold the ranks' output mixed, and has no rank for pytest's reports.
+        outcome = replace(
+            outcome, detail=own.detail, rank=own.rank, frame=own.frame or outcome.frame
         )
-    is_of_tests = any(_tells_of(outcome, run) for run in collected.failures)
-    says_nothing = outcome.detail is None and outcome.cause == "test"
-    if is_of_tests or (says_nothing and outcome.exit_code in (_TESTS_FAILED, _INTERRUPTED)):
-        status = Status.FAILED
-        return replace(own, status=status, reason=f"{part}{own.reason}", command=outcome.command)
-    return replace(outcome, reason=f"{outcome.reason}; {own.reason}")
+        error = _error(first)
+    return replace(
+        outcome,
+        reason=part + _reason(collected, first, error),
+        detail=outcome.detail or own.detail,
+        rank=own.rank if outcome.rank is None else outcome.rank,
+        frame=outcome.frame or own.frame,
+        excerpt=outcome.excerpt or own.excerpt,
+    )
+
+
+def _only_says_that_tests_failed(outcome: Outcome, collected: Collected) -> bool:
+    """Whether the log has nothing but pytest's exit status or summary, as with --tb=no."""
+    if outcome.cause != "test" or outcome.frame:
+        return False
+    reason = (outcome.reason or "").removeprefix(_part_of(outcome))
+    if any(run.name in reason for run in collected.failures) or _SUMMARY.search(reason):
+        return True
+    is_of_pytest = "pytest" in outcome.command.text if outcome.command else outcome.detail is None
+    return is_of_pytest and outcome.exit_code in (_TESTS_FAILED, _INTERRUPTED)
+
+
+def _followed_by(outcome: Outcome, more: str) -> Outcome:
+    detail = outcome.detail or outcome.reason
+    return replace(outcome, reason=f"{outcome.reason}; {more}", detail=detail)
 
 
 def _with_timeout(outcome: Outcome, collected: Collected) -> Outcome:
     running = [run.name for run in collected.failures if run.status == "killed"]
     earlier = [run for run in collected.failures if run.status != "killed"]
-    parts = [outcome.reason]
     if running:
-        parts.append(f"pytest was in {some(running, 3)}")
-    if earlier:
-        parts.append(f"before that, {earlier[0].name} failed: {earlier[0].message}")
-    reason = "; ".join(filter(None, parts))
-    return replace(outcome, reason=reason, detail=outcome.detail or outcome.reason)
+        outcome = _followed_by(outcome, f"pytest was in {some(running, 3)}")
+    if earlier and not _tells_of(outcome, earlier[0]):
+        outcome = _followed_by(outcome, f"{earlier[0].name} had failed: {_error(earlier[0])}")
+    return outcome
 
 
-def _is_excused(run: CaseRun, outcome: Outcome, context: JobContext) -> bool:
-    """Whether the test failed only because of the machine."""
-    if outcome.status is Status.ERROR and (run.status == "killed" or _tells_of(outcome, run)):
+def _first_fault_of_code(
+    failures: Sequence[CaseRun], outcome: Outcome, context: JobContext
+) -> CaseRun | None:
+    """Find the first test that did not fail only because of the machine."""
+    log_blames_machine = outcome.status is Status.ERROR
+    # A fault that no test raised, such as a service's, may have come before any of them.
+    has_fault = log_blames_machine and not any(_tells_of(outcome, run) for run in failures)
+    for run in failures:
+        is_in_log = log_blames_machine and _tells_of(outcome, run)
+        if is_in_log or _of_test(run, outcome, context).status is Status.ERROR:
+            has_fault = True
+        elif not (has_fault and _is_consequence(run)):
+            return run
+    return None
+
+
+def _is_consequence(run: CaseRun) -> bool:
+    if run.status == "killed":
         return True
-    return _of_test(run, outcome, context).status is Status.ERROR
+    return not phrases.BUG.match(run.error) and phrases.is_consequence(run.error)
 
 
 def _of_test(run: CaseRun, outcome: Outcome, context: JobContext) -> Outcome:
@@ -191,16 +228,29 @@ def _of_test(run: CaseRun, outcome: Outcome, context: JobContext) -> Outcome:
         frame=run.frame,
         excerpt=tuple(line[:300] for line in run.details.splitlines()[-_EXCERPT_LINES:]),
     )
-    rule = rules.rule_for(run.error)
+    rule = rules.rule_for(run.error, run.details)
     return with_rule(failed, rule, context) if rule else failed
 
 
 def _tells_of(outcome: Outcome, run: CaseRun) -> bool:
-    """Whether the error that the log gave is this test's."""
-    first_line = one_line(run.error.partition("\n")[0])[:120]
-    if first_line and first_line in (outcome.reason or ""):
+    """Whether the error that the log gave is this test's, or led to it."""
+    if _is_same_error(outcome, run):
         return True
     return bool(outcome.detail and one_line(outcome.detail)[:120] in one_line(run.error, 4000))
+
+
+def _is_raised_in(outcome: Outcome, run: CaseRun) -> bool:
+    """Whether the test only noticed a crash or a child's error, which the log places in it."""
+    if not outcome.frame or not _is_consequence(run):
+        return False
+    place, _, function = outcome.frame.partition(" in ")
+    is_same_line = place == (run.frame or "").partition(" in ")[0]
+    return is_same_line or run.name.partition("[")[0].endswith(f"::{function}")
+
+
+def _is_same_error(outcome: Outcome, run: CaseRun) -> bool:
+    first_line = one_line(run.error.partition("\n")[0])[:100]
+    return bool(first_line) and first_line in (outcome.reason or "")
 
 
 def _part_of(outcome: Outcome) -> str:

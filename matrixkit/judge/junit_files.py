@@ -27,10 +27,16 @@ _EARLIER_TRIES = ("flakyFailure", "flakyError")
 # Of `status` or `result`, as GoogleTest, CTest and Bazel write them.
 _NOT_RUN = {"notrun", "disabled", "skipped", "suppressed", "ignored"}
 _FAILED = {"fail", "failed", "failure", "error", "interrupted", "cancelled"}
+# CTest counts these as failures, and writes them as skips.
+_COULD_NOT_RUN = (
+    "Unable to find executable",
+    "Required Files Missing",
+    "Fixture dependency failed",
+)
 # What runners write as the message of every failure.
 _SAYS_NOTHING = re.compile(r"(?i)(?:test |collection )?(?:failed|failure|error)?\.?")
-# GoogleTest's first line, and the lines with which Go announces a test.
-_PREAMBLE = re.compile(r"\A(?:\s*(?:\S+:\d+|unknown file|=== [A-Z]+ .*|--- FAIL: .*)\n)+")
+# GoogleTest's first lines, and the lines with which Go announces a test.
+_PREAMBLE = re.compile(r"\A(?:\s*(?:\S+:\d+|unknown file|Failed|=== [A-Z]+ .*|--- FAIL: .*)\n)+")
 # Runners copy a test's output into the file as it is, colour codes and all. XML forbids these.
 _FORBIDDEN = re.compile(
     r"\x1b\[[0-9;]*m|[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]"
@@ -160,9 +166,7 @@ class JunitFile:
         words = {attributes.get(key, "").lower() for key in ("status", "result")}
         skip = case.child("skipped")
         reason = skip[0].get("message") or skip[1].head if skip else ""
-        # CTest counts these as failures, and writes them as skips.
-        is_missing = reason.startswith(("Unable to find executable", "Required Files Missing"))
-        if case.child(*_FAILURES) or words & _FAILED or is_missing:
+        if case.child(*_FAILURES) or words & _FAILED or reason.startswith(_COULD_NOT_RUN):
             yield self._failed(case, "failed", *_FAILURES, "skipped")
         elif skip or words & _NOT_RUN:
             is_expected = bool(skip) and case.children["skipped"][0].get("type") == "pytest.xfail"

@@ -18,6 +18,7 @@ SOURCES = {
     "test_known.py": "import pytest\n@pytest.mark.xfail\ndef test_known(): assert False",
     "test_hub.py": """
         def test_bug(): raise RuntimeError("shapes differ")
+        def test_own_server(): raise ConnectionRefusedError(111, "Connection refused")
         def test_hub(): raise OSError("503 Server Error for url: https://huggingface.co/api/x")
     """,
     "test_dies.py": "import os\ndef test_dies(): os.kill(os.getpid(), 9)",
@@ -37,16 +38,17 @@ def test_tests_decide_a_cells_status(checkout):
         "off": {"run": f"{PYTEST} test_mixed.py || true", "collect_tests": False},
         "skips": f"{PYTEST} test_skips.py",
         "import": f"{PYTEST} test_import.py",
-        "cut": [f"{PYTEST} test_import.py", "echo more"],
+        "cut": {"run": [f"{PYTEST} test_import.py", "echo more"]},
+        "unseen": f"env -i {PYTEST} test_mixed.py -k good",
         "none": f"{PYTEST} test_mixed.py -k nothing",
         "known": f"{PYTEST} test_known.py",
         "outage": f"{PYTEST} test_hub.py::test_hub",
-        "bug-first": f"{PYTEST} test_hub.py",
+        "bug-first": f"{PYTEST} test_hub.py -k 'not own_server'",
+        "refused-first": f"{PYTEST} test_hub.py -k 'not bug'",
         "dies": f"{PYTEST} test_dies.py || true",
         "broken": {"run": "echo '<testsuite><testcase' > out.xml", "junit": "*.xml"},
         "unwritten": {"run": "true", "junit": "*.xml"},
     }
-    suites["cut"] = {"run": suites["cut"]}
 
     configure(checkout, suites).run().exits(1)
 
@@ -58,10 +60,12 @@ def test_tests_decide_a_cells_status(checkout):
         "skips": ("skipped", "no-tests"),
         "import": ("skipped", "no-tests"),
         "cut": ("failed", "no-tests"),
+        "unseen": ("passed", None),
         "none": ("failed", "no-tests"),
         "known": ("passed", None),
         "outage": ("error", "hub"),
         "bug-first": ("failed", "test"),
+        "refused-first": ("failed", "test"),
         "dies": ("failed", "test"),
         "broken": ("failed", "junit"),
         "unwritten": ("passed", None),
@@ -73,6 +77,7 @@ def test_tests_decide_a_cells_status(checkout):
         "2 tests failed; test_hub.py::test_bug: RuntimeError: shapes differ"
     )
     assert cells["broken"]["reason"].startswith("the JUnit file out.xml is cut short")
+    assert "its results were not collected" in cells["unseen"]["warnings"][0]
     assert cells["unwritten"]["warnings"] == ["it wrote no JUnit file that matches *.xml"]
 
 
