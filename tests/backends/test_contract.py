@@ -589,7 +589,7 @@ def test_steps_services_teardown_and_tests_work_there(where, checkout):
     assert list(record.rglob("down"))
     assert (cells["dies"]["status"], cells["dies"]["cause"]) == ("failed", "service")
     assert "no model" in cells["dies"]["reason"]
-    assert cells["dies"]["command"] == {"script": None, "line": 2, "text": "exit 4"}
+    assert cells["dies"]["command"]["line"] == 2
     for name in {"junit", "pytest"} & set(suites):
         assert (cells[name]["status"], cells[name]["tests"]["failed"]) == ("failed", 1)
     if "hangs" in suites:

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from operator import itemgetter
 
 import pytest
 from support.command_cases import CASES, FILES
@@ -70,6 +71,14 @@ def test_a_scripts_options_change_nothing(bash, options):
     assert failed_command(report, "script", commands, Secrets()).place == "sub/inner.sh, line 3"
 
 
+def test_scripts_leave_no_notes_for_the_job_to_keep(bash, tmp_path):
+    (tmp_path / "workspace/sub.sh").write_text('(true)\n[ -z "$1" ] || exec true\n')
+    done, _ = bash([f"bash sub.sh; bash sub.sh exec; ls {tmp_path}"])
+
+    assert done.returncode == 0
+    assert b"-note-" not in done.stdout
+
+
 def test_a_damaged_report_names_nothing(bash):
     commands = ["true\nfalse a"]
     _, report = bash(commands)
@@ -92,7 +101,9 @@ def test_a_secret_in_a_script_is_masked_before_the_text_is_cut(bash):
 
 def places(checkout):
     found = {name: cell["command"] for name, cell in checkout.cells().items()}
-    return {name: each and tuple(each.values()) for name, each in found.items()}
+    return {
+        name: each and itemgetter("script", "line", "text")(each) for name, each in found.items()
+    }
 
 
 @everywhere

@@ -23,6 +23,8 @@ _mk_kept_name='' _mk_kept_failure=''
 _mk_note='' _mk_note_serial='' _mk_line=0 _mk_line_before=0
 # The commands that started background jobs, by process id; and the latest of those ids.
 _mk_jobs=() _mk_job=''
+# Each job may leave a note in a folder that is in memory. After so many, no command is named.
+_mk_jobs_left=1000
 # Under `set -u`, bash 4 has no way to ask whether there is a job.
 _mk_can_ask_job=$((BASH_VERSINFO[0] > 4))
 
@@ -30,8 +32,8 @@ _mk_can_ask_job=$((BASH_VERSINFO[0] > 4))
 _mk_note_job() {
     local __facts __job
     _mk_describe job
-    _mk_job=$__job
-    [[ -z $__job ]] || _mk_jobs[__job]=$_mk_no_status$__facts
+    _mk_job=$__job _mk_jobs_left=$((_mk_jobs_left - 1))
+    [[ -z $__job || $_mk_jobs_left -le 0 ]] || _mk_jobs[__job]=$_mk_no_status$__facts
 }
 
 # _mk_link_job ARGUMENT: the `wait` for that job has failed.
@@ -122,7 +124,7 @@ _mk_describe() {
     if [[ -o nounset ]]; then set +u && __job=$! && set -u; else __job=$!; fi
     builtin printf -v __facts "$_mk_field%s" "$1" "$$" "$PPID" "$__job" "$0"
     # Without this option, functions and subshells have run unseen.
-    [[ -o functrace ]] || return 0
+    [[ -o functrace && $_mk_jobs_left -gt 0 ]] || return 0
     for (( ; __at > 1 && __at > _mk_open_depth - 8; __at--)); do
         __file=${_mk_files[__at]-} __command=${_mk_commands[__at]-}
         [[ $__file == /* || $__file == "$0" || ! -f $__file ]] || __file=${PWD-}/$__file
@@ -139,6 +141,7 @@ _mk_open_note() {
         _mk_note=''
         return 0
     fi
+    [[ $_mk_jobs_left -gt 0 ]] || return 0
     local __facts __job
     _mk_describe subshell
     [[ $2 != 0 ]] || _mk_note=$_mk_inbox-note-$_mk_line-$__job _mk_note_serial=$_mk_serial
@@ -183,19 +186,27 @@ _mk_report_exec() {
     local __facts __job
     _mk_describe exec
     _mk_report "$_mk_no_status$__facts" exec
+    _mk_remove_notes
+}
+
+# A build may run many thousands of scripts.
+_mk_remove_notes() {
+    if compgen -G "$_mk_inbox-note-*" >/dev/null; then command -p rm -f "$_mk_inbox"-note-*; fi
 }
 
 # _mk_report FAILURE [exec]
 # Tells the calling script, or else matrixkit, which also gets the text of the scripts involved.
 _mk_report() {
     local __failure=$1 __script=$0 __text
-    # Another script has started this one by `exec`, so they have one process id.
+    # The job's script has started this one by `exec`, so they have one process id.
     if [[ -s $_mk_inbox-exec ]]; then
         _mk_read "$_mk_inbox-exec"
         __script=${__text%%"$_mk_item"*}
         __failure=${__text#"$__script"}${_mk_item}link${_mk_field}child$1
     fi
-    [[ -z ${2-} ]] || builtin printf %s "$__script$__failure" >|"$_mk_inbox-exec"
+    if [[ -n ${2-} && $__script == "$_mk_folder"/script* ]]; then
+        builtin printf %s "$__script$__failure" >|"$_mk_inbox-exec"
+    fi
     case $__script in
     # It fails until its service is ready.
     "$_mk_folder"/script-ready-*) ;;

@@ -120,6 +120,8 @@ _mk_before_exit() {
     fi
     if [[ $BASH_SUBSHELL == 0 && $_mk_verdict == "$_mk_folder/pipe-$$-"* ]]; then
         if compgen -G "$_mk_verdict*" >/dev/null; then command -p rm -f "$_mk_verdict"*; fi
+    elif [[ $BASH_SUBSHELL == 0 ]]; then
+        _mk_remove_notes
     fi
     _mk_off=1 _mk_hidden='' _mk_must_stop='' _mk_in_their_trap=1
     _mk_keep_bare_exit "$__status"
