@@ -54,7 +54,7 @@ class Activity:
     def is_announced(self, error: LogError) -> bool:
         """Whether a caught error was logged as something to try again, or to do without."""
         above = error.heading.rpartition("\n")[2]
-        if phrases.WARNING.search(above) or phrases.RECOVERY.search(above):
+        if phrases.makes_light_of(above):
             return True
         is_retried = any(map(phrases.RETRY.search, [above, *self._just_after(error)]))
         return is_retried or self.is_recovered(error)

@@ -31,6 +31,7 @@ _ERROR = re.compile(
     r"|No such file or directory|Permission denied|cannot open shared object|No rule to make"
     r"|^(?:Failed to|Could not|Unable to|Cannot) |[Gg]iving up|not enough slots"
     r"|\berror (?:while|loading|during|when|in) |^\w+Error\("
+    r"|^\S+:\d+:\d+: [A-Z]+\d{3}\b"
 )
 _NO_ERROR = re.compile(
     r"pip's dependency resolver does not|Unable to register cu\w+ factory|ld\.so: object"

@@ -30,7 +30,7 @@ _FILE_OR_MODULE = re.compile(
 )
 _ABOUT_A_DOWNLOAD = re.compile(
     r"(?i)download|fetch|clon(?:e|ing)|^\++ |^--\d{4}-|^(?:Resolving|Connecting to|Err:\d)"
-    r"|Looking in|% Total|request|\bGET\b|pulling|install|loading"
+    r"|Looking in|% Total|request|\bGET\b|pulling|install|loading|requirement|copying"
 )
 _OF_THE_NETWORK = re.compile(
     r"(?:urllib|requests|http|aiohttp|socket|ssl|openai|Connection|OSError|URLError|HTTPError)"
@@ -85,13 +85,17 @@ def _suspects(error: LogError, above: Sequence[Line]) -> Sequence[Line]:
     if _NOT_THERE.search(title) and not phrases.MISSING.search(title):
         # Only if nothing came between. After a retry, the other side may have answered.
         said = [line for line in recent if line.text[:1] != " "][-1:]
-        return [line for line in said if not phrases.RETRY.search(line.text)]
+        return [line for line in said if not _may_be_tried_again(line.text)]
     if phrases.MISSING.search(title):
         names = ["".join(name) for name in _FILE_OR_MODULE.findall(title.partition(":")[2])]
         earlier = "\n".join(line.text for line in above if _ABOUT_A_DOWNLOAD.search(line.text))
         if any(name in earlier for name in names if name not in ("directory", "found", "open")):
-            return [line for line in recent if not phrases.RETRY.search(line.text)]
+            return [line for line in recent if not _may_be_tried_again(line.text)]
     return []
+
+
+def _may_be_tried_again(text: str) -> bool:
+    return bool(phrases.RETRY.search(text)) and not _LAST_TRY.search(text)
 
 
 def _since_last_work(lines: Sequence[Line]) -> Sequence[Line]:

@@ -16,7 +16,7 @@ from matrixkit.model.settings import LogRule
 
 _WAITS = re.compile(
     r"all_?(?:reduce|gather|to_?all)|reduce_scatter|broadcast|barrier|\brecv|\.wait\(|\bwait$"
-    r"|init_process_group|rendezvous|synchronize",
+    r"|init_process_group|rendezvous",
     re.IGNORECASE,
 )
 

@@ -21,6 +21,7 @@ from matrixkit.judge.frames import is_users
 from matrixkit.judge.log_error import Fate, LogError
 from matrixkit.judge.log_lines import Line
 from matrixkit.judge.outages import trouble_in
+from matrixkit.judge.precedence import earliest, most_telling
 from matrixkit.judge.pytest_output import read_pytest
 from matrixkit.judge.run_order import in_run_order
 from matrixkit.judge.tracebacks import read_tracebacks
@@ -65,7 +66,7 @@ class LogErrors:
     def first_uncaught(self) -> Finding | None:
         """Find the first error that ended a process, a thread or a test."""
         fatal = [each for each in self._causes if each.error.fate in _FATAL]
-        found = _earliest([each for each in fatal if not self._activity.is_recovered(each.error)])
+        found = earliest([each for each in fatal if not self._activity.is_recovered(each.error)])
         return found and explained(found, self._lines, self._all)
 
     def last_line(self) -> Line | None:
@@ -80,7 +81,7 @@ class LogErrors:
         return any(phrases.ASSERTION.match(error.title) for error in later)
 
     def _first(self) -> Finding | None:
-        found = _earliest([each for each in self._causes if self._stands(each)])
+        found = earliest([each for each in self._causes if self._stands(each)])
         found = found or self._by_tools or self._by_consequences()
         return found and explained(found, self._lines, self._all)
 
@@ -119,6 +120,7 @@ class LogErrors:
         ends = (each for each in later if each.error.fate in _FATAL or each.is_consequence)
         end = next(ends, None)
         if end and end.error.fate is Fate.FAILED_TEST and not end.is_consequence:
+            # Tests provoke errors that are caught and logged.
             return True
         work = self._activity.work_after(error, end.error.first if end else None)
         if self._activity.is_announced(error):
@@ -148,14 +150,14 @@ class LogErrors:
         ):
             return Finding.of(compiler, self._lines)
         complaints = self._classified(last_complaints(before))
-        found = _most_telling([each for each in complaints if not each.is_consequence])
+        found = most_telling([each for each in complaints if not each.is_consequence])
         if found is None:
             earlier = self._classified(last_complaints(before, 2 * MUCH_WORK))
             causes = [each for each in earlier if each.is_the_codes and not each.is_consequence]
             # Further back, take any only if something is known to have failed and been missed.
             if not (complaints or self._last_consequences):
                 causes = [each for each in causes if _PLAINLY_AN_ERROR.search(each.error.title)]
-            found = _most_telling(causes)
+            found = most_telling(causes)
         if found and (below := self._traceback_below(found.error.line)):
             return below
         # Libraries log errors that do no harm, so a vague one does not outweigh a death.
@@ -186,7 +188,11 @@ class LogErrors:
         if silent := self._last_words_of_a_worker(last[0].error.first if last else None):
             return silent
         closing = self._loose[-_CLOSING_LINES:]
-        said = self._classified(last_complaints(closing))
+        if last:
+            before = [line for line in closing if line.index < last[0].error.first]
+            said = self._classified([*last_complaints(before), *last_complaints(closing)])
+        else:
+            said = self._classified(last_complaints(closing))
         peers = [each for each in (*last, *said) if each.is_a_peers]
         if peers:
             return next((each for each in peers if each.rule), peers[0])
@@ -277,36 +283,3 @@ def _from_its_words(error: LogError) -> LogError:
 
 def _is_about_the_machine(text: str) -> bool:
     return bool(phrases.FETCHING.search(text) or trouble_in(text) or rules.matching(text))
-
-
-def _earliest(standing: list[Finding]) -> Finding | None:
-    """Take the first, unless it is the machine's and would hide a fault of the code."""
-    if not standing:
-        return None
-    first = standing[0]
-    if first.was_waiting:
-        others = (each for each in standing if each.error.line.source != first.error.line.source)
-        return next((each for each in others if not each.was_waiting), first)
-    for later in [] if first.is_the_codes else standing[1:]:
-        may_follow = phrases.MISSING.search(later.error.message) or later.was_waiting
-        is_separate = later.error.fate is Fate.FAILED_TEST or not may_follow
-        if phrases.ASSERTION.match(later.error.title):
-            return later
-        if first.is_transient and later.is_the_codes and is_separate:
-            return later
-    return first
-
-
-def _most_telling(complaints: list[Finding]) -> Finding | None:
-    """Tools say one thing in several lines, and some give the cause first and others last."""
-    if not complaints:
-        return None
-    first = complaints[0]
-    definite = [each for each in complaints if phrases.DEFINITE.search(each.error.title)]
-    if first.is_transient:
-        return next((each for each in definite if each.is_the_codes), first)
-    if first.rule or first in definite:
-        return first
-    is_fetch = phrases.FETCHING.search(first.error.title)
-    known = [each for each in complaints if each.rule and (is_fetch or not each.is_transient)]
-    return next(iter([*definite, *known]), first)

@@ -12,7 +12,7 @@ from matrixkit.judge.prefixes import Prefixes
 
 _HALF_LINE = 1000
 # Of a long quotation, these are kept: its start, and the surroundings of its telling words.
-_LONGEST_QUOTE, _HEAD, _LEAD = 300, 110, 70
+_LONGEST_QUOTE, _HEAD, _LEAD, _END = 300, 110, 70, 160
 # It follows the cell's own output, which may have ended in the middle of a line.
 PIPE_MESSAGE = re.compile(r"matrixkit: ([^\n]{1,300}, line \d+: a pipe hid [^\n]*)")
 # That, and what Ray adds to a line that several workers printed.
@@ -41,8 +41,13 @@ class Line:
     def prefix(self) -> str:
         return self.raw[: len(self.raw) - len(self.text)]
 
-    def quote(self, secrets: Secrets, column: int = 0, focus: int = 0) -> str:
-        """Quote `text` from a column on. If it is cut, the words at `focus` stay."""
+    def quote(self, secrets: Secrets, column: int = 0, focus: int | None = None) -> str:
+        """Quote `text` from a column on. A cut keeps the words at `focus`, or else the end."""
+        if focus is None and self.end - self._offset(column) > _LONGEST_QUOTE + _HEAD:
+            head = self._part(secrets, self._offset(column), _LONGEST_QUOTE - _LEAD)
+            return f"{head} {self._part(secrets, self.end - _END, _END)}"
+        if focus is None:
+            return self._part(secrets, self._offset(column), _LONGEST_QUOTE + _HEAD)
         start, at = self._offset(column), self._offset(max(column, focus))
         if self.end - start <= _LONGEST_QUOTE or at - start <= _HEAD + _LEAD:
             return self._part(secrets, start, _LONGEST_QUOTE)

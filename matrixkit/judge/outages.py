@@ -34,7 +34,7 @@ _TROUBLE = re.compile(
     rf"|\b{_STATUS}:? \(?(?:(?:client|server) error|error responses|too many requests|internal"
     r"|bad gateway|service (?:temporarily )?unavailable|gateway time|request time)"
     rf"|\b{_STATUS}[ :,-]+(?:internal server|bad gateway|service|gateway|too many)"
-    rf"|(?:HTTP(?:/[\d.]+)?|(?:error|status)(?: code)?|response)[:=]? ?[('E]?{_STATUS}\b"
+    rf"|(?:HTTP(?:/[\d.]+)?|(?:error|exception|status)(?: code)?|response)[:=]? ?[('E]?{_STATUS}\b"
     rf"|\bcode E{_STATUS}\b|toomanyrequests|\(SlowDown\)|ServiceUnavailable",
     re.IGNORECASE,
 )
@@ -78,7 +78,7 @@ _PRIVATE_NAME = re.compile(r"^[^.]*$|\.(?:local|localhost|localdomain|internal|s
 # curl names no host in these. Scripts use it on their own servers too, where a refusal or an
 # error status is common. A transfer that breaks half way is not.
 _BROKEN_DOWNLOAD = re.compile(r"curl: \((?:6|18|35|92)\)")
-_DOWNLOADING = re.compile(r"(?i:download)|% Total +% Received|Cloning into")
+_DOWNLOADING = re.compile(r"(?i:download)|% Total +% Received|Cloning into|\b(?:gs|s3)://")
 # A request to this machine does not end in these.
 _NOT_LOCAL = re.compile(
     r"(?:urlopen error|ConnectError).{0,40}(?:Network is unreachable|Name or service|nodename nor)"

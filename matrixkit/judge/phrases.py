@@ -17,6 +17,9 @@ KILLED = _any_of(
     r"(?:^|\d |: )Killed(?:$|  )|\boom[-_]kill|Out Of Memory$",
     r"DUE TO (?:TIME LIMIT|PREEMPTION|NODE FAILURE)",
 )
+_ANOTHER = (
+    r"\b(?:(?:an)?other|one of the|a peer|a remote) (?:rank|task|process|worker|node|host)\w*"
+)
 # A process noticed that another had died or was stuck.
 PEER = _any_of(
     r"(?i:connection (?:reset|closed) by (?:remote )?peer|connection refused|broken ?pipe)",
@@ -28,7 +31,8 @@ PEER = _any_of(
     r"BrokenBarrierError|\bqueue\.Empty|_queue\.Empty|^(?:[\w.]+\.)?TimeoutError:?$|RPC call to",
     r"(?i:coordination ?service)|distributed service detected|[Bb]arrier timed out",
     r"default process group twice|collective operation timeout|Timed out waiting",
-    r"(?i:\b(?:an)?other (?:rank|task|process|worker|node|host)|one of the (?:ranks|workers))",
+    rf"(?i:{_ANOTHER} (?:has |have )?(?:died|failed|crashed|exited))",
+    rf"(?i:(?:exception|error|failure|signal) (?:on|in|from) {_ANOTHER})",
     r"InternalServerError|assert (?:50[0234] == 200|200 == 50[0234])|\b50[0234] != 200",
     r"Some NCCL operations|taking the entire process down",
 )
@@ -48,7 +52,8 @@ SUMMARY = _any_of(
     r"[Ss]ee (?:the )?(?:root cause|stack trace|logs?|errors?|output) above|[Ss]ee above for",
     r"non-zero exit|failed \(exitcode|exits with return code|\bexit(?:ed)?(?: with)?"
     r" (?:exit )?(?:code|status)\b|assert .{0,80}\b(?:returncode|exit_?code)\b|assert -?\d+ == 0$",
-    r"\(exit \d+\)|\bSession \S+ failed",
+    r"^pip\._(?:vendor\.resolvelib|internal\.exceptions)\.",
+    r"with return ?code|\(exit \d+\)|\bSession \S+ failed",
     r"Fatal Python error: Aborted|Aborted(?: +\(core dumped\)|$)|SIG(?:ABRT|TERM)\b|MPI_ABORT",
     r"terminate called (?:without|recursively)|Sending process \d+ closing|Killing subprocess",
     r"make(?:\[\d+\])?: \*\*\* (?!No rule)|ninja: build stopped|^FAILED: \S+\.o\b|collect2: error",
@@ -72,7 +77,9 @@ BUG = re.compile(
     r"|NotImplemented|Recursion)Error\b|assert "
 )
 # A script's own check.
-FAILED_CHECK = re.compile(r"(?i)(?:check |test |\[ *)?fail(?:ed|ure)?\b *[:!\]](?! \S+\.o\b)")
+FAILED_CHECK = re.compile(
+    r"(?i:(?:check |test |\[ *)?fail(?:ed|ure)?\b *[:!\]](?! \S+\.o\b))|FAIL [A-Z][a-z]"
+)
 VERDICT = re.compile(
     r"(?i)\btoo (?:low|high|slow)\b|\b(?:below|above|exceeds) (?:the )?(?:threshold|tolerance|\d)"
     r"|\bmismatch\b|\bdo(?:es)? not match|\bregression\b.{0,20}\b(?:found|detected)|\bdiverged\b"
@@ -123,7 +130,10 @@ _LOGGED = re.compile(
     r"Process [\w :-]+:$|--- worker \d|={20}|MPI_ABORT"
 )
 _LEVEL = re.compile(r"\b(?:WARNING|ERROR|CRITICAL)\b")
-_FAILURE = re.compile(r"(?i:fail|could ?n|can ?no?'?t|unable|unavailable)|[Ee]rror|[Ee]xception")
+_FAILURE = re.compile(
+    r"(?i:fail|bad|invalid|corrupt|raised|traceback|problem"
+    r"|could ?n|can ?no?'?t|unable|unavailable)|[Ee]rror|[Ee]xception"
+)
 # What programs print on their way out: stacks, rulers, advice, and the words of a shutdown.
 _PARTING = re.compile(
     r"\s|[\W_]*$|frame #|#\d+ |wandb: |\[[\w.-]+:\d+[\]:]|[│╭╰×]|[-=*_!]{3}|\d+: "
@@ -152,6 +162,12 @@ def is_consequence(title: str) -> bool:
 def logs_a_failure(text: str) -> bool:
     """Whether it is a logger's record of the kind that a caught error's traceback follows."""
     return bool(_LEVEL.search(text[:80]) and _FAILURE.search(text) and not is_consequence(text))
+
+
+def makes_light_of(text: str) -> bool:
+    """Whether the line above a traceback says that the error will not end the program."""
+    is_logged_warning = WARNING.search(text) and "Warning: " not in text
+    return bool(RECOVERY.search(text) or (is_logged_warning and _FAILURE.search(text)))
 
 
 def is_warning(prefix: str, text: str) -> bool:

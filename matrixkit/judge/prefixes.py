@@ -33,7 +33,7 @@ _KNOWN = (
     r" {2,12}(?:\|(?: |$)|\+ (?=Exception Group))",
 )
 # A progress bar does not end its line, so the next message follows it there.
-_BAR = re.compile(r".*(?:it/s|s/it|B/s|s/s)(?:, [^\]]{0,200})?\] *(?=[^\s\]])")
+_BAR = re.compile(r".*(?:it/s|s/it|B/s|s/s)(?:, [^\]]{0,200})?\] *(?=[^\s\]])|.*\d(?=curl: \()")
 _HEADER = re.compile(r"(?:Traceback|Stack|(?:Current t|T)hread 0x\w+) \(most recent call ")
 _FRAME = re.compile(r'  File "')
 _HOST = re.compile(r"(localhost|[a-z\d][a-z\d]*(?:[.-][a-z\d]+)+|[a-z]+\d+):(?: |$)")
@@ -72,7 +72,7 @@ class Prefixes:
         self._pattern = re.compile(f"(?:{'|'.join(shapes)}){{0,6}}")
 
     def of(self, line: str) -> Prefix:
-        bar = _BAR.match(line) if "/s" in line or "s/it" in line else None
+        bar = _BAR.match(line) if "/s" in line or "s/it" in line or "curl: (" in line else None
         start = bar.end() if bar else 0
         found = self._pattern.match(line, start)
         assert found

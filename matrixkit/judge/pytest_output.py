@@ -69,7 +69,7 @@ def _errors_of_test(section: list[Line]) -> list[LogError]:
     if all(phrases.is_consequence(error.title) for error in errors):
         # The test only noticed that something had died, which may have said why.
         printed = [*first_of_each_chain(read_tracebacks(captured)), *read_crashes(captured)]
-        causes = [error for error in printed if error.fate is not Fate.IGNORED]
+        causes = [error for error in printed if not _is_harmless(error)]
         for error in causes:
             error.outer_frames = [*(errors[0].all_frames if errors else []), *error.outer_frames]
         if not all(phrases.is_consequence(error.title) for error in causes):
@@ -79,6 +79,13 @@ def _errors_of_test(section: list[Line]) -> list[LogError]:
         error.heading = f"{section[0].text}\n{error.heading}"
         error.fate = Fate.CAUGHT if is_teardown else Fate.FAILED_TEST
     return errors
+
+
+def _is_harmless(error: LogError) -> bool:
+    above = error.heading.rpartition("\n")[2]
+    return error.fate is Fate.IGNORED or (
+        error.fate is Fate.CAUGHT and phrases.makes_light_of(above)
+    )
 
 
 def _exceptions(report: list[Line]) -> Iterator[LogError]:

@@ -21,32 +21,45 @@ _UNFINISHED = re.compile(
     r"|are not (?:close|equal)!$|^CMake Error|^× |^error: Failed to|^error: Request failed"
     r"|An error occurred while calling"
 )
+_CAUSE = re.compile(r" *(?:cause:|Caused by:|[├╰]─▶) ")
 _LONGEST_MESSAGE = 450
 _LINES_ABOVE, _LINES_BELOW = 8, 3
 
 
 def message_of(error: LogError, rule: LogRule | None, secrets: Secrets) -> str:
     """Quote the error, with the words for which the rule applies."""
-    telling = _telling_words(error.line.text, rule)
-    parts = [error.line.quote(secrets, error.column, telling or 0)]
-    later = [line for line in error.more if _telling_words(line.text, rule) is not None]
-    # "Request failed" comes before the line that says how.
-    later.sort(key=lambda line: bool(GAVE_UP.search(line.text)))
-    if later and (telling is None or " " not in error.title):
-        more = later[:1]
-    elif _UNFINISHED.search(error.title) and telling is None:
-        more = _announced_part(error)
-    else:
-        more = _wrapped_part(error)
-    parts += [line.quote(secrets, 0, _telling_words(line.text, rule) or 0) for line in more]
-    return one_line(" ".join(parts), 2 * _LONGEST_MESSAGE if telling or later else _LONGEST_MESSAGE)
+    parts = [error.line.quote(secrets, error.column, _telling_words(error.line.text, rule))]
+    for line in _rest_of_message(error, rule):
+        parts.append(line.quote(secrets, 0, _telling_words(line.text, rule)))
+    return one_line(" ".join(parts), _LONGEST_MESSAGE * (2 if rule else 1))
+
+
+def _rest_of_message(error: LogError, rule: LogRule | None) -> list[Line]:
+    causes = [line for line in error.more if _CAUSE.match(line.text)]
+    if causes and causes[0] is error.more[0] and rule is None:
+        return [line for line in error.more if line.index >= causes[-1].index][:2]
+    telling = [line for line in error.more if _telling_words(line.text, rule) is not None]
+    # "Request failed" comes before the line that says how, and the last cause says most.
+    telling.sort(key=lambda line: (_only_gave_up(line.text), line not in causes[-1:]))
+    is_told = _telling_words(error.line.text, rule) is not None
+    if telling and (not is_told or _only_gave_up(error.title) or " " not in error.title):
+        return telling[:1]
+    if _UNFINISHED.search(error.title) and not is_told:
+        return _announced_part(error)
+    return _wrapped_part(error)
+
+
+def _only_gave_up(text: str) -> bool:
+    found = trouble_in(text)
+    return found is not None and found.re is GAVE_UP
 
 
 def _announced_part(error: LogError) -> list[Line]:
     """Where a message quotes code, as Triton's does, its point follows the mark under that."""
     marks = [at for at, line in enumerate(error.more[:-1]) if line.text.strip() == "^"]
     rest = error.more[marks[0] + 1 :] if marks else error.more
-    return [line for line in rest if re.search(r"\w", line.text)][:2]
+    rest = [line for line in rest if re.search(r"\w", line.text)]
+    return [*rest[:2], *(line for line in rest[2:3] if line.text.startswith("\t"))]
 
 
 def _wrapped_part(error: LogError) -> list[Line]:

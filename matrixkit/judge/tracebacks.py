@@ -35,13 +35,16 @@ _IGNORED = re.compile(
     r"|Error in sys\.excepthook|Error processing line \d+ of"
 )
 _IGNORED_IN = re.compile(r"__del__|_exitfunc|_run_finalizers")
-_WORKER = re.compile(r"\bProcess [\w :-]{1,60}:$|Process \d+ (?:terminated|exited) with", re.M)
+_WORKER = re.compile(
+    r"\bProcess [\w :-]{1,60}:$|Process \d+ (?:terminated|exited) with"
+    r"|(?<!non-)(?<!non)\b[Ff]atal (?:error|exception)|hit an exception|failed to start\.$"
+)
 _TEST = re.compile(r"^(?:ERROR|FAIL): \S+ \(.*\n(?:.*\n)?-{20,}$", re.M)
 _TEST_RESULT = re.compile(r"(?:ERROR|FAIL|FAILED)$")
 # The message of such an exception goes on with another's traceback.
 _QUOTES_ANOTHER = re.compile(
     r"Caught \w+ in |ray::|RemoteTraceback|sub-exceptions?\)|TorchScript interpreter"
-    r"|Traceback \(most recent|Original Traceback|Error Snippet|worker errors"
+    r"|Traceback \(most recent|Original Traceback|Error Snippet|worker errors|CheckpointException"
 )
 _MOST_MESSAGE_LINES = 12
 # Other output may come between the lines of a traceback, but not this much.
@@ -239,7 +242,9 @@ def _fate(error: LogError, opened: _Open) -> Fate:
         return Fate.FAILED_TEST
     if _WORKER.search(just_above):
         return Fate.ENDED_WORKER
-    if phrases.logs_a_failure(just_above):
+    # By chance, a warning often comes right before an uncaught error.
+    is_import = error.frames and error.frames[0].code.startswith(("import ", "from "))
+    if phrases.logs_a_failure(just_above) and (is_import or "WARN" not in just_above):
         return Fate.CAUGHT
     # A syntax error in the main script has one frame, with no function.
     if error.frames and (not top or _ENTRY_POINT.fullmatch(top)):
