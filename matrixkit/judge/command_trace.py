@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import posixpath
 import re
 from collections.abc import Iterable
@@ -75,7 +74,7 @@ def _unquoted(quoted: str) -> str:
         raise ValueError("cut short")
     # Python knows all of bash's escapes but this one.
     escaped = re.sub(r"\\.", lambda m: r"\033" if m[0] == r"\E" else m[0], quoted[2:-1])
-    return os.fsdecode(escaped.encode().decode("unicode_escape").encode("latin-1"))
+    return escaped.encode().decode("unicode_escape").encode("latin-1").decode(errors="replace")
 
 
 def _chain(items: list[str]) -> Failure:

@@ -142,9 +142,14 @@ mk_list_packages() {
     done
 }
 
+# matrixkit keeps only the last MiB of the reports.
 mk_report_failed_commands() {
     [ -f "$mk_folder/failed-commands" ] || return 0
-    while IFS= read -r mk_line; do printf 'command %s\n' "$mk_line"; done <"$mk_folder/failed-commands"
+    mk_room=500000
+    while IFS= read -r mk_line; do
+        mk_room=$((mk_room - ${#mk_line}))
+        [ "$mk_room" -lt 0 ] || printf 'command %s\n' "$mk_line"
+    done <"$mk_folder/failed-commands"
 }
 
 mk_report_unless_empty() {
