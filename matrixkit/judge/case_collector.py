@@ -43,7 +43,7 @@ class Collected:
     failures: tuple[CaseRun, ...] = ()
     # Whether any test was not skipped. One that failed as expected did run.
     has_run: bool = False
-    # Of each of pytest's sessions. None for one that was killed, or that only listed tests.
+    # Of each of pytest's sessions. None for one that was killed.
     exit_statuses: tuple[int | None, ...] = ()
     junit_files: tuple[str, ...] = ()
     # What kept the tests from being gathered.

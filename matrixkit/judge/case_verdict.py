@@ -55,6 +55,9 @@ def judge_tests(
         return replace(outcome, status=Status.FAILED, cause="junit", reason=problem, fix=_JUNIT_FIX)
     if collected.tests and not collected.has_run:
         return _all_skipped(outcome, collected, must_run)
+    if not collected.tests and None in collected.exit_statuses:
+        reason = "pytest was killed before it ran a test"
+        return replace(outcome, status=Status.FAILED, cause="no-tests", reason=reason)
     return outcome
 
 

@@ -252,6 +252,19 @@ def test_the_test_in_which_pytest_dies_is_a_failure(job, options, signal, messag
     assert ran.statuses.get("test_a.py::test_3") == last
 
 
+def test_a_test_may_close_our_file_or_fork_and_run_on(job):
+    source = """
+        import os
+        def test_closes(): os.closerange(100, 300)
+        def test_forks():
+            assert os.fork() and os.wait()
+    """
+
+    ran = job.write({"test_a.py": source}).run("pytest")
+
+    assert list(ran.statuses.values()) == ["passed", "passed"]
+
+
 def test_listing_tests_gives_no_results(job):
     ran = job.write(EVERY_KIND).run("pytest --collect-only; pytest --setup-plan")
 

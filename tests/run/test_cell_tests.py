@@ -21,6 +21,7 @@ SOURCES = {
         def test_own_server(): raise ConnectionRefusedError(111, "Connection refused")
         def test_hub(): raise OSError("503 Server Error for url: https://huggingface.co/api/x")
     """,
+    "test_quits.py": "import os\nos._exit(0)",
     "test_dies.py": "import os\ndef test_dies(): os.kill(os.getpid(), 9)",
 }
 
@@ -46,6 +47,8 @@ def test_tests_decide_a_cells_status(checkout):
         "bug-first": f"{PYTEST} test_hub.py -k 'not own_server'",
         "refused-first": f"{PYTEST} test_hub.py -k 'not bug'",
         "dies": f"{PYTEST} test_dies.py || true",
+        "quits": f"{PYTEST} test_quits.py",
+        "lists": f"{PYTEST} --collect-only test_mixed.py",
         "broken": {"run": "echo '<testsuite><testcase' > out.xml", "junit": "*.xml"},
         "unwritten": {"run": "true", "junit": "*.xml"},
     }
@@ -67,6 +70,8 @@ def test_tests_decide_a_cells_status(checkout):
         "bug-first": ("failed", "test"),
         "refused-first": ("failed", "test"),
         "dies": ("failed", "test"),
+        "quits": ("failed", "no-tests"),
+        "lists": ("passed", None),
         "broken": ("failed", "junit"),
         "unwritten": ("passed", None),
     }

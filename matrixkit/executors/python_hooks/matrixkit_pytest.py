@@ -14,6 +14,7 @@ Each session has a file, with a JSON list to a line. `judge/pytest_sessions.py` 
 
 from __future__ import annotations
 
+import errno
 import json
 import os
 import re
@@ -108,7 +109,9 @@ class _SessionWatcher:
             if hasattr(config, "workerinput") or self._is_below_a_session():
                 return
             self._recorder = _Recorder(self._folder, config)
-            if not any(getattr(config.option, name, False) for name in _LISTING_OPTIONS):
+            if any(getattr(config.option, name, False) for name in _LISTING_OPTIONS):
+                self._recorder.pytest_sessionfinish(0)
+            else:
                 _register(config.pluginmanager, self._recorder, "matrixkit-recorder")
             _Real.environ[_SESSION_VARIABLE] = f"{os.getpid()}:{self._folder}"
             self._mark = self._mark_of(os.getpid())
@@ -167,7 +170,8 @@ class _Recorder:
         self._exit_status: int | None = None
         # Why the session was cut short, if the running tests are to blame.
         self._stopped_by: str | None = None
-        self._descriptor = _create(os.path.join(folder, f"pytest-{os.urandom(8).hex()}.jsonl"))
+        self._path = os.path.join(folder, f"pytest-{os.urandom(8).hex()}.jsonl")
+        self._descriptor = _open(self._path)
         header = {
             "started": _Real.now(),
             "root": str(getattr(config, "rootpath", None) or config.rootdir),
@@ -273,11 +277,19 @@ class _Recorder:
         self._write(_Real.encode(parts) + "\n")
 
     def _write(self, line: str) -> None:
-        if _Real.getpid() == self._process:
+        if _Real.getpid() != self._process:
+            return
+        try:
+            _Real.write(self._descriptor, line.encode())
+        except OSError as error:
+            if error.errno != errno.EBADF:
+                raise
+            # A test closed every descriptor.
+            self._descriptor = _open(self._path)
             _Real.write(self._descriptor, line.encode())
 
 
-def _create(path: str) -> int:
+def _open(path: str) -> int:
     opened = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o644)
     if sys.platform != "win32":
         import fcntl
@@ -333,7 +345,10 @@ def _error(described: Any, text: str) -> str:
     # As for a failed import or an unknown fixture: the last run of lines that pytest marks.
     blocks = re.findall(r"(?:^E(?: .*)?(?:\n|\Z))+", text, re.MULTILINE)
     if not blocks:
-        return text
+        doctest = re.search(
+            r"^(?:Expected(?::| nothing)$|UNEXPECTED EXCEPTION)", text, re.MULTILINE
+        )
+        return text[doctest.start() :] if doctest else text
     lines = [line[1:].strip() for line in blocks[-1].splitlines()]
     start = next((at for at, line in enumerate(lines) if _EXCEPTION.match(line)), 0)
     return "\n".join(lines[start:])
