@@ -17,7 +17,7 @@ _CLEAN_UP = re.compile(
 _RAISES = re.compile(r"raise\b|\w*\.?(?:re)?raise\w*\(")
 # Programs find out with these whether something is there, and then get it in another way.
 _PROBE = re.compile(r"[\w.]*(?:KeyError|NotFound\w*|ImportError|AttributeError|CacheMiss\w*)\b")
-_GETS = re.compile(r"load|urlopen|\.get\(")
+_GETS = re.compile(r"load|urlopen")
 _DOWNLOADS = re.compile(r"download|fetch|retrieve|from_pretrained|\bimport ")
 # These steer a program, and say nothing of what went wrong.
 _SAYS_NOTHING = re.compile(

@@ -15,6 +15,7 @@ _CRASH = re.compile(
     r"|Caught signal \d|\*\*\* SIG(?:SEGV|BUS|ILL|FPE)|ERROR: \w+Sanitizer"
     r"|double free or corruption|free\(\): |malloc\(\): |corrupted (?:size|double-linked)"
     r"|munmap_chunk\(\): |stack smashing detected|OMP: Error #|symbol lookup error"
+    r"|_ASSERT\(.*\) failed"
 )
 _AT_START = re.compile(
     r" *(?:what\(\): |F\d{4} [\d:.]+ |\d{4}-[\d-]+ [\d:.]+: F |panic: |fatal error: [a-z ]+$"

@@ -39,7 +39,7 @@ class Evidence:
     rank: int | None = None
     frame: str | None = None
     # What the error was turned into on its way up.
-    effect: str | None = None
+    effects: tuple[str, ...] = ()
     excerpt: tuple[str, ...] = ()
 
     @property
@@ -48,7 +48,7 @@ class Evidence:
         rank = None if self.rank is None else f"rank {self.rank}"
         place = ", ".join(filter(None, [rank, self.frame]))
         reason = f"{self.line} ({place})" if place else self.line
-        return f"{reason}{LED_TO}{self.effect}" if self.effect else reason
+        return reason and LED_TO.join([reason, *self.effects])
 
 
 class Output:
@@ -95,7 +95,7 @@ class Output:
             is_error=True,
             rank=rank_of(error, self._lines),
             frame=quoting.place_of(frame, self._workspace, secrets) if frame else None,
-            effect=quoting.effect_of(error, found.rule, secrets),
+            effects=quoting.effects_of(error, found.rule, secrets),
             excerpt=quoting.lines_around(error, self._lines, secrets),
         )
 
@@ -120,7 +120,7 @@ class Output:
                 quoted = masked_text(around_match(self._tail.text, start, end), self._secrets)
                 evidence = Evidence(None, excerpt=self._around(line) if line else ())
                 if line and found and found.error.first <= line.index <= found.error.last:
-                    evidence = replace(self._described(Finding(found.error)), effect=None)
+                    evidence = replace(self._described(Finding(found.error)), effects=())
                 return replace(evidence, line=one_line(quoted), rule=rule, is_error=True)
         return None
 

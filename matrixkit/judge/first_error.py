@@ -21,7 +21,7 @@ from matrixkit.judge.frames import is_users
 from matrixkit.judge.log_error import Fate, LogError
 from matrixkit.judge.log_lines import Line
 from matrixkit.judge.outages import trouble_in
-from matrixkit.judge.precedence import earliest, most_telling
+from matrixkit.judge.precedence import earliest, is_general, most_telling
 from matrixkit.judge.pytest_output import read_pytest
 from matrixkit.judge.run_order import in_run_order
 from matrixkit.judge.tracebacks import read_tracebacks
@@ -35,6 +35,11 @@ _BY_LAUNCHER = re.compile(r"Signal \d+ \(SIG(?!TERM)\w+\) received|failed \(exit
 _PLAINLY_AN_ERROR = re.compile(r"^(?:ERROR|FATAL|error|fatal|E):|^[\w.]+Error: ")
 # A check is about a result. A script also says FAILED of a command that met a fault.
 _ABOUT_A_RESULT = re.compile(r"(?i)accura|loss|score|expect|check|toleran|threshold|\d\.\d")
+_NOT_FOUND = ("ImportError", "ModuleNotFoundError", "OSError", "FileNotFoundError")
+_CLEAN_UP = re.compile(r"_*(?:clean_?up|tear_?down|shut_?down|close|exit)")
+_FAREWELL = re.compile(
+    r"(?i).{0,60}\b(?:cleaning up|shut(?:ting)? ?down|stopp(?:ed|ing)|exiting)\W*$"
+)
 _OUT_OF_MEMORY = re.compile(r"\boom[-_]kill")
 
 
@@ -74,6 +79,7 @@ class LogErrors:
         with_words = [line for line in self._loose[-_CLOSING_LINES:] if re.search(r"\w", line.text)]
         own = [line for line in with_words if _is_programs_own(line)]
         own = [line for line in own if not line.text.startswith((" ", "Exception ignored"))]
+        own = [line for line in own if not _FAREWELL.match(line.text)]
         return next(reversed(own or with_words or self._lines), None)
 
     def has_assertion_after(self, index: int) -> bool:
@@ -90,12 +96,14 @@ class LogErrors:
         error = found.error
         if error.fate is Fate.FAILED_TEST:
             return True
+        later = next((each for each in self._causes if each.error.line.index > error.last), None)
+        if later and _is_beside_the_point(found, later):
+            return False
         if error.fate is Fate.CAUGHT:
             return not self._went_on_after_catching(found)
         is_recovered = self._activity.is_recovered(error)
         if error.fate is Fate.ENDED_WORKER and not (is_recovered and error.line.source):
             return True
-        later = next((each for each in self._causes if each.error.line.index > error.last), None)
         work = self._activity.work_after(error, later.error.first if later else None)
         if is_recovered:
             return later is None and work < LITTLE_WORK
@@ -151,13 +159,13 @@ class LogErrors:
             return Finding.of(compiler, self._lines)
         complaints = self._classified(last_complaints(before))
         found = most_telling([each for each in complaints if not each.is_consequence])
-        if found is None:
+        if found is None or (found.rule is None and is_general(found.error.title)):
             earlier = self._classified(last_complaints(before, 2 * MUCH_WORK))
             causes = [each for each in earlier if each.is_the_codes and not each.is_consequence]
-            # Further back, take any only if something is known to have failed and been missed.
-            if not (complaints or self._last_consequences):
+            # Further back, take any only if something is known to have failed without a word.
+            if found or not (complaints or self._last_consequences):
                 causes = [each for each in causes if _PLAINLY_AN_ERROR.search(each.error.title)]
-            found = most_telling(causes)
+            found = most_telling(causes) or found
         if found and (below := self._traceback_below(found.error.line)):
             return below
         # Libraries log errors that do no harm, so a vague one does not outweigh a death.
@@ -248,6 +256,20 @@ def _outside(traced: list[LogError], lines: list[Line]) -> list[Line]:
     """Leave out the lines of tracebacks. Another writer's may lie among them."""
     taken = {(at, each.line.source) for each in traced for at in range(each.first, each.last + 1)}
     return [line for line in lines if (line.index, line.source) not in taken]
+
+
+def _is_beside_the_point(found: Finding, later: Finding) -> bool:
+    """Whether it is clean-up, or a library's look for a file, printed before the real error."""
+    error, title = found.error, later.error.title
+    is_caught = error.fate is Fate.CAUGHT or "Exception in thread" in error.heading
+    is_same_writer = error.line.source == later.error.line.source
+    if not (is_caught and is_same_writer and error.frames and later.error.fate in _FATAL):
+        return False
+    if is_general(title) or "NoneType" in title or not found.is_the_codes:
+        return False
+    is_library = not any(is_users(frame.path) for frame in error.all_frames)
+    is_look = is_library and error.title.startswith(_NOT_FOUND)
+    return is_look or (later.is_the_codes and bool(_CLEAN_UP.match(error.frames[0].function)))
 
 
 def _is_side_work(error: LogError) -> bool:

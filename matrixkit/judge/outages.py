@@ -26,6 +26,7 @@ _TROUBLE = re.compile(
     r"|failed to establish a new connection|remote end (?:closed connection|hung up)"
     r"|empty reply from server|early EOF|unexpected disconnect|IncompleteRead|server disconnected"
     r"|transfer closed with|not closed cleanly|socket hang up|retrieval incomplete"
+    r"|not enough bytes were received"
     r"|UNEXPECTED_EOF|EOF occurred in violation|non-properly terminated|SSL_ERROR_SYSCALL"
     # It was too slow.
     r"|timed out|(?:read|connect|socket|network|i/o|handshake)[ _]?timeout|timeout was reached"

@@ -83,7 +83,7 @@ FAILED_CHECK = re.compile(
 VERDICT = re.compile(
     r"(?i)\btoo (?:low|high|slow)\b|\b(?:below|above|exceeds) (?:the )?(?:threshold|tolerance|\d)"
     r"|\bmismatch\b|\bdo(?:es)? not match|\bregression\b.{0,20}\b(?:found|detected)|\bdiverged\b"
-    r"|\bdid not match\b"
+    r"|\bdid not match\b|\bexpected\b.{1,60}\b(?:got|measured|actual)\b"
 )
 # A tool's line that leaves no doubt that it is about the code or its settings.
 DEFINITE = _any_of(

@@ -21,7 +21,7 @@ def earliest(standing: list[Finding]) -> Finding | None:
         return next((each for each in others if not each.was_waiting), first)
     for later in [] if first.is_the_codes else standing[1:]:
         may_follow = phrases.MISSING.search(later.error.message) or later.was_waiting
-        may_follow = may_follow or _is_general(later.error.title)
+        may_follow = may_follow or is_general(later.error.title)
         is_separate = later.error.fate is Fate.FAILED_TEST or not may_follow
         if phrases.ASSERTION.match(later.error.title):
             return later
@@ -45,7 +45,7 @@ def most_telling(complaints: list[Finding]) -> Finding | None:
     return next(iter([*definite, *known]), first)
 
 
-def _is_general(title: str) -> bool:
+def is_general(title: str) -> bool:
     """Whether the error only says, in a program's own words, that some stage failed."""
     words = title.partition(": ")[2]
     return len(words) < 80 and not phrases.BUG.match(title) and bool(_STAGE_FAILED.search(words))

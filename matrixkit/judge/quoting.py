@@ -72,15 +72,19 @@ def _wrapped_part(error: LogError) -> list[Line]:
     return error.more[:count]
 
 
-def effect_of(error: LogError, rule: LogRule | None, secrets: Secrets) -> str | None:
-    """Quote what the error was turned into, if that says more."""
-    later = filter(None, [*error.led_to, error.in_handler])
+def effects_of(error: LogError, rule: LogRule | None, secrets: Secrets) -> tuple[str, ...]:
+    """Quote what the error was turned into, as far as that says more."""
+    later = [each for each in (*error.led_to, error.in_handler) if each]
     effects = [each for each in later if not phrases.is_consequence(each.title)]
-    if rule and not _has_telling_words(error, rule):
-        effects = [each for each in error.led_to if _has_telling_words(each, rule)] or effects
-    if not effects or effects[-1].title == error.title:
-        return None
-    return message_of(effects[-1], rule, secrets)
+    if rule is None:
+        # The last link is often a library's general error.
+        effects = effects[-2:]
+    elif _has_telling_words(error, rule):
+        effects = effects[-1:]
+    else:
+        effects = [each for each in later if _has_telling_words(each, rule)][-1:] + effects[-1:]
+    by_title = {each.title: each for each in effects if each.title != error.title}
+    return tuple(message_of(each, rule, secrets) for each in by_title.values())
 
 
 def _has_telling_words(error: LogError, rule: LogRule) -> bool:

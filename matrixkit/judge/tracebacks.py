@@ -30,6 +30,7 @@ LINK = re.compile(
     r"(The above exception was the direct cause)|During handling of the above exception"
 )
 _ENTRY_POINT = re.compile(r"<module>|_run_module_as_main|_bootstrap(?:_inner)?")
+_IMPORTED = re.compile(r"-packages/(?!.*__main__)")
 _IGNORED = re.compile(
     r"Exception ignored (?:in|on|while|when)|Error in atexit|--- Logging error ---"
     r"|Error in sys\.excepthook|Error processing line \d+ of"
@@ -99,6 +100,8 @@ class _Reader:
             self._link = "cause" if link[1] else "context"
         elif _HEADER.search(text) and not phrases.QUOTED_TRACEBACK.search(text):
             self._read_header(line)
+            if frame := _FRAME.search(text):
+                self._read_frame(line, frame)
         elif frame := _FRAME.search(text) or _OTHER_FRAME.match(text):
             self._read_frame(line, frame)
         elif self._open:
@@ -164,7 +167,8 @@ class _Reader:
         start = _START_OF_PATH.match(self._above[-1]) if self._above else None
         path = start[1] + found[1] if start else found[1]
         opened.frames.append(Frame(path, int(found[2]), found[3] or "", line))
-        opened.indent = _indent(line)
+        # A frame may have been written onto the end of another line.
+        opened.indent = _indent(line) or (2 if found.start() else 0)
         opened.strays.clear()
 
     def _read_inside(self, line: Line, opened: _Open) -> None:
@@ -245,6 +249,8 @@ def _fate(error: LogError, opened: _Open) -> Fate:
     # By chance, a warning often comes right before an uncaught error.
     is_import = error.frames and error.frames[0].code.startswith(("import ", "from "))
     if phrases.logs_a_failure(just_above) and (is_import or "WARN" not in just_above):
+        return Fate.CAUGHT
+    if top == "<module>" and _IMPORTED.search(error.frames[0].path) and "[rank" not in prefix:
         return Fate.CAUGHT
     # A syntax error in the main script has one frame, with no function.
     if error.frames and (not top or _ENTRY_POINT.fullmatch(top)):
