@@ -17,6 +17,7 @@ from matrixkit.agent import supervise
 from matrixkit.agent.log import Log
 from matrixkit.executors.artifacts import ArtifactWriter
 from matrixkit.executors.file_times import Inputs
+from matrixkit.executors.python_hooks import PythonHooks
 from matrixkit.model.errors import MachineError
 from matrixkit.model.shell import Script
 from matrixkit.model.text import digest
@@ -126,8 +127,8 @@ class Job:
     source_follows: bool = False
     # For a job that only removes an image's files from the workspace: the source's top folders.
     empties: tuple[str, ...] | None = None
-    # Whether its Pythons load `python_hooks`, which report tests and stacks.
-    python_hooks: bool = False
+    # What its Pythons load as they start.
+    python_hooks: PythonHooks | None = None
     # Globs from the workspace. The files that the job writes there join its results.
     junit: tuple[str, ...] = ()
 

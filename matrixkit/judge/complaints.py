@@ -25,7 +25,8 @@ BUILD_FAILED = re.compile(
 )
 _BUILT = re.compile(r"Successfully installed|Loading extension module")
 _ERROR = re.compile(
-    r"(?i:\b(?:error|fatal|critical)\b(?:\[\w+\])? ?[:\]|!-])|\b(?:ERROR|FATAL|CRITICAL)\b|^E: "
+    r"(?i:(?<![\w-])(?:error|fatal|critical)\b(?:\[\w+\])? ?[:\]|!-])"
+    r"|\b(?:ERROR|FATAL|CRITICAL)\b|^E: "
     r"|^Err:\d|\bnpm (?:ERR!|error)|^ *× |^(?:curl|wget|ssh|tar|gzip|unzip|cp|mv|rm|mkdir): "
     r"|\w(?:Error|Exception): |^[\w./-]+: line \d+: |command not found|: not found$|^error "
     r"|No such file or directory|Permission denied|cannot open shared object|No rule to make"

@@ -54,7 +54,7 @@ ANSWERED = re.compile(
 _HUB = re.compile(
     r"huggingface\.co|\bhf\.co\b|hf-mirror\.|HfHubHTTPError|huggingface_hub[./](?!inference)"
     r"|CAS service error|\bhf_xet\b|hf_transfer|on the Hub\b|Requests: you have reached your"
-    r"|Too Many Requests for url"
+    r"|Too Many Requests for url(?!: \S{0,200}/simple/)"
 )
 # These tools only download, so even a mirror on this machine is not the cell's own server.
 _DOWNLOADER = re.compile(

@@ -31,7 +31,7 @@ def judge(ending: Ending, context: JobContext) -> Outcome:
     if ending.succeeded:
         return PASSED
     if isinstance(ending.how, Stop):
-        return timed_out(ending.how, ending, context.limits)
+        return timed_out(ending.how, ending, context)
     if ending.overran:
         return overran(ending.overran, ending.how, ending, context.limits)
     return failed_outcome(ending.how, ending, context)

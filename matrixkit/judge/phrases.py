@@ -69,6 +69,7 @@ MISSING = _any_of(
     r"FileNotFoundError|No such file or directory|No module named|command not found|BadZipFile",
     r"not in gzip format|does not appear to have a file|[Uu]nexpected end of file|does not exist",
     r"Resource \S+ not found|Can't find model|Dataset not found",
+    r"(?i:truncated|incomplete)|Ran out of input|failed finding central directory",
 )
 ASSERTION = re.compile(r"AssertionError\b|assert |.*\bAssertion .*failed")
 # Whatever its message quotes, the machine did not raise one of these.

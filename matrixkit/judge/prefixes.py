@@ -11,9 +11,9 @@ from typing import NamedTuple
 _TIME = r"(?:\d{2,4}[-/]\d\d(?:[-/]\d\d)?[T _])?\d\d:\d\d:\d\d(?:[.,:]\d+)?(?:Z|[+-]\d\d:?\d\d)?"
 _LEVEL = r"(?:DEBUG|INFO|WARNING|ERROR|CRITICAL)"
 _KNOWN = (
-    # torchrun, Open MPI, MPICH, xdist and the like.
+    # torchrun, Open MPI, Horovod, MPICH, xdist and the like.
+    r"\[(?:\d+,)?\d+\] ?<std(?:out|err)>: ?",
     r"\[(?:[Rr]ank|RANK|default|gw)? ?\d{1,6}\]:? ?",
-    r"\[\d+,\d+\] ?<std(?:out|err)>: ?",
     r"\[[\w.-]{1,80}@\d+,\d+\] ?<std(?:out|err)>: ?",
     # srun --label
     r" {0,3}\d{1,5}:(?: |$)",

@@ -25,7 +25,7 @@ PORT = LogRule(
 BUILT_IN = (
     LogRule(
         pattern=r"uncorrectable (?:ECC|NVLink) error|GPU has fallen off the bus|GPU is lost"
-        r"|system not yet initialized",
+        r"|system not yet initialized|CUDA unknown error|Unable to determine the device handle",
         cause="device",
         fix="reset or replace the GPU",
         fault="machine",

@@ -15,7 +15,7 @@ from matrixkit.executors.running import Ending
 from matrixkit.executors.sequence import PartRun, SequenceMonitor
 from matrixkit.judge.faults import JobContext
 from matrixkit.judge.outcome import PASSED, judge
-from matrixkit.judge.timeouts import last_lines, last_words
+from matrixkit.judge.timeouts import last_lines, last_words, unfinished
 from matrixkit.model.result import Outcome, Part, PartStatus, Status
 from matrixkit.model.text import duration, one_line
 
@@ -146,18 +146,17 @@ class SequenceJudge:
         return replace(outcome, cause="service") if outcome.status is Status.FAILED else outcome
 
     def _never_ready(self, run: PartRun, ready: PartRun) -> Outcome:
-        output = self._service_output(run, ready.worker)
-        reason = f"not ready after {duration(ready.limits.total or 0)}; {last_words(output)}"
-        if answer := last_lines(self._service_output(ready, ready.worker)):
-            reason += f"; ready said: {one_line(answer[-1], 150)}"
         whose = "its" if ready.limits.total == ready.part.timeout else "the cell's"
-        return Outcome(
+        late = Outcome(
             status=Status.FAILED,
             cause="service",
-            reason=reason,
+            reason=f"not ready after {duration(ready.limits.total or 0)}",
             fix=f"if it was only slow, raise {whose} timeout",
-            excerpt=last_lines(output),
         )
+        late = unfinished(late, self._service_output(run, ready.worker), self.context)
+        if answer := last_lines(self._service_output(ready, ready.worker)):
+            return replace(late, reason=f"{late.reason}; ready said: {one_line(answer[-1], 150)}")
+        return late
 
     def _ready_of(self, service: PartRun) -> PartRun | None:
         return self.monitor.runs.get(f"ready-{service.part.number}")

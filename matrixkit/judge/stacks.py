@@ -17,6 +17,7 @@ from matrixkit.model.text import one_line, some
 _THREAD = re.compile(r"^(?:Current thread|Thread|Stack) .*\(most recent call first\):$", re.M)
 _FRAME = re.compile(r'^ +File "(.*)", line (\d+) in (.*)$', re.M)
 _IN_LOG = re.compile(rf"^{DIAGNOSIS_MARK} Python stacks of (process \d+) ---$", re.M)
+_LIBRARY_FOLDER = re.compile(r".*/(?:(?:site|dist)-packages|lib/python3[\d.]+)/")
 _MOST_STACKS, _MOST_FRAMES, _MOST_PLACES = 256, 12, 4
 
 
@@ -53,7 +54,10 @@ def _stack(dump: Dump, workspace: str) -> Stack | None:
     if not threads:
         return None
     frames = (own or threads)[0]
-    names = [one_line(describe(path, int(line), name, workspace)) for path, line, name in frames]
+    names = [
+        one_line(describe(_LIBRARY_FOLDER.sub("", path), int(line), name, workspace))
+        for path, line, name in frames
+    ]
     own_names = (name for name, frame in zip(names, frames, strict=True) if is_users(frame[0]))
     return Stack(
         process=dump.process, frames=tuple(names[:_MOST_FRAMES]), own_frame=next(own_names, None)

@@ -9,6 +9,8 @@ from matrixkit.agent.log import tail
 from matrixkit.agent.supervise import Limits, Stop
 from matrixkit.executors.protocol import Exit
 from matrixkit.executors.running import Ending
+from matrixkit.judge.failure import uncaught_error
+from matrixkit.judge.faults import JobContext
 from matrixkit.judge.log_pieces import TAIL_BYTES
 from matrixkit.judge.log_tail import lines_of
 from matrixkit.model.result import Outcome, Status
@@ -29,22 +31,39 @@ def last_words(ending: Ending) -> str:
     return f"its last line was: {one_line(lines[-1], 200)}" if lines else "it printed nothing"
 
 
-def timed_out(stop: Stop, ending: Ending, limits: Limits) -> Outcome:
-    lines, last = last_lines(ending), last_words(ending)
+def unfinished(outcome: Outcome, ending: Ending, context: JobContext) -> Outcome:
+    """Add what a job last did. Often one process has died of an error, and the others wait."""
+    if error := uncaught_error(ending, context):
+        return replace(
+            outcome,
+            reason=f"{outcome.reason}; before that: {error.reason}",
+            detail=error.detail,
+            rank=error.rank,
+            frame=error.frame,
+            fix=error.fix,
+            excerpt=error.excerpt,
+        )
+    reason = f"{outcome.reason}; {last_words(ending)}"
+    return replace(outcome, reason=reason, excerpt=last_lines(ending))
+
+
+def timed_out(stop: Stop, ending: Ending, context: JobContext) -> Outcome:
+    return unfinished(_over_limit(stop, context.limits), ending, context)
+
+
+def _over_limit(stop: Stop, limits: Limits) -> Outcome:
     if stop is Stop.SILENCE:
         return Outcome(
             status=Status.TIMEOUT,
             cause="hang",
-            reason=f"no output for {duration(limits.silence or 0)}; {last}",
+            reason=f"no output for {duration(limits.silence or 0)}",
             fix="if it was only quiet, raise silence_timeout",
-            excerpt=lines,
         )
     return Outcome(
         status=Status.TIMEOUT,
         cause="timeout",
-        reason=f"still running after {duration(limits.total or 0)}; {last}",
+        reason=f"still running after {duration(limits.total or 0)}",
         fix="if it was only slow, raise timeout",
-        excerpt=lines,
     )
 
 
@@ -55,4 +74,4 @@ def overran(stop: Stop, end: Exit, ending: Ending, limits: Limits) -> Outcome:
     else:
         what, limit = f"it ran for {duration(end.seconds)}", limits.total
     reason = f"{what}, over its limit of {duration(limit or 0)}"
-    return replace(timed_out(stop, ending, limits), reason=reason)
+    return replace(_over_limit(stop, limits), reason=reason, excerpt=last_lines(ending))

@@ -231,6 +231,9 @@ class Builder:
         host = self._context.host_environment
         env.update(layer.env)
         env.update(host.secrets(layer.step.secrets))
+        # A step that reads PYTHONPATH may save it, or test whether it is empty.
+        if not any("PYTHONPATH" in command for command in layer.step.run):
+            job = replace(job, python_hooks="set-up")
         return replace(job, env=env, attachment=attachment, host_inputs=host.host_inputs)
 
     def _watch_step(

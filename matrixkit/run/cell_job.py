@@ -58,7 +58,7 @@ class CellJob:
         return dataclasses.replace(
             job,
             script=cell_script(self._settings, self._marks.token),
-            python_hooks=self._settings.collect_tests,
+            python_hooks="cell" if self._settings.collect_tests else None,
             junit=self._settings.junit,
         )
 

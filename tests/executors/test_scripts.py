@@ -90,6 +90,7 @@ def test_variables(checkout, place, tmp_path):
         "PWD": seen["MATRIXKIT_WORKSPACE"] + "/ex/a",
     }
     assert {name: seen.get(name) for name in expected} == expected
+    assert "no" not in seen.pop("PYTHONPATH").split(":")
     assert not seen.keys() & {*private, "ABSENT", "HF_HOME", "HF_TOKEN", "MATRIXKIT_LOCK_DIR"}
     assert seen["MATRIXKIT_WORKSPACE"] == "/workspace" or place.get("host")
     assert cell["output"] == "our 'own' authority\ntop"

@@ -4,6 +4,7 @@ import threading
 import tracemalloc
 
 import pytest
+from support.installers import running_index
 from support.log_samples import samples
 from support.logs import find_evidence, prefixed, raised, torchrun
 
@@ -138,3 +139,42 @@ def test_an_outage_is_retried_in_set_up_and_in_the_script_but_excuses_no_bug(che
     assert (cells["script"]["attempts"], cells["bug"]["attempts"]) == (2, 1)
     assert (cells["bug"]["status"], cells["bug"]["error"]) == ("failed", "KeyError: 'tail'")
     assert "KeyError: 'tail'" in cells["bug"]["excerpt"]
+
+
+def test_an_index_that_answers_real_pip_with_an_error_is_an_outage(checkout, tmp_path):
+    with running_index(tmp_path, "word") as index:
+
+        def install(name):
+            return f"pip --isolated install -q --retries 1 --index-url {index.url(name)} probe"
+
+        suites = {
+            "set-up": {"setup": install("503"), "run": "true"},
+            "script": {"run": install("429")},
+            "absent": {"setup": install("404"), "run": "true"},
+        }
+        checkout.configure(defaults={"host": True, "infra_retries": 0}, suites=suites)
+        checkout.run("-j", 3).exits(1)
+
+    cells = checkout.cells()
+    assert {name: (cell["status"], cell["cause"]) for name, cell in cells.items()} == {
+        "set-up": ("error", "network"),
+        "script": ("error", "network"),
+        "absent": ("failed", "setup"),
+    }
+    assert "503" in cells["set-up"]["reason"]
+
+
+def test_a_timeout_names_the_error_after_which_the_others_waited(checkout):
+    waits = "cat bug; sleep 600"
+    service = {"run": waits, "ready": "false", "timeout": "2s"}
+    suites = {
+        "x": {"run": waits, "timeout": "2s"},
+        "y": {"run": "true", "services": {"a": service}},
+    }
+    checkout.write({"bug": BUG}).configure(defaults={"host": True}, suites=suites)
+    checkout.run("-j", 2).exits(1)
+
+    cells = checkout.cells()
+    assert cells["x"]["reason"] == f"still running after 2s; before that: {NAMED}"
+    assert cells["y"]["reason"] == f"service a: not ready after 2s; before that: {NAMED}"
+    assert (cells["x"]["status"], cells["x"]["rank"]) == ("timeout", 1)

@@ -78,7 +78,10 @@ def with_uv(checkout, place):
 
 
 class Index(ThreadingHTTPServer):
-    """Each of its folders is an index, which has the package `probe` with `WHO` = that name."""
+    """Each of its folders is an index, which has the package `probe` with `WHO` = that name.
+
+    One whose name is a number answers with that status.
+    """
 
     daemon_threads = True
 
@@ -98,6 +101,8 @@ class _Handler(BaseHTTPRequestHandler):
         status, body = 200, b""
         if self.headers.get("Authorization") != f"Basic {login}":
             status = 401
+        elif name.isdigit():
+            status = int(name)
         elif package != "probe":
             status = 404
         else:

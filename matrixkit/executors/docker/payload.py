@@ -86,7 +86,7 @@ def for_job(
     env = job_environment(
         job, workspace=workspace, artifacts=ARTIFACTS, hub_cache=hub_cache, caches=caches
     )
-    beside = {**job.script.all_files, **(hook_files() if job.python_hooks else {})}
+    beside = {**job.script.all_files, **hook_files(job.python_hooks)}
     written = {f"{RUN_FOLDER}/{name}": text for name, text in beside.items()}
     ca_paths = sorted({str(path) for path in job.host_inputs.ca_files.values()})
     bundles = {path: f"{RUN_FOLDER}/ca-{n}.pem" for n, path in enumerate(ca_paths)}
@@ -148,7 +148,7 @@ def for_job(
 def _gathering_results(job: Job) -> list[str]:
     """Write the definitions through which the supervisor calls `results.sh`."""
     before, after = [], []
-    if job.python_hooks:
+    if job.python_hooks == "cell":
         before.append(shlex.join(["mk_add_pth", PTH_NAME, pth_text(RUN_FOLDER)]))
     if job.junit:
         before.append(shlex.join(["mk_note_junit", *job.junit]))

@@ -60,7 +60,7 @@ class _HostSandbox(Sandbox):
             folder.mkdir()
         self._remove_watch_files()
         if job.python_hooks:
-            add_python_hooks(slot)
+            add_python_hooks(slot, job.python_hooks)
         self._junit = JUnitFiles(slot.live / "workspace", job.junit)
         self._started: HostProcess | None = None
         if job.script is not None:

@@ -11,15 +11,17 @@ from pathlib import Path
 from matrixkit.executors.host.slot import HOOKS_FOLDER, HostSlot
 from matrixkit.executors.host.system import SITE_PACKAGES
 from matrixkit.executors.protocol import MAX_JUNIT_BYTES
-from matrixkit.executors.python_hooks import PTH_NAME, hook_files, pth_text
+from matrixkit.executors.python_hooks import PTH_NAME, PythonHooks, hook_files, pth_text
 
 _BLOCK = 1 << 20
 
 
-def add_python_hooks(slot: HostSlot) -> None:
+def add_python_hooks(slot: HostSlot, kind: PythonHooks) -> None:
     folder = slot.folder / HOOKS_FOLDER
-    for name, text in hook_files().items():
+    for name, text in hook_files(kind).items():
         (folder / name).write_text(text, encoding="utf-8")
+    if kind != "cell":
+        return
     for environment in ("venv", "workspace/*", "home/*"):
         for site in slot.live.glob(f"{environment}/{SITE_PACKAGES}"):
             # A link may lead to a cache, or to an environment that others use.

@@ -9,13 +9,19 @@ from __future__ import annotations
 
 from functools import cache
 from importlib.resources import files
+from typing import Literal
 
+# In set-up they only have pip name an outage, and no .pth file is written.
+PythonHooks = Literal["cell", "set-up"]
 PTH_NAME = "matrixkit-hooks.pth"
 
 
 @cache
-def hook_files() -> dict[str, str]:
-    hooks = [each for each in files(__name__).iterdir() if not each.name.startswith("__")]
+def hook_files(kind: PythonHooks | None) -> dict[str, str]:
+    if kind is None:
+        return {}
+    left_out = ("__", "matrixkit_pytest") if kind == "set-up" else ("__",)
+    hooks = [each for each in files(__name__).iterdir() if not each.name.startswith(left_out)]
     return {each.name: each.read_text(encoding="utf-8") for each in hooks}
 
 

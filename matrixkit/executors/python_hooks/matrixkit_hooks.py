@@ -9,13 +9,15 @@ from contextlib import suppress
 # From matrixkit_startup.py.
 _FOLDER: str = globals()["_FOLDER"]
 _JOB_FOLDER = os.path.dirname(_FOLDER)
+# A set-up step has none, as what it wrote would stay in its snapshot.
+_PLUGIN = os.path.join(_FOLDER, "matrixkit_pytest.py")
 _RANK_VARIABLES = ("RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK")
 # Out of the way of programs that use small numbers by name.
 _DESCRIPTOR = 200
 
 
-class _PytestWatcher:
-    """A finder that finds nothing. It only notices when pytest is imported."""
+class _ImportWatcher:
+    """A finder that finds nothing. It only notices when pytest or pip is imported."""
 
     has_seen_pytest = False
 
@@ -24,11 +26,33 @@ class _PytestWatcher:
             self.has_seen_pytest = True
             with suppress(Exception):
                 _install_plugin()
+        elif name == "pip._internal":
+            with suppress(Exception):
+                _show_index_errors()
+
+
+def _show_index_errors() -> None:
+    """Have pip warn of an index that does not answer. By itself it only finds no versions.
+
+    Its options for more output would also change what it shows of a failed build.
+    """
+    import logging
+
+    def promote(record: logging.LogRecord) -> bool:
+        is_failure = str(record.msg).startswith("Could not fetch URL")
+        # It is usual for all indexes but one to lack a package, or to hide it.
+        if is_failure and not any(f": {code} " in record.getMessage() for code in (401, 403, 404)):
+            record.levelno, record.levelname = logging.WARNING, "WARNING"
+        return True
+
+    logger = logging.getLogger("pip._internal.index.collector")
+    logger.setLevel(logging.DEBUG)
+    logger.addFilter(promote)
 
 
 def _install_plugin() -> None:
     plugin = type(sys)("matrixkit_pytest")
-    with open(os.path.join(_FOLDER, "matrixkit_pytest.py"), "rb") as source:
+    with open(_PLUGIN, "rb") as source:
         exec(compile(source.read(), "<matrixkit>", "exec"), vars(plugin))
     plugin.install(os.path.join(_JOB_FOLDER, "results"))
 
@@ -54,7 +78,7 @@ def _dump_stacks_on_signal() -> None:
         faulthandler.register(signal.SIGURG, descriptor)
 
 
-sys.meta_path.insert(0, _PytestWatcher())
-if sys.platform == "linux":
+sys.meta_path.insert(0, _ImportWatcher())
+if sys.platform == "linux" and os.path.exists(_PLUGIN):
     _dump_stacks_on_signal()
     os.register_at_fork(after_in_child=_dump_stacks_on_signal)
