@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from difflib import SequenceMatcher
 
-from matrixkit.judge.evidence import LED_TO
-from matrixkit.judge.prefixes import Prefixes
+from matrixkit.judge.logs.evidence import LED_TO
+from matrixkit.judge.logs.prefixes import Prefixes
 from matrixkit.model.result import Outcome, Status
 
 # What changes from run to run: folders, temporary names, numbers, addresses and hashes.

@@ -9,9 +9,9 @@ from msgspec.structs import replace
 
 from matrixkit.executors.protocol import Exit
 from matrixkit.executors.running import Ending
-from matrixkit.judge.evidence import Evidence, Output
 from matrixkit.judge.faults import JobContext, with_rule
-from matrixkit.judge.log_pieces import read_pieces
+from matrixkit.judge.logs.evidence import Evidence, Output
+from matrixkit.judge.logs.log_pieces import read_pieces
 from matrixkit.judge.search import SLOW_FIX, slow_pattern
 from matrixkit.model.result import Outcome, Status
 

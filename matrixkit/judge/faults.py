@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from matrixkit.agent.supervise import Limits
-from matrixkit.judge import rules
+from matrixkit.judge.logs import rules
 from matrixkit.model.result import Outcome, Status
 from matrixkit.model.settings import LogRule, Settings
 

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from matrixkit.agent.supervise import Stop
 from matrixkit.executors.protocol import Sandbox
 from matrixkit.executors.running import Ending, file_fault
-from matrixkit.judge.commands import failed_command, with_command
+from matrixkit.judge.commands.failed_command import failed_command, with_command
 from matrixkit.judge.failure import failed_outcome
 from matrixkit.judge.faults import JobContext as JobContext
 from matrixkit.judge.timeouts import overran, timed_out

@@ -11,8 +11,8 @@ from matrixkit.executors.protocol import Exit
 from matrixkit.executors.running import Ending
 from matrixkit.judge.failure import uncaught_error
 from matrixkit.judge.faults import JobContext
-from matrixkit.judge.log_pieces import TAIL_BYTES
-from matrixkit.judge.log_tail import lines_of
+from matrixkit.judge.logs.log_pieces import TAIL_BYTES
+from matrixkit.judge.logs.log_tail import lines_of
 from matrixkit.model.result import Outcome, Status
 from matrixkit.model.text import duration, one_line
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from matrixkit.agent.diagnosis import DIAGNOSIS_MARK
 from matrixkit.agent.log import tail
-from matrixkit.judge.log_tail import lines_of
+from matrixkit.judge.logs.log_tail import lines_of
 from matrixkit.model.result import Attempt, Outcome, Part, Result
 from matrixkit.record.record import Record
 from matrixkit.report import inside, wording

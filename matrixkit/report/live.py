@@ -16,7 +16,7 @@ from rich.live import Live
 from rich.text import Text
 
 from matrixkit.agent.log import tail
-from matrixkit.judge.log_tail import lines_of
+from matrixkit.judge.logs.log_tail import lines_of
 from matrixkit.model import events
 from matrixkit.model.result import Status
 from matrixkit.model.text import duration, one_line, plain

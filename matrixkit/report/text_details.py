@@ -9,7 +9,7 @@ from pathlib import Path
 
 from rich.text import Text
 
-from matrixkit.judge.log_tail import lines_of
+from matrixkit.judge.logs.log_tail import lines_of
 from matrixkit.model.result import Result
 from matrixkit.model.text import counted, one_line, plain, some
 from matrixkit.record.record import Record

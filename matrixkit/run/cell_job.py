@@ -15,9 +15,9 @@ from matrixkit.executors.marks import MarkReader
 from matrixkit.executors.protocol import Exit, Job, Sandbox
 from matrixkit.executors.running import Ending, file_errors, run_monitored, run_to_completion
 from matrixkit.executors.sequence import PartRun, SequenceMonitor
-from matrixkit.judge.case_collector import CaseCollector, Collected
-from matrixkit.judge.case_verdict import judge_tests, uncollected_warning
-from matrixkit.judge.commands import failed_command, with_command
+from matrixkit.judge.cases.collector import CaseCollector, Collected
+from matrixkit.judge.cases.verdict import judge_tests, uncollected_warning
+from matrixkit.judge.commands.failed_command import failed_command, with_command
 from matrixkit.judge.faults import JobContext
 from matrixkit.judge.outcome import judge
 from matrixkit.judge.output_checks import check_output

@@ -13,7 +13,7 @@ from wcmatch import glob
 
 from matrixkit.agent.masking import Secrets
 from matrixkit.executors.artifacts import ArtifactWriter
-from matrixkit.judge.case_collector import CaseCollector
+from matrixkit.judge.cases.collector import CaseCollector
 from matrixkit.judge.sequence import ServiceLog
 from matrixkit.judge.stacks import Dump
 from matrixkit.model.errors import StoppedError

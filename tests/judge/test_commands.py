@@ -11,7 +11,7 @@ from support.places import everywhere
 
 from matrixkit.agent.masking import Secrets
 from matrixkit.executors.environment import pipefail_startup
-from matrixkit.judge.commands import failed_command
+from matrixkit.judge.commands.failed_command import failed_command
 from matrixkit.model.shell import script
 
 

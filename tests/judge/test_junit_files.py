@@ -3,7 +3,7 @@
 import pytest
 from support.pytests import collect
 
-from matrixkit.judge import junit_files
+from matrixkit.judge.cases import junit_files
 
 SMALL = """<?xml version="1.0" encoding="{}"?>
 <testsuite><testcase classname="a" name="é"><failure message="1 is not 2"/></testcase></testsuite>

@@ -6,7 +6,7 @@ from functools import cache
 import pytest
 from support import pytests
 
-from matrixkit.judge.pytest_sessions import KILLED
+from matrixkit.judge.cases.pytest_sessions import KILLED
 
 EVERY_KIND = {
     "test_kinds.py": """

@@ -1,8 +1,8 @@
 """Logs in the shapes that tools print, and the judge's reading of them."""
 
 from matrixkit.agent.masking import Secrets
-from matrixkit.judge.evidence import Output
-from matrixkit.judge.log_pieces import piece_of
+from matrixkit.judge.logs.evidence import Output
+from matrixkit.judge.logs.log_pieces import piece_of
 
 
 def find_evidence(text, rules=(), secrets=()):

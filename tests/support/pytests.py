@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from matrixkit.agent.masking import Secrets
 from matrixkit.executors.python_hooks import hook_files
-from matrixkit.judge.case_collector import CaseCollector, Collected
+from matrixkit.judge.cases.collector import CaseCollector, Collected
 from matrixkit.model.settings import Settings
 from matrixkit.record.cases import read_cases
 from support.checkout import TIMEOUT

@@ -1,7 +1,7 @@
 # shellcheck shell=bash disable=SC2016,SC2034,SC2154
 # Records the command at which a script failed. See watch.bash.
 #
-# These functions only gather facts. judge/command_trace.py reads them, and judge/commands.py
+# These functions only gather facts. judge/commands/trace.py reads them, and judge/commands/failed_command.py
 # decides from the source what they prove. A failure is these items, each a list of fields:
 #   failure STATUS STAGES KIND PID PARENT_PID LATEST_JOB PROGRAM
 #   frame FILE LINE COMMAND    for the command, and then for each call that led to it

@@ -100,7 +100,7 @@ _mk_find_failed_stage() {
 }
 
 # _mk_note_hidden STATUS READER
-# judge/evidence.py knows this message by "a pipe hid" and "stopped early".
+# judge/logs/evidence.py knows this message by "a pipe hid" and "stopped early".
 _mk_note_hidden() {
     local __file=${_mk_files[_mk_depth]:-bash -c} __place=${_mk_commands[_mk_depth]-}
     _mk_hidden=$1

@@ -2,7 +2,7 @@
 
 It only watches: it prints nothing, raises nothing, and wraps none of pytest's hooks.
 
-Each session has a file, with a JSON list to a line. `judge/pytest_sessions.py` reads it.
+Each session has a file, with a JSON list to a line. `judge/cases/pytest_sessions.py` reads it.
 
     ["session", {...}]              first
     ["start", id, file]             `file` is empty if the id begins with it

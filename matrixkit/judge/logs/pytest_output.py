@@ -7,12 +7,12 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from matrixkit.judge import phrases
-from matrixkit.judge.chains import first_of_each_chain
-from matrixkit.judge.crashes import read_crashes
-from matrixkit.judge.log_error import Fate, Frame, Link, LogError
-from matrixkit.judge.log_lines import Line
-from matrixkit.judge.tracebacks import LINK, read_tracebacks
+from matrixkit.judge.logs import phrases
+from matrixkit.judge.logs.chains import first_of_each_chain
+from matrixkit.judge.logs.crashes import read_crashes
+from matrixkit.judge.logs.log_error import Fate, Frame, Link, LogError
+from matrixkit.judge.logs.log_lines import Line
+from matrixkit.judge.logs.tracebacks import LINK, read_tracebacks
 
 _PART = re.compile(r"={2,} (.+?) ={2,}$")
 _TEST = re.compile(r"_+ (?!_ )(\S.*?) _+$")

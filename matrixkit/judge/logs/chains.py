@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable
 
 from matrixkit.judge.frames import is_users
-from matrixkit.judge.log_error import Fate, Frame, LogError
+from matrixkit.judge.logs.log_error import Fate, Frame, LogError
 
 _CLEAN_UP = re.compile(
     r"__exit__|__aexit__|clean|close|tear_?down|shut_?down|destroy|finali[sz]e|finish|stop"

@@ -6,9 +6,9 @@ import re
 from collections.abc import Sequence
 from functools import cached_property
 
-from matrixkit.judge import phrases
-from matrixkit.judge.log_error import LogError
-from matrixkit.judge.log_lines import Line
+from matrixkit.judge.logs import phrases
+from matrixkit.judge.logs.log_error import LogError
+from matrixkit.judge.logs.log_lines import Line
 
 # Amounts of work. A line of progress counts 3, and another line at most 1.
 LITTLE_WORK, SOME_WORK, MUCH_WORK = 3, 9, 18

@@ -7,9 +7,9 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from matrixkit.judge import phrases
-from matrixkit.judge.log_error import Fate, Frame, Link, LogError
-from matrixkit.judge.log_lines import Line
+from matrixkit.judge.logs import phrases
+from matrixkit.judge.logs.log_error import Fate, Frame, Link, LogError
+from matrixkit.judge.logs.log_lines import Line
 
 _HEADER = re.compile(r"Traceback(?: of TorchScript[^(]{0,40})? \(most recent call last\)")
 _FRAME = re.compile(r'File "([^"]{1,500})", line (\d{1,9})(?:, in (\S+)|$)')

@@ -7,11 +7,11 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from matrixkit.judge import phrases, rules
-from matrixkit.judge.case_collector import Collected
-from matrixkit.judge.case_runs import CaseRun
-from matrixkit.judge.evidence import LED_TO
+from matrixkit.judge.cases.collector import Collected
+from matrixkit.judge.cases.runs import CaseRun
 from matrixkit.judge.faults import JobContext, with_rule
+from matrixkit.judge.logs import phrases, rules
+from matrixkit.judge.logs.evidence import LED_TO
 from matrixkit.model.result import Outcome, Status
 from matrixkit.model.text import counted, one_line, some, without_colour
 

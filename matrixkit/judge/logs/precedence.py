@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import re
 
-from matrixkit.judge import phrases
-from matrixkit.judge.findings import Finding
-from matrixkit.judge.log_error import Fate
+from matrixkit.judge.logs import phrases
+from matrixkit.judge.logs.findings import Finding
+from matrixkit.judge.logs.log_error import Fate
 
 _STAGE_FAILED = re.compile(r"(?i)\bfail|\babort|could not|unable to|\breturned \d")
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import re
 
-from matrixkit.judge.outages import outage_cause
-from matrixkit.judge.phrases import ASSERTION, BUG
+from matrixkit.judge.logs.outages import outage_cause
+from matrixkit.judge.logs.phrases import ASSERTION, BUG
 from matrixkit.model.settings import LogRule
 
 NO_GPU = LogRule(

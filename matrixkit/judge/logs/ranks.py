@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-from matrixkit.judge.log_error import LogError
-from matrixkit.judge.log_lines import Line
+from matrixkit.judge.logs.log_error import LogError
+from matrixkit.judge.logs.log_lines import Line
 
 _IN_OWN_WORDS = re.compile(
     r"\brank:? ?(\d{1,6})(?:\]| Error)|"

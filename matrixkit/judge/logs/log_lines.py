@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from matrixkit.agent.masking import Secrets
 from matrixkit.judge.excerpt import Excerpt
-from matrixkit.judge.prefixes import Prefixes
+from matrixkit.judge.logs.prefixes import Prefixes
 
 _HALF_LINE = 1000
 # Of a long quotation, these are kept: its start, and the surroundings of its telling words.

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Literal
 
-from matrixkit.judge.log_lines import Line
+from matrixkit.judge.logs.log_lines import Line
 
 # More of what follows an error is shown than is trusted to be its message.
 _MESSAGE_LINES = 4

@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-from matrixkit.judge.log_error import Fate, Frame, LogError
-from matrixkit.judge.log_lines import Line
+from matrixkit.judge.logs.log_error import Fate, Frame, LogError
+from matrixkit.judge.logs.log_lines import Line
 
 _CRASH = re.compile(
     r"Fatal Python error: |Windows fatal exception: |terminate called |terminating (?:with|due to)"

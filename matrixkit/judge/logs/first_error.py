@@ -10,21 +10,21 @@ import re
 from collections.abc import Sequence
 from functools import cached_property
 
-from matrixkit.judge import phrases, rules
-from matrixkit.judge.activity import LITTLE_WORK, MUCH_WORK, SOME_WORK, Activity
-from matrixkit.judge.chains import first_of_each_chain
-from matrixkit.judge.complaints import BUILD_FAILED, compiler_error, last_complaints
-from matrixkit.judge.crashes import read_crashes
-from matrixkit.judge.explanations import explained
-from matrixkit.judge.findings import Finding
 from matrixkit.judge.frames import is_users
-from matrixkit.judge.log_error import Fate, LogError
-from matrixkit.judge.log_lines import Line
-from matrixkit.judge.outages import trouble_in
-from matrixkit.judge.precedence import earliest, is_general, most_telling
-from matrixkit.judge.pytest_output import read_pytest
-from matrixkit.judge.run_order import in_run_order
-from matrixkit.judge.tracebacks import read_tracebacks
+from matrixkit.judge.logs import phrases, rules
+from matrixkit.judge.logs.activity import LITTLE_WORK, MUCH_WORK, SOME_WORK, Activity
+from matrixkit.judge.logs.chains import first_of_each_chain
+from matrixkit.judge.logs.complaints import BUILD_FAILED, compiler_error, last_complaints
+from matrixkit.judge.logs.crashes import read_crashes
+from matrixkit.judge.logs.explanations import explained
+from matrixkit.judge.logs.findings import Finding
+from matrixkit.judge.logs.log_error import Fate, LogError
+from matrixkit.judge.logs.log_lines import Line
+from matrixkit.judge.logs.outages import trouble_in
+from matrixkit.judge.logs.precedence import earliest, is_general, most_telling
+from matrixkit.judge.logs.pytest_output import read_pytest
+from matrixkit.judge.logs.run_order import in_run_order
+from matrixkit.judge.logs.tracebacks import read_tracebacks
 
 _FATAL = (Fate.UNCAUGHT, Fate.ENDED_WORKER, Fate.FAILED_TEST)
 # Of more errors than twice this, only the first and the last are weighed.

@@ -13,7 +13,9 @@ from pathlib import Path
 from typing import IO
 
 from matrixkit.agent.masking import Secrets
-from matrixkit.judge.case_runs import (
+from matrixkit.judge.cases.junit_files import JunitError, JunitFile
+from matrixkit.judge.cases.pytest_sessions import PytestSession
+from matrixkit.judge.cases.runs import (
     FAILURES,
     CaseRun,
     Cleaner,
@@ -21,8 +23,6 @@ from matrixkit.judge.case_runs import (
     failure_order,
     result_of,
 )
-from matrixkit.judge.junit_files import JunitError, JunitFile
-from matrixkit.judge.pytest_sessions import PytestSession
 from matrixkit.model.errors import MachineError
 from matrixkit.model.settings import Settings
 from matrixkit.model.testcases import MOST_NAMED, Case, CaseStatus, Failure, Tests

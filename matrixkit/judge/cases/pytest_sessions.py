@@ -12,7 +12,7 @@ from typing import IO, Any
 import msgspec
 
 from matrixkit.judge import frames
-from matrixkit.judge.case_runs import CaseRun, Cleaner, RunStatus, junit_key
+from matrixkit.judge.cases.runs import CaseRun, Cleaner, RunStatus, junit_key
 from matrixkit.model.settings import Settings
 
 KILLED = "pytest was killed while this test ran"

@@ -5,12 +5,12 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-from matrixkit.judge import rules
-from matrixkit.judge.complaints import BUILD_FAILED, compiler_error
-from matrixkit.judge.downloads import outage_behind
-from matrixkit.judge.findings import Finding
-from matrixkit.judge.log_error import Fate, LogError
-from matrixkit.judge.log_lines import Line
+from matrixkit.judge.logs import rules
+from matrixkit.judge.logs.complaints import BUILD_FAILED, compiler_error
+from matrixkit.judge.logs.downloads import outage_behind
+from matrixkit.judge.logs.findings import Finding
+from matrixkit.judge.logs.log_error import Fate, LogError
+from matrixkit.judge.logs.log_lines import Line
 
 # Python raises these for what native code has already printed.
 _AFTER_A_CRASH = re.compile(r"device-side assert|PanicException")

@@ -5,10 +5,10 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-from matrixkit.judge import phrases
-from matrixkit.judge.log_error import Fate, LogError
-from matrixkit.judge.log_lines import Line
-from matrixkit.judge.outages import ANSWERED, hosts_in, outage_cause, trouble_in
+from matrixkit.judge.logs import phrases
+from matrixkit.judge.logs.log_error import Fate, LogError
+from matrixkit.judge.logs.log_lines import Line
+from matrixkit.judge.logs.outages import ANSWERED, hosts_in, outage_cause, trouble_in
 
 _NO_VERSIONS = re.compile(r"satisfies the requirement ([\w.-]+).*\(from versions: (?:none)?\)")
 # pip warns before each new try. After any but the last warning, the index may have answered.

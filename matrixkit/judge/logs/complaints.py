@@ -5,10 +5,10 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-from matrixkit.judge import phrases, rules
-from matrixkit.judge.log_error import Fate, LogError
-from matrixkit.judge.log_lines import Line
-from matrixkit.judge.outages import trouble_in
+from matrixkit.judge.logs import phrases, rules
+from matrixkit.judge.logs.log_error import Fate, LogError
+from matrixkit.judge.logs.log_lines import Line
+from matrixkit.judge.logs.outages import trouble_in
 
 _COMPILER = re.compile(
     r"\S:\d+(?::\d+)?: (?:fatal )?error\b|\S\(\d+\): (?:fatal |catastrophic )?error\b|^ *error\[E\d"

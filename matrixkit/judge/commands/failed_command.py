@@ -10,8 +10,13 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from matrixkit.agent.masking import Secrets
-from matrixkit.judge.command_trace import Failure, Trace, read_trace
-from matrixkit.judge.statements import Statement, find_statement, is_in_background, words_of
+from matrixkit.judge.commands.statements import (
+    Statement,
+    find_statement,
+    is_in_background,
+    words_of,
+)
+from matrixkit.judge.commands.trace import Failure, Trace, read_trace
 from matrixkit.model.result import FailedCommand, Outcome, Status
 from matrixkit.model.shell import written_line
 from matrixkit.model.syntax import and_or_list, descendants, parse, statements, text_of

@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from itertools import takewhile
 
 from matrixkit.agent.masking import Secrets
-from matrixkit.judge import phrases
 from matrixkit.judge.frames import describe, is_users
-from matrixkit.judge.log_error import Fate, Frame, LogError
-from matrixkit.judge.log_lines import Line
-from matrixkit.judge.outages import GAVE_UP, trouble_in
+from matrixkit.judge.logs import phrases
+from matrixkit.judge.logs.log_error import Fate, Frame, LogError
+from matrixkit.judge.logs.log_lines import Line
+from matrixkit.judge.logs.outages import GAVE_UP, trouble_in
 from matrixkit.model.settings import LogRule
 from matrixkit.model.text import one_line
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-from matrixkit.judge.log_error import Fate, LogError
-from matrixkit.judge.log_lines import Line
+from matrixkit.judge.logs.log_error import Fate, LogError
+from matrixkit.judge.logs.log_lines import Line
 
 # A test's result as it ran: a letter in a row of dots, or a word after its name.
 _RESULT = re.compile(

@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from matrixkit.judge import phrases, rules
-from matrixkit.judge.downloads import context_of
-from matrixkit.judge.log_error import Fate, LogError
-from matrixkit.judge.log_lines import Line
-from matrixkit.judge.outages import trouble_in
+from matrixkit.judge.logs import phrases, rules
+from matrixkit.judge.logs.downloads import context_of
+from matrixkit.judge.logs.log_error import Fate, LogError
+from matrixkit.judge.logs.log_lines import Line
+from matrixkit.judge.logs.outages import trouble_in
 from matrixkit.model.settings import LogRule
 
 _WAITS = re.compile(

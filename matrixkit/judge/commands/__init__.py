@@ -1,0 +1,1 @@
+"""The command at which a script failed."""
