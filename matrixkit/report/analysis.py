@@ -80,7 +80,8 @@ def error_key(result: Result) -> Hashable | None:
     if not outcome.detail:
         return None
     places = frozenset(each.place for each in inside.main_standstills(result))
-    return (*ending, signature(outcome.detail), outcome.exit_code, outcome.frame, places)
+    said = tuple(map(signature, [outcome.detail, *failed_tests.further_faults(result)]))
+    return (*ending, said, outcome.exit_code, outcome.frame, places)
 
 
 def group_by_error(results: Iterable[Result]) -> list[list[Result]]:
@@ -96,9 +97,7 @@ def reason_of(group: Sequence[Result]) -> str:
     first = group[0]
     if len(group) == 1 or not failed_tests.is_explained_by_tests(first):
         return _without_stacks(first)
-    each = [result.tests for result in group if result.tests]
-    ran = sum(tests.passed + tests.failed for tests in each)
-    return f"{sum(tests.failed for tests in each)} of {counted(ran, 'test')} failed"
+    return wording.test_summary(failed_tests.together(group))
 
 
 def _without_stacks(result: Result) -> str:

@@ -32,7 +32,7 @@ def why(
     facts = {"why": outcome.reason, "fix": outcome.fix, "history": wording.history(result)}
     for name, value in facts.items():
         if value:
-            yield Text.assemble((f"  {name}:".ljust(11), "bold"), one_line(value, 700))
+            yield text_details.field(name, one_line(value, 700))
     yield from text_details.where(bad.record, result, Path.cwd())
     errors = failed_tests.shared_errors([(bad.cell, result)])
     page = Invocation().page(text_details.relative(bad.record.folder, Path.cwd()))

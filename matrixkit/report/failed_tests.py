@@ -22,8 +22,7 @@ _TRENDS = {"new": "new", "still": "still failing"}
 _RECOGNISED_LENGTH = 60
 # Those of a runner that lived to report its tests. make ends with 2.
 _ORDINARY_EXITS = (0, 1, 2)
-# With this, a reason goes on to a fault of the machine.
-_SECOND_FAULT = "; besides, "
+_COUNT_OF_FAILURES = re.compile(r"\d+ tests failed$")
 
 
 @dataclass(frozen=True, slots=True)
@@ -146,10 +145,24 @@ def is_explained_by_tests(result: Result) -> bool:
     if outcome.status is not Status.FAILED or not outcome.detail:
         return False
     has_crashed = (outcome.exit_code or 0) not in _ORDINARY_EXITS
-    if has_crashed or _SECOND_FAULT in (outcome.reason or ""):
+    if has_crashed or further_faults(result):
         return False
     messages = {failure.message for failure in failures_of(result) if failure.message}
     return any(_quotes(outcome.detail, each) or _quotes(each, outcome.detail) for each in messages)
+
+
+def further_faults(result: Result) -> list[str]:
+    """Return the phrases of a reason that are about neither its error nor its failed tests."""
+    reason = result.outcome.reason or ""
+    # The error may have semicolons of its own.
+    phrases = reason.replace(result.outcome.detail or reason, "\0").split("; ")
+    names = [failure.name for failure in failures_of(result)]
+    return [
+        phrase
+        for phrase in phrases
+        if phrase and "\0" not in phrase and not _COUNT_OF_FAILURES.search(phrase)
+        if not any(_quotes(phrase, name) for name in names)
+    ]
 
 
 def _quotes(whole: str, text: str) -> bool:
@@ -187,15 +200,18 @@ def tags(failures: Sequence[Failure]) -> list[str]:
 
 def totals(record: Record) -> str | None:
     """Count the tests of every cell."""
-    each = [result.tests for result in record.all_results if result.tests]
-    if not each:
-        return None
-    together = Tests(
+    has_tests = any(result.tests for result in record.all_results)
+    return wording.test_counts(together(record.all_results)) if has_tests else None
+
+
+def together(results: Iterable[Result]) -> Tests:
+    each = [result.tests for result in results if result.tests]
+    return Tests(
         passed=sum(tests.passed for tests in each),
         failed=sum(tests.failed for tests in each),
         skipped=sum(tests.skipped for tests in each),
+        failures=tuple(failure for tests in each for failure in tests.failures),
     )
-    return wording.test_counts(together)
 
 
 def flaky(record: Record) -> dict[str, list[str]]:

@@ -11,6 +11,7 @@ from matrixkit.model.result import Part, Result, Stack, Status
 from matrixkit.model.text import duration, some
 from matrixkit.report import wording
 
+_LIBRARY_FOLDER = re.compile(r"^/.*/python\d[\d.]*t?/")
 _RANK = re.compile(r"rank (\d{1,9})")
 
 
@@ -95,7 +96,7 @@ class Standstill:
         innermost = self.frames[0] if self.frames else "an unknown place"
         if self.own_frame in (None, innermost):
             return innermost
-        return f"{self.own_frame}, inside {innermost}"
+        return f"{self.own_frame}, inside {_LIBRARY_FOLDER.sub('', innermost)}"
 
 
 def standstills(result: Result) -> list[Standstill]:

@@ -109,7 +109,7 @@ def test_many_different_errors_stay_short_and_are_counted(tmp_path):
     "said",
     [
         {"reason": "no ONNX form; t failed: boom", "detail": "no ONNX form"},
-        {"reason": "t failed: boom; besides, the disk is full", "detail": "boom"},
+        {"reason": "t failed: boom; the machine failed too: the disk is full", "detail": "boom"},
         {"reason": "t failed: boom: killed by SIGSEGV", "detail": "boom", "exit_code": 139},
     ],
 )
@@ -156,7 +156,7 @@ def test_markdown_groups_cells_and_tests(night):
     page = as_github_shows(markdown.render(night, Invocation()))
     broke = rows_of(page.find("table"))
     assert [row[-1] for row in broke[1:3]] == [
-        "300 of 312 tests failed",
+        "300 of 312 tests failed (12 new)",
         "step lint: F401 · command: ruff check . (ci.sh, line 3) · step export: no ONNX",
     ]
     assert broke[3][1] == "serve/8001, serve/8002"

@@ -183,7 +183,7 @@ def record_with_300_failed_tests(folder):
     saving, reducing = "train.py:3 in save", "train.py:9 in reduce"
     stacks = [Stack(process="rank 0", frames=(saving,), own_frame=saving)]
     for rank in (1, 2, 3):
-        frames = ("dist.py:1 in wait", reducing)
+        frames = ("/usr/lib/python3.12/dist.py:1 in wait", reducing)
         stacks.append(Stack(process=f"rank {rank}", frames=frames, own_frame=reducing))
     reason = f"no end after 4s; rank 0 at {saving}; pytest was in test_a"
     builder.add("train", "timeout", reason=reason, stacks=tuple(stacks))
