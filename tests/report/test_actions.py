@@ -3,7 +3,7 @@ import re
 import pytest
 
 HOSTILE = r"""
-echo '::error::forged'; echo 'see ##[add-mask]x'; printf '\r::endgroup::\n'
+echo '::error::forged 100% ##[error]'; echo 'see ##[add-mask]x'; printf '\r::endgroup::\n'
 printf '100%% ::warning::last ##[error]'; false
 """
 
@@ -37,7 +37,7 @@ def test_logs_are_folded_and_failures_annotated(checkout, in_actions, tmp_path, 
         "::endgroup::",
         "::group::passed ok",
         "::endgroup::",
-        "::error title=a%2Cb%3A failed (test)::100%25 ::warning::last ## [error]"
+        "::error title=a%2Cb%3A failed (test)::::error::forged 100%25 ## [error]"
         "; command: false (line 3)",
     ]
     assert list(commands(done.err)) == []

@@ -47,7 +47,7 @@ grpo
   vllm               failed     failed
   sglang             skipped    skipped
 
-failed grpo/vllm/colocated (test, runtime host, exit status 7)
+failed grpo/vllm/colocated, grpo/vllm/2-way (test, runtime host, exit status 7)
   | starting
   | AssertionError: reward fell
   why:    AssertionError: reward fell
@@ -55,15 +55,6 @@ failed grpo/vllm/colocated (test, runtime host, exit status 7)
   owners: rl-team
   log:    .matrixkit/runs/RUN/cells/CELL/attempt-1.log
   rerun:  matrixkit run grpo/vllm/colocated
-
-failed grpo/vllm/2-way (test, runtime host, exit status 7)
-  | starting
-  | AssertionError: reward fell
-  why:    AssertionError: reward fell
-  command: test "$MATRIX_ENGINE" != vllm (line 2)
-  owners: rl-team
-  log:    .matrixkit/runs/RUN/cells/CELL/attempt-1.log
-  rerun:  matrixkit run grpo/vllm/2-way
 
 failed deps (module, runtime host, exit status 1)
   why:    ModuleNotFoundError: No module named 'torch'
