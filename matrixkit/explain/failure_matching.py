@@ -40,8 +40,9 @@ def _messages(outcome: Outcome) -> list[str]:
     """What went wrong, without a step's title or a command's place, which would outweigh it."""
     reason = outcome.reason or ""
     if outcome.detail is not None:
-        # Older records name the last exception of a chain, and not the first.
-        return [outcome.detail, *reason.split(LED_TO)[1:]]
+        # Older records name the last exception of a chain, and no command that failed in silence.
+        without_command = outcome.detail.split("' ended with ")[1:] if outcome.command else []
+        return [outcome.detail, *reason.split(LED_TO)[1:], *without_command]
     if outcome.cause != "setup":
         return [reason]
     # Older records have only "set-up: TITLE: DETAIL", in which the title may hold colons too.
