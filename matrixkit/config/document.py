@@ -31,6 +31,7 @@ class Node(Struct, frozen=True, eq=False):
 class Scalar(Node, frozen=True):
     text: str
     quoted: bool = False
+    is_single_quoted: bool = False
 
 
 class Items(Node, frozen=True):

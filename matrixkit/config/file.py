@@ -50,6 +50,17 @@ class Config(Struct, frozen=True):
     ci: tuple[Workflow, ...]
     ignores: tuple[Ignore, ...]
 
+    @property
+    def layers(self) -> list[Layer]:
+        matrices = [matrix for suite in self.suites for matrix in suite.matrices]
+        return [
+            self.defaults,
+            *self.runtimes.values(),
+            *(suite.layer for suite in self.suites),
+            *(value.layer for each in matrices for axis in each.axes.values() for value in axis),
+            *(override.layer for override in self.overrides),
+        ]
+
 
 def find_config(start: Path) -> Path:
     """Find the config in `start` or the nearest folder above it."""

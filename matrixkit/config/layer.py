@@ -10,13 +10,14 @@ from matrixkit.config import values
 from matrixkit.config.document import Items, Node, Scalar, Table, is_empty, is_null
 from matrixkit.config.kinds import SETTING_KINDS, WrittenStep, keys_of
 from matrixkit.config.parser import parse
-from matrixkit.config.templates import axes_named, substitute
+from matrixkit.config.templates import axes_named, substitute, variables_named
 from matrixkit.model.declaration import Merge
 from matrixkit.model.errors import UsageError, suggest
 from matrixkit.model.settings import SETTINGS, Step
 
 PLACES = ("image", "build", "host")
 SCRIPTS = ("run", "steps")
+_GLOBS = ("inputs", "junit", "only_if_changed")
 # Inside a mapping, these may start with a bracket, so `--set` does not take them for YAML.
 _TEXT_KEYS = (".pattern", ".reason", ".run", ".ready")
 # Keys whose nearest spelling would be the wrong advice.
@@ -32,12 +33,16 @@ _MISTAKEN = {
     "timeout-minutes": "write timeout, as in timeout: 10m",
     "ready": "it belongs in a service under services",
     "container": "did you mean 'image'?",
+    **dict.fromkeys(("environment", "variables"), "did you mean 'env'?"),
+    **dict.fromkeys(("cwd", "dir", "working-directory"), "did you mean 'workdir'?"),
+    **dict.fromkeys(("install", "before_script"), "did you mean 'setup'?"),
+    **dict.fromkeys(("retry", "attempts"), "did you mean 'retries'?"),
     "volumes": "did you mean 'mounts'?",
 }
 
 
 class Entry:
-    """One setting as written. It is checked at once, unless it depends on the matrix."""
+    """One setting as written. It is checked at once, unless it holds an expression."""
 
     def __init__(self, name: str, node: Node) -> None:
         self.name = name
@@ -50,18 +55,19 @@ class Entry:
         if self._kind.prepare and not self.clears:
             self.template = self._kind.prepare(node)
         self._steps: tuple[WrittenStep, ...] = ()
-        self.axes: tuple[str, ...] = ()
+        data: tuple[Node, ...] = () if self._kind.is_script else (self.template,)
         if name == "setup" and not self.clears:
             self._steps = self._kind.read(node)
             data = tuple(value for step in self._steps for value in step.data.values())
-            self.axes = axes_named(Items(node.where, data))
-        elif not self._kind.is_script:
-            self.axes = axes_named(self.template)
+        self.axes = axes_named(Items(node.where, data))
+        self.variables = variables_named(Items(node.where, data))
+        self.is_constant = not (self.axes or self.variables)
         self._values: dict[tuple[str | None, ...], Any] = {}
-        if not self.axes and not self.clears:
+        if self.is_constant and not self.clears:
             self.value({})
 
     def value(self, matrix: Mapping[str, str]) -> Any:
+        """`matrix` is as `templates.cell_values` gives it."""
         chosen = tuple(map(matrix.get, self.axes))
         if chosen not in self._values:
             self._values[chosen] = self._read(matrix)
@@ -70,7 +76,9 @@ class Entry:
     def _read(self, matrix: Mapping[str, str]) -> Any:
         if self.name == "setup":
             return tuple(_read_step(step, matrix) for step in self._steps)
-        return self._kind.read(substitute(self.template, matrix) if self.axes else self.template)
+        if self.is_constant:
+            return self._kind.read(self.template)
+        return self._kind.read(substitute(self.template, matrix, is_glob=self.name in _GLOBS))
 
 
 Layer = dict[str, Entry]
@@ -78,7 +86,10 @@ Layer = dict[str, Entry]
 
 def _read_step(step: WrittenStep, matrix: Mapping[str, str]) -> Step:
     keys = keys_of(Step)
-    data = {name: keys[name].read(substitute(node, matrix)) for name, node in step.data.items()}
+    data = {
+        name: keys[name].read(substitute(node, matrix, is_glob=name in _GLOBS))
+        for name, node in step.data.items()
+    }
     return Step(run=step.run, **data)
 
 

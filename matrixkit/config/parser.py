@@ -181,7 +181,8 @@ class _Builder:
             return Items(here.where, tuple(items))
         if re.search("[\0\ud800-\udfff]", event.value):
             raise here.error("a value holds a NUL or half of a character", "remove that escape")
-        return Scalar(here.where, event.value, quoted=bool(event.style or event.tag))
+        quoted = bool(event.style or event.tag)
+        return Scalar(here.where, event.value, quoted, is_single_quoted=event.style == "'")
 
     def _table(self, here: Node, depth: int) -> Table:
         table = Table(here.where, {}, {})

@@ -1,37 +1,91 @@
-"""`${{ matrix.NAME }}` in data settings."""
+"""`${{ matrix.NAME }}`, `${{ path }}` and `${{ env.NAME }}` in data settings."""
 
 from __future__ import annotations
 
+import glob
+import os
 import re
 from collections.abc import Iterator, Mapping
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from matrixkit.config.document import Items, Node, Scalar, Table
+from matrixkit.config.document import ConfigError, Items, Node, Scalar, Table
 from matrixkit.model.cell import axis_variable
 from matrixkit.model.errors import suggest
 
+# Stands among a cell's axes for its discovered path. No axis can have this name.
+PATH = "${{ path }}"
+
 _EXPRESSION = re.compile(r"\$\{\{(.*?)(\}\}|$)", re.DOTALL)
 _AXIS = re.compile(r"\s*matrix\.([\w-]+)\s*")
+_VARIABLE = re.compile(r"\s*env\.([A-Za-z_]\w*)\s*(?:\|\|\s*'((?:[^']|'')*)'\s*)?", re.ASCII)
 
 
 class Verbatim(Scalar, frozen=True):
     """A script's text inside a data setting. Nothing is replaced in it."""
 
 
+class Variable(NamedTuple):
+    """One `${{ env.NAME }}`. While the variable is unset, the expression stays in the text."""
+
+    node: Scalar
+    expression: str
+    name: str
+    default: str | None
+
+    @property
+    def value(self) -> str | None:
+        # As in GitHub's workflows, which pass an absent value on as an empty one.
+        found = os.environ.get(self.name)
+        return found if self.default is None else found or self.default.replace("''", "'")
+
+    def absence(self) -> ConfigError:
+        state = "not set" if self.value is None else "empty"
+        return self.node.error(
+            f"the variable {self.name} is {state}",
+            f"export {self.name}, or give a default: ${{{{ env.{self.name} || 'text' }}}}",
+        )
+
+
+def cell_values(matrix: Mapping[str, str], path: str | None) -> Mapping[str, str]:
+    """Return what `substitute` needs to know of a cell."""
+    return matrix if path is None else {**matrix, PATH: path}
+
+
 def axes_named(node: Node) -> tuple[str, ...]:
-    """List the axes that a value refers to. Any other expression is an error."""
+    """List the axes that a value refers to, and `PATH`. An unknown expression is an error."""
     found = []
-    for scalar in _scalars(node, set()):
-        for expression in _EXPRESSION.finditer(scalar.text):
-            axis = _AXIS.fullmatch(expression[1])
-            if not axis or not expression[2]:
-                raise scalar.error(
-                    f"cannot replace {expression[0]}",
-                    "only ${{ matrix.NAME }} is replaced; for host variables, use pass_env",
-                )
-            found.append(axis[1])
+    for scalar, expression in _expressions(node):
+        axis = _axis_in(expression)
+        if not expression[2] or not (axis or _VARIABLE.fullmatch(expression[1])):
+            raise scalar.error(f"cannot replace {expression[0]}", _what_to_write(expression[1]))
+        if axis:
+            found.append(axis)
     return tuple(dict.fromkeys(found))
+
+
+def variables_named(node: Node) -> tuple[Variable, ...]:
+    return tuple(
+        Variable(scalar, expression[0], *found.groups())
+        for scalar, expression in _expressions(node)
+        if (found := _VARIABLE.fullmatch(expression[1]))
+    )
+
+
+def _axis_in(expression: re.Match[str]) -> str | None:
+    if expression[1].strip() == "path":
+        return PATH
+    axis = _AXIS.fullmatch(expression[1])
+    return axis[1] if axis else None
+
+
+def _what_to_write(expression: str) -> str:
+    if re.match(r"\s*secrets\.", expression):
+        return "name it under secrets, and use $NAME in the script"
+    if re.match(r"\s*env\..*\|\|", expression):
+        return "put the default in single quotes: ${{ env.NAME || 'text' }}"
+    return "write ${{ matrix.NAME }}, ${{ path }} or ${{ env.NAME }}"
 
 
 def refuse_in_script(node: Scalar) -> None:
@@ -46,27 +100,58 @@ def refuse_in_script(node: Scalar) -> None:
         raise node.error(f"{expression[0]} is never pasted into a script", fix)
 
 
-def substitute(node: Node, matrix: Mapping[str, str]) -> Node:
-    if not axes_named(node):
+def substitute(node: Node, cell: Mapping[str, str], *, is_glob: bool = False) -> Node:
+    """Replace the expressions. With `is_glob`, the discovered path matches only itself."""
+    if not any(_expressions(node)):
         return node
     if isinstance(node, Items):
-        return replace(node, items=tuple(substitute(item, matrix) for item in node.items))
+        items = (substitute(item, cell, is_glob=is_glob) for item in node.items)
+        return replace(node, items=tuple(items))
     if isinstance(node, Table):
-        entries = {name: substitute(value, matrix) for name, value in node.entries.items()}
+        entries = {name: substitute(value, cell) for name, value in node.entries.items()}
         return replace(node, entries=entries)
     assert isinstance(node, Scalar)
 
     def value_of(expression: re.Match[str]) -> str:
-        axis = expression[1].strip().removeprefix("matrix.")
-        if axis not in matrix:
-            fix = suggest(axis, matrix) if matrix else "set this only for cells that have the axis"
-            raise node.error(f"a cell that gets this setting has no axis {axis!r}", fix)
-        return matrix[axis]
+        if found := _VARIABLE.fullmatch(expression[1]):
+            return _text_of(Variable(node, expression[0], *found.groups()))
+        axis = _axis_in(expression)
+        assert axis
+        if axis not in cell:
+            raise _lacking(node, axis, cell)
+        return glob.escape(cell[axis]) if is_glob and axis == PATH else cell[axis]
 
     return replace(node, text=_EXPRESSION.sub(value_of, node.text))
 
 
-def _scalars(node: Node, seen: set[int]) -> Iterator[Scalar]:
+def _text_of(variable: Variable) -> str:
+    if variable.value is None:
+        return variable.expression
+    if re.search("[\ud800-\udfff]", variable.value):
+        raise variable.node.error(f"the variable {variable.name} is not valid text", "use UTF-8")
+    return variable.value
+
+
+def _lacking(node: Scalar, axis: str, cell: Mapping[str, str]) -> ConfigError:
+    if axis == PATH:
+        return node.error(
+            "a cell that gets this setting has no discovered path",
+            "set this only for suites that have discover",
+        )
+    axes = cell.keys() - {PATH}
+    fix = suggest(axis, axes) if axes else "set this only for cells that have the axis"
+    return node.error(f"a cell that gets this setting has no axis {axis!r}", fix)
+
+
+def _expressions(node: Node) -> Iterator[tuple[Scalar, re.Match[str]]]:
+    for scalar in scalars(node):
+        for expression in _EXPRESSION.finditer(scalar.text):
+            yield scalar, expression
+
+
+def scalars(node: Node, seen: set[int] | None = None) -> Iterator[Scalar]:
+    """Yield each piece of data in a value once, however many aliases lead to it."""
+    seen = set() if seen is None else seen
     if id(node) in seen or isinstance(node, Verbatim):
         return
     seen.add(id(node))
@@ -74,4 +159,4 @@ def _scalars(node: Node, seen: set[int]) -> Iterator[Scalar]:
         yield node
     elif isinstance(node, Items | Table):
         for child in node.items if isinstance(node, Items) else node.entries.values():
-            yield from _scalars(child, seen)
+            yield from scalars(child, seen)

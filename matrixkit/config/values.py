@@ -8,6 +8,7 @@ import re
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from datetime import datetime
+from difflib import SequenceMatcher
 from functools import cache
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -266,8 +267,22 @@ def fields(node: Node, known: Collection[str], example: str) -> dict[str, Node]:
     found = table(node, example)
     for name, key in found.keys.items():
         if name not in known and not name.startswith("x-"):
-            raise key.error(f"unknown key {name!r}", suggest(name, known))
+            raise key.error(f"unknown key {name!r}", _suggest_key(name, known))
     return {name: value for name, value in found.entries.items() if name in known}
+
+
+def _suggest_key(name: str, known: Collection[str]) -> str:
+    """Suggest only what it may be a slip for. A key that does not exist is near many words."""
+
+    def is_near(key: str) -> bool:
+        likeness = SequenceMatcher(None, name.lower(), key).ratio()
+        is_part = min(len(key), len(name)) > 3 and (key in name or name in key)
+        is_shuffled = sorted(name) == sorted(key)
+        return is_part or is_shuffled or likeness >= (0.75 if name[:2] == key[:2] else 0.82)
+
+    if near := list(filter(is_near, known)):
+        return suggest(name, near)
+    return f"choose from {', '.join(sorted(known))}"
 
 
 def required(found: dict[str, Node], name: str, owner: Node, example: str) -> Node:

@@ -111,6 +111,9 @@ class _Doctor:
         finding.cells |= dict.fromkeys(cell.id for cell in cells)
 
     def _check(self, settings: Settings) -> list[Diagnostic]:
+        if settings.refusal:
+            problem, fix = settings.refusal
+            return [Diagnostic("variable", problem, State.BROKEN, fix)]
         if id(settings) not in self._checked:
             diagnostics = [*self._check_machine(settings), *_check_secrets(settings)]
             self._checked[id(settings)] = diagnostics

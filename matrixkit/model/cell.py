@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from matrixkit.model.defect import Defect
+from matrixkit.model.errors import UsageError
 from matrixkit.model.settings import Settings, Value
 
 NO_RUNNER = "none"
@@ -36,6 +37,10 @@ class Cell(Value, frozen=True, kw_only=True):
     def never_starts(self) -> bool:
         """Whether it would start on none of its runtimes."""
         return bool(self.defect) or all(each.skip for each in self.variants)
+
+    def refusal_error(self, settings: Settings) -> UsageError:
+        problem, fix = settings.refusal
+        return UsageError(f"{problem}, and {self.id} needs it", fix)
 
     @property
     def variables(self) -> dict[str, str]:

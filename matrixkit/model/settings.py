@@ -557,6 +557,10 @@ class Settings(Value, frozen=True, kw_only=True):
         "boolean", Scope.ATTEMPT,
         help="Collect the result of each test that pytest runs.",
     )] = True
+    refusal: Annotated[tuple[str, ...], Setting(
+        None, Scope.SELECTION,
+        help="If a host variable that a setting names is absent: the problem and the fix.",
+    )] = ()
     # fmt: on
 
     @property

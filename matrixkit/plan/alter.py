@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from matrixkit.config.kinds import SETTING_KINDS
 from matrixkit.config.layer import SCRIPTS, read_assignment
+from matrixkit.config.templates import cell_values
 from matrixkit.model.cell import Cell
 from matrixkit.model.errors import UsageError
 from matrixkit.model.settings import Settings
@@ -35,7 +36,7 @@ def altered(cell: Cell, assignments: Sequence[str], validator: Validator) -> Cel
     if found and found.script:
         # Discovery gave it, and gives it again from whichever workdir the cell now has.
         del recorded["run"]
-    resolved = Resolved(layers, cell.matrix, recorded)
+    resolved = Resolved(layers, cell_values(cell.matrix, cell.path), recorded)
     settings = validator.settings(cell.id, resolved, runtime, found, resolved.origin("run"))
     is_written = any(name in resolved.values for name in SCRIPTS)
     has_new_script = is_written and settings.main_scripts != cell.settings.main_scripts

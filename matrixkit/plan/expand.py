@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 
 from msgspec import Struct
 
 from matrixkit.config.document import Node
 from matrixkit.config.file import Config
-from matrixkit.config.layer import Layer
+from matrixkit.config.layer import Entry, Layer
 from matrixkit.config.suite import AxisValue, Exclusion, Matrix, Suite
+from matrixkit.config.templates import cell_values
 from matrixkit.model.cell import Cell
 from matrixkit.model.defect import Defect
 from matrixkit.model.errors import suggest
@@ -110,10 +111,16 @@ class Planner:
     def _variants(
         self, draft: _Draft, layers: Sequence[Layer], matrix: dict[str, str]
     ) -> tuple[Settings, ...]:
+        known = cell_values(matrix, draft.found.path if draft.found else None)
+        all_layers = [self._config.defaults, *layers]
+        entry = next((each["runtime"] for each in reversed(all_layers) if "runtime" in each), None)
+        unset = [each for each in entry.variables if not each.value] if entry else []
         variants = []
-        for runtime in self._runtimes([self._config.defaults, *layers], matrix):
+        for runtime in [None] if unset else self._runtimes(entry, known):
             of_runtime = [self._config.runtimes[runtime]] if runtime else []
-            resolved = Resolved([self._config.defaults, *of_runtime, *layers], matrix)
+            resolved = Resolved([self._config.defaults, *of_runtime, *layers], known)
+            if unset:
+                resolved.note_lacking("runtime", unset[0])
             variants.append(
                 self._validator.settings(draft.id, resolved, runtime, draft.found, draft.suite.node)
             )
@@ -128,8 +135,7 @@ class Planner:
             )
         self._drafts[draft.id] = draft
 
-    def _runtimes(self, layers: Sequence[Layer], matrix: dict[str, str]) -> Sequence[str | None]:
-        entry = next((layer["runtime"] for layer in reversed(layers) if "runtime" in layer), None)
+    def _runtimes(self, entry: Entry | None, matrix: Mapping[str, str]) -> Sequence[str | None]:
         if entry is None or entry.clears:
             return [None]
         names: tuple[str, ...] = entry.value(matrix)

@@ -12,6 +12,7 @@ from matrixkit.config import values
 from matrixkit.config.document import Table
 from matrixkit.config.kinds import SETTING_KINDS
 from matrixkit.config.layer import PLACES, SCRIPTS, Entry, Layer
+from matrixkit.config.templates import cell_values
 from matrixkit.model.cell import Cell
 from matrixkit.model.declaration import Merge
 from matrixkit.model.settings import SETTINGS, Settings
@@ -63,6 +64,10 @@ def origins(project: Project, cell: Cell, last_layers: Sequence[Layer]) -> dict[
     return found
 
 
+def _value(entry: Entry, cell: Cell) -> Any:
+    return entry.value(cell_values(cell.matrix, cell.path))
+
+
 def _written(name: str, layers: Sequence[tuple[str, Layer]]) -> _Written:
     """List the layers' entries for a setting. `run` and `steps` each wipe out the other's."""
     written: list[tuple[str, Entry]] = []
@@ -78,7 +83,7 @@ def _items(written: _Written, cell: Cell, final: Sequence[Any], *, repeats: bool
     given = [
         Part(item, title, node.where)
         for title, entry in written
-        for item, node in zip(entry.value(cell.matrix), values.items(entry.node), strict=True)
+        for item, node in zip(_value(entry, cell), values.items(entry.node), strict=True)
     ]
     if repeats:
         yield from (Part(item, p.layer, p.where) for item, p in zip(final, given, strict=True))
@@ -90,7 +95,7 @@ def _keys(written: _Written, cell: Cell, final: Any) -> Iterator[Part]:
     whole = final if isinstance(final, dict) else asdict(final)
     for key, value in whole.items():
         for title, entry in reversed(written):
-            if key in entry.value(cell.matrix):
+            if key in _value(entry, cell):
                 table = entry.node
                 node = table.keys.get(key, table) if isinstance(table, Table) else table
                 yield Part(value, title, node.where, key)

@@ -4,16 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from matrixkit.config.document import Scalar
 from matrixkit.config.file import Config, find_config, load_config
+from matrixkit.config.habits import misread
 from matrixkit.config.layer import PLACES, Entry, Layer, read_assignment
 from matrixkit.model.cell import Cell
 from matrixkit.model.errors import UsageError, suggest
 from matrixkit.model.gc import without_garbage_collection
 from matrixkit.model.settings import Keep, Pool
 from matrixkit.plan.expand import Planner
+from matrixkit.plan.host_variables import refuse_secrets
 from matrixkit.source.listing import STATE_FOLDER, Listing, list_source
 
 
@@ -28,6 +31,8 @@ class ProjectContext:
     keep: Keep | None = None
     cells: Collection[Cell] = ()
     source: Listing | None = None
+    # About the config.
+    warnings: tuple[str, ...] = ()
 
     @property
     def state(self) -> Path:
@@ -48,8 +53,18 @@ class Project:
     def context(self) -> ProjectContext:
         config, cells = self.config, self.cells.values()
         return ProjectContext(
-            self.root, config.accelerators, config.max_parallel, config.keep, cells, self.source
+            self.root,
+            config.accelerators,
+            config.max_parallel,
+            config.keep,
+            cells,
+            self.source,
+            self.warnings,
         )
+
+    @cached_property
+    def warnings(self) -> tuple[str, ...]:
+        return misread(self.config.layers, self.config.suites)
 
     @property
     def state(self) -> Path:
@@ -64,6 +79,7 @@ class Project:
 
     def last_layers(self, assignments: Sequence[str], runtime: str | None) -> list[Layer]:
         layers = [read_assignment(assignment) for assignment in assignments]
+        refuse_secrets(layers, self.config, self.cells.values())
         if runtime is not None:
             if runtime not in self.config.runtimes:
                 raise UsageError(
@@ -89,4 +105,5 @@ def load_project(given: str | Path | None = None) -> Project:
     with without_garbage_collection():
         planner = Planner(config, source)
         cells = {cell_id: planner.cell(cell_id) for cell_id in planner.ids}
+    refuse_secrets(config.layers, config, cells.values())
     return Project(path.parent, path.name, config, source, planner, cells)

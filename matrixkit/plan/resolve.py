@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import glob
 import posixpath
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
 from typing import Any
 
 from msgspec.structs import replace
 
-from matrixkit.config.document import Node
+from matrixkit.config.document import ConfigError, Node
 from matrixkit.config.kinds import SETTING_KINDS
 from matrixkit.config.layer import PLACES, SCRIPTS, Entry, Layer
+from matrixkit.config.templates import Variable
 from matrixkit.model.declaration import Merge
 from matrixkit.model.errors import SettingError, suggest
 from matrixkit.model.settings import BACKEND_SETTINGS, Settings, Step
@@ -19,6 +22,9 @@ from matrixkit.model.shell import step_arguments, takes_arguments
 from matrixkit.model.variables import is_passed, variables_used
 from matrixkit.plan.discover import Discovered
 from matrixkit.source.listing import Listing, PatternError
+
+# What selecting and sharding need of a cell whose other settings cannot be checked.
+_SELECTING = ("tags", "manual", "skip", "runner", "only_if_changed", "secrets")
 
 
 class Resolved:
@@ -37,6 +43,8 @@ class Resolved:
         self.step_origins: list[Node] = []
         # Read at the end: a value that is replaced may name an axis that this cell lacks.
         self._pending: dict[str, Entry] = {}
+        # By setting: the host variables that it lacks, and whether it could be read without.
+        self._lacking: defaultdict[str, list[tuple[Variable, bool]]] = defaultdict(list)
         for layer in layers:
             for entry in layer.values():
                 if entry.name not in ("setup", "runtime"):
@@ -47,13 +55,39 @@ class Resolved:
         recorded_steps = len(self.values.get("setup", ())) - len(self.step_origins)
         self.step_origins[:0] = [self.origin("setup") for _ in range(recorded_steps)]
         for name, entry in self._pending.items():
-            self.values[name] = entry.value(matrix)
+            if self._can_read(entry, matrix):
+                self.values[name] = entry.value(matrix)
         if "setup" in self.values:
             self.values["setup"] = tuple(map(self._with_final_values, self.values["setup"]))
 
     def origin(self, name: str) -> Node:
         """Say where the setting was last written or, if a record gave it, the last `--set`."""
         return self._origins.get(name) or list(self._origins.values())[-1]
+
+    def lacking_variable(self) -> Variable | None:
+        """Find a host variable that is needed and absent. A later layer may have replaced it."""
+        for name, lacking in self._lacking.items():
+            for variable, was_read in lacking:
+                if not was_read or variable.expression in repr(self.values.get(name)):
+                    return variable
+        return None
+
+    def note_lacking(self, setting: str, variable: Variable) -> None:
+        """Note that the setting could not be read without the variable."""
+        self._lacking[setting].append((variable, False))
+
+    def _can_read(self, entry: Entry, matrix: Mapping[str, str]) -> bool:
+        """Note the variables that it lacks. Only a cell that is to run is refused for those."""
+        absent = [each for each in entry.variables if not each.value and each.default is None]
+        if not absent:
+            return True
+        try:
+            entry.value(matrix)
+        except ConfigError:
+            self.note_lacking(entry.name, absent[0])
+            return False
+        self._lacking[entry.name] += [(each, True) for each in absent]
+        return True
 
     def completed(self) -> dict[str, Any]:
         """Return the values, with the merged keys of each mapping made into its type."""
@@ -90,6 +124,8 @@ class Resolved:
         self._origins[name] = entry.node
         if entry.clears:
             self._remove([name])
+        elif entry.merge is not Merge.REPLACE and not self._can_read(entry, matrix):
+            return
         elif entry.merge is Merge.APPEND:
             self.values[name] = self.values.get(name, ()) + entry.value(matrix)
         elif entry.merge is Merge.UNION:
@@ -98,22 +134,28 @@ class Resolved:
         elif entry.merge is Merge.KEYS:
             self.values[name] = _merged(self.values.get(name, {}), entry.value(matrix))
         else:
-            if name in PLACES and (name != "host" or entry.value(matrix)):
+            if name in PLACES and (name != "host" or self._is_true(entry, matrix)):
                 self._remove(PLACES)
             if name in SCRIPTS:
                 self._remove(SCRIPTS)
             self._pending[name] = entry
 
+    def _is_true(self, entry: Entry, matrix: Mapping[str, str]) -> bool:
+        return self._can_read(entry, matrix) and bool(entry.value(matrix))
+
     def _remove(self, names: Iterable[str]) -> None:
         for name in names:
+            self._lacking.pop(name, None)
             self._pending.pop(name, None)
             self.values.pop(name, None)
 
     def _add_steps(self, entry: Entry, matrix: Mapping[str, str]) -> None:
         self._origins["setup"] = entry.node
         if entry.clears:
-            self.values.pop("setup", None)
+            self._remove(["setup"])
             self.step_origins = []
+            return
+        if not self._can_read(entry, matrix):
             return
         steps: tuple[Step, ...] = entry.value(matrix)
         with_context = (
@@ -165,6 +207,25 @@ class Validator:
         found: Discovered | None,
         suite: Node,
     ) -> Settings:
+        variable = resolved.lacking_variable()
+        if variable is None:
+            return self._checked(cell_id, resolved, runtime, found, suite)
+        try:
+            settings = self._checked(cell_id, resolved, runtime, found, suite)
+        except ConfigError:
+            known = {name: resolved.values[name] for name in _SELECTING if name in resolved.values}
+            settings = Settings(runtime=runtime, **known)
+        error = variable.absence()
+        return replace(settings, refusal=(error.problem, error.fix or ""))
+
+    def _checked(
+        self,
+        cell_id: str,
+        resolved: Resolved,
+        runtime: str | None,
+        found: Discovered | None,
+        suite: Node,
+    ) -> Settings:
         values = resolved.completed()
         host = values.pop("host", None)
         if found:
@@ -196,7 +257,7 @@ class Validator:
             raise resolved.origin("host").error(f"{who} has nowhere to run", "give it an image")
         if settings.skip is None:
             self._check_script(who, settings, resolved, suite)
-            self._check_files(settings, resolved)
+            self._check_files(settings, resolved, found)
         self._check_devices(who, settings, resolved)
         if backends and settings.skip is None:
             _check_backend(who, backends, settings, resolved)
@@ -241,7 +302,9 @@ class Validator:
         if model and pool not in ("gpu", "tpu"):
             raise origin.error(f"{pool} has no models", f"write accelerator: {pool}")
 
-    def _check_files(self, settings: Settings, resolved: Resolved) -> None:
+    def _check_files(
+        self, settings: Settings, resolved: Resolved, found: Discovered | None
+    ) -> None:
         if settings.build:
             dockerfile = posixpath.normpath(f"{settings.build}/Dockerfile")
             if dockerfile not in self.source.file_set:
@@ -254,8 +317,9 @@ class Validator:
                     names_files = self._names_files(pattern)
                 except PatternError as error:
                     raise origin.error(error.problem, error.fix) from None
-                # Another revision has other files.
-                if not (names_files or settings.ref or settings.repo):
+                # Another revision has other files, and only some examples have requirements.
+                is_own = found is not None and pattern.startswith(f"{glob.escape(found.path)}/")
+                if not (names_files or is_own or settings.ref or settings.repo):
                     raise origin.error(
                         f"the set-up input {pattern!r} matches no source file",
                         "give a path or glob from the project root that git does not ignore",

@@ -43,6 +43,8 @@ class Selection:
     empty_because: str | None = None
     # What a reader of the summary would otherwise assume had been run.
     notes: tuple[str, ...] = ()
+    # Whether a setting names a host variable, so that each shard's machine may give another value.
+    depends_on_host: bool = False
 
 
 class _Filter:
@@ -98,8 +100,15 @@ def select(project: Project, criteria: Criteria) -> Selection:
     _by_runner_and_shard(remaining, criteria)
     default = "it matches the selection" if failed is None else "it did not pass"
     reasons = {each: remaining.reasons.get(each, default) for each in project.cells}
+    layers = [*project.config.layers, *project.last_layers(criteria.assignments, None)]
     return Selection(
-        criteria, tuple(remaining.cells), whole, reasons, remaining.empty_because, tuple(notes)
+        criteria,
+        tuple(remaining.cells),
+        whole,
+        reasons,
+        remaining.empty_because,
+        tuple(notes),
+        depends_on_host=any(entry.variables for layer in layers for entry in layer.values()),
     )
 
 

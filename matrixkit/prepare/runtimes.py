@@ -86,6 +86,8 @@ class RuntimeSelector:
     def _place(self, cell: Cell, settings: Settings) -> Placement:
         if settings.skip is not None:
             outcome = Outcome(status=Status.SKIPPED, reason=settings.skip)
+        elif settings.refusal:
+            raise cell.refusal_error(settings)
         elif cell.defect:
             fix = "write it, or give the cell a skip under overrides"
             outcome = Outcome(status=Status.FAILED, cause="script", reason=cell.defect, fix=fix)
@@ -120,9 +122,13 @@ class RuntimeSelector:
         return chosen
 
     def _obstacle(self, settings: Settings) -> MachineError | None:
+        # The variable that it lacks may name its machine or its image. If it fits, it is refused.
+        if settings.refusal and settings.backend_options:
+            return None
         try:
             self._resolve(settings)
-            self.find_base(settings)
+            if not settings.refusal:
+                self.find_base(settings)
         except (NoHardwareError, UnavailableError) as error:
             return error
         except MatrixkitError:

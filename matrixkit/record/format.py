@@ -85,6 +85,10 @@ class Plan(Versioned, frozen=True, kw_only=True):
     def of(cls, selection: Selection, run_id: str, started: float, origin: Origin) -> Plan:
         criteria = selection.criteria
         in_order = sorted(msgspec.to_builtins(selection.whole), key=lambda cell: str(cell["id"]))
+        if selection.depends_on_host:
+            # The commit and the edits, which shards must share too, stand for the config.
+            criteria = selection.criteria
+            in_order = [[cell["id"] for cell in in_order], criteria.assignments, criteria.runtime]
         is_whole = len(selection.cells) == len(selection.whole)
         return cls(
             format=FORMAT,

@@ -49,9 +49,13 @@ def read_shards(folders: Sequence[Path]) -> Record:
     _require_one_run(records)
     top = Path(os.path.commonpath([record.folder for record in records]))
     first = records[0]
-    cells = first.plan.cells
+    # Each as it ran: a host variable in its settings may differ from machine to machine.
+    as_run = {cell.id: cell for record in records for cell in record.plan.own_cells}
+    cells = tuple(as_run.get(cell.id, cell) for cell in first.plan.cells)
     empty_because = None if cells else first.plan.empty_because
-    plan = replace(first.plan, runner=None, shard=None, part=None, empty_because=empty_because)
+    plan = replace(
+        first.plan, cells=cells, runner=None, shard=None, part=None, empty_because=empty_because
+    )
     results = {
         cell_id: _with_path_prefix(result, record.folder.relative_to(top).as_posix())
         for record in records

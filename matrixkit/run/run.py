@@ -187,6 +187,8 @@ class Run:
         if context.options.replay:
             for text in context.options.replay.notes:
                 self.note(text)
+        for warning in context.project.warnings:
+            self.note(f"warning: {warning}")
         self._clean_host_slots()
         selector = RuntimeSelector(
             context.backends.machine,

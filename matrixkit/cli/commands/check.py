@@ -11,6 +11,7 @@ from collections.abc import Collection, Iterator
 from rich.text import Text
 
 from matrixkit.check.review import Review, review
+from matrixkit.cli.config_warnings import print_warnings
 from matrixkit.model.errors import ExitCode
 from matrixkit.model.text import counted, one_line, some, utc_day
 from matrixkit.plan import patterns
@@ -22,6 +23,7 @@ _NAMED_CELLS = 5
 
 def check(args: Namespace) -> int:
     project = load_project(args.config)
+    print_warnings(project)
     chosen = patterns.select(args.patterns or ["*"], project.cells)
     result = review_today(project, chosen)
     if args.json:

@@ -8,6 +8,7 @@ from argparse import Namespace
 from pathlib import Path
 
 from matrixkit.cli import arguments
+from matrixkit.cli.config_warnings import print_warnings
 from matrixkit.model.cell import Cell
 from matrixkit.model.errors import ExitCode
 from matrixkit.model.text import one_line
@@ -17,6 +18,7 @@ from matrixkit.plan.selection import select
 
 def list_cells(args: Namespace) -> int:
     project = load_project(args.config)
+    print_warnings(project)
     selection = select(project, arguments.criteria(args, project, Path.cwd()))
     chosen = {cell.id: cell for cell in selection.cells}
     shown = {**project.cells, **chosen} if args.why else chosen

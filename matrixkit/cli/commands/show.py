@@ -11,6 +11,7 @@ from typing import Any
 import msgspec
 from rich.text import Text
 
+from matrixkit.cli.config_warnings import print_warnings
 from matrixkit.model.cell import Cell
 from matrixkit.model.errors import ExitCode, UsageError
 from matrixkit.model.settings import Model, Mount, ScriptStep, Service, Step
@@ -26,8 +27,11 @@ Mask = Callable[[str], str]
 
 def show(args: Namespace) -> int:
     project = load_project(args.config)
+    print_warnings(project)
     layers = project.last_layers(args.assignments, args.runtime)
     cell = project.planner.cell(_one_cell(args.cell, project), layers)
+    if cell.settings.refusal:
+        raise cell.refusal_error(cell.settings)
     host_environment = HostEnvironment(project.cells.values(), [cell])
     mask = host_environment.hidden.mask_text
     parts = origins(project, cell, layers)

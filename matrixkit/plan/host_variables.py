@@ -1,0 +1,30 @@
+"""Keeping secrets out of `${{ env.NAME }}`. Settings are shown, and stored in records."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+
+from matrixkit.config.file import Config
+from matrixkit.config.layer import Layer
+from matrixkit.model.cell import Cell
+
+# It would be stored unmasked, as nothing says that it is a secret.
+_NAMED_LIKE_A_SECRET = re.compile(
+    r"(?:.*_)?(?:(?<![BE]OS_)(?<!PAD_)TOKEN|SECRET|PASSWORD|(?:API|ACCESS|SECRET|PRIVATE)_KEY)",
+    re.IGNORECASE,
+)
+
+
+def refuse_secrets(layers: Iterable[Layer], config: Config, cells: Iterable[Cell]) -> None:
+    named = [each for layer in layers for entry in layer.values() for each in entry.variables]
+    if not named:
+        return
+    secrets = {name for cell in cells for each in cell.variants for name in each.all_secrets}
+    secrets.update(name for webhook in config.notify for name in webhook.variables)
+    for variable in named:
+        if variable.name in secrets or _NAMED_LIKE_A_SECRET.fullmatch(variable.name):
+            raise variable.node.error(
+                f"{variable.name} is a secret, and a setting would show it and store it",
+                f"list it under secrets, and use ${variable.name} in the script",
+            )
