@@ -190,7 +190,7 @@ def test_the_config_is_found_from_a_subfolder_and_two_are_refused(checkout):
         ("env: [A=1]", "expected a mapping", "{NAME: value}"),
         ("args: [${{ matrix.a }}]", "not valid YAML", "put quotes around a value that holds ${{"),
         ("args: ${{ matrix.a }}", "has no axis 'a'", "cells that have the axis"),
-        ("args: ${{ secrets.A }}", "cannot replace", "pass_env"),
+        ("args: ${{ secrets.A }}", "cannot replace", "under secrets"),
         ("preflight: echo ${{ matrix.my-axis }}", "never pasted", '"$MATRIX_MY_AXIS"'),
         ("setup: echo ${{ matrix.a || 'b' }}", "never pasted", '"$MATRIX_A"'),
         ("matrix: {a: [x], include: [{a: y}]}", "no include", "union"),
