@@ -10,20 +10,39 @@ from matrixkit.model.syntax import Site
 
 class Rule(Enum):
     ABSENT_SCRIPT = "absent-script"
+    """The cell's script, or one that it calls, is not in the source."""
     EMPTY_SCRIPT = "empty-script"
+    """The script is empty, or has only comments."""
     CRLF_SCRIPT = "crlf-script"
+    """A shell script has Windows line endings."""
     ONLY_ECHOES = "only-echoes"
+    """The script, with all that it calls, only prints text and moves files."""
     ONLY_INSTALLS = "only-installs"
+    """The script installs or downloads something, but tests nothing."""
     MASKED_PIPE = "masked-pipe"
+    """A pipe can hide a program's failure: with `pipefail: false`, under `sh`, or after `set +o
+    pipefail`."""
     IGNORED_STATUS = "ignored-status"
+    """A program can fail while the script exits 0. Examples: no `set -e`, the middle of an `&&`
+    list, a handler that only prints, a bare `wait`, or a trap that exits 0."""
     NEGATED_STATUS = "negated-status"
+    """`$?` is read inside `if !`, where it is always 0."""
     UNREAD_ARGS = "unread-args"
+    """The script that gets the cell's `args` never reads them."""
     NEVER_RUN = "never-run"
+    """A script with the suite's `script` name lies below a cell's folder, and nothing calls it. To
+    accept this in the config, name the cell above the script."""
     UNQUOTED_VERSION = "unquoted-version"
+    """A requirement such as `name>=1` has no quotes, so the shell reads it as a redirection."""
     FLOATING_IMAGE = "floating-image"
+    """An image, also in a Dockerfile, has no tag or a tag that moves, such as `latest`. A digest, a
+    tag with a version, or an entry in `matrixkit.lock` is accepted."""
     EXPIRED_QUARANTINE = "expired-quarantine"
+    """The date of a `quarantine` has come."""
     UNMATCHED_PATTERN = "unmatched-pattern"
+    """A pattern in `only_if_changed` matches no source file."""
     UNWATCHED_REQUIREMENTS = "unwatched-requirements"
+    """`only_if_changed` leaves out a requirements file that the cell installs."""
 
 
 @dataclass(frozen=True)

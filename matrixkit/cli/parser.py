@@ -7,6 +7,7 @@ import textwrap
 
 from matrixkit.cli import arguments
 from matrixkit.cli.arguments import Parser
+from matrixkit.cli.notes import NOTES
 from matrixkit.config.ci import HOSTED
 from matrixkit.report.formats import FORMATS
 
@@ -88,6 +89,7 @@ def build_parser() -> Parser:
     for name, command in parser.all_commands().items():
         arguments.add_verbose_option(command)
         _add_examples(command, EXAMPLES[name])
+        _add_notes(command, NOTES.get(name, ()))
     return parser
 
 
@@ -233,13 +235,19 @@ def _add_examples(command: Parser, examples: dict[str, str]) -> None:
     command.formatter_class = _Formatter
 
 
+def _add_notes(command: Parser, notes: tuple[str, ...]) -> None:
+    if notes:
+        items = "\n".join(f"- {note}" for note in notes)
+        command.epilog = f"{command.epilog}\n\nnotes:\n{items}"
+
+
 class _Formatter(argparse.HelpFormatter):
     def _fill_text(self, text: str, width: int, indent: str) -> str:
         """Wrap each line by itself, but no command line, so that those can be pasted."""
         lines = []
         for line in text.split("\n"):
             if not line.startswith(_COMMAND_LINE):
-                hanging = "  " if line.startswith(" ") else ""
-                line = textwrap.fill(line, width, subsequent_indent=hanging)
+                hanging = "  " if line.startswith((" ", "- ")) else ""
+                line = textwrap.fill(line, width, subsequent_indent=hanging, break_on_hyphens=False)
             lines.append(line)
         return "\n".join(lines)

@@ -107,26 +107,52 @@ class Workflow:
     name: str
     node: Node = field(compare=False)
     schedule: Annotated[tuple[str, ...], _CRON] = ()
+    """One or more cron lines, in UTC. A scheduled run uses `--fresh`, notifies, and leaves
+    history."""
     pull_request: Annotated[bool, "boolean"] = False
+    """Run the cells that a pull request can affect. Drafts are skipped. Such a run does not notify
+    or leave history. With no other trigger, the workflow cannot be started by hand."""
     push: Annotated[tuple[str, ...], _BRANCHES] = ()
+    """Branches or branch patterns, or `true` for all. Such a run notifies and leaves history."""
     select: Annotated[tuple[str, ...], _TEXT] = ()
+    """Patterns of the cells to run. Patterns that you type when you start the workflow by hand
+    replace `select` and `tag`. There, write `?` for a space in an id."""
     tag: Annotated[tuple[str, ...], _TEXT] = ()
+    """An expression, as for `--tag`."""
     runtime: Annotated[str | None, _TEXT] = None
+    """Run every cell on this runtime. Without it, only the first of a list of runtimes counts."""
     shards: Annotated[int, Kind(_shards, forms.integer(1, MAX_JOBS))] = 1
+    """The most jobs for each runner. A workflow has at most 256 in all."""
     runner: Annotated[tuple[str, ...], _LABELS] = HOSTED
+    """The labels for cells that have no `runner` of their own."""
     report_runner: Annotated[tuple[str, ...], _LABELS] = HOSTED
+    """The labels for the plan and report jobs, and for shards that hold only skipped cells."""
     # Seconds. With the time that is kept for uploading, it is a hosted job's six hours.
     timeout: Annotated[float, Kind(_timeout, forms.ref("duration"))] = 5.75 * 3600
+    """The limit on one shard's cells. Its job gets 15 minutes more, to upload the results."""
     python: Annotated[str, _TEXT] = "python3"
+    """The Python that runs matrixkit: 3.10 or newer, with `venv`. On Windows, write `python`."""
     install: Annotated[tuple[str, ...], _COMMAND] = ()
+    """Commands that install matrixkit, in a new virtual environment at the project root. By
+    default, it comes from the git or archive URL that your own copy came from."""
     prepare: Annotated[tuple[str, ...], _COMMAND] = ()
+    """Commands that each shard runs before its cells, such as `docker login`."""
     secrets: Annotated[tuple[str, ...], _VARIABLE] = ()
+    """The secrets that `install` and `prepare` get as variables."""
     submodules: Annotated[bool, "boolean"] = True
+    """Check out submodules, recursively."""
     checkout_token: Annotated[str | None, _VARIABLE] = None
+    """The secret that can read private submodules. By default, the job's own token is used."""
     hub_cache: Annotated[bool, "boolean"] = True
+    """Keep the Hub cache of hosted runners. It is not kept while the `HF_TOKEN` secret is set,
+    because pull requests could then read gated models."""
     cancel: Annotated[bool, "boolean"] = True
+    """A newer push cancels the older run. Scheduled runs and runs by hand are never cancelled."""
     clear_cache_label: Annotated[str, _TEXT] = "clear-cache"
+    """A pull request with this label empties all `caches` first. If any cell has `caches`, adding
+    any label runs the pull request again."""
     notify: Annotated[bool, "boolean"] = True
+    """Send a message to the webhooks under `notify`."""
 
     @property
     def by_hand(self) -> bool:

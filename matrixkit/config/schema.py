@@ -26,7 +26,7 @@ def schema() -> Schema:
     settings = {name: _setting(name) for name in SETTING_KINDS}
     layer = {name: ref(f"setting.{name}") for name in settings}
     suite = {
-        "discover": described(_discover(), "One cell for each directory or file that is found."),
+        "discover": described(_discover(), "One cell for each folder or file that is found."),
         "matrix": described(list_of(_matrix()), "Axes. A list of matrices is their union."),
         **layer,
     }
@@ -59,11 +59,14 @@ def _top_level(suite: Schema) -> dict[str, tuple[Schema, str]]:
         "runtimes": (mapping_of(ref("layer")), "Named settings that say where cells run."),
         "suites": (
             mapping_of(forms.optional(suite)),
-            "Recipes for cells: discovered paths × axes.",
+            "Named groups of cells: settings, with optional discover and matrix.",
         ),
-        "overrides": (mapping_of(ref("layer")), "Settings for the cells whose id matches."),
+        "overrides": (
+            mapping_of(ref("layer")),
+            "Settings for the cells whose id matches a pattern.",
+        ),
         "accelerators": (mapping_of(record_schema(Pool)), "Hardware other than GPUs and TPUs."),
-        "max_parallel": (forms.integer(1), "The most cells in flight."),
+        "max_parallel": (forms.integer(1), "The most cells that run at once."),
         "keep": (record_schema(Keep), "How many runs and snapshots stay on disk."),
         "notify": (list_of(_webhook()), "The webhooks that 'matrixkit notify' sends to."),
         "ci": (workflows, "The workflows that 'matrixkit ci github' writes."),
@@ -74,10 +77,10 @@ def _top_level(suite: Schema) -> dict[str, tuple[Schema, str]]:
 def _discover() -> Schema:
     meanings = {
         "root": "Where to look, from the project root.",
-        "dirs": "Globs. Each matching directory is a cell.",
-        "script": "With dirs: the file to run in each directory.",
-        "files": "Globs, in place of dirs. Each matching file is a cell.",
-        "exclude": "Gitignore-style patterns, from root.",
+        "dirs": "Globs. Each matching folder is a cell, and is its default workdir.",
+        "script": "With dirs: the file to run in each folder. Optional beside run or steps.",
+        "files": "Globs, in place of dirs. Each file is a cell, whose id has no extension.",
+        "exclude": "Paths to leave out, as in .gitignore, from root.",
     }
     keys = keys_of(Discovery)
     found = fields({name: described(kind.schema, meanings[name]) for name, kind in keys.items()})
@@ -91,9 +94,14 @@ def _matrix() -> Schema:
 
 
 def _webhook() -> Schema:
-    variable = described(ref("variable"), "The name of an environment variable, never its value.")
-    when = {"enum": list(WHEN)}
-    found = fields({**dict.fromkeys((*SERVICES, "signing_key"), variable), "when": when})
+    meanings = {
+        "lark": "The name of the variable that holds the URL of a Lark or Feishu webhook.",
+        "slack": "The name of the variable that holds the URL of a Slack webhook.",
+        "signing_key": "The name of the variable that holds a Lark bot's signing key.",
+    }
+    variables = {key: described(ref("variable"), meaning) for key, meaning in meanings.items()}
+    when = described({"enum": list(WHEN)}, "When to send: failure (the default), change or always.")
+    found = fields({**variables, "when": when})
     return found | _needs_one_of(*SERVICES)
 
 

@@ -51,10 +51,10 @@ class Setting(Struct, frozen=True):
     # tuple, it is the kind of one item. None for a setting that no config can give.
     kind: str | Pattern | None
     scope: Scope
-    # Markdown. The schema has it without code marks and links.
+    # A sentence or two of Markdown, with links from docs/. The schema has it as plain text.
     help: str
     merge: Merge = Merge.REPLACE
-    # What the reference table adds to `help`.
+    # The rules and limits that the reference adds to `help`, in Markdown.
     details: str = ""
     # Leave it out of set-up jobs' settings and of the snapshot key, whatever its scope. This is for
     # a setting that reaches them in another way, as `image` does through the base.

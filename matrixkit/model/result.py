@@ -13,13 +13,21 @@ from matrixkit.model.testcases import PastTests, Tests
 
 class Status(str, Enum):
     PASSED = "passed"
+    """The first attempt passed."""
     FLAKY = "flaky"
+    """A later attempt passed. This counts as a pass."""
     FAILED = "failed"
+    """The code is at fault, in the script or in set-up."""
     TIMEOUT = "timeout"
+    """It went over a time limit. This counts as the code's fault."""
     ERROR = "error"
+    """The machine is at fault, so the result says nothing about the code."""
     SKIPPED = "skipped"
+    """It has a `skip`, its hardware is not here, or all of its tests were skipped."""
     CANCELLED = "cancelled"
+    """It was stopped or never started, after a signal, `-x` or a fault of the machine."""
     MISSING = "missing"
+    """It was planned, but no result came back. The run was killed, or a shard is absent."""
 
     @property
     def is_pass(self) -> bool:

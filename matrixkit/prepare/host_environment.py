@@ -22,7 +22,7 @@ from matrixkit.prepare.index_settings import after_project_indexes, read_index_s
 HUB_TOKEN = "HF_TOKEN"
 _PROXY = re.compile(r"(?:https?|ftp|all|no)_proxy", re.IGNORECASE)
 _HUB_SETTING = re.compile(r"HF_ENDPOINT|HF_(?:HUB|XET)_(?!.*(?:CACHE|PATH|DIR|TOKEN$))\w+")
-_CA_FILES = (
+CA_FILES = (
     *("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "PIP_CERT", "GIT_SSL_CAINFO"),
     *("NODE_EXTRA_CA_CERTS", "AWS_CA_BUNDLE", "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH"),
     "CARGO_HTTP_CAINFO",
@@ -52,7 +52,7 @@ class HostEnvironment:
     @cached_property
     def host_inputs(self) -> HostInputs:
         named = {"PIP_CERT": self.index.pip_cert, **self._environ}
-        bundles = {name: Path(named.get(name, "")).absolute() for name in _CA_FILES}
+        bundles = {name: Path(named.get(name, "")).absolute() for name in CA_FILES}
         readable = {
             name: path
             for name, path in bundles.items()
@@ -81,7 +81,7 @@ class HostEnvironment:
         """The variables that `pass_env` names, less those that travel by other means."""
 
         def is_named(name: str) -> bool:
-            if name in self._settings or name in _CA_FILES:
+            if name in self._settings or name in CA_FILES:
                 return False
             return is_passed(name, patterns)
 

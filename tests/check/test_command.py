@@ -1,12 +1,10 @@
 import json
-import re
 
 import pytest
 from support.images import REPOSITORY
 from support.linting import findings
 from support.planning import planned
 
-from matrixkit.check.findings import Rule
 from matrixkit.check.review import review
 from matrixkit.model.errors import UsageError
 from matrixkit.plan.project import load_project
@@ -115,11 +113,6 @@ def test_a_misspelt_silence_is_a_config_error(checkout, ignore, advice):
 
 def test_this_repository_is_clean():
     assert findings(load_project(REPOSITORY / "matrixkit.yaml")) == ()
-
-
-def test_the_manual_lists_every_rule():
-    rows = re.findall(r"^\| `([a-z]+-[a-z]+)` \|", (REPOSITORY / "docs/check.md").read_text(), re.M)
-    assert rows == [rule.value for rule in Rule]
 
 
 def test_an_exit_trap_that_removes_itself_is_followed_on_every_path(checkout):

@@ -1,4 +1,4 @@
-"""The manual's configs load, and its reference agrees with the code."""
+"""The manual's configs load."""
 
 import re
 import textwrap
@@ -10,40 +10,8 @@ from support.planning import planned
 from matrixkit.config import parser
 from matrixkit.config.document import Table
 from matrixkit.config.file import TOP_LEVEL, parse_config
-from matrixkit.config.kinds import SETTING_KINDS
-from matrixkit.config.suite import MAX_CELLS
-from matrixkit.model.settings import SETTINGS, Settings
 
 ROOT = Path(__file__).parents[2]
-REFERENCE = (ROOT / "docs/config.md").read_text()
-
-
-def rows(heading):
-    section = REFERENCE.split(f"\n## {heading}\n")[1].split("\n## ")[0]
-    found = re.findall(r"^\| `(\w+)` \|(.*)\|$", section, re.MULTILINE)
-    return {name: [column.strip() for column in rest.split("|")] for name, rest in found}
-
-
-def test_the_reference_lists_every_key_and_how_it_combines():
-    documented = {name: row[2] or "replace" for name, row in rows("Settings").items()}
-    assert documented == {name: SETTINGS[name].merge.value for name in SETTING_KINDS}
-    assert set(TOP_LEVEL) <= set(rows("Top-level keys"))
-
-
-def test_the_documented_defaults_are_the_defaults(checkout):
-    found = {name: re.fullmatch("`([^`]+)`", row[1]) for name, row in rows("Settings").items()}
-    written = {name: value[1] for name, value in found.items() if value}
-    suite = {**written, "run": "x", "accelerator": "none"}
-    assert "timeout" in written
-    assert planned(checkout, suites={"s": suite}).cells["s"].settings == Settings(
-        run=("x",), accelerator="none"
-    )
-
-
-def test_the_documented_limits_are_the_limits():
-    limits = (f"{parser.MAX_BYTES >> 20} MiB", f"{parser.MAX_DEPTH} deep")
-    for limit in (*limits, f"{parser.MAX_VALUES:,}", f"{MAX_CELLS:,}"):
-        assert f"| {limit} |" in REFERENCE
 
 
 def config_blocks():

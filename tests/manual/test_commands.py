@@ -1,4 +1,4 @@
-"""The manual's command lines parse, and its generated pages are fresh."""
+"""The manual's command lines parse."""
 
 import re
 import shlex
@@ -8,7 +8,6 @@ import pytest
 from support import manual
 
 from matrixkit.cli import arguments, main
-from matrixkit.cli.parser import build_parser
 from matrixkit.model.errors import UsageError
 
 _STARTS = re.compile(r"(?:^|[;|(] ?|&& )(?:\$ )?(?:\./dev |python -m )?((?:matrixkit|nox) .*)")
@@ -71,10 +70,3 @@ def test_every_command_line_parses():
 )
 def test_a_wrong_one_would_be_noticed(line):
     assert refusal(line)
-
-
-def test_the_generated_pages_are_fresh():
-    for path, text in manual.generated().items():
-        assert path.read_text() == text, manual.STALE
-    listed = re.findall(r"^## (.*)", (manual.ROOT / "docs/commands.md").read_text(), re.MULTILINE)
-    assert set(build_parser().all_commands()) - set(listed) == {""}

@@ -106,19 +106,19 @@ def _output(project, *words):
 
 def _types_only(captured):
     """Drop the values of an output that varies with the machine or the time."""
-    return {"exit_status": captured["exit_status"], "fields": _fields(captured["output"])}
+    return {"exit_status": captured["exit_status"], "fields": fields_of(captured["output"])}
 
 
-def _fields(value, path=""):
+def fields_of(value, path=""):
     """Return a sorted `path: type` line for each part of a JSON value."""
     names = {dict: "object", list: "array", str: "string", bool: "boolean", type(None): "null"}
     lines = {f"{path or '.'}: {names.get(type(value), 'number')}"}
     if isinstance(value, dict):
         for key, part in value.items():
-            lines.update(_fields(part, f"{path}.{key}"))
+            lines.update(fields_of(part, f"{path}.{key}"))
     elif isinstance(value, list):
         for part in value:
-            lines.update(_fields(part, f"{path}[]"))
+            lines.update(fields_of(part, f"{path}[]"))
     return sorted(lines)
 
 
@@ -181,7 +181,7 @@ def promises(name, captured):
     elif name == "schema":
         facts = _config_facts(captured, captured["definitions"], "")
     else:
-        fields = captured.get("fields") or _fields(captured["output"])
+        fields = captured.get("fields") or fields_of(captured["output"])
         # In `show`, every setting's origins have one shape.
         fields = [re.sub(r"^\.settings\.\w+\.from", ".settings.*.from", line) for line in fields]
         facts = [f"exits {captured['exit_status']}", *fields]

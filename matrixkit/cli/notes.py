@@ -1,0 +1,189 @@
+"""What `--help` and the reference say about each command, besides its options and examples."""
+
+NOTES: dict[str, tuple[str, ...]] = {
+    "": (
+        "Every command takes -v, which logs what matrixkit itself does. During a run, the log "
+        "goes to `provenance/debug.log` in the record. Secrets are masked. Attach it to a bug "
+        "report.",
+        "Output has colour only on a terminal, and none with `NO_COLOR` set or `TERM=dumb`.",
+        "A crash of matrixkit exits 3. The masked traceback goes to `provenance/crash.log` in the "
+        "record, or to `.matrixkit/crash.log`, or else to standard error.",
+    ),
+    "list": (
+        "`run`, `doctor` and `ci plan` select cells in the same way. Each option narrows what the "
+        "others leave.",
+        "A pattern, tag or runner that matches nothing is an error. If `--changed`, `--failed` or "
+        "`--shard` leaves nothing, the run is green and says why.",
+        "`--failed` keeps a red cell until it passes. Skipping it, cancelling it or removing its "
+        "record does not change that. With `--from`, it keeps the cells that neither passed nor "
+        "were skipped in that run.",
+        "`--changed` counts committed, uncommitted, untracked and deleted files. It needs the "
+        "merge base, so a shallow clone may not do.",
+        "A change to the config or the lock file selects every cell. A change outside all "
+        "discovered paths selects every cell that has no `only_if_changed`.",
+        "A change inside a discovered path selects that cell, and the cells that name or import "
+        "the file. A path that a program computes, or that is in a file over 256 KB, is not "
+        "found. Name it under `env`, or in `only_if_changed`.",
+        "Every machine computes the same shards. If you use `--timings`, give each shard the same "
+        "run.",
+    ),
+    "run": (
+        "Ctrl-C, SIGTERM and SIGHUP end all work within 7 s, and still give a summary. Under "
+        "`nohup`, SIGHUP is ignored. A cell whose script had already ended keeps its result.",
+        "`-x` stops at the first red cell that has no retry left.",
+        "By default, devices limit the cells that need them, and the number of CPUs limits the "
+        "rest. `-j` is one limit for both. The order of cells is not promised.",
+        "`--fresh` also pulls tags again, and builds Dockerfiles without the engine's cache. It "
+        "does not pull their `FROM` again, and it obeys the lock file.",
+        "A record in `--output DIR` is never removed. If a later run names the same folder, the "
+        "earlier record moves to `.matrixkit/runs`. A folder that holds source, or that a live "
+        "run uses, is refused.",
+        "`--shell` writes no record, and exits with the shell's status. `--shell-on-failure` "
+        "opens after the last attempt, but not after a failed set-up or preflight. The failed "
+        "script's processes are gone by then.",
+        "A shell keeps the cell's devices until you leave it. What you change in it is lost. "
+        "Without a terminal, it reads commands from standard input. Secrets are masked, unless "
+        "they appear as slowly as typing.",
+    ),
+    "report": (
+        "A folder stands for every record up to four levels below it. A shard or result that is "
+        "absent makes its cells `missing`.",
+        "Shards that differ in commit, uncommitted edits, selection, settings, CI pipeline or "
+        "number are refused. So are two records that were to run the same cell.",
+        "The record of one runner gives the verdict on that runner's cells. With `CI` set, a "
+        "record from another checkout is read against the cells of all runners, unless you give "
+        "`--runner`.",
+        "If the last run could not start, the report shows the run before it, with a warning. "
+        "With `CI` set, it then exits 3.",
+        "`--against` may name a folder of many runs. If the reported run is among them, only the "
+        "earlier ones count.",
+        "Failed tests are grouped by error, across cells. Two messages are one error if they "
+        "differ only in numbers, addresses, hashes, temporary paths, test parameters or axis "
+        "values. Lists are cut to fit, but totals count everything.",
+        "`markdown` stays under 1,000,000 bytes, to fit a GitHub step summary. Text from cells "
+        "makes no link, mention or workflow command.",
+        "`html` is one file that fetches nothing. It needs a browser from 2024 or later. Its "
+        "utilisation is the share of time for which cells held the devices, not how hard the "
+        "devices worked.",
+        "`junit` has a test suite for each suite, and a test case for each cell and each test. A "
+        "`failed` or `timeout` cell is a `failure`. An `error`, `missing` or `cancelled` cell is "
+        "an `error`. A failure in quarantine is `skipped`. Earlier attempts are `flakyFailure`, "
+        "`flakyError`, `rerunFailure` or `rerunError`.",
+        '`junit` adds the case "the run as a whole" if the run has no cells, or is not green '
+        "although no cell is red. Logs take at most 12 MB, and tracebacks 8 MB. The file "
+        "follows `junit-10.xsd`.",
+    ),
+    "check": (
+        "It needs no engine or network. Cells with a `skip` have no findings. A script that it "
+        'cannot follow is named as "not checked in full", which does not change the exit '
+        "status.",
+        "It reports a lost status only if every path after the failure exits 0. So a retry loop, "
+        "a failure counter or a check of the output is no finding. Where a value is unknown, it "
+        "assumes that the script is right.",
+        "It knows the usual programs, such as `python`, `pytest`, `torchrun`, `ctest` and `make`, "
+        "and the project's own executables. Other programs count only in a script that has none "
+        "of those.",
+        "In a cell that can fail in another way, it accepts `|| true`, a server in the "
+        "background, and a test such as `if python has_gpu.py`.",
+        "It does not follow PowerShell, or shell that `ssh`, `xargs`, `make` or Python runs. Of a "
+        "Python script, it sees only whether it just prints, and whether it reads arguments. With "
+        "`ref` or `repo`, it reads only the config.",
+        "In `setup` and `preflight`, it looks only for `unquoted-version`, `negated-status` and "
+        "`crlf-script`. In `services` and `teardown`, it also looks for `absent-script`.",
+    ),
+    "doctor": (
+        "It checks what the selected cells need: machines, the engine, the NVIDIA Container "
+        "Toolkit, devices, images, mounts, shells, secrets, folders and the Hub cache. It also "
+        "looks for what dead runs left.",
+        "Under 10 GiB of free disk is a warning, and under 256 MiB is a problem.",
+        "It starts no container, so it cannot tell whether an image suits the driver. Use "
+        "`preflight` for that.",
+        "It writes nothing on an SSH host, submits no Slurm job and requests no TPU VM. So it "
+        "cannot tell whether a zone has capacity.",
+    ),
+    "show": (
+        "It needs no engine. For a list of runtimes, it shows the first.",
+        "The `docker run` command works in bash, zsh and sh, and needs `tar` in the image. It "
+        "passes secrets by name, so their values are not shown.",
+        "That command takes no lease, has no time limit, masks nothing, and repeats set-up each "
+        "time. To run a cell exactly as it ran before, use `repro`.",
+    ),
+    "repro": (
+        "It restores the commit with its uncommitted files, the settings, the image, the Python "
+        "packages and the model revisions. It fetches the commit from `origin` if needed. It "
+        "works even if today's config is broken.",
+        "It first prints what differs on this machine, and what it cannot restore. At the end, it "
+        "names packages that came out at another version, and says whether the cell ended as "
+        "recorded.",
+        "Secrets, `pass_env` values, the contents of `mounts` and `caches`, and downloads by apt, "
+        "conda or curl are not recorded. Today's are used. Files from a git filter such as LFS "
+        "need the same filter.",
+        "On a machine with too few devices, add `--set devices=2` or `--set accelerator=none`. To "
+        "run an SSH cell here, add `--set ssh=`.",
+        "It refuses a cell whose script held a secret, unless `--set` replaces that script.",
+        "A repro is not part of the cell's history. `--failed` and `notify` pass over it.",
+    ),
+    "why": (
+        "It runs nothing. It looks for the last pass under `--from` and among the project's own "
+        "runs, and prefers one on the same runtime. If there is none before the red run, it takes "
+        "the first one after.",
+    ),
+    "blame": (
+        "It first runs the red state and the green state twice each. Then it tries one kind of "
+        "difference at a time: settings, models, image, commits and packages. If none fails "
+        "alone, it combines them. Then it bisects.",
+        "One commit among 30 takes at most 15 runs, or 9 with `--repeat 1`. With the default, a "
+        "cell that fails at random gets a culprit at most once in 1,024 searches.",
+        "Two failures are the same if their status, cause and exit status match, and their "
+        "evidence nearly does. Failures that print nothing cannot be told apart.",
+        "It names no culprit if the cell is flaky, if either state ends differently here, or if "
+        "the pass was on another branch. If the commits between cannot be built, it lists the "
+        "candidates. It says when a culprit is not the only cause.",
+        "Its records stay in `.matrixkit/blame/runs` until the next search. It exits 0 with a "
+        "culprit, and 3 without.",
+    ),
+    "lock": (
+        "NAME is an image or a model, with or without its tag or revision, or a cell's id. Pins "
+        "that no cell uses are dropped.",
+        "It pins each `image`, the images in a Dockerfile's `FROM` and `COPY --from`, and "
+        "`models`. It does not pin `ref`, Python packages, or an image name that depends on a "
+        "platform argument.",
+        "It pulls nothing. It asks the registry through Docker, with the credentials of `docker "
+        "login`. What cannot be looked up keeps its pin, and the exit status is 3.",
+    ),
+    "notify": (
+        "`when: failure` sends if the run is not green. `when: change` sends if a cell turned red "
+        "or was fixed, or a test newly failed. It also sends when it cannot tell, as for missing "
+        "cells.",
+        "A message lists up to five errors of failed tests, and up to eight groups of cells, with "
+        "new failures first. It links to the GitHub Actions, GitLab or Jenkins run.",
+        "Throttling, server errors and failed connections get three more tries. A request with no "
+        "reply in 20 s is not repeated, because it may have arrived. Redirects are not followed. "
+        "Proxy variables and `REQUESTS_CA_BUNDLE` apply.",
+        "One webhook's fault does not stop the others. If Lark refuses a card that has mentions, "
+        "it is sent again without them. If a Lark bot requires a keyword, use `matrixkit`.",
+    ),
+    "clean": (
+        "It removes the containers and files of dead runs, idle host workspaces, replaced `build` "
+        "images that are over a day old, and snapshots of checkouts that no longer exist. Base "
+        "images, the Hub cache and `caches` stay.",
+        "It keeps the latest run, each cell's last pass, and the latest run of each cell that is "
+        "still red. `--all` removes those too.",
+        "It visits each SSH host in the config, and removes the folders of checkouts that have "
+        "not used it for 30 days.",
+        "In each project and zone of the config, it deletes matrixkit's TPU VMs whose `ttl` is "
+        "over, or whose run on this machine has died. It exits 3 if it cannot list a zone or "
+        "delete a VM.",
+    ),
+    "ci github": (
+        "It replaces or removes only files that start with its own header line. A project in a "
+        "subfolder, or a config with another name, adds a suffix to the names of the workflow and "
+        "its report job.",
+        "Without `install`, a workflow installs matrixkit from the git URL and commit, or the "
+        "archive URL, that your copy came from. It adds the `tpu` extra if needed, and leaves out "
+        "passwords.",
+        "It exits 2 if your copy came from a folder, an index, a URL with a query, or an address "
+        "that the runner cannot reach. Set `install` then, and also if the copies in your team "
+        "differ.",
+    ),
+}

@@ -1,0 +1,66 @@
+"""The one-word causes that a result can have. They are public, and the reference lists them."""
+
+# A cell with one of these is `failed` or `timeout`, unless its text says otherwise.
+CODE_CAUSES = {
+    "test": "The script exited non-zero or a test failed, and no rule explains why.",
+    "no-tests": (
+        "All tests were skipped, which makes the cell `skipped`. It is `failed` if it leased "
+        "devices and `CI` or `--require-hardware` is set. It is also `failed` if pytest found no "
+        "test, died before its first, or exited 5 in a script of several lines."
+    ),
+    "junit": "A JUnit file is broken, empty or too large.",
+    "timeout": "It went over `timeout`.",
+    "hang": "It printed nothing for `silence_timeout`.",
+    "setup": "A set-up step or the image build did not pass.",
+    "script": "Its script, `workdir` or shell is absent, or the script has Windows line endings.",
+    "service": "A service exited, or was never ready.",
+    "expect": "It exited 0, but a pattern of `expect` did not match.",
+    "forbid": "It exited 0, but a pattern of `forbid` matched.",
+    "metric": "It exited 0, but a metric is absent, not finite or out of bounds.",
+    "memory": (
+        "It ran out of memory. On the host, a kill by the kernel is recognised only on Linux."
+    ),
+    "gpu-memory": "It ran out of GPU or TPU memory.",
+    "shared-memory": "`/dev/shm` is too small.",
+    "nccl": "NCCL reported an error or a timeout.",
+    "module": "Python could not find a module.",
+}
+
+# A cell with one of these is an `error`, unless its text says otherwise.
+MACHINE_CAUSES = {
+    "network": (
+        "A package index, git host or model store did not answer: no DNS, no connection, a broken "
+        "transfer, or status 408, 429 or 5xx. The cell is retried. A misspelt host name looks the "
+        "same. A missing package, a refused certificate, status 401, 403 or 404, or a silent "
+        "server of the cell's own is the code's fault."
+    ),
+    "hub": (
+        "The Hugging Face Hub did not answer, which is retried, or a repository is gated. The "
+        "cell is `failed` if its script asks for a repository that does not exist, or that is not "
+        "cached while offline."
+    ),
+    "port": (
+        "A port was in use. The cell is retried. It is `failed` if it has a network of its own."
+    ),
+    "device": (
+        "A device or its driver is absent, broken or busy. The cell is `failed` if the script "
+        "used more devices than it leased, or was built for another GPU."
+    ),
+    "preflight": "The `preflight` script did not pass.",
+    "pattern": "One of your patterns took too long, so the pass is not proven.",
+    "daemon": "The container engine failed or stopped answering.",
+    "pull": "The image could not be pulled.",
+    "image": "The image lacks a basic tool, or cannot hold the workspace.",
+    "mount": "A folder in `mounts` is absent.",
+    "disk": "A disk is full, or cannot be written.",
+    "lease": "The folder of leases, or a file in it, cannot be used.",
+    "source": "A source file cannot be read, or a repository cannot be fetched.",
+    "host": "The machine could not start or supervise a process.",
+    "setup-outdated": "Other sources kept using a cache that a set-up step had filled.",
+    "transport": "The SSH connection failed, or stayed broken.",
+    "slurm": "Slurm refused or ended the job, or its node could not run it.",
+    "capacity": "No TPU VM was granted in time, or the quota is spent.",
+    "cloud": "The Cloud TPU API refused, or its client or credentials are absent.",
+    "preempted": "The TPU VM or Slurm job was taken away.",
+    "internal": "matrixkit itself has a bug. Please report it, with `crash.log`.",
+}
