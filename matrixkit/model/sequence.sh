@@ -27,6 +27,11 @@ mk_may_go_on() {
     [ -z "$mk_skipping" ] && [ ! -s "$mk_service_exit" ]
 }
 
+# A pytest in `ready` or the teardown says nothing of the cell. matrixkit_pytest.py reads this.
+mk_count_no_tests() {
+    export MATRIXKIT_PYTEST_SESSION=uncounted
+}
+
 # Each of the next five takes KEY PROGRAM [ARGUMENT...].
 
 mk_service() {
@@ -49,7 +54,7 @@ mk_ready() {
     mk_mark begin "$mk_key"
     mk_code=1
     while mk_may_go_on; do
-        (exec "$@" >"$mk_results/$mk_key.log" 2>&1)
+        (mk_count_no_tests && exec "$@" >"$mk_results/$mk_key.log" 2>&1)
         mk_code=$?
         [ "$mk_code" != 0 ] || break
         sleep 0.2 || sleep 1
@@ -70,6 +75,7 @@ mk_step() {
 }
 
 mk_teardown() {
+    mk_count_no_tests
     mk_in_foreground "$@"
 }
 

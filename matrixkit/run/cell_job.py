@@ -16,7 +16,7 @@ from matrixkit.executors.protocol import Exit, Job, Sandbox
 from matrixkit.executors.running import Ending, file_errors, run_monitored, run_to_completion
 from matrixkit.executors.sequence import PartRun, SequenceMonitor
 from matrixkit.judge.cases.collector import CaseCollector, Collected
-from matrixkit.judge.cases.verdict import judge_tests, uncollected_warning
+from matrixkit.judge.cases.verdict import gap_warning, judge_summaries, judge_tests
 from matrixkit.judge.commands.failed_command import failed_command, with_command
 from matrixkit.judge.faults import JobContext
 from matrixkit.judge.outcome import judge
@@ -148,9 +148,12 @@ class CellJob:
     def _judge_tests(self, outcome: Outcome, ending: Ending) -> Outcome:
         settings = self._settings
         if settings.collect_tests:
-            log_end = tail(ending.log.path, _SUMMARY_BYTES, ending.start)
-            if warning := uncollected_warning(log_end, self._collected):
+            log_end = tail(ending.log.path, _SUMMARY_BYTES, ending.start, self._end_of_steps())
+            if warning := gap_warning(log_end, self._collected):
                 self.warnings.append(warning)
+            outcome = judge_summaries(
+                outcome, log_end, self._collected, must_run=self._must_run_tests
+            )
         commands = [*settings.run, *(command for step in settings.steps for command in step.run)]
         return judge_tests(
             outcome,
@@ -159,6 +162,12 @@ class CellJob:
             must_run=self._must_run_tests,
             is_only_command=len("\n".join(commands).strip().splitlines()) == 1,
         )
+
+    def _end_of_steps(self) -> int | None:
+        """Where the teardown's part of the log begins. None if the cell is a single script."""
+        if self._monitor is None:
+            return None
+        return max(run.end.stored for run in self._monitor.of_kind("step"))
 
     def _check_output(self, outcome: Outcome, ending: Ending) -> Outcome:
         if outcome.status.is_red:

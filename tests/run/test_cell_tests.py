@@ -21,6 +21,7 @@ SOURCES = {
         def test_own_server(): raise ConnectionRefusedError(111, "Connection refused")
         def test_hub(): raise OSError("503 Server Error for url: https://huggingface.co/api/x")
     """,
+    "unready/conftest.py": "import no_such_package",
     "test_quits.py": "import os\nos._exit(0)",
     "test_dies.py": "import os\ndef test_dies(): os.kill(os.getpid(), 9)",
 }
@@ -84,6 +85,52 @@ def test_tests_decide_a_cells_status(checkout):
     assert cells["broken"]["reason"].startswith("the JUnit file out.xml is cut short")
     assert "its results were not collected" in cells["unseen"]["warnings"][0]
     assert cells["unwritten"]["warnings"] == ["it wrote no JUnit file that matches *.xml"]
+
+
+def test_a_pytest_that_gives_no_results_is_not_green(checkout):
+    good = f"{PYTEST} test_mixed.py -k good"
+    suites = {
+        "conftest": f"{PYTEST} unready || true",
+        "path": f"{PYTEST} test_absent.py || true",
+        "option": f"{PYTEST} --no-such-option || true",
+        "fallback": f"{PYTEST} --no-such-option || {good}",
+        "help": f"{PYTEST} --help",
+        "unseen-failure": f"env -i {PYTEST} test_mixed.py || true",
+        "unseen-skips": f"env -i {PYTEST} test_skips.py",
+        "partly-seen": f"{good}; env -i {PYTEST} test_mixed.py || true",
+    }
+
+    configure(checkout, suites).run().exits(1)
+
+    cells = checkout.cells()
+    assert {name: (cell["status"], cell["cause"]) for name, cell in cells.items()} == {
+        **dict.fromkeys(["conftest", "path", "option"], ("failed", "no-tests")),
+        **dict.fromkeys(["fallback", "help", "partly-seen"], ("passed", None)),
+        "unseen-failure": ("failed", "test"),
+        "unseen-skips": ("skipped", "no-tests"),
+    }
+    assert "ended in an error of its own" in cells["fallback"]["warnings"][0]
+    assert "ended with: 1 failed, 1 passed" in cells["partly-seen"]["warnings"][0]
+
+
+def test_a_pytest_in_ready_or_the_teardown_is_not_counted(checkout):
+    good = f"{PYTEST} test_mixed.py -k good"
+    suites = {
+        "teardown-fails": {"run": "true", "teardown": f"{PYTEST} test_mixed.py"},
+        "others-pass": {
+            "services": {"api": {"run": "sleep 600", "ready": good}},
+            "run": f"{PYTEST} test_skips.py",
+            "teardown": good,
+        },
+    }
+
+    configure(checkout, suites).run().exits(0)
+
+    cells = checkout.cells()
+    assert cells["teardown-fails"]["status"] == "passed"
+    (warning,) = cells["teardown-fails"]["warnings"]
+    assert warning.startswith("its teardown failed")
+    assert cells["others-pass"]["status"] == "skipped"
 
 
 def test_a_gpu_cell_whose_tests_all_skip_fails_only_where_hardware_is_required(checkout):

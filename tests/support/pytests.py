@@ -59,7 +59,7 @@ class Job:
         self._packages = [packages] if packages else []
         for name in ("project", "hooks", "results", "stacks"):
             (folder / name).mkdir()
-        for name, text in hook_files().items():
+        for name, text in hook_files("cell").items():
             (folder / "hooks" / name).write_text(text)
 
     def write(self, files):

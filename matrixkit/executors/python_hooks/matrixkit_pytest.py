@@ -10,6 +10,8 @@ Each session has a file, with a JSON list to a line. `judge/cases/pytest_session
     ["retry", id, {...}]            a failure after which a plugin runs the test again
     ["end", id, status, seconds, reason for a skip]
     ["exit", status]                last, unless pytest was killed
+
+A pytest that never gets as far as a session leaves a file with only the last of those.
 """
 
 from __future__ import annotations
@@ -26,6 +28,9 @@ from typing import Any
 
 # Holds a process id and the results folder while a session runs, for the pytests that it starts.
 _SESSION_VARIABLE = "MATRIXKIT_PYTEST_SESSION"
+# Its value in a service's `ready` and in the teardown.
+_UNCOUNTED = "uncounted"
+_USAGE_ERROR = 4
 _RANK_VARIABLES = ("RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK")
 # With one of these options, pytest runs no test.
 _LISTING_OPTIONS = (
@@ -97,6 +102,24 @@ class _SessionWatcher:
         self._folder = folder
         self._recorder: _Recorder | None = None
         self._mark: str | None = None
+        self._false_start: str | None = None
+
+    # No hook is called if a conftest.py cannot be imported or an option is unknown. So that is
+    # written down beforehand, and taken back.
+    @_first
+    def pytest_load_initial_conftests(self, early_config: Any) -> None:
+        with suppress(Exception):
+            if _only_lists(early_config.known_args_namespace) or self._is_uncounted():
+                return
+            self._false_start = _new_file(self._folder)
+            with open(self._false_start, "w", encoding="ascii") as file:
+                file.write(f'["exit",{_USAGE_ERROR}]\n')
+
+    @_first
+    def pytest_cmdline_main(self, config: Any) -> None:
+        with suppress(Exception):
+            if self._false_start:
+                os.unlink(self._false_start)
 
     # Before xdist starts its workers.
     @_first
@@ -106,10 +129,10 @@ class _SessionWatcher:
                 return
             _SessionWatcher.running = self
             config = session.config
-            if hasattr(config, "workerinput") or self._is_below_a_session():
+            if hasattr(config, "workerinput") or self._is_uncounted():
                 return
             self._recorder = _Recorder(self._folder, config)
-            if any(getattr(config.option, name, False) for name in _LISTING_OPTIONS):
+            if _only_lists(config.option):
                 self._recorder.pytest_sessionfinish(0)
             else:
                 _register(config.pluginmanager, self._recorder, "matrixkit-recorder")
@@ -127,8 +150,11 @@ class _SessionWatcher:
                 if self._mark:
                     os.unlink(self._mark)
 
-    def _is_below_a_session(self) -> bool:
+    def _is_uncounted(self) -> bool:
+        """Whether it runs below another session, or outside the cell's script."""
         owner, _, folder = _Real.environ.get(_SESSION_VARIABLE, "").partition(":")
+        if owner == _UNCOUNTED:
+            return True
         # A session that replaces itself with `exec` keeps its process id.
         if folder == self._folder and owner != str(os.getpid()):
             return True
@@ -145,6 +171,14 @@ class _SessionWatcher:
         """Name the file that exists while a process runs a session. Ids are used again."""
         started = _process_status(process)[19]
         return os.path.join(self._folder, f"running-{process}-{started}")
+
+
+def _only_lists(options: Any) -> bool:
+    return any(getattr(options, name, False) for name in _LISTING_OPTIONS)
+
+
+def _new_file(folder: str) -> str:
+    return os.path.join(folder, f"pytest-{os.urandom(8).hex()}.jsonl")
 
 
 def _process_status(process: int) -> list[str]:
@@ -170,7 +204,7 @@ class _Recorder:
         self._exit_status: int | None = None
         # Why the session was cut short, if the running tests are to blame.
         self._stopped_by: str | None = None
-        self._path = os.path.join(folder, f"pytest-{os.urandom(8).hex()}.jsonl")
+        self._path = _new_file(folder)
         self._descriptor = _open(self._path)
         header = {
             "started": _Real.now(),

@@ -16,13 +16,17 @@ from matrixkit.model.result import Outcome, Status
 from matrixkit.model.text import counted, one_line, some, without_colour
 
 # pytest's exit statuses.
-_TESTS_FAILED, _INTERRUPTED, _NO_TESTS = 1, 2, 5
+_TESTS_FAILED, _INTERRUPTED, _INTERNAL_ERROR, _USAGE_ERROR, _NO_TESTS = 1, 2, 3, 4, 5
 _EXCERPT_LINES = 15
 _PART = re.compile(r"(?:step|service) [^:]+: ")
 _SUMMARY = re.compile(
-    r"^(?:=+ )?(?:\d+ \w+, )*\d+ (?:passed|failed|skipped)(?:, \d+ [\w ]{1,30}){0,9} in \d+\.\d\ds",
+    r"^(?:=+ )?(?:\d+ \w+, )*\d+ (?:passed|failed|skipped|errors?)(?:, \d+ [\w ]{1,30}){0,9}"
+    r" in \d+\.\d\ds",
     re.MULTILINE,
 )
+_COUNTS_FAILURES = re.compile(r"\b[1-9]\d* (?:failed|error)")
+_COUNTS_RUNS = re.compile(r"\b[1-9]\d* (?:x?failed|x?passed|error)")
+_UNCOLLECTED_FIX = "keep the cell's PYTHONPATH and user for it, or set junit"
 _JUNIT_FIX = "have the runner write the whole file, or narrow junit to the files that hold results"
 
 
@@ -58,17 +62,50 @@ def judge_tests(
     if not collected.tests and None in collected.exit_statuses:
         reason = "pytest was killed before it ran a test"
         return replace(outcome, status=Status.FAILED, cause="no-tests", reason=reason)
+    if not collected.tests and _could_not_start(collected):
+        reason = "pytest ended in an error before it ran a test, though the script exited 0"
+        fix = "check its paths, options and conftest.py; the log has its message"
+        return replace(outcome, status=Status.FAILED, cause="no-tests", reason=reason, fix=fix)
     return outcome
 
 
-def uncollected_warning(log_tail: str, collected: Collected) -> str | None:
-    """Warn of a pytest that printed its summary, but whose results did not come back."""
-    if collected.exit_statuses or collected.tests or not _SUMMARY.search(without_colour(log_tail)):
+def judge_summaries(
+    outcome: Outcome, log_tail: str, collected: Collected, *, must_run: bool
+) -> Outcome:
+    """Go by the summaries that pytest printed, if none of its results came back."""
+    summaries = _summaries(log_tail)
+    if not outcome.status.is_pass or collected.tests or collected.exit_statuses or not summaries:
+        return outcome
+    reason = f"pytest ended with: {summaries[-1]}"
+    if _COUNTS_FAILURES.search(summaries[-1]):
+        return replace(outcome, status=Status.FAILED, cause="test", reason=reason)
+    if any(map(_COUNTS_RUNS.search, summaries)):
+        return outcome
+    status = Status.FAILED if must_run else Status.SKIPPED
+    return replace(outcome, status=status, cause="no-tests", reason=reason)
+
+
+def gap_warning(log_tail: str, collected: Collected) -> str | None:
+    """Warn of a pytest whose results did not come back, or that had none."""
+    summaries = _summaries(log_tail)
+    if summaries and not (collected.exit_statuses or collected.tests):
+        return f"pytest ran, but its results were not collected; {_UNCOLLECTED_FIX}"
+    if collected.failures:
         return None
-    return (
-        "pytest ran, but its results were not collected, so only the exit status counts; "
-        "keep the cell's PYTHONPATH for it, or set junit"
-    )
+    if summaries and _COUNTS_FAILURES.search(summaries[-1]):
+        problem = f"a pytest whose results were not collected ended with: {summaries[-1]}"
+        return f"{problem}; {_UNCOLLECTED_FIX}"
+    if collected.tests and _could_not_start(collected):
+        return "one pytest ended in an error of its own, so its tests may not have run"
+    return None
+
+
+def _summaries(log_tail: str) -> list[str]:
+    return [found.lstrip("= ") for found in _SUMMARY.findall(without_colour(log_tail))]
+
+
+def _could_not_start(collected: Collected) -> bool:
+    return not {_INTERRUPTED, _INTERNAL_ERROR, _USAGE_ERROR}.isdisjoint(collected.exit_statuses)
 
 
 def _junit_problem(collected: Collected) -> str | None:
