@@ -138,10 +138,19 @@ def forms_of(value: str) -> set[bytes]:
     value = value.strip()
     lines = [line.strip() for line in value.splitlines() if len(line.strip()) >= _SHORTEST_LINE]
     texts = [value, *lines, *_in_url(value), *_in_json(value), *_in_code(value), *_in_markup(value)]
+    texts += _shortened(value)
     # As it reads once output that is not UTF-8 has been decoded.
     texts.append(os.fsencode(value).decode(errors="replace"))
     forms = {os.fsencode(text) for text in texts} | _encoded(os.fsencode(value))
     return {form for form in forms if form.strip()}
+
+
+def _shortened(value: str) -> list[str]:
+    """As pytest shows a long text in a failed comparison, and once more cut in its summary."""
+    if len(value) <= 28 or "\n" in value:
+        return []
+    start = f"{value[:12]}..."
+    return [start + value[-13:][:length] for length in range(14)]
 
 
 def _in_url(value: str) -> set[str]:

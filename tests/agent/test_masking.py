@@ -37,6 +37,12 @@ def test_base64(user):
     assert len(after) <= 4
 
 
+def test_a_secret_that_pytest_shortened():
+    secrets = Secrets(["sk_Zq81mmPqLLw0aaBBccDDeeFF99xYz77"])
+    assert secrets.mask_text("assert 'sk_Zq81mmPqL...DDeeFF99xYz77' == 1") == "assert '***' == 1"
+    assert secrets.mask_text("assert 'sk_Zq81mmPqL...DDeeFF...") == "assert '***..."
+
+
 def test_each_line_of_a_key_file():
     secrets = Secrets(['{\n  "key": "abcdef"\n}'])
     assert secrets.mask_text('{\r\n[0] "key": "abcdef"\r\n}') == "{\r\n[0] ***\r\n}"
