@@ -2,6 +2,8 @@
 
 import sys
 
+from support.nox_releases import fetched
+
 PYTEST = f"{sys.executable} -m pytest -p no:cacheprovider"
 SOURCES = {
     "test_mixed.py": """
@@ -111,6 +113,23 @@ def test_a_pytest_that_gives_no_results_is_not_green(checkout):
     }
     assert "ended in an error of its own" in cells["fallback"]["warnings"][0]
     assert "ended with: 1 failed, 1 passed" in cells["partly-seen"]["warnings"][0]
+
+
+def test_tests_that_tox_runs_are_collected(checkout, tmp_path):
+    tox = fetched(["tox"], tmp_path / "tox")
+    settings = f"""
+        [testenv]
+        skip_install = true
+        allowlist_externals = *
+        commands = - {PYTEST} test_mixed.py
+    """
+    run = f'PYTHONPATH="$PYTHONPATH:{tox}" {sys.executable} -m tox -e py'
+    suite = {"run": run, "env": {"VIRTUALENV_NO_SEED": "1"}}
+
+    configure(checkout.write({"tox.ini": settings}), {"tox": suite}).run().exits(1)
+
+    tests = checkout.cells()["tox"]["tests"]
+    assert (tests["passed"], tests["failed"]) == (1, 1)
 
 
 def test_a_pytest_in_ready_or_the_teardown_is_not_counted(checkout):

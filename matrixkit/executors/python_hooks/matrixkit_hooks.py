@@ -11,13 +11,14 @@ _FOLDER: str = globals()["_FOLDER"]
 _JOB_FOLDER = os.path.dirname(_FOLDER)
 # A set-up step has none, as what it wrote would stay in its snapshot.
 _PLUGIN = os.path.join(_FOLDER, "matrixkit_pytest.py")
+_SESSION_VARIABLE = "MATRIXKIT_PYTEST_SESSION"
 _RANK_VARIABLES = ("RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK")
 # Out of the way of programs that use small numbers by name.
 _DESCRIPTOR = 200
 
 
 class _ImportWatcher:
-    """A finder that finds nothing. It only notices when pytest or pip is imported."""
+    """A finder that finds nothing. It only notices when pytest, pip or tox is imported."""
 
     has_seen_pytest = False
 
@@ -29,6 +30,22 @@ class _ImportWatcher:
         elif name == "pip._internal":
             with suppress(Exception):
                 _show_index_errors()
+        elif name == "tox" and os.path.exists(_PLUGIN):
+            with suppress(Exception):
+                sys.addaudithook(_pass_hooks_on)
+
+
+def _pass_hooks_on(event: str, arguments: tuple[object, ...]) -> None:
+    """Reach the commands of tox, which makes new environments and drops most variables."""
+    if event != "subprocess.Popen":
+        return
+    env = arguments[-1]
+    if not isinstance(env, dict) or _FOLDER in str(env.get("PYTHONPATH")):
+        return
+    own = env.get("PYTHONPATH")
+    env["PYTHONPATH"] = f"{_FOLDER}{os.pathsep}{own}" if own else f"{_FOLDER}/"
+    if _SESSION_VARIABLE in os.environ:
+        env[_SESSION_VARIABLE] = os.environ[_SESSION_VARIABLE]
 
 
 def _show_index_errors() -> None:
