@@ -2,6 +2,18 @@
 
 Exit status: 0 if every check that this machine allows has passed, 1 if one failed, and 3 if none
 could be made, as with no accelerator. Nothing is downloaded.
+
+The checks:
+  detection    a cell with all devices sees what a plain program sees, and one with no lease nothing
+  computation  a cell's result equals the CPU's: a PTX kernel on a GPU, the machine's JAX on a TPU
+  apart        two cells that run at once see different devices (needs two)
+  turns        a cell waits while another run holds the devices
+  stranger     a GPU that another program holds is passed over and waited for (not on a TPU)
+  killed-cell  after kill -9 of a cell, the waiting cell computes on the device
+  killed-run   the same after kill -9 of matrixkit
+
+Each runs on the host, and again in containers if an engine can attach the devices. The image is
+made from the machine's own shell and Python. CUDA_VISIBLE_DEVICES keeps the checks to some GPUs.
 """
 
 from __future__ import annotations
@@ -70,7 +82,11 @@ def main() -> int:
 
 
 def _parse() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(prog="python -m hardware_checks", description=__doc__)
+    parser = argparse.ArgumentParser(
+        prog="python -m hardware_checks",
+        description=__doc__,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
     add = parser.add_argument
     add(
         "--wheels", metavar="DIR", type=Path, help="take matrixkit's dependencies from these wheels"

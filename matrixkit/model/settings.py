@@ -678,7 +678,8 @@ class Settings(Value, frozen=True, kw_only=True):
           Python, or has colour codes inside it.
         - Each line of a key file is masked, from 4 characters. Base64 and hexadecimal forms are
           masked from 8 characters, or from 12 inside a longer base64 text. A secret that is wrapped
-          over lines is masked from 12 characters.
+          over lines is masked from 12 characters. One that pytest shortens, as in `'start...end'`,
+          is masked from 29.
         - A secret is not masked if it is compressed, encrypted or encoded in another way. A part of
           a secret is not masked, for example when another process prints into the middle of it.
         - Up to 3 characters may show at a line break, and up to 4 at each end inside a longer
@@ -1072,6 +1073,8 @@ class Settings(Value, frozen=True, kw_only=True):
           variable, `{a,b}` and `!` are errors.
         - A file that was there before the attempt does not count. If the cell writes none, it gets
           a warning. pytest's own file is not counted twice.
+        - The files are read once, after `teardown`. So give each step its own file, and do not move
+          or remove them.
         - A name that comes twice is two tests, so a pass never hides a failure. Surefire's
           `flakyFailure` makes a test flaky. A suite with an error of its own is one failed test.
         - The cell fails if a file is empty, cut short or not JUnit XML, or if the files hold no
@@ -1086,18 +1089,21 @@ class Settings(Value, frozen=True, kw_only=True):
         This changes neither pytest's output nor its exit status. It needs Python 3.7 or newer in
         the cell.
 
-        - Each test counts once, also under xdist, `torchrun`, `mpirun` or `srun`. It fails if it
-          fails on any rank, in its teardown or in a subtest. `xfailed` counts as skipped, and
+        - Each test counts once, also under tox, xdist, `torchrun`, `mpirun` or `srun`. It fails if
+          it fails on any rank, in its teardown or in a subtest. `xfailed` counts as skipped, and
           `xpassed` as passed unless it is strict. A module that cannot be collected is one failed
           test.
         - If a test runs several times, its last result counts. A pass after a failure is flaky. A
           skip does not undo a failure, and neither does a pass in a session that was already
           running.
-        - If pytest is killed, the running test is a failure. A pytest that a test starts is not
-          counted.
+        - If pytest is killed, the running test is a failure. A pytest in a test, in a service's
+          `ready` or in `teardown` is not counted.
+        - A pytest that dies before its first test fails the cell. If another pytest in the cell ran
+          tests, that is only a warning.
         - pytest is not seen in a container that the cell starts, or on another machine. Nor is it
-          seen in a new environment if the script also replaces `PYTHONPATH`. Use `--junitxml` and
-          `junit` there.
+          seen in a new environment if the script also replaces `PYTHONPATH`, or after the script
+          changes user. Use `--junitxml` and `junit` there. If no test was collected at all,
+          pytest's summary at the end of the log decides.
         - The first 1,000 failed tests keep a traceback and a history. A name is cut at 500
           characters, a message at 300, and a traceback at 4,000.
         """,

@@ -32,7 +32,10 @@ REPORT = {
     "cells.reason": "One line of evidence.",
     "cells.fix": "What may help.",
     "cells.error": "The first error, without the name of the step.",
-    "cells.rank": "The rank that raised it.",
+    "cells.rank": (
+        "The rank that raised it. It comes from the line's prefix, the process's `RANK` or MPI "
+        "variable, or the launcher. A Ray actor has one only if it sets `RANK` or prints `rank=1`."
+    ),
     "cells.frame": "The innermost place in your code where it was raised.",
     "cells.command": (
         "The command that failed: `script` (null for one in the config), `line`, `text` and "

@@ -1,4 +1,9 @@
-"""Finding the project's packages, and having a cell's Python say where it imports them from."""
+"""Finding the project's packages, and having a cell's Python say where it imports them from.
+
+`python examples/train.py` looks in `examples/` and not at the root, so a release in the image can
+stand in for the source. The check says what the cell can import, not what it did import. It does
+not see a PYTHONPATH or an environment that a called script sets, apart from the project's `.venv`.
+"""
 
 from __future__ import annotations
 

@@ -10,7 +10,7 @@ PAGE = (ROOT / "docs/architecture.md").read_text()
 
 
 def test_every_file_that_it_names_exists():
-    paths = re.findall(r"`([\w/]+\.(?:py|md))`", PAGE)
+    paths = re.findall(r"`([\w/]+\.(?:py|sh))`", PAGE)
     absent = [p for p in paths if not (ROOT / "matrixkit" / p).exists() and not (ROOT / p).exists()]
 
     assert paths

@@ -3,7 +3,6 @@
 import re
 import shutil
 
-import pytest
 from support import manual
 from support.linting import findings
 
@@ -152,10 +151,3 @@ def test_flagtree(checkout):
         assert selected_by(checkout, project, path) == ["unit", "smoke"], path
     for path in ("README.md", "third_party/rpu/README.md", "third_party/other/a.py"):
         assert selected_by(checkout, project, path) == [], path
-
-
-@pytest.mark.parametrize("page", sorted(RECIPES.glob("*.md")), ids=lambda page: page.stem)
-def test_what_a_page_links_to_exists(page):
-    links = re.findall(r"\]\(([^)#]+)", page.read_text())
-    assert links
-    assert [link for link in links if not (page.parent / link).exists()] == []

@@ -19,7 +19,8 @@ STALE = "run: python tests/support/manual.py"
 
 
 def pages():
-    return [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").rglob("*.md"))]
+    others = ("README.md", "CONTRIBUTING.md", "containers/README.md", "example_checks/README.md")
+    return [*(ROOT / name for name in others), *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 def blocks(page, languages):

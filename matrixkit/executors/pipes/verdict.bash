@@ -4,6 +4,11 @@
 #   - the exit status, where the pipe comes last in a function, a subshell or a script, and is then
 #     judged again where that was called;
 #   - the end of the whole job, where `set -e`, a condition or `$?` would have seen it.
+#
+# Where the source cannot be read, as for a script on standard input or an exported function, a
+# failure before `tee` or `tail` counts unless `|| true` follows. Before another reader it counts only
+# under `set -e`, as the last command or before `$?`. Two pipes on one line that end in the same
+# command are both judged as the first is. Bash 4.4 does not see a failure at the end of `$( )`.
 
 # _mk_review NEXT_COMMAND STATUS PIPESTATUS...
 # Judges the command that has just ended. Leaves a failure in _mk_hidden if the caller is to get it.

@@ -1,4 +1,12 @@
-"""The command at which a script failed. Where that is in doubt, none is named."""
+"""The command at which a script failed. Where that is in doubt, none is named.
+
+`a` is named for `a` under `set -e`, `a || exit 1`, a status that is saved and passed to `exit`, and
+`a &` with a `wait` for its id. After `a || true` or `if a`, a later `exit` is named and never `a`.
+For a script outside the project, or past a script's first 100 KB, the calling line is named.
+
+None is named after a timeout, a syntax error, a signal or a failing EXIT trap; in a subshell within
+a subshell; or once the script has set a RETURN trap or `set +T`, or started 1,000 background jobs.
+"""
 
 from __future__ import annotations
 
