@@ -20,7 +20,6 @@ from matrixkit.executors.protocol import Sandbox, Shell, ShellRequest
 from matrixkit.model import powershell
 from matrixkit.model.errors import MatrixkitError, UsageError
 from matrixkit.model.result import Outcome
-from matrixkit.model.settings import BACKEND_SETTINGS
 from matrixkit.model.shell import Script
 from matrixkit.model.text import counted, one_line
 from matrixkit.plan.project import ProjectContext
@@ -29,6 +28,9 @@ from matrixkit.run.options import RunOptions, ShellMode
 from matrixkit.run.workers import TICK, in_worker
 
 _INPUT, _OUTPUT = 0, 1
+# How long a terminal waits for the rest of what might be a secret. A typed key must show soon, but
+# other output may have been split on its way from another machine.
+_ECHO_SECONDS, _OUTPUT_SECONDS = 0.1, 2.0
 
 
 class ConsoleShell:
@@ -67,6 +69,8 @@ class ConsoleShell:
             with sandbox.shell(ShellRequest(script, size, env)) as shell:
                 state = "as the failure left it" if after else "as it is before its script"
                 self._say(f"this shell is in the cell, {state}; to leave, type exit")
+                for note in sandbox.shell_notes():
+                    self._say(note)
                 command = _as_command_line(shell.script_command)
                 self._say(hidden.mask_text(f"run its script with: {command}"))
                 self.status = _stream(shell, Masker(hidden), cancel)
@@ -93,12 +97,6 @@ def check_shell_options(selection: Selection, options: RunOptions) -> None:
         )
     if options.output and options.shell is ShellMode.INSTEAD:
         raise UsageError("--shell leaves no record for --output", "leave one of them out")
-    for name in BACKEND_SETTINGS:
-        if any(getattr(settings, name, None) for settings in cells[0].variants):
-            raise UsageError(
-                f"{flag} works only on this machine, and {cells[0].id} has {name}",
-                f"run matrixkit on that machine, or bring the cell here with --set {name}=",
-            )
 
 
 def _terminal_size() -> os.terminal_size | None:
@@ -116,10 +114,11 @@ def _stream(shell: Shell, masker: Masker, cancel: threading.Event) -> int | None
     size = _terminal_size()
     output: Queue[bytes] = Queue(16)
     ended = threading.Event()
+    last_key = bytearray()
     with _raw_terminal() if size else nullcontext():
-        in_worker(partial(_forward_input, shell, ended, is_terminal=size is not None))
+        in_worker(partial(_forward_input, shell, ended, last_key, is_terminal=size is not None))
         in_worker(partial(_fetch_output, shell, output, ended))
-        showing = in_worker(partial(_show, output, masker, is_terminal=size is not None))
+        showing = in_worker(partial(_show, output, masker, last_key, is_terminal=size is not None))
         try:
             while not showing.done():
                 if cancel.wait(TICK):
@@ -152,12 +151,15 @@ def _raw_terminal() -> Iterator[None]:
                 termios.tcsetattr(_INPUT, termios.TCSANOW, before)
 
 
-def _forward_input(shell: Shell, ended: threading.Event, *, is_terminal: bool) -> None:
+def _forward_input(
+    shell: Shell, ended: threading.Event, last_key: bytearray, *, is_terminal: bool
+) -> None:
     with suppress(OSError):
         while not ended.is_set():
             if select([_INPUT], [], [], TICK)[0] and not ended.is_set():
                 if not (data := os.read(_INPUT, 1 << 16)):
                     break
+                last_key[:] = data[-1:]
                 shell.write(data)
     if ended.is_set():
         return
@@ -175,11 +177,12 @@ def _fetch_output(shell: Shell, output: Queue[bytes], ended: threading.Event) ->
     output.put(b"")
 
 
-def _show(output: Queue[bytes], masker: Masker, *, is_terminal: bool) -> None:
+def _show(output: Queue[bytes], masker: Masker, last_key: bytearray, *, is_terminal: bool) -> None:
+    data = b""
     while True:
+        patience = _ECHO_SECONDS if data[-1:] == last_key else _OUTPUT_SECONDS
         try:
-            # A key that might begin a secret is still echoed.
-            data = output.get(timeout=0.1 if is_terminal else None)
+            data = output.get(timeout=patience if is_terminal else None)
         except Empty:
             _write(masker.flush())
             continue

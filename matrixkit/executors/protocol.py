@@ -239,6 +239,10 @@ class Sandbox(Protocol):
         """Open a shell among the job's files, once its script has ended or if it had none."""
         raise MachineError("this back end cannot open a shell", cause="host")
 
+    def shell_notes(self) -> list[str]:
+        """Say what someone in that shell would not expect, such as a time limit."""
+        return []
+
 
 class SnapshotStore(Protocol):
     """The snapshots that one executor has. `Sandbox.commit` adds to them."""

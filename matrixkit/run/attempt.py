@@ -147,6 +147,9 @@ class AttemptRunner:
             time_limit *= 2
         if time_limit:
             time_limit += teardown_seconds(settings)
+        if time_limit and self._context.options.shell is ShellMode.ON_FAILURE:
+            # Where a machine ends jobs by itself, the shell gets as long as the script.
+            time_limit += settings.timeout or 0
 
         def waiting(reason: str) -> None:
             self._context.emit(CellWaiting(self._placement.cell.id, reason))

@@ -6,8 +6,10 @@ To add a back end, add an entry to `PLACES`. Tests tell them apart only by the p
 import itertools
 import os
 import secrets
+import shlex
 import sys
 import threading
+from concurrent.futures import wait
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache, cached_property
@@ -26,11 +28,12 @@ from support.sshd import running_sshd
 from matrixkit.agent.log import Log
 from matrixkit.agent.masking import Secrets
 from matrixkit.agent.supervise import Limits, Stop
+from matrixkit.agent.threads import in_thread
 from matrixkit.backends.protocol import AllocationRequest, Refusal, State
 from matrixkit.backends.registry import BACKENDS, open_backends
 from matrixkit.backends.resources import Allocation, NoHardwareError
 from matrixkit.executors.artifacts import ArtifactWriter
-from matrixkit.executors.protocol import Job, Task
+from matrixkit.executors.protocol import Job, ShellRequest, Task
 from matrixkit.executors.running import run_to_completion
 from matrixkit.model.shell import script
 from matrixkit.source.frozen import freeze
@@ -179,7 +182,7 @@ class Driver:
             job = Job(
                 snapshot,
                 settings,
-                script(commands, "bash", pipefail=False),
+                script(commands, "bash", pipefail=False) if commands else None,
                 env={**attached.env, **(env or {})},
                 attachment=attached.attachment,
                 allocation=allocation.name,
@@ -498,6 +501,53 @@ def test_a_job_leaves_nothing_for_the_next(run):
     assert marker.processes() == []
     look = (f"ls {paths} 2>/dev/null || true", "cat data", "sub/tool", 'echo "[$TEST_MARK]"')
     assert run.output(*look) == "from the source\na tool\n[]\n"
+
+
+def read_shell(shell, until=None):
+    """Read up to that text, or else to the shell's end."""
+    shown = bytearray()
+
+    def read():
+        while not (until and until.encode() in shown) and (data := shell.read()):
+            shown.extend(data)
+
+    assert wait([in_thread(read)], SECONDS).done, shown
+    assert not until or until.encode() in shown, shown
+    return shown.decode()
+
+
+def test_a_piped_shell_takes_the_place_of_a_script(run):
+    marker = ProcessMarker()
+    request = ShellRequest(script(["echo the script"], "bash", pipefail=False), None, {})
+    with run.open(suite="one-gpu", env=marker.env) as (sandbox, attached):
+        with sandbox.shell(request) as shell:
+            shell.write(shlex.join(shell.script_command).encode() + b"\n")
+            shell.write(b'cat data; echo "$CUDA_VISIBLE_DEVICES" >&2; sleep 608 >&- 2>&- &\n')
+            shell.write(b"(exit 9)")
+            shell.end_input()
+            assert read_shell(shell) == f"the script\nfrom the source\n{attached.devices[0].id}\n"
+            assert shell.status() == 9
+        assert marker.processes() == []
+
+
+def test_a_terminal_opens_on_what_a_failure_left_and_ends_with_its_block(run):
+    marker = ProcessMarker()
+    size = os.terminal_size((97, 31))
+    request = ShellRequest(script(["true"], "bash", pipefail=False), size, {"TERM": "dumb"})
+    with run.open("echo wreck | tee left ~/left; exit 4", env=marker.env) as (sandbox, _):
+        assert run.finish(sandbox)[0].code == 4
+        with sandbox.shell(request) as shell:
+            read_shell(shell, "$ ")
+            shell.write(b"echo $(cat left ~/left) $COLUMNS\n")
+            read_shell(shell, "wreck wreck 97")
+            shell.resize(os.terminal_size((123, 40)))
+            shell.write(b"until [ $COLUMNS = 123 ]; do sleep .1; done; sleep 609\n")
+            wait_for(lambda: "sleep 609" in marker.processes(), "the new size", SECONDS)
+            shell.write(b"\x03")
+            wait_for(lambda: "sleep 609" not in marker.processes(), "Ctrl-C", SECONDS)
+            shell.write(b"setsid sleep 610 & sleep 611\n")
+            wait_for(lambda: "sleep 611" in marker.processes(), "the next command", SECONDS)
+        assert marker.processes() == []
 
 
 # SnapshotStore

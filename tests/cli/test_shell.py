@@ -144,10 +144,3 @@ def test_nox_opens_a_shell_in_one_cell_only(checkout):
     assert "exactly one cell" in refused.err
     words = ("-s", "examples(c/2)", "--", "--shell")
     assert piped(checkout, "echo $MATRIX_N; exit 6", "nox", *words).exits(6).out == "2\n"
-
-
-def test_the_fix_for_a_shell_on_another_machine_works(checkout):
-    checkout.configure(suites={"c": {"host": True, "run": "false", "slurm": True}})
-    refused = piped(checkout, "", "matrixkit", "run", "--shell").exits(2)
-    assert refused.err.endswith("with --set slurm=\n")
-    piped(checkout, "exit 6", "matrixkit", "run", "--shell", "--set", "slurm=").exits(6)

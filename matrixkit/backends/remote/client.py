@@ -5,7 +5,7 @@ from __future__ import annotations
 import io
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from dataclasses import replace
 from types import SimpleNamespace
 from typing import Any
@@ -15,8 +15,19 @@ import msgspec
 import matrixkit.backends.remote.wire  # noqa: F401
 from matrixkit.agent.processes import ProcessInfo
 from matrixkit.agent.rpc import Channel, ChannelClosedError, Client
+from matrixkit.backends.remote.shell import remote_shell
 from matrixkit.executors.artifacts import ArtifactWriter, ChunkReader
-from matrixkit.executors.protocol import Exit, Folder, HostInputs, Job, Process, Sandbox, Snapshot
+from matrixkit.executors.protocol import (
+    Exit,
+    Folder,
+    HostInputs,
+    Job,
+    Process,
+    Sandbox,
+    Shell,
+    ShellRequest,
+    Snapshot,
+)
 from matrixkit.model.errors import MachineError, StoppedError
 
 
@@ -124,6 +135,10 @@ class RemoteSandbox(Sandbox):
     def commit(self, key: str, seconds: float) -> Snapshot:
         snapshot: Snapshot = self._rpc.call("sandbox.commit", self._number, key, seconds)
         return snapshot
+
+    def shell(self, request: ShellRequest) -> AbstractContextManager[Shell]:
+        assert self._number is not None
+        return remote_shell(self._rpc, self._number, request)
 
 
 def _release(channel: Channel) -> None:

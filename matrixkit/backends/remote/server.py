@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import itertools
 import threading
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from typing import IO, Any, cast
@@ -13,8 +13,9 @@ from typing import IO, Any, cast
 import matrixkit.backends.remote.wire  # noqa: F401
 from matrixkit.agent.processes import ProcessInfo
 from matrixkit.agent.rpc import Channel, ChannelClosedError, Server
+from matrixkit.backends.remote.shell import ShellServer
 from matrixkit.executors.artifacts import ArtifactWriter
-from matrixkit.executors.protocol import Exit, Folder, Sandbox, Snapshot
+from matrixkit.executors.protocol import Exit, Folder, Sandbox, Shell, ShellRequest, Snapshot
 
 # Opens a sandbox for a back end's own request, which has a `job`. The channel becomes readable
 # if the orchestrator gives up meanwhile.
@@ -36,6 +37,7 @@ class SandboxServer:
         self._numbers = itertools.count()
         calls = ("stop", "kill", "processes", "send_signal", "report", "commit")
         server.expose("sandbox", self, calls, streams=("hold", "follow", "collect"))
+        ShellServer(server, self._open_shell)
 
     def hold(self, channel: Channel, request: Any) -> None:
         """Open a sandbox and send its number. It ends at the next message, or with the channel."""
@@ -52,7 +54,7 @@ class SandboxServer:
                     # A job that is ending could block on output that nobody reads.
                     while sandbox.process.read():
                         pass
-            # Let a commit or a copy that is under way finish. No later one finds the sandbox.
+            # Let a commit, copy or shell finish. No later one finds the sandbox.
             with held.files_lock:
                 pass
 
@@ -88,6 +90,11 @@ class SandboxServer:
         with self._find(number).files_lock:
             sandbox = self._find(number).sandbox
             return sandbox.commit(key, seconds)
+
+    @contextmanager
+    def _open_shell(self, number: int, request: ShellRequest) -> Iterator[Shell]:
+        with self._find(number).files_lock, self._find(number).sandbox.shell(request) as shell:
+            yield shell
 
     def _find(self, number: int) -> _Held:
         """Find a sandbox, also after waiting for its lock. If it has ended, do not respond."""

@@ -5,6 +5,7 @@ Both ends import this module. An error that is not listed, and has no listed bas
 
 from __future__ import annotations
 
+import os
 from functools import partial
 from types import SimpleNamespace
 from typing import Any
@@ -14,7 +15,16 @@ from matrixkit.agent.granting import Lease, Request
 from matrixkit.agent.ledger import Update, View
 from matrixkit.agent.processes import ProcessInfo
 from matrixkit.executors.file_times import Inputs, StepOutdatedError
-from matrixkit.executors.protocol import Attachment, Exit, HostInputs, Job, Slot, Snapshot, Stored
+from matrixkit.executors.protocol import (
+    Attachment,
+    Exit,
+    HostInputs,
+    Job,
+    ShellRequest,
+    Slot,
+    Snapshot,
+    Stored,
+)
 from matrixkit.model.errors import BuildError, MachineError, MatrixkitError, UnavailableError
 from matrixkit.model.shell import Script
 from matrixkit.source.frozen import File
@@ -29,6 +39,7 @@ _DATACLASSES = (
     Lease,
     Request,
     Script,
+    ShellRequest,
     Slot,
     Snapshot,
     Stored,
@@ -55,5 +66,6 @@ for _dataclass in _DATACLASSES:
 for _error in _ERRORS:
     rpc.register(_error, lambda error: [vars(error)], partial(_rebuild_error, _error))
 rpc.register(ProcessInfo, iter, ProcessInfo)
+rpc.register(os.terminal_size, iter, lambda *size: os.terminal_size(size))
 # What a job's settings become, since an SSH host has no msgspec.
 rpc.register(SimpleNamespace, lambda value: [vars(value)], lambda fields: SimpleNamespace(**fields))

@@ -85,6 +85,8 @@ class BatchJob:
         self._cancel = cancel
         self.folder = queue.folder / str(next(_numbers))
         self.node: NodeInfo | None = None
+        # When it reaches its time limit, by the monotonic clock.
+        self.ends_at: float | None = None
         self._job: str | None = None
         self._link: Link | None = None
         # Ends when the job has left in good order, or with the error that says why it is lost.
@@ -94,11 +96,20 @@ class BatchJob:
         self._ending_since: float | None = None
         self._stuck_since: float | None = None
 
-    def start(self, options: Sequence[str], waiting: Callable[[str], None]) -> NodeInfo:
+    @property
+    def title(self) -> str:
+        return f"Slurm job {self._job}" + (f" on {self.node.name}" if self.node else "")
+
+    def start(
+        self, options: Sequence[str], minutes: int | None, waiting: Callable[[str], None]
+    ) -> NodeInfo:
         """Submit the job, and wait in the queue for as long as it takes."""
         create_files(self.folder)
-        self._job = self._submit(options, waiting)
+        limit = [f"--time={minutes}"] if minutes else []
+        self._job = self._submit([*options, *limit], waiting)
         self._wait_in_queue(self._job, waiting)
+        if minutes:
+            self.ends_at = time.monotonic() + minutes * 60
         transport = FileTransport(self.folder, on_node=False)
         link = self._link = Link(window=WINDOW, heartbeats=False)
         link.attach(transport.wire)
@@ -210,9 +221,7 @@ class BatchJob:
             return job
 
     def _loss(self, status: Status) -> MachineError:
-        job = f"Slurm job {self._job}"
-        if self.node:
-            job += f" on {self.node.name}"
+        job = self.title
         if status.state in _ENDINGS:
             what, transient, fix = _ENDINGS[status.state]
             cause = "preempted" if status.state in _PREEMPTED else "slurm"

@@ -7,6 +7,7 @@ import secrets
 import shutil
 import sys
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -34,7 +35,7 @@ from matrixkit.executors.protocol import (
 )
 from matrixkit.model.errors import StoppedError
 from matrixkit.model.settings import Settings, Slurm
-from matrixkit.model.text import digest
+from matrixkit.model.text import digest, duration
 from matrixkit.source.frozen import Files
 
 
@@ -82,12 +83,20 @@ class _FilesOnlySandbox(Sandbox):
 class _NodeSandbox(RemoteSandbox):
     def __init__(self, batch_job: BatchJob, draft: _FilesOnlySandbox) -> None:
         super().__init__(batch_job.rpc)
+        self._batch_job = batch_job
         self._draft = draft
 
     def commit(self, key: str, seconds: float) -> Snapshot:
         """Have the node fill the draft, and store that from here."""
         super().commit(key, seconds)
         return self._draft.commit(key, seconds)
+
+    def shell_notes(self) -> list[str]:
+        job = self._batch_job
+        if job.ends_at is None:
+            return [f"this is {job.title}"]
+        left = duration(max(0, job.ends_at - time.monotonic()))
+        return [f"{job.title} ends in {left}; to ask for more time, raise timeout with --set"]
 
 
 class SlurmExecutor(Executor):
@@ -137,7 +146,8 @@ class SlurmExecutor(Executor):
         draft.mkdir()
         try:
             staged = _FilesOnlySandbox(self._store, draft, job.snapshot)
-            if job.script is None:
+            # A job that has an allocation and no script is there for a shell.
+            if not job.allocation:
                 if job.files is not None:
                     write_source(job.files, draft / SOURCE)
                 yield staged

@@ -77,7 +77,8 @@ class SlurmMachine(LocalMachine):
             # A set-up step that runs again for a cell shares the cell's batch job.
             yield _attached(allocation)
             return
-        options = [f"--comment={name.partition(': ')[0]}", *self._options(settings, time_limit)]
+        options = [f"--comment={name.partition(': ')[0]}", *self._options(settings)]
+        minutes = self._minutes(time_limit)
         kind = ""
         count = 0
         if settings.accelerator not in (None, "none"):
@@ -86,7 +87,7 @@ class SlurmMachine(LocalMachine):
         batch_job = BatchJob(self._cluster.queue, self._context.cancel)
         self._cluster.batch_jobs[name] = batch_job
         try:
-            node = batch_job.start([*self._slurm.options, *options], waiting)
+            node = batch_job.start([*self._slurm.options, *options], minutes, waiting)
             if len(node.gpus) < count:
                 problem = f"Slurm named {len(node.gpus)} of {count} GPUs on {node.name}"
                 raise MachineError(problem, "have gres.conf list their files", cause="slurm")
@@ -122,11 +123,10 @@ class SlurmMachine(LocalMachine):
         super().close()
         self._cluster.close()
 
-    def _options(self, settings: Settings, seconds: float | None) -> list[str]:
+    def _options(self, settings: Settings) -> list[str]:
         given = {
             "partition": self._slurm.partition,
             "account": self._slurm.account,
-            "time": self._minutes(seconds),
             "mem": settings.memory and f"{math.ceil(settings.memory / 2**20)}M",
         }
         return [f"--{name}={value}" for name, value in given.items() if value]

@@ -349,7 +349,7 @@ class _ContainerSandbox(Sandbox):
             entrypoint=self._entrypoint(),
             # After the first start, the files' times are the job's own work.
             times=None if self._starts else self._times,
-            for_shell=for_shell,
+            instead=payload.WAIT_FOR_SHELL if for_shell else (),
             end_mark=self._container.end_mark,
         )
 

@@ -42,6 +42,8 @@ _WAIT_FOR_SHELL = (
     f"""umask 077; {{ export -p; echo 'cd "$PWD"'; }} >{_VARIABLES} && echo shell-ready; """
     "while command -p sleep 3600 || [ $? -gt 128 ]; do :; done"
 )
+# Keeps a container running for `shell_command`.
+WAIT_FOR_SHELL = ("/bin/sh", "-c", _WAIT_FOR_SHELL)
 _FILES_IN_A_CALL = 200
 # Apptainer turns an image's ENTRYPOINT into this script.
 APPTAINER_RUNSCRIPT = "/.singularity.d/runscript"
@@ -71,13 +73,13 @@ def for_job(
     *,
     entrypoint: Sequence[str] = (),
     times: FileTimes | None = None,
-    for_shell: bool = False,
+    instead: Sequence[str] = (),
     end_mark: bytes = b"",
 ) -> bytes:
     """Write a job's program. What the job adds to the `host_folders` goes to their owners.
 
     With an `entrypoint`, the script is started through that.
-    With `for_shell`, the script is only written, and the container waits for `shell_command`.
+    With `instead`, the script is only written, and that command runs in its place.
     With an `end_mark`, the output ends in that, and the container then waits for a line.
     """
     assert job.script is not None
@@ -112,8 +114,8 @@ def for_job(
     exports = " ".join(shlex.quote(f"{name}={value}") for name, value in env.items())
     workdir = posixpath.normpath(f"{workspace}/{job.workdir}")
     command, clock_interval = script_command(job.script), _clock_interval(job)
-    if for_shell:
-        command, clock_interval = ("/bin/sh", "-c", _WAIT_FOR_SHELL), ""
+    if instead:
+        command, clock_interval = tuple(instead), ""
     additions = []
     if entrypoint:
         inner = _inner_program(command, workdir, bash_env_lines, job.epilogue)

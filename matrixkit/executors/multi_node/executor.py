@@ -22,6 +22,8 @@ from matrixkit.executors.protocol import (
     Job,
     Process,
     Sandbox,
+    Shell,
+    ShellRequest,
     Slot,
     Snapshot,
     SnapshotStore,
@@ -95,7 +97,8 @@ class MultiNodeExecutor(Executor, SnapshotStore):
             return stacks[worker].enter_context(opening)
 
         try:
-            yield MultiNodeSandbox(self._on_all(open_on), self.nodes, self._combine)
+            sandboxes = self._on_all(open_on)
+            yield MultiNodeSandbox(sandboxes, self.nodes, self._combine, job.script is not None)
         finally:
             self._on_all(lambda worker: stacks[worker].close())
 
@@ -163,6 +166,7 @@ class MultiNodeSandbox(Sandbox):
     nodes: Nodes
     # Gives the snapshot that stands for one of each worker.
     combine: Callable[[Sequence[Snapshot]], Snapshot]
+    has_script: bool
 
     @cached_property
     def process(self) -> MultiNodeProcess:
@@ -198,6 +202,26 @@ class MultiNodeSandbox(Sandbox):
             snapshots = parallel_map(self.sandboxes, lambda each: each.commit(key, seconds))
         return self.combine(snapshots)
 
+    @contextmanager
+    def shell(self, request: ShellRequest) -> Iterator[Shell]:
+        """Open it on the worker that brought down the rest, or else on the first."""
+        sandbox = self.sandboxes[self._culprit or 0]
+        with self.nodes.detecting_loss(), sandbox.shell(request) as shell:
+            yield shell
+
+    def shell_notes(self) -> list[str]:
+        if len(self.sandboxes) == 1:
+            return []
+        which = "0" if self._culprit is None else f"{self._culprit}, which failed first"
+        return [
+            f"of {len(self.sandboxes)} workers, this is worker {which}; the others stay idle, "
+            "so a program that waits for them will hang"
+        ]
+
+    @property
+    def _culprit(self) -> int | None:
+        return self.process.culprit if self.has_script else None
+
 
 class MultiNodeProcess(Process):
     def __init__(self, processes: Sequence[Process], nodes: Nodes) -> None:
@@ -207,6 +231,8 @@ class MultiNodeProcess(Process):
         # By worker, in the order in which they ended.
         self._ends: dict[int, Exit | Exception] = {}
         self._failure_line: bytes | None = None
+        # The first worker to fail, unless all were being stopped by then.
+        self.culprit: int | None = None
         # Set once all workers have ended, or are being stopped.
         self._ending = threading.Event()
         self._lock = threading.Lock()
@@ -284,6 +310,7 @@ class MultiNodeProcess(Process):
             failed_first = not _succeeded(end) and all(map(_succeeded, self._ends.values()))
             self._ends[worker] = end
             if failed_first and not self._ending.is_set() and len(self._processes) > 1:
+                self.culprit = worker
                 self._failure_line = _describe_failure(worker, end, tail)
             if len(self._ends) == len(self._processes):
                 self._ending.set()

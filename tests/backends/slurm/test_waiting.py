@@ -19,7 +19,7 @@ def submit(slurm, tmp_path, monkeypatch):
     jobs, cancel = queue.Queue(tmp_path / "runs", "test", print), threading.Event()
     job, said = batch_job.BatchJob(jobs, cancel), []
     with ThreadPoolExecutor() as threads:
-        yield lambda *options: (threads.submit(job.start, options, said.append), said)
+        yield lambda *options: (threads.submit(job.start, options, None, said.append), said)
         cancel.set()
     job.close()
     jobs.close()

@@ -15,9 +15,10 @@ import posixpath
 import secrets
 import shutil
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from matrixkit.backends.slurm.node import tree
@@ -27,18 +28,31 @@ from matrixkit.executors import image_files
 from matrixkit.executors.artifacts import ArtifactWriter
 from matrixkit.executors.docker import payload
 from matrixkit.executors.docker.payload import APPTAINER_LIBRARIES, APPTAINER_RUNSCRIPT
+from matrixkit.executors.environment import interactive_program
 from matrixkit.executors.file_times import inside
 from matrixkit.executors.host import trees, workspace
 from matrixkit.executors.host.caches import JobCaches
 from matrixkit.executors.host.launch import collect_folder
-from matrixkit.executors.host.posix import HostProcess
-from matrixkit.executors.protocol import FOLDERS, Exit, Folder, Process, Sandbox, Snapshot
+from matrixkit.executors.host.posix import HostProcess, open_shell
+from matrixkit.executors.protocol import (
+    FOLDERS,
+    Exit,
+    Folder,
+    Job,
+    Sandbox,
+    Shell,
+    ShellRequest,
+    Snapshot,
+)
 from matrixkit.executors.running import Reports
 from matrixkit.model.errors import MachineError
 from matrixkit.model.text import digest
 
 _HOME = "/root"
-_REDIRECTED = ("sh", "-c", 'exec "$@" <input 2>reports', "matrixkit")
+# The supervisor takes standard input, so a shell's own input waits on another descriptor.
+_REDIRECTED = ("sh", "-c", 'exec "$@" 7<&0 <"$0/input" 2>"$0/reports"')
+# Apptainer's PROMPT_COMMAND would replace the prompt that names the cell.
+_WITH_OWN_INPUT = ("/bin/sh", "-c", 'unset PROMPT_COMMAND; exec "$@" <&7 7<&-', "sh")
 # Root in a namespace that has no other user. Files of subordinate ids could not be removed
 # afterwards. The node's fakeroot program would become process 1, and fails in images with another
 # C library.
@@ -46,49 +60,27 @@ _AS_ROOT = ("--fakeroot", "--ignore-subuid", "--ignore-fakeroot-command")
 _ISOLATED = ("--cleanenv", "--no-eval", "--no-mount=home,cwd,tmp,hostfs", "--pwd=/")
 
 
-class _Container(HostProcess, Sandbox):
+class _Container(HostProcess):
+    """One start of Apptainer. `folder` is its own, and lies in that of the sandbox."""
+
     def __init__(
         self,
-        request: LaunchRequest,
-        image: Image,
+        command: Sequence[str],
+        program: bytes,
         folder: Path,
-        caches: dict[str, Path],
-        job_caches: JobCaches,
+        locks: Sequence[int],
+        streams: Sequence[int] = (),
     ) -> None:
-        self._job_caches = job_caches
-        self._warnings = [
-            *_image_warnings(request, image),
-            *workspace.warning_lines(folder / "live"),
-        ]
-        self._request = request
-        self._image = image
         self._folder = folder
-        for name in ("overlay", "run", "tmp", *FOLDERS):
-            (folder / name).mkdir()
+        (folder / "tmp").mkdir(parents=True)
         # Variables arrive on standard input, so that they are in no file and on no command line.
         os.mkfifo(folder / "input")
         self._supervisor = os.open(folder / "input", os.O_RDWR)
-        variables = {"HOME": _HOME, **request.job.env}
-        if "LD_LIBRARY_PATH" in variables:
-            variables["LD_LIBRARY_PATH"] = _with_driver_libraries(variables["LD_LIBRARY_PATH"])
-        job = replace(request.job, env=variables)
-        entrypoint = [APPTAINER_RUNSCRIPT] if job.settings.entrypoint else []
-        program = payload.for_job(
-            job,
-            image.env,
-            payload.cache_paths(request.job.settings, _HOME),
-            (),
-            entrypoint=entrypoint,
-        )
-        command = [*_REDIRECTED, *_command(request, image, folder, caches), *payload.BOOTSTRAP]
-        path = os.pathsep.join([*os.get_exec_path(), os.path.dirname(image.apptainer)])
+        path = os.pathsep.join([*os.get_exec_path(), os.path.dirname(command[0])])
         env = {"PATH": path, "HOME": str(Path.home()), "APPTAINER_TMPDIR": str(folder / "tmp")}
-        super().__init__(command, folder, env, folder / "tmp", job_caches.locks)
+        redirected = [*_REDIRECTED, folder.name, *command, *payload.BOOTSTRAP]
+        super().__init__(redirected, folder.parent, env, folder / "tmp", locks, streams)
         threading.Thread(target=self._send, args=(program,), daemon=True).start()
-
-    @property
-    def process(self) -> Process:
-        return self
 
     def _send(self, data: bytes) -> None:
         with suppress(OSError):
@@ -109,7 +101,7 @@ class _Container(HostProcess, Sandbox):
 
     def wait(self) -> Exit:
         outside = super().wait()
-        inside = self._read_reports()
+        inside = self.read_reports()
         if problem := inside.get("problem"):
             return Exit(None, problem=problem)
         status = inside.get("exit")
@@ -123,11 +115,81 @@ class _Container(HostProcess, Sandbox):
             cause="slurm",
         )
 
+    def read_reports(self) -> Reports:
+        reports = Reports()
+        with suppress(FileNotFoundError):
+            reports.add((self._folder / "reports").read_bytes())
+        return reports
+
+
+class _ApptainerSandbox(Sandbox):
+    def __init__(
+        self,
+        request: LaunchRequest,
+        image: Image,
+        folder: Path,
+        caches: dict[str, Path],
+        job_caches: JobCaches,
+    ) -> None:
+        self._job_caches = job_caches
+        self._warnings = [
+            *_image_warnings(request, image),
+            *workspace.warning_lines(folder / "live"),
+        ]
+        self._request = request
+        self._image = image
+        self._folder = folder
+        for name in ("overlay", "run", *FOLDERS):
+            (folder / name).mkdir()
+        self._command = _command(request, image, folder, caches)
+        self._started: _Container | None = None
+        if request.job.script is not None:
+            self._started = self._start("job", self._program(request.job))
+
+    @property
+    def process(self) -> _Container:
+        assert self._started
+        return self._started
+
+    def close(self) -> None:
+        if self._started:
+            self._started.close()
+
+    @contextmanager
+    def shell(self, request: ShellRequest) -> Iterator[Shell]:
+        """Start the container again, on the files that the script left."""
+        # Docker's is in memory, and so is empty at each start.
+        trees.remove(self._folder / "run")
+        (self._folder / "run").mkdir()
+        env = {**request.env, **self._request.job.env}
+        job = replace(self._request.job, script=request.script, env=env, epilogue=(), junit=())
+        program = self._program(job, (*_WITH_OWN_INPUT, *interactive_program(request.script)))
+        start = partial(self._start, "shell", program)
+        with open_shell(start, request.terminal, payload.script_command(request.script)) as shell:
+            yield shell
+
+    def _start(self, name: str, program: bytes, streams: Sequence[int] = ()) -> _Container:
+        folder = self._folder / name
+        return _Container(self._command, program, folder, self._job_caches.locks, streams)
+
+    def _program(self, job: Job, instead: Sequence[str] = ()) -> bytes:
+        variables = {"HOME": _HOME, **job.env}
+        if "LD_LIBRARY_PATH" in variables:
+            variables["LD_LIBRARY_PATH"] = _with_driver_libraries(variables["LD_LIBRARY_PATH"])
+        return payload.for_job(
+            replace(job, env=variables),
+            self._image.env,
+            payload.cache_paths(job.settings, _HOME),
+            (),
+            entrypoint=[APPTAINER_RUNSCRIPT] if job.settings.entrypoint else [],
+            instead=instead,
+        )
+
     def collect(self, writer: ArtifactWriter, folder: Folder = "artifacts") -> None:
         collect_folder(self._folder / folder, writer)
 
     def report(self) -> list[str]:
-        return [*self._warnings, *self._read_reports().lines]
+        return [*self._warnings, *self.process.read_reports().lines]
 
     def commit(self, key: str, seconds: float) -> Snapshot:
         draft = self._request.draft
@@ -139,12 +201,6 @@ class _Container(HostProcess, Sandbox):
         options = ("-all-root", "-exit-on-error", "-no-progress")
         tree.run(_mksquashfs(self._image), changes, draft / LAYER, *options)
         return self._request.job.snapshot
-
-    def _read_reports(self) -> Reports:
-        reports = Reports()
-        with suppress(FileNotFoundError):
-            reports.add((self._folder / "reports").read_bytes())
-        return reports
 
 
 @contextmanager
@@ -159,7 +215,8 @@ def launch(request: LaunchRequest, image: Image, folder: Path) -> Iterator[Sandb
         built_in = [caches[name] for name in paths if inside(job.settings.workspace, [paths[name]])]
         workspace.set_times(times, folder / "live/workspace", built_in)
         stack.enter_context(trees.restoring_ownership(job.host_inputs.hub_cache))
-        yield stack.enter_context(closing(_Container(request, image, folder, caches, job_caches)))
+        sandbox = _ApptainerSandbox(request, image, folder, caches, job_caches)
+        yield stack.enter_context(closing(sandbox))
 
 
 def _image_warnings(request: LaunchRequest, image: Image) -> list[str]:
