@@ -5,8 +5,10 @@ A pid alone gets reused, and a container's engine may not answer.
 
 from __future__ import annotations
 
+import getpass
 import hashlib
 import os
+import signal
 import socket
 import sys
 from contextlib import suppress
@@ -42,6 +44,42 @@ def is_provably_dead(identity: str) -> bool:
     if namespace != own_namespace:
         return False
     return _start_time(int(pid)) not in (started, _UNKNOWN)
+
+
+def live_pid(identity: str) -> int | None:
+    """Return its pid, if it runs here and the pid is known not to have been used again."""
+    parts = identity.split(" ")
+    if len(parts) != 5 or parts[:3] != [machine_name(), *_boot_and_namespace()]:
+        return None
+    pid, started = parts[3:]
+    if not pid.isdecimal() or not 0 < int(pid) < 1 << 31 or started == "ended":
+        return None
+    return int(pid) if _start_time(int(pid)) == started else None
+
+
+def resume(identity: str) -> None:
+    """Let a suspended process go on with the rest of its job, as a shell's `bg` does."""
+    pid = live_pid(identity)
+    if sys.platform != "win32" and pid:
+        with suppress(OSError):
+            os.kill(pid, signal.SIGCONT)
+            os.killpg(os.getpgid(pid), signal.SIGCONT)
+
+
+def interrupt(identity: str) -> bool:
+    """Send it what Ctrl-C does. Returns whether that could be done."""
+    pid = live_pid(identity)
+    if sys.platform != "win32" and pid:
+        with suppress(OSError):
+            os.kill(pid, signal.SIGINT)
+            return True
+    return False
+
+
+def user_name() -> str:
+    with suppress(ImportError, KeyError, OSError):
+        return getpass.getuser()
+    return "an unnamed user"
 
 
 @cache

@@ -38,7 +38,7 @@ _PORTS = range(20000, 32000)
 
 
 @dataclass
-class _Entry:
+class Entry:
     who: str = "another run"
     updated: float = 0.0
     leases: list[Lease] = field(default_factory=list)
@@ -55,6 +55,18 @@ class _Entry:
     remote_engine: bool = False
     # The names of leases that are kept only for a container that is out of reach.
     withheld: list[str] = field(default_factory=list)
+    # The rest decides nothing. It is for `status` and `cancel`.
+    run: str = ""
+    checkout: str = ""
+    record: str = ""
+    # The resources of the pools that its project declares.
+    devices: list[str] = field(default_factory=list)
+    # The first jobs in its queue, with or without a ticket, and how many follow.
+    queued: list[str] = field(default_factory=list)
+    more_queued: int = 0
+    # Only `current_entries` sets these: that the run is dead, and why its entry cannot be read.
+    has_ended: bool = False
+    problem: str = ""
 
 
 @dataclass(frozen=True)
@@ -78,6 +90,9 @@ class Update:
     # The dead runs of which an engine has no container, and those for which none answered.
     cleaned: tuple[str, ...] = ()
     unanswered: tuple[str, ...] = ()
+    # See `Entry`.
+    queued: tuple[str, ...] = ()
+    more_queued: int = 0
 
 
 @dataclass(frozen=True)
@@ -108,8 +123,8 @@ class Ledger:
     def __init__(self, folder: SharedFolder, who: str) -> None:
         self._folder = folder
         self._token = secrets.token_hex(16)
-        self._own = _Entry(who)
-        self._published: _Entry | None = None
+        self._own = Entry(who)
+        self._published: Entry | None = None
         self._tickets: dict[str, int] = {}
         self._found_dead: dict[str, float] = {}
         # For each dead run: when its containers were last looked for, and whether any was seen.
@@ -153,6 +168,10 @@ class Ledger:
             self._own.waiting = [each for each in mine if each.name in self._tickets]
             self._publish(now)
         return self._view(granted, others)
+
+    def introduce(self, run: str, checkout: str, record: str, devices: list[str]) -> None:
+        """Say which run this is, from the next exchange on."""
+        self._own = replace(self._own, run=run, checkout=checkout, record=record, devices=devices)
 
     def release_all(self) -> None:
         """Give up every lease, once all of this process's work is known to have ended."""
@@ -207,6 +226,7 @@ class Ledger:
             own.leases = [lease for lease in own.leases if lease.name != name]
             own.withheld = [each for each in own.withheld if each != name]
         own.using = list(update.pinned)
+        own.queued, own.more_queued = list(update.queued), update.more_queued
         if update.containers and not own.containers:
             own.containers = True
             own.owner = own_identity()
@@ -215,7 +235,7 @@ class Ledger:
         self._uncleaned.difference_update(update.cleaned)
         self._unanswered.update(update.unanswered)
 
-    def _issue_tickets(self, names: Collection[str], others: list[_Entry]) -> None:
+    def _issue_tickets(self, names: Collection[str], others: list[Entry]) -> None:
         last_ticket = max(entry.last_ticket for entry in (self._own, *others))
         for name in names:
             if name not in self._tickets:
@@ -223,7 +243,7 @@ class Ledger:
                 self._tickets[name] = last_ticket
                 self._own.last_ticket = last_ticket
 
-    def _view(self, granted: Lease | None, others: list[_Entry]) -> View:
+    def _view(self, granted: Lease | None, others: list[Entry]) -> View:
         leased: list[str] = []
         held_by_others: dict[str, str] = {}
         withheld: dict[str, str] = {}
@@ -258,10 +278,9 @@ class Ledger:
 
     def _tokens(self) -> set[str]:
         """List the tokens of the other processes, dead or alive."""
-        names = filter(_ENTRY.fullmatch, self._folder.names())
-        return {name.removesuffix(".alive") for name in names} - {self._token}
+        return _tokens_in(self._folder) - {self._token}
 
-    def _read_others(self, now: float) -> Iterator[_Entry]:
+    def _read_others(self, now: float) -> Iterator[Entry]:
         tokens = self._tokens()
         self._found_dead = {t: since for t, since in self._found_dead.items() if t in tokens}
         self._uncleaned &= tokens
@@ -285,10 +304,10 @@ class Ledger:
                 self._uncleaned.add(token)
             since = self._found_dead.setdefault(token, time.monotonic())
             if leases and time.monotonic() - since < ORPHAN_SECONDS:
-                yield _Entry(who=f"{entry.who}, killed; its work is ending", leases=leases)
+                yield Entry(who=f"{entry.who}, killed; its work is ending", leases=leases)
             elif leases and entry.containers and self._may_have_containers(token, entry):
                 who = f"{entry.who}, ended; its container may still be running"
-                yield _Entry(who, leases=leases, withheld=[lease.name for lease in leases])
+                yield Entry(who, leases=leases, withheld=[lease.name for lease in leases])
             else:
                 self._forget(token)
 
@@ -303,7 +322,7 @@ class Ledger:
         since = self._found_dead.setdefault(token, time.monotonic())
         return time.monotonic() - since < ORPHAN_SECONDS
 
-    def _may_have_containers(self, token: str, dead: _Entry) -> bool:
+    def _may_have_containers(self, token: str, dead: Entry) -> bool:
         searched_at, seen = self._searches.get(token, (None, False))
         if searched_at is None or time.monotonic() - searched_at >= _SEARCH_SECONDS:
             seen = sees_containers_of(dead.owner)
@@ -317,16 +336,8 @@ class Ledger:
         # With no engine to ask, only this machine's own processes can show that none is left.
         return seen or dead.remote_engine or not sees_every_process()
 
-    def _read(self, token: str) -> _Entry:
-        try:
-            return _decode(json.loads(self._folder.read(f"{token}.json")))
-        except FileNotFoundError:
-            # A process publishes each lease before it uses that, so this one holds none.
-            return _Entry()
-        except OSError as error:
-            raise _UnreadableError(error.strerror) from error
-        except (ValueError, KeyError, TypeError, RecursionError) as error:
-            raise _UnreadableError("it is damaged") from error
+    def _read(self, token: str) -> Entry:
+        return _read_entry(self._folder, token)
 
     def _path(self, token: str) -> str:
         return str(self._folder.path / f"{token}.json")
@@ -348,6 +359,46 @@ class Ledger:
             self._folder.remove(f"{token}.{suffix}")
 
 
+def current_entries(folder: SharedFolder) -> list[Entry]:
+    """Read the entries of live processes, and of dead ones whose containers are still there.
+
+    It takes no turn to decide and writes nothing, so no lease depends on who is looking.
+    """
+    found = []
+    for token in _tokens_in(folder):
+        is_alive = folder.is_locked(f"{token}.alive")
+        try:
+            entry = _read_entry(folder, token)
+        except _UnreadableError as error:
+            if is_alive:
+                found.append(Entry(problem=f"{folder.path / token}.json cannot be read ({error})"))
+            continue
+        if is_alive:
+            found.append(entry)
+        elif entry.leases and entry.owner and sees_containers_of(entry.owner):
+            who = f"{entry.who}, ended; its container is still running"
+            found.append(
+                replace(entry, who=who, waiting=[], queued=[], more_queued=0, has_ended=True)
+            )
+    return sorted(found, key=lambda entry: (entry.run, entry.who))
+
+
+def _tokens_in(folder: SharedFolder) -> set[str]:
+    return {name.removesuffix(".alive") for name in filter(_ENTRY.fullmatch, folder.names())}
+
+
+def _read_entry(folder: SharedFolder, token: str) -> Entry:
+    try:
+        return _decode(json.loads(folder.read(f"{token}.json")))
+    except FileNotFoundError:
+        # A process publishes each lease before it uses that, so this one holds none.
+        return Entry()
+    except OSError as error:
+        raise _UnreadableError(error.strerror) from error
+    except (ValueError, KeyError, TypeError, RecursionError) as error:
+        raise _UnreadableError("it is damaged") from error
+
+
 def _decide(
     mine: list[Request],
     theirs: list[Request],
@@ -365,7 +416,7 @@ def _decide(
     return None
 
 
-def _decode(data: Any) -> _Entry:
+def _decode(data: Any) -> Entry:
     """Read an entry. Unknown fields are ignored, so that releases can share a machine."""
     if _checked(data, dict).get("format", FORMAT) != FORMAT:
         raise _UnreadableError("a newer matrixkit wrote it")
@@ -390,7 +441,7 @@ def _decode(data: Any) -> _Entry:
         )
         for each in _checked(data["waiting"], list)
     ]
-    return _Entry(
+    return Entry(
         who=_checked(data["who"], str),
         updated=_checked(data["updated"], int, float),
         leases=leases,
@@ -401,6 +452,12 @@ def _decode(data: Any) -> _Entry:
         owner=_checked(data.get("owner", ""), str),
         remote_engine=_checked(data.get("remote_engine", False), bool),
         withheld=list(_names(data.get("withheld", []))),
+        run=_checked(data.get("run", ""), str),
+        checkout=_checked(data.get("checkout", ""), str),
+        record=_checked(data.get("record", ""), str),
+        devices=list(_names(data.get("devices", []))),
+        queued=list(_names(data.get("queued", []))),
+        more_queued=_checked(data.get("more_queued", 0), int),
     )
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Collection, Hashable, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from itertools import islice
 
 from matrixkit.agent.granting import Request
 from matrixkit.agent.ledger import Update, View
@@ -28,6 +29,8 @@ from matrixkit.model.text import duration
 
 # Every process weighs every ticket at each exchange.
 _MOST_TICKETS = 16
+# It also reads the names of the waiting jobs, which are there for `status`.
+_MOST_NAMED = 200
 # A job in a container needs the engine too, so it gives up on a withheld device sooner.
 _ENGINE_SECONDS = 30.0
 
@@ -211,6 +214,8 @@ class LedgerMachine(Machine):
             containers=self._uses_containers,
             cleaned=tuple(sorted(self._withholding.cleaned)),
             unanswered=tuple(sorted(self._withholding.unanswered)),
+            queued=tuple(islice(self.queued, _MOST_NAMED)),
+            more_queued=max(0, len(self.queued) - _MOST_NAMED),
         )
         self._withheld.clear()
         self._released.clear()

@@ -108,9 +108,17 @@ class LocalMachine(LedgerMachine):
         if self._opened:
             self.ledger.close()
 
+    def _introduce(self, ledger: Ledger) -> None:
+        context = self._context
+        if context.record:
+            declared = [each for pool in context.pools for each in self.hardware.usable(pool)]
+            resources = [device.resource for device in declared]
+            ledger.introduce(context.run_id, str(context.root), str(context.record), resources)
+
     def _open(self) -> tuple[SharedFolder, Ledger]:
         """Open the lock folder, and create it if need be, at the first use."""
         with self._opening_ledger:
             if self._opened is None:
                 self._opened = open_ledger(user_and_process())
+                self._introduce(self._opened[1])
             return self._opened

@@ -2,26 +2,34 @@
 
 from __future__ import annotations
 
-import getpass
 import os
-from contextlib import suppress
+from contextlib import closing
 
-from matrixkit.agent.ledger import Ledger
+from matrixkit.agent.identity import user_name
+from matrixkit.agent.ledger import Entry, Ledger, current_entries
 from matrixkit.agent.locks import SharedFolder, lock_folder_path
 from matrixkit.model.errors import MachineError
 
 
 def user_and_process() -> str:
-    user = "an unnamed user"
-    with suppress(ImportError, KeyError, OSError):
-        user = getpass.getuser()
-    return f"{user}, process {os.getpid()}"
+    return f"{user_name()}, process {os.getpid()}"
 
 
 def open_ledger(who: str) -> tuple[SharedFolder, Ledger]:
     try:
         folder = SharedFolder(lock_folder_path())
         return folder, Ledger(folder, who)
+    except OSError as error:
+        raise lock_folder_fault(error) from None
+
+
+def machine_entries() -> list[Entry]:
+    """Read the ledger without joining it, or creating it."""
+    try:
+        if not (lock_folder_path() / "leases").is_dir():
+            return []
+        with closing(SharedFolder(lock_folder_path())) as folder:
+            return current_entries(folder)
     except OSError as error:
         raise lock_folder_fault(error) from None
 

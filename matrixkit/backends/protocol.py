@@ -8,7 +8,7 @@ from __future__ import annotations
 import threading
 import time
 from abc import abstractmethod
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from enum import Enum, auto
@@ -48,6 +48,8 @@ class BackendContext:
     with_retries: Retrying
     # Has the scheduler poll now, rather than at its next tick. For any thread.
     wake: Callable[[], None]
+    # The folder of the run's record. Other commands have none.
+    record: Path | None = None
 
 
 @dataclass(frozen=True)
@@ -145,6 +147,8 @@ class Machine(Protocol):
     """
 
     name: str
+    # The names of all jobs that wait, kept current by their queue. `poll` is offered only some.
+    queued: Collection[str] = ()
 
     @property
     def max_jobs(self) -> int:

@@ -47,6 +47,8 @@ class _Listing(msgspec.Struct):
 def write_history(record: Record, earlier: Record | None, output: Path) -> None:
     """Write the run without its logs. A cell that gave no result keeps its last one."""
     _require_unused(output)
+    if record.is_live:
+        raise UsageError(f"the run {record.plan.run_id} is still going", "wait for it to end")
     results = {result.id: result for result in record.all_results}
     gaps = [result.id for result in record.all_results if result.status in UNANSWERED]
     if earlier:

@@ -5,6 +5,8 @@ from __future__ import annotations
 import argparse
 import logging
 import re
+import shlex
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NoReturn
@@ -16,6 +18,7 @@ from matrixkit.run.options import RunOptions, ShellMode
 
 _log = logging.getLogger(__name__)
 VERBOSE = ("-v", "--verbose")
+QUIET = ("-q", "--quiet")
 
 
 class Parser(argparse.ArgumentParser):
@@ -60,6 +63,31 @@ def add_verbose_option(parser: Parser) -> None:
     parser.add_argument(*VERBOSE, action="store_true", default=argparse.SUPPRESS, help=summary)
 
 
+def add_quiet_option(parser: Parser) -> None:
+    summary = "leave out progress and remarks; of a run, print only what is red and the verdict"
+    parser.add_argument(*QUIET, action="store_true", default=argparse.SUPPRESS, help=summary)
+
+
+def split_arguments(words: Sequence[str]) -> tuple[list[str], list[str]]:
+    """Split at the first `--`: into the words for matrixkit, and those for the cells."""
+    at = words.index("--") if "--" in words else len(words)
+    return list(words[:at]), list(words[at + 1 :])
+
+
+def parse_run(parser: Parser, words: Sequence[str], separator: str = "--") -> argparse.Namespace:
+    """Parse the words of a run. `separator` is what the user writes before a cell's arguments."""
+    own, arguments = split_arguments(words)
+    args, unknown = parser.parse_known_intermixed_args(own)
+    if unknown:
+        example = shlex.join(own[own.index(unknown[0]) :] if unknown[0] in own else unknown)
+        raise UsageError(
+            f"unrecognized arguments: {' '.join(unknown)}",
+            f"see '{parser.prog} --help'; to pass them to the cell, write {separator} {example}",
+        )
+    args.arguments = arguments
+    return args
+
+
 def add_selection_options(parser: Parser) -> None:
     add = parser.add_argument
     summary = "a cell's id, a prefix such as a suite's name, or wildcards (* crosses /)"
@@ -85,7 +113,7 @@ def add_set_option(parser: Parser, summary: str) -> None:
 def add_run_options(parser: Parser) -> None:
     add_selection_options(parser)
     add = parser.add_argument
-    add("-j", "--jobs", type=_count, metavar="N", help="run at most N cells at once")
+    add("-j", "--jobs", type=count, metavar="N", help="run at most N cells at once")
     add("-x", "--fail-fast", action="store_true", help="stop all cells at the first red one")
     parser.add_flag("--fresh", "build each snapshot anew, once")
     summary = "as with CI set: missing hardware is an error, and only a list's first runtime counts"
@@ -138,6 +166,7 @@ def criteria(args: argparse.Namespace, project: Project, here: Path) -> Criteria
         timings=timings,
         runtime=args.runtime,
         assignments=tuple(args.assignments),
+        arguments=tuple(getattr(args, "arguments", ())),
     )
 
 
@@ -153,7 +182,7 @@ def run_options(args: argparse.Namespace, here: Path) -> RunOptions:
     )
 
 
-def _count(text: str) -> int:
+def count(text: str) -> int:
     if not re.fullmatch(r"0*[1-9][0-9]{0,8}", text):
         raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 1 up")
     return int(text)

@@ -8,10 +8,12 @@ import sys
 import threading
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from types import FrameType
 
 from matrixkit.cli import debug_log
+from matrixkit.cli.cancel_request import obey_cancel_request
 from matrixkit.cli.crash import CrashedError, crashes
 from matrixkit.cli.debug_shell import ConsoleShell
 from matrixkit.cli.process import catch_stop_signals, output_is_blocked
@@ -41,10 +43,17 @@ class ConsoleRun:
         options: RunOptions,
         *,
         quiet: bool = False,
+        brief: bool = False,
     ) -> None:
+        """`quiet` is for the trials of `blame`, which show their set-up. `brief` is `-q`."""
+        self._brief = brief
+        # A shell needs its announcements.
+        self._is_silent = brief and not options.shell
+        self._ended = threading.Event()
         _replace_closed_streams()
         self._signalled = threading.Event()
-        self._reporter = Reporter(len(selection.cells), plain_lines=in_ci(), quiet=quiet)
+        plain_lines = in_ci() or self._is_silent
+        self._reporter = Reporter(len(selection.cells), plain_lines=plain_lines, quiet=quiet)
         self._shell = ConsoleShell(self._reporter.announce)
         if options.shell:
             options = self._shell.attach(project, selection, options)
@@ -61,6 +70,7 @@ class ConsoleRun:
         # That mode leaves no record.
         if options.shell is not ShellMode.INSTEAD:
             debug_log.move_to(self.run.folder / SOURCE_FOLDER / "debug.log")
+        obey_cancel_request(self.run.folder, self.run.note, self._ended)
         if self._got_signal:
             self._interrupt()
 
@@ -92,7 +102,10 @@ class ConsoleRun:
                 raise
             except Exception as error:
                 crashes.add(error)
-                self._record = read_record(self.run.folder)
+                # This process still holds the record, which would pass for that of a live run.
+                self._record = replace(read_record(self.run.folder), is_live=False, unfinished={})
+            finally:
+                self._ended.set()
             _log.debug("the verdict is %s", self._record.verdict.name)
             debug_log.move_to_stderr()
         return self._record
@@ -120,7 +133,8 @@ class ConsoleRun:
         if (status := self.shell_status) is not None and self._options.store:
             self._options.store.remove(record.plan.run_id)
             return status
-        print_final_summary(record, invocation, here, streamed=len(record.cells) == 1)
+        streamed = len(record.cells) == 1 and not self._is_silent
+        print_final_summary(record, invocation, here, streamed=streamed, brief=self._brief)
         return record.verdict
 
     def _emit(self, event: Event) -> None:
@@ -128,7 +142,8 @@ class ConsoleRun:
             _log.debug("%s is %s", event.result.id, event.result.status.value)
         elif not isinstance(event, TaskProgress):
             _log.debug("%s", event)
-        self._reporter.emit(event)
+        if not self._is_silent:
+            self._reporter.emit(event)
 
     def _on_signal(self, number: int, frame: FrameType | None) -> None:
         if self._got_signal:

@@ -39,6 +39,7 @@ def _run_command(words: list[str]) -> int:
         words = _command_first(words)
         with RunStart(words[1:], Path.cwd()) if words[:1] == ["run"] else nullcontext():
             args = parse(words)
+            args.quiet = "quiet" in args
             crashes.config = args.config
             debug_log.configure(verbose="verbose" in args)
             module, function = args.function.split(".")
@@ -60,8 +61,8 @@ def _run_command(words: list[str]) -> int:
 
 
 def _command_first(words: list[str]) -> list[str]:
-    """Move a `-v` that comes before the command's name to after it."""
-    flags = list(takewhile(lambda word: word in arguments.VERBOSE, words))
+    """Move a `-v` or `-q` that comes before the command's name to after it."""
+    flags = list(takewhile(lambda word: word in (*arguments.VERBOSE, *arguments.QUIET), words))
     rest = words[len(flags) :]
     return [*rest[:1], *flags, *rest[1:]]
 
@@ -75,6 +76,8 @@ def parse(words: list[str]) -> argparse.Namespace:
         complete(parser)
     if words[:1] == ["ci"]:
         return parser.commands["ci"].parse_args(words[1:])
+    if words[:1] == ["run"]:
+        return arguments.parse_run(parser.commands["run"], words[1:])
     if words and words[0] in parser.commands:
         # Intermixed, so that patterns may come after options too.
         return parser.commands[words[0]].parse_intermixed_args(words[1:])

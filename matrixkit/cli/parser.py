@@ -29,13 +29,22 @@ EXAMPLES = {
     "run": {
         'run "examples/*"': "Every cell of a suite, packed onto the free devices",
         "run grpo/vllm/2-way --set timeout=2h": "One cell, with its output live",
+        "run unit -- -k test_resume -x": "With more arguments for its script, this once",
         "run --failed": "Each cell that did not pass the last time it ran",
         'run --tag "not slow" --shard 1/4 --output shards/1': "One CI job of four",
     },
     "report": {
-        "report": "The latest run",
+        "report": "The latest run, also while it goes on",
+        "report --open": "The same in your browser",
         "report shards --format junit > junit.xml": "A folder of shards, as one run",
     },
+    "runs": {"runs": "What ran lately, and what is running", "runs -n 1 --json": "For a program"},
+    "logs": {
+        "logs grpo/vllm/2-way -f": "Follow a cell from another terminal",
+        "logs serve --from 3fa9c1 --service api": "A service's log, by the end of a run's id",
+    },
+    "status": {"status": "Who holds each device, and who waits"},
+    "cancel": {"cancel": "This project's live run", "cancel 3fa9c1": "By the end of its id"},
     "init": {"init": "At the root of your repository"},
     "check": {"check": "Every cell", 'check "examples/*" --json': "Some cells, for a program"},
     "show": {
@@ -50,7 +59,10 @@ EXAMPLES = {
         "repro grpo/vllm/2-way --from ./sunday": "A cell as CI ran it, from a downloaded record",
         "repro grpo/vllm/2-way --set env.NCCL_DEBUG=INFO": "The same with one change",
     },
-    "why": {"why grpo/vllm/2-way --from ./sunday --against ./saturday": "Between two records"},
+    "why": {
+        "why grpo/vllm/2-way --from ./sunday --against ./saturday": "Between two records",
+        "why grpo/vllm/2-way --against-cell grpo/vllm/1-way": "Between two cells",
+    },
     "blame": {"blame grpo/vllm/2-way": "Try each difference from its last pass"},
     "lock": {"lock": "Pin what has no pin", "lock --update python:3.12-slim": "Move one pin"},
     "notify": {
@@ -83,11 +95,13 @@ def build_parser() -> Parser:
         "--v", "--ve", "--ver", dest="version", action="store_true", help=argparse.SUPPRESS
     )
     _add_run_commands(parser)
+    _add_watch_commands(parser)
     _add_config_commands(parser)
     _add_explain_commands(parser)
     _add_other_commands(parser)
     for name, command in parser.all_commands().items():
         arguments.add_verbose_option(command)
+        arguments.add_quiet_option(command)
         _add_examples(command, EXAMPLES[name])
         _add_notes(command, NOTES.get(name, ()))
     return parser
@@ -100,6 +114,10 @@ def _add_run_commands(parser: Parser) -> None:
     command.add_flag("--why", "say why each is or is not selected")
 
     command = parser.add_command("run", "run.run", "run cells, and print one summary")
+    command.description = (
+        "run cells, and print one summary. Words after -- are appended to each cell's args; "
+        "such a run is no part of the history, and --failed passes over it"
+    )
     command.epilog = _EXIT_STATUSES
     arguments.add_run_options(command)
 
@@ -107,7 +125,44 @@ def _add_run_commands(parser: Parser) -> None:
     command = parser.add_command("report", "run.report", summary)
     _add_runs(command)
     _add_runner(command)
-    command.add_argument("--format", choices=FORMATS, default="text", help="by default, text")
+    summary = "by default, text, or what the ending of the file's name says"
+    command.add_argument("--format", choices=FORMATS, help=summary)
+    summary = "write it to this file: .html, .xml (JUnit), .json, .md or text"
+    command.add_argument("-o", "--output", dest="report_file", metavar="FILE", help=summary)
+    command.add_flag("--open", "show the HTML report in your browser")
+
+
+def _add_watch_commands(parser: Parser) -> None:
+    command = parser.add_command("runs", "runs.list_runs", "list the recent runs, newest first")
+    summary = "at most N runs (20)"
+    command.add_argument(
+        "-n", "--limit", type=arguments.count, default=20, metavar="N", help=summary
+    )
+    command.add_flag("--json", "print them as JSON; state is running, finished or killed")
+
+    summary = "print a cell's log, or its set-up's if it has not started"
+    command = parser.add_command("logs", "logs.logs", summary)
+    command.epilog = "exit status: 0 printed, red cell or not; 2 bad usage; 3 there is no such log"
+    _add_recorded_cell(command)
+    summary = "follow it until the cell ends, through set-up and retries"
+    command.add_argument("-f", "--follow", action="store_true", help=summary)
+    summary = "by default, the last attempt"
+    command.add_argument("--attempt", type=arguments.count, metavar="N", help=summary)
+    add = command.add_mutually_exclusive_group().add_argument
+    add("--step", metavar="NAME", help="only this step's output, or that of 'teardown'")
+    add("--service", metavar="NAME", help="this service's log, which arrives when the cell ends")
+    add("--setup", action="store_true", help="the pulls, builds and set-up steps that ran for it")
+
+    summary = "show who holds this machine's devices and who waits, over all checkouts and users"
+    command = parser.add_command("status", "status.status", summary)
+    command.add_flag("--json", "print it as JSON, with up to 200 waiting cells for each run")
+
+    summary = "stop a live run as Ctrl-C would, and wait until its work is gone"
+    command = parser.add_command("cancel", "cancel.cancel", summary)
+    command.epilog = "exit status: 0 stopped; 2 bad usage, or no such run is live; 3 not stopped"
+    summary = "by default, this project's one live run; an id from 'status' works anywhere"
+    command.add_argument("run", nargs="?", metavar="RUN", help=summary)
+    command.add_flag("--all", "stop every live run of this project")
 
 
 def _add_config_commands(parser: Parser) -> None:
@@ -143,9 +198,7 @@ def _add_explain_commands(parser: Parser) -> None:
     why = parser.add_command("why", "why.why", "show what differs from its last pass")
     blame = parser.add_command("blame", "rerun.blame", "find the difference that broke it")
     for command in (repro, why, blame):
-        command.add_argument("cell", metavar="CELL", help="a cell's id")
-        summary = "by default, the latest run that has the cell"
-        command.add_argument("--from", dest="from_run", metavar="RUN", help=summary)
+        _add_recorded_cell(command)
 
     arguments.add_set_option(repro, "alter one setting")
     repro.add_flag("--fresh", "build each snapshot anew")
@@ -153,6 +206,8 @@ def _add_explain_commands(parser: Parser) -> None:
 
     for command in (why, blame):
         command.add_argument("--against", metavar="RUN", help="where to find its last pass")
+        summary = "compare with this cell, which passes, and not with the past"
+        command.add_argument("--against-cell", metavar="CELL", help=summary)
         command.add_flag("--json", "print the answer as JSON")
     summary = "run each side of a culprit N times (3; 6 for a cell that has been flaky)"
     blame.add_argument("--repeat", type=int, metavar="N", help=summary)
@@ -183,7 +238,7 @@ def _add_other_commands(parser: Parser) -> None:
     summary = "print the JSON Schema with which an editor checks and completes matrixkit.yaml"
     parser.add_command("schema", "listing.print_schema", summary, takes_config=False)
 
-    summary = "print the script that completes commands, options and cell ids in a shell"
+    summary = "print the script that completes commands, options, cells and runs in a shell"
     command = parser.add_command("completion", "completion.script", summary, takes_config=False)
     command.add_argument("shell", choices=("bash", "zsh", "fish"), help="your shell")
 
@@ -216,8 +271,14 @@ def _add_ci_commands(parser: Parser) -> None:
     parser.subparsers.required = True
 
 
+def _add_recorded_cell(parser: Parser) -> None:
+    parser.add_argument("cell", metavar="CELL", help="a cell's id")
+    summary = "by default, the latest run that has the cell"
+    parser.add_argument("--from", dest="from_run", metavar="RUN", help=summary)
+
+
 def _add_runs(parser: Parser) -> None:
-    summary = "a run id, a record folder or a folder of shards; by default, the latest run"
+    summary = "a run's id or its start or end, a folder of records, or 'latest' (the default)"
     parser.add_argument("runs", nargs="*", metavar="RUN", help=summary)
     parser.add_argument("--against", metavar="RUN", help="take new, still and fixed from this run")
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from matrixkit.cli.arguments import Parser
+from matrixkit.cli.arguments import Parser, split_arguments
 from matrixkit.cli.debug_log import possible_secrets
 from matrixkit.model.errors import MatrixkitError, UsageError
 from matrixkit.model.text import one_line
@@ -47,13 +47,14 @@ class RunStart:
             self._start.set_problem("matrixkit crashed")
 
     def _mark(self) -> Start | None:
-        # None of these ever leaves a record.
-        if {"-h", "--help", "--shell"} & set(self._words):
+        words, arguments = split_arguments(self._words)
+        # None of these ever leaves a record that counts.
+        if {"-h", "--help", "--shell"} & set(words) or arguments:
             return None
         parser = Parser(add_help=False, allow_abbrev=False)
         parser.add_argument("--config", nargs="?")
         parser.add_argument("--output", nargs="?")
-        args, _ = parser.parse_known_args(self._words)
+        args, _ = parser.parse_known_args(words)
         config = config_path(Path(self._config) if self._config else args.config)
         state = config.parent / STATE_FOLDER
         if not os.path.lexists(config) and not state.is_dir():

@@ -16,7 +16,7 @@ from matrixkit.record.history import History
 from matrixkit.record.merge import for_runner, read_history, read_shards, record_folders
 from matrixkit.record.origin import in_ci
 from matrixkit.record.record import Record, read_plan, read_record
-from matrixkit.record.store import RunStore, later_run, later_run_into
+from matrixkit.record.store import LATEST, RunStore, later_run, later_run_into
 from matrixkit.source.listing import STATE_FOLDER
 
 _log = logging.getLogger(__name__)
@@ -33,15 +33,18 @@ class Runs:
         names: Sequence[str],
         against: str | None = None,
         *,
-        repros: bool = False,
+        one_offs: bool = False,
         runner: str | None = None,
     ) -> Record:
         """Read run ids, record folders or folders of shards as one run; by default the latest."""
+        if list(names) == [LATEST] and not (self.here / LATEST).is_dir():
+            names = []
         if names:
-            folders = list(dict.fromkeys(chain.from_iterable(map(self._folders, names))))
+            named = (self._folders(name, one_offs=one_offs) for name in names)
+            folders = list(dict.fromkeys(chain.from_iterable(named)))
             outdated = later_run_into(self._store, folders) if self._own_store else None
         else:
-            folders = [self._latest(repros=repros)]
+            folders = [self._latest(one_offs=one_offs)]
             outdated = later_run(self._store, folders[0])
         _log.debug("reading %s", ", ".join(map(str, folders)))
         record = read_shards(folders)
@@ -61,7 +64,7 @@ class Runs:
         history = History(self._store)
         if not history.run_ids():
             # An error if there has been no run at all.
-            self._find(None)
+            self._find(None, one_offs=True)
         # History takes a run in only once it has ended.
         for run_id in filter(self._store.is_live, self._store.ids()):
             if folder := self._store.folder(run_id):
@@ -76,16 +79,21 @@ class Runs:
         return record, earlier
 
     def newest_first(self, name: str | None) -> list[Path]:
-        """Return the records under that name; by default the project's runs, less its repros."""
-        folders = (
-            map(self._store.folder, self._store.ids()) if name is None else self._folders(name)
-        )
-        run_ids = {}
-        for folder in filter(None, folders):
+        """Return the records under that name; by default the project's runs, less its repros.
+
+        There, runs with arguments come after all others.
+        """
+        folders = self.all_folders() if name is None else self._folders(name, one_offs=True)
+        order = {}
+        for folder in folders:
             plan = read_plan(folder)
             if plan and (name or not plan.replay_of):
-                run_ids[folder] = plan.run_id
-        return sorted(run_ids, key=run_ids.__getitem__, reverse=True)
+                order[folder] = (not plan.arguments, plan.run_id)
+        return sorted(order, key=order.__getitem__, reverse=True)
+
+    def all_folders(self) -> list[Path]:
+        """Return the records of the project's runs of every kind, newest first."""
+        return list(filter(None, map(self._store.folder, reversed(self._store.ids()))))
 
     @cached_property
     def _store(self) -> RunStore:
@@ -112,31 +120,34 @@ class Runs:
         path = self.here / name
         return path.is_dir() and path.resolve() != folder
 
-    def _latest(self, *, repros: bool) -> Path:
+    def _latest(self, *, one_offs: bool) -> Path:
         try:
-            return self._find(None, repros=repros)
+            return self._find(None, one_offs=one_offs)
         except UsageError:
             if self._own_store and (why := later_run(self._store, None)):
                 kind = MatrixkitError if in_ci() else UsageError
                 raise kind(f"there is no record: {why}", "run it again") from None
             raise
 
-    def _find(self, name: str | None, *, repros: bool = False) -> Path:
-        folder = self._store.find(name, repros=repros)
+    def _find(self, name: str | None, *, one_offs: bool) -> Path:
+        folder = self._store.find(name, one_offs=one_offs)
         if folder.name in self._store.ids():
             self._store.touch(folder.name)
         return folder
 
-    def _folders(self, name: str) -> list[Path]:
+    def _folders(self, name: str, *, one_offs: bool = False) -> list[Path]:
         if name == "":
             raise UsageError("the name of a run is empty", "name a run id or a record folder")
         if (path := self.here / name).is_dir():
             if found := list(record_folders(path.resolve())):
                 return found
-            raise UsageError(f"{name} holds no record", "name a record folder, or one of shards")
+            if name != LATEST:
+                raise UsageError(
+                    f"{name} holds no record", "name a record folder, or one of shards"
+                )
         if "/" in name:
             raise UsageError(f"there is no folder {name}", "name a run id or a record folder")
-        return [self._find(name)]
+        return [self._find(name, one_offs=one_offs)]
 
 
 def scratch_store(folder: Path) -> RunStore:

@@ -58,7 +58,9 @@ class SequenceMonitor(Monitor):
         device_state: Callable[[], str],
         parts: Sequence[ScriptPart],
         marks: MarkReader,
+        on_step: Callable[[PartRun], None] = lambda _: None,
     ) -> None:
+        """`on_step` hears when a step or the teardown begins, and when it has ended."""
         super().__init__(process, log, limits, cancel, device_state)
         self.runs = {part.key: PartRun(part) for part in parts}
         # The services that exited before the steps were over, in that order.
@@ -66,6 +68,7 @@ class SequenceMonitor(Monitor):
         # What the steps printed, as ranges of `log.printed`. It has none of our headings.
         self.step_output: list[tuple[int, int]] = []
         self._marks = marks
+        self._on_step = on_step
         self._drivers = Drivers(process)
         self._lock = threading.RLock()
         self._first: Mark | None = None
@@ -113,6 +116,8 @@ class SequenceMonitor(Monitor):
                 self._begin(run, mark)
             elif mark.worker in run.running:
                 self._end(run, mark)
+            if run.part.kind in ("step", "teardown") and run.part.name:
+                self._on_step(run)
 
     def _close_range(self) -> None:
         self.log.flush()

@@ -87,7 +87,9 @@ def describe_devices(devices: Sequence[Device]) -> dict[str, str]:
     return {name: value for name, value in zip(DEVICE_FACTS, values, strict=True) if value}
 
 
-def find_recorded_cell(name: str, folders: Iterable[Path], where: str) -> RecordedCell:
+def find_recorded_cell(
+    name: str, folders: Iterable[Path], where: str, *, needs_result: bool = True
+) -> RecordedCell:
     """Find the cell in the first record that has a result for it, or else that planned it."""
     known: dict[str, None] = {}
     unanswered = None
@@ -99,7 +101,7 @@ def find_recorded_cell(name: str, folders: Iterable[Path], where: str) -> Record
         cell_id = name if name in ids else patterns.unwrap(name).rstrip("/")
         if cell_id in ids:
             found = RecordedCell.read(folder, cell_id)
-            if found.result.status not in UNANSWERED:
+            if found.result.status not in UNANSWERED or not needs_result:
                 return found
             unanswered = unanswered or found
     if unanswered:
@@ -115,7 +117,7 @@ def last_pass(bad: RecordedCell, folders: Iterable[Path]) -> RecordedCell | None
     passes = []
     for folder in folders:
         plan = read_plan(folder)
-        if plan is None or plan.run_id == bad.run_id or plan.replay_of:
+        if plan is None or plan.run_id == bad.run_id or plan.is_one_off:
             continue
         if any(cell.id == bad.cell.id for cell in plan.own_cells):
             found = RecordedCell.read(folder, bad.cell.id)

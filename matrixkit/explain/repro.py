@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -41,6 +42,8 @@ def prepare_repro(
     project: ProjectContext, original: RecordedCell, restored: Restored, assignments: Sequence[str]
 ) -> tuple[Selection, RunOptions]:
     notes = [f"this is a repro of run {original.run_id}"]
+    if arguments := original.record.plan.arguments:
+        notes.append(f"that run added the arguments {shlex.join(arguments)}, and so does this one")
     settings = restored.cell.settings
     if moved := moved_models(original):
         notes.append(f"altered: offline, to hold {', '.join(moved)} to the recorded revision")

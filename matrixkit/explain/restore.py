@@ -64,8 +64,9 @@ class Restorer:
         if settings.devices == "all" and (count := self.original.host.get("device count")):
             # Or it would quietly take however many this machine has.
             settings = replace(settings, devices=int(count))
-        defect = self._defect_in(tree)
+        defect = self._defect_in(tree) if state.path == self.original.cell.path else None
         cell = replace(self.original.cell, settings=settings, fallbacks=(), defect=defect)
+        cell = replace(cell, matrix=state.matrix, path=state.path)
         return Restored(cell, tree, Lock(images=state.image.bases), (*gaps, *image_gaps))
 
     def with_builds_following(self, good: State, bad: State) -> tuple[State, State]:

@@ -11,6 +11,7 @@ from typing import Any, Literal
 import msgspec
 
 from matrixkit.explain.recorded_cell import RecordedCell
+from matrixkit.model.cell import Cell
 from matrixkit.model.provenance import Packages
 from matrixkit.model.settings import Settings
 from matrixkit.record.uncommitted import SourceState
@@ -23,6 +24,7 @@ _BY_KEY = ("env", "docker", "caches", "metrics")
 _NAMED_ITEMS = ("steps", "services")
 # In a step's `env`: whatever the cell's own `env` has under the same name.
 _INHERITED = "\0"
+_AXIS, _PATH = "matrix.", "path"
 Kind = Literal["commit", "package", "image", "model", "setting", "host"]
 _Values = Mapping[str, str | None]
 
@@ -79,7 +81,7 @@ class State:
     image: Image
     packages: Packages
     models: dict[str, str]
-    # Flat, as `timeout` or `env.SEED`.
+    # Flat, as `timeout` or `env.SEED`. With them, `matrix.AXIS` and the discovered `path`.
     settings: dict[str, Any]
 
     @classmethod
@@ -93,8 +95,17 @@ class State:
             image=Image(settings.image, settings.build, image_id, known.image_digest, known.bases),
             packages=original.packages or {},
             models=known.models,
-            settings=flatten(settings),
+            settings=flatten(settings) | _place_in_suite(original.cell),
         )
+
+    @property
+    def matrix(self) -> dict[str, str]:
+        items = self.settings.items()
+        return {name.removeprefix(_AXIS): value for name, value in items if name.startswith(_AXIS)}
+
+    @property
+    def path(self) -> str | None:
+        return self.settings.get(_PATH)
 
     @property
     def code(self) -> Source:
@@ -112,6 +123,11 @@ class State:
         return replace(self, packages=kept)
 
 
+def _place_in_suite(cell: Cell) -> dict[str, Any]:
+    """Scripts read these from variables, so two cells can differ in nothing else."""
+    return {_PATH: cell.path, **{_AXIS + axis: value for axis, value in cell.matrix.items()}}
+
+
 def flatten(settings: Settings) -> dict[str, Any]:
     names = (name for name in Settings.__struct_fields__ if name not in _TRACKED_SEPARATELY)
     flat = {name: msgspec.to_builtins(getattr(settings, name)) for name in names}
@@ -127,6 +143,8 @@ def flatten(settings: Settings) -> dict[str, Any]:
 def unflatten(flat: dict[str, Any]) -> Settings:
     nested: dict[str, Any] = {name: {} for name in _BY_KEY}
     for name, value in flat.items():
+        if name == _PATH or name.startswith(_AXIS):
+            continue
         outer, dot, key = name.partition(".")
         if dot:
             nested[outer][key] = value

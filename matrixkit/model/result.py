@@ -28,6 +28,10 @@ class Status(str, Enum):
     """It was stopped or never started, after a signal, `-x` or a fault of the machine."""
     MISSING = "missing"
     """It was planned, but no result came back. The run was killed, or a shard is absent."""
+    RUNNING = "running"
+    """Only while the run is live: an attempt is under way."""
+    WAITING = "waiting"
+    """Only while the run is live: it waits for set-up, devices, a retry or its turn."""
 
     @property
     def is_pass(self) -> bool:
@@ -48,7 +52,8 @@ class Status(str, Enum):
         return self.is_pass or self.is_failure
 
 
-UNANSWERED = (Status.CANCELLED, Status.MISSING)
+UNFINISHED = (Status.RUNNING, Status.WAITING)
+UNANSWERED = (Status.CANCELLED, Status.MISSING, *UNFINISHED)
 PAST_RUNS = 10
 Trend = Literal["new", "still", "fixed"]
 

@@ -131,7 +131,7 @@ def compose(record: Record, subject: str) -> Message:
     origin = record.plan.origin
     commit = f", commit {origin.commit[:12]}" if origin.commit else ""
     return Message(
-        title=f"{wording.VERDICTS[record.verdict]}: {one_line(subject, 100)}",
+        title=f"{wording.verdict(record)}: {one_line(subject, 100)}",
         verdict=record.verdict,
         summary=tuple(one_line(line) for line in summary if line),
         entries=(*of_tests, *entries[:_MAX_ENTRIES], *_unproven(record)),

@@ -101,6 +101,7 @@ class NoxRun:
         self._project = project
         self._by_id: set[str] = set()
         self._has_failed = False
+        self._brief = False
         self._source_may_have_changed = False
         self._request: NoxRequest | None = None
         self._selection: Selection | None = None
@@ -156,7 +157,9 @@ class NoxRun:
         parser = arguments.Parser(prog="matrixkit run", allow_abbrev=False)
         arguments.add_run_options(parser)
         arguments.add_verbose_option(parser)
-        args = parser.parse_intermixed_args(request.arguments)
+        arguments.add_quiet_option(parser)
+        args = arguments.parse_run(parser, request.arguments, "-- --")
+        self._brief = "quiet" in args
         debug_log.configure(verbose="verbose" in args)
         _log.debug("Nox has queued %d cells for %s", len(ids), request)
         cells, tags = self._project.cells, set(request.tags)
@@ -211,7 +214,9 @@ class NoxRun:
         assert self._selection
         if self._source_may_have_changed:
             self._project = replace(self._project, source=list_source(self._project.root))
-        self._console_run = ConsoleRun(self._project.context, self._selection, self._options)
+        self._console_run = ConsoleRun(
+            self._project.context, self._selection, self._options, brief=self._brief
+        )
         # Nox has no hook after its own summary, and -x or Ctrl-C may end it anywhere.
         atexit.register(self._summarise)
         return self._console_run

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from matrixkit.model.cell import Cell
 from matrixkit.model.errors import UsageError, suggest
 from matrixkit.plan import patterns, shards
+from matrixkit.plan.arguments import with_arguments
 from matrixkit.plan.changes import Changes
 from matrixkit.plan.expressions import parse_expression
 from matrixkit.plan.project import Project
@@ -29,6 +30,8 @@ class Criteria:
     timings: Mapping[str, float] | None = None
     runtime: str | None = None
     assignments: tuple[str, ...] = ()
+    # What followed `--`.
+    arguments: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -96,6 +99,7 @@ def select(project: Project, criteria: Criteria) -> Selection:
         remaining.may_be_empty(_nothing_failed(failed))
     manual = [each for each in failed or () if remaining.reasons.get(each) == _MANUAL]
     notes = [f"{each} did not pass and is not run again: {_MANUAL}" for each in sorted(manual)]
+    remaining.cells = [with_arguments(cell, criteria.arguments) for cell in remaining.cells]
     whole = tuple(remaining.cells)
     _by_runner_and_shard(remaining, criteria)
     default = "it matches the selection" if failed is None else "it did not pass"

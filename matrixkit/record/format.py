@@ -76,10 +76,12 @@ class Plan(Versioned, frozen=True, kw_only=True):
     runtime: str | None = None
     assignments: tuple[str, ...] = ()
     pools: dict[str, Pool] = {}
-    # For `repro`: the run that this one repeats. It is no part of any cell's history.
+    # For `repro`: the run that this one repeats.
     replay_of: str | None = None
     # The cells whose commands or patterns held a secret, and so cannot be run as they are stored.
     masked_commands: tuple[str, ...] = ()
+    # What followed `--`, which the cells' `args` already include.
+    arguments: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, selection: Selection, run_id: str, started: float, origin: Origin) -> Plan:
@@ -103,7 +105,13 @@ class Plan(Versioned, frozen=True, kw_only=True):
             empty_because=selection.empty_because,
             runtime=criteria.runtime,
             assignments=criteria.assignments,
+            arguments=criteria.arguments,
         )
+
+    @property
+    def is_one_off(self) -> bool:
+        """Whether it is a repro or had arguments, and so is no part of any cell's history."""
+        return bool(self.replay_of or self.arguments)
 
     @property
     def own_cells(self) -> tuple[Cell, ...]:
@@ -134,6 +142,10 @@ def cell_folder(cell_id: str) -> str:
 
 def result_file(cell_id: str) -> str:
     return f"{cell_folder(cell_id)}/result.json"
+
+
+def attempt_log(cell_id: str, attempt: int) -> str:
+    return f"{cell_folder(cell_id)}/attempt-{attempt}.log"
 
 
 def commands_of(settings: Settings) -> dict[str, Sequence[str]]:

@@ -52,7 +52,7 @@ class History:
     def add(self, record: Record) -> None:
         run_id = record.plan.run_id
         self._runs.add(run_id)
-        if record.plan.replay_of:
+        if record.plan.is_one_off:
             return
         self._track_unanswered(record)
         for result in record.results.values():
@@ -84,7 +84,7 @@ class History:
         for cell in record.plan.own_cells:
             later = [entry.run_id for entry in self._cells.get(cell.id, ())[-1:]]
             later.append(self._unanswered.get(cell.id, ""))
-            if max(later) > run_id:
+            if max(later) > run_id or cell.id in record.unfinished:
                 continue
             result = record.results.get(cell.id)
             if result is None or result.status in UNANSWERED:

@@ -61,6 +61,9 @@ def read_shards(folders: Sequence[Path]) -> Record:
         for record in records
         for cell_id, result in record.results.items()
     }
+    if any(record.is_live for record in records):
+        unfinished = {k: v for record in records for k, v in record.unfinished.items()}
+        return Record(top, plan, cells, results, None, is_live=True, unfinished=unfinished)
     return Record(top, plan, cells, results, _merged_end(records, damaged))
 
 
@@ -100,9 +103,9 @@ def read_history(folders: Sequence[Path], before: Record) -> Record | None:
 
 
 def _earlier(records: Sequence[Record], run_ids: Container[str]) -> list[Record]:
-    """Return the records from before these runs, oldest first. Repros count only if alone."""
+    """Return the records from before these runs, oldest first. One-offs count only if alone."""
     end = min((r.plan.run_id for r in records if r.plan.run_id in run_ids), default=None)
-    runs = [r for r in records if not r.plan.replay_of] or records
+    runs = [r for r in records if not r.plan.is_one_off] or records
     before = [r for r in runs if end is None or r.plan.run_id < end]
     return sorted(before, key=lambda r: r.plan.run_id)
 

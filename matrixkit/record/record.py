@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
+from typing import Literal
 
 from msgspec import structs
 
@@ -14,6 +15,8 @@ from matrixkit.model.errors import ExitCode, UsageError
 from matrixkit.model.result import PAST_RUNS, UNANSWERED, Outcome, Result, Status, trend
 from matrixkit.record.case_history import with_test_trends
 from matrixkit.record.format import END_FILE, End, Plan, StoredResult, load, result_file
+from matrixkit.record.progress import Progress, is_held
+from matrixkit.record.unfinished import unfinished_outcomes
 from matrixkit.source.record_files import PLAN_FILE
 
 _MISSING = Outcome(status=Status.MISSING, reason="planned, but no result came back")
@@ -32,14 +35,23 @@ class Record:
     outdated: str | None = None
     # Whether that keeps it from giving a verdict.
     must_be_current: bool = False
+    is_live: bool = False
+    # In a live run: the cells that are running or waiting.
+    unfinished: dict[str, Outcome] = field(default_factory=dict)
+
+    @property
+    def state(self) -> Literal["running", "finished", "killed"]:
+        if self.is_live:
+            return "running"
+        return "finished" if self.end else "killed"
 
     @cached_property
     def rows(self) -> list[tuple[Cell, Result]]:
         """Every cell, in the plan's order."""
-        return [
-            (cell, self.results.get(cell.id) or Result(id=cell.id, outcome=_MISSING))
-            for cell in self.cells
-        ]
+        return [(cell, self.results.get(cell.id) or self._stand_in(cell)) for cell in self.cells]
+
+    def _stand_in(self, cell: Cell) -> Result:
+        return Result(id=cell.id, outcome=self.unfinished.get(cell.id, _MISSING))
 
     @cached_property
     def all_results(self) -> list[Result]:
@@ -53,7 +65,7 @@ class Record:
 
     @cached_property
     def verdict(self) -> ExitCode:
-        if self.outdated and self.must_be_current:
+        if self.is_live or (self.outdated and self.must_be_current):
             return ExitCode.NO_VERDICT
         if self.end and self.end.interrupted:
             return ExitCode.INTERRUPTED
@@ -105,13 +117,23 @@ def read_record(folder: Path, only: str | None = None) -> Record:
             f"{folder / PLAN_FILE} is absent, cut short or not a plan",
             "name a whole record folder, or copy it again",
         )
-    results = {}
-    for cell in plan.own_cells:
-        if only not in (None, cell.id):
-            continue
-        stored = load(folder / result_file(cell.id), StoredResult)
-        if stored and stored.run_id == plan.run_id and stored.result.id == cell.id:
-            results[cell.id] = stored.result
+    # The lock before the end, and that before the results, as the run may end meanwhile.
+    was_held = is_held(folder)
+    end = load(folder / END_FILE, End)
+    is_live = was_held and end is None
+    own = [cell.id for cell in plan.own_cells if only in (None, cell.id)]
+    results = {each: result for each in own if (result := read_result(folder, plan, each))}
+    unfinished = {}
+    if is_live:
+        pending = (each for each in own if each not in results)
+        unfinished = unfinished_outcomes(Progress(folder).refresh(), pending)
     cells = tuple(cell for cell in plan.cells if plan.runner in (None, cell.runner))
     cells = tuple(cell for cell in cells if only in (None, cell.id))
-    return Record(folder, plan, cells, results, load(folder / END_FILE, End))
+    return Record(folder, plan, cells, results, end, is_live=is_live, unfinished=unfinished)
+
+
+def read_result(folder: Path, plan: Plan, cell_id: str) -> Result | None:
+    stored = load(folder / result_file(cell_id), StoredResult)
+    if stored and stored.run_id == plan.run_id and stored.result.id == cell_id:
+        return stored.result
+    return None

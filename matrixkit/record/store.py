@@ -18,11 +18,13 @@ from matrixkit.agent.locks import open_folder_lock, try_lock
 from matrixkit.model.errors import UsageError
 from matrixkit.model.text import digest, some
 from matrixkit.record.format import RECORD_PARTS
+from matrixkit.record.progress import is_held
 from matrixkit.record.record import read_plan
 from matrixkit.source.listing import STATE_FOLDER, list_source
 from matrixkit.source.record_files import IGNORE_FILE, IGNORE_RULES, PLAN_FILE
 
 RUN_ID = re.compile(r"\d{8}-\d{6}-[0-9a-f]{6}")
+LATEST = "latest"
 _SECOND = "%Y%m%d-%H%M%S"
 # Three hexadecimal digits hold the fraction of a second, and three more are random.
 _TICKS_PER_SECOND = 0x1000
@@ -39,6 +41,10 @@ def new_run_id(now: float, after: Iterable[str] = ()) -> str:
     if latest[:-3] >= _time_part(ticks):
         ticks = _ticks(latest) + 1
     return _time_part(ticks) + secrets.token_hex(2)[:3]
+
+
+def ids_matching(name: str, ids: Iterable[str]) -> list[str]:
+    return [each for each in ids if each.startswith(name) or each.endswith(name)]
 
 
 def _time_part(ticks: int) -> str:
@@ -164,17 +170,28 @@ class RunStore:
                 return folder
         return None
 
-    def find(self, name: str | None, *, repros: bool = False) -> Path:
-        """Return the record with that id, or the latest, which is a repro only with `repros`."""
+    def find(self, name: str | None, *, one_offs: bool = False) -> Path:
+        """Return the record whose id starts or ends so, or else the latest.
+
+        That is a repro or a run with arguments only with `one_offs`.
+        """
         known = self.ids()
-        if name is None:
+        if name is None or name == LATEST:
+            problem = "this project has no run yet"
             for folder in filter(None, map(self.folder, reversed(known))):
-                plan = None if repros else read_plan(folder)
-                if not (plan and plan.replay_of):
+                plan = None if one_offs else read_plan(folder)
+                if not (plan and plan.is_one_off):
                     return folder
-            raise UsageError("this project has no run yet", "start one with 'matrixkit run'")
-        if name in known and (named := self.folder(name)):
-            return named
+                problem = "this project has only repros and runs with arguments, which do not count"
+            raise UsageError(problem, "start a run with 'matrixkit run'")
+        found = {i: path for i in ids_matching(name, known) if (path := self.folder(i))}
+        if len(found) > 1:
+            raise UsageError(
+                f"{name!r} fits {len(found)} runs: {some(sorted(found, reverse=True), 4)}",
+                "give more of the id; its last six characters are enough",
+            )
+        if found:
+            return found.popitem()[1]
         latest = f"the latest run is {known[-1]}" if known else "this project has no run yet"
         raise UsageError(f"{name!r} is neither a run id nor a folder", latest)
 
@@ -210,15 +227,7 @@ class RunStore:
         return 0.0
 
     def is_live(self, run_id: str) -> bool:
-        """Tell whether a run is still going. It holds a lock on its folder until it ends."""
-        try:
-            descriptor = open_folder_lock(self.folder(run_id) or self._runs / run_id, create=False)
-        except OSError:
-            return False
-        try:
-            return not try_lock(descriptor, shared=True)
-        finally:
-            os.close(descriptor)
+        return is_held(self.folder(run_id) or self._runs / run_id)
 
     def remove(self, run_id: str) -> None:
         """Delete a record. One in an `--output` folder is the user's, and is only forgotten."""

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from matrixkit.agent.identity import own_identity, user_name
 from matrixkit.agent.masking import Secrets
 from matrixkit.model.cell import Cell
 from matrixkit.model.errors import MachineError
@@ -19,6 +20,7 @@ from matrixkit.model.result import Result
 from matrixkit.model.text import digest, file_name
 from matrixkit.record import format as files
 from matrixkit.record.format import FORMAT, End, Plan, StoredPackages, StoredResult, Versioned
+from matrixkit.record.progress import Owner, ProgressWriter
 from matrixkit.record.record import Record
 from matrixkit.record.store import RunStore
 from matrixkit.source.record_files import PLAN_FILE
@@ -49,6 +51,9 @@ class RecordWriter:
         self._setup_logs = itertools.count(1)
         try:
             self.folder, self._lock = store.create_folder(plan.run_id, output)
+            # Before the plan, so that whoever finds the run can cancel it.
+            self.progress = ProgressWriter(self.folder)
+            self.progress.add(Owner(user_name(), own_identity()))
             files.store(self.folder / PLAN_FILE, self.plan)
         except OSError as error:
             raise MachineError(
@@ -65,7 +70,7 @@ class RecordWriter:
         return self.folder / relative if relative else None
 
     def attempt_log(self, cell_id: str, attempt: int) -> str:
-        return f"{files.cell_folder(cell_id)}/attempt-{attempt}.log"
+        return files.attempt_log(cell_id, attempt)
 
     def attempt_artifacts(self, cell_id: str, attempt: int) -> str:
         return f"{files.cell_folder(cell_id)}/attempt-{attempt}-artifacts"

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from matrixkit.model.cell import Cell
-from matrixkit.model.result import Result, Status
+from matrixkit.model.result import UNFINISHED, Result, Status
 from matrixkit.model.text import counted
 from matrixkit.record.record import Record
 from matrixkit.report import failed_tests, inside, wording
@@ -145,6 +145,8 @@ def findings(record: Record) -> list[str]:
         if trends:
             new = f" ({trends['new']} new)" if trends["new"] else ""
             found.append(f"{counted(trends.total(), 'cell')} {phrase}{new}")
+    if unfinished := sum(result.status in UNFINISHED for result in record.all_results):
+        found.append(f"{counted(unfinished, 'cell')} not finished yet")
     if skipped := untested(record):
         found.append(f"{counted(len(skipped), 'cell')} ran, but skipped every test")
     if fixed := sum(result.trend == "fixed" for result in record.all_results):

@@ -43,11 +43,12 @@ def why(
     if good is None:
         yield Text("no pass is on record to compare it with; name one with --against RUN")
         return
+    whose = "its pass" if good.cell.id == bad.cell.id else f"the pass of {plain(good.cell.id)}"
     if not changes:
         hint = "; it may be flaky" if result.status.is_failure and result.attempts else ""
-        yield Text(f"nothing recorded differs from its pass in {_run(good)}{hint}")
+        yield Text(f"nothing recorded differs from {whose} in {_run(good)}{hint}")
         return
-    yield Text(f"{counted(len(changes), 'difference')} from its pass in {_run(good)}:", "bold")
+    yield Text(f"{counted(len(changes), 'difference')} from {whose} in {_run(good)}:", "bold")
     for change in changes:
         yield Text.assemble("  ", change_line(change))
         if change.kind == "commit":

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Iterable
 from importlib import import_module
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from matrixkit.model.errors import MachineError
@@ -21,11 +23,29 @@ DOCUMENTS = {
     "html": "matrixkit.report.html.page",
 }
 FORMATS = ("text", *DOCUMENTS)
+BY_SUFFIX = {".json": "json", ".xml": "junit", ".md": "markdown", ".html": "html", ".htm": "html"}
+
+
+def render(name: str, record: Record, invocation: Invocation) -> Iterable[str]:
+    document = import_module(DOCUMENTS[name]).render(record, invocation)
+    return [document] if isinstance(document, str) else document
+
+
+def save(pieces: Iterable[str], path: Path) -> None:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("wb") as file:
+            file.writelines(piece.encode() for piece in pieces)
+    except OSError as error:
+        raise MachineError(
+            f"cannot write the report to {path}: {error.strerror}",
+            "name a file that is writable and has room",
+            cause="disk",
+        ) from None
 
 
 def write(name: str, record: Record, invocation: Invocation) -> None:
-    document = import_module(DOCUMENTS[name]).render(record, invocation)
-    pieces = [document] if isinstance(document, str) else document
+    pieces = render(name, record, invocation)
     try:
         # A file of its own, so that a write that fails does so here and not again at exit.
         with open(sys.stdout.fileno(), "wb", closefd=False) as stdout:

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import shlex
+from collections.abc import Sequence
 from dataclasses import dataclass
 
+from matrixkit.explain.recorded_cell import RecordedCell
 from matrixkit.plan.patterns import session_name
 from matrixkit.record.format import Plan
 from matrixkit.record.record import Record
+from matrixkit.report import one_test
 from matrixkit.source.listing import STATE_FOLDER
 
 
@@ -21,6 +24,8 @@ class Invocation:
     def commands(self, record: Record, cell_id: str) -> dict[str, str]:
         """Return lines to paste into a shell, by what they do."""
         found = {"rerun": self.rerun(record.plan, cell_id)}
+        if narrowing := self._narrowing(record, cell_id):
+            found["1 test"] = self.rerun(record.plan, cell_id, narrowing)
         if record.plan.origin.in_ci and not record.plan.replay_of:
             found["repro"] = _repro(record.plan, cell_id)
         return found
@@ -30,10 +35,20 @@ class Invocation:
         words = ("matrixkit",) if self.through_nox else self.words[: self.words.index("run")]
         return f"{shlex.join([*words, 'report', folder, '--format', 'html'])} > report.html"
 
-    def rerun(self, plan: Plan, cell_id: str) -> str:
+    def _narrowing(self, record: Record, cell_id: str) -> list[str]:
+        result = record.results.get(cell_id)
+        # `repro` takes no arguments.
+        if not (result and result.tests and result.tests.failed) or record.plan.replay_of:
+            return []
+        cell = next(cell for cell in record.cells if cell.id == cell_id)
+        return one_test.narrowing(record, RecordedCell(record, cell, result).settings, result)
+
+    def rerun(self, plan: Plan, cell_id: str, more: Sequence[str] = ()) -> str:
         options = [word for each in plan.assignments for word in ("--set", each)]
         if plan.runtime:
             options += ["--runtime", plan.runtime]
+        if arguments := [*plan.arguments, *more]:
+            options += ["--", *arguments]
         if not self.through_nox:
             return shlex.join([*self.words, _as_argument(cell_id), *options])
         separator = ["--"] if options else []

@@ -14,7 +14,7 @@ from xml.etree.ElementTree import Element
 
 from matrixkit.model.cell import Cell
 from matrixkit.model.errors import ExitCode
-from matrixkit.model.result import Result, Status
+from matrixkit.model.result import UNFINISHED, Result, Status
 from matrixkit.model.testcases import Case
 from matrixkit.model.text import one_line, plain
 from matrixkit.record.record import Record
@@ -137,6 +137,9 @@ def _case(cell: Cell, result: Result, commands: dict[str, str], excerpts: Excerp
         tag, message = "skipped", f"{result.status.value} in quarantine: {message}"
     elif result.status is Status.SKIPPED:
         tag = "skipped"
+    elif result.status in UNFINISHED:
+        # The case for the run as a whole keeps the report from being green.
+        tag, message = "skipped", f"{result.status.value} {message}"
     else:
         tag = "failure" if result.status.is_failure else "error"
     # GitLab shows this element's text, and no attribute.
@@ -186,7 +189,7 @@ def _case_for_the_run(record: Record) -> Element | None:
     if (is_green and record.cells) or any(map(analysis.fault, record.all_results)):
         return None
     text = "\n".join([wording.totals(record), *wording.run_notes(record)])
-    verdict = wording.VERDICTS[record.verdict].lower()
+    verdict = wording.verdict(record).lower()
     case = _element("testcase", name="the run as a whole", classname=_OWN_NAME, time="0.000")
     message = one_line(text.replace("\n", "; "))
     if is_green:

@@ -13,7 +13,7 @@ from itertools import islice
 
 from matrixkit.model.cell import Cell
 from matrixkit.model.errors import ExitCode
-from matrixkit.model.result import Result, Status
+from matrixkit.model.result import UNFINISHED, Result, Status
 from matrixkit.model.text import counted, duration, one_line, plain, some
 from matrixkit.record.record import Record
 from matrixkit.report import analysis, excerpts, failed_tests, inside, wording
@@ -32,6 +32,8 @@ _MARKS = {
     Status.SKIPPED: "⏭️",
     Status.CANCELLED: "🚫",
     Status.MISSING: "❓",
+    Status.RUNNING: "▶️",
+    Status.WAITING: "⏸️",
 }
 _VERDICT_MARKS = {ExitCode.GREEN: "✅", ExitCode.FAILED: "❌"}
 _CUT_SHORT = "\nSome of this report is left out for size. The totals count every cell.\n"
@@ -91,7 +93,7 @@ def _headline(record: Record) -> str:
     totals = wording.totals(record) if record.cells else _code(wording.totals(record))
     if tests := failed_tests.totals(record):
         totals += f" · tests: {tests}"
-    return _escaped(f"## {mark} matrixkit: {wording.VERDICTS[record.verdict]}\n\n{totals}\n")
+    return _escaped(f"## {mark} matrixkit: {wording.verdict(record)}\n\n{totals}\n")
 
 
 def _sections(record: Record, invocation: Invocation) -> Iterator[_Section]:
@@ -248,7 +250,7 @@ def _folded(title: str, body: str) -> str:
 def _cell_row(result: Result) -> str:
     notes = [wording.test_summary(result.tests)] if result.tests else []
     notes += [f"{name}={wording.number(value)}" for name, value in result.metrics.items()]
-    if result.status is Status.SKIPPED and result.outcome.reason:
+    if result.status in (Status.SKIPPED, *UNFINISHED) and result.outcome.reason:
         notes.append(result.outcome.reason)
     notes += wording.history_warnings(result)
     time = duration(result.seconds) if result.attempts else ""

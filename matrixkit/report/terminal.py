@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import TextIO
 
@@ -34,6 +34,22 @@ def writing_to(stream: TextIO) -> Iterator[None]:
         # Or Python's own last flush would fail too, and replace the exit status.
         with suppress(OSError, ValueError):
             os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+
+def table(titles: Sequence[str], rows: Iterable[Sequence[Text]]) -> Iterator[Text]:
+    """Yield aligned lines, which are never cut or wrapped. An empty column is left out."""
+    columns = [
+        [Text(title, "dim"), *entries]
+        for title, entries in zip(titles, zip(*rows, strict=True), strict=False)
+        if any(entries)
+    ]
+    widths = [max(entry.cell_len for entry in column) for column in columns]
+    for entries in zip(*columns, strict=True):
+        line = Text()
+        for entry, width in zip(entries, widths, strict=True):
+            line.append_text(entry).append(" " * (width - entry.cell_len + 2))
+        line.rstrip()
+        yield line
 
 
 def show(lines: Iterable[Text], stream: TextIO | None = None) -> None:

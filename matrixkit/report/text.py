@@ -33,7 +33,12 @@ _MAX_EXCERPTS = 10
 
 
 def print_final_summary(
-    record: Record, invocation: Invocation, here: Path, *, streamed: bool = False
+    record: Record,
+    invocation: Invocation,
+    here: Path,
+    *,
+    streamed: bool = False,
+    brief: bool = False,
 ) -> None:
     """Print the summary, and in GitHub Actions all that goes with it."""
     if actions.in_actions():
@@ -42,15 +47,21 @@ def print_final_summary(
         actions.annotate(record)
         actions.add_step_summary(record, invocation)
     with actions.commands_suspended():
-        show(summary(record, invocation, here))
+        show(summary(record, invocation, here, brief=brief))
 
 
-def summary(record: Record, invocation: Invocation, here: Path) -> Iterator[Text]:
-    """Yield the summary's lines, with the verdict last. Paths are shown from `here`."""
-    yield Text(f"matrixkit run {plain(record.plan.run_id)}", "bold")
+def summary(
+    record: Record, invocation: Invocation, here: Path, *, brief: bool = False
+) -> Iterator[Text]:
+    """Yield the summary's lines, with the verdict last. Paths are shown from `here`.
+
+    A `brief` one has only what is wrong.
+    """
+    if not brief:
+        yield Text(f"matrixkit run {plain(record.plan.run_id)}", "bold")
     yield from (Text(plain(each)) for each in wording.run_notes(record) if each != record.outdated)
-    yield from _overview(record.all_results)
-    for grid in analysis.grids(record):
+    yield from _overview([r for r in record.all_results if not brief or r.status in UNANSWERED])
+    for grid in () if brief else analysis.grids(record):
         yield from _grid(grid)
     causes = analysis.by_cause(record)
     excused = [result for result in record.all_results if result.is_excused]
@@ -66,7 +77,8 @@ def summary(record: Record, invocation: Invocation, here: Path) -> Iterator[Text
         yield from _details(record, group, ", ".join(named), invocation, here)
     page = invocation.page(relative(record.folder, here))
     yield from text_details.errors(record, failed_tests.shared_errors(record.rows), page)
-    yield Text()
+    if groups or not brief:
+        yield Text()
     yield from text_details.flaky(record)
     if untested := analysis.untested(record):
         yield Text.assemble(("warning   ", "yellow"), f"no test ran in {_names(untested)}")
@@ -76,14 +88,17 @@ def summary(record: Record, invocation: Invocation, here: Path) -> Iterator[Text
     if len(analysis.group_results(chain(*causes.values(), excused))) > 1:
         yield from (_cause_line(cause, results) for cause, results in causes.items())
     yield from (Text(one_line(line), "bold") for line in analysis.shared_axis_values(record))
-    if tests := failed_tests.totals(record):
-        yield Text(f"tests: {tests}")
-    yield Text(f"record: {relative(record.folder, here)}", "dim")
+    if not brief:
+        if tests := failed_tests.totals(record):
+            yield Text(f"tests: {tests}")
+        yield Text(f"record: {relative(record.folder, here)}", "dim")
     if record.outdated:
         yield Text.assemble(("warning   ", "yellow"), one_line(record.outdated, 700))
     style = "bold green" if record.verdict is ExitCode.GREEN else "bold red"
+    if record.is_live:
+        style = "bold cyan"
     totals = plain(wording.totals(record))
-    yield Text.assemble((wording.VERDICTS[record.verdict], style), f"  {totals}")
+    yield Text.assemble((wording.verdict(record), style), f"  {totals}")
 
 
 def status_line(result: Result, width: int = 0) -> Text:

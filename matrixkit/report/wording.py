@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import html
 import re
+import shlex
 from collections.abc import Iterable, Sequence
 from itertools import groupby, takewhile
 from statistics import median
@@ -24,6 +25,8 @@ STYLES = {
     Status.SKIPPED: "dim",
     Status.CANCELLED: "yellow",
     Status.MISSING: "bold magenta",
+    Status.RUNNING: "cyan",
+    Status.WAITING: "yellow",
 }
 VERDICTS = {
     ExitCode.GREEN: "PASSED",
@@ -40,6 +43,10 @@ _SLOWDOWN_FACTOR = 1.5
 _NOTICEABLE_SECONDS = 30
 
 
+def verdict(record: Record) -> str:
+    return "RUNNING" if record.is_live else VERDICTS[record.verdict]
+
+
 def totals(record: Record) -> str:
     counts = ", ".join(f"{count} {status.value}" for status, count in record.totals.items())
     if not record.cells:
@@ -54,7 +61,10 @@ def totals(record: Record) -> str:
 
 def run_notes(record: Record) -> list[str]:
     """Return what the reader must know about the run as a whole."""
-    found = list(record.end.notes) if record.end else ["the run was killed, or is still going"]
+    unended = "the run is still going" if record.is_live else "the run was killed"
+    found = list(record.end.notes) if record.end else [unended]
+    if arguments := record.plan.arguments:
+        found.append(f"with the arguments {shlex.join(arguments)}, so no part of the history")
     if record.outdated:
         found.insert(0, record.outdated)
     if record.end and record.end.fault:

@@ -28,6 +28,7 @@ from matrixkit.model.errors import MachineError, StoppedError
 from matrixkit.model.result import Attempt, Outcome, Stack, Status
 from matrixkit.model.sequence import cell_script, is_sequence, script_parts
 from matrixkit.record.origin import in_ci
+from matrixkit.record.progress import StepOutput
 from matrixkit.run.context import RunContext
 from matrixkit.run.job_results import ResultsReader, StacksReader
 
@@ -79,9 +80,23 @@ class CellJob:
             return run_to_completion(sandbox, log, limits, self._cancel, device_state)
         parts = script_parts(self._settings)
         self._monitor = SequenceMonitor(
-            sandbox.process, log, limits, self._cancel, device_state, parts, self._marks
+            sandbox.process,
+            log,
+            limits,
+            self._cancel,
+            device_state,
+            parts,
+            self._marks,
+            self._note_step,
         )
         return run_monitored(sandbox.process, self._monitor)
+
+    def _note_step(self, run: PartRun) -> None:
+        name = self._record.hidden.mask_text(run.part.name)
+        end = None if run.running else run.end.stored
+        self._record.progress.add(
+            StepOutput(self._cell_id, self._attempt, name, run.start.stored, end)
+        )
 
     def judge(self, sandbox: Sandbox, ending: Ending) -> Outcome:
         """Raises StoppedError if the run is stopped before there is a verdict."""

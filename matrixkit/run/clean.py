@@ -53,12 +53,12 @@ class Retention:
 
 
 def _latest(store: RunStore) -> set[str]:
-    """Find the latest run, and if that is a repro, the latest that is not."""
+    """Find the latest run, and if that is a one-off, the latest that is not."""
     ids = store.ids()
     for run_id in reversed(ids):
         folder = store.folder(run_id)
         plan = read_plan(folder) if folder else None
-        if plan and not plan.replay_of:
+        if plan and not plan.is_one_off:
             return {run_id, ids[-1]}
     return set(ids[-1:])
 

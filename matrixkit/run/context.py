@@ -59,6 +59,7 @@ class RunContext:
             note=self.tasks.note,
             with_retries=self.tasks.with_retries,
             wake=partial(self.workers.post, lambda: None),
+            record=record.folder,
         )
         self.backends = Backends(context)
         # This opens the lock folder. One that cannot be used stops the run before it has a record.

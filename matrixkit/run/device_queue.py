@@ -38,6 +38,7 @@ class DeviceQueue:
         self._machine = machine
         self._emit = emit
         self.jobs: dict[str, QueuedJob] = {}
+        machine.queued = self.jobs.keys()
         # Each in the order of rank.
         self._groups: dict[Hashable, list[QueuedJob]] = {}
         self._allocations: dict[str, Allocation] = {}

@@ -37,6 +37,7 @@ from matrixkit.record.writer import RecordWriter
 from matrixkit.run.clean import Retention
 from matrixkit.run.context import RunContext
 from matrixkit.run.options import Replay, RunOptions
+from matrixkit.run.progress import keeping_progress
 from matrixkit.run.scheduler import Scheduler
 from matrixkit.run.workers import in_worker, report_crash, until_stopped
 from matrixkit.source.revision import Tree
@@ -69,6 +70,7 @@ class Run:
         plan = _plan(project, selection, options.replay, run_id)
         self._record = RecordWriter(self._store, plan, host_environment.hidden, options.output)
         self._record.notes += selection.notes
+        emit = keeping_progress(self._record, emit)
         try:
             self._context = RunContext(
                 project, options, host_environment, self._record, emit, self._cancel
@@ -165,7 +167,7 @@ class Run:
         self._await_storing()
         record = self._record.finish(interrupted=self.was_interrupted)
         self._store.touch(record.plan.run_id)
-        if not record.plan.replay_of:
+        if not record.plan.is_one_off:
             self._store.remove_starts_before(record.plan.run_id, context.options.output)
         # Read again, as other runs of this project may have ended meanwhile.
         self._history = History(self._store, record)

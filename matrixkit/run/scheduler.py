@@ -326,7 +326,7 @@ class Scheduler:
         result = under_quarantine(result, settings.quarantine, plan.started)
         result = replace(result, machine=result.machine or plan.origin.machine, run_id=plan.run_id)
         result = with_flaky_tests(result, context.record.file)
-        if not plan.replay_of:
+        if not plan.is_one_off:
             result = with_test_trends(self._history.with_past(result), context.record.file)
         context.emit(CellFinished(context.record.add(result)))
         if context.options.fail_fast and result.is_red and not context.cancel.is_set():

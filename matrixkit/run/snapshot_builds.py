@@ -17,6 +17,7 @@ from matrixkit.prepare.builder import BuildContext, Builder
 from matrixkit.prepare.models import Fetched, Models
 from matrixkit.prepare.prepared_slot import PreparedSlot
 from matrixkit.prepare.recipe import Recipe
+from matrixkit.run.progress import cells_of_task
 from matrixkit.run.workers import Workers
 from matrixkit.source.frozen import Files
 
@@ -113,12 +114,27 @@ class SnapshotBuilds:
             working.append(each)
 
     def _find_base(self, each: Preparation) -> Snapshot:
+        cells_of_task.set(partial(self._cells_that_need, each))
         settings = each.recipe.settings
         # First, so that a gated model is found before a long set-up and not after it.
         each.fetched = self.models.fetch(settings)
         base = self.bases.base(settings, self.source)
         each.host = self.context.machine.facts(settings)
         return base
+
+    def _cells_that_need(self, each: Preparation, title: str) -> tuple[str, ...]:
+        """Name the cells of this recipe, and of those that are the same up to that task."""
+
+        def start_of(recipe: Recipe) -> tuple[object, ...]:
+            keys = [layer.key for layer in recipe.layers[:depth]]
+            return (recipe.settings.image, recipe.settings.build, *keys)
+
+        layers = enumerate(each.recipe.layers, 1)
+        depth = next((n for n, layer in layers if layer.step and title.endswith(layer.title)), 0)
+        # Copies, as the scheduler's thread changes these.
+        others = list(self._preparations.values())
+        alike = [other for other in others if start_of(other.recipe) == start_of(each.recipe)]
+        return tuple(cell_id for other in alike for cell_id in list(other.waiting))
 
     def _base_found(self, each: Preparation, future: Future[Snapshot]) -> None:
         each.working = False
@@ -135,6 +151,7 @@ class SnapshotBuilds:
 
     def _build(self, each: Preparation, slot: Slot) -> PreparedSlot:
         assert each.executor
+        cells_of_task.set(partial(self._cells_that_need, each))
         try:
             return self._builder(each, slot).build()
         finally:

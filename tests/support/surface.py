@@ -16,7 +16,7 @@ from pathlib import Path
 if __name__ == "__main__":
     sys.path[0] = str(Path(__file__).parents[1])
 
-from support.checkout import Checkout
+from support.checkout import Checkout, finished, wait_for
 
 RECORDS = Path(__file__).parents[1] / "record"
 PINS = RECORDS / "surface"
@@ -148,6 +148,24 @@ def _after_a_regression(project, *words):
     return _types_only(_output(project, *words))
 
 
+def _status(project):
+    """Capture it while one cell holds a device and another waits. Real GPUs would add a model."""
+    suite = {"run": "sleep 600", "accelerator": "rpu", "matrix": {"n": [1, 2]}}
+    project.configure(accelerators={"rpu": {"ids": [0]}}, suites={"hold": suite})
+    process = project.start("matrixkit", "run")
+
+    def when_busy():
+        captured = _output(project, "status", "--json")
+        found = captured["output"]
+        found["devices"] = [each for each in found["devices"] if each["pool"] == "rpu"]
+        return found["waiting"] and found["running"] and captured
+
+    captured = wait_for(when_busy, "a cell to wait")
+    project.matrixkit("cancel").exits(0)
+    finished(process).exits(130)
+    return _types_only(captured)
+
+
 # These run no cell.
 PLANNING = {
     "help": _help,
@@ -165,6 +183,8 @@ PLANNING = {
 RUNNING = {
     "report-new-run": lambda project: _after_a_regression(project, "report", "--format=json"),
     "why-new-run": lambda project: _after_a_regression(project, "why", "train", "--json"),
+    "runs": lambda project: _after_a_regression(project, "runs", "--json"),
+    "status": _status,
     "blame": lambda project: _after_a_regression(project, "blame", "train", "--repeat=1", "--json"),
 }
 CAPTURES = PLANNING | RUNNING

@@ -141,6 +141,9 @@ class Hardware:
             del found["python"]
         return found
 
+    def usable(self, pool: str) -> tuple[Device, ...]:
+        return self._devices(pool).usable
+
     def foreign_processes(self) -> dict[str, str]:
         """What runs on each GPU that is not idle, or its Fault, by resource name."""
         return self._gpus.in_use(self._devices("gpu").usable)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from argparse import Namespace
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from typing import Any
 
 from argcomplete import CompletionFinder, shellcode
@@ -12,10 +13,12 @@ from argcomplete.completers import DirectoriesCompleter, FilesCompleter
 
 from matrixkit.cli.arguments import Parser
 from matrixkit.config.kinds import SETTING_KINDS
+from matrixkit.explain.cell_logs import step_names
 from matrixkit.model.errors import ExitCode, MatrixkitError
 from matrixkit.model.settings import Settings
-from matrixkit.plan.project import Project, load_project
-from matrixkit.record.store import RunStore
+from matrixkit.plan.project import Project, config_path, load_project
+from matrixkit.record.store import LATEST, RunStore
+from matrixkit.source.listing import STATE_FOLDER
 
 
 def script(args: Namespace) -> int:
@@ -25,12 +28,15 @@ def script(args: Namespace) -> int:
 
 def complete(parser: Parser) -> None:
     """Give the shell its completions, and exit."""
+    typed = os.environ.get("COMP_LINE", "")[: int(os.environ.get("COMP_POINT") or 0)]
+    if " -- " in typed and typed.split()[1:2] == ["run"]:
+        # What follows is for the cell's own script.
+        parser.exit()
     folders = DirectoriesCompleter()
     cell_ids = _of_project(lambda project: project.cells)
-    run_ids = _of_project(lambda project: RunStore(project.state).ids())
 
-    def runs(prefix: str, **args: Any) -> list[str]:
-        return [*run_ids(prefix, **args), *folders(prefix, **args)]
+    def runs(prefix: str, parsed_args: Namespace, **args: Any) -> list[str]:
+        return [*_run_names(prefix, parsed_args), *folders(prefix, **args)]
 
     by_metavar: dict[Any, Callable[..., Iterable[str]]] = {
         "FILE": FilesCompleter(),
@@ -44,6 +50,9 @@ def complete(parser: Parser) -> None:
         "runtime": _of_project(lambda project: project.config.runtimes),
         "tags": _of_settings(lambda settings: settings.tags),
         "runner": _of_settings(lambda settings: filter(None, [settings.runner])),
+        "run": _live_runs,
+        "step": _of_named_cell(step_names),
+        "service": _of_named_cell(lambda settings: settings.services),
         "clear_cache": _of_settings(lambda settings: settings.caches),
     }
     for command in parser.all_commands().values():
@@ -56,6 +65,42 @@ def complete(parser: Parser) -> None:
 
 def _nothing(**_: Any) -> list[str]:
     return []
+
+
+def _store(parsed_args: Namespace) -> RunStore:
+    config = getattr(parsed_args, "config", None)
+    return RunStore(config_path(config and os.path.expanduser(config)).parent / STATE_FOLDER)
+
+
+def _run_names(prefix: str, parsed_args: Namespace) -> list[str]:
+    with suppress(MatrixkitError):
+        return [LATEST, *_with_endings(prefix, _store(parsed_args).ids())]
+    return []
+
+
+def _live_runs(prefix: str, parsed_args: Namespace, **_: Any) -> list[str]:
+    with suppress(MatrixkitError):
+        store = _store(parsed_args)
+        return _with_endings(prefix, list(filter(store.is_live, store.ids())))
+    return []
+
+
+def _with_endings(prefix: str, ids: list[str]) -> list[str]:
+    """Offer the last parts of the ids to a user who has begun to type one of those."""
+    if any(each.startswith(prefix) for each in ids):
+        return ids[::-1]
+    return [each.rpartition("-")[2] for each in reversed(ids)]
+
+
+def _of_named_cell(words: Callable[[Settings], Iterable[str]]) -> Callable[..., list[str]]:
+    def completer(parsed_args: Namespace, **args: Any) -> list[str]:
+        def of_cell(project: Project) -> Iterable[str]:
+            cell = project.cells.get(parsed_args.cell)
+            return words(cell.settings) if cell else ()
+
+        return _of_project(of_cell)(parsed_args=parsed_args, **args)
+
+    return completer
 
 
 def _of_project(words: Callable[[Project], Iterable[str]]) -> Callable[..., list[str]]:

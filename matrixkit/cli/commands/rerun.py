@@ -10,7 +10,7 @@ from pathlib import Path
 
 from rich.text import Text
 
-from matrixkit.cli.commands.why import cell_and_last_pass, recorded_cell
+from matrixkit.cli.commands.why import cell_and_pass, recorded_cell
 from matrixkit.cli.console_run import ConsoleRun
 from matrixkit.cli.process import program
 from matrixkit.cli.runs import scratch_store
@@ -48,7 +48,9 @@ def repro(args: Namespace) -> int:
         print(f"again, leaving {', '.join(sorted(refused))} to set-up", file=sys.stderr)
         state = state.without_packages(refused)
     config = ("--config", args.config) if args.config else ()
-    words = (*program("matrixkit"), "repro", *config, "--from", args.from_run or original.run_id)
+    # By then, `latest` or a part of an id may stand for another run.
+    source = args.from_run if args.from_run and Path(args.from_run).is_dir() else original.run_id
+    words = (*program("matrixkit"), "repro", *config, "--from", source)
     return console_run.summarise(Invocation(words), Path.cwd())
 
 
@@ -59,7 +61,7 @@ def _run_again(args: Namespace, restorer: Restorer, state: State) -> ConsoleRun:
         raise UsageError("--output names the record that is to be repeated", "name another folder")
     selection, options = prepare_repro(project, original, restorer.restore(state), args.assignments)
     options = replace(options, fresh=args.fresh or options.fresh, output=output, shell=args.shell)
-    console_run = ConsoleRun(project, selection, options)
+    console_run = ConsoleRun(project, selection, options, brief=args.quiet)
     console_run.execute([original.cell.id])
     result = console_run.run.results.get(original.cell.id)
     if result and console_run.shell_status is None:
@@ -71,12 +73,12 @@ def _run_again(args: Namespace, restorer: Restorer, state: State) -> ConsoleRun:
 def blame(args: Namespace) -> int:
     if args.repeat is not None and args.repeat < 1:
         raise UsageError(f"--repeat {args.repeat} would prove nothing", "give 1 or more")
-    bad, good = cell_and_last_pass(args)
+    bad, good = cell_and_pass(args)
     if obstacle := _why_not_search(good, bad):
         found, runs = Finding(None, obstacle), 0
     else:
         assert good
-        found, runs = _find_culprit(_project_context(args, bad), good, bad, args.repeat)
+        found, runs = _find_culprit(args, good, bad)
     if args.json:
         print(data.as_json({**asdict(found), "runs": runs}))
     else:
@@ -97,16 +99,27 @@ def _why_not_search(good: RecordedCell | None, bad: RecordedCell) -> str | None:
     return None
 
 
-def _find_culprit(
-    project: ProjectContext, good: RecordedCell, bad: RecordedCell, repeats: int | None
-) -> tuple[Finding, int]:
+def _find_culprit(args: Namespace, good: RecordedCell, bad: RecordedCell) -> tuple[Finding, int]:
     """Search, with progress on standard error. Returns the finding and the number of runs."""
-    _say(f"good: run {good.run_id}; bad: run {bad.run_id}")
+
+    def say(line: Text) -> None:
+        if not args.quiet:
+            show([line], sys.stderr)
+
+    def announce(number: int, title: str) -> None:
+        # In a log, the line with the answer is enough.
+        if sys.stderr and sys.stderr.isatty():
+            say(Text(f"run {number}: {one_line(title)}…", "dim"))
+
+    project = _project_context(args, bad)
+    sibling = f"{good.cell.id} in " if good.cell.id != bad.cell.id else ""
+    say(Text(one_line(f"good: {sibling}run {good.run_id}; bad: run {bad.run_id}")))
     store = scratch_store(project.state / "blame")
 
     def execute(restored: Restored) -> Record:
         selection, options = run_arguments(bad, restored, restored.gaps)
-        console_run = ConsoleRun(project, selection, replace(options, store=store), quiet=True)
+        options = replace(options, store=store)
+        console_run = ConsoleRun(project, selection, options, quiet=True, brief=args.quiet)
         try:
             console_run.execute([bad.cell.id])
             return console_run.finish()
@@ -117,24 +130,24 @@ def _find_culprit(
     runner = CellTrialRunner(
         Restorer(project, bad),
         execute,
-        started=_announce,
-        ended=lambda *trial: show([explanation.trial_line(*trial)], sys.stderr),
-        note=lambda text: _say(one_line(text), "dim"),
+        started=announce,
+        ended=lambda *trial: say(explanation.trial_line(*trial)),
+        note=lambda text: say(Text(one_line(text), "dim")),
         offline=any(change.kind == "model" for change in changes) or bool(moved_models(bad)),
         bad_packages=State.of(bad).pinnable_packages,
     )
     past = (*bad.result.past, *good.result.history)
     has_flaked = any(each.status is Status.FLAKY for each in past)
-    repeats = repeats or (_REPEATS_IF_FLAKY if has_flaked else _REPEATS)
+    repeats = args.repeat or (_REPEATS_IF_FLAKY if has_flaked else _REPEATS)
     host_changes = [change for change in changes if change.kind == "host"]
     search = Search(runner, bad.result.outcome, repeats)
     try:
         ends = runner.restorer.with_builds_following(State.of(good), State.of(bad))
         found = Blame(*ends, search, host_changes).find()
     except KeyboardInterrupt:
-        _say(f"interrupted after {counted(len(search.trials), 'run')}, so no culprit is named")
+        say(Text(f"interrupted after {counted(len(search.trials), 'run')}, so no culprit is named"))
         raise
-    _say(f"the runs' records are in {store.state.relative_to(project.root) / 'runs'}", "dim")
+    say(Text(f"the runs' records are in {store.state.relative_to(project.root) / 'runs'}", "dim"))
     return found, runner.count
 
 
@@ -147,13 +160,3 @@ def _project_context(args: Namespace, original: RecordedCell) -> ProjectContext:
     with suppress(UsageError):
         return ProjectContext(config_path(args.config).parent, pools)
     return ProjectContext(Path.cwd(), pools)
-
-
-def _announce(number: int, title: str) -> None:
-    # In a log, the line with the answer is enough.
-    if sys.stderr and sys.stderr.isatty():
-        _say(f"run {number}: {one_line(title)}…", "dim")
-
-
-def _say(text: str, style: str = "") -> None:
-    show([Text(text, style)], sys.stderr)

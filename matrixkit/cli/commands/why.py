@@ -1,4 +1,4 @@
-"""`matrixkit why`, which compares a cell with its last pass."""
+"""`matrixkit why`, which compares a cell with its last pass, or with another cell."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from pathlib import Path
 
 from matrixkit.cli.runs import Runs
 from matrixkit.explain.recorded_cell import RecordedCell, find_recorded_cell, last_pass
+from matrixkit.explain.sibling import passing_sibling
 from matrixkit.explain.state import State, changes_between
 from matrixkit.model.errors import ExitCode, UsageError
 from matrixkit.plan.project import config_path
@@ -20,7 +21,7 @@ _MOST_COMMITS_LISTED = 10
 
 
 def why(args: Namespace) -> int:
-    bad, good = cell_and_last_pass(args)
+    bad, good = cell_and_pass(args)
     changes = changes_between(good, bad) if good else []
     if not args.json:
         commits = _commits_between(args, good, bad) if good else []
@@ -35,6 +36,7 @@ def why(args: Namespace) -> int:
         "reason": bad.result.outcome.reason,
         "history": data.of_history(bad.result),
         "changes": list(map(asdict, changes)),
+        "against_cell": good.cell.id if good and args.against_cell is not None else None,
     }
     print(data.as_json(answer))
     return ExitCode.GREEN
@@ -45,9 +47,11 @@ def recorded_cell(args: Namespace) -> RecordedCell:
     return find_recorded_cell(args.cell, folders, args.from_run or "this project's history")
 
 
-def cell_and_last_pass(args: Namespace) -> tuple[RecordedCell, RecordedCell | None]:
+def cell_and_pass(args: Namespace) -> tuple[RecordedCell, RecordedCell | None]:
     runs = Runs(Path.cwd(), args.config)
     bad = recorded_cell(args)
+    if args.against_cell is not None:
+        return bad, _sibling(args, runs, bad)
     if args.against is not None:
         good = last_pass(bad, runs.newest_first(args.against))
         record, _ = runs.compare(bad.record, args.against)
@@ -57,6 +61,18 @@ def cell_and_last_pass(args: Namespace) -> tuple[RecordedCell, RecordedCell | No
     with suppress(UsageError):
         folders += runs.newest_first(None)
     return bad, last_pass(bad, folders)
+
+
+def _sibling(args: Namespace, runs: Runs, bad: RecordedCell) -> RecordedCell:
+    if args.against is not None:
+        return passing_sibling(
+            args.against_cell, bad, runs.newest_first(args.against), args.against
+        )
+    # The same run goes first, as there the two had the same source.
+    folders = [bad.record.folder, *(runs.newest_first(args.from_run) if args.from_run else [])]
+    with suppress(UsageError):
+        folders += runs.newest_first(None)
+    return passing_sibling(args.against_cell, bad, folders, "this project's history")
 
 
 def _commits_between(args: Namespace, good: RecordedCell, bad: RecordedCell) -> list[str]:

@@ -20,7 +20,7 @@ PTH_NAME = "matrixkit-hooks.pth"
 def hook_files(kind: PythonHooks | None) -> dict[str, str]:
     if kind is None:
         return {}
-    left_out = ("__", "matrixkit_pytest") if kind == "set-up" else ("__",)
+    left_out = ("__", "matrixkit_pytest", "matrixkit_only") if kind == "set-up" else ("__",)
     hooks = [each for each in files(__name__).iterdir() if not each.name.startswith(left_out)]
     return {each.name: each.read_text(encoding="utf-8") for each in hooks}
 

@@ -6,6 +6,11 @@ import os
 import sys
 from contextlib import suppress
 
+# Importing `typing` would slow down every Python of the cell.
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from importlib.machinery import ModuleSpec
+
 # From matrixkit_startup.py.
 _FOLDER: str = globals()["_FOLDER"]
 _JOB_FOLDER = os.path.dirname(_FOLDER)
@@ -18,11 +23,15 @@ _DESCRIPTOR = 200
 
 
 class _ImportWatcher:
-    """A finder that finds nothing. It only notices when pytest, pip or tox is imported."""
+    """A finder that notices when pytest, pip or tox is imported. It finds only our own plugin."""
 
     has_seen_pytest = False
 
-    def find_spec(self, name: str, path: object = None, target: object = None) -> None:
+    def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
+        if name == "matrixkit_only":
+            from importlib.util import spec_from_file_location
+
+            return spec_from_file_location(name, os.path.join(_FOLDER, f"{name}.py"))
         if name in ("pytest", "_pytest") and not self.has_seen_pytest:
             self.has_seen_pytest = True
             with suppress(Exception):
@@ -33,6 +42,7 @@ class _ImportWatcher:
         elif name == "tox" and os.path.exists(_PLUGIN):
             with suppress(Exception):
                 sys.addaudithook(_pass_hooks_on)
+        return None
 
 
 def _pass_hooks_on(event: str, arguments: tuple[object, ...]) -> None:

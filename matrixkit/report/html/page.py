@@ -57,7 +57,7 @@ def render(record: Record, invocation: Invocation) -> Iterator[str]:
     page = _environment().get_template("page.html")
     pieces = page.stream(
         record=record,
-        verdict=wording.VERDICTS[record.verdict],
+        verdict=wording.verdict(record),
         totals=wording.totals(record),
         test_totals=failed_tests.totals(record),
         errors=ErrorViews(record),
