@@ -21,6 +21,10 @@ VERBOSE = ("-v", "--verbose")
 QUIET = ("-q", "--quiet")
 
 
+class Default(str):
+    """An option's value, where it matters that the user did not give it."""
+
+
 class Parser(argparse.ArgumentParser):
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)

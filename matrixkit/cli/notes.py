@@ -5,6 +5,11 @@ NOTES: dict[str, tuple[str, ...]] = {
         "Every command takes -v, which logs what matrixkit itself does. During a run, the log "
         "goes to `provenance/debug.log` in the record. Secrets are masked. Attach it to a bug "
         "report.",
+        "Every command takes -q. A run or a report then prints only what is wrong, and the "
+        "verdict. Other commands leave out their progress and remarks.",
+        "RUN is a run's id, a unique start or end of one, a folder of records, or `latest`. For "
+        "`notify`, `--failed`, `--timings` and the history, `latest` passes over repros and runs "
+        "with arguments.",
         "Output has colour only on a terminal, and none with `NO_COLOR` set or `TERM=dumb`.",
         "A crash of matrixkit exits 3. The masked traceback goes to `provenance/crash.log` in the "
         "record, or to `.matrixkit/crash.log`, or else to standard error.",
@@ -30,6 +35,13 @@ NOTES: dict[str, tuple[str, ...]] = {
     "run": (
         "Ctrl-C, SIGTERM and SIGHUP end all work within 7 s, and still give a summary. Under "
         "`nohup`, SIGHUP is ignored. A cell whose script had already ended keeps its result.",
+        "Words after `--` are appended to the `args` of each selected cell, as they are. Of "
+        'several steps, those that name `"$@"` get them. Under Nox, write `-- -- ARGS`.',
+        "A run with such arguments is no part of the history. `--failed` and `notify` pass over "
+        "it. `repro --from` repeats it with its arguments.",
+        "If a cell's one pytest command had a failure, the summary has a line that reruns only "
+        "that test. It uses `-k` if that fits no other test, and else matrixkit's plugin: "
+        "`-p matrixkit_only --only-test=ID`.",
         "`-x` stops at the first red cell that has no retry left.",
         "By default, devices limit the cells that need them, and the number of CPUs limits the "
         "rest. `-j` is one limit for both. The order of cells is not promised.",
@@ -46,6 +58,8 @@ NOTES: dict[str, tuple[str, ...]] = {
         "they appear as slowly as typing.",
     ),
     "report": (
+        "While a run is live, its unfinished cells are `running` or `waiting`, and the exit status "
+        "is 3. In `junit` they are `skipped`.",
         "A folder stands for every record up to four levels below it. A shard or result that is "
         "absent makes its cells `missing`.",
         "Shards that differ in commit, uncommitted edits, selection, settings, CI pipeline or "
@@ -72,6 +86,19 @@ NOTES: dict[str, tuple[str, ...]] = {
         '`junit` adds the case "the run as a whole" if the run has no cells, or is not green '
         "although no cell is red. Logs take at most 12 MB, and tracebacks 8 MB. The file "
         "follows `junit-10.xsd`.",
+    ),
+    "logs": (
+        "The log goes to standard output, and remarks to standard error. If the cell has not "
+        "started, you get the logs of its set-up.",
+    ),
+    "status": (
+        "It also works outside a project, and takes no lease. Pools from `accelerators` are those "
+        "of this project and of the live runs.",
+        "For cells on an SSH host, run it on that host. It does not show Slurm's queue.",
+    ),
+    "cancel": (
+        "It needs the right to write to the run's record, so another user's run may need `sudo`. "
+        "A suspended run is resumed, so that it can stop.",
     ),
     "check": (
         "It needs no engine or network. Cells with a `skip` have no findings. A script that it "
@@ -127,6 +154,8 @@ NOTES: dict[str, tuple[str, ...]] = {
         "It runs nothing. It looks for the last pass under `--from` and among the project's own "
         "runs, and prefers one on the same runtime. If there is none before the red run, it takes "
         "the first one after.",
+        "With `--against-cell`, it takes that cell from the same run, or else its latest result. "
+        "Axis values then count as settings, named `matrix.AXIS`, also for `blame`.",
     ),
     "blame": (
         "It first runs the red state and the green state twice each. Then it tries one kind of "

@@ -126,7 +126,9 @@ def _add_run_commands(parser: Parser) -> None:
     _add_runs(command)
     _add_runner(command)
     summary = "by default, text, or what the ending of the file's name says"
-    command.add_argument("--format", choices=FORMATS, help=summary)
+    command.add_argument(
+        "--format", choices=FORMATS, default=arguments.Default("text"), help=summary
+    )
     summary = "write it to this file: .html, .xml (JUnit), .json, .md or text"
     command.add_argument("-o", "--output", dest="report_file", metavar="FILE", help=summary)
     command.add_flag("--open", "show the HTML report in your browser")

@@ -63,6 +63,8 @@ def of_record(record: Record) -> dict[str, Any]:
         "exit_status": int(record.verdict),
         "totals": {status.value: count for status, count in record.totals.items()},
         "notes": wording.run_notes(record),
+        "state": record.state,
+        "arguments": list(record.plan.arguments),
         "cells": [_of_result(cell, result) for cell, result in record.rows],
     }
 

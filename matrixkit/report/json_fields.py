@@ -12,6 +12,11 @@ _HISTORY = {
     "history.usual_seconds": "The median time of its earlier passes.",
 }
 
+_KIND_OF_RUN = {
+    "state": "`running`, `finished` or `killed`. An interrupted run is `finished`.",
+    "arguments": "The words that followed `--`.",
+}
+
 REPORT = {
     "format": "The version of this format, now 1.",
     "run": "The run's id.",
@@ -22,6 +27,7 @@ REPORT = {
     "exit_status": "The run's exit status.",
     "totals": "The number of cells with each status that occurs.",
     "notes": "Remarks on the whole run, such as that it was killed.",
+    **_KIND_OF_RUN,
     "cells": "Every selected cell, in the order of the plan.",
     "cells.id": "The cell's id.",
     "cells.matrix": "Its axis values.",
@@ -142,6 +148,7 @@ WHY = {
     "reason": "Its line of evidence.",
     "history": "Its earlier runs.",
     **_HISTORY,
+    "against_cell": "The cell of `--against-cell`. `last_pass` is then the run in which it passed.",
     "last_pass": "The id of the run that it is compared with.",
     "changes": (
         "For each difference: `kind`, `name`, `before` and `after`. A value is null where the "
@@ -172,8 +179,32 @@ CI_PLAN = {
 }
 
 # By the words that follow `matrixkit`.
+RUNS = {
+    "run": "The run's id. The output is an array of runs, newest first.",
+    **_KIND_OF_RUN,
+    "totals": "The number of cells with each status that occurs.",
+    "exit_status": "The exit status of its report.",
+    "started": "When it started, in seconds since 1970.",
+    "seconds": "How long it took, or has taken so far.",
+    "commit": "The commit that ran.",
+    "repro_of": "For a repro, the run that it repeats.",
+    "path": "The record's folder.",
+}
+
+_OF_RUN = "`run`, `who` and `checkout`"
+STATUS = {
+    "devices": f"Each device: `pool`, `id`, `model`, and the {_OF_RUN} of its holder.",
+    "devices.cell": "The cell or set-up step that holds it, or `null`.",
+    "devices.other_use": "What uses a GPU that no cell holds.",
+    "waiting": f"Each `cell` that is set up and waits for devices or its turn, with its {_OF_RUN}.",
+    "running": f"Each `cell` that runs here, with its {_OF_RUN}, and its `exclusive` names.",
+    "runs": f"Each live run: {_OF_RUN}, and the number of its cells that are `waiting`.",
+}
+
 OUTPUTS = {
     "report --format json": REPORT,
+    "runs --json": RUNS,
+    "status --json": STATUS,
     "list --json": LIST,
     "show CELL --json": SHOW,
     "check --json": CHECK,

@@ -181,7 +181,9 @@ def _command(name, parser):
 
 
 def _is_listed(action):
-    is_common = action.dest in ("help", "config", "verbose") or action.help == argparse.SUPPRESS
+    is_common = (
+        action.dest in ("help", "config", "verbose", "quiet") or action.help == argparse.SUPPRESS
+    )
     return not is_common and not isinstance(action, argparse._SubParsersAction)
 
 

@@ -62,8 +62,10 @@ def _format(args: Namespace, path: Path | None) -> str:
         raise UsageError(f"-o {args.report_file!r} is a folder", "name a file, such as report.html")
     if args.open and args.report_file == "-":
         raise UsageError("--open needs a file", "drop -o, or name one")
+    if not isinstance(args.format, arguments.Default):
+        return str(args.format)
     by_suffix = BY_SUFFIX.get(path.suffix.lower()) if path else None
-    return args.format or by_suffix or ("html" if args.open else "text")
+    return by_suffix or ("html" if args.open else "text")
 
 
 def _temporary_page() -> Path:
