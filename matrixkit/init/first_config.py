@@ -5,11 +5,13 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
-from matrixkit.check.source_reader import SourceReader
 from matrixkit.config.document import ConfigError
 from matrixkit.config.file import FILE_NAMES, find_config, parse_config
 from matrixkit.init.draft import Draft
-from matrixkit.init.environment import add_runtimes, add_setup
+from matrixkit.init.installers import installer_for
+from matrixkit.init.repository import Repository
+from matrixkit.init.runtimes import add_runtimes
+from matrixkit.init.suite_setup import add_suite_setup
 from matrixkit.init.suites import add_suites
 from matrixkit.model.errors import UsageError
 from matrixkit.plan.expand import Planner
@@ -26,21 +28,29 @@ def config_for(here: Path) -> Path:
     return here / FILE_NAMES[0]
 
 
-def write_config(path: Path) -> list[str]:
-    """Write a config, unless it would not load, and return what was found."""
-    reader, draft = SourceReader(list_source(path.parent)), Draft()
-    add_suites(draft, reader)
-    add_setup(draft, reader)
-    add_runtimes(draft, reader)
-    for name in reader.not_utf8:
-        draft.found.append(f"{name}, which is not UTF-8 text and was not read")
-    text = draft.text()
+def write_config(path: Path) -> Draft:
+    """Write a config, unless it would not load."""
+    repository = Repository(list_source(path.parent))
     try:
-        Planner(parse_config(text, path.name), reader.files)
+        draft = _draft_for(repository)
+        text = draft.text()
+        planner = Planner(parse_config(text, path.name), repository.listing)
+        for cell_id in planner.ids:
+            planner.cell(cell_id)
     except ConfigError as error:
         # The file is not written, so its line numbers would mean nothing.
         problem = f"no config fits this repository as it is: {error.mistake}"
         raise UsageError(problem, error.fix) from None
     with path.open("x", encoding="utf-8") as file:
         file.write(text)
-    return draft.found
+    return draft
+
+
+def _draft_for(repository: Repository) -> Draft:
+    installer = installer_for(repository)
+    draft = Draft(launcher=installer.launcher)
+    add_suites(draft, repository, is_package=installer.package is not None)
+    installer.add_steps(draft)
+    add_suite_setup(draft, installer)
+    add_runtimes(draft, repository)
+    return draft

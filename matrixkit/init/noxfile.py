@@ -13,7 +13,36 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from matrixkit.config.file import FILE_NAMES
+from matrixkit.model.distribution import DISTRIBUTION
 from matrixkit.plan.patterns import SESSION
+
+# It runs where matrixkit is absent, so it uses only what every release of Nox has. A stand-in
+# exists only when it is asked for by name, as the default sessions would otherwise include it.
+_REGISTERING = r'''def add_matrixkit_sessions() -> None:
+    """Add a session for each cell. Without matrixkit those fail, and all others still work."""
+    try:
+        from matrixkit import register_sessions
+    except ImportError:
+        import os
+        import re
+        import sys
+
+        import nox
+
+        fix = (
+            "this Nox cannot import matrixkit. Use 'matrixkit run', or install matrixkit's "
+            "folder or URL where Nox is: with 'pipx inject nox', 'uv tool install nox --with', "
+            "or as a script dependency of this file"
+        )
+        asked = " ".join([os.environ.get("NOXSESSION", ""), *sys.argv[1:]]).split(" -- ")[0]
+        for name in re.findall(r"(?<![\w/-])examples(?:\(.*?\)|(?![\w/-]))", asked):
+            nox.session(name=name, python=False)(lambda session: session.error(fix))
+    else:
+        register_sessions(ARGUMENT)
+
+
+add_matrixkit_sessions()
+'''
 
 
 @dataclass(frozen=True)
@@ -27,9 +56,10 @@ def register_in_noxfile(config: Path) -> NoxfileChange:
     path = config.parent / "noxfile.py"
     argument = "" if config.name in FILE_NAMES else json.dumps(config.name)
     call = f"matrixkit.register_sessions({argument})"
+    registering = _REGISTERING.replace("ARGUMENT", argument)
     if not os.path.lexists(path):
         with path.open("x", encoding="utf-8") as file:
-            file.write(f"import matrixkit\n\n{call}\n")
+            file.write(registering)
         return NoxfileChange("wrote noxfile.py")
     data = path.read_bytes()
     try:
@@ -39,19 +69,21 @@ def register_in_noxfile(config: Path) -> NoxfileChange:
     calls = [ast.unparse(node.func) for node in ast.walk(module) if isinstance(node, ast.Call)]
     if any(name.rpartition(".")[2] == "register_sessions" for name in calls):
         return NoxfileChange("kept noxfile.py, which already registers the sessions")
-    if any(map(_defines_our_session, module.body)):
+    if any(map(_defines_our_session, ast.walk(module))):
         return _left_alone(f"it has a session named {SESSION}; rename that, and run init again")
+    _replace(path.resolve(), _with_call(data, module, registering))
+    added = "added the sessions to noxfile.py"
     if re.search(rb"^# /// script", data, re.MULTILINE) and b"matrixkit" not in data:
-        return _left_alone("add matrixkit to its script dependencies, and run init again")
-    _replace(path.resolve(), _with_call(data, module, call))
-    return NoxfileChange(f"added {call} to noxfile.py")
+        fix = f"'{DISTRIBUTION} @ URL' among its script dependencies"
+        return NoxfileChange(f"{added}; they need {fix}", is_ready=False)
+    return NoxfileChange(added)
 
 
 def _left_alone(why: str) -> NoxfileChange:
     return NoxfileChange(f"left noxfile.py alone: {why}", is_ready=False)
 
 
-def _defines_our_session(statement: ast.stmt) -> bool:
+def _defines_our_session(statement: ast.AST) -> bool:
     if not isinstance(statement, ast.FunctionDef):
         return False
     for decorator in map(ast.unparse, statement.decorator_list):
@@ -61,7 +93,7 @@ def _defines_our_session(statement: ast.stmt) -> bool:
     return False
 
 
-def _with_call(data: bytes, module: ast.Module, call: str) -> bytes:
+def _with_call(data: bytes, module: ast.Module, registering: str) -> bytes:
     newline = b"\r\n" if b"\r\n" in data else b"\n"
     lines = data.splitlines(keepends=True)
     if lines and not lines[-1].endswith((b"\n", b"\r")):
@@ -69,13 +101,8 @@ def _with_call(data: bytes, module: ast.Module, call: str) -> bytes:
     # `nox.main()` under this guard does not return.
     guards = [s for s in module.body if isinstance(s, ast.If) and "__name__" in ast.unparse(s.test)]
     call_at = guards[0].lineno - 1 if guards else len(lines)
-    imports = [s for s in module.body if isinstance(s, ast.Import | ast.ImportFrom)]
-    ends = [s.end_lineno or 0 for s in imports if s.lineno <= call_at]
-    import_at = max(ends, default=call_at)
-    registering = f"{call}\n\n" if guards else f"\n\n{call}\n"
-    lines.insert(call_at, registering.encode().replace(b"\n", newline))
-    if not any(ast.unparse(statement) == "import matrixkit" for statement in imports):
-        lines.insert(import_at, newline + b"import matrixkit" + newline)
+    spaced = f"{registering}\n" if guards else f"\n\n{registering}"
+    lines.insert(call_at, spaced.encode().replace(b"\n", newline))
     return b"".join(lines)
 
 

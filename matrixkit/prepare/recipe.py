@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import cache
+from itertools import dropwhile
 
 from msgspec import structs
 
@@ -27,6 +28,7 @@ _DOCKER_FOR_SETUP = (
 )
 # Cells that share a piece of set-up give it the highest of each. None is no limit.
 LIMITS = ("setup_timeout", "busy_timeout", "infra_retries")
+_MAKES_STAND_INS = re.compile(r"(?:mkdir|touch) [^;&|\n]*")
 
 
 @dataclass(frozen=True)
@@ -162,7 +164,9 @@ class Recipes:
             own.snapshot_inputs(),
         )
         key = digest(command_key, files.digest if files else None)
-        title = one_line("; ".join(step.run), 80)
+        # Commands that only make stand-ins would push the installer out of the title.
+        telling = list(dropwhile(_MAKES_STAND_INS.fullmatch, step.run)) or step.run
+        title = one_line("; ".join(telling), 80)
         return Layer(key, title, own, files, step, runs, env, command_key=command_key)
 
 

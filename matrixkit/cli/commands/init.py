@@ -9,6 +9,7 @@ from pathlib import Path
 
 from matrixkit.cli.commands.check import review_today, tally
 from matrixkit.cli.process import program
+from matrixkit.init.draft import Draft
 from matrixkit.init.first_config import config_for, write_config
 from matrixkit.init.noxfile import register_in_noxfile
 from matrixkit.model.errors import ExitCode, UsageError
@@ -24,9 +25,9 @@ def init(args: Namespace) -> int:
         raise UsageError(f"there is no folder {path.parent}", "create it, or correct --config")
     try:
         is_new = not os.path.lexists(path)
-        if is_new:
-            for feature in write_config(path):
-                print(one_line(f"found {feature}"))
+        draft = write_config(path) if is_new else Draft()
+        for feature in draft.found:
+            print(one_line(f"found {feature}"))
         project = load_project(path)
         cells = counted(len(project.cells), "cell")
         print(one_line(f"{'wrote' if is_new else 'kept'} {shown}, with {cells}"))
@@ -37,6 +38,10 @@ def init(args: Namespace) -> int:
             "correct that, and run init again",
         ) from None
     print(noxfile.message)
+    if draft.left:
+        print("\nLeft for you:")
+    for edit in draft.left:
+        print(f"  - {one_line(edit, 500)}")
     _print_next_steps(project, args.config, noxfile.is_ready and path.parent == Path.cwd())
     return ExitCode.GREEN
 
@@ -46,7 +51,7 @@ def _print_next_steps(project: Project, config: str | None, has_nox: bool) -> No
     option = f" --config {shlex.quote(config)}" if config else ""
     suite = project.config.suites[0].name
     pattern = suite if suite in project.cells else f"{suite}/*"
-    run = f"{matrixkit} run{option} {shlex.quote(pattern)}"
+    plain_run = run = f"{matrixkit} run{option} {shlex.quote(pattern)}"
     if has_nox:
         run = shlex.join([*program("nox"), "-s", session_name(pattern)])
     findings = tally(review_today(project, project.cells), len(project.cells))
@@ -55,6 +60,9 @@ def _print_next_steps(project: Project, config: str | None, has_nox: bool) -> No
         f"{matrixkit} check{option}": findings,
         run: "run them, with one summary",
     }
+    first = next(iter(project.cells.values()), None)
+    if first and first.settings.accelerator and "host" in project.config.runtimes:
+        steps[f"{plain_run} --runtime host"] = "the same on CPUs, with no container"
     width = max(map(len, steps))
     print("\nNext:")
     for command, remark in steps.items():
