@@ -122,7 +122,7 @@ def add_run_options(parser: Parser) -> None:
     parser.add_flag("--fresh", "build each snapshot anew, once")
     summary = "as with CI set: missing hardware is an error, and only a list's first runtime counts"
     parser.add_flag("--require-hardware", summary)
-    summary = "empty this one of the caches first"
+    summary = "empty this one of the caches first; 'downloads' is that of pip and uv"
     add("--clear-cache", action="append", default=[], metavar="NAME", help=summary)
     add_output_and_shell_options(parser)
 

@@ -16,6 +16,7 @@ from functools import cache
 from importlib.resources import files
 from pathlib import Path
 
+from matrixkit.executors.downloads import PIP_CACHE_LINE
 from matrixkit.executors.protocol import Job
 from matrixkit.model import indexes
 from matrixkit.model.shell import Script
@@ -211,6 +212,16 @@ def host_defaults(job: Job, env: Mapping[str, str]) -> dict[str, str]:
         home = env.get("HF_HOME") or os.path.join(caches, "huggingface")
         added[_DATASETS] = os.path.join(home, "datasets")
     return added
+
+
+def sets_pip_cache(job: Job, env: Mapping[str, str]) -> bool:
+    """Whether a pip.conf of a job on the host names a cache."""
+    return any(_has_line(path, PIP_CACHE_LINE) for path in _host_files(job, env)["PIP"])
+
+
+def container_sets_pip_cache() -> str:
+    """Write the shell command that tests the same in a container."""
+    return f"grep -Eqs {shlex.quote(PIP_CACHE_LINE)} {_CONTAINER_FILES['PIP']}"
 
 
 def _host_files(job: Job, env: Mapping[str, str]) -> dict[str, list[Path]]:

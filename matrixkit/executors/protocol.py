@@ -131,6 +131,8 @@ class Job:
     python_hooks: PythonHooks | None = None
     # Globs from the workspace. The files that the job writes there join its results.
     junit: tuple[str, ...] = ()
+    # Whether it is a set-up step.
+    is_step: bool = False
 
 
 @dataclass(frozen=True)
@@ -200,8 +202,8 @@ StartTask = Callable[[str], AbstractContextManager[Task]]
 
 
 # What `Executor.clean` removes: what killed runs left; what is no use between runs, or has lost
-# its project; and whatever is left of this process's own jobs.
-Garbage = Literal["dead_runs", "unused", "this_run"]
+# its project; whatever is left of this process's own jobs; and the download cache, if it is idle.
+Garbage = Literal["dead_runs", "unused", "this_run", "downloads"]
 
 
 # A job's folders, which lie side by side. `artifacts` is the user's. `results` has `pytest-*`,
@@ -228,7 +230,8 @@ class Sandbox(Protocol):
         """List the job's Python packages and warnings, as it ended.
 
         The lines are `package MTIME PATH`, `direct NAME JSON`, `warning TEXT`, and `command TEXT`
-        for each line of the file `failed-commands`, which pipes/commands.bash writes.
+        for each line of the file `failed-commands`, which pipes/commands.bash writes. A set-up
+        step adds `downloads KIB`, the size of the download cache.
         """
         return []
 

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 from matrixkit.backends.protocol import Machine
 from matrixkit.config.lock import Lock
+from matrixkit.executors import downloads
 from matrixkit.executors.protocol import Executor, Snapshot
 from matrixkit.executors.running import file_errors
 from matrixkit.model.errors import LeftoverError, MatrixkitError
@@ -83,12 +84,20 @@ class Bases:
             except LeftoverError as error:
                 # Its devices stay withheld, so other cells can run.
                 self._tasks.note(f"warning: {error.problem}; {error.fix}")
+            if downloads.NAME in self._clear:
+                self._clear_downloads(executor)
             for name in self._clear:
                 for folder in executor.clear_cache(name):
                     self._tasks.note(
                         f"--clear-cache {name}: {folder} is not matrixkit's; empty it yourself"
                     )
         return executor
+
+    def _clear_downloads(self, executor: Executor) -> None:
+        if not executor.clean("downloads"):
+            self._tasks.note(
+                f"--clear-cache {downloads.NAME}: there are none, or another run is using them"
+            )
 
     def _resolve(self, settings: Settings, source: Files) -> Snapshot:
         executor = self.executor(settings)

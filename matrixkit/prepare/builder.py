@@ -15,6 +15,7 @@ from matrixkit.agent.supervise import Limits
 from matrixkit.backends.devices.tpu import CPU_ONLY
 from matrixkit.backends.protocol import AttachedDevices, Machine
 from matrixkit.backends.resources import Allocation, Resources
+from matrixkit.executors.downloads import size_warning
 from matrixkit.executors.file_times import Inputs, step_name
 from matrixkit.executors.protocol import Executor, Job, Sandbox, Slot, Snapshot, Task
 from matrixkit.executors.running import run_to_completion, warnings_in
@@ -175,6 +176,7 @@ class Builder:
             follows_step=bool(inputs.steps),
             source_follows=layer.given is not None,
             empties=layer.empties,
+            is_step=layer.step is not None,
         )
         if layer.step:
             return self._run_step(
@@ -207,6 +209,8 @@ class Builder:
             self._watch_step(sandbox, settings, attached, task, title, layer.step.run)
             # Saving a large layer takes minutes, in which the devices would idle.
             lease.close()
+            if warning := size_warning(sandbox.report()):
+                self._tasks.note(warning)
             task.progress("saving the snapshot")
             return sandbox.commit(layer.key, time.monotonic() - started)
 

@@ -24,6 +24,7 @@ class Retention:
     last_passes: Sequence[Entry]
     history: History
     dry_run: bool = False
+    keeps_downloads: bool = True
 
     def prune_runs(self, store: RunStore, spare: Collection[str] = ()) -> list[str]:
         ids = sorted(store.ids(), key=store.last_used)
@@ -92,7 +93,9 @@ def clean(
     history = History(store)
     retention = Retention(project.config.keep, history.last_passes(project.cells), history, dry_run)
     if everything:
-        retention = Retention(Keep(runs=0, snapshots=0), [], history, dry_run)
+        retention = Retention(
+            Keep(runs=0, snapshots=0), [], history, dry_run, keeps_downloads=False
+        )
     with file_errors(), open_backends(project.context, note) as backends:
         if store.ids() and not dry_run:
             history.save()
@@ -143,3 +146,5 @@ def _clean_machine(
         yield from executor.clean("dead_runs", dry_run=retention.dry_run)
         yield from retention.prune_snapshots(executor, machine)
         yield from executor.clean("unused", dry_run=retention.dry_run)
+        if not retention.keeps_downloads:
+            yield from executor.clean("downloads", dry_run=retention.dry_run)

@@ -15,6 +15,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from matrixkit.agent.masking import Secrets
+from matrixkit.executors import downloads
 from matrixkit.executors.running import file_errors
 from matrixkit.model.errors import MatrixkitError, StoppedError, UsageError, suggest
 from matrixkit.model.events import CellFinished, Emit
@@ -341,5 +342,8 @@ def _check_caches(project: ProjectContext, names: Sequence[str]) -> None:
         return
     known = {name for c in project.cells for each in c.variants for name in each.caches}
     for name in names:
-        if name not in known:
-            raise UsageError(f"--clear-cache: no cell has a cache {name!r}", suggest(name, known))
+        if name not in known and name != downloads.NAME:
+            raise UsageError(
+                f"--clear-cache: no cell has a cache {name!r}",
+                suggest(name, {*known, downloads.NAME}),
+            )

@@ -115,7 +115,7 @@ def test_what_a_container_cannot_reach_is_left_out_and_named(checkout, image, ho
         "PIP_FIND_LINKS": str(home),
         "PIP_NO_INDEX": "1",
     }
-    suite = {"image": image, "setup": "true", "run": "env | grep ^PIP_ | grep -v CERT"}
+    suite = {"image": image, "setup": "true", "run": "env | grep -E '^PIP_.*(INDEX|LINKS)'"}
     done = checkout.configure(suites={"s": suite}).run().exits(0)
 
     assert checkout.cells()["s"]["output"] == "PIP_EXTRA_INDEX_URL=https://firm.invalid/simple\n"

@@ -116,6 +116,10 @@ def remove_snapshots_under(folder):
     """Those of the projects that this session's tests made."""
     if (client := _connect()) is None:
         return
+    for volume in client.api.volumes(filters={"label": "matrixkit=downloads"})["Volumes"] or ():
+        if f" {folder}/" in volume["Labels"]["matrixkit.project"]:
+            with suppress(APIError):
+                client.api.remove_volume(volume["Name"])
     for _ in range(10):
         images = client.api.images(all=True, filters={"label": "matrixkit=snapshot"})
         ours = [i for i in images if f" {folder}/" in i["Labels"].get("matrixkit.project", "")]

@@ -23,6 +23,7 @@ from matrixkit.backends.slurm.node.request import LaunchRequest
 from matrixkit.backends.slurm.queue import Queue
 from matrixkit.backends.slurm.store import SOURCE, write_source
 from matrixkit.executors.host.caches import clear_cache
+from matrixkit.executors.host.downloads import remove_downloads
 from matrixkit.executors.host.snapshot_folder import SnapshotFolder
 from matrixkit.executors.protocol import (
     Executor,
@@ -170,6 +171,8 @@ class SlurmExecutor(Executor):
             return list(queue.clean_dead_runs(self._cluster.runs, note, dry_run=dry_run))
         if what == "unused":
             return self._remove_unused_images(dry_run=dry_run)
+        if what == "downloads":
+            return remove_downloads(self._caches, dry_run=dry_run)
         return []
 
     def _remove_unused_images(self, *, dry_run: bool) -> list[str]:

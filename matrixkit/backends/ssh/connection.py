@@ -58,6 +58,8 @@ _AGENT_FILES = (
     "source/*.py",
     "executors/*.py",
     "executors/host/*.py",
+    "executors/downloads/*.py",
+    "executors/downloads/wheels.sh",
     "executors/pipes/*.bash",
     "executors/python_hooks/*.py",
     "backends/__init__.py",

@@ -53,7 +53,7 @@ def complete(parser: Parser) -> None:
         "run": _live_runs,
         "step": _of_named_cell(step_names),
         "service": _of_named_cell(lambda settings: settings.services),
-        "clear_cache": _of_settings(lambda settings: settings.caches),
+        "clear_cache": _of_settings(lambda settings: [*settings.caches, "downloads"]),
     }
     for command in parser.all_commands().values():
         # argparse has no public list of these. Without one, only values are not completed.

@@ -14,6 +14,7 @@ from typing import Any
 from docker.errors import NotFound
 from docker.types import Mount
 
+from matrixkit.executors import downloads
 from matrixkit.executors.artifacts import ArtifactWriter
 from matrixkit.executors.docker import dockerfile, images, metadata, options, payload
 from matrixkit.executors.docker.build import build
@@ -25,6 +26,7 @@ from matrixkit.executors.docker.container import (
     remove_container,
     remove_or_warn,
 )
+from matrixkit.executors.docker.downloads import DownloadVolumes
 from matrixkit.executors.docker.empty_workspace import empty_workspace
 from matrixkit.executors.docker.engine import (
     ENGINE_ERRORS,
@@ -81,6 +83,7 @@ class DockerExecutor(Executor):
         self.root = root
         self.labels = {LABEL: run_id, OWNER: self.engine.owner}
         self._snapshots = SnapshotImages(self.engine, root)
+        self.downloads = DownloadVolumes(self.engine, self._snapshots.project)
         self.hub_as_volume = not self.engine.is_local
         self._accounts: dict[tuple[str, str], Account] = {}
         self._lock = threading.Lock()
@@ -120,7 +123,10 @@ class DockerExecutor(Executor):
         if what == "dead_runs":
             return self._remove_dead_runs_containers(dry_run=dry_run)
         if what == "unused":
-            return self._remove_unused_images(dry_run=dry_run)
+            removed = self._remove_unused_images(dry_run=dry_run)
+            return [*removed, *self.downloads.remove_abandoned(dry_run=dry_run)]
+        if what == "downloads":
+            return self.downloads.remove_own(dry_run=dry_run)
         self._remove_own_containers()
         return []
 
@@ -300,6 +306,8 @@ class _ContainerSandbox(Sandbox):
                     caches=self._caches,
                     hub_as_volume=hub_as_volume,
                 )
+            if downloads.tools_of(job):
+                wanted["mounts"].append(executor.downloads.mount(self._account.uid))
             if self._volumes:
                 self._volumes.choose_volumes(wanted)
             if job.settings.entrypoint:
@@ -322,6 +330,9 @@ class _ContainerSandbox(Sandbox):
         """Copy the job's files in, and make the folders that its user must be able to write."""
         job, account, container_id = self._job, self._account, self._container.id
         volumes = list(self._caches.values())
+        # The engine puts nothing into a read-only container.
+        if downloads.tools_of(job) and not job.settings.docker.get("read_only"):
+            volumes.append(payload.DOWNLOADS)
         if job.host_inputs.hub_cache and self._executor.hub_as_volume:
             self._engine.note(
                 f"the Docker engine cannot see {job.host_inputs.hub_cache}, so containers use its "

@@ -10,9 +10,11 @@ from functools import cache
 from importlib.resources import files
 
 from matrixkit.agent.supervise import GRACE_SECONDS
+from matrixkit.executors import downloads
 from matrixkit.executors.environment import (
     constraint_variables,
     container_defaults,
+    container_sets_pip_cache,
     interactive_program,
     job_environment,
     pipefail_startup,
@@ -26,6 +28,7 @@ from matrixkit.source.frozen import MICROSECONDS
 
 ARTIFACTS = "/matrixkit/artifacts"
 HUB_CACHE = "/matrixkit/hub"
+DOWNLOADS = "/matrixkit/downloads"
 # For a user who has no home in the image.
 SPARE_HOME = "/matrixkit/home"
 # A tmpfs, so that scripts and CA bundles are in no snapshot.
@@ -127,6 +130,7 @@ def for_job(
         enter = f"mk_folder={RUN_FOLDER}; cd {shlex.quote(workspace)}"
         additions += [_shell_file("times.sh"), enter, *calls]
     additions += _gathering_results(job)
+    additions += _sharing_downloads(job)
     grace = str(round(GRACE_SECONDS * 10))
     arguments = (grace, RUN_FOLDER, ARTIFACTS, workdir, *(entrypoint or command))
     return _framed(
@@ -163,6 +167,32 @@ def _gathering_results(job: Job) -> list[str]:
         f"mk_before_job() {{ {'; '.join(before)}; }}",
         f"mk_after_job() {{ {'; '.join([*after, ':'])}; }}",
     ]
+
+
+def _sharing_downloads(job: Job) -> list[str]:
+    """Write the definitions through which the supervisor calls `downloads/container.sh`."""
+    tools = downloads.tools_of(job)
+    if not tools:
+        return []
+    before, after = [], ["mk_keep_downloads"]
+    if "pip" in tools:
+        share = shlex.join(["mk_share_pip", *downloads.PIP_FOLDERS])
+        exports = _export(downloads.PIP_VARIABLES)
+        before.append(f"! {container_sets_pip_cache()} && {share} && {exports}")
+    if "uv" in tools:
+        before.append(f"mk_share_uv && {_export(downloads.UV_VARIABLES)}")
+    if job.is_step:
+        after.append(f"mk_report_downloads {DOWNLOADS} >&4")
+    return [
+        downloads.shell_functions("wheels.sh", "container.sh"),
+        f"mk_downloads={DOWNLOADS}",
+        f"mk_before_installing() {{ {'; '.join(before)}; }}",
+        f"mk_after_installing() {{ {'; '.join(after)}; }}",
+    ]
+
+
+def _export(env: Mapping[str, str]) -> str:
+    return shlex.join(["export", *(f"{name}={value}" for name, value in env.items())])
 
 
 def _setting_bash_env(inherited: str | None) -> list[str]:

@@ -21,7 +21,7 @@ from matrixkit.executors.protocol import Slot, Snapshot, SnapshotStore, Stored
 _log = logging.getLogger(__name__)
 REPOSITORY = "matrixkit-snapshot"
 OWNER = f"{LABEL}.owner"
-_PROJECT, _PARENT, _SECONDS = (f"{LABEL}.{name}" for name in ("project", "parent", "seconds"))
+PROJECT, _PARENT, _SECONDS = (f"{LABEL}.{name}" for name in ("project", "parent", "seconds"))
 # Where the engine keeps no time of tagging, a second tag holds the time of the last use.
 _USE_TAG = re.compile(r".*-used-(\d+)")
 _USE_RENEWED_SECONDS = 60
@@ -30,7 +30,7 @@ _USE_RENEWED_SECONDS = 60
 class SnapshotImages(SnapshotStore):
     def __init__(self, engine: Engine, root: Path) -> None:
         self._engine = engine
-        self._project = f"{machine_name()} {os.fsencode(root).decode(errors='replace')}"
+        self.project = f"{machine_name()} {os.fsencode(root).decode(errors='replace')}"
         self._touched: dict[str, float] = {}
 
     def find(self, slot: Slot, key: str, parent: Snapshot) -> Snapshot | None:
@@ -50,7 +50,7 @@ class SnapshotImages(SnapshotStore):
             LABEL: "snapshot",
             # Or a container that someone starts from this image would look like a dead run's.
             OWNER: "",
-            _PROJECT: self._project,
+            PROJECT: self.project,
             _PARENT: parent.id,
             _SECONDS: f"{seconds:.3f}",
         }
@@ -85,7 +85,7 @@ class SnapshotImages(SnapshotStore):
 
     def entries(self) -> list[Stored]:
         with self._engine.doing("list snapshots"):
-            ours = (each for each in self._all() if each["Labels"][_PROJECT] == self._project)
+            ours = (each for each in self._all() if each["Labels"][PROJECT] == self.project)
             return [Stored(i["Id"], i["Labels"][_PARENT], self._last_used(i)) for i in ours]
 
     def abandoned(self) -> list[Stored]:
@@ -93,8 +93,7 @@ class SnapshotImages(SnapshotStore):
         found = []
         with self._engine.doing("list snapshots"):
             for image in self._all():
-                machine, _, root = image["Labels"][_PROJECT].partition(" ")
-                if machine == machine_name() and trees.is_missing(root):
+                if is_abandoned(image["Labels"][PROJECT]):
                     found.append(Stored(image["Id"], image["Labels"][_PARENT], image["Created"]))
         return found
 
@@ -135,6 +134,12 @@ class SnapshotImages(SnapshotStore):
             written = (self._engine.image(image["Id"]) or {})["Metadata"]["LastTagTime"]
             return max(float(image["Created"]), timestamp(written))
         return float(image["Created"])
+
+
+def is_abandoned(project: str) -> bool:
+    """Whether this label names a checkout on this machine that no longer exists."""
+    machine, _, root = project.partition(" ")
+    return machine == machine_name() and trees.is_missing(root)
 
 
 def _as_changes(labels: dict[str, str]) -> list[str]:

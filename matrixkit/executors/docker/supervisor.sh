@@ -20,6 +20,9 @@ mk_epilogue() { :; }
 # These too. They call results.sh.
 mk_before_job() { :; }
 mk_after_job() { :; }
+# And these, which call downloads/container.sh.
+mk_before_installing() { :; }
+mk_after_installing() { :; }
 
 mk_problem() {
     printf 'problem %s\n' "$1" >&4
@@ -183,6 +186,7 @@ mk_run() {
     mk_exports
     mk_defaults
     mk_before_job
+    mk_before_installing
     ulimit -S -c 0
     trap : TERM PIPE
     trap mk_stopping=1 USR1
@@ -206,6 +210,7 @@ mk_run() {
     fi
     if [ $$ = 1 ]; then kill -KILL -1; else kill -KILL "$mk_watcher"; fi
     mk_after_job
+    mk_after_installing
     mk_restore_all_owners
     mk_report_failed_commands >&4
     [ -z "$mk_python" ] || mk_list_packages "$mk_python" >&4

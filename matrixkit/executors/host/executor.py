@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 
 from matrixkit.executors.host import trees
 from matrixkit.executors.host.caches import clear_cache
+from matrixkit.executors.host.downloads import remove_downloads
 from matrixkit.executors.host.launch import launch
 from matrixkit.executors.host.slot import HostSlot, virtualenv_in
 from matrixkit.executors.protocol import (
@@ -113,6 +114,8 @@ class HostExecutor(Executor, SnapshotStore):
             return self._remove_abandoned_files(dry_run=dry_run)
         if what == "unused":
             return self._remove_working_copies(dry_run=dry_run)
+        if what == "downloads":
+            return remove_downloads(self._caches, dry_run=dry_run)
         return []
 
     def _remove_abandoned_files(self, *, dry_run: bool) -> list[str]:

@@ -22,6 +22,7 @@ from matrixkit.executors.environment import (
 from matrixkit.executors.file_times import has_uv_cache, inside
 from matrixkit.executors.host import trees, workspace
 from matrixkit.executors.host.caches import JobCaches, attach, lies_in, path_in
+from matrixkit.executors.host.downloads import JobDownloads, using_downloads
 from matrixkit.executors.host.results import JUnitFiles, add_python_hooks
 from matrixkit.executors.host.slot import HOOKS_FOLDER, HostSlot
 from matrixkit.executors.host.system import (
@@ -44,12 +45,19 @@ _FAILED_COMMANDS = "failed-commands"
 
 class _HostSandbox(Sandbox):
     def __init__(
-        self, slot: HostSlot, job: Job, caches: JobCaches, scratch: Path, locks: tuple[int, ...]
+        self,
+        slot: HostSlot,
+        job: Job,
+        caches: JobCaches,
+        downloads: JobDownloads,
+        scratch: Path,
+        locks: tuple[int, ...],
     ) -> None:
         assert slot.lock is not None
         self._slot, self._job, self._scratch = slot, job, scratch
         self._locks = (slot.lock, *locks, *caches.locks)
         self._caches = caches
+        self._downloads = downloads
         self._workdir = slot.live / "workspace" / job.workdir
         # The job's own, until it is committed.
         self.snapshot = job.snapshot
@@ -65,6 +73,7 @@ class _HostSandbox(Sandbox):
         self._started: HostProcess | None = None
         if job.script is not None:
             command, env = self._write_script(job.script), self._environment(job)
+            env |= downloads.lend(job, env)
             self._started = HostProcess(
                 command, self._workdir, env, scratch, self._locks, leftovers=slot.leftovers
             )
@@ -77,6 +86,7 @@ class _HostSandbox(Sandbox):
     def close(self) -> None:
         if self._started:
             self._started.close()
+        self._downloads.keep()
         self._remove_watch_files()
 
     def _remove_watch_files(self) -> None:
@@ -90,6 +100,7 @@ class _HostSandbox(Sandbox):
     def shell(self, request: ShellRequest) -> Iterator[Shell]:
         job = replace(self._job, script=request.script, env={**request.env, **self._job.env})
         program, env = interactive_program(request.script), self._environment(job)
+        env |= self._downloads.lend(job, env)
         start = partial(HostProcess, program, self._workdir, env, self._scratch, self._locks)
         with open_shell(start, request.terminal, self._write_script(request.script)) as shell:
             yield shell
@@ -148,6 +159,8 @@ class _HostSandbox(Sandbox):
                 lines.append(f"package {int(not is_seed)} {path.name}")
                 with suppress(OSError, ValueError):
                     lines.append(f"direct {path.name} {(path / 'direct_url.json').read_text()}")
+        if self._job.is_step:
+            lines += self._downloads.report()
         if self._job.epilogue:
             lines += self._run_epilogue()
         return lines
@@ -172,6 +185,7 @@ class _HostSandbox(Sandbox):
         return done.stdout.decode(errors="replace").splitlines()
 
     def commit(self, key: str, seconds: float) -> Snapshot:
+        self._downloads.keep()
         for path in self._cache_paths.values():
             if trees.is_link(path) and lies_in(path, self._slot.live):
                 path.unlink()
@@ -213,7 +227,9 @@ def launch(
         for folder in (scratch, *slot.job_folders):
             stack.callback(_clean_or_warn, folder, partial(trees.remove, folder), note)
         stack.enter_context(trees.restoring_ownership(job.host_inputs.hub_cache))
-        sandbox = _HostSandbox(slot, job, caches, scratch, locks)
+        shared = stack.enter_context(using_downloads(cache_root, job))
+        downloads = JobDownloads(shared, slot.live, scratch)
+        sandbox = _HostSandbox(slot, job, caches, downloads, scratch, locks)
         # A job may have left checkpoints, a saved token, or folders that resist `rm -rf`.
         stack.callback(_clean_or_warn, slot.live, lambda: slot.restore(sandbox.snapshot), note)
         stack.callback(sandbox.close)

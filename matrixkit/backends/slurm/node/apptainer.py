@@ -32,6 +32,7 @@ from matrixkit.executors.environment import interactive_program
 from matrixkit.executors.file_times import inside
 from matrixkit.executors.host import trees, workspace
 from matrixkit.executors.host.caches import JobCaches
+from matrixkit.executors.host.downloads import using_downloads
 from matrixkit.executors.host.launch import collect_folder
 from matrixkit.executors.host.posix import HostProcess, open_shell
 from matrixkit.executors.protocol import (
@@ -128,7 +129,7 @@ class _ApptainerSandbox(Sandbox):
         request: LaunchRequest,
         image: Image,
         folder: Path,
-        caches: dict[str, Path],
+        volumes: dict[str, Path],
         job_caches: JobCaches,
     ) -> None:
         self._job_caches = job_caches
@@ -141,7 +142,7 @@ class _ApptainerSandbox(Sandbox):
         self._folder = folder
         for name in ("overlay", "run", *FOLDERS):
             (folder / name).mkdir()
-        self._command = _command(request, image, folder, caches)
+        self._command = _command(request, image, folder, volumes)
         self._started: _Container | None = None
         if request.job.script is not None:
             self._started = self._start("job", self._program(request.job))
@@ -210,12 +211,15 @@ def launch(request: LaunchRequest, image: Image, folder: Path) -> Iterator[Sandb
     with ExitStack() as stack:
         job_caches = stack.enter_context(closing(JobCaches(request.caches, job)))
         caches = {name: job_caches.take_instance(name, "volume") for name in sorted(paths)}
+        volumes = {paths[name]: caches[name] for name in paths}
+        if downloads := stack.enter_context(using_downloads(request.caches, job)):
+            volumes[payload.DOWNLOADS] = downloads
         times = job_caches.choose_times(())
         tree.unpack(request, folder)
         built_in = [caches[name] for name in paths if inside(job.settings.workspace, [paths[name]])]
         workspace.set_times(times, folder / "live/workspace", built_in)
         stack.enter_context(trees.restoring_ownership(job.host_inputs.hub_cache))
-        sandbox = _ApptainerSandbox(request, image, folder, caches, job_caches)
+        sandbox = _ApptainerSandbox(request, image, folder, volumes, job_caches)
         yield stack.enter_context(closing(sandbox))
 
 
@@ -243,7 +247,7 @@ def _with_driver_libraries(search_path: str) -> str:
 
 
 def _command(
-    request: LaunchRequest, image: Image, folder: Path, caches: dict[str, Path]
+    request: LaunchRequest, image: Image, folder: Path, volumes: dict[str, Path]
 ) -> list[str]:
     job = request.job
     # The supervisor is process 1, and root, as under Docker.
@@ -260,7 +264,7 @@ def _command(
         (folder / f"layer-{number}").symlink_to(layer)
         options.append(f"--overlay=layer-{number}:ro")
     options.append("--overlay=overlay")
-    for source, target, read_only in _binds(request, folder, caches):
+    for source, target, read_only in _binds(request, folder, volumes):
         fields = ["type=bind", f"source={source}", f"destination={target}"]
         if read_only:
             fields.append("ro")
@@ -270,8 +274,9 @@ def _command(
 
 
 def _binds(
-    request: LaunchRequest, folder: Path, caches: dict[str, Path]
+    request: LaunchRequest, folder: Path, volumes: dict[str, Path]
 ) -> list[tuple[Path, str, bool]]:
+    """`volumes` are the folders of its caches, by where the job sees them."""
     copy = folder / "live/workspace"
     host_inputs = request.job.host_inputs
     seen_at = request.job.settings.workspace
@@ -279,9 +284,8 @@ def _binds(
         (copy, seen_at, False),
         *((folder / name, payload.folder_path(name), False) for name in FOLDERS),
         (folder / "run", payload.RUN_FOLDER, False),
+        *((source, target, False) for target, source in volumes.items()),
     ]
-    for name, target in payload.cache_paths(request.job.settings, _HOME).items():
-        binds.append((caches[name], target, False))
     for mount in request.job.settings.mounts:
         source = request.root / os.path.expanduser(mount.source)
         if not source.exists():
