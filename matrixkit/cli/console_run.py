@@ -44,6 +44,7 @@ class ConsoleRun:
         *,
         quiet: bool = False,
         brief: bool = False,
+        caption: str = "",
     ) -> None:
         """`quiet` is for the trials of `blame`, which show their set-up. `brief` is `-q`."""
         self._brief = brief
@@ -52,8 +53,8 @@ class ConsoleRun:
         self._ended = threading.Event()
         _replace_closed_streams()
         self._signalled = threading.Event()
-        plain_lines = in_ci() or self._is_silent
-        self._reporter = Reporter(len(selection.cells), plain_lines=plain_lines, quiet=quiet)
+        ids = [cell.id for cell in selection.cells]
+        self._reporter = Reporter(ids, plain_lines=in_ci(), quiet=quiet, caption=caption)
         self._shell = ConsoleShell(self._reporter.announce)
         if options.shell:
             options = self._shell.attach(project, selection, options)
@@ -70,6 +71,7 @@ class ConsoleRun:
         # That mode leaves no record.
         if options.shell is not ShellMode.INSTEAD:
             debug_log.move_to(self.run.folder / SOURCE_FOLDER / "debug.log")
+            self._reporter.introduce(self.run.id)
         obey_cancel_request(self.run.folder, self.run.note, self._ended)
         if self._got_signal:
             self._interrupt()
@@ -77,7 +79,8 @@ class ConsoleRun:
     def execute(self, ids: Sequence[str]) -> None:
         self._in_control = True
         _log.debug("executing %s", ", ".join(ids))
-        self._reporter.start()
+        if not self._is_silent:
+            self._reporter.start()
         try:
             self.run.execute(ids)
         except UsageError:
@@ -134,7 +137,10 @@ class ConsoleRun:
             self._options.store.remove(record.plan.run_id)
             return status
         streamed = len(record.cells) == 1 and not self._is_silent
-        print_final_summary(record, invocation, here, streamed=streamed, brief=self._brief)
+        printed = self._reporter.printed
+        print_final_summary(
+            record, invocation, here, streamed=streamed, brief=self._brief, printed=printed
+        )
         return record.verdict
 
     def _emit(self, event: Event) -> None:
@@ -142,8 +148,7 @@ class ConsoleRun:
             _log.debug("%s is %s", event.result.id, event.result.status.value)
         elif not isinstance(event, TaskProgress):
             _log.debug("%s", event)
-        if not self._is_silent:
-            self._reporter.emit(event)
+        self._reporter.emit(event)
 
     def _on_signal(self, number: int, frame: FrameType | None) -> None:
         if self._got_signal:

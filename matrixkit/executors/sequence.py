@@ -67,6 +67,8 @@ class SequenceMonitor(Monitor):
         self.lost_services: list[PartRun] = []
         # What the steps printed, as ranges of `log.printed`. It has none of our headings.
         self.step_output: list[tuple[int, int]] = []
+        # Called as each script begins, on the pump's thread.
+        self.on_begin: Callable[[ScriptPart], None] = lambda part: None
         self._marks = marks
         self._on_step = on_step
         self._drivers = Drivers(process)
@@ -130,6 +132,7 @@ class SequenceMonitor(Monitor):
         if run.began is not None:
             return
         part = run.part
+        self.on_begin(part)
         if part.kind in ("step", "teardown") and part.name:
             title = f"step {part.name}" if part.kind == "step" else part.name
             self.log.note(f"--- {title} ---")

@@ -35,7 +35,6 @@ _FETCHING = re.compile(r"\s*(?:Downloading|Using cached|Processing|Successfully 
 class CellTrialRunner:
     restorer: Restorer
     execute: Callable[[Restored], Record]
-    started: Callable[[int, str], None]
     ended: Callable[[int, str, Trial, Answer], None]
     note: Callable[[str], None]
     # Models are held to a revision only where the cell is offline.
@@ -43,6 +42,8 @@ class CellTrialRunner:
     # Where a version is refused, the bad end's is the next to try, ahead of today's.
     bad_packages: Packages
     count: int = 0
+    # The trial that is under way, in words.
+    current: str = ""
     # Enters the key of each set-up step. A snapshot from before the search may hold an older state
     # of something unrecorded, and the first change to cause a rebuild would be blamed for that.
     _cache_buster: str = field(default_factory=lambda: f"# search {secrets.token_hex(8)}")
@@ -59,7 +60,7 @@ class CellTrialRunner:
 
     def run(self, state: State, title: str) -> Trial:
         self.count += 1
-        self.started(self.count, title)
+        self.current = f"run {self.count}: {title}"
         try:
             record, gaps = self._run(state)
         except MatrixkitError as error:

@@ -25,13 +25,21 @@ class TaskStarted(Event, frozen=True):
     log: Path
 
 
+class ChoreStarted(Event, frozen=True):
+    """Work with no log has begun. It is mostly quick, and is shown only if it lasts."""
+
+    key: int
+    title: str
+
+
 class TaskProgress(Event, frozen=True):
-    log: Path
+    # A task's log, or a chore's key.
+    key: Path | int
     text: str
 
 
 class TaskFinished(Event, frozen=True):
-    log: Path
+    key: Path | int
     ok: bool
 
 
@@ -40,11 +48,22 @@ class CellWaiting(Event, frozen=True):
     reason: str
 
 
+class WaitEnded(Event, frozen=True):
+    id: str
+
+
 class CellStarted(Event, frozen=True):
     id: str
     attempt: int
     devices: tuple[Device, ...]
     log: Path
+
+
+class CellStage(Event, frozen=True):
+    """The part of its attempt that a running cell has come to. Empty for a plain script."""
+
+    id: str
+    text: str
 
 
 class CellFinishing(Event, frozen=True):

@@ -21,6 +21,7 @@ from matrixkit.cli.run_start import RunStart
 from matrixkit.model.errors import UsageError
 from matrixkit.nox.cells import NoxRequest, NoxRun, SessionResult, exit_on_error, names_cells
 from matrixkit.nox.command_line import matches_keywords, nox_can_parse
+from matrixkit.nox.log_filter import RepeatFilter
 from matrixkit.plan import patterns
 from matrixkit.plan.project import Project
 
@@ -37,6 +38,7 @@ def register(project: Project, args: argparse.Namespace, start: RunStart) -> Non
     if not args.parallel_worker:
         print(_NOTICE.format(version("nox")), file=sys.stderr)
     sessions = _Sessions(project, args, start)
+    sessions.repeats.install()
     # Or --python would drop these sessions, and Nox be green on those that are left.
     pythons = args.pythons or nox.options.pythons or [False]
     for name, tags in sessions.names().items():
@@ -48,6 +50,7 @@ def register(project: Project, args: argparse.Namespace, start: RunStart) -> Non
 
 class _Sessions:
     def __init__(self, project: Project, args: argparse.Namespace, start: RunStart) -> None:
+        self.repeats = RepeatFilter()
         self._start = start
         self._project = project
         self._args = args
@@ -85,6 +88,7 @@ class _Sessions:
                 session.skip("--install-only runs no cell")
             with exit_on_error():
                 results = self._run_cells(name, session)
+            self.repeats.reported(session.name)
             red = [result for result in results if result.is_red]
             if red:
                 session.error(f"{len(red)} of {len(results)} did not pass: {red[0].reason}")

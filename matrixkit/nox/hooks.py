@@ -31,6 +31,7 @@ from matrixkit.nox.cells import (
     names_cells,
 )
 from matrixkit.nox.command_line import matches_keywords, nox_can_parse
+from matrixkit.nox.log_filter import RepeatFilter
 from matrixkit.plan.patterns import SESSION
 
 Guard = Callable[[], AbstractContextManager[None]]
@@ -52,6 +53,7 @@ class Hooks:
     """One noxfile's wrappers. If Nox loads several noxfiles, the last installed takes over."""
 
     def __init__(self, run: NoxRun, function: Callable[..., Any]) -> None:
+        self.repeats = RepeatFilter()
         self._run = run
         self._function = function
         self._runners: dict[str, SessionRunner] = {}
@@ -181,6 +183,7 @@ class Hooks:
             following = [self._ids[each] for each in takewhile(self._ids.__contains__, queue)]
         self._started.update(following)
         is_last = not any(each in self._ids for each in queue)
+        self.repeats.reported(runner.friendly_name)
         return self._run.run(cell, following, is_last=is_last)
 
     def _execute_other(self, runner: Any, *args: Any, **named: Any) -> Any:

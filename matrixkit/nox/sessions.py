@@ -62,7 +62,9 @@ def _register_with_hooks(project: Project, run: NoxRun) -> None:
         session.error("matrixkit's hooks did not take over this session; use 'matrixkit run'")
 
     refuse_taken_name()
-    Hooks(run, examples).install()
+    hooks = Hooks(run, examples)
+    hooks.install()
+    hooks.repeats.install()
     cells = [nox.param(c.id, id=c.id, tags=c.settings.tags) for c in project.cells.values()]
     parametrized = nox.parametrize("cell", cells)(examples)
     nox.session(name=SESSION, python=False, default=False)(parametrized)

@@ -75,9 +75,10 @@ class Bases:
         return self._once.get(key, partial(self._resolve, settings, source), conditions=network)
 
     def _open(self, containers: bool) -> Executor:
-        executor = self._machine.executor(containers=containers)
+        with self._tasks.chore(f"connect to {self._machine.name}"):
+            executor = self._machine.executor(containers=containers)
         self.opened.append(executor)
-        with file_errors():
+        with file_errors(), self._tasks.chore(f"check {self._machine.name} for leftovers"):
             try:
                 if removed := executor.clean("dead_runs"):
                     self._tasks.note(f"removed what killed runs left: {', '.join(removed)}")

@@ -23,7 +23,7 @@ from matrixkit.judge.outcome import JobContext, judge_step
 from matrixkit.model.errors import StoppedError
 from matrixkit.model.result import SetupError, Status
 from matrixkit.model.settings import Settings
-from matrixkit.model.text import digest
+from matrixkit.model.text import counted, digest
 from matrixkit.prepare.bases import Once
 from matrixkit.prepare.host_environment import HostEnvironment
 from matrixkit.prepare.prepared_slot import Built, PreparedSlot, open_when_caches_are_free
@@ -157,7 +157,10 @@ class Builder:
 
     @contextmanager
     def _locked(self, layer: Layer, parent: Snapshot) -> Iterator[None]:
-        with self._machine.lock(self._lock_name(layer, parent), self._tasks.cancel) as is_ours:
+        lock = self._machine.lock(self._lock_name(layer, parent), self._tasks.cancel)
+        with ExitStack() as stack:
+            with self._tasks.chore("wait for the same set-up in another run"):
+                is_ours = stack.enter_context(lock)
             if not is_ours or self._tasks.cancel.is_set():
                 raise StoppedError
             yield
@@ -182,7 +185,7 @@ class Builder:
             return self._run_step(
                 layer, job, replace(inputs, is_step=True, given=layer.given), cell_job
             )
-        with self._executor.open(self._slot, job) as sandbox:
+        with self._tasks.chore(_copying(layer)), self._executor.open(self._slot, job) as sandbox:
             return sandbox.commit(layer.key, 0.0)
 
     def _run_step(self, layer: Layer, job: Job, inputs: Inputs, cell_job: Job | None) -> Snapshot:
@@ -278,6 +281,13 @@ class Builder:
             files = tuple(file for file in files if not file.path.startswith(".git/"))
         slot = self._slot.name if commands and self._slot.exclusive else ""
         return Inputs(setup, recipe.source.digest, files, slot=slot)
+
+
+def _copying(layer: Layer) -> str:
+    if not layer.files:
+        return "make the workspace"
+    size = f"{counted(len(layer.files.files), 'file')}, {layer.files.size / 1e6:.0f} MB"
+    return f"copy the source into the workspace ({size})"
 
 
 def _with_layer(inputs: Inputs, layer: Layer, snapshot: Snapshot) -> Inputs:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import random
 import threading
 from collections.abc import Callable, Iterator
@@ -12,7 +13,7 @@ from matrixkit.agent.log import Log
 from matrixkit.executors.protocol import Task
 from matrixkit.executors.running import file_errors
 from matrixkit.model.errors import MachineError, MatrixkitError, PreemptedError, StoppedError
-from matrixkit.model.events import Emit, Note, TaskFinished, TaskProgress, TaskStarted
+from matrixkit.model.events import ChoreStarted, Emit, Note, TaskFinished, TaskProgress, TaskStarted
 from matrixkit.model.result import SetupError
 from matrixkit.model.text import duration
 from matrixkit.record.writer import RecordWriter
@@ -35,6 +36,7 @@ class Tasks:
         self._record = record
         self._emit = emit
         self.cancel = cancel
+        self._chore_keys = itertools.count()
 
     def note(self, text: str) -> None:
         """Say it now, and again in the summary."""
@@ -62,6 +64,18 @@ class Tasks:
             raise
         finally:
             self._emit(TaskFinished(path, ok))
+
+    @contextmanager
+    def chore(self, title: str) -> Iterator[Callable[[str], None]]:
+        """Show work that has no log, if it takes long. Yields a function to say how far it is."""
+        key = next(self._chore_keys)
+        self._emit(ChoreStarted(key, self._record.hidden.mask_text(title)))
+        ok = False
+        try:
+            yield lambda text: self._emit(TaskProgress(key, self._record.hidden.mask_text(text)))
+            ok = True
+        finally:
+            self._emit(TaskFinished(key, ok))
 
     def with_retries(self, work: Callable[[], T], most: int) -> T:
         for retries in range(most):

@@ -64,7 +64,9 @@ def fold_logs(record: Record) -> None:
         log = record.file(result.log)
         if log is None or not log.is_file():
             continue
-        _print(f"::group::{_escape_data(f'{result.status.value} {result.id}')}")
+        # The status is only to lead the eye to the logs that matter.
+        status = f" ({result.status.value})" if result.status.is_red else ""
+        _print(f"::group::{_escape_data(f'log of {result.id}{status}')}")
         with commands_suspended():
             if log.stat().st_size > share:
                 _print(f"(only the end is shown; the whole log is in the record, at {result.log})")

@@ -5,30 +5,32 @@ from __future__ import annotations
 import sys
 import threading
 import time
-from collections import Counter
+from collections.abc import Hashable, Sequence
 from contextlib import nullcontext, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from queue import Empty, Queue
 
-from rich.console import Group, RenderableType
 from rich.live import Live
 from rich.text import Text
 
-from matrixkit.agent.log import tail
-from matrixkit.judge.logs.log_tail import lines_of
 from matrixkit.model import events
-from matrixkit.model.result import Status
+from matrixkit.model.result import Result, Status
 from matrixkit.model.text import duration, one_line, plain
 from matrixkit.report import text_details, wording
 from matrixkit.report.actions import commands_suspended, in_actions
-from matrixkit.report.terminal import console, writing_to
-from matrixkit.report.text import status_line
+from matrixkit.report.board import Activity, Board
+from matrixkit.report.streams import Printed, reaches_stdout, stream_for_results
+from matrixkit.report.terminal import console, show, writing_to
+from matrixkit.report.text import heading, id_width, status_line
 
 _FRAME_SECONDS = 0.1
-# Without the live status, long set-up says this often that it is still going.
-_REMINDER_SECONDS = 15
+# Without the board, a reminder comes after the first of these, then less and less often.
+_FIRST_REMINDER_SECONDS, _LONGEST_REMINDER_SECONDS = 15, 60
+# The board comes back under a lone cell's output once that has paused for this long.
+_PAUSE_SECONDS = 1.0
 _FINISHING = "its devices are free; saving its artifacts and clearing up"
+_PRINTED_EVENTS = (events.Note, events.TaskStarted, events.CellWaiting, events.CellStarted)
 
 
 @dataclass(frozen=True)
@@ -37,76 +39,32 @@ class _Announcement:
     shown: threading.Event
 
 
-@dataclass
-class Activity:
-    title: str
-    log: Path
-    where: str = ""
-    progress: str | None = None
-    started: float = field(default_factory=time.monotonic)
-
-    @property
-    def elapsed(self) -> float:
-        return time.monotonic() - self.started
-
-    @property
-    def latest(self) -> str:
-        return self.progress or one_line("".join(lines_of(tail(self.log, 1024))[-1:]))
-
-
-@dataclass
-class LiveStatus:
-    """What is running, what waits and why, and the totals so far."""
-
-    total: int
-    tasks: dict[Path, Activity] = field(default_factory=dict)
-    running: dict[str, Activity] = field(default_factory=dict)
-    waiting: dict[str, str] = field(default_factory=dict)
-    finished: Counter[Status] = field(default_factory=Counter)
-
-    def render(self, height: int) -> RenderableType:
-        room = max(1, height - 3)
-        active = [("preparing", each) for each in self.tasks.values()]
-        active += [("running", each) for each in self.running.values()]
-        lines = [
-            Text.assemble(
-                (state.ljust(10), "cyan"),
-                each.title,
-                (f"  {each.where}" if each.where else "", "cyan"),
-                (f"  {duration(int(each.elapsed))}  {each.latest}", "dim"),
-            )
-            for state, each in active[:room]
-        ]
-        for name, reason in list(self.waiting.items())[: room - len(lines)]:
-            lines.append(Text.assemble(("waiting   ", "yellow"), name, (f"  {reason}", "dim")))
-        lines.append(self._totals())
-        for line in lines:
-            line.no_wrap, line.overflow = True, "ellipsis"
-        return Group(*lines)
-
-    def _totals(self) -> Text:
-        done = sum(self.finished.values())
-        line = Text(f"{done} of {self.total} done, {len(self.running)} running", "bold")
-        for status, count in self.finished.items():
-            line.append(f"  {count} {status.value}", wording.STYLES[status])
-        return line
-
-
 class Reporter:
-    """Shows a run's events. A lone cell's output goes to stdout, and all else to stderr."""
+    """Shows a run's events. A lone cell's output goes to stdout, and progress to stderr."""
 
-    def __init__(self, total: int, *, plain_lines: bool, quiet: bool = False) -> None:
-        """When `quiet`, it shows only the live status, and what there is to wait for."""
+    def __init__(
+        self, ids: Sequence[str], *, plain_lines: bool, quiet: bool = False, caption: str = ""
+    ) -> None:
+        """When `quiet`, it shows only the board, and what there is to wait for."""
+        self.printed = Printed()
         self._quiet = quiet
-        self._status = LiveStatus(total)
+        self._board = Board(len(ids), one_line(caption))
+        self._id_width = id_width(ids)
         self._events: Queue[events.Event | _Announcement | None] = Queue()
         # The runner reads the two streams in no fixed order, and commands are suspended on one.
         self._out = sys.stdout if in_actions() and not quiet else sys.stderr
         self._console = console(self._out)
+        self._shares_stdout = reaches_stdout(self._out)
+        self._results_out = stream_for_results(self._out)
+        self._results_reach_stdout = self._shares_stdout or self._results_out is sys.stdout
         self._is_live = self._console.is_interactive and not plain_lines
+        self._heading: Text | None = None
         self._live: Live | None = None
         self._stream: _LogFollower | None = None
-        self._reminded: dict[Path, float] = {}
+        # Whether a shell has the terminal.
+        self._is_lent = False
+        self._reminded_at = time.monotonic()
+        self._reminder_seconds = _FIRST_REMINDER_SECONDS
         self._thread: threading.Thread | None = None
 
     def emit(self, event: events.Event) -> None:
@@ -120,6 +78,11 @@ class Reporter:
         while self._thread and not shown.wait(_FRAME_SECONDS):
             pass
 
+    def introduce(self, run_id: str) -> None:
+        """Begin with the summary's heading, if the results are to follow it as they come."""
+        if self._results_reach_stdout and not self._quiet:
+            self._heading = heading(run_id)
+
     def start(self) -> None:
         self._thread = threading.Thread(target=self._work, daemon=True)
         self._thread.start()
@@ -127,7 +90,8 @@ class Reporter:
     def stop(self, hurry: threading.Event) -> None:
         """Wait for all that was emitted to be shown, but not for long once `hurry` is set."""
         thread, self._thread = self._thread, None
-        assert thread
+        if thread is None:
+            return
         self._events.put(None)
         thread.join(0.3)
         while thread.is_alive() and not hurry.is_set():
@@ -142,7 +106,8 @@ class Reporter:
         while is_running:
             batch: list[events.Event | _Announcement | None] = []
             with suppress(Empty):
-                batch.append(self._events.get(timeout=0.01 if self._stream else _FRAME_SECONDS))
+                is_following = self._stream and not self._live
+                batch.append(self._events.get(timeout=0.01 if is_following else _FRAME_SECONDS))
                 while len(batch) < 200:
                     batch.append(self._events.get_nowait())
             is_running = None not in batch
@@ -153,10 +118,16 @@ class Reporter:
                 self._refresh(is_running)
 
     def _handle(self, event: events.Event | _Announcement) -> None:
-        status = self._status
+        board = self._board
+        # Not for chores, after which the run may yet prove to be a usage error.
+        if self._heading and isinstance(event, _PRINTED_EVENTS):
+            self._print_with_results(self._heading)
+            self._heading, self.printed.heading = None, True
         match event:
             case _Announcement(text, shown):
                 try:
+                    self._is_lent = True
+                    self._hide_board()
                     if self._stream:
                         self._stream.finish()
                     self._console.print(Text(plain(text), "bold"))
@@ -164,23 +135,29 @@ class Reporter:
                     shown.set()
             case events.Note(text) if not self._quiet:
                 self._console.print(Text(plain(text)))
+                if self._shares_stdout:
+                    self.printed.notes.add(text)
             case events.TaskStarted(title, log):
-                status.tasks[log] = Activity(one_line(title), log)
+                board.tasks[log] = Activity(one_line(title), log)
                 self._print_unless_live("preparing", title)
-            case events.TaskProgress(log, text) if log in status.tasks:
-                status.tasks[log].progress = text
-            case events.TaskFinished(log, ok) if log in status.tasks:
-                task = status.tasks.pop(log)
-                state = "prepared" if ok else "gave up"
-                self._console.print(_line(state, task.title, duration(task.elapsed)))
+            case events.ChoreStarted(key, title):
+                board.tasks[key] = Activity(one_line(title))
+            case events.TaskProgress(key, text) if key in board.tasks:
+                board.tasks[key].say(text)
+            case events.TaskFinished(key, ok) if key in board.tasks:
+                self._task_finished(key, ok)
             case events.CellWaiting(name, reason):
-                status.waiting[name] = one_line(reason)
+                board.waiting.setdefault(name, Activity(one_line(name))).say(reason)
                 self._print_unless_live("waiting", name, reason)
+            case events.WaitEnded(name):
+                board.waiting.pop(name, None)
             case events.CellStarted():
                 self._started(event)
-            case events.CellFinishing(name) if name in status.running and not self._quiet:
-                status.running[name].where = ""
-                status.running[name].progress = _FINISHING
+            case events.CellStage(name, text) if name in board.running:
+                board.running[name].stage = one_line(text, 60)
+            case events.CellFinishing(name) if name in board.running and not self._quiet:
+                board.running[name].where = board.running[name].stage = ""
+                board.running[name].say(_FINISHING)
                 if not self._stream:
                     self._print_unless_live("finishing", name, _FINISHING)
             case events.CellRetrying(name, after):
@@ -189,56 +166,98 @@ class Reporter:
                 self._console.print(_line("retrying", name, why))
             case events.CellFinished(result):
                 self._ended(result.id)
-                status.finished[result.status] += 1
+                board.finished[result.status] += 1
                 if result.attempts and result.status is not Status.CANCELLED and not self._quiet:
-                    for line in (status_line(result), *text_details.first_failure(result)):
-                        self._console.print(line)
+                    self._print_result(result)
+
+    def _task_finished(self, key: Hashable, ok: bool) -> None:
+        task = self._board.tasks.pop(key)
+        if task.log or task.elapsed >= _FIRST_REMINDER_SECONDS:
+            self._console.print(
+                _line("prepared" if ok else "gave up", task.title, duration(task.elapsed))
+            )
 
     def _started(self, event: events.CellStarted) -> None:
         where = wording.devices(event.devices)
-        self._status.waiting.pop(event.id, None)
-        self._status.running[event.id] = Activity(event.id, event.log, where)
+        self._board.waiting.pop(event.id, None)
+        self._board.running[event.id] = Activity(one_line(event.id), event.log, where, "starting")
         if self._quiet:
             return
         attempt = f"attempt {event.attempt}" if event.attempt > 1 else ""
         details = ", ".join(filter(None, [where, attempt]))
-        if self._status.total == 1:
-            self._hide_status()
+        if self._board.total == 1:
+            self._hide_board()
             self._console.print(_line("running", event.id, details))
             self._stream = _LogFollower(event.log)
+            self._board.is_streaming = True
         else:
             self._print_unless_live("running", event.id, details)
 
     def _ended(self, name: str) -> None:
-        self._status.running.pop(name, None)
-        self._status.waiting.pop(name, None)
+        self._board.running.pop(name, None)
+        self._board.waiting.pop(name, None)
         if self._stream:
+            self._hide_board()
             self._stream.finish()
             self._stream = None
 
-    def _refresh(self, is_running: bool) -> None:
-        if self._stream:
-            self._stream.copy()
-        elif not is_running:
-            self._hide_status()
-        elif self._is_live:
-            if self._live is None:
-                self._live = Live(
-                    console=self._console,
-                    auto_refresh=False,
-                    transient=True,
-                    redirect_stdout=False,
-                    redirect_stderr=False,
-                )
-                self._live.start()
-            self._live.update(self._status.render(self._console.height), refresh=True)
-        else:
-            for log, task in self._status.tasks.items():
-                if task.elapsed - self._reminded.get(log, 0) > _REMINDER_SECONDS:
-                    self._reminded[log] = task.elapsed
-                    self._console.print(_line("preparing", task.title, task.latest))
+    def _print_result(self, result: Result) -> None:
+        line = status_line(result, self._id_width)
+        self._print_with_results(line, *text_details.first_failure(result))
+        if self._results_reach_stdout:
+            self.printed.results.add(result.id)
 
-    def _hide_status(self) -> None:
+    def _print_with_results(self, *lines: Text) -> None:
+        if self._results_out is self._out:
+            # The board stays under what its own console prints.
+            for line in lines:
+                self._console.print(line)
+        elif self._results_out:
+            show(lines, self._results_out)
+
+    def _refresh(self, is_running: bool) -> None:
+        if self._stream and self._stream.has_more():
+            self._hide_board()
+            self._stream.copy()
+            self._reminded_at = time.monotonic()
+        if not is_running or self._is_lent:
+            self._hide_board()
+        elif not self._is_live:
+            self._remind()
+        elif self._has_room_for_board():
+            self._show_board()
+
+    def _has_room_for_board(self) -> bool:
+        if self._stream is None:
+            return True
+        # Drawing it would wipe an unfinished line, or cut into what another program relays.
+        if self._stream.mid_line or not self._shares_stdout:
+            return False
+        return time.monotonic() - self._reminded_at > _PAUSE_SECONDS
+
+    def _remind(self) -> None:
+        if time.monotonic() - self._reminded_at < self._reminder_seconds:
+            return
+        self._reminded_at = time.monotonic()
+        self._reminder_seconds = min(2 * self._reminder_seconds, _LONGEST_REMINDER_SECONDS)
+        if self._stream and self._shares_stdout:
+            self._stream.finish()
+        for line in self._board.reminder():
+            self._console.print(line)
+
+    def _show_board(self) -> None:
+        if self._live is None:
+            self._live = Live(
+                console=self._console,
+                auto_refresh=False,
+                transient=True,
+                redirect_stdout=False,
+                redirect_stderr=False,
+            )
+            self._live.start()
+        self._live.update(self._board.render(self._console), refresh=True)
+
+    def _hide_board(self) -> None:
         live, self._live = self._live, None
         if live:
             live.stop()
@@ -259,7 +278,13 @@ class _LogFollower:
     def __init__(self, path: Path) -> None:
         self._path = path
         self._copied = 0
-        self._mid_line = False
+        self.mid_line = False
+
+    def has_more(self) -> bool:
+        try:
+            return self._path.stat().st_size > self._copied
+        except OSError:
+            return False
 
     def copy(self) -> None:
         with suppress(OSError), self._path.open("rb") as file:
@@ -270,10 +295,10 @@ class _LogFollower:
 
     def finish(self) -> None:
         self.copy()
-        if self._mid_line:
+        if self.mid_line:
             self._write(b"\n")
 
     def _write(self, data: bytes) -> None:
-        self._mid_line = not data.endswith(b"\n")
+        self.mid_line = not data.endswith(b"\n")
         with writing_to(sys.stdout):
             sys.stdout.buffer.write(data)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import chain
 from pathlib import Path
 
@@ -23,6 +23,7 @@ from matrixkit.report import (
     wording,
 )
 from matrixkit.report.invocation import Invocation
+from matrixkit.report.streams import Printed
 from matrixkit.report.terminal import show
 from matrixkit.report.text_details import field, quoted, relative
 
@@ -39,6 +40,7 @@ def print_final_summary(
     *,
     streamed: bool = False,
     brief: bool = False,
+    printed: Printed | None = None,
 ) -> None:
     """Print the summary, and in GitHub Actions all that goes with it."""
     if actions.in_actions():
@@ -47,22 +49,22 @@ def print_final_summary(
         actions.annotate(record)
         actions.add_step_summary(record, invocation)
     with actions.commands_suspended():
-        show(summary(record, invocation, here, brief=brief))
+        show(summary(record, invocation, here, brief=brief, printed=printed))
 
 
 def summary(
-    record: Record, invocation: Invocation, here: Path, *, brief: bool = False
+    record: Record,
+    invocation: Invocation,
+    here: Path,
+    *,
+    brief: bool = False,
+    printed: Printed | None = None,
 ) -> Iterator[Text]:
     """Yield the summary's lines, with the verdict last. Paths are shown from `here`.
 
     A `brief` one has only what is wrong.
     """
-    if not brief:
-        yield Text(f"matrixkit run {plain(record.plan.run_id)}", "bold")
-    yield from (Text(plain(each)) for each in wording.run_notes(record) if each != record.outdated)
-    yield from _overview([r for r in record.all_results if not brief or r.status in UNANSWERED])
-    for grid in () if brief else analysis.grids(record):
-        yield from _grid(grid)
+    yield from _opening(record, printed or Printed(), brief=brief)
     causes = analysis.by_cause(record)
     excused = [result for result in record.all_results if result.is_excused]
     owners = {cell.id: cell.settings.owners for cell in record.cells}
@@ -101,6 +103,30 @@ def summary(
     yield Text.assemble((wording.verdict(record), style), f"  {totals}")
 
 
+def _opening(record: Record, printed: Printed, *, brief: bool) -> Iterator[Text]:
+    """Yield the heading, the notes and the results, less what was printed as the run went."""
+    if not printed.heading and not brief:
+        yield heading(record.plan.run_id)
+    for note in wording.run_notes(record):
+        # One with a second line tells the reader to act, and must not scroll away.
+        if note != record.outdated and (note not in printed.notes or "\n" in note):
+            yield Text(plain(note))
+    results = [each for each in record.all_results if not brief or each.status in UNANSWERED]
+    yield from _overview(results, printed.results)
+    for grid in () if brief else analysis.grids(record):
+        has_red = any(each and each.is_red for row in grid.rows.values() for each in row)
+        if has_red or not printed.results:
+            yield from _grid(grid)
+
+
+def heading(run_id: str) -> Text:
+    return Text(f"matrixkit run {plain(run_id)}", "bold")
+
+
+def id_width(ids: Iterable[str]) -> int:
+    return min(70, max(map(cell_len, ids), default=0))
+
+
 def status_line(result: Result, width: int = 0) -> Text:
     details = [duration(result.seconds)] if result.attempts else []
     if len(result.attempts) > 1:
@@ -125,12 +151,12 @@ def status_line(result: Result, width: int = 0) -> Text:
     return line
 
 
-def _overview(results: Sequence[Result]) -> Iterator[Text]:
+def _overview(results: Sequence[Result], printed: Collection[str]) -> Iterator[Text]:
     listed = [result for result in results if result.status not in UNANSWERED]
     if sum(result.status is Status.PASSED for result in listed) > _MAX_PASSES_LISTED:
         listed = list(filter(_is_notable, listed))
-    width = min(70, max((cell_len(result.id) for result in listed), default=0))
-    yield from (status_line(result, width) for result in listed)
+    width = id_width(result.id for result in (results if printed else listed))
+    yield from (status_line(result, width) for result in listed if result.id not in printed)
     for group in analysis.group_results(each for each in results if each.status in UNANSWERED):
         reason = one_line(group[0].outcome.reason or "")
         yield Text.assemble(_label(group[0].status), _names(group), (f"  {reason}", "dim"))

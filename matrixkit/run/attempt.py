@@ -27,7 +27,7 @@ from matrixkit.executors.running import (
 from matrixkit.judge.outcome import JobContext, judge_preflight
 from matrixkit.judge.output_checks import crash_warnings
 from matrixkit.model.errors import MachineError, MatrixkitError, StoppedError
-from matrixkit.model.events import CellStarted, CellWaiting
+from matrixkit.model.events import CellStage, CellStarted, CellWaiting
 from matrixkit.model.result import Attempt, Outcome, Status
 from matrixkit.model.sequence import cell_script, teardown_seconds
 from matrixkit.model.text import one_line
@@ -156,6 +156,9 @@ class AttemptRunner:
 
         return self._machine.attach(self._allocation, settings, time_limit, waiting)
 
+    def _enter_stage(self, text: str) -> None:
+        self._context.emit(CellStage(self._placement.cell.id, self._record.hidden.mask_text(text)))
+
     def _open_log(self) -> Log:
         return Log(self._record.folder / self._log_name, self._record.hidden)
 
@@ -193,6 +196,7 @@ class AttemptRunner:
         settings = self._settings
         if not settings.preflight:
             return None
+        self._enter_stage("preflight")
         job = replace(self._job(), script=helper_script(settings.preflight, settings))
         with self._closing(self.prepared.open(job)) as sandbox:
             describe = self._attached.describe
@@ -213,8 +217,10 @@ class AttemptRunner:
         cell_job = CellJob(self._context, self._job_context(), cell_id, self._number)
         self._cell_job = cell_job
         with self._closing(self.prepared.open(cell_job.complete(job))) as sandbox:
+            self._enter_stage("")
             with self._outlasting_loss():
-                ending = cell_job.watch(sandbox, log, self._attached.describe)
+                ending = cell_job.watch(sandbox, log, self._attached.describe, self._enter_stage)
+            self._enter_stage("collecting its results")
             if ending.how is Stop.CANCELLED:
                 return Outcome.cancelled("stopped")
             try:

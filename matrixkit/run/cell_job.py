@@ -26,7 +26,7 @@ from matrixkit.judge.sequence import SequenceJudge, SequenceVerdict, ServiceLog
 from matrixkit.judge.stacks import dumps_in_log, stacks_of, with_stacks
 from matrixkit.model.errors import MachineError, StoppedError
 from matrixkit.model.result import Attempt, Outcome, Stack, Status
-from matrixkit.model.sequence import cell_script, is_sequence, script_parts
+from matrixkit.model.sequence import ScriptPart, cell_script, is_sequence, script_parts
 from matrixkit.record.origin import in_ci
 from matrixkit.record.progress import StepOutput
 from matrixkit.run.context import RunContext
@@ -74,7 +74,13 @@ class CellJob:
             stacks=self._stacks,
         )
 
-    def watch(self, sandbox: Sandbox, log: Log, device_state: Callable[[], str]) -> Ending:
+    def watch(
+        self,
+        sandbox: Sandbox,
+        log: Log,
+        device_state: Callable[[], str],
+        on_stage: Callable[[str], None],
+    ) -> Ending:
         limits = self._context.limits
         if not is_sequence(self._settings):
             return run_to_completion(sandbox, log, limits, self._cancel, device_state)
@@ -89,6 +95,7 @@ class CellJob:
             self._marks,
             self._note_step,
         )
+        self._monitor.on_begin = lambda part: on_stage(_stage(part, len(self._settings.steps)))
         return run_monitored(sandbox.process, self._monitor)
 
     def _note_step(self, run: PartRun) -> None:
@@ -236,6 +243,12 @@ class CellJob:
         dumps = [*reader.dumps(), *dumps_in_log(diagnosis)]
         self._stacks = stacks_of(dumps, self._settings.workspace)
         return with_stacks(outcome, self._stacks) if outcome.status is Status.TIMEOUT else outcome
+
+
+def _stage(part: ScriptPart, steps: int) -> str:
+    if part.kind == "step":
+        return f"step {part.number} of {steps}: {part.name}" if part.name else ""
+    return "teardown" if part.kind == "teardown" else f"starting the service {part.name}"
 
 
 def _whole_lines(blocks: Iterator[bytes]) -> Iterator[bytes]:

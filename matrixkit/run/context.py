@@ -73,7 +73,8 @@ class RunContext:
         if self.options.replay:
             return self.options.replay.tree
         assert self.project.source
-        return work_tree(self.project.source, self.record.plan.origin.commit)
+        with self.tasks.chore("copy the source") as progress:
+            return work_tree(self.project.source, self.record.plan.origin.commit, progress)
 
     def machine_state(self, settings: Settings) -> MachineState:
         machine = self.backends.machine(settings)

@@ -11,7 +11,7 @@ from matrixkit.backends.protocol import AllocationRequest, Machine, Refusal, Wai
 from matrixkit.backends.resources import Allocation, Resources
 from matrixkit.executors.running import Orphan
 from matrixkit.model.errors import MachineError
-from matrixkit.model.events import CellWaiting, Emit
+from matrixkit.model.events import CellWaiting, Emit, WaitEnded
 
 # Of jobs that are alike, only the first few and the last, which is short, are offered.
 _OFFERED = 4
@@ -115,6 +115,8 @@ class DeviceQueue:
 
     def _remove(self, name: str) -> None:
         job = self.jobs.pop(name)
+        if job.reason:
+            self._emit(WaitEnded(name))
         group = self._groups[job.request.group]
         group.remove(job)
         if not group:

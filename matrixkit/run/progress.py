@@ -37,8 +37,8 @@ def _line(event: events.Event, record: RecordWriter) -> progress.Line | None:
             return progress.Task(
                 event.title, name(event.log), cells(event.title) if cells else None
             )
-        case events.TaskFinished():
-            return progress.TaskEnded(name(event.log))
+        case events.TaskFinished(Path() as log):
+            return progress.TaskEnded(name(log))
         case events.CellWaiting():
             return progress.Waiting(event.id, mask(event.reason))
         case events.CellRetrying():

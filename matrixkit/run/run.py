@@ -7,7 +7,7 @@ import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Future, wait
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -85,6 +85,10 @@ class Run:
         return self._record.results
 
     @property
+    def id(self) -> str:
+        return self._record.plan.run_id
+
+    @property
     def folder(self) -> Path:
         return self._record.folder
 
@@ -135,6 +139,10 @@ class Run:
         except Exception as error:
             self._stop_after_crash(error, self._scheduler)
             raise
+        if len(self.results) == len(self._cells):
+            # Here, while progress is still being shown.
+            with self._context.tasks.chore("store the uncommitted changes in the record"):
+                self._await_storing()
 
     def _stop_after_crash(self, crash: Exception, scheduler: Scheduler) -> None:
         """Let the workers clean up, even if the scheduler is too broken to hear from them."""
@@ -220,13 +228,21 @@ class Run:
                 self.note(warning)
         with file_errors():
             for placement in starting:
-                context.sources.files(placement.settings)
+                self._freeze_source(placement.settings)
         self._storing.append(in_worker(partial(self._store_source, context.sources.own)))
         if any(context.sources.commit(placement.settings) is None for placement in starting):
             for path in context.sources.own.files.empty_folders:
                 self.note(
                     f"warning: the submodule {path} is empty; run 'git submodule update --init'"
                 )
+
+    def _freeze_source(self, settings: Settings) -> None:
+        context = self._context
+        # A repository's address may hold a password.
+        revision = settings.ref or ("another repository" if settings.repo else None)
+        wanted = "git's history" if settings.git else revision
+        with context.tasks.chore(f"fetch {wanted}") if wanted else nullcontext():
+            context.sources.files(settings)
 
     def _clean_host_slots(self) -> None:
         """Remove what the host cells of killed runs wrote, whichever cells this run has."""

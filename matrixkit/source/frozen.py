@@ -10,7 +10,7 @@ import tarfile
 import tempfile
 import threading
 import time
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -22,6 +22,7 @@ from matrixkit.model.text import digest
 from matrixkit.source.listing import Listing
 
 _CHUNK = 1 << 20
+_PROGRESS_SECONDS = 0.2
 MICROSECONDS = 10**6
 # The times that we give to files lie within this many microseconds of a whole second.
 ORDER_MICROSECONDS = 1000
@@ -53,6 +54,10 @@ class _Spool:
         self._file: IO[bytes] = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
         self._lock = threading.Lock()
         self._end = 0
+
+    @property
+    def size(self) -> int:
+        return self._end
 
     def add(self, path: str, original: str) -> File:
         status = os.lstat(original)
@@ -208,12 +213,18 @@ def _header(file: File, owner: tuple[int, int], kind: bytes) -> bytes:
     return member.tobuf(tarfile.PAX_FORMAT)
 
 
-def freeze(listing: Listing, onto: Files | None = None) -> Files:
+def freeze(
+    listing: Listing, onto: Files | None = None, progress: Callable[[str], None] | None = None
+) -> Files:
     files = list(onto.files if onto else ())
     path = "."
+    told_at = time.monotonic()
     try:
         spool = onto.spool if onto else _Spool()
-        for path in listing.files:
+        for done, path in enumerate(listing.files):
+            if progress and time.monotonic() - told_at > _PROGRESS_SECONDS:
+                told_at = time.monotonic()
+                progress(f"{done} of {len(listing.files)} files, {spool.size / 1e6:.0f} MB")
             with suppress(FileNotFoundError):
                 files.append(spool.add(path, f"{listing.root}/{path}"))
     except PermissionError:

@@ -281,8 +281,10 @@ class Tree:
     absent_submodules: tuple[str, ...] = ()
 
 
-def work_tree(listing: Listing, commit: str | None) -> Tree:
-    files = freeze(listing)
+def work_tree(
+    listing: Listing, commit: str | None, progress: Callable[[str], None] | None = None
+) -> Tree:
+    files = freeze(listing, progress=progress)
     return Tree(files, commit, partial(frozen_differences, listing.root, files, commit))
 
 

@@ -144,7 +144,7 @@ def test_every_cell_is_listed_without_the_hooks(unfit):
     ("words", "status", "message"),
     [
         (["-s", "lint", "examples(ok/x*)"], 2, "no cell matches"),
-        (["-s", "examples(later)"], 1, "no verdict"),
+        (["-s", "examples(later)"], 1, "NO VERDICT"),
         (["-k", "ok/a"], 2, "choose the cells with -s"),
         (["-s", "computed"], 1, "Session examples(o*) not found"),
         (["-x", "-s", "examples(red)", "lint", "examples(ok)"], 1, "2 cancelled"),

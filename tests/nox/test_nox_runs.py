@@ -112,7 +112,7 @@ def test_an_own_session_that_stops_nox_still_leaves_a_summary(project):
 
 
 def test_a_run_of_skipped_cells_is_not_green(project):
-    assert "no verdict" in nox(project, "-s", "examples(later)", "after", status=1)
+    assert "NO VERDICT" in nox(project, "-s", "examples(later)", "after", status=1)
 
 
 def test_required_cells_run_first_and_may_be_sharded(project):

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import subprocess
 from pathlib import Path
 
 import huggingface_hub
@@ -134,10 +135,10 @@ def test_a_download_holds_no_lease_and_ends_with_its_run(checkout, hub, ending):
     common = {"host": True, "exclusive": "board", "run": "true"}
     checkout.configure(defaults=common, suites={"a": {"models": "org/m"}, "b": {}})
     mark = ProcessMarker()
-    process = checkout.start("matrixkit", "run", env=mark.env)
+    process = checkout.start("matrixkit", "run", env=mark.env, stderr=subprocess.STDOUT)
     wait_for(lambda: hub.downloads, "the download")
     assert list(cache_of(checkout).rglob("*.incomplete"))
-    assert b"passed    b  " in next(line for line in process.stderr if b"passed" in line)
+    assert b"passed    b  " in next(line for line in process.stdout if b"passed" in line)
     process.send_signal(ending)
     assert finished(process).status == (130 if ending == signal.SIGINT else -9)
     wait_for(lambda: not mark.processes(), "the download to end", seconds=7)

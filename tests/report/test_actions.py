@@ -33,9 +33,9 @@ def test_logs_are_folded_and_failures_annotated(checkout, in_actions, tmp_path, 
     done = getattr(checkout, front[0])(*front[1:], env=in_actions).exits(1)
 
     assert list(commands(done.out)) == [
-        "::group::failed a,b",
+        "::group::log of a,b (failed)",
         "::endgroup::",
-        "::group::passed ok",
+        "::group::log of ok",
         "::endgroup::",
         "::error title=a%2Cb%3A failed (test)::::error::forged 100%25 ## [error]"
         "; command: false (line 3)",

@@ -106,11 +106,6 @@ def _find_culprit(args: Namespace, good: RecordedCell, bad: RecordedCell) -> tup
         if not args.quiet:
             show([line], sys.stderr)
 
-    def announce(number: int, title: str) -> None:
-        # In a log, the line with the answer is enough.
-        if sys.stderr and sys.stderr.isatty():
-            say(Text(f"run {number}: {one_line(title)}…", "dim"))
-
     project = _project_context(args, bad)
     sibling = f"{good.cell.id} in " if good.cell.id != bad.cell.id else ""
     say(Text(one_line(f"good: {sibling}run {good.run_id}; bad: run {bad.run_id}")))
@@ -119,7 +114,9 @@ def _find_culprit(args: Namespace, good: RecordedCell, bad: RecordedCell) -> tup
     def execute(restored: Restored) -> Record:
         selection, options = run_arguments(bad, restored, restored.gaps)
         options = replace(options, store=store)
-        console_run = ConsoleRun(project, selection, options, quiet=True, brief=args.quiet)
+        console_run = ConsoleRun(
+            project, selection, options, quiet=True, brief=args.quiet, caption=runner.current
+        )
         try:
             console_run.execute([bad.cell.id])
             return console_run.finish()
@@ -127,10 +124,9 @@ def _find_culprit(args: Namespace, good: RecordedCell, bad: RecordedCell) -> tup
             console_run.give_up_control()
 
     changes = changes_between(good, bad)
-    runner = CellTrialRunner(
+    runner: CellTrialRunner = CellTrialRunner(
         Restorer(project, bad),
         execute,
-        started=announce,
         ended=lambda *trial: say(explanation.trial_line(*trial)),
         note=lambda text: say(Text(one_line(text), "dim")),
         offline=any(change.kind == "model" for change in changes) or bool(moved_models(bad)),
