@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import re
 import shlex
 from typing import Any
@@ -14,6 +15,16 @@ from matrixkit.init.requirements import Requirements, project_requirements, read
 _FOR_TESTS = ("test", "tests", "testing")
 _FOR_EXAMPLES = ("examples", "example")
 _DEPENDENCIES = "Dependencies. This runs again only when one of its inputs changes."
+_READ_TOML = "import tomli; p = tomli.load(open('pyproject.toml', 'rb'))['project']"
+_PRINT_FROM_SETUP_CFG = (
+    "import configparser; c = configparser.RawConfigParser(); c.read('setup.cfg', 'utf-8-sig'); "
+    "print(c['options']['install_requires'])"
+)
+_PRINT_FROM_SETUP_PY = (
+    "import ast; nodes = ast.walk(ast.parse(open('setup.py', 'rb').read())); "
+    "[r] = [n.value for n in nodes if getattr(n, 'arg', '') == 'install_requires']; "
+    "print(*ast.literal_eval(r), sep='\\n')"
+)
 _LOCAL_SOURCE = re.compile(r'^source = \{ (editable|virtual|directory|path) = "(.*)" \}', re.M)
 
 
@@ -106,7 +117,7 @@ class Pip(Installer):
             files += for_tests
         self.extras |= self._extras_of_setuptools()
         extras, groups = self._choose(draft)
-        package = self.package
+        package, setup_py = self.package, self.repository.text("setup.py")
         if groups:
             options = " ".join(f"--group {name}" for name in groups)
             commands = ["pip install 'pip>=25.1'", f"pip install {options}"]
@@ -121,13 +132,18 @@ class Pip(Installer):
             if found.copies_project:
                 draft.left.append(
                     f"{' or '.join(files)} installs a copy of this project, so each edit installs "
-                    "again: write -e before that line, and run init anew"
+                    "again: write -e before that line, remove the config, and run init again"
                 )
                 if package:
                     package.add(Package(inputs=None))
         if not package:
             return
         draft.found.append("a package to install with pip")
+        if package.reads_source and not draft.setup and "install_requires" in setup_py:
+            draft.left.append(
+                "the dependencies in setup.py are installed with the project each time: "
+                "list them in a requirements.txt, and install that in a step before it"
+            )
         target = shlex.quote(f".[{','.join(extras)}]") if extras else "."
         if package.builds_with:
             command = shlex.join(["pip", "install", *package.builds_with])
@@ -146,7 +162,7 @@ class Pip(Installer):
         return {name: [] for name in names if name not in self.extras}
 
     def _add_declared(self, draft: Draft, extras: list[str]) -> None:
-        """Install what pyproject.toml lists. pip itself would build the project to learn that."""
+        """Install what the project declares. pip itself would build the project to learn that."""
         project = table(self.toml, "project")
         lists = ["*p['dependencies']"] if project.get("dependencies") else []
         itself = re.compile(rf"{re.escape(str(project.get('name')))}\s*\[", re.IGNORECASE)
@@ -154,14 +170,27 @@ class Pip(Installer):
             # An extra that names the project would fetch a release of it.
             if self.extras[name] and not any(map(itself.match, strings(self.extras[name]))):
                 lists.append(f"*p['optional-dependencies']['{name}']")
+        first = []
         if lists:
-            read = "import tomli; p = tomli.load(open('pyproject.toml', 'rb'))['project']"
-            commands = [
-                "pip install tomli",
-                f"python -c \"{read}; print({', '.join(lists)}, sep='\\n')\" > ~/declared.txt",
-                "pip install -r ~/declared.txt",
-            ]
-            draft.setup.append(step(commands, ["pyproject.toml"], _DEPENDENCIES))
+            first, path = ["pip install tomli"], "pyproject.toml"
+            code = f"{_READ_TOML}; print({', '.join(lists)}, sep='\\n')"
+        elif re.search(r"^install_requires\s*=\s*$", self.repository.text("setup.cfg"), re.M):
+            path, code = "setup.cfg", _PRINT_FROM_SETUP_CFG
+        elif _lists_requirements(self.repository.python("setup.py")):
+            path, code = "setup.py", _PRINT_FROM_SETUP_PY
+        else:
+            return
+        commands = [*first, f'python -c "{code}" > ~/declared.txt', "pip install -r ~/declared.txt"]
+        draft.setup.append(step(commands, [path], _DEPENDENCIES))
+
+
+def _lists_requirements(setup: ast.Module | None) -> bool:
+    """Whether setup.py gives `install_requires` once, as a list that is written out."""
+    keywords = [node for node in ast.walk(setup) if isinstance(node, ast.keyword)] if setup else []
+    match [each.value for each in keywords if each.arg == "install_requires"]:
+        case [ast.List(items)]:
+            return bool(items) and all(isinstance(item, ast.Constant) for item in items)
+    return False
 
 
 class Uv(Installer):

@@ -33,6 +33,8 @@ _PURE_BACKEND = re.compile(r"setuptools|hatchling|flit|poetry|pdm|uv_build")
 _COMPILED_BACKEND = re.compile(r"scikit_build|mesonpy|maturin")
 _COMPILES = re.compile(r"ext[-_]modules|cythonize|rust[-_]extensions|ffi_modules|skbuild")
 _RUNS_CODE = re.compile(r"cmdclass|\b(?:r?glob|listdir|walk|iterdir|import_module)\(|\bpbr\b")
+_READS_FILES = re.compile(r"\b(?:open|read_text|Extension|setup)\(")
+_MOST_MODULES = 4
 _ATTRIBUTE = re.compile(r"""\battr\s*[:=]\s*["']?([\w.]+)\.(\w+)""")
 # A cell's copy of the source has no git history to take the version from.
 _VERSION_VARIABLES = {
@@ -140,10 +142,10 @@ class _Project:
             if re.search(sign, self._all_text)
         }
         named = self._named_files()
-        versions = self._version_files()
+        modules = self._modules_read()
         stand_ins = self._stand_ins()
         why = self._why_it_needs_source()
-        if not why and (versions is None or not stand_ins):
+        if not why and (modules is None or not stand_ins):
             why = "init cannot tell which files its build reads"
         if why:
             return Package(self._all_but_tests(), [], self._listed(), env, why, self._builds_with())
@@ -151,7 +153,7 @@ class _Project:
         if "setup.py" not in self._texts and "readme" not in self._dynamic():
             stand_ins += [path for path in named if path.lower().startswith("readme")]
             named = [path for path in named if path not in stand_ins]
-        inputs = list(dict.fromkeys([*self._texts, *named, *(versions or ())]))
+        inputs = list(dict.fromkeys([*self._texts, *named, *(modules or ())]))
         code = [path for path in inputs if path.endswith(".py") and path != "setup.py"]
         why = f"its build reads {', '.join(code)}" if code else ""
         stand_ins = [path for path in stand_ins if path not in inputs]
@@ -175,7 +177,6 @@ class _Project:
             or "pdm_build.py" in self._files
             or not self._is_parsed
             or _RUNS_CODE.search(self._all_text)
-            or any(map(self._module_file, imported_names(self._setup)))
         )
         if is_own_code:
             return "its build runs code of its own"
@@ -222,20 +223,41 @@ class _Project:
             named |= {p for p in self._files if re.fullmatch(r"requirements.*\.(?:txt|in)", p)}
         return sorted(named)
 
-    def _version_files(self) -> list[str] | None:
-        """List the modules that the build takes a value from. None if it would import one."""
+    def _modules_read(self) -> list[str] | None:
+        """List the project's modules that its build reads, mostly for a version."""
         wanted = _ATTRIBUTE.findall(self._all_text)
         if self._backend.startswith("flit_core") and (self._dynamic() or not self._name):
             module = table(self._tools, "flit", "module").get("name", self._name)
             wanted.append((str(module), "__version__" if "version" in self._dynamic() else ""))
-        found = []
+        parsed, imported = [], _imports(self._setup, "")
         for module, name in wanted:
             path = self._module_file(module)
             literal = rf"""^{name}\s*(?::[^=\n]*)?=\s*["']"""
-            if not path or (name and not re.search(literal, self._text(path), re.MULTILINE)):
+            if not path:
                 return None
+            if name and not re.search(literal, self._text(path), re.MULTILINE):
+                imported.append(module)
+            parsed.append(path)
+        run = self._files_run_by(imported)
+        return None if run is None else [*parsed, *run]
+
+    def _files_run_by(self, modules: list[str]) -> list[str] | None:
+        """List the files that importing these runs. None unless they are few and plain."""
+        found: list[str] = []
+        unread = list(modules)
+        while unread:
+            module = unread.pop()
+            package = module.rpartition(".")[0]
+            unread += [package] if package else []
+            path = self._module_file(module)
+            if not path or path in found:
+                continue
             found.append(path)
-        return found
+            code = self._repository.python(joined(self._folder, path))
+            if not code or len(found) > _MOST_MODULES or not _is_plain(self._text(path)):
+                return None
+            unread += _imports(code, module if path.endswith("/__init__.py") else package)
+        return sorted(found)
 
     def _roots(self) -> list[str]:
         """List the folders from which it may be imported."""
@@ -285,6 +307,22 @@ class _Project:
         calls = [node for node in ast.walk(self._setup) if isinstance(node, ast.Call)]
         searches = [call for call in calls if "find_" in ast.unparse(call.func)]
         return [node for call in searches for node in ast.walk(call)]
+
+
+def _is_plain(code: str) -> bool:
+    return not (_RUNS_CODE.search(code) or _COMPILES.search(code) or _READS_FILES.search(code))
+
+
+def _imports(code: ast.Module, package: str) -> list[str]:
+    """List the full names of all that may be modules, of what code in that package imports."""
+    names = []
+    for node in ast.walk(code):
+        if isinstance(node, ast.Import):
+            names += [alias.name for alias in node.names]
+        elif isinstance(node, ast.ImportFrom):
+            base = package.rsplit(".", node.level - 1)[0] if node.level else ""
+            names += [".".join(filter(None, (base, node.module, a.name))) for a in node.names]
+    return names
 
 
 def _constant(node: ast.AST) -> list[str]:

@@ -1,5 +1,7 @@
 """The set-up that init writes: an edit to the source installs nothing, and is still tested."""
 
+import subprocess
+import sys
 from pathlib import Path
 
 import hatchling
@@ -83,9 +85,13 @@ def test_requirements_bring_all_that_they_name(checkout, init, end, encoding):
             {"setup.py": "setup()", "setup.cfg": "[metadata]\nversion = attr: shop.__version__"},
             {"setup.py", "setup.cfg", "shop/__init__.py"},
         ),
+        (
+            {"setup.py": "from shop.b import V", "shop/b.py": "from . import c", "shop/c.py": ""},
+            {"setup.py", "shop/__init__.py", "shop/b.py", "shop/c.py"},
+        ),
         # Each of these builds from the source, or copies it.
         ({"setup.py": "setup(ext_modules=[a])", "csrc/a.c": ""}, {"setup.py", "shop", "csrc"}),
-        ({"setup.py": "import shop\nsetup()"}, {"setup.py", "shop"}),
+        ({"setup.py": "import shop.a\nsetup()", "shop/a.py": "open(X)"}, {"setup.py", "shop"}),
         ({"pyproject.toml": HATCH + PROJECT, "requirements.txt": "."}, None),
         ({"pyproject.toml": f"{HATCH}{PROJECT}[tool.hatch.build.hooks.custom]"}, None),
         ({"pyproject.toml": f"{HATCH}{PROJECT}[tool.hatch.build.force-include]"}, None),
@@ -107,6 +113,26 @@ def test_dependencies_come_first_where_an_edit_builds_the_project_again(checkout
     assert from_group.run[-1] == "pip install --group test"
     assert from_group.inputs == declared.inputs == ("pyproject.toml",)
     assert (project.run, project.inputs) == (("pip install -e .",), None)
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"pyproject.toml": '[project]\ndependencies = ["six>1", "idna"]'},
+        {"setup.cfg": "[options]\ninstall_requires =\n  six>1\n  idna"},
+        {"setup.py": "setup(ext_modules=[a], install_requires=['six>1', 'idna'])"},
+    ],
+)
+def test_declared_dependencies_are_read_without_a_build(checkout, init, files, tmp_path):
+    checkout.write({"setup.py": "setup(ext_modules=[a])", **TEST, **files})
+    init()
+    first = settings(checkout).setup[0]
+    assert first.inputs == tuple(files)
+    printing = first.run[-2].replace("python", sys.executable, 1)
+    if sys.version_info >= (3, 11):
+        printing = printing.replace("tomli", "tomllib")
+    subprocess.run(["bash", "-c", printing], cwd=checkout.root, env={"HOME": tmp_path}, check=True)
+    assert (tmp_path / "declared.txt").read_text().split() == ["six>1", "idna"]
 
 
 def test_a_uv_workspace_is_synced_from_its_lock(checkout, init):
