@@ -1,3 +1,6 @@
+# For the pipeline in GoogleCloudPlatform/ml-auto-solutions at commit a4d572da (March 2025), which
+# has since been retired. It tested apple/axlearn at its head, and at commit 35a189c1.
+
 x-v6e: &v6e
   zone: us-east5-b                              # yours
   project: my-project                           # yours

@@ -1,3 +1,7 @@
+# For hpcaitech/ColossalAI at commit 4f9953be (2026-04-09). Other commits have other examples.
+# The image and the time limit are older: that commit has 2.2.2-12.1.0, and 30 minutes.
+# For another commit, start from 'matrixkit init'.
+
 defaults:
   runtime: cuda
   runner: [self-hosted, gpu]                    # yours

@@ -1,3 +1,7 @@
+# For flagos-ai/FlagTree's workflow rpu3.6-build-and-test.yml. It follows no one commit exactly.
+# The nearest that was compared is 0c0b3bb7. That one builds from the root, already locks the whole
+# board, and has no step for drafts or for clearing caches.
+
 accelerators:
   rpu: {ids: [0], files: /dev/rpu}
 

@@ -1,3 +1,5 @@
+# For meta-pytorch/tokenizers at commit 39a6b27e, and its workflow pull.yml.
+
 defaults:
   host: true
   timeout: 90m

@@ -1,3 +1,5 @@
+# For google/tunix at commit 84706d04 (2026-04-29). Later commits have other scripts.
+
 defaults:
   runtime: v5e
   runner: linux-x86-ct5lp-224-8tpu              # yours
