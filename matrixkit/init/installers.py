@@ -74,12 +74,12 @@ class Installer:
     def _choose(self, draft: Draft, *, always_dev: bool = False) -> tuple[list[str], list[str]]:
         """Choose the extras and the groups that the suites need."""
         wanted = [*_FOR_TESTS]
-        if always_dev or not any(name in self.extras or name in self.groups for name in wanted):
+        if always_dev or not any(name.lower() in wanted for name in (*self.extras, *self.groups)):
             wanted.append("dev")
         if any(suite.paths for suite in draft.suites.values()):
             wanted += _FOR_EXAMPLES
-        extras = [name for name in wanted if name in self.extras]
-        groups = [name for name in wanted if name in self.groups]
+        extras = [name for name in self.extras if name.lower() in wanted]
+        groups = [name for name in self.groups if name.lower() in wanted]
         if always_dev and len(extras + groups) > 1 and "dev" in extras:
             extras.remove("dev")
         self.chosen |= {*extras, *groups}

@@ -139,7 +139,7 @@ def test_loose_scripts_are_cells_and_their_helpers_are_not(checkout, init):
             "examples/sft/flags.sh": "X=1\n",
             "examples/rl/gsm8k/run_qwen2.5.sh": "python -m rl\n",
             "examples/install_deps.sh": "pip install a\n",
-            "pyproject.toml": "tool.setuptools = {}\nproject.optional-dependencies.test = []",
+            "pyproject.toml": "tool.setuptools = {}\nproject.optional-dependencies.Test = []",
             "tests/rl_test.py": "def test_it(): ...\n",
             **workflow("vllm/vllm-tpu:nightly"),
         }
@@ -150,7 +150,7 @@ def test_loose_scripts_are_cells_and_their_helpers_are_not(checkout, init):
     settings = found["tests"].settings
     assert (settings.accelerator, settings.devices) == ("tpu", "all")
     assert [step.run for step in settings.setup] == [
-        ("pip install -e '.[test]'",),
+        ("pip install -e '.[Test]'",),
         ("pip install pytest",),
     ]
 
