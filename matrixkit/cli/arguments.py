@@ -62,7 +62,7 @@ class Parser(argparse.ArgumentParser):
 
 
 def add_verbose_option(parser: Parser) -> None:
-    summary = "write a debug log: in the run's record, or else to standard error"
+    summary = "write a debug log, in the record or to standard error; a run prints every log"
     # With a default, the parser of `ci github` would undo `ci -v`.
     parser.add_argument(*VERBOSE, action="store_true", default=argparse.SUPPRESS, help=summary)
 

@@ -28,6 +28,8 @@ def obey_cancel_request(folder: Path, note: Callable[[str], None], ended: thread
             user = "another user"
             with suppress(OSError):
                 user = (folder / CANCEL_FILE).read_text("utf-8", errors="replace")
+                # After sudo, it would be root's.
+                (folder / CANCEL_FILE).unlink()
             note(f"stopped with 'matrixkit cancel' by {one_line(user, 60)}")
             _press_ctrl_c()
             return

@@ -55,6 +55,7 @@ class ConsoleRun:
         self._signalled = threading.Event()
         ids = [cell.id for cell in selection.cells]
         self._reporter = Reporter(ids, plain_lines=in_ci(), quiet=quiet, caption=caption)
+        self._reporter.shows_every_log = debug_log.is_on() and not quiet
         self._shell = ConsoleShell(self._reporter.announce)
         if options.shell:
             options = self._shell.attach(project, selection, options)

@@ -48,9 +48,13 @@ def configure(*, verbose: bool) -> None:
         _log_invocation()
 
 
+def is_on() -> bool:
+    return _handler in _log.handlers
+
+
 def move_to(path: Path) -> None:
     """Continue the log in a new file."""
-    if _handler not in _log.handlers:
+    if not is_on():
         return
     _log.debug("the debug log continues in %s", path)
     with suppress(OSError):
@@ -61,7 +65,7 @@ def move_to(path: Path) -> None:
 
 def move_to_stderr() -> None:
     """Close the file that `move_to` opened, if any."""
-    if _handler not in _log.handlers:
+    if not is_on():
         return
     file, _handler.stream = _handler.stream, sys.stderr
     if file is not sys.stderr:

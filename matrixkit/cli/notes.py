@@ -4,7 +4,7 @@ NOTES: dict[str, tuple[str, ...]] = {
     "": (
         "Every command takes -v, which logs what matrixkit itself does. During a run, the log "
         "goes to `provenance/debug.log` in the record. Secrets are masked. Attach it to a bug "
-        "report.",
+        "report. A run of several cells then also prints each one's output when it ends.",
         "Every command takes -q. A run or a report then prints only what is wrong, and the "
         "verdict. Other commands leave out their progress and remarks.",
         "RUN is a run's id, a unique start or end of one, a folder of records, or `latest`. For "

@@ -46,6 +46,7 @@ class CellLogs:
         self._id = recorded.cell.id
         self._run = f"run {recorded.run_id}"
         self._wanted = wanted
+        self._is_retried = recorded.settings.retries > 0
         self._progress = Progress(self._record.folder)
         # These are as of the last call of `pieces`.
         self.result: Result | None = None
@@ -89,6 +90,12 @@ class CellLogs:
             return True
         if wanted.setup:
             return self._attempts > 0
+        if wanted.step and (wanted.attempt or not self._is_retried):
+            seen = self._progress.steps.get(
+                (self._id, wanted.attempt or self._attempts, wanted.step)
+            )
+            if seen and seen.end is not None:
+                return True
         return bool(wanted.attempt and wanted.attempt < self._attempts and not wanted.service)
 
     def waits(self) -> str | None:
@@ -111,7 +118,10 @@ class CellLogs:
         if self.result is None and not self._is_live:
             yield f"{self._run} was killed before {self._id} ended"
         elif not self.has_ended:
-            yield f"{self.waits() or f'{self._id} has not ended yet'}; -f follows it"
+            doing = "is still running" if self._attempts else "is still being set up"
+            yield f"{self.waits() or f'{self._id} {doing}'}; -f follows it"
+        elif self.result and not self._attempts and not wanted.setup:
+            yield self._never_started(self.result)
 
     def why_none(self) -> tuple[str, str | None]:
         """Return the problem and the fix, for a cell that has ended without the wanted log."""
@@ -128,9 +138,12 @@ class CellLogs:
             return f"the {what} of {about} left no log", "see the cell's own log"
         if result.attempts:
             return f"the log of {about} is not in the record", "name a whole record with --from"
-        reason = f": {result.outcome.reason}" if result.outcome.reason else ""
         fix = "name another run with --from" if result.status is Status.CANCELLED else None
-        return f"{about} never started ({result.status.value}{reason})", result.outcome.fix or fix
+        return self._never_started(result), result.outcome.fix or fix
+
+    def _never_started(self, result: Result) -> str:
+        reason = f": {result.outcome.reason}" if result.outcome.reason else ""
+        return f"{self._id} in {self._run} never started ({result.status.value}{reason})"
 
     @property
     def _shows_setup(self) -> bool:

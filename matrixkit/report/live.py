@@ -48,6 +48,8 @@ class Reporter:
         """When `quiet`, it shows only the board, and what there is to wait for."""
         self.printed = Printed()
         self._quiet = quiet
+        # For -v: among several cells too, print each attempt's output, whole, once it has ended.
+        self.shows_every_log = False
         self._board = Board(len(ids), one_line(caption))
         self._id_width = id_width(ids)
         self._events: Queue[events.Event | _Announcement | None] = Queue()
@@ -194,7 +196,11 @@ class Reporter:
             self._print_unless_live("running", event.id, details)
 
     def _ended(self, name: str) -> None:
-        self._board.running.pop(name, None)
+        ended = self._board.running.pop(name, None)
+        if ended and ended.log and self.shows_every_log and not self._stream:
+            self._hide_board()
+            self._console.print(_line("output", name, ""))
+            self._stream = _LogFollower(ended.log)
         self._board.waiting.pop(name, None)
         if self._stream:
             self._hide_board()

@@ -131,6 +131,12 @@ def test_names_of_runs_files_and_quiet(checkout, tmp_path):
     assert page.read_text().startswith("<!doctype html>")
 
 
+def test_v_prints_the_output_of_several_cells(checkout):
+    checkout.configure(suites={"say": {"run": "echo said $MATRIX_N", "matrix": {"n": [1, 2]}}})
+
+    assert {"said 1", "said 2"} <= set(checkout.run("-v").exits(0).out.splitlines())
+
+
 def test_why_and_blame_against_a_sibling(checkout):
     matrix = {"size": ["small", "large"], "kind": ["fast", "slow"]}
     checkout.configure(suites={"t": {"run": 'test "$MATRIX_KIND" = fast', "matrix": matrix}})

@@ -14,11 +14,12 @@ from matrixkit.cli.parser import build_parser
 
 MATRIXKIT = [sys.executable, "-m", "matrixkit"]
 COLOUR = re.compile(r"\x1b\[(?:\d+;)*(?:[349]|10)[0-8][;m]")
+RUN = "20260102-030405-abcdef"
 CONFIG = """
 runtimes: {here: {host: true}}
 suites:
   odd: {run: exit 1, matrix: {v: ["gpu:H100 $(touch made)"]}}
-  plain: {run: echo nothing}
+  plain: {steps: [{name: greet, run: echo nothing}]}
 """
 
 
@@ -33,17 +34,25 @@ def installed(checkout, tmp_path):
     )
     program.chmod(0o755)
     checkout.configure(CONFIG)
+    (checkout.root / ".matrixkit/runs" / RUN).mkdir(parents=True)
     path = f"{program.parent}{os.pathsep}{os.environ['PATH']}"
     return {"PATH": path, "PYTHON": sys.executable, "HOME": str(tmp_path)}
 
 
 ODD_ID = {"show o\t": "<show><odd/gpu:H100 $(touch made)>"}
-TYPED = {"li\t--runt\t\tp\t": "<list><--runtime><here><plain>", **ODD_ID}
+OF_RUNS = {
+    "log\tp\t--fr\t2\t--st\t\t": f"<logs><plain><--from><{RUN}><--step><greet>",
+    "repo\tab\tlat\t": "<report><abcdef><latest>",
+}
+TYPED = {"li\t--runt\t\tp\t": "<list><--runtime><here><plain>", **ODD_ID, **OF_RUNS}
 
 
 @pytest.mark.parametrize(
     ("shell", "first", "typed"),
-    [("bash --norc", "", TYPED), ("zsh -f", "autoload -U compinit; compinit -uD; ", ODD_ID)],
+    [
+        ("bash --norc", "", TYPED),
+        ("zsh -f", "autoload -U compinit; compinit -uD; ", ODD_ID | OF_RUNS),
+    ],
     ids=["bash", "zsh"],
 )
 def test_tab_completes(checkout, installed, shell, first, typed):
@@ -59,9 +68,11 @@ def test_tab_completes(checkout, installed, shell, first, typed):
 
 def test_fish_completes(checkout, installed):
     script = "matrixkit completion fish | source; complete -C 'matrixkit run pl'"
+    script += "; complete -C 'matrixkit logs plain --from 2'; complete -C 'matrixkit run -- pl'"
     fish = [needs.program("fish"), "--no-config", "-c", script]
-    done = subprocess.run(fish, cwd=checkout.root, env=installed, capture_output=True, text=True)
-    assert done.stdout.split()[:1] == ["plain"], done.stderr
+    env = checkout.env | installed
+    done = subprocess.run(fish, cwd=checkout.root, env=env, capture_output=True, text=True)
+    assert [line.split()[0] for line in done.stdout.splitlines()] == ["plain", RUN], done.stderr
 
 
 @pytest.mark.parametrize("name", build_parser().all_commands())

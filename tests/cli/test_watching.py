@@ -6,8 +6,9 @@ import signal
 from xml.etree import ElementTree
 
 import pytest
-from support.checkout import finished, wait_for
-from support.gated_cells import BackgroundRun, GatedCells, on_rpus
+from support.checkout import NOXFILE, finished, wait_for
+from support.gated_cells import BackgroundRun, GatedCells, on_rpus, pool
+from support.users import other_users
 
 from matrixkit.agent import identity
 
@@ -68,6 +69,38 @@ def test_cancel_among_several_runs_and_under_nox(checkout):
     checkout.matrixkit("cancel", "--all").exits(0)
 
     assert [each.poll() for each in runs] == [130, 130]
+
+
+def test_cancel_while_nox_runs_a_session_of_the_user(checkout):
+    between = "@nox.session(python=False)\ndef between(s): s.run('sh', '-c', '>on; sleep 600')\n"
+    checkout.write({"noxfile.py": f"import nox\n{NOXFILE}{between}"})
+    checkout.configure(suites={"a": {"run": "true"}, "b": {"run": "true"}})
+    nox = checkout.start("nox", "-s", "examples(a)", "between", "examples(b)")
+    wait_for((checkout.root / "on").exists)
+
+    checkout.matrixkit("cancel").exits(0)
+
+    assert nox.poll() == 130
+    assert checkout.statuses() == {"a": "passed", "b": "cancelled"}
+
+
+def test_another_user_sees_a_run_but_only_root_may_stop_it(checkout):
+    with other_users() as users:
+        owner, other = users.checkout(), users.checkout()
+        suite = {"run": "sleep 600", "matrix": {"n": [1, 2, 3]}, **on_rpus(1)}
+        owner.configure(accelerators=pool(1), suites={"t": suite})
+        owner.home.chmod(0o700)
+        process = owner.start("matrixkit", "run")
+        [held] = wait_for(lambda: as_json(other, "status")["running"], "a cell to run")
+        assert len(as_json(other, "status")["waiting"]) == 2
+
+        assert f"user{owner.uid}" in other.matrixkit("cancel", held["run"]).exits(3).err
+        assert process.poll() is None
+        checkout.env["MATRIXKIT_LOCK_DIR"] = owner.env["MATRIXKIT_LOCK_DIR"]
+        checkout.matrixkit("cancel", held["run"]).exits(0)
+
+        assert process.poll() == 130
+        assert {path.lstat().st_uid for path in owner.root.rglob("*")} == {owner.uid}
 
 
 def test_a_pid_that_was_used_again_is_not_taken_for_the_run():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 import time
 from argparse import Namespace
@@ -32,6 +33,8 @@ _POLL_SECONDS = 0.05
 class _LiveRun:
     id: str
     folder: Path
+    # From the ledger, for a record that only its owner can read.
+    who: str = "another user"
 
 
 def cancel(args: Namespace) -> int:
@@ -93,13 +96,14 @@ def _live_among(folders: list[Path]) -> list[_LiveRun]:
 
 
 def _on_this_machine(checkout: str | None) -> list[_LiveRun]:
+    found = []
     with suppress(MatrixkitError):
-        return [
-            _LiveRun(entry.run, Path(entry.record))
-            for entry in machine_entries()
-            if entry.record and checkout in (None, entry.checkout) and not entry.has_ended
-        ]
-    return []
+        for entry in machine_entries():
+            if not entry.record or checkout not in (None, entry.checkout) or entry.has_ended:
+                continue
+            if is_held(Path(entry.record)) or not os.access(entry.record, os.R_OK):
+                found.append(_LiveRun(entry.run, Path(entry.record), entry.who))
+    return found
 
 
 def _ask_to_stop(run: _LiveRun) -> Owner | None:
@@ -112,10 +116,9 @@ def _ask_to_stop(run: _LiveRun) -> Owner | None:
     try:
         write_atomically(run.folder / CANCEL_FILE, identity.user_name().encode(errors="replace"))
     except PermissionError:
-        who = owner.user if owner else "another user"
         raise MatrixkitError(
-            f"the run {run.id} belongs to {who}, and you may not write to its record",
-            f"ask {who} to cancel it, or use sudo",
+            f"you may not stop the run {run.id}: it belongs to {owner.user if owner else run.who}",
+            "ask that user to cancel it, or use sudo",
         ) from None
     except OSError as error:
         # On a full disk, only the signal is left.
