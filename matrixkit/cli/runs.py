@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -16,7 +17,7 @@ from matrixkit.record.history import History
 from matrixkit.record.merge import for_runner, read_history, read_shards, record_folders
 from matrixkit.record.origin import in_ci
 from matrixkit.record.record import Record, read_plan, read_record
-from matrixkit.record.store import LATEST, RunStore, later_run, later_run_into
+from matrixkit.record.store import LATEST, STARTING_SECONDS, RunStore, later_run, later_run_into
 from matrixkit.source.listing import STATE_FOLDER
 
 _log = logging.getLogger(__name__)
@@ -90,6 +91,12 @@ class Runs:
             if plan and (name or not plan.replay_of):
                 order[folder] = (not plan.arguments, plan.run_id)
         return sorted(order, key=order.__getitem__, reverse=True)
+
+    def wait_for_starting_run(self) -> None:
+        """Give a run that was started a moment ago the time to write its plan."""
+        deadline = time.monotonic() + STARTING_SECONDS
+        while self._own_store and self._store.is_starting() and time.monotonic() < deadline:
+            time.sleep(0.05)
 
     def all_folders(self) -> list[Path]:
         """Return the records of the project's runs of every kind, newest first."""

@@ -25,6 +25,8 @@ from matrixkit.source.record_files import IGNORE_FILE, IGNORE_RULES, PLAN_FILE
 
 RUN_ID = re.compile(r"\d{8}-\d{6}-[0-9a-f]{6}")
 LATEST = "latest"
+# A run that has no record after this long is taken to have been killed.
+STARTING_SECONDS = 15.0
 _SECOND = "%Y%m%d-%H%M%S"
 # Three hexadecimal digits hold the fraction of a second, and three more are random.
 _TICKS_PER_SECOND = 0x1000
@@ -143,6 +145,15 @@ class RunStore:
             return []
         starts = [Start(self._starts / name) for name in names]
         return [start for start in starts if RUN_ID.fullmatch(start.id)]
+
+    def is_starting(self) -> bool:
+        """Tell whether a run was asked for just now, and has neither a record nor an error yet."""
+        for start in self.starts()[-1:]:
+            has_record = any(self.folder(each) for each in self.ids() if each > start.id)
+            with suppress(OSError):
+                is_recent = abs(time.time() - start.path.stat().st_mtime) < STARTING_SECONDS
+                return is_recent and not has_record and not start.problem()
+        return False
 
     def mark_start(self, output: Path | None) -> Start:
         self._create()

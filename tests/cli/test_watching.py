@@ -11,6 +11,8 @@ from support.gated_cells import BackgroundRun, GatedCells, on_rpus, pool
 from support.users import other_users
 
 from matrixkit.agent import identity
+from matrixkit.record.store import RunStore
+from matrixkit.source.record_files import PLAN_FILE
 
 
 def as_json(checkout, *words, **options):
@@ -167,6 +169,21 @@ def test_following_ends_with_its_reader_or_with_a_killed_run(checkout, tmp_path)
     assert "was killed" in finished(staying).exits(0).err
     assert as_json(checkout, "runs")[0]["state"] == "killed"
     assert checkout.statuses() == {"a": "missing"}
+
+
+def test_a_run_is_starting_until_it_has_a_record_or_an_error(tmp_path):
+    store = RunStore(tmp_path)
+    start = store.mark_start(None)
+    assert store.is_starting()
+    start.set_problem("no cell matches")
+    assert not store.is_starting()
+
+    store.mark_start(None)
+    folder, lock = store.create_folder(store.next_id(None), None)
+    os.close(lock)
+    assert store.is_starting()
+    (folder / PLAN_FILE).touch()
+    assert not store.is_starting()
 
 
 @pytest.mark.parametrize("words", [["status"], ["runs"], ["cancel", "--all"]], ids=" ".join)

@@ -40,6 +40,8 @@ class _LiveRun:
 def cancel(args: Namespace) -> int:
     if args.all and args.run is not None:
         raise UsageError("--all and RUN both say what to cancel", "keep one")
+    if args.run in (None, LATEST):
+        Runs(Path.cwd(), args.config).wait_for_starting_run()
     runs = _of_project(args) if args.run is None else _named(args)
     if not runs and not args.all:
         raise UsageError("no run of this project is live", "'matrixkit status' shows all others")

@@ -16,6 +16,7 @@ from matrixkit.explain.cell_logs import CellLogs, Piece, Wanted
 from matrixkit.explain.recorded_cell import find_recorded_cell
 from matrixkit.model.errors import ExitCode, MatrixkitError
 from matrixkit.model.text import one_line
+from matrixkit.record.store import LATEST
 from matrixkit.report.terminal import show
 from matrixkit.report.text import status_line
 
@@ -25,6 +26,8 @@ _BLOCK = 1 << 20
 
 def logs(args: Namespace) -> int:
     runs = Runs(Path.cwd(), args.config)
+    if args.follow and args.from_run in (None, LATEST):
+        runs.wait_for_starting_run()
     folders = runs.all_folders() if args.from_run is None else runs.newest_first(args.from_run)
     where = args.from_run or "this project's history"
     recorded = find_recorded_cell(args.cell, folders, where, needs_result=False)

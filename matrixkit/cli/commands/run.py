@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from argparse import Namespace
 from pathlib import Path
@@ -16,6 +17,7 @@ from matrixkit.plan.project import load_project
 from matrixkit.plan.selection import select
 from matrixkit.record.record import Record
 from matrixkit.report.invocation import Invocation
+from matrixkit.source.listing import STATE_FOLDER
 
 
 def run(args: Namespace) -> int:
@@ -40,7 +42,7 @@ def report(args: Namespace) -> int:
     runs = Runs(Path.cwd(), args.config)
     record = runs.read(args.runs, args.against, one_offs=True, runner=args.runner)
     if args.open and path is None:
-        path = _temporary_page()
+        path = _page_for(record)
     if path:
         _save(args, name, record, path)
     elif name == "text":
@@ -68,10 +70,13 @@ def _format(args: Namespace, path: Path | None) -> str:
     return by_suffix or ("html" if args.open else "text")
 
 
-def _temporary_page() -> Path:
-    """Not in the record, which may be read-only, or be uploaded later."""
+def _page_for(record: Record) -> Path:
+    """Choose a file that is removed with the run. A folder that the user named is left alone."""
     import tempfile
 
+    is_kept_run = record.folder.parts[-3:-1] == (STATE_FOLDER, "runs")
+    if is_kept_run and os.access(record.folder, os.W_OK):
+        return record.folder / "report.html"
     return Path(tempfile.mkdtemp(prefix="matrixkit-"), "report.html")
 
 
