@@ -205,7 +205,7 @@ Garbage = Literal["dead_runs", "unused", "this_run"]
 
 
 # A job's folders, which lie side by side. `artifacts` is the user's. `results` has `pytest-*`,
-# `service-*.log`, and `junit-*`: a line with a JUnit file's path, and then that file.
+# `rank-*`, `service-*.log`, and `junit-*`: a line with a JUnit file's path, and then that file.
 Folder = Literal["artifacts", "results", "stacks"]
 FOLDERS: tuple[Folder, ...] = ("artifacts", "results", "stacks")
 # A larger file is cut soon after this.

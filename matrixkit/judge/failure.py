@@ -49,7 +49,7 @@ def _output(ending: Ending, context: JobContext) -> Output:
     log = ending.log
     end = log.printed_size if ending.printed_end is None else ending.printed_end
     pieces = read_pieces(log, ending.printed_start, end, ending.cancel)
-    return Output(pieces, log.secrets, context.settings.workspace)
+    return Output(pieces, log.secrets, context.settings.workspace, context.ranks)
 
 
 def _by_evidence(failed: Outcome, found: Evidence, context: JobContext) -> Outcome:

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from matrixkit.agent.supervise import Limits
 from matrixkit.judge.logs import rules
+from matrixkit.judge.logs.ranks import RankNote
 from matrixkit.model.result import Outcome, Status
 from matrixkit.model.settings import LogRule, Settings
 
@@ -18,6 +19,7 @@ class JobContext:
     limits: Limits
     has_devices: bool = False
     shares_network: bool = False
+    ranks: tuple[RankNote, ...] = ()
 
 
 def with_rule(failed: Outcome, rule: LogRule, context: JobContext) -> Outcome:

@@ -120,6 +120,8 @@ class CellJob:
                     if settings.collect_tests or settings.junit or logs:
                         reader = ResultsReader(settings, cases, logs, self._cancel)
                         sandbox.collect(reader, "results")
+                        ranks = tuple(reader.ranks)
+                        self._context = dataclasses.replace(self._context, ranks=ranks)
             except MachineError as error:
                 lost = error
             self._collected = cases.finish(record.folder, file_name)
@@ -210,7 +212,7 @@ class CellJob:
             return outcome
         log = ending.log
         diagnosis = tail(log.path, _DIAGNOSIS_BYTES, min(stops), min(stops) + _DIAGNOSIS_BYTES)
-        reader = StacksReader(log.secrets)
+        reader = StacksReader(log.secrets, self._context.ranks)
         if self._settings.collect_tests:
             with suppress(MachineError, OSError):
                 sandbox.collect(reader, "stacks")

@@ -6,7 +6,7 @@ import os
 import re
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import IO
 
 from wcmatch import glob
@@ -14,6 +14,7 @@ from wcmatch import glob
 from matrixkit.agent.masking import Secrets
 from matrixkit.executors.artifacts import ArtifactWriter
 from matrixkit.judge.cases.collector import CaseCollector
+from matrixkit.judge.logs.ranks import RankNote
 from matrixkit.judge.sequence import ServiceLog
 from matrixkit.judge.stacks import Dump
 from matrixkit.model.errors import StoppedError
@@ -22,7 +23,9 @@ from matrixkit.model.settings import Settings
 _OF_WORKER = re.compile(r"(?:worker-(\d{1,6})/)?(.*)", re.S)
 _SERVICE_LOG = re.compile(r"((service|ready)-(\d{1,6}))\.log")
 _STACK_FILE = re.compile(r"(\d{1,10})(?:-(\d{1,10}))?")
+_RANK_FILE = re.compile(r"rank-(\d{1,10})")
 _LONGEST_PATH = 4096
+_MOST_RANK_NOTES = 10_000
 _MOST_DUMPS, _MOST_DUMP_BYTES = 256, 64 << 10
 
 
@@ -60,6 +63,7 @@ class ResultsReader(_Reader):
         self._cases = cases
         self._service_logs = service_logs
         self._stop = cancel
+        self.ranks: list[RankNote] = []
 
     def _take(self, name: str, content: IO[bytes], worker: int | None) -> None:
         if name.startswith("pytest-"):
@@ -68,6 +72,10 @@ class ResultsReader(_Reader):
             path = os.fsdecode(content.readline(_LONGEST_PATH).removesuffix(b"\n"))
             if glob.globmatch(path, self._settings.junit, flags=glob.GLOBSTAR):
                 self._cases.add_junit(path, content, worker or 0)
+        elif (found := _RANK_FILE.fullmatch(name)) and len(self.ranks) < _MOST_RANK_NOTES:
+            rank, _, error = content.read(1000).decode(errors="replace").partition("\n")
+            if rank.isdecimal():
+                self.ranks.append(RankNote(int(found[1]), int(rank), error))
         elif (found := _SERVICE_LOG.fullmatch(name)) and int(found[3]) in self._service_logs:
             self._copy_output(found, content, worker)
 
@@ -86,8 +94,9 @@ class ResultsReader(_Reader):
 
 
 class StacksReader(_Reader):
-    def __init__(self, secrets: Secrets) -> None:
+    def __init__(self, secrets: Secrets, ranks: Iterable[RankNote]) -> None:
         super().__init__()
+        self._later_ranks = {note.pid: str(note.rank) for note in ranks}
         self._secrets = secrets
         # By worker and process id: the rank, and what it wrote.
         self._found: dict[tuple[int | None, int], tuple[str | None, str]] = {}
@@ -98,7 +107,9 @@ class StacksReader(_Reader):
             return
         # Each Python that ever ran has a file. Only those that were asked wrote to it.
         if text := content.read(_MOST_DUMP_BYTES).decode(errors="replace"):
-            self._found[worker, int(found[1])] = (found[2], self._secrets.mask_text(text))
+            pid = int(found[1])
+            rank = found[2] or self._later_ranks.get(pid)
+            self._found[worker, pid] = (rank, self._secrets.mask_text(text))
 
     def dumps(self) -> list[Dump]:
         ranks: dict[int, Dump] = {}

@@ -70,3 +70,29 @@ def test_a_python_sees_the_same_with_and_without_the_hooks(checkout, place):
     cells = checkout.cells()
     assert cells["with"]["output"].startswith("None\n['.']\n3\n1\n['.', 'own']\n")
     assert cells["with"]["output"] == cells["without"]["output"]
+
+
+def test_an_error_gets_its_rank_where_the_launcher_gives_none(checkout, place):
+    actor = """
+        import os, ray
+        os.environ["RANK"] = "3"
+        print("Traceback (most recent call last):")
+        print('  File "driver.py", line 9, in <module>')
+        print(f"ray.exceptions.RayTaskError(KeyError): ray::Worker.step() (pid={os.getpid()})")
+        print('  File "worker.py", line 5, in step')
+        print("KeyError: 'tail'")
+        raise SystemExit(1)
+    """
+    bug = "import os; {'0': 1}[os.environ['PMI_RANK']]"
+    checkout.write({"bug.py": bug, "actor.py": actor, "ray.py": ""}).configure(
+        defaults=place,
+        suites={
+            "mpi": {"run": "for n in 0 1; do PMI_RANK=$n python3 bug.py; done"},
+            "ray": {"run": "python3 actor.py"},
+        },
+    )
+    checkout.run().exits(1)
+
+    cells = checkout.cells()
+    assert cells["mpi"]["reason"] == "KeyError: '1' (rank 1, bug.py:1 in <module>)"
+    assert cells["ray"]["reason"] == "KeyError: 'tail' (rank 3, worker.py:5 in step)"

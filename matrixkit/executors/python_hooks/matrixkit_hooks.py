@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import os
 import sys
 from contextlib import suppress
@@ -11,6 +12,7 @@ _FOLDER: str = globals()["_FOLDER"]
 _JOB_FOLDER = os.path.dirname(_FOLDER)
 # A set-up step has none, as what it wrote would stay in its snapshot.
 _PLUGIN = os.path.join(_FOLDER, "matrixkit_pytest.py")
+_IS_IN_CELL = os.path.exists(_PLUGIN)
 _SESSION_VARIABLE = "MATRIXKIT_PYTEST_SESSION"
 _RANK_VARIABLES = ("RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK")
 # Out of the way of programs that use small numbers by name.
@@ -18,9 +20,9 @@ _DESCRIPTOR = 200
 
 
 class _ImportWatcher:
-    """A finder that finds nothing. It only notices when pytest, pip or tox is imported."""
+    """A finder that finds nothing. It only notices when certain tools are imported."""
 
-    has_seen_pytest = False
+    has_seen_pytest = has_seen_ray = False
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> None:
         if name in ("pytest", "_pytest") and not self.has_seen_pytest:
@@ -30,7 +32,10 @@ class _ImportWatcher:
         elif name == "pip._internal":
             with suppress(Exception):
                 _show_index_errors()
-        elif name == "tox" and os.path.exists(_PLUGIN):
+        elif name == "ray" and _IS_IN_CELL and not self.has_seen_ray:
+            self.has_seen_ray = True
+            _follow_rank()
+        elif name == "tox" and _IS_IN_CELL:
             with suppress(Exception):
                 sys.addaudithook(_pass_hooks_on)
 
@@ -74,6 +79,38 @@ def _install_plugin() -> None:
     plugin.install(os.path.join(_JOB_FOLDER, "results"))
 
 
+def _rank() -> str | None:
+    return next((os.environ[name] for name in _RANK_VARIABLES if name in os.environ), None)
+
+
+def _note_rank(rank: str | None, error: str = "") -> None:
+    """Most launchers do not say which rank printed a traceback, so each process notes its own."""
+    if rank is not None:
+        path = os.path.join(_JOB_FOLDER, "results", f"rank-{os.getpid()}")
+        with suppress(Exception), open(path, "wb") as file:
+            file.write(f"{rank}\n{error}".encode(errors="replace"))
+
+
+def _note_uncaught_error() -> None:
+    with suppress(Exception):
+        error = sys.last_value
+        message = str(error).partition("\n")[0][:200]
+        _note_rank(_rank(), f"{type(error).__name__}: {message}".rstrip(": "))
+
+
+def _follow_rank() -> None:
+    """Ray catches its actors' errors, and an actor is often given its rank after it has started."""
+    putenv = os.putenv
+
+    def put_and_note(name: bytes, value: bytes) -> None:
+        putenv(name, value)
+        if name == b"RANK":
+            _note_rank(os.fsdecode(value))
+
+    _note_rank(_rank())
+    vars(os)["putenv"] = put_and_note
+
+
 def _dump_stacks_on_signal() -> None:
     """Have SIGURG write this process's stacks to a file of its own, named PID or PID-RANK.
 
@@ -84,8 +121,7 @@ def _dump_stacks_on_signal() -> None:
         import fcntl
         import signal
 
-        ranks = [os.environ[name] for name in _RANK_VARIABLES if name in os.environ]
-        name = "-".join([str(os.getpid()), *ranks[:1]])
+        name = "-".join(filter(None, [str(os.getpid()), _rank()]))
         path = os.path.join(_JOB_FOLDER, "stacks", name)
         opened = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o644)
         try:
@@ -96,6 +132,8 @@ def _dump_stacks_on_signal() -> None:
 
 
 sys.meta_path.insert(0, _ImportWatcher())
-if sys.platform == "linux" and os.path.exists(_PLUGIN):
+if _IS_IN_CELL:
+    atexit.register(_note_uncaught_error)
+if _IS_IN_CELL and sys.platform == "linux":
     _dump_stacks_on_signal()
     os.register_at_fork(after_in_child=_dump_stacks_on_signal)

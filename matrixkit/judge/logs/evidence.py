@@ -15,7 +15,7 @@ from matrixkit.judge.logs.first_error import LogErrors
 from matrixkit.judge.logs.log_error import Fate, LogError
 from matrixkit.judge.logs.log_lines import PIPE_MESSAGE, Line, split_lines
 from matrixkit.judge.logs.log_pieces import TAIL_BYTES
-from matrixkit.judge.logs.ranks import rank_of
+from matrixkit.judge.logs.ranks import RankNote, rank_of
 from matrixkit.judge.search import Findings, Query, search
 from matrixkit.model.errors import MachineError, StoppedError
 from matrixkit.model.settings import LogRule
@@ -54,11 +54,18 @@ class Evidence:
 class Output:
     """What a job printed, or the pieces of it that matter. `workspace` is as for `describe`."""
 
-    def __init__(self, pieces: Sequence[Excerpt], secrets: Secrets, workspace: str = "") -> None:
+    def __init__(
+        self,
+        pieces: Sequence[Excerpt],
+        secrets: Secrets,
+        workspace: str = "",
+        ranks: Sequence[RankNote] = (),
+    ) -> None:
         last = pieces[-1]
         self._tail = last._replace(start=max(last.start, last.end - TAIL_BYTES))
         self._secrets = secrets
         self._workspace = workspace
+        self._ranks = ranks
         self._lines = split_lines(pieces)
         self._errors = LogErrors(self._lines)
 
@@ -93,7 +100,7 @@ class Output:
             quoting.message_of(error, found.rule, secrets),
             found.rule,
             is_error=True,
-            rank=rank_of(error, self._lines),
+            rank=rank_of(error, self._lines, self._ranks),
             frame=quoting.place_of(frame, self._workspace, secrets) if frame else None,
             effects=quoting.effects_of(error, found.rule, secrets),
             excerpt=quoting.lines_around(error, self._lines, secrets),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from matrixkit.judge.logs.log_error import LogError
 from matrixkit.judge.logs.log_lines import Line
@@ -27,7 +28,16 @@ _BY_LAUNCHER = re.compile(
 )
 
 
-def rank_of(error: LogError, lines: Sequence[Line]) -> int | None:
+class RankNote(NamedTuple):
+    """What a process with a rank said of itself, through the Python hooks."""
+
+    pid: int
+    rank: int
+    # The start of the error that ended it, unmasked. Never show it.
+    error: str = ""
+
+
+def rank_of(error: LogError, lines: Sequence[Line], notes: Sequence[RankNote]) -> int | None:
     if error.rank is not None:
         return error.rank
     printed = lines[error.first : error.line.index + 1]
@@ -35,8 +45,17 @@ def rank_of(error: LogError, lines: Sequence[Line]) -> int | None:
     text = "\n".join([*error.heading.split("\n")[-1:], *own])
     after = lines[max(0, error.first - 8) :]
     found = _IN_OWN_WORDS.search(text) or _by_pid(text, lines)
+    if not found and (noted := _by_notes(error, text, notes)) is not None:
+        return noted
     found = found or _BY_LAUNCHER.search("\n".join(line.text for line in after))
     return int(found[found.lastindex or 0]) if found else None
+
+
+def _by_notes(error: LogError, text: str, notes: Sequence[RankNote]) -> int | None:
+    pids = _PID.findall(text)[-1:]
+    ranks = [note.rank for note in notes if str(note.pid) in pids]
+    ranks = ranks or [note.rank for note in notes if note.error and note.error in error.title]
+    return min(ranks, default=None)
 
 
 def _by_pid(text: str, lines: Sequence[Line]) -> re.Match[str] | None:
