@@ -129,6 +129,8 @@ class Job:
     empties: tuple[str, ...] | None = None
     # What its Pythons load as they start.
     python_hooks: PythonHooks | None = None
+    # Whether PYTHONPATH must stay as it is. The hooks then reach only existing environments.
+    keeps_python_path: bool = False
     # Globs from the workspace. The files that the job writes there join its results.
     junit: tuple[str, ...] = ()
 
@@ -208,8 +210,6 @@ Garbage = Literal["dead_runs", "unused", "this_run"]
 # `rank-*`, `service-*.log`, and `junit-*`: a line with a JUnit file's path, and then that file.
 Folder = Literal["artifacts", "results", "stacks"]
 FOLDERS: tuple[Folder, ...] = ("artifacts", "results", "stacks")
-# A larger file is cut soon after this.
-MAX_JUNIT_BYTES = 256 << 20
 
 
 class Sandbox(Protocol):

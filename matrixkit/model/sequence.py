@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
+import re
 import shlex
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from importlib.resources import files
+from itertools import takewhile
 from typing import Literal
 
+from matrixkit.model.limits import MAX_JUNIT_BYTES
 from matrixkit.model.settings import Settings
 from matrixkit.model.shell import Script, script, step_arguments
 
 DRIVER_FILE = "matrixkit-sequence.sh"
+_PLAIN_NAME = re.compile(r"[^*?\[]+")
 # A teardown gets the cell's `timeout` once more, within these bounds.
 _LEAST_TEARDOWN_SECONDS, _MOST_TEARDOWN_SECONDS = 10.0, 600.0
 
@@ -88,8 +93,9 @@ def cell_script(settings: Settings, mark: str = "") -> Script:
         calls[part.kind].append(f"{function} {part.key} {command}")
     is_unchecked = any(not service.ready for service in settings.services.values())
     lines = [
-        _driver(),
         f"mk_token={shlex.quote(mark)}",
+        _driver(),
+        *(_saving_junit(settings.junit) if settings.junit and mark else []),
         *calls["service"],
         *calls["ready"],
         *(["mk_let_services_start"] if is_unchecked else []),
@@ -101,6 +107,21 @@ def cell_script(settings: Settings, mark: str = "") -> Script:
     # dash would drop the functions that an entry point exports. With --posix, bash is not watched.
     program = ("bash", "--posix") if settings.shell == "bash" else ("sh",)
     return Script(program, "\n".join(lines) + "\n", (), settings.pipefail, DRIVER_FILE, beside)
+
+
+def _saving_junit(globs: Sequence[str]) -> list[str]:
+    """The search may find more than the globs match, as matrixkit checks each path again."""
+    searches = []
+    for pattern in globs:
+        *folders, name = pattern.split("/")
+        top = "/".join([".", *takewhile(_PLAIN_NAME.fullmatch, folders)])
+        searches.append(f'find {shlex.join([f"{top}/.", "-name", name])} -type f "$@"')
+    in_workspace = f'cd "$MATRIXKIT_WORKSPACE" && {{ {"; ".join(searches)}; }}'
+    return [
+        f"mk_most_junit={MAX_JUNIT_BYTES + 1}",
+        f"mk_find_junit() ( {in_workspace} )",
+        "mk_note_junit",
+    ]
 
 
 def _script_of(part: ScriptPart, settings: Settings) -> Script:

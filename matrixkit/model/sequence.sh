@@ -11,9 +11,18 @@ mk_service_exit=$mk_results/exit-$$
 mk_status=0
 mk_skipping=
 mk_services=
+mk_since=
+mk_newline='
+'
 trap 'mk_skipping=1' USR1
 # A shell would add a line of its own for each script that a signal ends.
 exec 2>/dev/null
+# With job control each script has a process group, so that its `kill 0` spares the others. Only on
+# Linux can matrixkit find all groups of a job.
+if [ -n "$mk_token" ] && [ -n "${BASH_VERSION-}" ] && [ -d /proc/self ]; then
+    set -m
+    trap : INT
+fi
 
 # mk_mark begin|end KEY [STATUS]
 mk_mark() {
@@ -65,6 +74,7 @@ mk_ready() {
 mk_keep_going() {
     mk_may_go_on || return 0
     mk_in_foreground "$@"
+    mk_save_junit
     [ "$mk_status" != 0 ] || mk_status=$mk_code
 }
 
@@ -86,6 +96,27 @@ mk_in_foreground() {
     (exec "$@" 2>&1)
     mk_code=$?
     mk_mark end "$mk_key" "$mk_code"
+}
+
+# A later step or the teardown may replace or move a JUnit file, so each is copied after its step.
+# sequence.py defines `mk_find_junit TEST...`, if the cell has any.
+mk_note_junit() {
+    mk_since=$mk_results/since-$$
+    : >"$mk_since"
+    mk_earlier=$(mk_find_junit -newer "$mk_since")
+}
+
+mk_save_junit() {
+    [ -n "$mk_since" ] || return 0
+    mk_count=0
+    mk_find_junit -newer "$mk_since" | while IFS= read -r mk_file; do
+        case "$mk_newline$mk_earlier$mk_newline" in *"$mk_newline$mk_file$mk_newline"*) continue ;; esac
+        mk_count=$((mk_count + 1))
+        {
+            printf '%s\n' "${mk_file#./}"
+            head -c "$mk_most_junit" "$MATRIXKIT_WORKSPACE/$mk_file"
+        } >"$mk_results/junit-$mk_key-$mk_count"
+    done
 }
 
 # Nothing says when a service without `ready` has started. Most that cannot start exit at once.

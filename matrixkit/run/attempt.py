@@ -40,7 +40,9 @@ from matrixkit.run.context import RunContext
 from matrixkit.run.import_check import import_check
 from matrixkit.run.options import ShellMode
 from matrixkit.run.packages import read_packages
+from matrixkit.run.python_path import reads_python_path
 from matrixkit.run.snapshot_builds import Preparation
+from matrixkit.run.source_index import source_index
 from matrixkit.run.state import CUT_SHORT
 from matrixkit.run.step_variables import step_variable_warnings
 from matrixkit.run.workers import report_crash
@@ -205,7 +207,11 @@ class AttemptRunner:
         self._warnings += step_variable_warnings(
             self._placement, recipe, self._context.host_environment
         )
-        job = replace(self._job(), epilogue=import_check(self._settings, recipe))
+        job = replace(
+            self._job(),
+            epilogue=import_check(self._settings, recipe),
+            keeps_python_path=reads_python_path(self._settings, source_index(recipe)),
+        )
         cell_id = self._placement.cell.id
         cell_job = CellJob(self._context, self._job_context(), cell_id, self._number)
         self._cell_job = cell_job

@@ -157,12 +157,13 @@ class CellJob:
                 outcome, log_end, self._collected, must_run=self._must_run_tests
             )
         commands = [*settings.run, *(command for step in settings.steps for command in step.run)]
+        lines = "\n".join(commands).replace("\\\n", " ").strip().splitlines()
         return judge_tests(
             outcome,
             self._collected,
             self._context,
             must_run=self._must_run_tests,
-            is_only_command=len("\n".join(commands).strip().splitlines()) == 1,
+            is_only_command=len(lines) == 1,
         )
 
     def _end_of_steps(self) -> int | None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import posixpath
 import re
 import threading
 from abc import ABC, abstractmethod
@@ -24,6 +25,7 @@ _OF_WORKER = re.compile(r"(?:worker-(\d{1,6})/)?(.*)", re.S)
 _SERVICE_LOG = re.compile(r"((service|ready)-(\d{1,6}))\.log")
 _STACK_FILE = re.compile(r"(\d{1,10})(?:-(\d{1,10}))?")
 _RANK_FILE = re.compile(r"rank-(\d{1,10})")
+_SAVED_AFTER_STEP = re.compile(r"junit-step-(\d{1,6})-")
 _LONGEST_PATH = 4096
 _MOST_RANK_NOTES = 10_000
 _MOST_DUMPS, _MOST_DUMP_BYTES = 256, 64 << 10
@@ -69,9 +71,10 @@ class ResultsReader(_Reader):
         if name.startswith("pytest-"):
             self._cases.add_pytest(content, worker or 0)
         elif name.startswith("junit-"):
-            path = os.fsdecode(content.readline(_LONGEST_PATH).removesuffix(b"\n"))
+            line = os.fsdecode(content.readline(_LONGEST_PATH).removesuffix(b"\n"))
+            path, step = posixpath.normpath(line), _SAVED_AFTER_STEP.match(name)
             if glob.globmatch(path, self._settings.junit, flags=glob.GLOBSTAR):
-                self._cases.add_junit(path, content, worker or 0)
+                self._cases.add_junit(path, content, worker or 0, int(step[1]) if step else None)
         elif (found := _RANK_FILE.fullmatch(name)) and len(self.ranks) < _MOST_RANK_NOTES:
             rank, _, error = content.read(1000).decode(errors="replace").partition("\n")
             if rank.isdecimal():

@@ -72,6 +72,17 @@ def test_a_python_sees_the_same_with_and_without_the_hooks(checkout, place):
     assert cells["with"]["output"] == cells["without"]["output"]
 
 
+def test_a_script_that_reads_pythonpath_finds_its_own(checkout, place):
+    checkout.write({"src/x.py": "", "go.sh": 'test "${PYTHONPATH:-empty}" = empty'}).configure(
+        defaults=place,
+        suites={
+            "given": {"env": {"PYTHONPATH": "src"}, "run": "python3 $PYTHONPATH/x.py"},
+            "in-a-file": {"run": "bash go.sh"},
+        },
+    )
+    checkout.run().exits(0)
+
+
 def test_an_error_gets_its_rank_where_the_launcher_gives_none(checkout, place):
     actor = """
         import os, ray

@@ -171,3 +171,37 @@ def test_stopping_the_run_ends_steps_and_services(checkout, place):
     run.send_signal(signal.SIGINT)
     finished(run).exits(130)
     assert (checkout.statuses(), marker.processes()) == ({"x": "cancelled"}, [])
+
+
+def test_a_step_that_ends_its_process_group_spares_the_others(checkout, place):
+    steps = [
+        "sleep 600 & trap '' TERM; kill 0",
+        {"run": "kill -INT $$", "keep_going": True},
+        "true",
+    ]
+    suite = {"services": {"api": {"run": "sleep 600"}}, "steps": steps, "teardown": KEEP}
+    cell = run_cells(checkout, place, {"x": suite})["x"]
+    assert list(statuses(cell).values()) == ["passed", "failed", "passed"]
+    assert was_torn_down(checkout, cell)
+
+
+def test_a_junit_file_counts_though_a_later_script_replaces_or_moves_it(checkout, place):
+    def writes(name, inside=""):
+        case = f'<testsuite><testcase name="{name}">{inside}</testcase></testsuite>'
+        return f"sleep 0.1; mkdir -p out; echo '{case}' > out/r.xml"
+
+    fails = writes("a", "<failure/>")
+    suites = {
+        "moved": {"run": fails, "teardown": 'mv out "$MATRIXKIT_ARTIFACTS"', "junit": "out/*.xml"},
+        "replaced": {"steps": [fails, writes("b"), "true"], "junit": "**/r.xml"},
+        "run-again": {"steps": [fails, writes("a")], "junit": "out/r.xml"},
+    }
+    cells = run_cells(checkout, place, suites)
+    found = {
+        name: (c["status"], c["tests"]["passed"], c["tests"]["failed"]) for name, c in cells.items()
+    }
+    assert found == {
+        "moved": ("failed", 0, 1),
+        "replaced": ("failed", 1, 1),
+        "run-again": ("passed", 1, 0),
+    }

@@ -18,8 +18,9 @@ from matrixkit.executors.environment import (
     pipefail_startup,
 )
 from matrixkit.executors.file_times import PROJECT_FILES, FileTimes, has_uv_cache, inside
-from matrixkit.executors.protocol import MAX_JUNIT_BYTES, Folder, Job
+from matrixkit.executors.protocol import Folder, Job
 from matrixkit.executors.python_hooks import PTH_NAME, hook_files, pth_text, python_path
+from matrixkit.model.limits import MAX_JUNIT_BYTES
 from matrixkit.model.settings import Settings
 from matrixkit.model.shell import Script
 from matrixkit.source.frozen import MICROSECONDS
@@ -106,7 +107,7 @@ def for_job(
         pins = f"{RUN_FOLDER}/constraints.txt"
         written[pins] = "\n".join(job.settings.constraints)
         env |= constraint_variables(pins, {**image_env, **env})
-    if job.python_hooks:
+    if job.python_hooks and not job.keeps_python_path:
         own_path = env.get("PYTHONPATH", image_env.get("PYTHONPATH"))
         env["PYTHONPATH"] = python_path(RUN_FOLDER, own_path, ":")
     exports = " ".join(shlex.quote(f"{name}={value}") for name, value in env.items())

@@ -121,7 +121,7 @@ class _HostSandbox(Sandbox):
             startup = self._slot.folder / "bash-env"
             startup.write_bytes(pipefail_startup(env.get("BASH_ENV")).encode())
             env["BASH_ENV"] = str(startup)
-        if job.python_hooks:
+        if job.python_hooks and not job.keeps_python_path:
             hooks = str(self._slot.folder / HOOKS_FOLDER)
             env["PYTHONPATH"] = python_path(hooks, env.get("PYTHONPATH"), os.pathsep)
         if job.settings.constraints:

@@ -10,8 +10,8 @@ from pathlib import Path
 
 from matrixkit.executors.host.slot import HOOKS_FOLDER, HostSlot
 from matrixkit.executors.host.system import SITE_PACKAGES
-from matrixkit.executors.protocol import MAX_JUNIT_BYTES
 from matrixkit.executors.python_hooks import PTH_NAME, PythonHooks, hook_files, pth_text
+from matrixkit.model.limits import MAX_JUNIT_BYTES
 
 _BLOCK = 1 << 20
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import heapq
+import math
 import sqlite3
 from collections import Counter
 from collections.abc import Iterator
@@ -56,8 +57,8 @@ class CaseCollector:
         self._cleaner = Cleaner(secrets)
         self._table = RunTable()
         self._exit_statuses: list[int | None] = []
-        self._junit_files: list[str] = []
-        self._problems: list[str] = []
+        # By name and worker: when its last copy was made, and what is wrong with that.
+        self._junit_files: dict[tuple[str, int], tuple[float, str | None]] = {}
         self._fault: MachineError | None = None
 
     def __enter__(self) -> CaseCollector:
@@ -76,16 +77,22 @@ class CaseCollector:
             problem = "some of pytest's results were lost, as their file is damaged"
             self._fault = MachineError(problem, "check that the disk has room", cause="disk")
 
-    def add_junit(self, path: str, content: IO[bytes], worker: int) -> None:
-        """Read one JUnit file."""
+    def add_junit(
+        self, path: str, content: IO[bytes], worker: int, step: int | None = None
+    ) -> None:
+        """Read one JUnit file, as it was after that step or else at the job's end."""
         shown = self._cleaner.name(path)
-        self._junit_files.append(shown)
+        order = math.inf if step is None else step
+        problem = None
         try:
             with self._noting_faults():
                 runs = JunitFile(path, self._cleaner, worker).read(content)
-                self._table.add(_numbered(runs), is_junit=True)
+                self._table.add(_numbered(runs, order), is_junit=True)
         except JunitError as error:
-            self._problems.append(f"the JUnit file {shown} {self._cleaner.message(str(error))}")
+            problem = f"the JUnit file {shown} {self._cleaner.message(str(error))}"
+        # Only the last copy must be whole: a service may have been writing it after a step.
+        if order >= self._junit_files.get((shown, worker), (0, None))[0]:
+            self._junit_files[shown, worker] = (order, problem)
 
     def finish(self, record_folder: Path, file_name: str) -> Collected:
         """Write every test to `file_name` in the record, and sum them up."""
@@ -100,14 +107,15 @@ class CaseCollector:
             )
             if first := next(cases, None):
                 write_cases(record_folder / file_name, chain([first], cases))
+        problems = [problem for _, problem in self._junit_files.values() if problem]
         return Collected(
             tests=summary.tests(None if self._fault else file_name),
-            problems=tuple(self._problems[:_MOST_PROBLEMS]),
+            problems=tuple(problems[:_MOST_PROBLEMS]),
             warnings=self._warnings(),
             failures=tuple(summary.first_failures()),
             has_run=summary.has_run,
             exit_statuses=tuple(self._exit_statuses),
-            junit_files=tuple(self._junit_files),
+            junit_files=tuple(name for name, _ in self._junit_files),
             fault=self._fault,
         )
 
@@ -126,12 +134,13 @@ class CaseCollector:
             self._fault = self._fault or MachineError(problem, "free some space", cause="disk")
 
 
-def _numbered(runs: Iterator[CaseRun]) -> Iterator[CaseRun]:
+def _numbered(runs: Iterator[CaseRun], order: float) -> Iterator[CaseRun]:
     """Tell apart the tests of one name in a JUnit file. Jest, for one, allows them."""
     seen: Counter[int] = Counter()
     for count, run in enumerate(runs):
         if count == _MOST_IN_JUNIT_FILE:
             raise JunitError(f"has more than {_MOST_IN_JUNIT_FILE:,} tests")
+        run.session = run.failed_at = order
         key = hash(run.name)
         number = seen[key] + 1
         if run.status != "retried":

@@ -11,8 +11,8 @@ from dataclasses import dataclass, field
 from typing import IO
 from xml.parsers import expat
 
-from matrixkit.executors.protocol import MAX_JUNIT_BYTES
 from matrixkit.judge.cases.runs import CaseRun, Cleaner, RunStatus, junit_key
+from matrixkit.model.limits import MAX_JUNIT_BYTES
 
 _BLOCK = 1 << 20
 # The parser holds a whole tag in memory, and each element that is open.
