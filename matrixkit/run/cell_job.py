@@ -142,6 +142,8 @@ class CellJob:
                     if settings.collect_tests or settings.junit or logs:
                         reader = ResultsReader(settings, cases, logs, self._cancel)
                         sandbox.collect(reader, "results")
+                        ranks = tuple(reader.ranks)
+                        self._context = dataclasses.replace(self._context, ranks=ranks)
             except MachineError as error:
                 lost = error
             self._collected = cases.finish(record.folder, file_name)
@@ -177,12 +179,13 @@ class CellJob:
                 outcome, log_end, self._collected, must_run=self._must_run_tests
             )
         commands = [*settings.run, *(command for step in settings.steps for command in step.run)]
+        lines = "\n".join(commands).replace("\\\n", " ").strip().splitlines()
         return judge_tests(
             outcome,
             self._collected,
             self._context,
             must_run=self._must_run_tests,
-            is_only_command=len("\n".join(commands).strip().splitlines()) == 1,
+            is_only_command=len(lines) == 1,
         )
 
     def _end_of_steps(self) -> int | None:
@@ -232,7 +235,7 @@ class CellJob:
             return outcome
         log = ending.log
         diagnosis = tail(log.path, _DIAGNOSIS_BYTES, min(stops), min(stops) + _DIAGNOSIS_BYTES)
-        reader = StacksReader(log.secrets)
+        reader = StacksReader(log.secrets, self._context.ranks)
         if self._settings.collect_tests:
             with suppress(MachineError, OSError):
                 sandbox.collect(reader, "stacks")
