@@ -4,7 +4,31 @@ from __future__ import annotations
 
 import os
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
+
+
+@dataclass(frozen=True)
+class CachedFile:
+    # From the top of its repository.
+    path: str
+    # The name of its content, which revisions share.
+    blob: str
+    size: int
+
+
+@dataclass(frozen=True)
+class CachedModel:
+    """The files of one commit that a cell asks for, as this machine's cache has them."""
+
+    name: str
+    # The repository's folder in a cache.
+    folder: str
+    commit: str
+    files: tuple[CachedFile, ...]
+
+    def path_in(self, cache: Path, file: CachedFile) -> Path:
+        return cache / self.folder / "snapshots" / self.commit / file.path
 
 
 def folder() -> Path | None:

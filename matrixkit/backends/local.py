@@ -25,8 +25,6 @@ if TYPE_CHECKING:
 
 
 class LocalBackend(StaticBackend):
-    shares_hub_cache = True
-
     def make_machine(self, settings: Settings) -> LocalMachine:
         return LocalMachine(self.context)
 

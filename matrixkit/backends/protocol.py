@@ -16,8 +16,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Protocol, TypeVar
 
 from matrixkit.agent.threads import parallel_map
+from matrixkit.backends.hub_cache import CachedModel
+from matrixkit.backends.hub_view import Ref
 from matrixkit.backends.resources import Allocation, NoHardwareError, Resources
-from matrixkit.executors.protocol import Attachment, Executor
+from matrixkit.executors.protocol import Attachment, Executor, StartTask
 from matrixkit.executors.running import Orphan
 from matrixkit.model.errors import MachineError, MatrixkitError, UnavailableError
 from matrixkit.model.result import Device
@@ -139,6 +141,16 @@ class Diagnostic:
         return cls(area, error.problem, state, error.fix or "correct that, and look again")
 
 
+class HubCache(Protocol):
+    """The Hub cache of a machine whose jobs cannot see this one's."""
+
+    def add(self, model: CachedModel, source: Path, start: StartTask, limit: float | None) -> None:
+        """Copy what it lacks of the model from the cache at `source`, within `limit` seconds."""
+
+    def make_view(self, refs: Sequence[Ref]) -> str:
+        """Do there what `hub_view.make_view` does."""
+
+
 class Machine(Protocol):
     """One place with devices: a host, a cluster or a slice.
 
@@ -149,6 +161,8 @@ class Machine(Protocol):
     name: str
     # The names of all jobs that wait, kept current by their queue. `poll` is offered only some.
     queued: Collection[str] = ()
+    # None if its jobs see this machine's. It is used once the cell's base is there.
+    hub_cache: HubCache | None = None
 
     @property
     def max_jobs(self) -> int:
@@ -216,8 +230,6 @@ class Backend(Protocol):
 
     # Whether its machines exist only while cells need them, so that none can be asked in advance.
     on_demand: bool = False
-    # Whether jobs see this machine's Hub cache, into which `models` are fetched.
-    shares_hub_cache: bool = False
 
     def machine(self, settings: Settings) -> Machine:
         """Get the machine that the settings name: the same each time, unless it was taken away."""

@@ -56,6 +56,9 @@ NOTES: dict[str, tuple[str, ...]] = {
         "A shell keeps the cell's devices until you leave it. What you change in it is lost. "
         "Without a terminal, it reads commands from standard input. Secrets are masked, unless "
         "they appear as slowly as typing.",
+        "Over SSH, a shell ends if the connection stays broken for `reconnect_timeout`. Under "
+        "Slurm it ends with its job, which gives it the cell's `timeout` and ten minutes more. On "
+        "a TPU slice it opens on the worker that failed first, or else on worker 0.",
     ),
     "report": (
         "While a run is live, its unfinished cells are `running` or `waiting`, and the exit status "

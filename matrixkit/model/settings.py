@@ -883,6 +883,9 @@ class Settings(Value, frozen=True, kw_only=True):
         - Each is downloaded once in a run, before set-up and before any lease. `HF_ENDPOINT`,
           `HF_TOKEN` and a saved login apply. With huggingface_hub 2.8, a pinned model that is in
           the cache needs no network.
+        - For a cell on an SSH host or a TPU VM, each is downloaded here. The files that the Hub
+          cache there lacks are then copied to it, on every worker, within `setup_timeout`. So both
+          machines need room for them. With `offline`, only this one needs the Hub.
         - A cell has one revision of a repository. A later entry replaces an earlier one.
         - If a repository is gated, private or absent, its cells are an `error` with the cause
           `hub`.

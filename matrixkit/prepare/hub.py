@@ -16,6 +16,8 @@ from typing import Any, TypeVar
 
 import msgspec
 
+from matrixkit.agent.files import read_chunks, sha256
+from matrixkit.backends.hub_cache import CachedFile, CachedModel
 from matrixkit.model.errors import MachineError
 from matrixkit.model.settings import Model
 from matrixkit.model.text import duration, one_line
@@ -123,12 +125,38 @@ def _download(model: Model) -> str:
                 tqdm_class=_progress_bar(),
             )
         )
-    here = {path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file()}
+    here = _files_in(folder)
     # When the Hub fails, the library returns whatever part the cache has, and says nothing.
     if absent := sorted(set(wanted or _wanted(model, list(here))) - here):
         problem = f"the Hub did not deliver {absent[0]} of {model.repo}"
         raise MachineError(problem, "try again later", cause="hub", transient=True)
     return folder.name
+
+
+def folder_of(model: Model) -> str:
+    """Name the repository's folder in a cache."""
+    return f"{model.type}s--{model.repo.replace('/', '--')}"
+
+
+def in_cache(cache: Path, model: Model, commit: str) -> CachedModel:
+    """Describe a model that has been fetched."""
+    snapshot = cache / folder_of(model) / "snapshots" / commit
+    files = []
+    for name in _wanted(model, sorted(_files_in(snapshot))):
+        path = snapshot / name
+        files.append(CachedFile(name, _blob_name(path), path.stat().st_size))
+    return CachedModel(model.name, folder_of(model), commit, tuple(files))
+
+
+def _blob_name(path: Path) -> str:
+    """A cache that was made or copied without links has lost the names of its contents."""
+    target = Path(os.readlink(path)) if path.is_symlink() else path
+    is_named = path.is_symlink() and target.parent.name == "blobs"
+    return target.name if is_named else sha256(read_chunks(path))
+
+
+def _files_in(folder: Path) -> set[str]:
+    return {path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file()}
 
 
 def _listing(model: Model, commit: str) -> list[str]:

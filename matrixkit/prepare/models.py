@@ -1,36 +1,33 @@
-"""Fetching `models` before any lease, and the view of the cache that an offline cell gets."""
+"""Fetching `models` before any lease, and getting them to the machine that runs the cell."""
 
 from __future__ import annotations
 
-import os
 import subprocess
 import sys
 import threading
 import time
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
-from pathlib import Path
 from typing import IO, Any
 
 import msgspec
 
-from matrixkit.agent.files import write_atomically
+from matrixkit.backends.hub_view import make_view
+from matrixkit.backends.protocol import Machine
 from matrixkit.config.lock import Lock
-from matrixkit.executors.host.trees import remove, restoring_ownership
+from matrixkit.executors.host.trees import restoring_ownership
 from matrixkit.executors.protocol import HostInputs, Task
 from matrixkit.executors.running import file_errors
 from matrixkit.model.errors import MachineError, StoppedError, UnavailableError
 from matrixkit.model.settings import Model, Settings
-from matrixkit.model.text import digest, duration
+from matrixkit.model.text import duration
+from matrixkit.prepare import hub
 from matrixkit.prepare.bases import Once
 from matrixkit.prepare.host_environment import HostEnvironment
 from matrixkit.prepare.index_settings import index_warnings
 from matrixkit.prepare.tasks import Tasks
 
-# Inside the cache, so that relative links work in any mount; and where the Hub's tools do not look.
-_VIEWS = ".locks/matrixkit-views"
 # With this process's import path, so that no file of the project is taken for a library.
 _DOWNLOAD = """import sys
 sys.path[:] = sys.argv[2:]
@@ -55,28 +52,55 @@ class Models:
     # By pin, so that a branch which moves mid-run is one commit for all cells.
     _resolved: dict[str, str] = field(default_factory=dict)
 
-    def fetch(self, settings: Settings) -> Fetched:
-        writes_cache = settings.models or settings.offline
-        with restoring_ownership(
-            self.host_environment.host_inputs.hub_cache if writes_cache else None
-        ):
+    def fetch(self, settings: Settings, machine: Machine) -> Fetched:
+        """Fetch the cell's models into this machine's cache, wherever the cell runs."""
+        if settings.models and settings.in_container and not machine.hub_cache:
+            self._once.get("engine", _require_local_engine)
+        cache = self.host_environment.host_inputs.hub_cache
+        with restoring_ownership(cache if settings.models else None):
             return self._fetch(settings)
 
+    def deliver(self, settings: Settings, machine: Machine) -> None:
+        """Copy the fetched models to a machine that has a cache of its own."""
+        source = self.host_environment.host_inputs.hub_cache
+        if machine.hub_cache is None:
+            return
+        for model in settings.models:
+            assert source
+            describe = partial(hub.in_cache, source, model, self._resolved[model.pin])
+            with file_errors():
+                cached = self._once.get(("files", model), describe)
+            limit = settings.setup_timeout
+            copy = partial(machine.hub_cache.add, cached, source, self.tasks.start, limit)
+            with_retries = partial(self.tasks.with_retries, copy, settings.infra_retries)
+            self._once.get((machine, model), with_retries)
+
+    def with_view(self, fetched: Fetched, settings: Settings, machine: Machine) -> Fetched:
+        """Give an offline cell a view of its machine's cache, with its commits as `main`."""
+        # Nothing makes a folder read-only for a host cell, so it at least gets one of its own.
+        if not settings.offline or (settings.in_container and not settings.models):
+            return fetched
+        refs = []
+        for model in settings.models:
+            commit = self._resolved[model.pin]
+            names = {"main", model.revision} - {commit}
+            refs += [(hub.folder_of(model), name, commit) for name in names]
+        if machine.hub_cache:
+            work = partial(machine.hub_cache.make_view, refs)
+        elif cache := fetched.host_inputs.hub_cache:
+            work = partial(make_view, cache, refs)
+        else:
+            return fetched
+        view = self.tasks.with_retries(work, settings.infra_retries)
+        return replace(fetched, host_inputs=replace(fetched.host_inputs, hub_view=view))
+
     def _fetch(self, settings: Settings) -> Fetched:
-        if settings.models and settings.in_container:
-            self._once.get("engine", _require_local_engine)
         commits = {model: self._commit(model, settings) for model in settings.models}
         host_inputs = self.host_environment.host_inputs
         if settings.offline:
             host_inputs = replace(
                 host_inputs, env={**host_inputs.env, "HF_HUB_OFFLINE": "1"}, hub_read_only=True
             )
-        if cache := host_inputs.hub_cache:
-            # Nothing makes a folder read-only for a host cell, so it at least gets one of its own.
-            is_exposed = not settings.in_container and os.access(cache, os.W_OK)
-            with file_errors():
-                if settings.offline and (commits or is_exposed):
-                    host_inputs = replace(host_inputs, hub_view=_make_view(cache, commits))
         for model in commits:
             if not settings.offline and model.pin in self.lock.models:
                 self.tasks.note(
@@ -180,32 +204,3 @@ def _read_messages(stream: IO[bytes], task: Task, reply: dict[str, Any]) -> None
         reply |= message
         if "progress" in message:
             task.progress(message["progress"])
-
-
-def _make_view(cache: Path, commits: Mapping[Model, str]) -> str:
-    """Make a view of the cache with these commits as `main`. Returns its path in the cache."""
-    refs: dict[tuple[str, str], str] = {}
-    for model, commit in commits.items():
-        folder = f"{model.type}s--{model.repo.replace('/', '--')}"
-        refs |= {(folder, ref): commit for ref in {"main", model.revision} - {commit}}
-    name = f"{_VIEWS}/{digest(sorted(refs.items()))}"
-    view = cache / name
-    view.mkdir(parents=True, exist_ok=True)
-    for entry in view.iterdir():
-        if not entry.is_symlink() and entry.name not in {folder for folder, _ in refs}:
-            remove(entry)
-    # Written anew each time, as nothing keeps a host cell from changing them.
-    for (folder, ref), commit in refs.items():
-        path = view / folder / "refs" / ref
-        path.parent.mkdir(parents=True, exist_ok=True)
-        write_atomically(path, commit.encode())
-        # Given the listing, snapshot_download refuses a model of which `files` took only a part.
-        _link_the_rest(cache / folder, view / folder, but="trees")
-    _link_the_rest(cache, view, but=".locks")
-    return name
-
-
-def _link_the_rest(real: Path, view: Path, but: str) -> None:
-    for name in {*os.listdir(real)} - {but}:
-        with suppress(FileExistsError):
-            (view / name).symlink_to(os.path.relpath(real / name, view))

@@ -211,7 +211,6 @@ class Run:
         starting = [each for each in self._placements.values() if each.outcome is None]
         for placement in starting:
             context.host_environment.require_secrets(placement.cell.id, placement.settings)
-            self._check_models(placement)
         self._freeze_sources(starting)
         for caveat in sorted({text for p in starting for text in p.settings.caveats}):
             context.tasks.note(caveat)
@@ -267,15 +266,6 @@ class Run:
             sharing = [each for each in variants if (each.image, each.build) == image]
             self._base_settings[image] = with_highest_limits(settings, sharing)
         bases.base(self._base_settings[image], context.sources.own.files)
-
-    def _check_models(self, placement: Placement) -> None:
-        settings = placement.settings
-        if settings.models and not self._context.backends[settings.backend].shares_hub_cache:
-            raise UsageError(
-                f"{placement.cell.id} has models, and matrixkit cannot fetch them to "
-                f"{placement.machine_name}",
-                "clear models there, and download them in a set-up step, into its own Hub cache",
-            )
 
     def _store_source(self, tree: Tree) -> None:
         try:

@@ -117,8 +117,10 @@ class SnapshotBuilds:
         cells_of_task.set(partial(self._cells_that_need, each))
         settings = each.recipe.settings
         # First, so that a gated model is found before a long set-up and not after it.
-        each.fetched = self.models.fetch(settings)
+        each.fetched = self.models.fetch(settings, self.context.machine)
         base = self.bases.base(settings, self.source)
+        # After the base, since a TPU VM starts with that.
+        self.models.deliver(settings, self.context.machine)
         each.host = self.context.machine.facts(settings)
         return base
 
@@ -153,9 +155,15 @@ class SnapshotBuilds:
         assert each.executor
         cells_of_task.set(partial(self._cells_that_need, each))
         try:
-            return self._builder(each, slot).build()
+            prepared = self._builder(each, slot).build()
         finally:
             each.executor.release(slot)
+        if not each.slots:
+            assert each.fetched
+            # After set-up, so that the view shows what its steps downloaded.
+            settings = each.recipe.settings
+            each.fetched = self.models.with_view(each.fetched, settings, self.context.machine)
+        return prepared
 
     def _built(self, each: Preparation, future: Future[PreparedSlot]) -> None:
         each.working = False

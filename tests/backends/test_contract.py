@@ -29,11 +29,12 @@ from matrixkit.agent.log import Log
 from matrixkit.agent.masking import Secrets
 from matrixkit.agent.supervise import Limits, Stop
 from matrixkit.agent.threads import in_thread
+from matrixkit.backends.hub_cache import CachedFile, CachedModel
 from matrixkit.backends.protocol import AllocationRequest, Refusal, State
 from matrixkit.backends.registry import BACKENDS, open_backends
 from matrixkit.backends.resources import Allocation, NoHardwareError
 from matrixkit.executors.artifacts import ArtifactWriter
-from matrixkit.executors.protocol import Job, ShellRequest, Task
+from matrixkit.executors.protocol import HostInputs, Job, ShellRequest, Task
 from matrixkit.executors.running import run_to_completion
 from matrixkit.model.shell import script
 from matrixkit.source.frozen import freeze
@@ -501,6 +502,17 @@ def test_a_job_leaves_nothing_for_the_next(run):
     assert marker.processes() == []
     look = (f"ls {paths} 2>/dev/null || true", "cat data", "sub/tool", 'echo "[$TEST_MARK]"')
     assert run.output(*look) == "from the source\na tool\n[]\n"
+
+
+def test_a_job_finds_a_model_in_its_hub_cache(run, tmp_path):
+    file = CachedFile("sub/weights", "0" * 40, len("heavy"))
+    model = CachedModel("org/m", "models--org--m", "c" * 40, (file,))
+    model.path_in(tmp_path, file).parent.mkdir(parents=True)
+    model.path_in(tmp_path, file).write_text("heavy")
+    if run.machine.hub_cache:
+        run.machine.hub_cache.add(model, tmp_path, run.start_task, SECONDS)
+    read = f'cat "{model.path_in(Path("$HF_HUB_CACHE"), file)}"'
+    assert run.output(read, host_inputs=HostInputs(hub_cache=tmp_path)) == "heavy"
 
 
 def read_shell(shell, until=None):

@@ -11,24 +11,12 @@ import sys
 import termios
 
 import pytest
-from support.checkout import TIMEOUT, CommandResult, wait_for
+from support.checkout import TIMEOUT, wait_for
 from support.leftovers import ProcessMarker
+from support.places import everywhere, over_ssh
 
 SECRET = "s3cret-of-the-test"
 POOL = {"rpu": {"ids": ["7"], "env": "RPU"}}
-
-
-def piped(checkout, commands, module, *words):
-    done = subprocess.run(
-        [sys.executable, "-m", module, *words],
-        cwd=checkout.root,
-        env={**checkout.env, "KEY": SECRET},
-        input=commands,
-        capture_output=True,
-        text=True,
-        timeout=TIMEOUT,
-    )
-    return CommandResult(done.returncode, done.stdout, done.stderr)
 
 
 class Terminal:
@@ -40,7 +28,7 @@ class Terminal:
         self.process = subprocess.Popen(
             ["setsid", "--ctty", sys.executable, "-m", "matrixkit", *words],
             cwd=checkout.root,
-            env={**checkout.env, "KEY": SECRET, "TERM": "xterm"},
+            env={**checkout.env, "TERM": "xterm"},
             **dict.fromkeys(("stdin", "stdout", "stderr"), self.device),
         )
 
@@ -70,6 +58,7 @@ def terminal(checkout):
 @pytest.fixture
 def mark(checkout, place):
     mark = ProcessMarker()
+    checkout.env["KEY"] = SECRET
     cell = {
         **place,
         "accelerator": "rpu",
@@ -84,9 +73,10 @@ def mark(checkout, place):
     return mark
 
 
+@everywhere
 def test_a_shell_takes_the_place_of_the_script(checkout, mark):
     commands = 'ls; echo "$RPU $KEY ${#KEY}"; sleep 600 >/dev/null 2>&1 &\n(exit 9)'
-    done = piped(checkout, commands, "matrixkit", "run", "--shell").exits(9)
+    done = checkout.piped(commands, "matrixkit", "run", "--shell").exits(9)
     assert done.out == f"file\n7 *** {len(SECRET)}\n"
     assert not mark.processes()
     assert not list(checkout.root.glob(".matrixkit/**/matrixkit-plan.json"))
@@ -94,7 +84,7 @@ def test_a_shell_takes_the_place_of_the_script(checkout, mark):
 
 def test_a_failure_is_kept_for_the_shell_and_for_the_verdict(checkout, mark):
     commands = 'echo "saw $(cat left) $(cat "${TMPDIR:-/tmp}/left") $RPU"'
-    done = piped(checkout, commands, "matrixkit", "run", "--shell-on-failure").exits(1)
+    done = checkout.piped(commands, "matrixkit", "run", "--shell-on-failure").exits(1)
     assert "saw a b-2 a b-2 7\n" in done.out
     cell = checkout.cells()["c"]
     assert (cell["status"], cell["exit_code"], cell["output"]) == ("failed", 4, "a b-2\n")
@@ -138,9 +128,29 @@ def test_a_shell_after_a_timeout_does_not_outlive_matrixkit(checkout, mark, term
         checkout.matrixkit("clean").exits(0)
 
 
+@over_ssh
+def test_a_remote_shell_outlasts_a_cut_but_not_a_lost_link(checkout, mark, terminal, sshd):
+    ssh = json.dumps(sshd.setting(reconnect_timeout="5s"))
+    user = terminal("run", "--shell", f"--set=ssh={ssh}")
+    user.type("", until="(c) sub$ ")
+    user.type("kept=here; setsid sleep 600 &\n")
+    wait_for(lambda: "sleep 600" in mark.processes())
+    sshd.cut()
+    # The secret comes in two parts, as over a slow link.
+    user.type('printf "still $kept ${KEY:0:9}"; sleep .5; echo "${KEY:9}."\n', "still here ***.")
+    leases = sshd.folder.glob("locks/leases/*.json")
+    assert [lease["name"] for f in leases for lease in json.loads(f.read_text())["leases"]] == ["c"]
+
+    sshd.cut(for_good=True)
+    user.type("", until="the shell failed: board was out of reach")
+    assert user.process.wait(TIMEOUT) == 3
+    assert termios.tcgetattr(user.device) == user.modes
+    wait_for(lambda: not mark.processes(), "the shell's end", seconds=30)
+
+
 def test_nox_opens_a_shell_in_one_cell_only(checkout):
     checkout.configure(suites={"c": {"host": True, "run": "false", "matrix": {"n": ["1", "2"]}}})
-    refused = piped(checkout, "", "nox", "-s", "examples", "--", "--shell").exits(2)
+    refused = checkout.piped("", "nox", "-s", "examples", "--", "--shell").exits(2)
     assert "exactly one cell" in refused.err
     words = ("-s", "examples(c/2)", "--", "--shell")
-    assert piped(checkout, "echo $MATRIX_N; exit 6", "nox", *words).exits(6).out == "2\n"
+    assert checkout.piped("echo $MATRIX_N; exit 6", "nox", *words).exits(6).out == "2\n"

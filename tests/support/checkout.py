@@ -92,6 +92,19 @@ class Checkout:
             return CommandResult(*forked.run(list(map(str, words)), self.root, self.env, TIMEOUT))
         return finished(self.start("matrixkit", *words, **options))
 
+    def piped(self, text, module, *words):
+        """Run a command with this text as its input."""
+        done = subprocess.run(
+            [sys.executable, "-m", module, *words],
+            cwd=self.root,
+            env=self.env,
+            input=text,
+            capture_output=True,
+            text=True,
+            timeout=TIMEOUT,
+        )
+        return CommandResult(done.returncode, done.stdout, done.stderr)
+
     def _may_fork(self, words):
         """Starting Python is most of what these commands cost. The whole suite still does so."""
         only_reads = bool(words) and words[0] in _READING_COMMANDS

@@ -34,7 +34,7 @@ class Result(NamedTuple):
     fix: str = ""
 
 
-def folders(state_folder: str, default_locks: str) -> list[Result]:
+def folders(state_folder: str, default_locks: str, has_models: bool = False) -> list[Result]:
     """Check the folders that a run writes to, and their disks."""
     caches = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
     home = os.environ.get("HF_HOME") or f"{caches}/huggingface"
@@ -44,7 +44,7 @@ def folders(state_folder: str, default_locks: str) -> list[Result]:
     locks = _absolute(os.environ.get("MATRIXKIT_LOCK_DIR") or default_locks)
     return [
         _writable("folder", state, "let this user write there"),
-        _hub_cache(hub),
+        _hub_cache(hub, has_models),
         _lock_folder(locks / "leases"),
         *disks([state, hub, locks]),
     ]
@@ -71,10 +71,10 @@ def _writable(area: str, path: Path, fix: str, if_not: str = "BROKEN") -> Result
     return Result(area, f"{path} is writable")
 
 
-def _hub_cache(path: Path) -> Result:
+def _hub_cache(path: Path, has_models: bool) -> Result:
     fix = "let this user write there, or point HF_HOME at another folder"
-    # Only a warning, since cells that download nothing run all the same.
-    result = _writable("Hub cache", path, fix, "WARNING")
+    # Cells that download nothing run all the same.
+    result = _writable("Hub cache", path, fix, "BROKEN" if has_models else "WARNING")
     if result.state != "OK":
         return result
     for pattern in ("*", "*/blobs", ".locks/*"):

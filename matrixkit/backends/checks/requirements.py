@@ -57,6 +57,10 @@ class DeviceCheck:
         return found
 
 
+def models_are_copied(machine: str) -> Diagnostic:
+    return Diagnostic("models", f"they are fetched here, and copied to {machine}")
+
+
 def needs_nvidia_runtime(settings: Settings, pools: Mapping[str, Pool]) -> bool:
     pool = (settings.accelerator or "").partition(":")[0]
     return pool == "gpu" and "gpu" not in pools

@@ -1,1 +1,1 @@
-"""What the SSH and Slurm back ends share: a sandbox on another machine, and its types."""
+"""What back ends share for another machine: its sandboxes, shells and Hub cache."""

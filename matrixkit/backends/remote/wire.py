@@ -14,6 +14,7 @@ from matrixkit.agent import rpc
 from matrixkit.agent.granting import Lease, Request
 from matrixkit.agent.ledger import Update, View
 from matrixkit.agent.processes import ProcessInfo
+from matrixkit.backends.hub_cache import CachedFile, CachedModel
 from matrixkit.executors.file_times import Inputs, StepOutdatedError
 from matrixkit.executors.protocol import (
     Attachment,
@@ -31,6 +32,8 @@ from matrixkit.source.frozen import File
 
 _DATACLASSES = (
     Attachment,
+    CachedFile,
+    CachedModel,
     Exit,
     File,
     HostInputs,

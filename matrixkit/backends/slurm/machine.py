@@ -30,8 +30,6 @@ _SPARE_MINUTES = 10
 
 
 class SlurmBackend(StaticBackend):
-    shares_hub_cache = True
-
     def make_machine(self, settings: Settings) -> SlurmMachine:
         assert settings.slurm
         return SlurmMachine(settings.slurm, self.context)

@@ -16,6 +16,7 @@ from matrixkit.agent.locks import DEFAULT_FOLDER
 from matrixkit.agent.system import System
 from matrixkit.backends.checks.requirements import (
     DeviceCheck,
+    models_are_copied,
     needs_nvidia_runtime,
     required_images,
     shell_program,
@@ -59,6 +60,8 @@ class SshCheck:
             return
         for result in results:
             yield Diagnostic.from_probe(result).on(host)
+        if settings.models:
+            yield models_are_copied(host)
 
     @cached_property
     def _login(self) -> Diagnostic:
@@ -72,7 +75,7 @@ class SshCheck:
 
     def _probe(self, settings: Settings) -> list[list[str]]:
         probe = self._system.probe
-        folders = probe("folders", self._target.dir, DEFAULT_FOLDER)
+        folders = probe("folders", self._target.dir, DEFAULT_FOLDER, bool(settings.models))
         if not settings.in_container:
             return [*folders, *probe("shell", shell_program(settings))]
         images = required_images(settings, self._context.root)

@@ -64,6 +64,7 @@ _AGENT_FILES = (
     "executors/python_hooks/*.py",
     "backends/__init__.py",
     "backends/hub_cache.py",
+    "backends/hub_view.py",
     "backends/lock_folder.py",
     "backends/remote/*.py",
     "backends/ssh/__init__.py",

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from matrixkit.backends.devices.hardware import Hardware
 from matrixkit.backends.ledger_machine import LedgerMachine
 from matrixkit.backends.protocol import BackendContext, Diagnostic, Machine, StaticBackend
+from matrixkit.backends.remote.hub_client import RemoteHubCache
 from matrixkit.backends.ssh.connection import from_root
 from matrixkit.backends.ssh.host import SshHostExecutor
 from matrixkit.backends.ssh.leases import RemoteLedger
@@ -48,12 +49,15 @@ class SshBackend(StaticBackend):
 
 
 class SshMachine(LedgerMachine):
+    hub_cache: RemoteHubCache
+
     def __init__(self, target: Ssh, context: BackendContext, retries: int) -> None:
         self.name = target.host
         self._context = context
         self._sessions = Sessions(from_root(target, context.root), context, retries)
         system = self._sessions.service("system")
         hardware = Hardware(context.pools, system, self.name, context.note)
+        self.hub_cache = RemoteHubCache(self.name, lambda: self._sessions.get().rpc, context)
         self.ledger = RemoteLedger(self._sessions, context.wake)
         super().__init__(hardware, self.ledger.exchange, context.note)
 

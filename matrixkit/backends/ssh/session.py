@@ -100,7 +100,6 @@ class Session:
             ours,
             hub_cache=self.info.hub_cache,
             hub_tokens=self.info.hub_tokens,
-            hub_view="",
             index=index,
             is_from_elsewhere=True,
         )

@@ -7,18 +7,28 @@ import threading
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 
 from msgspec import structs
 
 from matrixkit.agent.ledger import Update, View
 from matrixkit.agent.system import System
 from matrixkit.agent.threads import parallel_map
-from matrixkit.backends.checks.requirements import DeviceCheck
+from matrixkit.backends.checks.requirements import DeviceCheck, models_are_copied
 from matrixkit.backends.devices.hardware import Hardware
+from matrixkit.backends.hub_cache import CachedModel
+from matrixkit.backends.hub_view import Ref
 from matrixkit.backends.ledger_machine import LedgerMachine
-from matrixkit.backends.protocol import AttachedDevices, Backend, BackendContext, Diagnostic, State
+from matrixkit.backends.protocol import (
+    AttachedDevices,
+    Backend,
+    BackendContext,
+    Diagnostic,
+    HubCache,
+    State,
+)
 from matrixkit.backends.resources import Allocation, Detected, NoHardwareError
 from matrixkit.backends.ssh.machine import SshMachine
 from matrixkit.backends.tpu_vm.cleanup import clean_zones, delete_abandoned
@@ -87,6 +97,8 @@ class TpuVmBackend(Backend):
         if zone not in self._zone_checks:
             self._zone_checks[zone] = list(_check_zone(*zone))
         yield from self._zone_checks[zone]
+        if settings.models:
+            yield models_are_copied(f"each worker of a new {wanted.type}")
         if shape := shape_of(wanted.type):
             planned = PlannedHardware(self._context.pools, wanted.type, shape)
             for diagnostic in DeviceCheck(planned).check(settings):
@@ -156,6 +168,20 @@ class PlannedHardware(Hardware):
         return Detected(tuple(chips))
 
 
+@dataclass(eq=False)
+class _WorkersHubCaches(HubCache):
+    vm: Vm
+    caches: Sequence[HubCache]
+
+    def add(self, model: CachedModel, source: Path, start: StartTask, limit: float | None) -> None:
+        with self.vm.detecting_loss():
+            parallel_map(self.caches, lambda each: each.add(model, source, start, limit))
+
+    def make_view(self, refs: Sequence[Ref]) -> str:
+        with self.vm.detecting_loss():
+            return parallel_map(self.caches, lambda each: each.make_view(refs))[0]
+
+
 class TpuMachine(LedgerMachine):
     def __init__(self, wanted: TpuVm, context: BackendContext, retries: int) -> None:
         shape = shape_of(wanted.type)
@@ -166,6 +192,7 @@ class TpuMachine(LedgerMachine):
         self.name = f"{wanted.type} in {wanted.zone}"
         self.vm = Vm(wanted, shape.workers, context, self._disconnect)
         self._workers = [SshMachine(each, context, retries) for each in self.vm.access.targets]
+        self.hub_cache = _WorkersHubCaches(self.vm, [each.hub_cache for each in self._workers])
         planned = PlannedHardware(context.pools, wanted.type, shape)
         super().__init__(planned, self._exchange_with_first_worker, context.note)
         self._executors: dict[bool, Sequence[Executor]] = {}

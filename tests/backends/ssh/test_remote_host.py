@@ -111,14 +111,6 @@ def test_caches_are_shared_and_cleared_on_the_ssh_host_and_clean_reclaims_it(new
     assert files_holding("a product", folder) == []
 
 
-def test_models_are_refused_before_anything_starts(checkout, sshd):
-    suite = {"ssh": sshd.setting(), "run": "true", "models": "org/name"}
-    assert (
-        "cannot fetch them to board" in checkout.configure(suites={"s": suite}).run().exits(2).err
-    )
-    assert sshd.connections == 0
-
-
 def other_python(version):
     root = Path(os.environ.get("PYENV_ROOT", Path.home() / ".pyenv"))
     found = next(root.glob(f"versions/{version}.*/bin/python"), None)

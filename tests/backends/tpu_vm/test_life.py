@@ -7,6 +7,7 @@ from pathlib import Path
 
 from support.checkout import finished, wait_for
 from support.cloud_tpu import tpu_vm
+from support.hub import running_hub
 
 # No worker has chips, so a declared pool stands in for them.
 CHIPS = {"tpu": {"ids": [0, 1, 2, 3], "env": "CHIPS"}}
@@ -121,6 +122,23 @@ def test_a_step_passes_only_if_it_does_on_every_worker(checkout, cloud):
     assert cell["command"]["text"] == "exit 3"
     assert {"on 0", "on 1"} < set((record / cell["services"][0]["log"]).read_text().splitlines())
     assert sorted(each.parent.name for each in record.rglob("down")) == ["worker-0", "worker-1"]
+
+
+def test_each_worker_gets_the_models_and_the_shell_is_on_the_one_that_failed(checkout, cloud):
+    read = 'cd "$HF_HUB_CACHE/models--org--m"; cat "snapshots/$(cat refs/main)/w" > ~/read'
+    run = [read, "[ $MATRIXKIT_WORKER = 1 ] || exit 0", "exit 3"]
+    pod = {"tpu_vm": tpu_vm("v5p-16"), "models": "org/m", "offline": True, "run": run}
+    checkout.configure(accelerators=CHIPS, suites={"x": pod})
+    look = 'echo "on $MATRIXKIT_WORKER with $CHIPS: $(cat ~/read)"'
+    with running_hub() as hub:
+        hub.publish("org/m", {"w": "weights"})
+        checkout.env |= hub.env
+        done = checkout.piped(look, "matrixkit", "run", "--shell-on-failure").exits(1)
+
+    assert "of 2 workers, this is worker 1, which failed first" in done.err
+    assert "on 1 with 0,1,2,3: weights\n" in done.out
+    assert done.err.count("preparing copy org/m to ") == 2
+    assert (len(hub.downloads), cloud.resources) == (1, {})
 
 
 def test_with_an_image_each_worker_runs_a_container(checkout, cloud, image):

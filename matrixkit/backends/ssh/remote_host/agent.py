@@ -23,6 +23,7 @@ from matrixkit.agent.rpc import Channel, Server, register_dataclass
 from matrixkit.agent.system import System
 from matrixkit.backends import hub_cache
 from matrixkit.backends.lock_folder import lock_folder_fault, open_ledger
+from matrixkit.backends.remote.hub_server import HubServer
 from matrixkit.backends.remote.server import SandboxServer
 from matrixkit.backends.ssh.remote_host.engine import EngineService
 from matrixkit.backends.ssh.remote_host.host import LAST_USED, HostService
@@ -123,8 +124,9 @@ class Agent:
         expose("host", host, ["seeded_base", "slots", "held_by_others", "clear_cache", "clean"])
         expose("host", host, ["find", "touch", "entries", "remove"])
         SandboxServer(self._server, host.open_when_free)
-
         cache = hub_cache.folder()
+        HubServer(self._server, cache)
+
         return HostInfo(
             cpus=System().cpus(),
             home=home,
