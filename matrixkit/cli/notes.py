@@ -174,6 +174,10 @@ NOTES: dict[str, tuple[str, ...]] = {
         "Its records stay in `.matrixkit/blame/runs` until the next search. It exits 0 with a "
         "culprit, and 3 without.",
     ),
+    "init": (
+        "It keeps a config that exists. To a noxfile it adds one function, and changes no other "
+        "line. If that would break the file, it leaves the file alone and says why.",
+    ),
     "lock": (
         "NAME is an image or a model, with or without its tag or revision, or a cell's id. Pins "
         "that no cell uses are dropped.",
@@ -199,6 +203,7 @@ NOTES: dict[str, tuple[str, ...]] = {
         "It removes the containers and files of dead runs, idle host workspaces, replaced `build` "
         "images that are over a day old, and snapshots of checkouts that no longer exist. Base "
         "images, the Hub cache and `caches` stay.",
+        "It also removes the download caches of deleted checkouts, and with `--all` this one's.",
         "It keeps the latest run, each cell's last pass, and the latest run of each cell that is "
         "still red. `--all` removes those too.",
         "It visits each SSH host in the config, and removes the folders of checkouts that have "

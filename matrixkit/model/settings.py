@@ -515,6 +515,7 @@ class Settings(Value, frozen=True, kw_only=True):
 
         - The whole source is copied in before the first step without `inputs`. After that point,
           `inputs` saves nothing.
+        - An input that matches no file is an error, unless it starts with `${{ path }}/`.
         - A step runs again when one of these changes: its text, the content or executable bit of a
           file that it sees, a variable that it sees, the names of its secrets, its devices, the
           paths of its mounts and of caches in the workspace, `shell`, `pipefail`, `workspace`,
@@ -891,6 +892,8 @@ class Settings(Value, frozen=True, kw_only=True):
           `hub`.
         - When the Hub answers 429, the download waits as asked, up to five minutes at a time. When
           the Hub is down, `infra_retries` applies. A stopped download leaves no partial files.
+        - Over SSH and on TPU VMs, the missing files are copied to each worker's Hub cache. A broken
+          copy leaves no partial file.
         - It is an `error` with a remote `DOCKER_HOST`, because that engine cannot see the cache.
         """,
     )] = ()
