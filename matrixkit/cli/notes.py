@@ -86,6 +86,8 @@ NOTES: dict[str, tuple[str, ...]] = {
         "`failed` or `timeout` cell is a `failure`. An `error`, `missing` or `cancelled` cell is "
         "an `error`. A failure in quarantine is `skipped`. Earlier attempts are `flakyFailure`, "
         "`flakyError`, `rerunFailure` or `rerunError`.",
+        "In `junit`, a cell's class name is its suite, with `_` for `.`. A test's class name is "
+        "its cell's id.",
         '`junit` adds the case "the run as a whole" if the run has no cells, or is not green '
         "although no cell is red. Logs take at most 12 MB, and tracebacks 8 MB. The file "
         "follows `junit-10.xsd`.",

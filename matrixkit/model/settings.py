@@ -1036,7 +1036,8 @@ class Settings(Value, frozen=True, kw_only=True):
         details="""
         A step is a script, or a mapping. A later `steps` replaces the whole list.
 
-        - Files and background processes reach the next step. `export` and `cd` do not.
+        - Files and background processes reach the next step. `export` and `cd` do not. With bash on
+          Linux, a step's `kill 0` spares the other steps and the services.
         - A step is `passed`, `failed`, `timeout` or `skipped`. The first red step gives the cell
           its status and reason. A retry starts from the first step.
         - On several workers, a step must pass on each. When it fails on one, the others are ended 2
@@ -1079,8 +1080,8 @@ class Settings(Value, frozen=True, kw_only=True):
           variable, `{a,b}` and `!` are errors.
         - A file that was there before the attempt does not count. If the cell writes none, it gets
           a warning. pytest's own file is not counted twice.
-        - The files are read once, after `teardown`. So give each step its own file, and do not move
-          or remove them.
+        - The files are read after each step and at the end. If a later step writes a file again,
+          each test's last result counts.
         - A name that comes twice is two tests, so a pass never hides a failure. Surefire's
           `flakyFailure` makes a test flaky. A suite with an error of its own is one failed test.
         - The cell fails if a file is empty, cut short or not JUnit XML, or if the files hold no
@@ -1099,6 +1100,8 @@ class Settings(Value, frozen=True, kw_only=True):
           it fails on any rank, in its teardown or in a subtest. `xfailed` counts as skipped, and
           `xpassed` as passed unless it is strict. A module that cannot be collected is one failed
           test.
+        - A cell with an `xfailed` test did run a test, so it is not `no-tests`. If each failed test
+          met only a fault of the machine, the cell is an `error`.
         - If a test runs several times, its last result counts. A pass after a failure is flaky. A
           skip does not undo a failure, and neither does a pass in a session that was already
           running.
