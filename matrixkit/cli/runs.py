@@ -98,6 +98,10 @@ class Runs:
         while self._own_store and self._store.is_starting() and time.monotonic() < deadline:
             time.sleep(0.05)
 
+    def outdated(self, latest: Path) -> str | None:
+        """Say what became of the last run, if it is not the one with the latest record."""
+        return later_run(self._store, latest)
+
     def all_folders(self) -> list[Path]:
         """Return the records of the project's runs of every kind, newest first."""
         return list(filter(None, map(self._store.folder, reversed(self._store.ids()))))

@@ -151,6 +151,8 @@ def test_logs_of_failed_setup_a_service_and_a_skipped_cell(checkout):
     assert "no such package" in checkout.matrixkit("logs", "broken", "-f").exits(0).out
     assert "listening" in checkout.matrixkit("logs", "served", "--service", "api").exits(0).out
     assert "not today" in checkout.matrixkit("logs", "off").exits(3).err
+    checkout.run("nothing").exits(2)
+    assert "this is an earlier run" in checkout.matrixkit("logs", "served").exits(0).err
 
 
 def test_following_ends_with_its_reader_or_with_a_killed_run(checkout, tmp_path):

@@ -31,8 +31,13 @@ def logs(args: Namespace) -> int:
     folders = runs.all_folders() if args.from_run is None else runs.newest_first(args.from_run)
     where = args.from_run or "this project's history"
     recorded = find_recorded_cell(args.cell, folders, where, needs_result=False)
-    cell_logs = CellLogs(recorded, Wanted(args.attempt, args.step, args.service, args.setup))
     printer = _Printer(quiet=args.quiet)
+    if args.from_run is None:
+        if recorded.record.folder != folders[0]:
+            printer.remark(f"this is from run {recorded.run_id}, as no later one has the cell")
+        elif outdated := runs.outdated(folders[0]):
+            printer.remark(outdated)
+    cell_logs = CellLogs(recorded, Wanted(args.attempt, args.step, args.service, args.setup))
     try:
         _print(cell_logs, printer, follow=args.follow)
     except BrokenPipeError:
