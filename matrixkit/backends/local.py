@@ -40,6 +40,7 @@ class LocalBackend(StaticBackend):
             yield from self._engine_check.check(settings)
         else:
             yield from map(Diagnostic.from_probe, probe.shell(requirements.shell_program(settings)))
+            yield from requirements.python(settings)
 
     @cached_property
     def _device_check(self) -> DeviceCheck:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeVar, Union, get_args, get_origin
 
 from msgspec import structs
 
-from matrixkit.config import forms, readers, scripts, values
+from matrixkit.config import forms, readers, scripts, values, versions
 from matrixkit.config.document import Items, Node, Scalar, Table, is_blank, is_empty
 from matrixkit.config.forms import Schema, either, ref
 from matrixkit.model.declaration import Pattern, declared_fields
@@ -188,6 +188,8 @@ KINDS: dict[str, Kind] = {
     "mount": Kind(
         readers.mount, forms.templated(forms.matching(".+:/.*", "Write host:/container."))
     ),
+    "python": Kind(versions.python),
+    "requirement": Kind(versions.requirement),
     "reconnect_timeout": Kind(readers.reconnect_timeout, ref("duration")),
     "runner": Kind(readers.runner, forms.TEXTS),
     "sbatch_option": Kind(readers.sbatch_option),

@@ -19,6 +19,7 @@ from pathlib import Path
 from matrixkit.executors.downloads import PIP_CACHE_LINE
 from matrixkit.executors.protocol import Job
 from matrixkit.model import indexes
+from matrixkit.model.package_notes import NO_SYNC, has_package_step
 from matrixkit.model.shell import Script
 from matrixkit.model.variables import OLD_HUB_CACHE_VARIABLES
 
@@ -192,6 +193,8 @@ def container_defaults(job: Job) -> str:
     if not _moves_datasets(job):
         home = "${HF_HOME:-${XDG_CACHE_HOME:-$HOME/.cache}/huggingface}"
         lines.append(f'export {_DATASETS}="${{{_DATASETS}:-{home}/datasets}}"')
+    if has_package_step(settings):
+        lines.append(f'[ ! -f "$HOME/{NO_SYNC}" ] || export UV_NO_SYNC=1')
     return "; ".join([*lines, ":"])
 
 

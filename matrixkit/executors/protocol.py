@@ -133,6 +133,8 @@ class Job:
     keeps_python_path: bool = False
     # Globs from the workspace. The files that the job writes there join its results.
     junit: tuple[str, ...] = ()
+    # Whether its scripts run `uv run` or `uv sync` in a project. Only the host needs to know.
+    uses_uv_project: bool = False
     # Whether it is a set-up step.
     is_step: bool = False
 
@@ -209,7 +211,8 @@ Garbage = Literal["dead_runs", "unused", "this_run", "downloads"]
 
 
 # A job's folders, which lie side by side. `artifacts` is the user's. `results` has `pytest-*`,
-# `rank-*`, `service-*.log`, and `junit-*`: a line with a JUnit file's path, and then that file.
+# `python-*`, `rank-*`, `service-*.log`, and `junit-*`: a line with a JUnit file's path, and then
+# that file.
 Folder = Literal["artifacts", "results", "stacks"]
 FOLDERS: tuple[Folder, ...] = ("artifacts", "results", "stacks")
 

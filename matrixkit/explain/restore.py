@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import logging
-import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
@@ -21,7 +20,7 @@ from matrixkit.model.cell import Cell
 from matrixkit.model.defect import HEAD_BYTES, Defect, DefectKind, defect_in
 from matrixkit.model.errors import MatrixkitError, UsageError
 from matrixkit.model.provenance import Packages
-from matrixkit.model.settings import Settings, Step
+from matrixkit.model.settings import Settings
 from matrixkit.plan.project import ProjectContext
 from matrixkit.record.uncommitted import content_digest, restore_source
 from matrixkit.source.frozen import Files
@@ -182,14 +181,9 @@ def _with_packages(settings: Settings, packages: Packages) -> Settings:
     pinned = tuple(
         f"{name}=={each.version}" for name, each in sorted(packages.items()) if not each.url
     )
-    settings = replace(settings, constraints=pinned)
     # A constraint cannot overrule a requirement that names a URL, so those are put back afterwards.
-    if urls := [f"{name} @ {each.url}" for name, each in sorted(packages.items()) if each.url]:
-        last = settings.setup[-1] if settings.setup else Step(run=())
-        words = ["python", "-m", "pip", "install", "--no-deps", "--force-reinstall", *urls]
-        again = replace(last, run=(shlex.join(words),), inputs=(), devices=None)
-        settings = replace(settings, setup=(*settings.setup, again))
-    return settings
+    urls = tuple(f"{name} @ {each.url}" for name, each in sorted(packages.items()) if each.url)
+    return replace(settings, constraints=pinned, url_constraints=urls)
 
 
 def _gaps_in(settings: Settings) -> list[str]:

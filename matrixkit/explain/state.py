@@ -18,7 +18,7 @@ from matrixkit.record.uncommitted import SourceState
 from matrixkit.source.revision import without_login
 
 # Other parts of the state stand for these.
-_TRACKED_SEPARATELY = ("image", "build", "ref", "constraints")
+_TRACKED_SEPARATELY = ("image", "build", "ref", "constraints", "url_constraints")
 _BY_KEY = ("env", "docker", "caches", "metrics")
 # Their items have names, but also an order, so each is swapped as a whole.
 _NAMED_ITEMS = ("steps", "services")

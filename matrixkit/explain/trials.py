@@ -17,10 +17,10 @@ from matrixkit.explain.search import Answer, Trial
 from matrixkit.explain.state import State
 from matrixkit.model.errors import MatrixkitError, UsageError
 from matrixkit.model.provenance import Packages
+from matrixkit.model.requirements import canonical
 from matrixkit.model.result import Outcome, Status
 from matrixkit.record.format import SETUP_FOLDER
 from matrixkit.record.record import Record
-from matrixkit.run.packages import canonical
 from matrixkit.source.git import Commits, GitError
 
 _LOG_BYTES = 256 << 10

@@ -13,6 +13,14 @@ CODE_CAUSES = {
     "hang": "It printed nothing for `silence_timeout`.",
     "setup": "A set-up step or the image build did not pass.",
     "script": "Its script, `workdir` or shell is absent, or the script has Windows line endings.",
+    "packages": (
+        "An environment that it used had another version of one of `packages`, or lacked it, "
+        "or could not be read."
+    ),
+    "python": (
+        "It ran another version of Python than `python` names. It is an `error` if the machine "
+        "does not have that Python."
+    ),
     "service": "A service exited, or was never ready.",
     "expect": "It exited 0, but a pattern of `expect` did not match.",
     "forbid": "It exited 0, but a pattern of `forbid` matched.",

@@ -14,6 +14,7 @@ from msgspec import Struct
 
 from matrixkit.model.declaration import Merge, Pattern, Scope, Setting, declared_fields
 from matrixkit.model.errors import SettingError
+from matrixkit.model.python_version import is_version
 from matrixkit.model.text import duration
 
 Shell = Literal["bash", "sh", "pwsh", "python"]
@@ -1121,6 +1122,23 @@ class Settings(Value, frozen=True, kw_only=True):
         None, Scope.SELECTION,
         help="If a host variable that a setting names is absent: the problem and the fix.",
     )] = ()
+    packages: Annotated[tuple[str, ...], Setting(
+        "requirement", Scope.SNAPSHOT, merge=Merge.APPEND, indirect=True,
+        help="Requirements, such as `numpy==1.26.*`, installed after set-up into the environment "
+        "that the cell uses: pip's, uv's or Poetry's.",
+        details="A later one for the same package wins. A cell that ends up with another version, "
+        "or without the package, is `failed` with cause `packages`.",
+    )] = ()
+    python: Annotated[str | None, Setting(
+        "python", Scope.SNAPSHOT,
+        help="For host cells: the Python's version, such as `3.10`, or its full path.",
+        details="It is looked for on `PATH` and then through uv, and is never downloaded. "
+        "A cell that runs another version, as an image may, is `failed` with cause `python`.",
+    )] = None
+    url_constraints: Annotated[tuple[str, ...], Setting(
+        None, Scope.SNAPSHOT, indirect=True,
+        help="The commits at which `repro` and `blame` install packages from git.",
+    )] = ()
     # fmt: on
 
     @property
@@ -1163,7 +1181,7 @@ class Settings(Value, frozen=True, kw_only=True):
         """Warnings of the cell's settings that have no effect."""
         options = self.backend_options
         of_place = options.caveats(self) if options else _host_caveats(self)
-        return [*of_place, *_timeout_caveats(self)]
+        return [*of_place, *_python_caveats(self), *_timeout_caveats(self)]
 
     @property
     def all_secrets(self) -> tuple[str, ...]:
@@ -1195,6 +1213,14 @@ def _host_caveats(settings: Settings) -> list[str]:
     if settings.network not in (None, "host"):
         ignored.append("network")
     return [f"{name} has no effect on the host" for name in ignored]
+
+
+def _python_caveats(settings: Settings) -> list[str]:
+    if not (settings.python and settings.in_container):
+        return []
+    if is_version(settings.python):
+        return ["python cannot choose an image's Python, so a cell that has another version fails"]
+    return ["python has no effect in a container; choose an image that has it"]
 
 
 def _timeout_caveats(settings: Settings) -> list[str]:

@@ -70,7 +70,7 @@ class Bases:
 
     def base(self, settings: Settings, source: Files) -> Snapshot:
         """Raises UnavailableError where the engine or the image does not exist here."""
-        key = (settings.image, settings.build)
+        key = (settings.image, settings.build, None if settings.in_container else settings.python)
         network = settings.network if settings.build else None
         return self._once.get(key, partial(self._resolve, settings, source), conditions=network)
 

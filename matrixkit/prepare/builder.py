@@ -26,9 +26,11 @@ from matrixkit.model.settings import Settings
 from matrixkit.model.text import counted, digest
 from matrixkit.prepare.bases import Once
 from matrixkit.prepare.host_environment import HostEnvironment
+from matrixkit.prepare.packages.targets import uses_uv_project
 from matrixkit.prepare.prepared_slot import Built, PreparedSlot, open_when_caches_are_free
 from matrixkit.prepare.recipe import Layer, Recipe, emptying_layer, source_key
 from matrixkit.prepare.tasks import Tasks
+from matrixkit.source.index import source_index
 
 # Those of a cell's variables that come with its allocation.
 _ALLOCATION_VARIABLES = ("MATRIXKIT_DEVICES", "MASTER_ADDR", "MASTER_PORT", "PET_MASTER_PORT")
@@ -238,6 +240,9 @@ class Builder:
         host = self._context.host_environment
         env.update(layer.env)
         env.update(host.secrets(layer.step.secrets))
+        if not job.settings.in_container:
+            source = source_index(self._recipe.source)
+            job = replace(job, uses_uv_project=uses_uv_project([layer.step.run], ".", source))
         # A step that reads PYTHONPATH may save it, or test whether it is empty.
         if not any("PYTHONPATH" in command for command in layer.step.run):
             job = replace(job, python_hooks="set-up")

@@ -251,7 +251,7 @@ def _with_login(url: str, user: str, password: str) -> str:
 def index_warnings(index: IndexSettings, settings: Settings) -> list[str]:
     """Name the settings that the cell goes without, if it shows any sign of installing."""
     text = "\n".join(command for script in settings.scripts for command in script)
-    if not settings.setup and not re.search(r"\b(?:pip3?|uvx?)\b", text):
+    if not (settings.setup or settings.packages) and not re.search(r"\b(?:pip3?|uvx?)\b", text):
         return []
     warnings = [f"{problem}, so cells go without it" for problem in index.problems]
     for name, value in indexes.without_passwords(index.variables).items():

@@ -11,15 +11,19 @@ from itertools import dropwhile
 
 from msgspec import structs
 
+from matrixkit.model import requirements
 from matrixkit.model.cell import Cell
 from matrixkit.model.indexes import without_passwords
+from matrixkit.model.package_notes import has_package_step
 from matrixkit.model.settings import DEFAULT_WORKSPACE, Settings, Step
 from matrixkit.model.shell import Script, script
 from matrixkit.model.text import digest, one_line
 from matrixkit.prepare.host_environment import HostEnvironment
+from matrixkit.prepare.packages.steps import package_steps
 from matrixkit.prepare.patching import EarlierSources, is_small
 from matrixkit.prepare.sources import Sources
 from matrixkit.source.frozen import Files
+from matrixkit.source.index import source_index
 
 # The raw arguments that say who runs set-up and what it can reach. Limits are the cell's alone.
 _DOCKER_FOR_SETUP = (
@@ -74,7 +78,9 @@ class Recipe:
     def pool_key(self) -> str:
         """Recipes that begin alike are built in the same slots, to share what they can."""
         first = self.layers[0].step if self.layers else None
-        return digest(first.run if first else None)
+        run = first.run if first else None
+        # A slot has one virtual environment to start from.
+        return digest(run, self.settings.python) if self.settings.python else digest(run)
 
 
 def helper_script(commands: Iterable[str], settings: Settings) -> Script:
@@ -104,7 +110,7 @@ class Recipes:
         # What no step has had yet. The rest is not laid on again, which would undo a step's edits.
         source: Files | None = whole
         files: Files | None
-        for step in settings.setup:
+        for step, runs in self._steps(settings, whole, variables):
             if source is not None and step.inputs is not None:
                 files, source = self._split(whole, source, step.inputs)
                 given = tuple(file.path for file in files.files)
@@ -114,7 +120,8 @@ class Recipes:
             if files and settings.in_container and (step.mounts or _workspace_caches(settings)):
                 layers.append(_copy_layer(files, settings))
                 files = _in_caches(files, settings)
-            layers.append(replace(self._layer(step, files, settings, variables), given=given))
+            layer = self._layer(step, runs, files, settings, variables)
+            layers.append(replace(layer, given=given))
         # An image of the source starts any number of containers; a host slot copies it anyway.
         if (
             source is not None
@@ -131,8 +138,19 @@ class Recipes:
         beside = (commit, source.digest if source else None, settings.models, settings.offline)
         keys = [(layer.key, layer.conditions, bool(layer.earlier)) for layer in layers]
         base = (settings.image, settings.build, settings.network if settings.build else None)
-        key = digest(base, keys, beside, settings.workspace)
+        key = digest(base, keys, beside, settings.workspace, settings.python)
         return Recipe(key, settings, tuple(layers), source, commit, whole)
+
+    def _steps(
+        self, settings: Settings, source: Files, variables: dict[str, str]
+    ) -> list[tuple[Step, Script | None]]:
+        """List the cell's own steps, and then ours, which bring their scripts."""
+        steps: list[tuple[Step, Script | None]] = [(step, None) for step in settings.setup]
+        if has_package_step(settings):
+            passed = self._passed(settings.pass_env)
+            ours = package_steps(settings, variables, passed, source_index(source))
+            steps += [(each.step, each.script) for each in ours]
+        return steps
 
     def _split(self, whole: Files, rest: Files, inputs: tuple[str, ...]) -> tuple[Files, Files]:
         """The part of `rest` that a step with these inputs gets, and what is left then."""
@@ -147,12 +165,19 @@ class Recipes:
         return self._earlier.cells == 1 and _takes_overlay(settings) and is_small(source)
 
     def _layer(
-        self, step: Step, files: Files | None, settings: Settings, variables: dict[str, str]
+        self,
+        step: Step,
+        runs: Script | None,
+        files: Files | None,
+        settings: Settings,
+        variables: dict[str, str],
     ) -> Layer:
         named = variables_named(step.run, variables)
         env = {**self._passed(step.pass_env), **step.env, **named}
-        runs = helper_script(step.run, settings)
         own = _for_setup(settings, step)
+        if runs is None:
+            runs = helper_script(step.run, settings)
+            own = structs.replace(own, constraints=_constraints_before_packages(settings))
         command_key = digest(
             (runs.program, runs.text, runs.pipefail),
             sorted(without_passwords(env).items()),
@@ -168,6 +193,12 @@ class Recipes:
         telling = list(dropwhile(_MAKES_STAND_INS.fullmatch, step.run)) or step.run
         title = one_line("; ".join(telling), 80)
         return Layer(key, title, own, files, step, runs, env, command_key=command_key)
+
+
+def _constraints_before_packages(settings: Settings) -> tuple[str, ...]:
+    """The recorded version of one of `packages` is not the one that earlier steps had."""
+    names = set(map(requirements.name_of, filter(None, settings.packages)))
+    return tuple(pin for pin in settings.constraints if pin.partition("==")[0] not in names)
 
 
 def emptying_layer(recipe: Recipe) -> Layer:

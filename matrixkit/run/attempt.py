@@ -32,6 +32,7 @@ from matrixkit.model.result import Attempt, Outcome, Status
 from matrixkit.model.sequence import cell_script, teardown_seconds
 from matrixkit.model.text import one_line
 from matrixkit.prepare.host_environment import HUB_TOKEN
+from matrixkit.prepare.packages.targets import uses_uv_project
 from matrixkit.prepare.prepared_slot import PreparedSlot
 from matrixkit.prepare.recipe import helper_script
 from matrixkit.prepare.runtimes import Placement
@@ -39,13 +40,14 @@ from matrixkit.run.cell_job import CellJob
 from matrixkit.run.context import RunContext
 from matrixkit.run.import_check import import_check
 from matrixkit.run.options import ShellMode
-from matrixkit.run.packages import read_packages
+from matrixkit.run.packages import packages_used
 from matrixkit.run.python_path import reads_python_path
 from matrixkit.run.snapshot_builds import Preparation
 from matrixkit.run.source_index import source_index
 from matrixkit.run.state import CUT_SHORT
 from matrixkit.run.step_variables import step_variable_warnings
 from matrixkit.run.workers import report_crash
+from matrixkit.source.index import source_index
 
 T = TypeVar("T")
 
@@ -239,16 +241,17 @@ class AttemptRunner:
             if outcome.status.is_pass:
                 # After the verdict, so that a long log keeps no device waiting.
                 self._warnings += crash_warnings(log.printed(ending.printed_start), self._cancel)
-            self._read_report(cell_job.report)
+            self._read_report(cell_job)
             self._collect(sandbox, outcome)
             if outcome.status.is_failure and self._is_final:
                 self._offer_shell(sandbox, outcome)
         return outcome
 
-    def _read_report(self, lines: list[str]) -> None:
+    def _read_report(self, cell_job: CellJob) -> None:
         assert self._preparation.base
-        self._warnings += warnings_in(lines)
-        if packages := read_packages(lines, self._preparation.base.created):
+        self._warnings += warnings_in(cell_job.report)
+        created = self._preparation.base.created
+        if packages := packages_used(cell_job.report, cell_job.environments, created):
             self._packages = self._record.add_packages(packages)
 
     def _only_shell(self) -> Outcome:
@@ -316,4 +319,12 @@ class AttemptRunner:
             attachment=self._attached.attachment,
             host_inputs=self._preparation.fetched.host_inputs,
             allocation=self._allocation.name,
+            uses_uv_project=self._uses_uv_project(),
         )
+
+    def _uses_uv_project(self) -> bool:
+        settings = self._settings
+        if settings.in_container:
+            return False
+        source = source_index(self._preparation.recipe.source)
+        return uses_uv_project(settings.scripts, settings.workdir, source)

@@ -13,17 +13,20 @@ from matrixkit.agent.log import Log, tail
 from matrixkit.agent.supervise import Stop
 from matrixkit.executors.marks import MarkReader
 from matrixkit.executors.protocol import Exit, Job, Sandbox
+from matrixkit.executors.python_hooks import PythonHooks
 from matrixkit.executors.running import Ending, file_errors, run_monitored, run_to_completion
 from matrixkit.executors.sequence import PartRun, SequenceMonitor
 from matrixkit.judge.cases.collector import CaseCollector, Collected
 from matrixkit.judge.cases.verdict import gap_warning, judge_summaries, judge_tests
 from matrixkit.judge.commands.failed_command import failed_command, with_command
+from matrixkit.judge.environments import Environment, probed_environments
 from matrixkit.judge.faults import JobContext
 from matrixkit.judge.outcome import judge
 from matrixkit.judge.output_checks import check_output
 from matrixkit.judge.search import SLOW_FIX, slow_pattern
 from matrixkit.judge.sequence import SequenceJudge, SequenceVerdict, ServiceLog
 from matrixkit.judge.stacks import dumps_in_log, stacks_of, with_stacks
+from matrixkit.judge.versions import checks_versions, judge_versions
 from matrixkit.model.errors import MachineError, StoppedError
 from matrixkit.model.result import Attempt, Outcome, Stack, Status
 from matrixkit.model.sequence import ScriptPart, cell_script, is_sequence, script_parts
@@ -31,6 +34,7 @@ from matrixkit.record.origin import in_ci
 from matrixkit.record.progress import StepOutput
 from matrixkit.run.context import RunContext
 from matrixkit.run.job_results import ResultsReader, StacksReader
+from matrixkit.run.version_check import with_version_check
 
 _DIAGNOSIS_BYTES = 1 << 20
 _SUMMARY_BYTES = 64 << 10
@@ -54,12 +58,21 @@ class CellJob:
         self.warnings: list[str] = []
         # What its supervisor said at the end.
         self.report: list[str] = []
+        # What its Pythons said of themselves.
+        self.environments: list[Environment] = []
+
+    @property
+    def _hooks(self) -> PythonHooks | None:
+        if self._settings.collect_tests:
+            return "cell"
+        return "environments" if checks_versions(self._settings) else None
 
     def complete(self, job: Job) -> Job:
         return dataclasses.replace(
             job,
             script=cell_script(self._settings, self._marks.token),
-            python_hooks="cell" if self._settings.collect_tests else None,
+            python_hooks=self._hooks,
+            epilogue=with_version_check(self._settings, job.epilogue),
             junit=self._settings.junit,
         )
 
@@ -120,6 +133,8 @@ class CellJob:
             self.warnings.append(f"its tests and service logs are incomplete: {lost.problem}")
         outcome = self._judge_tests(outcome, ending)
         outcome = self._check_output(outcome, ending)
+        probed = probed_environments(self.report)
+        outcome = judge_versions(outcome, self._settings, self.environments, probed)
         return self._add_stacks(outcome, sandbox, ending)
 
     def _open_service_logs(self, stack: ExitStack) -> dict[int, ServiceLog]:
@@ -139,11 +154,12 @@ class CellJob:
             try:
                 with file_errors():
                     self.report = sandbox.report()
-                    if settings.collect_tests or settings.junit or logs:
+                    if self._hooks or settings.junit or logs:
                         reader = ResultsReader(settings, cases, logs, self._cancel)
                         sandbox.collect(reader, "results")
                         ranks = tuple(reader.ranks)
                         self._context = dataclasses.replace(self._context, ranks=ranks)
+                        self.environments = reader.environments
             except MachineError as error:
                 lost = error
             self._collected = cases.finish(record.folder, file_name)

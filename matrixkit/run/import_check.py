@@ -14,11 +14,11 @@ from dataclasses import asdict, dataclass
 from functools import cache, lru_cache
 from importlib.resources import files
 
+from matrixkit.model.requirements import canonical
 from matrixkit.model.settings import Settings
 from matrixkit.prepare.recipe import Recipe
-from matrixkit.run.packages import canonical
 from matrixkit.run.python_starts import python_starts
-from matrixkit.run.source_index import SourceIndex, source_index
+from matrixkit.source.index import SourceIndex, source_index
 
 _PACKAGING_FILES = ("pyproject.toml", "setup.py", "setup.cfg")
 _SOURCE_FOLDERS = ("src", "python", "lib")
@@ -111,7 +111,7 @@ def _package_of(
 
 def import_check(settings: Settings, recipe: Recipe) -> tuple[str, ...]:
     """The job's epilogue. Empty unless the source has a package and the cell may start Python."""
-    source = source_index(recipe)
+    source = source_index(recipe.source)
     starts = python_starts(settings, source)
     packages = project_packages(source) if starts else []
     if not packages:

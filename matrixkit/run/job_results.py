@@ -15,6 +15,7 @@ from wcmatch import glob
 from matrixkit.agent.masking import Secrets
 from matrixkit.executors.artifacts import ArtifactWriter
 from matrixkit.judge.cases.collector import CaseCollector
+from matrixkit.judge.environments import Environment, read_environments
 from matrixkit.judge.logs.ranks import RankNote
 from matrixkit.judge.sequence import ServiceLog
 from matrixkit.judge.stacks import Dump
@@ -28,6 +29,7 @@ _RANK_FILE = re.compile(r"rank-(\d{1,10})")
 _SAVED_AFTER_STEP = re.compile(r"junit-step-(\d{1,6})-")
 _LONGEST_PATH = 4096
 _MOST_RANK_NOTES = 10_000
+_MOST_LISTING_BYTES = 4 << 20
 _MOST_DUMPS, _MOST_DUMP_BYTES = 256, 64 << 10
 
 
@@ -66,10 +68,14 @@ class ResultsReader(_Reader):
         self._service_logs = service_logs
         self._stop = cancel
         self.ranks: list[RankNote] = []
+        self.environments: list[Environment] = []
 
     def _take(self, name: str, content: IO[bytes], worker: int | None) -> None:
         if name.startswith("pytest-"):
             self._cases.add_pytest(content, worker or 0)
+        elif name.startswith("python-"):
+            lines = content.read(_MOST_LISTING_BYTES).decode(errors="replace").splitlines()
+            self.environments += read_environments(lines)
         elif name.startswith("junit-"):
             line = os.fsdecode(content.readline(_LONGEST_PATH).removesuffix(b"\n"))
             path, step = posixpath.normpath(line), _SAVED_AFTER_STEP.match(name)

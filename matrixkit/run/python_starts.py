@@ -12,7 +12,7 @@ import shlex
 from dataclasses import dataclass, field
 
 from matrixkit.model.settings import Settings
-from matrixkit.run.source_index import SourceIndex
+from matrixkit.source.index import SourceIndex
 
 # The first python on PATH, and the one that uv makes for a project.
 ON_PATH, PROJECT_VENV = "", ".venv/bin/python"

@@ -15,7 +15,7 @@ from matrixkit.model.variables import variables_used
 from matrixkit.prepare.host_environment import HostEnvironment
 from matrixkit.prepare.recipe import Layer, Recipe
 from matrixkit.prepare.runtimes import Placement
-from matrixkit.run.source_index import SourceIndex, source_index
+from matrixkit.source.index import SourceIndex, source_index
 
 _INSTALLERS = r"pip[3x]?|uv|poetry|pdm"
 _BUILDERS = rf"{_INSTALLERS}|setup\.py|build|make|cmake|ninja|meson|configure"
@@ -54,13 +54,13 @@ def step_variable_warnings(
     warnings: dict[str, str] = {}
     # Cells with equal keys share a recipe, so its steps may be another cell's.
     layers = [layer for layer in recipe.layers if layer.step]
-    for step, layer in zip(settings.setup, layers, strict=True):
+    for step, layer in zip(settings.setup, layers[: len(settings.setup)], strict=True):
         names = {*cell_env, *layer.env} - {*step.own_env, *settings.all_secrets}
         # A step that names this one gets the cell's value, which is no variable of the config.
         names.discard("MATRIXKIT_DEVICES")
         step_has, cell_has = {**index, **layer.env}, {**index, **cell_env}
         differing = sorted(name for name in names if step_has.get(name) != cell_has.get(name))
-        texts = _texts_of(step.run, source_index(recipe)) if differing else {}
+        texts = _texts_of(step.run, source_index(recipe.source)) if differing else {}
         for name in differing:
             reader = _reader_of(name, texts)
             # A variable that another step uses is most likely meant for that one alone.

@@ -39,7 +39,9 @@ from matrixkit.plan.project import Project
 from matrixkit.prepare.host_environment import HUB_TOKEN, HostEnvironment
 from matrixkit.prepare.recipe import helper_script, variables_named
 from matrixkit.show.docker_flags import flags
+from matrixkit.show.packages import install_commands
 from matrixkit.source.git import in_git
+from matrixkit.source.index import WorkTreeTexts
 from matrixkit.source.listing import STATE_FOLDER
 
 # Most images' user is root, and only the engine could say otherwise.
@@ -244,6 +246,10 @@ class DockerRun:
             yield self._call(helper_script(step.run, settings), seen)
         del env["MATRIXKIT_WORKSPACE"]
         yield from self._exports({k: v for k, v in env.items() if shared.get(k) != v})
+        if any(settings.packages):
+            self.notes.append("It installs packages in a simpler way, and does not check them.")
+            source = WorkTreeTexts(self._project.source)
+            yield from install_commands(settings, self._cell.variables, source, self._quote)
         if settings.workdir != ".":
             yield f"cd {self._quote(posixpath.join('.', settings.workdir))}"
         if settings.preflight:

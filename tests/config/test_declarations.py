@@ -37,6 +37,7 @@ INDIRECT = {
     "caches": {"build": "build"},
     "mounts": "/data:/data",
     "docker": {"user": "1000"},
+    "packages": "numpy==2.*",
 }
 BACKENDS = {
     "ssh": "board",
@@ -92,7 +93,9 @@ def test_scope_decides_what_set_up_gets_and_what_the_snapshot_key_holds(checkout
     assert (snapshot_of(after) != snapshot_of(before)) == (scope is Scope.SNAPSHOT)
 
 
-@pytest.mark.parametrize("name", named(Scope.SNAPSHOT, indirect=True))
+@pytest.mark.parametrize(
+    "name", [name for name in named(Scope.SNAPSHOT, indirect=True) if SETTINGS[name].kind]
+)
 def test_an_indirect_snapshot_setting_changes_the_snapshot(checkout, monkeypatch, name):
     monkeypatch.setenv("PASSED", "1")
     checkout.write({"docker/Dockerfile": "FROM base"}).commit()

@@ -12,8 +12,8 @@ from matrixkit.model.settings import ScriptStep, Service, Settings
 from matrixkit.model.text import digest
 from matrixkit.run.import_check import project_packages
 from matrixkit.run.python_starts import python_starts
-from matrixkit.run.source_index import SourceIndex
 from matrixkit.source.frozen import freeze
+from matrixkit.source.index import SourceIndex
 from matrixkit.source.listing import Listing
 
 RELEASE = {"kit/__init__.py": 'WHO = "release"\n', "kit/core.py": ""}

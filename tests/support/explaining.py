@@ -37,8 +37,12 @@ class Releases:
             for path, text in files.items():
                 wheel.writestr(path, text)
 
-    def settings(self, image=None):
+    def settings(self, image=None, uv=None):
+        """`uv` is what `with_uv` returned."""
         env = {"PIP_NO_INDEX": "1", "PIP_FIND_LINKS": str(self.folder), "PIP_NO_COMPILE": "1"}
+        if uv is not None:
+            env |= {"UV_OFFLINE": "1", "UV_FIND_LINKS": str(self.folder)}
         if image is None:
             return {"env": env}
-        return {"env": env, "image": image, "mounts": f"{self.folder}:{self.folder}:ro"}
+        mounts = [f"{self.folder}:{self.folder}:ro", *([uv["mounts"]] if uv else [])]
+        return {"env": env, "image": image, "mounts": mounts}

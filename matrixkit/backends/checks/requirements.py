@@ -14,6 +14,7 @@ from matrixkit.backends.protocol import Diagnostic, State
 from matrixkit.backends.resources import Fault
 from matrixkit.config.lock import read_lock
 from matrixkit.executors.docker import dockerfile
+from matrixkit.executors.host import interpreters
 from matrixkit.model.errors import MachineError
 from matrixkit.model.settings import Pool, Settings
 from matrixkit.model.shell import script
@@ -68,6 +69,17 @@ def needs_nvidia_runtime(settings: Settings, pools: Mapping[str, Pool]) -> bool:
 
 def shell_program(settings: Settings) -> str:
     return script(settings.run, settings.shell, pipefail=False).program[0]
+
+
+def python(settings: Settings) -> list[Diagnostic]:
+    """Say which of this machine's Pythons a host cell would get, if it names one."""
+    if not settings.python:
+        return []
+    try:
+        found = interpreters.find(settings.python)
+    except MachineError as error:
+        return [Diagnostic.from_error("python", error)]
+    return [Diagnostic("python", f"Python {found.version} is at {found.path}")]
 
 
 def required_images(settings: Settings, root: Path) -> list[str]:

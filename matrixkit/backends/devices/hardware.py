@@ -137,7 +137,7 @@ class Hardware:
     def facts(self, settings: Settings) -> dict[str, str]:
         """What a cell takes from the machine, which no record can restore."""
         found = self._system.facts()
-        if settings.in_container:
+        if settings.in_container or settings.python:
             del found["python"]
         return found
 

@@ -5,13 +5,14 @@ from __future__ import annotations
 import os
 import secrets
 import shutil
-import sys
 import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
+
+from msgspec import structs
 
 from matrixkit.agent.cleanup import remove_quietly
 from matrixkit.backends.protocol import BackendContext, Machine
@@ -22,6 +23,7 @@ from matrixkit.backends.slurm.images import Images
 from matrixkit.backends.slurm.node.request import LaunchRequest
 from matrixkit.backends.slurm.queue import Queue
 from matrixkit.backends.slurm.store import SOURCE, write_source
+from matrixkit.executors.host import interpreters
 from matrixkit.executors.host.caches import clear_cache
 from matrixkit.executors.host.downloads import remove_downloads
 from matrixkit.executors.host.snapshot_folder import SnapshotFolder
@@ -118,7 +120,7 @@ class SlurmExecutor(Executor):
         if not reference:
             # With the partition, whose nodes may have another system or processor.
             partition = self._cluster.slurm.partition
-            return Snapshot("host:" + digest(sys.base_prefix, sys.version, partition))
+            return Snapshot("host:" + digest(*interpreters.identity(settings.python), partition))
         if reference.startswith("sha256:"):
             return self._images.with_id(reference)
         lock_name = f"pull-{digest(self._slot.name, reference)}"
@@ -184,6 +186,10 @@ class SlurmExecutor(Executor):
 
     def _request(self, job: Job, draft: Path, job_folder: Path) -> LaunchRequest:
         base, snapshots = self._store.ancestors(job.snapshot)
+        if job.settings.python and not self._containers:
+            # The node's PATH may lead to another.
+            path = interpreters.find(job.settings.python).path
+            job = replace(job, settings=structs.replace(job.settings, python=path))
         # A login node's own files need not exist on the compute nodes.
         bundles = {
             name: Path(shutil.copyfile(path, job_folder / f"{digest(str(path))}.pem"))

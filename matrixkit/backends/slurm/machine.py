@@ -59,7 +59,11 @@ class SlurmMachine(LocalMachine):
         return Resources(count=1 if count == "all" else count, required=required, port=True)
 
     def facts(self, settings: Settings) -> dict[str, str]:
-        return {} if settings.in_container else {"python": platform.python_version()}
+        return (
+            {}
+            if settings.in_container or settings.python
+            else {"python": platform.python_version()}
+        )
 
     @contextmanager
     def attach(

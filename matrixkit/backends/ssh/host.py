@@ -37,7 +37,7 @@ class SshHostExecutor(Executor):
         # These keep only this run's jobs apart. Each job takes the real lock on the SSH host.
         self._slots: dict[Slot, threading.Lock] = {}
         self._fresh = False
-        self._bases: dict[Session, Snapshot] = {}
+        self._bases: dict[tuple[Session, str | None], Snapshot] = {}
         self._closed = threading.Event()
         # As of the last poll.
         self._held_by_others: set[str] = set()
@@ -48,7 +48,7 @@ class SshHostExecutor(Executor):
         session = self._sessions.get()
         # Now, so that no device waits for it.
         session.source.send(source, start)
-        return self._base_in(session)
+        return self._base_in(session, settings.python)
 
     @property
     def snapshots(self) -> SnapshotStore:
@@ -77,7 +77,7 @@ class SshHostExecutor(Executor):
 
     def open(self, slot: Slot, job: Job) -> AbstractContextManager[Sandbox]:
         session = self._sessions.for_job(job)
-        self._base_in(session)
+        self._base_in(session, job.settings.python)
         bundles = _frozen(*job.host_inputs.ca_files.values())
         session.tools.send(bundles)
         request = HostRequest(
@@ -88,12 +88,16 @@ class SshHostExecutor(Executor):
         )
         return RemoteSandbox(session.rpc).open(request, self._context.cancel)
 
-    def _base_in(self, session: Session) -> Snapshot:
+    def _base_in(self, session: Session, python: str | None) -> Snapshot:
         """Get the base from a session's agent, which first needs the wheels for pip."""
-        if session not in self._bases:
-            wheels = session.tools.send(_frozen(*_wheels(session.info.python)))
-            self._bases[session] = session.rpc.call("host.seeded_base", wheels, self._fresh)
-        return self._bases[session]
+        key = (session, python)
+        if key not in self._bases:
+            version = session.info.python
+            if python:
+                version = session.rpc.call("host.python_version", python)
+            wheels = session.tools.send(_frozen(*_wheels(version)))
+            self._bases[key] = session.rpc.call("host.seeded_base", wheels, python, self._fresh)
+        return self._bases[key]
 
     def _watch_slots(self) -> None:
         while not self._closed.wait(_POLL_SECONDS):

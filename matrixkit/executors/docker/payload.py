@@ -23,6 +23,7 @@ from matrixkit.executors.file_times import PROJECT_FILES, FileTimes, has_uv_cach
 from matrixkit.executors.protocol import Folder, Job
 from matrixkit.executors.python_hooks import PTH_NAME, hook_files, pth_text, python_path
 from matrixkit.model.limits import MAX_JUNIT_BYTES
+from matrixkit.model.package_notes import PYTHONS
 from matrixkit.model.settings import Settings
 from matrixkit.model.shell import Script
 from matrixkit.source.frozen import MICROSECONDS
@@ -125,7 +126,7 @@ def for_job(
         inner = _inner_program(command, workdir, bash_env_lines, job.epilogue)
         additions += [_shell_file("entrypoint.sh"), f"mk_inner={shlex.quote(inner)}"]
     elif job.epilogue:
-        additions.append(f'mk_epilogue() {{ "$1" {shlex.join(job.epilogue)}; }}')
+        additions.append(f"mk_epilogue() {{ {_epilogue_call(job.epilogue)}; }}")
     calls = list(_file_time_calls(times or FileTimes(), job.settings, caches))
     if calls:
         enter = f"mk_folder={RUN_FOLDER}; cd {shlex.quote(workspace)}"
@@ -155,7 +156,7 @@ def for_job(
 def _gathering_results(job: Job) -> list[str]:
     """Write the definitions through which the supervisor calls `results.sh`."""
     before, after = [], []
-    if job.python_hooks == "cell":
+    if job.python_hooks in ("cell", "environments"):
         before.append(shlex.join(["mk_add_pth", PTH_NAME, pth_text(RUN_FOLDER)]))
     if job.junit:
         before.append(shlex.join(["mk_note_junit", *job.junit]))
@@ -294,6 +295,14 @@ def _calls(function: str, paths: list[str]) -> Iterator[str]:
         yield shlex.join([function, *(f"./{p}" for p in paths[start : start + _FILES_IN_A_CALL])])
 
 
+def _epilogue_call(epilogue: Sequence[str]) -> str:
+    """Write the commands that run it. An image may have no Python but one that uv got."""
+    return (
+        f'mk_any=$mk_python; [ -n "$mk_any" ] || read -r mk_any <"$HOME/{PYTHONS}"; '
+        f'"${{mk_any:-$MATRIXKIT_WORKSPACE/.venv/bin/python}}" {shlex.join(epilogue)}'
+    )
+
+
 def _inner_program(
     command: Sequence[str], workdir: str, bash_env_lines: Sequence[str], epilogue: Sequence[str]
 ) -> str:
@@ -302,7 +311,6 @@ def _inner_program(
     It runs the job and writes down its status, so the verdict does not rest on the entry point's.
     """
     notes, libraries = f"{RUN_FOLDER}/entered", APPTAINER_LIBRARIES
-    python = '"${mk_python:-$MATRIXKIT_WORKSPACE/.venv/bin/python}"'
     lines = [
         f"echo started >>{notes}",
         f"cd {shlex.quote(workdir)} || exit",
@@ -323,6 +331,6 @@ def _inner_program(
     ]
     if epilogue:
         # Here, because it must see the environment that the script had.
-        call = f"{python} {shlex.join(epilogue)} >{RUN_FOLDER}/epilogue"
+        call = f"{{ {_epilogue_call(epilogue)}; }} >{RUN_FOLDER}/epilogue"
         lines.append(f'[ -n "$mk_stopping" ] || {call}')
     return "\n".join([*lines, 'exit "$mk_status"', ""])

@@ -15,7 +15,7 @@ mk_stopping=
 mk_end_mark=
 mk_clock_interval=
 
-# mk_epilogue PYTHON. A job that has one defines it anew.
+# A job that has an epilogue defines this anew.
 mk_epilogue() { :; }
 # These too. They call results.sh.
 mk_before_job() { :; }
@@ -214,7 +214,7 @@ mk_run() {
     mk_restore_all_owners
     mk_report_failed_commands >&4
     [ -z "$mk_python" ] || mk_list_packages "$mk_python" >&4
-    [ -n "$mk_stopping" ] || mk_epilogue "${mk_python:-$MATRIXKIT_WORKSPACE/.venv/bin/python}" >&4
+    [ -n "$mk_stopping" ] || mk_epilogue >&4
     for mk_name in artifacts results stacks; do
         mk_report_unless_empty "${mk_artifacts%/*}/$mk_name"
     done

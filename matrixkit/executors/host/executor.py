@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import os
-import sys
 import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from matrixkit.executors.host import trees
+from matrixkit.executors.host import interpreters, trees
 from matrixkit.executors.host.caches import clear_cache
 from matrixkit.executors.host.downloads import remove_downloads
 from matrixkit.executors.host.launch import launch
@@ -57,13 +56,13 @@ class HostExecutor(Executor, SnapshotStore):
         return self
 
     def base(self, settings: Settings, source: Files, start: StartTask, *, fresh: bool) -> Snapshot:
-        return self.empty_environment(fresh=fresh)
+        return self.empty_environment(settings.python, fresh=fresh)
 
-    def empty_environment(self, *, fresh: bool) -> Snapshot:
+    def empty_environment(self, python: str | None = None, *, fresh: bool) -> Snapshot:
         if fresh:
             self._outdated_before = time.time()
         # With the folder, since snapshots stop working when the checkout is moved.
-        return Snapshot("host:" + digest(sys.base_prefix, sys.version, str(self._folder)))
+        return Snapshot("host:" + digest(*interpreters.identity(python), str(self._folder)))
 
     def slots(self, pool_key: str) -> list[Slot]:
         pool = pool_key[:12]

@@ -32,6 +32,7 @@ from matrixkit.executors.host.system import (
     open_shell,
     user_environment,
 )
+from matrixkit.executors.host.uv import for_uv
 from matrixkit.executors.protocol import Folder, Job, Sandbox, Shell, ShellRequest, Snapshot
 from matrixkit.executors.python_hooks import python_path
 from matrixkit.executors.running import file_errors
@@ -68,7 +69,7 @@ class _HostSandbox(Sandbox):
             folder.mkdir()
         self._remove_watch_files()
         if job.python_hooks:
-            add_python_hooks(slot, job.python_hooks)
+            add_python_hooks(slot, job.python_hooks, job.workdir)
         self._junit = JUnitFiles(slot.live / "workspace", job.junit)
         self._started: HostProcess | None = None
         if job.script is not None:
@@ -139,7 +140,7 @@ class _HostSandbox(Sandbox):
             pins = self._scratch / "constraints.txt"
             pins.write_text("\n".join(job.settings.constraints))
             env |= constraint_variables(str(pins), env)
-        return env | host_defaults(job, env)
+        return for_uv(job, env | host_defaults(job, env))
 
     def collect(self, writer: ArtifactWriter, folder: Folder = "artifacts") -> None:
         if folder == "results":
@@ -169,9 +170,10 @@ class _HostSandbox(Sandbox):
         """Return the lines that the job's own Python prints for the epilogue's arguments."""
         env = self._environment(self._job)
         python = "Scripts/python.exe" if os.name == "nt" else "bin/python"
+        venv = env.get("VIRTUAL_ENV") or self._slot.live / "venv"
         try:
             done = subprocess.run(
-                [os.path.join(env["VIRTUAL_ENV"], python), *self._job.epilogue],
+                [os.path.join(venv, python), *self._job.epilogue],
                 cwd=self._workdir,
                 env=env,
                 stdin=subprocess.DEVNULL,
@@ -243,6 +245,7 @@ def _populate(slot: HostSlot, job: Job, caches: JobCaches) -> None:
     folders = {name: caches.take(name, slot.live) for name in sorted(paths)}
     in_workspace = inside(copy.as_posix(), (path.as_posix() for path in paths.values()))
     times = caches.choose_times(in_workspace)
+    slot.python = job.settings.python
     slot.begin(job.snapshot)
     if job.files is not None:
         workspace.copy_source(job.files, slot.live)

@@ -16,13 +16,13 @@ from matrixkit.model.limits import MAX_JUNIT_BYTES
 _BLOCK = 1 << 20
 
 
-def add_python_hooks(slot: HostSlot, kind: PythonHooks) -> None:
+def add_python_hooks(slot: HostSlot, kind: PythonHooks, workdir: str) -> None:
     folder = slot.folder / HOOKS_FOLDER
     for name, text in hook_files(kind).items():
         (folder / name).write_text(text, encoding="utf-8")
-    if kind != "cell":
+    if kind == "set-up":
         return
-    for environment in ("venv", "workspace/*", "home/*"):
+    for environment in ("venv", "workspace/*", f"workspace/{glob.escape(workdir)}/.venv", "home/*"):
         for site in slot.live.glob(f"{environment}/{SITE_PACKAGES}"):
             # A link may lead to a cache, or to an environment that others use.
             if site.resolve().is_relative_to(slot.live.resolve()):

@@ -16,7 +16,7 @@ from pathlib import Path
 
 from matrixkit.agent.cleanup import SCRATCH_FILE, remove_quietly, scratch_of
 from matrixkit.agent.locks import try_lock
-from matrixkit.executors.host import trees
+from matrixkit.executors.host import interpreters, trees
 from matrixkit.executors.host.snapshot_folder import SnapshotFolder
 from matrixkit.executors.host.system import detached
 from matrixkit.executors.protocol import FOLDERS, Snapshot
@@ -38,6 +38,8 @@ class HostSlot:
         self.name = f"{folder.parent.name}/{folder.name}"
         self.live = folder / "live"
         self.lock: int | None = None
+        # The setting of the job that is using it.
+        self.python: str | None = None
         self._make_venv = make_venv
         self.snapshots = SnapshotFolder(folder / "snapshots", self.name)
         self._draft = folder / "draft"
@@ -164,6 +166,20 @@ class HostSlot:
 
 def virtualenv_in(slot: HostSlot) -> None:
     command = [sys.executable, "-m", "virtualenv", "--no-periodic-update", "--quiet"]
+    if slot.python:
+        python = interpreters.find(slot.python).path
+        problem = _make_environment([*command, f"--python={python}"], slot)
+        if problem:
+            # virtualenv drops old Pythons, whose own venv is only slower.
+            problem = _make_environment([python, "-I", "-m", "venv", "--clear"], slot)
+    else:
+        problem = _make_environment(command, slot)
+    if problem:
+        raise MachineError(f"cannot create a virtual environment: {problem}", cause="host")
+
+
+def _make_environment(command: list[str], slot: HostSlot) -> str | None:
+    """Returns what went wrong, if anything did."""
     env = {k: v for k, v in os.environ.items() if not k.startswith("VIRTUALENV_")}
     done = subprocess.run(
         [*command, str(slot.live / "venv")],
@@ -176,6 +192,6 @@ def virtualenv_in(slot: HostSlot) -> None:
         **detached(() if slot.lock is None else (slot.lock,)),
         check=False,
     )
-    if done.returncode:
-        output = one_line(os.fsdecode(done.stderr + done.stdout)[-300:])
-        raise MachineError(f"cannot create a virtual environment: {output}", cause="host")
+    if not done.returncode:
+        return None
+    return one_line(os.fsdecode(done.stderr + done.stdout)[-300:]) or f"status {done.returncode}"

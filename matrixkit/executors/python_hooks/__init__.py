@@ -12,7 +12,13 @@ from importlib.resources import files
 from typing import Literal
 
 # In set-up they only have pip name an outage, and no .pth file is written.
-PythonHooks = Literal["cell", "set-up"]
+# `environments` is for a cell that collects no tests, but whose versions are checked.
+PythonHooks = Literal["cell", "environments", "set-up"]
+_LEFT_OUT = {
+    "cell": (),
+    "environments": ("matrixkit_pytest",),
+    "set-up": ("matrixkit_pytest", "matrixkit_only", "matrixkit_environment"),
+}
 PTH_NAME = "matrixkit-hooks.pth"
 
 
@@ -20,7 +26,7 @@ PTH_NAME = "matrixkit-hooks.pth"
 def hook_files(kind: PythonHooks | None) -> dict[str, str]:
     if kind is None:
         return {}
-    left_out = ("__", "matrixkit_pytest", "matrixkit_only") if kind == "set-up" else ("__",)
+    left_out = ("__", *_LEFT_OUT[kind])
     hooks = [each for each in files(__name__).iterdir() if not each.name.startswith(left_out)]
     return {each.name: each.read_text(encoding="utf-8") for each in hooks}
 

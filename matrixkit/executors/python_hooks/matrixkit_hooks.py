@@ -6,6 +6,7 @@ import atexit
 import os
 import sys
 from contextlib import suppress
+from types import ModuleType
 
 # Importing `typing` would slow down every Python of the cell.
 TYPE_CHECKING = False
@@ -15,19 +16,21 @@ if TYPE_CHECKING:
 # From matrixkit_startup.py.
 _FOLDER: str = globals()["_FOLDER"]
 _JOB_FOLDER = os.path.dirname(_FOLDER)
-# A set-up step has none, as what it wrote would stay in its snapshot.
+_RESULTS = os.path.join(_JOB_FOLDER, "results")
+# A set-up step has neither, as what it wrote would stay in its snapshot.
 _PLUGIN = os.path.join(_FOLDER, "matrixkit_pytest.py")
 _IS_IN_CELL = os.path.exists(_PLUGIN)
 _SESSION_VARIABLE = "MATRIXKIT_PYTEST_SESSION"
+_ENVIRONMENT = os.path.join(_FOLDER, "matrixkit_environment.py")
 _RANK_VARIABLES = ("RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK")
 # Out of the way of programs that use small numbers by name.
 _DESCRIPTOR = 200
 
 
 class _ImportWatcher:
-    """A finder that notices when certain tools are imported. It finds only our own plugin."""
+    """A finder that notices when certain modules are imported. It finds only our own plugin."""
 
-    has_seen_pytest = has_seen_ray = False
+    has_seen_pytest = has_seen_ray = has_seen_site = False
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
         if name == "matrixkit_only":
@@ -37,7 +40,12 @@ class _ImportWatcher:
         if name in ("pytest", "_pytest") and not self.has_seen_pytest:
             self.has_seen_pytest = True
             with suppress(Exception):
-                _install_plugin()
+                _load(_PLUGIN).install(_RESULTS)
+        elif name == "sitecustomize" and not self.has_seen_site:
+            # By now, every .pth file has added its folders.
+            self.has_seen_site = True
+            with suppress(Exception):
+                _load(_ENVIRONMENT).note_use(_RESULTS)
         elif name == "pip._internal":
             with suppress(Exception):
                 _show_index_errors()
@@ -82,11 +90,11 @@ def _show_index_errors() -> None:
     logger.addFilter(promote)
 
 
-def _install_plugin() -> None:
-    plugin = type(sys)("matrixkit_pytest")
-    with open(_PLUGIN, "rb") as source:
-        exec(compile(source.read(), "<matrixkit>", "exec"), vars(plugin))
-    plugin.install(os.path.join(_JOB_FOLDER, "results"))
+def _load(path: str) -> ModuleType:
+    module = type(sys)(os.path.basename(path)[: -len(".py")])
+    with open(path, "rb") as source:
+        exec(compile(source.read(), "<matrixkit>", "exec"), vars(module))
+    return module
 
 
 def _rank() -> str | None:

@@ -121,7 +121,11 @@ class Agent:
         expose("tools", tools, streams=["receive"])
         expose("leases", self._leases, ["exchange", "is_locked", "snapshots_in_use"], ["lock"])
         expose("engine", self._engine, ["open", "put", "lacks", "has_foreign_files"])
-        expose("host", host, ["seeded_base", "slots", "held_by_others", "clear_cache", "clean"])
+        expose(
+            "host",
+            host,
+            ["python_version", "seeded_base", "slots", "held_by_others", "clear_cache", "clean"],
+        )
         expose("host", host, ["find", "touch", "entries", "remove"])
         SandboxServer(self._server, host.open_when_free)
         cache = hub_cache.folder()

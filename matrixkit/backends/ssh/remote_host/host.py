@@ -6,7 +6,6 @@ import shlex
 import subprocess
 import sys
 import time
-import venv
 import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -15,7 +14,7 @@ from pathlib import Path
 
 from matrixkit.agent.rpc import Channel, ChannelClosedError, register_dataclass
 from matrixkit.backends.ssh.remote_host.mirror import Mirror
-from matrixkit.executors.host import trees
+from matrixkit.executors.host import interpreters, trees
 from matrixkit.executors.host.executor import HostExecutor
 from matrixkit.executors.host.slot import HostSlot
 from matrixkit.executors.protocol import Garbage, Job, Sandbox, Slot, Snapshot
@@ -53,13 +52,17 @@ class HostService(HostExecutor):
         self._state = state
         self._source = source
         self._tools = tools
-        self._wheels: list[Path] = []
+        # By the setting `python`.
+        self._wheels: dict[str | None, list[Path]] = {}
         self._held: set[str] = set()
 
-    def seeded_base(self, wheels: str, fresh: bool) -> Snapshot:
+    def python_version(self, python: str) -> tuple[int, int]:
+        return interpreters.find(python).minor_version
+
+    def seeded_base(self, wheels: str, python: str | None, fresh: bool) -> Snapshot:
         """Get the base, and from now on put these mirrored wheels into new environments."""
-        self._wheels = [self._tools.path(file) for file in self._tools.files(wheels).files]
-        return self.empty_environment(fresh=fresh)
+        self._wheels[python] = [self._tools.path(file) for file in self._tools.files(wheels).files]
+        return self.empty_environment(python, fresh=fresh)
 
     def held_by_others(self, names: list[str]) -> set[str]:
         found = set()
@@ -109,19 +112,23 @@ class HostService(HostExecutor):
     def _make_venv_with_wheels(self, slot: HostSlot) -> None:
         """Make the slot's venv, with the orchestrator's pip if it fits: Debian's has none."""
         folder = slot.live / "venv"
-        version = "{}.{}".format(*sys.version_info)
+        interpreter = interpreters.find(slot.python or sys.executable)
+        version = "{}.{}".format(*interpreter.minor_version)
+        wheels = self._wheels.get(slot.python, [])
+        command = [interpreter.path, "-I", "-m", "venv", str(folder)]
+        if wheels:
+            command.append("--without-pip")
         try:
-            venv.EnvBuilder(symlinks=True, with_pip=not self._wheels).create(folder)
-        # Debian's venv exits when it lacks ensurepip.
-        except (subprocess.CalledProcessError, SystemExit):
+            subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, check=True)
+        except subprocess.CalledProcessError:
             raise MachineError(
                 f"Python {version} on the SSH host cannot put pip into a virtual environment",
                 "install python3-venv there, or name a newer Python with python under ssh",
                 cause="host",
             ) from None
-        for wheel in self._wheels:
+        for wheel in wheels:
             with zipfile.ZipFile(wheel) as archive:
-                archive.extractall(folder / f"lib/python{version}/site-packages")
+                archive.extractall(next(folder.glob("lib/*/site-packages")))
         python = shlex.quote(str(folder / "bin/python"))
         for name in ("pip", "pip3", f"pip{version}"):
             (folder / "bin" / name).write_text(f'#!/bin/sh\nexec {python} -m pip "$@"\n')

@@ -3,12 +3,36 @@
 from __future__ import annotations
 
 import posixpath
+from collections.abc import Collection
 from functools import cached_property
+from typing import Protocol
 
-from matrixkit.prepare.recipe import Recipe
 from matrixkit.source.frozen import File, Files
+from matrixkit.source.listing import Listing
 
 _LARGEST_TEXT = 1 << 18
+
+
+class SourceTexts(Protocol):
+    @property
+    def files(self) -> Collection[str]: ...
+
+    def text(self, path: str) -> str:
+        """Empty for a file that is absent, or too large to be a script."""
+
+
+class WorkTreeTexts:
+    """For a command that runs nothing, and so freezes no source."""
+
+    def __init__(self, listing: Listing) -> None:
+        self._root = listing.root
+        self.files = listing.file_set
+
+    def text(self, path: str) -> str:
+        file = self._root / path
+        if path not in self.files or not file.is_file() or file.stat().st_size > _LARGEST_TEXT:
+            return ""
+        return file.read_bytes().decode(errors="replace")
 
 
 class SourceIndex:
@@ -21,7 +45,6 @@ class SourceIndex:
         return frozenset(self.source.folders)
 
     def text(self, path: str) -> str:
-        """Empty for a file that is absent, or too large to be a script."""
         file = self.files.get(path)
         if file and file.link:
             file = self.files.get(posixpath.normpath(f"{path}/../{file.link}"))
@@ -34,8 +57,7 @@ class SourceIndex:
 _recent: list[SourceIndex] = []
 
 
-def source_index(recipe: Recipe) -> SourceIndex:
-    source = recipe.source
+def source_index(source: Files) -> SourceIndex:
     for index in tuple(_recent):
         if index.source is source:
             return index

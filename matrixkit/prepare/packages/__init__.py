@@ -1,0 +1,1 @@
+"""The set-up steps that install `packages`, and that restore versions under uv and Poetry."""

@@ -1,0 +1,42 @@
+"""Which environments get a cell's `packages`."""
+
+import pytest
+
+from matrixkit.model.settings import Settings
+from matrixkit.prepare.packages.steps import cell_targets
+from matrixkit.source.index import WorkTreeTexts
+from matrixkit.source.listing import Listing
+
+FILES = {
+    "pyproject.toml": b"",
+    "sub/pyproject.toml": b"",
+    "ci.sh": b"\xef\xbb\xbf#!/bin/sh\r\n# python's off\r\ncd sub\r\nuv run \\\r\n --frozen x\r\n",
+    "Makefile": b"test:\n\t@poetry run pytest\n",
+}
+
+
+@pytest.mark.parametrize(
+    ("run", "expected"),
+    [
+        ("./a-binary", [("path", ".")]),
+        ("time uv -q run -w x --extra $MATRIX_X y -p z", [("uv", ".", "--extra", "gpu")]),
+        ("uv --directory sub run x; python y.py", [("uv", "sub"), ("path", ".")]),
+        ("(cd sub && uv run x); uv sync", [("uv", "sub"), ("uv", ".")]),
+        ("python -m uv run --package=a y", [("uv", ".", "--package", "a")]),
+        ("bash ci.sh", [("uv", "sub", "--frozen")]),
+        ("make test", [("poetry", ".")]),
+        (". $MATRIXKIT_WORKSPACE/env/bin/activate && pytest", [("prefix", "env")]),
+        ("uv run --no-project x.py", [("path", ".")]),
+        ("pip install uv && uv run x", [("path", ".")]),
+        ("echo uv run; ~/env/bin/python x.py", [("prefix", "~/env")]),
+    ],
+)  # fmt: skip
+def test_the_environments_that_a_script_uses(tmp_path, run, expected):
+    (tmp_path / "sub").mkdir()
+    for name, content in FILES.items():
+        (tmp_path / name).write_bytes(content)
+    source = WorkTreeTexts(Listing(tmp_path, tuple(FILES)))
+
+    found = cell_targets(Settings(run=(run,)), {"MATRIX_X": "gpu"}, source)
+
+    assert [(each.kind, each.folder, *each.sync_options) for each in found] == expected
