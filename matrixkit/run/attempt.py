@@ -43,7 +43,6 @@ from matrixkit.run.options import ShellMode
 from matrixkit.run.packages import packages_used
 from matrixkit.run.python_path import reads_python_path
 from matrixkit.run.snapshot_builds import Preparation
-from matrixkit.run.source_index import source_index
 from matrixkit.run.state import CUT_SHORT
 from matrixkit.run.step_variables import step_variable_warnings
 from matrixkit.run.workers import report_crash
@@ -219,7 +218,7 @@ class AttemptRunner:
         job = replace(
             self._job(),
             epilogue=import_check(self._settings, recipe),
-            keeps_python_path=reads_python_path(self._settings, source_index(recipe)),
+            keeps_python_path=reads_python_path(self._settings, source_index(recipe.source)),
         )
         cell_id = self._placement.cell.id
         cell_job = CellJob(self._context, self._job_context(), cell_id, self._number)

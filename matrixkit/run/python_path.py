@@ -6,7 +6,7 @@ import posixpath
 import re
 
 from matrixkit.model.settings import Settings
-from matrixkit.run.source_index import SourceIndex
+from matrixkit.source.index import SourceIndex
 
 _VALUE = r"\$(?:PYTHONPATH\b|\{PYTHONPATH(?::?-)?\})\"?"
 # Adding a folder to it, or printing it, works alike with one more.
