@@ -51,10 +51,7 @@ class RecordWriter:
         self._setup_logs = itertools.count(1)
         try:
             self.folder, self._lock = store.create_folder(plan.run_id, output)
-            # Before the plan, so that whoever finds the run can cancel it.
-            self.progress = ProgressWriter(self.folder)
-            self.progress.add(Owner(user_name(), own_identity()))
-            files.store(self.folder / PLAN_FILE, self.plan)
+            self.progress = self._begin()
         except OSError as error:
             raise MachineError(
                 f"cannot write the record in {output or store.state}: {error.strerror}",
@@ -65,6 +62,18 @@ class RecordWriter:
         with suppress(OSError):
             size = min(_MAX_RESERVED, _RESERVE_PER_CELL * (len(plan.own_cells) + 4))
             self._reserve.write_bytes(bytes(size))
+
+    def _begin(self) -> ProgressWriter:
+        # Before the plan, so that whoever finds the run can cancel it.
+        progress = ProgressWriter(self.folder)
+        progress.add(Owner(user_name(), own_identity()))
+        try:
+            files.store(self.folder / PLAN_FILE, self.plan)
+        except OSError:
+            # Without a plan beside it, the next run would refuse an `--output` folder that has it.
+            shutil.rmtree(self.folder / files.SOURCE_FOLDER, ignore_errors=True)
+            raise
+        return progress
 
     def file(self, relative: str | None) -> Path | None:
         return self.folder / relative if relative else None
