@@ -220,10 +220,17 @@ jobs:
             echo "::error::The records are green, but a job that was to write one failed."
             exit 3
           fi
-          for each in json:report.json junit:junit.xml html:report.html; do
+          for each in json:report.json junit:junit.xml; do
             matrixkit report "${runs[@]}" --format "${each%:*}" \
               > "$work/report/${each#*:}" || true
           done
+          copy="$work/report/records"
+          cp -al "$work/run" "$copy" || true
+          if [ "$(du -sm "$work/run" | cut -f1)" -gt 200 ]; then
+            find "$copy" -name 'attempt-*-artifacts' -prune -exec rm -rf {} + || true
+          fi
+          matrixkit report "$copy/plan" "$copy" "${runs[@]:2}" --format html \
+            -o "$work/report/report.html" || true
           if [ -s "$work/report/report.json" ]; then echo read=true >> "$GITHUB_OUTPUT"; fi
           exit "$status"
         id: report

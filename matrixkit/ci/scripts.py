@@ -15,6 +15,8 @@ _WORK = 'work="$RUNNER_TEMP/matrixkit"'
 _AGAINST = 'if [ -d "$work/plan/previous" ]; then runs+=(--against "$work/plan/previous"); fi'
 # Naming the plan's record makes its absence an error.
 _RUNS = (_WORK, 'runs=("$work/run/plan" "$work/run")', _AGAINST)
+# Past this size, the cells' artifacts are kept only with their shards.
+_MAX_COPIED_MB = 200
 _WITHHELD = (
     "No shard ran: GitHub withheld the plan, because it contains a line of a secret."
     " Store each secret as one line (jq -c, or base64), and no short or common value as a secret."
@@ -136,13 +138,26 @@ class Scripts:
             '  echo "::error::The records are green, but a job that was to write one failed."',
             "  exit 3",
             "fi",
-            "for each in json:report.json junit:junit.xml html:report.html; do",
+            "for each in json:report.json junit:junit.xml; do",
             f'  {report} "${{runs[@]}}" --format "${{each%:*}}" \\',
             '    > "$work/report/${each#*:}" || true',
             "done",
+            *self._page(),
             'if [ -s "$work/report/report.json" ]; then echo read=true >> "$GITHUB_OUTPUT"; fi',
             'exit "$status"',
         )
+
+    def _page(self) -> list[str]:
+        """Write the page beside a copy of the records, so that its links work in a download."""
+        return [
+            'copy="$work/report/records"',
+            'cp -al "$work/run" "$copy" || true',
+            f'if [ "$(du -sm "$work/run" | cut -f1)" -gt {_MAX_COPIED_MB} ]; then',
+            """  find "$copy" -name 'attempt-*-artifacts' -prune -exec rm -rf {} + || true""",
+            "fi",
+            f'{self._matrixkit("report")} "$copy/plan" "$copy" "${{runs[@]:2}}" --format html \\',
+            '  -o "$work/report/report.html" || true',
+        ]
 
     def keep_history(self) -> str:
         return _lines(*_RUNS, 'matrixkit ci history "${runs[@]}" --output "$work/history"')

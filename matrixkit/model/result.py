@@ -198,6 +198,17 @@ class Attempt(Value, frozen=True, kw_only=True):
     stacks: tuple[Stack, ...] = ()
 
 
+class RunStamp(Value, frozen=True, kw_only=True):
+    """What a cell's history keeps of a run, whose record may be gone or on another machine."""
+
+    # Its first 12 digits.
+    commit: str | None = None
+    # Whether tracked files had uncommitted edits.
+    edited: bool = False
+    # What the shards of one run have in common. None for a run that was not split.
+    batch: str | None = None
+
+
 class Past(Value, frozen=True, kw_only=True):
     """How a cell ended in one run."""
 
@@ -207,6 +218,7 @@ class Past(Value, frozen=True, kw_only=True):
     seconds: float = 0.0
     metrics: dict[str, float] = {}
     tests: PastTests | None = None
+    stamp: RunStamp | None = None
 
 
 class Result(Value, frozen=True, kw_only=True):
@@ -228,6 +240,7 @@ class Result(Value, frozen=True, kw_only=True):
     provenance: Provenance | None = None
     # About the cell as a whole. Attempts have their own.
     remarks: tuple[str, ...] = ()
+    stamp: RunStamp | None = None
 
     @property
     def history(self) -> tuple[Past, ...]:
@@ -241,6 +254,7 @@ class Result(Value, frozen=True, kw_only=True):
             seconds=seconds,
             metrics=self.metrics,
             tests=PastTests.of(self.tests) if self.tests else None,
+            stamp=self.stamp,
         )
         return (*self.past, now)
 

@@ -16,7 +16,7 @@ from matrixkit.agent.masking import Secrets
 from matrixkit.model.cell import Cell
 from matrixkit.model.errors import UsageError
 from matrixkit.model.provenance import Packages
-from matrixkit.model.result import Result
+from matrixkit.model.result import Result, RunStamp
 from matrixkit.model.settings import Pool, Settings, Value
 from matrixkit.model.text import digest, file_name
 from matrixkit.plan.selection import Selection
@@ -44,6 +44,7 @@ _NEVER_MASKED = {
     "Provenance": {"commit"},
     "Quarantine": {"until"},
     "Result": {"id", "run_id", "snapshot", "setup_log"},
+    "RunStamp": {"commit", "batch"},
     "Settings": {"runner"},
     "StoredResult": {"run_id"},
     "Tests": {"file", "recovered"},
@@ -112,6 +113,14 @@ class Plan(Versioned, frozen=True, kw_only=True):
     def is_one_off(self) -> bool:
         """Whether it is a repro or had arguments, and so is no part of any cell's history."""
         return bool(self.replay_of or self.arguments)
+
+    @property
+    def stamp(self) -> RunStamp:
+        origin = self.origin
+        is_split = self.shard is not None or self.runner is not None
+        batch = digest(origin.commit, origin.pipeline, self.fingerprint)[:12] if is_split else None
+        commit = origin.commit and origin.commit[:12]
+        return RunStamp(commit=commit, edited=bool(origin.edits), batch=batch)
 
     @property
     def own_cells(self) -> tuple[Cell, ...]:

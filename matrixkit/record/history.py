@@ -9,7 +9,7 @@ from statistics import median
 from msgspec.structs import replace
 
 from matrixkit.model.errors import UsageError
-from matrixkit.model.result import PAST_RUNS, UNANSWERED, Past, Result, trend
+from matrixkit.model.result import PAST_RUNS, UNANSWERED, Past, Result, RunStamp, trend
 from matrixkit.record import format as files
 from matrixkit.record.format import FORMAT, Versioned
 from matrixkit.record.record import Record, read_record
@@ -57,9 +57,9 @@ class History:
         self._track_unanswered(record)
         for result in record.results.values():
             if result.status.is_pass or result.status.is_red:
-                self._add_result(result, run_id)
+                self._add_result(result, run_id, record.plan.stamp)
 
-    def _add_result(self, result: Result, run_id: str) -> None:
+    def _add_result(self, result: Result, run_id: str, stamp: RunStamp) -> None:
         entry = Entry(
             run_id=run_id,
             status=result.status,
@@ -68,6 +68,7 @@ class History:
             snapshot=result.snapshot,
             metrics=result.metrics,
             tests=result.history[-1].tests,
+            stamp=result.stamp or stamp,
         )
         earlier = [each for each in self._cells.get(result.id, ()) if each.run_id != run_id]
         entries = sorted([*earlier, entry], key=lambda each: each.run_id)
@@ -136,6 +137,7 @@ class History:
                 seconds=e.seconds,
                 metrics=e.metrics,
                 tests=e.tests,
+                stamp=e.stamp,
             )
             for e in self._cells.get(result.id, ())[-PAST_RUNS:]
         )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterable
+from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -26,7 +27,10 @@ FORMATS = ("text", *DOCUMENTS)
 BY_SUFFIX = {".json": "json", ".xml": "junit", ".md": "markdown", ".html": "html", ".htm": "html"}
 
 
-def render(name: str, record: Record, invocation: Invocation) -> Iterable[str]:
+def render(name: str, record: Record, invocation: Invocation, path: Path) -> Iterable[str]:
+    """`path` is where it will be written, which may be a pipe or a device."""
+    if path.resolve().is_file() or not path.exists():
+        invocation = replace(invocation, destination=path)
     document = import_module(DOCUMENTS[name]).render(record, invocation)
     return [document] if isinstance(document, str) else document
 
@@ -45,7 +49,7 @@ def save(pieces: Iterable[str], path: Path) -> None:
 
 
 def write(name: str, record: Record, invocation: Invocation) -> None:
-    pieces = render(name, record, invocation)
+    pieces = render(name, record, invocation, Path("/dev/stdout"))
     try:
         # A file of its own, so that a write that fails does so here and not again at exit.
         with open(sys.stdout.fileno(), "wb", closefd=False) as stdout:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from matrixkit.explain.recorded_cell import RecordedCell
 from matrixkit.plan.patterns import session_name
@@ -20,6 +21,8 @@ class Invocation:
 
     words: tuple[str, ...] = ("matrixkit", "run")
     through_nox: bool = False
+    # The file that the report goes to, if that is known. Links in it start from there.
+    destination: Path | None = None
 
     def commands(self, record: Record, cell_id: str) -> dict[str, str]:
         """Return lines to paste into a shell, by what they do."""

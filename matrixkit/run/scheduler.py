@@ -325,6 +325,7 @@ class Scheduler:
         plan = context.record.plan
         result = under_quarantine(result, settings.quarantine, plan.started)
         result = replace(result, machine=result.machine or plan.origin.machine, run_id=plan.run_id)
+        result = replace(result, stamp=plan.stamp)
         result = with_flaky_tests(result, context.record.file)
         if not plan.is_one_off:
             result = with_test_trends(self._history.with_past(result), context.record.file)

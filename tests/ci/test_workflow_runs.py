@@ -1,8 +1,10 @@
 """The generated workflows' own steps, from the plan to the report and the message."""
 
 import json
+import re
 import sys
 from pathlib import Path
+from urllib.parse import unquote
 
 import pytest
 from support.github import Artifacts, GitHub
@@ -74,6 +76,10 @@ def test_three_sundays(github, checkout, chat):
     assert (first.statuses, first.results["report"]) == (expected, ["failure"])
     for name in ("junit.xml", "report.html"):
         assert "demo/b" in (first.artifacts["matrixkit-report"] / name).read_text()
+    download = first.artifacts["matrixkit-report"]
+    logs = re.findall(r'href="([^"]+\.log)"', (download / "report.html").read_text())
+    assert len(logs) == 3
+    assert all(log.startswith("records/") and (download / unquote(log)).is_file() for log in logs)
     for service, mention in (("lark", "<at id=ou_0123abcd>"), ("slack", "<@U012ABCDEF>")):
         text = chat.text(service)
         link = f"https://github.invalid/org/repo/actions/runs/{first.id}"

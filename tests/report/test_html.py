@@ -1,5 +1,6 @@
 """The page in a real browser."""
 
+import shutil
 from contextlib import ExitStack
 
 import pytest
@@ -15,6 +16,7 @@ from support.reporting import (
     record_with_markup_inside,
 )
 
+from matrixkit.model.result import Past, RunStamp, Status
 from matrixkit.model.settings import Metric
 from matrixkit.report.html.page import render
 from matrixkit.report.invocation import Invocation
@@ -181,7 +183,7 @@ def test_text_in_every_field_stays_text_and_fits_a_phone(visit, tmp_path):
     page.locator(".failures a").click()
     assert page.evaluate("window.injected") is None
     assert (page.locator("script").count(), page.locator("img").count()) == (1, 0)
-    assert not page.locator("a:not([href^='#'])").count()
+    assert not page.locator(f"a:not([href^='#'], [href^='{record.folder.as_uri()}/'])").count()
     assert page.locator(".failures .reason").text_content() == MARKUP
     assert page.locator(".warning").first.text_content() == MARKUP
     page.get_by_role("combobox").select_option(index=1)
@@ -230,6 +232,90 @@ def test_text_in_tests_parts_and_stacks_stays_text_and_fits_a_phone(visit, tmp_p
     assert (page.locator("script").count(), page.locator("img, at").count()) == (1, 0)
     assert page.locator(".shared .message").text_content().startswith(MARKUP)
     assert page.evaluate("document.documentElement.scrollWidth") == 360
+
+
+LINKED = r"""
+suites:
+  s:
+    matrix: {n: [1, 2]}
+    retries: 1
+    setup: echo installed
+    services: {api: {run: echo served; sleep 600, ready: "true"}}
+    run: |
+      echo "attempt $MATRIXKIT_ATTEMPT of $MATRIX_N"
+      mkdir "$MATRIXKIT_ARTIFACTS/a b"
+      echo kept > "$MATRIXKIT_ARTIFACTS/a b/<i>#1?%41\"é.txt"
+      test "$MATRIXKIT_ATTEMPT" = 2
+"""
+ODD_NAME = 'a b/<i>#1?%41"é.txt'
+
+
+def test_links_reach_the_files_from_wherever_the_page_is_written(browser, checkout, tmp_path):
+    checkout.configure(LINKED)
+    for shard in (1, 2):
+        output = tmp_path / f"ci #1/{shard}"
+        checkout.run("--fresh", "--shard", f"{shard}/2", "--output", output).exits(0)
+    report = ("report", tmp_path / "ci #1", "--format", "html")
+    page = browser.new_page()
+
+    def texts_behind_the_links(path):
+        found = []
+        for name, nth in (("echo installed", 0), ("whole log", 0), ("whole log", 1), (ODD_NAME, 1)):
+            page.goto(path.as_uri())
+            cell = page.locator(".cell").last
+            cell.locator("summary").first.click()
+            assert cell.get_by_role("link", name="service api").count() == 2
+            with page.expect_navigation():
+                cell.get_by_role("link", name=name).nth(nth).click()
+            found.append(page.locator("body").inner_text())
+        return found
+
+    def check(path):
+        wanted = ("installed", "attempt 1 of 2", "attempt 2 of 2", "kept")
+        assert all(map(str.__contains__, texts_behind_the_links(path), wanted))
+
+    (tmp_path / "piped.html").write_text(checkout.matrixkit(*report).exits(0).out)
+    check(tmp_path / "piped.html")
+    checkout.matrixkit(*report, "-o", tmp_path / "ci #1/1/inside.html").exits(0)
+    with (tmp_path / "ci #1/redirected.html").open("w") as file:
+        checkout.matrixkit(*report, stdout=file).exits(0)
+    moved = (tmp_path / "ci #1").rename(tmp_path / "download")
+    check(moved / "1/inside.html")
+    check(moved / "redirected.html")
+    page.close()
+
+    for folder in list(moved.glob("*/cells/*/attempt-1-artifacts")):
+        shutil.rmtree(folder)
+    without = checkout.matrixkit("report", moved, "--format", "html").out
+    assert without.count("is not in this copy of the record") == 2
+
+
+def test_the_history_grid_aligns_cells_by_run(visit, tmp_path, sunday):
+    def past(day, status, shard="a", batch=None):
+        stamp = RunStamp(commit=f"c0ffee{day}", batch=batch)
+        run_id = f"202701{day}-030000-00000{shard}"
+        return Past(run_id=run_id, status=Status(status), seconds=2, stamp=stamp)
+
+    builder = RecordBuilder(tmp_path / "record")
+    steady = (past(10, "passed", "a", "x"), past(17, "passed", "a", "x"))
+    builder.add("steady", "passed", past=steady).add("added", "passed")
+    alone = Past(run_id="20270112-090000-000000", status=Status.FLAKY)
+    broke = (past(10, "passed", "b", "x"), alone, past(17, "failed", "b", "x"))
+    page = visit(builder.add("broke", "failed", past=broke).finish())
+
+    rows = page.locator(".history tbody tr")
+    read = "rows => rows.map(row => [...row.cells].map(c => c.className || c.textContent))"
+    assert [row[:-1] for row in rows.evaluate_all(read)] == [
+        ["broke", "passed", "flaky", "failed", "now failed"],
+        ["steady", "passed", "", "passed", "now passed"],
+        ["added", "", "", "", "now passed"],
+    ]
+    assert rows.first.locator("td").nth(2).get_attribute("title").splitlines() == [
+        "failed in 2s",
+        "2027-01-17 03:00 UTC, commit c0ffee17",
+        "run 20270117-030000-00000b",
+    ]
+    assert not visit(sunday).locator("#history").count()
 
 
 def test_the_policy_refuses_any_script_but_its_own(visit, sunday):

@@ -87,7 +87,7 @@ def _save(args: Namespace, name: str, record: Record, path: Path) -> None:
         lines = text.summary(record, _invocation(args), Path.cwd(), brief=args.quiet)
         formats.save((f"{line.plain}\n" for line in lines), path)
     else:
-        formats.save(formats.render(name, record, _invocation(args)), path)
+        formats.save(formats.render(name, record, _invocation(args), path), path)
     if not args.quiet:
         print(plain(f"wrote {path}"), file=sys.stderr)
 

@@ -24,12 +24,15 @@ from matrixkit.report import analysis, failed_tests, inside, wording
 from matrixkit.report.analysis import FailureGroup
 from matrixkit.report.excerpts import Excerpts
 from matrixkit.report.html.errors import ErrorViews, fair_share
+from matrixkit.report.html.history import history_grid
+from matrixkit.report.html.links import LinkRow, Links
 from matrixkit.report.html.timeline import timelines
 from matrixkit.report.invocation import Invocation
 
 _LOG_BYTES = 6_000_000
 # The cells share this many lines for the names of their failed tests.
 _MAX_LISTED = 100_000
+_LINKED = ("log", "artifacts")
 _PACKAGE = "matrixkit.report.html"
 
 
@@ -41,6 +44,7 @@ class CellView:
     result: Result
     facts: dict[str, str]
     commands: dict[str, str]
+    files: list[LinkRow]
     # The end of each attempt's log, or else of the set-up's.
     logs: list[str]
     evidence: str
@@ -54,7 +58,10 @@ class CellView:
 
 def render(record: Record, invocation: Invocation) -> Iterator[str]:
     style, script = _asset("page.css"), _asset("page.js")
-    page = _environment().get_template("page.html")
+    links = Links(record, invocation.destination)
+    environment = _environment()
+    environment.filters["address"] = links.address
+    page = environment.get_template("page.html")
     pieces = page.stream(
         record=record,
         verdict=wording.verdict(record),
@@ -69,9 +76,10 @@ def render(record: Record, invocation: Invocation) -> Iterator[str]:
         url=wording.web_address(record),
         failures=_merge_identical(analysis.failure_groups(record)),
         grids=analysis.grids(record),
+        history=history_grid(record),
         timelines=timelines(record),
         owners=sorted({owner for cell in record.cells for owner in cell.settings.owners}),
-        views=_views(record, invocation),
+        views=_views(record, invocation, links),
         style=style,
         script=script,
     )
@@ -92,17 +100,19 @@ def _merge_identical(failures: Sequence[FailureGroup]) -> list[FailureGroup]:
     return list(merged.values())
 
 
-def _views(record: Record, invocation: Invocation) -> Iterator[CellView]:
+def _views(record: Record, invocation: Invocation, links: Links) -> Iterator[CellView]:
     excerpts = Excerpts(record, _LOG_BYTES)
     counts = [result.tests.failed for result in record.all_results if result.tests]
     most_listed = fair_share(counts, _MAX_LISTED)
     for cell, result in sorted(record.rows, key=lambda row: _sort_key(row[1])):
         has_failures = result.tests and result.tests.failed
         cases = failed_tests.cases(record, result) if has_failures else ()
+        facts = wording.facts(cell, result)
         yield CellView(
             cell=cell,
             result=result,
-            facts=wording.facts(cell, result),
+            facts={name: text for name, text in facts.items() if name not in _LINKED},
+            files=links.rows(result),
             commands=invocation.commands(record, cell.id),
             logs=[excerpts.end(result, attempt) for attempt in result.attempts or [None]],
             evidence=excerpts.evidence(result.outcome),
@@ -160,6 +170,7 @@ def _environment() -> jinja2.Environment:
         "metric_history": wording.metric_history,
         "number": wording.number,
         "one_line": one_line,
+        "pass_count": _pass_count,
         "sparkline": _sparkline,
         "short_name": failed_tests.short_name,
         "tags": failed_tests.tags,
@@ -176,6 +187,11 @@ def _environment() -> jinja2.Environment:
 
 def _printable(value: object) -> object:
     return plain(value) if isinstance(value, str) and not isinstance(value, Markup) else value
+
+
+def _pass_count(result: Result) -> str:
+    runs = result.history
+    return f"passed {sum(each.status.is_pass for each in runs)} of {len(runs)}" if runs else ""
 
 
 def _bounds(metric: Metric | None) -> str:
