@@ -10,7 +10,7 @@ from itertools import pairwise
 from matrixkit.model.result import Past, Result, RunStamp, Status
 from matrixkit.record.record import Record
 
-_MAX_COLUMNS = 30
+_MAX_COLUMNS = 20
 _MAX_ROWS = 2000
 _TIME_IN_ID = re.compile(r"(\d{4})(\d\d)(\d\d)-(\d\d)(\d\d)\d\d-\w+")
 
