@@ -1126,8 +1126,17 @@ class Settings(Value, frozen=True, kw_only=True):
         "requirement", Scope.SNAPSHOT, merge=Merge.APPEND, indirect=True,
         help="Requirements, such as `numpy==1.26.*`, installed after set-up into the environment "
         "that the cell uses: pip's, uv's or Poetry's.",
-        details="A later one for the same package wins. A cell that ends up with another version, "
-        "or without the package, is `failed` with cause `packages`.",
+        details="""
+        - A later requirement for the same package wins. Cells share the set-up steps before them.
+        - They go into the environment of the `python` on `PATH`, one that the script activates, or
+          that of `uv run` or `poetry run`. `uv run` then does not sync again.
+        - If the script has `uv sync` or `--isolated`, the cell's copy of `uv.lock` gets the
+          versions, if the project allows them.
+        - Every environment that the cell used is checked. Another version, an absent package, or no
+          way to tell makes the cell `failed`, with the cause `packages`.
+        - A Python that is started with `env -i` outside the workspace is not seen. On the host,
+          nothing is installed outside the cell's own folders.
+        """,
     )] = ()
     python: Annotated[str | None, Setting(
         "python", Scope.SNAPSHOT,
