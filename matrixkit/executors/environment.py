@@ -232,9 +232,9 @@ def _host_files(job: Job, env: Mapping[str, str]) -> dict[str, list[Path]]:
     workdir = workspace / job.workdir
     config = Path(env.get("XDG_CONFIG_HOME") or env.get("APPDATA") or home / ".config")
     pip_file = "pip.ini" if os.name == "nt" else "pip.conf"
-    pip = [
-        folder / pip_file for folder in (home / ".pip", config / "pip", Path(env["VIRTUAL_ENV"]))
-    ]
+    # A uv project's job has the slot's environment only on PATH.
+    venv = Path(env.get("VIRTUAL_ENV") or workspace.parent / "venv")
+    pip = [folder / pip_file for folder in (home / ".pip", config / "pip", venv)]
     uv = [config / "uv/uv.toml"]
     uv += [
         folder / name for folder in (workdir, workspace) for name in ("uv.toml", "pyproject.toml")
