@@ -144,8 +144,8 @@ NOTES: dict[str, tuple[str, ...]] = {
         "It restores the commit with its uncommitted files, the settings, the image, the Python "
         "packages and the model revisions. It fetches the commit from `origin` if needed. It "
         "works even if today's config is broken.",
-        "pip gets the recorded versions as constraints. Under uv and Poetry, one more step restores "
-        "them after set-up, so the earlier steps see today's versions.",
+        "pip gets the recorded versions as constraints. Under uv and Poetry, one more step "
+        "restores them after set-up, so the earlier steps see today's versions.",
         "It first prints what differs on this machine, and what it cannot restore. At the end, it "
         "names packages that came out at another version, and says whether the cell ended as "
         "recorded.",
