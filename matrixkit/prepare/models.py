@@ -73,7 +73,8 @@ class Models:
             limit = settings.setup_timeout
             copy = partial(machine.hub_cache.add, cached, source, self.tasks.start, limit)
             with_retries = partial(self.tasks.with_retries, copy, settings.infra_retries)
-            self._once.get((machine, model), with_retries)
+            # Not by its name, which a TPU VM shares with the one that it replaces.
+            self._once.get((id(machine), model), with_retries)
 
     def with_view(self, fetched: Fetched, settings: Settings, machine: Machine) -> Fetched:
         """Give an offline cell a view of its machine's cache, with its commits as `main`."""

@@ -542,6 +542,18 @@ def test_a_piped_shell_takes_the_place_of_a_script(run):
         assert marker.processes() == []
 
 
+def test_a_terminal_gives_its_exit_status_also_without_bash(run):
+    request = ShellRequest(script(["true"], "sh", pipefail=False), os.terminal_size((80, 24)), {})
+    command = 'rm "$(command -v bash)"' if run.plain.in_container else "true"
+    with run.open(command) as (sandbox, _):
+        assert run.finish(sandbox)[0].code == 0
+        with sandbox.shell(request) as shell:
+            read_shell(shell, "$ ")
+            shell.write(b"exit 5\n")
+            assert "process group" not in read_shell(shell)
+            assert shell.status() == 5
+
+
 def test_a_terminal_opens_on_what_a_failure_left_and_ends_with_its_block(run):
     marker = ProcessMarker()
     size = os.terminal_size((97, 31))

@@ -9,6 +9,7 @@ import struct
 import subprocess
 import sys
 import termios
+import time
 
 import pytest
 from support.checkout import TIMEOUT, wait_for
@@ -37,7 +38,9 @@ class Terminal:
 
     def type(self, keys, until=""):
         os.write(self.screen, keys.encode())
+        deadline = time.monotonic() + TIMEOUT
         while until not in self.shown:
+            assert time.monotonic() < deadline, self.shown
             if select.select([self.screen], [], [], 0.2)[0]:
                 self.shown += os.read(self.screen, 1 << 16).decode(errors="replace")
             else:
@@ -133,7 +136,7 @@ def test_a_remote_shell_outlasts_a_cut_but_not_a_lost_link(checkout, mark, termi
     ssh = json.dumps(sshd.setting(reconnect_timeout="5s"))
     user = terminal("run", "--shell", f"--set=ssh={ssh}")
     user.type("", until="(c) sub$ ")
-    user.type("kept=here; setsid sleep 600 &\n")
+    user.type("kept=here; (setsid sleep 600 &)\n")
     wait_for(lambda: "sleep 600" in mark.processes())
     sshd.cut()
     # The secret comes in two parts, as over a slow link.

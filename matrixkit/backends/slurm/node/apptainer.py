@@ -52,8 +52,12 @@ from matrixkit.model.text import digest
 _HOME = "/root"
 # The supervisor takes standard input, so a shell's own input waits on another descriptor.
 _REDIRECTED = ("sh", "-c", 'exec "$@" 7<&0 <"$0/input" 2>"$0/reports"')
-# Apptainer's PROMPT_COMMAND would replace the prompt that names the cell.
-_WITH_OWN_INPUT = ("/bin/sh", "-c", 'unset PROMPT_COMMAND; exec "$@" <&7 7<&-', "sh")
+# Apptainer's PROMPT_COMMAND would replace the prompt that names the cell. Without bash, a shell
+# fails as it gives the terminal back to a process outside the container. So another takes it first.
+_ENTER_SHELL = """unset PROMPT_COMMAND; exec <&7 7<&-
+if [ ! -t 0 ] || command -v bash >/dev/null; then exec "$@"; fi
+exit "$(sh -mc '"$@" >&2; echo $?; exec 2>/dev/null' sh "$@")"
+"""
 # Root in a namespace that has no other user. Files of subordinate ids could not be removed
 # afterwards. The node's fakeroot program would become process 1, and fails in images with another
 # C library.
@@ -164,7 +168,8 @@ class _ApptainerSandbox(Sandbox):
         (self._folder / "run").mkdir()
         env = {**request.env, **self._request.job.env}
         job = replace(self._request.job, script=request.script, env=env, epilogue=(), junit=())
-        program = self._program(job, (*_WITH_OWN_INPUT, *interactive_program(request.script)))
+        command = ("/bin/sh", "-c", _ENTER_SHELL, "sh", *interactive_program(request.script))
+        program = self._program(job, command)
         start = partial(self._start, "shell", program)
         with open_shell(start, request.terminal, payload.script_command(request.script)) as shell:
             yield shell
