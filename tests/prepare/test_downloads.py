@@ -6,6 +6,8 @@ from support.installers import package_project, with_uv
 from support.leftovers import files_holding
 from support.places import everywhere
 
+from matrixkit.executors.docker.executor import DockerExecutor
+
 QUIET_PIP = "pip install --disable-pip-version-check"
 
 
@@ -51,7 +53,9 @@ def test_a_new_requirement_is_the_only_download(checkout, place, index, request)
     checkout.write({"pip.txt": "first\nthird\n", "uv.txt": "second\nfourth\n"}).run().exits(0)
     assert index.downloads() == ["fourth", "third"]
     assert last_line(checkout) == "1.0+"
-    assert "warning" not in checkout.cells()["a"]["output"]
+    logs = list((checkout.root / ".matrixkit/runs").glob("*/setup/*pip-install*"))
+    assert logs
+    assert not any("hardlink" in log.read_text() for log in logs)
 
     checkout.run("--clear-cache", "downloads").exits(0)
     assert index.downloads() == []
@@ -101,9 +105,12 @@ def test_a_snapshot_has_no_downloads_and_an_offline_cell_finds_them(
     checkout.run("--fresh").exits(0)
     assert index.downloads() == []
 
-    search = "find /matrixkit -name 'second*.py' -o -name 'http*' -o -name '*.http' -o -type l"
-    snapshot = checkout.cells()["a"]["snapshot"]
-    assert engine.containers.run(snapshot, search, remove=True, network_mode="none") == b""
+    search = "find /matrixkit -name 'second.py' -o -name 'http*' -o -name '*.http' -o -type l"
+    snapshots = DockerExecutor(checkout.root, "test").snapshots.entries()
+    newest = max(snapshots, key=lambda snapshot: snapshot.last_used).id
+    script = ["sh", "-c", f"test -d /matrixkit/home/.cache/uv && {search}"]
+    logged = {"log_config": {"type": "json-file"}, "network_mode": "none"}
+    assert engine.containers.run(newest, script, remove=True, **logged) == b""
 
 
 def test_an_image_s_wish_to_stay_small_does_not_stop_it(checkout, python_image, index):

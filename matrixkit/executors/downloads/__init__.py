@@ -34,7 +34,7 @@ _INSTALLER = re.compile(r"\b(?:pip[3x]?|uvx?)\b")
 # What shows that a script looks after the tool's cache itself.
 _OWN_CACHE = {
     "pip": re.compile(r"XDG_CACHE_HOME|\.cache/pip|\bconfig\b.*cache-dir|\bpip3? +cache +purge"),
-    "uv": re.compile(r"(?:link-mode|LINK_MODE)\W+(?:sym|hard)link|\buv +cache +prune"),
+    "uv": re.compile(r"(?:link-mode|LINK_MODE)\W+(?:sym|hard)link"),
 }
 _LARGE_GB = 20
 

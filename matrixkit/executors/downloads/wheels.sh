@@ -6,7 +6,8 @@
 # Wheels from a path or a plain URL are not shared, as the same name may stand for other content.
 #
 # uv can use neither a link as archive-vN/ID, nor an archive-vN on another file system. So the
-# shared folders are reached through the link archive-vN/_, and their ids are made to start with _/.
+# shared folders are reached through the link archive-vN/_/_, and their ids are changed to start
+# with _/_/. One level up, an older `uv cache prune` would follow the link and remove them all.
 # uv downloads again whatever it cannot find, so a failure here only costs time.
 
 # mk_lend_wheels SHARED UV_CACHE MARK
@@ -16,8 +17,8 @@ mk_lend_wheels() (
     if cd "$1/uv" && mkdir -p "$2"; then
         cp -R wheels-v* "$2"
         for mk_bucket in archive-v*; do
-            [ -d "$mk_bucket" ] && mkdir -p "$2/$mk_bucket" &&
-                ln -sfn "$1/uv/$mk_bucket" "$2/$mk_bucket/_"
+            [ -d "$mk_bucket" ] && mkdir -p "$2/$mk_bucket/_" &&
+                ln -sfn "$1/uv/$mk_bucket" "$2/$mk_bucket/_/_"
         done
     fi
     echo "$mk_earlier" >"$3"
@@ -50,8 +51,8 @@ mk_keep_wheels() (
         esac
         [ $# -lt 200 ] || { rm -f "$@" && set --; }
     done
-    rm -f "$@" archive-v*/_
-    rmdir wheels-v*/index/*/* wheels-v*/*/* wheels-v*/* wheels-v* archive-v* "$PWD"
+    rm -f "$@" archive-v*/_/_
+    rmdir wheels-v*/index/*/* wheels-v*/*/* wheels-v*/* wheels-v* archive-v*/_ archive-v* "$PWD"
     :
 )
 
@@ -60,14 +61,14 @@ mk_keep_wheel() {
     mk_target=$(readlink "$1")
     mk_id=${mk_target##*/} mk_bucket=${mk_target%/*}
     mk_bucket=${mk_bucket##*/}
-    case $mk_bucket/$mk_id in archive-v*/[!.]??*) ;; *) return ;; esac
+    case $mk_bucket/$mk_id in archive-v*/????????????????*) ;; *) return ;; esac
     # The image may have changed one of its own, through a hard link.
     case " $mk_earlier " in *" $mk_bucket/$mk_id "*) return ;; esac
     # Another job may have shared the same wheel meanwhile.
     # shellcheck disable=SC3013
     if [ ! "$mk_shared/$1.http" -nt "$mk_mark" ]; then
         mk_point_at_shared "$1.http" "$mk_id" || return
-        mk_archive=$mk_bucket/${mk_id#??}
+        mk_archive=$mk_bucket/${mk_id#????}
         [ -d "$mk_shared/$mk_archive" ] || mk_share "$mk_bucket/$mk_id" "$mk_archive" || return
         mk_share "$mk_draft/entry" "$1.http"
     fi
@@ -75,12 +76,12 @@ mk_keep_wheel() {
 }
 
 # mk_point_at_shared FILE ID
-# Writes the draft `entry`: the file, with _/ in place of the id's first two characters.
+# Writes the draft `entry`: the file, with _/_/ in place of the id's first four characters.
 mk_point_at_shared() {
     mk_head=$(head -c 200 "$1" | LC_ALL=C tr -c 'A-Za-z0-9_-' .)
     mk_before=${mk_head%%"$2"*}
     [ "$mk_before" != "$mk_head" ] && cp "$1" "$mk_draft/entry" &&
-        printf _/ | dd of="$mk_draft/entry" bs=1 seek=${#mk_before} conv=notrunc
+        printf _/_/ | dd of="$mk_draft/entry" bs=1 seek=${#mk_before} conv=notrunc
 }
 
 # mk_share FILE PATH

@@ -182,8 +182,10 @@ class _ApptainerSandbox(Sandbox):
         variables = {"HOME": _HOME, **job.env}
         if "LD_LIBRARY_PATH" in variables:
             variables["LD_LIBRARY_PATH"] = _with_driver_libraries(variables["LD_LIBRARY_PATH"])
+        # So that an index on loopback counts as within reach. A step's settings do not say `slurm`.
+        attachment = replace(job.attachment, host_network=True)
         return payload.for_job(
-            replace(job, env=variables),
+            replace(job, env=variables, attachment=attachment),
             self._image.env,
             payload.cache_paths(job.settings, _HOME),
             (),
