@@ -85,7 +85,8 @@ class JobDownloads:
         """Give the cache to the tools for which the job has no other. Returns their variables."""
         if self._shared is None:
             return {}
-        tools, added = downloads.tools_of(job), {}
+        tools = downloads.tools_of(job)
+        added: dict[str, str] = {}
         home = Path(env["HOME"])
         caches = Path(env.get("XDG_CACHE_HOME") or home / ".cache")
         pip_caches = (caches / "pip", *(home / path for path in _PIP_CACHES))
@@ -141,4 +142,4 @@ class JobDownloads:
             check=False,
             **detached(()),
         )
-        return done.stdout.decode(errors="replace")
+        return os.fsdecode(done.stdout)
