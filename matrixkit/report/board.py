@@ -75,7 +75,7 @@ class Board:
     total: int
     # Takes the place of the totals, where the run is a part of some larger work.
     caption: str = ""
-    # Whether the only cell's log is being printed, so that its last line would be a repeat.
+    # Whether the only cell's log is being printed in view, so that its last line would be a repeat.
     is_streaming: bool = False
     tasks: dict[Hashable, Activity] = field(default_factory=dict)
     running: dict[str, Activity] = field(default_factory=dict)

@@ -20,7 +20,12 @@ from matrixkit.model.text import duration, one_line, plain
 from matrixkit.report import text_details, wording
 from matrixkit.report.actions import commands_suspended, in_actions
 from matrixkit.report.board import Activity, Board
-from matrixkit.report.streams import Printed, reaches_stdout, stream_for_results
+from matrixkit.report.streams import (
+    Printed,
+    reaches_stdout,
+    stdout_may_be_watched,
+    stream_for_results,
+)
 from matrixkit.report.terminal import console, show, writing_to
 from matrixkit.report.text import heading, id_width, status_line
 
@@ -191,7 +196,7 @@ class Reporter:
             self._hide_board()
             self._console.print(_line("running", event.id, details))
             self._stream = _LogFollower(event.log)
-            self._board.is_streaming = True
+            self._board.is_streaming = stdout_may_be_watched(self._out)
         else:
             self._print_unless_live("running", event.id, details)
 
@@ -223,18 +228,19 @@ class Reporter:
 
     def _refresh(self, is_running: bool) -> None:
         if self._stream and self._stream.has_more():
-            self._hide_board()
+            if self._board.is_streaming:
+                self._hide_board()
+                self._reminded_at = time.monotonic()
             self._stream.copy()
-            self._reminded_at = time.monotonic()
         if not is_running or self._is_lent:
             self._hide_board()
-        elif not self._is_live:
-            self._remind()
-        elif self._has_room_for_board():
+        elif self._is_live and self._has_room_for_board():
             self._show_board()
+        else:
+            self._remind()
 
     def _has_room_for_board(self) -> bool:
-        if self._stream is None:
+        if self._stream is None or not self._board.is_streaming:
             return True
         # Drawing it would wipe an unfinished line, or cut into what another program relays.
         if self._stream.mid_line or not self._shares_stdout:

@@ -44,6 +44,11 @@ def stream_for_results(progress: TextIO) -> TextIO | None:
     return None if _is_pipe(sys.stdout) and _is_pipe(progress) else progress
 
 
+def stdout_may_be_watched(progress: TextIO) -> bool:
+    """Whether the reader of that stream may see standard output too. A file apart is not seen."""
+    return reaches_stdout(progress) or sys.stdout.isatty() or _is_pipe(sys.stdout)
+
+
 def _is_pipe(stream: TextIO) -> bool:
     status = _status(stream)
     return status is not None and stat.S_IFMT(status.st_mode) in (stat.S_IFIFO, stat.S_IFSOCK)

@@ -41,6 +41,15 @@ def test_a_silent_lone_cell_gets_a_line_under_its_output(checkout):
         assert "running" in screen.read("step 1 of 1: train")
 
 
+def test_a_lone_cell_whose_output_goes_to_a_file_keeps_the_board(checkout, tmp_path):
+    checkout.configure(suites={"s": {"run": "while echo epoch; do sleep 0.1; done"}})
+    quick.starts_run()
+    command = ["sh", "-c", 'exec "$@" > "$0"', tmp_path / "output", *RUN]
+    with in_terminal(command, checkout) as screen:
+        assert "running" in screen.read("epoch")
+        wait_for(lambda: "epoch" in (tmp_path / "output").read_text())
+
+
 def test_a_log_is_reminded_of_all_that_goes_on(tmp_path, capfd, monkeypatch):
     monkeypatch.delenv("GITHUB_ACTIONS", raising=False)
     monkeypatch.setattr(live, "_FIRST_REMINDER_SECONDS", 0.05)
