@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from matrixkit.model.requirements import canonical
 
 INFO_FOLDER = re.compile(r"([A-Za-z0-9][\w.]*)-(\d[\w.!+]*)(?:-py[\d.]+)?\.(?:dist|egg)-info")
+_IN_SLOT = re.compile(r".*[/\\]live[/\\](?:workspace[/\\])?(.+)")
 _OF_PROBE = "environment "
 
 
@@ -41,6 +42,12 @@ class Environment:
     @property
     def was_used(self) -> bool:
         return self.role in ("script", "other")
+
+    @property
+    def in_slot(self) -> str | None:
+        """Its path from a host slot or that slot's workspace, which is the same in every run."""
+        found = _IN_SLOT.fullmatch(self.prefix)
+        return found[1] if found else None
 
     def copies_of(self, name: str) -> list[Installed]:
         """List those in the first folder that has any. There are several after a broken upgrade."""

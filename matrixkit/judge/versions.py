@@ -48,7 +48,7 @@ def judge_versions(
         return _failed(outcome, "python", reason, _LET_IT_BE_SEEN)
     if not any(settings.packages):
         return outcome
-    wanted = requirements.in_force(settings.packages)
+    wanted = requirements.at_commits(settings.packages, settings.url_constraints)
     problems = list(dict.fromkeys(_problems(wanted, [*noted, *(probed or ())])))
     if problems:
         return _failed(outcome, "packages", some(problems, _MOST_NAMED), _KEEP_THEM)
@@ -164,6 +164,6 @@ def _origin_shown(copy: Installed, text: str) -> str:
 
 
 def _place(environment: Environment) -> str:
-    """Name it without the folder of the slot or the job, which differs from run to run."""
-    inside = re.sub(r".*[/\\]live[/\\](?:workspace[/\\])?", "", environment.prefix)
-    return "the cell's virtual environment" if inside == "venv" else inside
+    if environment.in_slot == "venv":
+        return "the cell's virtual environment"
+    return environment.in_slot or environment.prefix

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable
 from functools import cache
 from typing import TYPE_CHECKING
+from urllib.parse import urlsplit
 
 if TYPE_CHECKING:
     from packaging.requirements import Requirement
@@ -40,6 +41,21 @@ def in_force(packages: Iterable[str]) -> list[str]:
 def _replaces(later: str, earlier: str) -> bool:
     marker = parse(later).marker
     return name_of(later) == name_of(earlier) and marker in (None, parse(earlier).marker)
+
+
+def at_commits(packages: Iterable[str], url_constraints: Iterable[str]) -> list[str]:
+    """Hold each requirement that is in force to the recorded commit of its repository."""
+    pins = {(name_of(pin), _repository(pin)): parse(pin).url for pin in url_constraints}
+    held = []
+    for text in in_force(packages):
+        url, own_url = pins.get((name_of(text), _repository(text))), parse(text).url
+        held.append(text.replace(own_url, url, 1) if url and own_url else text)
+    return held
+
+
+def _repository(text: str) -> str:
+    url = urlsplit(parse(text).url or "")
+    return f"{url.hostname}{url.path.partition('@')[0].removesuffix('.git')}"
 
 
 def rounds(packages: Iterable[str]) -> list[list[str]]:

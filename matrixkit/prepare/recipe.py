@@ -30,6 +30,7 @@ _DOCKER_FOR_SETUP = (
     *("user", "group_add", "platform", "runtime", "userns_mode", "security_opt"),
     *("dns", "dns_search", "dns_opt", "extra_hosts", "network", "network_mode"),
 )
+_ONLY_UV_SYNC = re.compile(r"uv sync[\w =.,/-]*\s*")
 # Cells that share a piece of set-up give it the highest of each. None is no limit.
 LIMITS = ("setup_timeout", "busy_timeout", "infra_retries")
 _MAKES_STAND_INS = re.compile(r"(?:mkdir|touch) [^;&|\n]*")
@@ -177,7 +178,7 @@ class Recipes:
         own = _for_setup(settings, step)
         if runs is None:
             runs = helper_script(step.run, settings)
-            own = structs.replace(own, constraints=_constraints_before_packages(settings))
+            own = structs.replace(own, constraints=_constraints_for(step, settings))
         command_key = digest(
             (runs.program, runs.text, runs.pipefail),
             sorted(without_passwords(env).items()),
@@ -195,8 +196,12 @@ class Recipes:
         return Layer(key, title, own, files, step, runs, env, command_key=command_key)
 
 
-def _constraints_before_packages(settings: Settings) -> tuple[str, ...]:
-    """The recorded version of one of `packages` is not the one that earlier steps had."""
+def _constraints_for(step: Step, settings: Settings) -> tuple[str, ...]:
+    """Pick the constraints for one of the cell's own steps."""
+    if all(map(_ONLY_UV_SYNC.fullmatch, step.run)):
+        # It ignores them, so a search's trials can share its snapshot.
+        return tuple(line for line in settings.constraints if line.startswith("#"))
+    # The recorded version of one of `packages` is not the one that earlier steps had.
     names = set(map(requirements.name_of, filter(None, settings.packages)))
     return tuple(pin for pin in settings.constraints if pin.partition("==")[0] not in names)
 

@@ -249,8 +249,13 @@ class AttemptRunner:
     def _read_report(self, cell_job: CellJob) -> None:
         assert self._preparation.base
         self._warnings += warnings_in(cell_job.report)
-        created = self._preparation.base.created
-        if packages := packages_used(cell_job.report, cell_job.environments, created):
+        packages = packages_used(
+            cell_job.report,
+            cell_job.environments,
+            self._preparation.base.created,
+            in_container=self._settings.in_container,
+        )
+        if packages:
             self._packages = self._record.add_packages(packages)
 
     def _only_shell(self) -> Outcome:

@@ -18,7 +18,11 @@ _VCS_URL = re.compile(r"git\+(?:https?|ssh|git|file)://\S+@[0-9a-f]{40,64}(?:#su
 
 
 def packages_used(
-    report: Sequence[str], environments: Sequence[Environment], base_created: float
+    report: Sequence[str],
+    environments: Sequence[Environment],
+    base_created: float,
+    *,
+    in_container: bool,
 ) -> Packages:
     """List those of the environments that the job used, or else all that its report has."""
     used = {each.prefix for each in environments if each.was_used}
@@ -35,6 +39,10 @@ def packages_used(
     lines = [line for each in heaviest_first for line in each.package_lines]
     # A host's virtual environment has no age, so its report says what came with it.
     seeds = {line.removeprefix(_SEED) for line in report if line.startswith(_SEED)}
+    if not in_container:
+        # Set-up cannot change the machine's own Pythons, so they are like an image's.
+        own = {line for each in latest.values() if each.in_slot for line in each.package_lines}
+        seeds |= {posixpath.basename(line) for line in lines if line not in own}
     return read_packages(lines, base_created, seeds)
 
 

@@ -5,6 +5,7 @@ import json
 import pytest
 from support.explaining import Releases, blame, culprit_of
 from support.installers import with_uv
+from support.packages import project_files
 
 PROJECT = """
     [project]
@@ -51,3 +52,14 @@ def test_repro_restores_what_the_cell_installs_itself(checkout, releases, run):
     (releases.folder / "calm-1.0-py3-none-any.whl").unlink()
     done = checkout.matrixkit("repro", "s", "--from", green, "--fresh").exits(0)
     assert "not restored: calm 1.0: it is 2.0" in done.text
+
+
+def test_repro_brings_back_a_commit_from_git(checkout, new_checkout, releases):
+    library = new_checkout("library").write(project_files("tool"))
+    library.commit()
+    packages = f"tool @ git+{library.root.as_uri()}"
+    green = pass_once(checkout, releases, packages=packages, run="uv run tool | grep first")
+    library.write(project_files("tool", value="second")).commit()
+
+    done = checkout.matrixkit("repro", "s", "--from", green, "--fresh").exits(0)
+    assert "not restored" not in done.text

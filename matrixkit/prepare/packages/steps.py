@@ -63,9 +63,11 @@ def package_steps(
     projects = [UvProject(each.folder, source) for each in targets if each.kind == "uv"]
     of_setup = targets_of((step.run for step in settings.setup), ".", settings.env, source)
     ignores_constraints = any(each.kind in ("uv", "poetry") for each in (*targets, *of_setup))
-    wanted = requirements.in_force(settings.packages)
+    wanted = requirements.at_commits(settings.packages, settings.url_constraints)
+    names = set(map(requirements.name_of, wanted))
+    urls = [pin for pin in settings.url_constraints if requirements.name_of(pin) not in names]
     pins = [line for line in settings.constraints if "==" in line] if ignores_constraints else []
-    if not (wanted or pins or settings.url_constraints):
+    if not (wanted or pins or urls):
         return []
     text = "\n".join(command for step in settings.setup for command in step.run)
     request: dict[str, Any] = {
@@ -74,8 +76,8 @@ def package_steps(
         "urls": [each for each in wanted if requirements.parse(each).url],
         "versions": _versions(wanted),
         "pins": pins,
-        "pinned_urls": settings.url_constraints,
-        "limits": _limits(projects, wanted) if pins else [],
+        "pinned_urls": urls,
+        "limits": _limits(projects, names) if pins else [],
         "prefers_uv": bool(projects or re.search(r"\buv +(?:pip|sync)\b", text)),
         "in_container": settings.in_container,
         "notes": {"pythons": PYTHONS, "no_sync": NO_SYNC},
@@ -103,9 +105,8 @@ def _versions(wanted: Iterable[str]) -> list[str]:
     return [f"{each.name}{each.specifier}" for each in parsed if not each.marker]
 
 
-def _limits(projects: Iterable[UvProject], wanted: Iterable[str]) -> list[str]:
+def _limits(projects: Iterable[UvProject], names: set[str]) -> list[str]:
     """What the source asks for holds against a recorded version, but not against `packages`."""
-    names = set(map(requirements.name_of, wanted))
     limits = (limit for project in projects for limit in project.requirements())
     return [limit for limit in limits if requirements.name_of(limit) not in names]
 
