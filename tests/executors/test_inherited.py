@@ -34,7 +34,8 @@ def test_a_loaded_module_reaches_host_cells_and_no_container(checkout, image):
         "named": {"image": image, "pass_env": "CUDA_HOME"},
     }
     run = "echo " + " ".join(f"${name}" for name in env)
-    checkout.configure(defaults={"run": run}, suites=suites).run(env=env).exits(0)
+    checkout.configure(defaults={"run": run, "collect_tests": False}, suites=suites)
+    checkout.run(env=env).exits(0)
 
     assert outputs(checkout) == {
         "host": [env[name] for name in MODULES],

@@ -1,10 +1,9 @@
 """What a cell's script sees, and what its status means: the same on the host and in a container."""
 
-import os
-import subprocess
 import sys
 from pathlib import Path
 
+from support.checkout import finished
 from support.places import everywhere
 
 AWKWARD = ["two words", "", "it's", '"$HOME"', "$(touch x)", "*", "a\nb", "--flag=é;", "\\"]
@@ -132,13 +131,17 @@ def test_memory_stays_flat_however_much_is_printed(checkout, place):
             "other": {**place, "run": "true"},
         }
     )
-    process = checkout.start(
-        "matrixkit", "run", env={"KEY": "xylophone"}, stdout=subprocess.DEVNULL, stderr=None
-    )
-    _, status, usage = os.wait4(process.pid, 0)
+    # A child's peak starts at its parent's size, so a small process stands between.
+    measure = """
+        import resource, subprocess, sys
+        run = [sys.executable, "-m", "matrixkit", "run"]
+        subprocess.run(run, stdout=subprocess.DEVNULL, check=True)
+        print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+    """
+    process = checkout.write({"measure.py": measure}).start("measure", env={"KEY": "xylophone"})
+    peak = int(finished(process).exits(0).out)
 
-    assert status == 0
-    assert usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) < size * 0.75
+    assert peak * (1 if sys.platform == "darwin" else 1024) < size * 0.75
     report = checkout.report()
     log = Path(report["path"], report["cells"][0]["log"])
     assert log.stat().st_size == size
