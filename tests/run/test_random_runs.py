@@ -45,7 +45,7 @@ class RandomJob(Sandbox):
             raise MachineError("the job was lost", cause="transport", transient=True)
         return Exit(self.ending)
 
-    def collect(self, artifacts):
+    def collect(self, writer, folder="artifacts"):
         time.sleep(self.world.dice.random() / 100)
 
     def commit(self, key, seconds):
