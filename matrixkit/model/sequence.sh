@@ -48,7 +48,7 @@ mk_service() {
     shift
     mk_mark begin "$mk_key"
     (
-        (exec "$@" >"$mk_results/$mk_key.log" 2>&1)
+        (exec "$@" >>"$mk_results/$mk_key.log" 2>&1)
         mk_code=$?
         mk_mark end "$mk_key" "$mk_code"
         echo "$mk_code" >"$mk_service_exit"
@@ -68,6 +68,10 @@ mk_ready() {
         [ "$mk_code" != 0 ] || break
         sleep 0.2 || sleep 1
     done
+    # What it prints as it is stopped does not say why it was not ready.
+    if [ "$mk_code" != 0 ] && [ ! -s "$mk_service_exit" ]; then
+        printf '\n--- matrixkit: not ready in time ---\n' >>"$mk_results/service-${mk_key#*-}.log"
+    fi
     mk_mark end "$mk_key" "$mk_code"
 }
 

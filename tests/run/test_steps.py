@@ -131,11 +131,12 @@ def test_a_service_is_ready_before_the_script_and_has_its_own_log(checkout, plac
 
 
 def test_a_service_that_exits_or_is_never_ready_fails_the_cell_at_once(checkout, place):
+    loads = "trap 'echo shutting down' TERM; echo loading; sleep 600"
     services = {
         "at-start": {"run": "echo no model; exit 4", "ready": "false"},
         "later": {"run": "until [ -e go ]; do sleep 0.1; done; echo no model; exit 4"},
         "daemon": {"run": "sleep 600 &"},
-        "never": {"run": "echo loading; sleep 600", "ready": "echo no; false", "timeout": "2s"},
+        "never": {"run": loads, "ready": "echo no; false", "timeout": "2s"},
         "ready-hangs": {"run": "sleep 600", "ready": "sleep 600", "timeout": "2s"},
     }
     steps = [{"name": "client", "run": "touch go; sleep 600"}, {"name": "late", "run": "true"}]
