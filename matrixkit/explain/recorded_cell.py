@@ -13,6 +13,7 @@ from matrixkit.model.errors import UsageError
 from matrixkit.model.provenance import Packages, Provenance
 from matrixkit.model.result import UNANSWERED, Device, Result
 from matrixkit.model.settings import Settings
+from matrixkit.model.text import some
 from matrixkit.plan import patterns
 from matrixkit.record.format import StoredPackages, commands_of, load
 from matrixkit.record.record import Record, read_plan, read_record
@@ -75,6 +76,7 @@ class RecordedCell:
         return {**describe_devices(devices), **machine, **self.provenance.host}
 
 
+_MOST_NAMED = 5
 DEVICE_FACTS = ("device model", "device count", "driver")
 
 
@@ -106,9 +108,13 @@ def find_recorded_cell(
             unanswered = unanswered or found
     if unanswered:
         return unanswered
-    fix = "run it, or give --from RUN"
-    if known:
-        fix = f"the nearest id is {patterns.nearest_id(name, known)}"
+    if matching := patterns.matches(name, known):
+        fix = f"name one cell, not a suite or a pattern: {some(matching, _MOST_NAMED)}"
+    elif known:
+        nearest = patterns.nearest_id(name, known)
+        fix = f"run it first, or check the name: the nearest id is {nearest}"
+    else:
+        fix = "run it, or name a run that has it with --from"
     raise UsageError(f"{where} has no cell {name!r}", fix)
 
 

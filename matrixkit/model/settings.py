@@ -1136,6 +1136,8 @@ class Settings(Value, frozen=True, kw_only=True):
           way to tell makes the cell `failed`, with the cause `packages`.
         - A Python that is started with `env -i` outside the workspace is not seen. On the host,
           nothing is installed outside the cell's own folders.
+        - Only installed packages are checked. A folder of source with the package's name, in the
+          working folder or on `PYTHONPATH`, is imported first and is not seen.
         """,
     )] = ()
     python: Annotated[str | None, Setting(

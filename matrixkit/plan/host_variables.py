@@ -1,7 +1,8 @@
-"""Keeping secrets out of `${{ env.NAME }}`. Settings are shown, and stored in records."""
+"""The variables of `${{ env.NAME }}`. Settings are shown and stored, so none may be a secret."""
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Iterable
 
@@ -28,3 +29,12 @@ def refuse_secrets(layers: Iterable[Layer], config: Config, cells: Iterable[Cell
                 f"{variable.name} is a secret, and a setting would show it and store it",
                 f"list it under secrets, and use ${variable.name} in the script",
             )
+
+
+def over_defaults(layers: Iterable[Layer]) -> tuple[tuple[str, str], ...]:
+    """List the variables that replaced a default. Without them, a rerun tests something else."""
+    named = [each for layer in layers for entry in layer.values() for each in entry.variables]
+    names = sorted({each.name for each in named if each.default is not None})
+    values = {name: os.environ.get(name, "") for name in names}
+    # One that is not text is refused where a cell needs it, and cannot be stored.
+    return tuple((name, value) for name, value in values.items() if value and value.isprintable())

@@ -11,6 +11,7 @@ from matrixkit.plan import patterns, shards
 from matrixkit.plan.arguments import with_arguments
 from matrixkit.plan.changes import Changes
 from matrixkit.plan.expressions import parse_expression
+from matrixkit.plan.host_variables import over_defaults
 from matrixkit.plan.project import Project
 
 _MANUAL = "it is manual, so only its exact id or one of its tags selects it"
@@ -48,6 +49,8 @@ class Selection:
     notes: tuple[str, ...] = ()
     # Whether a setting names a host variable, so that each shard's machine may give another value.
     depends_on_host: bool = False
+    # The host variables that replaced a default, with their values.
+    variables: tuple[tuple[str, str], ...] = ()
 
 
 class _Filter:
@@ -113,6 +116,7 @@ def select(project: Project, criteria: Criteria) -> Selection:
         remaining.empty_because,
         tuple(notes),
         depends_on_host=any(entry.variables for layer in layers for entry in layer.values()),
+        variables=over_defaults(layers),
     )
 
 

@@ -83,6 +83,8 @@ class Plan(Versioned, frozen=True, kw_only=True):
     masked_commands: tuple[str, ...] = ()
     # What followed `--`, which the cells' `args` already include.
     arguments: tuple[str, ...] = ()
+    # The host variables that replaced a default in a setting.
+    variables: dict[str, str] = {}
 
     @classmethod
     def of(cls, selection: Selection, run_id: str, started: float, origin: Origin) -> Plan:
@@ -107,6 +109,7 @@ class Plan(Versioned, frozen=True, kw_only=True):
             runtime=criteria.runtime,
             assignments=criteria.assignments,
             arguments=criteria.arguments,
+            variables=dict(selection.variables),
         )
 
     @property

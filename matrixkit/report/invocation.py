@@ -52,10 +52,14 @@ class Invocation:
             options += ["--runtime", plan.runtime]
         if arguments := [*plan.arguments, *more]:
             options += ["--", *arguments]
-        if not self.through_nox:
-            return shlex.join([*self.words, _as_argument(cell_id), *options])
-        separator = ["--"] if options else []
-        return shlex.join([*self.words, "-s", session_name(cell_id), *separator, *options])
+        if self.through_nox:
+            options = ["-s", session_name(cell_id), *(["--"] if options else []), *options]
+        else:
+            options = [_as_argument(cell_id), *options]
+        # The values of a CI machine, such as its paths, would not fit the reader's.
+        variables = {} if plan.origin.in_ci else plan.variables
+        given = [f"{name}={shlex.quote(value)}" for name, value in variables.items()]
+        return " ".join([*given, shlex.join([*self.words, *options])])
 
 
 def _repro(plan: Plan, cell_id: str) -> str:

@@ -60,4 +60,7 @@ def test_the_hint_for_an_unknown_cell_needs_no_other_message(checkout, monkeypat
     monkeypatch.setattr(patterns, "nearest", lambda *_: "not found; try something else")
     with pytest.raises(UsageError) as raised:
         find_recorded_cell("trian", [checkout.root / "out"], "out")
-    assert raised.value.fix == "the nearest id is train"
+    assert raised.value.fix == "run it first, or check the name: the nearest id is train"
+    with pytest.raises(UsageError) as raised:
+        find_recorded_cell("tr*", [checkout.root / "out"], "out")
+    assert raised.value.fix == "name one cell, not a suite or a pattern: train"

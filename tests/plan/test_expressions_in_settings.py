@@ -1,5 +1,7 @@
 """`${{ path }}` and `${{ env.NAME }}`."""
 
+import re
+
 import pytest
 from support.planning import as_repro, planned, refusal
 
@@ -97,3 +99,10 @@ def test_shards_may_have_different_values(checkout, tmp_path):
 def test_what_is_refused(checkout, written, words):
     suites = {"a": {"run": "true", "args": [written]}, "b": {"run": "true", "secrets": "KEY"}}
     assert words in refusal(checkout, suites=suites, notify={"slack": "HOOK"})
+
+
+def test_the_rerun_line_names_a_variable_that_replaced_a_default(checkout):
+    env = {"A": "${{ env.MODE || 'good' }}", "B": "${{ env.EMPTY || 'b' }}"}
+    checkout.configure(suites={"s": {"host": True, "env": env, "run": 'test "$A" = good'}})
+    done = checkout.run(env={"MODE": "not good", "EMPTY": ""}).exits(1)
+    assert re.search(r"rerun:  MODE='not good' \S*matrixkit run s\n", done.out)

@@ -89,7 +89,8 @@ def _named(args: Namespace) -> list[_LiveRun]:
         return [others[matches[0]]]
     if live := _live_among(folders):
         return live
-    raise UsageError(f"the run {args.run} has ended already", "'matrixkit runs' shows what is live")
+    run = "the latest run" if args.run == LATEST else f"the run {args.run}"
+    raise UsageError(f"{run} has ended already", "'matrixkit runs' shows what is live")
 
 
 def _live_among(folders: list[Path]) -> list[_LiveRun]:
