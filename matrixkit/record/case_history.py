@@ -59,12 +59,16 @@ class _Run:
     failed: frozenset[str]
     recovered: frozenset[str]
     flaky: frozenset[str]
+    is_edited: bool
 
     @classmethod
     def of(cls, past: Past) -> _Run:
         tests = past.tests or PastTests(has_more_failures=True)
         keys = (frozenset(each.split()) for each in (tests.failed, tests.recovered, tests.flaky))
-        return cls(past.status.is_pass, past.status.is_pass or not tests.has_more_failures, *keys)
+        failed, recovered, flaky = keys
+        is_pass, is_edited = past.status.is_pass, bool(past.stamp and past.stamp.edited)
+        lists_all = is_pass or not tests.has_more_failures
+        return cls(is_pass, lists_all, failed, recovered, flaky, is_edited)
 
     def results(self, key: str) -> list[str]:
         if key in self.failed:
@@ -77,7 +81,10 @@ class _Run:
 def _with_trend(failure: Failure, runs: Sequence[_Run]) -> Failure:
     key = name_key(failure.name)
     results = [each for run in runs for each in run.results(key)]
-    is_flaky = "failed" in results and "passed" in results[results.index("failed") :]
+    # While someone edits the code, a test that turns red and green follows the edits.
+    unedited = [each for run in runs if not run.is_edited for each in run.results(key)]
+    is_flaky = "failed" in unedited and "passed" in unedited[unedited.index("failed") :]
+    is_flaky = is_flaky or any(key in run.flaky for run in runs)
     if results:
         is_still = results[-1] == "failed"
         return replace(failure, trend="still" if is_still else "new", is_flaky=is_flaky)

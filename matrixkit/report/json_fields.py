@@ -89,7 +89,8 @@ REPORT = {
     "cells.tests.failures": (
         "The first 1,000 failed tests: `name`, `message`, `rank`, `frame`, `trend` and `flaky`. "
         "`trend` is `still` if the test also failed the last time, `new` if not, and null if that "
-        "is unknown. `flaky` is true if it has failed and then passed in the last 10 runs."
+        "is unknown. `flaky` is true if it has failed and then passed in the last 10 runs. "
+        "Runs with uncommitted edits count only if it did both in one run."
     ),
 }
 
