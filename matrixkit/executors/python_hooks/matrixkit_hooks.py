@@ -118,7 +118,7 @@ def _note_uncaught_error() -> None:
 
 def _follow_rank() -> None:
     """Ray catches its actors' errors, and an actor is often given its rank after it has started."""
-    putenv = os.putenv
+    putenv = vars(os)["putenv"]
 
     def put_and_note(name: bytes, value: bytes) -> None:
         putenv(name, value)
@@ -134,6 +134,8 @@ def _dump_stacks_on_signal() -> None:
 
     That signal ends no process, and the file is found even if standard error leads elsewhere.
     """
+    if sys.platform != "linux":
+        return
     with suppress(Exception):
         import faulthandler
         import fcntl
