@@ -150,7 +150,11 @@ def _gist(traceback: str, message: str, most: int) -> list[str]:
     lines = [line for line in lines if one_line(line.removeprefix("E ")) != one_line(message)]
     # pytest marks the line that failed, and explains below it.
     marked = [at for at, line in enumerate(lines) if line.startswith(">")]
-    return lines[marked[-1] :][:most] if marked else lines[-most:]
+    if not marked:
+        return lines[-most:]
+    # An assertion of plain values is its own message.
+    kept = lines[marked[-1] :]
+    return [line for line in kept if one_line(line.removeprefix(">")) != one_line(message)][:most]
 
 
 def _test(name: str, hits: Sequence[Hit], error: SharedError) -> Text:

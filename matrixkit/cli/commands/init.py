@@ -51,18 +51,18 @@ def _print_next_steps(project: Project, config: str | None, has_nox: bool) -> No
     option = f" --config {shlex.quote(config)}" if config else ""
     suite = project.config.suites[0].name
     pattern = suite if suite in project.cells else f"{suite}/*"
-    plain_run = run = f"{matrixkit} run{option} {shlex.quote(pattern)}"
-    if has_nox:
-        run = shlex.join([*program("nox"), "-s", session_name(pattern)])
+    run = f"{matrixkit} run{option} {shlex.quote(pattern)}"
     findings = tally(review_today(project, project.cells), len(project.cells))
     steps = {
         f"{matrixkit} list{option}": "the cells",
         f"{matrixkit} check{option}": findings,
         run: "run them, with one summary",
     }
+    if has_nox:
+        steps[shlex.join([*program("nox"), "-s", session_name(pattern)])] = "the same through Nox"
     first = next(iter(project.cells.values()), None)
     if first and first.settings.accelerator and "host" in project.config.runtimes:
-        steps[f"{plain_run} --runtime host"] = "the same on CPUs, with no container"
+        steps[f"{run} --runtime host"] = "the same on CPUs, with no container"
     width = max(map(len, steps))
     print("\nNext:")
     for command, remark in steps.items():
