@@ -152,8 +152,10 @@ class Locator:
 
     def _line_in_setting(self, ref: SettingRef, layers: Sequence[Layer]) -> int | None:
         starts = [_line_of(layer[ref.setting].node) for layer in layers if ref.setting in layer]
-        found = (self._line_with(ref.item, start) for start in starts)
-        return next(filter(None, found), starts[0] if starts else None)
+        for start in starts:
+            if line := self._line_with(ref.item, start):
+                return line
+        return starts[0] if starts else None
 
     def _line_in_script(self, ref: ScriptRef, layers: Sequence[Layer]) -> int | None:
         found = find_line(ref, layers)

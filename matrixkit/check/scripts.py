@@ -64,7 +64,8 @@ def side_scripts(settings: Settings) -> list[CellScript]:
 def find_line(ref: ScriptRef, layers: Sequence[Layer]) -> tuple[Node, int] | None:
     """Find the command that holds the line, and the line's index in it. The last layer is first."""
     written = (layer[ref.setting].template for layer in layers if ref.setting in layer)
-    script = next(filter(None, (_inside(node, ref.path) for node in written)), None)
+    scripts = (_inside(node, ref.path) for node in written)
+    script = next(filter(None, scripts), None)
     if script is None:
         return None
     lines = [

@@ -53,11 +53,12 @@ class Config(Struct, frozen=True):
     @property
     def layers(self) -> list[Layer]:
         matrices = [matrix for suite in self.suites for matrix in suite.matrices]
+        axes = [axis for matrix in matrices for axis in matrix.axes.values()]
         return [
             self.defaults,
             *self.runtimes.values(),
             *(suite.layer for suite in self.suites),
-            *(value.layer for each in matrices for axis in each.axes.values() for value in axis),
+            *(value.layer for axis in axes for value in axis),
             *(override.layer for override in self.overrides),
         ]
 

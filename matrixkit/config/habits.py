@@ -11,7 +11,7 @@ from contextlib import suppress
 from matrixkit.config import values
 from matrixkit.config.document import ConfigError, Node, Scalar, Table
 from matrixkit.config.kinds import SETTING_KINDS
-from matrixkit.config.layer import Entry, Layer
+from matrixkit.config.layer import Entry, Layer, entries_in
 from matrixkit.config.suite import Suite
 from matrixkit.config.templates import scalars
 
@@ -28,7 +28,7 @@ _NUMBERS = re.compile(r"\d[\d.e-]*(?: +\d[\d.e-]*)+")
 
 def misread(layers: Iterable[Layer], suites: Iterable[Suite] = ()) -> tuple[str, ...]:
     """Describe each such spelling on one line, with the right one."""
-    found = [each for layer in layers for entry in layer.values() for each in _in_entry(entry)]
+    found = [each for entry in entries_in(layers) for each in _in_entry(entry)]
     found += [each for suite in suites for each in _in_axes(suite)]
     return tuple(dict.fromkeys(f"{each.problem}; {each.fix}" for each in found))
 

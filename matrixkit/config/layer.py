@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 from matrixkit.config import values
 from matrixkit.config.document import Items, Node, Scalar, Table, is_empty, is_null
 from matrixkit.config.kinds import SETTING_KINDS, WrittenStep, keys_of
 from matrixkit.config.parser import parse
-from matrixkit.config.templates import axes_named, substitute, variables_named
+from matrixkit.config.templates import Variable, axes_named, substitute, variables_named
 from matrixkit.model.declaration import Merge
 from matrixkit.model.errors import UsageError, suggest
 from matrixkit.model.settings import SETTINGS, Step
@@ -82,6 +82,14 @@ class Entry:
 
 
 Layer = dict[str, Entry]
+
+
+def entries_in(layers: Iterable[Layer]) -> list[Entry]:
+    return [entry for layer in layers for entry in layer.values()]
+
+
+def variables_in(layers: Iterable[Layer]) -> list[Variable]:
+    return [variable for entry in entries_in(layers) for variable in entry.variables]
 
 
 def _read_step(step: WrittenStep, matrix: Mapping[str, str]) -> Step:

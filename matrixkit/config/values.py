@@ -275,10 +275,10 @@ def _suggest_key(name: str, known: Collection[str]) -> str:
     """Suggest only what it may be a slip for. A key that does not exist is near many words."""
 
     def is_near(key: str) -> bool:
-        likeness = SequenceMatcher(None, name.lower(), key).ratio()
+        similarity = SequenceMatcher(None, name.lower(), key).ratio()
         is_part = min(len(key), len(name)) > 3 and (key in name or name in key)
         is_shuffled = sorted(name) == sorted(key)
-        return is_part or is_shuffled or likeness >= (0.75 if name[:2] == key[:2] else 0.82)
+        return is_part or is_shuffled or similarity >= (0.75 if name[:2] == key[:2] else 0.82)
 
     if near := list(filter(is_near, known)):
         return suggest(name, near)

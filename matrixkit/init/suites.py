@@ -67,7 +67,8 @@ def _add_tests(draft: Draft, repository: Repository, files: list[str]) -> None:
 
 def _add_lone_script(draft: Draft, repository: Repository) -> None:
     folders = ("", "ci/", "scripts/", "tests/")
-    for path in (folder + name for folder in folders for name in examples.CI_SCRIPTS):
+    paths = [folder + name for folder in folders for name in examples.CI_SCRIPTS]
+    for path in paths:
         if path in repository.files and not (verdict := examine(repository, path)).no_test:
             draft.found.append(path)
             draft.suites["tests"] = Suite("One cell.", {"run": draft.launcher + verdict.command})

@@ -134,13 +134,14 @@ class SequenceJudge:
     def _exited(self, run: PartRun) -> Outcome:
         output = self._service_output(run, run.worker)
         if not run.exit_code:
+            lines = last_lines(output)
             return Outcome(
                 status=Status.FAILED,
                 cause="service",
-                reason=f"it exited with status 0; {last_words(output)}",
+                reason=f"it exited with status 0; {last_words(lines)}",
                 fix="a service must keep running, in the foreground",
                 exit_code=0,
-                excerpt=last_lines(output),
+                excerpt=lines,
             )
         outcome = self.with_command(judge(output, self.context), run)
         return replace(outcome, cause="service") if outcome.status is Status.FAILED else outcome

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from msgspec.structs import replace
 
 from matrixkit.agent.diagnosis import DIAGNOSIS_MARK
@@ -26,8 +28,7 @@ def last_lines(ending: Ending) -> tuple[str, ...]:
     return tuple(line[:300] for line in lines[-_EXCERPT_LINES:])
 
 
-def last_words(ending: Ending) -> str:
-    lines = last_lines(ending)
+def last_words(lines: Sequence[str]) -> str:
     return f"its last line was: {one_line(lines[-1], 200)}" if lines else "it printed nothing"
 
 
@@ -43,8 +44,8 @@ def unfinished(outcome: Outcome, ending: Ending, context: JobContext) -> Outcome
             fix=error.fix,
             excerpt=error.excerpt,
         )
-    reason = f"{outcome.reason}; {last_words(ending)}"
-    return replace(outcome, reason=reason, excerpt=last_lines(ending))
+    lines = last_lines(ending)
+    return replace(outcome, reason=f"{outcome.reason}; {last_words(lines)}", excerpt=lines)
 
 
 def timed_out(stop: Stop, ending: Ending, context: JobContext) -> Outcome:

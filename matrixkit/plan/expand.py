@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from matrixkit.config.document import Node
 from matrixkit.config.file import Config
-from matrixkit.config.layer import Entry, Layer
+from matrixkit.config.layer import Entry, Layer, entries_in
 from matrixkit.config.suite import AxisValue, Exclusion, Matrix, Suite
 from matrixkit.config.templates import cell_values
 from matrixkit.model.cell import Cell
@@ -159,7 +159,7 @@ def _defect(draft: _Draft, settings: Settings) -> Defect | None:
 
 
 def _axes_in(layers: Sequence[Layer]) -> list[str]:
-    return [axis for layer in layers for entry in layer.values() for axis in entry.axes]
+    return [axis for entry in entries_in(layers) for axis in entry.axes]
 
 
 def _discovered(

@@ -7,7 +7,8 @@ import re
 from collections.abc import Iterable
 
 from matrixkit.config.file import Config
-from matrixkit.config.layer import Layer
+from matrixkit.config.layer import Layer, variables_in
+from matrixkit.config.templates import Variable
 from matrixkit.model.cell import Cell
 
 # It would be stored unmasked, as nothing says that it is a secret.
@@ -18,7 +19,7 @@ _NAMED_LIKE_A_SECRET = re.compile(
 
 
 def refuse_secrets(layers: Iterable[Layer], config: Config, cells: Iterable[Cell]) -> None:
-    named = [each for layer in layers for entry in layer.values() for each in entry.variables]
+    named = variables_in(layers)
     if not named:
         return
     secrets = {name for cell in cells for each in cell.variants for name in each.all_secrets}
@@ -31,9 +32,8 @@ def refuse_secrets(layers: Iterable[Layer], config: Config, cells: Iterable[Cell
             )
 
 
-def over_defaults(layers: Iterable[Layer]) -> tuple[tuple[str, str], ...]:
+def over_defaults(named: Iterable[Variable]) -> tuple[tuple[str, str], ...]:
     """List the variables that replaced a default. Without them, a rerun tests something else."""
-    named = [each for layer in layers for entry in layer.values() for each in entry.variables]
     names = sorted({each.name for each in named if each.default is not None})
     values = {name: os.environ.get(name, "") for name in names}
     # One that is not text is refused where a cell needs it, and cannot be stored.

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 
+from matrixkit.config.layer import variables_in
 from matrixkit.model.cell import Cell
 from matrixkit.model.errors import UsageError, suggest
 from matrixkit.plan import patterns, shards
@@ -108,6 +109,7 @@ def select(project: Project, criteria: Criteria) -> Selection:
     default = "it matches the selection" if failed is None else "it did not pass"
     reasons = {each: remaining.reasons.get(each, default) for each in project.cells}
     layers = [*project.config.layers, *project.last_layers(criteria.assignments, None)]
+    named = variables_in(layers)
     return Selection(
         criteria,
         tuple(remaining.cells),
@@ -115,8 +117,8 @@ def select(project: Project, criteria: Criteria) -> Selection:
         reasons,
         remaining.empty_because,
         tuple(notes),
-        depends_on_host=any(entry.variables for layer in layers for entry in layer.values()),
-        variables=over_defaults(layers),
+        depends_on_host=bool(named),
+        variables=over_defaults(named),
     )
 
 

@@ -255,11 +255,12 @@ class CellJob:
         if self._settings.collect_tests:
             with suppress(MachineError, OSError):
                 sandbox.collect(reader, "stacks")
-        for dump in reader.dumps():
+        dumps = reader.dumps()
+        for dump in dumps:
             log.note(dump.for_log)
         if not outcome.status.is_red:
             return outcome
-        dumps = [*reader.dumps(), *dumps_in_log(diagnosis)]
+        dumps += dumps_in_log(diagnosis)
         self._stacks = stacks_of(dumps, self._settings.workspace)
         return with_stacks(outcome, self._stacks) if outcome.status is Status.TIMEOUT else outcome
 

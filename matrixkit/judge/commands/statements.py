@@ -146,9 +146,9 @@ def find_statement(source: Source, line: int, printed: str) -> Statement | None:
     """Find the command on that line which bash prints so. Of two alike, one that can end it."""
     on_line = [node for node in descendants(source.root, *_COMMANDS) if _covers(node, line)]
     printed = _squeezed(printed)
-    likeness = {node: _likeness(_squeezed(text_of(node)), printed) for node in on_line}
-    best = max(likeness.values(), default=0)
-    alike = [node for node in on_line if best and likeness[node] == best]
+    similarity = {node: _similarity(_squeezed(text_of(node)), printed) for node in on_line}
+    best = max(similarity.values(), default=0)
+    alike = [node for node in on_line if best and similarity[node] == best]
     # Bash names the commands inside an `eval`.
     alike = alike or [node for node in on_line if words_of(node)[:1] == ["eval"]]
     found = [each for node in alike if (each := next(statements_around(source, node), None))]
@@ -167,7 +167,7 @@ def _squeezed(text: str) -> str:
     return re.sub(r"\\\n|\s", "", text)
 
 
-def _likeness(written: str, printed: str) -> int:
+def _similarity(written: str, printed: str) -> int:
     """Rate how well they agree. It is 0 if they differ where bash changes nothing."""
     # The printed text may have been cut, in the middle of a character too.
     if not printed.startswith(_REPRINTED.sub("", written)[:40]):

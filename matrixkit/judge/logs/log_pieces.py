@@ -66,11 +66,16 @@ def _marked_places(blocks: Iterable[bytes], start: int, cancel: threading.Event)
         data = overlap + block
         absent: set[int] = set()
         present = [marker for marker in _MARKERS if contains(data, marker, absent)]
-        while found := [at for each in present if (at := _find(data, each, covered - start)) >= 0]:
-            yield start + min(found)
-            covered = start + min(found) + _AFTER // 2
+        while (at := _find_first(data, present, covered - start)) is not None:
+            yield start + at
+            covered = start + at + _AFTER // 2
         overlap = data[-_LONGEST_MARKER:]
         start += len(data) - len(overlap)
+
+
+def _find_first(data: bytes, markers: list[bytes], start: int) -> int | None:
+    places = (_find(data, marker, start) for marker in markers)
+    return min((at for at in places if at >= 0), default=None)
 
 
 def _find(data: bytes, marker: bytes, start: int) -> int:
