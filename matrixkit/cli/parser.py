@@ -64,6 +64,10 @@ EXAMPLES = {
         "why grpo/vllm/2-way --against-cell grpo/vllm/1-way": "Between two cells",
     },
     "blame": {"blame grpo/vllm/2-way": "Try each difference from its last pass"},
+    "accept": {
+        'accept "train/*"': "Make the latest values the golden ones",
+        "accept --from ./sunday --dry-run": "See what a downloaded record would change",
+    },
     "lock": {"lock": "Pin what has no pin", "lock --update python:3.12-slim": "Move one pin"},
     "notify": {
         "notify --dry-run": "See the messages about the latest run",
@@ -216,6 +220,13 @@ def _add_explain_commands(parser: Parser) -> None:
 
 
 def _add_other_commands(parser: Parser) -> None:
+    summary = "write a run's metrics to the cells' golden files, and show the difference"
+    command = parser.add_command("accept", "accept.accept", summary)
+    command.add_argument("patterns", nargs="*", metavar="PATTERN", help="only these cells")
+    summary = "by default, the latest run that has each cell"
+    command.add_argument("--from", dest="from_run", metavar="RUN", help=summary)
+    command.add_flag("--dry-run", "show the difference, and write nothing")
+
     summary = "pin image tags and model revisions in matrixkit.lock"
     command = parser.add_command("lock", "maintenance.lock", summary)
     summary = "move these pins to what is current; with no name, all"

@@ -24,7 +24,10 @@ CODE_CAUSES = {
     "service": "A service exited, or was never ready.",
     "expect": "It exited 0, but a pattern of `expect` did not match.",
     "forbid": "It exited 0, but a pattern of `forbid` matched.",
-    "metric": "It exited 0, but a metric is absent, not finite or out of bounds.",
+    "metric": (
+        "It exited 0, but a metric is absent, not finite, out of bounds or off its golden values, "
+        "or the golden file cannot be read."
+    ),
     "memory": (
         "It ran out of memory. On the host, a kill by the kernel is recognised only on Linux."
     ),
@@ -32,6 +35,7 @@ CODE_CAUSES = {
     "shared-memory": "`/dev/shm` is too small.",
     "nccl": "NCCL reported an error or a timeout.",
     "module": "Python could not find a module.",
+    "needs": "A cell that it needs did not pass. This one is `cancelled` or `skipped`.",
 }
 
 # A cell with one of these is an `error`, unless its text says otherwise.

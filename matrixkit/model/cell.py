@@ -19,6 +19,10 @@ class Cell(Value, frozen=True, kw_only=True):
     fallbacks: tuple[Settings, ...] = ()
     # Why it fails without being started, such as an absent script.
     defect: str | None = None
+    # The ids that the patterns of its `needs` match.
+    needs: tuple[str, ...] = ()
+    # The runner of the cells that it is connected with, if that is not its own.
+    shared_runner: str | None = None
 
     @property
     def variants(self) -> tuple[Settings, ...]:
@@ -31,7 +35,7 @@ class Cell(Value, frozen=True, kw_only=True):
 
     @property
     def runner(self) -> str:
-        return self.settings.runner or NO_RUNNER
+        return self.shared_runner or self.settings.runner or NO_RUNNER
 
     @property
     def never_starts(self) -> bool:

@@ -10,6 +10,10 @@ SET_IN_CELLS = {
     "MATRIXKIT_ARTIFACTS": (
         "An empty folder. Its plain files are kept in the record, also after a failure."
     ),
+    "MATRIXKIT_OUTPUT": "An empty folder, for the files that cells which `needs` this one get.",
+    "MATRIXKIT_INPUTS": (
+        "With `needs`: a read-only folder that has each needed cell's output, under that cell's id."
+    ),
     "MATRIXKIT_CACHE_<NAME>": "The path of each of the cell's `caches`.",
     "MATRIXKIT_WORKER": "On a TPU VM with several workers, the worker's number, from 0.",
     "MATRIXKIT_WORKERS": "The number of those workers.",

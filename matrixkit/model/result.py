@@ -221,6 +221,16 @@ class Past(Value, frozen=True, kw_only=True):
     stamp: RunStamp | None = None
 
 
+class Culprit(Value, frozen=True, kw_only=True):
+    """The one change that broke a cell."""
+
+    kind: Literal["commit", "package", "image", "model", "setting", "host"]
+    name: str
+    # None where it was absent.
+    before: str | None = None
+    after: str | None = None
+
+
 class Result(Value, frozen=True, kw_only=True):
     id: str
     outcome: Outcome
@@ -241,6 +251,9 @@ class Result(Value, frozen=True, kw_only=True):
     # About the cell as a whole. Attempts have their own.
     remarks: tuple[str, ...] = ()
     stamp: RunStamp | None = None
+    # From `run --blame`. The reason gives the evidence, or says why there is no culprit.
+    culprit: Culprit | None = None
+    culprit_reason: str | None = None
 
     @property
     def history(self) -> tuple[Past, ...]:

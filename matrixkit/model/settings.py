@@ -1150,6 +1150,32 @@ class Settings(Value, frozen=True, kw_only=True):
         None, Scope.SNAPSHOT, indirect=True,
         help="The commits at which `repro` and `blame` install packages from git.",
     )] = ()
+    needs: Annotated[tuple[str, ...], Setting(
+        "label", Scope.SELECTION, merge=Merge.UNION,
+        help="Patterns of the cells that [must pass first](large-projects.md#connect-cells). "
+        "Their outputs are this cell's inputs.",
+        details="""
+        - Selecting a cell selects what it needs, also `manual` cells. Those get `--set` and
+          `--runtime`, but not the arguments after `--`. `--changed` also selects the cells that
+          need an affected one.
+        - A pattern must match a cell. A wildcard never matches the cell itself. A cycle is an
+          error. A config may have 200,000 pairs of a cell and one that it needs.
+        - If a needed cell is red or cancelled, this one is `cancelled`. If it is skipped, so is
+          this one. If both are in quarantine, a failure skips this one.
+        - Set-up runs while the cell waits, unless it takes devices or a TPU VM.
+        - Connected cells stay in one shard, on one `runner`. If they name several runners, the
+          cells with an accelerator decide, or else the last cells. If those differ, `--runner` and
+          `ci plan` exit 2.
+        - An output is kept only after a pass, byte for byte, with its links and executable bits.
+          Secrets in it are not masked. The outputs of several workers are joined. Of two files
+          with one name, the lower worker's is kept.
+        - Outputs are in `.matrixkit/outputs`, which only you can read. Each cell's latest output
+          stays there until `matrixkit clean`.
+        - Inputs reach another machine before the cell leases devices. A remote `DOCKER_HOST`, and
+          a host cell of root or on Windows, get their own copy as the attempt starts. Root can
+          change that copy.
+        """,
+    )] = ()
     # fmt: on
 
     @property

@@ -34,7 +34,7 @@ RECORD_PARTS = (CELLS_FOLDER, SETUP_FOLDER, SOURCE_FOLDER, END_FILE, PLAN_FILE)
 # must not make a record unreadable. Fields of an Enum or Literal type are never masked either.
 _NEVER_MASKED = {
     "Attempt": {"log", "artifacts", "packages"},
-    "Cell": {"id", "suite"},
+    "Cell": {"id", "suite", "needs", "shared_runner"},
     "Device": {"id"},
     "Origin": {"commit"},
     "Part": {"log"},
