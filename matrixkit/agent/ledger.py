@@ -75,7 +75,7 @@ class Update:
 
     # The first of these that may start now is granted.
     requests: tuple[Request, ...] = ()
-    # The names of requests that get a ticket, and keep it until they are granted or released.
+    # The names of requests that get a ticket, and keep it while they are named here.
     queueing: tuple[str, ...] = ()
     with_port: tuple[str, ...] = ()
     # Resources that can be queued for, but not yet granted.
@@ -237,8 +237,12 @@ class Ledger:
 
     def _issue_tickets(self, names: Collection[str], others: list[Entry]) -> None:
         last_ticket = max(entry.last_ticket for entry in (self._own, *others))
+        # A ticket whose holder has stepped back goes to the request that took its place.
+        given_up = [self._tickets.pop(name) for name in list(self._tickets) if name not in names]
         for name in names:
-            if name not in self._tickets:
+            if name not in self._tickets and given_up:
+                self._tickets[name] = given_up.pop()
+            elif name not in self._tickets:
                 last_ticket += 1
                 self._tickets[name] = last_ticket
                 self._own.last_ticket = last_ticket

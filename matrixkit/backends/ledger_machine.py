@@ -227,11 +227,15 @@ class LedgerMachine(Machine):
 
     def _choose_ticket_holders(self, offered: Collection[AllocationRequest]) -> None:
         tickets = sum(request in offered for request in self._ticketed.values())
+        best: dict[tuple[str, ...], AllocationRequest] = {}
         for request in offered:
-            if tickets >= _MOST_TICKETS:
-                return
-            names = request.resources.names
-            if names and self._ticketed.get(names) not in offered:
+            if request.resources.names:
+                best.setdefault(request.resources.names, request)
+        for names, request in best.items():
+            if self._ticketed.get(names) in offered:
+                if request.overtakes:
+                    self._ticketed[names] = request
+            elif tickets < _MOST_TICKETS:
                 self._ticketed[names] = request
                 tickets += 1
 

@@ -66,6 +66,8 @@ class AllocationRequest:
     in_container: bool = False
     # If false, the run could not start the job now, so it must not be granted.
     ready: bool = True
+    # Whether it goes ahead of the run's own worse requests, however long those have waited.
+    overtakes: bool = False
 
 
 @dataclass(frozen=True)
@@ -235,7 +237,7 @@ class Backend(Protocol):
         """Get the machine that the settings name: the same each time, unless it was taken away."""
 
     def expect(self, settings: Settings) -> None:
-        """Hear of a cell that the run may start. All are named before any starts."""
+        """Hear of a cell that the run may start: at once, or when what it needs has passed."""
         return
 
     def finished(self, settings: Settings) -> None:

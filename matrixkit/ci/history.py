@@ -18,9 +18,18 @@ import requests
 from msgspec.structs import replace
 
 from matrixkit.model.errors import MachineError, UsageError
-from matrixkit.model.result import UNANSWERED
-from matrixkit.record.format import END_FILE, FORMAT, End, StoredResult, result_file, store
+from matrixkit.model.result import UNANSWERED, Attempt
+from matrixkit.record.format import (
+    END_FILE,
+    FORMAT,
+    SOURCE_FOLDER,
+    End,
+    StoredResult,
+    result_file,
+    store,
+)
 from matrixkit.record.record import Record, read_record
+from matrixkit.record.uncommitted import copy_source, read_source
 from matrixkit.source.record_files import PLAN_FILE
 
 _REQUIRED_VARIABLES = ("GITHUB_API_URL", "GITHUB_REPOSITORY", "GITHUB_RUN_ID", "GH_TOKEN")
@@ -45,27 +54,46 @@ class _Listing(msgspec.Struct):
 
 
 def write_history(record: Record, earlier: Record | None, output: Path) -> None:
-    """Write the run without its logs. A cell that gave no result keeps its last one."""
+    """Write the run without its logs, but with what `blame` needs to repeat a cell.
+
+    A cell that gave no result keeps its last one.
+    """
     _require_unused(output)
     if record.is_live:
         raise UsageError(f"the run {record.plan.run_id} is still going", "wait for it to end")
-    results = {result.id: result for result in record.all_results}
+    results = {result.id: (result, record) for result in record.all_results}
     gaps = [result.id for result in record.all_results if result.status in UNANSWERED]
     if earlier:
-        results |= {name: earlier.results[name] for name in gaps if name in earlier.results}
+        results |= {gap: (earlier.results[gap], earlier) for gap in gaps if gap in earlier.results}
     plan = replace(record.plan, cells=record.cells, runner=None, shard=None, part=None)
     end = record.end or End(format=FORMAT, finished=plan.started, fault="it was killed")
     if gaps:
         # Carried results must not make it look green.
         end = replace(end, fault=f"{len(gaps)} of its cells gave no result")
     try:
-        for result in results.values():
-            stored = StoredResult(format=FORMAT, run_id=plan.run_id, result=result)
+        # Shards have one source. The record of their plan has none.
+        if folder := next(filter(read_source, record.parts or [record.folder]), None):
+            copy_source(folder, output)
+        for result, holder in results.values():
+            attempts = tuple(_copy_packages(each, holder, output) for each in result.attempts)
+            kept = replace(result, attempts=attempts)
+            stored = StoredResult(format=FORMAT, run_id=plan.run_id, result=kept)
             store(output / result_file(result.id), stored)
         store(output / PLAN_FILE, plan)
         store(output / END_FILE, end)
     except OSError as error:
         raise MachineError(f"cannot write {output}: {error.strerror}", cause="disk") from None
+
+
+def _copy_packages(attempt: Attempt, record: Record, output: Path) -> Attempt:
+    listing = record.file(attempt.packages)
+    if listing is None or not listing.is_file():
+        return replace(attempt, packages=None)
+    # Its name is a digest, so cells and shards share one copy.
+    name = f"{SOURCE_FOLDER}/{listing.name}"
+    (output / SOURCE_FOLDER).mkdir(parents=True, exist_ok=True)
+    shutil.copyfile(listing, output / name)
+    return replace(attempt, packages=name)
 
 
 def fetch_history(name: str, output: Path) -> str:

@@ -11,14 +11,17 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, NoReturn
 
+from matrixkit.config.document import Scalar
+from matrixkit.config.values import time_limit
 from matrixkit.model.errors import UsageError
 from matrixkit.plan.project import Project
 from matrixkit.plan.selection import Criteria
-from matrixkit.run.options import RunOptions, ShellMode
+from matrixkit.run.options import BlameRequest, RunOptions, ShellMode
 
 _log = logging.getLogger(__name__)
 VERBOSE = ("-v", "--verbose")
 QUIET = ("-q", "--quiet")
+_BLAME_TIMEOUT = "1h"
 
 
 class Default(str):
@@ -124,6 +127,12 @@ def add_run_options(parser: Parser) -> None:
     parser.add_flag("--require-hardware", summary)
     summary = "empty this one of the caches first; 'downloads' is that of pip and uv"
     add("--clear-cache", action="append", default=[], metavar="NAME", help=summary)
+    summary = "afterwards, find the culprits of up to N distinct new failures"
+    add("--blame", type=_count_or_zero, metavar="N", help=summary)
+    summary = f"for --blame: the time for all searches together ({_BLAME_TIMEOUT})"
+    add("--blame-timeout", metavar="DURATION", help=summary)
+    summary = "for --blame: where the earlier results are, if not in this project's history"
+    add("--against", metavar="RUN", help=summary)
     add_output_and_shell_options(parser)
 
 
@@ -156,6 +165,11 @@ def criteria(args: argparse.Namespace, project: Project, here: Path) -> Criteria
             failed = runs.failed(args.from_run)
         if args.timings is not None:
             timings = runs.read([args.timings]).timings
+    if getattr(args, "against", None) is not None:
+        from matrixkit.cli.runs import Runs
+
+        # So that a mistake in it is found before the run, and not after.
+        Runs(here, project.root / project.config_name).newest_first(args.against)
     if args.changed is not None:
         from matrixkit.source.differences import changed_since
 
@@ -182,8 +196,28 @@ def run_options(args: argparse.Namespace, here: Path) -> RunOptions:
         require_hardware=args.require_hardware,
         clear_caches=tuple(args.clear_cache),
         output=(here / args.output).resolve() if args.output else None,
+        blame=_blame_request(args),
         shell=args.shell,
     )
+
+
+def _blame_request(args: argparse.Namespace) -> BlameRequest | None:
+    for option, value in (("--blame-timeout", args.blame_timeout), ("--against", args.against)):
+        if value is not None and args.blame is None:
+            raise UsageError(f"{option} goes with --blame", "add --blame N")
+    if not args.blame:
+        return None
+    if args.arguments or args.shell:
+        raise UsageError(
+            "--blame compares a run with the cells' history, so it takes no shell or arguments",
+            "leave one of them out",
+        )
+    seconds = time_limit(Scalar("--blame-timeout", args.blame_timeout or _BLAME_TIMEOUT))
+    return BlameRequest(args.blame, seconds, args.against)
+
+
+def _count_or_zero(text: str) -> int:
+    return 0 if text == "0" else count(text)
 
 
 def count(text: str) -> int:

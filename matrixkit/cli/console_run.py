@@ -133,7 +133,8 @@ class ConsoleRun:
         return ExitCode.NO_VERDICT if self._shell.status is None else self._shell.status
 
     def summarise(self, invocation: Invocation, here: Path) -> int:
-        record = self.finish()
+        # A new one, as blame may have added to results that the old one has cached.
+        record = replace(self.finish())
         if (status := self.shell_status) is not None and self._options.store:
             self._options.store.remove(record.plan.run_id)
             return status

@@ -55,6 +55,16 @@ class CrashHandler:
         """Finish the record, write the crash log and say where it is. Returns the exit status."""
         if self.run:
             self.finish_run()
+        self._report()
+        return ExitCode.NO_VERDICT
+
+    def set_aside(self) -> None:
+        """Report the crashes so far, and go on. This is for work on which no verdict rests."""
+        if self.errors:
+            self._report()
+            self.errors.clear()
+
+    def _report(self) -> None:
         tracebacks = ["".join(format_exception(error)) for error in self.errors]
         text = mask("\n".join([versions(), *tracebacks]))
         first = self.errors[0]
@@ -71,7 +81,6 @@ class CrashHandler:
             lines.insert(0, text)
         with suppress(OSError, ValueError):
             print(plain("\n".join(lines)), file=sys.stderr, flush=True)
-        return ExitCode.NO_VERDICT
 
     def _folder(self) -> Path:
         if self.run:

@@ -90,7 +90,7 @@ def check_shell_options(selection: Selection, options: RunOptions) -> None:
     flag = options.shell.value
     if sys.platform == "win32":
         raise UsageError(f"{flag} does not work on Windows", "leave it out")
-    if len(cells := selection.cells) != 1:
+    if len(cells := selection.asked_for) != 1:
         raise UsageError(
             f"{flag} needs exactly one cell, but the selection has {counted(len(cells), 'cell')}",
             f"name one by its id, such as {cells[0].id}" if cells else "name one by its id",

@@ -17,7 +17,7 @@ from importlib.resources import files
 from pathlib import Path
 
 from matrixkit.executors.downloads import PIP_CACHE_LINE
-from matrixkit.executors.protocol import Job
+from matrixkit.executors.protocol import INPUTS_FOLDER, Job
 from matrixkit.model import indexes
 from matrixkit.model.package_notes import NO_SYNC, has_package_step
 from matrixkit.model.shell import Script
@@ -53,13 +53,13 @@ def job_environment(
         env["HF_HUB_CACHE"] = f"{hub_cache}/{job.host_inputs.hub_view}".rstrip("/")
     for name, path in caches.items():
         env["MATRIXKIT_CACHE_" + name.upper().replace("-", "_").replace(".", "_")] = path
-    return {
-        **env,
-        **job.env,
-        **job.attachment.env,
-        "MATRIXKIT_WORKSPACE": workspace,
-        "MATRIXKIT_ARTIFACTS": artifacts,
-    }
+    beside = artifacts.removesuffix("artifacts")
+    folders = {"MATRIXKIT_WORKSPACE": workspace, "MATRIXKIT_ARTIFACTS": artifacts}
+    if not job.is_step:
+        folders["MATRIXKIT_OUTPUT"] = beside + "output"
+    if job.needed_outputs:
+        folders["MATRIXKIT_INPUTS"] = beside + INPUTS_FOLDER
+    return {**env, **job.env, **job.attachment.env, **folders}
 
 
 def constraint_variables(path: str, env: Mapping[str, str]) -> dict[str, str]:

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -25,6 +25,9 @@ from matrixkit.source.frozen import Files
 
 if TYPE_CHECKING:
     from matrixkit.model.settings import Settings
+
+# Raise it when jobs need something that older snapshots lack, such as one of `FOLDERS`.
+_SNAPSHOT_FORMAT = 2
 
 
 @dataclass(frozen=True)
@@ -46,7 +49,7 @@ class Snapshot:
 
     def child_key(self, layer_key: str) -> str:
         """Return the key of the snapshot that the layer makes of this one."""
-        return digest("snapshot", self.key or self.id, layer_key)
+        return digest("snapshot", _SNAPSHOT_FORMAT, self.key or self.id, layer_key)
 
 
 @dataclass(frozen=True)
@@ -137,6 +140,8 @@ class Job:
     uses_uv_project: bool = False
     # Whether it is a set-up step.
     is_step: bool = False
+    # A folder with the outputs of the cells that it needs. The job can read it, but not change it.
+    needed_outputs: Path | None = None
 
 
 @dataclass(frozen=True)
@@ -210,11 +215,13 @@ StartTask = Callable[[str], AbstractContextManager[Task]]
 Garbage = Literal["dead_runs", "unused", "this_run", "downloads"]
 
 
-# A job's folders, which lie side by side. `artifacts` is the user's. `results` has `pytest-*`,
-# `python-*`, `rank-*`, `service-*.log`, and `junit-*`: a line with a JUnit file's path, and then
-# that file.
-Folder = Literal["artifacts", "results", "stacks"]
-FOLDERS: tuple[Folder, ...] = ("artifacts", "results", "stacks")
+# A job's folders, which lie side by side. `artifacts` and `output` are the user's. `results` has
+# `pytest-*`, `python-*`, `rank-*`, `service-*.log`, and `junit-*`: a line with a JUnit file's path,
+# and then that file.
+Folder = Literal["artifacts", "results", "stacks", "output"]
+FOLDERS: tuple[Folder, ...] = ("artifacts", "results", "stacks", "output")
+# Beside them, a job sees its `needed_outputs`.
+INPUTS_FOLDER = "inputs"
 
 
 class Sandbox(Protocol):
@@ -228,6 +235,10 @@ class Sandbox(Protocol):
     def collect(self, writer: ArtifactWriter, folder: Folder = "artifacts") -> None:
         """Copy out what the job left in one of its folders."""
         return
+
+    def output(self) -> Iterator[bytes]:
+        """Yield a tar stream of the job's `output` folder, or nothing if that is empty."""
+        return iter(())
 
     def report(self) -> list[str]:
         """List the job's Python packages and warnings, as it ended.
@@ -291,6 +302,10 @@ class Executor(Protocol):
 
     def release(self, slot: Slot) -> None:
         """Give back a slot that `reserve` took."""
+        return
+
+    def stage(self, needed_outputs: Path, start: StartTask) -> None:
+        """Copy a folder to the machine now, or else `open` does so while it holds devices."""
         return
 
     def open(self, slot: Slot, job: Job) -> AbstractContextManager[Sandbox]:

@@ -22,7 +22,7 @@ _IRRELEVANT = {
     name
     for name, setting in SETTINGS.items()
     if setting.blameless or setting.scope in (Scope.SELECTION, Scope.REPORT)
-}
+} - {"needs"}
 # Cheapest first: the later ones repeat set-up.
 _ORDER: tuple[Kind, ...] = ("setting", "model", "image", "commit", "package")
 _NEWEST = "its newest release"
@@ -37,6 +37,9 @@ class Finding:
 
     def with_remark(self, remark: str) -> Finding:
         return replace(self, reason=self.reason + remark)
+
+    def as_json(self) -> dict[str, object]:
+        return {"culprit": self.culprit and self.culprit.as_json(), "reason": self.reason}
 
 
 @dataclass
@@ -84,7 +87,7 @@ class Blame:
 
     def _passes_without(self, change: Change) -> bool:
         undone = self._apply(self.bad, [change], self.good)
-        return self.search.attempt(undone, f"the bad end without {change.name}") is Answer.PASSES
+        return self.search.attempt(undone, f"the bad end without {change.label}") is Answer.PASSES
 
     def _separate_from_commits(self, older: State, newer: State, kind: Kind) -> Finding:
         """Search where two states differ in that kind, and each commit may need either one."""
@@ -112,7 +115,7 @@ class Blame:
                 return self._culprit(is_source_changed=False)
         raise NoCulpritError(
             f"{commit} fails with the old settings, but may only need some of the new ones "
-            f"({', '.join(each.name for each in changes)}), and the commit before it does not "
+            f"({', '.join(each.label for each in changes)}), and the commit before it does not "
             "pass with them all; name a pass with more of the new settings with --against"
         )
 
@@ -181,59 +184,51 @@ class Blame:
         return self._apply(self.good, [each for kind in kinds for each in self._changes(kind)])
 
     def _changes(self, kind: Kind) -> list[Change]:
-        changes = changes_of_kind(kind, self.good, self.bad)
-        if kind == "package":
-            pinnable = self.good.pinnable_packages.keys() | self.bad.pinnable_packages.keys()
-            return [each for each in changes if each.name in pinnable]
-        if kind == "setting":
+        return list(filter(self._is_suspect, changes_of_kind(kind, self.good, self.bad)))
+
+    def _is_suspect(self, change: Change) -> bool:
+        good, bad = self.good.of_cell(change.cell), self.bad.of_cell(change.cell)
+        if change.kind == "package":
+            return change.name in good.pinnable_packages or change.name in bad.pinnable_packages
+        if change.kind == "setting":
             # A move between `run` and `steps` is one change, named for what the bad end has.
-            replaced = "run" if self.bad.settings["steps"] else "steps"
-            return [each for each in changes if each.name not in (*_IRRELEVANT, replaced)]
-        return changes
+            replaced = "run" if bad.settings["steps"] else "steps"
+            return change.name not in (*_IRRELEVANT, replaced)
+        return True
 
     def _apply(self, state: State, changes: Sequence[Change], end: State | None = None) -> State:
         """Return the state with each change as that end has it; by default, the bad end."""
         end = end or self.bad
         for change in changes:
-            if change.kind == "commit":
-                settings = {**state.settings, "repo": end.settings["repo"]}
-                state = replace(state, source=end.source, pinned=end.pinned, settings=settings)
-            elif change.kind == "image":
-                state = replace(state, image=end.image)
-            elif change.kind == "setting" and change.name in SCRIPTS:
-                # A cell has exactly one of the two.
-                scripts = {name: end.settings[name] for name in SCRIPTS}
-                state = replace(state, settings={**state.settings, **scripts})
-            else:
-                part = f"{change.kind}s"
-                values = {k: v for k, v in getattr(state, part).items() if k != change.name}
-                values |= {k: v for k, v in getattr(end, part).items() if k == change.name}
-                state = replace(state, **{part: values})  # type: ignore[arg-type]
+            changed = _with_change(state.of_cell(change.cell), change, end.of_cell(change.cell))
+            state = state.with_cell(change.cell, changed)
         return state
 
     def _bisect_changes(self, changes: Sequence[Change], before: State) -> Finding:
         states = [self._apply(before, changes[:count]) for count in range(len(changes) + 1)]
         whole = counted(len(changes), f"changed {changes[0].kind}")
         first = self.search.first_bad(
-            [each.name for each in changes],
+            [each.label for each in changes],
             lambda count: self.search.attempt(states[count], f"{count} of {whole}"),
         )
         change, before = changes[first - 1], states[first - 1]
-        passed, failed = self.search.confirm(before, states[first], change.name)
-        moved = _changed_packages(passed, failed)
+        passed, failed = self.search.confirm(before, states[first], change.label)
+        moved = _changed_packages(passed, failed, change.cell)
         if change.kind == "package":
-            if failed.packages is not None and change.name not in moved:
+            installed = failed.packages_of(change.cell)
+            if installed is not None and change.name not in moved:
                 raise NoCulpritError(
-                    f"the search led to {change.name}, but both sides had the same version of it, "
+                    f"the search led to {change.label}, but both sides had the same version of it, "
                     "so the cause is something unrecorded in set-up"
                 )
             # A release that needs newer versions of others brings them, and one may be the cause.
-            brought = [each for each in changes[first:] if each.name in moved]
-            title = f"only what {change.name} brings with it"
+            later = [each for each in changes[first:] if each.cell == change.cell]
+            brought = [each for each in later if each.name in moved]
+            title = f"only what {change.label} brings with it"
             if brought and self.search.attempt(self._apply(before, brought), title) is Answer.FAILS:
                 return self._bisect_changes(brought, before)
             if change.after is None:
-                installed = failed.packages or {}
+                installed = installed or {}
                 found = installed[change.name].label if change.name in installed else None
                 change = replace(change, after=found or failed.fetched.get(change.name, _NEWEST))
             moved.pop(change.name, None)
@@ -246,13 +241,13 @@ class Blame:
         *earlier, last = changes
 
         def with_some(count: int) -> Answer:
-            title = f"{last.name} with {count} of the changes before it"
+            title = f"{last.label} with {count} of the changes before it"
             return self.search.attempt(self._apply(start, [*earlier[:count], last]), title)
 
         if not earlier or with_some(0) is not Answer.PASSES:
             return ""
         good, bad = bisect(len(earlier), with_some)
-        return f"; only together with the changed {' or '.join(c.name for c in earlier[good:bad])}"
+        return f"; only together with the changed {' or '.join(c.label for c in earlier[good:bad])}"
 
     def _bisect_commits(
         self, before: State, newer: State | None = None, kind: Kind = "setting"
@@ -286,6 +281,23 @@ class Blame:
         return Finding(found, reason + _side_effects(_changed_packages(passed, failed)) + remark)
 
 
+def _with_change(state: State, change: Change, end: State) -> State:
+    """Return one cell's state, with that one thing as the end has it."""
+    if change.kind == "commit" or (change.kind, change.name) == ("setting", "ref"):
+        settings = {**state.settings, "repo": end.settings["repo"]}
+        return replace(state, source=end.source, pinned=end.pinned, settings=settings)
+    if change.kind == "image":
+        return replace(state, image=end.image)
+    if change.kind == "setting" and change.name in SCRIPTS:
+        # A cell has exactly one of the two.
+        scripts = {name: end.settings[name] for name in SCRIPTS}
+        return replace(state, settings={**state.settings, **scripts})
+    part = f"{change.kind}s"
+    values = {k: v for k, v in getattr(state, part).items() if k != change.name}
+    values |= {k: v for k, v in getattr(end, part).items() if k == change.name}
+    return replace(state, **{part: values})  # type: ignore[arg-type]
+
+
 def _with_versions_from(state: State, other: State) -> State:
     """Add the versions that only the other end has, so that no mix of the two gets today's."""
     packages = dict(state.packages)
@@ -295,14 +307,19 @@ def _with_versions_from(state: State, other: State) -> State:
         # A version only limits what is installed anyway, but a URL would be installed.
         if name in packages or not theirs.url:
             packages[name] = structs.replace(packages.get(name, theirs), preinstalled=False)
-    return replace(state, packages=packages, models={**other.models, **state.models})
+    # A cell that only the other end needs is run once `needs` is swapped.
+    needs = dict(other.needs)
+    for need, own in state.needs.items():
+        needs[need] = _with_versions_from(own, other.needs.get(need, own))
+    return replace(state, packages=packages, models={**other.models, **state.models}, needs=needs)
 
 
-def _changed_packages(before: Trial, after: Trial) -> dict[str, Change]:
+def _changed_packages(before: Trial, after: Trial, need: str | None = None) -> dict[str, Change]:
     """Return the packages that in fact differ, whatever was asked for."""
-    if before.packages is None or after.packages is None:
+    old, new = before.packages_of(need), after.packages_of(need)
+    if old is None or new is None:
         return {}
-    return {each.name: each for each in package_changes(before.packages, after.packages)}
+    return {each.name: each for each in package_changes(old, new)}
 
 
 def _side_effects(moved: dict[str, Change], most: int = 6) -> str:

@@ -11,12 +11,13 @@ from matrixkit.agent.masking import MASK
 from matrixkit.model.cell import Cell
 from matrixkit.model.errors import UsageError
 from matrixkit.model.provenance import Packages, Provenance
-from matrixkit.model.result import UNANSWERED, Device, Result
+from matrixkit.model.result import UNANSWERED, Device, Outcome, Result, Status
 from matrixkit.model.settings import Settings
 from matrixkit.model.text import some
 from matrixkit.plan import patterns
+from matrixkit.plan.needs import with_needs
 from matrixkit.record.format import StoredPackages, commands_of, load
-from matrixkit.record.record import Record, read_plan, read_record
+from matrixkit.record.record import Record, read_plan, read_record, read_result
 from matrixkit.record.uncommitted import SourceState, read_source
 
 
@@ -31,6 +32,10 @@ class RecordedCell:
         return cls(record, *record.rows[0])
 
     @classmethod
+    def of(cls, record: Record, cell_id: str) -> RecordedCell:
+        return cls(record, *next(row for row in record.rows if row[0].id == cell_id))
+
+    @classmethod
     def read(cls, folder: Path, cell_id: str) -> RecordedCell:
         return cls.only_one_in(read_record(folder, only=cell_id))
 
@@ -43,6 +48,18 @@ class RecordedCell:
         """The settings of the runtime that it ran on."""
         ran_on = (each for each in self.cell.variants if each.runtime_name == self.result.runtime)
         return next(ran_on, self.cell.settings)
+
+    @cached_property
+    def needs(self) -> dict[str, RecordedCell]:
+        """All the cells that it needs, directly or not, each after those that that one needs."""
+        record = self.record
+        planned = {cell.id: cell for cell in record.plan.cells} if self.cell.needs else {}
+        found = {}
+        for cell in with_needs([self.cell], planned.get)[:-1]:
+            result = read_result(record.folder, record.plan, cell.id)
+            missing = Result(id=cell.id, outcome=Outcome(status=Status.MISSING))
+            found[cell.id] = RecordedCell(record, cell, result or missing)
+        return found
 
     def masked_command(self, settings: Settings) -> str | None:
         """Name a script or pattern in which a secret was masked, which changes its meaning."""

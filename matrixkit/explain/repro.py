@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,10 +13,13 @@ from matrixkit.backends.registry import open_backends
 from matrixkit.explain.failure_matching import is_same_failure
 from matrixkit.explain.recorded_cell import DEVICE_FACTS, RecordedCell, describe_devices
 from matrixkit.explain.restore import Restored, package_gaps
+from matrixkit.model.cell import Cell
 from matrixkit.model.errors import MachineError, UsageError
 from matrixkit.model.result import Outcome
 from matrixkit.model.settings import Settings
+from matrixkit.model.text import some
 from matrixkit.plan.alter import altered
+from matrixkit.plan.needs import assignments_for_needs
 from matrixkit.plan.project import ProjectContext
 from matrixkit.plan.resolve import Validator
 from matrixkit.plan.selection import Criteria, Selection
@@ -30,18 +33,36 @@ def run_arguments(
     restored: Restored,
     notes: Sequence[str],
     assignments: Sequence[str] = (),
+    outputs: Mapping[str, Path] | None = None,
 ) -> tuple[Selection, RunOptions]:
-    cell = restored.cell
-    selection = Selection(Criteria(assignments=tuple(assignments)), (cell,), (cell,), {})
-    replay = Replay(original.run_id, restored.tree, restored.pins, tuple(notes))
+    cells = (*restored.needs, restored.cell)
+    only_needed = frozenset(cell.id for cell in restored.needs)
+    criteria = Criteria(assignments=tuple(assignments))
+    selection = Selection(criteria, cells, cells, {}, only_needed=only_needed)
+    replay = Replay(original.run_id, restored.tree, restored.pins, tuple(notes), outputs or {})
     # A cell that is skipped for want of hardware would explain nothing.
     return selection, RunOptions(require_hardware=True, replay=replay)
 
 
 def prepare_repro(
-    project: ProjectContext, original: RecordedCell, restored: Restored, assignments: Sequence[str]
+    project: ProjectContext,
+    original: RecordedCell,
+    restored: Restored,
+    assignments: Sequence[str],
+    outputs: Mapping[str, Path] | None,
 ) -> tuple[Selection, RunOptions]:
+    """`outputs` are those that the cell's needs left in that run, if they are still here."""
     notes = [f"this is a repro of run {original.run_id}"]
+    needed = some(original.cell.needs, 3)
+    if outputs:
+        notes.append(f"it gets the inputs that it had, from {needed}")
+    elif restored.needs:
+        notes.append(f"not restored: its inputs, which are not here; {needed} will run as recorded")
+    elif original.cell.needs:
+        raise UsageError(
+            f"the record has neither {needed} nor the outputs that {original.cell.id} needs",
+            f"repeat the run that this one was a repro of: --from {original.record.plan.replay_of}",
+        )
     if arguments := original.record.plan.arguments:
         notes.append(f"that run added the arguments {shlex.join(arguments)}, and so does this one")
     settings = restored.cell.settings
@@ -56,6 +77,9 @@ def prepare_repro(
             f"the cell's {name} held a secret, so the record has *** in its place",
             f"give the command with --set {name}=..., and pass the secret through secrets",
         )
+    if cell.settings.needs != cell.needs:
+        raise UsageError("--set needs: a repro has the needs that were recorded", "use 'run'")
+    needs = tuple(_altered_need(original, need, assignments, validator) for need in restored.needs)
     notes += [f"altered: --set {assignment}" for assignment in assignments]
     for difference in _host_differences(project, original, cell.settings):
         notes.append(f"differs here: {difference}")
@@ -63,9 +87,21 @@ def prepare_repro(
     failed_in_setup = original.result.outcome.cause == "setup"
     if failed_in_setup:
         notes.append("not restored: package versions, as set-up failed before they were listed")
-    selection, options = run_arguments(original, replace(restored, cell=cell), notes, assignments)
+    restored = replace(restored, cell=cell, needs=needs)
+    selection, options = run_arguments(original, restored, notes, assignments, outputs)
     # A snapshot from when the step still worked would pass over it.
     return selection, replace(options, fresh=failed_in_setup)
+
+
+def _altered_need(
+    original: RecordedCell, need: Cell, assignments: Sequence[str], validator: Validator
+) -> Cell:
+    if name := original.needs[need.id].masked_command(need.settings):
+        raise UsageError(
+            f"the {name} of {need.id} held a secret, so the record has *** in its place",
+            "pass the secret through secrets, and run the cells again",
+        )
+    return altered(need, assignments_for_needs(assignments), validator)
 
 
 def compared_with_record(recorded: RecordedCell, outcome: Outcome, folder: Path) -> Iterator[str]:

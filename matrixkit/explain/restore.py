@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import dataclasses
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 
 import msgspec
 from msgspec.structs import replace
@@ -21,6 +21,7 @@ from matrixkit.model.defect import HEAD_BYTES, Defect, DefectKind, defect_in
 from matrixkit.model.errors import MatrixkitError, UsageError
 from matrixkit.model.provenance import Packages
 from matrixkit.model.settings import Settings
+from matrixkit.plan.needs import with_needs
 from matrixkit.plan.project import ProjectContext
 from matrixkit.record.uncommitted import content_digest, restore_source
 from matrixkit.source.frozen import Files
@@ -37,6 +38,11 @@ class Restored:
     pins: Lock
     # What could not be brought back.
     gaps: tuple[str, ...]
+    # The cells that run before it.
+    needs: tuple[Cell, ...] = ()
+
+    def with_each(self, alter: Callable[[Cell], Cell]) -> Restored:
+        return dataclasses.replace(self, cell=alter(self.cell), needs=tuple(map(alter, self.needs)))
 
 
 @dataclass
@@ -50,6 +56,24 @@ class Restorer:
         return Repositories(self.project.root, self.project.state / "git")
 
     def restore(self, state: State) -> Restored:
+        """Restore the cell, and those that the state has of the cells that it needs."""
+        own = self._restore_alone(state)
+        images, gaps = dict(own.pins.images), list(own.gaps)
+
+        def restore_need(cell_id: str) -> Cell | None:
+            need = state.needs.get(cell_id)
+            if need is None or need.recorded is None:
+                return None
+            restorer = dataclasses.replace(self, original=need.recorded)
+            restored = restorer._restore_alone(dataclasses.replace(need, source=state.source))
+            images.update(restored.pins.images | images)
+            gaps.extend(f"for {cell_id}, {gap}" for gap in restored.gaps if gap not in own.gaps)
+            return restored.cell
+
+        *needs, _ = with_needs([own.cell], cache(restore_need))
+        return Restored(own.cell, own.tree, Lock(images=images), tuple(gaps), tuple(needs))
+
+    def _restore_alone(self, state: State) -> Restored:
         _log.debug("restoring source %s on image %s", state.code.label, state.image.label)
         tree, gaps = self._tree(state.source)
         settings = unflatten(state.settings)
@@ -65,7 +89,7 @@ class Restorer:
             settings = replace(settings, devices=int(count))
         defect = self._defect_in(tree) if state.path == self.original.cell.path else None
         cell = replace(self.original.cell, settings=settings, fallbacks=(), defect=defect)
-        cell = replace(cell, matrix=state.matrix, path=state.path)
+        cell = replace(cell, matrix=state.matrix, path=state.path, needs=settings.needs)
         return Restored(cell, tree, Lock(images=state.image.bases), (*gaps, *image_gaps))
 
     def with_builds_following(self, good: State, bad: State) -> tuple[State, State]:

@@ -42,6 +42,11 @@ class Trial:
     fetched: dict[str, str] = field(default_factory=dict)
     # What was asked for and not had.
     gaps: tuple[str, ...] = ()
+    needs_packages: dict[str, Packages | None] = field(default_factory=dict)
+
+    def packages_of(self, need: str | None) -> Packages | None:
+        """Return those of a cell that it needs, or else its own."""
+        return self.packages if need is None else self.needs_packages.get(need)
 
     @property
     def evidence(self) -> str:

@@ -83,9 +83,17 @@ class State:
     models: dict[str, str]
     # Flat, as `timeout` or `env.SEED`. With them, `matrix.AXIS` and the discovered `path`.
     settings: dict[str, Any]
+    # Those of all the cells that it needs, directly or not. They run with this state's source.
+    needs: dict[str, State] = field(default_factory=dict)
+    recorded: RecordedCell | None = field(default=None, compare=False)
 
     @classmethod
     def of(cls, original: RecordedCell) -> State:
+        needs = {cell_id: cls._alone(need) for cell_id, need in original.needs.items()}
+        return replace(cls._alone(original), needs=needs)
+
+    @classmethod
+    def _alone(cls, original: RecordedCell) -> State:
         settings, known, state = original.settings, original.provenance, original.source
         commit = original.record.plan.origin.commit
         image_id = original.result.image
@@ -96,7 +104,15 @@ class State:
             packages=original.packages or {},
             models=known.models,
             settings=flatten(settings) | _place_in_suite(original.cell),
+            recorded=original,
         )
+
+    def of_cell(self, need: str | None) -> State:
+        """Return the state of a cell that it needs, or else its own."""
+        return self if need is None else self.needs[need]
+
+    def with_cell(self, need: str | None, state: State) -> State:
+        return state if need is None else replace(self, needs={**self.needs, need: state})
 
     @property
     def matrix(self) -> dict[str, str]:
@@ -125,7 +141,9 @@ class State:
 
 def _place_in_suite(cell: Cell) -> dict[str, Any]:
     """Scripts read these from variables, so two cells can differ in nothing else."""
-    return {_PATH: cell.path, **{_AXIS + axis: value for axis, value in cell.matrix.items()}}
+    axes = {_AXIS + axis: value for axis, value in cell.matrix.items()}
+    # As ids, since a pattern means something only among a config's cells.
+    return {_PATH: cell.path, **axes, "needs": list(cell.needs)}
 
 
 def flatten(settings: Settings) -> dict[str, Any]:
@@ -181,16 +199,28 @@ class Change:
     # None where it was absent.
     before: str | None
     after: str | None
+    # The needed cell in which it was made, if not in the cell itself.
+    cell: str | None = None
+
+    @property
+    def label(self) -> str:
+        return f"{self.name} in {self.cell}" if self.cell else self.name
+
+    def as_json(self) -> dict[str, str | None]:
+        fields = {"kind": self.kind, "name": self.name, "before": self.before, "after": self.after}
+        return {**fields, "cell": self.cell} if self.cell else fields
 
 
 def changes_between(good: RecordedCell, bad: RecordedCell) -> list[Change]:
     kinds: list[Kind] = ["commit", "image", "package", "model", "setting"]
-    # A cell that never started lists no packages, which does not mean that it had none.
-    if good.packages is None or bad.packages is None:
-        kinds.remove("package")
     before, after = State.of(good), State.of(bad)
-    found = [change for kind in kinds for change in changes_of_kind(kind, before, after)]
-    found = [part for change in found for part in by_item(change, before, after)]
+    found = []
+    for kind in kinds:
+        for change in changes_of_kind(kind, before, after):
+            ends = [end.needs[change.cell] if change.cell else end for end in (good, bad)]
+            # A cell that never started lists no packages, which does not mean that it had none.
+            if kind != "package" or all(end.packages is not None for end in ends):
+                found += by_item(change, before, after)
     return found + _differing_in_both("host", good.host, bad.host)
 
 
@@ -198,10 +228,11 @@ def by_item(change: Change, before: State, after: State) -> list[Change]:
     """Split a change of `steps` or `services` by name, unless their order changed."""
     if change.kind != "setting" or change.name not in _NAMED_ITEMS:
         return [change]
-    old, new = (_items_as_text(change.name, state) for state in (before, after))
+    ends = (before.of_cell(change.cell), after.of_cell(change.cell))
+    old, new = (_items_as_text(change.name, state) for state in ends)
     if [name for name in old if name in new] != [name for name in new if name in old]:
         return [change]
-    return _differing("setting", old, new)
+    return [replace(each, cell=change.cell) for each in _differing("setting", old, new)]
 
 
 def _items_as_text(setting: str, state: State) -> _Values:
@@ -213,6 +244,20 @@ def _items_as_text(setting: str, state: State) -> _Values:
 
 
 def changes_of_kind(kind: Kind, before: State, after: State) -> list[Change]:
+    """List the cell's own changes, and then those of the cells that it needs at both ends."""
+    found = _own_changes(kind, before, after)
+    if kind == "commit":
+        return found
+    for need in filter(before.needs.__contains__, after.needs):
+        old, new = before.needs[need], after.needs[need]
+        changes = _own_changes(kind, old, new)
+        if kind == "setting":
+            changes += _differing(kind, {"ref": old.pinned}, {"ref": new.pinned})
+        found += [replace(change, cell=need) for change in changes]
+    return found
+
+
+def _own_changes(kind: Kind, before: State, after: State) -> list[Change]:
     if kind == "commit" and before.code != after.code:
         repo = after.settings["repo"]
         name = without_login(repo) if repo else "source"

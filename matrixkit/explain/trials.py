@@ -15,10 +15,10 @@ from matrixkit.explain.recorded_cell import RecordedCell
 from matrixkit.explain.restore import Restored, Restorer, package_gaps
 from matrixkit.explain.search import Answer, Trial
 from matrixkit.explain.state import State
+from matrixkit.model.cell import Cell
 from matrixkit.model.errors import MatrixkitError, UsageError
-from matrixkit.model.provenance import Packages
 from matrixkit.model.requirements import canonical
-from matrixkit.model.result import Outcome, Status
+from matrixkit.model.result import Outcome, Result, Status
 from matrixkit.record.format import SETUP_FOLDER
 from matrixkit.record.record import Record
 from matrixkit.source.git import Commits, GitError
@@ -40,7 +40,7 @@ class CellTrialRunner:
     # Models are held to a revision only where the cell is offline.
     offline: bool
     # Where a version is refused, the bad end's is the next to try, ahead of today's.
-    bad_packages: Packages
+    bad: State
     count: int = 0
     # The trial that is under way, in words.
     current: str = ""
@@ -65,13 +65,14 @@ class CellTrialRunner:
             record, gaps = self._run(state)
         except MatrixkitError as error:
             return Trial(Outcome(status=Status.ERROR, reason=error.problem))
-        ran = RecordedCell.only_one_in(record)
+        ran = RecordedCell.of(record, self.restorer.original.cell.id)
         found = ran.packages or {}
         # One that is absent was not needed, as happens in a mix of the two ends.
         wanted = {name: each for name, each in state.pinnable_packages.items() if name in found}
         fetched = {} if ran.result.attempts else _fetched_versions(record)
         gaps = (*package_gaps(wanted, found), *gaps)
-        return Trial(ran.result.outcome, ran.packages, fetched, gaps)
+        of_needs = {cell_id: need.packages for cell_id, need in ran.needs.items()}
+        return Trial(ran.result.outcome, ran.packages, fetched, gaps, of_needs)
 
     def judged(self, title: str, trial: Trial, answer: Answer) -> None:
         self.ended(self.count, title, trial, answer)
@@ -79,26 +80,30 @@ class CellTrialRunner:
     def _run(self, asked: State) -> tuple[Record, tuple[str, ...]]:
         state = next((found for each, found in self._resolved if each == asked), asked)
         while True:
-            restored = self._restored(state)
+            restored = self.restorer.restore(state).with_each(self._for_trial)
             record = self.execute(restored)
             # Where the source or another package asks for another version, that comes with it.
-            refused = refused_pins(record) & state.pinnable_packages.keys()
+            need, refused = refused_pins(record, state)
             if not refused:
                 self._resolved.append((asked, state))
                 return record, restored.gaps
             self.note(f"again, as set-up cannot have that version of {', '.join(sorted(refused))}")
-            others = {}
-            for name in refused & self.bad_packages.keys():
-                if self.bad_packages[name] != state.packages[name]:
-                    others[name] = self.bad_packages[name]
-            if others:
-                state = replace(state, packages={**state.packages, **others})
-            else:
-                state = state.without_packages(refused)
+            state = state.with_cell(need, self._with_other_versions(state, need, refused))
 
-    def _restored(self, state: State) -> Restored:
-        restored = self.restorer.restore(state)
-        settings = restored.cell.settings
+    def _with_other_versions(self, whole: State, need: str | None, refused: set[str]) -> State:
+        state = whole.of_cell(need)
+        bad_packages = (self.bad.needs.get(need, state) if need else self.bad).pinnable_packages
+        others = {}
+        for name in refused & bad_packages.keys():
+            if bad_packages[name] != state.packages[name]:
+                others[name] = bad_packages[name]
+        if others:
+            return replace(state, packages={**state.packages, **others})
+        return state.without_packages(refused)
+
+    def _for_trial(self, cell: Cell) -> Cell:
+        settings = cell.settings
+        is_own = cell.id == self.restorer.original.cell.id
         settings = structs.replace(
             settings,
             # A retry would hide the very flakiness that must be seen.
@@ -107,15 +112,25 @@ class CellTrialRunner:
             skip=None,
             # So that one failure has one cause, whichever end the other settings are from.
             log_rules=self.restorer.original.settings.log_rules,
-            offline=settings.offline or self.offline,
+            offline=settings.offline or (self.offline and (is_own or bool(settings.models))),
             constraints=(self._cache_buster, *settings.constraints),
         )
-        return replace(restored, cell=structs.replace(restored.cell, settings=settings))
+        return structs.replace(cell, settings=settings)
 
 
-def refused_pins(record: Record) -> set[str]:
-    """Return the packages whose pins were refused, as something asked for another version."""
-    result = record.rows[0][1]
+def refused_pins(record: Record, state: State) -> tuple[str | None, set[str]]:
+    """Find packages whose pins were refused, as something asked for another version.
+
+    They come after the needed cell in which that happened, or None for the state's own.
+    """
+    for result in record.all_results:
+        need = result.id if result.id in state.needs else None
+        if refused := _refused_in(record, result) & state.of_cell(need).pinnable_packages.keys():
+            return need, refused
+    return None, set()
+
+
+def _refused_in(record: Record, result: Result) -> set[str]:
     log = record.file(result.log) if result.status.is_failure else None
     text = tail(log, _LOG_BYTES) if log else ""
     names = _PIP_CONFLICT.findall(text)

@@ -34,9 +34,7 @@ def write_config(path: Path) -> Draft:
     try:
         draft = _draft_for(repository)
         text = draft.text()
-        planner = Planner(parse_config(text, path.name), repository.listing)
-        for cell_id in planner.ids:
-            planner.cell(cell_id)
+        Planner(parse_config(text, path.name), repository.listing).cells()
     except ConfigError as error:
         # The file is not written, so its line numbers would mean nothing.
         problem = f"no config fits this repository as it is: {error.mistake}"

@@ -23,6 +23,7 @@ from matrixkit.model.result import Result, Status
 from matrixkit.model.text import one_line
 from matrixkit.nox.command_line import read_command_line
 from matrixkit.plan import patterns
+from matrixkit.plan.needs import with_needs
 from matrixkit.plan.project import Project
 from matrixkit.plan.selection import Selection, select
 from matrixkit.run.options import RunOptions
@@ -129,6 +130,13 @@ class NoxRun:
                 f"for those cells, write -s {shlex.quote(patterns.session_name(name))}",
             )
 
+    def with_needs(self, ids: Sequence[str]) -> list[str]:
+        """List those that are selected, each after the cells that it needs."""
+        assert self._selection
+        selected = {cell.id: cell for cell in self._selection.cells}
+        given = [selected[each] for each in ids if each in selected]
+        return [cell.id for cell in with_needs(given, selected.get)]
+
     def other_session_starts(self) -> None:
         self._source_may_have_changed = True
 
@@ -201,8 +209,20 @@ class NoxRun:
         if is_last and console_run.finish().verdict is not ExitCode.GREEN and not self._has_failed:
             reason = f"the run has no verdict ({result.reason or 'see below'})"
             result = SessionResult("FAILED", reason)
+        if is_last:
+            self._blame(console_run)
         console_run.give_up_control()
         return result
+
+    def _blame(self, console_run: ConsoleRun) -> None:
+        assert self._request
+        if request := self._options.blame:
+            from matrixkit.cli.blame_after_run import blame_new_failures
+            from matrixkit.cli.runs import Runs
+
+            project = self._project
+            runs = Runs(Path(self._request.invoked_from), project.root / project.config_name)
+            blame_new_failures(console_run, project.context, request, runs, quiet=self._brief)
 
     def _begin(self) -> ConsoleRun:
         with without_garbage_collection():

@@ -133,6 +133,8 @@ class _Sessions:
         if not ids or not self._requested.issuperset(ids):
             self._begin_run(name, ids, session)
         following = self._following(name)
+        if self._pending:
+            ids = list(dict.fromkeys([*self._nox_run.with_needs(ids), *ids]))
         for cell_id in ids:
             if cell_id in self._pending:
                 del self._pending[cell_id]

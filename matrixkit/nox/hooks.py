@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import wraps
-from itertools import takewhile
+from itertools import groupby, takewhile
 from types import SimpleNamespace
 from typing import Any
 
@@ -237,8 +237,14 @@ class Hooks:
         self._selected = set(self._run.queued(self._requested, self._request))
         # A cell that an earlier selection left out may be in this one.
         requested = [self._runners[each] for each in self._requested]
-        queue = dict.fromkeys([*manifest._queue, *requested])
-        manifest._queue = [r for r in queue if r not in self._ids or self._ids[r] in self._selected]
+        queue = []
+        for are_cells, group in groupby([*manifest._queue, *requested], self._ids.__contains__):
+            if are_cells:
+                ids = self._run.with_needs([self._ids[each] for each in group])
+                queue += [self._runners[each] for each in ids]
+            else:
+                queue += group
+        manifest._queue = list(dict.fromkeys(queue))
         # Our scheduler has taken -j. Nox's would start a process, and so a run, for each cell.
         config.parallel = 1
         return True

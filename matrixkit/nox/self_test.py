@@ -33,6 +33,9 @@ class _FakeRun(NoxRun):
     def queued(self, ids: Sequence[str], request: NoxRequest) -> list[str]:
         return list(ids)
 
+    def with_needs(self, ids: Sequence[str]) -> list[str]:
+        return list(ids)
+
     def run(self, cell_id: str, following: Sequence[str], *, is_last: bool) -> SessionResult:
         self.calls.append(cell_id)
         return SessionResult({"named/2": "FAILED", "required/1": "SKIPPED"}.get(cell_id, "SUCCESS"))

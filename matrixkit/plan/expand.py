@@ -7,7 +7,7 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 
 from msgspec import Struct
 
-from matrixkit.config.document import Node
+from matrixkit.config.document import ConfigError, Items, Node
 from matrixkit.config.file import Config
 from matrixkit.config.layer import Entry, Layer, entries_in
 from matrixkit.config.suite import AxisValue, Exclusion, Matrix, Suite
@@ -16,7 +16,7 @@ from matrixkit.model.cell import Cell
 from matrixkit.model.defect import Defect
 from matrixkit.model.errors import suggest
 from matrixkit.model.settings import Settings
-from matrixkit.plan import patterns
+from matrixkit.plan import needs, patterns
 from matrixkit.plan.discover import Discovered, discover
 from matrixkit.plan.resolve import Resolved, Validator
 from matrixkit.source.listing import Listing
@@ -50,9 +50,10 @@ class Planner:
         for suite, paths in _discovered(config.suites, source):
             for draft in _drafts(suite, paths):
                 self._add(draft)
+        self._index = needs.IdIndex(self._drafts)
         for override in config.overrides:
             pattern = override.pattern.text
-            matched = patterns.matches(pattern, self._drafts)
+            matched = self._index.matches(pattern)
             if not matched:
                 raise override.pattern.error(
                     f"the override {pattern!r} matches no cell",
@@ -61,9 +62,24 @@ class Planner:
             for cell_id in matched:
                 self._drafts[cell_id].layers.append(override.layer)
 
-    @property
-    def ids(self) -> list[str]:
-        return list(self._drafts)
+    def cells(self) -> dict[str, Cell]:
+        """Resolve every cell, and see that their needs can be met."""
+        cells = {}
+        edges = 0
+        for cell_id, draft in self._drafts.items():
+            cells[cell_id] = self.cell(cell_id)
+            edges += len(cells[cell_id].needs)
+            if edges > needs.MAX_EDGES:
+                raise draft.node.error(
+                    f"{cell_id} takes the config over the limit of {needs.MAX_EDGES:,} needs",
+                    "narrow the patterns, or put one cell between two large suites",
+                )
+        if cycle := needs.find_cycle(cells.values()):
+            first = self._drafts[cycle[0]]
+            written = _patterns_of(cells[first.id].variants)
+            pattern = next(each for each in written if cycle[1] in self._index.matches(each))
+            raise self._needs_error(first, (), pattern, *needs.describe_cycle(cycle))
+        return cells
 
     def cell(self, cell_id: str, last_layers: Sequence[Layer] = ()) -> Cell:
         draft = self._drafts[cell_id]
@@ -81,7 +97,46 @@ class Planner:
             settings=variants[0],
             fallbacks=variants[1:],
             defect=str(defect) if defect else None,
+            needs=self._needed_ids(draft, variants, last_layers),
         )
+
+    def _needed_ids(
+        self, draft: _Draft, variants: Sequence[Settings], last_layers: Sequence[Layer]
+    ) -> tuple[str, ...]:
+        found: list[str] = []
+        for pattern in _patterns_of(variants):
+            matched = self._index.matches(pattern)
+            if draft.id in matched and patterns.unwrap(pattern).rstrip("/") != draft.id:
+                matched = [each for each in matched if each != draft.id] or matched
+            if not matched:
+                problem = f"{draft.id} needs {pattern!r}, which matches no cell"
+                fix = patterns.nearest(pattern, self._drafts)
+                raise self._needs_error(draft, last_layers, pattern, problem, fix)
+            for need in matched:
+                if ".." in need and ".." in need.split("/"):
+                    problem = f"{draft.id} needs {need}, whose id cannot name a folder of inputs"
+                    fix = "take the .. out of that id"
+                    raise self._needs_error(draft, last_layers, pattern, problem, fix)
+            found += matched
+        return tuple(dict.fromkeys(found))
+
+    def _needs_error(
+        self, draft: _Draft, last_layers: Sequence[Layer], pattern: str, problem: str, fix: str
+    ) -> ConfigError:
+        """Point at the place where that pattern of the cell's `needs` is written."""
+        config = self._config
+        matrix = {axis: value.text for axis, value in draft.combination.items()}
+        known = cell_values(matrix, draft.found.path if draft.found else None)
+        layers = [*config.runtimes.values(), config.defaults, *draft.layers, *last_layers]
+        for entry in reversed([layer["needs"] for layer in layers if "needs" in layer]):
+            # A runtime that is not this cell's may name an axis that it lacks.
+            if entry.clears or not known.keys() >= set(entry.axes):
+                continue
+            if pattern in (written := entry.value(known)):
+                nodes = entry.node.items if isinstance(entry.node, Items) else (entry.node,)
+                node: Node = nodes[written.index(pattern)]
+                return node.error(problem, fix)
+        return draft.node.error(problem, fix)
 
     def named_layers(self, cell: Cell) -> list[tuple[str, Layer]]:
         """List the config's layers that made the cell, in order."""
@@ -145,6 +200,12 @@ class Planner:
                     f"there is no runtime {name!r}", suggest(name, self._config.runtimes)
                 )
         return names
+
+
+def _patterns_of(variants: Sequence[Settings]) -> list[str]:
+    """List a cell's `needs`. One that is skipped or lacks a variable may name absent cells."""
+    usable = (each for each in variants if each.needs and not each.refusal and each.skip is None)
+    return [pattern for settings in usable for pattern in settings.needs]
 
 
 def _defect(draft: _Draft, settings: Settings) -> Defect | None:

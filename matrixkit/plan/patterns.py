@@ -29,6 +29,8 @@ def matches(pattern: str, ids: Collection[str]) -> list[str]:
     pattern = unwrap(pattern).rstrip("/")
     if pattern in ids:
         return [pattern]
+    if not re.search(r"[*?\[]", pattern):
+        return [each for each in ids if each.startswith(pattern + "/")]
     wildcard = re.compile(fnmatch.translate(pattern))
     return [each for each in ids if wildcard.match(each) or each.startswith(pattern + "/")]
 

@@ -104,6 +104,6 @@ def load_project(given: str | Path | None = None) -> Project:
     source = list_source(path.parent)
     with without_garbage_collection():
         planner = Planner(config, source)
-        cells = {cell_id: planner.cell(cell_id) for cell_id in planner.ids}
+        cells = planner.cells()
     refuse_secrets(config.layers, config, cells.values())
     return Project(path.parent, path.name, config, source, planner, cells)

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 
 from matrixkit.config.layer import variables_in
 from matrixkit.model.cell import Cell
 from matrixkit.model.errors import UsageError, suggest
-from matrixkit.plan import patterns, shards
+from matrixkit.plan import needs, patterns, shards
 from matrixkit.plan.arguments import with_arguments
 from matrixkit.plan.changes import Changes
 from matrixkit.plan.expressions import parse_expression
@@ -52,6 +53,12 @@ class Selection:
     depends_on_host: bool = False
     # The host variables that replaced a default, with their values.
     variables: tuple[tuple[str, str], ...] = ()
+    # The cells that are there only because others need them.
+    only_needed: frozenset[str] = frozenset()
+
+    @property
+    def asked_for(self) -> list[Cell]:
+        return [cell for cell in self.cells if cell.id not in self.only_needed]
 
 
 class _Filter:
@@ -87,23 +94,26 @@ def select(project: Project, criteria: Criteria) -> Selection:
         each: "no pattern matches it" for each in project.cells if each not in matched
     }
     _by_tag(remaining, project, criteria)
+    find_needed = _finder(project, criteria)
     if criteria.runner is not None:
-        labels = {cell.runner for cell in remaining.cells}
+        labels = {cell.runner for cell in _with_needs(remaining.cells, find_needed)}
         if criteria.runner not in labels:
             problem = f"no selected cell has the runner {criteria.runner!r}"
             raise UsageError(problem, suggest(criteria.runner, labels))
     if criteria.changed is not None:
         changes = Changes(project, criteria.changed)
-        remaining.keep(changes.reason, "no change affects it")
-        remaining.reasons |= {cell.id: changes.reason(cell) or "" for cell in remaining.cells}
+        affected = _affected(_with_needs(remaining.cells, find_needed), changes)
+        remaining.keep(lambda cell: cell.id in affected, "no change affects it")
+        remaining.reasons |= {cell.id: affected[cell.id] for cell in remaining.cells}
         remaining.may_be_empty("no change affects a selected cell")
     failed = criteria.failed
     if failed is not None:
         remaining.keep(lambda cell: cell.id in failed, "it is not among the failures")
         remaining.may_be_empty(_nothing_failed(failed))
+    remaining.cells = [with_arguments(cell, criteria.arguments) for cell in remaining.cells]
+    only_needed = _add_needs(remaining, find_needed, project, criteria)
     manual = [each for each in failed or () if remaining.reasons.get(each) == _MANUAL]
     notes = [f"{each} did not pass and is not run again: {_MANUAL}" for each in sorted(manual)]
-    remaining.cells = [with_arguments(cell, criteria.arguments) for cell in remaining.cells]
     whole = tuple(remaining.cells)
     _by_runner_and_shard(remaining, criteria)
     default = "it matches the selection" if failed is None else "it did not pass"
@@ -119,7 +129,56 @@ def select(project: Project, criteria: Criteria) -> Selection:
         tuple(notes),
         depends_on_host=bool(named),
         variables=over_defaults(named),
+        only_needed=only_needed,
     )
+
+
+def _finder(project: Project, criteria: Criteria) -> Callable[[str], Cell]:
+    """Make the function that gives a cell as it runs when another needs it."""
+    layers = project.last_layers(
+        needs.assignments_for_needs(criteria.assignments), criteria.runtime
+    )
+    if not layers:
+        return project.cells.__getitem__
+    return cache(lambda cell_id: project.planner.cell(cell_id, layers))
+
+
+def _with_needs(cells: Sequence[Cell], find_needed: Callable[[str], Cell]) -> list[Cell]:
+    if not any(cell.needs for cell in cells):
+        return list(cells)
+    given = {cell.id: cell for cell in cells}
+    return needs.with_needs(cells, lambda cell_id: given.get(cell_id) or find_needed(cell_id))
+
+
+def _affected(cells: Sequence[Cell], changes: Changes) -> dict[str, str]:
+    """Say why each affected cell is. Each comes after those that it needs."""
+    reasons: dict[str, str] = {}
+    for cell in cells:
+        through_needs = (
+            f"it needs {each}, which is affected" for each in cell.needs if each in reasons
+        )
+        if reason := changes.reason(cell) or next(through_needs, None):
+            reasons[cell.id] = reason
+    return reasons
+
+
+def _add_needs(
+    remaining: _Filter, find_needed: Callable[[str], Cell], project: Project, criteria: Criteria
+) -> frozenset[str]:
+    """Add what the cells need, and return the ids of those that were not there."""
+    if not any(cell.needs for cell in remaining.cells):
+        return frozenset()
+    cells = _with_needs(remaining.cells, find_needed)
+    if (criteria.assignments or criteria.runtime) and (cycle := needs.find_cycle(cells)):
+        raise UsageError(*needs.describe_cycle(cycle))
+    added = frozenset({cell.id for cell in cells} - {cell.id for cell in remaining.cells})
+    for cell in reversed(cells):
+        remaining.reasons |= {each: f"{cell.id} needs it" for each in cell.needs if each in added}
+    if criteria.among is None:
+        by_id = {cell.id: cell for cell in cells}
+        cells = [by_id[each] for each in project.cells if each in by_id]
+    remaining.cells = needs.with_shared_runners(cells)
+    return added
 
 
 def _by_tag(remaining: _Filter, project: Project, criteria: Criteria) -> None:
@@ -153,6 +212,7 @@ def _by_tag(remaining: _Filter, project: Project, criteria: Criteria) -> None:
 
 def _by_runner_and_shard(remaining: _Filter, criteria: Criteria) -> None:
     if criteria.runner is not None:
+        needs.require_shared_runners(remaining.cells)
         remaining.keep(
             lambda cell: cell.runner == criteria.runner, lambda c: f"its runner is {c.runner}"
         )

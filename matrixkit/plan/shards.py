@@ -7,13 +7,14 @@ from collections.abc import Mapping, Sequence
 from statistics import median
 
 from matrixkit.model.cell import Cell
+from matrixkit.plan.needs import groups
 
 # `all` is only known on the machine itself, which must not change the split.
 _DEVICES_IN_ALL = 8
 
 
 def split(cells: Sequence[Cell], count: int, timings: Mapping[str, float] | None) -> dict[str, int]:
-    """Return each cell's shard, numbered from 1."""
+    """Return each cell's shard, numbered from 1. Connected cells stay together."""
     usual = median(timings.values()) if timings else 1.0
 
     def weight(cell: Cell) -> float:
@@ -25,16 +26,23 @@ def split(cells: Sequence[Cell], count: int, timings: Mapping[str, float] | None
         devices = cell.settings.devices
         return seconds * (_DEVICES_IN_ALL if devices == "all" else devices)
 
-    # Cells that can give a verdict are dealt first, so that as many shards as possible have one.
-    ordered = sorted(
-        cells, key=lambda c: (c.never_starts, bool(c.settings.quarantine), -weight(c), c.id)
-    )
-    if not timings:
-        return {cell.id: number % count + 1 for number, cell in enumerate(ordered)}
-    loads = [(0.0, 0, shard) for shard in range(1, min(count, len(cells)) + 1)]
-    shards = {}
-    for cell in ordered:
+    def turn(group: list[Cell]) -> tuple[bool, bool, float, str]:
+        """Those that can give a verdict go first, so that as many shards as possible have one."""
+        return (
+            all(cell.never_starts for cell in group),
+            all(cell.settings.quarantine for cell in group),
+            -sum(map(weight, group)),
+            min(cell.id for cell in group),
+        )
+
+    # By id, so that sums do not depend on the order in which the cells were named.
+    ordered = sorted(groups(sorted(cells, key=lambda cell: cell.id)), key=turn)
+    if not timings and len(ordered) == len(cells):
+        return {cell.id: number % count + 1 for number, (cell,) in enumerate(ordered)}
+    loads = [(0.0, 0, shard) for shard in range(1, min(count, len(ordered)) + 1)]
+    shards: dict[str, int] = {}
+    for group in ordered:
         load, size, shard = loads[0]
-        shards[cell.id] = shard
-        heapq.heapreplace(loads, (load + weight(cell), size + 1, shard))
+        shards |= {cell.id: shard for cell in group}
+        heapq.heapreplace(loads, (load + sum(map(weight, group)), size + len(group), shard))
     return shards

@@ -64,7 +64,8 @@ def read_shards(folders: Sequence[Path]) -> Record:
     if any(record.is_live for record in records):
         unfinished = {k: v for record in records for k, v in record.unfinished.items()}
         return Record(top, plan, cells, results, None, is_live=True, unfinished=unfinished)
-    return Record(top, plan, cells, results, _merged_end(records, damaged))
+    parts = tuple(record.folder for record in records)
+    return Record(top, plan, cells, results, _merged_end(records, damaged), parts=parts)
 
 
 def for_runner(record: Record, runner: str | None) -> Record:

@@ -38,6 +38,8 @@ class Record:
     is_live: bool = False
     # In a live run: the cells that are running or waiting.
     unfinished: dict[str, Outcome] = field(default_factory=dict)
+    # The folders of the shards that it was merged from.
+    parts: tuple[Path, ...] = ()
 
     @property
     def state(self) -> Literal["running", "finished", "killed"]:

@@ -93,6 +93,14 @@ def read_source(folder: Path) -> SourceState | None:
     return files.load(folder / _STATE_FILE, SourceState)
 
 
+def copy_source(folder: Path, target: Path) -> None:
+    """Copy what one record holds of its source to another."""
+    (target / SOURCE_FOLDER).mkdir(parents=True, exist_ok=True)
+    for name in (_STATE_FILE, _ARCHIVE):
+        if (folder / name).is_file():
+            shutil.copyfile(folder / name, target / name)
+
+
 def restore_source(folder: Path, state: SourceState, export: Path) -> Differences:
     """Turn an export of the recorded commit into the recorded source."""
     for name in (*state.replaced, *state.empty_folders):

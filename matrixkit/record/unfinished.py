@@ -21,7 +21,7 @@ def unfinished_outcomes(progress: Progress, cell_ids: Iterable[str]) -> dict[str
         if isinstance(last, Running):
             found[cell_id] = Outcome(status=Status.RUNNING, reason=_running(last))
             continue
-        reason = last.reason if last else setting_up.get(cell_id) or setting_up.get(None)
+        reason = (last and last.reason) or setting_up.get(cell_id) or setting_up.get(None)
         found[cell_id] = Outcome(status=Status.WAITING, reason=reason or "for its turn")
     return found
 

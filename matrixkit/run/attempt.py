@@ -5,8 +5,9 @@ from __future__ import annotations
 import time
 import traceback
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
+from pathlib import Path
 from typing import TypeVar
 
 from msgspec import structs
@@ -16,6 +17,7 @@ from matrixkit.agent.supervise import GRACE_SECONDS, Limits, Stop
 from matrixkit.backends.protocol import AttachedDevices, Machine
 from matrixkit.backends.resources import Allocation
 from matrixkit.executors.artifacts import ArtifactWriter
+from matrixkit.executors.outputs import until_cancelled
 from matrixkit.executors.protocol import Job, Sandbox
 from matrixkit.executors.running import (
     Orphan,
@@ -92,6 +94,9 @@ class AttemptRunner:
         self._allocation = allocation
         self._number = number
         self._is_final = is_final
+        self._is_needed = placement.cell.id in context.needed
+        # A shell is for the cell that was asked for.
+        self._shell_mode = None if self._is_needed else context.options.shell
         self._limits = Limits(self._settings.timeout, self._settings.silence_timeout, machine.clock)
         self._log_name = self._record.attempt_log(placement.cell.id, number)
         self._artifacts_name = self._record.attempt_artifacts(placement.cell.id, number)
@@ -150,7 +155,7 @@ class AttemptRunner:
             time_limit *= 2
         if time_limit:
             time_limit += teardown_seconds(settings)
-        if time_limit and self._context.options.shell is ShellMode.ON_FAILURE:
+        if time_limit and self._shell_mode is ShellMode.ON_FAILURE:
             # Where a machine ends jobs by itself, the shell gets as long as the script.
             time_limit += settings.timeout or 0
 
@@ -173,7 +178,7 @@ class AttemptRunner:
         self._started_at = time.monotonic()
         try:
             with file_errors(), self._open_log() as log:
-                if self._context.options.shell is ShellMode.INSTEAD:
+                if self._shell_mode is ShellMode.INSTEAD:
                     outcome = self._only_shell()
                 else:
                     outcome = self._preflight(log) or self._cell(log)
@@ -217,6 +222,7 @@ class AttemptRunner:
         )
         job = replace(
             self._job(),
+            needed_outputs=self._needed_outputs(),
             epilogue=import_check(self._settings, recipe),
             keeps_python_path=reads_python_path(self._settings, source_index(recipe.source)),
         )
@@ -242,6 +248,8 @@ class AttemptRunner:
                 self._warnings += crash_warnings(log.printed(ending.printed_start), self._cancel)
             self._read_report(cell_job)
             self._collect(sandbox, outcome)
+            if outcome.status.is_pass:
+                self._keep_output(sandbox)
             if outcome.status.is_failure and self._is_final:
                 self._offer_shell(sandbox, outcome)
         return outcome
@@ -259,13 +267,14 @@ class AttemptRunner:
             self._packages = self._record.add_packages(packages)
 
     def _only_shell(self) -> Outcome:
-        with self._closing(self.prepared.open(replace(self._job(), script=None))) as sandbox:
+        job = replace(self._job(), script=None, needed_outputs=self._needed_outputs())
+        with self._closing(self.prepared.open(job)) as sandbox:
             self._offer_shell(sandbox, None)
         return Outcome.cancelled("a shell took the place of its script")
 
     def _offer_shell(self, sandbox: Sandbox, after: Outcome | None) -> None:
         debug_shell = self._context.options.debug_shell
-        if debug_shell is None or self._cancel.is_set():
+        if debug_shell is None or self._shell_mode is None or self._cancel.is_set():
             return
         runs = self._job().script
         assert runs
@@ -296,6 +305,18 @@ class AttemptRunner:
                 raise
             self._warnings.append(f"its artifacts are incomplete: {error.problem}")
         self._warnings += writer.warnings
+
+    def _needed_outputs(self) -> Path | None:
+        needs = self._placement.cell.needs
+        return self._context.outputs.inputs(needs) if needs else None
+
+    def _keep_output(self, sandbox: Sandbox) -> None:
+        chunks = until_cancelled(sandbox.output(), self._cancel)
+        # If the run is stopped, so are the cells that would have read it.
+        with suppress(StoppedError), closing(chunks):
+            self._warnings += self._context.outputs.save(
+                self._placement.cell.id, chunks, even_if_empty=self._is_needed
+            )
 
     def _job_context(self) -> JobContext:
         has_devices = bool(self._attached.devices)

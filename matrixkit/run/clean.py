@@ -14,6 +14,7 @@ from matrixkit.model.errors import MachineError, UnavailableError
 from matrixkit.model.settings import Keep
 from matrixkit.plan.project import Project
 from matrixkit.record.history import Entry, History
+from matrixkit.record.outputs import remove_outputs
 from matrixkit.record.record import read_plan
 from matrixkit.record.store import RunStore
 
@@ -100,6 +101,8 @@ def clean(
         if store.ids() and not dry_run:
             history.save()
         yield from retention.prune_runs(store)
+        for each in (store, *(RunStore(project.state / name) for name in ("blame", "shell"))):
+            yield from remove_outputs(each, dry_run=dry_run)
         yield from _clean_machine(backends.local, (False, True), retention, note)
         for machine, kinds in _other_machines(project, backends).items():
             try:

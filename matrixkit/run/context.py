@@ -24,6 +24,7 @@ from matrixkit.prepare.host_environment import HostEnvironment
 from matrixkit.prepare.models import Models
 from matrixkit.prepare.sources import Sources
 from matrixkit.prepare.tasks import Tasks
+from matrixkit.record.outputs import RunOutputs
 from matrixkit.record.writer import RecordWriter
 from matrixkit.run.device_queue import DeviceQueue, QueuedJob
 from matrixkit.run.options import RunOptions
@@ -38,6 +39,7 @@ class RunContext:
         options: RunOptions,
         host_environment: HostEnvironment,
         record: RecordWriter,
+        outputs: RunOutputs,
         emit: Emit,
         cancel: threading.Event,
     ) -> None:
@@ -45,6 +47,11 @@ class RunContext:
         self.options = options
         self.host_environment = host_environment
         self.record = record
+        self.outputs = outputs
+        cells = record.plan.own_cells
+        self.cell_ids = {cell.id for cell in cells}
+        # The cells that others need.
+        self.needed = {need for cell in cells for need in cell.needs}
         self.emit = emit
         self.cancel = cancel
         host_environment.project_root = project.root

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     import threading
+    from collections.abc import Mapping
 
     from matrixkit.agent.masking import Secrets
     from matrixkit.config.lock import Lock
@@ -33,6 +34,18 @@ class Replay:
     tree: Tree
     pins: Lock
     notes: tuple[str, ...]
+    # By id, the outputs of the needed cells that are not run again.
+    outputs: Mapping[str, Path]
+
+
+@dataclass(frozen=True)
+class BlameRequest:
+    """`run --blame`."""
+
+    most: int
+    seconds: float | None
+    # Where the earlier results are, if not in the project's history.
+    against: str | None
 
 
 @dataclass(frozen=True)
@@ -46,6 +59,7 @@ class RunOptions:
     replay: Replay | None = None
     # For runs that are not to be among the project's own.
     store: RunStore | None = None
+    blame: BlameRequest | None = None
     shell: ShellMode | None = None
     # Lets the user into a cell, after that outcome. Returns when the shell ends, or on the event.
     debug_shell: (

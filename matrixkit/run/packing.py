@@ -8,6 +8,7 @@ from collections.abc import Hashable, Mapping, Sequence
 from statistics import fmean, median
 from typing import NamedTuple
 
+from matrixkit.plan.needs import with_needs
 from matrixkit.prepare.runtimes import Placement
 
 # The search takes some 20 ms. More tries gain under half a per cent.
@@ -26,21 +27,34 @@ class Shape(NamedTuple):
 def in_order(
     cells: Sequence[Placement], expected: Mapping[str, float | None], limit: int | None
 ) -> list[tuple[Placement, float]]:
-    """Sort the cells by device time, most first, and rearrange each pool. Adds their weights."""
+    """Sort the cells by device time, most first, and rearrange each pool. Adds their weights.
+
+    A cell's weight includes that of the heaviest chain of cells that wait for it.
+    """
     usual = median([seconds for seconds in expected.values() if seconds] or [1.0])
 
     def shape(placement: Placement) -> Shape:
         return Shape(max(1, placement.resources.leased_count), expected[placement.cell.id] or usual)
 
+    waiting_chain: dict[str, float] = {}
+
     def weight(placement: Placement) -> float:
         devices, seconds = shape(placement)
-        return devices * seconds
+        return devices * seconds + waiting_chain.get(placement.cell.id, 0.0)
+
+    by_id = {each.cell.id: each for each in cells}
+    needing = [each.cell for each in cells if each.cell.needs]
+    for cell in reversed(with_needs(needing, {each.id: each for each in needing}.get)):
+        for need in cell.needs:
+            waiting_chain[need] = max(waiting_chain.get(need, 0.0), weight(by_id[cell.id]))
 
     ordered = sorted(cells, key=weight, reverse=True)
     weights = [weight(placement) for placement in ordered]
     pools: dict[Hashable, list[int]] = defaultdict(list)
     for place, placement in enumerate(ordered):
-        if placement.resources.choices:
+        # The search takes it that any cell can start at any time.
+        is_connected = placement.cell.needs or placement.cell.id in waiting_chain
+        if placement.resources.choices and not is_connected:
             pools[placement.machine_name, placement.resources.choices].append(place)
     for places in pools.values():
         members = [ordered[place] for place in places]

@@ -41,6 +41,8 @@ def _line(event: events.Event, record: RecordWriter) -> progress.Line | None:
             return progress.TaskEnded(name(log))
         case events.CellWaiting():
             return progress.Waiting(event.id, mask(event.reason))
+        case events.WaitEnded():
+            return progress.Waiting(event.id, "")
         case events.CellRetrying():
             return progress.Waiting(event.id, f"to try again ({event.after.outcome.status.value})")
         case events.CellStarted():

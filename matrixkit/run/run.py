@@ -19,8 +19,9 @@ from matrixkit.executors import downloads
 from matrixkit.executors.running import file_errors
 from matrixkit.model.errors import MatrixkitError, StoppedError, UsageError, suggest
 from matrixkit.model.events import CellFinished, Emit
-from matrixkit.model.result import Outcome, Result
+from matrixkit.model.result import Culprit, Outcome, Result
 from matrixkit.model.settings import Settings
+from matrixkit.plan.needs import with_needs
 from matrixkit.plan.project import ProjectContext
 from matrixkit.plan.selection import Selection
 from matrixkit.prepare.host_environment import HostEnvironment
@@ -31,6 +32,7 @@ from matrixkit.prepare.shared_limits import with_highest_limits
 from matrixkit.record.format import Plan
 from matrixkit.record.history import History
 from matrixkit.record.origin import find_origin, in_ci
+from matrixkit.record.outputs import RunOutputs
 from matrixkit.record.record import Record
 from matrixkit.record.store import RunStore
 from matrixkit.record.uncommitted import store_source
@@ -72,9 +74,10 @@ class Run:
         self._record = RecordWriter(self._store, plan, host_environment.hidden, options.output)
         self._record.notes += selection.notes
         emit = keeping_progress(self._record, emit)
+        outputs = RunOutputs(self._store, run_id)
         try:
             self._context = RunContext(
-                project, options, host_environment, self._record, emit, self._cancel
+                project, options, host_environment, self._record, outputs, emit, self._cancel
             )
         except Exception:
             self._record.discard()
@@ -116,9 +119,10 @@ class Run:
         self._cancel.set()
 
     def execute(self, ids: Sequence[str]) -> None:
-        """A UsageError means that nothing has run, and that the run is over."""
+        """Run the cells, and what they need. After a UsageError, nothing has run or ever will."""
         if not ids:
             return
+        ids = self._with_needs(ids)
         try:
             self._scheduler = self._scheduler or until_stopped(
                 self._make_scheduler, self._cancel, 4
@@ -144,6 +148,11 @@ class Run:
             with self._context.tasks.chore("store the uncommitted changes in the record"):
                 self._await_storing()
 
+    def _with_needs(self, ids: Sequence[str]) -> list[str]:
+        pending = {cell.id: cell for cell in self._cells if cell.id not in self.results}
+        given = [pending[each] for each in ids if each in pending]
+        return [cell.id for cell in with_needs(given, pending.get)]
+
     def _stop_after_crash(self, crash: Exception, scheduler: Scheduler) -> None:
         """Let the workers clean up, even if the scheduler is too broken to hear from them."""
         report_crash(crash)
@@ -164,6 +173,10 @@ class Run:
         notes = tuple(map(self.secrets.mask_text, self._record.notes))
         return dataclasses.replace(record, end=replace(record.end, notes=notes))
 
+    def add_culprit(self, cell_id: str, culprit: Culprit | None, reason: str) -> None:
+        """Add to a result, also after `finish`."""
+        self._record.add(replace(self.results[cell_id], culprit=culprit, culprit_reason=reason))
+
     def _finish_record(self) -> Record:
         context = self._context
         self._end_all([cell.id for cell in self._cells], Outcome.cancelled(self._why_not_started()))
@@ -175,6 +188,7 @@ class Run:
         self._await_cleanups(cleanups)
         self._await_storing()
         record = self._record.finish(interrupted=self.was_interrupted)
+        context.outputs.close(keep=not record.plan.is_one_off and not context.options.store)
         self._store.touch(record.plan.run_id)
         if not record.plan.is_one_off:
             self._store.remove_starts_before(record.plan.run_id, context.options.output)
@@ -198,6 +212,9 @@ class Run:
         if context.options.replay:
             for text in context.options.replay.notes:
                 self.note(text)
+            with file_errors():
+                for cell_id, output in context.options.replay.outputs.items():
+                    context.outputs.adopt(cell_id, output)
         for warning in context.project.warnings:
             self.note(f"warning: {warning}")
         self._clean_host_slots()

@@ -27,6 +27,8 @@ class ScheduledCell:
     rank: tuple[float, int]
     # Of its latest attempt.
     runner: AttemptRunner | None = None
+    # Whether its back end has heard of it.
+    is_expected: bool = True
 
     @property
     def id(self) -> str:

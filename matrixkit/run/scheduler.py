@@ -9,6 +9,7 @@ import heapq
 import itertools
 import logging
 import time
+from collections import deque
 from collections.abc import Hashable, Sequence
 from concurrent.futures import Future
 from functools import partial
@@ -20,9 +21,10 @@ from matrixkit.backends.resources import Allocation
 from matrixkit.executors.running import file_fault
 from matrixkit.judge.outcome import under_quarantine
 from matrixkit.model.errors import MatrixkitError, PreemptedError
-from matrixkit.model.events import CellFinished, CellFinishing, CellRetrying
+from matrixkit.model.events import CellFinished, CellFinishing, CellRetrying, CellWaiting, WaitEnded
 from matrixkit.model.result import Attempt, Outcome, Result, Status
 from matrixkit.model.settings import Settings
+from matrixkit.model.text import some, utc_day
 from matrixkit.prepare.recipe import Recipes
 from matrixkit.prepare.runtimes import Placement
 from matrixkit.prepare.shared_limits import recipes_by_cell
@@ -33,10 +35,12 @@ from matrixkit.run import state
 from matrixkit.run.attempt import AttemptRunner, outcome_of
 from matrixkit.run.context import MachineState, RunContext
 from matrixkit.run.device_queue import QueuedJob
+from matrixkit.run.needs import NeedsTracker
 from matrixkit.run.packing import in_order
 from matrixkit.run.scheduled_cell import ScheduledCell
 from matrixkit.run.snapshot_builds import Preparation, SnapshotBuilds
-from matrixkit.run.state import State
+from matrixkit.run.staging import Staging
+from matrixkit.run.state import CellRun, State
 
 _log = logging.getLogger(__name__)
 
@@ -62,21 +66,29 @@ class Scheduler:
         self._unhealthy: dict[tuple[str, Hashable], Outcome] = {}
         self._cancelled_at: float | None = None
         self.stop_reason = "the run was interrupted"
+        self._needs = NeedsTracker(context.record.results)
+        self._staging = Staging(context, self._staged)
+        # Results that the cells which need them, and their own back ends, have yet to hear of.
+        self._ended: deque[tuple[Result, ScheduledCell | None]] = deque()
         for each in cells:
-            context.backends[each.settings.backend].expect(each.settings)
+            if not each.cell.needs:
+                context.backends[each.settings.backend].expect(each.settings)
 
     def run(self, cells: Sequence[Placement]) -> None:
         """Returns when each of the cells has a result."""
         workers = self._context.workers
         self._cancelled_at = None
         self._admit(cells)
+        self._settle_needs()
         self._notice_cancel()
         while self._cells or self._waits_for_stopped_builds():
             self._fire_timers()
             if not self._context.cancel.is_set():
                 self._advance_machines()
             workers.handle_messages()
+            self._settle_needs()
             self._notice_cancel()
+        self._settle_needs()
         # So that other runs see the last releases.
         for machine_state in self._builds:
             machine_state.queue.grant()
@@ -86,15 +98,17 @@ class Scheduler:
             each.cell.id: self._history.seconds(each.cell.id, each.settings.runtime_name)
             for each in placements
         }
+        # In an earlier call, some of what these cells need may have ended.
+        needed = {need for each in placements for need in each.cell.needs}
+        self._ended += [(r, None) for r in self._context.record.results.values() if r.id in needed]
         for placement, weight in in_order(placements, expected, self._limit):
             cell_id, settings = placement.cell.id, placement.settings
             if placement.outcome:
                 runtime = None if placement.cell.never_starts else settings.runtime_name
-                self._report(
-                    settings, Result(id=cell_id, outcome=placement.outcome, runtime=runtime)
-                )
+                result = Result(id=cell_id, outcome=placement.outcome, runtime=runtime)
+                self._ended.append((self._report(settings, result), None))
                 continue
-            run, actions = state.begin(settings.retries, settings.infra_retries)
+            run, actions = self._begin(placement)
             machine_state = self._context.machine_state(settings)
             preparation = self._preparation(placement, machine_state)
             rank = (-weight, next(self._arrivals))
@@ -102,8 +116,60 @@ class Scheduler:
                 placement, run, machine_state, preparation, expected[cell_id], rank
             )
             self._cells[cell_id] = cell
+            if placement.cell.needs:
+                self._wait_for_needs(cell)
             self._perform(cell, actions)
             self._check_health(cell)
+
+    def _begin(self, placement: Placement) -> state.Step:
+        cell, settings = placement.cell, placement.settings
+        run = CellRun(
+            settings.retries,
+            settings.infra_retries,
+            has_inputs=bool(cell.needs),
+            waits_for_needs=not self._context.cell_ids.isdisjoint(cell.needs),
+            is_needed=cell.id in self._context.needed,
+        )
+        rents_machine = self._context.backends[settings.backend].on_demand
+        takes_devices = any(step.devices for step in settings.setup)
+        return state.begin(run, prepares_early=not rents_machine and not takes_devices)
+
+    def _wait_for_needs(self, cell: ScheduledCell) -> None:
+        context, placement = self._context, cell.placement
+        cell.is_expected = False
+        # A repro may have the outputs of its needs, in place of those cells.
+        needs = [each for each in placement.cell.needs if each in context.cell_ids]
+        if not needs:
+            self._expect(cell)
+            return
+        quarantine = placement.settings.quarantine
+        today = utc_day(context.record.plan.started)
+        is_quarantined = quarantine is not None and quarantine.holds_on(today)
+        self._needs.add(placement.cell, needs, is_quarantined=is_quarantined)
+        if pending := [each for each in needs if each not in context.record.results]:
+            context.emit(CellWaiting(cell.id, f"for {some(pending, 3)}"))
+
+    def _expect(self, cell: ScheduledCell) -> None:
+        settings = cell.placement.settings
+        self._context.backends[settings.backend].expect(settings)
+        cell.is_expected = True
+
+    def _settle_needs(self) -> None:
+        while self._ended:
+            result, ended = self._ended.popleft()
+            for cell_id, outcome in self._needs.settle(result):
+                if not (cell := self._cells.get(cell_id)):
+                    continue
+                if outcome:
+                    self._send(cell, state.CannotStart(outcome))
+                else:
+                    self._context.emit(WaitEnded(cell_id))
+                    self._expect(cell)
+                    self._send(cell, state.NeedsPassed())
+            # Only now, so that a rented machine stays for the cells that were waiting for this one.
+            if ended and ended.is_expected:
+                settings = ended.placement.settings
+                self._context.backends[settings.backend].finished(settings)
 
     def _preparation(self, placement: Placement, machine_state: MachineState) -> Preparation:
         if machine_state not in self._builds:
@@ -123,7 +189,8 @@ class Scheduler:
         for machine_state, builds in list(self._builds.items()):
             try:
                 builds.advance()
-                machine_state.queue.grant()
+                if not self._staging.is_about_to_end:
+                    machine_state.queue.grant()
             except OSError as error:
                 for cell in list(self._cells.values()):
                     if cell.machine_state is machine_state:
@@ -187,6 +254,13 @@ class Scheduler:
         for cell in list(self._cells.values()):
             if cell.preparation is preparation:
                 self._cannot_start(cell, error)
+
+    def _staged(self, cell: ScheduledCell, error: BaseException | None) -> None:
+        self._notice_cancel()
+        if error is None:
+            self._send(cell, state.Staged())
+        elif cell.run.state is State.STAGING:
+            self._cannot_start(cell, error)
 
     def _cannot_start(self, cell: ScheduledCell, error: BaseException) -> None:
         if cell.run.state not in state.WAITING:
@@ -258,6 +332,8 @@ class Scheduler:
             match action:
                 case state.Prepare():
                     self._prepare(cell)
+                case state.Stage():
+                    self._staging.start(cell)
                 case state.Enqueue():
                     self._enqueue(cell)
                 case state.Withdraw():
@@ -277,9 +353,10 @@ class Scheduler:
                     context.emit(CellRetrying(cell.id, attempt))
                 case state.Finish(outcome, setup_log):
                     del self._cells[cell.id]
-                    settings = cell.placement.settings
-                    self._report(settings, cell.result(outcome, setup_log))
-                    context.backends[settings.backend].finished(settings)
+                    if cell.run.waits_for_needs:
+                        context.emit(WaitEnded(cell.id))
+                    result = self._report(cell.placement.settings, cell.result(outcome, setup_log))
+                    self._ended.append((result, cell))
 
     def _prepare(self, cell: ScheduledCell) -> None:
         machine_state = self._context.machine_state(cell.placement.settings)
@@ -300,6 +377,7 @@ class Scheduler:
             seconds=cell.seconds,
             busy_timeout=settings.busy_timeout,
             in_container=settings.in_container,
+            overtakes=cell.run.has_inputs,
         )
         job = QueuedJob(
             request,
@@ -320,7 +398,7 @@ class Scheduler:
         self._working.add(cell)
         workers.start(partial(cell.runner.run, on_judged), partial(self._closed, cell))
 
-    def _report(self, settings: Settings, result: Result) -> None:
+    def _report(self, settings: Settings, result: Result) -> Result:
         context = self._context
         plan = context.record.plan
         result = under_quarantine(result, settings.quarantine, plan.started)
@@ -329,10 +407,12 @@ class Scheduler:
         result = with_flaky_tests(result, context.record.file)
         if not plan.is_one_off:
             result = with_test_trends(self._history.with_past(result), context.record.file)
-        context.emit(CellFinished(context.record.add(result)))
+        result = context.record.add(result)
+        context.emit(CellFinished(result))
         if context.options.fail_fast and result.is_red and not context.cancel.is_set():
             self.stop_reason = f"stopped by -x after {result.id}"
             context.cancel.set()
+        return result
 
 
 def _unhealthy_part(attempt: Attempt) -> str | None:

@@ -4,7 +4,9 @@
                    ^                      |
                    +------ BACKOFF <------+
 
-A cancelled cell is DONE at once if it waits, and goes through STOPPING if it runs.
+A cell with `needs` is BLOCKED until those have passed, before or after PREPARING. It then goes
+through PREPARING and STAGING. A cancelled cell is DONE at once if it waits, and goes through
+STOPPING if it runs.
 """
 
 from __future__ import annotations
@@ -21,11 +23,15 @@ from matrixkit.prepare.tasks import backoff
 STOP_SECONDS = 4.8
 # Most sandboxes close sooner than this, and their cells then end before the next one starts.
 EARLY_RELEASE_SECONDS = 0.1
+# Longer for a cell that others need, as one of those may well be the best use of its devices.
+HANDOVER_SECONDS = 1.0
 CUT_SHORT = "its artifacts are incomplete: the run was stopped"
 
 
 class State(Enum):
+    BLOCKED = auto()
     PREPARING = auto()
+    STAGING = auto()
     QUEUED = auto()
     RUNNING = auto()
     COLLECTING = auto()
@@ -34,7 +40,7 @@ class State(Enum):
     DONE = auto()
 
 
-WAITING = (State.PREPARING, State.QUEUED, State.BACKOFF)
+WAITING = (State.BLOCKED, State.PREPARING, State.STAGING, State.QUEUED, State.BACKOFF)
 
 
 @dataclass(frozen=True)
@@ -52,6 +58,9 @@ class CellRun:
     # The outcomes that came with `Cancelled` and `Unhealthy`.
     cancelled: Outcome | None = None
     unhealthy: Outcome | None = None
+    has_inputs: bool = False
+    waits_for_needs: bool = False
+    is_needed: bool = False
 
     @property
     def failures(self) -> list[Outcome]:
@@ -69,10 +78,18 @@ class Prepared(Event):
 
 @dataclass(frozen=True)
 class CannotStart(Event):
-    """Its set-up failed, or the machine refused its request."""
+    """Its set-up or a cell that it needs did not pass, or the machine refused its request."""
 
     outcome: Outcome
     setup_log: str | None = None
+
+
+class NeedsPassed(Event):
+    """All the cells that it needs have passed. If one does not, it gets `CannotStart`."""
+
+
+class Staged(Event):
+    """Its machine has its inputs."""
 
 
 class MachineReplaced(Event):
@@ -130,6 +147,11 @@ class Prepare(Action):
 
 
 @dataclass(frozen=True)
+class Stage(Action):
+    """Bring its inputs to its machine, and send `Staged` or `CannotStart`."""
+
+
+@dataclass(frozen=True)
 class Enqueue(Action):
     """Ask for its devices, in its old place if it had one."""
 
@@ -174,9 +196,11 @@ class Finish(Action):
 Step = tuple[CellRun, list[Action]]
 
 
-def begin(retries: int, infra_retries: int) -> Step:
-    """Give a new cell's first state and actions."""
-    return CellRun(retries, infra_retries), [Prepare()]
+def begin(cell: CellRun, *, prepares_early: bool = True) -> Step:
+    """Give a new cell's first state and actions. Set-up may begin while it waits for its needs."""
+    if cell.waits_for_needs and not prepares_early:
+        return replace(cell, state=State.BLOCKED), []
+    return cell, [Prepare()]
 
 
 def transition(cell: CellRun, event: Event, now: float) -> Step:
@@ -192,14 +216,24 @@ def transition(cell: CellRun, event: Event, now: float) -> Step:
 
 def _while_waiting(cell: CellRun, event: Event, now: float) -> Step:
     match cell.state, event:
-        case (State.PREPARING, Prepared()) | (State.BACKOFF, TimerDue()):
+        case State.BLOCKED, NeedsPassed():
+            return replace(cell, state=State.PREPARING, waits_for_needs=False), [Prepare()]
+        case State.PREPARING, NeedsPassed():
+            return replace(cell, waits_for_needs=False), []
+        case State.PREPARING, Prepared() if cell.waits_for_needs:
+            return replace(cell, state=State.BLOCKED), [Withdraw()]
+        case State.PREPARING, Prepared() if cell.has_inputs:
+            return replace(cell, state=State.STAGING), [Withdraw(), Stage()]
+        case (
+            (State.PREPARING, Prepared()) | (State.STAGING, Staged()) | (State.BACKOFF, TimerDue())
+        ):
             return replace(cell, state=State.QUEUED, deadline=None), [Enqueue()]
         case State.QUEUED, Allocated(attempt):
             running = replace(
                 cell, state=State.RUNNING, current=attempt, started_at=now, holds_allocation=True
             )
             return running, [Withdraw(), Start()]
-        case _, MachineReplaced():
+        case _, MachineReplaced() if cell.state is not State.BLOCKED:
             return replace(cell, state=State.PREPARING, deadline=None), [Withdraw(), Prepare()]
         case _, CannotStart(outcome, setup_log):
             return _finish(cell, outcome, [Withdraw()], setup_log)
@@ -214,7 +248,8 @@ def _while_running(cell: CellRun, event: Event, now: float) -> Step:
             cell = replace(cell, state=State.COLLECTING, current=attempt)
             # Artifacts and a large container can take minutes, which need no device.
             if may_release_early and attempt.outcome.status.is_pass:
-                return _with_timer(cell, now + EARLY_RELEASE_SECONDS)
+                seconds = HANDOVER_SECONDS if cell.is_needed else EARLY_RELEASE_SECONDS
+                return _with_timer(cell, now + seconds)
             return cell, []
         case State.STOPPING, Judged(attempt):
             return replace(cell, current=attempt), []

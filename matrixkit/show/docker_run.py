@@ -175,6 +175,9 @@ class DockerRun:
         if tracked_caches(self._settings.caches):
             wanted["mounts"].append(Mount(MANIFESTS, MANIFEST_VOLUME))
         wanted["tmpfs"][ARTIFACTS] = "mode=1777"
+        wanted["tmpfs"][folder_path("output")] = "mode=1777"
+        if self._cell.needs:
+            self.notes.append("It has no $MATRIXKIT_INPUTS; 'matrixkit run --shell' has them.")
         if is_sequence(self._settings):
             wanted["tmpfs"][folder_path("results")] = "mode=1777"
         if self._gpu_count:

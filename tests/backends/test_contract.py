@@ -34,6 +34,7 @@ from matrixkit.backends.protocol import AllocationRequest, Refusal, State
 from matrixkit.backends.registry import BACKENDS, open_backends
 from matrixkit.backends.resources import Allocation, NoHardwareError
 from matrixkit.executors.artifacts import ArtifactWriter
+from matrixkit.executors.outputs import unpack
 from matrixkit.executors.protocol import HostInputs, Job, ShellRequest, Task
 from matrixkit.executors.running import run_to_completion
 from matrixkit.model.shell import script
@@ -459,6 +460,23 @@ def test_a_failed_job_gives_its_artifacts_but_no_link(run, tmp_path):
     assert sorted(path.name for path in tmp_path.rglob("*")) == ["plot", "sub"]
     assert (tmp_path / "sub/plot").read_text() == "1\n"
     assert writer.warnings == ["the artifact link is left out: it is not a plain file"]
+
+
+def test_an_output_reaches_another_job_as_it_was_and_stays_so(run, tmp_path):
+    write = """cd "$MATRIXKIT_OUTPUT"; mkdir empty sub
+        seq 400000 > "sub/a b"; ln -s "sub/a b" latest
+        printf '#!/bin/sh\\necho ran\\n' > tool; chmod 700 tool; ln tool twin"""
+    read = """cd "$MATRIXKIT_INPUTS"; test -d empty; tail -n 1 latest; ./tool; ./twin
+        { echo changed > latest; rm -f tool; } 2>/dev/null || true"""
+    inputs = tmp_path / "inputs"
+    with run.open(write) as (sandbox, _):
+        run.finish(sandbox)
+        assert unpack(sandbox.output(), inputs) == []
+    run.executor.stage(inputs, run.start_task)
+
+    seen = [run.output(read, needed_outputs=inputs) for _ in range(2)]
+
+    assert seen == ["400000\nran\nran\n"] * 2
 
 
 def test_the_report_lists_a_package_that_the_job_installed(run):

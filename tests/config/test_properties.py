@@ -37,7 +37,7 @@ overrides: {"s/2/*": {skip: slow}}
 
 def cells(text, root):
     planner = Planner(parse_config(text), Listing(root, ("a/b.sh",)))
-    return {each: planner.cell(each) for each in planner.ids}
+    return planner.cells()
 
 
 def loads_or_is_refused(data, root):

@@ -153,3 +153,15 @@ def test_every_cell_is_listed_without_the_hooks(unfit):
 def test_nothing_is_green_on_fewer_cells_without_the_hooks(unfit, words, status, message):
     assert message in unfit.nox(*words).exits(status).text
     assert trail(unfit) == []
+
+
+@pytest.mark.parametrize("fits", ["project", "unfit"])
+def test_a_session_runs_what_its_cell_needs(request, fits):
+    project = request.getfixturevalue(fits)
+    project.configure(CONFIG, overrides={"ok/a": {"needs": "billed"}, "py/*": {"needs": "red"}})
+
+    done = project.nox("-s", "examples(ok/a)", "lint", "examples(py/*)", "examples(red)").exits(1)
+
+    assert trail(project) == ["billed", "ok/a", "lint"]
+    assert project.statuses()["py/3.10"] == "cancelled"
+    assert (NOTICE in done.err) == (fits == "unfit")

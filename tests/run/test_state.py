@@ -29,7 +29,7 @@ class Story:
     """One cell, and a clock that only the test moves."""
 
     def __init__(self, retries=0, infra_retries=0):
-        self.cell, _ = state.begin(retries, infra_retries)
+        self.cell, _ = state.begin(state.CellRun(retries, infra_retries))
         self.now = 0.0
 
     def send(self, event):
@@ -134,6 +134,7 @@ class SimulatedRun:
         self.may_cancel = dice.random() < 0.5
         self.cells, self.sizes = {}, {}
         self.preparing, self.queued = set(), set()
+        self.blocked, self.staging = set(), set()
         self.timers = []
         self.leases, self.on_devices = {}, {}
         # For each attempt under way: None until it is judged, and then its outcome.
@@ -143,7 +144,12 @@ class SimulatedRun:
         self.moves = set()
         for name in map(str, range(dice.randint(1, 8))):
             self.sizes[name] = dice.randint(0, 4)
-            self.cells[name], actions = state.begin(dice.randint(0, 2), dice.randint(0, 2))
+            has_needs = dice.random() < 0.3
+            retries = (dice.randint(0, 2), dice.randint(0, 2))
+            new = state.CellRun(*retries, has_inputs=has_needs, waits_for_needs=has_needs)
+            self.cells[name], actions = state.begin(new, prepares_early=dice.random() < 0.5)
+            if has_needs:
+                self.blocked.add(name)
             self.perform(name, actions)
 
     def run(self):
@@ -159,6 +165,8 @@ class SimulatedRun:
     def possible(self):
         found = [lambda name=name: self.prepare(name) for name in sorted(self.preparing)]
         found += [lambda name=name: self.work(name) for name in self.workers]
+        found += [lambda name=name: self.unblock(name) for name in sorted(self.blocked)]
+        found += [lambda name=name: self.stage(name) for name in sorted(self.staging)]
         requests = [Request(name, DEVICES, self.sizes[name]) for name in sorted(self.queued)]
         self.dice.shuffle(requests)
         for request, devices in itertools.islice(grants(requests, self.leases.values(), 0), 1):
@@ -185,6 +193,14 @@ class SimulatedRun:
     def prepare(self, name):
         failed = self.dice.random() < 0.1
         self.send(name, state.CannotStart(FAILED, "setup.log") if failed else state.Prepared())
+
+    def unblock(self, name):
+        self.blocked.remove(name)
+        self.send(name, state.NeedsPassed())
+
+    def stage(self, name):
+        self.staging.remove(name)
+        self.send(name, state.Staged())
 
     def allocate(self, name, devices):
         assert name not in self.leases
@@ -228,7 +244,10 @@ class SimulatedRun:
             match action:
                 case state.Prepare():
                     self.preparing.add(name)
+                case state.Stage():
+                    self.staging.add(name)
                 case state.Enqueue():
+                    assert name not in self.blocked
                     assert name not in self.queued
                     self.preparing.discard(name)
                     self.queued.add(name)
@@ -276,7 +295,9 @@ def test_in_any_order_of_events_each_cell_ends_once_and_no_device_is_shared(firs
 
 def test_the_random_runs_take_every_edge_of_the_diagram_and_no_other():
     edges = {
-        State.PREPARING: "QUEUED DONE",
+        State.BLOCKED: "PREPARING DONE",
+        State.PREPARING: "BLOCKED STAGING QUEUED DONE",
+        State.STAGING: "QUEUED PREPARING DONE",
         State.QUEUED: "RUNNING PREPARING DONE",
         State.RUNNING: "COLLECTING BACKOFF STOPPING DONE",
         State.COLLECTING: "BACKOFF STOPPING DONE",

@@ -132,6 +132,10 @@ class RemoteSandbox(Sandbox):
                 for _ in chunks:
                     pass
 
+    def output(self) -> Iterator[bytes]:
+        with self._rpc.stream("sandbox.output", self._number) as channel:
+            yield from iter(channel.receive, None)
+
     def commit(self, key: str, seconds: float) -> Snapshot:
         snapshot: Snapshot = self._rpc.call("sandbox.commit", self._number, key, seconds)
         return snapshot

@@ -36,7 +36,7 @@ class SandboxServer:
         self._held: dict[int, _Held] = {}
         self._numbers = itertools.count()
         calls = ("stop", "kill", "processes", "send_signal", "report", "commit")
-        server.expose("sandbox", self, calls, streams=("hold", "follow", "collect"))
+        server.expose("sandbox", self, calls, streams=("hold", "follow", "collect", "output"))
         ShellServer(server, self._open_shell)
 
     def hold(self, channel: Channel, request: Any) -> None:
@@ -85,6 +85,11 @@ class SandboxServer:
         with self._find(number).files_lock:
             sandbox = self._find(number).sandbox
             sandbox.collect(cast(ArtifactWriter, _ArtifactSender(channel)), folder)
+
+    def output(self, channel: Channel, number: int) -> None:
+        with self._find(number).files_lock:
+            for chunk in self._find(number).sandbox.output():
+                channel.send(chunk)
 
     def commit(self, number: int, key: str, seconds: float) -> Snapshot:
         with self._find(number).files_lock:

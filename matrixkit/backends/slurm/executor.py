@@ -27,6 +27,7 @@ from matrixkit.executors.host import interpreters
 from matrixkit.executors.host.caches import clear_cache
 from matrixkit.executors.host.downloads import remove_downloads
 from matrixkit.executors.host.snapshot_folder import SnapshotFolder
+from matrixkit.executors.outputs import link_tree
 from matrixkit.executors.protocol import (
     Executor,
     Garbage,
@@ -114,6 +115,8 @@ class SlurmExecutor(Executor):
         self._caches = cluster.folder / "caches"
         self._sources: dict[str, Path] = {}
         self._writing = threading.Lock()
+        self._inputs: dict[Path, Path] = {}
+        self._staging = threading.Lock()
 
     def base(self, settings: Settings, source: Files, start: StartTask, *, fresh: bool) -> Snapshot:
         reference = settings.image
@@ -142,6 +145,9 @@ class SlurmExecutor(Executor):
 
     def slots(self, pool_key: str) -> list[Slot]:
         return [self._slot]
+
+    def stage(self, needed_outputs: Path, start: StartTask) -> None:
+        self._shared_inputs(needed_outputs)
 
     @contextmanager
     def open(self, slot: Slot, job: Job) -> Iterator[Sandbox]:
@@ -190,6 +196,8 @@ class SlurmExecutor(Executor):
             # The node's PATH may lead to another.
             path = interpreters.find(job.settings.python).path
             job = replace(job, settings=structs.replace(job.settings, python=path))
+        if job.needed_outputs:
+            job = replace(job, needed_outputs=self._shared_inputs(job.needed_outputs))
         # A login node's own files need not exist on the compute nodes.
         bundles = {
             name: Path(shutil.copyfile(path, job_folder / f"{digest(str(path))}.pem"))
@@ -214,3 +222,12 @@ class SlurmExecutor(Executor):
                 write_source(files, path)
                 self._sources[files.digest] = path
             return self._sources[files.digest]
+
+    def _shared_inputs(self, folder: Path) -> Path:
+        """Put the folder on the shared file system, once, and return its path there."""
+        with self._staging:
+            if folder not in self._inputs:
+                path = self._cluster.queue.folder / f"inputs-{secrets.token_hex(8)}"
+                link_tree(folder, path)
+                self._inputs[folder] = path
+            return self._inputs[folder]

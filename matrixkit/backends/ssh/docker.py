@@ -72,9 +72,13 @@ class SshDockerExecutor(Executor):
             return []
         return self._current.clean(what, dry_run=dry_run)
 
+    def stage(self, needed_outputs: Path, start: StartTask) -> None:
+        self._sessions.repeatable(lambda session: session.inputs.send(needed_outputs, start))
+
     @contextmanager
     def open(self, slot: Slot, job: Job) -> Iterator[Sandbox]:
         session = self._sessions.for_job(job)
+        job = session.inputs.for_job(job)
         mounts = tuple(_resolve_mount(mount, session) for mount in job.settings.mounts)
         settings = structs.replace(job.settings, mounts=mounts)
         job = replace(job, settings=settings, host_inputs=session.host_inputs(job.host_inputs))

@@ -75,8 +75,12 @@ class SshHostExecutor(Executor):
             return []
         return self._service.clean(what, dry_run)
 
+    def stage(self, needed_outputs: Path, start: StartTask) -> None:
+        self._sessions.repeatable(lambda session: session.inputs.send(needed_outputs, start))
+
     def open(self, slot: Slot, job: Job) -> AbstractContextManager[Sandbox]:
         session = self._sessions.for_job(job)
+        job = session.inputs.for_job(job)
         self._base_in(session, job.settings.python)
         bundles = _frozen(*job.host_inputs.ca_files.values())
         session.tools.send(bundles)

@@ -27,6 +27,7 @@ from matrixkit.backends.ssh.connection import (
     agent_code,
     ssh_command,
 )
+from matrixkit.backends.ssh.inputs import InputSender
 from matrixkit.backends.ssh.remote_host.agent import FOLDER_PREFIX, WANTED, HostInfo
 from matrixkit.backends.ssh.remote_host.login import FOLDER_IS_LEFT
 from matrixkit.executors.environment import usable_index
@@ -73,6 +74,7 @@ class Session:
         )
         self.source = Mirroring(self.rpc, "source", target.host)
         self.tools = Mirroring(self.rpc, "tools", target.host)
+        self.inputs = InputSender(self.rpc, target.host, context.cancel)
         self._connection_thread = threading.Thread(target=self._keep_connected, daemon=True)
         self._connection_thread.start()
         project = file_name(str(context.root))

@@ -88,6 +88,8 @@ class TpuVmBackend(Backend):
             self._replacements[wanted] = 0
         if not self._remaining[wanted]:
             vm.release()
+            # A cell that still waits for what it needs will get another.
+            del self._current[wanted]
 
     def check(self, settings: Settings) -> Iterator[Diagnostic]:
         """List the zone, and plan the devices. Capacity cannot be known without asking for it."""

@@ -31,6 +31,11 @@ def run(args: Namespace) -> int:
     options = arguments.run_options(args, Path.cwd())
     console_run = ConsoleRun(project.context, selection, options, brief=args.quiet)
     console_run.execute([cell.id for cell in selection.cells])
+    if options.blame:
+        from matrixkit.cli.blame_after_run import blame_new_failures
+
+        runs = Runs(Path.cwd(), args.config)
+        blame_new_failures(console_run, project.context, options.blame, runs, quiet=args.quiet)
     return console_run.summarise(_invocation(args), Path.cwd())
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from argparse import Namespace
 from contextlib import suppress
-from dataclasses import asdict
 from pathlib import Path
 
 from matrixkit.cli.runs import Runs
@@ -35,7 +34,7 @@ def why(args: Namespace) -> int:
         "cause": bad.result.outcome.cause,
         "reason": bad.result.outcome.reason,
         "history": data.of_history(bad.result),
-        "changes": list(map(asdict, changes)),
+        "changes": [change.as_json() for change in changes],
         "against_cell": good.cell.id if good and args.against_cell is not None else None,
     }
     print(data.as_json(answer))

@@ -9,7 +9,7 @@ import socket
 import struct
 import tarfile
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from functools import partial
 from typing import Any
@@ -169,6 +169,20 @@ class Container:
         raise _lost(f"the container ended (status {code}) before its script did")
 
     def collect(self, writer: ArtifactWriter, folder: Folder) -> None:
+        chunks = self.archive(folder)
+        stream = io.BufferedReader(ChunkReader(chunks))
+        try:
+            with closing(chunks):
+                if not stream.peek(1):
+                    return
+                with tarfile.open(fileobj=stream, mode="r|") as archive:
+                    for member in archive:
+                        _extract(archive, member, writer)
+        except tarfile.TarError:
+            raise _lost(f"the {folder} arrived incomplete") from None
+
+    def archive(self, folder: Folder) -> Generator[bytes, None, None]:
+        """Yield a tar stream of one of the job's folders, or nothing if that is empty."""
         # The supervisor names each folder that is not empty.
         if self.reports.get("exit") is not None and self.reports.get(folder) is None:
             return
@@ -182,14 +196,9 @@ class Container:
                 if self.reports.get(folder) is None:
                     return
                 raise _lost(f"the engine did not find the {folder}") from None
-        stream = io.BufferedReader(ChunkReader(self._with_engine_errors(chunks, what)))
-        try:
             # The engine does not remove a container while it is being read.
-            with closing(chunks), tarfile.open(fileobj=stream, mode="r|") as archive:
-                for member in archive:
-                    _extract(archive, member, writer)
-        except tarfile.TarError:
-            raise _lost(f"the {folder} arrived incomplete") from None
+            with closing(chunks):
+                yield from chunks
 
     def _keep_mounted(self) -> None:
         """Keep Podman from unmounting an ended container's files in the middle of a copy.
@@ -201,10 +210,6 @@ class Container:
         answer = api.post(url, timeout=api.timeout)
         if not answer.ok:
             raise _lost(f"Podman could not mount the artifacts: {one_line(answer.text)}")
-
-    def _with_engine_errors(self, chunks: Iterable[bytes], what: str) -> Iterator[bytes]:
-        with self._engine.doing(what):
-            yield from chunks
 
 
 def take_frames(received: bytearray, reports: Reports) -> bytes:

@@ -165,8 +165,8 @@ class Engine:
     ) -> None:
         self.put(container, files.archive(prefix, owner, folders))
 
-    def put(self, container: str, archive: Iterable[bytes]) -> None:
-        with self.doing("copy the source in"):
+    def put(self, container: str, archive: Iterable[bytes], what: str = "the source") -> None:
+        with self.doing(f"copy {what} in"):
             self.api.put_archive(container, "/", archive)
 
     @property

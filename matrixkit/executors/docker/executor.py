@@ -39,6 +39,7 @@ from matrixkit.executors.docker.options import Account, account_in
 from matrixkit.executors.docker.shell import shell_in
 from matrixkit.executors.docker.snapshots import OWNER, SnapshotImages
 from matrixkit.executors.file_times import FileTimes, step_name
+from matrixkit.executors.outputs import pack
 from matrixkit.executors.protocol import (
     Executor,
     Folder,
@@ -85,6 +86,7 @@ class DockerExecutor(Executor):
         self._snapshots = SnapshotImages(self.engine, root)
         self.downloads = DownloadVolumes(self.engine, self._snapshots.project)
         self.hub_as_volume = not self.engine.is_local
+        self.copies_inputs = not self.engine.is_local
         self._accounts: dict[tuple[str, str], Account] = {}
         self._lock = threading.Lock()
         # Keeps this run's jobs from racing each other for a cache.
@@ -243,6 +245,7 @@ class _ContainerSandbox(Sandbox):
         self._starts: list[Reports] = []
         self._volumes: VolumeLock | None = None
         self._times = FileTimes()
+        self._copies_inputs = executor.copies_inputs
         stack.callback(self._restore_ownership)
         if job.inputs:
             hints = self._state / "cache-volumes"
@@ -265,6 +268,9 @@ class _ContainerSandbox(Sandbox):
 
     def collect(self, writer: ArtifactWriter, folder: Folder = "artifacts") -> None:
         self._container.collect(writer, folder)
+
+    def output(self) -> Iterator[bytes]:
+        return self._container.archive("output")
 
     def report(self) -> list[str]:
         return self._container.reports.lines
@@ -308,6 +314,10 @@ class _ContainerSandbox(Sandbox):
                 )
             if downloads.tools_of(job):
                 wanted["mounts"].append(executor.downloads.mount(self._account.uid))
+            if job.needed_outputs and not self._copies_inputs:
+                wanted["mounts"].append(
+                    Mount(payload.INPUTS, str(job.needed_outputs), "bind", True)
+                )
             if self._volumes:
                 self._volumes.choose_volumes(wanted)
             if job.settings.entrypoint:
@@ -320,10 +330,13 @@ class _ContainerSandbox(Sandbox):
                 "use the arguments of docker-py's containers.create",
             ) from None
         except MissingMountError as error:
-            if hub_as_volume or error.source != str(job.host_inputs.hub_cache):
+            # The engine does not see our files, as when matrixkit itself runs in a container.
+            if error.source == str(job.host_inputs.hub_cache) and not hub_as_volume:
+                executor.hub_as_volume = True
+            elif error.source == str(job.needed_outputs) and not self._copies_inputs:
+                self._copies_inputs = executor.copies_inputs = True
+            else:
                 raise
-        # The engine does not see our files, as when matrixkit itself runs in a container.
-        executor.hub_as_volume = True
         return self._create(stack)
 
     def _populate(self) -> None:
@@ -350,6 +363,9 @@ class _ContainerSandbox(Sandbox):
             self._engine.put_files(container_id, files, workspace[1:], owner, folders)
         elif account.uid and volumes:
             self._engine.put(container_id, folder_archive(folders, owner))
+        if job.needed_outputs and self._copies_inputs:
+            inputs = pack(job.needed_outputs, payload.INPUTS[1:], read_only=True)
+            self._engine.put(container_id, inputs, "the inputs")
 
     def _payload(self, job: Job, *, for_shell: bool = False) -> bytes:
         return payload.for_job(

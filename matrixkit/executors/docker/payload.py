@@ -20,7 +20,7 @@ from matrixkit.executors.environment import (
     pipefail_startup,
 )
 from matrixkit.executors.file_times import PROJECT_FILES, FileTimes, has_uv_cache, inside
-from matrixkit.executors.protocol import Folder, Job
+from matrixkit.executors.protocol import INPUTS_FOLDER, Folder, Job
 from matrixkit.executors.python_hooks import PTH_NAME, hook_files, pth_text, python_path
 from matrixkit.model.limits import MAX_JUNIT_BYTES
 from matrixkit.model.package_notes import PYTHONS
@@ -29,6 +29,7 @@ from matrixkit.model.shell import Script
 from matrixkit.source.frozen import MICROSECONDS
 
 ARTIFACTS = "/matrixkit/artifacts"
+INPUTS = f"/matrixkit/{INPUTS_FOLDER}"
 HUB_CACHE = "/matrixkit/hub"
 DOWNLOADS = "/matrixkit/downloads"
 # For a user who has no home in the image.
@@ -131,6 +132,8 @@ def for_job(
     if calls:
         enter = f"mk_folder={RUN_FOLDER}; cd {shlex.quote(workspace)}"
         additions += [_shell_file("times.sh"), enter, *calls]
+    if job.needed_outputs:
+        additions.append(f"mk_require_inputs {INPUTS}")
     additions += _gathering_results(job)
     additions += _sharing_downloads(job)
     grace = str(round(GRACE_SECONDS * 10))

@@ -164,6 +164,11 @@ mk_report_unless_empty() {
     done
 }
 
+# Podman mounts an empty folder in place of one that it cannot see.
+mk_require_inputs() {
+    [ -n "$(mk_report_unless_empty "$1" 4>&1)" ] || mk_problem "the engine cannot see its inputs"
+}
+
 # mk_start PROGRAM [ARGUMENT...]
 # entrypoint.sh replaces this, mk_settle_status and mk_epilogue.
 mk_start() {
@@ -215,7 +220,7 @@ mk_run() {
     mk_report_failed_commands >&4
     [ -z "$mk_python" ] || mk_list_packages "$mk_python" >&4
     [ -n "$mk_stopping" ] || mk_epilogue >&4
-    for mk_name in artifacts results stacks; do
+    for mk_name in artifacts results stacks output; do
         mk_report_unless_empty "${mk_artifacts%/*}/$mk_name"
     done
     echo "exit $mk_status" >&4

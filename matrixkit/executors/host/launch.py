@@ -33,7 +33,16 @@ from matrixkit.executors.host.system import (
     user_environment,
 )
 from matrixkit.executors.host.uv import for_uv
-from matrixkit.executors.protocol import Folder, Job, Sandbox, Shell, ShellRequest, Snapshot
+from matrixkit.executors.outputs import pack_output, read_only_copy
+from matrixkit.executors.protocol import (
+    INPUTS_FOLDER,
+    Folder,
+    Job,
+    Sandbox,
+    Shell,
+    ShellRequest,
+    Snapshot,
+)
 from matrixkit.executors.python_hooks import python_path
 from matrixkit.executors.running import file_errors
 from matrixkit.model.errors import MachineError
@@ -68,6 +77,8 @@ class _HostSandbox(Sandbox):
             trees.remove(folder)
             folder.mkdir()
         self._remove_watch_files()
+        if job.needed_outputs:
+            read_only_copy(job.needed_outputs, slot.folder / INPUTS_FOLDER)
         if job.python_hooks:
             add_python_hooks(slot, job.python_hooks, job.workdir)
         self._junit = JUnitFiles(slot.live / "workspace", job.junit)
@@ -146,6 +157,9 @@ class _HostSandbox(Sandbox):
         if folder == "results":
             self._junit.copy_new_ones(self._slot.folder / folder)
         collect_folder(self._slot.folder / folder, writer)
+
+    def output(self) -> Iterator[bytes]:
+        return pack_output(self._slot.folder / "output")
 
     def report(self) -> list[str]:
         live = self._slot.live

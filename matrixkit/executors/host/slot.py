@@ -19,7 +19,7 @@ from matrixkit.agent.locks import try_lock
 from matrixkit.executors.host import interpreters, trees
 from matrixkit.executors.host.snapshot_folder import SnapshotFolder
 from matrixkit.executors.host.system import detached
-from matrixkit.executors.protocol import FOLDERS, Snapshot
+from matrixkit.executors.protocol import FOLDERS, INPUTS_FOLDER, Snapshot
 from matrixkit.model.errors import MachineError
 from matrixkit.model.text import digest, one_line
 
@@ -47,9 +47,9 @@ class HostSlot:
         # Names the snapshot that `live/` equals, while it does.
         self._unused = folder / "unused"
         self._outdated_before = outdated_before
-        # Where a job's files may be, until it has been cleaned up after.
         # What each job starts without.
-        self.job_folders = tuple(folder / name for name in (*FOLDERS, HOOKS_FOLDER))
+        self.job_folders = tuple(folder / name for name in (*FOLDERS, INPUTS_FOLDER, HOOKS_FOLDER))
+        # Where a job's files may be, until it has been cleaned up after.
         self.leftovers = (self.live, *self.job_folders, self._draft)
 
     def try_lock(self) -> bool:

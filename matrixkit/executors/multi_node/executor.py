@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
+from pathlib import Path
 from typing import IO, Protocol, TypeVar
 
 from matrixkit.agent.processes import ProcessInfo
@@ -87,6 +88,9 @@ class MultiNodeExecutor(Executor, SnapshotStore):
 
     def release(self, slot: Slot) -> None:
         self._executors[0].release(slot)
+
+    def stage(self, needed_outputs: Path, start: StartTask) -> None:
+        self._on_all(lambda worker: self._executors[worker].stage(needed_outputs, start))
 
     @contextmanager
     def open(self, slot: Slot, job: Job) -> Iterator[Sandbox]:
@@ -179,6 +183,12 @@ class MultiNodeSandbox(Sandbox):
                 return
             for worker, sandbox in enumerate(self.sandboxes):
                 sandbox.collect(_PrefixedWriter(writer, f"worker-{worker}/"), folder)
+
+    def output(self) -> Iterator[bytes]:
+        """Join the workers' outputs. The first one's comes last, so that its files stay."""
+        with self.nodes.detecting_loss():
+            for sandbox in reversed(self.sandboxes):
+                yield from sandbox.output()
 
     def report(self) -> list[str]:
         """Give the first worker's report, and the others' failed commands under `worker-N/`.

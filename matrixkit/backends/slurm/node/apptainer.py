@@ -35,6 +35,7 @@ from matrixkit.executors.host.caches import JobCaches
 from matrixkit.executors.host.downloads import using_downloads
 from matrixkit.executors.host.launch import collect_folder
 from matrixkit.executors.host.posix import HostProcess, open_shell
+from matrixkit.executors.outputs import pack_output
 from matrixkit.executors.protocol import (
     FOLDERS,
     Exit,
@@ -196,6 +197,9 @@ class _ApptainerSandbox(Sandbox):
     def collect(self, writer: ArtifactWriter, folder: Folder = "artifacts") -> None:
         collect_folder(self._folder / folder, writer)
 
+    def output(self) -> Iterator[bytes]:
+        return pack_output(self._folder / "output")
+
     def report(self) -> list[str]:
         return [*self._warnings, *self.process.read_reports().lines]
 
@@ -299,6 +303,8 @@ def _binds(
             fix = "create it, on a file system that the nodes share"
             raise MachineError(f"the mount {source} does not exist on the node", fix, cause="slurm")
         binds.append((source, mount.target, mount.read_only))
+    if request.job.needed_outputs:
+        binds.append((request.job.needed_outputs, payload.INPUTS, True))
     if host_inputs.hub_cache:
         binds.append((host_inputs.hub_cache, payload.HUB_CACHE, host_inputs.hub_read_only))
         for token in host_inputs.hub_tokens:

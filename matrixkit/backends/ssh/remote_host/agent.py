@@ -27,6 +27,7 @@ from matrixkit.backends.remote.hub_server import HubServer
 from matrixkit.backends.remote.server import SandboxServer
 from matrixkit.backends.ssh.remote_host.engine import EngineService
 from matrixkit.backends.ssh.remote_host.host import LAST_USED, HostService
+from matrixkit.backends.ssh.remote_host.inputs import InputsService
 from matrixkit.backends.ssh.remote_host.mirror import Mirror
 from matrixkit.executors.host import trees
 from matrixkit.model.errors import MachineError
@@ -65,6 +66,7 @@ class Agent:
         self._engine: EngineService | None = None
         self._leases: LeaseService | None = None
         self._source: Mirror | None = None
+        self._inputs: InputsService | None = None
         (self._folder / WANTED).touch()
 
     def serve(self, listener: socket.socket, reconnect_timeout: float) -> None:
@@ -99,6 +101,7 @@ class Agent:
             (shared / project / LAST_USED).touch()
             source = Mirror(shared / project / "source")
             tools = Mirror(shared / "tools")
+            self._inputs = InputsService(shared / project)
         except OSError as error:
             raise MachineError(
                 f"cannot keep files in {shared} on {socket.gethostname()}: {error.strerror}",
@@ -119,6 +122,7 @@ class Agent:
         expose("system", System(), _SYSTEM_CALLS)
         expose("source", source, streams=["receive"])
         expose("tools", tools, streams=["receive"])
+        expose("inputs", self._inputs, streams=["receive"])
         expose("leases", self._leases, ["exchange", "is_locked", "snapshots_in_use"], ["lock"])
         expose("engine", self._engine, ["open", "put", "lacks", "has_foreign_files"])
         expose(
@@ -165,6 +169,8 @@ class Agent:
         if self._leases and self._source:
             self._leases.close(work_has_ended=work_has_ended)
             self._source.prune()
+        if self._inputs:
+            self._inputs.close()
         # After any failure the folder stays. The login reports that, and the next agent removes it.
         if work_has_ended:
             trees.remove(self._folder)
