@@ -70,6 +70,23 @@ suites:
     args: [--max-steps, 30]
     expect: "^steps: 30$" # The script really passed its arguments on.
 
+  finetune/convert:
+    runtime: &cpu-only [cpu, debian, host]
+    run: python example_checks/finetune/convert.py
+  finetune/train:
+    runtime: *cpu-only
+    needs: finetune/convert
+    run: python example_checks/finetune/train.py
+    golden: example_checks/finetune/golden.json
+    metrics:
+      loss: {pattern: '^step \d+ loss: (\S+)', every: true, max: 1, tolerance: 1%}
+  finetune/evaluate:
+    runtime: *cpu-only
+    needs: finetune/train
+    run: python example_checks/finetune/evaluate.py
+    metrics:
+      accuracy: {pattern: '^accuracy: (\S+)', min: 0.9}
+
 ci:
   weekly:
     schedule: "17 16 * * 6"

@@ -41,6 +41,14 @@ def _files(root: Path, count: int) -> Usage:
     return project.usage(nox("s"))
 
 
+def _checkpoint(root: Path, megabytes: int) -> Usage:
+    size = megabytes * 10**6
+    write = f'head -c {size} /dev/zero > "$MATRIXKIT_OUTPUT/weights"'
+    read = f'test "$(wc -c < "$MATRIXKIT_INPUTS/write/weights")" = {size}'
+    suites = {"write": {"run": write}, "read": {"run": read, "needs": "write"}}
+    return Project(root, defaults={"image": IMAGE}, suites=suites).usage(nox("read"))
+
+
 def _runs(root: Path, count: int) -> Usage:
     suite = {"image": IMAGE, "run": "true", "matrix": {"n": list(range(20))}}
     project = Project(root, suites={"s": suite}, keep={"runs": 1000})
@@ -61,6 +69,7 @@ GROWTH: dict[str, tuple[str, int, Callable[[Path, int], Usage]]] = {
     "tests": ("tests, and 20 kB of log each", 10_000, _tests),
     "cells": ("no-op cells", 200, _cells),
     "files": ("source files", 5000, _files),
+    "checkpoint": ("MB from cell to cell", 500, _checkpoint),
     "runs": ("stored runs", 50, _runs),
 }
 

@@ -9,6 +9,8 @@ import shlex
 import sys
 from pathlib import Path
 
+import yaml
+
 from benchmarks.harness import IMAGE, OURS, Project, Samples, docker_run, interleaved, nox, tool
 
 NO_OPS = 20
@@ -154,6 +156,23 @@ def listing(scratch: Path, rounds: int) -> Samples:
     )
 
 
+def planning(scratch: Path, rounds: int) -> Samples:
+    """Plan one of 8 shards of 200 included files, 5,000 cells and 10,000 needs"""
+    models = {"model": [f"m{number}" for number in range(5)]}
+    ours = Project(scratch / "ours", include="suites/*.yaml", defaults={"image": IMAGE})
+    for team in range(200):
+        # Each cell of a stage needs all earlier stages of its model: 10 needs for 5 cells.
+        suites = {}
+        for stage in range(5):
+            needs = [f"team{team}/stage{n}/${{{{ matrix.model }}}}" for n in range(stage)]
+            suite = {"run": f"python stage{stage}.py", "matrix": models, "needs": needs}
+            suites[f"team{team}/stage{stage}"] = suite
+        ours.write(f"suites/team{team}.yaml", yaml.safe_dump({"suites": suites}))
+    ours.commit()
+    command = [tool("matrixkit"), "list", "--shard", "1/8"]
+    return interleaved(rounds, {OURS: lambda: ours.seconds(command)})
+
+
 def printing(megabytes: int) -> str:
     line = "step 1234/5000 | loss 2.3456 | lr 0.0003 | 1234 tokens/s"
     return f"yes '{line}' | head -c {megabytes}000000"
@@ -200,4 +219,5 @@ def collecting(scratch: Path, rounds: int) -> Samples:
     )
 
 
-RACES = {race.__name__: race for race in (no_ops, packing, cold, edit, listing, output, collecting)}
+_ALL = (no_ops, packing, cold, edit, listing, planning, output, collecting)
+RACES = {race.__name__: race for race in _ALL}
