@@ -30,7 +30,8 @@ _SAFE_IN_URL = ("", "/", "*", "$&+=:@", "!*'()", "!#$&'()*+,/:;=?@", "!#$%&'()*+
 
 class Secrets:
     def __init__(self, values: Iterable[str] = ()) -> None:
-        self._search = Search(form for value in values for form in forms_of(value))
+        self.values = tuple(values)
+        self._search = Search(form for value in self.values for form in forms_of(value))
 
     def __bool__(self) -> bool:
         return self._search.longest > 0
