@@ -33,9 +33,10 @@ RECORD_PARTS = (CELLS_FOLDER, SETUP_FOLDER, SOURCE_FOLDER, END_FILE, PLAN_FILE)
 # The fields of each type that hold ids, paths in the record or fixed words. A very short secret
 # must not make a record unreadable. Fields of an Enum or Literal type are never masked either.
 _NEVER_MASKED = {
-    "Attempt": {"log", "artifacts", "packages"},
+    "Attempt": {"log", "artifacts", "packages", "curves"},
     "Cell": {"id", "suite", "needs", "shared_runner"},
     "Device": {"id"},
+    "Metric": {"tolerance"},
     "Origin": {"commit"},
     "Part": {"log"},
     "Past": {"run_id"},
