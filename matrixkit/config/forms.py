@@ -75,6 +75,10 @@ def _any_case(words: Iterable[str]) -> str:
 
 
 TEXTS = list_of(ref("text"))
+TOLERANCE = either(
+    {"type": "number", "minimum": 0},
+    matching(r"\+?[\d_.]+([Ee][-+]?\d+)?\s*%?", "Write a tolerance such as 0.01 or 1%."),
+)
 DEFINITIONS: dict[str, Schema] = {
     "text": TEXT,
     "empty": {"enum": [None, "", [], {}], "doNotSuggest": True},

@@ -185,6 +185,7 @@ KINDS: dict[str, Kind] = {
     "caches": Kind(readers.caches, forms.mapping_of(ref("text"))),
     "capturing_regex": Kind(readers.capturing_regex),
     "docker": Kind(readers.docker, forms.fields({name: {} for name in readers.DOCKER_ARGUMENTS})),
+    "golden_file": Kind(readers.golden_file),
     "mount": Kind(
         readers.mount, forms.templated(forms.matching(".+:/.*", "Write host:/container."))
     ),
@@ -197,6 +198,7 @@ KINDS: dict[str, Kind] = {
         readers.skip_reason, {**forms.TEXT, "not": {"enum": [False, 0]}}, is_free_text=True
     ),
     "tag": Kind(readers.tag),
+    "tolerance": Kind(readers.tolerance, forms.templated(forms.TOLERANCE)),
     "tpu_type": Kind(readers.tpu_type),
     "tpu_wait": Kind(readers.tpu_wait, ref("duration")),
     "workspace": Kind(readers.workspace),

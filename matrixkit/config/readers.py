@@ -9,8 +9,10 @@ from typing import Any
 from matrixkit.config import values
 from matrixkit.config.document import Node, Scalar, Table, is_blank
 from matrixkit.config.templates import refuse_in_script
+from matrixkit.model.captures import STEP_GROUP
 from matrixkit.model.errors import suggest
 from matrixkit.model.settings import FREE_WORKSPACE, DeviceCount, Mount
+from matrixkit.model.tolerance import Tolerance
 from matrixkit.model.tpu_vm import FAMILIES, shape_of
 
 # The arguments of docker-py's `containers.create`. Planning does not import docker-py.
@@ -202,12 +204,43 @@ tpu_wait = values.required_limit(
 
 def capturing_regex(node: Node) -> str:
     pattern = values.regular_expression(node)
-    if re.compile(pattern).groups > 1:
+    compiled = re.compile(pattern)
+    if compiled.groups > (2 if STEP_GROUP in compiled.groupindex else 1):
         raise node.error(
             f"{pattern!r} has more than one group, so it is unclear which is the number",
-            "write the other groups as (?:...)",
+            "write the other groups as (?:...), or the step's as (?P<step>...)",
         )
     return pattern
+
+
+def tolerance(node: Node) -> str:
+    written = values.text(node).strip()
+    try:
+        return str(Tolerance.parse(written))
+    except ValueError:
+        raise node.error(
+            f"{written!r} is not a tolerance",
+            "write a difference from 0 up, such as 0.01, or a percentage such as 1%",
+        ) from None
+
+
+def golden_file(node: Node) -> str:
+    written = values.text(node).strip()
+    path = values.project_path(node)
+    if re.search(r"\$\{?[A-Za-z_]", written):
+        raise node.error(
+            f"{written!r} names a variable, but none is expanded here",
+            "for an axis, write ${{ matrix.NAME }}",
+        )
+    is_switch = written.lower() in (*values.TRUE, *values.FALSE, "null", "none", "~")
+    is_folder = path == "." or written.endswith("/")
+    if is_switch or is_folder or not written.isprintable() or re.match(r"~/|[A-Za-z]:/", path):
+        raise node.error(
+            f"{written!r} is not a file in the project",
+            "write a path from the project root, such as golden/train.json, or leave the value "
+            "empty to undo an earlier golden",
+        )
+    return path
 
 
 def sbatch_option(node: Node) -> str:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from matrixkit.agent.masking import CONTEXT, Secrets
 
 _WHOLE, _HALF = 280, 130
+_AROUND_VALUE = 40
 
 
 class Excerpt(NamedTuple):
@@ -40,6 +41,19 @@ def around_match(text: str, start: int, end: int) -> list[Excerpt]:
         return [Excerpt.of(text, first, min(line_end, first + 2 * _WHOLE))]
     ending = Excerpt.of(text, end - _HALF, min(line_end, end + _HALF))
     return [Excerpt.of(text, first, first + _HALF), ending]
+
+
+def line_of_capture(text: str, start: int, end: int) -> list[Excerpt]:
+    """The line that holds a value. Of a long line, its start, where the step is, and the value."""
+    line_start = text.rfind("\n", 0, start) + 1
+    line_end = text.find("\n", start)
+    line_end = len(text) if line_end < 0 else line_end
+    if min(end, line_end) - line_start <= _HALF + 2 * _AROUND_VALUE:
+        return [Excerpt.of(text, line_start, min(line_end, line_start + _WHOLE))]
+    before = max(start - _AROUND_VALUE, line_start + _HALF)
+    after = min(line_end, start + _AROUND_VALUE)
+    head = Excerpt.of(text, line_start, line_start + _HALF)
+    return [head, Excerpt.of(text, before, after)] if before < after else [head]
 
 
 def masked_text(excerpts: list[Excerpt], secrets: Secrets) -> str:

@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
-import math
 import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from matrixkit.agent.masking import MASK, Secrets
+from matrixkit.judge.curve_checks import CurveCheck, Fault
+from matrixkit.judge.curve_scan import SHORTEST_IN_NUMBER, CurveRules, finite_number
 from matrixkit.judge.excerpt import Excerpt, masked_text
+from matrixkit.judge.golden_file import NO_GOLDEN, GoldenValues
 from matrixkit.judge.search import SLOW_FIX, Findings, search, slow_pattern
 from matrixkit.model.result import Outcome, Status
 from matrixkit.model.settings import Metric, Settings
 from matrixkit.model.text import one_line
+from matrixkit.record.curves import Curve
 
-# A secret that is shorter, such as `1`, is part of a number by chance.
-_SHORTEST_IN_NUMBER = 4
 _TRACEBACK = b"Traceback (most recent call last)"
 _CRASHES = (
     # Python, and the shell's words for a child that a signal killed.
@@ -40,27 +41,38 @@ class OutputChecks:
     settings: Settings
     findings: Findings
     secrets: Secrets
+    golden: GoldenValues
+    curve_checks: dict[str, CurveCheck]
+
+    @property
+    def curves(self) -> dict[str, Curve]:
+        return {name: check.stored for name, check in self.curve_checks.items()}
 
     @property
     def metrics(self) -> dict[str, float]:
         """The metrics that are numbers and hold no secret."""
         numbers = {}
         for name, capture in self._captures.items():
-            number = _number(capture.unmasked)
+            number = finite_number(capture.unmasked)
             if number is not None and not self._is_secret(capture):
                 numbers[name] = number
         return numbers
 
     @property
     def warnings(self) -> list[str]:
-        return [
+        of_last = [
             f"the metric {name} is not recorded, since its value holds a secret"
             for name, capture in self._captures.items()
-            if self._is_secret(capture) and _number(capture.unmasked) is not None
+            if self._is_secret(capture) and finite_number(capture.unmasked) is not None
+        ]
+        return of_last + [
+            f"the points of the metric {name} that hold a secret are not recorded"
+            for name, check in self.curve_checks.items()
+            if check.scanned.holds_secret
         ]
 
     def violation(self) -> Outcome | None:
-        """Return the outcome for the first check that the output fails, if any."""
+        """Return the outcome for the first check that the output fails, but for golden values."""
         found = self.findings.found
         for pattern in self.settings.forbid:
             if excerpts := found.get(("forbid", pattern)):
@@ -76,9 +88,38 @@ class OutputChecks:
                 reason = f"it exited 0, but no output matches expect '{pattern}'"
                 return self._failed("expect", reason)
         for name, metric in self.settings.metrics.items():
+            if name in self.curve_checks and (fault := self.curve_checks[name].own_fault()):
+                return self._metric_failure(fault)
             if problem := _metric_problem(metric, self._captures.get(name), self.secrets):
                 return self._failed("metric", f"the metric {name} {problem}")
         return None
+
+    def golden_violation(self, how_to_accept: str) -> Outcome | None:
+        """Return the outcome if output that has no other violation is off the golden file."""
+        if error := self.golden.error:
+            fix = error.fix or f"to record these values, {how_to_accept}"
+            if not self.settings.golden_metrics:
+                fix = "give a metric a tolerance, or leave golden empty for this cell"
+            return self._metric_failure(Fault(error.detail, error.evidence, fix=fix))
+        for check in self.curve_checks.values():
+            if fault := check.golden_fault():
+                fix = f"if the change is intended, {how_to_accept}"
+                return self._metric_failure(fault._replace(fix=fix))
+        return None
+
+    def _metric_failure(self, fault: Fault) -> Outcome:
+        reason = f"{fault.detail}: {fault.evidence}"
+        if fault.line:
+            reason += f"; the log says: {fault.line}"
+        return Outcome(
+            status=Status.FAILED,
+            cause="metric",
+            reason=one_line(self.secrets.mask_text(reason), 700),
+            detail=one_line(self.secrets.mask_text(fault.detail)),
+            fix=fault.fix,
+            exit_code=0,
+            excerpt=(fault.line,) if fault.line else (),
+        )
 
     @property
     def _captures(self) -> dict[str, Excerpt]:
@@ -91,7 +132,7 @@ class OutputChecks:
     def _is_secret(self, capture: Excerpt) -> bool:
         if capture.masked(self.secrets).strip() == MASK.decode():
             return True
-        return self.secrets.mask_part(*capture, shortest=_SHORTEST_IN_NUMBER) != capture.unmasked
+        return self.secrets.mask_part(*capture, shortest=SHORTEST_IN_NUMBER) != capture.unmasked
 
     def _failed(self, cause: str, reason: str) -> Outcome:
         # Masked before it is cut, as the pattern itself may hold a secret.
@@ -104,27 +145,38 @@ def check_output(
     secrets: Secrets,
     settings: Settings,
     cancel: threading.Event | None = None,
+    golden: GoldenValues = NO_GOLDEN,
 ) -> OutputChecks:
     """Search the output, as it was printed. Raises StoppedError soon after `cancel` is set."""
     queries = [("forbid", pattern) for pattern in settings.forbid]
     queries += [("expect", pattern) for pattern in settings.expect]
     queries += [("metrics", metric.pattern) for metric in settings.metrics.values()]
-    return OutputChecks(settings, search(queries, output, cancel), secrets)
+    rules = list(_curve_rules(settings, golden))
+    findings = search(queries, output, cancel, rules, secrets)
+    curve_checks = {
+        each.name: CurveCheck(each, findings.curves[each.name], secrets)
+        for each in rules
+        if each.name in findings.curves
+    }
+    return OutputChecks(settings, findings, secrets, golden, curve_checks)
 
 
-def _number(text: str) -> float | None:
-    try:
-        number = float(text)
-    except ValueError:
-        return None
-    return number if math.isfinite(number) else None
+def _curve_rules(settings: Settings, golden: GoldenValues) -> Iterator[CurveRules]:
+    """Yield the rules of each metric that is followed at every point."""
+    compared = settings.golden_metrics
+    for name, metric in settings.metrics.items():
+        if metric.every or name in compared:
+            low, high = (metric.min, metric.max) if metric.every else (None, None)
+            tolerance = metric.tolerance if name in compared else None
+            values = golden.by_metric.get(name, ())
+            yield CurveRules(name, metric.pattern, low, high, values, tolerance)
 
 
 def _metric_problem(metric: Metric, capture: Excerpt | None, secrets: Secrets) -> str | None:
     if capture is None:
         return f"was never printed: no output matches '{metric.pattern}'"
     text = capture.masked(secrets)
-    if (number := _number(capture.unmasked)) is None:
+    if (number := finite_number(capture.unmasked)) is None:
         return f"is '{text[:50]}', which is not a finite number"
     if metric.min is not None and number < metric.min:
         return f"is {text.strip()}, below its min of {metric.min:.15g}"

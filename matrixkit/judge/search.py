@@ -15,6 +15,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from matrixkit.agent.masking import Secrets
+from matrixkit.judge.curve_scan import CurveRules, ScannedCurve
 from matrixkit.judge.excerpt import Excerpt
 from matrixkit.model.errors import MachineError, StoppedError
 from matrixkit.model.text import one_line
@@ -41,6 +43,8 @@ class Findings:
     found: dict[Query, list[Excerpt]] = field(default_factory=dict)
     # The pattern that ran out of time. What has not been found may then still be there.
     too_slow: Query | None = None
+    # By the metric's name.
+    curves: dict[str, ScannedCurve] = field(default_factory=dict)
 
 
 def slow_pattern(query: Query) -> str:
@@ -49,14 +53,23 @@ def slow_pattern(query: Query) -> str:
 
 
 def search(
-    queries: Sequence[Query], output: Iterable[bytes], cancel: threading.Event | None = None
+    queries: Sequence[Query],
+    output: Iterable[bytes],
+    cancel: threading.Event | None = None,
+    curves: Sequence[CurveRules] = (),
+    secrets: Secrets | None = None,
 ) -> Findings:
-    """Search the output for the patterns. Raises StoppedError soon after `cancel` is set."""
+    """Search the output for the patterns. Raises StoppedError soon after `cancel` is set.
+
+    Each curve's pattern is among the queries. Its values that hold one of `secrets` are left out.
+    """
     if not queries:
         return Findings()
+    secret_values = secrets.values if secrets and curves else ()
+    request = json.dumps([list(dict.fromkeys(queries)), curves, secret_values])
     reader, writer = os.pipe()
     errors: list[OSError] = []
-    feeder = threading.Thread(target=_feed, args=(writer, queries, output, errors), daemon=True)
+    feeder = threading.Thread(target=_feed, args=(writer, request, output, errors), daemon=True)
     feeder.start()
     try:
         process = subprocess.Popen(
@@ -80,12 +93,10 @@ def search(
     return _findings(stdout, timed_out=process.returncode == _OUT_OF_TIME)
 
 
-def _feed(
-    pipe: int, queries: Sequence[Query], output: Iterable[bytes], errors: list[OSError]
-) -> None:
+def _feed(pipe: int, request: str, output: Iterable[bytes], errors: list[OSError]) -> None:
     try:
         with suppress(BrokenPipeError), open(pipe, "wb") as file:
-            file.write(json.dumps(queries).encode() + b"\n")
+            file.write(request.encode() + b"\n")
             file.writelines(output)
     except OSError as error:
         errors.append(error)
@@ -109,6 +120,8 @@ def _findings(stdout: bytes, *, timed_out: bool) -> Findings:
         event, key, pattern, *details = json.loads(line)
         if event == "found":
             findings.found[key, pattern] = [Excerpt(*each) for each in details[0]]
+        elif event == "curve":
+            findings.curves[details[0]] = ScannedCurve.decode(details[1])
         elif timed_out:
             findings.too_slow = (key, pattern)
     return findings

@@ -1,7 +1,8 @@
 """The program that searches output for users' patterns. Nothing can interrupt `re` in-process.
 
-Its input is a line of JSON with the patterns, and then the output. It prints one JSON list for
-each event: `["searching", KEY, PATTERN]` before each search, and `["found", KEY, PATTERN, PARTS]`.
+Its input is a line of JSON with the patterns, the curves' rules and the secrets, and then the
+output. It prints one JSON list for each event: `["searching", KEY, PATTERN]` before each search,
+`["found", KEY, PATTERN, PARTS]`, and `["curve", KEY, PATTERN, NAME, CURVE]`.
 A pattern that uses up its time ends this process, so the last `searching` names it.
 """
 
@@ -15,12 +16,13 @@ import signal
 import sys
 import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import takewhile
 from typing import IO, NamedTuple
 
-from matrixkit.agent.masking import CONTEXT
+from matrixkit.agent.masking import CONTEXT, Secrets
+from matrixkit.judge.curve_scan import CurveRules, CurveScan, capture_span
 from matrixkit.judge.excerpt import Excerpt, around_match
 from matrixkit.judge.pattern import Pattern
 from matrixkit.model.text import without_colour
@@ -45,8 +47,9 @@ class Window(NamedTuple):
 
 
 class Search:
-    def __init__(self, key: str, source: str) -> None:
+    def __init__(self, key: str, source: str, scans: Sequence[CurveScan]) -> None:
         self.key, self.source = key, source
+        self._scans = [each for each in scans if ("metrics", each.rules.pattern) == (key, source)]
         self.found: list[Excerpt] | None = None
         self._pattern = Pattern(source)
         self._seconds_left = MOST_SECONDS
@@ -60,13 +63,14 @@ class Search:
             self.found = around_match(window.text, *match.span())
             self.report()
 
-    def last_capture_in(self, window: Window) -> None:
+    def captures_in(self, window: Window) -> None:
         with self._time_limit(len(window.text)):
-            last = deque(self._matches(window), maxlen=1)
-        self._overhang = max(0, last[0].end() - window.stop) if last else 0
-        if last:
-            start, end = last[0].span(last[0].re.groups)
-            self.found = [Excerpt.of(window.text, max(0, start), max(0, end))]
+            matches = list(deque(self._matches(window), maxlen=None if self._scans else 1))
+        self._overhang = max(0, matches[-1].end() - window.stop) if matches else 0
+        if matches:
+            self.found = [Excerpt.of(window.text, *capture_span(matches[-1]))]
+            for scan in self._scans:
+                scan.add(matches)
 
     def last_line_in(self, text: str) -> None:
         """Report where the last matching line matches, with no context."""
@@ -81,6 +85,8 @@ class Search:
     def report(self) -> None:
         if self.found is not None:
             _report_event("found", self.key, self.source, self.found)
+        for scan in self._scans:
+            _report_event("curve", self.key, self.source, scan.rules.name, scan.result())
 
     def _matches(self, window: Window) -> Iterator[re.Match[str]]:
         matches = self._pattern.matches(window.text, window.start + self._overhang)
@@ -151,7 +157,10 @@ def main() -> None:
         signal.signal(signal.SIGPROF, signal.SIG_DFL)
         signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGPROF])
     stream = sys.stdin.buffer
-    searches = [Search(key, source) for key, source in json.loads(stream.readline())]
+    queries, curves, secret_values = json.loads(stream.readline())
+    secrets = Secrets(secret_values)
+    scans = [CurveScan(CurveRules(*rules), secrets) for rules in curves]
+    searches = [Search(key, source, scans) for key, source in queries]
     if searches[0].key == "log_rules":
         text = stream.read().decode()
         for search in searches:
@@ -160,7 +169,7 @@ def main() -> None:
     for window in _windows(stream):
         for search in searches:
             if search.key == "metrics":
-                search.last_capture_in(window)
+                search.captures_in(window)
             elif search.found is None:
                 search.first_in(window)
     for search in searches:

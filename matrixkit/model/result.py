@@ -196,6 +196,8 @@ class Attempt(Value, frozen=True, kw_only=True):
     teardown: Part | None = None
     tests: Tests | None = None
     stacks: tuple[Stack, ...] = ()
+    # The file with each point of its metrics.
+    curves: str | None = None
 
 
 class RunStamp(Value, frozen=True, kw_only=True):

@@ -151,11 +151,17 @@ class Metric(Block, frozen=True, kw_only=True):
     EXAMPLE = r"{loss: {pattern: 'loss: (\S+)', max: 2.5}}"
 
     pattern: Annotated[str, "capturing_regex"]
-    """A regular expression with a group that captures the number."""
+    """A regular expression with a group that captures the number. A second group, written
+    `(?P<step>...)`, gives the step that a reason names."""
     min: Annotated[float | None, "number"] = None
     """The lowest value that passes."""
     max: Annotated[float | None, "number"] = None
     """The highest value that passes."""
+    every: Annotated[bool, "boolean"] = False
+    """Hold each match to the bounds and to being finite, not only the last."""
+    tolerance: Annotated[str | None, "tolerance"] = None
+    """How far each match may be from its value in the `golden` file: a difference such as `0.01`,
+    or a share of the golden value such as `1%`. `0` demands the same number."""
 
 
 class Quarantine(Block, frozen=True, kw_only=True):
@@ -821,12 +827,14 @@ class Settings(Value, frozen=True, kw_only=True):
     metrics: Annotated[dict[str, Metric], Setting(
         "metrics", Scope.ATTEMPT, merge=Merge.KEYS,
         help="Numbers to read from the output, record and check. A mapping from name to "
-        "`{pattern, min, max}`.",
+        "`{pattern, min, max, every, tolerance}`.",
         details=r"""
         - The last match must be a finite number within the bounds. It is recorded for failed cells
           too, unless it holds a secret.
         - Capture with `(\S+)`. The pattern `([\d.]+)` would miss a final `nan`, and take the number
           before it.
+        - With `every` or golden values, each match is a point. A line that several ranks print, or
+          that a progress bar draws again, counts each time. The first 250,000 points are recorded.
         """,
     )] = {}
     skip: Annotated[str | None, Setting(
@@ -857,8 +865,9 @@ class Settings(Value, frozen=True, kw_only=True):
         help="Patterns, as in `.gitignore`, for the files whose changes select this cell under "
         "`--changed`.",
         details="""
-        - A change to the cell's discovered path, `build` folder or set-up `inputs` always selects
-          it. So does a change to a path that its settings name, unless a `!` pattern matches.
+        - A change to the cell's discovered path, `build` folder, set-up `inputs` or `golden` file
+          always selects it. So does a change to a path that its settings name, unless a `!`
+          pattern matches.
         - A list of only `!` patterns means all files except those. After `*`, write `!docs/**`, not
           `!docs/`. There is no `{a,b}`.
         """,
@@ -1176,6 +1185,24 @@ class Settings(Value, frozen=True, kw_only=True):
           change that copy.
         """,
     )] = ()
+    golden: Annotated[str | None, Setting(
+        "golden_file", Scope.ATTEMPT,
+        help="A JSON file of [golden values](failures.md#hold-a-curve-to-golden-values), from the "
+        "project root. It maps each metric's name to a list of numbers.",
+        details="""
+        - Each metric that has a `tolerance` must match its list in length and at each point, with
+          or without `every`. A value that is exactly on the limit passes. Under a percentage, only
+          0 matches a golden 0.
+        - An absent or unreadable file fails the cell, and so does an absent or empty list. The
+          cell still runs, so that `matrixkit accept` has values to write.
+        - The file is read from the source as the run began, so git must not ignore it. With `ref`
+          or `repo` it is that revision's file, not your checkout's. `repro` and `blame` also use
+          the file of the source that they run.
+        - A `tolerance` without `golden` compares nothing, and so does `golden` without a
+          `tolerance`. The run warns of both.
+        - A metric may have 250,000 points, and the file 32 MiB.
+        """,
+    )] = None
     # fmt: on
 
     @property
@@ -1188,6 +1215,11 @@ class Settings(Value, frozen=True, kw_only=True):
         """Every script that an attempt runs, apart from `preflight`."""
         of_services = (each for one in self.services.values() for each in (one.run, one.ready))
         return tuple(filter(None, (*self.main_scripts, *of_services, self.teardown)))
+
+    @property
+    def golden_metrics(self) -> list[str]:
+        """The names of the metrics that are compared with the golden file."""
+        return [name for name, metric in self.metrics.items() if metric.tolerance and self.golden]
 
     @property
     def in_container(self) -> bool:
@@ -1218,7 +1250,7 @@ class Settings(Value, frozen=True, kw_only=True):
         """Warnings of the cell's settings that have no effect."""
         options = self.backend_options
         of_place = options.caveats(self) if options else _host_caveats(self)
-        return [*of_place, *_python_caveats(self), *_timeout_caveats(self)]
+        return [*of_place, *_python_caveats(self), *_timeout_caveats(self), *_golden_caveats(self)]
 
     @property
     def all_secrets(self) -> tuple[str, ...]:
@@ -1275,6 +1307,18 @@ def _timeout_caveats(settings: Settings) -> list[str]:
             whole = duration(settings.timeout)
             found.append(f"the timeout of {owner} has no effect, as the cell's own is {whole}")
     return found
+
+
+def _golden_caveats(settings: Settings) -> list[str]:
+    if settings.golden_metrics:
+        return []
+    if settings.golden:
+        return [f"nothing is compared with {settings.golden}, as no metric has a tolerance"]
+    return [
+        f"the tolerance of the metric {name!r} has no effect in a cell without golden"
+        for name, metric in settings.metrics.items()
+        if metric.tolerance
+    ]
 
 
 def _selects_backend(field_type: Any) -> bool:

@@ -75,6 +75,11 @@ class Uses:
             found.update(self._references.path(path))
         return sorted(found)
 
+    def changed_golden(self, settings: Settings) -> str | None:
+        """Find a change to the golden file, or to a link on the way to it."""
+        paths = self._references.path(settings.golden) if settings.golden else ()
+        return next(self.changed_in(paths), None)
+
     def changed_in(self, paths: Iterable[str]) -> Iterator[str]:
         for path in paths:
             yield from (file for file in self._source.under(path) if file in self._changed)

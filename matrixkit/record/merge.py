@@ -169,6 +169,7 @@ def _with_path_prefix(result: Result, prefix: str) -> Result:
             log=under(attempt.log),
             artifacts=under(attempt.artifacts),
             packages=under(attempt.packages),
+            curves=under(attempt.curves),
             steps=tuple(map(of_part, attempt.steps)),
             services=tuple(map(of_part, attempt.services)),
             teardown=attempt.teardown and of_part(attempt.teardown),

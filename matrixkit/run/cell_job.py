@@ -21,8 +21,9 @@ from matrixkit.judge.cases.verdict import gap_warning, judge_summaries, judge_te
 from matrixkit.judge.commands.failed_command import failed_command, with_command
 from matrixkit.judge.environments import Environment, probed_environments
 from matrixkit.judge.faults import JobContext
+from matrixkit.judge.golden_file import accept_command, golden_values
 from matrixkit.judge.outcome import judge
-from matrixkit.judge.output_checks import check_output
+from matrixkit.judge.output_checks import OutputChecks, check_output
 from matrixkit.judge.search import SLOW_FIX, slow_pattern
 from matrixkit.judge.sequence import SequenceJudge, SequenceVerdict, ServiceLog
 from matrixkit.judge.stacks import dumps_in_log, stacks_of, with_stacks
@@ -30,18 +31,25 @@ from matrixkit.judge.versions import checks_versions, judge_versions
 from matrixkit.model.errors import MachineError, StoppedError
 from matrixkit.model.result import Attempt, Outcome, Stack, Status
 from matrixkit.model.sequence import ScriptPart, cell_script, is_sequence, script_parts
+from matrixkit.model.settings import Settings
+from matrixkit.record.curves import curves_file, write_curves
 from matrixkit.record.origin import in_ci
 from matrixkit.record.progress import StepOutput
 from matrixkit.run.context import RunContext
 from matrixkit.run.job_results import ResultsReader, StacksReader
 from matrixkit.run.version_check import with_version_check
+from matrixkit.source.frozen import Files
 
 _DIAGNOSIS_BYTES = 1 << 20
 _SUMMARY_BYTES = 64 << 10
 
 
 class CellJob:
-    def __init__(self, run: RunContext, context: JobContext, cell_id: str, attempt: int) -> None:
+    def __init__(
+        self, run: RunContext, context: JobContext, cell_id: str, attempt: int, source: Files
+    ) -> None:
+        self._source = source
+        self._root = run.project.root
         self._record = run.record
         self._cancel = run.cancel
         self._must_run_tests = context.has_devices and (run.options.require_hardware or in_ci())
@@ -54,7 +62,8 @@ class CellJob:
         self._verdict = SequenceVerdict(Outcome(status=Status.MISSING))
         self._collected = Collected()
         self._stacks: tuple[Stack, ...] = ()
-        self._metrics: dict[str, float] = {}
+        self._checks: OutputChecks | None = None
+        self._curves_file: str | None = None
         self.warnings: list[str] = []
         # What its supervisor said at the end.
         self.report: list[str] = []
@@ -79,12 +88,13 @@ class CellJob:
     def add_to(self, attempt: Attempt) -> Attempt:
         return replace(
             attempt,
-            metrics=self._metrics,
+            metrics=self._checks.metrics if self._checks else {},
             steps=self._verdict.steps,
             services=self._verdict.services,
             teardown=self._verdict.teardown,
             tests=self._collected.tests,
             stacks=self._stacks,
+            curves=self._curves_file,
         )
 
     def watch(
@@ -135,6 +145,10 @@ class CellJob:
         outcome = self._check_output(outcome, ending)
         probed = probed_environments(self.report)
         outcome = judge_versions(outcome, self._settings, self.environments, probed)
+        # Last, so that a cell is only ever called off its golden values if all else is well.
+        self._store_curves(acceptable=not outcome.status.is_red)
+        if self._checks and not outcome.status.is_red:
+            outcome = self._checks.golden_violation(self._how_to_accept()) or outcome
         return self._add_stacks(outcome, sandbox, ending)
 
     def _open_service_logs(self, stack: ExitStack) -> dict[int, ServiceLog]:
@@ -214,11 +228,7 @@ class CellJob:
         if outcome.status.is_red:
             self._measure_failure(ending)
             return outcome
-        secrets = ending.log.secrets
-        checks = check_output(self._output(ending), secrets, self._settings, self._cancel)
-        self._metrics = checks.metrics
-        self.warnings += checks.warnings
-        if violation := checks.violation():
+        if violation := self._search(ending, self._settings).violation():
             return violation
         if isinstance(ending.how, Exit) and ending.how.out_of_memory:
             self.warnings.append("it passed, but the kernel killed a process for want of memory")
@@ -228,11 +238,41 @@ class CellJob:
         """Record a red cell's metrics. Nothing that goes wrong here may hide why it is red."""
         settings = replace(self._settings, expect=(), forbid=())
         with suppress(StoppedError, MachineError, OSError):
-            checks = check_output(self._output(ending), ending.log.secrets, settings, self._cancel)
-            self._metrics = checks.metrics
-            self.warnings += checks.warnings
+            checks = self._search(ending, settings)
             if checks.findings.too_slow:
                 self.warnings.append(f"{slow_pattern(checks.findings.too_slow)}; {SLOW_FIX}")
+
+    def _search(self, ending: Ending, settings: Settings) -> OutputChecks:
+        golden = golden_values(settings, self._source, self._root)
+        output, secrets = self._output(ending), ending.log.secrets
+        self._checks = check_output(output, secrets, settings, self._cancel, golden)
+        self.warnings += self._checks.warnings
+        return self._checks
+
+    def _store_curves(self, *, acceptable: bool) -> None:
+        if not (self._checks and (curves := self._checks.curves)):
+            return
+        record, name = self._record, curves_file(self._cell_id, self._attempt)
+        try:
+            write_curves(record.folder / name, curves, record.hidden, acceptable=acceptable)
+        except OSError as error:
+            self.warnings.append(f"the points of its metrics are not recorded: {error.strerror}")
+        else:
+            self._curves_file = name
+
+    def _how_to_accept(self) -> str:
+        plan, command = self._record.plan, accept_command([self._cell_id])
+        if self._settings.repo:
+            return "update the golden file in the repository that the cell runs"
+        if plan.origin.in_ci:
+            advice = f"download the record and run: {command} --from FOLDER"
+        elif plan.is_one_off:
+            advice = f"run: {command} --from {plan.run_id}"
+        else:
+            advice = f"run: {command}"
+        if self._settings.ref:
+            return f"{advice}; then commit the file, and move ref to that commit"
+        return advice
 
     def _output(self, ending: Ending) -> Iterator[bytes]:
         """Read what the script or the steps printed, without our headings and the teardown."""
