@@ -227,7 +227,7 @@ class AttemptRunner:
             keeps_python_path=reads_python_path(self._settings, source_index(recipe.source)),
         )
         cell_id = self._placement.cell.id
-        cell_job = CellJob(self._context, self._job_context(), cell_id, self._number)
+        cell_job = CellJob(self._context, self._job_context(), cell_id, self._number, recipe.source)
         self._cell_job = cell_job
         with self._closing(self.prepared.open(cell_job.complete(job))) as sandbox:
             self._enter_stage("")
