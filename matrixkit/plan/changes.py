@@ -63,6 +63,8 @@ class Changes:
     def _use_of_a_change(self, cell: Cell) -> str | None:
         """Find a changed file that the cell names, even if it is another cell's own."""
         for settings in cell.variants:
+            if path := self._uses.changed_golden(settings):
+                return f"{path} changed, which has its golden values"
             named = self._uses.named(cell, settings)
             if patterns := settings.only_if_changed:
                 # The user has said what else counts, and by `!` what never does.
