@@ -7,6 +7,7 @@ from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from matrixkit.judge.golden_file import accept_command
 from matrixkit.model.cell import Cell
 from matrixkit.model.result import UNFINISHED, Result, Status
 from matrixkit.model.text import counted
@@ -23,6 +24,7 @@ _FAULTS: dict[Fault, str] = {
     "stopped": "did not get to finish",
 }
 _MAX_COLUMNS = 12
+_MAX_ACCEPTED = 12
 
 
 def fault(result: Result) -> Fault | None:
@@ -74,7 +76,8 @@ def error_key(result: Result) -> Hashable | None:
     """Return what the cells that one error hit have in common, if this cell's error is known."""
     outcome = result.outcome
     untold = tuple((view.title, signature(view.reason)) for view in inside.untold_parts(result))
-    ending = (outcome.status, outcome.cause, outcome.fix, result.is_excused, untold)
+    fix = outcome.fix and outcome.fix.replace(accept_command([result.id]), "")
+    ending = (outcome.status, outcome.cause, fix, result.is_excused, untold)
     if failed_tests.is_explained_by_tests(result):
         return ending
     if not outcome.detail:
@@ -98,6 +101,23 @@ def reason_of(group: Sequence[Result]) -> str:
     if len(group) == 1 or not failed_tests.is_explained_by_tests(first):
         return _without_stacks(first)
     return wording.test_summary(failed_tests.together(group))
+
+
+def fix_of(group: Sequence[Result]) -> str:
+    """Return the first cell's fix. One that accepts its values takes the others' too, if few."""
+    named = [each.id for each in (group if len(group) <= _MAX_ACCEPTED else group[:1])]
+    fix = group[0].outcome.fix or ""
+    return fix.replace(accept_command(named[:1]), accept_command(named))
+
+
+def other_points(group: Sequence[Result]) -> list[str]:
+    """Say where the other cells' metrics are off, as the first one's reason cannot."""
+    first, *others = group
+    if first.outcome.cause != "metric":
+        return []
+    lead = f"{first.outcome.detail}: "
+    own = (each for each in others if each.outcome.reason != first.outcome.reason)
+    return [f"{each.id}: {(each.outcome.reason or '').removeprefix(lead)}" for each in own]
 
 
 def _without_stacks(result: Result) -> str:

@@ -104,6 +104,7 @@ def _of_result(cell: Cell, result: Result) -> dict[str, Any]:
         "teardown": _of_step(deciding.teardown) if deciding and deciding.teardown else None,
         "tests": _of_tests(result.tests) if result.tests else None,
         "stacks": [_of_stack(stack) for stack in deciding.stacks] if deciding else [],
+        "curves": deciding.curves if deciding else None,
     }
 
 
@@ -177,4 +178,5 @@ def _of_attempt(attempt: Attempt) -> dict[str, Any]:
         "device_ids": [device.id for device in attempt.devices],
         "log": attempt.log,
         "artifacts": attempt.artifacts,
+        "curves": attempt.curves,
     }

@@ -54,7 +54,7 @@ REPORT = {
     "cells.seconds": "Their time together, without copying artifacts and cleaning up.",
     "cells.each_attempt": (
         "For each attempt: `status`, `cause`, `reason`, `started` (Unix time), `seconds`, "
-        "`device_ids`, `log` and `artifacts`."
+        "`device_ids`, `log`, `artifacts` and `curves`."
     ),
     "cells.runtime": "The runtime that it used.",
     "cells.image": "The image that it used.",
@@ -62,6 +62,12 @@ REPORT = {
     "cells.log": "The last attempt's log, from `path`. If set-up failed, the set-up's log.",
     "cells.artifacts": "The last attempt's artifacts, from `path`.",
     "cells.metrics": "The last attempt's metrics, by name.",
+    "cells.curves": (
+        "A JSON file, from `path`, for the metrics that have `every` or golden values. Its "
+        "`curves` has for each name: `points` (their number), `values` (null for one that is not "
+        "finite or holds a secret), `holds_secret`, `golden`, `tolerance`, `min`, `max` and "
+        "`first_off` (from 1)."
+    ),
     "cells.quarantined": "Whether its quarantine was in force.",
     "cells.trend": (
         "`new` if it is red and was not the last time, `still` if it was, and `fixed` if it "

@@ -217,6 +217,10 @@ def _details(
     result = group[0]
     if why := one_line(analysis.reason_of(group), 700):
         yield field("why", why)
+    others = analysis.other_points(group)
+    yield from (field("also", one_line(each, 200)) for each in others[:_MAX_NAMED])
+    if rest := others[_MAX_NAMED:]:
+        yield field("also", counted(len(rest), "more cell"))
     if failed_tests.is_explained_by_tests(result):
         yield from text_details.parts(record, result, here)
     else:
@@ -225,7 +229,7 @@ def _details(
     # Cells that ran have each a history of their own.
     history = None if len(group) > 1 and result.attempts else wording.history(result)
     details = {
-        "fix": one_line(result.outcome.fix or ""),
+        "fix": one_line(analysis.fix_of(group), 2000),
         "owners": one_line(owners),
         "history": one_line(history or ""),
         "log": relative(log, here) if log else "",

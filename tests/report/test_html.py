@@ -11,6 +11,7 @@ from support.reporting import (
     MARKUP,
     NOISE,
     RecordBuilder,
+    curve,
     record_full_of_markup,
     record_with_300_failed_tests,
     record_with_markup_inside,
@@ -113,6 +114,18 @@ def test_the_page_shows_the_verdict_the_grid_and_the_timeline(visit, sunday):
     expect(cell.locator(".id")).to_have_text("grpo/vllm/2-way")
     assert words(cell.locator(".metrics li")) == ["reward 0.1 at least 0.5"]
     assert cell.locator("pre").text_content() == "step 1\nKeyError: 1"
+
+
+def test_a_chart_marks_the_point_at_which_a_curve_leaves_its_band(visit, tmp_path):
+    curves = {"loss": curve([3.0, 2.0, 1.02, 1.0, 1.0], [3.0, 2.0, 1.0, 1.0, 1.0], first_off=3)}
+    page = visit(RecordBuilder(tmp_path / "record").add("train", "failed", curves=curves).finish())
+    page.locator(".cell summary").click()
+    chart = page.get_by_role("img", name="the first that is off is point 3: 1.02; golden is 1 ± 1%")
+    band, mark = (
+        chart.locator(f".difference {each}").bounding_box() for each in (".band", "circle")
+    )
+    assert mark["x"] + mark["width"] / 2 == pytest.approx(band["x"] + band["width"] / 2, abs=1)
+    assert mark["y"] + mark["height"] < band["y"]
 
 
 def test_filters_narrow_the_cells_and_a_link_undoes_them(visit, sunday):

@@ -8,6 +8,7 @@ from xml.etree import ElementTree
 import cmarkgfm
 from cmarkgfm.cmark import Options
 
+from matrixkit.agent.masking import Secrets
 from matrixkit.model.cell import Cell
 from matrixkit.model.result import (
     Attempt,
@@ -23,6 +24,7 @@ from matrixkit.model.settings import Settings
 from matrixkit.model.testcases import MOST_NAMED, Case, Failure, Tests
 from matrixkit.record import format as files
 from matrixkit.record.cases import write_cases
+from matrixkit.record.curves import Curve, curves_file, write_curves
 from matrixkit.record.format import FORMAT, End, Plan, StoredResult
 from matrixkit.record.origin import Origin
 from matrixkit.record.record import read_record
@@ -60,6 +62,9 @@ class RecordBuilder:
         within["teardown"] = given.pop("teardown", None)
         if "cases" in given:
             within["tests"] = self._tests(cell_id, given.pop("cases"), given.pop("new", None))
+        if "curves" in given:
+            within["curves"] = name = curves_file(cell_id, 1)
+            write_curves(self.folder / name, given.pop("curves"), Secrets(), acceptable=True)
         metrics = given.pop("metrics", {})
         attempts = [
             Attempt(
@@ -132,6 +137,19 @@ class RecordBuilder:
         else:
             os.link(log, path)
         return name
+
+
+def curve(values, golden=(), *, first_off=None, tolerance="1%"):
+    return Curve(
+        points=len(values),
+        values=values,
+        holds_secret=False,
+        golden=list(golden),
+        tolerance=tolerance,
+        min=None,
+        max=None,
+        first_off=first_off,
+    )
 
 
 def failed(name, message, **given):
@@ -226,6 +244,7 @@ def record_full_of_markup(folder):
             log=NOISE,
             settings={"owners": (MARKUP,), "tags": (MARKUP,)},
             metrics={MARKUP: 1.0},
+            curves={MARKUP: curve([1.0, 2.0], [1.0, 1.0], first_off=2)},
             remarks=(MARKUP,),
             devices=[MARKUP],
             **dict.fromkeys(("reason", "cause", "fix", "runtime", "machine"), f"\x1b[1m{MARKUP}\0"),

@@ -62,7 +62,8 @@ class Links:
 
     def _logs(self, attempt: Attempt) -> list[Link]:
         services = (self._link(f"service {s.name}", s.log) for s in attempt.services if s.log)
-        return [self._link("whole log", attempt.log), *services]
+        curves = [self._link("curves", attempt.curves)] if attempt.curves else []
+        return [self._link("whole log", attempt.log), *services, *curves]
 
     def _setup_logs(self, result: Result) -> list[Link]:
         if not result.log or not self._record.file(result.log):

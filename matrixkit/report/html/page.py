@@ -23,6 +23,7 @@ from matrixkit.record.record import Record
 from matrixkit.report import analysis, failed_tests, inside, wording
 from matrixkit.report.analysis import FailureGroup
 from matrixkit.report.excerpts import Excerpts
+from matrixkit.report.html.curves import SIZE, CellCharts, Charts
 from matrixkit.report.html.errors import ErrorViews, fair_share
 from matrixkit.report.html.history import history_grid
 from matrixkit.report.html.links import LinkRow, Links
@@ -45,6 +46,7 @@ class CellView:
     facts: dict[str, str]
     commands: dict[str, str]
     files: list[LinkRow]
+    charts: CellCharts
     # The end of each attempt's log, or else of the set-up's.
     logs: list[str]
     evidence: str
@@ -102,6 +104,7 @@ def _merge_identical(failures: Sequence[FailureGroup]) -> list[FailureGroup]:
 
 def _views(record: Record, invocation: Invocation, links: Links) -> Iterator[CellView]:
     excerpts = Excerpts(record, _LOG_BYTES)
+    charts = Charts(record)
     counts = [result.tests.failed for result in record.all_results if result.tests]
     most_listed = fair_share(counts, _MAX_LISTED)
     for cell, result in sorted(record.rows, key=lambda row: _sort_key(row[1])):
@@ -113,6 +116,7 @@ def _views(record: Record, invocation: Invocation, links: Links) -> Iterator[Cel
             result=result,
             facts={name: text for name, text in facts.items() if name not in _LINKED},
             files=links.rows(result),
+            charts=charts.of(result),
             commands=invocation.commands(record, cell.id),
             logs=[excerpts.end(result, attempt) for attempt in result.attempts or [None]],
             evidence=excerpts.evidence(result.outcome),
@@ -160,6 +164,7 @@ def _environment() -> jinja2.Environment:
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
+    environment.globals["curve_size"] = SIZE
     environment.filters |= {
         "anchor": lambda cell_id: f"cell-{file_name(cell_id)}",
         "bounds": _bounds,
