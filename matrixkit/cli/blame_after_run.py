@@ -7,7 +7,6 @@ import time
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import msgspec
 from rich.text import Text
 
 from matrixkit.cli.console_run import ConsoleRun
@@ -18,7 +17,6 @@ from matrixkit.explain.blame import Finding
 from matrixkit.explain.new_failures import alike_groups, has_change, is_new_failure
 from matrixkit.explain.recorded_cell import RecordedCell, last_pass
 from matrixkit.model.errors import MatrixkitError
-from matrixkit.model.result import Culprit
 from matrixkit.model.text import counted, one_line
 from matrixkit.plan.project import ProjectContext
 from matrixkit.report.terminal import show
@@ -111,6 +109,5 @@ class _Searches:
         return True
 
     def _store(self, bad: RecordedCell, found: Finding) -> None:
-        culprit = msgspec.convert(found.culprit.as_json(), Culprit) if found.culprit else None
-        self.console_run.run.add_culprit(bad.cell.id, culprit, found.reason)
+        self.console_run.run.add_culprit(bad.cell.id, found.culprit, found.reason)
         del self._open[bad.cell.id]

@@ -73,7 +73,7 @@ _SYSTEM_TREES = (
     *("/bin/", "/sbin/", "/lib/", "/lib64/", "/usr/bin/", "/usr/sbin/", "/usr/lib/"),
     *("/etc/", "/dev/", "/proc/", "/sys/"),
     *(f"/matrixkit/{name}/" for name in ("artifacts", "hub", "home", "run", "notes", "times")),
-    *(f"/matrixkit/{name}/" for name in ("results", "stacks")),
+    *(f"/matrixkit/{name}/" for name in ("results", "stacks", "output", "inputs")),
 )
 
 

@@ -11,7 +11,8 @@ from matrixkit.config.layer import SCRIPTS
 from matrixkit.explain.commit_search import CommitSearch, name_of
 from matrixkit.explain.failure_matching import is_same_failure, is_same_kind
 from matrixkit.explain.search import Answer, NoCulpritError, Search, Trial, bisect
-from matrixkit.explain.state import Change, Kind, State, by_item, changes_of_kind, package_changes
+from matrixkit.explain.state import State, by_item, changes_of_kind, package_changes
+from matrixkit.model.change import Change, Kind
 from matrixkit.model.declaration import Scope
 from matrixkit.model.errors import MatrixkitError
 from matrixkit.model.settings import SETTINGS
@@ -230,7 +231,9 @@ class Blame:
             if change.after is None:
                 installed = installed or {}
                 found = installed[change.name].label if change.name in installed else None
-                change = replace(change, after=found or failed.fetched.get(change.name, _NEWEST))
+                change = structs.replace(
+                    change, after=found or failed.fetched.get(change.name, _NEWEST)
+                )
             moved.pop(change.name, None)
         reason = f"it passes without this change and fails with it: {failed.evidence}"
         reason += _side_effects(moved) + self._related_changes(changes[:first], states[0])
@@ -277,7 +280,7 @@ class Blame:
         reason = (
             f"it passes before and fails after {commits.describe(good, bad)}: {failed.evidence}"
         )
-        found = replace(change, before=good.label, after=bad.label)
+        found = structs.replace(change, before=good.label, after=bad.label)
         return Finding(found, reason + _side_effects(_changed_packages(passed, failed)) + remark)
 
 

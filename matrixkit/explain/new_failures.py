@@ -6,7 +6,8 @@ from collections.abc import Sequence
 
 from matrixkit.explain.failure_matching import is_same_failure
 from matrixkit.explain.recorded_cell import RecordedCell
-from matrixkit.explain.state import Change, changes_between
+from matrixkit.explain.state import changes_between
+from matrixkit.model.change import Change
 from matrixkit.model.result import Result
 
 

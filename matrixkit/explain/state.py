@@ -6,12 +6,13 @@ import json
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import msgspec
 
 from matrixkit.explain.recorded_cell import RecordedCell
 from matrixkit.model.cell import Cell
+from matrixkit.model.change import Change, Kind
 from matrixkit.model.provenance import Packages
 from matrixkit.model.settings import Settings
 from matrixkit.record.uncommitted import SourceState
@@ -25,7 +26,6 @@ _NAMED_ITEMS = ("steps", "services")
 # In a step's `env`: whatever the cell's own `env` has under the same name.
 _INHERITED = "\0"
 _AXIS, _PATH = "matrix.", "path"
-Kind = Literal["commit", "package", "image", "model", "setting", "host"]
 _Values = Mapping[str, str | None]
 
 
@@ -192,25 +192,6 @@ def _comparable(name: str, value: Any) -> Any:
     return value
 
 
-@dataclass(frozen=True)
-class Change:
-    kind: Kind
-    name: str
-    # None where it was absent.
-    before: str | None
-    after: str | None
-    # The needed cell in which it was made, if not in the cell itself.
-    cell: str | None = None
-
-    @property
-    def label(self) -> str:
-        return f"{self.name} in {self.cell}" if self.cell else self.name
-
-    def as_json(self) -> dict[str, str | None]:
-        fields = {"kind": self.kind, "name": self.name, "before": self.before, "after": self.after}
-        return {**fields, "cell": self.cell} if self.cell else fields
-
-
 def changes_between(good: RecordedCell, bad: RecordedCell) -> list[Change]:
     kinds: list[Kind] = ["commit", "image", "package", "model", "setting"]
     before, after = State.of(good), State.of(bad)
@@ -232,7 +213,9 @@ def by_item(change: Change, before: State, after: State) -> list[Change]:
     old, new = (_items_as_text(change.name, state) for state in ends)
     if [name for name in old if name in new] != [name for name in new if name in old]:
         return [change]
-    return [replace(each, cell=change.cell) for each in _differing("setting", old, new)]
+    return [
+        msgspec.structs.replace(each, cell=change.cell) for each in _differing("setting", old, new)
+    ]
 
 
 def _items_as_text(setting: str, state: State) -> _Values:
@@ -253,7 +236,7 @@ def changes_of_kind(kind: Kind, before: State, after: State) -> list[Change]:
         changes = _own_changes(kind, old, new)
         if kind == "setting":
             changes += _differing(kind, {"ref": old.pinned}, {"ref": new.pinned})
-        found += [replace(change, cell=need) for change in changes]
+        found += [msgspec.structs.replace(change, cell=need) for change in changes]
     return found
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from enum import Enum
 from typing import Literal
 
+from matrixkit.model.change import Change
 from matrixkit.model.errors import BuildError, MachineError, MatrixkitError
 from matrixkit.model.provenance import Provenance
 from matrixkit.model.settings import Value
@@ -223,16 +224,6 @@ class Past(Value, frozen=True, kw_only=True):
     stamp: RunStamp | None = None
 
 
-class Culprit(Value, frozen=True, kw_only=True):
-    """The one change that broke a cell."""
-
-    kind: Literal["commit", "package", "image", "model", "setting", "host"]
-    name: str
-    # None where it was absent.
-    before: str | None = None
-    after: str | None = None
-
-
 class Result(Value, frozen=True, kw_only=True):
     id: str
     outcome: Outcome
@@ -254,7 +245,7 @@ class Result(Value, frozen=True, kw_only=True):
     remarks: tuple[str, ...] = ()
     stamp: RunStamp | None = None
     # From `run --blame`. The reason gives the evidence, or says why there is no culprit.
-    culprit: Culprit | None = None
+    culprit: Change | None = None
     culprit_reason: str | None = None
 
     @property

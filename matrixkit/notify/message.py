@@ -13,7 +13,7 @@ from matrixkit.model.errors import ExitCode
 from matrixkit.model.result import UNANSWERED, Result
 from matrixkit.model.text import counted, one_line
 from matrixkit.record.record import Record
-from matrixkit.report import analysis, failed_tests, wording
+from matrixkit.report import analysis, culprits, failed_tests, wording
 from matrixkit.report.analysis import Row
 from matrixkit.report.failed_tests import SharedError
 
@@ -21,6 +21,7 @@ Body = dict[str, Any]
 CHECK_URL = "check that the variable holds the whole URL of a webhook that still exists"
 _MAX_ENTRIES = 8
 _MAX_ERRORS = 5
+_MAX_CULPRITS = 8
 _MAX_NAMED = 3
 _MAX_OWNERS = 20
 _MAX_NOTES = 3
@@ -128,13 +129,14 @@ def compose(record: Record, subject: str) -> Message:
         summary.append(f"fixed: {_names(fixed)}")
     entries = _entries(failures)
     of_tests = map(_error_entry, errors[:_MAX_ERRORS])
+    of_culprits = map(_culprit_entry, culprits.blamed(record)[:_MAX_CULPRITS])
     origin = record.plan.origin
     commit = f", commit {origin.commit[:12]}" if origin.commit else ""
     return Message(
         title=f"{wording.verdict(record)}: {one_line(subject, 100)}",
         verdict=record.verdict,
         summary=tuple(one_line(line) for line in summary if line),
-        entries=(*of_tests, *entries[:_MAX_ENTRIES], *_unproven(record)),
+        entries=(*of_culprits, *of_tests, *entries[:_MAX_ENTRIES], *_unproven(record)),
         left_out=entries[_MAX_ENTRIES:],
         source=one_line(f"matrixkit run {record.plan.run_id}{commit}", 100),
         link=wording.web_address(record),
@@ -171,6 +173,13 @@ def _test_counts(errors: Sequence[SharedError]) -> str:
         return ""
     rest = f"; the report has the other {len(errors) - _MAX_ERRORS}"
     return failed_tests.headline(errors) + (rest if errors[_MAX_ERRORS:] else "")
+
+
+def _culprit_entry(blamed: culprits.Blamed) -> Entry:
+    cells, reason = _names(blamed.cell_ids), one_line(blamed.reason, 300)
+    if blamed.culprit is None:
+        return Entry(0, cells, "no culprit found", reason, ())
+    return Entry(0, one_line(blamed.culprit, 200), "culprit", f"it broke {cells}; {reason}", ())
 
 
 def _error_entry(error: SharedError) -> Entry:

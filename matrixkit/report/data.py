@@ -49,6 +49,7 @@ def of_cell(cell: Cell) -> dict[str, Any]:
         "steps": [asdict(step) for step in settings.steps],
         "services": {name: asdict(service) for name, service in settings.services.items()},
         "teardown": list(settings.teardown),
+        "needs": list(cell.needs),
     }
 
 
@@ -105,6 +106,9 @@ def _of_result(cell: Cell, result: Result) -> dict[str, Any]:
         "tests": _of_tests(result.tests) if result.tests else None,
         "stacks": [_of_stack(stack) for stack in deciding.stacks] if deciding else [],
         "curves": deciding.curves if deciding else None,
+        "needs": list(cell.needs),
+        "culprit": result.culprit and result.culprit.as_json(),
+        "culprit_reason": result.culprit_reason,
     }
 
 

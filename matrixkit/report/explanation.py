@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -12,9 +11,10 @@ from rich.text import Text
 from matrixkit.explain.blame import Finding
 from matrixkit.explain.recorded_cell import RecordedCell
 from matrixkit.explain.search import Answer, Trial
-from matrixkit.explain.state import Change
+from matrixkit.model.change import Change
 from matrixkit.model.text import counted, one_line, plain
 from matrixkit.report import excerpts, failed_tests, text_details, wording
+from matrixkit.report.culprits import short_value
 from matrixkit.report.invocation import Invocation
 
 _EXCERPT_LINES = 10
@@ -56,9 +56,9 @@ def why(
 
 
 def change_line(change: Change) -> Text:
-    before, after = (_short(value) for value in (change.before, change.after))
+    before, after = (short_value(value) for value in (change.before, change.after))
     return Text.assemble(
-        (change.kind.ljust(8), "cyan"), one_line(f"{change.name}: {before} → {after}", 600)
+        (change.kind.ljust(8), "cyan"), one_line(f"{change.label}: {before} → {after}", 600)
     )
 
 
@@ -82,9 +82,3 @@ def finding(found: Finding, runs: int) -> Iterator[Text]:
 def _run(recorded: RecordedCell) -> str:
     day = time.strftime("%a %Y-%m-%d", time.gmtime(recorded.record.plan.started))
     return plain(f"run {recorded.run_id} ({day})")
-
-
-def _short(value: str | None) -> str:
-    if value is None:
-        return "(none)"
-    return one_line(re.sub(r"\b([0-9a-f]{12})[0-9a-f]{28,52}\b", r"\1", value), 250) or '""'

@@ -68,6 +68,9 @@ REPORT = {
         "finite or holds a secret), `holds_secret`, `golden`, `tolerance`, `min`, `max` and "
         "`first_off` (from 1)."
     ),
+    "cells.needs": "The ids of the cells that it needs.",
+    "cells.culprit": "The change that `run --blame` found, as in `blame`.",
+    "cells.culprit_reason": "The evidence for it, or why there is none.",
     "cells.quarantined": "Whether its quarantine was in force.",
     "cells.trend": (
         "`new` if it is red and was not the last time, `still` if it was, and `fixed` if it "
@@ -106,6 +109,7 @@ LIST = {
         "the same names: `runtime`, `image`, `workdir`, `run`, `args`, `accelerator`, `devices`, "
         "`tags`, `owners`, `runner`, `manual`, `skip`, `steps`, `services` and `teardown`."
     ),
+    "needs": "The ids of the cells that it needs.",
     "suite": "Its suite.",
     "path": "The path that `discover` found.",
     "matrix": "Its axis values.",
@@ -160,7 +164,8 @@ WHY = {
     "changes": (
         "For each difference: `kind`, `name`, `before` and `after`. A value is null where the "
         "thing was absent. The kinds are `commit`, `package`, `image`, `model`, `setting` and "
-        "`host`. A commit with uncommitted changes ends in `+uncommitted.…`."
+        "`host`. A commit with uncommitted changes ends in `+uncommitted.…`. A change in a "
+        "cell that it needs also has `cell`."
     ),
 }
 

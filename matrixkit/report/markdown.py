@@ -16,7 +16,7 @@ from matrixkit.model.errors import ExitCode
 from matrixkit.model.result import UNFINISHED, Result, Status
 from matrixkit.model.text import counted, duration, one_line, plain, some
 from matrixkit.record.record import Record
-from matrixkit.report import analysis, excerpts, failed_tests, inside, wording
+from matrixkit.report import analysis, culprits, excerpts, failed_tests, inside, wording
 from matrixkit.report.analysis import FailureGroup
 from matrixkit.report.failed_tests import SharedError
 from matrixkit.report.invocation import Invocation
@@ -107,6 +107,11 @@ def _sections(record: Record, invocation: Invocation) -> Iterator[_Section]:
     rows = map(_failure_row, failures)
     yield _Section(rows, len(failures), f"\n### What broke\n\n{columns}", share=0.8)
 
+    blamed = culprits.blamed(record)
+    columns = _head("Culprit", "Cells", "Evidence")
+    rows = map(_culprit_row, blamed)
+    yield _Section(rows, len(blamed), f"\n### Culprits\n\n{columns}")
+
     if errors := failed_tests.shared_errors(record.rows):
         opening = f"\n### Failed tests\n\n{failed_tests.headline(errors)}. {_WHERE_ALL_ARE}\n"
         yield _Section(_errors(record, errors[:_MAX_ERRORS]), len(errors), opening)
@@ -139,6 +144,11 @@ def _failure_row(failure: FailureGroup) -> str:
         _some(failure.owners),
         " · ".join(_code(text, 160) for text in why if text),
     )
+
+
+def _culprit_row(blamed: culprits.Blamed) -> str:
+    culprit = _code(blamed.culprit) if blamed.culprit else "none found"
+    return _row(culprit, _some(blamed.cell_ids), _code(blamed.reason, 500))
 
 
 def _errors(record: Record, errors: Sequence[SharedError]) -> Iterator[str]:

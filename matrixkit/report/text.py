@@ -16,6 +16,7 @@ from matrixkit.record.record import Record
 from matrixkit.report import (
     actions,
     analysis,
+    culprits,
     excerpts,
     failed_tests,
     inside,
@@ -79,6 +80,7 @@ def summary(
         yield from _details(record, group, ", ".join(named), invocation, here)
     page = invocation.page(relative(record.folder, here))
     yield from text_details.errors(record, failed_tests.shared_errors(record.rows), page)
+    yield from _culprits(record)
     if groups or not brief:
         yield Text()
     yield from text_details.flaky(record)
@@ -237,6 +239,17 @@ def _details(
     for name, value in (details | invocation.commands(record, result.id)).items():
         if value:
             yield field(name, plain(value))
+
+
+def _culprits(record: Record) -> Iterator[Text]:
+    for each in culprits.blamed(record):
+        yield Text()
+        if each.culprit:
+            yield Text.assemble(("culprit ", "bold red"), (one_line(each.culprit, 600), "bold"))
+        else:
+            yield Text("no culprit", "bold yellow")
+        yield field("cells", some(each.cell_ids, _MAX_NAMED))
+        yield field("why", one_line(each.reason, 700))
 
 
 def _cause_line(cause: str, results: Sequence[Result]) -> Text:

@@ -15,6 +15,7 @@ from matrixkit.model.result import Device, Outcome, Result, Status
 from matrixkit.model.testcases import Tests
 from matrixkit.model.text import counted, duration, plain, some
 from matrixkit.record.record import Record
+from matrixkit.report import culprits
 
 STYLES = {
     Status.PASSED: "green",
@@ -157,7 +158,10 @@ def facts(cell: Cell, result: Result) -> dict[str, str]:
     known = {
         "why": result.outcome.reason,
         **places(result.outcome),
+        "culprit": result.culprit and culprits.describe(result.culprit),
+        "blame": result.culprit_reason,
         "fix": result.outcome.fix,
+        "needs": some(cell.needs, 8),
         "tests": result.tests and test_counts(result.tests),
         "cause": result.outcome.cause,
         "exit status": str(exit_code) if exit_code else None,

@@ -17,9 +17,10 @@ from msgspec.structs import replace
 from matrixkit.agent.masking import Secrets
 from matrixkit.executors import downloads
 from matrixkit.executors.running import file_errors
+from matrixkit.model.change import Change
 from matrixkit.model.errors import MatrixkitError, StoppedError, UsageError, suggest
 from matrixkit.model.events import CellFinished, Emit
-from matrixkit.model.result import Culprit, Outcome, Result
+from matrixkit.model.result import Outcome, Result
 from matrixkit.model.settings import Settings
 from matrixkit.plan.needs import with_needs
 from matrixkit.plan.project import ProjectContext
@@ -173,7 +174,7 @@ class Run:
         notes = tuple(map(self.secrets.mask_text, self._record.notes))
         return dataclasses.replace(record, end=replace(record.end, notes=notes))
 
-    def add_culprit(self, cell_id: str, culprit: Culprit | None, reason: str) -> None:
+    def add_culprit(self, cell_id: str, culprit: Change | None, reason: str) -> None:
         """Add to a result, also after `finish`."""
         self._record.add(replace(self.results[cell_id], culprit=culprit, culprit_reason=reason))
 

@@ -20,7 +20,7 @@ from matrixkit.model.settings import Metric
 from matrixkit.model.testcases import Case
 from matrixkit.model.text import counted, duration, file_name, one_line, plain
 from matrixkit.record.record import Record
-from matrixkit.report import analysis, failed_tests, inside, wording
+from matrixkit.report import analysis, culprits, failed_tests, inside, wording
 from matrixkit.report.analysis import FailureGroup
 from matrixkit.report.excerpts import Excerpts
 from matrixkit.report.html.curves import SIZE, CellCharts, Charts
@@ -77,6 +77,7 @@ def render(record: Record, invocation: Invocation) -> Iterator[str]:
         notes=[*analysis.shared_axis_values(record), *wording.run_notes(record)],
         url=wording.web_address(record),
         failures=_merge_identical(analysis.failure_groups(record)),
+        blamed=culprits.blamed(record),
         grids=analysis.grids(record),
         history=history_grid(record),
         timelines=timelines(record),
