@@ -3,23 +3,18 @@
 from __future__ import annotations
 
 import logging
-import os
-import re
 import shlex
 import sys
 from contextlib import suppress
-from functools import cache
 from pathlib import Path
 
 from matrixkit.agent.masking import Secrets
 from matrixkit.model.distribution import DISTRIBUTION
+from matrixkit.model.possible_secrets import mask_url_passwords, possible_secrets
 from matrixkit.model.text import plain
 
 _log = logging.getLogger("matrixkit")
 _FORMAT = "%(asctime)s.%(msecs)03d %(name)s [%(threadName)s] %(message)s"
-_SHORTEST_SECRET = 6
-_URL = re.compile(r"\w+://[^/]+(/.+)")
-_URL_PASSWORD = re.compile(r"(://[^/:@\s]*:)[^/\s]+@")
 _secrets: Secrets | None = None
 
 
@@ -86,17 +81,7 @@ def use_secrets(secrets: Secrets) -> None:
 def mask(text: str) -> str:
     """Mask the run's secrets. Until a run names them, mask whatever could be one."""
     secrets = possible_secrets() if _secrets is None else _secrets
-    return _URL_PASSWORD.sub(r"\1***@", secrets.mask_text(text))
-
-
-@cache
-def possible_secrets() -> Secrets:
-    """Every variable's value but paths, as a broken config cannot say which are secret."""
-    values = [value for value in os.environ.values() if not os.path.exists(value)]
-    # A webhook's secret is the path of its URL, which HTTP libraries quote by itself.
-    urls = filter(None, map(_URL.fullmatch, values))
-    values += [url[1] for url in urls]
-    return Secrets(value for value in values if len(value) >= _SHORTEST_SECRET)
+    return mask_url_passwords(secrets.mask_text(text))
 
 
 def own_version() -> str:

@@ -8,8 +8,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from matrixkit.cli.arguments import Parser, split_arguments
-from matrixkit.cli.debug_log import possible_secrets
 from matrixkit.model.errors import MatrixkitError, UsageError
+from matrixkit.model.possible_secrets import possible_secrets
 from matrixkit.model.text import one_line
 from matrixkit.plan.project import config_path
 from matrixkit.record.store import RunStore, Start
