@@ -15,9 +15,10 @@ from matrixkit.check.scripts import find_line
 from matrixkit.check.settings import SettingsCheck
 from matrixkit.check.source_reader import SourceReader
 from matrixkit.config import values
-from matrixkit.config.document import Node
+from matrixkit.config.document import Node, file_and_line
 from matrixkit.config.layer import Layer
 from matrixkit.config.parser import lines_of, read_text
+from matrixkit.config.templates import scalars
 from matrixkit.config.values import gitignore
 from matrixkit.model.cell import Cell
 from matrixkit.model.errors import suggest
@@ -132,7 +133,11 @@ class Locator:
     def __init__(self, project: Project, reader: SourceReader) -> None:
         self._project = project
         self._reader = reader
-        self._config_lines = lines_of(read_text(project.root / project.config_name))
+        main_text = read_text(project.root / project.config_name)
+        self._config_lines = {project.config_name: lines_of(main_text)}
+        for included in project.config.included:
+            if isinstance(included.origin, str):
+                self._config_lines[included.origin] = lines_of(included.text)
         self._suites = {suite.name: suite for suite in project.config.suites}
         self._ignored = set(_ignored(project))
 
@@ -145,33 +150,39 @@ class Locator:
         named = self._project.planner.named_layers(structs.replace(cell, settings=settings))
         layers = [layer for _, layer in reversed(named)]
         if isinstance(where, ScriptRef):
-            line = self._line_in_script(where, layers)
+            found = self._in_script(where, layers)
         else:
-            line = self._line_in_setting(where, layers)
-        return Location(self._project.config_name, line or _line_of(self._suites[cell.suite].node))
+            found = self._in_setting(where, layers)
+        return found or Location(*_start_of(self._suites[cell.suite].node))
 
-    def _line_in_setting(self, ref: SettingRef, layers: Sequence[Layer]) -> int | None:
-        starts = [_line_of(layer[ref.setting].node) for layer in layers if ref.setting in layer]
-        for start in starts:
-            if line := self._line_with(ref.item, start):
-                return line
-        return starts[0] if starts else None
+    def _in_setting(self, ref: SettingRef, layers: Sequence[Layer]) -> Location | None:
+        nodes = [layer[ref.setting].node for layer in layers if ref.setting in layer]
+        for node in nodes:
+            if found := self._line_with(ref.item, node):
+                return found
+        return Location(*_start_of(nodes[0])) if nodes else None
 
-    def _line_in_script(self, ref: ScriptRef, layers: Sequence[Layer]) -> int | None:
+    def _in_script(self, ref: ScriptRef, layers: Sequence[Layer]) -> Location | None:
         found = find_line(ref, layers)
         if found is None:
             return None
         command, index = found
-        start = _line_of(command)
-        if ref.line and _STARTS_LITERAL_BLOCK.search(self._config_lines[start - 1]):
-            return start + 1 + index
-        return self._line_with(ref.line, start) or start
+        file, start = _start_of(command)
+        is_block = _STARTS_LITERAL_BLOCK.search(self._config_lines[file][start - 1])
+        if ref.line and is_block and _has_own_line(command):
+            return Location(file, start + 1 + index)
+        return self._line_with(ref.line, command) or Location(file, start)
 
-    def _line_with(self, text: str | None, start: int) -> int | None:
-        """Find the text in the block that starts at that line."""
-        lines = self._config_lines
+    def _line_with(self, text: str | None, node: Node) -> Location | None:
+        """Find the text in the block that starts at that node."""
+        if not text:
+            return None
+        file, start = _start_of(node)
+        if not _has_own_line(node):
+            return Location(file, start) if any(text in s.text for s in scalars(node)) else None
+        lines = self._config_lines[file]
         numbers = range(start, _end_of_block(lines, start) + 1)
-        return next((number for number in numbers if text and text in lines[number - 1]), None)
+        return next((Location(file, n) for n in numbers if text in lines[n - 1]), None)
 
     def is_silenced(self, rule: Rule, place: Location, cell: Cell) -> bool:
         if (cell.id, rule) in self._ignored:
@@ -188,13 +199,21 @@ class Locator:
         return rule.value in named.replace(",", " ").split()
 
     def _lines(self, path: str) -> list[str]:
-        if path == self._project.config_name:
-            return self._config_lines
+        if path in self._config_lines:
+            return self._config_lines[path]
         return (self._reader.on_disk(path) or "").split("\n")
 
 
-def _line_of(node: Node) -> int:
-    return int(node.where.rpartition(":")[2])
+def _start_of(node: Node) -> tuple[str, int]:
+    """Return its file and line. For what a command printed, that is where the command is."""
+    found = file_and_line(node.where)
+    assert found
+    return found
+
+
+def _has_own_line(node: Node) -> bool:
+    """Whether its place is a plain `file:line`, and not in a command's output."""
+    return not node.where.endswith(")")
 
 
 def _end_of_block(lines: list[str], start: int) -> int:

@@ -10,6 +10,7 @@ from matrixkit.model.errors import UsageError
 
 # They look like spaces, but YAML takes them for text.
 ODD_SPACE = re.compile("[\xa0\u2000-\u200b\u202f\u3000\ufeff]")
+_FILE_AND_LINE = re.compile(r"(.*?):(\d+)(?: \(.*\))?", re.DOTALL)
 
 
 class ConfigError(UsageError):
@@ -17,11 +18,13 @@ class ConfigError(UsageError):
 
     def __init__(self, where: str, mistake: str, fix: str | None) -> None:
         super().__init__(f"{where}: {mistake}", fix)
+        self.where = where
         self.mistake = mistake
 
 
 class Node(Struct, frozen=True, eq=False):
-    # `file:line`, or the option that it came from.
+    # `file:line`, or the option that it came from. More may follow in brackets, such as the line
+    # in the output of the command that is written there.
     where: str
 
     def error(self, problem: str, fix: str | None = None) -> ConfigError:
@@ -45,6 +48,12 @@ class Table(Node, frozen=True):
     def items(self) -> list[tuple[Scalar, Node]]:
         """Pair each key, as a node, with its value."""
         return [(self.keys[name], value) for name, value in self.entries.items()]
+
+
+def file_and_line(where: str) -> tuple[str, int] | None:
+    """Split a node's `where`. None for an option."""
+    found = None if where.startswith("--") else _FILE_AND_LINE.fullmatch(where)
+    return (found[1], int(found[2])) if found else None
 
 
 def is_blank(node: Node) -> bool:

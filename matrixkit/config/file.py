@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
 
 from msgspec import Struct
 
 from matrixkit.config import values
 from matrixkit.config.ci import Workflow, read_workflows
-from matrixkit.config.document import Node, Scalar, is_empty
+from matrixkit.config.document import Node, Scalar, Table, is_empty
+from matrixkit.config.include import Include, Included, read_includes
 from matrixkit.config.kinds import SETTING_KINDS, read_record
 from matrixkit.config.layer import Layer, read_layer
 from matrixkit.config.notify import Webhook, read_webhooks
@@ -21,7 +23,7 @@ from matrixkit.model.settings import Keep, Pool
 FILE_NAMES = ("matrixkit.yaml", "matrixkit.yml")
 TOP_LEVEL = (
     *("defaults", "runtimes", "suites", "overrides", "accelerators", "max_parallel", "keep"),
-    *("notify", "ci", "check"),
+    *("notify", "ci", "check", "include"),
 )
 _SMALLEST = "suites: {unit: {run: python -m unittest}}"
 
@@ -38,6 +40,15 @@ class Ignore(Struct, frozen=True):
     rules: tuple[Node, ...]
 
 
+class MainFile(Struct, frozen=True):
+    """The config's own file, read only as far as to know what it includes."""
+
+    root: Table
+    # The top-level keys that are not empty.
+    sections: dict[str, Node]
+    includes: tuple[Include, ...]
+
+
 class Config(Struct, frozen=True):
     defaults: Layer
     runtimes: dict[str, Layer]
@@ -49,6 +60,9 @@ class Config(Struct, frozen=True):
     notify: tuple[Webhook, ...]
     ci: tuple[Workflow, ...]
     ignores: tuple[Ignore, ...]
+    includes: tuple[Include, ...]
+    # What those gave. It is empty where only the main file was read.
+    included: tuple[Included, ...]
 
     @property
     def layers(self) -> list[Layer]:
@@ -78,24 +92,41 @@ def find_config(start: Path) -> Path:
 
 
 def load_config(path: Path) -> Config:
+    """Read the main file alone. It has none of the suites that it includes."""
+    return build_config(load_main_file(path))
+
+
+def parse_config(text: str, name: str = FILE_NAMES[0]) -> Config:
+    return build_config(_main_file(text, name))
+
+
+def load_main_file(path: Path) -> MainFile:
     try:
         text = read_text(path)
     except OSError as error:
         raise UsageError(f"cannot read {path}: {error.strerror}", "check the path") from None
-    return parse_config(text, path.name)
+    return _main_file(text, path.name)
 
 
-def parse_config(text: str, name: str = FILE_NAMES[0]) -> Config:
+def _main_file(text: str, name: str) -> MainFile:
     root = values.table(parse(text, name), _SMALLEST)
     for key in root.keys.values():
         if key.text in SETTING_KINDS:
             raise key.error(f"{key.text!r} is not a top-level key", "move it under defaults")
     found = values.fields(root, TOP_LEVEL, _SMALLEST)
     found = {key: node for key, node in found.items() if not is_empty(node)}
-    blank = Scalar(root.where, "")
+    return MainFile(root, found, read_includes(found["include"]) if "include" in found else ())
+
+
+def build_config(main: MainFile, included: Sequence[Included] = ()) -> Config:
+    found = main.sections
+    blank = Scalar(main.root.where, "")
 
     def named(key: str, example: str) -> list[tuple[Scalar, Node]]:
-        return values.table(found.get(key, blank), example).items()
+        tables = [each.sections[key] for each in included if key in each.sections]
+        # Last, so that its overrides win.
+        tables.append(values.table(found.get(key, blank), example))
+        return _joined(tables, key)
 
     limit = found.get("max_parallel")
     config = Config(
@@ -118,10 +149,30 @@ def parse_config(text: str, name: str = FILE_NAMES[0]) -> Config:
         notify=read_webhooks(found.get("notify", blank)),
         ci=read_workflows(found.get("ci", blank)),
         ignores=_ignores(found.get("check", blank)),
+        includes=main.includes,
+        included=tuple(included),
     )
-    if not config.suites:
-        raise root.error("there are no suites", f"add one, such as {_SMALLEST}")
+    is_whole = bool(included) or not main.includes
+    if is_whole and not config.suites:
+        problem = "there are no suites" + (", here or in what is included" if included else "")
+        raise main.root.error(problem, f"add one, such as {_SMALLEST}")
     return config
+
+
+def _joined(tables: Sequence[Table], section: str) -> list[tuple[Scalar, Node]]:
+    """Join the entries as if they were in one file, where no key may be repeated either."""
+    entries: dict[str, tuple[Scalar, Node]] = {}
+    for table in tables:
+        for key, node in table.items():
+            if key.text in entries:
+                first, _ = entries[key.text]
+                raise key.error(
+                    f"the {section.removesuffix('s')} {key.text!r} is defined twice "
+                    f"(first at {first.where})",
+                    "merge the two" if section == "overrides" else "rename or remove one",
+                )
+            entries[key.text] = key, node
+    return list(entries.values())
 
 
 def _runtime(node: Node) -> Layer:

@@ -10,7 +10,13 @@ from matrixkit.config import values
 from matrixkit.config.document import Items, Node, Scalar, Table, is_empty, is_null
 from matrixkit.config.kinds import SETTING_KINDS, WrittenStep, keys_of
 from matrixkit.config.parser import parse
-from matrixkit.config.templates import Variable, axes_named, substitute, variables_named
+from matrixkit.config.templates import (
+    Variable,
+    axes_named,
+    has_expression,
+    substitute,
+    variables_named,
+)
 from matrixkit.model.declaration import Merge
 from matrixkit.model.errors import UsageError, suggest
 from matrixkit.model.settings import SETTINGS, Step
@@ -59,8 +65,11 @@ class Entry:
         if name == "setup" and not self.clears:
             self._steps = self._kind.read(node)
             data = tuple(value for step in self._steps for value in step.data.values())
-        self.axes = axes_named(Items(node.where, data))
-        self.variables = variables_named(Items(node.where, data))
+        self.axes: tuple[str, ...] = ()
+        self.variables: tuple[Variable, ...] = ()
+        if data and has_expression(whole := Items(node.where, data)):
+            self.axes = axes_named(whole)
+            self.variables = variables_named(whole)
         self.is_constant = not (self.axes or self.variables)
         self._values: dict[tuple[str | None, ...], Any] = {}
         if self.is_constant and not self.clears:

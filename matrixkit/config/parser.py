@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 import yaml
 from msgspec import Struct
 
-from matrixkit.config.document import ODD_SPACE, Items, Node, Scalar, Table, is_blank
+from matrixkit.config.document import ODD_SPACE, ConfigError, Items, Node, Scalar, Table, is_blank
 from matrixkit.model.errors import UsageError
 
 MAX_BYTES = 1 << 20
@@ -17,6 +18,19 @@ MAX_DEPTH = 50
 MAX_VALUES = 1_000_000
 _LINE_END = re.compile(r"\r\r?\n|\r")
 _SAVE_AS_UTF8 = "save the file as UTF-8; UTF-16 needs a byte-order mark, and UTF-32 is not read"
+_BROKEN_CHARACTER = re.compile("[\0\ud800-\udfff]")
+_NULLS = ("null", "~")
+
+# Makes a node's `where` from its line, counted from 1, and the keys that it lies under.
+Locate = Callable[[int, Sequence[str]], str]
+
+
+class YamlSyntaxError(ConfigError):
+    def __init__(self, where: str, mistake: str, fix: str, line: int, column: int) -> None:
+        """`line` and `column` count from 0."""
+        super().__init__(where, mistake, fix)
+        self.line = line
+        self.column = column
 
 
 class _Decoder(yaml.reader.Reader):
@@ -30,18 +44,22 @@ def read_text(path: Path) -> str:
 
 
 def decode(data: bytes, name: str) -> str:
-    """Turn bytes into text as PyYAML does."""
     if len(data) > MAX_BYTES:
         raise UsageError(
             f"{name} is over the limit of {MAX_BYTES >> 20} MiB",
             "use discover and matrix in place of long lists, and move scripts into files",
         )
+    return to_text(data, lambda line, _: f"{name}:{line}")
+
+
+def to_text(data: bytes, locate: Locate) -> str:
+    """Turn bytes into text as PyYAML does."""
     try:
         text: str = _Decoder(data).buffer
     except yaml.reader.ReaderError as error:
         line = data.count(b"\n", 0, error.position) + 1
         problem = f"byte {error.character:#04x} is not valid {error.encoding.upper()}"
-        raise UsageError(f"{name}:{line}: {problem}", _SAVE_AS_UTF8) from None
+        raise ConfigError(locate(line, ()), problem, _SAVE_AS_UTF8) from None
     # PyYAML keeps the byte-order mark, and ends its buffer with a NUL.
     return text[:-1].lstrip("\ufeff")
 
@@ -52,8 +70,13 @@ def lines_of(text: str) -> list[str]:
 
 
 def parse(text: str, name: str, *, with_lines: bool = True) -> Node:
+    return parse_with(text, lambda line, _: f"{name}:{line}" if with_lines else name)
+
+
+def parse_with(text: str, locate: Locate, *, has_nulls: bool = False) -> Node:
+    """With `has_nulls`, a bare `null` is an empty value. Otherwise it is text, like any word."""
     text = _LINE_END.sub("\n", text)
-    builder = _Builder(text, name, with_lines)
+    builder = _Builder(text, locate, has_nulls)
     if odd := yaml.reader.Reader.NON_PRINTABLE.search(text):
         raise builder.at(text.count("\n", 0, odd.start())).error(
             f"the character U+{ord(odd[0]):04X} is not allowed in YAML",
@@ -69,9 +92,12 @@ def parse(text: str, name: str, *, with_lines: bool = True) -> Node:
         context = error.context or ""
         if error.context_mark and error.context_mark.line != number:
             context += f" from line {error.context_mark.line + 1}"
-        raise builder.at(number).error(
+        raise YamlSyntaxError(
+            builder.at(number).where,
             f"not valid YAML: {error.problem}" + (f" ({context})" if context else ""),
             _syntax_fix(f"{context} {error.problem}", lines_of(text)[: number + 1]),
+            number,
+            mark.column if mark else 0,
         ) from None
 
 
@@ -111,17 +137,19 @@ class _Anchor(Struct, frozen=True):
 class _Builder:
     """Builds nodes from events. PyYAML's composers recurse without limit, and can crash."""
 
-    def __init__(self, text: str, name: str, with_lines: bool) -> None:
+    def __init__(self, text: str, locate: Locate, has_nulls: bool) -> None:
         self._events = yaml.parse(text, Loader=getattr(yaml, "CBaseLoader", yaml.BaseLoader))
-        self._name = name
-        self._with_lines = with_lines
+        self._locate = locate
+        self._has_nulls = has_nulls
+        # Those that the next node lies under.
+        self._keys: list[str] = []
         self._anchors: dict[str, _Anchor] = {}
         # Both count an alias as all that it stands for. A long text counts as several values.
         self._values = 0
         self._deepest = 0
 
     def at(self, line: int) -> Node:
-        return Node(f"{self._name}:{line + 1}" if self._with_lines else self._name)
+        return Node(self._locate(line + 1, self._keys))
 
     def document(self) -> Node:
         root: Node = Scalar(self.at(0).where, "")
@@ -142,7 +170,8 @@ class _Builder:
             if (anchor := self._anchors.get(event.anchor or "")) is None:
                 raise here.error(
                     f"*{event.anchor} is an alias, but no such anchor ends above it",
-                    'put quotes around a value that starts with "*", or define the anchor first',
+                    'put quotes around a value that starts with "*", '
+                    "or define the anchor first, in the same file",
                 )
             self._count(here, anchor.values, depth + anchor.height)
             return anchor.node
@@ -167,7 +196,7 @@ class _Builder:
             raise _too_deep(here)
         if self._values > MAX_VALUES:
             raise here.error(
-                f"aliases expand to over the limit of {MAX_VALUES:,} values",
+                f"this has over the limit of {MAX_VALUES:,} values, with aliases expanded",
                 "share settings through defaults, runtimes or overrides",
             )
 
@@ -179,9 +208,11 @@ class _Builder:
             while not isinstance(item := next(self._events), yaml.SequenceEndEvent):
                 items.append(self._node(item, depth + 1))
             return Items(here.where, tuple(items))
-        if re.search("[\0\ud800-\udfff]", event.value):
+        if _BROKEN_CHARACTER.search(event.value):
             raise here.error("a value holds a NUL or half of a character", "remove that escape")
         quoted = bool(event.style or event.tag)
+        if self._has_nulls and not quoted and event.value in _NULLS:
+            return Scalar(here.where, "")
         return Scalar(here.where, event.value, quoted, is_single_quoted=event.style == "'")
 
     def _table(self, here: Node, depth: int) -> Table:
@@ -192,7 +223,9 @@ class _Builder:
             key = _key(self._node(event, depth + 1), written)
             is_cut_off = _follows_a_bare_comma(event, previous)
             previous = next(self._events)
+            self._keys.append(key.text)
             value = self._node(previous, depth + 1)
+            self._keys.pop()
             if is_cut_off and is_blank(value):
                 raise key.error(
                     f"inside {{...}} a comma ends the value, which cuts off {key.text!r}",

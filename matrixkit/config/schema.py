@@ -8,6 +8,7 @@ from matrixkit.config import forms
 from matrixkit.config.ci import Workflow
 from matrixkit.config.file import TOP_LEVEL
 from matrixkit.config.forms import Schema, described, either, fields, list_of, mapping_of, ref
+from matrixkit.config.include import Command
 from matrixkit.config.kinds import SETTING_KINDS, keys_of, record_schema
 from matrixkit.config.notify import SERVICES, WHEN
 from matrixkit.config.suite import Discovery
@@ -71,6 +72,10 @@ def _top_level(suite: Schema) -> dict[str, tuple[Schema, str]]:
         "notify": (list_of(_webhook()), "The webhooks that 'matrixkit notify' sends to."),
         "ci": (workflows, "The workflows that 'matrixkit ci github' writes."),
         "check": (accepted, "Findings of 'matrixkit check' to accept: id pattern to rules."),
+        "include": (
+            list_of(either(ref("text"), record_schema(Command))),
+            "Files, globs and commands that give more suites, runtimes and overrides.",
+        ),
     }
 
 

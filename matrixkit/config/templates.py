@@ -53,6 +53,10 @@ def cell_values(matrix: Mapping[str, str], path: str | None) -> Mapping[str, str
     return matrix if path is None else {**matrix, PATH: path}
 
 
+def has_expression(node: Node) -> bool:
+    return any("${{" in scalar.text for scalar in scalars(node))
+
+
 def axes_named(node: Node) -> tuple[str, ...]:
     """List the axes that a value refers to, and `PATH`. An unknown expression is an error."""
     found = []
@@ -102,7 +106,7 @@ def refuse_in_script(node: Scalar) -> None:
 
 def substitute(node: Node, cell: Mapping[str, str], *, is_glob: bool = False) -> Node:
     """Replace the expressions. With `is_glob`, the discovered path matches only itself."""
-    if not any(_expressions(node)):
+    if not has_expression(node):
         return node
     if isinstance(node, Items):
         items = (substitute(item, cell, is_glob=is_glob) for item in node.items)

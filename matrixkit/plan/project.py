@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
 from matrixkit.config.document import Scalar
-from matrixkit.config.file import Config, find_config, load_config
+from matrixkit.config.file import Config, MainFile, build_config, find_config, load_main_file
+from matrixkit.config.generator import GeneratorRunner, run_once
 from matrixkit.config.habits import misread
+from matrixkit.config.include import Generator
+from matrixkit.config.included import masking_outputs
 from matrixkit.config.layer import PLACES, Entry, Layer, read_assignment
 from matrixkit.model.cell import Cell
 from matrixkit.model.errors import UsageError, suggest
@@ -17,6 +21,7 @@ from matrixkit.model.gc import without_garbage_collection
 from matrixkit.model.settings import Keep, Pool
 from matrixkit.plan.expand import Planner
 from matrixkit.plan.host_variables import refuse_secrets
+from matrixkit.plan.includes import read_included
 from matrixkit.source.listing import STATE_FOLDER, Listing, list_source
 
 
@@ -64,7 +69,8 @@ class Project:
 
     @cached_property
     def warnings(self) -> tuple[str, ...]:
-        return misread(self.config.layers, self.config.suites)
+        of_includes = (text for each in self.config.included for text in each.warnings)
+        return (*of_includes, *misread(self.config.layers, self.config.suites))
 
     @property
     def state(self) -> Path:
@@ -97,13 +103,39 @@ def config_path(given: str | Path | None) -> Path:
     return path.parent.resolve() / path.name
 
 
-def load_project(given: str | Path | None = None) -> Project:
+def load_project(given: str | Path | None = None, run: GeneratorRunner = run_once) -> Project:
     """Load the config and resolve every cell, so that a fault anywhere is found at once."""
     path = config_path(given)
-    config = load_config(path)
-    source = list_source(path.parent)
     with without_garbage_collection():
+        return _project(path, load_main_file(path), run)
+
+
+def load_context_without_generators(given: str | Path | None = None) -> ProjectContext:
+    """Load what the rerun of a recorded cell needs. Only a fault in the main file is an error.
+
+    Where the cells cannot be known, there is no `keep`, which would remove their last passes.
+    """
+    path = config_path(given)
+    with without_garbage_collection():
+        main = load_main_file(path)
+        if not _generators(main):
+            with suppress(UsageError):
+                return _project(path, main, run_once).context
+        config = build_config(main)
+    return ProjectContext(path.parent, config.accelerators, config.max_parallel)
+
+
+def _project(path: Path, main: MainFile, run: GeneratorRunner) -> Project:
+    outputs = {each.script: run(each, path.parent) for each in _generators(main)}
+    # After the commands, which may write files that their suites run.
+    source = list_source(path.parent)
+    with masking_outputs(main.includes):
+        config = build_config(main, read_included(main.includes, outputs, source, path))
         planner = Planner(config, source)
         cells = planner.cells()
     refuse_secrets(config.layers, config, cells.values())
     return Project(path.parent, path.name, config, source, planner, cells)
+
+
+def _generators(main: MainFile) -> list[Generator]:
+    return [each for each in main.includes if isinstance(each, Generator)]

@@ -13,6 +13,7 @@ from matrixkit.cli.notes import NOTES
 from matrixkit.cli.parser import EXAMPLES, build_parser
 from matrixkit.config import parser as config_parser
 from matrixkit.config.ci import Workflow
+from matrixkit.config.include import MAX_FILES, MAX_INCLUDED_BYTES, Command
 from matrixkit.config.kinds import SETTING_KINDS, keys_of
 from matrixkit.config.schema import schema
 from matrixkit.config.suite import MAX_CELLS
@@ -33,6 +34,17 @@ _MERGES = {
 }
 _PROXIES = ("http_proxy", "https_proxy", "ftp_proxy", "all_proxy", "no_proxy")
 _FAULTS = {"code": "`failed`", "machine": "`error`", "transient": "`error`, retried"}
+_INCLUDE = """\
+One item or a list. An item is a path, a glob, or a command with the keys below.
+
+- Items apply in order, a glob's files by name, and the main file last. A file is read only once.
+- A glob finds no hidden or git-ignored file, and never the main file. It must find something.
+- An override's pattern may be written in only one place, like the name of a suite or a runtime.
+- Anchors work inside one file. The main file's schema checks an included file too.
+- In JSON and in a command's output, `null` is an empty value.
+- A command runs once for each invocation that needs the cells. Printing no suites is an error,
+  unless it prints only runtimes or overrides. It must give every shard the same cells.
+- Under `--changed`, a file that holds only suites selects those. Any other selects every cell."""
 
 
 def settings():
@@ -118,6 +130,9 @@ def config_file():
     yield "The keys of `matrixkit.yaml` that are not [settings](settings.md) of a cell."
     yield "## Top-level keys"
     yield _descriptions(whole, "suites")
+    yield "## include"
+    yield _INCLUDE
+    yield _keys(Command)
     yield "## discover"
     yield _descriptions(whole, "dirs")
     yield from ("## accelerators", _keys(Pool))
@@ -125,9 +140,11 @@ def config_file():
     yield from ("## notify", _descriptions(whole, "signing_key"))
     yield from ("## ci", "The keys of each workflow. None may hold `${{ }}`.", _keys(Workflow))
     yield "## Limits"
-    values = "Keys and values, with aliases expanded and one more for each 100 characters of a text"
+    values = "Keys and values of a file, with aliases expanded and one more per 100 characters"
     limits = {
-        "File size": f"{config_parser.MAX_BYTES >> 20} MiB",
+        "Size of the main file": f"{config_parser.MAX_BYTES >> 20} MiB",
+        "Included files": f"{MAX_FILES:,}",
+        "Included files and commands' output, in all": f"{MAX_INCLUDED_BYTES >> 20} MiB",
         "Nesting, also through aliases": f"{config_parser.MAX_DEPTH} deep",
         values: f"{config_parser.MAX_VALUES:,}",
         "Cells, before exclusions": f"{MAX_CELLS:,}",

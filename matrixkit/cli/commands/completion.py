@@ -6,12 +6,14 @@ import os
 from argparse import Namespace
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from argcomplete import CompletionFinder, shellcode
 from argcomplete.completers import DirectoriesCompleter, FilesCompleter
 
 from matrixkit.cli.arguments import Parser
+from matrixkit.config.generator import run_generator
 from matrixkit.config.kinds import SETTING_KINDS
 from matrixkit.explain.cell_logs import step_names
 from matrixkit.model.errors import ExitCode, MatrixkitError
@@ -19,6 +21,9 @@ from matrixkit.model.settings import Settings
 from matrixkit.plan.project import Project, config_path, load_project
 from matrixkit.record.store import LATEST, RunStore
 from matrixkit.source.listing import STATE_FOLDER
+
+# The shell takes no key while it waits for a command under include.
+_run_briefly = partial(run_generator, seconds=2)
 
 
 def script(args: Namespace) -> int:
@@ -107,7 +112,8 @@ def _of_project(words: Callable[[Project], Iterable[str]]) -> Callable[..., list
     def completer(prefix: str, parsed_args: Namespace, **_: Any) -> list[str]:
         config = getattr(parsed_args, "config", None)
         try:
-            return sorted(set(words(load_project(config and os.path.expanduser(config)))))
+            project = load_project(config and os.path.expanduser(config), _run_briefly)
+            return sorted(set(words(project)))
         except MatrixkitError:
             # The command itself will say what is wrong.
             return []

@@ -12,6 +12,7 @@ import msgspec
 from rich.text import Text
 
 from matrixkit.cli.config_warnings import print_warnings
+from matrixkit.config.document import file_and_line
 from matrixkit.model.cell import Cell
 from matrixkit.model.errors import ExitCode, UsageError
 from matrixkit.model.settings import Model, Mount, ScriptStep, Service, Step
@@ -74,9 +75,8 @@ def _notes(cell: Cell) -> list[str]:
 
 def _as_data(cell: Cell, name: str, parts: list[Part]) -> dict[str, Any]:
     def origin(part: Part) -> dict[str, Any]:
-        file, _, line = (part.where or "").rpartition(":")
-        in_file = line.isdigit() and not file.startswith("--")
-        place = {"file": file, "line": int(line)} if in_file else {"file": None, "line": None}
+        file, line = file_and_line(part.where or "") or (None, None)
+        place = {"file": file, "line": line}
         return {"layer": part.layer, **place, "key": part.key, "value": part.value}
 
     found = {"value": value_of(cell.settings, name), "from": list(map(origin, parts))}
