@@ -19,19 +19,21 @@ from matrixkit.plan.project import Project
 from matrixkit.source.listing import Listing
 
 if TYPE_CHECKING:
+    from matrixkit.plan.include_changes import IncludeChanges
     from matrixkit.plan.uses import Uses
 
 
 class Changes:
-    def __init__(self, project: Project, paths: Sequence[str]) -> None:
+    def __init__(self, project: Project, paths: Sequence[str], ref: str | None = None) -> None:
+        """`paths` are those that differ from the merge base with `ref`."""
         self._source = source = project.source
         # git names a changed submodule, not its files.
         inside = [file for path in paths if path in source.folders for file in source.under(path)]
         self._changed = Listing(source.root, tuple(sorted({*paths, *inside})))
         self._for_all = (project.config_name, LOCK_FILE)
         self._owned = _discovered_paths(project, paths)
-        shared = (p for p in self._changed.files if self._owned.isdisjoint(_with_parents(p)))
-        self._shared = next(shared, None)
+        self._includes = self._include_changes(project, ref) if project.config.includes else None
+        self._shared = next(filter(self._is_shared, self._changed.files), None)
         self._first_reached = cache(self._find_reached)
         self._first_match = cache(self._find_match)
         self._inputs = cache(source.matching)
@@ -40,6 +42,8 @@ class Changes:
         """Say why the cell is affected, if it is."""
         if self._changed_config:
             return f"{self._changed_config} changed"
+        if self._includes and (reason := self._includes.reason(cell.suite)):
+            return reason
         if cell.path and (path := self._first_under(cell.path)):
             return f"{path} changed, which is its own"
         for settings in cell.variants:
@@ -59,6 +63,16 @@ class Changes:
             if links and (path := self._first_reached(links)):
                 return f"{path} changed, to which {folder} holds a link"
         return self._use_of_a_change(cell) if self._changed.files else None
+
+    def _is_shared(self, path: str) -> bool:
+        if self._includes and path in self._includes.suite_files:
+            return False
+        return self._owned.isdisjoint(_with_parents(path))
+
+    def _include_changes(self, project: Project, ref: str | None) -> IncludeChanges:
+        from matrixkit.plan.include_changes import IncludeChanges
+
+        return IncludeChanges(project, self._changed, self._with_deleted, self._links, ref)
 
     def _use_of_a_change(self, cell: Cell) -> str | None:
         """Find a changed file that the cell names, even if it is another cell's own."""

@@ -20,6 +20,7 @@ from matrixkit.model.result import Result, RunStamp
 from matrixkit.model.settings import Pool, Settings, Value
 from matrixkit.model.text import digest, file_name
 from matrixkit.plan.selection import Selection
+from matrixkit.record.includes import StoredInclude, content_digest
 from matrixkit.record.origin import Origin
 from matrixkit.source.record_files import PLAN_FILE
 
@@ -47,12 +48,14 @@ _NEVER_MASKED = {
     "Result": {"id", "run_id", "snapshot", "setup_log"},
     "RunStamp": {"commit", "batch"},
     "Settings": {"runner"},
+    "StoredInclude": {"sha256"},
     "StoredResult": {"run_id"},
     "Tests": {"file", "recovered"},
     "TpuVm": {"type"},
 }
 # In the names of variables, metrics and packages, a shorter secret is there by chance.
 _SHORTEST_IN_KEYS = 8
+_UNORDERED = {"tags", "needs", "secrets", "exclusive", "pass_env", "owners"}
 
 T = TypeVar("T")
 
@@ -86,15 +89,12 @@ class Plan(Versioned, frozen=True, kw_only=True):
     arguments: tuple[str, ...] = ()
     # The host variables that replaced a default in a setting.
     variables: dict[str, str] = {}
+    # What the config included. It is for people: a rerun takes its settings from `cells`.
+    includes: tuple[StoredInclude, ...] = ()
 
     @classmethod
     def of(cls, selection: Selection, run_id: str, started: float, origin: Origin) -> Plan:
         criteria = selection.criteria
-        in_order = sorted(msgspec.to_builtins(selection.whole), key=lambda cell: str(cell["id"]))
-        if selection.depends_on_host:
-            # The commit and the edits, which shards must share too, stand for the config.
-            criteria = selection.criteria
-            in_order = [[cell["id"] for cell in in_order], criteria.assignments, criteria.runtime]
         is_whole = len(selection.cells) == len(selection.whole)
         return cls(
             format=FORMAT,
@@ -102,7 +102,7 @@ class Plan(Versioned, frozen=True, kw_only=True):
             started=started,
             origin=origin,
             cells=selection.whole,
-            fingerprint=digest(in_order),
+            fingerprint=_fingerprint(selection),
             runner=criteria.runner,
             shard=criteria.shard,
             part=None if is_whole else tuple(cell.id for cell in selection.cells),
@@ -111,6 +111,7 @@ class Plan(Versioned, frozen=True, kw_only=True):
             assignments=criteria.assignments,
             arguments=criteria.arguments,
             variables=dict(selection.variables),
+            includes=tuple(map(StoredInclude.of, selection.included)),
         )
 
     @property
@@ -130,6 +131,25 @@ class Plan(Versioned, frozen=True, kw_only=True):
     def own_cells(self) -> tuple[Cell, ...]:
         part = set(self.part or ())
         return tuple(cell for cell in self.cells if self.part is None or cell.id in part)
+
+
+def _fingerprint(selection: Selection) -> str:
+    cells = sorted(selection.whole, key=lambda cell: cell.id)
+    if not selection.depends_on_host:
+        return digest([_without_order(cell) for cell in cells])
+    # The commit and the edits, which shards must share too, stand for the main file.
+    criteria = selection.criteria
+    ids = [cell.id for cell in cells]
+    return digest(ids, criteria.assignments, criteria.runtime, content_digest(selection.included))
+
+
+def _without_order(cell: Cell) -> Any:
+    """Sort what means the same in any order, as a generator may take it from a set."""
+    data = msgspec.to_builtins(cell, order="deterministic")
+    for part in (data, data["settings"], *data.get("fallbacks", ())):
+        for name in _UNORDERED & part.keys():
+            part[name] = sorted(part[name])
+    return data
 
 
 class StoredResult(Versioned, frozen=True, kw_only=True):
