@@ -179,6 +179,7 @@ def criteria(args: argparse.Namespace, project: Project, here: Path) -> Criteria
         tags=tuple(args.tags),
         runner=args.runner,
         changed=changed,
+        changed_ref=args.changed,
         failed=failed,
         shard=args.shard,
         timings=timings,

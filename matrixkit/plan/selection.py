@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 
+from matrixkit.config.include import Included
 from matrixkit.config.layer import variables_in
 from matrixkit.model.cell import Cell
 from matrixkit.model.errors import UsageError, suggest
@@ -28,6 +29,8 @@ class Criteria:
     tags: Sequence[str] = ()
     runner: str | None = None
     changed: Sequence[str] | None = None
+    # What `--changed` was given.
+    changed_ref: str | None = None
     failed: Collection[str] | None = None
     shard: tuple[int, int] | None = None
     timings: Mapping[str, float] | None = None
@@ -53,6 +56,7 @@ class Selection:
     depends_on_host: bool = False
     # The host variables that replaced a default, with their values.
     variables: tuple[tuple[str, str], ...] = ()
+    included: tuple[Included, ...] = ()
     # The cells that are there only because others need them.
     only_needed: frozenset[str] = frozenset()
 
@@ -101,7 +105,7 @@ def select(project: Project, criteria: Criteria) -> Selection:
             problem = f"no selected cell has the runner {criteria.runner!r}"
             raise UsageError(problem, suggest(criteria.runner, labels))
     if criteria.changed is not None:
-        changes = Changes(project, criteria.changed)
+        changes = Changes(project, criteria.changed, criteria.changed_ref)
         affected = _affected(_with_needs(remaining.cells, find_needed), changes)
         remaining.keep(lambda cell: cell.id in affected, "no change affects it")
         remaining.reasons |= {cell.id: affected[cell.id] for cell in remaining.cells}
@@ -130,6 +134,7 @@ def select(project: Project, criteria: Criteria) -> Selection:
         depends_on_host=bool(named),
         variables=over_defaults(named),
         only_needed=only_needed,
+        included=project.config.included,
     )
 
 
