@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from matrixkit.model.errors import UsageError
 from matrixkit.model.result import Attempt, Part, Result
+from matrixkit.model.text import one_line
 from matrixkit.record.case_history import with_test_trends
 from matrixkit.record.format import CELLS_FOLDER, END_FILE, FORMAT, RECORD_PARTS, End, Plan
 from matrixkit.record.record import Record, read_plan, read_record
@@ -143,6 +144,10 @@ def _difference(a: Plan, b: Plan) -> str | None:
         commits = (f"{plan.origin.commit or 'none':.12}" for plan in (a, b))
         return f"they are of different commits ({' and '.join(commits)})"
     if a.fingerprint != b.fingerprint:
+        for include in a.includes:
+            if include.command and include not in b.includes:
+                command = one_line(include.command, 70)
+                return f"they have different plans, and `{command}` printed a different config"
         return "they have different plans: the selection or the settings differ"
     if a.origin.pipeline != b.origin.pipeline:
         return f"they are from different CI runs ({a.origin.pipeline} and {b.origin.pipeline})"
