@@ -13,6 +13,7 @@ from matrixkit.cli import debug_log
 from matrixkit.cli.crash import crashes
 from matrixkit.cli.run_start import RunStart
 from matrixkit.model.errors import MatrixkitError
+from matrixkit.nox import shared_outputs
 from matrixkit.nox.cells import NoxRun, exit_on_error, names_cells, report_crashes
 from matrixkit.nox.command_line import read_command_line
 from matrixkit.plan.patterns import SESSION
@@ -30,12 +31,16 @@ def register(config: str | os.PathLike[str] | None) -> None:
     start = RunStart(args.posargs, invoked_from, config)
     asks_for_cells = any(map(names_cells, args.sessions or ())) and not args.runs_nothing
     with exit_on_error(), start if asks_for_cells else nullcontext():
+        if args.parallel_worker:
+            shared_outputs.take_from_parent()
         try:
             project = load_project(None if config is None else Path(config))
         except MatrixkitError:
             # Without -s, the noxfile or a tag may have chosen cells.
             with nullcontext() if args.sessions or args.runs_nothing else start:
                 raise
+        if not args.parallel_worker and not args.runs_nothing:
+            shared_outputs.share_with_workers()
         if _hooks_work():
             _register_with_hooks(project, NoxRun(project, start))
         else:
