@@ -19,7 +19,7 @@ from matrixkit.explain.restore import Restorer
 from matrixkit.explain.state import State
 from matrixkit.explain.trials import refused_pins
 from matrixkit.model.errors import ExitCode, UsageError
-from matrixkit.plan.project import ProjectContext, config_path, load_project
+from matrixkit.plan.project import ProjectContext, config_path, load_context_without_generators
 from matrixkit.record.outputs import kept_outputs
 from matrixkit.record.store import RunStore
 from matrixkit.report import data, explanation
@@ -90,7 +90,7 @@ def _project_context(args: Namespace, original: RecordedCell) -> ProjectContext:
     """Use the record's pools. Today's config adds this machine's, but may be broken or gone."""
     pools = original.record.plan.pools
     with suppress(UsageError):
-        project = load_project(args.config).context
+        project = load_context_without_generators(args.config)
         return replace(project, pools={**pools, **project.pools})
     with suppress(UsageError):
         return ProjectContext(config_path(args.config).parent, pools)
