@@ -53,6 +53,7 @@ def job_environment(
         env["HF_HUB_CACHE"] = f"{hub_cache}/{job.host_inputs.hub_view}".rstrip("/")
     for name, path in caches.items():
         env["MATRIXKIT_CACHE_" + name.upper().replace("-", "_").replace(".", "_")] = path
+    # A job's folders lie side by side.
     beside = artifacts.removesuffix("artifacts")
     folders = {"MATRIXKIT_WORKSPACE": workspace, "MATRIXKIT_ARTIFACTS": artifacts}
     if not job.is_step:

@@ -1161,7 +1161,7 @@ class Settings(Value, frozen=True, kw_only=True):
     )] = ()
     needs: Annotated[tuple[str, ...], Setting(
         "label", Scope.SELECTION, merge=Merge.UNION,
-        help="Patterns of the cells that [must pass first](large-projects.md#connect-cells). "
+        help="Patterns of the cells that [must pass first](config.md#connect-cells). "
         "Their outputs are this cell's inputs.",
         details="""
         - Selecting a cell selects what it needs, also `manual` cells. Those get `--set` and

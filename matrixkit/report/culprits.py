@@ -32,7 +32,9 @@ def blamed(record: Record) -> list[Blamed]:
         culprit = results[0].culprit
         # The others have that of the cell which was searched, after its name.
         reason = min((each.culprit_reason or "" for each in results), key=len)
-        found.append(Blamed(culprit and describe(culprit), [each.id for each in results], reason))
+        found.append(
+            Blamed(describe(culprit) if culprit else None, [each.id for each in results], reason)
+        )
     return sorted(found, key=lambda each: each.culprit is None)
 
 

@@ -143,16 +143,9 @@ def test_a_shell_opens_in_the_cell_that_was_asked_for(checkout):
 def test_blame_finds_a_release_that_only_a_needed_cell_has(checkout, tmp_path):
     releases = Releases(tmp_path / "releases")
     releases.publish("lib", "1.0", "print('good')")
-    # Faster than pip, and as visible to the record.
-    unzip = f"""python - <<'END'
-import glob, os, re, site, zipfile
-pins = open(os.environ.get("PIP_CONSTRAINT", os.devnull)).read()
-version = (re.findall("lib==(.*)", pins) or ["*"])[0]
-wheel = max(glob.glob(f"{releases.folder}/lib-{{version}}-*"))
-zipfile.ZipFile(wheel).extractall(site.getsitepackages()[0])
-END"""
+    install = releases.quick_install("lib")
     suites = {
-        "make": {"setup": [unzip], "run": 'python -m lib > "$MATRIXKIT_OUTPUT/file"'},
+        "make": {"setup": [install], "run": 'python -m lib > "$MATRIXKIT_OUTPUT/file"'},
         "use": {"needs": "make", "run": f"{READ} | grep good"},
     }
     checkout.configure(suites=suites).commit()
