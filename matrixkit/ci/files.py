@@ -8,10 +8,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-import yaml
-
-from matrixkit.ci.github import RELEASES, WorkflowWriter, YamlMap
+from matrixkit.ci.github import RELEASES, WorkflowWriter
 from matrixkit.ci.install import install_commands, install_warnings
+from matrixkit.ci.yaml_text import YamlMap, as_yaml
 from matrixkit.config.ci import HOSTED, Workflow
 from matrixkit.model.cell import NO_RUNNER, Cell
 from matrixkit.model.errors import UsageError
@@ -58,7 +57,7 @@ def workflow_files(project: Project) -> list[WorkflowFile]:
     for workflow in project.config.ci:
         _selected(project, workflow)
         install = install_commands(project, workflow, top)
-        writer = WorkflowWriter(project, workflow, root.relative_to(top).as_posix(), install)
+        writer = WorkflowWriter(project, workflow, install)
         wanted[top / _FOLDER / f"{writer.slug}.yml"] = header + _as_yaml(writer.document())
     files = []
     for path in sorted({*wanted, *(top / _FOLDER).glob("matrixkit-*.yml")}):
@@ -77,6 +76,11 @@ def warnings(project: Project) -> Iterator[str]:
     for workflow in project.config.ci:
         for warning in install_warnings(workflow):
             yield f"{workflow.name}: {warning}"
+        if workflow.blame and not (workflow.by_hand and workflow.history_source(project.config.ci)):
+            yield (
+                f"{workflow.name}: blame does nothing here, as it needs an earlier run's results"
+                " and passes over pull requests; add schedule or push"
+            )
         if workflow.runner != HOSTED:
             continue
         for cell in _selected(project, workflow):
@@ -117,22 +121,8 @@ def _read(path: Path) -> str | None:
         raise UsageError(f"cannot read {path}: {error.strerror}") from None
 
 
-class _Dumper(yaml.SafeDumper):
-    def increase_indent(self, flow: bool = False, indentless: bool = False) -> None:
-        super().increase_indent(flow, False)
-
-    def ignore_aliases(self, data: object) -> bool:
-        return True
-
-    def represent_str(self, data: str) -> yaml.ScalarNode:
-        return self.represent_scalar("tag:yaml.org,2002:str", data, "|" if "\n" in data else None)
-
-
-_Dumper.add_representer(str, _Dumper.represent_str)
-
-
 def _as_yaml(document: YamlMap) -> str:
-    text = yaml.dump(document, Dumper=_Dumper, sort_keys=False, width=1 << 20, allow_unicode=True)
+    text = as_yaml(document, allow_unicode=True)
     for action, release in RELEASES.items():
         text = text.replace(f"uses: {action}\n", f"uses: {action} # {release}\n")
     text = text.replace("\n      actions: read\n", "\n      actions: read # For the history.\n")

@@ -2,20 +2,16 @@
 
 from __future__ import annotations
 
-import math
 import posixpath
 from collections.abc import Iterable, Sequence
-from typing import Any
 
+from matrixkit.ci.location import Location
 from matrixkit.ci.scripts import Scripts
-from matrixkit.config.ci import Workflow
-from matrixkit.config.file import FILE_NAMES
+from matrixkit.ci.yaml_text import YamlMap
+from matrixkit.config.ci import OVERHEAD_MINUTES, Workflow
 from matrixkit.model.errors import UsageError
-from matrixkit.model.text import file_name
 from matrixkit.plan.project import Project
 from matrixkit.prepare.host_environment import HUB_TOKEN
-
-YamlMap = dict[str, Any]
 
 CHECKOUT = "actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1"
 CACHE = "actions/cache@55cc8345863c7cc4c66a329aec7e433d2d1c52a9"
@@ -27,24 +23,20 @@ _WORK = "${{ runner.temp }}/matrixkit"
 _NOT_DRAFT = "!github.event.pull_request.draft"
 _JOBS = "needs.plan.outputs.jobs"
 _WAS_READ = "steps.report.outputs.read == 'true'"
-# For what a job does besides running cells.
-_OVERHEAD_MINUTES = 15
+# A hosted job is ended after six hours, whatever its own limit.
+_MAX_HOSTED_MINUTES = 360 - OVERHEAD_MINUTES
 
 
 class WorkflowWriter:
-    def __init__(
-        self, project: Project, workflow: Workflow, folder: str, install: Sequence[str]
-    ) -> None:
-        """`folder` is the project's, from the top of the repository. `install` is commands."""
+    def __init__(self, project: Project, workflow: Workflow, install: Sequence[str]) -> None:
+        """`install` is commands."""
         self._install = install
         self._project = project
         self._workflow = workflow
-        self._folder = folder
-        config = None if project.config_name in FILE_NAMES else project.config_name
-        self._scripts = Scripts(workflow, config)
-        # Several projects in one repository may each have a `weekly`.
-        is_main = folder == "." and config is None
-        self._scope = "" if is_main else f"-{file_name(posixpath.join(folder, config or ''))}"
+        location = Location.of(project)
+        self._folder = location.folder
+        self._scripts = Scripts(workflow, location.config)
+        self._scope = location.suffix
         self.slug = f"matrixkit-{workflow.name}{self._scope}"
         # By hand, any cell can be named.
         self._cells = project.altered(project.cells, (), workflow.runtime)
@@ -79,11 +71,13 @@ class WorkflowWriter:
 
     @property
     def _history(self) -> str | None:
-        """The history artifact's name: this workflow's, or the first one's with its runtime."""
-        for workflow in (self._workflow, *self._project.config.ci):
-            if workflow.keeps_history and workflow.runtime == self._workflow.runtime:
-                return f"matrixkit-history-{workflow.name}{self._scope}"
-        return None
+        """The history artifact's name."""
+        source = self._workflow.history_source(self._project.config.ci)
+        return f"matrixkit-history-{source.name}{self._scope}" if source else None
+
+    @property
+    def _blames(self) -> bool:
+        return bool(self._workflow.blame and self._workflow.by_hand and self._history)
 
     def _triggers(self) -> YamlMap:
         workflow = self._workflow
@@ -116,7 +110,7 @@ class WorkflowWriter:
             "name": "plan",
             **({"if": _expression(_NOT_DRAFT)} if self._workflow.pull_request else {}),
             "runs-on": list(self._workflow.report_runner),
-            "timeout-minutes": 2 * _OVERHEAD_MINUTES,
+            "timeout-minutes": 2 * OVERHEAD_MINUTES,
             "permissions": permissions,
             "outputs": {"jobs": "${{ steps.plan.outputs.jobs }}"},
             "steps": steps,
@@ -124,15 +118,18 @@ class WorkflowWriter:
 
     def _shards(self) -> YamlMap:
         workflow, scripts = self._workflow, self._scripts
-        minutes = math.ceil(workflow.timeout / 60)
-        steps = [*self._setup_steps(), _download("Fetch the plan", "plan", name="matrixkit-plan")]
+        minutes = workflow.minutes(blames=self._blames)
+        steps = self._setup_steps(all_commits=self._blames)
+        steps.append(_download("Fetch the plan", "plan", name="matrixkit-plan"))
         if workflow.hub_cache:
             steps.append(self._hub_cache())
         if workflow.prepare:
             steps.append(_script("Prepare", scripts.prepare(), _secrets(workflow.secrets)))
-        running = _script("Run the cells", scripts.run(self._caches), self._shard_env())
+        run = scripts.run(self._caches, blames=self._blames)
+        running = _script("Run the cells", run, self._shard_env())
         # The step's limit comes before the job's, so that what has finished is still uploaded.
-        running |= {"timeout-minutes": minutes, "continue-on-error": "${{ !matrix.decisive }}"}
+        running["timeout-minutes"] = self._step_limit(minutes)
+        running["continue-on-error"] = "${{ !matrix.decisive }}"
         keeping = _upload("Keep the record", "matrixkit-shard-${{ matrix.number }}", "record")
         optional = {"continue-on-error": True}
         renaming = _script("Rename files that an artifact cannot hold", scripts.rename()) | optional
@@ -147,10 +144,17 @@ class WorkflowWriter:
                 "matrix": {"include": _expression(f"fromJSON(fromJSON({_JOBS}))")},
             },
             "runs-on": "${{ matrix.runs_on }}",
-            "timeout-minutes": minutes + _OVERHEAD_MINUTES,
+            "timeout-minutes": minutes + OVERHEAD_MINUTES,
             "permissions": {"contents": "read"},
             "steps": [*steps, running, *map(_always, (renaming, keeping, cleaning))],
         }
+
+    def _step_limit(self, minutes: int) -> int | str:
+        """The time for blame must not cost a hosted job its upload."""
+        hosted = max(_MAX_HOSTED_MINUTES, self._workflow.minutes(blames=False))
+        if minutes <= hosted:
+            return minutes
+        return _expression("runner.environment == 'github-hosted'", f"{hosted} || {minutes}")
 
     def _shard_env(self) -> YamlMap:
         variables = self._selection_env()
@@ -209,7 +213,7 @@ class WorkflowWriter:
             "needs": ["plan", "shards"],
             "if": _expression("always()", *([_NOT_DRAFT] if workflow.pull_request else [])),
             "runs-on": list(workflow.report_runner),
-            "timeout-minutes": 2 * _OVERHEAD_MINUTES,
+            "timeout-minutes": 2 * OVERHEAD_MINUTES,
             "permissions": {"contents": "read"},
             "steps": steps,
         }
@@ -231,12 +235,12 @@ class WorkflowWriter:
         unread = _WAS_READ.replace("==", "!=")
         return [_always(usual, _WAS_READ, *wanted), _always(fallback, unread, *wanted)]
 
-    def _setup_steps(self) -> list[YamlMap]:
+    def _setup_steps(self, *, all_commits: bool = False) -> list[YamlMap]:
         workflow = self._workflow
         options: YamlMap = {"persist-credentials": False}
         if workflow.submodules:
             options["submodules"] = "recursive"
-        if workflow.pull_request:
+        if workflow.pull_request or all_commits:
             options["fetch-depth"] = 0
         if workflow.checkout_token:
             options["token"] = _expression(f"secrets.{workflow.checkout_token} || github.token")

@@ -1,46 +1,32 @@
-"""The scripts of a workflow's steps. What comes from outside reaches them only as variables."""
+"""The scripts of a GitHub workflow. What comes from outside reaches them only as variables."""
 
 from __future__ import annotations
 
 import shlex
 from collections.abc import Sequence
-from dataclasses import dataclass
-from importlib.resources import files
 
-from matrixkit.config.ci import Workflow
-from matrixkit.config.notify import Webhook
+from matrixkit.ci.common_scripts import (
+    JOB_FAILED,
+    RUNS,
+    USE_TIMINGS,
+    WRITE_HISTORY,
+    CommonScripts,
+    script,
+)
 
 # Outside the checkout, where it would count as source, and emptied by the runner for each job.
 _WORK = 'work="$RUNNER_TEMP/matrixkit"'
-_AGAINST = 'if [ -d "$work/plan/previous" ]; then runs+=(--against "$work/plan/previous"); fi'
-# Naming the plan's record makes its absence an error.
-_RUNS = (_WORK, 'runs=("$work/run/plan" "$work/run")', _AGAINST)
-# Past this size, the cells' artifacts are kept only with their shards.
-_MAX_COPIED_MB = 200
+_RUNS = (_WORK, *RUNS)
 _WITHHELD = (
     "No shard ran: GitHub withheld the plan, because it contains a line of a secret."
     " Store each secret as one line (jq -c, or base64), and no short or common value as a secret."
 )
 
 
-def _lines(*lines: str) -> str:
-    return "".join(f"{line.rstrip()}\n" for line in lines if line)
-
-
-@dataclass(frozen=True)
-class Scripts:
-    workflow: Workflow
-    # None if matrixkit finds it unaided.
-    config: str | None
-
-    def _matrixkit(self, command: str) -> str:
-        config = f" --config {shlex.quote(self.config)}" if self.config else ""
-        return f"matrixkit {command}{config}"
-
+class Scripts(CommonScripts):
     def install(self, commands: Sequence[str]) -> str:
-        return _lines(
-            f'{shlex.quote(self.workflow.python)} -m venv "$RUNNER_TEMP/matrixkit-venv"',
-            'export VIRTUAL_ENV="$RUNNER_TEMP/matrixkit-venv"',
+        return script(
+            *self.make_venv('"$RUNNER_TEMP/matrixkit-venv"'),
             'programs="$VIRTUAL_ENV/bin"',
             '[ -d "$programs" ] || programs="$VIRTUAL_ENV/Scripts"',
             'echo "$programs" >> "$GITHUB_PATH"',
@@ -50,18 +36,18 @@ class Scripts:
         )
 
     def prepare(self) -> str:
-        return _lines(*self.workflow.prepare)
+        return script(*self.workflow.prepare)
 
     def fetch_history(self, artifact: str) -> str:
-        return _lines(_WORK, f'matrixkit ci fetch {artifact} --output "$work/plan/previous"')
+        return script(_WORK, f'matrixkit ci fetch {artifact} --output "$work/plan/previous"')
 
     def plan(self) -> str:
         workflow = self.workflow
         default = shlex.quote(",".join(workflow.runner))
         idle = shlex.quote(",".join(workflow.report_runner))
-        return _lines(
+        return script(
             *self._selection(),
-            f"jobs=$({self._matrixkit('ci plan')} --shards {workflow.shards} \\",
+            f"jobs=$({self.matrixkit('ci plan')} --shards {workflow.shards} \\",
             f"  --default-runner={default} --idle-runner={idle} \\",
             '  --output "$work/plan/record" "${options[@]}")',
             'if [ "$jobs" = "[]" ]; then echo jobs=none >> "$GITHUB_OUTPUT"; exit; fi',
@@ -72,16 +58,17 @@ class Scripts:
             """printf 'jobs="%s"\\n' "$jobs" >> "$GITHUB_OUTPUT" """,
         )
 
-    def run(self, caches: Sequence[str]) -> str:
+    def run(self, caches: Sequence[str], *, blames: bool) -> str:
         fresh = 'if [ "$GITHUB_EVENT_NAME" = schedule ]; then options+=(--fresh); fi'
         clear = shlex.join(f"--clear-cache={name}" for name in caches)
-        return _lines(
+        return script(
             *self._selection(),
             fresh if self.workflow.schedule else "",
             f'if [ "$MATRIXKIT_CLEAR" = true ]; then options+=({clear}); fi' if caches else "",
+            self.blame('[ "$GITHUB_EVENT_NAME" != pull_request ]') if blames else "",
             "unset GITHUB_STEP_SUMMARY  # The report job writes the one summary.",
             "# A cancel signals only the step's first process.",
-            f'exec {self._matrixkit("run")} --runner="$MATRIXKIT_RUNNER" \\',
+            f'exec {self.matrixkit("run")} --runner="$MATRIXKIT_RUNNER" \\',
             '  --shard "$MATRIXKIT_SHARD" --output "$work/record" "${options[@]}"',
         )
 
@@ -104,12 +91,11 @@ class Scripts:
             lines.append(
                 'if [ -n "$MATRIXKIT_BASE" ]; then options+=(--changed "$MATRIXKIT_BASE"); fi'
             )
-        timings = 'options+=(--timings "$work/plan/previous")'
-        return [*lines, f'if [ -d "$work/plan/previous" ]; then {timings}; fi']
+        return [*lines, USE_TIMINGS]
 
     def rename(self) -> str:
         """Rename the files that GitHub refuses, as one would lose the whole record."""
-        return _lines(
+        return script(
             r"""refused=$'[":<>|*?\r\n]'""",
             'find "$RUNNER_TEMP/matrixkit/record" -depth -name "*$refused*" -print0 |',
             "  while IFS= read -rd '' path; do",
@@ -119,54 +105,30 @@ class Scripts:
         )
 
     def clean(self) -> str:
-        return self._matrixkit("clean")
+        return self.matrixkit("clean")
 
     def report(self) -> str:
-        report = self._matrixkit("report")
-        return _lines(
+        return script(
             *_RUNS,
             'mkdir -p "$work/run" "$work/report"',
             'mv "$work/plan/record" "$work/run/plan"',
-            "status=0",
-            f'{report} "${{runs[@]}}" --format text || status=$?',
+            *self.verdict(),
             'if [ "$status" != 0 ] && [ "$MATRIXKIT_PLAN_WITHHELD" = true ]; then',
             f'  why="{_WITHHELD}"',
             '  echo "::error::$why"',
             """  printf '\\n%s\\n' "$why" >> "$GITHUB_STEP_SUMMARY" """,
             "fi",
             'if [ "$status" = 0 ] && [[ ! $MATRIXKIT_SHARDS =~ ^(success|skipped)$ ]]; then',
-            '  echo "::error::The records are green, but a job that was to write one failed."',
+            f'  echo "::error::{JOB_FAILED}"',
             "  exit 3",
             "fi",
-            "for each in json:report.json junit:junit.xml; do",
-            f'  {report} "${{runs[@]}}" --format "${{each%:*}}" \\',
-            '    > "$work/report/${each#*:}" || true',
-            "done",
-            *self._page(),
+            *self.documents(),
             'if [ -s "$work/report/report.json" ]; then echo read=true >> "$GITHUB_OUTPUT"; fi',
             'exit "$status"',
         )
 
-    def _page(self) -> list[str]:
-        """Write the page beside a copy of the records, so that its links work in a download."""
-        return [
-            'copy="$work/report/records"',
-            'cp -al "$work/run" "$copy" || true',
-            f'if [ "$(du -sm "$work/run" | cut -f1)" -gt {_MAX_COPIED_MB} ]; then',
-            """  find "$copy" -name 'attempt-*-artifacts' -prune -exec rm -rf {} + || true""",
-            "fi",
-            f'{self._matrixkit("report")} "$copy/plan" "$copy" "${{runs[@]:2}}" --format html \\',
-            '  -o "$work/report/report.html" || true',
-        ]
-
     def keep_history(self) -> str:
-        return _lines(*_RUNS, 'matrixkit ci history "${runs[@]}" --output "$work/history"')
+        return script(*_RUNS, WRITE_HISTORY)
 
     def notify(self) -> str:
-        return _lines(*_RUNS, f'exec {self._matrixkit("notify")} "${{runs[@]}}"')
-
-    def notify_fallback(self, webhooks: Sequence[Webhook]) -> str:
-        targets = " ".join(":".join((each.service, *each.variables)) for each in webhooks)
-        source = files("matrixkit.notify").joinpath("last_resort.py").read_text("utf-8")
-        python = shlex.quote(self.workflow.python)
-        return _lines(f"{python} -I - {self.workflow.name} {targets} <<'PYTHON'", source, "PYTHON")
+        return script(*_RUNS, f'exec {self.matrixkit("notify")} "${{runs[@]}}"')

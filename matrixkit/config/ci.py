@@ -1,8 +1,10 @@
-"""The `ci` key: the workflows that `matrixkit ci github` writes."""
+"""The `ci` key: the workflows of `matrixkit ci github`, and the pipelines of `ci plan`."""
 
 from __future__ import annotations
 
+import math
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Annotated
@@ -14,6 +16,8 @@ from matrixkit.config.kinds import Kind, keys_of
 # GitHub's limit on one matrix.
 MAX_JOBS = 256
 HOSTED = ("ubuntu-latest",)
+# For what a job does besides running cells.
+OVERHEAD_MINUTES = 15
 _EXAMPLE = '{weekly: {schedule: "0 16 * * 6"}}'
 _MONTHS = "jan feb mar apr may jun jul aug sep oct nov dec"
 _CRON_FIELDS = (
@@ -91,7 +95,8 @@ def _cron_span(text: str, numbers: dict[str, int]) -> range:
     return range(first, numbers.get(match[2], last) + 1, int(match[3] or 1))
 
 
-_timeout = values.required_limit("GitHub limits every job", "write a limit, such as 24h")
+_timeout = values.required_limit("CI limits every job", "write a limit, such as 24h")
+_DURATION = Kind(_timeout, forms.ref("duration"))
 _TEXT = Kind(_text)
 _COMMAND = Kind(_literal(values.text))
 _VARIABLE = Kind(values.variable_name)
@@ -124,11 +129,12 @@ class Workflow:
     shards: Annotated[int, Kind(_shards, forms.integer(1, MAX_JOBS))] = 1
     """The most jobs for each runner. A workflow has at most 256 in all."""
     runner: Annotated[tuple[str, ...], _LABELS] = HOSTED
-    """The labels for cells that have no `runner` of their own."""
+    """The labels for cells that have no `runner` of their own. On GitLab and Buildkite there are
+    none by default, here and for `report_runner`."""
     report_runner: Annotated[tuple[str, ...], _LABELS] = HOSTED
     """The labels for the plan and report jobs, and for shards that hold only skipped cells."""
     # Seconds. With the time that is kept for uploading, it is a hosted job's six hours.
-    timeout: Annotated[float, Kind(_timeout, forms.ref("duration"))] = 5.75 * 3600
+    timeout: Annotated[float, _DURATION] = 5.75 * 3600
     """The limit on one shard's cells. Its job gets 15 minutes more, to upload the results."""
     python: Annotated[str, _TEXT] = "python3"
     """The Python that runs matrixkit: 3.10 or newer, with `venv`. On Windows, write `python`."""
@@ -153,6 +159,13 @@ class Workflow:
     any label runs the pull request again."""
     notify: Annotated[bool, "boolean"] = True
     """Send a message to the webhooks under `notify`."""
+    blame: Annotated[int, Kind(values.integer(0), forms.integer(0))] = 0
+    """After its cells, each shard finds the culprits of up to this many new failures, as with
+    `run --blame`. It needs an earlier run's results, and passes over pull requests. Shards then
+    fetch all commits."""
+    blame_timeout: Annotated[float, _DURATION] = 3600.0
+    """The limit on one shard's `blame`. It is added to `timeout`, but the jobs that GitHub hosts
+    still end within six hours."""
 
     @property
     def by_hand(self) -> bool:
@@ -162,6 +175,17 @@ class Workflow:
     @property
     def keeps_history(self) -> bool:
         return bool(self.schedule or self.push)
+
+    def history_source(self, workflows: Iterable[Workflow]) -> Workflow | None:
+        """Return the workflow whose results it reads: itself, or the first with its runtime."""
+        for workflow in (self, *workflows):
+            if workflow.keeps_history and workflow.runtime == self.runtime:
+                return workflow
+        return None
+
+    def minutes(self, *, blames: bool) -> int:
+        """Return the limit on one shard's `run`."""
+        return math.ceil((self.timeout + (self.blame_timeout if blames else 0)) / 60)
 
 
 def read_workflows(node: Node) -> tuple[Workflow, ...]:

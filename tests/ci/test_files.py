@@ -10,7 +10,7 @@ import yaml
 from support import needs
 from support.origins import GIT_ORIGIN, installed_from
 
-from matrixkit.ci.files import workflow_files
+from matrixkit.ci.files import warnings, workflow_files
 from matrixkit.config.file import parse_config
 from matrixkit.model.errors import UsageError
 from matrixkit.plan.project import load_project
@@ -27,6 +27,7 @@ notify:
   - {slack: SLACK_WEBHOOK_URL, when: always}
 ci:
   weekly: {schedule: "0 16 * * 6"}
+  blaming: {schedule: "0 16 * * 6", pull_request: true, blame: 3}
   nightly: {schedule: "0 10 * * *", select: ["tunix/*"]}
   pull: {pull_request: true, tag: not slow}
   by-hand:
@@ -63,7 +64,7 @@ def test_every_kind_of_workflow_passes_actionlint_and_zizmor(checkout, monkeypat
     done = checkout.matrixkit("ci", "github").exits(0)
     assert "weekly: it's needs a gpu, which ubuntu-latest lacks" in done.err
     nested = workflow_files(load_project(checkout.root / "sub/ml.yaml"))
-    assert [file.present for file in nested] == [None] * 5
+    assert [file.present for file in nested] == [None] * 6
     nested[0].update()
     assert "working-directory: sub" in nested[0].wanted
     assert "matrixkit run --config ml.yaml" in nested[0].wanted
@@ -94,6 +95,33 @@ def test_triggers_and_secrets(checkout):
     assert "ci fetch matrixkit-history-weekly" in texts["pull"]
     assert "--clear-cache=ccache" in texts["pull"]
     assert ("--fresh" in texts["weekly"], "--fresh" in texts["pull"]) == (True, False)
+
+
+@pytest.mark.parametrize(
+    ("limits", "seconds", "step", "job"),
+    [
+        ({}, 3600, "${{ runner.environment == 'github-hosted' && 345 || 405 }}", 420),
+        ({"timeout": "1h", "blame_timeout": "90s"}, 90, 62, 77),
+    ],
+)
+def test_blame_gets_the_commits_and_the_time(checkout, limits, seconds, step, job):
+    entries = {"pull": {"pull_request": True, "blame": 2}}
+    entries["weekly"] = {**WEEKLY["weekly"], "blame": 2, **limits}
+    checkout.configure(SUITES, ci=entries)
+    project = load_project(checkout.root / "matrixkit.yaml")
+    pull, weekly = (file.wanted for file in workflow_files(project))
+    assert "--blame" not in pull
+    assert [each[:24] for each in warnings(project) if "blame" in each] == [
+        "pull: blame does nothing"
+    ]
+    shards = yaml.safe_load(weekly)["jobs"]["shards"]
+    [running] = [each for each in shards["steps"] if each["name"] == "Run the cells"]
+    assert (running["timeout-minutes"], shards["timeout-minutes"]) == (step, job)
+    assert shards["steps"][0]["with"]["fetch-depth"] == 0
+    assert (
+        'if [ -d "$work/plan/previous" ] && [ "$GITHUB_EVENT_NAME" != pull_request ]; then\n'
+        f'  options+=(--blame 2 --blame-timeout {seconds}s --against "$work/plan/previous")\n'
+    ) in running["run"]
 
 
 def test_check_finds_absent_stale_and_left_over_files_and_writes_nothing(checkout):
@@ -148,6 +176,8 @@ def test_a_workflow_that_could_not_work_is_not_written(checkout, entry, said):
         ("{w: {timeout: off}}", "limits every job"),
         ("{w: {install: 'echo ${{ github.head_ref }}'}}", "GitHub would replace"),
         ("{w: {select: '${{ secrets.A }}'}}", "GitHub would replace"),
+        ("{w: {blame: true}}", "not a whole number"),
+        ("{w: {blame_timeout: off}}", "limits every job"),
         ("{w: {runner: []}}", "label is empty"),
         ("{w: {cron: x}}", "unknown key 'cron'"),
         ("{install: pip install .}", "setting of one workflow"),
