@@ -106,7 +106,8 @@ def add_selection_options(parser: Parser) -> None:
     parser.add_flag("--failed", "only cells whose own latest result is red, or that gave none")
     add("--from", dest="from_run", metavar="RUN", help="for --failed: go by this run alone")
     add("--shard", type=_shard, metavar="K/N", help="only the Kth of N even parts")
-    add("--timings", metavar="RUN", help="make the shards even by this run's durations")
+    summary = "make the shards even by this run's durations, or a JSON file of ids and seconds"
+    add("--timings", metavar="RUN", help=summary)
     add("--runtime", metavar="NAME", help="run every cell on this runtime")
     add_set_option(parser, "apply one more setting, such as timeout=2h or env.SEED=1")
 
@@ -159,11 +160,14 @@ def criteria(args: argparse.Namespace, project: Project, here: Path) -> Criteria
     # These imports are late, so that listing does not pay for them.
     if args.failed or args.timings is not None:
         from matrixkit.cli.runs import Runs
+        from matrixkit.record.timings import read_timings
 
         runs = Runs(here, project.root / project.config_name)
         if args.failed:
             failed = runs.failed(args.from_run)
-        if args.timings is not None:
+        if args.timings is not None and (here / args.timings).is_file():
+            timings = read_timings(here / args.timings)
+        elif args.timings is not None:
             timings = runs.read([args.timings]).timings
     if getattr(args, "against", None) is not None:
         from matrixkit.cli.runs import Runs
