@@ -101,7 +101,7 @@ def merge_base(root: Path, ref: str) -> str:
     """Return the commit that `--changed REF` compares with."""
     if head(root) is None:
         raise UsageError("--changed needs a git checkout with a commit", "select by pattern")
-    fetch = "fetch it with its history; in GitHub Actions, check out with fetch-depth: 0"
+    fetch = "fetch it with its history: fetch-depth: 0 in GitHub Actions, GIT_DEPTH: 0 in GitLab"
     other = find_commit(root, ref)
     if other is None:
         raise UsageError(f"--changed: git knows no commit {ref!r}", fetch)
