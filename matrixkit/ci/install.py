@@ -85,6 +85,14 @@ def install_commands(project: Project, workflow: Workflow, top: Path) -> tuple[s
     )
 
 
+def install_commands_if_any(project: Project, workflow: Workflow) -> tuple[str, ...]:
+    """As `install_commands`, for runners that may be on a private network, or have matrixkit."""
+    if workflow.install:
+        return workflow.install
+    url = _installed_origin().url
+    return (_pip_install(f"{DISTRIBUTION}{_extras(project, workflow)} @ {url}"),) if url else ()
+
+
 def install_warnings(workflow: Workflow) -> Iterator[str]:
     """Say how the workflow's install would take the wrong package, or is likely to fail."""
     if not workflow.install and _installed_origin().needs_login:

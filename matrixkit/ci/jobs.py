@@ -11,7 +11,7 @@ from pathlib import Path
 from matrixkit.config.ci import MAX_JOBS
 from matrixkit.model.cell import NO_RUNNER, Cell
 from matrixkit.model.errors import UsageError
-from matrixkit.model.text import utc_day
+from matrixkit.model.text import counted, digest, utc_day
 from matrixkit.plan import shards
 from matrixkit.plan.project import Project
 from matrixkit.plan.selection import Selection
@@ -58,7 +58,7 @@ def plan_jobs(
 def _shard_counts(by_runner: Mapping[str, Sequence[Cell]], limit: int) -> dict[str, int]:
     if len(by_runner) > MAX_JOBS:
         raise UsageError(
-            f"the cells name {len(by_runner)} runners, and GitHub runs at most {MAX_JOBS} jobs",
+            f"the cells name {len(by_runner)} runners, and a plan has at most {MAX_JOBS} jobs",
             "split them between workflows with select or tag",
         )
     starting = {r: sum(not cell.never_starts for cell in cells) for r, cells in by_runner.items()}
@@ -72,6 +72,17 @@ def _is_decisive(cell: Cell) -> bool:
     quarantine = cell.settings.quarantine
     excused = quarantine and quarantine.holds_on(utc_day(time.time()))
     return cell.settings.skip is None and not excused
+
+
+def describe(selection: Selection, jobs: Sequence[Job]) -> str:
+    if not jobs:
+        return f"nothing to run: {selection.empty_because}"
+    return f"{counted(len(selection.whole), 'cell')} in {counted(len(jobs), 'job')}"
+
+
+def digest_of_ids(selection: Selection) -> str:
+    """Tells whether another job has selected the same cells."""
+    return digest(sorted(cell.id for cell in selection.whole))[:12]
 
 
 def write_plan_record(project: Project, selection: Selection, output: Path) -> None:

@@ -227,4 +227,25 @@ NOTES: dict[str, tuple[str, ...]] = {
         "that the runner cannot reach. Set `install` then, and also if the copies in your team "
         "differ.",
     ),
+    "ci plan": (
+        "A pipeline follows the entry that `--workflow` names, or the only one. Patterns or tags "
+        "that you type replace its `select` and `tag`. With `pull_request: true`, a pull request "
+        "runs only what it can affect. `schedule`, `push`, `secrets`, `checkout_token`, "
+        "`hub_cache` and `clear_cache_label` are for GitHub.",
+        "A scheduled run uses `--fresh`. A scheduled or pushed run leaves history for its branch, "
+        "unless it has `--changed` or `--failed`. Every run but a pull request notifies.",
+        "Jobs need bash, git and tar, on Linux or macOS. Without `install`, they install matrixkit "
+        "from the URL that your copy came from, or else use the one on their `PATH`.",
+        "Jobs take no file from the job that printed them. Each selects the cells again, and there "
+        "is no verdict if they get other cells. `--changed` leaves out untracked files.",
+        "Records and reports are artifacts, under `.matrixkit/ci`. On Buildkite each record is one "
+        "archive, and the report is also an annotation.",
+        "On GitLab, jobs use the `image` of the job that printed them. To change that, add a file "
+        "with your own `default` to the trigger's `include`. A first job, `history`, hands out the "
+        "last results. If several runners fit `report_runner`, they need a shared cache.",
+        "On Buildkite, the first label without `=` is the queue, and a further one such as `big` "
+        "means `big=true`. Do not upload with `--no-interpolation`.",
+        "A plan has at most 256 shards. A GitLab pipeline has at most 2 MB, and a Buildkite step "
+        "120 kB. Each shard holds the ids for `--failed` and the durations for `--timings`.",
+    ),
 }

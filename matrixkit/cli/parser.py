@@ -75,7 +75,11 @@ EXAMPLES = {
     },
     "ci": {"ci github": "Write the workflows"},
     "ci github": {"ci github": "Write them", "ci github --check": "See that they are up to date"},
-    "ci plan": {"ci plan --shards 4 --output plan": "Up to four jobs for each runner"},
+    "ci plan": {
+        "ci plan --shards 4 --output plan": "Up to four jobs for each runner, as JSON",
+        "ci plan --format gitlab --workflow weekly > pipeline.yml": "A child pipeline for GitLab",
+        'ci plan "unit/*" --shards 4 --format buildkite': "Steps to upload to Buildkite",
+    },
     "ci history": {"ci history plan shards --output history": "For the next run's --against"},
     "ci fetch": {"ci fetch matrixkit-history-weekly --output history": "Inside a GitHub job"},
     "clean": {"clean --dry-run": "See what would go", "clean --all": "Reclaim all that can be"},
@@ -245,7 +249,7 @@ def _add_other_commands(parser: Parser) -> None:
     command.add_flag("--dry-run", "only name what would be removed")
     command.add_flag("--all", "keep only what live runs are using")
 
-    summary = "write workflows for GitHub Actions ('ci github'), and do their steps"
+    summary = "write workflows for GitHub ('ci github'), or pipelines for other CI ('ci plan')"
     _add_ci_commands(parser.add_command("ci", "ci.github", summary, takes_config=False))
 
     summary = "print the JSON Schema with which an editor checks and completes matrixkit.yaml"
@@ -260,16 +264,25 @@ def _add_ci_commands(parser: Parser) -> None:
     github = parser.add_command("github", "ci.github", "write a workflow for each entry under ci")
     github.add_flag("--check", "only exit 1 if one is out of date")
 
-    summary = "for a workflow: print its jobs, and record what they owe"
+    summary = "print the jobs that run the cells: as JSON, or as a GitLab or Buildkite pipeline"
     plan = parser.add_command("plan", "ci.plan", summary)
     arguments.add_selection_options(plan)
-    summary = "the most jobs for each runner"
-    plan.add_argument("--shards", type=int, default=1, metavar="N", help=summary)
+    formats = ("json", "gitlab", "buildkite")
+    plan.add_argument("--format", choices=formats, default="json", help="by default, json")
+    summary = "for a pipeline: the entry under ci to follow; by default, the only one"
+    plan.add_argument("--workflow", metavar="NAME", help=summary)
+    summary = "the most jobs for each runner; by default, the entry's shards, or 1"
+    plan.add_argument("--shards", type=int, metavar="N", help=summary)
     for option, summary in (
         ("--default-runner", "the runner for cells that name none"),
-        ("--idle-runner", "the runner for shards that start nothing"),
+        ("--idle-runner", "the runner for shards that start nothing, and for a pipeline's report"),
     ):
-        plan.add_argument(option, default=HOSTED[0], metavar="LABELS", help=summary)
+        default = arguments.Default(HOSTED[0])
+        plan.add_argument(option, default=default, metavar="LABELS", help=summary)
+    summary = "write a record of the cells that the jobs owe; needed only with json"
+    plan.add_argument("--output", metavar="DIR", help=summary)
+    summary = "for a pipeline's report job: exit 2 unless the cells are those that were planned"
+    plan.add_argument("--expect", metavar="DIGEST", help=summary)
 
     summary = "for a workflow: write a run's results for the next run"
     history = parser.add_command("history", "ci.history", summary)
@@ -279,7 +292,7 @@ def _add_ci_commands(parser: Parser) -> None:
     fetch = parser.add_command("fetch", "ci.fetch", summary)
     fetch.add_argument("artifact", help="the name under which they were uploaded")
 
-    for command in (plan, history, fetch):
+    for command in (history, fetch):
         command.add_argument("--output", required=True, metavar="DIR", help="the folder to write")
     parser.subparsers.required = True
 

@@ -31,7 +31,7 @@ def find_origin(root: Path) -> Origin:
         commit=commit,
         edits=_edits(root, commit),
         machine=socket.gethostname(),
-        pipeline=os.environ.get("GITHUB_RUN_ID") or os.environ.get("CI_PIPELINE_ID") or None,
+        pipeline=_first_set("GITHUB_RUN_ID", "CI_PIPELINE_ID", "BUILDKITE_BUILD_ID"),
         url=pipeline_url(),
         in_ci=in_ci(),
     )
@@ -61,9 +61,13 @@ def in_ci() -> bool:
 
 
 def pipeline_url() -> str | None:
-    """Return the page of this run of GitHub Actions, GitLab or Jenkins."""
+    """Return the page of this run of GitHub Actions, GitLab, Buildkite or Jenkins."""
     env = os.environ
     if env.get("GITHUB_REPOSITORY") and env.get("GITHUB_RUN_ID"):
         server = env.get("GITHUB_SERVER_URL") or "https://github.com"
         return f"{server}/{env['GITHUB_REPOSITORY']}/actions/runs/{env['GITHUB_RUN_ID']}"
-    return env.get("CI_PIPELINE_URL") or env.get("BUILD_URL") or None
+    return _first_set("CI_PIPELINE_URL", "BUILDKITE_BUILD_URL", "BUILD_URL")
+
+
+def _first_set(*variables: str) -> str | None:
+    return next(filter(None, map(os.environ.get, variables)), None)

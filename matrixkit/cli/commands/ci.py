@@ -11,13 +11,14 @@ from pathlib import Path
 
 from matrixkit.ci.files import earlier_workflow_warnings, warnings, workflow_files
 from matrixkit.ci.history import fetch_history, write_history
-from matrixkit.ci.jobs import plan_jobs, write_plan_record
+from matrixkit.ci.jobs import describe, digest_of_ids, plan_jobs, write_plan_record
 from matrixkit.cli import arguments
+from matrixkit.cli.child_pipeline import print_pipeline
 from matrixkit.cli.process import print_warning
 from matrixkit.cli.runs import Runs
 from matrixkit.config.ci import MAX_JOBS
 from matrixkit.model.errors import ExitCode, UsageError
-from matrixkit.model.text import counted, plain
+from matrixkit.model.text import plain
 from matrixkit.plan.project import load_project
 from matrixkit.plan.selection import select
 
@@ -54,20 +55,37 @@ def github(args: Namespace) -> int:
 def plan(args: Namespace) -> int:
     if args.shard or args.runner is not None:
         raise UsageError("a plan is for all runners and shards", "drop --runner and --shard")
-    if not 1 <= args.shards <= MAX_JOBS:
+    if args.shards is not None and not 1 <= args.shards <= MAX_JOBS:
         raise UsageError(f"--shards goes from 1 to {MAX_JOBS}")
-    project = load_project(args.config)
     # The one shard of one is the whole selection, and lets --timings be read as `run` reads it.
     args.shard = (1, 1)
+    if args.format == "json":
+        _print_jobs(args)
+    else:
+        print_pipeline(args)
+    return ExitCode.GREEN
+
+
+def _print_jobs(args: Namespace) -> None:
+    pipeline = "--format gitlab or --format buildkite"
+    if args.output is None:
+        raise UsageError("--output is required", f"name a folder for the record, or add {pipeline}")
+    if args.workflow is not None:
+        raise UsageError("--workflow goes with a pipeline", f"add {pipeline}")
+    project = load_project(args.config)
     criteria = replace(arguments.criteria(args, project, Path.cwd()), shard=None)
     selection = select(project, criteria)
+    if args.expect not in (None, digest_of_ids(selection)):
+        raise UsageError(
+            "this job selects other cells than the job that printed the pipeline",
+            "give both the same files, submodules and variables, with no uncommitted edits",
+        )
     runners = (args.default_runner.split(","), args.idle_runner.split(","))
-    jobs = plan_jobs(selection, args.shards, *runners)
+    jobs = plan_jobs(selection, args.shards or 1, *runners)
     write_plan_record(project, selection, Path(args.output).resolve())
-    size = f"{counted(len(selection.whole), 'cell')} in {counted(len(jobs), 'job')}"
-    print(size if jobs else f"nothing to run: {selection.empty_because}", file=sys.stderr)
+    if not args.quiet:
+        print(describe(selection, jobs), file=sys.stderr)
     print(json.dumps([asdict(job) for job in jobs], separators=(",", ":")))
-    return ExitCode.GREEN
 
 
 def history(args: Namespace) -> int:
