@@ -79,7 +79,7 @@ suites:
     run: python example_checks/finetune/train.py
     golden: example_checks/finetune/golden.json
     metrics:
-      loss: {pattern: '^step \d+ loss: (\S+)', every: true, max: 1, tolerance: 1%}
+      loss: {pattern: '^step (?P<step>\d+) loss: (\S+)', every: true, max: 1, tolerance: 1%}
   finetune/evaluate:
     runtime: *cpu-only
     needs: finetune/train

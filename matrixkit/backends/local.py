@@ -77,7 +77,9 @@ class LocalMachine(LedgerMachine):
         if containers:
             from matrixkit.executors.docker.executor import DockerExecutor
 
-            return DockerExecutor(context.root, context.run_id, note=context.note)
+            return DockerExecutor(
+                context.root, context.run_id, note=context.note, registry=context.registry
+            )
         from matrixkit.executors.host.executor import HostExecutor
 
         return HostExecutor(

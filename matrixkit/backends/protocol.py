@@ -52,6 +52,8 @@ class BackendContext:
     wake: Callable[[], None]
     # The folder of the run's record. Other commands have none.
     record: Path | None = None
+    # The repository that holds snapshots.
+    registry: str | None = None
 
 
 @dataclass(frozen=True)
@@ -165,6 +167,8 @@ class Machine(Protocol):
     queued: Collection[str] = ()
     # None if its jobs see this machine's. It is used once the cell's base is there.
     hub_cache: HubCache | None = None
+    # Whether its jobs start from the registry, so that a cell's snapshot must be pushed first.
+    pulls_snapshots: bool = False
 
     @property
     def max_jobs(self) -> int:

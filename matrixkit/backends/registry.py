@@ -59,6 +59,7 @@ def open_backends(project: ProjectContext, note: Callable[[str], None]) -> Itera
         note=note,
         with_retries=lambda work, most: work(),
         wake=lambda: None,
+        registry=project.registry,
     )
     backends = Backends(context)
     try:

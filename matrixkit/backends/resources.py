@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from matrixkit.agent.granting import Request
+from matrixkit.executors.protocol import Snapshot
 from matrixkit.model.errors import MachineError
 from matrixkit.model.result import Device
 
@@ -96,6 +97,8 @@ class Allocation:
     resources: Resources = Resources()
     devices: tuple[Device, ...] = ()
     port: int | None = None
+    # What a cell's jobs start from, for a machine that needs that to attach. A set-up step has none.
+    snapshot: Snapshot | None = None
 
     def port_variables(self) -> dict[str, str]:
         """torch.distributed reads the first, and torchrun only the second."""

@@ -12,7 +12,7 @@ from matrixkit.config.ci import MAX_JOBS
 from matrixkit.model.cell import NO_RUNNER, Cell
 from matrixkit.model.errors import UsageError
 from matrixkit.model.text import counted, digest, utc_day
-from matrixkit.plan import shards
+from matrixkit.plan import needs, shards
 from matrixkit.plan.project import Project
 from matrixkit.plan.selection import Selection
 from matrixkit.prepare.host_environment import HostEnvironment
@@ -38,6 +38,8 @@ def plan_jobs(
     selection: Selection, limit: int, default_runner: Sequence[str], idle_runner: Sequence[str]
 ) -> list[Job]:
     """Return up to `limit` shards for each runner. No shard is empty."""
+    needs.require_shared_runners(selection.whole)
+    idle = needs.never_starting(selection.whole)
     by_runner: dict[str, list[Cell]] = defaultdict(list)
     for cell in selection.whole:
         by_runner[cell.runner].append(cell)
@@ -48,8 +50,8 @@ def plan_jobs(
         for shard in sorted(set(placed.values())):
             cells = [cell for cell in by_runner[runner] if placed[cell.id] == shard]
             # A runner's cells are often skipped because it is offline, so do not wait for it.
-            runs_on = idle_runner if all(cell.never_starts for cell in cells) else labels
-            decisive = any(map(_is_decisive, cells))
+            runs_on = idle_runner if all(cell.id in idle for cell in cells) else labels
+            decisive = any(_is_decisive(cell, is_idle=cell.id in idle) for cell in cells)
             number = len(jobs) + 1
             jobs.append(Job(number, runner, f"{shard}/{count}", runs_on, len(cells), decisive))
     return jobs
@@ -61,17 +63,20 @@ def _shard_counts(by_runner: Mapping[str, Sequence[Cell]], limit: int) -> dict[s
             f"the cells name {len(by_runner)} runners, and a plan has at most {MAX_JOBS} jobs",
             "split them between workflows with select or tag",
         )
-    starting = {r: sum(not cell.never_starts for cell in cells) for r, cells in by_runner.items()}
-    counts = {runner: max(1, min(limit, number)) for runner, number in starting.items()}
+    counts = {}
+    for runner, cells in by_runner.items():
+        starting = [g for g in needs.groups(cells) if not all(cell.never_starts for cell in g)]
+        counts[runner] = max(1, min(limit, len(starting)))
     for _ in range(sum(counts.values()) - MAX_JOBS):
         counts[max(counts, key=counts.__getitem__)] -= 1
     return counts
 
 
-def _is_decisive(cell: Cell) -> bool:
+def _is_decisive(cell: Cell, *, is_idle: bool) -> bool:
     quarantine = cell.settings.quarantine
     excused = quarantine and quarantine.holds_on(utc_day(time.time()))
-    return cell.settings.skip is None and not excused
+    waits_in_vain = is_idle and not cell.never_starts
+    return cell.settings.skip is None and not excused and not waits_in_vain
 
 
 def describe(selection: Selection, jobs: Sequence[Job]) -> str:

@@ -15,6 +15,8 @@ NOTES: dict[str, tuple[str, ...]] = {
         "record, or to `.matrixkit/crash.log`, or else to standard error.",
     ),
     "list": (
+        "Under `--changed`, an included file that holds only suites selects those, and any other "
+        "selects every cell. Any change selects the cells of an included command without `inputs`.",
         "`run`, `doctor` and `ci plan` select cells in the same way. Each option narrows what the "
         "others leave.",
         "A pattern, tag or runner that matches nothing is an error. If `--changed`, `--failed` or "
@@ -33,6 +35,10 @@ NOTES: dict[str, tuple[str, ...]] = {
         "run.",
     ),
     "run": (
+        "For `--blame`, a failure is new if the cell passed when its code last ran. The largest "
+        "group of cells that fail alike goes first, and its quickest cell is searched. The others "
+        "get its culprit if they have that change too. Each search gets an even share of the time "
+        "that is left. `--blame-timeout off` sets no limit.",
         "Ctrl-C, SIGTERM and SIGHUP end all work within 7 s, and still give a summary. Under "
         "`nohup`, SIGHUP is ignored. A cell whose script had already ended keeps its result.",
         "Words after `--` are appended to the `args` of each selected cell, as they are. Of "
@@ -178,6 +184,18 @@ NOTES: dict[str, tuple[str, ...]] = {
         "Its records stay in `.matrixkit/blame/runs` until the next search. It exits 0 with a "
         "culprit, and 3 without.",
     ),
+    "accept": (
+        "It writes the metrics that have a `tolerance`, one number to a line, and keeps the file's "
+        "other entries. `--from` may name a folder of downloaded shards.",
+        "Without `--from`, each cell's latest run counts, but no repro or run with arguments. A "
+        "run before the project's latest never undoes a later change to the file.",
+        "It refuses a cell that has no result, or that failed in any way but against its golden "
+        "values. It also refuses values that hold a secret, a cell with `repo`, a file outside the "
+        "project, and a file that it cannot read. The other files are still written.",
+        "Cells that share a file must agree within their tolerance.",
+        "It exits 0 if the files now have the values, 1 if something was refused, and 2 if no "
+        "selected cell ran with golden values.",
+    ),
     "init": (
         "It keeps a config that exists. To a noxfile it adds one function, and changes no other "
         "line. If that would break the file, it leaves the file alone and says why.",
@@ -204,6 +222,7 @@ NOTES: dict[str, tuple[str, ...]] = {
         "it is sent again without them. If a Lark bot requires a keyword, use `matrixkit`.",
     ),
     "clean": (
+        "It removes the outputs that cells left for `needs`, except those of live runs.",
         "It removes the containers and files of dead runs, idle host workspaces, replaced `build` "
         "images that are over a day old, and snapshots of checkouts that no longer exist. Base "
         "images, the Hub cache and `caches` stay.",

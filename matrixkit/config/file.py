@@ -23,7 +23,7 @@ from matrixkit.model.settings import Keep, Pool
 FILE_NAMES = ("matrixkit.yaml", "matrixkit.yml")
 TOP_LEVEL = (
     *("defaults", "runtimes", "suites", "overrides", "accelerators", "max_parallel", "keep"),
-    *("notify", "ci", "check", "include"),
+    *("notify", "ci", "check", "include", "registry"),
 )
 _SMALLEST = "suites: {unit: {run: python -m unittest}}"
 
@@ -63,6 +63,7 @@ class Config(Struct, frozen=True):
     includes: tuple[Include, ...]
     # What those gave. It is empty where only the main file was read.
     included: tuple[Included, ...]
+    registry: str | None
 
     @property
     def layers(self) -> list[Layer]:
@@ -144,6 +145,7 @@ def build_config(main: MainFile, included: Sequence[Included] = ()) -> Config:
             _pool_name(key): read_record(Pool, node)
             for key, node in named("accelerators", "{rpu: {ids: [0, 1], env: RPU_VISIBLE}}")
         },
+        registry=values.label(found["registry"]) if "registry" in found else None,
         max_parallel=values.integer(1)(limit) if limit else None,
         keep=read_record(Keep, found.get("keep", blank)),
         notify=read_webhooks(found.get("notify", blank)),

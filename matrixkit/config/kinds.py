@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeVar, Union, get_args, get_origin
 
 from msgspec import structs
 
-from matrixkit.config import forms, readers, scripts, values, versions
+from matrixkit.config import forms, manifest, readers, scripts, values, versions
 from matrixkit.config.document import Items, Node, Scalar, Table, is_blank, is_empty
 from matrixkit.config.forms import Schema, either, ref
 from matrixkit.model.declaration import Pattern, declared_fields
@@ -179,6 +179,9 @@ KINDS: dict[str, Kind] = {
         readers.script, ref("script"), reads_list=True, is_script=True, is_free_text=True
     ),
     "environment": Kind(readers.environment, forms.mapping_of(ref("text"), ref("variable"))),
+    "string_map": Kind(manifest.string_map, forms.mapping_of(ref("text"))),
+    # A part of a Kubernetes object.
+    "manifest": Kind(manifest.fragment, {"type": ["object", "null"]}),
     "devices": Kind(readers.device_count, ref("devices")),
     # The rest each serve one key.
     "accelerator": Kind(readers.accelerator, either({"enum": ["gpu", "tpu", "none"]}, ref("text"))),

@@ -304,6 +304,13 @@ class Executor(Protocol):
         """Give back a slot that `reserve` took."""
         return
 
+    def push(self, snapshot: Snapshot, start: StartTask, limit: float | None) -> str | None:
+        """Put the snapshot in the registry, unless it is there. Returns its reference by digest.
+
+        None if this executor's snapshots are not images.
+        """
+        return None
+
     def stage(self, needed_outputs: Path, start: StartTask) -> None:
         """Copy a folder to the machine now, or else `open` does so while it holds devices."""
         return

@@ -60,6 +60,9 @@ _NETWORK = Pattern(
     r"[a-z][\w.:/-]*", "a network's name", "write its name, or its path from projects/"
 )
 _SLURM_NAME = Pattern(r"\w[\w.,+-]*", "a Slurm name", "write it as sinfo shows it")
+_KUBERNETES_NAME = Pattern(
+    r"[a-z0-9](?:[a-z0-9.-]*[a-z0-9])?", "a Kubernetes name", "write it as kubectl shows it"
+)
 
 
 class Value(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -355,6 +358,36 @@ class Slurm(BackendOptions, frozen=True, kw_only=True):
         if settings.network not in networks:
             ignored.append(f"network: {settings.network}")
         return [f"{name} has no effect under Slurm" for name in ignored]
+
+
+class Kubernetes(BackendOptions, frozen=True, kw_only=True):
+    EXAMPLE = "{context: prod, namespace: ci}, or true for the current context"
+
+    context: Annotated[str | None, "label"] = None
+    """A context in your kubeconfig. By default, the current one, or the pod that matrixkit is in."""
+    namespace: Annotated[str | None, _KUBERNETES_NAME] = None
+    """Where the Jobs are made. By default, the context's namespace."""
+    node_selector: Annotated[dict[str, str], "string_map"] = {}
+    """Labels that the pod's node must have."""
+    tolerations: Annotated[tuple[dict[str, Any], ...], "manifest"] = ()
+    """The pod's tolerations, as Kubernetes has them. The taint of its accelerator is tolerated."""
+    service_account: Annotated[str | None, _KUBERNETES_NAME] = None
+    """The pod's service account. Without it, the pod gets no token for the API."""
+    queue: Annotated[str | None, _KUBERNETES_NAME] = None
+    """A Kueue LocalQueue. The Job is suspended until Kueue admits it."""
+    pod: Annotated[dict[str, Any], "manifest"] = {}
+    """A patch for the pod, with `metadata` and `spec`, or with the keys of `spec` alone. Lists are
+    merged by `name`. The cell's container is `cell`, which a container without a name also means."""
+    resource: Annotated[str | None, "label"] = None
+    """The extended resource for `devices`. By default, `nvidia.com/gpu` or `google.com/tpu`."""
+    hub_cache: Annotated[str | None, _KUBERNETES_NAME] = None
+    """A PersistentVolumeClaim for the Hub cache. Without it, each pod starts with an empty one."""
+    max_jobs: Annotated[int, "positive_count"] = 50
+    """How many cells may have a Job at once, running or not. `max_parallel` replaces it."""
+
+    @property
+    def location(self) -> str:
+        return "on Kubernetes"
 
 
 class Settings(Value, frozen=True, kw_only=True):
@@ -1203,6 +1236,14 @@ class Settings(Value, frozen=True, kw_only=True):
         - A metric may have 250,000 points, and the file 32 MiB.
         """,
     )] = None
+    kubernetes: Annotated[Kubernetes | None, Setting(
+        "block", Scope.SETUP, merge=Merge.KEYS, indirect=True,
+        help="Run as a Job on Kubernetes. Give `true` for the current context, or a mapping.",
+    )] = None
+    nodes: Annotated[int, Setting(
+        "positive_count", Scope.ATTEMPT,
+        help="How many workers run the script at once. Each gets `devices`.",
+    )] = 1
     # fmt: on
 
     @property
@@ -1220,6 +1261,11 @@ class Settings(Value, frozen=True, kw_only=True):
     def golden_metrics(self) -> list[str]:
         """The names of the metrics that are compared with the golden file."""
         return [name for name, metric in self.metrics.items() if metric.tolerance and self.golden]
+
+    @property
+    def image_source(self) -> tuple[object, ...]:
+        """All that says which image it starts from. Cells that share this share their base."""
+        return (self.image, self.build)
 
     @property
     def in_container(self) -> bool:

@@ -38,6 +38,8 @@ class ProjectContext:
     source: Listing | None = None
     # About the config.
     warnings: tuple[str, ...] = ()
+    # The repository that holds snapshots.
+    registry: str | None = None
 
     @property
     def state(self) -> Path:
@@ -65,6 +67,7 @@ class Project:
             cells,
             self.source,
             self.warnings,
+            config.registry,
         )
 
     @cached_property
@@ -122,7 +125,9 @@ def load_context_without_generators(given: str | Path | None = None) -> ProjectC
             with suppress(UsageError):
                 return _project(path, main, run_once).context
         config = build_config(main)
-    return ProjectContext(path.parent, config.accelerators, config.max_parallel)
+    return ProjectContext(
+        path.parent, config.accelerators, config.max_parallel, registry=config.registry
+    )
 
 
 def _project(path: Path, main: MainFile, run: GeneratorRunner) -> Project:

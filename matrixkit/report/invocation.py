@@ -67,7 +67,7 @@ def _repro(plan: Plan, cell_id: str) -> str:
     origin = plan.origin
     repro = ["matrixkit", "repro", _as_argument(cell_id), "--from"]
     if not (origin.url and "/actions/runs/" in origin.url and (origin.pipeline or "").isdigit()):
-        return shlex.join([*repro, plan.run_id])
+        return shlex.join([*repro, "FOLDER_OF_ARTIFACTS" if origin.url else plan.run_id])
     # Named, as in a fork's clone gh would otherwise have to ask which repository is meant.
     repository = origin.url.partition("/actions/runs/")[0].partition("://")[2]
     folder = f"{STATE_FOLDER}/downloads/{origin.pipeline}"

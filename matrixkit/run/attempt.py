@@ -162,7 +162,8 @@ class AttemptRunner:
         def waiting(reason: str) -> None:
             self._context.emit(CellWaiting(self._placement.cell.id, reason))
 
-        return self._machine.attach(self._allocation, settings, time_limit, waiting)
+        allocation = replace(self._allocation, snapshot=self.prepared.snapshot)
+        return self._machine.attach(allocation, settings, time_limit, waiting)
 
     def _enter_stage(self, text: str) -> None:
         self._context.emit(CellStage(self._placement.cell.id, self._record.hidden.mask_text(text)))

@@ -67,6 +67,7 @@ class RunContext:
             with_retries=self.tasks.with_retries,
             wake=partial(self.workers.post, lambda: None),
             record=record.folder,
+            registry=project.registry,
         )
         self.backends = Backends(context)
         # This opens the lock folder. One that cannot be used stops the run before it has a record.

@@ -159,6 +159,8 @@ class SnapshotBuilds:
         finally:
             each.executor.release(slot)
         if not each.slots:
+            if self.context.machine.pulls_snapshots:
+                each.executor.push(prepared.snapshot, self.context.tasks.start, None)
             assert each.fetched
             # After set-up, so that the view shows what its steps downloaded.
             settings = each.recipe.settings

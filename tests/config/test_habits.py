@@ -57,7 +57,7 @@ def test_commands_warn_and_go_on(checkout):
 @pytest.mark.parametrize(
     ("key", "meant"),
     [
-        *[(key, None) for key in ("nodes", "labels", "stages", "name")],
+        *[(key, None) for key in ("labels", "stages", "name")],
         *[("timout", "timeout"), ("imgae", "image"), ("device", "devices"), ("Env", "env")],
         *[("work_dir", "workdir"), ("cache", "caches"), ("environment", "env")],
     ],

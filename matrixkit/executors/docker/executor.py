@@ -16,8 +16,8 @@ from docker.types import Mount
 
 from matrixkit.executors import downloads
 from matrixkit.executors.artifacts import ArtifactWriter
-from matrixkit.executors.docker import dockerfile, images, metadata, options, payload
-from matrixkit.executors.docker.build import build
+from matrixkit.executors.docker import images, metadata, options, payload
+from matrixkit.executors.docker.built_base import built_base
 from matrixkit.executors.docker.caches import VolumeLock, instance_volumes
 from matrixkit.executors.docker.container import (
     Container,
@@ -77,11 +77,13 @@ class DockerExecutor(Executor):
         run_id: str,
         engine: Engine | None = None,
         note: Callable[[str], None] = lambda _: None,
+        registry: str | None = None,
     ) -> None:
         """`note` tells the user something once, at that moment and again in the summary."""
         self.engine = engine or Engine()
         self.engine.note = note
         self.root = root
+        self.registry = registry
         self.labels = {LABEL: run_id, OWNER: self.engine.owner}
         self._snapshots = SnapshotImages(self.engine, root)
         self.downloads = DownloadVolumes(self.engine, self._snapshots.project)
@@ -98,22 +100,24 @@ class DockerExecutor(Executor):
             assert settings.image is not None
             pulled = images.pull(self.engine, settings.image, start, limit, fresh=fresh)
             return images.as_base(self.engine, pulled, settings.image)
-        tag = f"matrixkit-build:{digest(str(self.root), settings.build)}"
-        network = None if settings.network == "none" else settings.network
-        with start(f"build {settings.build}") as task:
-            context = source.under(settings.build)
-            built = build(
-                self.engine, context, tag, task, limit, nocache=fresh, network_mode=network
-            )
-        bases = {}
-        for name in dockerfile.bases(dockerfile.text_in(source, settings.build)):
-            if pullable := images.as_base(self.engine, name, name).pullable:
-                bases[name.partition("@")[0]] = pullable.partition("@")[2]
-        return replace(images.as_base(self.engine, built, tag), pullable=None, bases=bases)
+        return built_base(self.engine, self.root, settings, source, start, fresh=fresh)
 
     @property
     def snapshots(self) -> SnapshotImages:
         return self._snapshots
+
+    def push(self, snapshot: Snapshot, start: StartTask, limit: float | None) -> str:
+        assert self.registry
+        name = f"{self.registry}:{snapshot.key}"
+        with start(f"push {name}") as task, self.engine.doing("push a snapshot"):
+            self.engine.api.tag(snapshot.id, name)
+            for message in self.engine.api.push(name, stream=True, decode=True):
+                task.log.note(str(message))
+                if "error" in message:
+                    raise MachineError(f"cannot push {name}: {message['error']}", cause="pull")
+                pushed = message.get("aux", {}).get("Digest")
+            self.engine.api.remove_image(name, noprune=True)
+        return f"{self.registry}@{pushed}"
 
     def has_image(self, image_id: str) -> bool:
         return self.engine.image(image_id) is not None

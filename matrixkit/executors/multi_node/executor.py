@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
+from operator import itemgetter
 from pathlib import Path
 from typing import IO, Protocol, TypeVar
 
@@ -46,6 +47,8 @@ _TAIL_BYTES = 2000
 @dataclass(frozen=True)
 class PerWorkerAttachment(Attachment):
     workers: tuple[Attachment, ...] = ()
+    # The address and port at which the others reach the first worker.
+    master: tuple[str, int] | None = None
 
 
 @dataclass
@@ -94,17 +97,13 @@ class MultiNodeExecutor(Executor, SnapshotStore):
 
     @contextmanager
     def open(self, slot: Slot, job: Job) -> Iterator[Sandbox]:
-        stacks = [ExitStack() for _ in self._executors]
+        def open_on(worker: int, own: Job) -> AbstractContextManager[Sandbox]:
+            snapshot = self._snapshots[job.snapshot.id][worker]
+            return self._executors[worker].open(slot, replace(own, snapshot=snapshot))
 
-        def open_on(worker: int) -> Sandbox:
-            opening = self._executors[worker].open(slot, self._job_for(worker, job))
-            return stacks[worker].enter_context(opening)
-
-        try:
-            sandboxes = self._on_all(open_on)
-            yield MultiNodeSandbox(sandboxes, self.nodes, self._combine, job.script is not None)
-        finally:
-            self._on_all(lambda worker: stacks[worker].close())
+        workers = len(self._executors)
+        with open_on_workers(job, workers, open_on, self.nodes, self._combine) as sandbox:
+            yield sandbox
 
     def clean(self, what: Garbage, *, dry_run: bool = False) -> list[str]:
         if what == "this_run":
@@ -138,13 +137,45 @@ class MultiNodeExecutor(Executor, SnapshotStore):
         self._snapshots[snapshots[0].id] = snapshots
         return snapshots[0]
 
-    def _job_for(self, worker: int, job: Job) -> Job:
-        attachment = job.attachment
-        if isinstance(attachment, PerWorkerAttachment):
-            attachment = attachment.workers[worker]
-        ranks = {"MATRIXKIT_WORKER": str(worker), "MATRIXKIT_WORKERS": str(len(self._executors))}
-        snapshot = self._snapshots[job.snapshot.id][worker]
-        return replace(job, snapshot=snapshot, env={**job.env, **ranks}, attachment=attachment)
+
+@contextmanager
+def open_on_workers(
+    job: Job,
+    workers: int,
+    open_on: Callable[[int, Job], AbstractContextManager[Sandbox]],
+    nodes: Nodes,
+    combine: Callable[[Sequence[Snapshot]], Snapshot] = itemgetter(0),
+) -> Iterator[Sandbox]:
+    """Start the job on every worker at once, as one sandbox. `open_on` gets each worker's job."""
+    stacks = [ExitStack() for _ in range(workers)]
+
+    def open_one(worker: int) -> Sandbox:
+        return stacks[worker].enter_context(open_on(worker, _job_for(worker, workers, job)))
+
+    try:
+        with nodes.detecting_loss():
+            sandboxes = parallel_map(range(workers), open_one)
+        yield MultiNodeSandbox(sandboxes, nodes, combine, job.script is not None)
+    finally:
+        with nodes.detecting_loss():
+            parallel_map(stacks, ExitStack.close)
+
+
+def _job_for(worker: int, workers: int, job: Job) -> Job:
+    env = {**job.env, "MATRIXKIT_WORKER": str(worker), "MATRIXKIT_WORKERS": str(workers)}
+    attachment = job.attachment
+    if isinstance(attachment, PerWorkerAttachment):
+        if attachment.master:
+            env |= _rendezvous_variables(worker, workers, *attachment.master)
+        attachment = attachment.workers[worker]
+    return replace(job, env=env, attachment=attachment)
+
+
+def _rendezvous_variables(worker: int, workers: int, address: str, port: int) -> dict[str, str]:
+    """torch.distributed reads the first two, and torchrun the rest."""
+    master = {"MASTER_ADDR": address, "MASTER_PORT": str(port)}
+    options = {**master, "NNODES": str(workers), "NODE_RANK": str(worker)}
+    return master | {f"PET_{name}": value for name, value in options.items()}
 
 
 def _start_for_worker(start: StartTask, worker: int, title: str) -> AbstractContextManager[Task]:
