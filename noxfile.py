@@ -16,7 +16,7 @@ IN_PARALLEL = ("--numprocesses=4", "--dist=worksteal")
 # The slowest are named, so that one that does not belong among the quick ones is seen.
 QUICK = ("--quick", "--quiet", "--durations=3", *IN_PARALLEL)
 # The code for other machines, which is refused on Windows before it is imported.
-NOT_ON_WINDOWS = r"matrixkit/(backends/(remote|ssh|slurm|tpu_vm)/|agent/(link|rpc)\.py)"
+NOT_ON_WINDOWS = r"matrixkit/(backends/(remote|ssh|slurm|tpu_vm|kubernetes)/|agent/(link|rpc)\.py)"
 
 
 def run_module(session: nox.Session, *words: str) -> None:

@@ -4,6 +4,7 @@ import signal
 from contextlib import suppress
 
 import pytest
+from support import cluster as clusters
 from support import images, needs, places, tools
 from support.checkout import Checkout
 from support.sshd import running_sshd
@@ -22,6 +23,21 @@ def pytest_sessionstart():
     for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
         if signal.getsignal(number) is signal.SIG_IGN:
             signal.signal(number, lambda *_: None)
+
+
+def pytest_collection_modifyitems(items):
+    """Put the cluster's tests last, as it keeps a processor busy from the first of them on."""
+    items.sort(key=lambda item: "kubernetes" in item.nodeid)
+
+
+@pytest.fixture(scope="session")
+def cluster(engine):
+    return clusters.started()
+
+
+def pytest_configure(config):
+    if not hasattr(config, "workerinput"):
+        config.add_cleanup(clusters.choose_folder())
 
 
 def pytest_unconfigure(config):

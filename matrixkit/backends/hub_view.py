@@ -17,11 +17,15 @@ Ref = tuple[str, str, str]
 _VIEWS = ".locks/matrixkit-views"
 
 
+def view_name(refs: Sequence[Ref]) -> str:
+    return f"{_VIEWS}/{digest(sorted(refs))}"
+
+
 def make_view(cache: Path, refs: Sequence[Ref]) -> str:
     """Make a view with these refs. Returns its path in the cache, or nothing if none is needed."""
     if not refs and not os.access(cache, os.W_OK):
         return ""
-    name = f"{_VIEWS}/{digest(sorted(refs))}"
+    name = view_name(refs)
     with restoring_ownership(cache):
         _fill(cache / name, cache, refs)
     return name

@@ -169,6 +169,8 @@ class Machine(Protocol):
     hub_cache: HubCache | None = None
     # Whether its jobs start from the registry, so that a cell's snapshot must be pushed first.
     pulls_snapshots: bool = False
+    # If not, as in a cluster that can grow, `resolve` takes any number of devices to exist.
+    knows_its_devices: bool = True
 
     @property
     def max_jobs(self) -> int:

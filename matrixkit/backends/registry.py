@@ -19,6 +19,7 @@ BACKENDS = {
     LOCAL: "matrixkit.backends.local:LocalBackend",
     "ssh": "matrixkit.backends.ssh.machine:SshBackend",
     "slurm": "matrixkit.backends.slurm.machine:SlurmBackend",
+    "kubernetes": "matrixkit.backends.kubernetes.machine:KubernetesBackend",
     "tpu_vm": "matrixkit.backends.tpu_vm.machine:TpuVmBackend",
 }
 

@@ -97,7 +97,7 @@ class Allocation:
     resources: Resources = Resources()
     devices: tuple[Device, ...] = ()
     port: int | None = None
-    # What a cell's jobs start from, for a machine that needs that to attach. A set-up step has none.
+    # What a cell's jobs start from, as some machines need that to attach. A set-up step has none.
     snapshot: Snapshot | None = None
 
     def port_variables(self) -> dict[str, str]:

@@ -51,8 +51,7 @@ def job_environment(
     env = {**_PYTHON, **job.host_inputs.env}
     if hub_cache:
         env["HF_HUB_CACHE"] = f"{hub_cache}/{job.host_inputs.hub_view}".rstrip("/")
-    for name, path in caches.items():
-        env["MATRIXKIT_CACHE_" + name.upper().replace("-", "_").replace(".", "_")] = path
+    env |= cache_variables(caches)
     # A job's folders lie side by side.
     beside = artifacts.removesuffix("artifacts")
     folders = {"MATRIXKIT_WORKSPACE": workspace, "MATRIXKIT_ARTIFACTS": artifacts}
@@ -61,6 +60,10 @@ def job_environment(
     if job.needed_outputs:
         folders["MATRIXKIT_INPUTS"] = beside + INPUTS_FOLDER
     return {**env, **job.env, **job.attachment.env, **folders}
+
+
+def cache_variables(paths: Mapping[str, str]) -> dict[str, str]:
+    return {"MATRIXKIT_CACHE_" + re.sub("[-.]", "_", name.upper()): paths[name] for name in paths}
 
 
 def constraint_variables(path: str, env: Mapping[str, str]) -> dict[str, str]:

@@ -23,15 +23,16 @@ _BUFFER = 128 << 10
 _MOST_WARNINGS = 5
 
 
-def pack(folder: Path, name: str, *, read_only: bool = False) -> Iterator[bytes]:
-    """Yield a tar stream of the folder, in which it has that name."""
+def pack(folder: Path, name: str, *, read_only: bool = False, top: bool = True) -> Iterator[bytes]:
+    """Yield a tar stream of the folder under that name. Without `top`, only of what it holds."""
     pending = [(folder, name)]
     while pending:
         path, inside = pending.pop()
         member = _member(path, inside)
         if read_only:
             member.mode &= 0o555
-        yield member.tobuf(tarfile.PAX_FORMAT)
+        if top or path != folder:
+            yield member.tobuf(tarfile.PAX_FORMAT)
         if member.isdir():
             pending += [(child, f"{inside}/{child.name}") for child in path.iterdir()]
         elif member.size:

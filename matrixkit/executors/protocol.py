@@ -142,6 +142,8 @@ class Job:
     is_step: bool = False
     # A folder with the outputs of the cells that it needs. The job can read it, but not change it.
     needed_outputs: Path | None = None
+    # Folders that its container makes before the script starts.
+    new_folders: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -251,6 +253,7 @@ class Sandbox(Protocol):
 
     def commit(self, key: str, seconds: float) -> Snapshot:
         """Save what the job left, as the snapshot `key` of its parent."""
+        raise AssertionError("no set-up job runs here")
 
     def shell(self, request: ShellRequest) -> AbstractContextManager[Shell]:
         """Open a shell among the job's files, once its script has ended or if it had none."""

@@ -158,8 +158,8 @@ def _host_differences(
         **facts,
         "device count": str(needs.leased_count or ""),
     }
-    # Slurm picks the devices only once the job starts.
-    unknown = {"machine", *(DEVICE_FACTS if settings.slurm else ())}
+    # A cluster picks the devices only once the job starts.
+    unknown = {"machine", *(DEVICE_FACTS if settings.slurm or settings.kubernetes else ())}
     for name, value in recorded.items():
         if name not in unknown and here.get(name) != value:
             yield f"{name} was {value}, and is {here.get(name) or 'none'}"

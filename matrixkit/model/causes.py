@@ -71,8 +71,9 @@ MACHINE_CAUSES = {
     "setup-outdated": "Other sources kept using a cache that a set-up step had filled.",
     "transport": "The SSH connection failed, or stayed broken.",
     "slurm": "Slurm refused or ended the job, or its node could not run it.",
+    "kubernetes": "The cluster refused the Job, had no node for it in time, or stopped answering.",
     "capacity": "No TPU VM was granted in time, or the quota is spent.",
     "cloud": "The Cloud TPU API refused, or its client or credentials are absent.",
-    "preempted": "The TPU VM or Slurm job was taken away.",
+    "preempted": "The TPU VM, Slurm job or pod was taken away.",
     "internal": "matrixkit itself has a bug. Please report it, with `crash.log`.",
 }

@@ -364,7 +364,7 @@ class Kubernetes(BackendOptions, frozen=True, kw_only=True):
     EXAMPLE = "{context: prod, namespace: ci}, or true for the current context"
 
     context: Annotated[str | None, "label"] = None
-    """A context in your kubeconfig. By default, the current one, or the pod that matrixkit is in."""
+    """A context in your kubeconfig. By default, the current one, or that of matrixkit's own pod."""
     namespace: Annotated[str | None, _KUBERNETES_NAME] = None
     """Where the Jobs are made. By default, the context's namespace."""
     node_selector: Annotated[dict[str, str], "string_map"] = {}
@@ -377,7 +377,7 @@ class Kubernetes(BackendOptions, frozen=True, kw_only=True):
     """A Kueue LocalQueue. The Job is suspended until Kueue admits it."""
     pod: Annotated[dict[str, Any], "manifest"] = {}
     """A patch for the pod, with `metadata` and `spec`, or with the keys of `spec` alone. Lists are
-    merged by `name`. The cell's container is `cell`, which a container without a name also means."""
+    merged by `name`. The cell's container is `cell`, which one without a name also means."""
     resource: Annotated[str | None, "label"] = None
     """The extended resource for `devices`. By default, `nvidia.com/gpu` or `google.com/tpu`."""
     hub_cache: Annotated[str | None, _KUBERNETES_NAME] = None
@@ -388,6 +388,38 @@ class Kubernetes(BackendOptions, frozen=True, kw_only=True):
     @property
     def location(self) -> str:
         return "on Kubernetes"
+
+    def __hash__(self) -> int:
+        return hash((self.context, self.namespace))
+
+    def check_cell(self, settings: "Settings") -> None:
+        pool, _, model = (settings.accelerator or "none").partition(":")
+        if not settings.in_container:
+            raise SettingError("kubernetes", "has no image for its pod", "give it image or build")
+        if model and not self.node_selector:
+            problem = f"has accelerator: {settings.accelerator}, but Kubernetes knows no models"
+            raise SettingError("accelerator", problem, "choose it with kubernetes.node_selector")
+        if pool not in ("gpu", "tpu", "none") and not self.resource:
+            problem = f"has accelerator: {pool}, which has no name in Kubernetes"
+            raise SettingError("accelerator", problem, "name it with kubernetes.resource")
+        if pool != "none" and settings.devices == "all":
+            problem = "has devices: all, but a pod must ask for a number"
+            raise SettingError("devices", problem, "write how many one node has")
+        if any(step.devices for step in settings.setup):
+            problem = "has a set-up step with devices, but set-up runs outside the cluster"
+            raise SettingError("setup", problem, "move that command to steps, or drop its devices")
+        if not all(mount.source.startswith("/") for mount in settings.mounts):
+            problem = "mounts a folder of this machine, which its pod cannot see"
+            raise SettingError("mounts", problem, "give a node's path, or use kubernetes.pod")
+
+    def caveats(self, settings: "Settings") -> list[str]:
+        ignored = [f"docker.{name}" for name in settings.docker if name != "user"]
+        if settings.network:
+            ignored.append("network")
+        found = [f"{name} has no effect on a pod; use kubernetes.pod" for name in ignored]
+        if settings.caches:
+            found.append("on Kubernetes, caches keep only what set-up put there")
+        return found
 
 
 class Settings(Value, frozen=True, kw_only=True):
@@ -465,7 +497,7 @@ class Settings(Value, frozen=True, kw_only=True):
         help="Run on [another machine](ssh.md). Give an alias from your SSH config, or a mapping.",
         details="""
         `ssh:` with no value brings a cell back to this machine. A cell may have only one of `ssh`,
-        `slurm` and `tpu_vm`.
+        `slurm`, `tpu_vm` and `kubernetes`.
 
         - Ports, keys, jump hosts and host key checks come from your SSH config. Agent, X11 and port
           forwarding are off. A run uses one connection to each machine.
@@ -1238,7 +1270,30 @@ class Settings(Value, frozen=True, kw_only=True):
     )] = None
     kubernetes: Annotated[Kubernetes | None, Setting(
         "block", Scope.SETUP, merge=Merge.KEYS, indirect=True,
-        help="Run as a Job on Kubernetes. Give `true` for the current context, or a mapping.",
+        help="Run as a Job on [Kubernetes](kubernetes.md). Give `true` for the current context, "
+        "or a mapping.",
+        details="""
+        - Set-up runs on this machine's engine, so it cannot have `devices`. Each new source adds a
+          layer to `registry`. The image also needs `tar`, `dd`, `env`, `mkdir`, `mkfifo` and `mv`.
+        - `devices` must be a number. A model, as in `gpu:H100`, needs a `node_selector`. `memory`
+          and `shm_size` become limits. `mounts` are folders of the node. `caches` are plain
+          folders. `network` and `docker`, except `docker.user`, have no effect on the pod.
+          `exclusive` holds among the cells that start from this machine.
+        - Jobs are labelled `matrixkit`, with the run's id. The annotation `matrixkit.cell` has the
+          cell's id. Each pod has a second container, `relay`, from the same image. Output does not
+          appear in `kubectl logs`. Secrets and scripts travel through `exec`, and are in no object.
+        - `preflight` runs in the cell's own container, so the script sees the files that it wrote.
+        - A pod without a node waits for `busy_timeout`. That time does not count in a `queue`, or
+          while another cell of the run is running. Pulling the image may take `setup_timeout`.
+        - Without a `queue`, some pods of a cell with `nodes` may hold their devices while the
+          others wait. A run places one such cell at a time.
+        - After an eviction, a preemption or a deletion, `infra_retries` applies. A broken
+          connection loses no output, and the cell goes on.
+        - A pod ends 48 s after it last heard from matrixkit, as after `kill -9` or Ctrl-Z. A
+          watchdog process deletes the Jobs sooner, also those that still wait.
+        - Inputs, and `models` that `hub_cache` lacks, are copied in through the API server. With
+          `hub_cache`, a pod without devices takes the models. Other copies hold the cell's devices.
+        """,
     )] = None
     nodes: Annotated[int, Setting(
         "positive_count", Scope.ATTEMPT,

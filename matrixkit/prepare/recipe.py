@@ -184,7 +184,7 @@ class Recipes:
             sorted(without_passwords(env).items()),
             sorted(step.secrets),
             [(mount.source, mount.target, mount.read_only) for mount in step.mounts],
-            _workspace_caches(settings),
+            _caches_in_key(settings),
             step.devices,
             own.docker.get("user"),
             own.snapshot_inputs(),
@@ -228,7 +228,8 @@ def _copy_layer(files: Files, settings: Settings, earlier: EarlierSources | None
 def _takes_overlay(settings: Settings) -> bool:
     # Other raw arguments may mount something, or make the container read-only.
     is_plain = settings.docker.keys() <= set(_DOCKER_FOR_SETUP)
-    return is_plain and not (settings.mounts or _workspace_caches(settings))
+    # A pod gets only what is in the registry.
+    return is_plain and not (settings.mounts or _workspace_caches(settings) or settings.kubernetes)
 
 
 def _in_caches(files: Files, settings: Settings) -> Files | None:
@@ -245,8 +246,17 @@ def _in_caches(files: Files, settings: Settings) -> Files | None:
     return files.only(paths) if paths else None
 
 
+def _caches_in_key(settings: Settings) -> list[str]:
+    if settings.kubernetes:
+        # There they are plain folders, whose content is in the snapshot.
+        return sorted(f"plain {path}" for path in settings.caches.values())
+    return _workspace_caches(settings)
+
+
 def _workspace_caches(settings: Settings) -> list[str]:
     """List the caches in the workspace. What a step writes there is not in its snapshot."""
+    if settings.kubernetes:
+        return []
     paths, inside = settings.caches.values(), f"{settings.workspace}/"
     return sorted(p for p in paths if f"{p}/".startswith(inside) or not p.startswith(("/", "~/")))
 

@@ -11,7 +11,7 @@ import sys
 import threading
 from concurrent.futures import wait
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from pathlib import Path
 
@@ -50,6 +50,7 @@ PLACES = {
     "slurm": ("slurm", lambda servers: {"slurm": servers.slurm()}),
     "apptainer": ("slurm", lambda servers: {"slurm": servers.slurm(), "image": servers.sif()}),
     "tpu-vm": ("tpu_vm", lambda servers: {"tpu_vm": servers.tpu_vm()}),
+    "kubernetes": ("kubernetes", lambda servers: servers.kubernetes()),
 }
 # A declared pool stands in for GPUs, except where a scheduler has its own.
 GPUS = {"gpu": {"ids": [0, 1], "env": "CUDA_VISIBLE_DEVICES"}}
@@ -58,6 +59,7 @@ SUITES = {
     "one-gpu": {"accelerator": "gpu", "devices": 1},
     "too-big": {"accelerator": "gpu", "devices": 99},
     "exclusive": {"accelerator": "none", "exclusive": "licence"},
+    "model": {"accelerator": "none", "models": "org/m"},
 }
 SOURCE = {"data": "from the source\n", "sub/tool": "#!/bin/sh\necho a tool\n"}
 # The audit events of files, processes, the network and new threads.
@@ -75,6 +77,8 @@ class Servers:
     stack: ExitStack
     patch: pytest.MonkeyPatch
     request: pytest.FixtureRequest
+    # What the config needs at its top level.
+    sections: dict = field(default_factory=dict)
 
     def export(self, env):
         for name, value in env.items():
@@ -98,6 +102,12 @@ class Servers:
     def slurm(self):
         self.export(self.stack.enter_context(running_slurm()).env)
         return True
+
+    def kubernetes(self):
+        cluster = self.request.getfixturevalue("cluster")
+        self.export(cluster.namespace(self.folder).env)
+        self.sections["registry"] = cluster.registry
+        return {"kubernetes": True, "image": self.image()}
 
     def tpu_vm(self):
         cloud = self.stack.enter_context(running_cloud(self.folder / "cloud"))
@@ -171,7 +181,7 @@ class Driver:
             self.executor.release(self.slot)
 
     @contextmanager
-    def open(self, *commands, on=None, suite="plain", env=None, **options):
+    def open(self, *commands, on=None, suite="plain", env=None, is_step=False, **options):
         """Start a job, in an allocation of its own. Yields its sandbox and its devices."""
         settings = self.settings[suite]
         snapshot = on or self.with_source
@@ -179,6 +189,10 @@ class Driver:
             allocation = self.grant(self.request(suite))
             stack.callback(self.machine.release, allocation.name)
             stack.enter_context(self.reserved())
+            if not is_step:
+                allocation = replace(allocation, snapshot=snapshot)
+            if self.machine.pulls_snapshots and not is_step:
+                self.executor.push(snapshot, self.start_task, SECONDS)
             attaching = self.machine.attach(allocation, settings, SECONDS, print)
             attached = stack.enter_context(attaching)
             job = Job(
@@ -228,23 +242,26 @@ def driving(project):
 
 @pytest.fixture(scope="module", params=PLACES)
 def where(request, tmp_path_factory):
-    """The back end's name, the settings that lead there, and the folder of its servers."""
+    """The back end's name, the settings that lead there, and its servers."""
     quick.starts_run()
     backend, start_servers = PLACES[request.param]
     folder = tmp_path_factory.mktemp("contract")
     with pytest.MonkeyPatch.context() as patch, ExitStack() as stack:
         servers = Servers(folder, stack, patch, request)
         servers.export({"MATRIXKIT_LOCK_DIR": folder / "locks", "HF_HOME": folder / "hf"})
-        yield backend, {"infra_retries": 0, **start_servers(servers)}, folder
+        yield backend, {"infra_retries": 0, **start_servers(servers)}, servers
 
 
 @pytest.fixture(scope="module")
 def project(where):
-    backend, settings, folder = where
+    backend, settings, servers = where
+    folder = servers.folder
     checkout = Checkout(folder / "project", folder).write(SOURCE)
     (checkout.root / "sub/tool").chmod(0o755)
     defaults = {"run": "true", **settings}
-    loaded = planned(checkout, accelerators=GPUS, defaults=defaults, suites=SUITES)
+    loaded = planned(
+        checkout, accelerators=GPUS, defaults=defaults, suites=SUITES, **servers.sections
+    )
     assert loaded.cells["plain"].variants[0].backend == backend
     return loaded
 
@@ -299,7 +316,8 @@ def test_check_finds_the_machine_ready_and_names_missing_hardware(run):
         # The disk's state is not the test's.
         found = [each for each in backend.check(run.settings["one-gpu"]) if each.area != "disk"]
         assert {each.state for each in found} - {State.WARNING} == {State.OK}, found
-        assert State.NO_HARDWARE in {each.state for each in backend.check(run.settings["too-big"])}
+        states = {each.state for each in backend.check(run.settings["too-big"])}
+        assert (State.NO_HARDWARE in states) == run.machine.knows_its_devices
 
 
 def child_processes():
@@ -340,6 +358,8 @@ def test_resolve_counts_devices_and_refuses_too_many(run):
     assert not run.machine.resolve(run.plain).names
     assert run.machine.resolve(run.settings["one-gpu"]).count == 1
     assert run.machine.resolve(run.settings["one-gpu"], 2).count == 2
+    if not run.machine.knows_its_devices:
+        return
     assert run.machine.resolve(run.settings["one-gpu"], "all").count == 2
     with pytest.raises(NoHardwareError, match="needs 99 gpu devices"):
         run.machine.resolve(run.settings["too-big"])
@@ -386,7 +406,13 @@ def test_a_job_sees_exactly_the_attached_devices(run, suite, count):
         _, output = run.finish(sandbox)
         assert isinstance(attached.describe(), str)
     assert len(attached.devices) == count
-    assert output == f"[{','.join(device.id for device in attached.devices)}] 1\n"
+    assert output == f"[{visible(run, attached)}] 1\n"
+
+
+def visible(run, attached):
+    """In a cluster that hands out devices unasked, a container has no others to hide."""
+    ids = [device.id for device in attached.devices] if run.machine.knows_its_devices else []
+    return ",".join(ids)
 
 
 def test_a_lock_has_one_holder_at_a_time(run):
@@ -488,7 +514,7 @@ def test_the_report_lists_a_package_that_the_job_installed(run):
     """
     on = run.with_source
     if run.plain.in_container:
-        with run.open("cp /bin/true /bin/python3") as (sandbox, _):
+        with run.open("cp /bin/true /bin/python3", is_step=True) as (sandbox, _):
             run.finish(sandbox)
             on = sandbox.commit(new_key(), 1.0)
     with run.open(install, on=on) as (sandbox, _):
@@ -530,7 +556,7 @@ def test_a_job_finds_a_model_in_its_hub_cache(run, tmp_path):
     if run.machine.hub_cache:
         run.machine.hub_cache.add(model, tmp_path, run.start_task, SECONDS)
     read = f'cat "{model.path_in(Path("$HF_HUB_CACHE"), file)}"'
-    assert run.output(read, host_inputs=HostInputs(hub_cache=tmp_path)) == "heavy"
+    assert run.output(read, suite="model", host_inputs=HostInputs(hub_cache=tmp_path)) == "heavy"
 
 
 def read_shell(shell, until=None):
@@ -555,7 +581,7 @@ def test_a_piped_shell_takes_the_place_of_a_script(run):
             shell.write(b'cat data; echo "$CUDA_VISIBLE_DEVICES" >&2; sleep 608 >&- 2>&- &\n')
             shell.write(b"(exit 9)")
             shell.end_input()
-            assert read_shell(shell) == f"the script\nfrom the source\n{attached.devices[0].id}\n"
+            assert read_shell(shell) == f"the script\nfrom the source\n{visible(run, attached)}\n"
             assert shell.status() == 9
         assert marker.processes() == []
 
@@ -599,7 +625,10 @@ def test_what_a_step_left_is_found_and_reaches_later_jobs(run):
     key = new_key()
     assert run.find(key, run.base) is None
     step = ("cp data built", "echo home > ~/made")
-    with run.open(*step, on=run.base, files=run.source, env={"ONLY_THEN": "set"}) as (sandbox, _):
+    with run.open(*step, on=run.base, files=run.source, env={"ONLY_THEN": "set"}, is_step=True) as (
+        sandbox,
+        _,
+    ):
         assert run.finish(sandbox)[0].code == 0
         snapshot = sandbox.commit(key, 1.5)
     assert (snapshot.parent, snapshot.seconds) == (run.base.id, 1.5)
@@ -640,7 +669,7 @@ def test_a_snapshot_is_listed_pinned_and_removed(run):
 
 
 def test_steps_services_teardown_and_tests_work_there(where, checkout):
-    _, settings, _ = where
+    _, settings, servers = where
     marker = ProcessMarker()
     report = (
         '<testsuite><testcase name="sum"><failure message="off by one"/></testcase></testsuite>'
@@ -671,7 +700,9 @@ def test_steps_services_teardown_and_tests_work_there(where, checkout):
         "hang.py": "import time; print('waiting', flush=True); time.sleep(607)",
     }
     defaults = {"accelerator": "none", "env": marker.env, **settings}
-    checkout.write(files).configure(defaults=defaults, suites=suites, max_parallel=4)
+    checkout.write(files).configure(
+        defaults=defaults, suites=suites, max_parallel=4, **servers.sections
+    )
     checkout.run().exits(1)
 
     cells = checkout.cells()

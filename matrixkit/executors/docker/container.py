@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import io
 import logging
 import secrets
 import socket
 import struct
-import tarfile
 import time
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
@@ -16,10 +14,16 @@ from typing import Any
 
 from docker.errors import APIError, NotFound
 
-from matrixkit.agent.processes import ProcessInfo, from_proc
+from matrixkit.agent.processes import ProcessInfo
 from matrixkit.executors import running
-from matrixkit.executors.artifacts import ArtifactWriter, ChunkReader
+from matrixkit.executors.artifacts import ArtifactWriter
 from matrixkit.executors.docker.engine import ENGINE_ERRORS, Engine, root_cause
+from matrixkit.executors.docker.inside import (
+    LIST_PROCESSES,
+    extract_artifacts,
+    parse_processes,
+    signal_script,
+)
 from matrixkit.executors.docker.payload import folder_path
 from matrixkit.executors.protocol import Exit, Folder
 from matrixkit.executors.running import Reports
@@ -29,7 +33,6 @@ from matrixkit.model.text import one_line
 _log = logging.getLogger(__name__)
 _FRAME = struct.Struct(">BxxxL")
 _STANDARD_OUTPUT = 1
-_LIST_PROCESSES = 'for p in /proc/[0-9]*; do cat "$p/stat" "$p/cmdline"; printf "\\036"; done'
 # The arguments of docker-py's containers.create that its low-level calls take as they are.
 _CONFIG = {
     *("image", "entrypoint", "command", "stdin_open", "labels", "environment"),
@@ -119,20 +122,10 @@ class Container:
             self._stream.close()
 
     def processes(self) -> list[ProcessInfo]:
-        found = []
-        for entry in self._execute(_LIST_PROCESSES).decode(errors="replace").split("\x1e"):
-            stat, _, command_line = entry.partition("\n")
-            with suppress(ValueError):
-                found.append(from_proc(stat, command_line))
-        ours = {process.pid for process in found if '"$size")" matrixkit' in process.command}
-        ours |= {process.pid for process in found if _LIST_PROCESSES in process.command}
-        # The supervisor's clock starts a `sleep`.
-        ours |= {process.pid for process in found if process.parent in ours - {1}}
-        # With the host's pid namespace, other programs' processes are listed too.
-        return [process for process in found if process.pid not in ours] if 1 in ours else []
+        return parse_processes(self._execute(LIST_PROCESSES))
 
     def send_signal(self, pids: Sequence[int], *names: str) -> None:
-        self._execute("; ".join(f"kill -{name} {' '.join(map(str, pids))}" for name in names))
+        self._execute(signal_script(pids, names))
 
     def _execute(self, script: str) -> bytes:
         try:
@@ -169,17 +162,8 @@ class Container:
         raise _lost(f"the container ended (status {code}) before its script did")
 
     def collect(self, writer: ArtifactWriter, folder: Folder) -> None:
-        chunks = self.archive(folder)
-        stream = io.BufferedReader(ChunkReader(chunks))
-        try:
-            with closing(chunks):
-                if not stream.peek(1):
-                    return
-                with tarfile.open(fileobj=stream, mode="r|") as archive:
-                    for member in archive:
-                        _extract(archive, member, writer)
-        except tarfile.TarError:
-            raise _lost(f"the {folder} arrived incomplete") from None
+        with closing(self.archive(folder)) as chunks:
+            extract_artifacts(chunks, writer, folder)
 
     def archive(self, folder: Folder) -> Generator[bytes, None, None]:
         """Yield a tar stream of one of the job's folders, or nothing if that is empty."""
@@ -228,16 +212,6 @@ def take_frames(received: bytearray, reports: Reports) -> bytes:
             reports.add(body)
     del received[:at]
     return b"".join(output)
-
-
-def _extract(archive: tarfile.TarFile, member: tarfile.TarInfo, artifacts: ArtifactWriter) -> None:
-    name = member.name.partition("/")[2]
-    if member.islnk():
-        artifacts.add_copy(name, member.linkname.partition("/")[2])
-    elif name and member.isfile() and (content := archive.extractfile(member)):
-        artifacts.add(name, content)
-    elif not member.isdir():
-        artifacts.leave_out(name)
 
 
 def _lost(problem: str) -> MachineError:

@@ -187,6 +187,16 @@ class DockerExecutor(Executor):
                 self._accounts[key] = account_in(config, user, ask)
             return self._accounts[key]
 
+    def entrypoint(self, job: Job) -> list[str]:
+        """Find the base image's ENTRYPOINT, if the job asks for it. Snapshots have none."""
+        image = job.snapshot.id if job.settings.entrypoint else None
+        while image:
+            config = self.engine.image_config(image)
+            if words := [word for word in config.get("Entrypoint") or () if word]:
+                return words
+            image = (config.get("Labels") or {}).get(f"{LABEL}.parent")
+        return []
+
     def run_helper(self, snapshot: Snapshot, program: bytes, **extra: Any) -> bytes:
         """Run a short program of ours in a container of its own, and return its output."""
         wanted = {**options.supervised(snapshot.id, self.labels), "network_mode": "none", **extra}
@@ -377,22 +387,12 @@ class _ContainerSandbox(Sandbox):
             self._account.image_env,
             self._caches,
             self._host_folders(),
-            entrypoint=self._entrypoint(),
+            entrypoint=self._executor.entrypoint(job),
             # After the first start, the files' times are the job's own work.
             times=None if self._starts else self._times,
             instead=payload.WAIT_FOR_SHELL if for_shell else (),
             end_mark=self._container.end_mark,
         )
-
-    def _entrypoint(self) -> list[str]:
-        """Find the base image's ENTRYPOINT, if the job asks for it. Snapshots have none."""
-        image = self._job.snapshot.id if self._job.settings.entrypoint else None
-        while image:
-            config = self._engine.image_config(image)
-            if words := [word for word in config.get("Entrypoint") or () if word]:
-                return words
-            image = (config.get("Labels") or {}).get(f"{LABEL}.parent")
-        return []
 
     def _host_folders(self) -> dict[str, Path]:
         """List the mounted folders where nothing may belong to the job's user afterwards."""

@@ -12,6 +12,7 @@ from functools import partial
 from matrixkit.executors.docker import payload
 from matrixkit.executors.docker.container import Container, take_frames
 from matrixkit.executors.docker.engine import ENGINE_ERRORS, Engine
+from matrixkit.executors.docker.inside import await_shell
 from matrixkit.executors.protocol import Shell, ShellRequest
 from matrixkit.executors.running import Reports
 from matrixkit.model.errors import MachineError
@@ -83,12 +84,7 @@ def shell_in(
     engine: Engine, container: Container, program: bytes, request: ShellRequest
 ) -> Iterator[Shell]:
     container.restart(program)
-    output = b""
-    while payload.SHELL_READY not in output:
-        if not (more := container.read()):
-            why = container.wait().problem or output.decode(errors="replace")
-            raise MachineError(f"cannot open a shell: {why}", cause="script")
-        output += more
+    await_shell(container)
     try:
         with closing(_ContainerShell(engine, container.id, request)) as shell:
             yield shell

@@ -224,6 +224,11 @@ mk_run() {
         mk_report_unless_empty "${mk_artifacts%/*}/$mk_name"
     done
     echo "exit $mk_status" >&4
+    mk_finish
+}
+
+# A pod replaces this.
+mk_finish() {
     # Soon after a container ends, the engine drops the output that has not been read.
     if [ -n "$mk_end_mark" ]; then
         printf %s "$mk_end_mark"

@@ -1,0 +1,1 @@
+"""Cells as Jobs on Kubernetes. Their snapshots are built here, and pulled from the registry."""
