@@ -8,6 +8,8 @@ x-on-cpu: &on-cpu
   env: {JAX_PLATFORMS: cpu}
   setup: *requirements
 
+registry: ${{ env.SNAPSHOT_REGISTRY }} # Only `cluster` needs one.
+
 defaults:
   timeout: 10m
   silence_timeout: 5m
@@ -36,6 +38,15 @@ runtimes:
   host:
     <<: *on-cpu
     host: true
+  cluster:
+    <<: *on-cpu
+    image: matrixkit-base:bookworm
+    kubernetes: true
+    # The test cluster's pods have no route out, so they get a copy of the examples' one model.
+    offline: true
+    models:
+      - repo: sentence-transformers/all-MiniLM-L6-v2
+        files: [config.json, tokenizer.json, model.safetensors]
 
 suites:
   colossal:

@@ -109,7 +109,7 @@ def engines(session: nox.Session) -> None:
 @nox.session(default=False, reuse_venv=True)
 def bench(session: nox.Session) -> None:
     """Time matrixkit beside its baselines. Names of benchmarks go after --."""
-    session.install("--quiet", "--editable", ".", "reframe-hpc==4.10.4", "pytest")
+    session.install("--quiet", "--editable", ".[kubernetes]", "reframe-hpc==4.10.4", "pytest")
     # As installing a wheel would, whatever PYTHONDONTWRITEBYTECODE says.
     session.run("python", "-m", "compileall", "-q", "matrixkit")
     session.run("containers/make-base-image.sh", external=True)

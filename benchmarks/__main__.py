@@ -7,15 +7,17 @@ import os
 import platform
 import subprocess
 import tempfile
+from collections.abc import Iterable
 from pathlib import Path
 
+from benchmarks.cluster import kubernetes
 from benchmarks.growth import GROWTH, grow
 from benchmarks.harness import rows, tool
 from benchmarks.races import RACES
 
 
 def main() -> None:
-    known = [*RACES, *GROWTH]
+    known = [*RACES, *GROWTH, "kubernetes"]
     parser = argparse.ArgumentParser(prog="nox -s bench --", description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(known))
     parser.add_argument("--rounds", type=int, default=5, help="how often each contender runs")
@@ -30,15 +32,18 @@ def main() -> None:
         with tempfile.TemporaryDirectory(prefix="matrixkit-bench-") as folder:
             try:
                 print(f"{name}: {RACES[name].__doc__}" if name in RACES else name, flush=True)
-                scratch = Path(folder)
-                lines = (
-                    rows(RACES[name](scratch, given.rounds))
-                    if name in RACES
-                    else grow(name, scratch)
-                )
-                print("\n".join(lines), flush=True)
+                for line in _measure(name, Path(folder), given.rounds):
+                    print(line, flush=True)
             finally:
                 _remove_snapshots(Path(folder))
+
+
+def _measure(name: str, scratch: Path, rounds: int) -> Iterable[str]:
+    if name in RACES:
+        return rows(RACES[name](scratch, rounds))
+    if name in GROWTH:
+        return grow(name, scratch)
+    return kubernetes(scratch)
 
 
 def _remove_snapshots(scratch: Path) -> None:

@@ -78,4 +78,4 @@ def grow(name: str, scratch: Path) -> Iterator[str]:
     what, usual, work = GROWTH[name]
     for size in (usual, usual * 10):
         used = work(scratch / str(size), size)
-        yield f"  {f'{size:,} {what}':40}{used.seconds:.3g} s, {used.peak_megabytes:.0f} MB at most"
+        yield f"  {f'{size:,} {what}':40}{used}"

@@ -36,6 +36,9 @@ class Usage:
     seconds: float
     peak_megabytes: float
 
+    def __str__(self) -> str:
+        return f"{self.seconds:.3g} s, {self.peak_megabytes:.0f} MB at most"
+
 
 class Project:
     def __init__(self, root: Path, **config: Any) -> None:

@@ -25,7 +25,7 @@ from support import needs, quick
 
 SCRIPT = Path(__file__).with_name("kubernetes.sh")
 MANUAL_PAGE = Path(__file__).parents[2] / "docs/kubernetes.md"
-# Names the folder of a cluster that `kubernetes.sh up` has started, to use in place of a new one.
+# Names the folder of a cluster that outlives the tests. They start it if it does not run.
 EXISTING = "MATRIXKIT_TESTS_CLUSTER"
 _OWN = "MATRIXKIT_TESTS_OWN_CLUSTER"
 
