@@ -1,5 +1,17 @@
-# For the pipeline in GoogleCloudPlatform/ml-auto-solutions at commit a4d572da (March 2025), which
-# has since been retired. It tested apple/axlearn at its head, and at commit 35a189c1.
+# For an Airflow pipeline in GoogleCloudPlatform/ml-auto-solutions at commit a4d572da (March 2025),
+# which was retired in July 2026. It tested apple/axlearn at its head, and at commit 35a189c1.
+#
+# Its four jobs are four cells. The config can be in any repository. It needs a runner with Google
+# Cloud credentials; see docs/tpu-vm.md.
+# - tpu_vm makes the queued resource, its SSH key and its ttl label, and runs setup and run on every
+#   worker. The VM is deleted as soon as its last cell ends. The two v6e-8 cells share one.
+# - Every run has new VMs, so it installs JAX's head anew. The record keeps the version.
+#
+# Problems of the pipeline that this avoids:
+# - Clean-up was its last task, so a failed test left a green run. Deletion never changes a verdict.
+# - No capacity counted as a failed test. Here it is an error with the cause capacity, and exits 3.
+# - Its clean-up job missed most zones. 'matrixkit clean' visits every project and zone named here.
+# - Its quarantine entries never expired. Here, quarantine needs a date.
 
 x-v6e: &v6e
   zone: us-east5-b                              # yours

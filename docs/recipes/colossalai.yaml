@@ -1,6 +1,25 @@
 # For hpcaitech/ColossalAI at commit 4f9953be (2026-04-09). Other commits have other examples.
 # The image and the time limit are older: that commit has 2.2.2-12.1.0, and 30 minutes.
-# For another commit, start from 'matrixkit init'.
+#
+# Their weekly workflow has a job for each of the 26 folders examples/<area>/<app>. Here there are
+# 29 cells, with three nested scripts that never ran. Nineteen test nothing and are skipped; ten
+# run.
+# - The cells share one job, and are packed onto its GPUs. A failure does not stop the rest.
+# - To run some by hand, type patterns into the workflow's form, or 'matrixkit run
+#   examples/images/vit'.
+# - Lark gets one message that lists the failures and links the run, not one for each failure.
+#
+# Problems of the workflow that this avoids:
+# - Every job built the extensions, inside its time limit. Here setup runs once, under
+#   setup_timeout, and editing an example does not repeat it.
+# - A script that is absent or empty fails its cell, unless it has a skip. 'matrixkit check' finds
+#   those that only echo, only install, or never run.
+# - Two scripts pipe the launcher into tee and lack 'set -e', which check reports. Until that is
+#   fixed, forbid fails them on a traceback.
+# - Three examples use port 29505, several install conflicting versions of torch, and two write into
+#   the source. Each attempt has its own network, and its own copy of the snapshot and the source.
+# - The pull request filter missed shared files, and listed deleted folders. Here a file outside
+#   every example selects them all, and cells come from the folders that exist.
 
 defaults:
   runtime: cuda

@@ -1,4 +1,19 @@
 # For meta-pytorch/tokenizers at commit 39a6b27e, and its workflow pull.yml.
+#
+# Each system has a C++ cell and a Python cell, which share that system's job. Submodules are part
+# of each cell's source. On your own machine, run one system's cells: matrixkit run "*/linux". See
+# docs/windows.md for what has been tested there.
+#
+# The workflow sleeps ten minutes after a failure, so that someone can log in. For that, start the
+# cell hold by hand, or run the failed cell on your own machine with 'matrixkit repro'.
+#
+# Problems of the workflow that this avoids:
+# - An unquoted >= became a redirection. 'matrixkit check' finds that in shell scripts
+#   (unquoted-version).
+# - A failing ctest inside an && list did not stop the script. Here each item of run is checked.
+# - Windows quoting split two arguments into 28. Here the script goes to pwsh as a file, and each of
+#   args arrives whole.
+# - The exit codes of native commands went unchecked. Under shell: pwsh, any but 0 fails the cell.
 
 defaults:
   host: true

@@ -1,4 +1,22 @@
 # For google/tunix at commit 84706d04 (2026-04-29). Later commits have other scripts.
+#
+# Each of the nightly workflow's 24 commands is a cell. Four more, for sglang, are commented out
+# there and skipped here. To run them, give that axis value a setup that installs its JAX: it gets
+# its own snapshot.
+# - Each cell leases all 8 devices. The GRPO script splits them, by --cluster-setup.
+# - preflight runs before every cell, and its failure is the machine's. The Hub cache is always
+#   mounted.
+#
+# Problems of the workflow that this avoids:
+# - A failing RL script left its step green, and nine commands shared one result. Here each is a
+#   cell, with its own status, log and history.
+# - Its folders were misspelt for five months, and an empty folder passed. Both are config errors
+#   here.
+# - 14 of 15 scripts ignore their arguments. 'matrixkit check' names them (unread-args); add "$@" to
+#   each.
+# - The image behind the tag changes. Until 'matrixkit lock' pins it, check reports it
+#   (floating-image).
+# - It had no time limit.
 
 defaults:
   runtime: v5e
