@@ -3,14 +3,13 @@
 #
 # Their recipe_parser gives 623 rows, which are 508 jobs, as a job has a row for each scope. Here
 # scopes are tags, and there are 505 cells: three jobs only delete old results. Of the cells:
-# - 322 run, each with the job's own script.
-# - 80 are skipped, because they need two nodes.
+# - 402 run, each with the job's own script. 80 of them take two nodes, under Slurm.
 # - 103 are skipped, because no pipeline runs them: 60 have only a scope such as mr-broken, 42 are
 #   legacy unit tests, and one has a misspelt platform.
 #
 # Golden values: their script still compares all its metrics with their own JSON files, and
 # matrixkit collects that pytest's result. 'python megatron_golden.py' also converts the loss to
-# matrixkit's format, under golden/, for 102 cells. Commit those files. The cells' logs are then
+# matrixkit's format, under golden/, for 136 cells. Commit those files. The cells' logs are then
 # held to them within 5%, so the reason names the step and the report draws the curve. Other jobs
 # resume, skip steps in the log, or have no such values. Theirs stay the originals: after you
 # change one, convert again, and do not use 'matrixkit accept'.
@@ -35,6 +34,13 @@ runtimes:
   dgx_a100: {accelerator: gpu:A100, runner: dgx-a100}       # yours: the runners
   dgx_h100: {accelerator: gpu:H100, runner: dgx-h100}
   dgx_gb200: {accelerator: gpu:GB200, runner: dgx-gb200}
+  dgx_gb200_cluster:
+    accelerator: gpu:GB200
+    runner: slurm-login                         # yours
+    slurm: {partition: gb200}                   # yours
+    mounts:                                     # yours: folders that all nodes share
+      - /lustre/megatron-ci:/mnt/shared
+      - /lustre/megatron-ci:/lustre/fsw/coreai_dlalgo_mcore/mcore_ci
 
 overrides:
   "*/lts/*":

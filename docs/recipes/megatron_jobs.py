@@ -18,6 +18,20 @@ PIPELINE_SCOPES = {
     *("pre-release", "release", "L0-smoke", "L0", "L1", "L2", "L3"),
 }
 LOSS = {"pattern": r"iteration +(?P<step>\d+)/.* lm loss: (\S+)", "tolerance": "5%"}
+# Nodes wait for each other through files, and the first reads the curve that the last writes.
+SHARED = "/mnt/shared/$MATRIXKIT_CELL/$MASTER_ADDR-$MASTER_PORT"
+JOIN_NODES = f"""\
+export NUM_NODES=$MATRIXKIT_WORKERS NODE_RANK=$MATRIXKIT_WORKER RUN_ID=$MASTER_ADDR-$MASTER_PORT
+mkdir -p "{SHARED}/assets"
+# This fails if an earlier attempt left the folder, whose curve could pass for this one's.
+mkdir "{SHARED}/node-$NODE_RANK"
+"""
+KEEP_RESULTS = f"""\
+if [ "$MATRIXKIT_WORKER" = 0 ]; then
+  cp -R "{SHARED}/assets/." "$MATRIXKIT_ARTIFACTS"
+  rm -rf "{SHARED}"
+fi
+"""
 
 
 def read_yaml(path: Path) -> Any:
@@ -64,14 +78,14 @@ def reason_to_skip(job: Job) -> str | None:
         return f"no pipeline has the platform {job['platforms']!r}"
     if job.get("tag") == "legacy":
         return "no pipeline runs the legacy unit tests"
-    if job["nodes"] > 1:
-        return f"it needs {job['nodes']} nodes"
     return None
 
 
 def script(job: Job) -> str:
     """Fill in the script's placeholders."""
     folders = {"assets_dir": "$MATRIXKIT_ARTIFACTS", "artifacts_dir": "/tmp/megatron"}
+    if job["nodes"] > 1:
+        folders = {"assets_dir": f"{SHARED}/assets", "artifacts_dir": SHARED}
     values = job | folders | {"n_repeat": 1, "name": job["name"].format_map(job)}
     return str(job["script"]).format_map(values)
 
@@ -81,6 +95,10 @@ def suite(name: str, job: Job) -> dict[str, Any]:
     if reason := reason_to_skip(job):
         return settings | {"skip": reason}
     settings |= {"runtime": job["platforms"], "devices": job["gpus"]}
+    if job["nodes"] > 1:
+        settings["runtime"] = f"{job['platforms']}_cluster"
+        settings |= {"nodes": job["nodes"], "run": JOIN_NODES + script(job)}
+        settings["teardown"] = KEEP_RESULTS
     if "weekly" in job["scopes"]:
         settings["timeout"] = "150m"
     if golden_path(name).exists():

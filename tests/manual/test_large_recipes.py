@@ -91,7 +91,7 @@ def test_megatron(checkout):
     cells = loaded(checkout)
     legacy = "no pipeline runs the legacy unit tests"
     assert skips(cells) == {
-        "dgx_gb200/dev/moe/wide": "it needs 2 nodes",
+        "dgx_gb200/dev/moe/wide": None,
         "dgx_h100/dev/gpt/small": None,
         "dgx_h100/lts/gpt/small": None,
         "dgx_a100/dev/gpt/resumes": None,
@@ -102,6 +102,10 @@ def test_megatron(checkout):
         "dgx_h100/dev/unit-tests/others/latest": None,
         "dgx_h100/dev/unit-tests/others/legacy": legacy,
     }
+    wide = cells["dgx_gb200/dev/moe/wide"]
+    assert (wide.nodes, wide.devices, wide.slurm.partition) == (2, 4, "gb200")
+    assert "NODE_RANK=$MATRIXKIT_WORKER" in wide.run[0]
+    assert 'test -d "/mnt/shared/$MATRIXKIT_CELL/' in wide.run[0]
     small = cells["dgx_h100/lts/gpt/small"]
     assert (small.tags, small.devices, small.image) == (("mr", "mr-github"), 8, "megatron-ci:lts")
     assert small.run == ('test -d "$MATRIXKIT_ARTIFACTS"\nbash "${TRAIN:-train.sh}" small_lts 1',)
@@ -350,3 +354,21 @@ def test_transformers(checkout):
     bert = cells["models/bert/multi-gpu"]
     assert (bert.devices, bert.workdir, bert.env["RUN_SLOW"]) == (2, ".", "yes")
     assert [name.split("/")[1] for name, each in cells.items() if each.skip] == ["fixtures"] * 2
+
+
+def test_ml_auto_solutions(checkout, monkeypatch):
+    monkeypatch.setenv("GITHUB_RUN_ID", "7")
+    copy_recipe(checkout, "ml-auto-solutions", {})
+    cells = loaded(checkout)
+    running = {name: each for name, each in cells.items() if not each.skip}
+    assert (len(cells), len(running)) == (171, 150)
+    assert all(each.kubernetes.context and each.kubernetes.queue for each in running.values())
+    assert sum(len(each.needs) for each in running.values()) == 32
+    converter = cells["models/convert/llama2-70b/nightly"]
+    trainer = cells["models/converted/llama2-70b/nightly"]
+    assert trainer.needs == ("models/convert/llama2-70b/nightly",)
+    assert (converter.accelerator, converter.nodes) == (None, 1)
+    assert (trainer.accelerator, trainer.nodes, trainer.devices) == ("tpu", 16, 4)
+    assert trainer.kubernetes.node_selector["cloud.google.com/gke-tpu-topology"] == "4x4x4"
+    assert trainer.env["OUT"] == converter.env["OUT"] == "gs://my-bucket/7"
+    assert cells["gpu/llama2-7b/2-nodes/a3"].nodes == 2
