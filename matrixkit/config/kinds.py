@@ -17,6 +17,7 @@ from matrixkit.model.errors import SettingError
 from matrixkit.model.settings import (
     SETTINGS,
     Block,
+    Build,
     Metric,
     Model,
     ScriptStep,
@@ -185,9 +186,11 @@ KINDS: dict[str, Kind] = {
     "devices": Kind(readers.device_count, ref("devices")),
     # The rest each serve one key.
     "accelerator": Kind(readers.accelerator, either({"enum": ["gpu", "tpu", "none"]}, ref("text"))),
+    "build_arguments": Kind(readers.build_arguments, forms.mapping_of(ref("text"))),
     "caches": Kind(readers.caches, forms.mapping_of(ref("text"))),
     "capturing_regex": Kind(readers.capturing_regex),
     "docker": Kind(readers.docker, forms.fields({name: {} for name in readers.DOCKER_ARGUMENTS})),
+    "dockerfile": Kind(readers.dockerfile),
     "golden_file": Kind(readers.golden_file),
     "mount": Kind(
         readers.mount, forms.templated(forms.matching(".+:/.*", "Write host:/container."))
@@ -232,6 +235,14 @@ def _read_ssh(node: Node) -> dict[str, Any]:
             "name the host, or leave the value empty to undo an earlier ssh",
         )
     return {"host": keys_of(Ssh)["host"].read(node)}
+
+
+def _read_build(node: Node) -> Build:
+    if not isinstance(node, Table):
+        return Build(dir=values.project_path(node))
+    # An axis may leave `target` empty for some cells.
+    given = _read_part(Build, node)
+    return Build(**{name: value for name, value in given.items() if value is not None})
 
 
 def _read_model(node: Node) -> Model:
@@ -296,6 +307,7 @@ KINDS |= {
         either(ref("text"), record_schema(Ssh, is_partial=True)),
         complete=partial(_complete, Ssh),
     ),
+    "build": Kind(_read_build, either(ref("text"), record_schema(Build))),
     "model": Kind(_read_model, either(ref("text"), record_schema(Model))),
     "metrics": Kind(_read_metrics, forms.mapping_of(_METRIC), complete=_complete_metrics),
 }

@@ -19,7 +19,7 @@ from matrixkit.config.templates import (
 )
 from matrixkit.model.declaration import Merge
 from matrixkit.model.errors import UsageError, suggest
-from matrixkit.model.settings import SETTINGS, Step
+from matrixkit.model.settings import SETTINGS, Build, Step
 
 PLACES = ("image", "build", "host")
 SCRIPTS = ("run", "steps")
@@ -148,6 +148,9 @@ def read_assignment(assignment: str) -> Layer:
     kind = SETTING_KINDS.get(name)
     if name.startswith("x-"):
         raise UsageError(f"{where}: unknown key {name!r}", suggest(name, SETTING_KINDS))
+    if dot and name == "build":
+        fix = f"write all of it, as in --set 'build={Build.EXAMPLE}'"
+        raise UsageError(f"{where}: a later build replaces the whole mapping", fix)
     if dot and kind and SETTINGS[name].merge is not Merge.KEYS:
         raise UsageError(f"{where}: {name} is not a mapping", f"write --set {name}=VALUE")
     is_text_key = key.startswith("env.") or key.endswith(_TEXT_KEYS)

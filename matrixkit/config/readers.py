@@ -114,6 +114,30 @@ def environment(node: Node) -> dict[str, str | None]:
     }
 
 
+def dockerfile(node: Node) -> str:
+    """Read a path that may climb, as it may start from the build's own folder."""
+    written = values.label(node).strip()
+    if written.startswith("/") or "\\" in written:
+        raise node.error(
+            f"{written!r} is not a path in the project", "write one such as docker/Dockerfile"
+        )
+    return posixpath.normpath(written)
+
+
+def build_arguments(node: Node) -> dict[str, str]:
+    arguments = {}
+    for key, value in values.table(node, '{CUDA: "12.8"}').items():
+        name = values.word(key)
+        # Docker would take it from the environment, which no record could bring back.
+        if is_blank(value):
+            fix = f'write one, "" for an empty one, or ${{{{ env.{name} }}}}'
+            raise key.error(f"the arg {name} has no value", fix)
+        if "\0" in values.text(value):
+            raise value.error(f"the arg {name} holds a NUL character", "remove it")
+        arguments[name] = values.text(value)
+    return arguments
+
+
 def runner(node: Node) -> str:
     return ",".join(values.list_of(values.label)(node))
 

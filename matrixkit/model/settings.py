@@ -7,10 +7,11 @@ reference.
 """
 
 # Annotations are read at run time, so they are not postponed here.
+import posixpath
 from collections.abc import Mapping
 from typing import Annotated, Any, ClassVar, Literal, get_args
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from matrixkit.model.declaration import Merge, Pattern, Scope, Setting, declared_fields
 from matrixkit.model.errors import SettingError
@@ -34,6 +35,7 @@ _VARIABLE_GLOB = Pattern(
 IMAGE_REFERENCE = Pattern(
     r"\w[\w.:/@+-]*", "an image reference", "write one such as python:3.12-slim"
 )
+_STAGE = Pattern(r"\w[\w.-]*", "a stage's name", "write the name that follows AS in a FROM line")
 _GIT_REVISION = Pattern(r"[^\s:-][^\s:]*", "a git revision", "write a commit id, a tag or a branch")
 _GIT_REPOSITORY = Pattern(
     r"(?!-|https?://[^/]*@).+",
@@ -83,6 +85,45 @@ class Mount(Value, frozen=True, kw_only=True):
     source: str
     target: str
     read_only: bool = False
+
+
+class Build(Block, frozen=True, kw_only=True):
+    EXAMPLE = '{dir: ., file: docker/Dockerfile, target: test, args: {CUDA: "12.8"}}'
+
+    dir: Annotated[str, "path"] = "."
+    """The build context, from the project root."""
+    # Once a cell is planned, this is from the project root, and None if it is the default.
+    file: Annotated[str | None, "dockerfile"] = None
+    """The Dockerfile, from the project root or from `dir`. It may lie outside `dir`. A path that
+    fits two files is an error. By default, `Dockerfile` in `dir`."""
+    target: Annotated[str | None, _STAGE] = None
+    """The stage to build. By default, the last."""
+    args: Annotated[dict[str, str], "build_arguments"] = {}
+    """Values for the Dockerfile's `ARG`s. The image and the record keep them, so give no secret."""
+
+    @property
+    def dockerfile(self) -> str:
+        return self.file or posixpath.normpath(f"{self.dir}/Dockerfile")
+
+    @property
+    def ignore_files(self) -> tuple[str, str]:
+        """The first that exists counts."""
+        return f"{self.dockerfile}.dockerignore", posixpath.normpath(f"{self.dir}/.dockerignore")
+
+    @property
+    def name(self) -> str:
+        return self.file or self.dir
+
+    @property
+    def variant(self) -> tuple[object, ...]:
+        """What tells it from other builds of the same folder. Empty for a plain folder."""
+        parts = (self.file, self.target, tuple(sorted(self.args.items())))
+        return parts if any(parts) else ()
+
+    def as_settings(self) -> dict[str, Any]:
+        """Return the values of the two fields of `Settings` that hold it."""
+        options = structs.replace(self, dir=".") if self.variant else None
+        return {"build": self.dir, "build_options": options}
 
 
 class Step(Block, frozen=True, kw_only=True):
@@ -459,21 +500,30 @@ class Settings(Value, frozen=True, kw_only=True):
         """,
     )] = None
     build: Annotated[str | None, Setting(
-        "path", Scope.SNAPSHOT, indirect=True,
-        help="A folder with a Dockerfile. The cell runs in the image that is built from it.",
+        "build", Scope.SNAPSHOT, indirect=True,
+        help="A folder with a Dockerfile, or a mapping. The cell runs in the "
+        "[image that is built](setup.md#build-an-image) from it.",
         details="""
-        matrixkit uses Docker's legacy builder, or Podman's own. For a Dockerfile that needs
-        BuildKit, run `docker buildx build --load -t NAME .` and write `image: NAME`.
+        matrixkit builds with `docker buildx`, on the engine's own BuildKit. Podman uses its own
+        builder. A later `build` replaces the whole mapping.
 
-        - These are refused: heredocs (except on Podman 5), `ADD` of a git repository, any flag of
-          `RUN`, flags of `COPY` and `ADD` other than `--from`, `--chown` and `--link`, and a `#
-          syntax` other than `docker/dockerfile`. Podman decides for itself which flags it takes.
-          Docker 26 ignores `--link`, and Docker 20.10 refuses it.
-        - `.dockerignore`, `Dockerfile.dockerignore`, `# escape` and platform arguments such as
-          `TARGETARCH` work.
-        - The build gets your proxy settings, but not your CA bundles or package index settings.
-        - A failed instruction makes the cell `failed`. A base image that cannot be pulled is an
-          `error`, or makes a list of runtimes move on.
+        - Docker's legacy builder is used where buildx is absent or cannot build on the engine, with
+          `DOCKER_BUILDKIT=0`, and with a `network` that you made. It also builds unused stages.
+        - There, a Dockerfile is an `error` if it has heredocs, `ADD` of a git repository, any flag
+          of `RUN`, flags of `COPY` and `ADD` other than `--from`, `--chown` and `--link`, or a `#
+          syntax` other than `docker/dockerfile`. Docker 20.10 also refuses `--link`. Podman decides
+          for itself which flags it takes, and has heredocs from version 5.
+        - Before Docker 23, BuildKit needs `# syntax=docker/dockerfile:1` for heredocs. If that
+          front end cannot be pulled, the engine's own is tried.
+        - The context is the source as the run began, less what `<file>.dockerignore` or else
+          `.dockerignore` lists. `--changed` selects the cell for any file in it. Under BuildKit its
+          files have the time of the build.
+        - An edit that leaves the image as it was keeps the set-up snapshots.
+        - The build gets your proxy settings and `docker login`, but not your `secrets`, SSH agent,
+          CA bundles or package index settings. The run warns of an arg that no `ARG` declares.
+        - A failed instruction makes the cell `failed`, unless it met a network outage, which is
+          retried. A base image that cannot be pulled is an `error`, or makes a list of runtimes
+          move on.
         - On Podman, a `RUN` that has started goes on to its end, even if the build is stopped.
         """,
     )] = None
@@ -1299,6 +1349,11 @@ class Settings(Value, frozen=True, kw_only=True):
         "positive_count", Scope.ATTEMPT,
         help="How many workers run the script at once. Each gets `devices`.",
     )] = 1
+    # `build` stays a folder, as earlier records have it. Ask `image_build` for the whole.
+    build_options: Annotated[Build | None, Setting(
+        None, Scope.SNAPSHOT, indirect=True,
+        help="The keys of `build` other than `dir`.",
+    )] = None
     # fmt: on
 
     @property
@@ -1318,9 +1373,17 @@ class Settings(Value, frozen=True, kw_only=True):
         return [name for name, metric in self.metrics.items() if metric.tolerance and self.golden]
 
     @property
+    def image_build(self) -> Build | None:
+        """All of `build`."""
+        if not self.build:
+            return None
+        return structs.replace(self.build_options or Build(), dir=self.build)
+
+    @property
     def image_source(self) -> tuple[object, ...]:
         """All that says which image it starts from. Cells that share this share their base."""
-        return (self.image, self.build)
+        build = self.image_build
+        return (self.image, self.build, *(build.variant if build else ()))
 
     @property
     def in_container(self) -> bool:
@@ -1342,7 +1405,8 @@ class Settings(Value, frozen=True, kw_only=True):
     def runtime_name(self) -> str:
         if self.runtime:
             return self.runtime
-        base = self.image or self.build or "host"
+        build = self.image_build
+        base = self.image or (build.name if build else "host")
         options = self.backend_options
         return f"{base} {options.location}" if options else base
 

@@ -8,12 +8,14 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cache, cached_property
 from itertools import chain
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from matrixkit.config.lock import LOCK_FILE
 from matrixkit.config.values import gitignore
 from matrixkit.model.cell import Cell
 from matrixkit.model.errors import UsageError
+from matrixkit.model.settings import Settings
+from matrixkit.plan.builds import build_paths
 from matrixkit.plan.discover import discover
 from matrixkit.plan.project import Project
 from matrixkit.source.listing import Listing
@@ -21,6 +23,13 @@ from matrixkit.source.listing import Listing
 if TYPE_CHECKING:
     from matrixkit.plan.include_changes import IncludeChanges
     from matrixkit.plan.uses import Uses
+
+
+class _BuildChanges(NamedTuple):
+    paths: Sequence[str] = ()
+    # A changed file among them, and one that a link among them leads to.
+    changed: str | None = None
+    linked: str | None = None
 
 
 class Changes:
@@ -37,6 +46,7 @@ class Changes:
         self._first_reached = cache(self._find_reached)
         self._first_match = cache(self._find_match)
         self._inputs = cache(source.matching)
+        self._builds: dict[tuple[str, str], _BuildChanges] = {}
 
     def reason(self, cell: Cell) -> str | None:
         """Say why the cell is affected, if it is."""
@@ -47,7 +57,7 @@ class Changes:
         if cell.path and (path := self._first_under(cell.path)):
             return f"{path} changed, which is its own"
         for settings in cell.variants:
-            if settings.build and (path := self._first_under(settings.build)):
+            if path := self._build(settings).changed:
                 return f"{path} changed, from which its image is built"
             for step in settings.setup:
                 if step.inputs and (path := self._first_reached(step.inputs)):
@@ -58,11 +68,25 @@ class Changes:
             if not patterns and self._shared:
                 return f"{self._shared} changed, which any cell may use"
         # Last, as finding the links takes a look at every file.
-        for folder in filter(None, (cell.path, *(settings.build for settings in cell.variants))):
-            links = tuple(self._link_paths.under(folder))
-            if links and (path := self._first_reached(links)):
-                return f"{path} changed, to which {folder} holds a link"
+        links = tuple(self._link_paths.under(cell.path)) if cell.path else ()
+        if links and (path := self._first_reached(links)):
+            return f"{path} changed, to which {cell.path} holds a link"
+        for settings in cell.variants:
+            if path := self._build(settings).linked:
+                return f"{path} changed, to which {settings.build} holds a link"
         return self._use_of_a_change(cell) if self._changed.files else None
+
+    def _build(self, settings: Settings) -> _BuildChanges:
+        if (build := settings.image_build) is None:
+            return _BuildChanges()
+        key = (build.dir, build.dockerfile)
+        if key not in self._builds:
+            paths = build_paths(build, self._with_deleted)
+            changed = next(filter(None, map(self._first_under, paths)), None)
+            links = tuple(link for path in paths for link in self._link_paths.under(path))
+            linked = self._first_reached(links) if links else None
+            self._builds[key] = _BuildChanges(paths, changed, linked)
+        return self._builds[key]
 
     def _is_shared(self, path: str) -> bool:
         if self._includes and path in self._includes.suite_files:
@@ -89,7 +113,7 @@ class Changes:
                 for folder in sorted(self._owned.intersection(_with_parents(cell.path or "."))):
                     if path := self._first_under(folder):
                         return f"{path} changed, in the example {folder} that holds it"
-                own = filter(None, (cell.path, settings.build))
+                own = filter(None, (cell.path, *self._build(settings).paths))
                 inputs = [self._inputs(step.inputs) for step in settings.setup if step.inputs]
                 starts = chain(named, own, *inputs)
                 path = self._uses.changed_behind(starts, settings.workdir)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import glob
-import posixpath
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
@@ -17,9 +16,10 @@ from matrixkit.config.layer import PLACES, SCRIPTS, Entry, Layer
 from matrixkit.config.templates import Variable
 from matrixkit.model.declaration import Merge
 from matrixkit.model.errors import SettingError, suggest
-from matrixkit.model.settings import BACKEND_SETTINGS, Settings, Step
+from matrixkit.model.settings import BACKEND_SETTINGS, Build, Settings, Step
 from matrixkit.model.shell import step_arguments, takes_arguments
 from matrixkit.model.variables import is_passed, variables_used
+from matrixkit.plan.builds import check_build, with_file_found
 from matrixkit.plan.discover import Discovered
 from matrixkit.source.listing import Listing, PatternError
 
@@ -148,6 +148,9 @@ class Resolved:
             self._lacking.pop(name, None)
             self._pending.pop(name, None)
             self.values.pop(name, None)
+            if name == "build":
+                # A record has this part apart.
+                self.values.pop("build_options", None)
 
     def _add_steps(self, entry: Entry, matrix: Mapping[str, str]) -> None:
         self._origins["setup"] = entry.node
@@ -228,6 +231,11 @@ class Validator:
     ) -> Settings:
         values = resolved.completed()
         host = values.pop("host", None)
+        # From a record it is a folder, and its file has been found.
+        if isinstance(build := values.get("build"), Build):
+            if values.get("skip") is None:
+                build = with_file_found(build, self.source, resolved.origin("build"))
+            values |= build.as_settings()
         if found:
             default_run = found.run_from(values.setdefault("workdir", found.workdir))
             if default_run and not any(name in values for name in SCRIPTS):
@@ -305,12 +313,8 @@ class Validator:
     def _check_files(
         self, settings: Settings, resolved: Resolved, found: Discovered | None
     ) -> None:
-        if settings.build:
-            dockerfile = posixpath.normpath(f"{settings.build}/Dockerfile")
-            if dockerfile not in self.source.file_set:
-                raise resolved.origin("build").error(
-                    f"the source has no {dockerfile}", "name a folder that holds a Dockerfile"
-                )
+        if build := settings.image_build:
+            check_build(build, self.source, resolved.origin("build"))
         for step, origin in zip(settings.setup, resolved.step_origins, strict=True):
             for pattern in step.inputs or ():
                 try:

@@ -25,7 +25,7 @@ from matrixkit.source.listing import Listing, follow_links
 _SEARCHING = re.compile(r"(?<![\w./-])(pytest|py\.test|unittest|make|tox|nox|ctest)(?![\w./-])(.*)")
 # Anything larger is data.
 _MAX_SCRIPT_BYTES = 256 << 10
-_PROSE = (".md", ".rst", ".gitignore")
+_PROSE = (".md", ".rst", ".gitignore", ".dockerignore")
 _URL = re.compile(r"(?<!file)://\S+")
 _VARIABLE = re.compile(r"\$\{(\w+)\}|\$(\w+)")
 # A variable, a command's output, or a field of a format string.
