@@ -137,7 +137,7 @@ class _Doctor:
 def _runtimes_key(cell: Cell) -> Hashable:
     """Cells with equal keys get the same runtime from their lists."""
     return tuple(
-        (s.runtime, s.image, s.build, s.backend_options, s.accelerator) for s in cell.variants
+        (s.runtime, s.image_source, s.backend_options, s.accelerator) for s in cell.variants
     )
 
 

@@ -138,7 +138,7 @@ class Recipes:
         commit = self._sources.commit(settings)
         beside = (commit, source.digest if source else None, settings.models, settings.offline)
         keys = [(layer.key, layer.conditions, bool(layer.earlier)) for layer in layers]
-        base = (settings.image, settings.build, settings.network if settings.build else None)
+        base = (*settings.image_source, settings.network if settings.build else None)
         key = digest(base, keys, beside, settings.workspace, settings.python)
         return Recipe(key, settings, tuple(layers), source, commit, whole)
 
@@ -269,6 +269,7 @@ def _for_setup(settings: Settings, step: Step | None) -> Settings:
         settings.for_setup(),
         image=settings.image,
         build=settings.build,
+        build_options=settings.build_options,
         workspace=settings.workspace if settings.in_container else DEFAULT_WORKSPACE,
         entrypoint=settings.entrypoint and settings.in_container and step is not None,
         accelerator=settings.accelerator if on_devices else None,

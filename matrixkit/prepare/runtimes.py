@@ -73,7 +73,7 @@ class RuntimeSelector:
                 continue
             # So each machine has heard of all its cells' limits before it is first reached.
             places = tuple(
-                (s.runtime, id(self.machine(s)), s.image, s.build, s.python, s.accelerator)
+                (s.runtime, id(self.machine(s)), s.image_source, s.python, s.accelerator)
                 for s in cell.variants
             )
             if cell.fallbacks:

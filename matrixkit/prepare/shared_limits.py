@@ -79,13 +79,13 @@ def _downloads(machine: str, recipe: Recipe) -> list[Hashable]:
     settings = recipe.settings
     pieces: list[Hashable] = list(settings.models)
     if settings.in_container:
-        pieces.append((machine, settings.image, settings.build))
+        pieces.append((machine, settings.image_source))
     return pieces
 
 
 def _layers(machine: str, recipe: Recipe) -> list[Hashable]:
     """Name each layer by all that lies under it too."""
-    path: tuple[Hashable, ...] = (machine, recipe.settings.image, recipe.settings.build)
+    path: tuple[Hashable, ...] = (machine, recipe.settings.image_source)
     pieces: list[Hashable] = []
     for layer in recipe.layers:
         path += (layer.key,)

@@ -64,7 +64,7 @@ class Run:
         self._store = options.store or RunStore(project.state)
         self._placements: dict[str, Placement] = {}
         # By image, the settings with which a list of runtimes looks for it.
-        self._base_settings: dict[tuple[str | None, str | None], Settings] = {}
+        self._base_settings: dict[tuple[object, ...], Settings] = {}
         self._scheduler: Scheduler | None = None
         self._storing: list[Future[None]] = []
         _check_caches(project, options.clear_caches)
@@ -278,10 +278,10 @@ class Run:
             # Waiting here for the machine itself would hold up every cell.
             bases.executor(settings)
             return
-        image = (settings.image, settings.build)
+        image = settings.image_source
         if image not in self._base_settings:
             variants = [each for cell in self._cells for each in cell.variants]
-            sharing = [each for each in variants if (each.image, each.build) == image]
+            sharing = [each for each in variants if each.image_source == image]
             self._base_settings[image] = with_highest_limits(settings, sharing)
         bases.base(self._base_settings[image], context.sources.own.files)
 

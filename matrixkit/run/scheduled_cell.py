@@ -41,8 +41,7 @@ class ScheduledCell:
         hardware = (
             self.machine_state,
             settings.runtime,
-            settings.image,
-            settings.build,
+            settings.image_source,
             settings.accelerator,
         )
         variables = {**settings.env, **self.placement.cell.variables}

@@ -129,7 +129,7 @@ class SnapshotBuilds:
 
         def start_of(recipe: Recipe) -> tuple[object, ...]:
             keys = [layer.key for layer in recipe.layers[:depth]]
-            return (recipe.settings.image, recipe.settings.build, *keys)
+            return (recipe.settings.image_source, *keys)
 
         layers = enumerate(each.recipe.layers, 1)
         depth = next((n for n, layer in layers if layer.step and title.endswith(layer.title)), 0)
