@@ -62,6 +62,7 @@ MACHINE_CAUSES = {
     "pattern": "One of your patterns took too long, so the pass is not proven.",
     "daemon": "The container engine failed or stopped answering.",
     "pull": "The image could not be pulled.",
+    "buildkit": "The Dockerfile needs BuildKit, which is absent or too old here.",
     "image": "The image lacks a basic tool, or cannot hold the workspace.",
     "mount": "A folder in `mounts` is absent.",
     "disk": "A disk is full, or cannot be written.",

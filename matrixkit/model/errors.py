@@ -69,10 +69,14 @@ class PreemptedError(MachineError):
 class BuildError(MatrixkitError):
     """A Dockerfile's own instruction failed, which is the code's fault."""
 
-    def __init__(self, problem: str, fix: str | None = None, *, detail: str | None = None) -> None:
+    def __init__(
+        self, problem: str, fix: str | None = None, *, detail: str | None = None, output: str = ""
+    ) -> None:
         super().__init__(problem, fix)
         # The builder's own words, if the problem quotes them.
         self.detail = detail or problem
+        # The end of what the failed instruction printed, masked.
+        self.output = output
 
 
 class StoppedError(Exception):

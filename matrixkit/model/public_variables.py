@@ -60,6 +60,7 @@ READ_BY_MATRIXKIT = {
         "`%ProgramData%\\matrixkit-locks` on Windows. Every user must be able to write there. "
         "While a lease file cannot be read, it blocks all devices, and the message names it."
     ),
+    "DOCKER_BUILDKIT": "With `0`, `build` uses Docker's legacy builder.",
     "DOCKER_HOST": "The container engine. It may be remote.",
     "CUDA_VISIBLE_DEVICES": (
         "The GPUs that matrixkit may lease, as UUIDs or as the indices of `nvidia-smi`."

@@ -132,6 +132,10 @@ class _RemoteEngine(Engine):
     def connect(self, **options: Any) -> docker.DockerClient:
         return docker.DockerClient(f"unix://{self._path}", **options)
 
+    def cli_variables(self) -> dict[str, str]:
+        tunnel = {"DOCKER_HOST": f"unix://{self._path}", "DOCKER_CONTEXT": "default"}
+        return {**tunnel, "DOCKER_TLS": "", "DOCKER_TLS_VERIFY": ""}
+
     def is_dead(self, owner: str) -> bool:
         return bool(self._session.rpc.call("agent.is_dead", owner))
 
