@@ -37,6 +37,8 @@ class Rule(Enum):
     FLOATING_IMAGE = "floating-image"
     """An image, also in a Dockerfile, has no tag or a tag that moves, such as `latest`. A digest, a
     tag with a version, or an entry in `matrixkit.lock` is accepted."""
+    NOT_IN_DOCKERFILE = "not-in-dockerfile"
+    """`build` has a `target` or an arg that its Dockerfile does not declare."""
     EXPIRED_QUARANTINE = "expired-quarantine"
     """The date of a `quarantine` has come."""
     UNMATCHED_PATTERN = "unmatched-pattern"

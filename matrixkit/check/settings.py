@@ -13,7 +13,8 @@ from matrixkit.config.lock import LOCK_FILE, read_lock
 from matrixkit.config.values import gitignore
 from matrixkit.executors.docker import dockerfile
 from matrixkit.model.cell import Cell
-from matrixkit.model.settings import Settings
+from matrixkit.model.errors import suggest
+from matrixkit.model.settings import Build, Settings
 from matrixkit.plan.changes import Changes
 from matrixkit.plan.project import Project
 
@@ -40,6 +41,8 @@ class SettingsCheck:
 
     def problems(self, cell: Cell, settings: Settings) -> Iterator[Problem]:
         yield from self._images(settings)
+        if build := settings.image_build:
+            yield from self._absent_from_dockerfile(build)
         if settings.quarantine and not settings.quarantine.holds_on(self._today):
             yield Problem(
                 Rule.EXPIRED_QUARANTINE,
@@ -68,11 +71,10 @@ class SettingsCheck:
         used: list[tuple[str, Location | SettingRef]] = []
         if settings.image:
             used.append((settings.image, SettingRef("image")))
-        elif settings.build:
-            path = dockerfile.path_in(settings.build)
-            text = self._reader.read(path) or ""
-            for base in dockerfile.bases(text):
-                used.append((base, Location(path, _line_with(base, text))))
+        elif build := settings.image_build:
+            text = self._reader.read(build.dockerfile) or ""
+            for base in dockerfile.bases_to_pin(text, build):
+                used.append((base, Location(build.dockerfile, _line_with(base, text))))
         for image, where in used:
             if is_floating(image) and not self._lock.covers(image):
                 yield Problem(
@@ -82,6 +84,28 @@ class SettingsCheck:
                     "a cell can turn red with no change of yours, and cannot be rerun as it was",
                     f"name a version, add its digest as @sha256:..., or pin it in {LOCK_FILE}",
                 )
+
+    def _absent_from_dockerfile(self, build: Build) -> Iterator[Problem]:
+        text = self._reader.read(build.dockerfile)
+        if text is None or dockerfile.other_syntax(text):
+            return
+        for name in dockerfile.undeclared_args(text, build):
+            yield Problem(
+                Rule.NOT_IN_DOCKERFILE,
+                SettingRef("build"),
+                f"{build.dockerfile} has no ARG {name}",
+                "the image is the same whatever that arg's value",
+                "correct the arg's name, or declare it in the Dockerfile",
+            )
+        names = [stage.name for stage in dockerfile.stages(text) if stage.name]
+        if build.target and build.target.lower() not in names:
+            yield Problem(
+                Rule.NOT_IN_DOCKERFILE,
+                SettingRef("build"),
+                f"{build.dockerfile} has no stage {build.target}",
+                "the image cannot be built",
+                suggest(build.target, names),
+            )
 
     def _unwatched(self, cell: Cell, settings: Settings) -> Iterator[Problem]:
         if not settings.only_if_changed or settings.ref or settings.repo:

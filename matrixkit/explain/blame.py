@@ -11,7 +11,7 @@ from matrixkit.config.layer import SCRIPTS
 from matrixkit.explain.commit_search import CommitSearch, name_of
 from matrixkit.explain.failure_matching import is_same_failure, is_same_kind
 from matrixkit.explain.search import Answer, NoCulpritError, Search, Trial, bisect
-from matrixkit.explain.state import State, by_item, changes_of_kind, package_changes
+from matrixkit.explain.state import BUILD_KEYS, State, by_item, changes_of_kind, package_changes
 from matrixkit.model.change import Change, Kind
 from matrixkit.model.declaration import Scope
 from matrixkit.model.errors import MatrixkitError
@@ -291,6 +291,8 @@ def _with_change(state: State, change: Change, end: State) -> State:
         return replace(state, source=end.source, pinned=end.pinned, settings=settings)
     if change.kind == "image":
         return replace(state, image=end.image)
+    if change.kind == "setting" and change.name.startswith(BUILD_KEYS):
+        return replace(state, image=state.image.with_build_key(change.name, end.image))
     if change.kind == "setting" and change.name in SCRIPTS:
         # A cell has exactly one of the two.
         scripts = {name: end.settings[name] for name in SCRIPTS}

@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from matrixkit.agent.masking import MASK
 from matrixkit.backends.registry import open_backends
 from matrixkit.config.lock import Lock
+from matrixkit.executors.docker.build_context import inputs_digest
 from matrixkit.explain.recorded_cell import RecordedCell
 from matrixkit.explain.state import Image, Source, State, unflatten
 from matrixkit.model.cell import Cell
@@ -77,8 +78,8 @@ class Restorer:
         _log.debug("restoring source %s on image %s", state.code.label, state.image.label)
         tree, gaps = self._tree(state.source)
         settings = unflatten(state.settings)
-        gaps = [*gaps, *_gaps_in(settings)]
         settings, image_gaps = self._with_image(settings, state.image)
+        gaps = [*gaps, *_gaps_in(settings)]
         models = (
             replace(m, revision=state.models.get(m.name, m.revision)) for m in settings.models
         )
@@ -93,16 +94,17 @@ class Restorer:
         return Restored(cell, tree, Lock(images=state.image.bases), (*gaps, *image_gaps))
 
     def with_builds_following(self, good: State, bad: State) -> tuple[State, State]:
-        """Make each trial build the image from its source, if commits changed that folder."""
-        folder = bad.image.build
-        if not folder or folder != good.image.build or good.pinned or bad.pinned:
+        """Make each trial build the image from its source, if commits changed what that reads."""
+        builds = [end.image.build for end in (good, bad) if end.image.build]
+        if len(builds) < 2 or builds[0].dir != builds[1].dir or good.pinned or bad.pinned:
             return good, bad
         try:
-            old, new = (self._tree(end.source)[0].files.under(folder) for end in (good, bad))
+            sources = [self._tree(end.source)[0].files for end in (good, bad)]
+            old, new = ([inputs_digest(files, each) for each in builds] for files in sources)
         except MatrixkitError:
             # The first trial will say what is wrong with the source.
             return good, bad
-        if old.digest == new.digest or (good.image.id and good.image.id == bad.image.id):
+        if old == new or (good.image.id and good.image.id == bad.image.id):
             return good, bad
 
         def following(end: State, other: State) -> State:
@@ -159,15 +161,18 @@ class Restorer:
         ]
 
     def _with_image(self, settings: Settings, image: Image) -> tuple[Settings, list[str]]:
-        settings = replace(settings, image=image.reference, build=image.build)
+        without_build = settings
+        settings = replace(settings, image=image.reference)
+        if image.build:
+            settings = replace(settings, **image.build.as_settings())
         if image.follows_source:
             return settings, [f"the image: {image.name} is built again from its Dockerfile"]
         if image.id is None:
             return settings, []
         if self._has_image(settings, image.id):
-            return replace(settings, image=image.id, build=None), []
+            return replace(without_build, image=image.id), []
         if image.digest:
-            return replace(settings, image=image.digest, build=None), []
+            return replace(without_build, image=image.digest), []
         instead = "built again from its Dockerfile" if image.build else "used as it is here"
         gap = f"the image {image.id:.19}, which no registry has: {image.name} is {instead}"
         return settings, [gap]
@@ -219,7 +224,8 @@ def _gaps_in(settings: Settings) -> list[str]:
         gaps.append(f"what was in the mounts ({paths}): today's content is there")
     if settings.caches:
         gaps.append(f"what was in the caches ({', '.join(settings.caches)}): today's is there")
-    if MASK in msgspec.json.encode([settings.env, settings.args, settings.scripts]):
+    written = [settings.env, settings.args, settings.scripts, settings.build_options]
+    if MASK in msgspec.json.encode(written):
         gaps.append(f"any secret that was written into a setting: it reads {MASK.decode()}")
     return gaps
 

@@ -14,18 +14,21 @@ from matrixkit.explain.recorded_cell import RecordedCell
 from matrixkit.model.cell import Cell
 from matrixkit.model.change import Change, Kind
 from matrixkit.model.provenance import Packages
-from matrixkit.model.settings import Settings
+from matrixkit.model.settings import Build, Settings
 from matrixkit.record.uncommitted import SourceState
 from matrixkit.source.revision import without_login
 
 # Other parts of the state stand for these.
-_TRACKED_SEPARATELY = ("image", "build", "ref", "constraints", "url_constraints")
+_TRACKED_SEPARATELY = ("image", "build", "build_options", "ref", "constraints", "url_constraints")
 _BY_KEY = ("env", "docker", "caches", "metrics")
 # Their items have names, but also an order, so each is swapped as a whole.
 _NAMED_ITEMS = ("steps", "services")
 # In a step's `env`: whatever the cell's own `env` has under the same name.
 _INHERITED = "\0"
 _AXIS, _PATH = "matrix.", "path"
+# Starts the names of changes to the keys of `build`, which belong to the image.
+BUILD_KEYS = "build."
+_ARGS = "build.args."
 _Values = Mapping[str, str | None]
 
 
@@ -48,7 +51,7 @@ class Source:
 class Image:
     # As the config names it. With neither, the cell ran on the host.
     reference: str | None
-    build: str | None
+    build: Build | None
     id: str | None
     digest: str | None
     bases: dict[str, str]
@@ -57,7 +60,7 @@ class Image:
 
     @property
     def name(self) -> str:
-        return self.reference or self.build or "host"
+        return self.reference or (self.build.name if self.build else "host")
 
     @property
     def label(self) -> str:
@@ -70,6 +73,30 @@ class Image:
         if self.id and other.id:
             return self.id == other.id or (self.digest is not None and self.digest == other.digest)
         return self.name == other.name
+
+    @property
+    def build_keys(self) -> _Values:
+        if self.build is None:
+            return {}
+        args = {_ARGS + name: value for name, value in self.build.args.items()}
+        return {"build.file": self.build.dockerfile, "build.target": self.build.target, **args}
+
+    def with_build_key(self, name: str, other: Image) -> Image:
+        """Take one key of `build` from the other. No recorded image has that, so it is built."""
+        value = other.build_keys.get(name)
+        if not (self.build and other.build) or value == self.build_keys.get(name):
+            return self
+        if name.startswith(_ARGS):
+            argument = name.removeprefix(_ARGS)
+            args = {key: each for key, each in self.build.args.items() if key != argument}
+            changed: dict[str, Any] = {"args": args if value is None else {**args, argument: value}}
+        else:
+            key = name.removeprefix(BUILD_KEYS)
+            changed = {key: getattr(other.build, key)}
+        build = msgspec.structs.replace(self.build, **changed)
+        # The key may choose a base that only the other end had.
+        bases = {**other.bases, **self.bases}
+        return replace(self, build=build, id=None, bases=bases, follows_source=True)
 
 
 @dataclass(frozen=True)
@@ -96,11 +123,11 @@ class State:
     def _alone(cls, original: RecordedCell) -> State:
         settings, known, state = original.settings, original.provenance, original.source
         commit = original.record.plan.origin.commit
-        image_id = original.result.image
+        build, image_id = settings.image_build, original.result.image
         return cls(
             source=Source(commit, original.record.folder, state, state.changes if state else None),
             pinned=known.commit or settings.ref,
-            image=Image(settings.image, settings.build, image_id, known.image_digest, known.bases),
+            image=Image(settings.image, build, image_id, known.image_digest, known.bases),
             packages=original.packages or {},
             models=known.models,
             settings=flatten(settings) | _place_in_suite(original.cell),
@@ -252,7 +279,15 @@ def _own_changes(kind: Kind, before: State, after: State) -> list[Change]:
     if kind == "model":
         return _differing_in_both(kind, before.models, after.models)
     if kind == "setting":
-        return _differing(kind, _settings_as_text(before), _settings_as_text(after))
+        own = _differing(kind, _settings_as_text(before), _settings_as_text(after))
+        return own + _build_changes(before.image, after.image)
+    return []
+
+
+def _build_changes(before: Image, after: Image) -> list[Change]:
+    """The keys of one folder's build mean nothing to another's, which is just another image."""
+    if before.build and after.build and before.build.dir == after.build.dir:
+        return _differing("setting", before.build_keys, after.build_keys)
     return []
 
 

@@ -11,10 +11,11 @@ from matrixkit.check.settings import is_floating
 from matrixkit.config.document import Items, Node, Scalar, Table
 from matrixkit.config.parser import parse
 from matrixkit.executors.docker import dockerfile
+from matrixkit.executors.docker.build_context import paths_read
 from matrixkit.init.draft import Commented, Draft
 from matrixkit.init.repository import Repository
 from matrixkit.model.errors import UsageError
-from matrixkit.model.settings import FREE_WORKSPACE, IMAGE_REFERENCE
+from matrixkit.model.settings import FREE_WORKSPACE, IMAGE_REFERENCE, Build
 from matrixkit.model.text import some
 
 _WORKFLOW = re.compile(r"\.github/workflows/[^/]+\.ya?ml")
@@ -92,16 +93,30 @@ def _add_dockerfile(
     for folder in (".", "docker", ".docker", ".devcontainer", "ci"):
         path = posixpath.normpath(f"{folder}/Dockerfile")
         text = repository.text(path)
-        # Elsewhere, what it copies is most likely outside the folder that `build` sends.
-        if not text or (folder != "." and re.search(r"^\s*(?:COPY|ADD)\s", text, re.MULTILINE)):
+        build = _build_for(folder, text, repository) if text else None
+        if build is None:
             continue
         kind = _kind(" ".join(dockerfile.bases(text))) or "cpu"
         if kind != "other":
             draft.found.append(f"{path}: try it with --runtime docker")
             comment = "Try it with --runtime docker, then name it under defaults."
-            settings = {"build": folder, "workspace": FREE_WORKSPACE, **hardware[kind]}
+            settings = {"build": build, "workspace": FREE_WORKSPACE, **hardware[kind]}
             draft.runtimes["docker"] = Commented(settings, comment)
             return
+
+
+def _build_for(folder: str, text: str, repository: Repository) -> str | dict[str, str] | None:
+    """Choose the context that has what the Dockerfile copies: its own folder, or the root."""
+    copied = paths_read(text, Build())
+
+    def has_all(context: str) -> bool:
+        paths = (posixpath.normpath(f"{context}/{path}") for path in copied - {"."})
+        return all(repository.listing.matching([path]) for path in paths)
+
+    # From a folder such as docker/, `COPY . .` most likely means the project.
+    if folder == "." or ("." not in copied and has_all(folder)):
+        return folder
+    return {"dir": ".", "file": f"{folder}/Dockerfile"} if has_all(".") else None
 
 
 def _containers(draft: Draft, repository: Repository) -> Iterator[tuple[str, str]]:

@@ -16,12 +16,10 @@ from matrixkit.config.lock import FORMAT, LOCK_FILE, Lock, read_lock
 from matrixkit.executors.docker import dockerfile
 from matrixkit.executors.running import file_errors
 from matrixkit.model.errors import MachineError, UsageError, suggest
-from matrixkit.model.settings import Model
+from matrixkit.model.settings import Model, Settings
 from matrixkit.plan.project import Project
 from matrixkit.prepare import hub
-from matrixkit.prepare.pins import images_of, is_fixed
-from matrixkit.source.frozen import freeze
-from matrixkit.source.listing import Listing
+from matrixkit.prepare.pins import is_fixed
 
 if TYPE_CHECKING:
     from matrixkit.executors.docker.engine import Engine
@@ -85,16 +83,21 @@ class Locker:
     def _collect(self, known: Collection[str]) -> None:
         """A skipped cell keeps its pins, but may name what does not exist yet."""
         variants = [(c.id, each) for c in self.project.cells.values() for each in c.variants]
-        paths = {dockerfile.path_in(each.build) for _, each in variants if each.build}
-        dockerfiles = freeze(Listing(self.project.root, tuple(sorted(paths))))
+        distinct = {settings.image_source: settings for _, settings in variants}
+        images = {key: self._images_of(settings) for key, settings in distinct.items()}
         for cell_id, settings in variants:
-            for reference in images_of(settings, dockerfiles):
+            for reference in images[settings.image_source]:
                 if not is_fixed(reference) and (reference in known or not settings.skip):
                     self._images[reference].append(cell_id)
             for model in settings.models:
                 if not hub.is_commit(model.revision) and (model.pin in known or not settings.skip):
                     whole = Model(repo=model.repo, revision=model.revision, type=model.type)
                     self._models[whole].append(cell_id)
+
+    def _images_of(self, settings: Settings) -> list[str]:
+        if build := settings.image_build:
+            return dockerfile.bases_to_pin(dockerfile.in_checkout(self.project.root, build), build)
+        return [settings.image] if settings.image else []
 
     def _named(self, update: Sequence[str] | None) -> set[str]:
         """A name may leave out the tag or revision, or be that of a cell."""

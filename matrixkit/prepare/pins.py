@@ -16,19 +16,19 @@ def is_fixed(reference: str) -> bool:
 
 
 def images_of(settings: Settings, source: Files) -> list[str]:
-    if settings.build:
-        return dockerfile.bases(dockerfile.text_in(source, settings.build))
+    if build := settings.image_build:
+        return dockerfile.bases_to_pin(dockerfile.read(source, build.dockerfile), build)
     return [settings.image] if settings.image else []
 
 
 def with_pins(settings: Settings, source: Files, lock: Lock) -> tuple[Settings, Files]:
     if settings.image:
         return replace(settings, image=lock.pinned(settings.image)), source
-    if settings.build:
-        text = dockerfile.text_in(source, settings.build)
-        if (pinned := dockerfile.pinned(text, lock.images)) != text:
+    if build := settings.image_build:
+        text = dockerfile.read(source, build.dockerfile)
+        if (pinned := dockerfile.pinned(text, lock.images, build.args)) != text:
             content = pinned.encode(errors="surrogateescape")
-            return settings, source.with_content(dockerfile.path_in(settings.build), content)
+            return settings, source.with_content(build.dockerfile, content)
     return settings, source
 
 

@@ -191,12 +191,17 @@ class DockerRun:
 
     def _image(self) -> str:
         lock = read_lock(self._project.root)
-        if not self._settings.build:
+        if (build := self._settings.image_build) is None:
             return self._quote(lock.pinned(str(self._settings.image)))
         if lock.images:
             self.notes.append(f"It does not hold the Dockerfile's images to {LOCK_FILE}.")
-        folder = str(self._project.root / self._settings.build)
-        return f'"$(docker build --quiet {self._quote(folder)})"'
+        words = ["--file", str(self._project.root / build.file)] if build.file else []
+        if build.target:
+            words += ["--target", build.target]
+        for name, value in build.args.items():
+            words += ["--build-arg", f"{name}={value}"]
+        words.append(str(self._project.root / build.dir))
+        return f'"$(docker build --quiet {" ".join(map(self._quote, words))})"'
 
     def _source(self) -> str:
         """A command that prints the source as a tar archive."""

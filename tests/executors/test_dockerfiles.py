@@ -10,9 +10,10 @@ from support import images
 from support.registry import running_registry
 
 from matrixkit.executors.docker import dockerfile
-from matrixkit.model.errors import BuildError
+from matrixkit.model.errors import MachineError
 
 ABSENT = "127.0.0.1:9/absent:1"
+NO_BUILDX = dockerfile.Obstacle("there is no buildx", "install docker buildx")
 
 
 @pytest.fixture
@@ -57,17 +58,19 @@ def build(checkout, engine, image):
     ],
 )
 def test_what_needs_buildkit_is_refused(text, named):
-    with pytest.raises(BuildError) as raised:
-        dockerfile.check_buildable(f"FROM base\n{text}\n", podman=None)
+    with pytest.raises(MachineError) as raised:
+        dockerfile.check_buildable(f"FROM base\n{text}\n", None, NO_BUILDX)
     assert named in raised.value.problem
     assert "docker buildx" in raised.value.fix
 
 
 def test_directives_are_read():
-    with pytest.raises(BuildError, match="the syntax other/frontend:1"):
-        dockerfile.check_buildable("\ufeff# escape=\\\n#syntax = other/frontend:1\nFROM a\n", None)
-    with pytest.raises(BuildError, match="line 3 of the Dockerfile uses a heredoc"):
-        dockerfile.check_buildable("# escape=`\nFROM a\nRUN cat `\n <<EOF\nEOF\n", None)
+    with pytest.raises(MachineError, match="the syntax other/frontend:1"):
+        dockerfile.check_buildable(
+            "\ufeff# escape=\\\n#syntax = other/frontend:1\nFROM a\n", None, NO_BUILDX
+        )
+    with pytest.raises(MachineError, match="line 3 of the Dockerfile uses a heredoc"):
+        dockerfile.check_buildable("# escape=`\nFROM a\nRUN cat `\n <<EOF\nEOF\n", None, NO_BUILDX)
     assert dockerfile.bases("# escape=`\nFROM `\n a:1\nWORKDIR c:\\\nFROM b:2\n") == ["a:1", "b:2"]
 
 
@@ -81,7 +84,7 @@ def test_what_only_looks_like_it_is_not_refused():
         COPY --link --from=0 --chown=1:1 a b
         ADD https://example.invalid/a.git/archive.tar /a
     """
-    dockerfile.check_buildable(text, podman=None)
+    dockerfile.check_buildable(text, None, NO_BUILDX)
     assert dockerfile.bases(text) == ["base"]
 
 
@@ -95,11 +98,15 @@ def test_a_heredoc_is_never_dropped(checkout, image, name):
     checkout.write({f"box/{name}": f"FROM {image}\nRUN <<EOF\nexit 1\nEOF\n"})
     if name == "linked":
         (checkout.root / "box/Dockerfile").symlink_to(name)
-    checkout.configure(suites={"s": {"build": "box", "run": "true"}}).run().exits(1)
+    checkout.configure(suites={"s": {"build": "box", "run": "true"}})
+    checkout.run(env={"DOCKER_BUILDKIT": "0"})
 
     cell = checkout.cells()["s"]
-    assert (cell["status"], cell["cause"]) == ("failed", "setup")
-    assert "uses a heredoc" in cell["reason"] or images.is_podman()
+    if images.is_podman() and cell["status"] == "failed":
+        assert "exit status 1" in cell["reason"]
+    else:
+        assert (cell["status"], cell["cause"]) == ("error", "buildkit")
+        assert "uses a heredoc" in cell["reason"]
 
 
 def test_the_platform_arguments_have_their_values(build, engine):

@@ -129,7 +129,7 @@ def test_a_failed_build_is_the_code_s_fault(checkout, image):
 
     cells = checkout.cells()
     assert {(cell["status"], cell["cause"]) for cell in cells.values()} == {("failed", "setup")}
-    assert "\nno such package\n" in cells["bad/2"]["output"]
+    assert "no such package\n" in cells["bad/2"]["output"]
     assert "RNU" in cells["typo"]["reason"]
     assert done.text.count("why:") == 2
 

@@ -45,7 +45,7 @@ def test_an_image_removed_during_a_build_is_not_the_code_s_fault(
     """
     checkout.write({"box/Dockerfile": dockerfile})
     suite = {"build": "box", "run": "test -s /copied", "infra_retries": retries}
-    run = BackgroundRun(checkout.configure(suites={"s": suite}))
+    run = BackgroundRun(checkout.configure(suites={"s": suite}), env={"DOCKER_BUILDKIT": "0"})
     [builder] = wait_for(lambda: [c for c in engine.api.containers() if mark in c["Command"]])
 
     [first_stage] = engine.api.images(filters={"label": f"stage={mark}"})

@@ -251,3 +251,17 @@ def test_an_example_without_a_script_is_named_where_depths_differ(checkout):
     checkout.write({"examples/c/x.py": "", "examples/c/sub/y.py": "", "examples/a/sub/z.py": ""})
 
     assert "no test_ci.sh in examples/c: add one" in checkout.matrixkit("init").exits(0).text
+
+
+@pytest.mark.parametrize(
+    ("copied", "context"), [("entry.sh", "docker"), ("examples/a", "."), (".", "."), ("x", None)]
+)
+def test_a_dockerfile_gets_the_context_that_it_copies_from(checkout, init, copied, context):
+    checkout.write({"examples/a/test_ci.sh": LAUNCH, "docker/entry.sh": ""})
+    checkout.write({"docker/Dockerfile": f"FROM base:1\nCOPY {copied} /to\n"})
+    assert ("--runtime docker" in init()) == bool(context)
+    if context:
+        project = load_project(checkout.root / "matrixkit.yaml")
+        cell = project.planner.cell("examples/a", project.last_layers([], "docker"))
+        build = cell.settings.image_build
+        assert (build.dir, build.dockerfile) == (context, "docker/Dockerfile")

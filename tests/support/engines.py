@@ -256,9 +256,19 @@ def load_python_image(client, address):
         client.images.load(file)
 
 
+def with_buildx(folder):
+    """Returns the variables that give Docker 26's own command, with its plugin."""
+    unpacked = debian_packages("trixie", "docker-buildx", "docker-cli")
+    (folder / "cli-plugins").symlink_to(unpacked / "usr/libexec/docker/cli-plugins")
+    variables = [f"DOCKER_CONFIG={folder}", f"PATH={unpacked}/usr/bin:{os.environ['PATH']}"]
+    # Or its tests would be skipped, unnoticed.
+    subprocess.run(["env", *variables, "docker", "buildx", "version"], check=True)
+    return variables
+
+
 def run_tests(name, arguments):
     """Returns pytest's exit status, and the version that the engine gives."""
-    with running(name) as (address, beside_it):
+    with running(name) as (address, beside_it), tempfile.TemporaryDirectory() as client_folder:
         client = docker.DockerClient(address, timeout=600)
         load_python_image(client, address)
         version = client.version()["Version"]
@@ -266,6 +276,8 @@ def run_tests(name, arguments):
         pytest = [sys.executable, "-m", "pytest", "-p", "support.engines", "--numprocesses=4"]
         pytest += ["--dist=worksteal", f"--override-ini=testpaths={' '.join(CONTRACT)}"]
         variables = [f"DOCKER_HOST={address}", f"PYTHONPATH={REPOSITORY}/tests"]
+        if name.startswith("docker"):
+            variables += with_buildx(Path(client_folder))
         return subprocess.run([*beside_it, *variables, *pytest, *arguments]).returncode, version
 
 

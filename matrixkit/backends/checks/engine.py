@@ -11,7 +11,7 @@ from pathlib import Path
 from matrixkit.backends.checks import probe
 from matrixkit.backends.checks.requirements import needs_nvidia_runtime, required_images
 from matrixkit.backends.protocol import BackendContext, Diagnostic, State
-from matrixkit.executors.docker import images
+from matrixkit.executors.docker import buildkit, buildx, dockerfile, images
 from matrixkit.executors.docker.engine import Engine
 from matrixkit.executors.docker.executor import DockerExecutor
 from matrixkit.model.errors import MachineError
@@ -37,6 +37,9 @@ class EngineCheck:
             return
         for reference in required_images(settings, self._root):
             yield self._image(engine, reference)
+        if build := settings.image_build:
+            text = dockerfile.in_checkout(self._root, build)
+            yield _check_builder(engine, text, settings.network)
         if needs_nvidia_runtime(settings, self._pools):
             yield Diagnostic.from_probe(probe.gpu_runtime(engine.info, engine.is_local))
         if engine.is_local:
@@ -90,3 +93,16 @@ class EngineCheck:
             fix = "build or load it; or check the name, the network and 'docker login'"
             return Diagnostic("image", error.problem, State.UNAVAILABLE, fix)
         return Diagnostic("image", f"{reference} is in its registry, and will be pulled")
+
+
+def _check_builder(engine: Engine, text: str, network: str | None) -> Diagnostic:
+    """Say what would build this Dockerfile, or why nothing can."""
+    try:
+        obstacle = buildx.obstacle_for(engine, network)
+        if obstacle is None:
+            buildkit.check_age(engine, text)
+            return Diagnostic("build", "docker buildx builds with the engine's BuildKit")
+        dockerfile.check_buildable(text, engine.podman_version, obstacle)
+    except MachineError as error:
+        return Diagnostic.from_error("build", error)
+    return Diagnostic("build", f"the Dockerfile needs no BuildKit, and gets none: {obstacle.why}")

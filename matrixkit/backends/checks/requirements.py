@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
@@ -85,9 +84,7 @@ def python(settings: Settings) -> list[Diagnostic]:
 def required_images(settings: Settings, root: Path) -> list[str]:
     """List the cell's image, or those that its Dockerfile starts from, as the lock pins them."""
     references = [settings.image] if settings.image else []
-    if settings.build:
-        with suppress(OSError):
-            path = root / dockerfile.path_in(settings.build)
-            references = dockerfile.bases(path.read_text(errors="replace"))
+    if build := settings.image_build:
+        references = dockerfile.needed_bases(dockerfile.in_checkout(root, build), build)
     lock = read_lock(root)
     return [lock.pinned(reference) for reference in references]

@@ -6,10 +6,12 @@ import json
 import posixpath
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import NamedTuple
 
-from matrixkit.executors.docker import dockerfile
-from matrixkit.model.errors import BuildError
+from matrixkit.model.errors import MachineError
+from matrixkit.model.settings import Build
 from matrixkit.source.frozen import Files
 
 # BuildKit defines these by itself, from the engine's platform.
@@ -22,13 +24,17 @@ _DIRECTIVE = re.compile(
 _COMMENT = re.compile(r"^\ufeff?[ \t]*#.*|\ufeff", re.MULTILINE)
 _INSTRUCTION = re.compile(r"^ *(?:ONBUILD +)?(\w+) +((?:--\S+ +)*)(.*)", re.IGNORECASE | re.M)
 _VARIABLE = re.compile(r"\$(?:(\w+)|\{(\w+)(?::-([^}]*))?\})")
+_MOUNT = re.compile(r"--mount=(\S+)")
 _WORD = re.compile(r"""(?:\\.|"(?:\\.|[^"\\])*"|'[^']*'|\S)+""")
 _HEREDOC = re.compile(r"\d*<<-?([^<]*)")
 _ARITHMETIC = re.compile(r"\(\(.*?\)\)")
 _MOST_LINKS = 40
 # The value of a platform argument while the engine is not known.
 _UNKNOWN = "\0"
-USE_BUILDKIT = "build it with docker buildx, and name it under image"
+# A name with one of these depends on such a value, or on an expression that is not read here.
+_UNRESOLVED = re.compile(r"[\0${}]")
+# Builders take these without an ARG.
+_PREDEFINED = re.compile(r"(?i:(?:https?|ftp|no|all)_proxy)|BUILDKIT_\w+|SOURCE_DATE_EPOCH")
 # Docker's own front end. What it adds to the legacy builder is looked for feature by feature.
 _USUAL_SYNTAX = re.compile(r"(?:^|/)docker/dockerfile(?:-upstream)?(?:[:@]|$)")
 # An engine that knows --link ignores it, which changes only how layers are cached.
@@ -49,6 +55,8 @@ class Instruction:
     rest_start: int
     # The word that ends each of its heredocs.
     heredocs: list[str]
+    # The keys of each --mount.
+    mounts: list[dict[str, str]]
 
 
 @dataclass(frozen=True)
@@ -59,6 +67,12 @@ class Source:
     span: tuple[int, int]
     # Its position, if it is a stage.
     stage: int | None
+    # From `FROM --platform`.
+    platform: str = ""
+
+    @property
+    def is_resolved(self) -> bool:
+        return not _UNRESOLVED.search(self.reference)
 
     @property
     def is_image(self) -> bool:
@@ -68,15 +82,32 @@ class Source:
 @dataclass
 class Stage:
     base: Source
+    name: str | None = None
+    # What it copies or mounts.
     copied: list[Source] = field(default_factory=list)
+    instructions: list[Instruction] = field(default_factory=list)
+
+    @property
+    def sources(self) -> list[Source]:
+        return [self.base, *self.copied]
 
 
-def path_in(folder: str) -> str:
-    return posixpath.normpath(f"{folder}/Dockerfile")
+class Obstacle(NamedTuple):
+    """Why there is no BuildKit to build with, or only one that is too old."""
+
+    why: str
+    fix: str
+
+    def error(self, what: str) -> MachineError:
+        return MachineError(f"{what}, which needs BuildKit; {self.why}", self.fix, cause="buildkit")
 
 
-def text_in(source: Files, folder: str) -> str:
-    return read(source, path_in(folder))
+def in_checkout(root: Path, build: Build) -> str:
+    """Read the Dockerfile where no source is frozen. Empty if it cannot be read."""
+    try:
+        return (root / build.dockerfile).read_bytes().decode(errors="replace")
+    except OSError:
+        return ""
 
 
 def read(source: Files, path: str) -> str:
@@ -90,17 +121,50 @@ def read(source: Files, path: str) -> str:
     return ""
 
 
-def bases(text: str) -> list[str]:
-    """List the images that it uses, less those whose names depend on the engine's platform."""
-    return list(dict.fromkeys(image.reference for image in _images(text)))
+def bases(text: str, args: Mapping[str, str] | None = None) -> list[str]:
+    """List the images of all stages, less those whose names depend on the engine's platform."""
+    return _references(stages(text, args))
 
 
-def pinned(text: str, digests: Mapping[str, str]) -> str:
-    for image in reversed(list(_images(text))):
+def needed_bases(text: str, build: Build) -> list[str]:
+    """List only those that the image is made from."""
+    return _references(stages_for(text, build))
+
+
+def bases_to_pin(text: str, build: Build) -> list[str]:
+    """Other targets are other builds. With none, the legacy builder runs every stage."""
+    return needed_bases(text, build) if build.target else bases(text, build.args)
+
+
+def pinned(text: str, digests: Mapping[str, str], args: Mapping[str, str] | None = None) -> str:
+    for image in sorted(images_in(stages(text, args)), key=lambda each: each.span, reverse=True):
         if image.reference in digests:
             start, end = image.span
             text = f"{text[:start]}{image.reference}@{digests[image.reference]}{text[end:]}"
     return text
+
+
+def undeclared_args(text: str, build: Build) -> list[str]:
+    """Name the args that the build would ignore."""
+    if other_syntax(text):
+        return []
+    written = (each.rest for each in instructions(text) if each.name == "ARG")
+    declared = {word.partition("=")[0] for rest in written for word in rest.split()}
+    declared.update(PLATFORM_ARGUMENTS)
+    return [name for name in build.args if name not in declared and not _PREDEFINED.fullmatch(name)]
+
+
+def other_syntax(text: str) -> str | None:
+    """Name its front end, unless that is Docker's own. Another may read any language."""
+    syntax = directives(text)[0].get("syntax")
+    return syntax if syntax and not _USUAL_SYNTAX.search(syntax) else None
+
+
+def without_syntax(text: str) -> str:
+    """Turn the `# syntax` line into a comment, below the directives that it would else end."""
+    found, end = directives(text)
+    others = "".join(f"# {name}={value}\n" for name, value in found.items() if name != "syntax")
+    return f"{others}#\n{text[end:]}"
 
 
 def directives(text: str) -> tuple[dict[str, str], int]:
@@ -118,14 +182,17 @@ def instructions(text: str) -> Iterator[Instruction]:
         name, rest, at = found[1].upper(), found[3].strip(), found.end()
         flags = dict(flag[2:].partition("=")[::2] for flag in found[2].split())
         heredocs = _heredocs(rest) if name in ("RUN", "COPY", "ADD") else []
-        yield Instruction(name, flags, rest, found.start(1), found.start(3), heredocs)
+        mounts = list(map(_mount_keys, _MOUNT.findall(found[2])))
+        yield Instruction(name, flags, rest, found.start(1), found.start(3), heredocs, mounts)
         for word in heredocs:
             last_line = re.compile(rf"^\t*{re.escape(word)}\r?$", re.MULTILINE).search(text, at)
             at = last_line.end() if last_line else at
 
 
-def stages(text: str) -> list[Stage]:
-    arguments = dict.fromkeys(PLATFORM_ARGUMENTS, _UNKNOWN)
+def stages(text: str, args: Mapping[str, str] | None = None) -> list[Stage]:
+    """`args` are the build's own, and may hold the platform's."""
+    given = args or {}
+    arguments = {name: given.get(name, _UNKNOWN) for name in PLATFORM_ARGUMENTS}
     found: list[Stage] = []
     names: dict[str, int] = {}
 
@@ -136,29 +203,69 @@ def stages(text: str) -> list[Stage]:
     for each in instructions(text):
         words = each.rest.split()
         if each.name == "ARG" and not found:
-            for name, value in re.findall(r"(\w+)=(\S*)", each.rest):
-                arguments[name] = expanded(value)
+            for name, equals, default in (word.partition("=") for word in _WORD.findall(each.rest)):
+                if name in given or equals:
+                    arguments[name] = given.get(name, expanded(default))
         elif each.name == "FROM" and words:
             reference = expanded(words[0])
             span = (each.rest_start, each.rest_start + len(words[0]))
-            found.append(Stage(Source(reference, span, names.get(reference.lower()))))
+            platform = expanded(each.flags.get("platform", ""))
+            found.append(Stage(Source(reference, span, names.get(reference.lower()), platform)))
             if len(words) == 3:
+                found[-1].name = words[2].lower()
                 names[words[2].lower()] = len(found) - 1
-        elif each.name == "COPY" and found and "$" not in (each.flags.get("from") or "$"):
-            reference = each.flags["from"]
-            start = text.index(f"--from={reference}", each.start) + len("--from=")
-            stage = int(reference) if reference.isdecimal() else names.get(reference.lower())
-            found[-1].copied.append(Source(reference, (start, start + len(reference)), stage))
+        elif found:
+            found[-1].instructions.append(each)
+            found[-1].copied += _copied_by(each, text)
+    # BuildKit lets a stage copy from a later one.
+    for stage in found:
+        stage.copied = [_with_stage(source, names) for source in stage.copied]
     return found
 
 
-def needed_stages(all_stages: list[Stage]) -> set[int]:
-    """Return the positions of the last stage, and of those that it is made from."""
-    needed = {len(all_stages) - 1}
-    for position, stage in reversed(list(enumerate(all_stages))):
-        if position in needed:
-            needed.update(s.stage for s in (stage.base, *stage.copied) if s.stage is not None)
+def _copied_by(instruction: Instruction, text: str) -> Iterator[Source]:
+    at = instruction.start
+    for keys in (instruction.flags, *instruction.mounts):
+        if reference := keys.get("from", "").strip("\"'"):
+            found = re.compile(f"(?i:from)=[\"']*({re.escape(reference)})").search(text, at)
+            assert found
+            at = found.end()
+            yield Source(reference, found.span(1), None)
+
+
+def _with_stage(source: Source, names: Mapping[str, int]) -> Source:
+    name = source.reference.lower()
+    return replace(source, stage=int(name) if name.isdecimal() else names.get(name))
+
+
+def _mount_keys(written: str) -> dict[str, str]:
+    fields = (field.partition("=") for field in written.split(","))
+    return {key.lower(): value for key, _, value in fields}
+
+
+def needed_stages(all_stages: list[Stage], target: str | None = None) -> set[int]:
+    """Return the positions of the target or last stage, and of those that it may be made from."""
+    positions = range(len(all_stages))
+    waiting = list(positions[-1:])
+    if target:
+        waiting = [at for at in positions if all_stages[at].name == target.lower()]
+    needed = set()
+    while waiting:
+        if (position := waiting.pop()) in needed or position not in positions:
+            continue
+        needed.add(position)
+        for source in all_stages[position].sources:
+            if source.stage is not None:
+                waiting.append(source.stage)
+            elif not source.is_resolved:
+                waiting += range(position)
     return needed
+
+
+def stages_for(text: str, build: Build, platform: Mapping[str, str] | None = None) -> list[Stage]:
+    """List the stages that the image may be made from."""
+    all_stages = stages(text, {**(platform or {}), **build.args})
+    return [all_stages[at] for at in sorted(needed_stages(all_stages, build.target))]
 
 
 def _heredocs(command: str) -> list[str]:
@@ -179,11 +286,13 @@ def _is_json_list(command: str) -> bool:
         return False
 
 
-def _images(text: str) -> Iterator[Source]:
-    for stage in stages(text):
-        for source in (stage.base, *stage.copied):
-            if source.is_image and _UNKNOWN not in source.reference:
-                yield source
+def images_in(some_stages: list[Stage]) -> list[Source]:
+    sources = (source for stage in some_stages for source in stage.sources)
+    return [source for source in sources if source.is_image and source.is_resolved]
+
+
+def _references(some_stages: list[Stage]) -> list[str]:
+    return list(dict.fromkeys(image.reference for image in images_in(some_stages)))
 
 
 def _one_line_each(text: str) -> str:
@@ -195,23 +304,19 @@ def _one_line_each(text: str) -> str:
     return text.replace("\t", " ")
 
 
-def check_buildable(text: str, podman: tuple[int, ...] | None, where: str = "") -> None:
-    """Refuse a Dockerfile that this engine would build wrongly, or fail on halfway.
+def check_buildable(
+    text: str, podman: tuple[int, ...] | None, obstacle: Obstacle, where: str = ""
+) -> None:
+    """Refuse a Dockerfile that the engine's older builder would build wrongly, or fail on halfway.
 
     `where` names the text in the error, if it is not the Dockerfile itself.
     """
-    syntax = dockerfile.directives(text)[0].get("syntax")
-    if syntax and not _USUAL_SYNTAX.search(syntax):
-        raise _needs_buildkit("the Dockerfile", f"the syntax {syntax}")
-    for instruction in dockerfile.instructions(text):
+    if syntax := other_syntax(text):
+        raise obstacle.error(f"the Dockerfile uses the syntax {syntax}")
+    for instruction in instructions(text):
         if feature := _buildkit_feature(instruction, podman):
             line = text.count("\n", 0, instruction.start) + 1
-            raise _needs_buildkit(where or f"line {line} of the Dockerfile", feature)
-
-
-def _needs_buildkit(where: str, feature: str) -> BuildError:
-    problem = f"{where} uses {feature}, which needs BuildKit; matrixkit has the legacy builder"
-    return BuildError(problem, f"write it without that, or {USE_BUILDKIT}")
+            raise obstacle.error(f"{where or f'line {line} of the Dockerfile'} uses {feature}")
 
 
 def _buildkit_feature(instruction: Instruction, podman: tuple[int, ...] | None) -> str | None:
@@ -243,14 +348,14 @@ def platform_values(os_name: str, architecture: str, machine: str) -> dict[str, 
 
 def with_platform(text: str, values: Mapping[str, str]) -> str:
     """Declare the platform arguments before the first stage, as BuildKit does unasked."""
-    at = max(dockerfile.directives(text)[1], 1 if text.startswith("\ufeff") else 0)
+    at = max(directives(text)[1], 1 if text.startswith("\ufeff") else 0)
     declared = "".join(f'ARG {name}="{value}"\n' for name, value in values.items() if name in text)
     return text[:at] + declared + text[at:]
 
 
 def build_arguments(text: str, values: Mapping[str, str]) -> dict[str, str]:
     """Pick the values that a bare ARG would empty. An ARG with a default keeps that."""
-    written = (each.rest for each in dockerfile.instructions(text) if each.name == "ARG")
+    written = (each.rest for each in instructions(text) if each.name == "ARG")
     words = [word for rest in written for word in rest.split()]
     with_default = {word.partition("=")[0] for word in words if "=" in word}
     return {name: value for name, value in values.items() if name in set(words) - with_default}

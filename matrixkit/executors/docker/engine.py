@@ -113,6 +113,15 @@ class Engine:
     def connect(self, **options: Any) -> docker.DockerClient:
         return docker.from_env(**options)
 
+    def cli_variables(self) -> dict[str, str]:
+        """Return what leads the `docker` command to this very engine. An empty one is unset."""
+        if not os.environ.get("DOCKER_HOST"):
+            context = docker.ContextAPI.get_context(os.environ.get("DOCKER_CONTEXT") or None)
+            return {"DOCKER_CONTEXT": context.name if context else "default"}
+        # docker-py also takes DOCKER_CERT_PATH alone as a wish for TLS.
+        uses_tls = self.api.base_url.startswith("https:")
+        return {"DOCKER_CONTEXT": "default", "DOCKER_TLS": "1" if uses_tls else ""}
+
     @property
     def owner(self) -> str:
         """The process without which this run's containers are left-overs."""
