@@ -15,6 +15,7 @@ from matrixkit.executors.running import file_errors
 from matrixkit.model.errors import LeftoverError, MatrixkitError
 from matrixkit.model.settings import Settings
 from matrixkit.prepare import pins
+from matrixkit.prepare.build_failures import judged
 from matrixkit.prepare.tasks import Tasks
 from matrixkit.source.frozen import Files
 
@@ -70,7 +71,7 @@ class Bases:
 
     def base(self, settings: Settings, source: Files) -> Snapshot:
         """Raises UnavailableError where the engine or the image does not exist here."""
-        key = (settings.image, settings.build, None if settings.in_container else settings.python)
+        key = (settings.image_source, None if settings.in_container else settings.python)
         network = settings.network if settings.build else None
         return self._once.get(key, partial(self._resolve, settings, source), conditions=network)
 
@@ -104,7 +105,7 @@ class Bases:
         executor = self.executor(settings)
         pinned = pins.with_pins(settings, source, self._lock)
         work = partial(executor.base, *pinned, self._tasks.start, fresh=self._fresh)
-        base = self._tasks.with_retries(work, settings.infra_retries)
+        base = self._tasks.with_retries(partial(judged, work), settings.infra_retries)
         for reference in pins.floating(settings, source, base, self._lock):
             self._tasks.note(f"warning: the tag {reference} can move; pin it with 'matrixkit lock'")
         return base
