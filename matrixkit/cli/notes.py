@@ -203,9 +203,9 @@ NOTES: dict[str, tuple[str, ...]] = {
     "lock": (
         "NAME is an image or a model, with or without its tag or revision, or a cell's id. Pins "
         "that no cell uses are dropped.",
-        "It pins each `image`, the images in a Dockerfile's `FROM` and `COPY --from`, and "
-        "`models`. It does not pin `ref`, Python packages, or an image name that depends on a "
-        "platform argument.",
+        "It pins each `image`, the images in a Dockerfile's `FROM`, `COPY --from` and `RUN "
+        "--mount`, and `models`. It does not pin `ref`, Python packages, `# syntax`, or an image "
+        "name that depends on a platform argument.",
         "It pulls nothing. It asks the registry through Docker, with the credentials of `docker "
         "login`. What cannot be looked up keeps its pin, and the exit status is 3.",
     ),
@@ -224,8 +224,9 @@ NOTES: dict[str, tuple[str, ...]] = {
     "clean": (
         "It removes the outputs that cells left for `needs`, except those of live runs.",
         "It removes the containers and files of dead runs, idle host workspaces, replaced `build` "
-        "images that are over a day old, and snapshots of checkouts that no longer exist. Base "
-        "images, the Hub cache and `caches` stay.",
+        "images that are over a day old, and snapshots of checkouts that no longer exist. Other "
+        "`args` or another `target` replace an image after a week. Base images, BuildKit's cache, "
+        "the Hub cache and `caches` stay.",
         "It also removes the download caches of deleted checkouts, and with `--all` this one's.",
         "It keeps the latest run, each cell's last pass, and the latest run of each cell that is "
         "still red. `--all` removes those too.",

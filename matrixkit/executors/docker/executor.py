@@ -17,6 +17,7 @@ from docker.types import Mount
 from matrixkit.executors import downloads
 from matrixkit.executors.artifacts import ArtifactWriter
 from matrixkit.executors.docker import images, metadata, options, payload
+from matrixkit.executors.docker.build_tags import replaced_builds
 from matrixkit.executors.docker.built_base import built_base
 from matrixkit.executors.docker.caches import VolumeLock, instance_volumes
 from matrixkit.executors.docker.container import (
@@ -61,7 +62,6 @@ from matrixkit.model.text import digest, one_line
 from matrixkit.source.frozen import Files, folder_archive
 from matrixkit.source.listing import STATE_FOLDER
 
-_DAY = 24 * 3600
 # Containers do not get in each other's way, so one slot serves them all.
 SLOT = Slot("docker")
 _MEMLOCK_WARNING = (
@@ -139,11 +139,7 @@ class DockerExecutor(Executor):
     def _remove_unused_images(self, *, dry_run: bool) -> list[str]:
         abandoned = children_first(self._snapshots.abandoned())
         gone = [each.id for each in abandoned if dry_run or self._snapshots.remove(each.id)]
-        with self.engine.doing("list images"):
-            wanted = {"dangling": True, "label": f"{LABEL}=build"}
-            untagged = self.engine.api.images(filters=wanted)
-        # A build under way has no tag yet either.
-        builds = [each["Id"] for each in untagged if time.time() - each["Created"] > _DAY]
+        builds = replaced_builds(self.engine)
         replaced = [each for each in builds if dry_run or self._snapshots.remove(each)]
         return [
             *(f"snapshot {each[7:19]} of a checkout that no longer exists" for each in gone),
