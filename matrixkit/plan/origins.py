@@ -34,6 +34,8 @@ class Part:
 
 
 def value_of(settings: Settings, name: str) -> Any:
+    if name == "build" and settings.build_options and (build := settings.image_build):
+        return {key: value for key, value in asdict(build).items() if value}
     return not settings.in_container if name == "host" else getattr(settings, name)
 
 
@@ -51,6 +53,9 @@ def origins(project: Project, cell: Cell, last_layers: Sequence[Layer]) -> dict[
         elif merge is Merge.KEYS and value:
             whole = Part(value, in_force[-1][0], in_force[-1][1].node.where)
             found[name] = list(_keys(in_force, cell, value)) or [whole]
+        elif name == "build" and isinstance(value, dict):
+            title, entry = written[-1]
+            found[name] = [Part(each, title, entry.node.where, key) for key, each in value.items()]
         elif name == "steps" and value:
             title, entry = written[-1]
             steps = zip(value, values.items(entry.node), strict=True)

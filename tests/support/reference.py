@@ -71,7 +71,8 @@ def _setting(name):
         facts.append(_MERGES[setting.merge])
     if facts:
         yield " ".join(facts)
-    for block in blocks_in(declared_fields(Settings)[name][0]):
+    field = "build_options" if name == "build" else name
+    for block in blocks_in(declared_fields(Settings)[field][0]):
         yield _keys(block)
     if setting.details:
         yield _from_reference(textwrap.dedent(setting.details).strip())
