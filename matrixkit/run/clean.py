@@ -14,9 +14,9 @@ from matrixkit.model.errors import MachineError, UnavailableError
 from matrixkit.model.settings import Keep
 from matrixkit.plan.project import Project
 from matrixkit.record.history import Entry, History
-from matrixkit.record.outputs import remove_outputs
 from matrixkit.record.record import read_plan
 from matrixkit.record.store import RunStore
+from matrixkit.run.outputs import remove_outputs
 
 
 @dataclass(frozen=True)

@@ -24,10 +24,10 @@ from matrixkit.prepare.host_environment import HostEnvironment
 from matrixkit.prepare.models import Models
 from matrixkit.prepare.sources import Sources
 from matrixkit.prepare.tasks import Tasks
-from matrixkit.record.outputs import RunOutputs
 from matrixkit.record.writer import RecordWriter
 from matrixkit.run.device_queue import DeviceQueue, QueuedJob
 from matrixkit.run.options import RunOptions
+from matrixkit.run.outputs import RunOutputs
 from matrixkit.run.workers import TICK, Workers
 from matrixkit.source.revision import Repositories, Tree, work_tree
 

@@ -33,7 +33,6 @@ from matrixkit.prepare.shared_limits import with_highest_limits
 from matrixkit.record.format import Plan
 from matrixkit.record.history import History
 from matrixkit.record.origin import find_origin, in_ci
-from matrixkit.record.outputs import RunOutputs
 from matrixkit.record.record import Record
 from matrixkit.record.store import RunStore
 from matrixkit.record.uncommitted import store_source
@@ -41,6 +40,7 @@ from matrixkit.record.writer import RecordWriter
 from matrixkit.run.clean import Retention
 from matrixkit.run.context import RunContext
 from matrixkit.run.options import Replay, RunOptions
+from matrixkit.run.outputs import RunOutputs
 from matrixkit.run.progress import keeping_progress
 from matrixkit.run.scheduler import Scheduler
 from matrixkit.run.workers import in_worker, report_crash, until_stopped

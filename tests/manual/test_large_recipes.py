@@ -15,7 +15,7 @@ from matrixkit.plan.project import load_project
 from matrixkit.plan.selection import Criteria, select
 from matrixkit.source.differences import changed_since
 
-RECIPES = manual.ROOT / "docs/recipes"
+RECIPES = manual.ROOT / "recipes"
 
 
 def copy_recipe(checkout, name, files):

@@ -57,6 +57,5 @@ def test_every_page_that_the_code_names_exists():
 
 
 def test_the_index_leads_to_every_page():
-    indexes = (DOCS / "README.md", DOCS / "recipes/README.md")
-    linked = {index.parent / link for index in indexes for link in links(index)}
+    linked = {DOCS / link for link in links(DOCS / "README.md")}
     assert set(DOCS.rglob("*.md")) - linked == {DOCS / "README.md"}

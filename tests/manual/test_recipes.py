@@ -13,7 +13,7 @@ from matrixkit.plan.project import load_project
 from matrixkit.plan.selection import Criteria, select
 from matrixkit.source.differences import changed_since
 
-RECIPES = manual.ROOT / "docs/recipes"
+RECIPES = manual.ROOT / "recipes"
 LAUNCH = 'set -e\npython -m train "$@"\n'
 COLOSSAL_IDLE = {
     None: "community/fp8 language/commons tutorial/fastfold",

@@ -35,7 +35,7 @@ def test_it_is_a_schema_that_explains_every_setting():
 
 
 def test_every_documented_config_validates():
-    files = [manual.ROOT / "matrixkit.yaml", *(manual.ROOT / "docs").rglob("*.yaml")]
+    files = [manual.ROOT / "matrixkit.yaml", *(manual.ROOT / "recipes").glob("*.yaml")]
     blocks = [block for page in manual.pages() for block in manual.blocks(page, "ya?ml")]
     ours = [b for b in blocks if re.search(rf"^({'|'.join(TOP_LEVEL)}):", b, re.MULTILINE)]
     assert len(ours) > 10

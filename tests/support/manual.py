@@ -19,8 +19,10 @@ STALE = "run: python tests/support/manual.py"
 
 
 def pages():
-    others = ("README.md", "CONTRIBUTING.md", "containers/README.md", "example_checks/README.md")
-    return [*(ROOT / name for name in others), *sorted((ROOT / "docs").rglob("*.md"))]
+    readmes = (
+        ROOT / each / "README.md" for each in ("", "containers", "example_checks", "recipes")
+    )
+    return [*readmes, ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 def blocks(page, languages):

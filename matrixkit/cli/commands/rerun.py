@@ -20,11 +20,11 @@ from matrixkit.explain.state import State
 from matrixkit.explain.trials import refused_pins
 from matrixkit.model.errors import ExitCode, UsageError
 from matrixkit.plan.project import ProjectContext, config_path, load_context_without_generators
-from matrixkit.record.outputs import kept_outputs
 from matrixkit.record.store import RunStore
 from matrixkit.report import data, explanation
 from matrixkit.report.invocation import Invocation
 from matrixkit.report.terminal import show
+from matrixkit.run.outputs import kept_outputs
 
 
 def repro(args: Namespace) -> int:

@@ -75,4 +75,5 @@ ci:
     schedule: "17 2 * * *"
     shards: 16
     timeout: 20h
+    blame: 5
     install: pip install ./tools/matrixkit      # yours
