@@ -84,8 +84,10 @@ class Project:
 
     def seconds_until(self, command: Sequence[str], line: bytes) -> float:
         started = time.perf_counter()
-        streams = {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
-        with subprocess.Popen(command, cwd=self.root, env=self.env, **streams) as process:
+        with subprocess.Popen(
+            command, cwd=self.root, env=self.env, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
+        ) as process:
+            assert process.stdout
             seen = line in process.stdout
             seconds = time.perf_counter() - started
             process.stdout.read()
