@@ -38,18 +38,54 @@ class Snapshot:
     parent: str | None = None
     # How long its own step took.
     seconds: float = 0.0
-    # Of a base image: when it was made, the reference by which another machine can pull it, and
-    # the digests of the images that its Dockerfile starts from.
+    # When its base image was made, as the machine that ran its set-up had that.
     created: float = field(default=0.0, compare=False)
+    # Of a base image: the reference by which another machine can pull it, and the digests of the
+    # images that its Dockerfile starts from.
     pullable: str | None = field(default=None, compare=False)
     bases: Mapping[str, str] = field(default_factory=dict, compare=False)
     # Names what it was made from, alike on every machine. The id names this one copy. A base that
     # exists on one machine alone has no key.
     key: str = field(default="", compare=False)
+    # Of an image: its parent as this run knows it, and what to call its step in a message.
+    built_on: Snapshot | None = field(default=None, compare=False, repr=False)
+    title: str = field(default="", compare=False)
+
+    @property
+    def base(self) -> Snapshot:
+        return self.built_on.base if self.built_on else self
 
     def child_key(self, layer_key: str) -> str:
         """Return the key of the snapshot that the layer makes of this one."""
         return digest("snapshot", _SNAPSHOT_FORMAT, self.key or self.id, layer_key)
+
+
+@dataclass(frozen=True)
+class Pulled:
+    """A snapshot from the registry, which stands for one or more layers."""
+
+    snapshot: Snapshot
+    # How long each of those layers took, on the machine that built it.
+    seconds: Sequence[float]
+
+
+@dataclass(frozen=True)
+class Registry:
+    """The repository that holds snapshots, and how one run uses it."""
+
+    repository: str
+    cancel: threading.Event
+    # What no pushed image may hold: each value, after what to call it.
+    secrets: Sequence[tuple[str, str]] = field(default=(), repr=False)
+    # Whether the run takes what other machines have built.
+    takes: bool = True
+    # From `--fresh-once`. With one, the run takes only what was built under the same.
+    fresh_id: str = ""
+    # What a trial of `blame` pushes is only for its own jobs.
+    is_trial: bool = False
+
+    def __str__(self) -> str:
+        return self.repository
 
 
 @dataclass(frozen=True)
@@ -270,6 +306,15 @@ class SnapshotStore(Protocol):
     def find(self, slot: Slot, key: str, parent: Snapshot) -> Snapshot | None:
         """Look for the snapshot `key` that was built on this very parent."""
 
+    def pull(
+        self, keys: Sequence[str], parent: Snapshot, start: StartTask, limit: float | None
+    ) -> Pulled | None:
+        """Get the registry's snapshot of as many as it has of the layers `keys` on the parent.
+
+        One that was pulled earlier comes first. A fault of the registry is a warning, and None.
+        """
+        return None
+
     def touch(self, snapshot: Snapshot) -> None:
         """Mark it as used now."""
 
@@ -310,7 +355,8 @@ class Executor(Protocol):
     def push(self, snapshot: Snapshot, start: StartTask, limit: float | None) -> str | None:
         """Put the snapshot in the registry, unless it is there. Returns its reference by digest.
 
-        None if this executor's snapshots are not images.
+        Any thread may call it, and a second call costs nothing. It tries again after a transient
+        fault, and then raises MachineError. None if this executor's snapshots are not images.
         """
         return None
 
