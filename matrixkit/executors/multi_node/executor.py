@@ -23,6 +23,7 @@ from matrixkit.executors.protocol import (
     Garbage,
     Job,
     Process,
+    Pulled,
     Sandbox,
     Shell,
     ShellRequest,
@@ -118,6 +119,21 @@ class MultiNodeExecutor(Executor, SnapshotStore):
 
         found = [snapshot for snapshot in self._on_all(find_on) if snapshot]
         return self._combine(found) if len(found) == len(parents) else None
+
+    def pull(
+        self, keys: Sequence[str], parent: Snapshot, start: StartTask, limit: float | None
+    ) -> Pulled | None:
+        parents = self._snapshots[parent.id]
+
+        def pull_on(worker: int) -> Pulled | None:
+            start_task = partial(_start_for_worker, start, worker) if len(parents) > 1 else start
+            return self._executors[worker].snapshots.pull(keys, parents[worker], start_task, limit)
+
+        found = [pulled for pulled in self._on_all(pull_on) if pulled]
+        # Unless all have the same layers, they build them together.
+        if len(found) < len(parents) or any(each.seconds != found[0].seconds for each in found):
+            return None
+        return Pulled(self._combine([each.snapshot for each in found]), found[0].seconds)
 
     def touch(self, snapshot: Snapshot) -> None:
         """Nothing is pruned here, so the time of last use does not matter."""
