@@ -19,7 +19,7 @@ from matrixkit.agent.threads import parallel_map
 from matrixkit.backends.hub_cache import CachedModel
 from matrixkit.backends.hub_view import Ref
 from matrixkit.backends.resources import Allocation, NoHardwareError, Resources
-from matrixkit.executors.protocol import Attachment, Executor, StartTask
+from matrixkit.executors.protocol import Attachment, Executor, Registry, StartTask
 from matrixkit.executors.running import Orphan
 from matrixkit.model.errors import MachineError, MatrixkitError, UnavailableError
 from matrixkit.model.result import Device
@@ -52,8 +52,7 @@ class BackendContext:
     wake: Callable[[], None]
     # The folder of the run's record. Other commands have none.
     record: Path | None = None
-    # The repository that holds snapshots.
-    registry: str | None = None
+    registry: Registry | None = None
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from contextlib import contextmanager
 
 from matrixkit.agent.threads import parallel_map
 from matrixkit.backends.protocol import Backend, BackendContext, Machine
+from matrixkit.executors.protocol import Registry
 from matrixkit.model.errors import UsageError
 from matrixkit.model.settings import LOCAL, Settings
 from matrixkit.plan.project import ProjectContext
@@ -51,16 +52,17 @@ class Backends:
 @contextmanager
 def open_backends(project: ProjectContext, note: Callable[[str], None]) -> Iterator[Backends]:
     """Open them for a command that runs no cell. A machine that does not answer is tried once."""
+    cancel = threading.Event()
     context = BackendContext(
         root=project.root,
         state=project.state,
         run_id="",
         pools=project.pools,
-        cancel=threading.Event(),
+        cancel=cancel,
         note=note,
         with_retries=lambda work, most: work(),
         wake=lambda: None,
-        registry=project.registry,
+        registry=Registry(project.registry, cancel) if project.registry else None,
     )
     backends = Backends(context)
     try:

@@ -14,7 +14,13 @@ from matrixkit.ci.child import ChildPipeline, Event, History, Parent
 from matrixkit.ci.child_writer import ChildWriter
 from matrixkit.ci.gitlab import GitLabWriter
 from matrixkit.ci.install import install_commands_if_any, install_warnings
-from matrixkit.ci.jobs import describe, digest_of_ids, plan_jobs, write_plan_record
+from matrixkit.ci.jobs import (
+    cells_to_push,
+    describe,
+    digest_of_ids,
+    plan_jobs,
+    write_plan_record,
+)
 from matrixkit.ci.location import Location
 from matrixkit.cli import arguments
 from matrixkit.cli.process import print_warning
@@ -56,6 +62,7 @@ def print_pipeline(args: Namespace) -> None:
         install=install_commands_if_any(project, workflow),
         webhooks=project.config.notify if notifies else (),
         history=_history(args, project, workflow, parent),
+        has_registry=bool(cells_to_push(project, selection.whole)),
     )
     warn_once = cache(print_warning)
     text = writer(pipeline, warn_once).text()

@@ -101,7 +101,7 @@ class CulpritSearch:
     def _execute(self, restored: Restored) -> Record:
         seconds_left = self._seconds_left()
         selection, options = run_arguments(self.bad, restored, restored.gaps)
-        options = replace(options, store=self._store)
+        options = replace(options, store=self._store, is_trial=True)
         console_run = ConsoleRun(
             self.project,
             selection,

@@ -63,6 +63,7 @@ MACHINE_CAUSES = {
     "daemon": "The container engine failed or stopped answering.",
     "pull": "The image could not be pulled.",
     "buildkit": "The Dockerfile needs BuildKit, which is absent or too old here.",
+    "push": "The snapshot could not be pushed to `registry`, or it holds a secret.",
     "image": "The image lacks a basic tool, or cannot hold the workspace.",
     "mount": "A folder in `mounts` is absent.",
     "disk": "A disk is full, or cannot be written.",

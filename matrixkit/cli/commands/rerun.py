@@ -87,11 +87,12 @@ def blame(args: Namespace) -> int:
 
 
 def _project_context(args: Namespace, original: RecordedCell) -> ProjectContext:
-    """Use the record's pools. Today's config adds this machine's, but may be broken or gone."""
-    pools = original.record.plan.pools
+    """Use the record's pools and registry. Today's config wins, but may be broken or gone."""
+    pools, registry = original.record.plan.pools, original.record.plan.usable_registry
     with suppress(UsageError):
         project = load_context_without_generators(args.config)
-        return replace(project, pools={**pools, **project.pools})
+        pools, registry = {**pools, **project.pools}, project.registry or registry
+        return replace(project, pools=pools, registry=registry)
     with suppress(UsageError):
-        return ProjectContext(config_path(args.config).parent, pools)
-    return ProjectContext(Path.cwd(), pools)
+        return ProjectContext(config_path(args.config).parent, pools, registry=registry)
+    return ProjectContext(Path.cwd(), pools, registry=registry)
