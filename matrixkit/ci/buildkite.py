@@ -51,6 +51,9 @@ class BuildkiteWriter(ChildWriter):
 
     def document(self) -> YamlMap:
         steps = [self._shard(job) for job in self.pipeline.jobs]
+        if self.pipeline.prepares:
+            waiting = {"depends_on": [self._key("prepare")], "allow_dependency_failure": True}
+            steps = [self._prepare(), *({**step, **waiting} for step in steps)]
         steps.append(self._report() if steps else self._nothing_to_run())
         return {"steps": _escaped(steps)}
 
@@ -84,6 +87,14 @@ class BuildkiteWriter(ChildWriter):
                     "write a queue's name and key=value tags, with each key once",
                 )
         return agents
+
+    def _prepare(self) -> YamlMap:
+        minutes = self.pipeline.workflow.minutes(blames=False) + OVERHEAD_MINUTES
+        return {
+            **self._step(self.prepare_name, "prepare", self.pipeline.report_runner, minutes),
+            "soft_fail": True,
+            "command": self._in_bash(self.prepare_script()),
+        }
 
     def _shard(self, job: Job) -> YamlMap:
         minutes = self.pipeline.minutes + OVERHEAD_MINUTES

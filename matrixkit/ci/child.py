@@ -65,6 +65,8 @@ class ChildPipeline:
     install: Sequence[str]
     webhooks: Sequence[Webhook]
     history: History | None
+    # Whether a cell's snapshot can go through a registry.
+    has_registry: bool = False
 
     @cached_property
     def id(self) -> str:
@@ -79,6 +81,11 @@ class ChildPipeline:
     @property
     def blames(self) -> bool:
         return bool(self.workflow.blame) and self.event is not Event.PULL_REQUEST
+
+    @property
+    def prepares(self) -> bool:
+        """What a pull request builds must never reach another run, so it has no prepare job."""
+        return self.has_registry and bool(self.jobs) and self.event is not Event.PULL_REQUEST
 
     @property
     def shards_need_all_commits(self) -> bool:

@@ -97,11 +97,34 @@ class ChildWriter(ABC):
     def report_name(self) -> str:
         return f"{self.pipeline.name[:_MAX_NAME]} report"
 
+    @property
+    def prepare_name(self) -> str:
+        return f"{self.pipeline.name[:_MAX_NAME]} prepare"
+
     def shard_name(self, job: Job) -> str:
         """Only characters that neither system expands, as it does variables and `:emoji:`."""
         runner = re.sub(r"[^\w ,.=+-]", "_", job.runner)[:_MAX_NAME]
         on_runner = "" if job.runner == NO_RUNNER else f" on {runner}"
         return f"{self.pipeline.name[:_MAX_NAME]} shard {job.number}{on_runner} ({job.shard})"
+
+    def prepare_script(self) -> str:
+        pipeline, common = self.pipeline, self.common
+        return script(
+            "# Build the snapshots once. If this fails, each shard builds its own.",
+            *self._start([common.matrixkit("clean")], stale=[]),
+            _FETCH_ALL_COMMITS if pipeline.has_base else "",
+            *_in_subshell(pipeline.workflow.prepare),
+            f"options=({shlex.join(pipeline.selection)})",
+            self._fresh(),
+            common.push(),
+        )
+
+    def _fresh(self) -> str:
+        pipeline = self.pipeline
+        if pipeline.event is not Event.SCHEDULE:
+            return ""
+        option = f"--fresh-once {pipeline.id}" if pipeline.prepares else "--fresh"
+        return f"options+=({option})"
 
     def shard_script(self, job: Job) -> str:
         pipeline, common = self.pipeline, self.common
@@ -120,7 +143,7 @@ class ChildWriter(ABC):
             *_in_subshell(pipeline.workflow.prepare),
             f"options=({shlex.join(pipeline.selection)})",
             *self._timings(),
-            "options+=(--fresh)" if pipeline.event is Event.SCHEDULE else "",
+            self._fresh(),
             common.blame() if pipeline.blames else "",
             "# This limit comes before the job's, so that what has finished is still uploaded.",
             f"limit=(timeout --foreground --kill-after=5m {pipeline.minutes}m)",

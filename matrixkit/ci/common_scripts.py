@@ -57,6 +57,10 @@ class CommonScripts:
         options = f"--blame {workflow.blame} {limit} --against {PREVIOUS}"
         return f"if {' && '.join([HAS_PREVIOUS, *conditions])}; then\n  options+=({options})\nfi"
 
+    def push(self) -> str:
+        """The prepare job's command. No shard could use the models that it fetched."""
+        return f'{self.matrixkit("prepare --push --no-models")} "${{options[@]}}"'
+
     def verdict(self) -> list[str]:
         """Print the report, and keep its exit status in `$status`."""
         return ["status=0", f'{self.matrixkit("report")} "${{runs[@]}}" --format text || status=$?']

@@ -81,6 +81,9 @@ def warnings(project: Project) -> Iterator[str]:
                 f"{workflow.name}: blame does nothing here, as it needs an earlier run's results"
                 " and passes over pull requests; add schedule or push"
             )
+        logs_in = workflow.prepare or workflow.report_runner != HOSTED
+        if project.config.registry and workflow.by_hand and not logs_in:
+            yield f"{workflow.name}: to push to the registry, add 'docker login' under prepare"
         if workflow.runner != HOSTED:
             continue
         for cell in _selected(project, workflow):
@@ -126,5 +129,6 @@ def _as_yaml(document: YamlMap) -> str:
     for action, release in RELEASES.items():
         text = text.replace(f"uses: {action}\n", f"uses: {action} # {release}\n")
     text = text.replace("\n      actions: read\n", "\n      actions: read # For the history.\n")
+    text = re.sub(r"(?m)^      packages: (?:read|write)$", r"\g<0> # For the snapshots.", text)
     # YAML 1.1 takes `on` for a boolean, and GitHub does not.
     return text.replace("\n'on':\n", "\non:\n", 1)

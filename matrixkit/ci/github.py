@@ -1,15 +1,21 @@
-"""One workflow: a plan job, shards on their runners, and a report job that gives the verdict."""
+"""One workflow: a plan job, shards on their runners, and a report job that gives the verdict.
+
+With a registry, a prepare job builds the snapshots before the shards start.
+"""
 
 from __future__ import annotations
 
 import posixpath
 from collections.abc import Iterable, Sequence
 
+from matrixkit.ci.jobs import cells_to_push
 from matrixkit.ci.location import Location
 from matrixkit.ci.scripts import Scripts
 from matrixkit.ci.yaml_text import YamlMap
 from matrixkit.config.ci import OVERHEAD_MINUTES, Workflow
+from matrixkit.config.include import FilePattern
 from matrixkit.model.errors import UsageError
+from matrixkit.model.package_notes import has_package_step
 from matrixkit.plan.project import Project
 from matrixkit.prepare.host_environment import HUB_TOKEN
 
@@ -22,6 +28,9 @@ RELEASES = {CHECKOUT: "v7.0.1", CACHE: "v6.1.0", UPLOAD: "v7.0.1", DOWNLOAD: "v8
 _WORK = "${{ runner.temp }}/matrixkit"
 _NOT_DRAFT = "!github.event.pull_request.draft"
 _JOBS = "needs.plan.outputs.jobs"
+# To GitHub an empty matrix is an error.
+_HAS_JOBS = (f"{_JOBS} != ''", f"{_JOBS} != 'none'")
+_NOT_PULL_REQUEST = "github.event_name != 'pull_request'"
 _WAS_READ = "steps.report.outputs.read == 'true'"
 # A hosted job is ended after six hours, whatever its own limit.
 _MAX_HOSTED_MINUTES = 360 - OVERHEAD_MINUTES
@@ -40,10 +49,15 @@ class WorkflowWriter:
         self.slug = f"matrixkit-{workflow.name}{self._scope}"
         # By hand, any cell can be named.
         self._cells = project.altered(project.cells, (), workflow.runtime)
+        self._pushed = cells_to_push(project, self._cells)
+        # What a pull request builds must never reach another run, so it has no prepare job.
+        self._prepares = bool(self._pushed) and workflow.by_hand
 
     def document(self) -> YamlMap:
         workflow = self._workflow
         folder = {} if self._folder == "." else {"working-directory": self._folder}
+        prepare = {"prepare": self._prepare()} if self._prepares else {}
+        jobs = {"plan": self._plan(), **prepare, "shards": self._shards(), "report": self._report()}
         return {
             "name": f"matrixkit {workflow.name}{self._scope}",
             "on": self._triggers(),
@@ -54,7 +68,7 @@ class WorkflowWriter:
                 "cancel-in-progress": self._cancels_in_progress(),
             },
             "defaults": {"run": {"shell": "bash", **folder}},
-            "jobs": {"plan": self._plan(), "shards": self._shards(), "report": self._report()},
+            "jobs": jobs,
         }
 
     def _cancels_in_progress(self) -> bool | str:
@@ -116,6 +130,44 @@ class WorkflowWriter:
             "steps": steps,
         }
 
+    def _prepare(self) -> YamlMap:
+        workflow, scripts = self._workflow, self._scripts
+        named: set[str] = set()
+        for settings in (cell.settings for cell in self._pushed):
+            named.update(name for step in settings.setup for name in step.secrets)
+            named.update(settings.secrets if has_package_step(settings) else ())
+        variables = self._selection_env() | _secrets(sorted(named))
+        cleaning = _script("Clean up", scripts.clean()) | {"continue-on-error": True}
+        conditions = [_NOT_PULL_REQUEST] if workflow.pull_request else []
+        return {
+            "name": "prepare",
+            "needs": "plan",
+            "if": _expression(*conditions, *_HAS_JOBS),
+            "runs-on": list(workflow.report_runner),
+            "timeout-minutes": workflow.minutes(blames=False) + OVERHEAD_MINUTES,
+            # The shards can build their own snapshots.
+            "continue-on-error": True,
+            "permissions": self._permissions(pushes=True),
+            "steps": [
+                *self._setup_steps(),
+                *self._prepare_steps(),
+                _script("Build and push the snapshots", scripts.push_snapshots(), variables),
+                _always(cleaning),
+            ],
+        }
+
+    def _prepare_steps(self) -> list[YamlMap]:
+        if not self._workflow.prepare:
+            return []
+        return [_script("Prepare", self._scripts.prepare(), _secrets(self._workflow.secrets))]
+
+    def _permissions(self, *, pushes: bool) -> YamlMap:
+        """For a job that uses the registry. GitHub's own takes the job's token."""
+        permissions = {"contents": "read"}
+        if self._pushed and str(self._project.config.registry).lower().startswith("ghcr.io/"):
+            permissions["packages"] = "write" if pushes else "read"
+        return permissions
+
     def _shards(self) -> YamlMap:
         workflow, scripts = self._workflow, self._scripts
         minutes = workflow.minutes(blames=self._blames)
@@ -123,9 +175,8 @@ class WorkflowWriter:
         steps.append(_download("Fetch the plan", "plan", name="matrixkit-plan"))
         if workflow.hub_cache:
             steps.append(self._hub_cache())
-        if workflow.prepare:
-            steps.append(_script("Prepare", scripts.prepare(), _secrets(workflow.secrets)))
-        run = scripts.run(self._caches, blames=self._blames)
+        steps += self._prepare_steps()
+        run = scripts.run(self._caches, blames=self._blames, is_prepared=self._prepares)
         running = _script("Run the cells", run, self._shard_env())
         # The step's limit comes before the job's, so that what has finished is still uploaded.
         running["timeout-minutes"] = self._step_limit(minutes)
@@ -134,18 +185,20 @@ class WorkflowWriter:
         optional = {"continue-on-error": True}
         renaming = _script("Rename files that an artifact cannot hold", scripts.rename()) | optional
         cleaning = _script("Clean up", scripts.clean()) | optional
+        # Without this, a prepare job that failed or was skipped would stop them.
+        conditions = ["!cancelled()", "needs.plan.result == 'success'"] if self._prepares else []
+        has_pods = any(cell.settings.kubernetes for cell in self._pushed)
         return {
             "name": "shard ${{ matrix.shard }} on ${{ join(matrix.runs_on, ', ') }}",
-            "needs": "plan",
-            # To GitHub an empty matrix is an error.
-            "if": _expression(f"{_JOBS} != ''", f"{_JOBS} != 'none'"),
+            "needs": ["plan", "prepare"] if self._prepares else "plan",
+            "if": _expression(*conditions, *_HAS_JOBS),
             "strategy": {
                 "fail-fast": False,
                 "matrix": {"include": _expression(f"fromJSON(fromJSON({_JOBS}))")},
             },
             "runs-on": "${{ matrix.runs_on }}",
             "timeout-minutes": minutes + OVERHEAD_MINUTES,
-            "permissions": {"contents": "read"},
+            "permissions": self._permissions(pushes=has_pods and not workflow.pull_request),
             "steps": [*steps, running, *map(_always, (renaming, keeping, cleaning))],
         }
 
@@ -169,7 +222,9 @@ class WorkflowWriter:
 
     def _hub_cache(self) -> YamlMap:
         """Return the step that caches the Hub's files. A self-hosted runner keeps its own."""
-        files = (self._project.config_name, "matrixkit.lock")
+        files = [self._project.config_name, "matrixkit.lock"]
+        for each in self._project.config.includes:
+            files += [each.text] if isinstance(each, FilePattern) else each.command.inputs or ()
         paths = (posixpath.normpath(f"{self._folder}/{n}").replace("'", "''") for n in files)
         digest = _expression(f"""hashFiles('{"', '".join(paths)}')""")
         prefix = f"{self.slug}-hub-" + "${{ matrix.number }}-"
@@ -222,7 +277,7 @@ class WorkflowWriter:
         workflow, webhooks = self._workflow, self._project.config.notify
         if not (webhooks and workflow.notify and workflow.by_hand):
             return []
-        wanted = ["github.event_name != 'pull_request'"] if workflow.pull_request else []
+        wanted = [_NOT_PULL_REQUEST] if workflow.pull_request else []
         if workflow.push and workflow.cancel:
             wanted.append("!(github.event_name == 'push' && contains(needs.*.result, 'cancelled'))")
         variables = _secrets(name for webhook in webhooks for name in webhook.variables)

@@ -66,6 +66,8 @@ class GitLabWriter(ChildWriter):
     def document(self) -> YamlMap:
         pipeline = self.pipeline
         jobs = {self.shard_name(job): self._shard(job) for job in pipeline.jobs}
+        if pipeline.prepares:
+            jobs = {self.prepare_name: self._prepare(), **jobs}
         if jobs and pipeline.history:
             jobs = {"history": self._history(pipeline.history), **jobs}
         jobs[self.report_name] = self._report() if jobs else self._nothing_to_run()
@@ -101,6 +103,16 @@ class GitLabWriter(ChildWriter):
             "cache": _cache(history, policy="pull"),
             "script": [moving],
             "artifacts": {"paths": [archive]},
+        }
+
+    def _prepare(self) -> YamlMap:
+        pipeline = self.pipeline
+        minutes = pipeline.workflow.minutes(blames=False) + OVERHEAD_MINUTES
+        checkout = self._checkout(all_commits=pipeline.has_base)
+        return {
+            **_job("prepare", pipeline.report_runner, minutes, checkout),
+            "allow_failure": True,
+            "script": [self.prepare_script()],
         }
 
     def _shard(self, job: Job) -> YamlMap:

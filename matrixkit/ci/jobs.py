@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -16,6 +16,7 @@ from matrixkit.plan import needs, shards
 from matrixkit.plan.project import Project
 from matrixkit.plan.selection import Selection
 from matrixkit.prepare.host_environment import HostEnvironment
+from matrixkit.prepare.sharing import has_image_snapshots
 from matrixkit.record.format import Plan
 from matrixkit.record.origin import find_origin
 from matrixkit.record.store import RunStore, new_run_id
@@ -77,6 +78,13 @@ def _is_decisive(cell: Cell, *, is_idle: bool) -> bool:
     excused = quarantine and quarantine.holds_on(utc_day(time.time()))
     waits_in_vain = is_idle and not cell.never_starts
     return cell.settings.skip is None and not excused and not waits_in_vain
+
+
+def cells_to_push(project: Project, cells: Iterable[Cell]) -> list[Cell]:
+    """List those for which a prepare job builds. Without any, a pipeline has no such job."""
+    if project.config.registry is None:
+        return []
+    return [cell for cell in cells if has_image_snapshots(cell.settings) and not cell.never_starts]
 
 
 def describe(selection: Selection, jobs: Sequence[Job]) -> str:

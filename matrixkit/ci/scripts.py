@@ -58,12 +58,21 @@ class Scripts(CommonScripts):
             """printf 'jobs="%s"\\n' "$jobs" >> "$GITHUB_OUTPUT" """,
         )
 
-    def run(self, caches: Sequence[str], *, blames: bool) -> str:
-        fresh = 'if [ "$GITHUB_EVENT_NAME" = schedule ]; then options+=(--fresh); fi'
+    def push_snapshots(self) -> str:
+        return script(*self._cells(), self._fresh(is_prepared=True), f"exec {self.push()}")
+
+    def _fresh(self, *, is_prepared: bool) -> str:
+        if not self.workflow.schedule:
+            return ""
+        # The id stays the same when only a failed shard is run again.
+        option = '--fresh-once "$GITHUB_RUN_ID"' if is_prepared else "--fresh"
+        return f'if [ "$GITHUB_EVENT_NAME" = schedule ]; then options+=({option}); fi'
+
+    def run(self, caches: Sequence[str], *, blames: bool, is_prepared: bool) -> str:
         clear = shlex.join(f"--clear-cache={name}" for name in caches)
         return script(
             *self._selection(),
-            fresh if self.workflow.schedule else "",
+            self._fresh(is_prepared=is_prepared),
             f'if [ "$MATRIXKIT_CLEAR" = true ]; then options+=({clear}); fi' if caches else "",
             self.blame('[ "$GITHUB_EVENT_NAME" != pull_request ]') if blames else "",
             "unset GITHUB_STEP_SUMMARY  # The report job writes the one summary.",
@@ -74,11 +83,14 @@ class Scripts(CommonScripts):
 
     def _selection(self) -> list[str]:
         """Return the lines that select cells, which the plan job and every shard share."""
+        return [_WORK, *self._cells(), USE_TIMINGS]
+
+    def _cells(self) -> list[str]:
         workflow = self.workflow
         # `[-]` matches a hyphen, and cannot be taken for an option.
         words = [f"[-]{p[1:]}" if p.startswith("-") else p for p in workflow.select]
         words += [f"--tag={tag}" for tag in workflow.tag]
-        lines = [_WORK, f"options=({shlex.join(words)})"]
+        lines = [f"options=({shlex.join(words)})"]
         if workflow.by_hand:
             lines += [
                 "read -ra typed <<< \"${MATRIXKIT_PATTERNS//$'\\n'/ }\"",
@@ -91,7 +103,7 @@ class Scripts(CommonScripts):
             lines.append(
                 'if [ -n "$MATRIXKIT_BASE" ]; then options+=(--changed "$MATRIXKIT_BASE"); fi'
             )
-        return [*lines, USE_TIMINGS]
+        return lines
 
     def rename(self) -> str:
         """Rename the files that GitHub refuses, as one would lose the whole record."""

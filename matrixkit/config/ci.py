@@ -132,7 +132,8 @@ class Workflow:
     """The labels for cells that have no `runner` of their own. On GitLab and Buildkite there are
     none by default, here and for `report_runner`."""
     report_runner: Annotated[tuple[str, ...], _LABELS] = HOSTED
-    """The labels for the plan and report jobs, and for shards that hold only skipped cells."""
+    """The labels for the plan, prepare and report jobs, and for shards that hold only skipped
+    cells."""
     # Seconds. With the time that is kept for uploading, it is a hosted job's six hours.
     timeout: Annotated[float, _DURATION] = 5.75 * 3600
     """The limit on one shard's cells. Its job gets 15 minutes more, to upload the results."""
@@ -142,7 +143,8 @@ class Workflow:
     """Commands that install matrixkit, in a new virtual environment at the project root. By
     default, it comes from the git or archive URL that your own copy came from."""
     prepare: Annotated[tuple[str, ...], _COMMAND] = ()
-    """Commands that each shard runs before its cells, such as `docker login`."""
+    """Commands that each shard runs before its cells, such as `docker login`. With a `registry`,
+    the prepare job runs them too."""
     secrets: Annotated[tuple[str, ...], _VARIABLE] = ()
     """The secrets that `install` and `prepare` get as variables."""
     submodules: Annotated[bool, "boolean"] = True

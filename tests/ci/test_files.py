@@ -60,7 +60,8 @@ def written(checkout, name):
 
 
 def test_every_kind_of_workflow_passes_actionlint_and_zizmor(checkout, monkeypatch):
-    checkout.configure(SUITES + EVERY_KIND).write({"sub/ml.yaml": SUITES + EVERY_KIND}).commit()
+    with_registry = f"registry: ghcr.io/acme/s{SUITES}  built: {{image: a, run: x}}{EVERY_KIND}"
+    checkout.configure(with_registry).write({"sub/ml.yaml": SUITES + EVERY_KIND}).commit()
     done = checkout.matrixkit("ci", "github").exits(0)
     assert "weekly: it's needs a gpu, which ubuntu-latest lacks" in done.err
     nested = workflow_files(load_project(checkout.root / "sub/ml.yaml"))

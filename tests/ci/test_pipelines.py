@@ -58,7 +58,8 @@ def selection(script):
 @pytest.mark.parametrize(("name", "schema"), [("gitlab", "gitlab-ci"), ("buildkite", "buildkite")])
 def test_pipelines_fit_the_published_schema_and_pass_shellcheck(checkout, tmp_path, name, schema):
     entry = {**WEEKLY, "runner": "a$b=1e3", "report_runner": "small", "submodules": False}
-    checkout.configure(CONFIG, ci={"weekly": entry, "other": {}}).commit()
+    shared = {"registry": "registry.invalid/s", "overrides": {"gpu": {"image": "a"}}}
+    checkout.configure(CONFIG, ci={"weekly": entry, "other": {}}, **shared).commit()
     files = []
     for words in (["--workflow=weekly"], [], ["--changed=HEAD"]):
         env = {**SCHEDULE, "CI_JOB_IMAGE": "python:3.12"}
@@ -67,9 +68,9 @@ def test_pipelines_fit_the_published_schema_and_pass_shellcheck(checkout, tmp_pa
         files.append(tmp_path / f"{len(files)}.yml")
         files[-1].write_text(text)
     check = [sys.executable, "-m", "check_jsonschema", f"--builtin-schema=vendor.{schema}", *files]
-    *_, shard, report = scripts(checkout, name, "--workflow=weekly", env=SCHEDULE)
+    prepare, *_, shard, report = scripts(checkout, name, "--workflow=weekly", env=SCHEDULE)
     lint = [needs.program("shellcheck"), "--shell=bash", "--severity=warning", "--exclude=SC2034"]
-    for number, script in enumerate((shard, report)):
+    for number, script in enumerate((prepare, shard, report)):
         lint.append(tmp_path / f"{number}.sh")
         lint[-1].write_text(re.sub(r"(?m)^(exec bash|END_).*", "", script))
     for command in (check, lint):

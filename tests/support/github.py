@@ -41,6 +41,7 @@ def evaluate(expression, context):
     functions = {
         "get": lambda path: _look_up(context, path.split(".")),
         "always": lambda: True,
+        "cancelled": lambda: False,
         "contains": lambda items, item: item in items,
         "fromJSON": json.loads,
     }
@@ -61,7 +62,8 @@ def _text(value):
 
 def _should_run(item, context, all_is_well):
     condition = item.get("if", True)
-    return (all_is_well or "always()" in str(condition)) and expand(condition, context)
+    checks_status = re.search(r"(?:always|cancelled)\(\)", str(condition))
+    return (all_is_well or checks_status) and expand(condition, context)
 
 
 @dataclass
