@@ -123,7 +123,7 @@ def add_run_options(parser: Parser) -> None:
     add = parser.add_argument
     add("-j", "--jobs", type=count, metavar="N", help="run at most N cells at once")
     add("-x", "--fail-fast", action="store_true", help="stop all cells at the first red one")
-    parser.add_flag("--fresh", "build each snapshot anew, once")
+    add_fresh_options(parser)
     summary = "as with CI set: missing hardware is an error, and only a list's first runtime counts"
     parser.add_flag("--require-hardware", summary)
     summary = "empty this one of the caches first; 'downloads' is that of pip and uv"
@@ -135,6 +135,12 @@ def add_run_options(parser: Parser) -> None:
     summary = "for --blame: where the earlier results are, if not in this project's history"
     add("--against", metavar="RUN", help=summary)
     add_output_and_shell_options(parser)
+
+
+def add_fresh_options(parser: Parser) -> None:
+    parser.add_flag("--fresh", "build each snapshot anew, once")
+    summary = "as --fresh, but a run takes what 'prepare --push' built with the same ID"
+    parser.add_argument("--fresh-once", type=_fresh_id, metavar="ID", help=summary)
 
 
 def add_output_and_shell_options(parser: Parser) -> None:
@@ -197,7 +203,8 @@ def run_options(args: argparse.Namespace, here: Path) -> RunOptions:
     return RunOptions(
         max_parallel=args.jobs,
         fail_fast=args.fail_fast,
-        fresh=args.fresh,
+        fresh=args.fresh or bool(args.fresh_once),
+        fresh_id=args.fresh_once or "",
         require_hardware=args.require_hardware,
         clear_caches=tuple(args.clear_cache),
         output=(here / args.output).resolve() if args.output else None,
@@ -219,6 +226,15 @@ def _blame_request(args: argparse.Namespace) -> BlameRequest | None:
         )
     seconds = time_limit(Scalar("--blame-timeout", args.blame_timeout or _BLAME_TIMEOUT))
     return BlameRequest(args.blame, seconds, args.against)
+
+
+def _fresh_id(text: str) -> str:
+    if not re.fullmatch(r"[\w.-]{1,100}", text, re.ASCII):
+        problem = (
+            f"{text!r} is not an id of letters, digits, '_', '.' and '-', such as a pipeline's"
+        )
+        raise argparse.ArgumentTypeError(problem)
+    return text
 
 
 def _count_or_zero(text: str) -> int:

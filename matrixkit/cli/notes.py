@@ -53,6 +53,8 @@ NOTES: dict[str, tuple[str, ...]] = {
         "rest. `-j` is one limit for both. The order of cells is not promised.",
         "`--fresh` also pulls tags again, and builds Dockerfiles without the engine's cache. It "
         "does not pull their `FROM` again, and it obeys the lock file.",
+        "With `--fresh`, a run takes no snapshot from the `registry`. With `--fresh-once ID`, it "
+        "takes those that `prepare --push --fresh-once ID` built, and builds the rest anew.",
         "A record in `--output DIR` is never removed. If a later run names the same folder, the "
         "earlier record moves to `.matrixkit/runs`. A folder that holds source, or that a live "
         "run uses, is refused.",
@@ -132,7 +134,7 @@ NOTES: dict[str, tuple[str, ...]] = {
     "doctor": (
         "It checks what the selected cells need: machines, the engine, the NVIDIA Container "
         "Toolkit, devices, images, mounts, shells, secrets, folders and the Hub cache. It also "
-        "looks for what dead runs left.",
+        "looks for what dead runs left, and asks the `registry` for a tag.",
         "Under 10 GiB of free disk is a warning, and under 256 MiB is a problem.",
         "It starts no container, so it cannot tell whether an image suits the driver. Use "
         "`preflight` for that.",
@@ -184,6 +186,17 @@ NOTES: dict[str, tuple[str, ...]] = {
         "Its records stay in `.matrixkit/blame/runs` until the next search. It exits 0 with a "
         "culprit, and 3 without.",
     ),
+    "prepare": (
+        "A cell is prepared also where its hardware is absent. With `--push` or `CI`, only the "
+        "first of a list of runtimes counts. Otherwise it chooses as a run does.",
+        "Without `--push`, it builds on each cell's own machine, but rents no TPU VM. With it, "
+        "host and Slurm cells get only their models, as their snapshots are not images.",
+        "`--push` stops before a step that has `devices` or `mounts`, or that may build in one of "
+        "the `caches`. It also stops before one that names `MATRIXKIT_DEVICES`, if `devices: all` "
+        "leaves that open. It pushes what comes before, and says so.",
+        "It is no run: `report`, `runs` and `--failed` pass over it, and it removes no snapshot. "
+        "Its logs stay in `.matrixkit/prepare` until the next time.",
+    ),
     "accept": (
         "It writes the metrics that have a `tolerance`, one number to a line, and keeps the file's "
         "other entries. `--from` may name a folder of downloaded shards.",
@@ -227,6 +240,8 @@ NOTES: dict[str, tuple[str, ...]] = {
         "images that are over a day old, and snapshots of checkouts that no longer exist. Other "
         "`args` or another `target` replace an image after a week. Base images, BuildKit's cache, "
         "the Hub cache and `caches` stay.",
+        "With a `registry`, it removes a `build` image that has had no snapshot or run for a week. "
+        "It removes nothing from the registry.",
         "It also removes the download caches of deleted checkouts, and with `--all` this one's.",
         "It keeps the latest run, each cell's last pass, and the latest run of each cell that is "
         "still red. `--all` removes those too.",
@@ -243,6 +258,9 @@ NOTES: dict[str, tuple[str, ...]] = {
         "Without `install`, a workflow installs matrixkit from the git URL and commit, or the "
         "archive URL, that your copy came from. It adds the `tpu` extra if needed, and leaves out "
         "passwords.",
+        "With a `registry`, a `prepare` job on `report_runner` pushes the snapshots before the "
+        "shards start. If it fails, they build their own. A pull request has no such job, and "
+        "only pulls. For `ghcr.io`, name `GITHUB_TOKEN` under `secrets`, and log in with it.",
         "It exits 2 if your copy came from a folder, an index, a URL with a query, or an address "
         "that the runner cannot reach. Set `install` then, and also if the copies in your team "
         "differ.",
@@ -254,6 +272,8 @@ NOTES: dict[str, tuple[str, ...]] = {
         "`hub_cache` and `clear_cache_label` are for GitHub.",
         "A scheduled run uses `--fresh`. A scheduled or pushed run leaves history for its branch, "
         "unless it has `--changed` or `--failed`. Every run but a pull request notifies.",
+        "With a `registry`, every run but a pull request begins with a `prepare` job, as on "
+        "GitHub. Keep the login that can push out of pull requests' jobs.",
         "Jobs need bash, git and tar, on Linux or macOS. Without `install`, they install matrixkit "
         "from the URL that your copy came from, or else use the one on their `PATH`.",
         "Jobs take no file from the job that printed them. Each selects the cells again, and there "

@@ -33,6 +33,10 @@ EXAMPLES = {
         "run --failed": "Each cell that did not pass the last time it ran",
         'run --tag "not slow" --shard 1/4 --output shards/1': "One CI job of four",
     },
+    "prepare": {
+        "prepare": "Build every cell's snapshot and fetch its models",
+        'prepare "train/*" --push': "Build here, for all machines that use the registry",
+    },
     "report": {
         "report": "The latest run, also while it goes on",
         "report --open": "The same in your browser",
@@ -128,6 +132,17 @@ def _add_run_commands(parser: Parser) -> None:
     )
     command.epilog = _EXIT_STATUSES
     arguments.add_run_options(command)
+
+    summary = "build the cells' snapshots and fetch their models, and run no cell"
+    command = parser.add_command("prepare", "prepare.prepare", summary)
+    command.epilog = (
+        "exit status: 0 done, 1 a set-up failed, 2 bad usage or config, 3 something could not be "
+        "built, fetched or pushed, 130 interrupted"
+    )
+    arguments.add_selection_options(command)
+    command.add_flag("--push", "build on this machine's engine, and push to the registry")
+    arguments.add_fresh_options(command)
+    command.add_flag("--no-models", "leave the models to the machines that run the cells")
 
     summary = "print a run's report, and exit with its verdict"
     command = parser.add_command("report", "run.report", summary)

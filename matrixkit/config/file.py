@@ -16,6 +16,7 @@ from matrixkit.config.kinds import SETTING_KINDS, read_record
 from matrixkit.config.layer import Layer, read_layer
 from matrixkit.config.notify import Webhook, read_webhooks
 from matrixkit.config.parser import parse, read_text
+from matrixkit.config.registry import read_registry
 from matrixkit.config.suite import Suite, read_suites
 from matrixkit.model.errors import UsageError
 from matrixkit.model.settings import Keep, Pool
@@ -145,7 +146,7 @@ def build_config(main: MainFile, included: Sequence[Included] = ()) -> Config:
             _pool_name(key): read_record(Pool, node)
             for key, node in named("accelerators", "{rpu: {ids: [0, 1], env: RPU_VISIBLE}}")
         },
-        registry=values.label(found["registry"]) if "registry" in found else None,
+        registry=read_registry(found.get("registry", blank)),
         max_parallel=values.integer(1)(limit) if limit else None,
         keep=read_record(Keep, found.get("keep", blank)),
         notify=read_webhooks(found.get("notify", blank)),

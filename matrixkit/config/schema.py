@@ -76,6 +76,10 @@ def _top_level(suite: Schema) -> dict[str, tuple[Schema, str]]:
             list_of(either(ref("text"), record_schema(Command))),
             "Files, globs and commands that give more suites, runtimes and overrides.",
         ),
+        "registry": (
+            {"type": "string"},
+            "The image repository through which machines share snapshots.",
+        ),
     }
 
 

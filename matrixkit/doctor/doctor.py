@@ -12,6 +12,7 @@ from matrixkit.agent.locks import DEFAULT_FOLDER
 from matrixkit.backends.checks import probe
 from matrixkit.backends.protocol import Diagnostic, State
 from matrixkit.backends.registry import Backends, open_backends
+from matrixkit.doctor.registry import check_registry
 from matrixkit.model.cell import Cell
 from matrixkit.model.errors import UsageError
 from matrixkit.model.settings import Settings
@@ -49,11 +50,12 @@ class _Doctor:
         for cell in cells:
             if not cell.never_starts:
                 groups[_runtimes_key(cell)].append(cell)
-        runnable = 0
+        runnable = []
         for group in groups.values():
             chosen = self._choose_runtime(group)
             for cell in group:
-                runnable += self._examine_cell(cell, cell.variants[chosen])
+                if self._examine_cell(cell, cell.variants[chosen]):
+                    runnable.append(cell.variants[chosen])
         if cells and not runnable:
             fix = "provide what they need, or select others; a run would give no verdict"
             self._add([Diagnostic("cells", "none of them would run here", State.BROKEN, fix)])
@@ -62,6 +64,9 @@ class _Doctor:
         self._add(map(Diagnostic.from_probe, folders))
         for diagnostics in self._checked.values():
             self._add(each for each in diagnostics if each.general)
+        if registry := self._project.config.registry:
+            # Also for cells that would be skipped, as `prepare --push` builds for those.
+            self._add([check_registry(registry, [*runnable, *(cell.settings for cell in cells)])])
         self._add(self._check_webhooks())
         areas = list(dict.fromkeys(diagnostic.area for diagnostic in self._findings))
         return sorted(self._findings.values(), key=lambda each: areas.index(each.diagnostic.area))

@@ -17,7 +17,7 @@ from matrixkit.backends.protocol import AttachedDevices, Machine
 from matrixkit.backends.resources import Allocation, Resources
 from matrixkit.executors.downloads import size_warning
 from matrixkit.executors.file_times import Inputs, step_name
-from matrixkit.executors.protocol import Executor, Job, Sandbox, Slot, Snapshot, Task
+from matrixkit.executors.protocol import Executor, Job, Pulled, Sandbox, Slot, Snapshot, Task
 from matrixkit.executors.running import run_to_completion, warnings_in
 from matrixkit.judge.outcome import JobContext, judge_step
 from matrixkit.model.errors import StoppedError
@@ -29,6 +29,7 @@ from matrixkit.prepare.host_environment import HostEnvironment
 from matrixkit.prepare.packages.targets import uses_uv_project
 from matrixkit.prepare.prepared_slot import Built, PreparedSlot, open_when_caches_are_free
 from matrixkit.prepare.recipe import Layer, Recipe, emptying_layer, source_key
+from matrixkit.prepare.sharing import has_image_snapshots, shareable
 from matrixkit.prepare.tasks import Tasks
 from matrixkit.source.index import source_index
 
@@ -47,6 +48,8 @@ class BuildContext:
     # Waits for a step's devices, and holds them for a block.
     allocate: Callable[[str, Resources, Settings], AbstractContextManager[Allocation]]
     fresh: bool
+    # Whether to ask the registry for a snapshot before building it.
+    pulls: bool = False
     once: Once = field(default_factory=Once)
     # By the keys up to the step and its conditions, so that no other slot tries it again.
     failures: dict[tuple[str, ...], SetupError] = field(default_factory=dict)
@@ -91,7 +94,16 @@ class Builder:
         failures = self._context.failures
         snapshot, inputs = self._base, self._first_inputs()
         path: tuple[str, ...] = (self._base.id,)
-        for layer in self._layers():
+        pending = list(self._layers())
+        while pending:
+            if pulled := self._pull(pending, snapshot):
+                snapshot = self._use(pulled.snapshot)
+                for seconds in pulled.seconds:
+                    layer = pending.pop(0)
+                    path += (layer.key,)
+                    inputs = _with_layer(inputs, layer, seconds)
+                continue
+            layer = pending.pop(0)
             path += (layer.key,)
             attempted = (*path, layer.conditions)
             if attempted in failures and self._find(layer, snapshot) is None:
@@ -109,8 +121,24 @@ class Builder:
                 raise
             if layer.earlier and layer.files:
                 layer.earlier.remember(layer.files)
-            inputs = _with_layer(inputs, layer, snapshot)
+            snapshot = _titled(snapshot, layer)
+            inputs = _with_layer(inputs, layer, snapshot.seconds)
         return Built(snapshot, self._recipe.overlay, inputs)
+
+    def _pull(self, pending: Sequence[Layer], parent: Snapshot) -> Pulled | None:
+        """Take the first of the layers from the registry, if that spares a set-up step."""
+        settings = self._recipe.settings
+        if not (self._context.pulls and has_image_snapshots(settings)):
+            return None
+        # Whether that layer makes a snapshot decides the keys of all others.
+        if pending[0].empties is not None:
+            return None
+        done = len(self._recipe.layers) - len(pending)
+        layers = shareable(self._recipe)[done:]
+        if not any(layer.step for layer in layers) or self._find(layers[0], parent):
+            return None
+        keys, store = [layer.key for layer in layers], self._executor.snapshots
+        return store.pull(keys, parent, self._tasks.start, settings.setup_timeout)
 
     def _rebuild(self, outdated: str, cell_job: Job) -> Built:
         """Build again from the step of that name on, with the caches and devices of a cell."""
@@ -120,8 +148,8 @@ class Builder:
                 found = self._executor.snapshots.find(self._slot, layer.key, snapshot)
                 if found is None or step_name(layer.key, found.seconds) == outdated:
                     found = self._make(layer, snapshot, inputs, cell_job)
-            snapshot = self._use(found)
-            inputs = _with_layer(inputs, layer, snapshot)
+            snapshot = _titled(self._use(found), layer)
+            inputs = _with_layer(inputs, layer, snapshot.seconds)
         return Built(snapshot, self._recipe.overlay, inputs)
 
     def _find(self, layer: Layer, parent: Snapshot) -> Snapshot | None:
@@ -273,7 +301,7 @@ class Builder:
     def _layers(self) -> tuple[Layer, ...]:
         recipe = self._recipe
         # Apptainer mounts the workspace, which hides the image's files.
-        if recipe.settings.in_container and not recipe.settings.slurm:
+        if has_image_snapshots(recipe.settings):
             return (emptying_layer(recipe), *recipe.layers)
         return recipe.layers
 
@@ -295,8 +323,12 @@ def _copying(layer: Layer) -> str:
     return f"copy the source into the workspace ({size})"
 
 
-def _with_layer(inputs: Inputs, layer: Layer, snapshot: Snapshot) -> Inputs:
+def _titled(snapshot: Snapshot, layer: Layer) -> Snapshot:
+    return replace(snapshot, title=layer.title) if layer.step else snapshot
+
+
+def _with_layer(inputs: Inputs, layer: Layer, seconds: float) -> Inputs:
     if layer.step is None:
         return inputs
-    step = (step_name(layer.key, snapshot.seconds), layer.given)
+    step = (step_name(layer.key, seconds), layer.given)
     return replace(inputs, steps=(*inputs.steps, step))

@@ -28,13 +28,17 @@ CA_FILES = (
     "CARGO_HTTP_CAINFO",
 )
 _URL_PASSWORD = re.compile(r"^(?:\w+://)?[^/:]*:([^/]+)@")
+# A shorter value, such as a region's name, is in many a package by chance.
+_SHORTEST_TELLING = 12
 
 
 class HostEnvironment:
     def __init__(self, *cells: Iterable[Cell]) -> None:
         """The secrets of all the given cells are masked, whichever of them run."""
         self._environ = dict(os.environ)
-        variants = (each for group in cells for cell in group for each in cell.variants)
+        variants = [each for group in cells for cell in group for each in cell.variants]
+        steps = (step for each in variants for step in each.setup)
+        self._secrets_of_steps = {name for step in steps for name in step.secrets}
         self._secret_names = {HUB_TOKEN, *(name for each in variants for name in each.all_secrets)}
         self._settings = {
             name: value
@@ -47,7 +51,20 @@ class HostEnvironment:
         # The checkout, whose indexes come before this machine's. Set it before `host_inputs`.
         self.project_root: Path | None = None
         values = self.secrets(self._secret_names).values()
-        self.hidden = Secrets([*values, *passwords, *map(unquote, passwords)])
+        self._passwords = [*passwords, *map(unquote, passwords)]
+        self.hidden = Secrets([*values, *self._passwords])
+
+    @property
+    def kept_out_of_images(self) -> list[tuple[str, str]]:
+        """List the values that a pushed image must not hold, each after what to call it."""
+        found = []
+        for name, value in sorted(self.secrets(self._secret_names).items()):
+            if name in self._secrets_of_steps or len(value) >= _SHORTEST_TELLING:
+                found.append((f"the value of {name}", value))
+        for password in self._passwords:
+            written = password if len(password) >= _SHORTEST_TELLING else f":{password}@"
+            found.append(("the password of a proxy or a package index", written))
+        return found
 
     @cached_property
     def host_inputs(self) -> HostInputs:

@@ -13,6 +13,7 @@ import msgspec
 
 from matrixkit.agent.files import write_atomically
 from matrixkit.agent.masking import Secrets
+from matrixkit.config.registry import is_repository
 from matrixkit.model.cell import Cell
 from matrixkit.model.errors import UsageError
 from matrixkit.model.provenance import Packages
@@ -91,6 +92,8 @@ class Plan(Versioned, frozen=True, kw_only=True):
     variables: dict[str, str] = {}
     # What the config included. It is for people: a rerun takes its settings from `cells`.
     includes: tuple[StoredInclude, ...] = ()
+    # The repository that held snapshots.
+    registry: str | None = None
 
     @classmethod
     def of(cls, selection: Selection, run_id: str, started: float, origin: Origin) -> Plan:
@@ -118,6 +121,11 @@ class Plan(Versioned, frozen=True, kw_only=True):
     def is_one_off(self) -> bool:
         """Whether it is a repro or had arguments, and so is no part of any cell's history."""
         return bool(self.replay_of or self.arguments)
+
+    @property
+    def usable_registry(self) -> str | None:
+        """None too if a part of its name was masked as a secret."""
+        return self.registry if self.registry and is_repository(self.registry) else None
 
     @property
     def stamp(self) -> RunStamp:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, wait
 from contextlib import contextmanager
 from functools import partial
@@ -14,6 +14,8 @@ from matrixkit.backends.registry import Backends
 from matrixkit.backends.resources import Allocation, Resources
 from matrixkit.config.lock import read_lock
 from matrixkit.executors import running
+from matrixkit.executors.protocol import Registry
+from matrixkit.model.cell import Cell
 from matrixkit.model.errors import StoppedError
 from matrixkit.model.events import Emit
 from matrixkit.model.settings import Settings
@@ -22,6 +24,8 @@ from matrixkit.prepare.bases import Bases
 from matrixkit.prepare.builder import BuildContext
 from matrixkit.prepare.host_environment import HostEnvironment
 from matrixkit.prepare.models import Models
+from matrixkit.prepare.runtimes import Placement, RuntimeSelector
+from matrixkit.prepare.shared_limits import with_highest_limits
 from matrixkit.prepare.sources import Sources
 from matrixkit.prepare.tasks import Tasks
 from matrixkit.record.writer import RecordWriter
@@ -57,6 +61,7 @@ class RunContext:
         host_environment.project_root = project.root
         self.workers = Workers()
         self.tasks = Tasks(record, emit, cancel)
+        self.registry = self._registry()
         context = BackendContext(
             root=project.root,
             state=project.state,
@@ -67,15 +72,53 @@ class RunContext:
             with_retries=self.tasks.with_retries,
             wake=partial(self.workers.post, lambda: None),
             record=record.folder,
-            registry=project.registry,
+            registry=self.registry,
         )
         self.backends = Backends(context)
         # This opens the lock folder. One that cannot be used stops the run before it has a record.
         self.backends.local.poll([])
         self.machine_states: dict[Machine, MachineState] = {}
+        # By image, the settings with which a list of runtimes looks for it.
+        self._base_settings: dict[tuple[object, ...], Settings] = {}
         self.pins = options.replay.pins if options.replay else read_lock(project.root)
         self.sources = Sources(Repositories(project.root, project.state / "git"), self._own_tree)
         self.models = Models(host_environment, self.pins, self.tasks)
+
+    def _registry(self) -> Registry | None:
+        options = self.options
+        if self.project.registry is None:
+            return None
+        # `prepare --push` is where the one fresh build is made.
+        takes_fresh = bool(options.fresh_id) and not options.pushes
+        return Registry(
+            self.project.registry,
+            self.cancel,
+            self.host_environment.kept_out_of_images,
+            # An older build may differ in something unrecorded, and mislead a search.
+            takes=not options.is_trial and (takes_fresh or not options.fresh),
+            fresh_id=options.fresh_id,
+            is_trial=options.is_trial,
+        )
+
+    def place(self, cells: Sequence[Cell], *, strict: bool) -> dict[str, Placement]:
+        """Choose each cell's runtime. With `strict`, that is the first of its list."""
+        find_base = partial(self._look_for_base, cells)
+        selector = RuntimeSelector(self.backends.machine, find_base, self.tasks.note, strict)
+        return selector.place(cells)
+
+    def _look_for_base(self, cells: Sequence[Cell], settings: Settings) -> None:
+        """Raise UnavailableError if the engine or the image cannot be had."""
+        bases = self.machine_state(settings).bases
+        if self.backends[settings.backend].on_demand:
+            # Waiting here for the machine itself would hold up every cell.
+            bases.executor(settings)
+            return
+        image = settings.image_source
+        if image not in self._base_settings:
+            variants = [each for cell in cells for each in cell.variants]
+            sharing = [each for each in variants if each.image_source == image]
+            self._base_settings[image] = with_highest_limits(settings, sharing)
+        bases.base(self._base_settings[image], self.sources.own.files)
 
     def _own_tree(self) -> Tree:
         if self.options.replay:
@@ -104,7 +147,12 @@ class MachineState:
         )
         self.queue = DeviceQueue(machine, run.emit)
         self.build_context = BuildContext(
-            machine, run.host_environment, run.tasks, self._allocate_for_step, fresh=fresh
+            machine,
+            run.host_environment,
+            run.tasks,
+            self._allocate_for_step,
+            fresh=fresh,
+            pulls=bool(run.registry and run.registry.takes),
         )
         # After a fault of its engine, no container is started until then.
         self.engine_rests_until = 0.0

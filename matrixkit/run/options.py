@@ -53,6 +53,12 @@ class RunOptions:
     max_parallel: int | None = None
     fail_fast: bool = False
     fresh: bool = False
+    # From `--fresh-once`: what was pushed under this id counts as built anew.
+    fresh_id: str = ""
+    # Whether it is `prepare --push`.
+    pushes: bool = False
+    # Whether it is a trial of `blame`.
+    is_trial: bool = False
     require_hardware: bool = False
     clear_caches: tuple[str, ...] = ()
     output: Path | None = None

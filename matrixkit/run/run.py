@@ -28,8 +28,7 @@ from matrixkit.plan.selection import Selection
 from matrixkit.prepare.host_environment import HostEnvironment
 from matrixkit.prepare.patching import EarlierSources
 from matrixkit.prepare.recipe import Recipes
-from matrixkit.prepare.runtimes import Placement, RuntimeSelector
-from matrixkit.prepare.shared_limits import with_highest_limits
+from matrixkit.prepare.runtimes import Placement
 from matrixkit.record.format import Plan
 from matrixkit.record.history import History
 from matrixkit.record.origin import find_origin, in_ci
@@ -63,8 +62,6 @@ class Run:
         self._abort_reason: str | None = None
         self._store = options.store or RunStore(project.state)
         self._placements: dict[str, Placement] = {}
-        # By image, the settings with which a list of runtimes looks for it.
-        self._base_settings: dict[tuple[object, ...], Settings] = {}
         self._scheduler: Scheduler | None = None
         self._storing: list[Future[None]] = []
         _check_caches(project, options.clear_caches)
@@ -219,13 +216,8 @@ class Run:
         for warning in context.project.warnings:
             self.note(f"warning: {warning}")
         self._clean_host_slots()
-        selector = RuntimeSelector(
-            context.backends.machine,
-            find_base=self._look_for_base,
-            note=context.tasks.note,
-            strict=context.options.require_hardware or in_ci(),
-        )
-        self._placements = selector.place(self._cells)
+        strict = context.options.require_hardware or in_ci()
+        self._placements = context.place(self._cells, strict=strict)
         starting = [each for each in self._placements.values() if each.outcome is None]
         for placement in starting:
             context.host_environment.require_secrets(placement.cell.id, placement.settings)
@@ -269,21 +261,6 @@ class Run:
         executor = self._context.backends.local.executor(containers=False)
         if removed := executor.clean("dead_runs"):
             self.note(f"removed what killed runs left: {', '.join(removed)}")
-
-    def _look_for_base(self, settings: Settings) -> None:
-        """Raise UnavailableError if the engine or the image cannot be had."""
-        context = self._context
-        bases = context.machine_state(settings).bases
-        if context.backends[settings.backend].on_demand:
-            # Waiting here for the machine itself would hold up every cell.
-            bases.executor(settings)
-            return
-        image = settings.image_source
-        if image not in self._base_settings:
-            variants = [each for cell in self._cells for each in cell.variants]
-            sharing = [each for each in variants if each.image_source == image]
-            self._base_settings[image] = with_highest_limits(settings, sharing)
-        bases.base(self._base_settings[image], context.sources.own.files)
 
     def _store_source(self, tree: Tree) -> None:
         try:
@@ -358,7 +335,8 @@ def _plan(
     if replay:
         origin = replace(origin, commit=replay.tree.commit)
     plan = Plan.of(selection, run_id, time.time(), origin)
-    return replace(plan, pools=dict(project.pools), replay_of=replay.of_run if replay else None)
+    replay_of = replay.of_run if replay else None
+    return replace(plan, pools=dict(project.pools), replay_of=replay_of, registry=project.registry)
 
 
 def _check_caches(project: ProjectContext, names: Sequence[str]) -> None:

@@ -6,7 +6,7 @@ import math
 import time
 from collections.abc import Callable
 from concurrent.futures import Future
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 from matrixkit.executors.protocol import Executor, Slot, Snapshot
@@ -159,11 +159,12 @@ class SnapshotBuilds:
         finally:
             each.executor.release(slot)
         if not each.slots:
+            settings = each.recipe.settings
             if self.context.machine.pulls_snapshots:
-                each.executor.push(prepared.snapshot, self.context.tasks.start, None)
+                limit = settings.setup_timeout
+                each.executor.push(prepared.snapshot, self.context.tasks.start, limit)
             assert each.fetched
             # After set-up, so that the view shows what its steps downloaded.
-            settings = each.recipe.settings
             each.fetched = self.models.with_view(each.fetched, settings, self.context.machine)
         return prepared
 
@@ -172,7 +173,11 @@ class SnapshotBuilds:
         self._builds_ended += 1
         error = future.exception()
         if error is None:
-            each.slots.append(future.result())
+            prepared = future.result()
+            if each.base and prepared.snapshot.built_on:
+                # Or a base imported after set-up ran elsewhere would seem to have its packages.
+                each.base = replace(each.base, created=prepared.snapshot.created)
+            each.slots.append(prepared)
             self.on_prepared(each)
         elif each.slots and isinstance(error, MatrixkitError):
             each.is_full = True

@@ -46,6 +46,28 @@ One item or a list. An item is a path, a glob, or a command with the keys below.
   unless it prints only runtimes or overrides. It must give every shard the same cells.
 - Under `--changed`, a file that holds only suites selects those. Any other selects every cell."""
 
+_REGISTRY = """\
+A repository's name, such as `ghcr.io/acme/snapshots`, with no scheme, tag or login. It may hold
+`${{ env.NAME }}`. If that is unset, or the result is empty, there is no registry.
+
+- A run asks it before it runs a set-up step or builds a Dockerfile. That holds for containers here,
+  over SSH and on TPU VMs. Host and Slurm cells have no image snapshots. Trials of `blame` build
+  their own.
+- Only `prepare --push` and Kubernetes cells write there. Set a retention rule on the registry, as
+  matrixkit removes nothing from it.
+- It uses this machine's `docker login`, also for an SSH host's engine.
+- If it is down, refuses, or is silent for 20 s, the run warns once and builds its own.
+- A snapshot is taken only for the same base image, platform, steps and files. Its labels and layers
+  are checked after the pull. That guards against mistakes, not against someone who can push.
+- A `build` image is pushed too, and so is an `image` that no registry has. A machine that lacks
+  such an `image`, and cannot pull it, gets that copy under the image's name.
+- Sharing stops before a step that has `devices` or `mounts`, or that may build in one of the
+  `caches`. What a step puts in the Hub cache is in no snapshot, so use `models`.
+- A pushed snapshot holds the source, with its untracked files.
+- Before a push, new layers are searched for the values of `secrets` and `HF_TOKEN`, and for the
+  passwords of indexes and proxies. A find stops the push. Compressed files are not opened. A secret
+  that no step names is searched for only if it has 12 characters or more."""
+
 
 def settings():
     yield "# Settings"
@@ -134,6 +156,7 @@ def config_file():
     yield "## include"
     yield _INCLUDE
     yield _keys(Command)
+    yield from ("## registry", _REGISTRY)
     yield "## discover"
     yield _descriptions(whole, "dirs")
     yield from ("## accelerators", _keys(Pool))

@@ -1,16 +1,25 @@
 """A real image registry on loopback, which engines trust without TLS."""
 
+import gzip
 import io
 import re
 import subprocess
 import tarfile
 from contextlib import contextmanager, suppress
 
+import requests
 import yaml
 from docker.errors import APIError
 
 from support import images, needs, quick
 from support.checkout import wait_for
+
+USER, PASSWORD = "tester", "open-sesame"
+_MANIFESTS = (
+    "application/vnd.docker.distribution.manifest.v2+json,"
+    "application/vnd.oci.image.manifest.v1+json"
+)
+_PASSWORD_HASH = "$2b$04$PPIsZBpbJfMeioK5bceFb.TQ2DTuG3JSQXVgxVm4iQ2GM6RmEIf.a"
 
 
 class Registry:
@@ -43,6 +52,31 @@ class Registry:
             self._api.tag(image_id, *reference.rsplit(":", 1))
         return reference
 
+    def tags(self, name):
+        listed = self._ask("GET", f"{name}/tags/list")
+        return set(listed.json().get("tags") or ())
+
+    def retag(self, name, source, tag):
+        """Put what the tag or digest `source` names under `tag`."""
+        manifest = self._ask("GET", f"{name}/manifests/{source}")
+        kind = {"Content-Type": manifest.headers["Content-Type"]}
+        self._ask("PUT", f"{name}/manifests/{tag}", manifest.content, kind).raise_for_status()
+
+    def contents(self, name, tag):
+        """The image's config, and each of its layers as a tar file."""
+        manifest = self._ask("GET", f"{name}/manifests/{tag}").json()
+        config, *layers = (
+            self._ask("GET", f"{name}/blobs/{each['digest']}").content
+            for each in (manifest["config"], *manifest["layers"])
+        )
+        return [config, *map(gzip.decompress, layers)]
+
+    def _ask(self, method, path, data=None, headers=None):
+        with requests.Session() as session:
+            session.trust_env = False
+            url, headers = f"http://{self.address}/v2/{path}", headers or {"Accept": _MANIFESTS}
+            return session.request(method, url, data=data, headers=headers, auth=(USER, PASSWORD))
+
     def forget(self):
         """Remove the engine's copies. Snapshots that were built on them must be gone first."""
         for image in (*self._references, *self._ids):
@@ -62,16 +96,18 @@ def _archive(files):
 
 
 @contextmanager
-def running_registry(folder):
+def running_registry(folder, *, needs_login=False):
     quick.needs_server()
     program = needs.program("docker-registry")
     images.engine()
     folder.mkdir(parents=True, exist_ok=True)
     config, log = folder / "registry.yaml", folder / "registry.log"
     storage = {"filesystem": {"rootdirectory": str(folder / "storage")}}
-    config.write_text(
-        yaml.safe_dump({"version": 0.1, "storage": storage, "http": {"addr": "127.0.0.1:0"}})
-    )
+    settings = {"version": 0.1, "storage": storage, "http": {"addr": "127.0.0.1:0"}}
+    if needs_login:
+        (folder / "htpasswd").write_text(f"{USER}:{_PASSWORD_HASH}\n")
+        settings["auth"] = {"htpasswd": {"realm": "test", "path": str(folder / "htpasswd")}}
+    config.write_text(yaml.safe_dump(settings))
     with log.open("wb") as output:
         server = subprocess.Popen([program, "serve", config], stdout=output, stderr=output)
     try:

@@ -57,6 +57,9 @@ class SshDockerExecutor(Executor):
     def snapshots(self) -> SnapshotStore:
         return self._current.snapshots
 
+    def push(self, snapshot: Snapshot, start: StartTask, limit: float | None) -> str:
+        return self._current.push(snapshot, start, limit)
+
     def has_image(self, image_id: str) -> bool:
         return self._current.has_image(image_id)
 
@@ -94,7 +97,9 @@ class SshDockerExecutor(Executor):
             if session not in self._executors:
                 engine = _RemoteEngine(session)
                 context = self._context
-                executor = DockerExecutor(context.root, context.run_id, engine, context.note)
+                executor = DockerExecutor(
+                    context.root, context.run_id, engine, context.note, context.registry
+                )
                 if self._executors:
                     # A killed agent could not remove its own.
                     executor.clean("dead_runs")

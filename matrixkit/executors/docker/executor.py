@@ -16,8 +16,8 @@ from docker.types import Mount
 
 from matrixkit.executors import downloads
 from matrixkit.executors.artifacts import ArtifactWriter
-from matrixkit.executors.docker import images, metadata, options, payload
 from matrixkit.executors.docker.build_tags import replaced_builds
+from matrixkit.executors.docker import images, metadata, options, payload, shared_image
 from matrixkit.executors.docker.built_base import built_base
 from matrixkit.executors.docker.caches import VolumeLock, instance_volumes
 from matrixkit.executors.docker.container import (
@@ -37,8 +37,12 @@ from matrixkit.executors.docker.engine import (
     MissingMountError,
 )
 from matrixkit.executors.docker.options import Account, account_in
+from matrixkit.executors.docker.pulling import Puller, SharedSnapshots
+from matrixkit.executors.docker.pushing import Pusher
+from matrixkit.executors.docker.shared_bases import SharedBases
 from matrixkit.executors.docker.shell import shell_in
 from matrixkit.executors.docker.snapshots import OWNER, SnapshotImages
+from matrixkit.executors.docker.unused_copies import remove_unused_copies
 from matrixkit.executors.file_times import FileTimes, step_name
 from matrixkit.executors.outputs import pack
 from matrixkit.executors.protocol import (
@@ -47,6 +51,7 @@ from matrixkit.executors.protocol import (
     Garbage,
     Job,
     Process,
+    Registry,
     Sandbox,
     Shell,
     ShellRequest,
@@ -77,7 +82,7 @@ class DockerExecutor(Executor):
         run_id: str,
         engine: Engine | None = None,
         note: Callable[[str], None] = lambda _: None,
-        registry: str | None = None,
+        registry: Registry | None = None,
     ) -> None:
         """`note` tells the user something once, at that moment and again in the summary."""
         self.engine = engine or Engine()
@@ -86,6 +91,13 @@ class DockerExecutor(Executor):
         self.registry = registry
         self.labels = {LABEL: run_id, OWNER: self.engine.owner}
         self._snapshots = SnapshotImages(self.engine, root)
+        self._shared_bases: SharedBases | None = None
+        self._pusher: Pusher | None = None
+        if registry:
+            puller = Puller(self.engine, registry)
+            self._snapshots = SharedSnapshots(self.engine, root, registry, puller)
+            self._shared_bases = SharedBases(self.engine, root, registry, puller)
+            self._pusher = Pusher(self.engine, registry, self._shared_bases)
         self.downloads = DownloadVolumes(self.engine, self._snapshots.project)
         self.hub_as_volume = not self.engine.is_local
         self.copies_inputs = not self.engine.is_local
@@ -95,6 +107,8 @@ class DockerExecutor(Executor):
         self.choosing_caches = threading.Lock()
 
     def base(self, settings: Settings, source: Files, start: StartTask, *, fresh: bool) -> Snapshot:
+        if self._shared_bases:
+            return self._shared_bases.base(settings, source, start, fresh=fresh)
         limit = settings.setup_timeout
         if settings.build is None:
             assert settings.image is not None
@@ -107,17 +121,13 @@ class DockerExecutor(Executor):
         return self._snapshots
 
     def push(self, snapshot: Snapshot, start: StartTask, limit: float | None) -> str:
-        assert self.registry
-        name = f"{self.registry}:{snapshot.key}"
-        with start(f"push {name}") as task, self.engine.doing("push a snapshot"):
-            self.engine.api.tag(snapshot.id, name)
-            for message in self.engine.api.push(name, stream=True, decode=True):
-                task.log.note(str(message))
-                if "error" in message:
-                    raise MachineError(f"cannot push {name}: {message['error']}", cause="pull")
-                pushed = message.get("aux", {}).get("Digest")
-            self.engine.api.remove_image(name, noprune=True)
-        return f"{self.registry}@{pushed}"
+        if self._pusher is None:
+            raise MachineError(
+                "the snapshot cannot be pushed, as the config names no registry",
+                "add one at its top level, such as registry: ghcr.io/acme/snapshots",
+                cause="push",
+            )
+        return self._pusher.push(snapshot, start, limit)
 
     def has_image(self, image_id: str) -> bool:
         return self.engine.image(image_id) is not None
@@ -130,6 +140,8 @@ class DockerExecutor(Executor):
             return self._remove_dead_runs_containers(dry_run=dry_run)
         if what == "unused":
             removed = self._remove_unused_images(dry_run=dry_run)
+            repository = self.registry.repository if self.registry else None
+            removed += remove_unused_copies(self.engine, repository, dry_run=dry_run)
             return [*removed, *self.downloads.remove_abandoned(dry_run=dry_run)]
         if what == "downloads":
             return self.downloads.remove_own(dry_run=dry_run)
@@ -213,7 +225,7 @@ class DockerExecutor(Executor):
         """Remove what killed runs left. Raises LeftoverError if any may still use its devices."""
         with self.engine.doing("remove the containers of dead runs"):
             listed = self.engine.api.containers(all=True, filters={"label": OWNER})
-            dead = [each for each in listed if self.engine.is_dead(each["Labels"][OWNER])]
+            dead = [each for each in listed if self.engine.is_dead(shared_image.owner_of(each))]
         removed, running = [], []
         for container in dead:
             name = f"container {container['Id'][:12]} of run {container['Labels'][LABEL]}"

@@ -110,10 +110,10 @@ def as_base(engine: Engine, image: str, reference: str) -> Snapshot:
         default=None,
     )
     created = timestamp(about.get("Created") or "")
-    return Snapshot(about["Id"], created=created, pullable=pullable, key=_content_key(about))
+    return Snapshot(about["Id"], created=created, pullable=pullable, key=content_key(about))
 
 
-def _content_key(image: dict[str, Any]) -> str:
+def content_key(image: dict[str, Any]) -> str:
     """Name an image by its files, platform and settings. Its id differs from engine to engine."""
     config = image.get("Config") or {}
     # Engines write a setting that is unset as absent, null or empty.
@@ -190,9 +190,9 @@ class Progress:
             return
         layer, status = message.get("id", ""), message.get("status")
         detail = message.get("progressDetail") or {}
-        if status == "Downloading" and detail.get("total"):
+        if status in ("Downloading", "Pushing") and detail.get("total"):
             self._layers[layer] = (detail.get("current", 0), detail["total"])
-        elif status == "Download complete" and layer in self._layers:
+        elif status in ("Download complete", "Pushed") and layer in self._layers:
             self._layers[layer] = (self._layers[layer][1],) * 2
         if status and not detail:
             self._task.log.note(f"{layer}: {status}" if layer else status)
@@ -214,8 +214,12 @@ def follow(
     handle: Callable[[Message], None],
     cancel: threading.Event,
     limit: float | None,
+    why_give_up: Callable[[], str | None] = lambda: None,
 ) -> Failure | None:
-    """Read a pull or build to its end, and return its failure. docker-py sets these no limit."""
+    """Read a pull or build to its end, and return its failure. docker-py sets these no limit.
+
+    `handle` is called on another thread, and `why_give_up` again and again on this one.
+    """
     responses: list[Any] = []
     given_up = threading.Event()
 
@@ -243,14 +247,15 @@ def follow(
     reading = in_thread(read)
     started = time.monotonic()
     while wait([reading], 0.05).not_done:
-        is_late = limit is not None and time.monotonic() - started > limit
-        if is_late or cancel.is_set():
+        reason = why_give_up()
+        if limit is not None and time.monotonic() - started > limit:
+            reason = f"not finished within setup_timeout ({duration(limit)})"
+        if reason or cancel.is_set():
             given_up.set()
             # The engine gives up the work, and removes its container, once the connection closes.
             for response in responses:
                 hang_up(response)
             if cancel.is_set():
                 raise StoppedError
-            text = f"not finished within setup_timeout ({duration(limit or 0)})"
-            return Failure(text, timed_out=True)
+            return Failure(str(reason), timed_out=True)
     return reading.result()

@@ -21,7 +21,10 @@ from matrixkit.executors.protocol import Slot, Snapshot, SnapshotStore, Stored
 _log = logging.getLogger(__name__)
 REPOSITORY = "matrixkit-snapshot"
 OWNER = f"{LABEL}.owner"
-PROJECT, _PARENT, _SECONDS = (f"{LABEL}.{name}" for name in ("project", "parent", "seconds"))
+PROJECT, PARENT, _SECONDS = (f"{LABEL}.{name}" for name in ("project", "parent", "seconds"))
+# On a snapshot from the registry: the image that was pulled, of which it is a copy with our labels.
+PULLED = f"{LABEL}.pulled"
+_BASE_CREATED = f"{LABEL}.base-created"
 # Where the engine keeps no time of tagging, a second tag holds the time of the last use.
 _USE_TAG = re.compile(r".*-used-(\d+)")
 _USE_RENEWED_SECONDS = 60
@@ -40,28 +43,36 @@ class SnapshotImages(SnapshotStore):
             return None
         labels = image["Config"].get("Labels") or {}
         # A parent that was built again keeps its key, and outdates what was built on it.
-        if labels.get(_PARENT) != parent.id:
+        if labels.get(PARENT) != parent.id:
             return None
-        return Snapshot(image["Id"], parent.id, float(labels[_SECONDS]), key=tag)
+        return snapshot_on(parent, image["Id"], tag, labels)
 
-    def commit(self, container_id: str, key: str, parent: Snapshot, seconds: float) -> Snapshot:
-        tag = parent.child_key(key)
-        labels = {
+    def labels(self, parent: Snapshot, seconds: float) -> dict[str, str]:
+        return {
             LABEL: "snapshot",
             # Or a container that someone starts from this image would look like a dead run's.
             OWNER: "",
             PROJECT: self.project,
-            _PARENT: parent.id,
+            PARENT: parent.id,
             _SECONDS: f"{seconds:.3f}",
+            _BASE_CREATED: str(parent.created),
+            # Or it would inherit its parent's.
+            PULLED: "",
         }
+
+    def commit(self, container_id: str, key: str, parent: Snapshot, seconds: float) -> Snapshot:
+        tag = parent.child_key(key)
+        labels = self.labels(parent, seconds)
         with self._engine.doing("save a snapshot"):
             conf = {"Labels": labels, "Cmd": ["sh"]}
-            changes = _as_changes(labels) if self._engine.podman_version else None
+            changes = None
+            if self._engine.podman_version:
+                changes = ['CMD ["sh"]', *label_changes(labels)]
             image = self._engine.api.commit(
                 container_id, REPOSITORY, tag, changes=changes, conf=conf
             )
         _log.debug("snapshot %s:%s saved on %s", REPOSITORY, tag, parent.id)
-        return Snapshot(full_id(image["Id"]), parent.id, seconds, key=tag)
+        return snapshot_on(parent, full_id(image["Id"]), tag, labels)
 
     def touch(self, snapshot: Snapshot) -> None:
         """Mark it as used. The engine keeps the time, which so lasts when CI wipes the checkout."""
@@ -86,7 +97,7 @@ class SnapshotImages(SnapshotStore):
     def entries(self) -> list[Stored]:
         with self._engine.doing("list snapshots"):
             ours = (each for each in self._all() if each["Labels"][PROJECT] == self.project)
-            return [Stored(i["Id"], i["Labels"][_PARENT], self._last_used(i)) for i in ours]
+            return [Stored(i["Id"], i["Labels"][PARENT], self._last_used(i)) for i in ours]
 
     def abandoned(self) -> list[Stored]:
         """List the snapshots of checkouts on this machine that no longer exist."""
@@ -94,7 +105,7 @@ class SnapshotImages(SnapshotStore):
         with self._engine.doing("list snapshots"):
             for image in self._all():
                 if is_abandoned(image["Labels"][PROJECT]):
-                    found.append(Stored(image["Id"], image["Labels"][_PARENT], image["Created"]))
+                    found.append(Stored(image["Id"], image["Labels"][PARENT], image["Created"]))
         return found
 
     def remove(self, snapshot_id: str) -> bool:
@@ -103,8 +114,9 @@ class SnapshotImages(SnapshotStore):
             api = self._engine.api
             use_tags: dict[str, float] = {}
             try:
+                image = api.inspect_image(snapshot_id)
                 # The engine removes no image that has two tags.
-                use_tags = _use_tags(api.inspect_image(snapshot_id))
+                use_tags = _use_tags(image)
                 for name in use_tags:
                     api.remove_image(name, noprune=True)
                 api.remove_image(snapshot_id, noprune=True)
@@ -115,6 +127,10 @@ class SnapshotImages(SnapshotStore):
                     with suppress(APIError):
                         api.tag(snapshot_id, REPOSITORY, name.rpartition(":")[2])
                 return False
+            if pulled := (image["Config"].get("Labels") or {}).get(PULLED):
+                # Another project may have its own copy of it.
+                with suppress(APIError):
+                    api.remove_image(pulled, noprune=True)
         return True
 
     def _all(self) -> list[dict[str, Any]]:
@@ -123,7 +139,8 @@ class SnapshotImages(SnapshotStore):
         return [
             image
             for image in images
-            if full_id(image.get("ParentId") or "") in ("", image["Labels"].get(_PARENT))
+            if full_id(image.get("ParentId") or "")
+            in ("", image["Labels"].get(PARENT), image["Labels"].get(PULLED))
             and all(map(_is_our_tag, image["RepoTags"] or ()))
         ]
 
@@ -136,16 +153,22 @@ class SnapshotImages(SnapshotStore):
         return float(image["Created"])
 
 
+def snapshot_on(parent: Snapshot, image_id: str, key: str, labels: dict[str, str]) -> Snapshot:
+    seconds = float(labels[_SECONDS])
+    created = float(labels.get(_BASE_CREATED, parent.created))
+    return Snapshot(image_id, parent.id, seconds, created, key=key, built_on=parent)
+
+
 def is_abandoned(project: str) -> bool:
     """Whether this label names a checkout on this machine that no longer exists."""
     machine, _, root = project.partition(" ")
     return machine == machine_name() and trees.is_missing(root)
 
 
-def _as_changes(labels: dict[str, str]) -> list[str]:
+def label_changes(labels: dict[str, str]) -> list[str]:
     """Spell labels for Podman before 4.9.3, which unquotes nothing and splits at line ends."""
     lines = (f'LABEL {name}="{value}"' for name, value in labels.items())
-    return ['CMD ["sh"]', *(line.replace("\n", " ") for line in lines)]
+    return [line.replace("\n", " ") for line in lines]
 
 
 def _is_our_tag(tag: str) -> bool:
