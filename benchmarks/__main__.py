@@ -11,9 +11,12 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from benchmarks.cluster import kubernetes
+from benchmarks import races
 from benchmarks.growth import GROWTH, grow
 from benchmarks.harness import rows, tool
-from benchmarks.races import RACES
+from benchmarks.registry import registry
+
+RACES = {**races.RACES, "registry": registry}
 
 
 def main() -> None:
