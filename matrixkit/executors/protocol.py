@@ -70,13 +70,23 @@ class Pulled:
 
 
 @dataclass(frozen=True)
+class Secret:
+    """A value that no pushed image may hold."""
+
+    # What a message calls it.
+    name: str
+    value: str = field(repr=False)
+    # It is short enough to be in other files by chance, so only what steps wrote is searched.
+    only_in_steps: bool = False
+
+
+@dataclass(frozen=True)
 class Registry:
     """The repository that holds snapshots, and how one run uses it."""
 
     repository: str
     cancel: threading.Event
-    # What no pushed image may hold: each value, after what to call it.
-    secrets: Sequence[tuple[str, str]] = field(default=(), repr=False)
+    secrets: Sequence[Secret] = ()
     # Whether the run takes what other machines have built.
     takes: bool = True
     # From `--fresh-once`. With one, the run takes only what was built under the same.

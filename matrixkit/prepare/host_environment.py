@@ -11,7 +11,7 @@ from urllib.parse import unquote
 
 from matrixkit.agent.masking import Secrets
 from matrixkit.backends import hub_cache
-from matrixkit.executors.protocol import HostInputs
+from matrixkit.executors.protocol import HostInputs, Secret
 from matrixkit.model.cell import Cell
 from matrixkit.model.errors import UsageError
 from matrixkit.model.indexes import passwords_in
@@ -55,15 +55,15 @@ class HostEnvironment:
         self.hidden = Secrets([*values, *self._passwords])
 
     @property
-    def kept_out_of_images(self) -> list[tuple[str, str]]:
-        """List the values that a pushed image must not hold, each after what to call it."""
+    def kept_out_of_images(self) -> list[Secret]:
         found = []
         for name, value in sorted(self.secrets(self._secret_names).items()):
-            if name in self._secrets_of_steps or len(value) >= _SHORTEST_TELLING:
-                found.append((f"the value of {name}", value))
+            is_short = len(value.strip()) < _SHORTEST_TELLING
+            if name in self._secrets_of_steps or not is_short:
+                found.append(Secret(f"the value of {name}", value, only_in_steps=is_short))
         for password in self._passwords:
             written = password if len(password) >= _SHORTEST_TELLING else f":{password}@"
-            found.append(("the password of a proxy or a package index", written))
+            found.append(Secret("the password of a proxy or a package index", written))
         return found
 
     @cached_property

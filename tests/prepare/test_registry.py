@@ -149,6 +149,7 @@ def test_a_second_engine_runs_no_set_up(machines, second_engine, route):
 
 
 def test_a_build_on_an_image_that_only_the_first_engine_has(machines, registry, engine, base):
+    images.only_on_docker("Podman cannot say whether a name came from a registry")
     # No registry has this name, and the engine asks only the test's for it.
     name = f"{registry.address}/{machines.name}-by-hand"
     start = 'COPY start /start\nENTRYPOINT ["sh", "/start"]'
@@ -287,9 +288,8 @@ def test_no_secret_and_nothing_of_this_machine_is_pushed(machines, registry, tmp
 
     done = here.matrixkit("prepare", "--push").exits(3)
 
-    assert "/root/.netrc, from the set-up step 'echo $KEY > /root/.netrc', holds" in done.out
-    assert "holds the value of KEY" in done.out
-    assert re.search("/etc/index, .* holds the password of a proxy or a package index", done.out)
+    assert "KEY is in the file /root/.netrc, from the set-up step 'echo $KEY >" in done.out
+    assert "a package index is in the file /etc/index" in done.out
     assert "3 cells: 1 pushed, 2 error" in done.out
     tags = [tag for tag in registry.tags(machines.name) if "-" not in tag]
     pushed = [registry.contents(machines.name, tag) for tag in tags]

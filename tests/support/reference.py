@@ -66,7 +66,7 @@ A repository's name, such as `ghcr.io/acme/snapshots`, with no scheme, tag or lo
 - A pushed snapshot holds the source, with its untracked files.
 - Before a push, new layers are searched for the values of `secrets` and `HF_TOKEN`, and for the
   passwords of indexes and proxies. A find stops the push. Compressed files are not opened. A secret
-  that no step names is searched for only if it has 12 characters or more."""
+  of under 12 characters counts only if a step names it, and only in the layers of steps."""
 
 
 def settings():

@@ -14,12 +14,12 @@ from contextlib import ExitStack
 from matrixkit.executors.docker import shared_image
 from matrixkit.executors.docker.engine import Engine
 from matrixkit.executors.docker.pulling import fresh_tag
-from matrixkit.executors.docker.secret_scan import Finding, SecretScan
+from matrixkit.executors.docker.secret_scan import SecretScan
 from matrixkit.executors.docker.shared_bases import SharedBases
 from matrixkit.executors.docker.shared_image import Description, Image, labels_of, layers_of
 from matrixkit.executors.docker.snapshots import PULLED
 from matrixkit.executors.docker.transfers import RegistryError, Repository
-from matrixkit.executors.protocol import Registry, Snapshot, StartTask, Task
+from matrixkit.executors.protocol import Registry, Secret, Snapshot, StartTask, Task
 from matrixkit.model.errors import MachineError, StoppedError
 from matrixkit.model.text import digest, one_line
 
@@ -162,24 +162,25 @@ class Pusher:
     def _refuse_secrets(self, snapshot: Snapshot, image: Image, task: Task) -> None:
         if not self._registry.secrets:
             return
-        if finding := self._scan.in_settings(image):
-            raise _leak(finding, "")
+        for secret, place in self._scan.in_settings(image).items():
+            if not secret.only_in_steps:
+                raise _leak(secret, f"the image's {place}")
         makers = self._new_layers(snapshot)
-        for layer, finding in self._scan.in_layers(image, makers, task).items():
-            raise _leak(finding, f", from {makers[layer]},")
+        for layer, found in self._scan.in_layers(image, makers, task).items():
+            maker = makers[layer]
+            for secret, path in found.items():
+                if maker.seconds or not secret.only_in_steps:
+                    raise _leak(secret, f"the file {one_line(path)}, from {_name_of(maker)}")
 
-    def _new_layers(self, snapshot: Snapshot) -> dict[str, str]:
+    def _new_layers(self, snapshot: Snapshot) -> dict[str, Snapshot]:
         """List the layers that came from no registry, the lowest first, with what made each."""
-        makers: dict[str, str] = {}
+        makers: dict[str, Snapshot] = {}
         for each in _lineage(snapshot):
             image = self._image(each)
             if _origin(image) or (each.pullable and not self._bases.to_push(each)):
                 break
             below = len(layers_of(self._image(each.built_on))) if each.built_on else 0
-            maker = "the base image"
-            if each.parent:
-                maker = f"the set-up step {each.title!r}" if each.seconds else "the source"
-            makers = dict.fromkeys(layers_of(image)[below:], maker) | makers
+            makers = dict.fromkeys(layers_of(image)[below:], each) | makers
         return makers
 
     def _image(self, snapshot: Snapshot) -> Image:
@@ -203,9 +204,15 @@ def _origin(image: Image) -> Description | None:
     return shared_image.description_of(image)
 
 
-def _leak(finding: Finding, maker: str) -> MachineError:
+def _name_of(maker: Snapshot) -> str:
+    if maker.seconds:
+        return f"the set-up step {maker.title!r}"
+    return "the source" if maker.parent else "the base image"
+
+
+def _leak(secret: Secret, place: str) -> MachineError:
     return MachineError(
-        f"the snapshot was not pushed: {one_line(finding.place)}{maker} holds {finding.secret}",
+        f"the snapshot was not pushed: {secret.name} is in {place}",
         "keep it out of the image: have the step that writes the file remove it, or have git "
         "ignore a file of the source. If the value is no secret, name it under pass_env",
         cause="push",

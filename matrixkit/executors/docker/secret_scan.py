@@ -10,16 +10,16 @@ import re
 import tarfile
 import threading
 import zlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import closing, suppress
 from functools import partial
-from typing import IO, NamedTuple
+from typing import IO
 
 from matrixkit.agent.masking import forms_of
 from matrixkit.executors.artifacts import ChunkReader
 from matrixkit.executors.docker.engine import Engine
 from matrixkit.executors.docker.shared_image import Image, layers_of
-from matrixkit.executors.protocol import Task
+from matrixkit.executors.protocol import Secret, Task
 from matrixkit.model.errors import MachineError, StoppedError
 
 _CHUNK = 1 << 20
@@ -30,36 +30,30 @@ _SHORTEST_PART = 40
 _DIGEST = re.compile(r"[0-9a-f]{64}")
 
 
-class Finding(NamedTuple):
-    # What to call the secret.
-    secret: str
-    place: str
+# Each secret that was found, with the first place that has it.
+Findings = dict[Secret, str]
 
 
 class SecretScan:
-    def __init__(self, engine: Engine, secrets: Iterable[tuple[str, str]]) -> None:
+    def __init__(self, engine: Engine, secrets: Iterable[Secret]) -> None:
         self._engine = engine
-        self._names = {form: name for name, value in secrets for form in _telling_forms(value)}
-        self._overlap = max(map(len, self._names), default=0)
+        self._forms = {form: each for each in secrets for form in _telling_forms(each.value)}
+        self._overlap = max(map(len, self._forms), default=0)
         # By the layer's digest. Snapshots share layers, and saving an image is slow.
-        self._findings: dict[str, Finding | None] = {}
+        self._findings: dict[str, Findings] = {}
         self._lock = threading.Lock()
 
-    def in_settings(self, image: Image) -> Finding | None:
-        if not self._names:
-            return None
+    def in_settings(self, image: Image) -> Findings:
         with self._engine.doing("read an image's history"):
             history = self._engine.api.history(image["Id"])
         lines = [(each.get("CreatedBy"), each.get("Comment")) for each in history]
+        found: Findings = {}
         for place, value in (("settings", image["Config"]), ("history", lines)):
-            if secret := self._first_in([json.dumps(value).encode()]):
-                return Finding(secret, f"the image's {place}")
-        return None
+            found |= dict.fromkeys(self._secrets_in([json.dumps(value).encode()]), place)
+        return found
 
-    def in_layers(self, image: Image, wanted: Iterable[str], task: Task) -> dict[str, Finding]:
-        """Give the first finding in each of those layers that has one."""
-        if not self._names:
-            return {}
+    def in_layers(self, image: Image, wanted: Iterable[str], task: Task) -> dict[str, Findings]:
+        """Search the files of the layers that have those digests."""
         wanted = list(wanted)
         with self._lock:
             if unread := set(wanted) - self._findings.keys():
@@ -71,13 +65,13 @@ class SecretScan:
                 "try again, or push from an engine whose layers are not compressed with zstd",
                 cause="push",
             )
-        return {layer: found for layer in wanted if (found := self._findings[layer])}
+        return {layer: self._findings[layer] for layer in wanted}
 
-    def _read_image(self, image: Image, wanted: set[str], task: Task) -> dict[str, Finding | None]:
+    def _read_image(self, image: Image, wanted: set[str], task: Task) -> dict[str, Findings]:
         """Read what `docker save` gives. Only its manifest says for sure which file is which."""
         layers = layers_of(image)
         unwanted = {layer.partition(":")[2] for layer in layers if layer not in wanted}
-        by_file: dict[str, Finding | None] = {}
+        by_file: dict[str, Findings] = {}
         links, files = {}, []
         task.progress("searching for secrets")
         with self._engine.doing("save an image"):
@@ -93,31 +87,29 @@ class SecretScan:
                         assert content
                         if member.name == "manifest.json":
                             files = json.load(content)[0]["Layers"]
-                        else:
-                            by_file |= self._read_layer(member.name, content)
+                        elif (found := self._read_layer(content)) is not None:
+                            by_file[member.name] = found
         pairs = zip(layers, (links.get(name, name) for name in files), strict=False)
         return {layer: by_file[name] for layer, name in pairs if name in by_file}
 
-    def _read_layer(self, name: str, content: IO[bytes]) -> Mapping[str, Finding | None]:
-        """Empty if the file is no layer that we can read."""
+    def _read_layer(self, content: IO[bytes]) -> Findings | None:
+        """None if the file is no layer that we can read."""
+        found: Findings = {}
         try:
             with _open_tar(content) as layer:
                 for member in layer:
-                    if secret := self._first_in(_chunks_of(layer, member)):
-                        return {name: Finding(secret, f"the file /{member.name}")}
+                    for secret in self._secrets_in(_chunks_of(layer, member)):
+                        found.setdefault(secret, f"/{member.name}")
         except (tarfile.TarError, zlib.error, EOFError):
-            return {}
-        return {name: None}
+            return None
+        return found
 
-    def _first_in(self, chunks: Iterable[bytes]) -> str | None:
+    def _secrets_in(self, chunks: Iterable[bytes]) -> Iterator[Secret]:
         tail = b""
         for chunk in chunks:
             data = tail + chunk
-            for form, name in self._names.items():
-                if form in data:
-                    return name
+            yield from (secret for form, secret in self._forms.items() if form in data)
             tail = data[-self._overlap :]
-        return None
 
 
 def _telling_forms(value: str) -> list[bytes]:
