@@ -159,17 +159,18 @@ def test_a_build_on_an_image_that_only_the_first_engine_has(machines, registry, 
     machines.configure({"a": built, "b": {"image": name}}, image=None)
     here, there = machines.here, machines.there
     with built_images(images.shell_image()) as build:
-        engine.api.tag(build("ENV BY=hand"), name)
+        engine.api.tag(by_hand := build(""), name)
         try:
             machines.push()
             here.run().exits(0)
             done = there.run().exits(0)
         finally:
             images.remove_snapshots_under(here.root.parent)
-            for each in engine.api.images(filters={"label": "matrixkit=build"}):
-                if "BY=hand" in engine.api.inspect_image(each["Id"])["Config"]["Env"]:
-                    with suppress(APIError):
-                        engine.api.remove_image(each["Id"], force=True)
+            for each in engine.api.images(
+                filters={"label": ["matrixkit=build", f"test={by_hand}"]}
+            ):
+                with suppress(APIError):
+                    engine.api.remove_image(each["Id"], force=True)
             engine.api.remove_image(name)
     assert (steps_run(done), "build image" in done.err) == ([], False)
     assert f"{name} is now the copy that was pushed to" in done.err
@@ -190,11 +191,13 @@ def test_a_wrong_image_under_the_tag_is_never_taken(
     assert by_depth[2:] == [deepest]
     # It has the right labels, by inheritance.
     reference = f"{machines.repository}:{deepest}"
-    engine.api.pull(reference)
+    pulled = engine.images.pull(reference).id
     with built_images(reference) as build:
         engine.api.tag(build("COPY code /workspace/code", {"code": "planted"}), reference)
         assert "error" not in engine.api.push(reference)
         engine.api.remove_image(reference)
+    with suppress(APIError):
+        engine.api.remove_image(pulled)
     registry.retag(machines.name, by_depth[0], by_depth[1])
 
     done = there.run().exits(0)
