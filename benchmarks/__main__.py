@@ -10,8 +10,8 @@ import tempfile
 from collections.abc import Iterable
 from pathlib import Path
 
-from benchmarks.cluster import kubernetes
 from benchmarks import races
+from benchmarks.cluster import kubernetes
 from benchmarks.growth import GROWTH, grow
 from benchmarks.harness import rows, tool
 from benchmarks.registry import registry

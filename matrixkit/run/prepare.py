@@ -22,12 +22,12 @@ from matrixkit.plan.selection import Selection
 from matrixkit.prepare.host_environment import HostEnvironment
 from matrixkit.record.format import Plan
 from matrixkit.record.origin import find_origin
-from matrixkit.record.outputs import RunOutputs
 from matrixkit.record.writer import RecordWriter
 from matrixkit.run import state
 from matrixkit.run.attempt import outcome_of
 from matrixkit.run.context import MachineState, RunContext
 from matrixkit.run.options import RunOptions
+from matrixkit.run.outputs import RunOutputs
 from matrixkit.run.prepare_plan import PreparePlanner, Target
 from matrixkit.run.snapshot_builds import Preparation, SnapshotBuilds
 from matrixkit.run.workers import in_worker, until_stopped

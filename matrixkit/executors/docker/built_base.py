@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -23,10 +24,12 @@ def build_inputs(settings: Settings, source: Files) -> str:
     return build_context.inputs_digest(source, _build_of(settings))
 
 
-def build_parents(settings: Settings, source: Files) -> list[str]:
-    """List the images that it is made from, less those whose names depend on the platform."""
+def build_parents(
+    settings: Settings, source: Files, platform: Mapping[str, str] | None = None
+) -> list[str]:
+    """List the images that it is made from. A name that depends on the platform needs that."""
     build = _build_of(settings)
-    return dockerfile.needed_bases(dockerfile.read(source, build.dockerfile), build)
+    return dockerfile.needed_bases(dockerfile.read(source, build.dockerfile), build, platform)
 
 
 def inputs_are_complete(engine: Engine, settings: Settings, source: Files) -> bool:

@@ -126,9 +126,9 @@ def bases(text: str, args: Mapping[str, str] | None = None) -> list[str]:
     return _references(stages(text, args))
 
 
-def needed_bases(text: str, build: Build) -> list[str]:
+def needed_bases(text: str, build: Build, platform: Mapping[str, str] | None = None) -> list[str]:
     """List only those that the image is made from."""
-    return _references(stages_for(text, build))
+    return _references(stages_for(text, build, platform))
 
 
 def bases_to_pin(text: str, build: Build) -> list[str]:

@@ -16,8 +16,8 @@ from docker.types import Mount
 
 from matrixkit.executors import downloads
 from matrixkit.executors.artifacts import ArtifactWriter
-from matrixkit.executors.docker.build_tags import replaced_builds
 from matrixkit.executors.docker import images, metadata, options, payload, shared_image
+from matrixkit.executors.docker.build_tags import replaced_builds
 from matrixkit.executors.docker.built_base import built_base
 from matrixkit.executors.docker.caches import VolumeLock, instance_volumes
 from matrixkit.executors.docker.container import (

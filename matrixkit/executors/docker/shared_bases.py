@@ -15,7 +15,13 @@ from pathlib import Path
 from docker.utils import parse_repository_tag
 
 from matrixkit.executors.docker import images, shared_image
-from matrixkit.executors.docker.built_base import build_inputs, build_parents, built_base
+from matrixkit.executors.docker.build import platform_arguments
+from matrixkit.executors.docker.built_base import (
+    build_inputs,
+    build_parents,
+    built_base,
+    inputs_are_complete,
+)
 from matrixkit.executors.docker.engine import Engine
 from matrixkit.executors.docker.pulling import Puller
 from matrixkit.executors.docker.shared_image import Image
@@ -109,7 +115,7 @@ class SharedBases:
         if self._registry.is_trial:
             return build()
         limit = settings.setup_timeout
-        references = build_parents(settings, source)
+        references = build_parents(settings, source, platform_arguments(self._engine))
         # A digest needs no pull, which matters for a large image that only an early stage uses.
         digests = {name: pin for name, _, pin in (r.partition("@") for r in references) if pin}
         tags = [each for each in references if "@" not in each]
@@ -123,8 +129,8 @@ class SharedBases:
         base = self._earlier_build(name, start, limit, fresh=fresh)
         if base is None:
             base = build()
-            # Nothing says what such instructions read, so the name would not cover it.
-            if any(map(self._has_onbuild, references)):
+            # Nothing says what a parent's ONBUILD instructions read, so the name misses it.
+            if not inputs_are_complete(self._engine, settings, source):
                 return base
         else:
             for tag, parent in zip(tags, parents, strict=True):
@@ -155,10 +161,6 @@ class SharedBases:
     def _tag_build(self, image_id: str, name: str) -> None:
         with self._engine.doing("tag an image"):
             self._engine.api.tag(image_id, SHARED_BUILDS, name)
-
-    def _has_onbuild(self, reference: str) -> bool:
-        image = self._engine.image(reference)
-        return bool(image and image["Config"].get("OnBuild"))
 
     def _as_base(self, image_id: str, reference: str) -> Snapshot:
         """A copy from the registry has the key and the age of its original."""
