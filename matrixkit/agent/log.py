@@ -23,6 +23,11 @@ class Position(NamedTuple):
 START = Position(0, 0)
 
 
+def worker_log(path: Path, worker: int) -> Path:
+    """Name the log that has one worker's share of the log at `path`."""
+    return path.with_suffix(f".worker-{worker}.log")
+
+
 class Log:
     def __init__(self, path: Path, secrets: Secrets) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -40,16 +45,33 @@ class Log:
         self._unmasked: IO[bytes] | None = None
         self._unmasked_from = 0
         self._unmasked_size = 0
+        self._worker_logs: dict[int, Log] = {}
+        # The worker whose heading the last lines stand under.
+        self._heading: int | None = None
+        # Of a worker's log: the whole job's log, and the worker's number.
+        self._part_of: tuple[Log, int] | None = None
 
     def __enter__(self) -> Log:
         return self
 
     def __exit__(self, *_: object) -> None:
+        for log in self._worker_logs.values():
+            log.__exit__()
         self.flush()
         with self._lock:
             self._file.close()
             if self._unmasked:
                 self._unmasked.close()
+
+    def of_worker(self, worker: int) -> Log:
+        """Open the log of one of several workers. This one gets a masked copy, under headings.
+
+        Each is masked by itself, since another worker's output may come in the middle of a secret.
+        """
+        if worker not in self._worker_logs:
+            log = self._worker_logs[worker] = Log(worker_log(self.path, worker), self.secrets)
+            log._part_of = (self, worker)
+        return self._worker_logs[worker]
 
     def write(self, data: bytes) -> None:
         with self._lock:
@@ -89,9 +111,24 @@ class Log:
         """Add lines of matrixkit's own."""
         # Past the masker, which may hold the first half of a secret.
         masked = self.secrets.mask_text(text.encode(errors="replace").decode())
+        whole = self._part_of[0] if self._part_of else self
         with self._lock:
-            start = "\n" if self._mid_line else ""
-            self._store(f"{start}{masked}\n".encode(errors="replace"))
+            # So that a reader who starts at this line knows whose output follows.
+            whole._heading = None
+            self._store_line(masked)
+
+    def _store_line(self, text: str) -> None:
+        start = "\n" if self._mid_line else ""
+        self._store(f"{start}{text}\n".encode(errors="replace"))
+
+    def _copy_from(self, worker: int, masked: bytes, error: OSError | None) -> None:
+        with self._lock:
+            self.error = self.error or error
+            if masked and worker != self._heading:
+                # Prefixes would get in the way of whoever searches the log.
+                self._store_line(f"--- worker {worker} ---")
+                self._heading = worker
+            self._store(masked)
 
     def _store_output(self, masked: bytes, held: bytes, data: bytes) -> None:
         """Store what the masker made of `data`. Before that, the masker held `held`."""
@@ -114,6 +151,12 @@ class Log:
             data = data[written:]
 
     def _store(self, data: bytes) -> None:
+        self._append(data)
+        if self._part_of:
+            whole, worker = self._part_of
+            whole._copy_from(worker, data, self.error)
+
+    def _append(self, data: bytes) -> None:
         if not data or self.error or self._file.closed:
             return
         self._mid_line = not data.endswith(b"\n")
