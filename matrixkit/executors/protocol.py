@@ -207,7 +207,10 @@ class Process(supervise.Process, Protocol):
     """A job's script at work. Above the back ends, only `run_to_completion` touches one."""
 
     def wait(self) -> Exit:
-        """Say how it ended, once `read` has. Raises MachineError if the job was lost."""
+        """Say how it ended, once `read` has. Raises MachineError if the job was lost.
+
+        A job that `stop` has ended is not lost.
+        """
 
 
 class Shell(Protocol):

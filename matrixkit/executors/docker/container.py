@@ -54,6 +54,7 @@ class Container:
         self.end_mark = b"\x1e" + secrets.token_hex(16).encode()
         # Output that may be the beginning of the mark.
         self._pending = b""
+        self._was_stopped_by_us = False
 
     def start(self, payload: bytes) -> None:
         """Attach, start and send the payload. Nothing is printed sooner, so no output is lost."""
@@ -96,7 +97,7 @@ class Container:
         output, mark, later = (self._pending + output).partition(self.end_mark)
         self._pending = b""
         if mark:
-            self.stop()
+            self._send_line()
             return output + later
         at = output.rfind(self.end_mark[:1], -len(self.end_mark))
         if at >= 0 and self.end_mark.startswith(output[at:]):
@@ -104,6 +105,10 @@ class Container:
         return output
 
     def stop(self) -> None:
+        self._was_stopped_by_us = True
+        self._send_line()
+
+    def _send_line(self) -> None:
         # A line, not a half-close, which TLS and SSH connections cannot do.
         with suppress(OSError, AttributeError):
             self._socket.sendall(b"stop\n")
@@ -145,7 +150,8 @@ class Container:
                 raise _lost("the container was removed from outside") from None
         if problem := self.reports.get("problem"):
             return Exit(None, problem=problem)
-        if self.reports.get("stopped") is not None and not state["OOMKilled"]:
+        was_stopped = self.reports.get("stopped") is not None
+        if was_stopped and not (state["OOMKilled"] or self._was_stopped_by_us):
             raise _lost("the container was stopped from outside, or its connection broke")
         if self.reports.get("exit") == str(code) or state["OOMKilled"]:
             own = self.reports.timestamps
