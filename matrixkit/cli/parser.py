@@ -173,6 +173,8 @@ def _add_watch_commands(parser: Parser) -> None:
     command.add_argument("-f", "--follow", action="store_true", help=summary)
     summary = "by default, the last attempt"
     command.add_argument("--attempt", type=arguments.count, metavar="N", help=summary)
+    summary = "only this worker's output, counting from 0"
+    command.add_argument("--worker", type=int, metavar="K", help=summary)
     add = command.add_mutually_exclusive_group().add_argument
     add("--step", metavar="NAME", help="only this step's output, or that of 'teardown'")
     add("--service", metavar="NAME", help="this service's log, which arrives when the cell ends")
