@@ -52,10 +52,13 @@ class Resources:
     # Exclusive names, and devices that a privileged container would expose.
     required: tuple[str, ...] = ()
     port: bool = False
+    # How many workers each get `count` of the choices.
+    workers: int = 1
 
     @property
     def leased_count(self) -> int:
-        return self.count if self.choices and not self.whole else len(self.choices)
+        is_part = self.choices and not self.whole
+        return self.count * self.workers if is_part else len(self.choices)
 
     @cached_property
     def names(self) -> tuple[str, ...]:
@@ -97,7 +100,7 @@ class Allocation:
     resources: Resources = Resources()
     devices: tuple[Device, ...] = ()
     port: int | None = None
-    # What a cell's jobs start from, as some machines need that to attach. A set-up step has none.
+    # What a cell's jobs start from, for a machine that needs it to attach. A set-up step has none.
     snapshot: Snapshot | None = None
 
     def port_variables(self) -> dict[str, str]:

@@ -65,8 +65,8 @@ NOTES: dict[str, tuple[str, ...]] = {
         "Without a terminal, it reads commands from standard input. Secrets are masked, unless "
         "they appear as slowly as typing.",
         "Over SSH, a shell ends if the connection stays broken for `reconnect_timeout`. Under "
-        "Slurm it ends with its job, which gives it the cell's `timeout` and ten minutes more. On "
-        "a TPU slice it opens on the worker that failed first, or else on worker 0.",
+        "Slurm it ends with its job, which gives it the cell's `timeout` and ten minutes more. Of "
+        "several workers, it opens on the one that failed first, or else on worker 0.",
     ),
     "report": (
         "While a run is live, its unfinished cells are `running` or `waiting`, and the exit status "

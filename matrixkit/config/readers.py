@@ -58,7 +58,7 @@ _OWN_SBATCH_OPTIONS = {
     ),
     **dict.fromkeys(("export", "export-file", "get-user-env"), "use env or pass_env"),
     "array": "use matrix",
-    "nodes": "one cell runs on one node; remove it",
+    "nodes": "use nodes",
     "container": "use image",
     **dict.fromkeys(
         ("job-name", "output", "error", "input", "chdir", "wrap", "requeue", "wait", "clusters"),

@@ -12,7 +12,7 @@ from matrixkit.model.sequence import DRIVER_FILE
 
 
 class Drivers:
-    """A job's driver, or one for each worker. Its subshells hold the services."""
+    """One worker's driver. Its subshells hold the services."""
 
     def __init__(self, job: Processes) -> None:
         self._job = job

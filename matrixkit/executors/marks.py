@@ -1,4 +1,4 @@
-"""The marks that `model/sequence.sh` prints among a job's output."""
+"""The marks that `model/sequence.sh` and the workers' start gate print among a job's output."""
 
 from __future__ import annotations
 
@@ -7,13 +7,11 @@ import secrets
 from collections.abc import Iterator
 from typing import NamedTuple
 
-_FIELDS = rb" (\d{1,6}) (\d{1,6}) (-|\d{1,12}\.\d{1,9}) (begin|end) ([\w-]{1,20}) (\d{1,3})\n"
+_FIELDS = rb" (-|\d{1,12}\.\d{1,9}) (begin|end) ([\w-]{1,20}) (\d{1,3})\n"
 _LONGEST = 120
 
 
 class Mark(NamedTuple):
-    worker: int
-    workers: int
     # In seconds, by the worker's own clock. Only Linux gives it.
     clock: float | None
     is_end: bool
@@ -21,11 +19,16 @@ class Mark(NamedTuple):
     exit_code: int
 
 
+def new_token() -> str:
+    """Make the start of a job's marks, which no output can hold by chance."""
+    return secrets.token_hex(8)
+
+
 class MarkReader:
-    def __init__(self) -> None:
-        # No output can hold it by chance.
-        self.token = secrets.token_hex(8)
-        self._start = b"\x1e" + self.token.encode()
+    """Reads the output of one worker."""
+
+    def __init__(self, token: str) -> None:
+        self._start = b"\x1e" + token.encode()
         self._pattern = re.compile(self._start + _FIELDS)
         # What may be the beginning of a mark.
         self._pending = b""
@@ -50,6 +53,6 @@ class MarkReader:
 
 
 def _mark(found: re.Match[bytes]) -> Mark:
-    worker, workers, clock, event, key, code = (field.decode() for field in found.groups())
+    clock, event, key, code = (field.decode() for field in found.groups())
     seconds = None if clock == "-" else float(clock)
-    return Mark(int(worker), int(workers), seconds, event == "end", key, int(code))
+    return Mark(seconds, event == "end", key, int(code))

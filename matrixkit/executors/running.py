@@ -11,8 +11,9 @@ from contextvars import ContextVar
 from dataclasses import dataclass, replace
 
 from matrixkit.agent.log import Log, Position
-from matrixkit.agent.supervise import Limits, Monitor, Stop, supervise
+from matrixkit.agent.supervise import Limits, Stop, supervise
 from matrixkit.agent.timing import Timestamps
+from matrixkit.executors.monitor import JobMonitor, WorkerRun
 from matrixkit.executors.protocol import Exit, Process, Sandbox
 from matrixkit.model.errors import MachineError
 from matrixkit.model.text import one_line
@@ -39,6 +40,13 @@ class Ending:
     # Where its output ends in `log.printed`, if other output follows it.
     printed_end: int | None = None
     end: int | None = None
+    # By their numbers, if there are several.
+    workers: tuple[WorkerRun, ...] = ()
+
+    def of_worker(self, run: WorkerRun, how: Stop | Exit) -> Ending:
+        """Narrow it to one worker's output."""
+        own = Ending(how, run.log, run.start.stored, run.start.printed, self.cancel)
+        return own.until(run.end or run.log.position)
 
     def until(self, end: Position) -> Ending:
         return replace(self, end=end.stored, printed_end=end.printed)
@@ -57,19 +65,21 @@ def run_to_completion(
 ) -> Ending:
     """Copy the job's output to the log until it ends, or has to be stopped."""
     process = sandbox.process
-    return run_monitored(process, Monitor(process, log, limits, cancel, device_state))
+    return run_monitored(process, JobMonitor(process, log, limits, cancel, device_state))
 
 
-def run_monitored(process: Process, monitor: Monitor) -> Ending:
+def run_monitored(process: Process, monitor: JobMonitor) -> Ending:
     log = monitor.log
     start = log.position
     if stop := supervise(monitor):
         ending = Ending(stop, log, start.stored, start.printed, monitor.cancel)
-        return ending.until(monitor.stopped_at or log.position)
+        ending = ending.until(monitor.stopped_at or log.position)
+        return replace(ending, workers=monitor.worker_runs())
     is_fair = monitor.stopwatch.job_clock_is_fair
     end = process.wait()
     overran = monitor.overran(end.seconds, end.longest_silence) if is_fair else None
-    return Ending(end, log, start.stored, start.printed, monitor.cancel, overran)
+    ending = Ending(end, log, start.stored, start.printed, monitor.cancel, overran)
+    return replace(ending, workers=monitor.worker_runs())
 
 
 @contextmanager

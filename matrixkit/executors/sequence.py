@@ -2,15 +2,21 @@
 
 from __future__ import annotations
 
+import math
 import threading
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from matrixkit.agent.log import START, Log, Position
-from matrixkit.agent.supervise import GRACE_SECONDS, Limits, Monitor, Process, Stop
+from matrixkit.agent.supervise import GRACE_SECONDS, Limits, Process, Stop
+from matrixkit.agent.threads import parallel_map
 from matrixkit.agent.timing import BLOCKING_BYTES
 from matrixkit.executors.interrupt import Drivers
 from matrixkit.executors.marks import Mark, MarkReader
+from matrixkit.executors.monitor import JobMonitor, WorkerRun
+from matrixkit.executors.multi_node.process import WorkerEnd
+from matrixkit.executors.protocol import Exit
 from matrixkit.model.sequence import ScriptPart
 
 # For each call to the job's machine, and for a script to be gone once it was killed.
@@ -19,6 +25,20 @@ _ANSWER_SECONDS = 10.0
 _OVERHEAD_SECONDS = 120.0
 # When one worker has failed, the others get this long to print what they saw.
 _OTHER_WORKERS_SECONDS = 2.0
+
+
+@dataclass(kw_only=True)
+class ScriptRun(WorkerRun):
+    """One worker's run of one script. Workers do not wait for each other between scripts."""
+
+    # When it began: by the monitor's clock, by the stopwatch, and by the worker's own clock.
+    began: float
+    elapsed_before: float
+    own_clock: float | None
+    # When it must be gone, once it has been told to end.
+    deadline: float | None = None
+    # Where its output ends. That is after `end` if it was told to end.
+    output_end: Position | None = None
 
 
 @dataclass
@@ -35,20 +55,21 @@ class PartRun:
     # The first that is not 0, and its worker.
     exit_code: int | None = None
     worker: int = 0
+    # When a step first failed by itself, by the monitor's clock.
+    failed_at: float | None = None
     # The limit that it went over.
     stop: Stop | None = None
     limits: Limits = field(default_factory=Limits)
-    # Where the log stood when it first failed, or had to be ended.
+    # Where the log stood when it had to be ended.
     stopped_at: Position | None = None
     # Whether it was ended for the failure of a service or another worker.
     was_cut_short: bool = False
-    # The mark with which each worker began, until that one ends.
-    running: dict[int, Mark] = field(default_factory=dict)
-    # The stopwatch's time when it began.
-    elapsed_before: float = 0.0
+    # By worker: those that have begun it, and those that have not ended it yet.
+    workers: dict[int, ScriptRun] = field(default_factory=dict)
+    running: dict[int, ScriptRun] = field(default_factory=dict)
 
 
-class SequenceMonitor(Monitor):
+class SequenceMonitor(JobMonitor):
     def __init__(
         self,
         process: Process,
@@ -57,109 +78,117 @@ class SequenceMonitor(Monitor):
         cancel: threading.Event,
         device_state: Callable[[], str],
         parts: Sequence[ScriptPart],
-        marks: MarkReader,
-        on_step: Callable[[PartRun], None] = lambda _: None,
+        token: str,
+        on_step: Callable[[PartRun, ScriptRun], None] = lambda *_: None,
     ) -> None:
-        """`on_step` hears when a step or the teardown begins, and when it has ended."""
+        """`on_step` hears when a worker begins a step or the teardown, and when it has ended it."""
         super().__init__(process, log, limits, cancel, device_state)
         self.runs = {part.key: PartRun(part) for part in parts}
         # The services that exited before the steps were over, in that order.
         self.lost_services: list[PartRun] = []
-        # What the steps printed, as ranges of `log.printed`. It has none of our headings.
-        self.step_output: list[tuple[int, int]] = []
         # Called as each script begins, on the pump's thread.
         self.on_begin: Callable[[ScriptPart], None] = lambda part: None
-        self._marks = marks
+        self._marks = [MarkReader(token) for _ in self.workers]
         self._on_step = on_step
-        self._drivers = Drivers(process)
+        self._drivers = [Drivers(each) for each in self.workers]
         self._lock = threading.RLock()
         self._first: Mark | None = None
-        self._since = log.position
         # The workers that have reached each of the driver's own marks.
         self._reached: dict[str, set[int]] = {"script": set(), "sequence": set()}
-        self._has_stopped_services = False
-        self._worker_failed_at: float | None = None
-        # When each script that was told to end must be gone.
-        self._deadlines: dict[str, float] = {}
+        self._services_deadline: float | None = None
 
     def has_reached(self, key: str) -> bool:
         """Whether all workers got to the end of the `script`, or of the whole `sequence`."""
-        return self._first is not None and len(self._reached[key]) >= self._first.workers
+        return len(self._reached[key]) == len(self.workers)
+
+    def has_begun_everywhere(self, run: PartRun) -> bool:
+        return len(run.workers) == len(self.workers)
 
     def of_kind(self, *kinds: str) -> list[PartRun]:
         return [run for run in self.runs.values() if run.part.kind in kinds]
 
+    def step_output(self, worker: int) -> list[tuple[int, int]]:
+        """List what a worker's steps printed, as ranges of `printed` in its log."""
+        runs = [run.workers[worker] for run in self.of_kind("step") if worker in run.workers]
+        return [(each.start.printed, (each.output_end or each.start).printed) for each in runs]
+
     # The output, on the pump's thread.
 
     def write(self, data: bytes) -> None:
-        for piece in self._marks.split(data):
+        worker = self.writer
+        for piece in self._marks[worker].split(data):
             if isinstance(piece, Mark):
                 with self._lock:
-                    self._note(piece)
+                    self._note(worker, piece)
             elif piece:
-                self.log.write(piece)
+                self.logs[worker].write(piece)
 
     def flush(self) -> None:
-        self.log.write(self._marks.flush())
+        for log, marks in zip(self.logs, self._marks, strict=True):
+            log.write(marks.flush())
+        super().flush()
         with self._lock:
-            self._close_range()
             for run in self.runs.values():
-                if run.running:
-                    self._close(run)
+                for own in run.running.values():
+                    self._close(run, own)
 
-    def _note(self, mark: Mark) -> None:
+    def _note(self, worker: int, mark: Mark) -> None:
         self._first = self._first or mark
         if mark.key in self._reached:
-            self._reached[mark.key].add(mark.worker)
+            self._reached[mark.key].add(worker)
         elif run := self.runs.get(mark.key):
-            if run.part.kind in ("step", "teardown"):
-                self._close_range()
+            is_in_log = run.part.kind in ("step", "teardown")
+            if is_in_log:
+                self.logs[worker].flush()
             if not mark.is_end:
-                self._begin(run, mark)
-            elif mark.worker in run.running:
-                self._end(run, mark)
-            if run.part.kind in ("step", "teardown") and run.part.name:
-                self._on_step(run)
+                self._begin(run, worker, mark)
+            elif worker in run.running:
+                self._end(run, run.running.pop(worker), mark)
+            if is_in_log and run.part.name:
+                self._on_step(run, run.workers[worker])
 
-    def _close_range(self) -> None:
-        self.log.flush()
-        if any(run.running for run in self.of_kind("step")):
-            self.step_output.append((self._since.printed, self.log.printed_size))
-        self._since = self.log.position
-
-    def _begin(self, run: PartRun, mark: Mark) -> None:
-        run.running[mark.worker] = mark
-        if run.began is not None:
-            return
-        part = run.part
-        self.on_begin(part)
+    def _begin(self, run: PartRun, worker: int, mark: Mark) -> None:
+        part, log, now = run.part, self.logs[worker], self.limits.clock()
+        if run.began is None:
+            self.on_begin(part)
+        start = self.log.position
         if part.kind in ("step", "teardown") and part.name:
             title = f"step {part.name}" if part.kind == "step" else part.name
-            self.log.note(f"--- {title} ---")
-            self._since = self.log.position
-        run.began, run.elapsed_before = self.limits.clock(), self.stopwatch.elapsed
-        run.start = self.log.position
+            log.note(f"--- {title} ---")
+        if run.began is None:
+            # Among several workers, its part of the job's log begins with the worker's heading.
+            run.began, run.start = now, start if self.has_several_workers else log.position
+        run.workers[worker] = run.running[worker] = ScriptRun(
+            worker=worker,
+            log=log,
+            start=log.position,
+            began=now,
+            elapsed_before=self.stopwatch.elapsed,
+            own_clock=mark.clock,
+        )
 
-    def _end(self, run: PartRun, mark: Mark) -> None:
-        begun = run.running.pop(mark.worker)
-        self._close(run)
+    def _end(self, run: PartRun, own: ScriptRun, mark: Mark) -> None:
+        own.was_stopped = own.was_stopped or self.has_stopped_others
+        if own.deadline is None and not own.was_stopped:
+            own.exit, own.ended_at = Exit(mark.exit_code), time.monotonic()
+        self._close(run, own)
         if run.part.kind == "service":
-            if mark.worker not in self._reached["script"] and run.exit_code is None:
-                run.exit_code, run.worker = mark.exit_code, mark.worker
+            is_lost = own.worker not in self._reached["script"] and not own.was_stopped
+            if is_lost and run.exit_code is None:
+                run.exit_code, run.worker = mark.exit_code, own.worker
                 self.lost_services.append(run)
         elif not run.exit_code:
-            run.exit_code, run.worker = mark.exit_code, mark.worker
-            if run.exit_code:
-                # What the other workers print from now on is not the cause.
-                run.stopped_at = run.stopped_at or run.end
-        if begun.clock is not None and mark.clock is not None:
-            run.seconds = mark.clock - begun.clock
+            run.exit_code, run.worker = mark.exit_code, own.worker
+        if own.own_clock is not None and mark.clock is not None:
+            run.seconds = mark.clock - own.own_clock
             self._check_own_clock(run, mark.clock)
-        if run.part.kind == "step" and mark.exit_code and not run.part.keep_going:
-            self._worker_failed_at = self._worker_failed_at or run.ended
+        if run.part.kind == "step" and mark.exit_code and not own.was_stopped:
+            run.failed_at = run.failed_at or run.ended
 
-    def _close(self, run: PartRun) -> None:
+    def _close(self, run: PartRun, own: ScriptRun) -> None:
         assert run.began is not None
+        own.output_end = own.log.position
+        own.end = own.end or own.output_end
         run.ended, run.end = self.limits.clock(), self.log.position
         run.seconds = run.ended - run.began
 
@@ -170,7 +199,7 @@ class SequenceMonitor(Monitor):
         is_fair = self.stopwatch.job_clock_is_fair and run.end.stored < BLOCKING_BYTES
         if run.part.kind != "step" or run.stop or run.was_cut_short or not is_fair:
             return
-        has_one_clock = self._first.workers == 1 and self._first.clock is not None
+        has_one_clock = not self.has_several_workers and self._first.clock is not None
         whole = clock - (self._first.clock or 0) if has_one_clock else 0
         for limit, seconds in ((run.part.timeout, run.seconds), (self.limits.total, whole)):
             if limit is not None and seconds > limit and not run.stop:
@@ -178,88 +207,130 @@ class SequenceMonitor(Monitor):
 
     # The limits, on the supervising thread.
 
-    def check(self) -> Stop | None:
+    def check_limits(self) -> Stop | None:
         if self._first is None:
-            return super().check()
+            return super().check_limits()
         with self._lock:
-            running = [run for run in self.of_kind("ready", "step", "teardown") if run.running]
+            runs = self.of_kind("ready", "step", "teardown")
+            running = [(run, list(run.running.values())) for run in runs if run.running]
         if not running:
             return self._check_between_scripts()
-        for run in running:
-            if run.part.key not in self._deadlines:
-                self._check_script(run)
-            elif run.running and self.limits.clock() > self._deadlines[run.part.key]:
+        for run, on_workers in running:
+            now = self.limits.clock()
+            if any(own.deadline and now > own.deadline for own in on_workers if not own.output_end):
                 # It is out of reach, so the whole job has to end.
                 return run.stop or Stop.TIMEOUT
+            if untold := [own for own in on_workers if own.deadline is None]:
+                self._check_script(run, untold)
         return None
 
     def overran(self, seconds: float, longest_silence: float) -> Stop | None:
         """The job's whole time includes its teardown, so each step is checked as it ends."""
         return None
 
+    def _is_expected_end(self, worker: int, end: WorkerEnd) -> bool:
+        """After a failed step the others are ended step by step, so that their teardown runs."""
+        return isinstance(end.how, Exit) and worker in self._reached["sequence"]
+
     def _check_between_scripts(self) -> Stop | None:
-        if self.has_reached("sequence") and not self._has_stopped_services:
-            self._has_stopped_services = True
-            if any(run.running for run in self.of_kind("service")):
+        if self.has_reached("sequence") and any(run.running for run in self.of_kind("service")):
+            if self._services_deadline is None:
                 self.within(GRACE_SECONDS + _ANSWER_SECONDS, self._stop_services)
+                self._services_deadline = self.limits.clock() + _ANSWER_SECONDS
+            elif self.has_several_workers and self.limits.clock() > self._services_deadline:
+                # They are out of reach, and the drivers of several workers would wait for ever.
+                return Stop.TIMEOUT
         if self.limits.total is None:
             return None
         extra = _OVERHEAD_SECONDS + sum(run.seconds for run in self.of_kind("teardown"))
-        return super().check() if self.stopwatch.elapsed > self.limits.total + extra else None
+        is_overdue = self.stopwatch.elapsed > self.limits.total + extra
+        return super().check_limits() if is_overdue else None
 
-    def _check_script(self, run: PartRun) -> None:
+    def _check_script(self, run: PartRun, on_workers: list[ScriptRun]) -> None:
         if run.part.kind != "teardown" and self._is_lost():
-            run.was_cut_short = True
-            self._interrupt(run, skip_steps=True)
+            self._cut_short(run, on_workers, skip_steps=True)
+        elif self._has_failed_elsewhere(run):
+            self._cut_short(run, on_workers, skip_steps=False)
         elif self.stopwatch.is_catching_up:
             return
-        elif run.part.timeout is not None and self._time_of(run) > run.part.timeout:
+        elif self._is_over_its_timeout(run, on_workers):
             run.stop, run.limits = Stop.TIMEOUT, Limits(run.part.timeout)
-            self._interrupt(run, skip_steps=not run.part.keep_going)
+            self._interrupt(run, on_workers, run.stop, skip_steps=not run.part.keep_going)
         elif run.part.kind != "teardown":
             # A service writes to its own log, so there is no output while it starts.
             silence = self.stopwatch.silence if run.part.kind == "step" else 0
             if stop := self.limits.exceeded(self.stopwatch.elapsed, silence):
                 run.stop, run.limits = stop, self.limits
-                self._interrupt(run, skip_steps=True)
+                self._interrupt(run, on_workers, stop, skip_steps=True)
 
     def _is_lost(self) -> bool:
         """Whether the cell has failed in a way that makes its running script pointless."""
-        if self.lost_services:
+        if self.lost_services or any(run.stop for run in self.of_kind("ready")):
             return True
-        failed_at = self._worker_failed_at
-        return failed_at is not None and self.limits.clock() > failed_at + _OTHER_WORKERS_SECONDS
+        needed = (run for run in self.of_kind("step") if not run.part.keep_going)
+        return any(map(self._has_failed_elsewhere, needed))
 
-    def _time_of(self, run: PartRun) -> float:
+    def _has_failed_elsewhere(self, run: PartRun) -> bool:
+        """Whether a step has failed on some worker, and the others' grace is over."""
+        if run.failed_at is None:
+            return False
+        return self.limits.clock() > run.failed_at + _OTHER_WORKERS_SECONDS
+
+    def _is_over_its_timeout(self, run: PartRun, on_workers: list[ScriptRun]) -> bool:
+        if run.part.timeout is None:
+            return False
         if run.part.kind == "ready":
-            run = self.runs[f"service-{run.part.number}"]
-        assert run.began is not None
+            service = self.runs[f"service-{run.part.number}"]
+            on_workers = [service.workers[own.worker] for own in on_workers]
+        first = min(on_workers, key=lambda own: own.began)
         # The stopwatch may add a suspension that was over before this script began.
-        return min(self.stopwatch.elapsed - run.elapsed_before, self.limits.clock() - run.began)
+        seconds = min(
+            self.stopwatch.elapsed - first.elapsed_before, self.limits.clock() - first.began
+        )
+        return seconds > run.part.timeout
 
-    def _interrupt(self, run: PartRun, *, skip_steps: bool) -> None:
-        drivers = self._drivers
-        run.stopped_at = run.stopped_at or self.log.position
-        pids: list[int] = []
+    def _cut_short(self, run: PartRun, on_workers: list[ScriptRun], *, skip_steps: bool) -> None:
+        with self._lock:
+            run.was_cut_short = True
+            for own in on_workers:
+                own.was_stopped = own.exit is None
+        self._interrupt(run, on_workers, None, skip_steps=skip_steps)
 
-        def pause() -> None:
-            drivers.pause()
+    def _interrupt(
+        self, run: PartRun, on_workers: list[ScriptRun], stop: Stop | None, *, skip_steps: bool
+    ) -> None:
+        """End the script on those workers alone: the others may be in their teardown."""
+        with self._lock:
+            run.stopped_at = run.stopped_at or self.log.position
+            for own in on_workers:
+                own.end, own.deadline = own.end or own.log.position, math.inf
+        drivers = {own.worker: self._drivers[own.worker] for own in on_workers}
+        pids: dict[int, list[int]] = {worker: [] for worker in drivers}
+
+        def pause(worker: int) -> None:
+            drivers[worker].pause()
             # It may have ended by itself meanwhile, and the next script is not to blame.
-            if run.running:
-                pids.extend(drivers.foreground())
+            if worker in run.running:
+                pids[worker] = drivers[worker].foreground()
 
-        def end() -> None:
-            drivers.end(pids)
-            drivers.resume(skip_steps=skip_steps)
+        def end(worker: int) -> None:
+            drivers[worker].end(pids[worker])
+            drivers[worker].resume(skip_steps=skip_steps)
 
-        self.within(_ANSWER_SECONDS, pause)
-        if run.stop:
-            self.diagnose(run.stop, may_abort=pids if drivers.pids else None)
-        self.within(GRACE_SECONDS + _ANSWER_SECONDS, end)
-        wait = _ANSWER_SECONDS if drivers.pids else 0
-        self._deadlines[run.part.key] = self.limits.clock() + wait
+        self.within(_ANSWER_SECONDS, lambda: parallel_map(drivers, pause))
+        are_in_reach = all(each.pids for each in drivers.values())
+        if stop:
+            of_script = [pid for own in pids.values() for pid in own]
+            self.diagnose(stop, may_abort=of_script if are_in_reach else None)
+        self.within(GRACE_SECONDS + _ANSWER_SECONDS, lambda: parallel_map(drivers, end))
+        for own in on_workers:
+            wait = _ANSWER_SECONDS if drivers[own.worker].pids else 0
+            own.deadline = self.limits.clock() + wait
 
     def _stop_services(self) -> None:
-        self._drivers.pause()
-        self._drivers.end(self._drivers.services())
-        self._drivers.resume(skip_steps=True)
+        def stop(drivers: Drivers) -> None:
+            drivers.pause()
+            drivers.end(drivers.services())
+            drivers.resume(skip_steps=True)
+
+        parallel_map(self._drivers, stop)

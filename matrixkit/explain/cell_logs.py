@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import count, takewhile
 from pathlib import Path
 
+from matrixkit.agent.log import worker_log
 from matrixkit.explain.recorded_cell import RecordedCell
 from matrixkit.model.errors import UsageError, suggest
 from matrixkit.model.result import Part, Result, Status
@@ -28,6 +30,7 @@ class Wanted:
     step: str | None = None
     service: str | None = None
     setup: bool = False
+    worker: int | None = None
 
 
 @dataclass(frozen=True)
@@ -45,7 +48,8 @@ class CellLogs:
         self._record = recorded.record
         self._id = recorded.cell.id
         self._run = f"run {recorded.run_id}"
-        self._wanted = wanted
+        # A single worker's output is the whole log.
+        self._wanted = wanted if recorded.settings.workers > 1 else replace(wanted, worker=None)
         self._is_retried = recorded.settings.retries > 0
         self._progress = Progress(self._record.folder)
         # These are as of the last call of `pieces`.
@@ -63,6 +67,7 @@ class CellLogs:
         self.result = read_result(record.folder, record.plan, self._id)
         logs = self._attempt_logs()
         self._attempts = len(logs)
+        wanted_logs = [self._of_wanted_worker(log) for log in logs]
         if self._attempts_at_first is None:
             self._attempts_at_first = len(logs)
         # After the sizes, so that it has the end of each step whose output lies within those.
@@ -75,7 +80,8 @@ class CellLogs:
             title = None
             if number > first or pieces:
                 title = f"{self._id}, attempt {number}" if number > 1 else f"{self._id} has started"
-            if piece := self._part_of(logs[number - 1], number):
+            log = wanted_logs[number - 1]
+            if log and (piece := self._part_of(log, number)):
                 pieces.append(replace(piece, title=title))
         if wanted == Wanted() and logs and self.result and self.result.setup_log:
             # Its machine was replaced, and set-up then failed on the new one.
@@ -91,9 +97,8 @@ class CellLogs:
         if wanted.setup:
             return self._attempts > 0
         if wanted.step and (wanted.attempt or not self._is_retried):
-            seen = self._progress.steps.get(
-                (self._id, wanted.attempt or self._attempts, wanted.step)
-            )
+            attempt = wanted.attempt or self._attempts
+            seen = self._progress.steps.get((self._id, attempt, wanted.step, wanted.worker))
             if seen and seen.end is not None:
                 return True
         return bool(wanted.attempt and wanted.attempt < self._attempts and not wanted.service)
@@ -136,6 +141,8 @@ class CellLogs:
         if self._attempts and (wanted.step or wanted.service):
             what = f"step {wanted.step}" if wanted.step else f"service {wanted.service}"
             return f"the {what} of {about} left no log", "see the cell's own log"
+        if self._attempts and wanted.worker is not None:
+            return f"worker {wanted.worker} of {about} left no log", "see the cell's own log"
         if result.attempts:
             return f"the log of {about} is not in the record", "name a whole record with --from"
         fix = "name another run with --from" if result.status is Status.CANCELLED else None
@@ -173,12 +180,21 @@ class CellLogs:
             return self._whole(service.log) if service else None
         if not wanted.step:
             return log
-        if seen := self._progress.steps.get((self._id, number, wanted.step)):
+        if seen := self._progress.steps.get((self._id, number, wanted.step, wanted.worker)):
             return replace(log, start=seen.start, end=log.end if seen.end is None else seen.end)
         step = _named(wanted.step, (*attempt.steps, attempt.teardown)) if attempt else None
-        if step is None or step.status == "skipped":
+        if step and wanted.worker is not None and wanted.worker in step.worker_bytes:
+            start, end = step.worker_bytes[wanted.worker]
+            return replace(log, start=start, end=end)
+        if step is None or step.status == "skipped" or wanted.worker is not None:
             return None
         return replace(log, start=step.log_start, end=step.log_end)
+
+    def _of_wanted_worker(self, log: Piece) -> Piece | None:
+        if self._wanted.worker is None:
+            return log
+        own = worker_log(log.path, self._wanted.worker)
+        return self._whole(os.path.relpath(own, self._record.folder))
 
     def _whole(self, name: str | None, title: str | None = None) -> Piece | None:
         path = self._record.file(name)
@@ -196,9 +212,21 @@ def step_names(settings: Settings) -> list[str]:
     return [*names, _TEARDOWN] if settings.teardown else names
 
 
+def _check_worker(worker: int, wanted: Wanted, recorded: RecordedCell) -> None:
+    if wanted.setup or wanted.service:
+        flag = "--setup" if wanted.setup else "--service"
+        raise UsageError(f"{flag} has one log for all workers", "drop --worker")
+    workers = recorded.settings.workers
+    if not 0 <= worker < workers:
+        fix = f"choose from 0 to {workers - 1}" if workers > 1 else "it has only one; drop --worker"
+        raise UsageError(f"{recorded.cell.id} has no worker {worker}", fix)
+
+
 def _check(wanted: Wanted, recorded: RecordedCell) -> None:
     if wanted.setup and wanted.attempt:
         raise UsageError("set-up is no part of an attempt", "drop --setup or --attempt")
+    if wanted.worker is not None:
+        _check_worker(wanted.worker, wanted, recorded)
     for kind, name, known in (
         ("step", wanted.step, step_names(recorded.settings)),
         ("service", wanted.service, list(recorded.settings.services)),

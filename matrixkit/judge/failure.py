@@ -31,7 +31,7 @@ def failed_outcome(end: Exit, ending: Ending, context: JobContext) -> Outcome:
             reason=f"the kernel killed a process for going over {where}",
             fix="raise memory" if limit else "use less host memory, or lower max_parallel",
         )
-    found = _output(ending, context).evidence(context.settings.log_rules, ending.cancel)
+    found = output_of(ending, context).evidence(context.settings.log_rules, ending.cancel)
     outcome = _by_evidence(failed, found, context)
     if found.too_slow:
         return replace(outcome, fix=f"{slow_pattern(found.too_slow)}; {SLOW_FIX}")
@@ -40,12 +40,12 @@ def failed_outcome(end: Exit, ending: Ending, context: JobContext) -> Outcome:
 
 def uncaught_error(ending: Ending, context: JobContext) -> Outcome | None:
     """Describe the first error that ended a process, a thread or a test, of a job that ran on."""
-    found = _output(ending, context).first_uncaught()
+    found = output_of(ending, context).first_uncaught()
     failed = Outcome(status=Status.FAILED, cause="test")
     return _by_evidence(failed, found, context) if found else None
 
 
-def _output(ending: Ending, context: JobContext) -> Output:
+def output_of(ending: Ending, context: JobContext) -> Output:
     log = ending.log
     end = log.printed_size if ending.printed_end is None else ending.printed_end
     pieces = read_pieces(log, ending.printed_start, end, ending.cancel)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from dataclasses import dataclass
 
 from msgspec.structs import replace
@@ -20,6 +21,10 @@ class JobContext:
     has_devices: bool = False
     shares_network: bool = False
     ranks: tuple[RankNote, ...] = ()
+
+    def of_worker(self, worker: int) -> JobContext:
+        own = tuple(note for note in self.ranks if note.worker == worker)
+        return dataclasses.replace(self, ranks=own)
 
 
 def with_rule(failed: Outcome, rule: LogRule, context: JobContext) -> Outcome:

@@ -8,12 +8,14 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from matrixkit.agent.supervise import Stop
+from matrixkit.executors.multi_node.sandbox import reported_name
 from matrixkit.executors.protocol import Sandbox
 from matrixkit.executors.running import Ending, file_fault
 from matrixkit.judge.commands.failed_command import failed_command, with_command
 from matrixkit.judge.failure import failed_outcome
 from matrixkit.judge.faults import JobContext as JobContext
 from matrixkit.judge.timeouts import overran, timed_out
+from matrixkit.judge.workers import culprit
 from matrixkit.model.result import Outcome, Result, Status
 from matrixkit.model.settings import Quarantine
 from matrixkit.model.text import utc_day
@@ -30,6 +32,10 @@ def judge(ending: Ending, context: JobContext) -> Outcome:
         return Outcome.of_error(file_fault(ending.log.error))
     if ending.succeeded:
         return PASSED
+    if ending.workers and not ending.overran and (run := culprit(ending, context)):
+        how = ending.how if isinstance(ending.how, Stop) else run.exit or ending.how
+        outcome = judge(ending.of_worker(run, how), context.of_worker(run.worker))
+        return replace(outcome, worker=run.worker)
     if isinstance(ending.how, Stop):
         return timed_out(ending.how, ending, context)
     if ending.overran:
@@ -43,8 +49,9 @@ def judge_step(
     outcome = judge(ending, context)
     if not outcome.status.is_red:
         return outcome
-    command = failed_command(sandbox.report(), "script", commands, ending.log.secrets)
-    outcome = with_command(outcome, command, commands)
+    file_name = reported_name("script", outcome.worker)
+    command = failed_command(sandbox.report(), file_name, commands, ending.log.secrets)
+    outcome = with_command(outcome, command, commands).naming_worker()
     detail = outcome.detail or outcome.reason
     outcome = replace(outcome, reason=f"{title}: {outcome.reason}", detail=detail, sick=False)
     if outcome.status is Status.TIMEOUT:
@@ -59,6 +66,7 @@ def judge_preflight(ending: Ending, context: JobContext) -> Outcome:
     outcome = judge(ending, context)
     if not outcome.status.is_red or ending.log.error:
         return outcome
+    outcome = outcome.naming_worker()
     return replace(
         outcome,
         status=Status.ERROR,

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from matrixkit.agent.log import START, Log, Position
 from matrixkit.agent.supervise import Stop
+from matrixkit.executors.monitor import WorkerRun
 from matrixkit.executors.protocol import Exit
 from matrixkit.executors.running import Ending
 from matrixkit.executors.sequence import PartRun, SequenceMonitor
@@ -22,6 +23,7 @@ from matrixkit.model.text import duration, one_line
 _UNFINISHED = Outcome(
     status=Status.FAILED, cause="script", reason="the job ended before its script did"
 )
+_STOPPED = Outcome(status=Status.FAILED, reason="stopped, as another worker failed")
 
 
 @dataclass
@@ -78,6 +80,9 @@ class SequenceJudge:
     ) -> Outcome:
         if self.ending.log.error:
             return judge(self.ending, self.context)
+        # A slow worker may have been stopped in an earlier step than the one that failed.
+        were_stopped = [each for each in steps if each[1] is _STOPPED]
+        steps = [each for each in steps if each[1] is not _STOPPED]
         if services:
             # The others may have needed the one that went first.
             service = min(services, key=lambda each: self._failed_at(each[0]))
@@ -85,8 +90,10 @@ class SequenceJudge:
                 return _named(*service)
         if steps:
             return _named(*steps[0])
-        has_steps_left = any(run.began is None for run in self.monitor.of_kind("step"))
-        if has_steps_left or not self.monitor.has_reached("script"):
+        has_steps_left = not all(
+            map(self.monitor.has_begun_everywhere, self.monitor.of_kind("step"))
+        )
+        if has_steps_left or were_stopped or not self.monitor.has_reached("script"):
             return _UNFINISHED if self.ending.succeeded else judge(self.ending, self.context)
         if self.monitor.has_reached("sequence") and isinstance(self.ending.how, Exit):
             # An image's entry point runs around the scripts, and may fail after them.
@@ -105,7 +112,7 @@ class SequenceJudge:
         return is_excuse and step is not begun[-1]
 
     def _script(self, run: PartRun) -> Outcome | None:
-        """Judge a step or the teardown. One that never began has no outcome."""
+        """Judge a step or the teardown. One that never began, on some worker, has no outcome."""
         if run.began is None:
             return None
         if run.was_cut_short and self.monitor.lost_services:
@@ -116,12 +123,37 @@ class SequenceJudge:
             if self.ending.succeeded:
                 return _UNFINISHED
             how = self.ending.how
+        workers = self._workers(run)
+        is_only_stopped = any(w.was_stopped for w in workers) and not any(
+            w.has_failed for w in workers
+        )
+        if is_only_stopped and not run.stop:
+            return _STOPPED
+        if failed := [each.exit for each in workers if each.has_failed and not run.stop]:
+            how = failed[0] or how
         ending = self._ending(how, self.ending.log, run.start, run.stopped_at or run.end)
+        ending = dataclasses.replace(ending, workers=workers)
         context = dataclasses.replace(self.context, limits=run.limits) if run.stop else self.context
         outcome = self.with_command(judge(ending, context), run)
-        if outcome.status.is_pass and run.was_cut_short:
-            return Outcome(status=Status.FAILED, reason="stopped, as another worker failed")
+        if outcome.status.is_pass and not self.monitor.has_begun_everywhere(run):
+            return None
         return outcome
+
+    def _workers(self, run: PartRun) -> tuple[WorkerRun, ...]:
+        """Say how the script ended on each of several workers that began it."""
+        found: list[WorkerRun] = []
+        for whole in self.ending.workers:
+            own = run.workers.get(whole.worker)
+            if own is None:
+                continue
+            if own.worker in run.running and own.deadline is None:
+                # It ended with its driver.
+                found.append(dataclasses.replace(whole, start=own.start))
+            elif own.exit and whole.exit and whole.exit.out_of_memory:
+                found.append(dataclasses.replace(own, exit=Exit(own.exit.code, out_of_memory=True)))
+            else:
+                found.append(own)
+        return tuple(found)
 
     def _service(self, run: PartRun) -> Outcome | None:
         if run.began is None:
@@ -142,8 +174,10 @@ class SequenceJudge:
                 fix="a service must keep running, in the foreground",
                 exit_code=0,
                 excerpt=lines,
+                worker=self._worker_of(run),
             )
-        outcome = self.with_command(judge(output, self.context), run)
+        outcome = replace(judge(output, self.context), worker=self._worker_of(run))
+        outcome = self.with_command(outcome, run)
         return replace(outcome, cause="service") if outcome.status is Status.FAILED else outcome
 
     def _never_ready(self, run: PartRun, ready: PartRun) -> Outcome:
@@ -153,11 +187,15 @@ class SequenceJudge:
             cause="service",
             reason=f"not ready after {duration(ready.limits.total or 0)}",
             fix=f"if it was only slow, raise {whose} timeout",
+            worker=self._worker_of(ready),
         )
         late = unfinished(late, self._service_output(run, ready.worker), self.context)
         if answer := last_lines(self._service_output(ready, ready.worker)):
             return replace(late, reason=f"{late.reason}; ready said: {one_line(answer[-1], 150)}")
         return late
+
+    def _worker_of(self, run: PartRun) -> int | None:
+        return run.worker if self.monitor.has_several_workers else None
 
     def _ready_of(self, service: PartRun) -> PartRun | None:
         return self.monitor.runs.get(f"ready-{service.part.number}")
@@ -177,17 +215,26 @@ class SequenceJudge:
 
     def _part(self, run: PartRun, outcome: Outcome | None) -> Part:
         if outcome is None:
-            return Part(name=run.part.name, status="skipped")
+            return Part(name=run.part.name, status="skipped", worker_bytes=self._worker_bytes(run))
         return Part(
             name=run.part.name,
             status=_part_status(outcome),
             exit_code=outcome.exit_code,
             seconds=round(run.seconds, 3),
-            reason=outcome.reason,
+            reason=outcome.naming_worker().reason,
             log=self.log_name,
             log_start=run.start.stored,
             log_end=run.end.stored,
+            worker_bytes=self._worker_bytes(run),
         )
+
+    def _worker_bytes(self, run: PartRun) -> dict[int, tuple[int, int]]:
+        if not self.monitor.has_several_workers or run.part.kind == "service":
+            return {}
+        return {
+            worker: (own.start.stored, (own.output_end or own.start).stored)
+            for worker, own in run.workers.items()
+        }
 
     def _service_part(self, run: PartRun, outcome: Outcome | None) -> Part:
         part = self._part(run, outcome)

@@ -10,13 +10,14 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from matrixkit.agent.diagnosis import DIAGNOSIS_MARK
+from matrixkit.executors.multi_node.process import PID_STRIDE
 from matrixkit.judge.frames import describe, is_users
 from matrixkit.model.result import Outcome, Stack
 from matrixkit.model.text import one_line, some
 
 _THREAD = re.compile(r"^(?:Current thread|Thread|Stack) .*\(most recent call first\):$", re.M)
 _FRAME = re.compile(r'^ +File "(.*)", line (\d+) in (.*)$', re.M)
-_IN_LOG = re.compile(rf"^{DIAGNOSIS_MARK} Python stacks of (process \d+) ---$", re.M)
+_IN_LOG = re.compile(rf"^{DIAGNOSIS_MARK} Python stacks of process (\d{1, 18}) ---$", re.M)
 _LIBRARY_FOLDER = re.compile(r".*/(?:(?:site|dist)-packages|lib/python3[\d.]+)/")
 _MOST_STACKS, _MOST_FRAMES, _MOST_PLACES = 256, 12, 4
 
@@ -28,16 +29,27 @@ class Dump:
     # Such as "rank 1" or "process 412".
     process: str
     text: str
+    # Of several, the one that the process is on.
+    worker: int | None = None
+
+    @classmethod
+    def of_process(cls, pid: int, text: str, worker: int | None) -> Dump:
+        where = "" if worker is None else f" of worker {worker}"
+        return cls(f"process {pid}{where}", text, worker)
 
     @property
     def for_log(self) -> str:
         return f"{DIAGNOSIS_MARK} Python stacks of {self.process} ---\n{self.text.rstrip()}"
 
 
-def dumps_in_log(text: str) -> Iterator[Dump]:
+def dumps_in_log(text: str, *, has_several_workers: bool = False) -> Iterator[Dump]:
     """Find those of the processes that lacked our hooks, and so printed theirs."""
     _, *pieces = _IN_LOG.split(text)
-    return map(Dump, pieces[::2], pieces[1::2])
+    for number, dumped in zip(pieces[::2], pieces[1::2], strict=True):
+        worker, pid = (
+            divmod(int(number), PID_STRIDE) if has_several_workers else (None, int(number))
+        )
+        yield Dump.of_process(pid, dumped, worker)
 
 
 def stacks_of(dumps: Sequence[Dump], workspace: str) -> tuple[Stack, ...]:

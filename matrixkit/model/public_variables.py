@@ -15,7 +15,7 @@ SET_IN_CELLS = {
         "With `needs`: a read-only folder that has each needed cell's output, under that cell's id."
     ),
     "MATRIXKIT_CACHE_<NAME>": "The path of each of the cell's `caches`.",
-    "MATRIXKIT_WORKER": "On a TPU VM with several workers, the worker's number, from 0.",
+    "MATRIXKIT_WORKER": "With `nodes`, and on a TPU VM: the worker's number, from 0.",
     "MATRIXKIT_WORKERS": "The number of those workers.",
     "MATRIXKIT_PYTEST_SESSION": "Set inside a pytest session whose results are collected.",
     "HF_HUB_CACHE": (
@@ -29,11 +29,15 @@ SET_IN_CELLS = {
     ),
     "PYTHONUNBUFFERED": "`1`, so that output is live.",
     "PYTHONFAULTHANDLER": "`1`, so that a crash or a hang shows its stacks.",
+    "MASTER_ADDR": "With `nodes`, and on a TPU slice: the address of worker 0.",
     "MASTER_PORT": (
-        "A free port, for a cell that shares a network or runs under Slurm. For DeepSpeed, pass "
-        '`--master_port "$MASTER_PORT"`.'
+        "A free port, for a cell that has `nodes`, shares a network or runs under Slurm. For "
+        'DeepSpeed, pass `--master_port "$MASTER_PORT"`.'
     ),
     "PET_MASTER_PORT": "The same port, which `torchrun` reads.",
+    "PET_MASTER_ADDR": "`MASTER_ADDR`, for `torchrun`.",
+    "PET_NNODES": "`MATRIXKIT_WORKERS`, for `torchrun`. It is set where `MASTER_ADDR` is.",
+    "PET_NODE_RANK": "`MATRIXKIT_WORKER`, in the same way.",
     "CUDA_VISIBLE_DEVICES": (
         "On the host and under WSL2: the leased GPUs, or empty. `env` cannot replace it."
     ),

@@ -5,6 +5,8 @@ from __future__ import annotations
 from enum import Enum
 from typing import Literal
 
+from msgspec.structs import replace
+
 from matrixkit.model.change import Change
 from matrixkit.model.errors import BuildError, MachineError, MatrixkitError
 from matrixkit.model.provenance import Provenance
@@ -99,6 +101,19 @@ class Outcome(Value, frozen=True, kw_only=True):
     command: FailedCommand | None = None
     # The lines around the evidence, masked.
     excerpt: tuple[str, ...] = ()
+    # Of several, the one that it is about.
+    worker: int | None = None
+
+    def naming_worker(self) -> Outcome:
+        """Begin the reason with the worker. That is done last, as the judge reads reasons too."""
+        if self.worker is None or not self.reason:
+            return self
+        reason = f"worker {self.worker}: {self.reason}"
+        return replace(self, reason=reason, detail=self.detail or self.reason)
+
+    @property
+    def reason_without_worker(self) -> str:
+        return (self.reason or "").removeprefix(f"worker {self.worker}: ")
 
     @classmethod
     def of_error(cls, error: MatrixkitError) -> Outcome:
@@ -168,6 +183,8 @@ class Part(Value, frozen=True, kw_only=True):
     log_end: int = 0
     # Of a service: how long it took to be ready.
     ready_seconds: float | None = None
+    # Of a step on several workers: its bytes in the log of each one that began it.
+    worker_bytes: dict[int, tuple[int, int]] = {}
 
 
 class Stack(Value, frozen=True, kw_only=True):

@@ -28,8 +28,7 @@ fi
 mk_mark() {
     [ -n "$mk_token" ] || return 0
     read -r mk_now _ </proc/uptime || mk_now=-
-    printf '\036%s %s %s %s %s %s %s\n' "$mk_token" "${MATRIXKIT_WORKER:-0}" \
-        "${MATRIXKIT_WORKERS:-1}" "$mk_now" "$1" "$2" "${3:-0}"
+    printf '\036%s %s %s %s %s\n' "$mk_token" "$mk_now" "$1" "$2" "${3:-0}"
 }
 
 mk_may_go_on() {
@@ -144,6 +143,8 @@ mk_end_script() {
 mk_finish() {
     mk_mark end sequence
     mk_left=${mk_token:+40}
+    # Other workers may still use them, so matrixkit first waits until all have got this far.
+    [ -z "$mk_left" ] || [ "${MATRIXKIT_WORKERS:-1}" = 1 ] || mk_left=999999999
     for mk_pid in $mk_services; do
         while [ "${mk_left:-0}" -gt 0 ] && kill -0 "$mk_pid"; do
             sleep 0.1 || mk_left=0

@@ -16,7 +16,9 @@ from msgspec import Struct, structs
 from matrixkit.model.declaration import Merge, Pattern, Scope, Setting, declared_fields
 from matrixkit.model.errors import SettingError
 from matrixkit.model.python_version import is_version
-from matrixkit.model.text import duration
+from matrixkit.model.text import counted, duration
+from matrixkit.model.tpu_vm import shape_of
+from matrixkit.model.workers import WORKER_VARIABLES
 
 Shell = Literal["bash", "sh", "pwsh", "python"]
 DeviceCount = int | Literal["all"]
@@ -339,6 +341,11 @@ class TpuVm(BackendOptions, frozen=True, kw_only=True):
     def location(self) -> str:
         return f"on {self.type}"
 
+    @property
+    def workers(self) -> int:
+        shape = shape_of(self.type)
+        return shape.workers if shape else 1
+
     def check(self) -> None:
         if self.reserved and self.spot:
             raise SettingError("spot", "a VM cannot be both reserved and spot", "keep one")
@@ -348,6 +355,15 @@ class TpuVm(BackendOptions, frozen=True, kw_only=True):
         if given.get("accelerator", "tpu").partition(":")[0] == "tpu":
             return {"accelerator": "tpu", "devices": "all"}
         return {}
+
+    def check_cell(self, settings: "Settings") -> None:
+        if settings.has_nodes and settings.nodes != self.workers:
+            raise SettingError(
+                "nodes",
+                f"has nodes: {settings.nodes}, but a {self.type} has "
+                f"{counted(self.workers, 'worker')}",
+                "remove nodes, or choose a type of that size",
+            )
 
 
 class Slurm(BackendOptions, frozen=True, kw_only=True):
@@ -389,6 +405,12 @@ class Slurm(BackendOptions, frozen=True, kw_only=True):
                 "accelerator",
                 f"has accelerator: {settings.accelerator}, but Slurm is asked only for GPUs",
                 "write gpu, gpu:TYPE or none",
+            )
+        if settings.nodes > 1 and settings.image and settings.network == "none":
+            raise SettingError(
+                "network",
+                "has network: none, so its nodes could not reach each other under Slurm",
+                "remove network",
             )
 
     def caveats(self, settings: "Settings") -> list[str]:
@@ -584,10 +606,8 @@ class Settings(Value, frozen=True, kw_only=True):
         - A VM has the labels `made-by: matrixkit`, `matrixkit-run` and `ttl`. The `ttl` is in
           seconds from the request. It starts as `wait` plus two hours, and a live run keeps it one
           to two hours ahead.
-        - With several workers, the first failure gives the exit status, and the other workers are
-          stopped 5 s later. There is one log, so print a metric from one worker only. Artifacts are
-          in `worker-N/`. The recorded packages are those of worker 0. In a process tree, N ×
-          10,000,000 is added to the process ids of worker N.
+        - A type with several workers runs cells as [`nodes`](#nodes) does, with set-up on each
+          worker. `nodes` is optional, and must match the type. Containers use the VM's network.
         - A preempted VM is replaced, and `infra_retries` applies. A script that exits 0 on SIGTERM
           can still pass if the API does not show the preemption yet. Give such a script an
           `expect`.
@@ -600,9 +620,11 @@ class Settings(Value, frozen=True, kw_only=True):
         details="""
         `slurm: {}` turns Slurm off, like any empty value.
 
-        - `accelerator: gpu` and `devices` become `--gres=gpu:N` on one node. `all` means the GPUs
-          of the partition's largest node. `gpu:H100` picks the type in `sinfo` whose name holds
-          that word. Other accelerators, and `build`, are config errors.
+        - `accelerator: gpu` and `devices` become `--gres=gpu:N` on each node. `all` means the
+          most GPUs that enough nodes of the partition have. `gpu:H100` picks the type in `sinfo`
+          whose name holds that word. Other accelerators, and `build`, are config errors.
+        - `nodes` becomes `--nodes`, and `srun` starts one worker on each. `MASTER_ADDR` is the
+          first node's host name. A partition with too few nodes counts as missing hardware.
         - `timeout` or `setup_timeout` becomes `--time`, with time for `teardown` and 10 minutes
           more, up to the partition's limit. `preflight` doubles it. `memory` becomes `--mem`.
         - `exclusive` holds among the cells that start from this login node. `mounts` and `network:
@@ -1165,8 +1187,8 @@ class Settings(Value, frozen=True, kw_only=True):
           Linux, a step's `kill 0` spares the other steps and the services.
         - A step is `passed`, `failed`, `timeout` or `skipped`. The first red step gives the cell
           its status and reason. A retry starts from the first step.
-        - On several workers, a step must pass on each. When it fails on one, the others are ended 2
-          s later.
+        - On several workers, a step must pass on each. They do not wait for each other between
+          steps. When a step fails on one, the others are ended 2 s later, and then tear down.
         """,
     )] = ()
     services: Annotated[dict[str, Service], Setting(
@@ -1347,13 +1369,39 @@ class Settings(Value, frozen=True, kw_only=True):
     )] = None
     nodes: Annotated[int, Setting(
         "positive_count", Scope.ATTEMPT,
-        help="How many workers run the script at once. Each gets `devices`.",
+        help="How many [workers](hardware.md#use-several-nodes) run the script at once. Each gets "
+        "`devices`.",
+        details="""
+        - Each worker has its own copy of the snapshot. Set-up runs once. `preflight`, `services`,
+          `steps` and `teardown` run on every worker. Services last until all workers are done.
+        - No script starts until every worker is ready and `MASTER_ADDR` resolves. An image without
+          `getent` is not checked for that.
+        - `env` cannot replace `MASTER_ADDR`, `MASTER_PORT` or the other
+          [variables](variables.md) of workers. With `nodes: 1` it can, and the address is
+          `127.0.0.1`. A cell without `nodes` does not get them.
+        - When a worker fails, the others are ended 5 s later. The reason is that of the first
+          worker that did not only lose a peer. A lost worker is an `error`, and `infra_retries`
+          applies.
+        - `forbid` applies to every worker. One worker is enough for `expect`. Each worker that
+          prints a metric is held to its bounds and golden values, and the lowest one's is recorded.
+        - Artifacts are in `worker-N/`. The recorded packages are those of worker 0. In a process
+          tree, N × 10,000,000 is added to the process ids of worker N.
+        - On one engine, up to 64 containers share a network of their own, and the `caches`. With
+          `network: none`, they reach only each other. With `host`, `MASTER_ADDR` is `127.0.0.1`.
+          `devices: all` is split evenly, and a rest stays free. A `privileged` worker is kept to
+          its GPUs only by `CUDA_VISIBLE_DEVICES`.
+        - Several workers need an image, except under Slurm and on a TPU VM.
+        """,
     )] = 1
     # `build` stays a folder, as earlier records have it. Ask `image_build` for the whole.
     build_options: Annotated[Build | None, Setting(
         None, Scope.SNAPSHOT, indirect=True,
         help="The keys of `build` other than `dir`.",
     )] = None
+    has_nodes: Annotated[bool, Setting(
+        None, Scope.ATTEMPT, blameless=True,
+        help="Whether `nodes` was given, if only as 1.",
+    )] = False
     # fmt: on
 
     @property
@@ -1386,6 +1434,11 @@ class Settings(Value, frozen=True, kw_only=True):
         return (self.image, self.build, *(build.variant if build else ()))
 
     @property
+    def workers(self) -> int:
+        """How many run its script. A TPU slice's type decides that, with or without `nodes`."""
+        return self.tpu_vm.workers if self.tpu_vm else self.nodes
+
+    @property
     def in_container(self) -> bool:
         return bool(self.image or self.build)
 
@@ -1415,7 +1468,8 @@ class Settings(Value, frozen=True, kw_only=True):
         """Warnings of the cell's settings that have no effect."""
         options = self.backend_options
         of_place = options.caveats(self) if options else _host_caveats(self)
-        return [*of_place, *_python_caveats(self), *_timeout_caveats(self), *_golden_caveats(self)]
+        others = (_python_caveats, _timeout_caveats, _golden_caveats, _worker_caveats)
+        return [*of_place, *(text for find in others for text in find(self))]
 
     @property
     def all_secrets(self) -> tuple[str, ...]:
@@ -1484,6 +1538,11 @@ def _golden_caveats(settings: Settings) -> list[str]:
         for name, metric in settings.metrics.items()
         if metric.tolerance
     ]
+
+
+def _worker_caveats(settings: Settings) -> list[str]:
+    names = [name for name in WORKER_VARIABLES if name in settings.env and settings.workers > 1]
+    return [f"{name} under env has no effect on several workers" for name in names]
 
 
 def _selects_backend(field_type: Any) -> bool:

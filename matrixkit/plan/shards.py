@@ -20,7 +20,7 @@ def split(cells: Sequence[Cell], count: int, timings: Mapping[str, float] | None
     def weight(cell: Cell) -> float:
         if cell.never_starts:
             return 0
-        seconds = (timings or {}).get(cell.id, usual)
+        seconds = (timings or {}).get(cell.id, usual) * cell.settings.nodes
         if cell.settings.accelerator in (None, "none"):
             return seconds
         devices = cell.settings.devices

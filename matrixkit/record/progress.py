@@ -64,6 +64,8 @@ class StepOutput(_Line, frozen=True):
     name: str
     start: int
     end: int | None = None
+    # If given, it lies in this worker's log.
+    worker: int | None = None
 
 
 Line = Owner | Task | TaskEnded | Waiting | Running | StepOutput
@@ -105,8 +107,8 @@ class Progress:
     ended_tasks: set[str] = field(default_factory=set)
     # The last that was said of each cell.
     cells: dict[str, Waiting | Running] = field(default_factory=dict)
-    # By cell, attempt and name.
-    steps: dict[tuple[str, int, str], StepOutput] = field(default_factory=dict)
+    # By cell, attempt, name and worker.
+    steps: dict[tuple[str, int, str, int | None], StepOutput] = field(default_factory=dict)
     _bytes_read: int = 0
 
     def refresh(self) -> Progress:
@@ -134,4 +136,4 @@ class Progress:
             case Waiting() | Running():
                 self.cells[line.cell] = line
             case StepOutput():
-                self.steps[line.cell, line.attempt, line.name] = line
+                self.steps[line.cell, line.attempt, line.name, line.worker] = line

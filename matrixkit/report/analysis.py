@@ -117,7 +117,7 @@ def other_points(group: Sequence[Result]) -> list[str]:
         return []
     lead = f"{first.outcome.detail}: "
     own = (each for each in others if each.outcome.reason != first.outcome.reason)
-    return [f"{each.id}: {(each.outcome.reason or '').removeprefix(lead)}" for each in own]
+    return [f"{each.id}: {each.outcome.reason_without_worker.removeprefix(lead)}" for each in own]
 
 
 def _without_stacks(result: Result) -> str:

@@ -50,6 +50,7 @@ def of_cell(cell: Cell) -> dict[str, Any]:
         "services": {name: asdict(service) for name, service in settings.services.items()},
         "teardown": list(settings.teardown),
         "needs": list(cell.needs),
+        "nodes": settings.workers,
     }
 
 
@@ -109,6 +110,7 @@ def _of_result(cell: Cell, result: Result) -> dict[str, Any]:
         "needs": list(cell.needs),
         "culprit": result.culprit and result.culprit.as_json(),
         "culprit_reason": result.culprit_reason,
+        "worker": result.outcome.worker,
     }
 
 
@@ -183,4 +185,5 @@ def _of_attempt(attempt: Attempt) -> dict[str, Any]:
         "log": attempt.log,
         "artifacts": attempt.artifacts,
         "curves": attempt.curves,
+        "worker": attempt.outcome.worker,
     }

@@ -58,7 +58,7 @@ def red_parts(result: Result) -> list[PartView]:
 
 def deciding_part(result: Result) -> Part | None:
     """Return the step or service that the cell's reason is about."""
-    reason = result.outcome.reason or ""
+    reason = result.outcome.reason_without_worker
     named = (view.part for view in red_parts(result) if reason.startswith(f"{view.title}: "))
     return next(named, None)
 

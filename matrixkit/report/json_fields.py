@@ -42,6 +42,7 @@ REPORT = {
         "The rank that raised it. It comes from the line's prefix, the process's `RANK` or MPI "
         "variable, or the launcher. A Ray actor has one only if it sets `RANK` or prints `rank=1`."
     ),
+    "cells.worker": "Of several workers, the one that the reason is about, from 0.",
     "cells.frame": "The innermost place in your code where it was raised.",
     "cells.command": (
         "The command that failed: `script` (null for one in the config), `line`, `text` and "
@@ -54,11 +55,11 @@ REPORT = {
     "cells.seconds": "Their time together, without copying artifacts and cleaning up.",
     "cells.each_attempt": (
         "For each attempt: `status`, `cause`, `reason`, `started` (Unix time), `seconds`, "
-        "`device_ids`, `log`, `artifacts` and `curves`."
+        "`device_ids`, `log`, `artifacts`, `curves` and `worker`."
     ),
     "cells.runtime": "The runtime that it used.",
     "cells.image": "The image that it used.",
-    "cells.device_ids": "The devices that it leased.",
+    "cells.device_ids": "The devices that it leased, worker by worker. On a TPU slice, worker 0's.",
     "cells.log": "The last attempt's log, from `path`. If set-up failed, the set-up's log.",
     "cells.artifacts": "The last attempt's artifacts, from `path`.",
     "cells.metrics": "The last attempt's metrics, by name.",
@@ -110,6 +111,7 @@ LIST = {
         "`tags`, `owners`, `runner`, `manual`, `skip`, `steps`, `services` and `teardown`."
     ),
     "needs": "The ids of the cells that it needs.",
+    "nodes": "The number of its workers.",
     "suite": "Its suite.",
     "path": "The path that `discover` found.",
     "matrix": "Its axis values.",

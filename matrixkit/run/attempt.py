@@ -17,6 +17,8 @@ from matrixkit.agent.supervise import GRACE_SECONDS, Limits, Stop
 from matrixkit.backends.protocol import AttachedDevices, Machine
 from matrixkit.backends.resources import Allocation
 from matrixkit.executors.artifacts import ArtifactWriter
+from matrixkit.executors.multi_node.nodes import WorkerError
+from matrixkit.executors.multi_node.sandbox import MultiNodeSandbox
 from matrixkit.executors.outputs import until_cancelled
 from matrixkit.executors.protocol import Job, Sandbox
 from matrixkit.executors.running import (
@@ -33,6 +35,7 @@ from matrixkit.model.events import CellStage, CellStarted, CellWaiting
 from matrixkit.model.result import Attempt, Outcome, Status
 from matrixkit.model.sequence import cell_script, teardown_seconds
 from matrixkit.model.text import one_line
+from matrixkit.model.workers import Master, worker_variables
 from matrixkit.prepare.host_environment import HUB_TOKEN
 from matrixkit.prepare.packages.targets import uses_uv_project
 from matrixkit.prepare.prepared_slot import PreparedSlot
@@ -57,6 +60,8 @@ def outcome_of(error: BaseException) -> Outcome:
     """Give the outcome of work that raised. An unexpected error also goes to the crash handler."""
     if isinstance(error, StoppedError):
         return Outcome.cancelled("stopped during set-up")
+    if isinstance(error, WorkerError):
+        return structs.replace(Outcome.of_error(error), worker=error.worker)
     if isinstance(error, MatrixkitError):
         return Outcome.of_error(error)
     report_crash(error)
@@ -279,6 +284,8 @@ class AttemptRunner:
             return
         runs = self._job().script
         assert runs
+        if after and isinstance(sandbox, MultiNodeSandbox):
+            sandbox.culprit = after.worker
         debug_shell(sandbox, runs, after, self._record.hidden, self._cancel)
 
     @contextmanager
@@ -330,6 +337,7 @@ class AttemptRunner:
         env = {
             **host.passed(settings.pass_env),
             **self._attached.env,
+            **self._lone_worker_variables(),
             **host.secrets([HUB_TOKEN]),
             **settings.env,
             **host.secrets(settings.secrets),
@@ -347,6 +355,16 @@ class AttemptRunner:
             allocation=self._allocation.name,
             uses_uv_project=self._uses_uv_project(),
         )
+
+    def _lone_worker_variables(self) -> dict[str, str]:
+        """With `nodes: 1` a cell gets the variables too, so that one script serves any number.
+
+        Other cells do not, since many programs take `MASTER_ADDR` as a sign to wait for peers.
+        """
+        if not self._settings.has_nodes or self._settings.workers > 1:
+            return {}
+        port = self._attached.env.get("MASTER_PORT")
+        return worker_variables(0, 1, Master.on_loopback(int(port) if port else None))
 
     def _uses_uv_project(self) -> bool:
         settings = self._settings

@@ -5,17 +5,19 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, suppress
+from functools import partial
 from itertools import chain
 
 from msgspec.structs import replace
 
 from matrixkit.agent.log import Log, tail
 from matrixkit.agent.supervise import Stop
-from matrixkit.executors.marks import MarkReader
+from matrixkit.executors.marks import new_token
+from matrixkit.executors.multi_node.sandbox import reported_name
 from matrixkit.executors.protocol import Exit, Job, Sandbox
 from matrixkit.executors.python_hooks import PythonHooks
 from matrixkit.executors.running import Ending, file_errors, run_monitored, run_to_completion
-from matrixkit.executors.sequence import PartRun, SequenceMonitor
+from matrixkit.executors.sequence import PartRun, ScriptRun, SequenceMonitor
 from matrixkit.judge.cases.collector import CaseCollector, Collected
 from matrixkit.judge.cases.verdict import gap_warning, judge_summaries, judge_tests
 from matrixkit.judge.commands.failed_command import failed_command, with_command
@@ -23,11 +25,12 @@ from matrixkit.judge.environments import Environment, probed_environments
 from matrixkit.judge.faults import JobContext
 from matrixkit.judge.golden_file import accept_command, golden_values
 from matrixkit.judge.outcome import judge
-from matrixkit.judge.output_checks import OutputChecks, check_output
+from matrixkit.judge.output_checks import check_output
 from matrixkit.judge.search import SLOW_FIX, slow_pattern
 from matrixkit.judge.sequence import SequenceJudge, SequenceVerdict, ServiceLog
 from matrixkit.judge.stacks import dumps_in_log, stacks_of, with_stacks
 from matrixkit.judge.versions import checks_versions, judge_versions
+from matrixkit.judge.worker_checks import WorkerChecks
 from matrixkit.model.errors import MachineError, StoppedError
 from matrixkit.model.result import Attempt, Outcome, Stack, Status
 from matrixkit.model.sequence import ScriptPart, cell_script, is_sequence, script_parts
@@ -57,12 +60,12 @@ class CellJob:
         self._settings = context.settings
         self._cell_id = cell_id
         self._attempt = attempt
-        self._marks = MarkReader()
+        self._token = new_token()
         self._monitor: SequenceMonitor | None = None
         self._verdict = SequenceVerdict(Outcome(status=Status.MISSING))
         self._collected = Collected()
         self._stacks: tuple[Stack, ...] = ()
-        self._checks: OutputChecks | None = None
+        self._checks: WorkerChecks | None = None
         self._curves_file: str | None = None
         self.warnings: list[str] = []
         # What its supervisor said at the end.
@@ -79,7 +82,7 @@ class CellJob:
     def complete(self, job: Job) -> Job:
         return dataclasses.replace(
             job,
-            script=cell_script(self._settings, self._marks.token),
+            script=cell_script(self._settings, self._token),
             python_hooks=self._hooks,
             epilogue=with_version_check(self._settings, job.epilogue),
             junit=self._settings.junit,
@@ -115,18 +118,21 @@ class CellJob:
             self._cancel,
             device_state,
             parts,
-            self._marks,
+            self._token,
             self._note_step,
         )
         self._monitor.on_begin = lambda part: on_stage(_stage(part, len(self._settings.steps)))
         return run_monitored(sandbox.process, self._monitor)
 
-    def _note_step(self, run: PartRun) -> None:
+    def _note_step(self, run: PartRun, own: ScriptRun) -> None:
+        assert self._monitor
         name = self._record.hidden.mask_text(run.part.name)
-        end = None if run.running else run.end.stored
-        self._record.progress.add(
-            StepOutput(self._cell_id, self._attempt, name, run.start.stored, end)
-        )
+        step = partial(StepOutput, self._cell_id, self._attempt, name)
+        is_over = not run.running and self._monitor.has_begun_everywhere(run)
+        self._record.progress.add(step(run.start.stored, run.end.stored if is_over else None))
+        if self._monitor.has_several_workers:
+            end = own.output_end.stored if own.output_end else None
+            self._record.progress.add(step(own.start.stored, end, own.worker))
 
     def judge(self, sandbox: Sandbox, ending: Ending) -> Outcome:
         """Raises StoppedError if the run is stopped before there is a verdict."""
@@ -149,7 +155,7 @@ class CellJob:
         self._store_curves(acceptable=not outcome.status.is_red)
         if self._checks and not outcome.status.is_red:
             outcome = self._checks.golden_violation(self._how_to_accept()) or outcome
-        return self._add_stacks(outcome, sandbox, ending)
+        return self._add_stacks(outcome, sandbox, ending).naming_worker()
 
     def _open_service_logs(self, stack: ExitStack) -> dict[int, ServiceLog]:
         logs = {}
@@ -190,19 +196,19 @@ class CellJob:
         ).verdict()
 
     def _with_command(self, outcome: Outcome, run: PartRun) -> Outcome:
-        worker = f"worker-{run.worker}/" if run.worker else ""
-        return self._locate(outcome, worker + run.part.file_name, run.part.commands)
+        return self._locate(outcome, run.part.file_name, run.part.commands)
 
     def _locate(self, outcome: Outcome, file_name: str, commands: Sequence[str]) -> Outcome:
         if not outcome.status.is_red:
             return outcome
-        command = failed_command(self.report, file_name, commands, self._record.hidden)
+        name = reported_name(file_name, outcome.worker)
+        command = failed_command(self.report, name, commands, self._record.hidden)
         return with_command(outcome, command, commands)
 
     def _judge_tests(self, outcome: Outcome, ending: Ending) -> Outcome:
         settings = self._settings
-        if settings.collect_tests:
-            log_end = tail(ending.log.path, _SUMMARY_BYTES, ending.start, self._end_of_steps())
+        for worker, own in enumerate(_by_worker(ending) if settings.collect_tests else ()):
+            log_end = tail(own.log.path, _SUMMARY_BYTES, own.start, self._end_of_steps(worker))
             if warning := gap_warning(log_end, self._collected):
                 self.warnings.append(warning)
             outcome = judge_summaries(
@@ -218,11 +224,12 @@ class CellJob:
             is_only_command=len(lines) == 1,
         )
 
-    def _end_of_steps(self) -> int | None:
-        """Where the teardown's part of the log begins. None if the cell is a single script."""
+    def _end_of_steps(self, worker: int) -> int | None:
+        """Where the teardown's part of its log begins. None if the cell is a single script."""
         if self._monitor is None:
             return None
-        return max(run.end.stored for run in self._monitor.of_kind("step"))
+        runs = (run.workers.get(worker) for run in self._monitor.of_kind("step"))
+        return max((own.output_end.stored for own in runs if own and own.output_end), default=0)
 
     def _check_output(self, outcome: Outcome, ending: Ending) -> Outcome:
         if outcome.status.is_red:
@@ -238,14 +245,16 @@ class CellJob:
         """Record a red cell's metrics. Nothing that goes wrong here may hide why it is red."""
         settings = replace(self._settings, expect=(), forbid=())
         with suppress(StoppedError, MachineError, OSError):
-            checks = self._search(ending, settings)
-            if checks.findings.too_slow:
-                self.warnings.append(f"{slow_pattern(checks.findings.too_slow)}; {SLOW_FIX}")
+            if too_slow := self._search(ending, settings).too_slow:
+                self.warnings.append(f"{slow_pattern(too_slow)}; {SLOW_FIX}")
 
-    def _search(self, ending: Ending, settings: Settings) -> OutputChecks:
+    def _search(self, ending: Ending, settings: Settings) -> WorkerChecks:
         golden = golden_values(settings, self._source, self._root)
-        output, secrets = self._output(ending), ending.log.secrets
-        self._checks = check_output(output, secrets, settings, self._cancel, golden)
+        outputs = [self._output(worker, own) for worker, own in enumerate(_by_worker(ending))]
+        secrets = ending.log.secrets
+        self._checks = WorkerChecks(
+            [check_output(output, secrets, settings, self._cancel, golden) for output in outputs]
+        )
         self.warnings += self._checks.warnings
         return self._checks
 
@@ -274,13 +283,12 @@ class CellJob:
             return f"{advice}; then commit the file, and move ref to that commit"
         return advice
 
-    def _output(self, ending: Ending) -> Iterator[bytes]:
-        """Read what the script or the steps printed, without our headings and the teardown."""
+    def _output(self, worker: int, ending: Ending) -> Iterator[bytes]:
+        """Read what a worker's script or steps printed, without our headings and the teardown."""
         if self._monitor is None:
             return ending.log.printed(ending.printed_start)
-        return chain.from_iterable(
-            _whole_lines(ending.log.printed(start, end)) for start, end in self._monitor.step_output
-        )
+        ranges = self._monitor.step_output(worker)
+        return chain.from_iterable(_whole_lines(ending.log.printed(*each)) for each in ranges)
 
     def _add_stacks(self, outcome: Outcome, sandbox: Sandbox, ending: Ending) -> Outcome:
         runs = self._monitor.runs.values() if self._monitor else ()
@@ -297,12 +305,17 @@ class CellJob:
                 sandbox.collect(reader, "stacks")
         dumps = reader.dumps()
         for dump in dumps:
-            log.note(dump.for_log)
+            own = log if dump.worker is None else log.of_worker(dump.worker)
+            own.note(dump.for_log)
         if not outcome.status.is_red:
             return outcome
-        dumps += dumps_in_log(diagnosis)
+        dumps += dumps_in_log(diagnosis, has_several_workers=bool(ending.workers))
         self._stacks = stacks_of(dumps, self._settings.workspace)
         return with_stacks(outcome, self._stacks) if outcome.status is Status.TIMEOUT else outcome
+
+
+def _by_worker(ending: Ending) -> list[Ending]:
+    return [ending.of_worker(run, ending.how) for run in ending.workers] or [ending]
 
 
 def _stage(part: ScriptPart, steps: int) -> str:

@@ -84,7 +84,7 @@ class ResultsReader(_Reader):
         elif (found := _RANK_FILE.fullmatch(name)) and len(self.ranks) < _MOST_RANK_NOTES:
             rank, _, error = content.read(1000).decode(errors="replace").partition("\n")
             if rank.isdecimal():
-                self.ranks.append(RankNote(int(found[1]), int(rank), error))
+                self.ranks.append(RankNote(int(found[1]), int(rank), error, worker or 0))
         elif (found := _SERVICE_LOG.fullmatch(name)) and int(found[3]) in self._service_logs:
             self._copy_output(found, content, worker)
 
@@ -105,7 +105,7 @@ class ResultsReader(_Reader):
 class StacksReader(_Reader):
     def __init__(self, secrets: Secrets, ranks: Iterable[RankNote]) -> None:
         super().__init__()
-        self._later_ranks = {note.pid: str(note.rank) for note in ranks}
+        self._later_ranks = {(note.worker, note.pid): str(note.rank) for note in ranks}
         self._secrets = secrets
         # By worker and process id: the rank, and what it wrote.
         self._found: dict[tuple[int | None, int], tuple[str | None, str]] = {}
@@ -117,7 +117,7 @@ class StacksReader(_Reader):
         # Each Python that ever ran has a file. Only those that were asked wrote to it.
         if text := content.read(_MOST_DUMP_BYTES).decode(errors="replace"):
             pid = int(found[1])
-            rank = found[2] or self._later_ranks.get(pid)
+            rank = found[2] or self._later_ranks.get((worker or 0, pid))
             self._found[worker, pid] = (rank, self._secrets.mask_text(text))
 
     def dumps(self) -> list[Dump]:
@@ -126,8 +126,7 @@ class StacksReader(_Reader):
         for (worker, pid), (rank, text) in sorted(self._found.items()):
             # A rank's children, such as data loaders, have its variables too.
             if rank is not None and int(rank) not in ranks:
-                ranks[int(rank)] = Dump(f"rank {rank}", text)
+                ranks[int(rank)] = Dump(f"rank {rank}", text, worker)
             else:
-                where = "" if worker is None else f" of worker {worker}"
-                others.append(Dump(f"process {pid}{where}", text))
+                others.append(Dump.of_process(pid, text, worker))
         return [*(ranks[rank] for rank in sorted(ranks)), *others]

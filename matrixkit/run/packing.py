@@ -34,7 +34,8 @@ def in_order(
     usual = median([seconds for seconds in expected.values() if seconds] or [1.0])
 
     def shape(placement: Placement) -> Shape:
-        return Shape(max(1, placement.resources.leased_count), expected[placement.cell.id] or usual)
+        devices = placement.resources.leased_count or placement.settings.nodes
+        return Shape(devices, expected[placement.cell.id] or usual)
 
     waiting_chain: dict[str, float] = {}
 

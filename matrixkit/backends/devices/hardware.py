@@ -19,11 +19,13 @@ from matrixkit.backends.resources import (
     Resources,
     faulty_hardware,
 )
+from matrixkit.executors.multi_node.executor import PerWorkerAttachment
 from matrixkit.executors.protocol import Attachment
 from matrixkit.model.errors import MachineError
 from matrixkit.model.result import Device
 from matrixkit.model.settings import DeviceCount, Pool, Settings
 from matrixkit.model.text import counted
+from matrixkit.model.workers import Master
 
 _GPU_VARIABLES = ("CUDA_VISIBLE_DEVICES", "NVIDIA_VISIBLE_DEVICES")
 # With any of these options, DeepSpeed's launcher drops CUDA_VISIBLE_DEVICES and counts from GPU 0.
@@ -53,6 +55,8 @@ class Hardware:
 
     def resolve(self, settings: Settings, count: DeviceCount | None = None) -> Resources:
         """For a cell, or for a set-up step of it that names its own `count`."""
+        # Set-up runs once, and each worker of a TPU slice has a machine of its own.
+        workers = 1 if count or settings.tpu_vm else settings.nodes
         count = count or settings.devices
         required = [f"exclusive/{name}" for name in settings.exclusive]
         pool, _, model = (settings.accelerator or "none").partition(":")
@@ -61,14 +65,15 @@ class Hardware:
             count=1 if count == "all" else count,
             whole=settings.privileged and settings.in_container,
             port=not settings.in_container or str(network).startswith(("host", "container:")),
+            workers=workers,
         )
         if pool != "none":
-            choices = self._enough(pool, model.strip(), count)
-            resources = replace(
-                resources, choices=choices, count=len(choices) if count == "all" else count
-            )
+            choices = self._enough(pool, model.strip(), resources.count, workers)
+            each = len(choices) // workers if count == "all" else count
+            resources = replace(resources, choices=choices, count=each)
         if self._is_tpu(resources.choices):
-            if resources.leased_count not in (*tpu.BOUNDS, len(resources.choices)):
+            part = resources.count if workers > 1 else resources.leased_count
+            if part not in (*tpu.BOUNDS, len(resources.choices)):
                 raise NoHardwareError(
                     f"a TPU host cannot be split into {resources.count} chips", "use 1, 2, 4 or all"
                 )
@@ -79,8 +84,28 @@ class Hardware:
 
     def attach(self, allocation: Allocation, settings: Settings) -> AttachedDevices:
         devices = allocation.devices
-        env = self.variables(allocation, settings)
-        return AttachedDevices(devices, env, self.attachment(devices), partial(self.state, devices))
+        if allocation.resources.workers == 1:
+            env, attachment = self.variables(allocation, settings), self.attachment(devices)
+        else:
+            first = replace(allocation, devices=devices[: allocation.resources.count])
+            env, attachment = self.variables(first, settings), self._for_workers(allocation)
+        return AttachedDevices(devices, env, attachment, partial(self.state, devices))
+
+    def _for_workers(self, allocation: Allocation) -> PerWorkerAttachment:
+        """Give each worker its own part of the devices."""
+        resources = allocation.resources
+        attachments = []
+        for worker in range(resources.workers):
+            own = allocation.devices[worker * resources.count :][: resources.count]
+            attachment = self.attachment(own)
+            uuids = ",".join(device.uuid for device in own if device.uuid)
+            if resources.whole and uuids:
+                # A privileged container can open every GPU, and each worker would take the first.
+                env = {"CUDA_VISIBLE_DEVICES": uuids, **attachment.env}
+                attachment = replace(attachment, env=env)
+            attachments.append(attachment)
+        master = Master.on_loopback(allocation.port)
+        return PerWorkerAttachment(workers=tuple(attachments), master=master)
 
     def attachment(self, devices: Sequence[Device]) -> Attachment:
         # On the host nothing hides a device but its variable, so those of other pools are empty.
@@ -160,18 +185,20 @@ class Hardware:
     def _is_tpu(self, devices: Sequence[Device]) -> bool:
         return bool(devices) and devices[0].pool == "tpu" and "tpu" not in self._pools
 
-    def _enough(self, pool: str, model: str, count: DeviceCount) -> tuple[Device, ...]:
+    def _enough(self, pool: str, model: str, count: int, workers: int) -> tuple[Device, ...]:
         detected = self._devices(pool)
         devices, remark = detected.usable, detected.remark
         # As a whole word, or A10 would match an A100.
         named = re.compile(rf"(?<![a-z0-9]){re.escape(model)}(?![a-z0-9])", re.IGNORECASE)
         choices = tuple(each for each in devices if not model or named.search(each.model or ""))
-        least = 1 if count == "all" else count
+        least = count * workers
         if len(choices) >= least:
             return choices
         if len(choices) < len(devices):
             remark = "it has " + ", ".join(sorted({each.model or pool for each in devices}))
         wanted = counted(least, f"{pool}:{model} device" if model else f"{pool} device")
+        if workers > 1:
+            wanted += f" for {workers} workers"
         problem = f"needs {wanted}, and {self._name} has {len(choices) or 'none'}"
         # A broken device may not tell its model, so it counts for any.
         if len(choices) + len(detected.faults) >= least:

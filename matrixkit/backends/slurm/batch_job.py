@@ -4,35 +4,24 @@ from __future__ import annotations
 
 import itertools
 import logging
-import math
 import re
 import shlex
 import sys
 import threading
 import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future
-from contextlib import closing
 from pathlib import Path
 
 from matrixkit.agent.cleanup import remove_quietly
-from matrixkit.agent.link import Link
 from matrixkit.agent.log import tail
-from matrixkit.agent.rpc import Client
-from matrixkit.agent.threads import in_thread
+from matrixkit.agent.threads import parallel_map
 from matrixkit.backends.slurm.client import Status, SubmitLimitError
-from matrixkit.backends.slurm.file_transport import (
-    STARTED,
-    WINDOW,
-    FileTransport,
-    create_files,
-    poll_interval,
-)
+from matrixkit.backends.slurm.file_transport import STARTED, create_files, poll_interval
 from matrixkit.backends.slurm.node.request import NodeInfo
+from matrixkit.backends.slurm.node_link import NodeLink
 from matrixkit.backends.slurm.queue import Queue
-from matrixkit.executors.running import file_errors
 from matrixkit.model.errors import MachineError, StoppedError
-from matrixkit.model.text import one_line
+from matrixkit.model.text import one_line, some
 
 _log = logging.getLogger(__name__)
 
@@ -69,58 +58,55 @@ _ENDINGS = {
 # How long the controller gets to say why a job has ended.
 _VERDICT_SECONDS = 45.0
 _RESUBMIT_SECONDS = 30.0
-# How long a job gets to end its work once the run is cancelled, and otherwise to leave.
-_CANCEL_SECONDS = 3.0
-_CLOSE_SECONDS = 10.0
 _LOG = "slurm.log"
+# Whatever the site's defaults are: each node's one task may use all that the job has there, and
+# the job ends when one of them is killed.
+_SRUN_OPTIONS = (
+    *("--ntasks-per-node=1", "--cpu-bind=none", "--mpi=none", "--export=ALL"),
+    *("--kill-on-bad-exit=1", "--wait=0"),
+)
 _numbers = itertools.count(1)
 
 
 class BatchJob:
-    # Once the job has started.
-    rpc: Client
-
-    def __init__(self, queue: Queue, cancel: threading.Event) -> None:
+    def __init__(self, queue: Queue, cancel: threading.Event, nodes: int = 1) -> None:
         self._queue = queue
         self._cancel = cancel
-        self.folder = queue.folder / str(next(_numbers))
-        self.node: NodeInfo | None = None
+        # One for each node. The first also has the files of the job as a whole.
+        self._folders = [queue.folder / str(next(_numbers)) for _ in range(nodes)]
+        self.folder = self._folders[0]
+        # These two are by worker, once the job has started.
+        self.links: list[NodeLink] = []
+        self.nodes: list[NodeInfo] = []
         # When it reaches its time limit, by the monotonic clock.
         self.ends_at: float | None = None
         self._job: str | None = None
-        self._link: Link | None = None
-        # Ends when the job has left in good order, or with the error that says why it is lost.
-        self._exchanging: Future[None] | None = None
-        self._is_closing = False
-        self._give_up_at = math.inf
         self._ending_since: float | None = None
         self._stuck_since: float | None = None
 
     @property
     def title(self) -> str:
-        return f"Slurm job {self._job}" + (f" on {self.node.name}" if self.node else "")
+        names = [node.name for node in self.nodes]
+        return f"Slurm job {self._job}" + (f" on {some(names, 4)}" if names else "")
 
     def start(
         self, options: Sequence[str], minutes: int | None, waiting: Callable[[str], None]
-    ) -> NodeInfo:
+    ) -> list[NodeInfo]:
         """Submit the job, and wait in the queue for as long as it takes."""
-        create_files(self.folder)
+        for folder in self._folders:
+            create_files(folder)
         limit = [f"--time={minutes}"] if minutes else []
         self._job = self._submit([*options, *limit], waiting)
         self._wait_in_queue(self._job, waiting)
         if minutes:
             self.ends_at = time.monotonic() + minutes * 60
-        transport = FileTransport(self.folder, on_node=False)
-        link = self._link = Link(window=WINDOW, heartbeats=False)
-        link.attach(transport.wire)
-        self._exchanging = in_thread(lambda: self._exchange(transport, link))
-        self.rpc = Client(link, self._await_loss, self._note)
-        node: NodeInfo = self.rpc.call("node.info")
-        _log.debug("Slurm job %s runs on %s", self._job, node)
-        self.node = node
-        return node
+        for folder in self._folders:
+            self.links.append(NodeLink(folder, self._cancel, self.check, self._queue.note))
+        self.nodes = parallel_map(self.links, NodeLink.introduce)
+        _log.debug("Slurm job %s runs on %s", self._job, self.nodes)
+        return self.nodes
 
-    def check(self, *, link_has_ended: bool = False) -> None:
+    def check(self, link_has_ended: bool = False) -> None:
         """Raise MachineError once the job has ended, and it is known why."""
         assert self._job
         status = self._queue.status(self._job) or Status("PENDING")
@@ -136,21 +122,17 @@ class BatchJob:
 
     def close(self) -> None:
         """End the job. One that leaves when asked completes, and any other is cancelled."""
-        has_left = False
-        if self._link and self._exchanging:
-            self._is_closing = True
-            self._give_up_at = min(self._give_up_at, time.monotonic() + _CLOSE_SECONDS)
-            self._link.close()
-            has_left = self._exchanging.exception() is None
+        have_left = parallel_map(self.links, NodeLink.close)
         if self._job:
-            self._queue.forget(self._job, has_ended=has_left)
-        # What stays goes with the run's folder, or is named then.
-        remove_quietly(self.folder)
+            self._queue.forget(self._job, has_ended=bool(have_left) and all(have_left))
+        for folder in self._folders:
+            # What stays goes with the run's folder, or is named then.
+            remove_quietly(folder)
 
     def _wait_in_queue(self, job: str, waiting: Callable[[str], None]) -> None:
         submitted_at = time.monotonic()
         told = ""
-        while not (self.folder / STARTED).read_text():
+        while not all((folder / STARTED).read_text() for folder in self._folders):
             if self._cancel.is_set():
                 raise StoppedError
             self.check()
@@ -163,29 +145,6 @@ class BatchJob:
                     waiting(text)
                     told = text
             time.sleep(poll_interval(submitted_at))
-
-    def _exchange(self, transport: FileTransport, link: Link) -> None:
-        """Carry the link's bytes until the job has left. When this ends, so does every call."""
-        with closing(link), closing(transport), file_errors():
-            while not (self._is_closing and transport.has_received_all):
-                if self._cancel.is_set():
-                    self._give_up_at = min(self._give_up_at, time.monotonic() + _CANCEL_SECONDS)
-                if time.monotonic() > self._give_up_at:
-                    raise StoppedError
-                # A job's last output is passed on before its loss is.
-                if not transport.exchange() and not self._is_closing:
-                    self.check(link_has_ended=transport.is_closed or transport.has_received_all)
-
-    def _note(self, text: str) -> None:
-        assert self.node
-        self._queue.note(f"{text} (on {self.node.name})")
-
-    def _await_loss(self) -> BaseException:
-        """Give up on a job that left a call without a response, and wait to hear why it did."""
-        assert self._link
-        assert self._exchanging
-        self._link.close()
-        return self._exchanging.exception() or StoppedError()
 
     def _check_reason(self, reason: str) -> None:
         """Raises MachineError if a job that waits for this reason is not worth waiting for."""
@@ -206,10 +165,12 @@ class BatchJob:
     def _submit(self, options: Sequence[str], waiting: Callable[[str], None]) -> str:
         folder = self.folder
         log = str(folder / _LOG).replace("%", "%%")
-        own = ["--nodes=1", "--no-requeue", "--export=ALL", f"--chdir={folder}", f"--output={log}"]
+        own = [f"--nodes={len(self._folders)}", "--no-requeue", "--export=ALL"]
+        own += [f"--chdir={folder}", f"--output={log}"]
+        script = _script(self._folders)
         while True:
             try:
-                job = self._queue.submit([*options, *own], _script(folder), self._cancel)
+                job = self._queue.submit([*options, *own], script, self._cancel)
             except SubmitLimitError:
                 if not self._queue.has_jobs:
                     raise
@@ -225,13 +186,15 @@ class BatchJob:
         if status.state in _ENDINGS:
             what, transient, fix = _ENDINGS[status.state]
             cause = "preempted" if status.state in _PREEMPTED else "slurm"
+            if len(self._folders) > 1:
+                what = what.replace("its node", "one of its nodes")
             return MachineError(f"{job} ended: {what}", fix, cause=cause, transient=transient)
         lines = tail(self.folder / _LOG, 2000).strip().splitlines()
         said = f": {one_line(lines[-1])}" if lines else ""
         fix = f"compute nodes must see {self._queue.folder.parent} and {sys.executable}"
         return MachineError(
             f"{job} ended without a result ({status.state.lower()}){said}",
-            None if self.node else f"{fix}; slurm.dir moves the first",
+            None if self.nodes else f"{fix}; slurm.dir moves the first",
             cause="slurm",
             transient=True,
         )
@@ -244,7 +207,10 @@ def _fix_for_stuck(reason: str) -> str | None:
     return None
 
 
-def _script(folder: Path) -> str:
+def _script(folders: Sequence[Path]) -> str:
     package = shlex.quote(str(Path(__file__).parents[3]))
-    command = [sys.executable, "-m", "matrixkit.backends.slurm.node", str(folder)]
+    command = [sys.executable, "-m", "matrixkit.backends.slurm.node", *map(str, folders)]
+    if len(folders) > 1:
+        size = [f"--nodes={len(folders)}", f"--ntasks={len(folders)}"]
+        command = ["srun", *size, *_SRUN_OPTIONS, *command]
     return f"#!/bin/sh\nPYTHONPATH={package} exec {shlex.join(command)}\n"

@@ -48,6 +48,7 @@ class Nodes:
     most_minutes: int | None
     # How many each has, by type. GPUs without a type are under "".
     gpus: dict[str, int]
+    count: int
 
 
 def environment() -> dict[str, str]:
@@ -63,10 +64,11 @@ def require_slurm() -> None:
 
 def nodes() -> list[Nodes]:
     found = []
-    for line in _run(["sinfo", "--all", "--noheader", "--exact", "--format=%P|%l|%G"]):
-        name, limit, gres = line.split("|", 2)
-        gpus = {kind: int(count) for kind, count in _GPUS.findall(gres)}
-        found.append(Nodes(name.rstrip("*"), name.endswith("*"), _minutes(limit), gpus))
+    for line in _run(["sinfo", "--all", "--noheader", "--exact", "--format=%P|%l|%D|%G"]):
+        name, limit, count, gres = line.split("|", 3)
+        gpus = {kind: int(number) for kind, number in _GPUS.findall(gres)}
+        partition, is_default = name.rstrip("*"), name.endswith("*")
+        found.append(Nodes(partition, is_default, _minutes(limit), gpus, int(count)))
     return found
 
 

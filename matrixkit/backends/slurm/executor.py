@@ -8,7 +8,7 @@ import shutil
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -27,6 +27,7 @@ from matrixkit.executors.host import interpreters
 from matrixkit.executors.host.caches import clear_cache
 from matrixkit.executors.host.downloads import remove_downloads
 from matrixkit.executors.host.snapshot_folder import SnapshotFolder
+from matrixkit.executors.multi_node.executor import PerWorkerAttachment, open_on_workers
 from matrixkit.executors.outputs import link_tree
 from matrixkit.executors.protocol import (
     Executor,
@@ -85,8 +86,8 @@ class _FilesOnlySandbox(Sandbox):
 
 
 class _NodeSandbox(RemoteSandbox):
-    def __init__(self, batch_job: BatchJob, draft: _FilesOnlySandbox) -> None:
-        super().__init__(batch_job.rpc)
+    def __init__(self, batch_job: BatchJob, worker: int, draft: _FilesOnlySandbox) -> None:
+        super().__init__(batch_job.links[worker].rpc)
         self._batch_job = batch_job
         self._draft = draft
 
@@ -163,8 +164,17 @@ class SlurmExecutor(Executor):
                 return
             batch_job = self._cluster.batch_jobs[job.allocation]
             request = self._request(job, draft, batch_job.folder)
-            sandbox = _NodeSandbox(batch_job, staged)
-            with sandbox.open(request, self._cluster.context.cancel):
+
+            def open_on(worker: int, own: Job) -> AbstractContextManager[Sandbox]:
+                sandbox = _NodeSandbox(batch_job, worker, staged)
+                return sandbox.open(replace(request, job=own), self._cluster.context.cancel)
+
+            opening: AbstractContextManager[Sandbox]
+            if isinstance(job.attachment, PerWorkerAttachment):
+                opening = open_on_workers(request.job, len(batch_job.links), open_on)
+            else:
+                opening = open_on(0, request.job)
+            with opening as sandbox:
                 yield sandbox
         finally:
             # What stays goes with the run's folder, or is named then.

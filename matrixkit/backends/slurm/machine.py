@@ -6,7 +6,8 @@ import math
 import os
 import platform
 import re
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
@@ -19,6 +20,8 @@ from matrixkit.backends.slurm import client
 from matrixkit.backends.slurm.batch_job import BatchJob
 from matrixkit.backends.slurm.executor import Cluster, SlurmExecutor
 from matrixkit.backends.slurm.images import apptainer
+from matrixkit.backends.slurm.node.request import NodeInfo
+from matrixkit.executors.multi_node.executor import PerWorkerAttachment
 from matrixkit.executors.protocol import Attachment, Executor
 from matrixkit.model.errors import MachineError, suggest
 from matrixkit.model.result import Device
@@ -52,9 +55,13 @@ class SlurmMachine(LocalMachine):
         return self._slurm.max_jobs
 
     def resolve(self, settings: Settings, count: DeviceCount | None = None) -> Resources:
+        # Set-up runs once.
+        workers = 1 if count else settings.nodes
         count = count or settings.devices
+        if workers > 1:
+            self._require_nodes(workers)
         if settings.accelerator not in (None, "none"):
-            count = self._choose_gpus(settings, count)[1]
+            count = self._choose_gpus(settings, count, workers)[1]
         required = tuple(f"exclusive/slurm/{name}" for name in settings.exclusive)
         return Resources(count=1 if count == "all" else count, required=required, port=True)
 
@@ -84,18 +91,23 @@ class SlurmMachine(LocalMachine):
         kind = ""
         count = 0
         if settings.accelerator not in (None, "none"):
-            kind, count = self._choose_gpus(settings, allocation.resources.count)
+            kind, count = self._choose_gpus(settings, allocation.resources.count, settings.nodes)
             options.append(f"--gres=gpu:{kind}:{count}" if kind else f"--gres=gpu:{count}")
-        batch_job = BatchJob(self._cluster.queue, self._context.cancel)
+        batch_job = BatchJob(self._cluster.queue, self._context.cancel, settings.nodes)
         self._cluster.batch_jobs[name] = batch_job
         try:
-            node = batch_job.start([*self._slurm.options, *options], minutes, waiting)
-            if len(node.gpus) < count:
-                problem = f"Slurm named {len(node.gpus)} of {count} GPUs on {node.name}"
-                raise MachineError(problem, "have gres.conf list their files", cause="slurm")
-            devices = [Device(pool="gpu", id=gpu, model=kind or None) for gpu in node.gpus[:count]]
-            granted = replace(allocation, devices=tuple(devices), port=node.port)
-            yield _attached(granted)
+            nodes = batch_job.start([*self._slurm.options, *options], minutes, waiting)
+            gpus = [_gpus_on(node, count) for node in nodes]
+            devices = [
+                Device(pool="gpu", id=gpu, model=kind or None) for own in gpus for gpu in own
+            ]
+            attached = _attached(replace(allocation, devices=tuple(devices), port=nodes[0].port))
+            if len(nodes) > 1:
+                workers = tuple(Attachment(gpus=own) for own in gpus)
+                master = (nodes[0].host_name, nodes[0].port)
+                attachment = PerWorkerAttachment(workers=workers, master=master)
+                attached = replace(attached, attachment=attachment)
+            yield attached
         finally:
             del self._cluster.batch_jobs[name]
             batch_job.close()
@@ -145,25 +157,37 @@ class SlurmMachine(LocalMachine):
             self._context.note(f"{self.name} ends every job after {duration(most * 60)}")
         return min(minutes, most)
 
-    def _choose_gpus(self, settings: Settings, count: DeviceCount) -> tuple[str, int]:
+    def _require_nodes(self, workers: int) -> None:
+        sizes: Counter[str] = Counter()
+        for each in self._nodes:
+            sizes[each.partition] += each.count
+        most = max(sizes.values(), default=0)
+        if most < workers:
+            where = self._where if self._slurm.partition else "the cluster's largest partition"
+            raise NoHardwareError(f"needs {workers} nodes, and {where} has {most}")
+
+    @property
+    def _where(self) -> str:
+        return f"the partition {self._slurm.partition}" if self._slurm.partition else "the cluster"
+
+    def _choose_gpus(self, settings: Settings, count: DeviceCount, workers: int) -> tuple[str, int]:
         """Return Slurm's name for the GPUs' type, which is empty for any, and their number."""
         model = (settings.accelerator or "").partition(":")[2].strip()
         words = r"[\W_]*".join(map(re.escape, re.findall(r"[^\W_]+", model)))
         named = re.compile(rf"(?<![a-z0-9]){words}(?![a-z0-9])", re.IGNORECASE)
-        offers = [("", sum(each.gpus.values())) for each in self._nodes]
-        kinds = [offer for each in self._nodes for offer in each.gpus.items()]
-        if model:
-            offers = [offer for offer in kinds if named.search(offer[0])]
+        types = sorted({name for each in self._nodes for name in each.gpus if name})
+        kinds = filter(named.search, types) if model else [""]
+        offers = [(kind, _most_gpus(self._nodes, kind, workers)) for kind in kinds]
         kind, most = max(offers, key=lambda offer: offer[1], default=("", 0))
         least = 1 if count == "all" else count
         if most >= least:
             return kind, most if count == "all" else count
-        where = f"the partition {self._slurm.partition}" if self._slurm.partition else "the cluster"
-        problem = (
-            f"needs {counted(least, f'{settings.accelerator} device')}, and no node of {where}"
-        )
-        problem += f" has more than {most}" if most else " has any"
-        types = sorted({name for name, _ in kinds if name})
+        problem = f"needs {counted(least, f'{settings.accelerator} device')}"
+        if workers > 1:
+            problem += f" on each of {workers} nodes, and no {workers} nodes of {self._where} have"
+        else:
+            problem += f", and no node of {self._where} has"
+        problem += f" more than {most}" if most else " any"
         if model and types:
             problem += f" (its types are {', '.join(types)})"
         raise NoHardwareError(problem)
@@ -196,6 +220,27 @@ class SlurmMachine(LocalMachine):
         if None in limits:
             return None
         return max(filter(None, limits), default=None)
+
+
+def _most_gpus(groups: Sequence[client.Nodes], kind: str, workers: int) -> int:
+    """Count the GPUs that so many nodes of one partition each have. No `kind` means any."""
+
+    def gpus(nodes: client.Nodes) -> int:
+        return nodes.gpus.get(kind, 0) if kind else sum(nodes.gpus.values())
+
+    seen: Counter[str] = Counter()
+    for nodes in sorted(groups, key=gpus, reverse=True):
+        seen[nodes.partition] += nodes.count
+        if seen[nodes.partition] >= workers:
+            return gpus(nodes)
+    return 0
+
+
+def _gpus_on(node: NodeInfo, count: int) -> tuple[str, ...]:
+    if len(node.gpus) < count:
+        problem = f"Slurm named {len(node.gpus)} of {count} GPUs on {node.name}"
+        raise MachineError(problem, "have gres.conf list their files", cause="slurm")
+    return node.gpus[:count]
 
 
 def _attached(allocation: Allocation) -> AttachedDevices:

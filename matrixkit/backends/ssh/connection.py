@@ -58,6 +58,7 @@ _AGENT_FILES = (
     "source/*.py",
     "executors/*.py",
     "executors/host/*.py",
+    "executors/multi_node/*.py",
     "executors/downloads/*.py",
     "executors/downloads/wheels.sh",
     "executors/pipes/*.bash",

@@ -29,16 +29,17 @@ from matrixkit.backends.protocol import (
     HubCache,
     State,
 )
-from matrixkit.backends.resources import Allocation, Detected, NoHardwareError
+from matrixkit.backends.resources import Allocation, Detected, NoHardwareError, Resources
 from matrixkit.backends.ssh.machine import SshMachine
 from matrixkit.backends.tpu_vm.cleanup import clean_zones, delete_abandoned
 from matrixkit.backends.tpu_vm.cloud import Zone
 from matrixkit.backends.tpu_vm.vm import Vm
-from matrixkit.executors.multi_node.executor import MultiNodeExecutor, PerWorkerAttachment
+from matrixkit.executors.multi_node.executor import PerWorkerAttachment
+from matrixkit.executors.multi_node.replicated import ReplicatedExecutor
 from matrixkit.executors.protocol import Executor, StartTask
 from matrixkit.model.errors import MachineError, MatrixkitError
 from matrixkit.model.result import Device
-from matrixkit.model.settings import Pool, Settings, TpuVm
+from matrixkit.model.settings import DeviceCount, Pool, Settings, TpuVm
 from matrixkit.model.tpu_vm import Shape, shape_of
 from matrixkit.plan.project import Project
 
@@ -210,6 +211,10 @@ class TpuMachine(LedgerMachine):
     def clock(self) -> float:
         return self._workers[0].clock()
 
+    def resolve(self, settings: Settings, count: DeviceCount | None = None) -> Resources:
+        resources = super().resolve(settings, count)
+        return replace(resources, port=True) if len(self._workers) > 1 else resources
+
     def facts(self, settings: Settings) -> dict[str, str]:
         with self.vm.detecting_loss():
             found = self._workers[0].facts(settings)
@@ -229,13 +234,18 @@ class TpuMachine(LedgerMachine):
                 self._verify_devices(allocation.devices[0].pool)
             first = hardware[0].attach(allocation, settings)
             attachments = tuple(each.attachment(allocation.devices) for each in hardware)
-        yield replace(first, attachment=PerWorkerAttachment(workers=attachments))
+        master = None
+        # A set-up step without devices has no lease, and so no port.
+        if len(self._workers) > 1 and allocation.port:
+            master = (self.vm.first_internal_address, allocation.port)
+            attachments = tuple(replace(each, host_network=True) for each in attachments)
+        yield replace(first, attachment=PerWorkerAttachment(workers=attachments, master=master))
 
     def executor(self, *, containers: bool) -> Executor:
         # Raises UnavailableError without Google's client or credentials.
         _ = self.vm.zone
         # Closing with the executor comes early enough for a warning to reach the record.
-        return MultiNodeExecutor(self.vm, partial(self._open_executors, containers), self.close)
+        return ReplicatedExecutor(self.vm, partial(self._open_executors, containers), self.close)
 
     @contextmanager
     def lock(self, name: str, cancel: threading.Event) -> Iterator[bool]:

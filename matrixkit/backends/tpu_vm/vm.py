@@ -59,6 +59,8 @@ class Vm:
         self._deletion_accepted = threading.Event()
         self._deletion_ended = threading.Event()
         self._why_not_deleted = "the API has not answered"
+        # Where the other workers reach the first, once it has started.
+        self.first_internal_address = ""
 
     def start(self, task: Task, retries: int) -> None:
         """Request the VM, and wait until every worker lets us in. A failure deletes it."""
@@ -230,6 +232,7 @@ class Vm:
         keys = self.zone.host_keys(self.name)
         if len(keys) != len(targets) or not all(keys):
             return f"{self.name} has not published its host keys"
+        self.first_internal_address = str(endpoints[0].ip_address)
         self.access.write_config([self._address(each) for each in endpoints], keys)
         for failure in parallel_map(targets, partial(try_login, pause=self._pause)):
             if failure:

@@ -37,7 +37,8 @@ def logs(args: Namespace) -> int:
             printer.remark(f"this is from run {recorded.run_id}, as no later one has the cell")
         elif outdated := runs.outdated(folders[0]):
             printer.remark(outdated)
-    cell_logs = CellLogs(recorded, Wanted(args.attempt, args.step, args.service, args.setup))
+    wanted = Wanted(args.attempt, args.step, args.service, args.setup, args.worker)
+    cell_logs = CellLogs(recorded, wanted)
     try:
         _print(cell_logs, printer, follow=args.follow)
     except BrokenPipeError:

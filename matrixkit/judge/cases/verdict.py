@@ -137,6 +137,7 @@ def _without_tests(
         fix="check its paths, -k and -m, and what the modules need",
         command=outcome.command,
         excerpt=outcome.excerpt,
+        worker=outcome.worker,
     )
 
 
@@ -158,10 +159,12 @@ def _skips(collected: Collected) -> str:
 def _with_failures(outcome: Outcome, collected: Collected, context: JobContext) -> Outcome:
     if outcome.status is Status.TIMEOUT:
         return _with_timeout(outcome, collected)
-    at_fault = _first_fault_of_code(collected.failures, outcome, context)
+    # Workers' clocks differ, and the log has shown which one brought down the rest.
+    failures = sorted(collected.failures, key=lambda run: run.worker != outcome.worker)
+    at_fault = _first_fault_of_code(failures, outcome, context)
     if outcome.cause == "service" or (outcome.status is Status.ERROR and at_fault is None):
         return _followed_by(outcome, _failed_names(collected))
-    first = at_fault or collected.failures[0]
+    first = at_fault or failures[0]
     own = _of_test(first, outcome, context)
     own = replace(own, reason=_reason(collected, first, own.reason or ""))
     if outcome.status.is_pass:
@@ -266,6 +269,7 @@ def _of_test(run: CaseRun, outcome: Outcome, context: JobContext) -> Outcome:
         exit_code=outcome.exit_code,
         rank=run.rank,
         frame=run.frame,
+        worker=run.worker if context.settings.workers > 1 else None,
         excerpt=tuple(line[:300] for line in run.details.splitlines()[-_EXCERPT_LINES:]),
     )
     rule = rules.rule_for(run.error, run.details)

@@ -89,6 +89,9 @@ class Output:
             return Evidence(pipe, too_slow=matches.too_slow)
         return replace(evidence, too_slow=matches.too_slow, pipe=pipe)
 
+    def first_error(self) -> Finding | None:
+        return self._errors.first()
+
     def first_uncaught(self) -> Evidence | None:
         found = self._errors.first_uncaught()
         return self._described(found) if found else None

@@ -37,9 +37,8 @@ _PLAINLY_AN_ERROR = re.compile(r"^(?:ERROR|FATAL|error|fatal|E):|^[\w.]+Error: "
 _ABOUT_A_RESULT = re.compile(r"(?i)accura|loss|score|expect|check|toleran|threshold|\d\.\d")
 _NOT_FOUND = ("ImportError", "ModuleNotFoundError", "OSError", "FileNotFoundError")
 _CLEAN_UP = re.compile(r"_*(?:clean_?up|tear_?down|shut_?down|close|exit)")
-# matrixkit's own lines, in the log of a job on several workers.
+# matrixkit's own lines.
 _HEADING = re.compile(r"--- (?:worker \d+|step .*|teardown) ---")
-_WORKER_FAILED = re.compile(r"worker \d+ failed first, ")
 _FAREWELL = re.compile(
     r"(?i).{0,60}\b(?:cleaning up|shut(?:ting)? ?down|stopp(?:ed|ing)|exiting)\W*$"
 )
@@ -80,8 +79,6 @@ class LogErrors:
     def last_line(self) -> Line | None:
         """Find the last line that says something, for a log that shows no error."""
         with_words = [line for line in self._loose[-_CLOSING_LINES:] if re.search(r"\w", line.text)]
-        if with_words and _WORKER_FAILED.match(with_words[-1].text):
-            return with_words[-1]
         with_words = [line for line in with_words if not _HEADING.fullmatch(line.text)]
         own = [line for line in with_words if _is_programs_own(line)]
         own = [line for line in own if not line.text.startswith((" ", "Exception ignored"))]

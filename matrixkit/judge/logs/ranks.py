@@ -35,6 +35,7 @@ class RankNote(NamedTuple):
     rank: int
     # The start of the error that ended it, unmasked. Never show it.
     error: str = ""
+    worker: int = 0
 
 
 def rank_of(error: LogError, lines: Sequence[Line], notes: Sequence[RankNote]) -> int | None:

@@ -29,7 +29,7 @@ def test_a_hold_that_is_lifted_is_waited_out(slurm, submit):
     node_info, said = submit("--hold")
     wait_for(lambda: any("JobHeldUser" in line for line in said))
     slurm.run("scontrol", "release", *slurm.queue())
-    assert node_info.result(TIMEOUT).name in ("one", "two")
+    assert node_info.result(TIMEOUT)[0].name in ("one", "two")
 
 
 def test_a_hold_that_stays_ends_the_wait(submit, monkeypatch):

@@ -72,13 +72,16 @@ def test_cells_share_a_vm_that_goes_with_the_last_of_them(checkout, cloud, tmp_p
 def test_a_slice_passes_only_if_every_worker_does(checkout, cloud):
     meet = f"touch {checkout.root}/../here-$MATRIXKIT_WORKER"
     meet += f"; until [ -e {checkout.root}/../here-$((1 - MATRIXKIT_WORKER)) ]; do sleep 0.1; done"
+    say = (
+        'echo "of $MATRIXKIT_WORKERS at $MASTER_ADDR"; test "$PET_MASTER_PORT" = "${MASTER_PORT:?}"'
+    )
     checkout.configure(
         accelerators=CHIPS,
         runtimes={"pod": {"tpu_vm": tpu_vm("v5p-16"), "setup": "echo $HOME > made"}, "here": {}},
         suites={
             "all": {
                 "runtime": ["pod", "here"],
-                "run": [meet, 'echo "of $MATRIXKIT_WORKERS"', 'cp made "$MATRIXKIT_ARTIFACTS"'],
+                "run": [meet, say, 'cp made "$MATRIXKIT_ARTIFACTS"'],
             },
             "one": {
                 "runtime": "pod",
@@ -91,8 +94,8 @@ def test_a_slice_passes_only_if_every_worker_does(checkout, cloud):
 
     cells = checkout.cells()
     assert cells["all"]["status"] == "passed"
-    assert cells["all"]["output"].count("---\nof 2\n") == 2
-    assert cells["one"]["reason"] == "worker 1 failed first, with exit status 3: bad sum"
+    assert cells["all"]["output"].count("---\nof 2 at 127.0.0.1\n") == 2
+    assert cells["one"]["reason"] == "worker 1: bad sum"
     assert cells["one"]["command"]["text"] == "exit 3"
     assert (cells["one"]["status"], cells["forbidden"]["cause"]) == ("failed", "forbid")
     made = {each.parent.name: each for each in Path(checkout.report()["path"]).rglob("made")}
@@ -118,7 +121,7 @@ def test_a_step_passes_only_if_it_does_on_every_worker(checkout, cloud):
         ("failed", 3),
         ("skipped", None),
     ]
-    assert cell["reason"].startswith("step b: bad sum")
+    assert cell["reason"].startswith("worker 1: step b: bad sum")
     assert cell["command"]["text"] == "exit 3"
     assert {"on 0", "on 1"} < set((record / cell["services"][0]["log"]).read_text().splitlines())
     assert sorted(each.parent.name for each in record.rglob("down")) == ["worker-0", "worker-1"]

@@ -1,4 +1,4 @@
-"""The program of every batch job. It serves sandboxes until matrixkit closes the link or dies."""
+"""The program on a job's nodes. It serves sandboxes until matrixkit closes the link or dies."""
 
 from __future__ import annotations
 
@@ -66,7 +66,7 @@ class Node(Server):
 
     def info(self) -> NodeInfo:
         name = os.environ.get("SLURMD_NODENAME") or socket.gethostname()
-        return NodeInfo(name, _allocated_gpus(), _free_port())
+        return NodeInfo(name, _allocated_gpus(), _free_port(), socket.gethostname())
 
     def respond(self, channel: Channel, response: object) -> None:
         """Give no response after SIGTERM: whatever the cell does then, it did not finish."""
@@ -152,7 +152,9 @@ def _with_gpu_variables(request: LaunchRequest) -> LaunchRequest:
 
 
 def main() -> None:
-    folder = Path(sys.argv[1])
+    # There is one for each node, and srun numbers its tasks.
+    folders = sys.argv[1:]
+    folder = Path(folders[int(os.environ["SLURM_PROCID"]) if len(folders) > 1 else 0])
     # The folder goes when matrixkit does.
     with suppress(FileNotFoundError):
         if (folder / STARTED).read_text():

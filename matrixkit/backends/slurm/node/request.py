@@ -15,6 +15,8 @@ class NodeInfo:
     name: str
     gpus: tuple[str, ...]
     port: int
+    # Slurm's name for it need not resolve.
+    host_name: str
 
 
 @register_dataclass

@@ -84,10 +84,10 @@ class EngineService:
         """Remove the run's containers once their jobs have had time to end. False if any stay."""
         if self._label is None:
             return True
-        listing = "/containers/json?filters=" + quote(json.dumps({"label": [self._label]}))
+        ours = "filters=" + quote(json.dumps({"label": [self._label]}))
         started = time.monotonic()
         with suppress(OSError, ValueError, TypeError):
-            while left := json.loads(self._request("GET", f"{listing}&all=1")[1]):
+            while left := json.loads(self._request("GET", f"/containers/json?{ours}&all=1")[1]):
                 waited = time.monotonic() - started
                 if waited > _REMOVAL_SECONDS:
                     return False
@@ -95,8 +95,15 @@ class EngineService:
                     if each["State"] != "running" or waited > GRACE_SECONDS + 1:
                         self._request("DELETE", f"/containers/{each['Id']}?force=1&v=1")
                 time.sleep(0.1)
+            self._remove_networks(ours)
             return True
         return False
+
+    def _remove_networks(self, filters: str) -> None:
+        """One that stays holds no device, and the next run removes it."""
+        with suppress(OSError, ValueError, TypeError):
+            for each in json.loads(self._request("GET", f"/networks?{filters}")[1]):
+                self._request("DELETE", f"/networks/{each['Id']}")
 
     def _connect(self) -> socket.socket:
         if not self._address.startswith("unix://"):
