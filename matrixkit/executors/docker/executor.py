@@ -16,7 +16,7 @@ from docker.types import Mount
 
 from matrixkit.executors import downloads
 from matrixkit.executors.artifacts import ArtifactWriter
-from matrixkit.executors.docker import images, metadata, options, payload, shared_image
+from matrixkit.executors.docker import images, metadata, options, payload, shared_image, workers
 from matrixkit.executors.docker.build_tags import replaced_builds
 from matrixkit.executors.docker.built_base import built_base
 from matrixkit.executors.docker.caches import VolumeLock, instance_volumes
@@ -44,6 +44,7 @@ from matrixkit.executors.docker.shell import shell_in
 from matrixkit.executors.docker.snapshots import OWNER, SnapshotImages
 from matrixkit.executors.docker.unused_copies import remove_unused_copies
 from matrixkit.executors.file_times import FileTimes, step_name
+from matrixkit.executors.multi_node.executor import PerWorkerAttachment
 from matrixkit.executors.outputs import pack
 from matrixkit.executors.protocol import (
     Executor,
@@ -137,7 +138,8 @@ class DockerExecutor(Executor):
 
     def clean(self, what: Garbage, *, dry_run: bool = False) -> list[str]:
         if what == "dead_runs":
-            return self._remove_dead_runs_containers(dry_run=dry_run)
+            removed = self._remove_dead_runs_containers(dry_run=dry_run)
+            return [*removed, *workers.remove_dead_runs_networks(self.engine, dry_run=dry_run)]
         if what == "unused":
             removed = self._remove_unused_images(dry_run=dry_run)
             repository = self.registry.repository if self.registry else None
@@ -146,6 +148,7 @@ class DockerExecutor(Executor):
         if what == "downloads":
             return self.downloads.remove_own(dry_run=dry_run)
         self._remove_own_containers()
+        workers.remove_own_networks(self.engine, self.labels)
         return []
 
     def _remove_unused_images(self, *, dry_run: bool) -> list[str]:
@@ -163,6 +166,11 @@ class DockerExecutor(Executor):
         if job.empties is not None:
             marks = self.root / STATE_FOLDER / "empty-workspaces"
             with empty_workspace(self.engine, job, self.labels, self._snapshots, marks) as sandbox:
+                yield sandbox
+            return
+        if isinstance(job.attachment, PerWorkerAttachment):
+            open_one = partial(self.open, slot)
+            with workers.open_containers(self.engine, self.labels, job, open_one) as sandbox:
                 yield sandbox
             return
         # One that outlived its engine may still be at work, on the devices that a retry gets.
