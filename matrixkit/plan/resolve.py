@@ -21,6 +21,7 @@ from matrixkit.model.shell import step_arguments, takes_arguments
 from matrixkit.model.variables import is_passed, variables_used
 from matrixkit.plan.builds import check_build, with_file_found
 from matrixkit.plan.discover import Discovered
+from matrixkit.plan.nodes import check_nodes
 from matrixkit.source.listing import Listing, PatternError
 
 # What selecting and sharding need of a cell whose other settings cannot be checked.
@@ -259,6 +260,8 @@ class Validator:
         backends = [name for name in BACKEND_SETTINGS if values.get(name)]
         for name in backends:
             values = values[name].defaults(values) | values
+        if "nodes" in values:
+            values["has_nodes"] = True
         settings = Settings(runtime=runtime, **values)
         who = f"{cell_id} (runtime {runtime})" if runtime else cell_id
         if host is False and not settings.in_container:
@@ -267,7 +270,7 @@ class Validator:
             self._check_script(who, settings, resolved, suite)
             self._check_files(settings, resolved, found)
         self._check_devices(who, settings, resolved)
-        if backends and settings.skip is None:
+        if settings.skip is None:
             _check_backend(who, backends, settings, resolved)
         return settings
 
@@ -331,11 +334,13 @@ class Validator:
 
 
 def _check_backend(who: str, backends: list[str], settings: Settings, resolved: Resolved) -> None:
-    first, *others = backends
-    if others:
-        fix = getattr(settings, others[0]).CONFLICT_FIX.format(other=first)
-        raise resolved.origin(others[0]).error(f"{who} has both {first} and {others[0]}", fix)
+    if len(backends) > 1:
+        first, second = backends[:2]
+        fix = getattr(settings, second).CONFLICT_FIX.format(other=first)
+        raise resolved.origin(second).error(f"{who} has both {first} and {second}", fix)
     try:
-        getattr(settings, first).check_cell(settings)
+        for name in backends:
+            getattr(settings, name).check_cell(settings)
+        check_nodes(settings)
     except SettingError as error:
         raise resolved.origin(error.key).error(f"{who} {error.problem}", error.fix) from None
