@@ -87,7 +87,10 @@ class Restorer:
         settings = _with_packages(settings, state.pinnable_packages)
         if settings.devices == "all" and (count := self.original.host.get("device count")):
             # Or it would quietly take however many this machine has.
-            settings = replace(settings, devices=int(count))
+            ran_with = self.original.settings
+            # A TPU slice records the devices of one worker, and other cells those of all.
+            workers = 1 if ran_with.tpu_vm else ran_with.nodes
+            settings = replace(settings, devices=int(count) // workers)
         defect = self._defect_in(tree) if state.path == self.original.cell.path else None
         cell = replace(self.original.cell, settings=settings, fallbacks=(), defect=defect)
         cell = replace(cell, matrix=state.matrix, path=state.path, needs=settings.needs)

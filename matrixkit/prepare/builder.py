@@ -18,6 +18,7 @@ from matrixkit.backends.resources import Allocation, Resources
 from matrixkit.executors.downloads import size_warning
 from matrixkit.executors.file_times import Inputs, step_name
 from matrixkit.executors.protocol import Executor, Job, Pulled, Sandbox, Slot, Snapshot, Task
+from matrixkit.executors.multi_node.executor import PerWorkerAttachment, attachment_of
 from matrixkit.executors.running import run_to_completion, warnings_in
 from matrixkit.judge.outcome import JobContext, judge_step
 from matrixkit.model.errors import StoppedError
@@ -260,7 +261,9 @@ class Builder:
             env = {
                 name: cell_job.env[name] for name in _ALLOCATION_VARIABLES if name in cell_job.env
             }
-            attachment = cell_job.attachment
+            # Set-up runs once for all workers, unless each has snapshots of its own.
+            is_once = not isinstance(attachment, PerWorkerAttachment)
+            attachment = attachment_of(0, cell_job.attachment) if is_once else cell_job.attachment
         if cell_job:
             job = replace(
                 job, settings=structs.replace(job.settings, caches=cell_job.settings.caches)

@@ -35,6 +35,7 @@ from matrixkit.model.cell import Cell
 from matrixkit.model.errors import MachineError, UsageError
 from matrixkit.model.sequence import cell_script, is_sequence, script_parts
 from matrixkit.model.shell import Script
+from matrixkit.model.workers import Master, worker_variables
 from matrixkit.plan.project import Project
 from matrixkit.prepare.host_environment import HUB_TOKEN, HostEnvironment
 from matrixkit.prepare.recipe import helper_script, variables_named
@@ -121,11 +122,14 @@ class DockerRun:
         settings, host_inputs = self._settings, self._host_environment.host_inputs
         env = {
             **self._machine.variables(self._allocation, settings),
+            **(worker_variables(0, 1, Master()) if settings.has_nodes else {}),
             **{name: text for name, text in settings.env.items() if name not in settings.secrets},
             **self._cell.variables,
             "MATRIXKIT_ATTEMPT": "1",
             **({"HF_HUB_OFFLINE": "1"} if settings.offline else {}),
         }
+        if settings.workers > 1:
+            self.notes.append(f"It runs as the only worker, where the cell has {settings.workers}.")
         if settings.models:
             self.notes.append("It does not fetch models first, or hold them to their revisions.")
         if any(path.startswith("~/") for path in settings.caches.values()):
