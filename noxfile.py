@@ -106,6 +106,13 @@ def engines(session: nox.Session) -> None:
     session.run(sys.executable, "tests/support/engines.py", *session.posargs, external=True)
 
 
+@nox.session(python=False, default=False)
+def torchrun(session: nox.Session) -> None:
+    """Run real torchrun jobs on two nodes, in each place that has nodes. Needs micromamba."""
+    session.run("containers/make-torch-image.sh", external=True)
+    run_module(session, "pytest", "tests/backends/torchrun_jobs.py", *session.posargs)
+
+
 @nox.session(default=False, reuse_venv=True)
 def bench(session: nox.Session) -> None:
     """Time matrixkit beside its baselines. Names of benchmarks go after --."""
