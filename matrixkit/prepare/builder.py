@@ -17,8 +17,8 @@ from matrixkit.backends.protocol import AttachedDevices, Machine
 from matrixkit.backends.resources import Allocation, Resources
 from matrixkit.executors.downloads import size_warning
 from matrixkit.executors.file_times import Inputs, step_name
-from matrixkit.executors.protocol import Executor, Job, Pulled, Sandbox, Slot, Snapshot, Task
 from matrixkit.executors.multi_node.executor import PerWorkerAttachment, attachment_of
+from matrixkit.executors.protocol import Executor, Job, Pulled, Sandbox, Slot, Snapshot, Task
 from matrixkit.executors.running import run_to_completion, warnings_in
 from matrixkit.judge.outcome import JobContext, judge_step
 from matrixkit.model.errors import StoppedError

@@ -12,7 +12,7 @@ from support.slurm import running_slurm
 
 IMAGE = "matrixkit-torch:cpu"
 # Each is a fixture, which gives the settings that lead there.
-PLACES = ("docker", "slurm")
+PLACES = ("docker", "slurm", "kubernetes")
 TRAIN = """
     import os
 
@@ -62,6 +62,12 @@ def slurm(checkout, engine, tmp_path):
     shutil.rmtree(tmp_path / "torch")
 
 
+@pytest.fixture
+def kubernetes(checkout, cluster, tmp_path):
+    checkout.env |= {**cluster.namespace(tmp_path).env, "REGISTRY": cluster.registry}
+    return {"image": IMAGE, "kubernetes": True}
+
+
 @pytest.mark.parametrize("where", PLACES)
 def test_an_all_reduce_passes_and_a_bug_in_worker_1_is_named(checkout, request, where):
     suites = {
@@ -69,7 +75,10 @@ def test_an_all_reduce_passes_and_a_bug_in_worker_1_is_named(checkout, request, 
         "bug": {"run": "torchrun train.py", "env": {"BUGGY_WORKER": 1}},
     }
     defaults = {**request.getfixturevalue(where), "nodes": 2, "timeout": "5m"}
-    checkout.write({"train.py": TRAIN}).configure(defaults=defaults, max_parallel=1, suites=suites)
+    checkout.write({"train.py": TRAIN})
+    checkout.configure(
+        defaults=defaults, max_parallel=1, suites=suites, registry="${{ env.REGISTRY }}"
+    )
     print(checkout.run().exits(1).text)
 
     cells = checkout.cells()

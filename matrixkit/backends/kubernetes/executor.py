@@ -17,7 +17,7 @@ from matrixkit.backends.kubernetes.sandbox import PodSandbox
 from matrixkit.executors.docker import payload
 from matrixkit.executors.docker.executor import DockerExecutor
 from matrixkit.executors.environment import cache_variables
-from matrixkit.executors.multi_node.executor import Nodes, open_on_workers
+from matrixkit.executors.multi_node.executor import open_on_workers
 from matrixkit.executors.outputs import pack, until_cancelled
 from matrixkit.executors.protocol import (
     INPUTS_FOLDER,
@@ -28,17 +28,6 @@ from matrixkit.executors.protocol import (
     Snapshot,
     StartTask,
 )
-
-
-class _Pods(Nodes):
-    """A pod that is taken away says so itself."""
-
-    def raise_if_lost(self) -> None:
-        return
-
-    @contextmanager
-    def detecting_loss(self) -> Iterator[None]:
-        yield
 
 
 class KubernetesExecutor(DockerExecutor):
@@ -85,7 +74,7 @@ class KubernetesExecutor(DockerExecutor):
             self._populate(pod, job)
         if len(pods) == 1:
             return self._open_in(pods[0], job)
-        return open_on_workers(job, len(pods), lambda n, own: self._open_in(pods[n], own), _Pods())
+        return open_on_workers(job, len(pods), lambda n, own: self._open_in(pods[n], own))
 
     def _with_plain_folders_for_caches(self, job: Job) -> Job:
         """No volume of this machine's reaches a pod, so what set-up puts there must be saved."""

@@ -12,8 +12,7 @@ from operator import itemgetter
 from typing import TypeVar
 
 from matrixkit.agent.threads import in_thread
-from matrixkit.executors.multi_node.nodes import SELF_REPORTING, first_fault
-from matrixkit.executors.multi_node.nodes import Nodes as Nodes
+from matrixkit.executors.multi_node.nodes import SELF_REPORTING, Nodes, first_fault
 from matrixkit.executors.multi_node.sandbox import MultiNodeSandbox
 from matrixkit.executors.multi_node.start_gate import StartGate
 from matrixkit.executors.protocol import Attachment, Job, Sandbox, Snapshot
