@@ -52,7 +52,8 @@ def plan_jobs(
             cells = [cell for cell in by_runner[runner] if placed[cell.id] == shard]
             # A runner's cells are often skipped because it is offline, so do not wait for it.
             runs_on = idle_runner if all(cell.id in idle for cell in cells) else labels
-            decisive = any(_is_decisive(cell, is_idle=cell.id in idle) for cell in cells)
+            asked_for = [cell for cell in cells if cell.id not in selection.only_needed]
+            decisive = any(_is_decisive(cell, is_idle=cell.id in idle) for cell in asked_for)
             number = len(jobs) + 1
             jobs.append(Job(number, runner, f"{shard}/{count}", runs_on, len(cells), decisive))
     return jobs

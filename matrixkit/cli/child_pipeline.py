@@ -138,7 +138,7 @@ def _selection_words(selection: Selection, base: str | None) -> list[str]:
     criteria: Criteria = selection.criteria
     patterns, tags = criteria.patterns, criteria.tags
     if criteria.failed is not None:
-        patterns, tags = [cell.id for cell in selection.whole], ()
+        patterns, tags = [cell.id for cell in selection.asked_for], ()
     words = [session_name(each) if each.startswith("-") else each for each in patterns]
     words += [f"--tag={tag}" for tag in tags]
     words += [f"--set={assignment}" for assignment in criteria.assignments]

@@ -1301,9 +1301,10 @@ class Settings(Value, frozen=True, kw_only=True):
         help="Patterns of the cells that [must pass first](config.md#connect-cells). "
         "Their outputs are this cell's inputs.",
         details="""
-        - Selecting a cell selects what it needs, also `manual` cells. Those get `--set` and
-          `--runtime`, but not the arguments after `--`. `--changed` also selects the cells that
-          need an affected one.
+        - Selecting a cell selects what it needs, also `manual` cells. Those get `--runtime`, and
+          any `--set` that changes no script or check, but not the arguments after `--`. Their
+          passes alone make no run green. `--changed` also selects the cells that need an affected
+          one.
         - A pattern must match a cell. A wildcard never matches the cell itself. A cycle is an
           error. A config may have 200,000 pairs of a cell and one that it needs.
         - If a needed cell is red or cancelled, this one is `cancelled`. If it is skipped, so is

@@ -43,7 +43,10 @@ _NEVER_MASKED = {
     "Part": {"log"},
     "Past": {"run_id"},
     "PastTests": {"failed", "flaky", "recovered"},
-    "Plan": {"run_id", "fingerprint", "runner", "part", "replay_of", "masked_commands"},
+    "Plan": {
+        *("run_id", "fingerprint", "runner", "part", "replay_of"),
+        *("masked_commands", "only_needed"),
+    },
     "Provenance": {"commit"},
     "Quarantine": {"until"},
     "Result": {"id", "run_id", "snapshot", "setup_log"},
@@ -94,6 +97,8 @@ class Plan(Versioned, frozen=True, kw_only=True):
     includes: tuple[StoredInclude, ...] = ()
     # The repository that held snapshots.
     registry: str | None = None
+    # The cells that were selected only because others need them.
+    only_needed: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, selection: Selection, run_id: str, started: float, origin: Origin) -> Plan:
@@ -115,6 +120,7 @@ class Plan(Versioned, frozen=True, kw_only=True):
             arguments=criteria.arguments,
             variables=dict(selection.variables),
             includes=tuple(map(StoredInclude.of, selection.included)),
+            only_needed=tuple(sorted(selection.only_needed)),
         )
 
     @property

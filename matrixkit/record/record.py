@@ -61,6 +61,12 @@ class Record:
         return [result for _, result in self.rows]
 
     @cached_property
+    def asked_for(self) -> list[Result]:
+        """Those results, without the cells that were selected only because others need them."""
+        only_needed = set(self.plan.only_needed)
+        return [result for result in self.all_results if result.id not in only_needed]
+
+    @cached_property
     def totals(self) -> dict[Status, int]:
         counts = Counter(result.status for result in self.all_results)
         return {status: counts[status] for status in Status if counts[status]}
@@ -80,7 +86,7 @@ class Record:
             return ExitCode.GREEN if self.plan.empty_because else ExitCode.NO_VERDICT
         if any(result.status in (Status.ERROR, *UNANSWERED) for result in results):
             return ExitCode.NO_VERDICT
-        proven = any(result.status.is_pass and not result.quarantined for result in results)
+        proven = any(result.status.is_pass and not result.quarantined for result in self.asked_for)
         return ExitCode.GREEN if proven else ExitCode.NO_VERDICT
 
     @property

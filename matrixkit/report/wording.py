@@ -70,11 +70,12 @@ def run_notes(record: Record) -> list[str]:
         found.insert(0, record.outdated)
     if record.end and record.end.fault:
         found.append(f"the record is incomplete: {record.end.fault}")
-    results = record.all_results
+    results = record.asked_for
     if set(record.totals) == {Status.SKIPPED}:
         found.append("every cell was skipped, so nothing was tested")
     elif results and all(r.quarantined or r.status is Status.SKIPPED for r in results):
-        found.append("every cell is skipped or in quarantine, so nothing was proven")
+        which = "every cell that was asked for" if record.plan.only_needed else "every cell"
+        found.append(f"{which} is skipped or in quarantine, so nothing was proven")
     found += _runner_notes(record)
     if shard := record.plan.shard:
         found.append(f"this record is shard {shard[0]} of {shard[1]}")

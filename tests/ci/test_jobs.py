@@ -52,6 +52,13 @@ def test_only_a_shard_that_can_give_a_verdict_is_decisive(checkout):
     assert found == [(["idle"], False), (["b"], False), (["c"], True)]
 
 
+def test_a_cell_that_is_only_needed_makes_no_shard_decisive(checkout):
+    excused = {"quarantine": {"reason": "r", "until": "2999-01-01"}, "needs": "make"}
+    project = project_of(checkout, make={}, excused=excused)
+    assert [job.decisive for job in jobs_of(project, 1, patterns=["excused"])] == [False]
+    assert [job.decisive for job in jobs_of(project, 1)] == [True]
+
+
 def test_there_are_never_over_256_jobs(checkout):
     many = {"matrix": {"n": list(range(200))}}
     jobs = jobs_of(project_of(checkout, a=many, b={**many, "runner": "b"}, c={"runner": "c"}), 200)

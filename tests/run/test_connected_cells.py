@@ -72,6 +72,21 @@ def test_what_becomes_of_dependants(checkout, tmp_path):
     assert again == ["red", "child", "grandchild", "skipped", "excused"]
 
 
+def test_a_pass_of_what_is_only_needed_makes_no_run_green(checkout):
+    quarantine = {"reason": "known", "until": "2999-01-01"}
+    suites = {
+        "make": {"run": "true"},
+        "large": on_rpus(8, run="true", needs="make"),
+        "excused": {"run": "false", "needs": "make", "quarantine": quarantine},
+    }
+    checkout.configure(accelerators=pool(1), suites=suites)
+
+    done = checkout.run("large", "excused").exits(3)
+
+    assert checkout.statuses() == {"make": "passed", "large": "skipped", "excused": "failed"}
+    assert "every cell that was asked for is skipped or in quarantine" in done.out
+
+
 def test_a_long_chain_goes_first_and_waits_without_a_device(checkout, tmp_path):
     note = f'echo "$MATRIXKIT_CELL" >> {tmp_path}/order'
     suites = {
