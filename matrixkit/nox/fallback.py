@@ -162,6 +162,8 @@ class _Sessions:
         self._requested.update(new)
         self._nox_run.other_session_starts()
         self._pending = dict.fromkeys(self._nox_run.queued(new, self._request(session)))
+        # With the cells that they need.
+        self._requested.update(self._pending)
 
     def _following(self, name: str) -> list[str]:
         """The pending cells that can start now, as no session of the user's comes before them."""

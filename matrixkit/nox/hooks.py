@@ -227,7 +227,9 @@ class Hooks:
     def _select(self, manifest: Any, ids: list[str], arguments: Any = None) -> bool:
         """Add cells to the run. Returns whether any of them is new to it."""
         earlier = self._requested or []
-        self._requested = list(dict.fromkeys([*earlier, *ids]))
+        # The queue also holds the cells that are only needed, and those are in the run already.
+        new = [each for each in ids if each not in self._selected]
+        self._requested = list(dict.fromkeys([*earlier, *new]))
         if len(self._requested) == len(earlier):
             return False
         config = manifest._config

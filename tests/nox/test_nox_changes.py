@@ -165,3 +165,21 @@ def test_a_session_runs_what_its_cell_needs(request, fits):
     assert trail(project) == ["billed", "ok/a", "lint"]
     assert project.statuses()["py/3.10"] == "cancelled"
     assert (NOTICE in done.err) == (fits == "unfit")
+
+
+@pytest.mark.parametrize("fits", ["project", "unfit"])
+def test_a_needed_cell_is_not_new_to_a_later_session(request, fits):
+    project = request.getfixturevalue(fits)
+    noxfile = f"""{NOXFILE}
+    @nox.session(python=False, default=False)
+    def tell(session):
+        session.notify("after")
+
+    nox.session(name="after", python=False, default=False, requires=["examples(billed)"])(note)
+    """
+    project.write({"noxfile.py": noxfile})
+    project.configure(CONFIG, overrides={"ok/a": {"needs": "billed"}})
+
+    project.nox("-s", "examples(py/3.1)", "tell", "examples(ok/a)").exits(0)
+
+    assert trail(project) == ["py/3.1", "billed", "ok/a", "after"]
