@@ -104,6 +104,8 @@ def _failure(recorded: RecordedCell) -> MatrixkitError:
     outcome = recorded.result.outcome
     cause = f", with the cause {outcome.cause}" if outcome.cause else ""
     why = f"its status in run {run_of(recorded)} is {outcome.status.value}{cause}"
+    if outcome.cause == "needs":
+        return _refusal(recorded, f"{why}: {outcome.reason}", "mend that cell, and run both again")
     if not outcome.status.is_red:
         return _refusal(recorded, why, _RUN_AGAIN)
     fix = "only golden values may be off; mend what else is wrong, and run it again"

@@ -120,7 +120,9 @@ def find_recorded_cell(
         cell_id = name if name in ids else patterns.unwrap(name).rstrip("/")
         if cell_id in ids:
             found = RecordedCell.read(folder, cell_id)
-            if found.result.status not in UNANSWERED or not needs_result:
+            # A need that failed says how the cell stands, which an earlier pass would hide.
+            is_blocked = found.result.outcome.cause == "needs"
+            if found.result.status not in UNANSWERED or is_blocked or not needs_result:
                 return found
             unanswered = unanswered or found
     if unanswered:

@@ -58,7 +58,7 @@ def prepare_repro(
         notes.append(f"it gets the inputs that it had, from {needed}")
     elif restored.needs:
         notes.append(f"not restored: its inputs, which are not here; {needed} will run as recorded")
-    elif original.cell.needs:
+    elif original.cell.needs and not original.cell.never_starts:
         raise UsageError(
             f"the record has neither {needed} nor the outputs that {original.cell.id} needs",
             f"repeat the run that this one was a repro of: --from {original.record.plan.replay_of}",

@@ -38,7 +38,7 @@ def why(
     page = Invocation().page(text_details.relative(bad.record.folder, Path.cwd()))
     yield from text_details.errors(bad.record, errors, page)
     yield Text()
-    if good and good.packages and bad.packages is None:
+    if good and good.packages and bad.packages is None and outcome.cause != "needs":
         yield Text("it ended before its packages were listed; blame can look for a new release")
     if good is None:
         yield Text("no pass is on record to compare it with; name one with --against RUN")

@@ -207,6 +207,14 @@ def test_a_record_cannot_write_outside_the_source(project, tmp_path):
     assert "no run sees hidden.json while git ignores it" in said
 
 
+def test_a_cell_that_never_started_points_to_its_need(project):
+    settings = {"golden": "g.json", "metrics": {"loss": Metric(pattern="", tolerance="1%")}}
+    project.builder.add("a", "cancelled", cause="needs", reason="it needs b", settings=settings)
+    status, said = project.accept()
+    assert status == 1
+    assert "it needs b\n  fix: mend that cell" in said
+
+
 def test_a_record_without_its_points_is_refused(project):
     project.add("a", [1.0]).add("b", [1.0])
     (project.builder.folder / curves_file("a", 1)).unlink()

@@ -147,6 +147,19 @@ def test_repro_takes_the_kept_inputs_or_makes_them_again(checkout):
     assert kept_files(checkout) == ["file"]
 
 
+def test_a_cell_that_never_started_is_explained_as_it_last_ended(checkout):
+    absent = {"discover": {"root": "d", "dirs": "*", "script": "t.sh"}, "needs": "make"}
+    suites = {"make": {"run": "cat data"}, "use": {"needs": "make", "run": "true"}, "d": absent}
+    checkout.configure(suites=suites).write({"data": "", "d/a/other": ""}).commit()
+    checkout.run().exits(1)
+    (checkout.root / "data").unlink()
+    checkout.run().exits(1)
+
+    assert "use cancelled (needs)" in checkout.matrixkit("why", "use").exits(0).out
+    assert "make, which failed; blame that cell" in checkout.matrixkit("blame", "use").exits(3).out
+    assert "t.sh is absent" in checkout.matrixkit("repro", "d/a").exits(1).out
+
+
 def test_a_shell_opens_in_the_cell_that_was_asked_for(checkout):
     checkout.configure(suites={"make": {"run": WRITE}, "use": {"needs": "make", "run": "false"}})
 
