@@ -99,7 +99,9 @@ def is_due(when: str, record: Record, earlier: Record | None) -> bool:
 def _has_changed(record: Record, earlier: Record | None) -> bool:
     """Tell whether the red cells differ from last time. When in doubt, say that they do."""
     red = {result.id for result in record.all_results if result.is_red}
-    has_gaps = any(status in record.totals for status in UNANSWERED)
+    # A cell that waited in vain adds nothing to the result of the one that it needs.
+    gaps = (each for each in record.all_results if each.status in UNANSWERED)
+    has_gaps = any(each.outcome.cause != "needs" for each in gaps)
     if has_gaps or (record.verdict is not ExitCode.GREEN and not red):
         return True
     failures = (failed_tests.failures_of(each) for each in record.all_results if each.is_red)

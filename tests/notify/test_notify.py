@@ -156,6 +156,17 @@ def test_when(before, now, due, tmp_path):
         assert found == [*due.split(), "always"]
 
 
+def test_a_cell_whose_need_is_still_red_is_no_change():
+    record = record_of({"need": "failed", "b": "cancelled"})
+    assert is_due("change", record.against(record), record)
+
+    blocked = Outcome(status=Status.CANCELLED, cause="needs")
+    record = record_of({"need": "failed", "b": "cancelled"})
+    record.results["b"] = Result(id="b", outcome=blocked)
+    assert not is_due("change", record.against(record), record)
+    assert not is_due("change", record.against(record), None)
+
+
 def test_change_without_another_run_goes_by_trends():
     red, green = record_of({"a": "failed"}), record_of({"a": "passed"})
     records = (red, green, red.against(red), green.against(red))
