@@ -8,7 +8,7 @@ from functools import cache
 
 from matrixkit.config.include import Included
 from matrixkit.config.layer import variables_in
-from matrixkit.model.cell import Cell
+from matrixkit.model.cell import NO_RUNNER, Cell
 from matrixkit.model.errors import UsageError, suggest
 from matrixkit.plan import needs, patterns, shards
 from matrixkit.plan.arguments import with_arguments
@@ -218,9 +218,13 @@ def _by_tag(remaining: _Filter, project: Project, criteria: Criteria) -> None:
 def _by_runner_and_shard(remaining: _Filter, criteria: Criteria) -> None:
     if criteria.runner is not None:
         needs.require_shared_runners(remaining.cells)
+        moved = [c for c in remaining.cells if (c.settings.runner or NO_RUNNER) == criteria.runner]
         remaining.keep(
             lambda cell: cell.runner == criteria.runner, lambda c: f"its runner is {c.runner}"
         )
+        if moved:
+            other = f"the runner {moved[0].runner}, with the cells that needs connects it to"
+            remaining.may_be_empty(f"{moved[0].id} runs on {other}")
         remaining.may_be_empty(f"no affected cell has the runner {criteria.runner}")
     if criteria.shard is not None:
         number, count = criteria.shard

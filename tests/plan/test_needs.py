@@ -127,6 +127,8 @@ def test_connected_cells_go_to_the_runner_that_has_their_hardware(checkout):
 
     assert len(chosen(project, runner="big")) == 6
     assert chosen(project, runner="none") == ["alone"]
+    emptied = select(project, Criteria(["train/a"], runner="cpu")).empty_because
+    assert emptied.startswith("convert/a runs on the runner big, with the cells")
     project = planned(checkout, CHAIN, overrides=torn)
     assert len(chosen(project)) == 7
     with pytest.raises(UsageError, match="their runners are small and big"):
