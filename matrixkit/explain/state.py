@@ -40,6 +40,15 @@ class Source:
     state: SourceState | None = field(default=None, compare=False)
     changes: str | None = None
 
+    @classmethod
+    def of(cls, original: RecordedCell) -> Source:
+        commit, stamp = original.record.plan.origin.commit, original.result.stamp
+        if commit and stamp and stamp.commit and not commit.startswith(stamp.commit):
+            # `ci history` carried its result over from an earlier run, as when its need failed.
+            return cls(stamp.commit)
+        state = original.source
+        return cls(commit, original.record.folder, state, state.changes if state else None)
+
     @property
     def label(self) -> str:
         if self.commit is None:
@@ -121,11 +130,10 @@ class State:
 
     @classmethod
     def _alone(cls, original: RecordedCell) -> State:
-        settings, known, state = original.settings, original.provenance, original.source
-        commit = original.record.plan.origin.commit
+        settings, known = original.settings, original.provenance
         build, image_id = settings.image_build, original.result.image
         return cls(
-            source=Source(commit, original.record.folder, state, state.changes if state else None),
+            source=Source.of(original),
             pinned=known.commit or settings.ref,
             image=Image(settings.image, build, image_id, known.image_digest, known.bases),
             packages=original.packages or {},

@@ -2,12 +2,19 @@
 
 import json
 import shutil
+from dataclasses import replace
 
+from msgspec import structs
 from support.explaining import Releases
+from support.reporting import RecordBuilder
 from support.webhooks import Chat
 
+from matrixkit.ci.history import write_history
 from matrixkit.explain.new_failures import is_new_failure
-from matrixkit.model.result import Outcome, Past, Result, Status
+from matrixkit.explain.recorded_cell import RecordedCell
+from matrixkit.explain.state import State
+from matrixkit.model.result import Outcome, Past, Result, RunStamp, Status
+from matrixkit.record.origin import Origin
 
 
 def culprits(checkout, *runs):
@@ -87,6 +94,19 @@ def test_blame_keeps_to_its_limits_and_to_the_verdict(checkout, tmp_path):
     assert "the time for blame ran out" in done.out
     assert cells["after"]["culprit_reason"] is cells["old"]["culprit_reason"] is None
     assert checkout.report()["exit_status"] == 1
+
+
+def test_a_pass_that_history_carried_over_keeps_its_commit(tmp_path):
+    def week(name, commit, status):
+        stamp = RunStamp(commit=commit[:12])
+        record = RecordBuilder(tmp_path / name).add("a", status, stamp=stamp).finish()
+        return replace(record, plan=structs.replace(record.plan, origin=Origin(commit=commit)))
+
+    first, second = week("first", "1" * 40, "passed"), week("second", "2" * 40, "cancelled")
+    write_history(second, first, tmp_path / "history")
+
+    assert State.of(RecordedCell.read(tmp_path / "history", "a")).source.commit == "1" * 12
+    assert State.of(RecordedCell.of(first, "a")).source.commit == "1" * 40
 
 
 def test_options_that_would_waste_a_run_are_refused_first(checkout):
