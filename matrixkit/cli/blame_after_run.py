@@ -14,7 +14,12 @@ from matrixkit.cli.crash import crashes
 from matrixkit.cli.culprit_search import CulpritSearch, why_not_search
 from matrixkit.cli.runs import Runs
 from matrixkit.explain.blame import Finding
-from matrixkit.explain.new_failures import alike_groups, has_change, is_new_failure
+from matrixkit.explain.new_failures import (
+    alike_groups,
+    has_change,
+    is_new_failure,
+    may_hold_culprit,
+)
 from matrixkit.explain.recorded_cell import RecordedCell, last_pass
 from matrixkit.model.errors import MatrixkitError
 from matrixkit.model.text import counted, one_line
@@ -104,6 +109,8 @@ class _Searches:
             if found.culprit:
                 its_pass = last_pass(other, self._folders)
                 if not its_pass or not has_change(its_pass, other, found.culprit):
+                    continue
+                if may_hold_culprit(its_pass, good, found.culprit):
                     continue
             self._store(other, shared)
         return True

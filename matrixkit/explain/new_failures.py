@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from matrixkit.explain.failure_matching import is_same_failure
 from matrixkit.explain.recorded_cell import RecordedCell
-from matrixkit.explain.state import changes_between
+from matrixkit.explain.state import State, changes_between
 from matrixkit.model.change import Change
 from matrixkit.model.result import Result
 
@@ -47,3 +47,12 @@ def has_change(good: RecordedCell, bad: RecordedCell, culprit: Change) -> bool:
     ]
     # A range of commits has been narrowed to one.
     return any(culprit.kind == "commit" or change.after == culprit.after for change in same)
+
+
+def may_hold_culprit(its_pass: RecordedCell, searched_pass: RecordedCell, culprit: Change) -> bool:
+    """Whether a cell may have passed with the commit that broke another, which would clear it."""
+    code = State.of(its_pass).code
+    if culprit.kind != "commit" or code == State.of(searched_pass).code:
+        return False
+    is_later = (its_pass.result.run_id or "") > (searched_pass.result.run_id or "")
+    return is_later and code.label != culprit.before

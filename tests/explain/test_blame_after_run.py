@@ -10,9 +10,10 @@ from support.reporting import RecordBuilder
 from support.webhooks import Chat
 
 from matrixkit.ci.history import write_history
-from matrixkit.explain.new_failures import is_new_failure
+from matrixkit.explain.new_failures import is_new_failure, may_hold_culprit
 from matrixkit.explain.recorded_cell import RecordedCell
 from matrixkit.explain.state import State
+from matrixkit.model.change import Change
 from matrixkit.model.result import Outcome, Past, Result, RunStamp, Status
 from matrixkit.record.origin import Origin
 
@@ -96,13 +97,26 @@ def test_blame_keeps_to_its_limits_and_to_the_verdict(checkout, tmp_path):
     assert checkout.report()["exit_status"] == 1
 
 
-def test_a_pass_that_history_carried_over_keeps_its_commit(tmp_path):
-    def week(name, commit, status):
-        stamp = RunStamp(commit=commit[:12])
-        record = RecordBuilder(tmp_path / name).add("a", status, stamp=stamp).finish()
-        return replace(record, plan=structs.replace(record.plan, origin=Origin(commit=commit)))
+def run_at(folder, number, status="passed"):
+    """A record of the cell `a`, whose run id and commit are made of that digit."""
+    commit = str(number) * 40
+    stamp = RunStamp(commit=commit[:12])
+    builder = RecordBuilder(folder / commit).add("a", status, stamp=stamp, run_id=str(number))
+    record = builder.finish()
+    return replace(record, plan=structs.replace(record.plan, origin=Origin(commit=commit)))
 
-    first, second = week("first", "1" * 40, "passed"), week("second", "2" * 40, "cancelled")
+
+def test_a_cell_that_passed_later_does_not_share_a_bad_commit(tmp_path):
+    passes = [RecordedCell.of(run_at(tmp_path, number), "a") for number in (1, 2, 3, 5)]
+    culprit = Change("commit", "source", "3" * 40, "4" * 40)
+
+    cleared = [may_hold_culprit(each, passes[1], culprit) for each in passes]
+
+    assert cleared == [False, False, False, True]
+
+
+def test_a_pass_that_history_carried_over_keeps_its_commit(tmp_path):
+    first, second = run_at(tmp_path, 1), run_at(tmp_path, 2, "cancelled")
     write_history(second, first, tmp_path / "history")
 
     assert State.of(RecordedCell.read(tmp_path / "history", "a")).source.commit == "1" * 12
