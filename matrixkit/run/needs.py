@@ -56,4 +56,7 @@ def _outcome(status: Status, need: Result) -> Outcome:
     detail = f"{need.id}, which {ending.get(need.status, f'was {need.status.value}')}"
     if not need.status.is_red and need.outcome.reason:
         detail += f": {one_line(need.outcome.reason, 200)}"
-    return Outcome(status=status, cause="needs", reason=f"it needs {detail}", detail=detail)
+    reason = f"it needs {detail}"
+    if need.is_excused and status is Status.CANCELLED:
+        reason += " in quarantine; the run has no verdict until this cell is in quarantine too"
+    return Outcome(status=status, cause="needs", reason=reason, detail=detail)

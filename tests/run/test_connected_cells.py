@@ -56,6 +56,7 @@ def test_what_becomes_of_dependants(checkout, tmp_path):
         "after-flaky": {"needs": "flaky", "run": 'ls "$MATRIXKIT_INPUTS/flaky"'},
         "excused": {"run": "false", "quarantine": quarantine},
         "also-excused": {"needs": "excused", "quarantine": dict(quarantine)},
+        "unexcused": {"needs": "excused"},
     }
     checkout.configure(defaults={"run": "true"}, suites=suites)
 
@@ -67,9 +68,10 @@ def test_what_becomes_of_dependants(checkout, tmp_path):
     assert ends["after-skip"] == ends["also-excused"] == ("skipped", "needs")
     assert cells["grandchild"]["reason"] == "it needs child, and in turn red, which failed"
     assert cells["after-skip"]["reason"] == "it needs skipped, which was skipped: not yet"
+    assert "until this cell is in quarantine too" in cells["unexcused"]["reason"]
     assert cells["after-flaky"]["output"] == "file2\n"
     again = checkout.ids("--failed")
-    assert again == ["red", "child", "grandchild", "skipped", "excused"]
+    assert again == ["red", "child", "grandchild", "skipped", "excused", "unexcused"]
 
 
 def test_a_pass_of_what_is_only_needed_makes_no_run_green(checkout):
