@@ -15,6 +15,8 @@ from matrixkit.executors.protocol import Exit
 from matrixkit.executors.running import Ending
 from matrixkit.judge.failure import output_of, uncaught_error
 from matrixkit.judge.faults import JobContext
+from matrixkit.judge.logs import phrases
+from matrixkit.judge.timeouts import last_lines
 
 # Of two workers that end within this time, either may have been first.
 _SAME_TIME_SECONDS = 1.0
@@ -26,7 +28,7 @@ class _Sign(Enum):
     """What a failed worker has to show."""
 
     OWN_ERROR = auto()
-    NOTHING = auto()
+    UNCLEAR = auto()
     LOST_PEER = auto()
 
 
@@ -47,18 +49,18 @@ def culprit(ending: Ending, context: JobContext) -> WorkerRun | None:
 def _first_with_own_failure(
     failed: list[WorkerRun], ending: Ending, context: JobContext
 ) -> WorkerRun | None:
-    """One that shows no error yields to one that does, if they ended at about the same time."""
-    silent = None
+    """One that shows no error of its own yields to one that does, if they ended together."""
+    unclear = None
     for run in failed:
-        if silent and run.ended_at > silent.ended_at + _SAME_TIME_SECONDS:
+        if unclear and run.ended_at > unclear.ended_at + _SAME_TIME_SECONDS:
             break
         assert run.exit
         sign = _sign(run.exit, ending.of_worker(run, run.exit), context)
         if sign is _Sign.OWN_ERROR:
             return run
-        if sign is _Sign.NOTHING:
-            silent = silent or run
-    return silent
+        if sign is _Sign.UNCLEAR:
+            unclear = unclear or run
+    return unclear
 
 
 def _sign(end: Exit, own: Ending, context: JobContext) -> _Sign:
@@ -66,10 +68,14 @@ def _sign(end: Exit, own: Ending, context: JobContext) -> _Sign:
         return _Sign.OWN_ERROR
     found = output_of(own, context).first_error()
     if found is None:
-        return _Sign.OWN_ERROR if end.code in _DIED else _Sign.NOTHING
+        if end.code in _DIED:
+            return _Sign.OWN_ERROR
+        is_about_peer = any(map(phrases.PEER.search, last_lines(own)[-1:]))
+        return _Sign.LOST_PEER if is_about_peer else _Sign.UNCLEAR
     if found.was_waiting or (found.is_consequence and found.is_a_peers):
         return _Sign.LOST_PEER
-    return _Sign.OWN_ERROR
+    # A failed look-up reads like an outage, but a worker's name also goes when that worker does.
+    return _Sign.UNCLEAR if found.is_a_peers else _Sign.OWN_ERROR
 
 
 def _has_raised(run: WorkerRun, ending: Ending, context: JobContext) -> bool:

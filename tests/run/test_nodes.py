@@ -2,6 +2,7 @@
 
 import json
 import signal
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -9,6 +10,7 @@ from support import places, workers
 from support.checkout import finished, wait_for
 from support.cloud_tpu import tpu_vm
 from support.leftovers import containers_of
+from support.own_engine import OwnEngine
 from support.planning import planned, refusal
 from support.workers import BUG, LOST_PEER, SHOW, log_of, on
 
@@ -236,6 +238,30 @@ def test_a_killed_runs_network_goes(checkout, engine, place, hub):
         checkout.matrixkit("clean").exits(0)
     wait_for(lambda: not networks_of(engine, run_id), "the network to go", 60)
     assert containers_of(engine, run_id) == []
+
+
+def test_a_failed_test_is_that_of_the_worker_that_broke(checkout, image):
+    def failing(error):
+        case = f'<testcase name="sum"><failure message="{error}"/></testcase>'
+        return f"echo '<testsuite>{case}</testsuite>' > results.xml"
+
+    run = on(1, failing("assert 2 == 3"), failing("Connection reset by peer"))
+    cell = {"image": image, "nodes": 2, "junit": "results.xml", "run": run}
+    checkout.configure(suites={"x": cell}).run().exits(1)
+
+    assert checkout.cells()["x"]["reason"] == "worker 1: sum failed: assert 2 == 3"
+
+
+def test_a_cell_waits_for_a_subnet_that_another_will_give_back(checkout):
+    with closing(OwnEngine()) as own:
+        own.stop("TERM")
+        own.start("--default-address-pool base=10.9.0.0/24,size=24")
+        checkout.env["DOCKER_HOST"] = own.address
+        cell = {"image": own.image, "nodes": 2, "run": "sleep 2", "matrix": {"n": [1, 2]}}
+        done = checkout.configure(max_parallel=2, suites={"x": cell}).run().exits(0)
+
+        assert "waiting, because the Docker engine has no free subnet" in done.text
+        assert own.client.api.networks(filters={"label": "matrixkit"}) == []
 
 
 def test_the_shell_is_on_the_worker_that_is_blamed(checkout, image):
