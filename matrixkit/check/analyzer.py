@@ -19,10 +19,10 @@ from matrixkit.check.scripts import CellScript, main_scripts, preparing_scripts,
 from matrixkit.check.shell import Shell
 from matrixkit.check.simulation import Launch, Loss, Simulation, TooComplexError
 from matrixkit.check.source_reader import SourceReader, UnavailableSource
-from matrixkit.check.state import ROOT, UNKNOWN, Context, Process, State, Text
+from matrixkit.check.state import UNKNOWN, Context, Process, State, Text
 from matrixkit.model.cell import Cell
 from matrixkit.model.defect import Defect, DefectKind
-from matrixkit.model.settings import Settings
+from matrixkit.model.settings import DEFAULT_WORKSPACE, Settings
 from matrixkit.model.shell import script
 from matrixkit.model.syntax import Site, Source, parse
 
@@ -82,14 +82,16 @@ class Analyzer:
 
     def _follow(self, followed: CellScript, fails: Callable[[Launch], bool]) -> Simulation:
         settings, args = self._settings, followed.args
+        # The setting has no effect on the host.
+        workspace = settings.workspace if settings.in_container else DEFAULT_WORKSPACE
         variables: dict[str, Text] = {
             **dict.fromkeys((*settings.pass_env, *settings.secrets), UNKNOWN),
             **settings.env,
             **self._cell.variables,
-            "MATRIXKIT_WORKSPACE": ROOT,
+            "MATRIXKIT_WORKSPACE": workspace,
         }
-        folder = posixpath.normpath(f"{ROOT}/{followed.workdir}")
-        state = State(variables, args, folder, errexit=True, pipefail=settings.pipefail)
+        folder = posixpath.normpath(f"{workspace}/{followed.workdir}")
+        state = State(variables, workspace, folder, args, errexit=True, pipefail=settings.pipefail)
         text = script(followed.commands, "bash", pipefail=settings.pipefail, args=args).text
         simulation = Simulation(fails, steps=self._steps)
         shell = Shell(

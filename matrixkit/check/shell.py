@@ -21,7 +21,7 @@ from matrixkit.check.programs import (
 )
 from matrixkit.check.simulation import FAILURE, Launch, Loss, Simulation
 from matrixkit.check.source_reader import SourceReader
-from matrixkit.check.state import ROOT, UNKNOWN, Context, Process, State, Text, distinct, number
+from matrixkit.check.state import UNKNOWN, Context, Process, State, Text, distinct, number
 from matrixkit.check.words import Words
 from matrixkit.model.syntax import Site, Source, Stage, parse
 
@@ -61,7 +61,7 @@ class Shell(Flow):
         if source.root.has_error or context.depth > _MAX_DEPTH:
             return self._unfollowed(source.at(source.root), ["bash"], state, context)
         if source.path:
-            state = state.with_variables({"BASH_SOURCE": f"{ROOT}/{source.path}"})
+            state = state.with_variables({"BASH_SOURCE": f"{state.workspace}/{source.path}"})
         inner = replace(context, source=source, depth=context.depth + 1)
         return self.block(source.root.children, [state], inner)
 

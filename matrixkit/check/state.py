@@ -13,7 +13,6 @@ from matrixkit.model.syntax import Source
 
 # Stands for any text, inside a value that is otherwise known.
 UNKNOWN = "\0"
-ROOT = "/workspace"
 _MAX_PATHS = 24
 
 Text = str | tuple[str, ...]
@@ -23,8 +22,10 @@ Jump = Literal["exit", "return", "break", "continue"]
 @dataclass(frozen=True)
 class State:
     variables: dict[str, Text]
+    # Where the project's root is.
+    workspace: str
+    folder: str
     args: tuple[str, ...] = ()
-    folder: str = ROOT
     status: int = 0
     errexit: bool = False
     pipefail: bool = False
@@ -54,7 +55,8 @@ class State:
 
     def in_project(self, path: str) -> str | None:
         full = self.absolute(path)
-        return posixpath.relpath(full, ROOT) if f"{full}/".startswith(f"{ROOT}/") else None
+        is_inside = f"{full}/".startswith(f"{self.workspace}/")
+        return posixpath.relpath(full, self.workspace) if is_inside else None
 
 
 @dataclass

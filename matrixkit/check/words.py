@@ -13,7 +13,7 @@ from dataclasses import replace
 
 from tree_sitter import Node
 
-from matrixkit.check.state import ROOT, UNKNOWN, Context, State, Text, number
+from matrixkit.check.state import UNKNOWN, Context, State, Text, number
 from matrixkit.model.syntax import descendants, text_of
 from matrixkit.source.listing import Listing, glob_filter
 
@@ -159,7 +159,7 @@ class Words:
             elif name == "seq" and words == operands:
                 printed = _sequence(words)
             elif name == "git" and "--show-toplevel" in words:
-                printed = ROOT
+                printed = state.workspace
             else:
                 return UNKNOWN
         return printed
@@ -173,7 +173,8 @@ class Words:
         matched = glob_filter(paths, [inside.replace("{", "[{]")], hidden=False)
         start = "/" if pattern.startswith("/") else self._state.folder
         end = "/" if pattern.endswith("/") else ""
-        found = [posixpath.relpath(f"{ROOT}/{path}", start) + end for path in sorted(matched)]
+        root = self._state.workspace
+        found = [posixpath.relpath(f"{root}/{path}", start) + end for path in sorted(matched)]
         prefix = next((each for each in ("/", "./") if pattern.startswith(each)), "")
         return [prefix + path for path in found] or [pattern]
 
