@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from matrixkit.agent.diagnosis import DIAGNOSIS_MARK, Processes
 from matrixkit.agent.log import Log, Position
 from matrixkit.agent.supervise import Limits, Monitor, Process, Stop
+from matrixkit.agent.timing import Stopwatch
 from matrixkit.executors.multi_node.process import MultiNodeProcess, WorkerEnd
 from matrixkit.executors.protocol import Exit
 
@@ -81,6 +82,10 @@ class JobMonitor(Monitor):
             log.flush()
 
     def check(self) -> Stop | None:
+        if self._joint and self._joint.is_at_gate:
+            # A slow DNS is not the code's fault, so the job's time begins when its scripts do.
+            self.stopwatch = Stopwatch(self.limits.clock)
+            return None
         return None if self._is_ending_after_failure() else self.check_limits()
 
     def check_limits(self) -> Stop | None:

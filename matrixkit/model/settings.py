@@ -1375,8 +1375,8 @@ class Settings(Value, frozen=True, kw_only=True):
         details="""
         - Each worker has its own copy of the snapshot. Set-up runs once. `preflight`, `services`,
           `steps` and `teardown` run on every worker. Services last until all workers are done.
-        - No script starts until every worker is ready and `MASTER_ADDR` resolves. An image without
-          `getent` is not checked for that.
+        - No script starts until every worker is ready and `MASTER_ADDR` resolves. After 2 minutes
+          without that, the cell is an `error`. An image without `getent` is not checked.
         - `env` cannot replace `MASTER_ADDR`, `MASTER_PORT` or the other
           [variables](variables.md) of workers. With `nodes: 1` it can, and the address is
           `127.0.0.1`. A cell without `nodes` does not get them.
@@ -1390,7 +1390,7 @@ class Settings(Value, frozen=True, kw_only=True):
         - On one engine, up to 64 containers share a network of their own, and the `caches`. With
           `network: none`, they reach only each other. With `host`, `MASTER_ADDR` is `127.0.0.1`.
           `devices: all` is split evenly, and a rest stays free. A `privileged` worker is kept to
-          its GPUs only by `CUDA_VISIBLE_DEVICES`.
+          its GPUs only by `CUDA_VISIBLE_DEVICES`. Podman needs `aardvark-dns`.
         - Several workers need an image, except under Slurm and on a TPU VM.
         """,
     )] = 1

@@ -6,7 +6,7 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
-from support import places, workers
+from support import images, places, workers
 from support.checkout import finished, wait_for
 from support.cloud_tpu import tpu_vm
 from support.leftovers import containers_of
@@ -170,6 +170,7 @@ def test_each_workers_curve_is_checked_by_itself(checkout, image):
 
 
 def test_workers_reach_each_other_by_host_name_and_a_hang_shows_all(checkout, python_image):
+    images.only_on_docker("this Podman has no aardvark-dns")
     meet = """
         import os, socket, time
 

@@ -79,6 +79,10 @@ class MultiNodeProcess(Process):
             return dict(self._ends)
 
     @property
+    def is_at_gate(self) -> bool:
+        return self._gate is not None and self._gate.is_holding
+
+    @property
     def last_read_from(self) -> int:
         """The worker whose output `read` returned last."""
         return self._output.current

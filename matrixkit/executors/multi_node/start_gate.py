@@ -56,6 +56,12 @@ class StartGate:
             program, text, script.args, script.pipefail, self._file_name, script.all_files
         )
 
+    @property
+    def is_holding(self) -> bool:
+        """Whether all workers wait here, so that only the gate's own limits apply."""
+        are_all_here = len(self._reached["pid"]) == len(self._readers)
+        return are_all_here and not (self._reached["started"] or self._is_abandoned)
+
     def has_started(self, worker: int) -> bool:
         return worker in self._reached["started"]
 
@@ -78,7 +84,7 @@ class StartGate:
         self._await_all("pid", None)
         if (late := self._await_all("resolved", _RESOLVE_SECONDS)) is not None:
             problem = f"MASTER_ADDR ({self._address}) did not resolve"
-            fix = "check the DNS of the workers' network"
+            fix = "check the DNS of the workers' network; Podman needs aardvark-dns"
             raise _fault(late, f"{problem} in {duration(_RESOLVE_SECONDS)}", fix)
         if self._is_abandoned:
             return
