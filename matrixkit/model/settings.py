@@ -1004,7 +1004,7 @@ class Settings(Value, frozen=True, kw_only=True):
         details="""
         - A change to the cell's discovered path, `build` folder, set-up `inputs` or `golden` file
           always selects it. So does a change to a path that its settings name, unless a `!`
-          pattern matches.
+          pattern matches. A bare `.`, `*` or `$NAME` is not such a path.
         - A list of only `!` patterns means all files except those. After `*`, write `!docs/**`, not
           `!docs/`. There is no `{a,b}`.
         """,

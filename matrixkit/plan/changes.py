@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import os
 import posixpath
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache, cached_property
-from itertools import chain
+from itertools import chain, filterfalse
 from typing import TYPE_CHECKING, NamedTuple
 
 from matrixkit.config.lock import LOCK_FILE
@@ -156,9 +156,20 @@ class Changes:
 
     def _find_match(self, patterns: tuple[str, ...]) -> str | None:
         # Exceptions alone mean "all but these". A `*` before them would outrank `!folder/`.
-        all_but = all(pattern.startswith("!") for pattern in patterns)
-        spec = gitignore(*_exceptions(patterns)) if all_but else gitignore(*patterns)
-        return next((p for p in self._changed.files if spec.match_file(p) != all_but), None)
+        if all(pattern.startswith("!") for pattern in patterns):
+            is_excepted = gitignore(*_exceptions(patterns)).match_file
+            return next(filterfalse(is_excepted, self._changed.files), None)
+        return next(filter(_matcher(patterns), self._changed.files), None)
+
+
+def _matcher(patterns: tuple[str, ...]) -> Callable[[str], bool]:
+    """Match as git does, and also let a folder's pattern outrank an earlier `!` pattern."""
+    from pathspec import PathSpec
+
+    as_in_git = gitignore(*patterns)
+    # For git, `!*` is about the file itself, and so wins over a later `/src/`.
+    last_wins = PathSpec(as_in_git.patterns)
+    return lambda path: as_in_git.match_file(path) or last_wins.match_file(path)
 
 
 def _exceptions(patterns: tuple[str, ...]) -> list[str]:

@@ -12,8 +12,8 @@ import posixpath
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import cache
-from itertools import chain
+from functools import cache, partial
+from itertools import chain, filterfalse
 from pathlib import PurePosixPath
 
 from matrixkit.model.cell import Cell
@@ -30,6 +30,10 @@ _URL = re.compile(r"(?<!file)://\S+")
 _VARIABLE = re.compile(r"\$\{(\w+)\}|\$(\w+)")
 # A variable, a command's output, or a field of a format string.
 _UNKNOWN = re.compile(r"\$\{[^{}\n]*\}|\$\([^()\n]*\)|\$[\w@]+|(?<=/)\{[^{}\s]*\}|\{\w*\}(?=/)")
+# The default in `${X:-a}`, or the command in `$(a)`. Each may hold another.
+_IN_EXPANSION = re.compile(
+    r"\$\{\w+:?[-=+]((?:[^{}\n]|\{[^{}\n]*\})*)\}|\$\(((?:[^()\n]|\([^()\n]*\))*)\)"
+)
 _WORD = re.compile(r"[\w.+@*?/-]+")
 _QUOTED = re.compile(r"\"([^\"\n]*)\"|'([^'\n]*)'")
 _IMPORT = re.compile(
@@ -59,9 +63,11 @@ class Uses:
         """List the paths that the cell's settings name."""
         variables = {**settings.env, **cell.variables}
         workdir = settings.workdir
+        # A bare `*` or `$X` names no more than `.` does, and the user has said what counts.
+        in_command = partial(self._references.in_command, vague=not settings.only_if_changed)
         found = set(self._references.path(workdir)) - {"."}
         for text in (*chain(*settings.scripts), *settings.args):
-            found |= self._references.in_command(text, workdir, variables)
+            found |= in_command(text, workdir, variables)
         # Only a script without a folder of its own means all of the project by `.`.
         if cell.path or workdir != "." or settings.only_if_changed:
             found -= {"."}
@@ -70,7 +76,7 @@ class Uses:
         steps = [text for step in settings.setup for text in (*step.run, *step.env.values())]
         for text in (*steps, *settings.preflight, *variables.values()):
             # `pip install .` and `PYTHONPATH=.` are about the package, not the examples.
-            found |= self._references.in_command(text, workdir, variables) - {"."}
+            found |= in_command(text, workdir, variables) - {"."}
         for path in self._mounted(settings):
             found.update(self._references.path(path))
         return sorted(found)
@@ -142,10 +148,18 @@ class References:
             self._children.setdefault(folder or ".", set()).add(name)
         self._cached_path = cache(self.path)
 
-    def in_command(self, text: str, workdir: str, variables: Mapping[str, str]) -> set[str]:
-        """Find what a setting's text names, from the project root or the folder that it runs in."""
+    def in_command(
+        self, text: str, workdir: str, variables: Mapping[str, str], *, vague: bool = True
+    ) -> set[str]:
+        """Find what a setting's text names, from the project root or the folder that it runs in.
+
+        With `vague`, a word that has no part of a name, such as `$X`, names all that it may be.
+        """
         text = _VARIABLE.sub(lambda match: variables.get(match[1] or match[2], match[0]), text)
-        return self._in_text(text, _words(text), (workdir, "."))
+        words = _words(text)
+        if not vague:
+            words = set(filterfalse(_is_vague, chain(words, _words_in_expansions(text))))
+        return self._in_text(text, words, (workdir, "."))
 
     def in_file(self, path: str, workdir: str) -> set[str]:
         """Find what a file names or, for a link, what it leads to."""
@@ -262,6 +276,19 @@ def _words(text: str) -> set[str]:
     words |= {word[2:] for word in words if word.startswith("-") and "/" in word}
     words |= {word[1:] for word in words if word.startswith("@")}
     return {word for word in words if word.strip("/") and len(word) < 1000}
+
+
+def _words_in_expansions(text: str) -> Iterator[str]:
+    """Yield the words that `_words` hides behind a `*`."""
+    for match in _IN_EXPANSION.findall(text):
+        inner = "".join(match)
+        yield from _words(inner)
+        yield from _words_in_expansions(inner)
+
+
+def _is_vague(word: str) -> bool:
+    """Whether it has only wildcards and punctuation, as from `$X`, `./$X` or `$NAME.$TYPE`."""
+    return "*" in word and ".." not in word.split("/") and not any(map(str.isalnum, word))
 
 
 def _strings_used_as_paths(text: str) -> Iterator[str]:

@@ -112,6 +112,26 @@ def test_exceptions_alone_mean_all_other_files(checkout, path, expected):
 
 
 @pytest.mark.parametrize(
+    ("patterns", "expected"),
+    [
+        (["!*", "/src/"], ["s"]),
+        (["!*", "/src"], ["s"]),
+        (["!*", "/src/*"], ["s"]),
+        (["!*.py", "deep/"], ["s"]),
+        (["!*", "/deep/"], []),
+        (["!*", "/src/", "!/src/deep/"], []),
+        (["!*", "/src/", "!*.py"], []),
+        (["*", "!*/", "!*.md"], ["s"]),
+    ],
+)
+def test_a_folder_after_an_exception_selects_what_is_in_it(checkout, patterns, expected):
+    checkout.configure(suites={"s": {"run": "true", "only_if_changed": patterns}}).commit()
+    checkout.write({"src/deep/a.py": "new\n"})
+
+    assert affected(checkout) == expected
+
+
+@pytest.mark.parametrize(
     ("link", "expected"), [("examples/a/data", EXAMPLES), ("image/data", ["ex/b", "board"])]
 )
 def test_a_change_behind_a_cells_link_selects_it(branch, link, expected):

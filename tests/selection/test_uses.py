@@ -63,6 +63,13 @@ def after_an_edit(checkout, suite, files=None):
         {"services": {"api": "python -m examples.a.train"}},
         {"services": {"api": {"run": "sleep 9", "ready": "python examples/a/train.py"}}},
         {"teardown": "python examples/a/train.py"},
+        {"run": 'python "$SCRIPT"'},
+        {"run": 'python "examples/$SCRIPT"', "only_if_changed": "src/"},
+        {"run": 'python "$ROOT/examples/a/$SCRIPT"', "only_if_changed": "src/"},
+        {"run": 'python "../$SCRIPT"', "workdir": "examples/b", "only_if_changed": "src/"},
+        {"run": 'python "${SCRIPT:-examples/a/train.py}"', "only_if_changed": "src/"},
+        {"run": "pytest $(ls ${WHERE:-${ROOT}/examples}/a)", "only_if_changed": "src/"},
+        {"setup": "pytest $(dirname $(find examples -name x))", "only_if_changed": "src/"},
     ],
 )
 def test_a_cell_that_names_anothers_file_is_selected(checkout, suite):
@@ -79,6 +86,10 @@ def test_a_cell_that_names_anothers_file_is_selected(checkout, suite):
         {"run": "pytest", "only_if_changed": "src/"},
         {"run": "", "steps": ["pytest"], "args": "tests"},
         {"workdir": "examples/a", "only_if_changed": "!*.py"},
+        {"setup": 'cp -R ci/. "$(dirname "$installed")"', "only_if_changed": "src/"},
+        {"run": 'pytest "$@" ./$X $A$B ${examples} $((2 * 3))', "only_if_changed": "src/"},
+        {"run": "python examples/${WHICH:-b}/ci.sh", "only_if_changed": "src/"},
+        {"env": {"PATH": "ci:$PATH"}, "only_if_changed": "src/"},
     ],
 )
 def test_a_cell_that_names_other_files_is_not(checkout, suite):
