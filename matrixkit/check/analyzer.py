@@ -5,7 +5,9 @@ from __future__ import annotations
 import posixpath
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 
+from matrixkit.check.budget import Budget, TooComplexError
 from matrixkit.check.findings import Location, Place, Problem, Rule, SettingRef
 from matrixkit.check.lint_rules import crlf_problem, has_crlf, lint, reads_negated_status
 from matrixkit.check.programs import (
@@ -17,7 +19,8 @@ from matrixkit.check.programs import (
 )
 from matrixkit.check.scripts import CellScript, main_scripts, preparing_scripts, side_scripts
 from matrixkit.check.shell import Shell
-from matrixkit.check.simulation import Launch, Loss, Simulation, TooComplexError
+from matrixkit.check.simulation import Launch, Loss, Simulation
+from matrixkit.check.simulation_cache import SimulationCache
 from matrixkit.check.source_reader import SourceReader, UnavailableSource
 from matrixkit.check.state import UNKNOWN, Context, Process, State, Text
 from matrixkit.model.cell import Cell
@@ -43,13 +46,21 @@ class Analysis:
 
 
 class Analyzer:
-    def __init__(self, cell: Cell, settings: Settings, reader: SourceReader) -> None:
+    def __init__(
+        self,
+        cell: Cell,
+        settings: Settings,
+        reader: SourceReader,
+        simulations: SimulationCache | None = None,
+    ) -> None:
+        """Analyzers with the same `reader` can share `simulations`."""
         self._cell = cell
         self._settings = settings
         is_elsewhere = settings.ref or settings.repo
         self._reader = UnavailableSource(reader.files.root) if is_elsewhere else reader
+        self._simulations = simulations or SimulationCache()
         self._analysis = Analysis()
-        self._steps = 0
+        self._budget = Budget(self._simulations.given_up)
         steps = [command for step in settings.setup for command in step.run]
         targets = [*(mount.target for mount in settings.mounts), *settings.caches.values()]
         self._setup_text = "\n".join([*steps, *settings.preflight, *targets])
@@ -65,23 +76,24 @@ class Analyzer:
             return analysis
         try:
             for each in preparing_scripts(settings):
-                self._lint(each)
+                self._lint(each, self._follow_shared(each))
             if settings.shell == "python":
                 analysis.problems += self._python_problems()
                 return analysis
-            side = {each: self._lint(each) for each in side_scripts(settings)}
-            main = {each: self._lint(each) for each in self._main}
+            side = self._follow_and_lint(side_scripts(settings))
+            main = self._follow_and_lint(self._main)
             analysis.problems += self._run_problems(main, side)
             is_blind = any(clean.has_blind_spot for clean in (*main.values(), *side.values()))
             if is_blind and isinstance(self._reader, UnavailableSource):
                 analysis.unread.append((self._whole, "its scripts are not the work tree's"))
-        except (TooComplexError, RecursionError):
+        except (TooComplexError, RecursionError) as error:
+            why = error if isinstance(error, TooComplexError) else TooComplexError()
             analysis.has_blind_spot = True
-            analysis.unread.append((self._whole, "it has too many paths to follow"))
+            analysis.unread.append((self._whole, str(why)))
         return analysis
 
-    def _follow(self, followed: CellScript, fails: Callable[[Launch], bool]) -> Simulation:
-        settings, args = self._settings, followed.args
+    def _start(self, followed: CellScript) -> State:
+        settings = self._settings
         # The setting has no effect on the host.
         workspace = settings.workspace if settings.in_container else DEFAULT_WORKSPACE
         variables: dict[str, Text] = {
@@ -91,20 +103,35 @@ class Analyzer:
             "MATRIXKIT_WORKSPACE": workspace,
         }
         folder = posixpath.normpath(f"{workspace}/{followed.workdir}")
-        state = State(variables, workspace, folder, args, errexit=True, pipefail=settings.pipefail)
-        text = script(followed.commands, "bash", pipefail=settings.pipefail, args=args).text
-        simulation = Simulation(fails, steps=self._steps)
-        shell = Shell(
-            self._reader, simulation, pipefail=settings.pipefail, setup_text=self._setup_text
+        return State(
+            variables, workspace, folder, followed.args, errexit=True, pipefail=settings.pipefail
         )
-        simulation.ends = shell.start(state, Context(parse(text), Process(UNKNOWN, set(variables))))
-        self._steps = simulation.steps
+
+    def _follow(self, followed: CellScript, fails: Callable[[Launch], bool]) -> Simulation:
+        simulation = Simulation(fails, self._budget)
+        start = self._start(followed)
+        return _simulate(followed, start, simulation, self._reader, self._setup_text)
+
+    def _follow_shared(self, followed: CellScript) -> Simulation:
+        """Follow a script that many cells have, with nothing failing. Its `absent` is not valid."""
+        start = self._start(followed)
+        key = (followed, start.workspace, start.pipefail, type(self._reader))
+        follow = partial(_simulate, followed, start, Simulation(_never, Budget()), self._reader, "")
+        simulation = self._simulations.simulation(key, start, follow)
+        # A cell is checked as far, whether or not it was the first to follow the script.
+        self._budget.spend(simulation.budget.steps)
         return simulation
 
-    def _lint(self, linted: CellScript) -> Simulation:
-        """Follow a script with nothing failing, and lint all that it reaches."""
+    def _follow_and_lint(self, scripts: Iterable[CellScript]) -> _Followed:
+        followed = {}
+        for each in scripts:
+            followed[each] = self._follow(each, _never)
+            self._lint(each, followed[each])
+        return followed
+
+    def _lint(self, linted: CellScript, clean: Simulation) -> None:
+        """Lint all that a script reaches when nothing fails."""
         analysis = self._analysis
-        clean = self._follow(linted, lambda _: False)
         analysis.has_blind_spot |= clean.has_blind_spot
         for source in clean.sources:
             analysis.reached.update([source.path] if source.path else [])
@@ -112,7 +139,6 @@ class Analyzer:
             if source.root.has_error:
                 where = linted.place(_first_error(source))
                 analysis.unread.append((where, "the shell parser stops here"))
-        return clean
 
     def _run_problems(self, main: _Followed, side: _Followed) -> Iterator[Problem]:
         if defect := self._cell.script_defect:
@@ -227,6 +253,24 @@ class Analyzer:
         if cannot_fail and not any(other_checks) and not any(map(gives_tests, launches)):
             return "the cell cannot fail: it stays green even if all that it launches fails"
         return "the cell stays green when that command fails"
+
+
+def _simulate(
+    followed: CellScript,
+    start: State,
+    simulation: Simulation,
+    reader: SourceReader,
+    setup_text: str,
+) -> Simulation:
+    text = script(followed.commands, "bash", pipefail=start.pipefail, args=start.args).text
+    shell = Shell(reader, simulation, pipefail=start.pipefail, setup_text=setup_text)
+    process = Process(UNKNOWN, set(start.variables))
+    simulation.ends = shell.start(start, Context(parse(text), process))
+    return simulation
+
+
+def _never(_: Launch) -> bool:
+    return False
 
 
 def _placed(within: CellScript, problems: Iterable[Problem]) -> Iterator[Problem]:

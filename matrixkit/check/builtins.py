@@ -28,7 +28,7 @@ def assigned(node: Node, state: State, context: Context, files: Listing) -> dict
         items = [n for n in written.named_children if n.type != "comment"] if written else []
         value: Text = tuple(words.fields(items)) if is_array else words.text(written)
         if each.children[1].type == "+=":
-            old = state.variables.get(name, (UNKNOWN,))
+            old = state.variable(name, (UNKNOWN,))
             value = (*old, *value) if isinstance(old, tuple) and is_array else UNKNOWN
         found[name] = UNKNOWN if target.type == "subscript" else value
     return found
@@ -113,12 +113,12 @@ def _jump(name: Jump, rest: Sequence[str], state: State) -> list[State]:
 
 
 def _move(name: str, rest: Sequence[str], state: State) -> State:
-    stack = tuple(state.variables.get(_FOLDERS, ()))
+    stack = tuple(state.variable(_FOLDERS, ()))
     if name == "popd":
         target = stack[-1] if stack else UNKNOWN
         stack = stack[:-1]
     elif rest[:1] == ["-"]:
-        target = str(state.variables.get("OLDPWD", UNKNOWN))
+        target = str(state.variable("OLDPWD", UNKNOWN))
     else:
         target = rest[0] if rest else UNKNOWN
     if name == "pushd":

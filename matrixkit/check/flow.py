@@ -78,7 +78,7 @@ class Flow(ABC):
         return states
 
     def _pipeline(self, pipeline: Pipeline, state: State, context: Context) -> list[State]:
-        self.simulation.step()
+        self.simulation.budget.spend(1, context.source.path)
         if not pipeline.stages:
             return [state.with_status(0)]
         first = pipeline.stages[0].node
@@ -119,7 +119,7 @@ class Flow(ABC):
         return ends
 
     def _stage(self, stage: Stage, state: State, context: Context) -> list[State]:
-        self.simulation.step()
+        self.simulation.budget.spend(1, context.source.path)
         node, words = stage.node, Words(state, context, self.files)
         self.simulation.note_files(map(words.text, stage.targets))
         if node.children and node.children[0].type == "((":

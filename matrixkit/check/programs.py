@@ -14,6 +14,7 @@ from functools import lru_cache
 from matrixkit.check.state import UNKNOWN
 
 _ARG_MODULES = {"argparse", "optparse", "getopt", "fileinput", "unittest", "doctest", "runpy"}
+_MODULES_WITHOUT_ARGS = sys.stdlib_module_names - _ARG_MODULES
 _ARG_NAMES = {"argv", "orig_argv", "exec", "eval", "__import__", "import_module"}
 
 
@@ -145,7 +146,8 @@ def _python_role(rest: Sequence[str]) -> Role:
     return Role.INSTALL if installs else Role.PROGRAM
 
 
-@lru_cache(maxsize=1024)
+# Trees are large, and each is asked both questions at once.
+@lru_cache(maxsize=1)
 def _parsed(text: str) -> ast.Module | None:
     try:
         with warnings.catch_warnings():
@@ -155,6 +157,7 @@ def _parsed(text: str) -> ast.Module | None:
         return None
 
 
+@lru_cache(maxsize=1024)
 def only_prints(text: str) -> bool:
     """Whether it holds nothing but comments, `pass`, and prints of fixed text."""
     module = _parsed(text)
@@ -186,4 +189,6 @@ def ignores_arguments(text: str) -> bool:
                 names |= {alias.name for alias in aliases}
             case ast.Name(name) | ast.Attribute(_, name):
                 names.add(name)
-    return imported <= sys.stdlib_module_names - _ARG_MODULES and not names & _ARG_NAMES
+        if not imported <= _MODULES_WITHOUT_ARGS:
+            return False
+    return not names & _ARG_NAMES

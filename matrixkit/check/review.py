@@ -13,6 +13,7 @@ from matrixkit.check.analyzer import Analyzer
 from matrixkit.check.findings import Finding, Location, Place, Problem, Rule, ScriptRef, SettingRef
 from matrixkit.check.scripts import find_line
 from matrixkit.check.settings import SettingsCheck
+from matrixkit.check.simulation_cache import SimulationCache
 from matrixkit.check.source_reader import SourceReader
 from matrixkit.config import values
 from matrixkit.config.document import Node, file_and_line
@@ -45,13 +46,14 @@ def review(project: Project, chosen: Collection[str], today: str) -> Review:
     reader = SourceReader(project.source)
     locator = Locator(project, reader)
     settings_check = SettingsCheck(project, reader, today)
+    simulations = SimulationCache()
     found: list[tuple[Cell, Settings, Problem]] = []
     unread: dict[tuple[Location, str], None] = {}
     reached: set[str] = set()
     followed: dict[str, Cell] = {}
     for cell in project.cells.values():
         for settings in cell.variants:
-            analysis = Analyzer(cell, settings, reader).analyze()
+            analysis = Analyzer(cell, settings, reader, simulations).analyze()
             reached |= analysis.reached
             if cell.id not in chosen or settings.skip is not None:
                 continue

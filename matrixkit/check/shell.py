@@ -126,7 +126,7 @@ class Shell(Flow):
         inner = replace(context, source=source, own_args=False, depth=context.depth + 1)
         body = definition.children_by_field_name("body")
         ends = self.block(body, [replace(state, args=tuple(args))], inner)
-        outer = {name: state.variables.get(name, UNKNOWN) for name in local_names(definition)}
+        outer = {name: state.variable(name, UNKNOWN) for name in local_names(definition)}
         return [replace(_returned(end), args=state.args).with_variables(outer) for end in ends]
 
     def _source(self, site: Site, words: list[str], state: State, context: Context) -> list[State]:
@@ -143,7 +143,7 @@ class Shell(Flow):
         if words[1:]:
             context = replace(context, own_args=False)
         start = replace(state, args=tuple(words[1:]) or state.args)
-        own = {"BASH_SOURCE": state.variables.get("BASH_SOURCE", UNKNOWN)}
+        own = {"BASH_SOURCE": state.variable("BASH_SOURCE", UNKNOWN)}
         ends = self._enter(parse(text, path), start.with_status(0), context)
         return [replace(_returned(end), args=state.args).with_variables(own) for end in ends]
 
@@ -202,15 +202,16 @@ class Shell(Flow):
         self, site: Site, words: list[str], given: dict[str, Text], state: State, context: Context
     ) -> list[State]:
         exported = context.process.exported
+        state.used_names.add("SHELLOPTS")
         inherits = "SHELLOPTS" in exported
         start = replace(
             state,
-            variables={**{n: v for n, v in state.variables.items() if n in exported}, **given},
+            variables={name: value for name, value in state.variables.items() if name in exported},
             errexit=state.errexit and inherits,
             pipefail=(self._pipefail and program_name(words[0]) == "bash")
             or (state.pipefail and inherits),
         )
-        start, rest = with_options(start, words[1:])
+        start, rest = with_options(start.with_variables(given), words[1:])
         options, rest = words[1 : len(words) - len(rest)], rest[rest[:1] == ["--"] :]
         letters = "".join(each for each in options if re.fullmatch(r"-[a-z]+", each))
         path = state.in_project(rest[0]) if rest else None

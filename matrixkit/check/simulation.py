@@ -7,17 +7,13 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from enum import Enum
 
+from matrixkit.check.budget import Budget
 from matrixkit.check.programs import Role
 from matrixkit.check.state import State
 from matrixkit.model.syntax import Site, Source
 
 # Any status that scripts are unlikely to treat as special.
 FAILURE = 97
-_MAX_STEPS = 60_000
-
-
-class TooComplexError(Exception):
-    """Following the script any further would take too long."""
 
 
 class Loss(Enum):
@@ -70,6 +66,7 @@ class Launch:
 @dataclass
 class Simulation:
     fails: Callable[[Launch], bool]
+    budget: Budget
     launches: list[Launch] = field(default_factory=list)
     installs: bool = False
     may_have_unpacked: bool = False
@@ -85,13 +82,6 @@ class Simulation:
     ignored_args: dict[str, tuple[str, ...]] = field(default_factory=dict)
     loss: tuple[Loss, Site] | None = None
     ends: list[State] = field(default_factory=list)
-    # Counted on from the cell's earlier simulations.
-    steps: int = 0
-
-    def step(self) -> None:
-        self.steps += 1
-        if self.steps > _MAX_STEPS:
-            raise TooComplexError
 
     def note_files(self, paths: Iterable[str]) -> None:
         self.touched.update(posixpath.basename(path) for path in paths if "*" not in path)

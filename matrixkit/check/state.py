@@ -5,7 +5,7 @@ from __future__ import annotations
 import posixpath
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
-from typing import Literal
+from typing import Literal, TypeVar
 
 from tree_sitter import Node
 
@@ -17,10 +17,12 @@ _MAX_PATHS = 24
 
 Text = str | tuple[str, ...]
 Jump = Literal["exit", "return", "break", "continue"]
+_Default = TypeVar("_Default")
 
 
 @dataclass(frozen=True)
 class State:
+    # Read one with `variable`, which keeps `used_names` complete.
     variables: dict[str, Text]
     # Where the project's root is.
     workspace: str
@@ -32,6 +34,12 @@ class State:
     jump: Jump | None = None
     # Whether the suspected launch has failed on this path.
     has_failed: bool = False
+    # The variables that any path has read or set. All states from one start share this set.
+    used_names: set[str] = field(default_factory=set, compare=False)
+
+    def variable(self, name: str, default: _Default) -> Text | _Default:
+        self.used_names.add(name)
+        return self.variables.get(name, default)
 
     def with_status(self, status: int) -> State:
         return self if status == self.status else replace(self, status=status)
@@ -43,6 +51,8 @@ class State:
         return self.either_status() if truth is None else [self.with_status(int(not truth))]
 
     def with_variables(self, values: dict[str, Text]) -> State:
+        # The old value decides whether this path has become the same as another.
+        self.used_names.update(values)
         return replace(self, variables={**self.variables, **values})
 
     def with_result_of(self, child: State) -> State:

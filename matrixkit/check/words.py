@@ -132,7 +132,7 @@ class Words:
             "0": process.name,
             "PWD": state.folder,
         }
-        value = special.get(name, state.variables.get(name))
+        value = special.get(name, state.variable(name, None))
         if not isinstance(value, tuple):
             return value
         index = text_of(node.child_by_field_name("index")) or "0"
@@ -231,7 +231,7 @@ def calculate(
 def _calculate(node: Node, state: State, expand: Callable[[Node], str]) -> tuple[int | None, State]:
     parts = node.children
     if node.type in ("variable_name", "word"):
-        value = state.variables.get(text_of(node), text_of(node))
+        value = state.variable(text_of(node), text_of(node))
         return number(value) if isinstance(value, str) else None, state
     if not node.type.endswith("_expression") and node.type != "variable_assignment":
         return number(expand(node)), state
