@@ -115,7 +115,8 @@ class Analyzer:
     def _follow_shared(self, followed: CellScript) -> Simulation:
         """Follow a script that many cells have, with nothing failing. Its `absent` is not valid."""
         start = self._start(followed)
-        key = (followed, start.workspace, start.pipefail, type(self._reader))
+        is_elsewhere = isinstance(self._reader, UnavailableSource)
+        key = (followed, start.workspace, start.pipefail, is_elsewhere)
         follow = partial(_simulate, followed, start, Simulation(_never, Budget()), self._reader, "")
         simulation = self._simulations.simulation(key, start, follow)
         # A cell is checked as far, whether or not it was the first to follow the script.

@@ -28,6 +28,10 @@ class Default(str):
     """An option's value, where it matters that the user did not give it."""
 
 
+class DefaultNumber(int):
+    """As `Default`, for a number."""
+
+
 class Parser(argparse.ArgumentParser):
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)

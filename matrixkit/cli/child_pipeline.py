@@ -45,6 +45,7 @@ def print_pipeline(args: Namespace) -> None:
     selection = _select(_with_entry(args, workflow, parent), project)
     default_runner = _labels(args.default_runner, workflow.runner)
     report_runner = _labels(args.idle_runner, workflow.report_runner)
+    shards = workflow.shards if isinstance(args.shards, arguments.DefaultNumber) else args.shards
     changed = _changed(args, workflow, parent)
     base = None if changed is None or args.failed else merge_base(project.root, changed)
     notifies = workflow.notify and parent.event is not Event.PULL_REQUEST
@@ -53,7 +54,7 @@ def print_pipeline(args: Namespace) -> None:
         location=Location.of(project),
         event=parent.event,
         parent_job_id=parent.job_id,
-        jobs=plan_jobs(selection, args.shards or workflow.shards, default_runner, report_runner),
+        jobs=plan_jobs(selection, shards, default_runner, report_runner),
         report_runner=report_runner,
         selection=_selection_words(selection, base),
         expected=digest_of_ids(selection),

@@ -284,7 +284,7 @@ NOTES: dict[str, tuple[str, ...]] = {
         "with your own `default` to the trigger's `include`. A first job, `history`, hands out the "
         "last results. If several runners fit `report_runner`, they need a shared cache.",
         "On Buildkite, the first label without `=` is the queue, and a further one such as `big` "
-        "means `big=true`. Do not upload with `--no-interpolation`.",
+        "means `big=true`. Upload with interpolation on, as it is by default.",
         "A plan has at most 256 shards. A GitLab pipeline has at most 2 MB, and a Buildkite step "
         "120 kB. Each shard holds the ids for `--failed` and the durations for `--timings`.",
     ),

@@ -289,7 +289,8 @@ def _add_ci_commands(parser: Parser) -> None:
     summary = "for a pipeline: the entry under ci to follow; by default, the only one"
     plan.add_argument("--workflow", metavar="NAME", help=summary)
     summary = "the most jobs for each runner; by default, the entry's shards, or 1"
-    plan.add_argument("--shards", type=int, metavar="N", help=summary)
+    one = arguments.DefaultNumber(1)
+    plan.add_argument("--shards", type=int, default=one, metavar="N", help=summary)
     for option, summary in (
         ("--default-runner", "the runner for cells that name none"),
         ("--idle-runner", "the runner for shards that start nothing, and for a pipeline's report"),

@@ -1378,7 +1378,7 @@ class Settings(Value, frozen=True, kw_only=True):
         - No script starts until every worker is ready and `MASTER_ADDR` resolves. After 2 minutes
           without that, the cell is an `error`. An image without `getent` is not checked.
         - `env` cannot replace `MASTER_ADDR`, `MASTER_PORT` or the other
-          [variables](variables.md) of workers. With `nodes: 1` it can, and the address is
+          [variables](reference/variables.md) of workers. With `nodes: 1` it can, and the address is
           `127.0.0.1`. A cell without `nodes` does not get them.
         - When a worker fails, the others are ended 5 s later. The reason is that of the first
           worker that did not only lose a peer. A lost worker is an `error`, and `infra_retries`

@@ -26,7 +26,7 @@ SOURCE = "\n".join(
 OTHER_CAUSES = {"webhook"}
 # Workflows and the pipe traps pass these among themselves.
 PRIVATE_VARIABLES = re.compile(
-    r"MATRIXKIT_(BASE|CLEAR|PATTERNS|PLAN_WITHHELD|RUNNER|SHARDS?|BASH_ENV|PIPE_\w+)"
+    r"MATRIXKIT_(BASE|CLEAR|PATTERNS|PLAN_WITHHELD|RUNNER|SHARDS?|TAG_|UNSET|BASH_ENV|PIPE_\w+)"
 )
 # The keys inside these are the user's own words.
 FREE_KEYS = re.compile(r"(^|\.)(matrix|metrics|totals|settings)\.")
@@ -44,7 +44,7 @@ def test_the_documented_defaults_are_the_defaults(checkout):
     suite = {**written, "run": "x", "accelerator": "none"}
     assert "timeout" in written
     assert planned(checkout, suites={"s": suite}).cells["s"].settings == Settings(
-        run=("x",), accelerator="none"
+        run=("x",), accelerator="none", has_nodes=True
     )
 
 

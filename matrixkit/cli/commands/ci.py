@@ -55,7 +55,7 @@ def github(args: Namespace) -> int:
 def plan(args: Namespace) -> int:
     if args.shard or args.runner is not None:
         raise UsageError("a plan is for all runners and shards", "drop --runner and --shard")
-    if args.shards is not None and not 1 <= args.shards <= MAX_JOBS:
+    if not 1 <= args.shards <= MAX_JOBS:
         raise UsageError(f"--shards goes from 1 to {MAX_JOBS}")
     # The one shard of one is the whole selection, and lets --timings be read as `run` reads it.
     args.shard = (1, 1)
@@ -81,7 +81,7 @@ def _print_jobs(args: Namespace) -> None:
             "give both the same files, submodules and variables, with no uncommitted edits",
         )
     runners = (args.default_runner.split(","), args.idle_runner.split(","))
-    jobs = plan_jobs(selection, args.shards or 1, *runners)
+    jobs = plan_jobs(selection, args.shards, *runners)
     write_plan_record(project, selection, Path(args.output).resolve())
     if not args.quiet:
         print(describe(selection, jobs), file=sys.stderr)
