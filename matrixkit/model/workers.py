@@ -27,9 +27,15 @@ def worker_variables(worker: int, workers: int, master: tuple[str, int] | None) 
     if master is None:
         return variables
     address, port = master
-    rendezvous = {"MASTER_ADDR": address, "MASTER_PORT": str(port)}
-    options = {**rendezvous, "NNODES": str(workers), "NODE_RANK": str(worker)}
-    return variables | rendezvous | {f"PET_{name}": value for name, value in options.items()}
+    return {
+        **variables,
+        "MASTER_ADDR": address,
+        "MASTER_PORT": str(port),
+        "PET_MASTER_ADDR": address,
+        "PET_MASTER_PORT": str(port),
+        "PET_NNODES": str(workers),
+        "PET_NODE_RANK": str(worker),
+    }
 
 
 WORKER_VARIABLES = tuple(worker_variables(0, 1, Master()))
