@@ -141,9 +141,10 @@ class Log:
 
     def _store_unmasked(self, data: bytes) -> None:
         if self._unmasked is None:
+            # First, since `printed` may be reading on another thread.
+            self._unmasked_from = self.size
             # Beside the log, as the system's temporary folder may be in memory.
             self._unmasked = tempfile.TemporaryFile(buffering=0, dir=self.path.parent)  # noqa: SIM115
-            self._unmasked_from = self.size
         self._unmasked.seek(self._unmasked_size)
         while data:
             written = self._unmasked.write(data)

@@ -38,6 +38,16 @@ class Stop(Enum):
     SILENCE = "silence"
     CANCELLED = "cancelled"
     LOG_FAILED = "log failed"
+    # For these two, its output shows that it cannot pass any more.
+    FAILED_CHECK = "failed check"
+    CRASH = "crash"
+
+
+_DIAGNOSED_BECAUSE = {
+    Stop.TIMEOUT: "over its time limit",
+    Stop.SILENCE: "silent for too long",
+    Stop.CRASH: "silent after an error",
+}
 
 
 @dataclass(frozen=True)
@@ -94,9 +104,9 @@ class Monitor:
         return self.limits.exceeded(seconds, longest_silence)
 
     def diagnose(self, stop: Stop, may_abort: Collection[int] | None = None) -> None:
-        why = "silent for too long" if stop is Stop.SILENCE else "over its time limit"
-        work = partial(diagnose, self.process, self.log, why, self.device_state, may_abort)
-        self.within(DIAGNOSIS_SECONDS, work)
+        if why := _DIAGNOSED_BECAUSE.get(stop):
+            work = partial(diagnose, self.process, self.log, why, self.device_state, may_abort)
+            self.within(DIAGNOSIS_SECONDS, work)
 
     def within(self, seconds: float, work: Callable[[], object]) -> None:
         """Do work that may hang. Wait for it at most so long, and not once the job is cancelled."""

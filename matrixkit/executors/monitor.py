@@ -64,6 +64,8 @@ class JobMonitor(Monitor):
             for worker, own in enumerate(self.logs)
         ]
         self.has_stopped_others = False
+        # Says whether the output so far is a reason to stop.
+        self.check_output: Callable[[], Stop | None] = lambda: None
 
     @property
     def has_several_workers(self) -> bool:
@@ -73,6 +75,11 @@ class JobMonitor(Monitor):
     def writer(self) -> int:
         """The worker whose output `write` is being given."""
         return self._joint.last_read_from if self._joint else 0
+
+    def script_output(self, worker: int) -> list[tuple[int, int]]:
+        """List what a worker's script has printed so far, as ranges of `printed` in its log."""
+        own = self._runs[worker]
+        return [(own.start.printed, own.log.printed_size)]
 
     def write(self, data: bytes) -> None:
         self.logs[self.writer].write(data)
@@ -89,7 +96,12 @@ class JobMonitor(Monitor):
         return None if self._is_ending_after_failure() else self.check_limits()
 
     def check_limits(self) -> Stop | None:
-        return super().check()
+        if stop := super().check():
+            return stop
+        if stop := self.check_output():
+            self.stopped_at = self.log.position
+            self.diagnose(stop)
+        return stop
 
     def diagnose(self, stop: Stop, may_abort: Collection[int] | None = None) -> None:
         if self.stopped_at:

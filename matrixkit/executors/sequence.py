@@ -107,10 +107,12 @@ class SequenceMonitor(JobMonitor):
     def of_kind(self, *kinds: str) -> list[PartRun]:
         return [run for run in self.runs.values() if run.part.kind in kinds]
 
-    def step_output(self, worker: int) -> list[tuple[int, int]]:
-        """List what a worker's steps printed, as ranges of `printed` in its log."""
-        runs = [run.workers[worker] for run in self.of_kind("step") if worker in run.workers]
-        return [(each.start.printed, (each.output_end or each.start).printed) for each in runs]
+    def script_output(self, worker: int) -> list[tuple[int, int]]:
+        """There is a range for each step, and none for the teardown."""
+        with self._lock:
+            runs = [run.workers[worker] for run in self.of_kind("step") if worker in run.workers]
+            now = self.logs[worker].position
+            return [(each.start.printed, (each.output_end or now).printed) for each in runs]
 
     # The output, on the pump's thread.
 
@@ -262,6 +264,10 @@ class SequenceMonitor(JobMonitor):
             if stop := self.limits.exceeded(self.stopwatch.elapsed, silence):
                 run.stop, run.limits = stop, self.limits
                 self._interrupt(run, on_workers, stop, skip_steps=True)
+            elif run.part.kind == "step" and (stop := self.check_output()):
+                run.stop, run.limits = stop, self.limits
+                goes_on = stop is Stop.CRASH and run.part.keep_going
+                self._interrupt(run, on_workers, stop, skip_steps=not goes_on)
 
     def _is_lost(self) -> bool:
         """Whether the cell has failed in a way that makes its running script pointless."""

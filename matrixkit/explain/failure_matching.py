@@ -18,7 +18,9 @@ _LEAST_SHARED = 0.8
 
 
 def is_same_kind(a: Outcome, b: Outcome) -> bool:
-    return (a.status, a.cause, a.exit_code) == (b.status, b.cause, b.exit_code)
+    # A cell that fails one of these is stopped, unless it happens to end first.
+    is_same_exit = a.exit_code == b.exit_code or a.cause in ("forbid", "metric")
+    return (a.status, a.cause) == (b.status, b.cause) and is_same_exit
 
 
 def is_same_failure(a: Outcome, b: Outcome) -> bool:

@@ -41,6 +41,10 @@ def add_runtimes(draft: Draft, repository: Repository) -> None:
         "tpu": {"accelerator": "tpu", "devices": "all"},
         "cpu": {},
     }
+    for settings in hardware.values():
+        if settings.get("devices", 1) != 1:
+            # If one process dies, the others would hold their devices until the timeout.
+            settings["crash_timeout"] = "60s"
     used = Counter(_containers(draft, repository))
     if foreign := sorted(image for image, kind in used if kind == "other"):
         draft.left.append(

@@ -40,7 +40,15 @@ def failed_outcome(end: Exit, ending: Ending, context: JobContext) -> Outcome:
 
 def uncaught_error(ending: Ending, context: JobContext) -> Outcome | None:
     """Describe the first error that ended a process, a thread or a test, of a job that ran on."""
-    found = output_of(ending, context).first_uncaught()
+    return _ran_on_after(output_of(ending, context).first_uncaught(), context)
+
+
+def last_crash(ending: Ending, context: JobContext) -> Outcome | None:
+    """Describe the error after which a job did no more work, if there is one."""
+    return _ran_on_after(output_of(ending, context).last_crash(), context)
+
+
+def _ran_on_after(found: Evidence | None, context: JobContext) -> Outcome | None:
     failed = Outcome(status=Status.FAILED, cause="test")
     return _by_evidence(failed, found, context) if found else None
 

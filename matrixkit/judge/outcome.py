@@ -14,7 +14,7 @@ from matrixkit.executors.running import Ending, file_fault
 from matrixkit.judge.commands.failed_command import failed_command, with_command
 from matrixkit.judge.failure import failed_outcome
 from matrixkit.judge.faults import JobContext as JobContext
-from matrixkit.judge.timeouts import overran, timed_out
+from matrixkit.judge.timeouts import crashed, overran, timed_out
 from matrixkit.judge.workers import culprit
 from matrixkit.model.result import Outcome, Result, Status
 from matrixkit.model.settings import Quarantine
@@ -22,6 +22,13 @@ from matrixkit.model.text import utc_day
 
 _log = logging.getLogger(__name__)
 PASSED = Outcome(status=Status.PASSED, exit_code=0)
+# The search of the whole output then says which check it was.
+STOPPED_FOR_CHECK = Outcome(
+    status=Status.FAILED,
+    cause="forbid",
+    reason="stopped, as the output had failed a check",
+    detail="the output failed a check",
+)
 
 
 def judge(ending: Ending, context: JobContext) -> Outcome:
@@ -32,10 +39,14 @@ def judge(ending: Ending, context: JobContext) -> Outcome:
         return Outcome.of_error(file_fault(ending.log.error))
     if ending.succeeded:
         return PASSED
+    if ending.how is Stop.FAILED_CHECK:
+        return STOPPED_FOR_CHECK
     if ending.workers and not ending.overran and (run := culprit(ending, context)):
         how = ending.how if isinstance(ending.how, Stop) else run.exit or ending.how
         outcome = judge(ending.of_worker(run, how), context.of_worker(run.worker))
         return replace(outcome, worker=run.worker)
+    if ending.how is Stop.CRASH:
+        return crashed(ending, context)
     if isinstance(ending.how, Stop):
         return timed_out(ending.how, ending, context)
     if ending.overran:

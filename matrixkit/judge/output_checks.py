@@ -1,4 +1,4 @@
-"""Checks on the output of a cell that exited 0: `expect`, `forbid`, `metrics` and crashes."""
+"""Checks on the output of a cell: `expect`, `forbid`, `metrics` and crashes."""
 
 from __future__ import annotations
 
@@ -73,18 +73,15 @@ class OutputChecks:
 
     def violation(self) -> Outcome | None:
         """Return the outcome for the first check that the output fails, but for golden values."""
-        found = self.findings.found
-        for pattern in self.settings.forbid:
-            if excerpts := found.get(("forbid", pattern)):
-                line = masked_text(excerpts, self.secrets)
-                return self._failed("forbid", f"the output matches forbid '{pattern}': {line}")
+        if forbidden := self._forbidden():
+            return forbidden
         if self.findings.too_slow:
             reason = slow_pattern(self.findings.too_slow)
             return Outcome(
                 status=Status.ERROR, cause="pattern", reason=reason, fix=SLOW_FIX, exit_code=0
             )
         for pattern in self.settings.expect:
-            if ("expect", pattern) not in found:
+            if ("expect", pattern) not in self.findings.found:
                 reason = f"it exited 0, but no output matches expect '{pattern}'"
                 return self._failed("expect", reason)
         for name, metric in self.settings.metrics.items():
@@ -92,6 +89,18 @@ class OutputChecks:
                 return self._metric_failure(fault)
             if problem := _metric_problem(metric, self._captures.get(name), self.secrets):
                 return self._failed("metric", f"the metric {name} {problem}")
+        return None
+
+    def early_violation(self) -> Outcome | None:
+        """As `violation`, for output that was cut short, and so may lack anything."""
+        faults = filter(None, (check.own_fault() for check in self.curve_checks.values()))
+        return self._forbidden() or next(map(self._metric_failure, faults), None)
+
+    def _forbidden(self) -> Outcome | None:
+        for pattern in self.settings.forbid:
+            if excerpts := self.findings.found.get(("forbid", pattern)):
+                line = masked_text(excerpts, self.secrets)
+                return self._failed("forbid", f"the output matches forbid '{pattern}': {line}")
         return None
 
     def golden_violation(self, how_to_accept: str) -> Outcome | None:
@@ -151,7 +160,7 @@ def check_output(
     queries = [("forbid", pattern) for pattern in settings.forbid]
     queries += [("expect", pattern) for pattern in settings.expect]
     queries += [("metrics", metric.pattern) for metric in settings.metrics.values()]
-    rules = list(_curve_rules(settings, golden))
+    rules = list(curve_rules(settings, golden))
     findings = search(queries, output, cancel, rules, secrets)
     curve_checks = {
         each.name: CurveCheck(each, findings.curves[each.name], secrets)
@@ -161,7 +170,7 @@ def check_output(
     return OutputChecks(settings, findings, secrets, golden, curve_checks)
 
 
-def _curve_rules(settings: Settings, golden: GoldenValues) -> Iterator[CurveRules]:
+def curve_rules(settings: Settings, golden: GoldenValues = NO_GOLDEN) -> Iterator[CurveRules]:
     """Yield the rules of each metric that is followed at every point."""
     compared = settings.golden_metrics
     for name, metric in settings.metrics.items():

@@ -13,6 +13,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from enum import IntEnum, auto
 from itertools import groupby
 from typing import Literal
 
@@ -31,6 +32,17 @@ _SPECIAL_GROUP = re.compile(r"\(\?(?:[=!>]|<[=!])")
 _REPEAT = re.compile(r"(?:(?:[*+?]|\{(?:[0-9]+|[0-9]*,[0-9]*)\})[?+]?)?")
 _UNBOUNDED = re.compile(r"(?:[*+]|\{[0-9]*,\})\??")
 _LONG_LINE = 2000
+_LOOKAHEADS = ("(?=", "(?!")
+_END_ANCHORS = ("$", r"\b", r"\B")
+
+
+class Lookahead(IntEnum):
+    """How much of the text after a match can undo it."""
+
+    NONE = auto()
+    CHARACTER = auto()
+    LINE = auto()
+    ANY = auto()
 
 
 class UnsupportedError(Exception):
@@ -125,6 +137,8 @@ class Pattern:
         try:
             flags, alternatives = parse(source)
         except UnsupportedError:
+            may_look_far = any(each in source for each in (*_LOOKAHEADS, r"\Z", r"\z"))
+            self.lookahead = Lookahead.ANY if may_look_far else Lookahead.CHARACTER
             return
 
         def compiled(*choices: Sequence[Item]) -> re.Pattern[str]:
@@ -133,8 +147,9 @@ class Pattern:
 
         self._guarded = compiled(*map(_with_guard, alternatives))
         self._needed = [list(map(compiled, _between_runs(items))) for items in alternatives]
-        characters = (re.compile(flags + text) for text in _characters(alternatives))
-        self._stays_on_line = not any(each.match("\n") for each in characters)
+        self._stays_on_line = _stays_on_line(flags, alternatives)
+        lookaheads = (_lookahead(flags, item) for item in _all_items(alternatives))
+        self.lookahead = max(lookaheads, default=Lookahead.NONE)
 
     def matches(self, text: str, start: int = 0) -> Iterator[re.Match[str]]:
         """What `finditer` gives from `start` on."""
@@ -193,12 +208,22 @@ def _repeats(items: Sequence[Item]) -> bool:
     )
 
 
-def _characters(alternatives: Alternatives) -> Iterator[str]:
+def _all_items(alternatives: Alternatives) -> Iterator[Item]:
     for items in alternatives:
         for item in items:
-            if item.kind == "character":
-                yield item.text
-            yield from _characters(item.alternatives)
+            yield item
+            yield from _all_items(item.alternatives)
+
+
+def _stays_on_line(flags: str, alternatives: Alternatives) -> bool:
+    characters = (item.text for item in _all_items(alternatives) if item.kind == "character")
+    return not any(re.match(flags + each, "\n") for each in characters)
+
+
+def _lookahead(flags: str, item: Item) -> Lookahead:
+    if item.text in _LOOKAHEADS:
+        return Lookahead.LINE if _stays_on_line(flags, item.alternatives) else Lookahead.ANY
+    return Lookahead.CHARACTER if item.text in _END_ANCHORS else Lookahead.NONE
 
 
 def _occur_in_order(parts: list[re.Pattern[str]], text: str, at: int, end: int) -> bool:

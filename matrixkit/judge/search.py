@@ -26,10 +26,7 @@ _log = logging.getLogger(__name__)
 Query = tuple[str, str]
 
 SLOW_FIX = "simplify it: put no repeat inside a repeat, as in (a+)+, and use fewer .*"
-_START = (
-    "import sys; sys.path.append(sys.argv[1]); "
-    "from matrixkit.judge.search_process import main; main()"
-)
+_START = "import sys; sys.path.append(sys.argv[1]); from matrixkit.judge.{} import main; main()"
 # Once the run is stopped, this is enough for an ordinary log, whose cell then keeps its verdict.
 _GRACE_SECONDS = 1.5
 if sys.platform == "win32":
@@ -50,6 +47,11 @@ class Findings:
 def slow_pattern(query: Query) -> str:
     key, pattern = query
     return f"the {key} pattern '{pattern}' takes too long on this output"
+
+
+def search_command(module: str) -> list[str]:
+    code = _START.format(module)
+    return [sys.executable, "-ISB", "-Wignore", "-c", code, str(Path(__file__).parents[2])]
 
 
 def search(
@@ -73,7 +75,7 @@ def search(
     feeder.start()
     try:
         process = subprocess.Popen(
-            [sys.executable, "-ISB", "-Wignore", "-c", _START, str(Path(__file__).parents[2])],
+            search_command("search_process"),
             stdin=reader,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,

@@ -8,16 +8,13 @@ A pattern that uses up its time ends this process, so the last `searching` names
 
 from __future__ import annotations
 
-import codecs
-import faulthandler
 import json
 import re
-import signal
 import sys
-import time
 from collections import deque
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
+from functools import partial
 from itertools import takewhile
 from typing import IO, NamedTuple
 
@@ -25,17 +22,13 @@ from matrixkit.agent.masking import CONTEXT, Secrets
 from matrixkit.judge.curve_scan import CurveRules, CurveScan, capture_span
 from matrixkit.judge.excerpt import Excerpt, around_match
 from matrixkit.judge.pattern import Pattern
-from matrixkit.model.text import without_colour
+from matrixkit.judge.search_input import output_texts
+from matrixkit.judge.time_budget import TimeBudget
 
-# Of processor time. A pattern may fall this far behind a pace of a million characters a second.
-MOST_SECONDS = 5.0
-_SECONDS_PER_CHARACTER = 1e-6
 _BLOCK = 512 << 10
 # A match that spans lines is found if it is shorter than this.
 _OVERLAP = CONTEXT
 _LONGEST_LINE = 4 << 20
-# The next block may complete a colour code, or turn a carriage return into CRLF.
-_UNFINISHED = re.compile(r"\r?(?:\x1b[^\n\r]*)?\Z")
 
 
 class Window(NamedTuple):
@@ -52,7 +45,7 @@ class Search:
         self._scans = [each for each in scans if ("metrics", each.rules.pattern) == (key, source)]
         self.found: list[Excerpt] | None = None
         self._pattern = Pattern(source)
-        self._seconds_left = MOST_SECONDS
+        self._budget = TimeBudget()
         # How far its last match reached into the next window.
         self._overhang = 0
 
@@ -92,48 +85,14 @@ class Search:
         matches = self._pattern.matches(window.text, window.start + self._overhang)
         return takewhile(lambda match: match.start() < window.stop, matches)
 
-    @contextmanager
-    def _time_limit(self, characters: int) -> Iterator[None]:
+    def _time_limit(self, characters: int) -> AbstractContextManager[None]:
         _report_event("searching", self.key, self.source)
-        allowed = self._seconds_left + characters * _SECONDS_PER_CHARACTER
-        started = time.process_time()
-        _end_process_after(allowed)
-        yield
-        _end_process_after(0)
-        left = allowed - (time.process_time() - started)
-        self._seconds_left = min(MOST_SECONDS, max(0.01, left))
-
-
-def _end_process_after(seconds: float) -> None:
-    """Set a timer that ends this process even inside `re`. 0 cancels it."""
-    if sys.platform != "win32":
-        signal.setitimer(signal.ITIMER_PROF, seconds)
-    elif seconds:
-        faulthandler.dump_traceback_later(seconds, exit=True)
-    else:
-        faulthandler.cancel_dump_traceback_later()
-
-
-def _texts(stream: IO[bytes]) -> Iterator[str]:
-    """The output without colour codes, and with every line ended by a line feed."""
-    decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
-    rest = ""
-    while data := stream.read(_BLOCK):
-        text = rest + decoder.decode(data)
-        unfinished = _UNFINISHED.search(text, max(0, len(text) - 256))
-        assert unfinished
-        rest = unfinished[0]
-        yield _normalised(text[: unfinished.start()])
-    yield _normalised(rest + decoder.decode(b"", final=True))
-
-
-def _normalised(text: str) -> str:
-    return without_colour(text).replace("\r\n", "\n").replace("\r", "\n")
+        return self._budget.spending(characters)
 
 
 def _windows(stream: IO[bytes]) -> Iterator[Window]:
     text, start = "", 0
-    for more in _texts(stream):
+    for more in output_texts(iter(partial(stream.read, _BLOCK), b"")):
         text += more
         limit = max(0, len(text) - _OVERLAP)
         stop = text.rfind("\n", start, limit) + 1
@@ -152,10 +111,7 @@ def _report_event(*event: object) -> None:
 
 
 def main() -> None:
-    if sys.platform != "win32":
-        # It may have been inherited as ignored or blocked.
-        signal.signal(signal.SIGPROF, signal.SIG_DFL)
-        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGPROF])
+    TimeBudget.enable()
     stream = sys.stdin.buffer
     queries, curves, secret_values = json.loads(stream.readline())
     secrets = Secrets(secret_values)

@@ -11,7 +11,7 @@ from matrixkit.agent.log import tail
 from matrixkit.agent.supervise import Limits, Stop
 from matrixkit.executors.protocol import Exit
 from matrixkit.executors.running import Ending
-from matrixkit.judge.failure import uncaught_error
+from matrixkit.judge.failure import last_crash, uncaught_error
 from matrixkit.judge.faults import JobContext
 from matrixkit.judge.logs.log_pieces import TAIL_BYTES
 from matrixkit.judge.logs.log_tail import lines_of
@@ -35,21 +35,37 @@ def last_words(lines: Sequence[str]) -> str:
 def unfinished(outcome: Outcome, ending: Ending, context: JobContext) -> Outcome:
     """Add what a job last did. Often one process has died of an error, and the others wait."""
     if error := uncaught_error(ending, context):
-        return replace(
-            outcome,
-            reason=f"{outcome.reason}; before that: {error.reason}",
-            detail=error.detail,
-            rank=error.rank,
-            frame=error.frame,
-            fix=error.fix,
-            excerpt=error.excerpt,
-        )
+        reason = f"{outcome.reason}; before that: {error.reason}"
+        return _with_error(outcome, reason, error, error.fix)
     lines = last_lines(ending)
     return replace(outcome, reason=f"{outcome.reason}; {last_words(lines)}", excerpt=lines)
 
 
 def timed_out(stop: Stop, ending: Ending, context: JobContext) -> Outcome:
     return unfinished(_over_limit(stop, context.limits), ending, context)
+
+
+def crashed(ending: Ending, context: JobContext) -> Outcome:
+    """Judge a job that was stopped for `crash_timeout`."""
+    silence = f"then no output for {duration(context.settings.crash_timeout or 0)}"
+    advice = "if it was only quiet after an error that it survives, raise crash_timeout"
+    crash = Outcome(status=Status.FAILED, cause="crash", fix=advice)
+    error = last_crash(ending, context)
+    if error is None:
+        return unfinished(replace(crash, reason=f"an error, and {silence}"), ending, context)
+    return _with_error(crash, f"{error.reason}; {silence}", error, error.fix or advice)
+
+
+def _with_error(outcome: Outcome, reason: str, error: Outcome, fix: str | None) -> Outcome:
+    return replace(
+        outcome,
+        reason=reason,
+        detail=error.detail,
+        rank=error.rank,
+        frame=error.frame,
+        fix=fix,
+        excerpt=error.excerpt,
+    )
 
 
 def _over_limit(stop: Stop, limits: Limits) -> Outcome:

@@ -71,6 +71,12 @@ class WorkerChecks:
         )
         return dataclasses.replace(first, settings=absent).violation()
 
+    def early_violation(self) -> Outcome | None:
+        for worker, own in enumerate(self.checks):
+            if outcome := own.early_violation():
+                return replace(outcome, worker=worker if len(self.checks) > 1 else None)
+        return None
+
     def golden_violation(self, how_to_accept: str) -> Outcome | None:
         """Return the outcome if output that has no other violation is off the golden file."""
         if len(self.checks) == 1 or self.checks[0].golden.error:

@@ -13,7 +13,7 @@ from matrixkit.agent.supervise import Stop
 from matrixkit.executors.monitor import WorkerRun
 from matrixkit.executors.protocol import Exit
 from matrixkit.executors.running import Ending
-from matrixkit.judge.failure import output_of, uncaught_error
+from matrixkit.judge.failure import last_crash, output_of, uncaught_error
 from matrixkit.judge.faults import JobContext
 from matrixkit.judge.logs import phrases
 from matrixkit.judge.timeouts import last_lines
@@ -80,4 +80,5 @@ def _sign(end: Exit, own: Ending, context: JobContext) -> _Sign:
 
 def _has_raised(run: WorkerRun, ending: Ending, context: JobContext) -> bool:
     """Whether a process had died of an error on a worker that was still running."""
-    return uncaught_error(ending.of_worker(run, ending.how), context) is not None
+    find = last_crash if ending.how is Stop.CRASH else uncaught_error
+    return find(ending.of_worker(run, ending.how), context) is not None

@@ -11,6 +11,7 @@ CODE_CAUSES = {
     "junit": "A JUnit file is broken, empty or too large.",
     "timeout": "It went over `timeout`.",
     "hang": "It printed nothing for `silence_timeout`.",
+    "crash": "It printed a traceback or a fatal error, and then nothing for `crash_timeout`.",
     "setup": "A set-up step or the image build did not pass.",
     "script": "Its script, `workdir` or shell is absent, or the script has Windows line endings.",
     "packages": (
@@ -23,9 +24,9 @@ CODE_CAUSES = {
     ),
     "service": "A service exited, or was never ready.",
     "expect": "It exited 0, but a pattern of `expect` did not match.",
-    "forbid": "It exited 0, but a pattern of `forbid` matched.",
+    "forbid": "A pattern of `forbid` matched.",
     "metric": (
-        "It exited 0, but a metric is absent, not finite, out of bounds or off its golden values, "
+        "A metric is absent, not finite, out of bounds or off its golden values, "
         "or the golden file cannot be read."
     ),
     "memory": (

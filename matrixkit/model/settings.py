@@ -958,7 +958,9 @@ class Settings(Value, frozen=True, kw_only=True):
         "regex", Scope.ATTEMPT, merge=Merge.UNION,
         help="Regular expressions that the output must not match, or the cell fails.",
         details="""
-        Without it, a traceback or a crash message in the output of a pass is only a warning.
+        - A match stops the cell within seconds, and its `teardown` runs. A pattern with `\\Z`, or
+          with a lookahead that can cross a line, is checked only at the end.
+        - Without it, a traceback or a crash message in the output of a pass is only a warning.
         """,
     )] = ()
     metrics: Annotated[dict[str, Metric], Setting(
@@ -972,6 +974,8 @@ class Settings(Value, frozen=True, kw_only=True):
           before it.
         - With `every` or golden values, each match is a point. A line that several ranks print, or
           that a progress bar draws again, counts each time. The first 250,000 points are recorded.
+        - A point that is not finite or is out of bounds stops the cell, as `forbid` does, once its
+          line has ended. A cell that is only off its golden values runs on, for `accept`.
         """,
     )] = {}
     skip: Annotated[str | None, Setting(
@@ -1403,6 +1407,18 @@ class Settings(Value, frozen=True, kw_only=True):
         None, Scope.ATTEMPT, blameless=True,
         help="Whether `nodes` was given, if only as 1.",
     )] = False
+    crash_timeout: Annotated[float | None, Setting(
+        "duration", Scope.ATTEMPT,
+        help="How long the script may print nothing after a traceback or a fatal error.",
+        details="""
+        When one rank dies, the others often wait for it until `timeout`. Past this limit, the cell
+        is `failed` with that error and the cause `crash`.
+
+        - An error does not count once the cell has got over it: it says so, prints progress, or
+          goes on printing for half of this time. Nor does one in an earlier step, or in a service.
+        - Only the step is ended, if it has `keep_going`.
+        """,
+    )] = None
     # fmt: on
 
     @property

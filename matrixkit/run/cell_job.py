@@ -13,18 +13,22 @@ from msgspec.structs import replace
 from matrixkit.agent.log import Log, tail
 from matrixkit.agent.supervise import Stop
 from matrixkit.executors.marks import new_token
+from matrixkit.executors.monitor import JobMonitor
 from matrixkit.executors.multi_node.sandbox import reported_name
 from matrixkit.executors.protocol import Exit, Job, Sandbox
 from matrixkit.executors.python_hooks import PythonHooks
-from matrixkit.executors.running import Ending, file_errors, run_monitored, run_to_completion
+from matrixkit.executors.running import Ending, file_errors, run_monitored
 from matrixkit.executors.sequence import PartRun, ScriptRun, SequenceMonitor
 from matrixkit.judge.cases.collector import CaseCollector, Collected
 from matrixkit.judge.cases.verdict import gap_warning, judge_summaries, judge_tests
 from matrixkit.judge.commands.failed_command import failed_command, with_command
+from matrixkit.judge.crash_watch import CrashWatch
 from matrixkit.judge.environments import Environment, probed_environments
+from matrixkit.judge.failure import uncaught_error
 from matrixkit.judge.faults import JobContext
 from matrixkit.judge.golden_file import accept_command, golden_values
-from matrixkit.judge.outcome import judge
+from matrixkit.judge.live_search import LiveSearch
+from matrixkit.judge.outcome import STOPPED_FOR_CHECK, judge
 from matrixkit.judge.output_checks import check_output
 from matrixkit.judge.search import SLOW_FIX, slow_pattern
 from matrixkit.judge.sequence import SequenceJudge, SequenceVerdict, ServiceLog
@@ -108,21 +112,16 @@ class CellJob:
         on_stage: Callable[[str], None],
     ) -> Ending:
         limits = self._context.limits
-        if not is_sequence(self._settings):
-            return run_to_completion(sandbox, log, limits, self._cancel, device_state)
-        parts = script_parts(self._settings)
-        self._monitor = SequenceMonitor(
-            sandbox.process,
-            log,
-            limits,
-            self._cancel,
-            device_state,
-            parts,
-            self._token,
-            self._note_step,
-        )
-        self._monitor.on_begin = lambda part: on_stage(_stage(part, len(self._settings.steps)))
-        return run_monitored(sandbox.process, self._monitor)
+        following = (sandbox.process, log, limits, self._cancel, device_state)
+        if is_sequence(self._settings):
+            parts = script_parts(self._settings)
+            self._monitor = SequenceMonitor(*following, parts, self._token, self._note_step)
+            self._monitor.on_begin = lambda part: on_stage(_stage(part, len(self._settings.steps)))
+        monitor = self._monitor or JobMonitor(*following)
+        search, crashes = LiveSearch(monitor, self._settings), CrashWatch(monitor, self._context)
+        monitor.check_output = lambda: search.check() or crashes.check()
+        with search.running():
+            return run_monitored(sandbox.process, monitor)
 
     def _note_step(self, run: PartRun, own: ScriptRun) -> None:
         assert self._monitor
@@ -147,6 +146,8 @@ class CellJob:
             if outcome.status.is_pass:
                 raise lost
             self.warnings.append(f"its tests and service logs are incomplete: {lost.problem}")
+        if outcome.detail == STOPPED_FOR_CHECK.detail:
+            outcome = self._failed_check(ending) or outcome
         outcome = self._judge_tests(outcome, ending)
         outcome = self._check_output(outcome, ending)
         probed = probed_environments(self.report)
@@ -231,9 +232,21 @@ class CellJob:
         runs = (run.workers.get(worker) for run in self._monitor.of_kind("step"))
         return max((own.output_end.stored for own in runs if own and own.output_end), default=0)
 
+    def _failed_check(self, ending: Ending) -> Outcome | None:
+        """Say which check it was stopped for."""
+        found = self._search(ending, replace(self._settings, expect=())).early_violation()
+        if found is None:
+            return None
+        reason = f"{found.reason}; it was stopped early"
+        own = _by_worker(ending)[found.worker or 0]
+        if error := uncaught_error(own, self._context):
+            reason += f", after {error.reason}"
+        return replace(found, reason=reason, detail=found.detail or found.reason, exit_code=None)
+
     def _check_output(self, outcome: Outcome, ending: Ending) -> Outcome:
         if outcome.status.is_red:
-            self._measure_failure(ending)
+            if self._checks is None:
+                self._measure_failure(ending)
             return outcome
         if violation := self._search(ending, self._settings).violation():
             return violation
@@ -287,13 +300,13 @@ class CellJob:
         """Read what a worker's script or steps printed, without our headings and the teardown."""
         if self._monitor is None:
             return ending.log.printed(ending.printed_start)
-        ranges = self._monitor.step_output(worker)
+        ranges = self._monitor.script_output(worker)
         return chain.from_iterable(_whole_lines(ending.log.printed(*each)) for each in ranges)
 
     def _add_stacks(self, outcome: Outcome, sandbox: Sandbox, ending: Ending) -> Outcome:
         runs = self._monitor.runs.values() if self._monitor else ()
         stops = [run.stopped_at.stored for run in runs if run.stop and run.stopped_at]
-        if ending.how in (Stop.TIMEOUT, Stop.SILENCE):
+        if ending.how in (Stop.TIMEOUT, Stop.SILENCE, Stop.CRASH):
             stops.append(ending.end or 0)
         if not stops:
             return outcome
@@ -311,7 +324,8 @@ class CellJob:
             return outcome
         dumps += dumps_in_log(diagnosis, has_several_workers=bool(ending.workers))
         self._stacks = stacks_of(dumps, self._settings.workspace)
-        return with_stacks(outcome, self._stacks) if outcome.status is Status.TIMEOUT else outcome
+        was_waiting = outcome.status is Status.TIMEOUT or outcome.cause == "crash"
+        return with_stacks(outcome, self._stacks) if was_waiting else outcome
 
 
 def _by_worker(ending: Ending) -> list[Ending]:

@@ -157,7 +157,8 @@ def _skips(collected: Collected) -> str:
 
 
 def _with_failures(outcome: Outcome, collected: Collected, context: JobContext) -> Outcome:
-    if outcome.status is Status.TIMEOUT:
+    if outcome.status is Status.TIMEOUT or outcome.cause in ("crash", "forbid", "metric"):
+        # It was stopped, in whichever test it was.
         return _with_timeout(outcome, collected)
     # Workers' clocks differ, and the log has shown which one brought down the rest.
     failures = sorted(collected.failures, key=lambda run: run.worker != outcome.worker)

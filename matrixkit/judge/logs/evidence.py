@@ -96,6 +96,10 @@ class Output:
         found = self._errors.first_uncaught()
         return self._described(found) if found else None
 
+    def last_crash(self) -> Evidence | None:
+        found = self._errors.last_crash()
+        return self._described(found) if found else None
+
     def _described(self, found: Finding) -> Evidence:
         error, secrets = found.error, self._secrets
         frame = quoting.own_frame(error)
