@@ -15,11 +15,11 @@ from matrixkit.explain.blame import Blame, Finding
 from matrixkit.explain.recorded_cell import RecordedCell
 from matrixkit.explain.repro import moved_models, run_arguments
 from matrixkit.explain.restore import Restored, Restorer
-from matrixkit.explain.search import NoCulpritError, Search
+from matrixkit.explain.search import Answer, NoCulpritError, Search, Trial, WholeCellNeededError
 from matrixkit.explain.state import State, changes_between
-from matrixkit.explain.trials import CellTrialRunner
+from matrixkit.explain.trials import CellTrialRunner, failing_tests
 from matrixkit.model.result import Status
-from matrixkit.model.text import counted, duration, one_line
+from matrixkit.model.text import counted, duration, one_line, some
 from matrixkit.plan.project import ProjectContext
 from matrixkit.record.record import Record
 from matrixkit.report import explanation
@@ -27,6 +27,8 @@ from matrixkit.report.terminal import show
 
 _REPEATS = 3
 _REPEATS_IF_FLAKY = 6
+# The whole cell then gives one more answer.
+_REPEATS_OF_TESTS = 1
 _OUT_OF_TIME = "the time for blame ran out"
 
 
@@ -59,12 +61,13 @@ class CulpritSearch:
     def __post_init__(self) -> None:
         self._store = scratch_store(self.project.state / "blame")
         self._started = time.monotonic()
+        self._finished_runs = 0
         self._changes = changes_between(self.good, self.bad)
         has_new_model = any(change.kind == "model" for change in self._changes)
         self._runner = CellTrialRunner(
             Restorer(self.project, self.bad),
             self._execute,
-            ended=lambda *trial: self._say(explanation.trial_line(*trial)),
+            ended=self._show_trial,
             note=lambda text: self._say(Text(one_line(text), "dim")),
             offline=has_new_model or bool(moved_models(self.bad)),
             bad=State.of(self.bad),
@@ -78,30 +81,52 @@ class CulpritSearch:
         good, bad = self.good, self.bad
         sibling = f"{good.cell.id} in " if good.cell.id != bad.cell.id else ""
         self._say(Text(one_line(f"good: {sibling}run {good.run_id}; bad: run {bad.run_id}")))
-        past = (*bad.result.past, *good.result.history)
-        has_flaked = any(each.status is Status.FLAKY for each in past)
-        repeats = self.repeats or (_REPEATS_IF_FLAKY if has_flaked else _REPEATS)
-        host_changes = [change for change in self._changes if change.kind == "host"]
-        search = Search(self._runner, bad.result.outcome, repeats)
         try:
-            ends = self._runner.restorer.with_builds_following(State.of(good), State.of(bad))
-            found = Blame(*ends, search, host_changes).find()
+            found = self._search_failing_tests() or self._search((), _REPEATS)
         except KeyboardInterrupt:
-            done = counted(len(search.trials), "run")
+            done = counted(self._finished_runs, "run")
             self._say(Text(f"interrupted after {done}, so no culprit is named"))
             raise
         records = self._store.state.relative_to(self.project.root) / "runs"
         self._say(Text(f"the runs' records are in {records}", "dim"))
         return found
 
+    def _search_failing_tests(self) -> Finding | None:
+        if not (tests := failing_tests(self.bad)):
+            return None
+        self._say(Text(one_line(f"running only {some(tests, 3)}", 600), "dim"))
+        try:
+            return self._search(tests, _REPEATS_OF_TESTS)
+        except WholeCellNeededError as error:
+            self._say(Text(one_line(f"{error}; running the whole cell from here on", 600), "dim"))
+            return None
+
+    def _search(self, only_tests: tuple[str, ...], usual_repeats: int) -> Finding:
+        good, bad = self.good, self.bad
+        repeats = self.repeats or (_REPEATS_IF_FLAKY if self._has_flaked() else usual_repeats)
+        search = Search(self._runner, bad.result.outcome, repeats, only_tests=only_tests)
+        host_changes = [change for change in self._changes if change.kind == "host"]
+        ends = self._runner.restorer.with_builds_following(State.of(good), State.of(bad))
+        return Blame(*ends, search, host_changes).find()
+
+    def _has_flaked(self) -> bool:
+        good, bad = self.good.result, self.bad.result
+        if bad.tests and any(failure.is_flaky for failure in bad.tests.failures):
+            return True
+        return any(each.status is Status.FLAKY for each in (*bad.past, *good.history))
+
+    def _show_trial(self, number: int, title: str, trial: Trial, answer: Answer) -> None:
+        self._finished_runs = number
+        self._say(explanation.trial_line(number, title, trial, answer))
+
     def _say(self, line: Text) -> None:
         if not self.quiet:
             show([line], sys.stderr)
 
-    def _execute(self, restored: Restored) -> Record:
+    def _execute(self, restored: Restored, only_tests: tuple[str, ...]) -> Record:
         seconds_left = self._seconds_left()
         selection, options = run_arguments(self.bad, restored, restored.gaps)
-        options = replace(options, store=self._store, is_trial=True)
+        options = replace(options, store=self._store, is_trial=True, only_tests=only_tests)
         console_run = ConsoleRun(
             self.project,
             selection,

@@ -10,7 +10,14 @@ from msgspec import structs
 from matrixkit.config.layer import SCRIPTS
 from matrixkit.explain.commit_search import CommitSearch, name_of
 from matrixkit.explain.failure_matching import is_same_failure, is_same_kind
-from matrixkit.explain.search import Answer, NoCulpritError, Search, Trial, bisect
+from matrixkit.explain.search import (
+    Answer,
+    NoCulpritError,
+    Search,
+    Trial,
+    WholeCellNeededError,
+    bisect,
+)
 from matrixkit.explain.state import BUILD_KEYS, State, by_item, changes_of_kind, package_changes
 from matrixkit.model.change import Change, Kind
 from matrixkit.model.declaration import Scope
@@ -56,6 +63,7 @@ class Blame:
         self.good, self.bad = _with_versions_from(good, bad), _with_versions_from(bad, good)
 
     def find(self) -> Finding:
+        """Raises WholeCellNeededError, if the search runs only some tests."""
         try:
             self._confirm_ends()
             return self._narrowed(self._culprit(is_source_changed=bool(self._changes("commit"))))
@@ -140,13 +148,17 @@ class Blame:
         for _ in range(min(2, self.search.repeats)):
             answers.add(self.search.attempt(state, title))
             trial = self.search.last
+            if self.search.only_tests and trial.outcome.cause == "no-tests":
+                raise self._unreliable_end(f"{title} skips them")
             if not trial.outcome.status.judges_code:
                 raise NoCulpritError(f"{title} cannot be run here: {trial.evidence}")
         if Answer.PASSES in answers and len(answers) > 1:
             raise NoCulpritError(f"the cell is flaky: {title} both passed and failed")
         return answers
 
-    def _unreliable_end(self, seen: str) -> NoCulpritError:
+    def _unreliable_end(self, seen: str) -> Exception:
+        if self.search.only_tests:
+            return WholeCellNeededError(f"with only those tests, {seen}")
         text = f"{seen}, so the cell is flaky, or depends on the machine or something unrecorded"
         if gaps := self.search.last.gaps:
             text += f". Not restored: {'; '.join(gaps)}"

@@ -33,6 +33,10 @@ class NoCulpritError(Exception):
     """Ends a search, with the reason that it can name no culprit."""
 
 
+class WholeCellNeededError(Exception):
+    """The failing tests end otherwise by themselves than in their cell."""
+
+
 @dataclass(frozen=True)
 class Trial:
     outcome: Outcome
@@ -54,7 +58,7 @@ class Trial:
 
 
 class TrialRunner(Protocol):
-    def run(self, state: State, title: str) -> Trial: ...
+    def run(self, state: State, title: str, only_tests: tuple[str, ...]) -> Trial: ...
 
     def judged(self, title: str, trial: Trial, answer: Answer) -> None: ...
 
@@ -70,14 +74,16 @@ class Search:
     repeats: int
     # Off for a cell whose error message differs from one run to the next.
     compares_messages: bool = True
+    # The failing tests, if trials run only those.
+    only_tests: tuple[str, ...] = ()
     trials: list[Trial] = field(default_factory=list)
 
     @property
     def last(self) -> Trial:
         return self.trials[-1]
 
-    def attempt(self, state: State, title: str) -> Answer:
-        self.trials.append(self.runner.run(state, title))
+    def attempt(self, state: State, title: str, *, whole: bool = False) -> Answer:
+        self.trials.append(self.runner.run(state, title, () if whole else self.only_tests))
         answer = self.answer(self.last)
         _log.debug("%s: %s %s", title, answer.name, self.last.outcome)
         self.runner.judged(title, self.last, answer)
@@ -124,7 +130,13 @@ class Search:
                     f"the cell is flaky: the search led to {name}, but {title} it {answer.value}"
                 )
             seen[is_after].append(self.last)
+        if self.only_tests:
+            self._confirm_on_whole_cell(after, name)
         return seen[False][-1], seen[True][-1]
+
+    def _confirm_on_whole_cell(self, state: State, name: str) -> None:
+        if self.attempt(state, f"the whole cell with {name}", whole=True) is not Answer.FAILS:
+            raise WholeCellNeededError(f"with {name}, the whole cell does not fail as they do")
 
 
 def bisect(steps: int, attempt: Callable[[int], Answer]) -> tuple[int, int]:

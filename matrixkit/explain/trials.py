@@ -24,6 +24,8 @@ from matrixkit.record.record import Record
 from matrixkit.source.git import Commits, GitError
 
 _LOG_BYTES = 256 << 10
+# Their names must fit in a variable, also on Windows.
+_MOST_TESTS, _MOST_CHARACTERS = 100, 20_000
 _PIP_CONFLICT = re.compile(r"The user requested \(constraint\) ([\w.-]+)==")
 _UV_CONFLICT = re.compile(r"No solution found when resolving(.*)", re.DOTALL)
 _PIN = re.compile(r"([\w.-]+)==")
@@ -34,7 +36,7 @@ _FETCHING = re.compile(r"\s*(?:Downloading|Using cached|Processing|Successfully 
 @dataclass
 class CellTrialRunner:
     restorer: Restorer
-    execute: Callable[[Restored], Record]
+    execute: Callable[[Restored, tuple[str, ...]], Record]
     ended: Callable[[int, str, Trial, Answer], None]
     note: Callable[[str], None]
     # Models are held to a revision only where the cell is offline.
@@ -58,11 +60,11 @@ class CellTrialRunner:
                 return commits
         raise UsageError("this clone lacks the history between the two commits; fetch it")
 
-    def run(self, state: State, title: str) -> Trial:
+    def run(self, state: State, title: str, only_tests: tuple[str, ...]) -> Trial:
         self.count += 1
         self.current = f"run {self.count}: {title}"
         try:
-            record, gaps = self._run(state)
+            record, gaps = self._run(state, only_tests)
         except MatrixkitError as error:
             return Trial(Outcome(status=Status.ERROR, reason=error.problem))
         ran = RecordedCell.of(record, self.restorer.original.cell.id)
@@ -77,11 +79,11 @@ class CellTrialRunner:
     def judged(self, title: str, trial: Trial, answer: Answer) -> None:
         self.ended(self.count, title, trial, answer)
 
-    def _run(self, asked: State) -> tuple[Record, tuple[str, ...]]:
+    def _run(self, asked: State, only_tests: tuple[str, ...]) -> tuple[Record, tuple[str, ...]]:
         state = next((found for each, found in self._resolved if each == asked), asked)
         while True:
             restored = self.restorer.restore(state).with_each(self._for_trial)
-            record = self.execute(restored)
+            record = self.execute(restored, only_tests)
             # Where the source or another package asks for another version, that comes with it.
             need, refused = refused_pins(record, state)
             if not refused:
@@ -116,6 +118,19 @@ class CellTrialRunner:
             constraints=(self._cache_buster, *settings.constraints),
         )
         return structs.replace(cell, settings=settings)
+
+
+def failing_tests(bad: RecordedCell) -> tuple[str, ...]:
+    """Name the tests that make the cell red, if it is tests that do, and not too many."""
+    tests, outcome = bad.result.tests, bad.result.outcome
+    if tests is None or not 0 < tests.failed <= _MOST_TESTS or not tests.passed:
+        return ()
+    names = tuple(failure.name for failure in tests.failures)
+    is_reason = outcome.status is Status.FAILED and any(n in (outcome.reason or "") for n in names)
+    # What a stopped cell was in the middle of is no evidence. Nor can JUnit's names be asked for.
+    was_stopped = outcome.cause in ("crash", "forbid", "metric")
+    are_pytests = all("::" in name for name in names) and sum(map(len, names)) < _MOST_CHARACTERS
+    return names if is_reason and are_pytests and not was_stopped else ()
 
 
 def refused_pins(record: Record, state: State) -> tuple[str | None, set[str]]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import time
 import traceback
 from collections.abc import Callable, Iterator
@@ -344,6 +345,8 @@ class AttemptRunner:
             **self._placement.cell.variables,
             "MATRIXKIT_ATTEMPT": str(self._number),
         }
+        if self._context.options.only_tests and not self._is_needed:
+            env["MATRIXKIT_PYTEST_ONLY"] = json.dumps(self._context.options.only_tests)
         return Job(
             self.prepared.snapshot,
             settings,

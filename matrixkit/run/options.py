@@ -59,6 +59,8 @@ class RunOptions:
     pushes: bool = False
     # Whether it is a trial of `blame`.
     is_trial: bool = False
+    # For such a trial: the node ids to which its cell's pytest is limited.
+    only_tests: tuple[str, ...] = ()
     require_hardware: bool = False
     clear_caches: tuple[str, ...] = ()
     output: Path | None = None

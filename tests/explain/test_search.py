@@ -34,7 +34,7 @@ class TrialRunner:
     def __init__(self, cell, repository=None, installs=lambda packages: packages):
         self.cell, self.repository, self.installs, self.runs = cell, repository, installs, 0
 
-    def run(self, state, title):
+    def run(self, state, title, only_tests):
         self.runs += 1
         return Trial(self.cell(state), self.installs(state.packages))
 

@@ -26,7 +26,7 @@ SOURCE = "\n".join(
 OTHER_CAUSES = {"webhook"}
 # Workflows and the pipe traps pass these among themselves.
 PRIVATE_VARIABLES = re.compile(
-    r"MATRIXKIT_(BASE|CLEAR|PATTERNS|PLAN_WITHHELD|RUNNER|SHARDS?|TAG_|UNSET|BASH_ENV|PIPE_\w+)"
+    r"MATRIXKIT_(BASE|CLEAR|PATTERNS|PLAN_WITHHELD|RUNNER|SHARDS?|TAG_|UNSET|PYTEST_ONLY|BASH_ENV|PIPE_\w+)"
 )
 # The keys inside these are the user's own words.
 FREE_KEYS = re.compile(r"(^|\.)(matrix|metrics|totals|settings)\.")

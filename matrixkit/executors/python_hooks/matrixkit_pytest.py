@@ -1,6 +1,7 @@
 """Writes down how each of pytest's tests ends. It runs in the cell, on Python 3.7 or newer.
 
-It only watches: it prints nothing, raises nothing, and wraps none of pytest's hooks.
+It prints nothing, raises nothing, and wraps none of pytest's hooks. It only watches, except that a
+trial of `blame` may have it leave tests out.
 
 Each session has a file, with a JSON list to a line. `judge/cases/pytest_sessions.py` reads it.
 
@@ -30,6 +31,8 @@ from typing import Any
 _SESSION_VARIABLE = "MATRIXKIT_PYTEST_SESSION"
 # Its value in a service's `ready` and in the teardown.
 _UNCOUNTED = "uncounted"
+# In a trial of `blame`: the node ids of the tests that failed, as JSON.
+_ONLY_VARIABLE = "MATRIXKIT_PYTEST_ONLY"
 _USAGE_ERROR = 4
 _RANK_VARIABLES = ("RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK")
 # With one of these options, pytest runs no test.
@@ -75,6 +78,8 @@ def install(results_folder: str) -> None:
             with suppress(Exception):
                 if manager.project_name == "pytest" and _SessionWatcher.running is None:
                     _register(manager, _SessionWatcher(results_folder), "matrixkit")
+                    if _ONLY_VARIABLE in _Real.environ:
+                        _register(manager, _Selector(), "matrixkit-selector")
 
         PluginManager.__init__ = with_watcher  # type: ignore[method-assign,assignment]
 
@@ -91,6 +96,18 @@ def _first(hook: Any) -> Any:
     from pluggy import HookimplMarker
 
     return HookimplMarker("pytest")(tryfirst=True)(hook)
+
+
+class _Selector:
+    """A session that has none of the tests runs whole, since they may have been renamed."""
+
+    def pytest_collection_modifyitems(self, config: Any, items: list[Any]) -> None:
+        with suppress(Exception):
+            wanted = set(json.loads(_Real.environ[_ONLY_VARIABLE]))
+            if kept := [item for item in items if item.nodeid in wanted]:
+                others = [item for item in items if item.nodeid not in wanted]
+                config.hook.pytest_deselected(items=others)
+                items[:] = kept
 
 
 class _SessionWatcher:
