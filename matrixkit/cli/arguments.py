@@ -125,7 +125,7 @@ def add_set_option(parser: Parser, summary: str) -> None:
 def add_run_options(parser: Parser) -> None:
     add_selection_options(parser)
     add = parser.add_argument
-    add("-j", "--jobs", type=count, metavar="N", help="run at most N cells at once")
+    add_jobs_option(parser)
     add("-x", "--fail-fast", action="store_true", help="stop all cells at the first red one")
     add_fresh_options(parser)
     summary = "as with CI set: missing hardware is an error, and only a list's first runtime counts"
@@ -139,6 +139,10 @@ def add_run_options(parser: Parser) -> None:
     summary = "for --blame: where the earlier results are, if not in this project's history"
     add("--against", metavar="RUN", help=summary)
     add_output_and_shell_options(parser)
+
+
+def add_jobs_option(parser: Parser) -> None:
+    parser.add_argument("-j", "--jobs", type=count, metavar="N", help="run at most N cells at once")
 
 
 def add_fresh_options(parser: Parser) -> None:
@@ -167,6 +171,7 @@ def criteria(args: argparse.Namespace, project: Project, here: Path) -> Criteria
 
     _log.debug("%s has %d cells", project.root / project.config_name, len(project.cells))
     failed = timings = changed = None
+    red_before: set[str] = set()
     # These imports are late, so that listing does not pay for them.
     if args.failed or args.timings is not None:
         from matrixkit.cli.runs import Runs
@@ -178,7 +183,9 @@ def criteria(args: argparse.Namespace, project: Project, here: Path) -> Criteria
         if args.timings is not None and (here / args.timings).is_file():
             timings = read_timings(here / args.timings)
         elif args.timings is not None:
-            timings = runs.read([args.timings]).timings
+            timed = runs.read([args.timings])
+            timings = timed.timings
+            red_before = {result.id for result in timed.all_results if result.status.is_red}
     if getattr(args, "against", None) is not None:
         from matrixkit.cli.runs import Runs
 
@@ -197,6 +204,7 @@ def criteria(args: argparse.Namespace, project: Project, here: Path) -> Criteria
         failed=failed,
         shard=args.shard,
         timings=timings,
+        red_before=red_before,
         runtime=args.runtime,
         assignments=tuple(args.assignments),
         arguments=tuple(getattr(args, "arguments", ())),

@@ -178,6 +178,12 @@ NOTES: dict[str, tuple[str, ...]] = {
         "alone, it combines them. Then it bisects.",
         "One commit among 30 takes at most 15 runs, or 9 with `--repeat 1`. With the default, a "
         "cell that fails at random gets a culprit at most once in 1,024 searches.",
+        "If pytest's tests failed, and at most 100, it runs only those, and each state once. It "
+        "then repeats both sides of the culprit, and runs the whole cell with it. One commit among "
+        "64 takes 11 runs. A test that fails at random gets a culprit at most once in 32 searches. "
+        "`--repeat`, or a flaky past, gives the longer proof above.",
+        "It runs the whole cell each time if those tests end otherwise by themselves. A pytest "
+        "that has none of them runs all of its own.",
         "Two failures are the same if their status, cause and exit status match, and their "
         "evidence nearly does. Failures that print nothing cannot be told apart.",
         "It names no culprit if the cell is flaky, if either state ends differently here, or if "
@@ -185,6 +191,12 @@ NOTES: dict[str, tuple[str, ...]] = {
         "candidates. It says when a culprit is not the only cause.",
         "Its records stay in `.matrixkit/blame/runs` until the next search. It exits 0 with a "
         "culprit, and 3 without.",
+    ),
+    "estimate": (
+        "A cell's time is the median of its last three passes on its runtime. Without a pass, its "
+        "failures count. Without any history here, `--timings` gives it.",
+        "It orders and packs the cells as a run does. It leaves out set-up, retries, other runs "
+        "and a cluster's queue, and the cells that would not start here.",
     ),
     "prepare": (
         "A cell is prepared also where its hardware is absent. With `--push` or `CI`, only the "

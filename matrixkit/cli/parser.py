@@ -33,6 +33,10 @@ EXAMPLES = {
         "run --failed": "Each cell that did not pass the last time it ran",
         'run --tag "not slow" --shard 1/4 --output shards/1': "One CI job of four",
     },
+    "estimate": {
+        'estimate "grpo/*"': "How long they would take here, and their device-minutes",
+        "estimate --shards 4 --timings ./sunday --json": "On four such machines, by a CI record",
+    },
     "prepare": {
         "prepare": "Build every cell's snapshot and fetch its models",
         'prepare "train/*" --push': "Build here, for all machines that use the registry",
@@ -132,6 +136,14 @@ def _add_run_commands(parser: Parser) -> None:
     )
     command.epilog = _EXIT_STATUSES
     arguments.add_run_options(command)
+
+    summary = "say how long the cells would take, from their history and the devices here"
+    command = parser.add_command("estimate", "estimate.print_estimate", summary)
+    arguments.add_selection_options(command)
+    summary = "split them as 'ci plan' does, over machines like this one"
+    command.add_argument("--shards", type=arguments.count, metavar="N", help=summary)
+    arguments.add_jobs_option(command)
+    command.add_flag("--json", "print it as JSON")
 
     summary = "build the cells' snapshots and fetch their models, and run no cell"
     command = parser.add_command("prepare", "prepare.prepare", summary)

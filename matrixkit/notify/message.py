@@ -129,6 +129,8 @@ def compose(record: Record, subject: str) -> Message:
     summary = [wording.totals(record), _counts(failures), _test_counts(errors), *warnings]
     if fixed:
         summary.append(f"fixed: {_names(fixed)}")
+    if device_minutes := wording.device_minutes(record):
+        summary.append(device_minutes)
     entries = _entries(failures)
     of_tests = map(_error_entry, errors[:_MAX_ERRORS])
     of_culprits = map(_culprit_entry, culprits.blamed(record)[:_MAX_CULPRITS])

@@ -34,6 +34,8 @@ class Criteria:
     failed: Collection[str] | None = None
     shard: tuple[int, int] | None = None
     timings: Mapping[str, float] | None = None
+    # The cells that were red in the run that the timings are from.
+    red_before: Collection[str] = ()
     runtime: str | None = None
     assignments: tuple[str, ...] = ()
     # What followed `--`.

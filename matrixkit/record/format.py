@@ -181,6 +181,8 @@ class End(Versioned, frozen=True, kw_only=True):
     notes: tuple[str, ...] = ()
     # What kept the record from being whole. Such a run is never green.
     fault: str | None = None
+    # Summed over the devices that its cells could lease: how long they held none of them.
+    idle_device_seconds: float | None = None
 
 
 def cell_folder(cell_id: str) -> str:

@@ -98,6 +98,14 @@ class History:
         red = {cell_id for cell_id, entries in self._cells.items() if _ends_red(entries)}
         return red | self._unanswered.keys()
 
+    @property
+    def has_results(self) -> bool:
+        return bool(self._cells)
+
+    def latest(self, cell_id: str) -> Entry | None:
+        entries = self._cells.get(cell_id)
+        return entries[-1] if entries else None
+
     def run_ids(self) -> set[str]:
         """Return the runs in which a cell last appeared, even if their records are gone."""
         latest = {entries[-1].run_id for entries in self._cells.values() if entries}

@@ -196,10 +196,12 @@ def _merged_end(records: Sequence[Record], damaged: Sequence[Path]) -> End:
         notes.append(
             "the shards' sources differ in files that git does not track, or that one lacks"
         )
+    idle = [end.idle_device_seconds for end in ends if end.idle_device_seconds is not None]
     return End(
         format=FORMAT,
         finished=max((end.finished for end in ends), default=records[-1].plan.started),
         interrupted=any(end.interrupted for end in ends),
         notes=tuple(dict.fromkeys(notes)),
         fault="; ".join(faults) or None,
+        idle_device_seconds=round(sum(idle), 3) if idle else None,
     )

@@ -48,6 +48,7 @@ class RecordWriter:
         self.notes: list[str] = []
         # What kept the record from being whole.
         self.fault: str | None = None
+        self.idle_device_seconds: float | None = None
         self._setup_logs = itertools.count(1)
         try:
             self.folder, self._lock = store.create_folder(plan.run_id, output)
@@ -141,6 +142,7 @@ class RecordWriter:
             interrupted=interrupted,
             notes=tuple(self.notes),
             fault=self.fault,
+            idle_device_seconds=self.idle_device_seconds,
         )
         return files.scrubbed(end, self.hidden)
 

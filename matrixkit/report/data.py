@@ -11,6 +11,7 @@ from matrixkit.model.cell import Cell
 from matrixkit.model.errors import ExitCode
 from matrixkit.model.result import Attempt, FailedCommand, Part, Result, Stack
 from matrixkit.model.testcases import Failure, Tests
+from matrixkit.record.device_time import DeviceTime
 from matrixkit.record.record import Record
 from matrixkit.report import wording
 from matrixkit.report.invocation import Invocation
@@ -67,6 +68,7 @@ def of_record(record: Record) -> dict[str, Any]:
         "notes": wording.run_notes(record),
         "state": record.state,
         "arguments": list(record.plan.arguments),
+        "device_seconds": DeviceTime.of(record)._asdict(),
         "cells": [_of_result(cell, result) for cell, result in record.rows],
     }
 

@@ -28,6 +28,13 @@ REPORT = {
     "totals": "The number of cells with each status that occurs.",
     "notes": "Remarks on the whole run, such as that it was killed.",
     **_KIND_OF_RUN,
+    "device_seconds": "Seconds, times the number of devices.",
+    "device_seconds.used": "What the cells' attempts held. Set-up steps do not count.",
+    "device_seconds.idle": (
+        "The rest of the run's time, on the devices that its cells could lease. Another run may "
+        "have used them. It is null under Slurm, on Kubernetes and on TPU VMs."
+    ),
+    "device_seconds.failed": "The part of `used` that went to red cells.",
     "cells": "Every selected cell, in the order of the plan.",
     "cells.id": "The cell's id.",
     "cells.matrix": "Its axis values.",
@@ -215,11 +222,19 @@ STATUS = {
     "runs": f"Each live run: {_OF_RUN}, and the number of its cells that are `waiting`.",
 }
 
+ESTIMATE = {
+    "cells": "The number of selected cells.",
+    "unknown": "How many of them would run, but have no history. The times leave them out.",
+    "device_seconds": "The cells' usual seconds, times their devices.",
+    "wall_seconds": "How long the run would take; with `--shards`, the slowest shard.",
+}
+
 OUTPUTS = {
     "report --format json": REPORT,
     "runs --json": RUNS,
     "status --json": STATUS,
     "list --json": LIST,
+    "estimate --json": ESTIMATE,
     "show CELL --json": SHOW,
     "check --json": CHECK,
     "doctor --json": DOCTOR,

@@ -93,6 +93,8 @@ def _headline(record: Record) -> str:
     totals = wording.totals(record) if record.cells else _code(wording.totals(record))
     if tests := failed_tests.totals(record):
         totals += f" · tests: {tests}"
+    if device_minutes := wording.device_minutes(record):
+        totals += f" · {device_minutes}"
     return _escaped(f"## {mark} matrixkit: {wording.verdict(record)}\n\n{totals}\n")
 
 

@@ -95,6 +95,8 @@ def summary(
     if not brief:
         if tests := failed_tests.totals(record):
             yield Text(f"tests: {tests}")
+        if device_minutes := wording.device_minutes(record):
+            yield Text(device_minutes)
         yield Text(f"record: {relative(record.folder, here)}", "dim")
     if record.outdated:
         yield Text.assemble(("warning   ", "yellow"), one_line(record.outdated, 700))

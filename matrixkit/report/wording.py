@@ -14,6 +14,7 @@ from matrixkit.model.errors import ExitCode
 from matrixkit.model.result import Device, Outcome, Result, Status
 from matrixkit.model.testcases import Tests
 from matrixkit.model.text import counted, duration, plain, some
+from matrixkit.record.device_time import DeviceTime
 from matrixkit.record.record import Record
 from matrixkit.report import culprits
 
@@ -58,6 +59,20 @@ def totals(record: Record) -> str:
     if record.end:
         text += f" in {duration(max(0, record.end.finished - record.plan.started))}"
     return text
+
+
+def device_minutes(record: Record) -> str | None:
+    """Such as `device-minutes: 52.1 used, 7.9 idle, 12.0 on cells that failed`."""
+    used, idle, failed = DeviceTime.of(record)
+    if not used and not idle:
+        return None
+    parts = {"used": used, "idle": idle, "on cells that failed": failed}
+    known = (f"{minutes(value)} {words}" for words, value in parts.items() if value is not None)
+    return f"device-minutes: {', '.join(known)}"
+
+
+def minutes(seconds: float) -> str:
+    return f"{seconds / 60:,.{2 if 0 < seconds < 60 else 1}f}"
 
 
 def run_notes(record: Record) -> list[str]:

@@ -6,6 +6,7 @@ import bisect
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from operator import attrgetter
+from typing import TypeVar
 
 from matrixkit.backends.protocol import AllocationRequest, Machine, Refusal, Waiting
 from matrixkit.backends.resources import Allocation, Resources
@@ -13,9 +14,14 @@ from matrixkit.executors.running import Orphan
 from matrixkit.model.errors import MachineError
 from matrixkit.model.events import CellWaiting, Emit, WaitEnded
 
-# Of jobs that are alike, only the first few and the last, which is short, are offered.
+T = TypeVar("T")
 _OFFERED = 4
 _rank = attrgetter("rank")
+
+
+def offered(alike: Sequence[T]) -> list[T]:
+    """Of jobs that are alike, only the first few and the last, which is short, ask for devices."""
+    return list(dict.fromkeys([*alike[:_OFFERED], alike[-1]]))
 
 
 @dataclass(eq=False)
@@ -92,15 +98,15 @@ class DeviceQueue:
                     has_started = True
 
     def _requests(self) -> list[AllocationRequest]:
-        offered: list[QueuedJob] = []
+        asking: list[QueuedJob] = []
         not_ready = []
         for group in self._groups.values():
             if group[0].can_start():
-                offered += dict.fromkeys([*group[:_OFFERED], group[-1]])
+                asking += offered(group)
             else:
                 not_ready.append(replace(group[0].request, ready=False))
-        offered.sort(key=_rank)
-        return [job.request for job in offered] + not_ready
+        asking.sort(key=_rank)
+        return [job.request for job in asking] + not_ready
 
     def _refuse(self, jobs: list[QueuedJob], error: MachineError) -> None:
         for job in jobs:

@@ -29,6 +29,7 @@ from matrixkit.prepare.host_environment import HostEnvironment
 from matrixkit.prepare.patching import EarlierSources
 from matrixkit.prepare.recipe import Recipes
 from matrixkit.prepare.runtimes import Placement
+from matrixkit.record.device_time import device_seconds
 from matrixkit.record.format import Plan
 from matrixkit.record.history import History
 from matrixkit.record.origin import find_origin, in_ci
@@ -38,6 +39,7 @@ from matrixkit.record.uncommitted import store_source
 from matrixkit.record.writer import RecordWriter
 from matrixkit.run.clean import Retention
 from matrixkit.run.context import RunContext
+from matrixkit.run.forecast import Forecast
 from matrixkit.run.options import Replay, RunOptions
 from matrixkit.run.outputs import RunOutputs
 from matrixkit.run.progress import keeping_progress
@@ -55,7 +57,9 @@ class Run:
     def __init__(
         self, project: ProjectContext, selection: Selection, options: RunOptions, emit: Emit
     ) -> None:
+        self._started_at = time.monotonic()
         self._cells = selection.cells
+        self._criteria = selection.criteria
         self._cancel = threading.Event()
         self._interrupted = threading.Event()
         self._interrupted_at = 0.0
@@ -185,6 +189,7 @@ class Run:
                 cleanups[cleanup] = f"what this run's jobs left on {machine_state.machine.name}"
         self._await_cleanups(cleanups)
         self._await_storing()
+        self._record.idle_device_seconds = self._idle_device_seconds()
         record = self._record.finish(interrupted=self.was_interrupted)
         context.outputs.close(keep=not record.plan.is_one_off and not context.options.store)
         self._store.touch(record.plan.run_id)
@@ -197,6 +202,22 @@ class Run:
             with suppress(StoppedError):
                 until_stopped(self._prune, self._interrupted, 0)
         return record
+
+    def _idle_device_seconds(self) -> float | None:
+        """A cluster's devices serve others meanwhile, and a TPU VM is there for only a part."""
+        leasing = [
+            each
+            for each in self._placements.values()
+            if each.resources.choices
+            and not self._context.backends[each.settings.backend].on_demand
+        ]
+        pools = {(each.machine_name, each.resources.choices) for each in leasing}
+        devices = {(machine, device.resource) for machine, choices in pools for device in choices}
+        if not devices:
+            return None
+        offered = len(devices) * (time.monotonic() - self._started_at)
+        used = device_seconds(self.results[each.cell.id] for each in leasing)
+        return round(max(0.0, offered - used), 3)
 
     def _why_not_started(self) -> str:
         if self._abort_reason:
@@ -226,7 +247,8 @@ class Run:
             context.tasks.note(caveat)
         earlier = EarlierSources(context.project.state / "sources", len(starting))
         recipes = Recipes(context.sources, context.host_environment, earlier)
-        return Scheduler(context, recipes, self._history, starting)
+        forecast = Forecast(context.project.root, self._history, self._criteria)
+        return Scheduler(context, recipes, forecast, starting)
 
     def _freeze_sources(self, starting: Sequence[Placement]) -> None:
         """Copy each source that a cell needs, and begin to store the uncommitted changes."""

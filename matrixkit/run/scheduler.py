@@ -30,14 +30,15 @@ from matrixkit.prepare.runtimes import Placement
 from matrixkit.prepare.shared_limits import recipes_by_cell
 from matrixkit.prepare.tasks import jitter
 from matrixkit.record.case_history import with_flaky_tests, with_test_trends
-from matrixkit.record.history import History
 from matrixkit.run import state
 from matrixkit.run.attempt import AttemptRunner, outcome_of
 from matrixkit.run.context import MachineState, RunContext
 from matrixkit.run.device_queue import QueuedJob
+from matrixkit.run.forecast import Forecast
 from matrixkit.run.needs import NeedsTracker
 from matrixkit.run.packing import in_order
 from matrixkit.run.scheduled_cell import ScheduledCell
+from matrixkit.run.simulation import Capacity
 from matrixkit.run.snapshot_builds import Preparation, SnapshotBuilds
 from matrixkit.run.staging import Staging
 from matrixkit.run.state import CellRun, State
@@ -47,12 +48,12 @@ _log = logging.getLogger(__name__)
 
 class Scheduler:
     def __init__(
-        self, context: RunContext, recipes: Recipes, history: History, cells: Sequence[Placement]
+        self, context: RunContext, recipes: Recipes, forecast: Forecast, cells: Sequence[Placement]
     ) -> None:
         """`cells` are all that the run may start, in however many calls of `run`."""
         self._context = context
         self._recipes = recipes_by_cell(recipes, cells)
-        self._history = history
+        self._forecast = forecast
         self._limit = context.options.max_parallel or context.project.max_parallel
         self._builds: dict[MachineState, SnapshotBuilds] = {}
         # Every cell that is not DONE.
@@ -94,14 +95,13 @@ class Scheduler:
             machine_state.queue.grant()
 
     def _admit(self, placements: Sequence[Placement]) -> None:
-        expected = {
-            each.cell.id: self._history.seconds(each.cell.id, each.settings.runtime_name)
-            for each in placements
-        }
+        expected = {each.cell.id: self._forecast.seconds(each) for each in placements}
+        capacity = Capacity.of(self._context.backends, self._limit)
+        likely_failures = self._forecast.likely_failures(placements)
         # In an earlier call, some of what these cells need may have ended.
         needed = {need for each in placements for need in each.cell.needs}
         self._ended += [(r, None) for r in self._context.record.results.values() if r.id in needed]
-        for placement, weight in in_order(placements, expected, self._limit):
+        for placement, weight in in_order(placements, expected, capacity, likely_failures):
             cell_id, settings = placement.cell.id, placement.settings
             if placement.outcome:
                 runtime = None if placement.cell.never_starts else settings.runtime_name
@@ -406,7 +406,7 @@ class Scheduler:
         result = replace(result, stamp=plan.stamp)
         result = with_flaky_tests(result, context.record.file)
         if not plan.is_one_off:
-            result = with_test_trends(self._history.with_past(result), context.record.file)
+            result = with_test_trends(self._forecast.history.with_past(result), context.record.file)
         result = context.record.add(result)
         context.emit(CellFinished(result))
         if context.options.fail_fast and result.is_red and not context.cancel.is_set():

@@ -176,6 +176,7 @@ PLANNING = {
     "show-host": lambda project: _output(project, "show", "apps/ignores", "--json"),
     "check": lambda project: _output(project, "check", "--json"),
     "doctor": _doctor,
+    "estimate": lambda project: _output(project, "estimate", "apps", "--json"),
     "ci-plan": lambda project: _output(project, "ci", "plan", "--shards=2", "--output=plan"),
     "report": lambda project: _output(project, "report", RECORD, "--format=json"),
     "why": lambda project: _output(project, "why", "train", "--from", RECORD, "--json"),

@@ -68,6 +68,7 @@ def render(record: Record, invocation: Invocation) -> Iterator[str]:
         record=record,
         verdict=wording.verdict(record),
         totals=wording.totals(record),
+        device_minutes=wording.device_minutes(record),
         test_totals=failed_tests.totals(record),
         errors=ErrorViews(record),
         flaky=failed_tests.flaky(record),
