@@ -8,6 +8,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
+from itertools import chain
 
 from matrixkit.agent.processes import ProcessInfo
 from matrixkit.backends.kubernetes.api import RESIZE, STDOUT, ApiError, Exec
@@ -37,11 +38,14 @@ class PodProcess(Process):
         try:
             self._stream.send_all([program])
             # Its first sign of life says that the program has arrived whole.
-            if not any(self._stream.frames()):
+            first = next(self._stream.frames(), None)
+            if first is None:
                 raise MachineError(f"the relay in the pod {pod.name} failed", cause="kubernetes")
         except MachineError as error:
             self._stream.close()
             raise pod.explain(error) from None
+        # Channels overtake each other and writes are joined, so it may hold output or reports.
+        self._frames: Iterator[tuple[int, bytes]] = chain([first], self._stream.frames())
         self._output = self._follow()
 
     def read(self) -> bytes:
@@ -61,6 +65,7 @@ class PodProcess(Process):
                     return
                 following = relay_command("follow", self._number, str(self._received))
                 self._stream = self._pod.execute(RELAY, following)
+                self._frames = self._stream.frames()
             except MachineError as error:
                 self._failure = error
                 return
@@ -70,7 +75,7 @@ class PodProcess(Process):
         self.reports = Reports()
         said = bytearray()
         idle_after_end = 0
-        for channel, data in self._stream.frames():
+        for channel, data in self._frames:
             if channel == STDOUT:
                 self._received += len(data)
                 yield data
