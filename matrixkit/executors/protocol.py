@@ -188,6 +188,8 @@ class Job:
     is_step: bool = False
     # A folder with the outputs of the cells that it needs. The job can read it, but not change it.
     needed_outputs: Path | None = None
+    # Whether its caches are plain folders, so that its snapshot has what it puts there.
+    saves_caches: bool = False
     # Folders that its container makes before the script starts.
     new_folders: tuple[str, ...] = ()
 

@@ -211,6 +211,8 @@ class Builder:
             source_follows=layer.given is not None,
             empties=layer.empties,
             is_step=layer.step is not None,
+            # No volume of this machine's reaches a pod.
+            saves_caches=self._recipe.settings.kubernetes is not None,
         )
         if layer.step:
             return self._run_step(

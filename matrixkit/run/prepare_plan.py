@@ -79,8 +79,8 @@ class PreparePlanner:
         return None
 
     def _machine_state(self, settings: Settings) -> MachineState:
-        # Only a cluster's own executor keeps the content of caches in the snapshot.
-        is_here = not settings.caches if settings.kubernetes else self._pushes
+        # A pod's snapshot is built here anyway, and this machine may have no way to the cluster.
+        is_here = self._pushes or settings.kubernetes
         return self._context.machine_state(Settings() if is_here else settings)
 
     def _device_count(self, settings: Settings) -> int | None:

@@ -7,8 +7,6 @@ from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from msgspec import structs
-
 from matrixkit.backends.kubernetes import manifest
 from matrixkit.backends.kubernetes.cluster import Cluster
 from matrixkit.backends.kubernetes.hub_cache import PodHubCache
@@ -16,7 +14,6 @@ from matrixkit.backends.kubernetes.pod import Pod
 from matrixkit.backends.kubernetes.sandbox import PodSandbox
 from matrixkit.executors.docker import payload
 from matrixkit.executors.docker.executor import DockerExecutor
-from matrixkit.executors.environment import cache_variables
 from matrixkit.executors.multi_node.executor import open_on_workers
 from matrixkit.executors.outputs import pack, until_cancelled
 from matrixkit.executors.protocol import (
@@ -65,29 +62,16 @@ class KubernetesExecutor(DockerExecutor):
             yield sandbox
 
     def _opening(self, slot: Slot, job: Job) -> AbstractContextManager[Sandbox]:
-        job = self._with_plain_folders_for_caches(job)
         pods = self._pods.get(job.allocation)
         if pods is None:
             return super().open(slot, job)
+        job = self._with_plain_folders_for_caches(job)
         # Before any worker starts.
         for pod in pods:
             self._populate(pod, job)
         if len(pods) == 1:
             return self._open_in(pods[0], job)
         return open_on_workers(job, len(pods), lambda n, own: self._open_in(pods[n], own))
-
-    def _with_plain_folders_for_caches(self, job: Job) -> Job:
-        """No volume of this machine's reaches a pod, so what set-up puts there must be saved."""
-        if not job.settings.caches:
-            return job
-        paths = payload.cache_paths(job.settings, self.account(job).home)
-        return replace(
-            job,
-            settings=structs.replace(job.settings, caches={}),
-            inputs=None,
-            env={**cache_variables(paths), **job.env},
-            new_folders=tuple(paths.values()),
-        )
 
     def _populate(self, pod: Pod, job: Job) -> None:
         self._hub_cache.add_view(pod, job.host_inputs.hub_view)

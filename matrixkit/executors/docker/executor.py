@@ -13,6 +13,7 @@ from typing import Any
 
 from docker.errors import NotFound
 from docker.types import Mount
+from msgspec import structs
 
 from matrixkit.executors import downloads
 from matrixkit.executors.artifacts import ArtifactWriter
@@ -43,6 +44,7 @@ from matrixkit.executors.docker.shared_bases import SharedBases
 from matrixkit.executors.docker.shell import shell_in
 from matrixkit.executors.docker.snapshots import OWNER, SnapshotImages
 from matrixkit.executors.docker.unused_copies import remove_unused_copies
+from matrixkit.executors.environment import cache_variables
 from matrixkit.executors.file_times import FileTimes, step_name
 from matrixkit.executors.multi_node.executor import PerWorkerAttachment
 from matrixkit.executors.outputs import pack
@@ -163,6 +165,8 @@ class DockerExecutor(Executor):
 
     @contextmanager
     def open(self, slot: Slot, job: Job) -> Iterator[Sandbox]:
+        if job.saves_caches:
+            job = self._with_plain_folders_for_caches(job)
         if job.empties is not None:
             marks = self.root / STATE_FOLDER / "empty-workspaces"
             with empty_workspace(self.engine, job, self.labels, self._snapshots, marks) as sandbox:
@@ -191,6 +195,18 @@ class DockerExecutor(Executor):
                 sandbox = _ContainerSandbox(self, job, stack)
                 self.engine.note(_MEMLOCK_WARNING)
             yield sandbox
+
+    def _with_plain_folders_for_caches(self, job: Job) -> Job:
+        if not job.settings.caches:
+            return job
+        paths = payload.cache_paths(job.settings, self.account(job).home)
+        return replace(
+            job,
+            settings=structs.replace(job.settings, caches={}),
+            inputs=None,
+            env={**cache_variables(paths), **job.env},
+            new_folders=tuple(paths.values()),
+        )
 
     def account(self, job: Job) -> Account:
         """Find out who the job is inside its image."""

@@ -19,7 +19,10 @@ def test_a_queued_job_with_devices_and_a_secret(configure, namespace):
     suite = {"run": script, "accelerator": "gpu", "devices": 2, "secrets": "KEY"}
     suite |= {"kubernetes": options, "caches": {"out": "out"}, "setup": "touch out/built"}
     checkout = configure({"s": {**suite, "teardown": "sleep 2"}}, busy_timeout="1s")
-    checkout.env["KEY"] = SECRET
+    checkout.env |= {"KEY": SECRET, "KUBECONFIG": "/absent"}
+    # As on a CPU runner that has no way to the cluster.
+    checkout.matrixkit("prepare").exits(0)
+    checkout.env |= namespace.env
 
     run = checkout.start("matrixkit", "run")
     (job,) = wait_for(lambda: namespace.objects("jobs"))
@@ -29,7 +32,7 @@ def test_a_queued_job_with_devices_and_a_secret(configure, namespace):
     wait_for(lambda: "built" in (checkout.cells()["s"]["output"] or ""))
     (placed,) = namespace.objects("pods")
     logs = namespace.kubectl("logs", placed["metadata"]["name"], "--all-containers")
-    finished(run).exits(0)
+    assert "set-up:" not in finished(run).exits(0).text
 
     assert job["metadata"]["labels"]["kueue.x-k8s.io/queue-name"] == "nightly"
     assert placed["metadata"]["labels"]["matrixkit"] == checkout.report()["run"]
