@@ -88,12 +88,13 @@ class Namespace:
         found = json.loads(self.kubectl("get", kinds, "-o", "json"))["items"]
         return [each for each in found if each["metadata"]["name"] != "kube-root-ca.crt"]
 
-    def pod_of(self, cell_id):
-        """The name of the cell's first pod that has not been deleted, if it has one."""
+    def pod_of(self, cell_id, worker=0):
+        """The name of that worker's first pod that has not been deleted, if it has one."""
         for pod in self.objects("pods"):
             about = pod["metadata"]
             if (
                 about["annotations"]["matrixkit.cell"] == cell_id
+                and about["annotations"]["batch.kubernetes.io/job-completion-index"] == str(worker)
                 and "deletionTimestamp" not in about
             ):
                 return about["name"]

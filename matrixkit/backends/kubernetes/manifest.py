@@ -79,8 +79,9 @@ def job(
         "completionMode": "Indexed",
         "completions": settings.nodes,
         "parallelism": settings.nodes,
-        # Retries are matrixkit's.
-        "backoffLimit": 0,
+        # Retries are matrixkit's. Under `backoffLimit`, the loss of one pod would delete the others
+        # too, and nothing would show which worker was lost.
+        "backoffLimitPerIndex": 0,
         "ttlSecondsAfterFinished": 1,
         "suspend": bool(queue),
         "template": pod,

@@ -26,11 +26,12 @@ def await_output(checkout, text, count=1):
 def test_a_deleted_pod_an_eviction_and_a_lack_of_memory(configure, namespace):
     greedy = 'echo kept > "$MATRIXKIT_ARTIFACTS/note"; head -c 500M /dev/zero | tail'
     suites = {name: {"run": FIRST_ATTEMPT_WAITS} for name in ("deleted", "evicted")}
+    suites["deleted"]["nodes"] = 2
     checkout = configure({**suites, "greedy": {"run": greedy, "memory": "64MB"}})
 
     run = checkout.start("matrixkit", "run")
     await_output(checkout, "started", 2)
-    namespace.kubectl("delete", "pod", namespace.pod_of("deleted"), "--wait=false")
+    namespace.kubectl("delete", "pod", namespace.pod_of("deleted", worker=1), "--wait=false")
     pod = namespace.pod_of("evicted")
     eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod}}
     path = f"/api/v1/namespaces/{namespace.name}/pods/{pod}/eviction"
@@ -46,6 +47,7 @@ def test_a_deleted_pod_an_eviction_and_a_lack_of_memory(configure, namespace):
             "passed",
         )
         assert f"was {name}" in first["reason"]
+    assert cells["deleted"]["each_attempt"][0]["reason"].startswith("worker 1: ")
     assert (cells["greedy"]["status"], cells["greedy"]["cause"]) == ("failed", "memory")
     assert Path(checkout.report()["path"], cells["greedy"]["artifacts"], "note").is_file()
     assert namespace.objects() == []
