@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 import time
 
 from matrixkit.backends.kubernetes.api import Api
@@ -16,7 +15,3 @@ def main(context: str, namespace: str, scratch: str, session: str) -> None:
         time.sleep(pause)
         for job in api.list("jobs", labelSelector=f"{SESSION}={session}")["items"]:
             api.delete_job(job["metadata"]["name"])
-
-
-if __name__ == "__main__":
-    main(*sys.argv[1:])

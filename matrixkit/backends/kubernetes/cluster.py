@@ -29,7 +29,12 @@ class Cluster:
         scratch = tempfile.mkdtemp(prefix="matrixkit-kubernetes-")
         # A pod that has started ends by itself. One that still waits would not.
         words = (options.context or "", options.namespace or "", scratch, self.session)
-        cleanup = [sys.executable, "-m", "matrixkit.backends.kubernetes.cleanup", *words]
+        # With our own path: -m would put the project's modules before the standard library.
+        program = (
+            f"import sys; sys.path[:] = {sys.path!a}; "
+            "from matrixkit.backends.kubernetes.cleanup import main; main(*sys.argv[1:])"
+        )
+        cleanup = [sys.executable, "-c", program, *words]
         self._watchdog = Watchdog(cleanup, retry_pauses=(5, 15, 30, 60), remove_after=[scratch])
         self._closed = threading.Event()
         try:
