@@ -131,7 +131,8 @@ def _other_machines(project: Project, backends: Backends) -> dict[Machine, set[b
             if backends[settings.backend].on_demand:
                 continue
             machine = backends.machine(settings)
-            if machine is not backends.local:
+            # One that pulls its snapshots has them built here. Its back end cleans the rest.
+            if machine is not backends.local and not machine.pulls_snapshots:
                 found.setdefault(machine, {False}).add(settings.in_container)
     return found
 

@@ -60,19 +60,23 @@ class KubernetesBackend(LocalBackend):
         yield from self._engine_check.check(structs.replace(settings, accelerator=None, mounts=()))
 
     def clean(self, project: Project, *, dry_run: bool) -> Iterator[str]:
-        """Clean for the runtimes that only `--runtime` can choose. Cells' machines have been."""
+        variants = (each for cell in project.cells.values() for each in cell.variants)
+        used = (each.kubernetes for each in variants if each.kubernetes)
+        places = dict.fromkeys((each.context, each.namespace) for each in used)
+        # Also the runtimes that only `--runtime` can choose.
         for layer in project.config.runtimes.values():
             entry = layer.get("kubernetes")
             if entry and not entry.axes and not entry.clears:
                 written = entry.value({})
-                options = Kubernetes(
-                    context=written.get("context"), namespace=written.get("namespace")
-                )
-                machine = self.machine(Settings(kubernetes=options))
-                try:
-                    yield from machine.cluster.remove_dead_runs_jobs(dry_run=dry_run)
-                except MachineError as error:
-                    self.context.note(f"{machine.name} was not cleaned: {error.problem}")
+                places[written.get("context"), written.get("namespace")] = None
+        for context, namespace in places:
+            options = Kubernetes(context=context, namespace=namespace)
+            machine = self.machine(Settings(kubernetes=options))
+            try:
+                for job in machine.cluster.remove_dead_runs_jobs(dry_run=dry_run):
+                    yield f"{job} on {machine.name}"
+            except MachineError as error:
+                self.context.note(f"{machine.name} was not cleaned: {error.problem}")
 
 
 class KubernetesMachine(LocalMachine):

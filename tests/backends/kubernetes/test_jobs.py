@@ -137,6 +137,20 @@ def test_two_workers_meet_and_one_brings_the_other_down(configure, namespace):
     assert namespace.objects() == []
 
 
+def test_clean_asks_each_namespace_once_and_needs_no_registry(checkout):
+    checkout.env["KUBECONFIG"] = "/absent"
+    cluster = {"image": "a", "kubernetes": {"namespace": "one"}}
+    suites = {"a": {"runtime": "cluster"}, "b": {"image": "a", "kubernetes": {"namespace": "two"}}}
+    checkout.configure(runtimes={"cluster": cluster}, defaults={"run": "x"}, suites=suites)
+
+    said = checkout.matrixkit("clean", "--dry-run").exits(0).text
+
+    assert [line.partition(": ")[0] for line in said.splitlines() if "Kubernetes" in line] == [
+        "kubernetes:one was not cleaned",
+        "kubernetes:two was not cleaned",
+    ]
+
+
 def test_a_tpu_is_an_extended_resource_and_a_patch_merges_by_name(checkout):
     pod = {"metadata": {"labels": {"matrixkit": "mine", "team": "a"}}}
     pod["spec"] = {"containers": [{"resources": {"limits": {"cpu": 2}}}, {"name": "proxy"}]}
