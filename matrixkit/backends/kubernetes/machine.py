@@ -136,7 +136,8 @@ class KubernetesMachine(LocalMachine):
     def _require_registry(self) -> None:
         if not self._context.registry:
             problem = "pods get their snapshots from a registry, and the config names none"
-            raise MachineError(problem, "add registry: HOST/NAME at the top level", cause="pull")
+            fix = "add registry: HOST/NAME at the top level, or set the variable that it names"
+            raise UnavailableError(problem, fix, cause="pull")
 
     @contextmanager
     def attach(

@@ -137,6 +137,17 @@ def test_two_workers_meet_and_one_brings_the_other_down(configure, namespace):
     assert namespace.objects() == []
 
 
+def test_without_a_registry_a_list_of_runtimes_moves_on(checkout, namespace):
+    runtimes = {"cluster": {"image": "a", "kubernetes": True}, "host": {"host": True}}
+    suites = {"either": {"runtime": ["cluster", "host"]}, "only": {"runtime": "cluster"}}
+    checkout.configure(runtimes=runtimes, defaults={"run": "true"}, suites=suites)
+
+    checkout.run().exits(3)
+
+    assert checkout.statuses() == {"either": "passed", "only": "error"}
+    assert "names none" in checkout.cells()["only"]["reason"]
+
+
 def test_clean_asks_each_namespace_once_and_needs_no_registry(checkout):
     checkout.env["KUBECONFIG"] = "/absent"
     cluster = {"image": "a", "kubernetes": {"namespace": "one"}}
