@@ -452,6 +452,12 @@ class Kubernetes(BackendOptions, frozen=True, kw_only=True):
     def location(self) -> str:
         return "on Kubernetes"
 
+    @property
+    def pod_spec(self) -> dict[str, Any]:
+        """The part of `pod` that patches the spec."""
+        spec = self.pod.get("spec", self.pod)
+        return spec if isinstance(spec, dict) else {}
+
     def __hash__(self) -> int:
         return hash((self.context, self.namespace))
 
@@ -474,6 +480,12 @@ class Kubernetes(BackendOptions, frozen=True, kw_only=True):
         if not all(mount.source.startswith("/") for mount in settings.mounts):
             problem = "mounts a folder of this machine, which its pod cannot see"
             raise SettingError("mounts", problem, "give a node's path, or use kubernetes.pod")
+        containers = self.pod_spec.get("containers")
+        for each in containers if isinstance(containers, list) else ():
+            is_ours = isinstance(each, dict) and each.get("name", "cell") in ("cell", "relay")
+            if is_ours and "command" in each:
+                problem = "replaces the command of its pod, through which matrixkit runs scripts"
+                raise SettingError("kubernetes", problem, "remove command, and put it under run")
 
     def caveats(self, settings: "Settings") -> list[str]:
         ignored = [f"docker.{name}" for name in settings.docker if name != "user"]
@@ -482,6 +494,9 @@ class Kubernetes(BackendOptions, frozen=True, kw_only=True):
         found = [f"{name} has no effect on a pod; use kubernetes.pod" for name in ignored]
         if settings.caches:
             found.append("on Kubernetes, caches keep only what set-up put there")
+        for name in ("hostPID", "shareProcessNamespace"):
+            if self.pod_spec.get(name):
+                found.append(f"with {name}, a cell lasts until its background processes end")
         return found
 
 

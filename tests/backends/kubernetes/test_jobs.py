@@ -190,6 +190,7 @@ def test_a_tpu_is_an_extended_resource_and_a_patch_merges_by_name(checkout):
         ({"accelerator": "gpu:H100"}, "node_selector"),
         ({"accelerator": "gpu", "setup": {"run": "x", "devices": 1}}, "outside the cluster"),
         ({"mounts": "data:/data"}, "its pod cannot see"),
+        ({"kubernetes": {"pod": {"containers": [{"command": ["x"]}]}}}, "put it under run"),
     ],
 )
 def test_what_a_pod_cannot_have_is_a_config_error(checkout, settings, said):
