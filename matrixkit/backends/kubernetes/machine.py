@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import secrets
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -24,6 +25,7 @@ from matrixkit.model.distribution import DISTRIBUTION
 from matrixkit.model.errors import MachineError, StoppedError, UnavailableError
 from matrixkit.model.result import Device
 from matrixkit.model.settings import DeviceCount, Kubernetes, Settings
+from matrixkit.model.workers import Master
 from matrixkit.plan.project import Project
 
 if TYPE_CHECKING:
@@ -38,8 +40,8 @@ PERMISSIONS = {
     "pods/exec": ("get", "create"),
     "events": ("list", "watch"),
 }
-# Each pod has a network of its own, so this is always free.
-_MASTER_PORT = 29500
+# Below those of NodePort services and of outgoing connections.
+_PORTS_ON_A_NODE = range(20000, 29500)
 _job_numbers = itertools.count(1)
 
 
@@ -253,9 +255,14 @@ def _attached(
     pool = (settings.accelerator or "").partition(":")[0]
     devices = tuple(Device(pool=pool, id=str(number)) for number in range(count * len(pods)))
     attachment = Attachment()
+    env = {"MATRIXKIT_DEVICES": str(allocation.resources.count)}
+    port = Master().port
+    # On a node's network, the workers of two cells could join each other's rendezvous.
+    if settings.has_nodes and pods[0].latest["spec"].get("hostNetwork"):
+        port = secrets.choice(_PORTS_ON_A_NODE)
+        env["MASTER_PORT"] = str(port)
     if len(pods) > 1:
-        master = (pods[0].latest["status"]["podIP"], _MASTER_PORT)
+        master = (pods[0].latest["status"]["podIP"], port)
         attachment = PerWorkerAttachment(workers=(attachment,) * len(pods), master=master)
     lines = [f"pod {pod.name} on {pod.latest['spec']['nodeName']}" for pod in pods]
-    env = {"MATRIXKIT_DEVICES": str(allocation.resources.count)}
     return AttachedDevices(devices, env, attachment, lambda: "\n".join(lines))

@@ -1,6 +1,7 @@
 """What is asked of the cluster, and what is said when it cannot be had."""
 
 import json
+import re
 
 import pytest
 from support.checkout import finished, wait_for
@@ -120,10 +121,11 @@ def test_two_workers_meet_and_one_brings_the_other_down(configure, namespace):
     # Nothing listens, so a refusal shows that the address is that of a live pod.
     meet += '; { : < "/dev/tcp/$MASTER_ADDR/$MASTER_PORT" || true; } 2>&1 | grep refused'
     bug = '[ "$MATRIXKIT_WORKER" = 1 ] || sleep 600; echo "ValueError: bad shard"; exit 9'
+    bug = f'echo "port $MASTER_PORT"; {bug}'
     suites = {
         "meet": {"run": meet, "nodes": 2, "accelerator": "gpu", "devices": 3},
         "joined": {"needs": "meet", "run": 'cat "$MATRIXKIT_INPUTS"/meet/*'},
-        "bug": {"run": bug, "nodes": 2},
+        "bug": {"run": bug, "nodes": 2, "kubernetes": {"pod": {"hostNetwork": True}}},
     }
     checkout = configure(suites)
 
@@ -134,6 +136,8 @@ def test_two_workers_meet_and_one_brings_the_other_down(configure, namespace):
     assert cells["bug"]["exit_code"] == 9
     assert "worker 1" in cells["bug"]["reason"]
     assert "bad shard" in cells["bug"]["reason"]
+    (port,) = set(re.findall(r"port (\d+)", cells["bug"]["output"]))
+    assert port != "29500"
     assert namespace.objects() == []
 
 
