@@ -11,12 +11,15 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from benchmarks import races
+from benchmarks.blame import blame
 from benchmarks.cluster import kubernetes
+from benchmarks.failures import bad_week, first_failure
 from benchmarks.growth import GROWTH, grow
 from benchmarks.harness import rows, tool
-from benchmarks.registry import registry
+from benchmarks.registry import registry, runners
 
-RACES = {**races.RACES, "registry": registry}
+_OTHERS = (bad_week, first_failure, registry, runners, blame)
+RACES = {**races.RACES, **{race.__name__: race for race in _OTHERS}}
 
 
 def main() -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import subprocess
 import sys
@@ -59,41 +60,43 @@ class Project:
         (self.root / name).parent.mkdir(parents=True, exist_ok=True)
         (self.root / name).write_text(text)
 
-    def commit(self) -> None:
+    def commit(self) -> str:
         who = ("-c", "user.name=bench", "-c", "user.email=bench@example.invalid")
-        for words in (["init", "-q"], ["add", "-A"], [*who, "commit", "-qm", "start"]):
+        for words in (["init", "-q"], ["add", "-A"], [*who, "commit", "-qm", "edit"]):
             self.seconds(["git", *words])
+        return self.output(["git", "rev-parse", "HEAD"]).strip()
 
-    def seconds(self, command: Sequence[str]) -> float:
-        return self.usage(command).seconds
+    def output(self, command: Sequence[str]) -> str:
+        self.seconds(command, keeps_output=True)
+        return self.last_output
 
-    def usage(self, command: Sequence[str]) -> Usage:
-        """Standard output is thrown away, for every contender alike."""
+    @property
+    def last_output(self) -> str:
+        """That of the last command with `keeps_output`."""
+        return (self.root.parent / "output.log").read_text()
+
+    def report(self) -> Any:
+        command = [tool("matrixkit"), "report", "--format=json"]
+        done = subprocess.run(command, cwd=self.root, env=self.env, capture_output=True)
+        return json.loads(done.stdout)
+
+    def seconds(self, command: Sequence[str], status: int = 0, keeps_output: bool = False) -> float:
+        return self.usage(command, status, keeps_output).seconds
+
+    def usage(self, command: Sequence[str], status: int = 0, keeps_output: bool = False) -> Usage:
+        """By default, standard output is thrown away, for every contender alike."""
         errors = self.root.parent / "errors.log"
+        output = self.root.parent / "output.log" if keeps_output else Path(os.devnull)
         started = time.perf_counter()
-        with errors.open("wb") as log:
-            process = subprocess.Popen(
-                command, cwd=self.root, env=self.env, stdout=subprocess.DEVNULL, stderr=log
-            )
-            _, status, used = os.wait4(process.pid, 0)
+        with output.open("wb") as out, errors.open("wb") as log:
+            process = subprocess.Popen(command, cwd=self.root, env=self.env, stdout=out, stderr=log)
+            _, ending, used = os.wait4(process.pid, 0)
         seconds = time.perf_counter() - started
-        process.returncode = os.waitstatus_to_exitcode(status)
-        if process.returncode:
-            raise SystemExit(f"{' '.join(command)} failed:\n{errors.read_text()[-2000:]}")
+        process.returncode = os.waitstatus_to_exitcode(ending)
+        if process.returncode != status:
+            problem = f"{' '.join(command)} exited with {process.returncode}"
+            raise SystemExit(f"{problem}:\n{errors.read_text()[-2000:]}")
         return Usage(seconds, used.ru_maxrss / 1000)
-
-    def seconds_until(self, command: Sequence[str], line: bytes) -> float:
-        started = time.perf_counter()
-        with subprocess.Popen(
-            command, cwd=self.root, env=self.env, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
-        ) as process:
-            assert process.stdout
-            seen = line in process.stdout
-            seconds = time.perf_counter() - started
-            process.stdout.read()
-        if not seen or process.returncode:
-            raise SystemExit(f"{' '.join(command)} failed, or never printed {line!r}")
-        return seconds
 
 
 def interleaved(rounds: int, contenders: Mapping[str, Callable[[], float]]) -> Samples:
@@ -108,7 +111,7 @@ def interleaved(rounds: int, contenders: Mapping[str, Callable[[], float]]) -> S
 
 
 def spread(values: Sequence[float], unit: str = "s") -> str:
-    middle = f"{median(values):.3g} {unit}"
+    middle = f"{median(values):.4g} {unit}"
     return f"{middle} ({min(values):.3g} to {max(values):.3g})" if len(set(values)) > 1 else middle
 
 

@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
-import itertools
+import json
 import random
 import secrets
 import shlex
 import sys
+from functools import partial
 from pathlib import Path
 
 import yaml
 
 from benchmarks.harness import IMAGE, OURS, Project, Samples, docker_run, interleaved, nox, tool
+from benchmarks.packages import pytest_image
 
 NO_OPS = 20
 DEVICES = 8
-SET_UP_SECONDS = 20
+POOL = {"bench": {"ids": list(range(DEVICES))}}
 _NOXFILE = f"""
 import nox
 
@@ -75,71 +77,53 @@ def no_ops(scratch: Path, rounds: int) -> Samples:
     )
 
 
-def _weekly_cells() -> list[tuple[int, int]]:
+def weekly_cells() -> list[tuple[int, int]]:
     """Devices and seconds. Seeded, so that nobody chose a matrix that happens to pack well."""
     rng = random.Random(1)
     return [(devices, rng.randint(4, 12)) for devices in [1] * 6 + [2] * 5 + [4] * 3 + [8] * 2]
 
 
-def _weekly_config(set_up: str | None) -> dict[str, object]:
+def packing(scratch: Path, rounds: int) -> Samples:
+    """A weekly matrix of 16 cells on 8 declared devices, after a first run"""
     cells = {
         f"c{number}": {"devices": devices, "args": [str(seconds)]}
-        for number, (devices, seconds) in enumerate(_weekly_cells())
+        for number, (devices, seconds) in enumerate(weekly_cells())
     }
     suite = {"image": IMAGE, "accelerator": "bench", "run": "sleep", "matrix": {"cell": cells}}
-    suite |= {"setup": {"run": set_up, "inputs": []}} if set_up else {}
-    return {"accelerators": {"bench": {"ids": list(range(DEVICES))}}, "suites": {"s": suite}}
-
-
-def packing(scratch: Path, rounds: int) -> Samples:
-    """A weekly matrix of 16 cells on 8 declared devices, second run"""
-    ours = Project(scratch / "ours", **_weekly_config(None))
+    ours = Project(scratch / "ours", accelerators=POOL, suites={"s": suite})
     ours.seconds(nox("s/*"))
-    bound = sum(devices * seconds for devices, seconds in _weekly_cells()) / DEVICES
-    return interleaved(
-        rounds, {OURS: lambda: ours.seconds(nox("s/*")), "device-seconds ÷ devices": lambda: bound}
-    )
-
-
-def cold(scratch: Path, rounds: int) -> Samples:
-    """The same from cold, with a 20 s set-up"""
-    numbers = itertools.count()
-    today = Project(scratch / "today")
-
-    def ours() -> float:
-        # A step that no snapshot has, in a project with no history.
-        config = _weekly_config(f"sleep {SET_UP_SECONDS} # {secrets.token_hex(8)}")
-        return Project(scratch / f"ours-{next(numbers)}", **config).seconds(nox("s/*"))
-
-    def one_at_a_time() -> float:
-        scripts = (f"sleep {SET_UP_SECONDS}; sleep {seconds}" for _, seconds in _weekly_cells())
-        return sum(today.seconds(docker_run("sh", "-c", script)) for script in scripts)
-
-    # The baseline sleeps for over seven minutes, and varies by under a second.
-    return {
-        **interleaved(rounds, {OURS: ours}),
-        "an install in each container": [one_at_a_time()],
-    }
+    bound = sum(devices * seconds for devices, seconds in weekly_cells()) / DEVICES
+    estimates, runs = [], []
+    for _ in range(rounds):
+        estimate = ours.output([tool("matrixkit"), "estimate", "--json"])
+        estimates.append(json.loads(estimate)["wall_seconds"])
+        runs.append(ours.seconds(nox("s/*")))
+    return {OURS: runs, "device-seconds ÷ devices": [bound], "its estimate": estimates}
 
 
 def edit(scratch: Path, rounds: int) -> Samples:
-    """Edit one file of 2,000 (15 MB), rerun one cell: time to its first line"""
-    suite = {"image": IMAGE, "run": "bash cell.sh", "setup": {"run": "true", "inputs": []}}
-    ours = Project(scratch / "ours", suites={"s": suite})
-    for number in range(2000):
-        ours.write(f"src/{number // 20}/{number}.py", secrets.token_hex(3750))
-    ours.write("cell.sh", "echo first")
-    ours.commit()
-    ours.seconds(nox("s"))
+    """Edit one file of 2,000 (15 MB), rerun one pytest cell: time added to pytest's own"""
+    pytest = "python -m pytest -q tests"
+    with pytest_image(scratch) as image:
+        ours = Project(scratch / "ours", suites={"s": {"image": image, "run": pytest}})
+        for number in range(2000):
+            ours.write(f"src/{number // 20}/{number}.py", f"# {secrets.token_hex(3750)}")
+        write_tests(ours, 100)
+        ours.commit()
+        ours.seconds(nox("s"))
 
-    def rerun() -> float:
-        ours.write("cell.sh", f"echo first # {secrets.token_hex(8)}")
-        return ours.seconds_until(nox("s"), b"first\n")
+        def pytest_alone() -> float:
+            script = f"cp -R /tests tests; TIMEFORMAT=%R; {{ time {pytest} >/dev/null; }} 2>&1"
+            volume = f"--volume={ours.root}/tests:/tests:ro"
+            command = ["docker", "run", "--rm", volume, "-w/w", image, "bash", "-ec", script]
+            return float(ours.output(command))
 
-    def bare() -> float:
-        return ours.seconds_until(docker_run("echo", "first"), b"first\n")
+        def added() -> float:
+            ours.write("src/0/0.py", f"# {secrets.token_hex(8)}")
+            return ours.seconds(nox("s")) - pytest_alone()
 
-    return interleaved(rounds, {OURS: rerun, "docker run": bare})
+        bare = ["docker", "run", "--rm", image, "true"]
+        return interleaved(rounds, {OURS: added, "docker run": lambda: ours.seconds(bare)})
 
 
 def listing(scratch: Path, rounds: int) -> Samples:
@@ -150,10 +134,11 @@ def listing(scratch: Path, rounds: int) -> Samples:
     )
     bare = Project(scratch / "bare")
     bare.write("noxfile.py", _BARE_NOXFILE)
+    floor = Project(scratch / "floor")
+    floor.write("noxfile.py", _BARE_NOXFILE.replace("range(100)", "[50]"))
+    projects = {OURS: ours, "bare Nox": bare, "bare Nox with one session": floor}
     command = nox("s/50/50", "-l")
-    return interleaved(
-        rounds, {OURS: lambda: ours.seconds(command), "bare Nox": lambda: bare.seconds(command)}
-    )
+    return interleaved(rounds, {name: partial(p.seconds, command) for name, p in projects.items()})
 
 
 def planning(scratch: Path, rounds: int) -> Samples:
@@ -219,5 +204,5 @@ def collecting(scratch: Path, rounds: int) -> Samples:
     )
 
 
-_ALL = (no_ops, packing, cold, edit, listing, planning, output, collecting)
+_ALL = (no_ops, packing, edit, listing, planning, output, collecting)
 RACES = {race.__name__: race for race in _ALL}
