@@ -7,8 +7,7 @@ from collections import deque
 from matrixkit.agent.supervise import Stop
 from matrixkit.executors.monitor import JobMonitor
 from matrixkit.executors.running import Ending
-from matrixkit.judge.failure import last_crash
-from matrixkit.judge.faults import JobContext
+from matrixkit.judge.context import JobContext
 
 # The logs' sizes are noted this often for each `crash_timeout`, and kept for one and a half of it.
 # So a job that went on printing for half that time after an error has got over it.
@@ -44,6 +43,8 @@ class CrashWatch:
         return [log.printed_size for log in self._monitor.logs]
 
     def _has_crashed(self, worker: int) -> bool:
+        from matrixkit.judge.failure import last_crash
+
         ranges = self._monitor.script_output(worker)
         if not ranges:
             return False

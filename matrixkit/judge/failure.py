@@ -9,7 +9,8 @@ from msgspec.structs import replace
 
 from matrixkit.executors.protocol import Exit
 from matrixkit.executors.running import Ending
-from matrixkit.judge.faults import JobContext, with_rule
+from matrixkit.judge.context import JobContext
+from matrixkit.judge.faults import with_rule
 from matrixkit.judge.logs.evidence import Evidence, Output
 from matrixkit.judge.logs.log_pieces import read_pieces
 from matrixkit.judge.search import SLOW_FIX, slow_pattern

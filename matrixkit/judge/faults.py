@@ -2,29 +2,12 @@
 
 from __future__ import annotations
 
-import dataclasses
-from dataclasses import dataclass
-
 from msgspec.structs import replace
 
-from matrixkit.agent.supervise import Limits
+from matrixkit.judge.context import JobContext
 from matrixkit.judge.logs import rules
-from matrixkit.judge.logs.ranks import RankNote
 from matrixkit.model.result import Outcome, Status
-from matrixkit.model.settings import LogRule, Settings
-
-
-@dataclass(frozen=True)
-class JobContext:
-    settings: Settings
-    limits: Limits
-    has_devices: bool = False
-    shares_network: bool = False
-    ranks: tuple[RankNote, ...] = ()
-
-    def of_worker(self, worker: int) -> JobContext:
-        own = tuple(note for note in self.ranks if note.worker == worker)
-        return dataclasses.replace(self, ranks=own)
+from matrixkit.model.settings import LogRule
 
 
 def with_rule(failed: Outcome, rule: LogRule, context: JobContext) -> Outcome:

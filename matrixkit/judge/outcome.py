@@ -12,13 +12,11 @@ from matrixkit.executors.multi_node.sandbox import reported_name
 from matrixkit.executors.protocol import Sandbox
 from matrixkit.executors.running import Ending, file_fault
 from matrixkit.judge.commands.failed_command import failed_command, with_command
+from matrixkit.judge.context import JobContext
 from matrixkit.judge.failure import failed_outcome
-from matrixkit.judge.faults import JobContext as JobContext
 from matrixkit.judge.timeouts import crashed, overran, timed_out
 from matrixkit.judge.workers import culprit
-from matrixkit.model.result import Outcome, Result, Status
-from matrixkit.model.settings import Quarantine
-from matrixkit.model.text import utc_day
+from matrixkit.model.result import Outcome, Status
 
 _log = logging.getLogger(__name__)
 PASSED = Outcome(status=Status.PASSED, exit_code=0)
@@ -85,16 +83,3 @@ def judge_preflight(ending: Ending, context: JobContext) -> Outcome:
         reason=f"preflight failed: {outcome.reason}",
         sick=True,
     )
-
-
-def under_quarantine(result: Result, quarantine: Quarantine | None, started: float) -> Result:
-    """Apply a quarantine, which keeps a known failure from turning the run red until its date."""
-    if quarantine is None or result.status is Status.SKIPPED:
-        return result
-    if not quarantine.holds_on(utc_day(started)):
-        remark = f"its quarantine ended on {quarantine.until} ({quarantine.reason})"
-        return replace(result, remarks=(*result.remarks, remark))
-    if result.status is Status.PASSED:
-        remark = f"it passed while in quarantine ({quarantine.reason}); if it is fixed, lift that"
-        result = replace(result, remarks=(*result.remarks, remark))
-    return replace(result, quarantined=True)

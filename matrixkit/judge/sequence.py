@@ -14,7 +14,7 @@ from matrixkit.executors.monitor import WorkerRun
 from matrixkit.executors.protocol import Exit
 from matrixkit.executors.running import Ending
 from matrixkit.executors.sequence import PartRun, SequenceMonitor
-from matrixkit.judge.faults import JobContext
+from matrixkit.judge.context import JobContext
 from matrixkit.judge.outcome import PASSED, judge
 from matrixkit.judge.timeouts import last_lines, last_words, unfinished
 from matrixkit.model.result import Outcome, Part, PartStatus, Status

@@ -11,8 +11,8 @@ from matrixkit.agent.log import tail
 from matrixkit.agent.supervise import Limits, Stop
 from matrixkit.executors.protocol import Exit
 from matrixkit.executors.running import Ending
+from matrixkit.judge.context import JobContext
 from matrixkit.judge.failure import last_crash, uncaught_error
-from matrixkit.judge.faults import JobContext
 from matrixkit.judge.logs.log_pieces import TAIL_BYTES
 from matrixkit.judge.logs.log_tail import lines_of
 from matrixkit.model.result import Outcome, Status

@@ -13,8 +13,8 @@ from matrixkit.agent.supervise import Stop
 from matrixkit.executors.monitor import WorkerRun
 from matrixkit.executors.protocol import Exit
 from matrixkit.executors.running import Ending
+from matrixkit.judge.context import JobContext
 from matrixkit.judge.failure import last_crash, output_of, uncaught_error
-from matrixkit.judge.faults import JobContext
 from matrixkit.judge.logs import phrases
 from matrixkit.judge.timeouts import last_lines
 

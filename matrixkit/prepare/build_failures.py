@@ -6,8 +6,6 @@ from collections.abc import Callable
 
 from matrixkit.agent.masking import Secrets
 from matrixkit.executors.protocol import Snapshot
-from matrixkit.judge.logs.evidence import Output
-from matrixkit.judge.logs.log_pieces import piece_of
 from matrixkit.model.errors import BuildError, MachineError, MatrixkitError
 
 _OUTAGES = ("network", "hub")
@@ -24,6 +22,9 @@ def judged(find_base: Callable[[], Snapshot]) -> Snapshot:
 
 
 def _explained(error: BuildError) -> MatrixkitError:
+    from matrixkit.judge.logs.evidence import Output
+    from matrixkit.judge.logs.log_pieces import piece_of
+
     if not error.output.strip():
         return error
     evidence = Output([piece_of(error.output[-_TAIL_CHARACTERS:])], Secrets()).evidence(())

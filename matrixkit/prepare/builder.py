@@ -20,7 +20,7 @@ from matrixkit.executors.file_times import Inputs, step_name
 from matrixkit.executors.multi_node.executor import PerWorkerAttachment, attachment_of
 from matrixkit.executors.protocol import Executor, Job, Pulled, Sandbox, Slot, Snapshot, Task
 from matrixkit.executors.running import run_to_completion, warnings_in
-from matrixkit.judge.outcome import JobContext, judge_step
+from matrixkit.judge.context import JobContext
 from matrixkit.model.errors import StoppedError
 from matrixkit.model.result import SetupError, Status
 from matrixkit.model.settings import Settings
@@ -291,6 +291,8 @@ class Builder:
         commands: Sequence[str],
     ) -> None:
         """Run the step to its end. Raises SetupError unless it passes."""
+        from matrixkit.judge.outcome import judge_step
+
         limits = Limits(settings.setup_timeout, clock=self._machine.clock)
         ending = run_to_completion(sandbox, task.log, limits, task.cancel, attached.describe)
         around = JobContext(settings, limits, has_devices=bool(attached.devices))

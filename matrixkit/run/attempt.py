@@ -8,8 +8,10 @@ import traceback
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
+from functools import cache, partial
+from importlib import import_module
 from pathlib import Path
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from msgspec import structs
 
@@ -29,7 +31,7 @@ from matrixkit.executors.running import (
     run_to_completion,
     warnings_in,
 )
-from matrixkit.judge.outcome import JobContext, judge_preflight
+from matrixkit.judge.context import JobContext
 from matrixkit.judge.output_checks import crash_warnings
 from matrixkit.model.errors import MachineError, MatrixkitError, StoppedError
 from matrixkit.model.events import CellStage, CellStarted, CellWaiting
@@ -51,10 +53,19 @@ from matrixkit.run.python_path import reads_python_path
 from matrixkit.run.snapshot_builds import Preparation
 from matrixkit.run.state import CUT_SHORT
 from matrixkit.run.step_variables import step_variable_warnings
-from matrixkit.run.workers import report_crash
+from matrixkit.run.workers import in_worker, report_crash
 from matrixkit.source.index import source_index
 
+if TYPE_CHECKING:
+    from matrixkit.run.cell_judge import CellJudge
+
 T = TypeVar("T")
+
+
+@cache
+def _load_judge_early() -> None:
+    """Its many patterns take long to compile, so that is done while the first job starts."""
+    in_worker(partial(import_module, "matrixkit.run.cell_judge"))
 
 
 def outcome_of(error: BaseException) -> Outcome:
@@ -113,7 +124,7 @@ class AttemptRunner:
         self._started_at = 0.0
         self._judged_at: float | None = None
         self._packages: str | None = None
-        self._cell_job: CellJob | None = None
+        self._judge: CellJudge | None = None
         self._warnings: list[str] = []
 
     def unjudged(self) -> Attempt:
@@ -199,7 +210,7 @@ class AttemptRunner:
 
     def _attempt(self, outcome: Outcome, artifacts: str | None = None) -> Attempt:
         return structs.replace(
-            self._cell_job.add_to(self._begun) if self._cell_job else self._begun,
+            self._judge.add_to(self._begun) if self._judge else self._begun,
             outcome=outcome,
             seconds=round((self._judged_at or time.monotonic()) - self._started_at, 3),
             artifacts=artifacts,
@@ -211,6 +222,8 @@ class AttemptRunner:
         settings = self._settings
         if not settings.preflight:
             return None
+        from matrixkit.judge.outcome import judge_preflight
+
         self._enter_stage("preflight")
         job = replace(self._job(), script=helper_script(settings.preflight, settings))
         with self._closing(self.prepared.open(job)) as sandbox:
@@ -234,8 +247,8 @@ class AttemptRunner:
             keeps_python_path=reads_python_path(self._settings, source_index(recipe.source)),
         )
         cell_id = self._placement.cell.id
-        cell_job = CellJob(self._context, self._job_context(), cell_id, self._number, recipe.source)
-        self._cell_job = cell_job
+        cell_job = CellJob(self._context, self._job_context(), cell_id, self._number)
+        _load_judge_early()
         with self._closing(self.prepared.open(cell_job.complete(job))) as sandbox:
             self._enter_stage("")
             with self._outlasting_loss():
@@ -243,17 +256,20 @@ class AttemptRunner:
             self._enter_stage("collecting its results")
             if ending.how is Stop.CANCELLED:
                 return Outcome.cancelled("stopped")
+            from matrixkit.run.cell_judge import CellJudge
+
+            judge = self._judge = CellJudge(self._context, cell_job, recipe.source)
             try:
-                outcome = cell_job.judge(sandbox, ending)
+                outcome = judge.judge(sandbox, ending)
             except StoppedError:
                 return Outcome.cancelled("stopped")
-            self._warnings += cell_job.warnings
+            self._warnings += judge.warnings
             self._judged_at = time.monotonic()
             self._on_judged(self._attempt(outcome))
             if outcome.status.is_pass:
                 # After the verdict, so that a long log keeps no device waiting.
                 self._warnings += crash_warnings(log.printed(ending.printed_start), self._cancel)
-            self._read_report(cell_job)
+            self._read_report(judge)
             self._collect(sandbox, outcome)
             if outcome.status.is_pass:
                 self._keep_output(sandbox)
@@ -261,12 +277,12 @@ class AttemptRunner:
                 self._offer_shell(sandbox, outcome)
         return outcome
 
-    def _read_report(self, cell_job: CellJob) -> None:
+    def _read_report(self, judge: CellJudge) -> None:
         assert self._preparation.base
-        self._warnings += warnings_in(cell_job.report)
+        self._warnings += warnings_in(judge.report)
         packages = packages_used(
-            cell_job.report,
-            cell_job.environments,
+            judge.report,
+            judge.environments,
             self._preparation.base.created,
             in_container=self._settings.in_container,
         )

@@ -19,7 +19,7 @@ from msgspec.structs import replace
 from matrixkit.backends.protocol import AllocationRequest
 from matrixkit.backends.resources import Allocation
 from matrixkit.executors.running import file_fault
-from matrixkit.judge.outcome import under_quarantine
+from matrixkit.judge.quarantine import under_quarantine
 from matrixkit.model.errors import MatrixkitError, PreemptedError
 from matrixkit.model.events import CellFinished, CellFinishing, CellRetrying, CellWaiting, WaitEnded
 from matrixkit.model.result import Attempt, Outcome, Result, Status

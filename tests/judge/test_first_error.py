@@ -14,8 +14,9 @@ from matrixkit.agent.supervise import Limits
 from matrixkit.executors.protocol import Exit
 from matrixkit.executors.running import Ending
 from matrixkit.explain.failure_matching import is_same_failure
+from matrixkit.judge.context import JobContext
 from matrixkit.judge.failure import uncaught_error
-from matrixkit.judge.outcome import JobContext, judge
+from matrixkit.judge.outcome import judge
 from matrixkit.model.result import Outcome, Status
 from matrixkit.model.settings import LogRule, Settings
 

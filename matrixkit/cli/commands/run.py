@@ -11,6 +11,7 @@ from matrixkit.cli import arguments
 from matrixkit.cli.process import print_warning, program
 from matrixkit.cli.runs import Runs
 from matrixkit.model.errors import UsageError
+from matrixkit.model.gc import without_garbage_collection
 from matrixkit.model.text import one_line, plain
 from matrixkit.plan.patterns import matches
 from matrixkit.plan.project import load_project
@@ -21,7 +22,8 @@ from matrixkit.source.listing import STATE_FOLDER
 
 
 def run(args: Namespace) -> int:
-    from matrixkit.cli.console_run import ConsoleRun
+    with without_garbage_collection():
+        from matrixkit.cli.console_run import ConsoleRun
 
     project = load_project(args.config)
     # In earlier releases, `run -- PATTERN` named cells.

@@ -19,7 +19,6 @@ from matrixkit.executors import downloads
 from matrixkit.executors.artifacts import ArtifactWriter
 from matrixkit.executors.docker import images, metadata, options, payload, shared_image, workers
 from matrixkit.executors.docker.build_tags import replaced_builds
-from matrixkit.executors.docker.built_base import built_base
 from matrixkit.executors.docker.caches import VolumeLock, instance_volumes
 from matrixkit.executors.docker.container import (
     Container,
@@ -38,9 +37,6 @@ from matrixkit.executors.docker.engine import (
     MissingMountError,
 )
 from matrixkit.executors.docker.options import Account, account_in
-from matrixkit.executors.docker.pulling import Puller, SharedSnapshots
-from matrixkit.executors.docker.pushing import Pusher
-from matrixkit.executors.docker.shared_bases import SharedBases
 from matrixkit.executors.docker.shell import shell_in
 from matrixkit.executors.docker.snapshots import OWNER, SnapshotImages
 from matrixkit.executors.docker.unused_copies import remove_unused_copies
@@ -97,6 +93,11 @@ class DockerExecutor(Executor):
         self._shared_bases: SharedBases | None = None
         self._pusher: Pusher | None = None
         if registry:
+            # Most runs have no registry and no build, and start sooner without their modules.
+            from matrixkit.executors.docker.pulling import Puller, SharedSnapshots
+            from matrixkit.executors.docker.pushing import Pusher
+            from matrixkit.executors.docker.shared_bases import SharedBases
+
             puller = Puller(self.engine, registry)
             self._snapshots = SharedSnapshots(self.engine, root, registry, puller)
             self._shared_bases = SharedBases(self.engine, root, registry, puller)
@@ -117,6 +118,8 @@ class DockerExecutor(Executor):
             assert settings.image is not None
             pulled = images.pull(self.engine, settings.image, start, limit, fresh=fresh)
             return images.as_base(self.engine, pulled, settings.image)
+        from matrixkit.executors.docker.built_base import built_base
+
         return built_base(self.engine, self.root, settings, source, start, fresh=fresh)
 
     @property

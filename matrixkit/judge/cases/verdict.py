@@ -9,7 +9,8 @@ from msgspec.structs import replace
 
 from matrixkit.judge.cases.collector import Collected
 from matrixkit.judge.cases.runs import CaseRun
-from matrixkit.judge.faults import JobContext, with_rule
+from matrixkit.judge.context import JobContext
+from matrixkit.judge.faults import with_rule
 from matrixkit.judge.logs import phrases, rules
 from matrixkit.judge.logs.evidence import LED_TO
 from matrixkit.model.result import Outcome, Status

@@ -1,0 +1,26 @@
+"""What the judge must know of a job, apart from its ending."""
+
+from __future__ import annotations
+
+import dataclasses
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from matrixkit.agent.supervise import Limits
+from matrixkit.model.settings import Settings
+
+if TYPE_CHECKING:
+    from matrixkit.judge.logs.ranks import RankNote
+
+
+@dataclass(frozen=True)
+class JobContext:
+    settings: Settings
+    limits: Limits
+    has_devices: bool = False
+    shares_network: bool = False
+    ranks: tuple[RankNote, ...] = ()
+
+    def of_worker(self, worker: int) -> JobContext:
+        own = tuple(note for note in self.ranks if note.worker == worker)
+        return dataclasses.replace(self, ranks=own)
