@@ -113,6 +113,13 @@ def torchrun(session: nox.Session) -> None:
     run_module(session, "pytest", "tests/backends/torchrun_jobs.py", *session.posargs)
 
 
+@nox.session(python=False, default=False)
+def stress(session: nox.Session) -> None:
+    """Inject 1,000 faults into runs with steps, services, needs and nodes. Needs root."""
+    with session.chdir("tests"):
+        run_module(session, "stress", *session.posargs)
+
+
 @nox.session(default=False, reuse_venv=True)
 def bench(session: nox.Session) -> None:
     """Time matrixkit beside its baselines. Names of benchmarks go after --."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import random
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -72,8 +73,9 @@ def bad_week(scratch: Path, rounds: int) -> Samples:
     samples = interleaved(rounds, {OURS: lambda: _device_seconds(ours, nox("s/*"))})
 
     source = scratch / "first-release"
-    subprocess.run(["git", "clone", "--quiet", "--no-checkout", ".", source], check=True)
-    subprocess.run(["git", "-C", source, "checkout", "--quiet", _FIRST_RELEASE], check=True)
+    archive = ["git", "archive", "--output", f"{source}.tar", _FIRST_RELEASE, "matrixkit"]
+    subprocess.run(archive, check=True)
+    shutil.unpack_archive(f"{source}.tar", source)
     theirs = _bad_week(scratch / "theirs")
     theirs.env["PYTHONPATH"] = str(source)
     # Most of its time is the timeouts, so it runs once.

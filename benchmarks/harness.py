@@ -76,7 +76,7 @@ class Project:
         return (self.root.parent / "output.log").read_text()
 
     def report(self) -> Any:
-        command = [tool("matrixkit"), "report", "--format=json"]
+        command = [sys.executable, "-m", "matrixkit", "report", "--format=json"]
         done = subprocess.run(command, cwd=self.root, env=self.env, capture_output=True)
         return json.loads(done.stdout)
 

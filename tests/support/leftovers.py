@@ -13,12 +13,19 @@ class ProcessMarker:
 
     def processes(self):
         """The command lines of those that are alive."""
+        found = []
+        for pid in self.pids():
+            with suppress(OSError):
+                found.append(Path(f"/proc/{pid}/cmdline").read_text().replace("\0", " ").strip())
+        return found
+
+    def pids(self):
         wanted = f"TEST_MARK={self.env['TEST_MARK']}".encode()
         found = []
         for folder in Path("/proc").glob("[0-9]*"):
             with suppress(OSError):
                 if wanted in (folder / "environ").read_bytes():
-                    found.append((folder / "cmdline").read_text().replace("\0", " ").strip())
+                    found.append(int(folder.name))
         return found
 
 
