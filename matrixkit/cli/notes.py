@@ -8,17 +8,16 @@ NOTES: dict[str, tuple[str, ...]] = {
         "Every command takes -q. A run or a report then prints only what is wrong, and the "
         "verdict. Other commands leave out their progress and remarks.",
         "RUN is a run's id, a unique start or end of one, a folder of records, or `latest`. For "
-        "`notify`, `--failed`, `--timings` and the history, `latest` passes over repros and runs "
-        "with arguments.",
+        "`notify`, `--failed`, `--timings` and the history, `latest` ignores repros and runs with "
+        "arguments.",
         "Output has colour only on a terminal, and none with `NO_COLOR` set or `TERM=dumb`.",
         "A crash of matrixkit exits 3. The masked traceback goes to `provenance/crash.log` in the "
         "record, or to `.matrixkit/crash.log`, or else to standard error.",
     ),
     "list": (
-        "Under `--changed`, an included file that holds only suites selects those, and any other "
-        "selects every cell. Any change selects the cells of an included command without `inputs`.",
-        "`run`, `doctor` and `ci plan` select cells in the same way. Each option narrows what the "
-        "others leave.",
+        "`run`, `estimate`, `prepare`, `doctor` and `ci plan` select cells in the same way. Each "
+        "option narrows what the others leave. The cells that a selected cell `needs` are then "
+        "added.",
         "A pattern, tag or runner that matches nothing is an error. If `--changed`, `--failed` or "
         "`--shard` leaves nothing, the run is green and says why.",
         "`--failed` keeps a red cell until it passes. Skipping it, cancelling it or removing its "
@@ -26,35 +25,33 @@ NOTES: dict[str, tuple[str, ...]] = {
         "were skipped in that run.",
         "`--changed` counts committed, uncommitted, untracked and deleted files. It needs the "
         "merge base, so a shallow clone may not do.",
-        "A change to the config or the lock file selects every cell. A change outside all "
-        "discovered paths selects every cell that has no `only_if_changed`.",
+        "A change to the main config file or the lock file selects every cell. So does a change to "
+        "an included file, unless it holds only suites: then it selects those.",
+        "A change outside all discovered paths selects every cell that has no `only_if_changed`.",
         "A change inside a discovered path selects that cell, and the cells that name or import "
         "the file. A path that a program computes, or that is in a file over 256 KB, is not "
         "found. Name it under `env`, or in `only_if_changed`.",
         "Every machine computes the same shards. If you use `--timings`, give each shard the same "
-        "run.",
+        "run. It needs `--shard`, except in `estimate` and `ci plan`.",
     ),
     "run": (
-        "For `--blame`, a failure is new if the cell passed when its code last ran. The largest "
-        "group of cells that fail alike goes first, and its quickest cell is searched. The others "
-        "get its culprit if they have that change too. Each search gets an even share of the time "
-        "that is left. `--blame-timeout off` sets no limit.",
         "Ctrl-C, SIGTERM and SIGHUP end all work within 7 s, and still give a summary. Under "
         "`nohup`, SIGHUP is ignored. A cell whose script had already ended keeps its result.",
         "Words after `--` are appended to the `args` of each selected cell, as they are. Of "
         'several steps, those that name `"$@"` get them. Under Nox, write `-- -- ARGS`.',
-        "A run with such arguments is no part of the history. `--failed` and `notify` pass over "
-        "it. `repro --from` repeats it with its arguments.",
+        "A run with such arguments is not part of the history. `--failed` and `notify` ignore it. "
+        "`repro --from` repeats it with its arguments.",
         "If a cell's one pytest command had a failure, the summary has a line that reruns only "
         "that test. It uses `-k` if that fits no other test, and else matrixkit's plugin: "
         "`-p matrixkit_only --only-test=ID`.",
         "`-x` stops at the first red cell that has no retry left.",
         "By default, devices limit the cells that need them, and the number of CPUs limits the "
-        "rest. `-j` is one limit for both. The order of cells is not promised.",
+        "rest. Under Slurm and on Kubernetes, `max_jobs` is the limit. `-j` is one limit for all "
+        "cells. The order of cells is not promised.",
         "`--fresh` also pulls tags again, and builds Dockerfiles without the engine's cache. It "
         "does not pull their `FROM` again, and it obeys the lock file.",
         "With `--fresh`, a run takes no snapshot from the `registry`. With `--fresh-once ID`, it "
-        "takes those that `prepare --push --fresh-once ID` built, and builds the rest anew.",
+        "takes those that `prepare --push --fresh-once ID` built, and builds the rest again.",
         "A record in `--output DIR` is never removed. If a later run names the same folder, the "
         "earlier record moves to `.matrixkit/runs`. A folder that holds source, or that a live "
         "run uses, is refused.",
@@ -67,6 +64,11 @@ NOTES: dict[str, tuple[str, ...]] = {
         "Over SSH, a shell ends if the connection stays broken for `reconnect_timeout`. Under "
         "Slurm it ends with its job, which gives it the cell's `timeout` and ten minutes more. Of "
         "several workers, it opens on the one that failed first, or else on worker 0.",
+        "For `--blame`, a failure is new if the cell passed when its code last ran. Cells that "
+        "fail in the same way form a group, and the largest group goes first. Its quickest cell is "
+        "searched. The other cells get the same culprit if they have that change too.",
+        "Each search of `--blame` gets an equal share of the time that is left. `--blame-timeout "
+        "off` sets no limit.",
     ),
     "report": (
         "While a run is live, its unfinished cells are `running` or `waiting`, and the exit status "
@@ -107,7 +109,8 @@ NOTES: dict[str, tuple[str, ...]] = {
     "status": (
         "It also works outside a project, and takes no lease. Pools from `accelerators` are those "
         "of this project and of the live runs.",
-        "For cells on an SSH host, run it on that host. It does not show Slurm's queue.",
+        "For cells on an SSH host, run it on that host. It does not show Slurm's queue or a "
+        "Kubernetes cluster.",
     ),
     "cancel": (
         "It needs the right to write to the run's record, so another user's run may need `sudo`. "
@@ -138,8 +141,8 @@ NOTES: dict[str, tuple[str, ...]] = {
         "Under 10 GiB of free disk is a warning, and under 256 MiB is a problem.",
         "It starts no container, so it cannot tell whether an image suits the driver. Use "
         "`preflight` for that.",
-        "It writes nothing on an SSH host, submits no Slurm job and requests no TPU VM. So it "
-        "cannot tell whether a zone has capacity.",
+        "It writes nothing on an SSH host, submits no Slurm or Kubernetes job, and requests no TPU "
+        "VM. So it cannot tell whether a zone has capacity.",
     ),
     "show": (
         "It needs no engine. For a list of runtimes, it shows the first.",
@@ -161,9 +164,10 @@ NOTES: dict[str, tuple[str, ...]] = {
         "conda or curl are not recorded. Today's are used. Files from a git filter such as LFS "
         "need the same filter.",
         "On a machine with too few devices, add `--set devices=2` or `--set accelerator=none`. To "
-        "run an SSH cell here, add `--set ssh=`.",
+        "run a cell from another machine here, clear its setting, as with `--set ssh=` or `--set "
+        "kubernetes=`.",
         "It refuses a cell whose script held a secret, unless `--set` replaces that script.",
-        "A repro is not part of the cell's history. `--failed` and `notify` pass over it.",
+        "A repro is not part of the cell's history. `--failed` and `notify` ignore it.",
     ),
     "why": (
         "It runs nothing. It looks for the last pass under `--from` and among the project's own "
@@ -178,12 +182,14 @@ NOTES: dict[str, tuple[str, ...]] = {
         "alone, it combines them. Then it bisects.",
         "One commit among 30 takes at most 15 runs, or 9 with `--repeat 1`. With the default, a "
         "cell that fails at random gets a culprit at most once in 1,024 searches.",
-        "If pytest's tests failed, and at most 100, it runs only those, and each state once. It "
-        "then repeats both sides of the culprit, and runs the whole cell with it. One commit among "
-        "64 takes 11 runs. A test that fails at random gets a culprit at most once in 32 searches. "
-        "`--repeat`, or a flaky past, gives the longer proof above.",
-        "It runs the whole cell each time if those tests end otherwise by themselves. A pytest "
-        "that has none of them runs all of its own.",
+        "If some of pytest's tests passed, and at most 100 failed, the search is shorter. It runs "
+        "only the failed tests, once in each state. Then it runs them again just before and with "
+        "the culprit, and runs the whole cell with the culprit.",
+        "In that shorter search, one commit among 64 takes 11 runs. A test that fails at random "
+        "gets a culprit at most once in 32 searches. With `--repeat`, or for a cell that has been "
+        "flaky, it repeats runs as the longer search does.",
+        "If the failed tests give another result when they run alone, it runs the whole cell each "
+        "time. A pytest command that has none of the failed tests runs all of its tests.",
         "Two failures are the same if their status, cause and exit status match, and their "
         "evidence nearly does. Failures that print nothing cannot be told apart.",
         "It names no culprit if the cell is flaky, if either state ends differently here, or if "
@@ -193,28 +199,30 @@ NOTES: dict[str, tuple[str, ...]] = {
         "culprit, and 3 without.",
     ),
     "estimate": (
-        "A cell's time is the median of its last three passes on its runtime. Without a pass, its "
-        "failures count. Without any history here, `--timings` gives it.",
-        "It orders and packs the cells as a run does. It leaves out set-up, retries, other runs "
-        "and a cluster's queue, and the cells that would not start here.",
+        "A cell's time is the median of its last three passes on its runtime. If it never passed, "
+        "its failures count. If it has no history here, the time comes from `--timings`.",
+        "It orders and packs the cells as a run does. It leaves out set-up, retries, and the wait "
+        "for other runs or in a cluster's queue. Cells that would not start here do not count.",
     ),
     "prepare": (
-        "A cell is prepared also where its hardware is absent. With `--push` or `CI`, only the "
-        "first of a list of runtimes counts. Otherwise it chooses as a run does.",
-        "Without `--push`, it builds on each cell's own machine, but rents no TPU VM. With it, "
-        "host and Slurm cells get only their models, as their snapshots are not images.",
+        "It prepares a cell even if its hardware is absent. With `--push` or `CI`, only the first "
+        "of a list of runtimes counts. Otherwise it chooses as a run does.",
+        "Without `--push`, it builds on each cell's own machine, but rents no TPU VM. Kubernetes "
+        "cells are built here. With `--push`, host and Slurm cells get only their models, as their "
+        "snapshots are not images.",
         "`--push` stops before a step that has `devices` or `mounts`, or that may build in one of "
-        "the `caches`. It also stops before one that names `MATRIXKIT_DEVICES`, if `devices: all` "
-        "leaves that open. It pushes what comes before, and says so.",
-        "It is no run: `report`, `runs` and `--failed` pass over it, and it removes no snapshot. "
-        "Its logs stay in `.matrixkit/prepare` until the next time.",
+        "the `caches`. It also stops before a step that uses `MATRIXKIT_DEVICES`, if `devices: "
+        "all` leaves that number unknown. It pushes what comes before, and says so.",
+        "It does not count as a run: `report`, `runs` and `--failed` ignore it, and it removes no "
+        "snapshot. Its logs stay in `.matrixkit/prepare` until the next time.",
     ),
     "accept": (
         "It writes the metrics that have a `tolerance`, one number to a line, and keeps the file's "
         "other entries. `--from` may name a folder of downloaded shards.",
-        "Without `--from`, each cell's latest run counts, but no repro or run with arguments. A "
-        "run before the project's latest never undoes a later change to the file.",
-        "It refuses a cell that has no result, or that failed in any way but against its golden "
+        "Without `--from`, it takes each cell's latest run, and ignores repros and runs with "
+        "arguments. If that is not the project's latest run, it never undoes a later change to the "
+        "file.",
+        "It refuses a cell that has no result, or that failed for any reason other than its golden "
         "values. It also refuses values that hold a secret, a cell with `repo`, a file outside the "
         "project, and a file that it cannot read. The other files are still written.",
         "Cells that share a file must agree within their tolerance.",
@@ -239,7 +247,7 @@ NOTES: dict[str, tuple[str, ...]] = {
         "or was fixed, or a test newly failed. It also sends when it cannot tell, as for missing "
         "cells.",
         "A message lists up to five errors of failed tests, and up to eight groups of cells, with "
-        "new failures first. It links to the GitHub Actions, GitLab or Jenkins run.",
+        "new failures first. It links to the GitHub Actions, GitLab, Buildkite or Jenkins run.",
         "Throttling, server errors and failed connections get three more tries. A request with no "
         "reply in 20 s is not repeated, because it may have arrived. Redirects are not followed. "
         "Proxy variables and `REQUESTS_CA_BUNDLE` apply.",
@@ -249,16 +257,17 @@ NOTES: dict[str, tuple[str, ...]] = {
     "clean": (
         "It removes the outputs that cells left for `needs`, except those of live runs.",
         "It removes the containers and files of dead runs, idle host workspaces, replaced `build` "
-        "images that are over a day old, and snapshots of checkouts that no longer exist. Other "
-        "`args` or another `target` replace an image after a week. Base images, BuildKit's cache, "
-        "the Hub cache and `caches` stay.",
+        "images that are over a day old, and snapshots of checkouts that no longer exist. An image "
+        "whose `args` or `target` are no longer used goes after a week. Base images, BuildKit's "
+        "cache, the Hub cache and `caches` stay.",
         "With a `registry`, it removes a `build` image that has had no snapshot or run for a week. "
         "It removes nothing from the registry.",
         "It also removes the download caches of deleted checkouts, and with `--all` this one's.",
         "It keeps the latest run, each cell's last pass, and the latest run of each cell that is "
         "still red. `--all` removes those too.",
-        "It visits each SSH host in the config, and removes the folders of checkouts that have "
-        "not used it for 30 days.",
+        "It visits each SSH host in the config, and removes the folders of checkouts that have not "
+        "used it for 30 days.",
+        "It cancels the Slurm jobs and deletes the Kubernetes Jobs that dead runs left.",
         "In each project and zone of the config, it deletes matrixkit's TPU VMs whose `ttl` is "
         "over, or whose run on this machine has died. It exits 3 if it cannot list a zone or "
         "delete a VM.",
@@ -272,7 +281,8 @@ NOTES: dict[str, tuple[str, ...]] = {
         "passwords.",
         "With a `registry`, a `prepare` job on `report_runner` pushes the snapshots before the "
         "shards start. If it fails, they build their own. A pull request has no such job, and "
-        "only pulls. For `ghcr.io`, name `GITHUB_TOKEN` under `secrets`, and log in with it.",
+        "only its Kubernetes cells push. For `ghcr.io`, name `GITHUB_TOKEN` under `secrets`, and "
+        "log in with it.",
         "It exits 2 if your copy came from a folder, an index, a URL with a query, or an address "
         "that the runner cannot reach. Set `install` then, and also if the copies in your team "
         "differ.",
@@ -283,9 +293,9 @@ NOTES: dict[str, tuple[str, ...]] = {
         "runs only what it can affect. `schedule`, `push`, `secrets`, `checkout_token`, "
         "`hub_cache` and `clear_cache_label` are for GitHub.",
         "A scheduled run uses `--fresh`. A scheduled or pushed run leaves history for its branch, "
-        "unless it has `--changed` or `--failed`. Every run but a pull request notifies.",
-        "With a `registry`, every run but a pull request begins with a `prepare` job, as on "
-        "GitHub. Keep the login that can push out of pull requests' jobs.",
+        "unless it has `--changed` or `--failed`. Every run notifies, except for a pull request.",
+        "With a `registry`, a run begins with a `prepare` job, as on GitHub. A pull request has "
+        "none. Do not give its jobs a login that can push, unless it has Kubernetes cells.",
         "Jobs need bash, git and tar, on Linux or macOS. Without `install`, they install matrixkit "
         "from the URL that your copy came from, or else use the one on their `PATH`.",
         "Jobs take no file from the job that printed them. Each selects the cells again, and there "
@@ -295,9 +305,10 @@ NOTES: dict[str, tuple[str, ...]] = {
         "On GitLab, jobs use the `image` of the job that printed them. To change that, add a file "
         "with your own `default` to the trigger's `include`. A first job, `history`, hands out the "
         "last results. If several runners fit `report_runner`, they need a shared cache.",
-        "On Buildkite, the first label without `=` is the queue, and a further one such as `big` "
+        "On Buildkite, the first label without `=` is the queue, and another one such as `big` "
         "means `big=true`. Upload with interpolation on, as it is by default.",
         "A plan has at most 256 shards. A GitLab pipeline has at most 2 MB, and a Buildkite step "
-        "120 kB. Each shard holds the ids for `--failed` and the durations for `--timings`.",
+        "120 kB. The ids for `--failed` and the durations for `--timings` are written into each "
+        "shard, and count toward these sizes.",
     ),
 }

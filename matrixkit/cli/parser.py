@@ -35,7 +35,7 @@ EXAMPLES = {
     },
     "estimate": {
         'estimate "grpo/*"': "How long they would take here, and their device-minutes",
-        "estimate --shards 4 --timings ./sunday --json": "On four such machines, by a CI record",
+        "estimate --shards 4 --timings ./sunday --json": "On four machines, with a CI run's times",
     },
     "prepare": {
         "prepare": "Build every cell's snapshot and fetch its models",
@@ -132,7 +132,7 @@ def _add_run_commands(parser: Parser) -> None:
     command = parser.add_command("run", "run.run", "run cells, and print one summary")
     command.description = (
         "run cells, and print one summary. Words after -- are appended to each cell's args; "
-        "such a run is no part of the history, and --failed passes over it"
+        "such a run is not part of the history, and --failed ignores it"
     )
     command.epilog = _EXIT_STATUSES
     arguments.add_run_options(command)
@@ -248,7 +248,7 @@ def _add_explain_commands(parser: Parser) -> None:
         summary = "compare with this cell, which passes, and not with the past"
         command.add_argument("--against-cell", metavar="CELL", help=summary)
         command.add_flag("--json", "print the answer as JSON")
-    summary = "run each side of a culprit N times (3; 6 for a cell that has been flaky)"
+    summary = "run each side of a culprit N times (3; 1 with only the failed tests; 6 if flaky)"
     blame.add_argument("--repeat", type=int, metavar="N", help=summary)
 
 
@@ -273,7 +273,7 @@ def _add_other_commands(parser: Parser) -> None:
     command.add_argument("--title", metavar="TEXT", help="what to call the run in the message")
     command.add_flag("--dry-run", "print the messages, and send none")
 
-    summary = "remove what dead runs left, and what is beyond keep"
+    summary = "remove what dead runs left, and runs and snapshots over the limits of 'keep'"
     command = parser.add_command("clean", "maintenance.clean", summary)
     command.add_flag("--dry-run", "only name what would be removed")
     command.add_flag("--all", "keep only what live runs are using")
@@ -309,7 +309,7 @@ def _add_ci_commands(parser: Parser) -> None:
     ):
         default = arguments.Default(HOSTED[0])
         plan.add_argument(option, default=default, metavar="LABELS", help=summary)
-    summary = "write a record of the cells that the jobs owe; needed only with json"
+    summary = "write a record of the cells that the jobs must run; needed only with json"
     plan.add_argument("--output", metavar="DIR", help=summary)
     summary = "for a pipeline's report job: exit 2 unless the cells are those that were planned"
     plan.add_argument("--expect", metavar="DIGEST", help=summary)
@@ -318,7 +318,7 @@ def _add_ci_commands(parser: Parser) -> None:
     history = parser.add_command("history", "ci.history", summary)
     _add_runs(history)
 
-    summary = "for a workflow: download the last run's results, if any"
+    summary = "for a GitHub workflow: download the last run's results, if any"
     fetch = parser.add_command("fetch", "ci.fetch", summary)
     fetch.add_argument("artifact", help="the name under which they were uploaded")
 
@@ -336,7 +336,7 @@ def _add_recorded_cell(parser: Parser) -> None:
 def _add_runs(parser: Parser) -> None:
     summary = "a run's id or its start or end, a folder of records, or 'latest' (the default)"
     parser.add_argument("runs", nargs="*", metavar="RUN", help=summary)
-    parser.add_argument("--against", metavar="RUN", help="take new, still and fixed from this run")
+    parser.add_argument("--against", metavar="RUN", help="the earlier run to compare results with")
 
 
 def _add_runner(parser: Parser) -> None:

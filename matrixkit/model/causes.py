@@ -26,7 +26,7 @@ CODE_CAUSES = {
     "expect": "It exited 0, but a pattern of `expect` did not match.",
     "forbid": "A pattern of `forbid` matched.",
     "metric": (
-        "A metric is absent, not finite, out of bounds or off its golden values, "
+        "A metric is absent, not finite, out of bounds or too far from its golden values, "
         "or the golden file cannot be read."
     ),
     "memory": (
@@ -74,7 +74,10 @@ MACHINE_CAUSES = {
     "setup-outdated": "Other sources kept using a cache that a set-up step had filled.",
     "transport": "The SSH connection failed, or stayed broken.",
     "slurm": "Slurm refused or ended the job, or its node could not run it.",
-    "kubernetes": "The cluster refused the Job, had no node for it in time, or stopped answering.",
+    "kubernetes": (
+        "The cluster refused the Job, had no node for it in time, or stopped answering. Or the "
+        "`kubernetes` extra or the kubeconfig is absent."
+    ),
     "capacity": "No TPU VM was granted in time, or the quota is spent.",
     "cloud": "The Cloud TPU API refused, or its client or credentials are absent.",
     "preempted": "The TPU VM, Slurm job or pod was taken away.",

@@ -5,12 +5,12 @@ SET_IN_CELLS = {
     "MATRIXKIT_CELL": "The cell's id.",
     "MATRIXKIT_WORKSPACE": "The root of the cell's copy of the source.",
     "MATRIXKIT_PATH": "The path that `discover` found, from that root.",
-    "MATRIXKIT_DEVICES": "The number of devices, also with `accelerator: none`.",
+    "MATRIXKIT_DEVICES": "The number of devices of each worker, also with `accelerator: none`.",
     "MATRIXKIT_ATTEMPT": "1, then 2 for the first retry, and so on.",
     "MATRIXKIT_ARTIFACTS": (
         "An empty folder. Its plain files are kept in the record, also after a failure."
     ),
-    "MATRIXKIT_OUTPUT": "An empty folder, for the files that cells which `needs` this one get.",
+    "MATRIXKIT_OUTPUT": "An empty folder. The cells that need this one get its files.",
     "MATRIXKIT_INPUTS": (
         "With `needs`: a read-only folder that has each needed cell's output, under that cell's id."
     ),
@@ -71,6 +71,8 @@ READ_BY_MATRIXKIT = {
     ),
     "HF_HUB_CACHE": "Where the Hub cache is. Without it, `HF_HOME` decides.",
     "HF_TOKEN": "Passed to every cell, and masked. Containers do not see a saved login.",
+    "KUBECONFIG": "The kubeconfig for `kubernetes`. By default, `~/.kube/config`.",
+    "BUILDKITE_API_TOKEN": "Lets `ci plan --format buildkite` find the last run's results.",
     "CLOUDSDK_API_ENDPOINT_OVERRIDES_TPU": (
         "Another address for the Cloud TPU API. An `http://` address gets no credentials."
     ),

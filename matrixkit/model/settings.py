@@ -204,7 +204,7 @@ class Metric(Block, frozen=True, kw_only=True):
     max: Annotated[float | None, "number"] = None
     """The highest value that passes."""
     every: Annotated[bool, "boolean"] = False
-    """Hold each match to the bounds and to being finite, not only the last."""
+    """Check that every match is finite and within the bounds, not only the last."""
     tolerance: Annotated[str | None, "tolerance"] = None
     """How far each match may be from its value in the `golden` file: a difference such as `0.01`,
     or a share of the golden value such as `1%`. `0` demands the same number."""
@@ -433,14 +433,15 @@ class Kubernetes(BackendOptions, frozen=True, kw_only=True):
     node_selector: Annotated[dict[str, str], "string_map"] = {}
     """Labels that the pod's node must have."""
     tolerations: Annotated[tuple[dict[str, Any], ...], "manifest"] = ()
-    """The pod's tolerations, as Kubernetes has them. The taint of its accelerator is tolerated."""
+    """The pod's tolerations, as Kubernetes has them. matrixkit adds one for the accelerator."""
     service_account: Annotated[str | None, _KUBERNETES_NAME] = None
     """The pod's service account. Without it, the pod gets no token for the API."""
     queue: Annotated[str | None, _KUBERNETES_NAME] = None
     """A Kueue LocalQueue. The Job is suspended until Kueue admits it."""
     pod: Annotated[dict[str, Any], "manifest"] = {}
     """A patch for the pod, with `metadata` and `spec`, or with the keys of `spec` alone. Lists are
-    merged by `name`. The cell's container is `cell`, which one without a name also means."""
+    merged by `name`. The cell's container is `cell`. A container without a name also means that
+    one."""
     resource: Annotated[str | None, "label"] = None
     """The extended resource for `devices`. By default, `nvidia.com/gpu` or `google.com/tpu`."""
     hub_cache: Annotated[str | None, _KUBERNETES_NAME] = None
@@ -546,21 +547,21 @@ class Settings(Value, frozen=True, kw_only=True):
 
         - Docker's legacy builder is used where buildx is absent or cannot build on the engine, with
           `DOCKER_BUILDKIT=0`, and with a `network` that you made. It also builds unused stages.
-        - There, a Dockerfile is an `error` if it has heredocs, `ADD` of a git repository, any flag
-          of `RUN`, flags of `COPY` and `ADD` other than `--from`, `--chown` and `--link`, or a `#
-          syntax` other than `docker/dockerfile`. Docker 20.10 also refuses `--link`. Podman decides
-          for itself which flags it takes, and has heredocs from version 5.
+        - With the legacy builder, these are an `error`: heredocs, `ADD` of a git repository, any
+          flag of `RUN`, and a `# syntax` other than `docker/dockerfile`. So are the flags of `COPY`
+          and `ADD`, except `--from`, `--chown` and `--link`. Docker 20.10 also refuses `--link`.
+        - Podman decides for itself which flags it takes, and has heredocs from version 5.
         - Before Docker 23, BuildKit needs `# syntax=docker/dockerfile:1` for heredocs. If that
           front end cannot be pulled, the engine's own is tried.
-        - The context is the source as the run began, less what `<file>.dockerignore` or else
-          `.dockerignore` lists. `--changed` selects the cell for any file in it. Under BuildKit its
-          files have the time of the build.
+        - The context is the source as the run began. It leaves out what `<file>.dockerignore`
+          lists, or else what `.dockerignore` lists. `--changed` selects the cell for any file in
+          it. Under BuildKit its files have the time of the build.
         - An edit that leaves the image as it was keeps the set-up snapshots.
         - The build gets your proxy settings and `docker login`, but not your `secrets`, SSH agent,
           CA bundles or package index settings. The run warns of an arg that no `ARG` declares.
         - A failed instruction makes the cell `failed`, unless it met a network outage, which is
-          retried. A base image that cannot be pulled is an `error`, or makes a list of runtimes
-          move on.
+          retried. A base image that cannot be pulled is an `error`, or in a list of runtimes the
+          next one is tried.
         - On Podman, a `RUN` that has started goes on to its end, even if the build is stopped.
         """,
     )] = None
@@ -596,8 +597,8 @@ class Settings(Value, frozen=True, kw_only=True):
         - Secrets travel inside the connection. They are in no command line and no named file.
         - A first login that fails on the network is tried `infra_retries` more times. A refused key
           is not tried again.
-        - In a list of runtimes, a host name that does not resolve is passed over. A host that
-          resolves but does not answer is an `error`.
+        - In a list of runtimes, a host name that does not resolve is skipped. A host that resolves
+          but does not answer is an `error`.
         - Time without a connection counts toward no time limit. Meanwhile, a cell without an image
           pauses after about 2 MB of output.
         - After `kill -9`, a watchdog process logs in once more and stops the work. If the watchdog
@@ -703,7 +704,8 @@ class Settings(Value, frozen=True, kw_only=True):
         "`error`.",
         details="""
         - It has its own container or copy of the source, so it cannot prepare anything for the
-          cell. `expect` and `forbid` do not see its output.
+          cell. On Kubernetes it runs in the cell's own container, so the script sees the files that
+          it wrote. `expect` and `forbid` do not see its output.
         - If it fails, matrixkit cancels the waiting cells that have the same runtime, image,
           accelerator and `preflight`, and the same values of the variables that it names.
         """,
@@ -884,6 +886,7 @@ class Settings(Value, frozen=True, kw_only=True):
         - For TPUs it counts chips, not cores: a v3-8 has four. A cell takes 1, 2 or 4 neighbouring
           chips, or `all`.
         - `all` means the devices that worked when the run started.
+        - With `nodes`, each worker gets this many.
         """,
     )] = 1
     exclusive: Annotated[tuple[str, ...], Setting(
@@ -901,9 +904,10 @@ class Settings(Value, frozen=True, kw_only=True):
           count.
         - At the limit, the log gets the process tree, the state of the devices, and the stacks of
           up to 256 Python processes. Then each process gets SIGTERM, and SIGKILL 2 s later.
-        - If you suspend matrixkit with Ctrl-Z, cells run on, and are judged by their own time. A
-          suspension longer than `ssh.reconnect_timeout` ends cells over SSH, and one of 5 minutes
-          ends Slurm jobs. On Windows, a cell that ends during a suspension is never a `timeout`.
+        - If you suspend matrixkit with Ctrl-Z, cells keep running, and are judged by their own
+          time. A suspension longer than `ssh.reconnect_timeout` ends cells over SSH. Kubernetes
+          pods end after 48 s, and Slurm jobs after 5 minutes. On Windows, a cell that ends during a
+          suspension is never a `timeout`.
         """,
     )] = 3600.0
     setup_timeout: Annotated[float | None, Setting(
@@ -927,6 +931,7 @@ class Settings(Value, frozen=True, kw_only=True):
         - A Jetson Orin never counts as busy. Under WSL2, sometimes only memory can be seen.
         - The limit also covers a device that a lost container may still hold. A cell in a container
           waits at most 30 s for that.
+        - On [Kubernetes](#kubernetes), it limits the wait for a node.
         """,
     )] = 600.0
     retries: Annotated[int, Setting(
@@ -973,9 +978,11 @@ class Settings(Value, frozen=True, kw_only=True):
         "regex", Scope.ATTEMPT, merge=Merge.UNION,
         help="Regular expressions that the output must not match, or the cell fails.",
         details="""
-        - A match stops the cell within seconds, and its `teardown` runs. A pattern with `\\Z`, or
-          with a lookahead that can cross a line, is checked only at the end.
-        - Without it, a traceback or a crash message in the output of a pass is only a warning.
+        - A match stops the cell within seconds, and its `teardown` runs. Later steps are skipped,
+          even with `keep_going`. A pattern with `\\Z`, or with a lookahead that can cross a line,
+          is checked only at the end.
+        - If a cell passes, a traceback or a crash message in its output is only a warning. Name it
+          under `forbid` to make it a failure.
         """,
     )] = ()
     metrics: Annotated[dict[str, Metric], Setting(
@@ -989,8 +996,9 @@ class Settings(Value, frozen=True, kw_only=True):
           before it.
         - With `every` or golden values, each match is a point. A line that several ranks print, or
           that a progress bar draws again, counts each time. The first 250,000 points are recorded.
-        - A point that is not finite or is out of bounds stops the cell, as `forbid` does, once its
-          line has ended. A cell that is only off its golden values runs on, for `accept`.
+        - A point that is not finite stops the cell, as `forbid` does, once its line has ended. With
+          `every`, so does a point that is out of bounds. A cell that only differs from its golden
+          values runs to its end, so that `accept` has all of them.
         """,
     )] = {}
     skip: Annotated[str | None, Setting(
@@ -1003,7 +1011,7 @@ class Settings(Value, frozen=True, kw_only=True):
         help="Select the cell only by its exact id, or by one of its tags.",
         details="""
         So `--tag "not slow"` never starts a cell that costs money. `--failed` does not start it
-        either, but names it.
+        either, but names it. It does run if a selected cell `needs` it.
         """,
     )] = False
     quarantine: Annotated[Quarantine | None, Setting(
@@ -1052,14 +1060,13 @@ class Settings(Value, frozen=True, kw_only=True):
           the cache needs no network.
         - For a cell on an SSH host or a TPU VM, each is downloaded here. The files that the Hub
           cache there lacks are then copied to it, on every worker, within `setup_timeout`. So both
-          machines need room for them. With `offline`, only this one needs the Hub.
+          machines need room for them. With `offline`, only this one needs the Hub. A broken copy
+          leaves no partial file. For pods, see [`kubernetes`](#kubernetes).
         - A cell has one revision of a repository. A later entry replaces an earlier one.
         - If a repository is gated, private or absent, its cells are an `error` with the cause
           `hub`.
         - When the Hub answers 429, the download waits as asked, up to five minutes at a time. When
           the Hub is down, `infra_retries` applies. A stopped download leaves no partial files.
-        - Over SSH and on TPU VMs, the missing files are copied to each worker's Hub cache. A broken
-          copy leaves no partial file.
         - It is an `error` with a remote `DOCKER_HOST`, because that engine cannot see the cache.
         """,
     )] = ()
@@ -1123,20 +1130,20 @@ class Settings(Value, frozen=True, kw_only=True):
         "path.",
         details="""
         Set-up steps get them too, and they are in no snapshot. `run --clear-cache NAME` empties
-        one.
+        one. On Kubernetes they do not last: a pod has only what set-up put there.
 
         - In a container, a cache is the volume `matrixkit-cache-NAME`, which all projects share.
           Use it with one container user only. On the host, it is under `.matrixkit/caches/`. An
           absolute path on the host is that very folder, and `--clear-cache` removes it only if
           matrixkit made it.
-        - Build tools go by file times, so matrixkit sets the times of the source. A file with the
+        - Build tools compare file times, so matrixkit sets the times of the source. A file with the
           same content as at the cache's last use keeps its time. Any other file is newer than all
           that the cache holds. A set-up step runs again if the cache may not hold what it built.
         - Cells with the same source and set-up use a cache together. A cell with another source
           gets a second, empty instance, or waits for an absolute path on the host. Give different
           names to caches that build different things.
-        - All cells share one instance of caches that go by content: folders named `pip`, `uv`,
-          `ccache`, `.ccache` or `sccache`, and `~/.triton`, `~/.nv`, `~/.npm`,
+        - All cells share one instance of caches that find their entries by content: folders named
+          `pip`, `uv`, `ccache`, `.ccache` or `sccache`, and `~/.triton`, `~/.nv`, `~/.npm`,
           `~/.cache/huggingface`, `~/.cache/torch`, `~/.cargo/registry`, `~/.cargo/git` and
           `~/go/pkg/mod`.
         - Clear the cache after a change that your build tool does not notice, such as new compiler
@@ -1174,7 +1181,8 @@ class Settings(Value, frozen=True, kw_only=True):
     shm_size: Annotated[int | None, Setting(
         "size", Scope.ATTEMPT, ignored_on=("host", "slurm"),
         help="The size of the container's `/dev/shm`.",
-        details="The default is half of the machine's memory, and at least 1 GiB.",
+        details="The default is half of the machine's memory, and at least 1 GiB. On Kubernetes, "
+        "matrixkit sets no limit by default.",
     )] = None
     memory: Annotated[int | None, Setting(
         "size", Scope.ATTEMPT, ignored_on=("host",),
@@ -1185,7 +1193,8 @@ class Settings(Value, frozen=True, kw_only=True):
         help="Use a privileged container.",
         details="""
         Such a container can open every device. So the cell leases every GPU, TPU chip and declared
-        device. `MATRIXKIT_DEVICES` is still the number that it asked for.
+        device. `MATRIXKIT_DEVICES` is still the number that it asked for. On Kubernetes, the pod
+        asks only for `devices`.
         """,
     )] = False
     docker: Annotated[dict[str, Any], Setting(
@@ -1275,9 +1284,9 @@ class Settings(Value, frozen=True, kw_only=True):
           `ready` or in `teardown` is not counted.
         - A pytest that dies before its first test fails the cell. If another pytest in the cell ran
           tests, that is only a warning.
-        - pytest is not seen in a container that the cell starts, or on another machine. Nor is it
-          seen in a new environment if the script also replaces `PYTHONPATH`, or after the script
-          changes user. Use `--junitxml` and `junit` there. If no test was collected at all,
+        - pytest is not seen if the cell's script starts it in a container or on another machine.
+          Nor is it seen in a new environment if the script also replaces `PYTHONPATH`, or after the
+          script changes user. Use `--junitxml` and `junit` there. If no test was collected at all,
           pytest's summary at the end of the log decides.
         - The first 1,000 failed tests keep a traceback and a history. A name is cut at 500
           characters, a message at 300, and a traceback at 4,000.
@@ -1320,36 +1329,37 @@ class Settings(Value, frozen=True, kw_only=True):
         help="Patterns of the cells that [must pass first](config.md#connect-cells). "
         "Their outputs are this cell's inputs.",
         details="""
-        - Selecting a cell selects what it needs, also `manual` cells. Those get `--runtime`, and
-          any `--set` that changes no script or check, but not the arguments after `--`. Their
-          passes alone make no run green. `--changed` also selects the cells that need an affected
-          one.
+        - Selecting a cell selects the cells that it needs, also `manual` ones. `--changed` also
+          selects the cells that need an affected one.
+        - A cell that is selected only because it is needed gets `--runtime`, and any `--set` that
+          changes no script or check. It does not get the arguments after `--`. A run in which only
+          such cells passed is not green.
         - A pattern must match a cell. A wildcard never matches the cell itself. A cycle is an
           error. A config may have 200,000 pairs of a cell and one that it needs.
         - If a needed cell is red or cancelled, this one is `cancelled`. If it is skipped, so is
-          this one. If both are in quarantine, a failure skips this one.
+          this one. If both are in quarantine and the needed cell fails, this one is `skipped`.
         - Set-up runs while the cell waits, unless it takes devices or a TPU VM.
         - Connected cells stay in one shard, on one `runner`. If they name several runners, the
-          cells with an accelerator decide, or else the last cells. If those differ, `--runner` and
-          `ci plan` exit 2.
+          cells with an accelerator decide. Without such cells, those at the end of the chain
+          decide. If the deciding cells disagree, `--runner` and `ci plan` exit 2.
         - An output is kept only after a pass, byte for byte, with its links and executable bits.
-          Secrets in it are not masked. The outputs of several workers are joined. Of two files
-          with one name, the lower worker's is kept.
+          Secrets in it are not masked. The outputs of several workers are joined. Of two files with
+          one name, that of the worker with the lower number is kept.
         - Outputs are in `.matrixkit/outputs`, which only you can read. Each cell's latest output
           stays there until `matrixkit clean`.
-        - Inputs reach another machine before the cell leases devices. A remote `DOCKER_HOST`, and
-          a host cell of root or on Windows, get their own copy as the attempt starts. Root can
-          change that copy.
+        - Inputs reach another machine before the cell leases devices. Some cells get their own copy
+          later, as the attempt starts: those on Kubernetes or a remote `DOCKER_HOST`, and host
+          cells that run as root or on Windows. Except in a pod, root can change that copy.
         """,
     )] = ()
     golden: Annotated[str | None, Setting(
         "golden_file", Scope.ATTEMPT,
-        help="A JSON file of [golden values](failures.md#hold-a-curve-to-golden-values), from the "
-        "project root. It maps each metric's name to a list of numbers.",
+        help="A JSON file of [golden values](check.md#compare-a-curve-with-golden-values), from "
+        "the project root. It maps each metric's name to a list of numbers.",
         details="""
         - Each metric that has a `tolerance` must match its list in length and at each point, with
-          or without `every`. A value that is exactly on the limit passes. Under a percentage, only
-          0 matches a golden 0.
+          or without `every`. A value that is exactly on the limit passes. If the tolerance is a
+          percentage, only 0 matches a golden 0.
         - An absent or unreadable file fails the cell, and so does an absent or empty list. The
           cell still runs, so that `matrixkit accept` has values to write.
         - The file is read from the source as the run began, so git must not ignore it. With `ref`
@@ -1365,18 +1375,20 @@ class Settings(Value, frozen=True, kw_only=True):
         help="Run as a Job on [Kubernetes](kubernetes.md). Give `true` for the current context, "
         "or a mapping.",
         details="""
-        - Set-up runs on this machine's engine, so it cannot have `devices`. Each new source adds a
-          layer to `registry`. The image also needs `tar`, `dd`, `env`, `mkdir`, `mkfifo` and `mv`.
-        - `devices` must be a number. A model, as in `gpu:H100`, needs a `node_selector`. `memory`
-          and `shm_size` become limits. `mounts` are folders of the node. `caches` are plain
-          folders. `network` and `docker`, except `docker.user`, have no effect on the pod.
+        - Set-up runs on this machine's engine, so it cannot have `devices`. Each new version of the
+          source adds a layer to `registry`. The image also needs `tar`, `dd`, `env`, `mkdir`,
+          `mkfifo` and `mv`.
+        - `devices` must be a number. A GPU or TPU model, as in `gpu:H100`, needs a `node_selector`.
+        - `memory` and `shm_size` become limits. `mounts` are folders of the node. `caches` are
+          plain folders. `network` and `docker` have no effect on the pod, except for `docker.user`.
           `exclusive` holds among the cells that start from this machine.
         - Jobs are labelled `matrixkit`, with the run's id. The annotation `matrixkit.cell` has the
           cell's id. Each pod has a second container, `relay`, from the same image. Output does not
-          appear in `kubectl logs`. Secrets and scripts travel through `exec`, and are in no object.
-        - `preflight` runs in the cell's own container, so the script sees the files that it wrote.
-        - A pod without a node waits for `busy_timeout`. That time does not count in a `queue`, or
-          while another cell of the run is running. Pulling the image may take `setup_timeout`.
+          appear in `kubectl logs`. Secrets and scripts travel through `exec`, and are in no
+          Kubernetes object.
+        - A pod may wait up to `busy_timeout` for a node. Then the cell is an `error`. That time
+          does not count in a `queue`, or while another cell of the run is running. Pulling the
+          image may take `setup_timeout`.
         - Without a `queue`, some pods of a cell with `nodes` may hold their devices while the
           others wait. A run places one such cell at a time.
         - After an eviction, a preemption or a deletion, `infra_retries` applies. A broken
@@ -1384,7 +1396,8 @@ class Settings(Value, frozen=True, kw_only=True):
         - A pod ends 48 s after it last heard from matrixkit, as after `kill -9` or Ctrl-Z. A
           watchdog process deletes the Jobs sooner, also those that still wait.
         - Inputs, and `models` that `hub_cache` lacks, are copied in through the API server. With
-          `hub_cache`, a pod without devices takes the models. Other copies hold the cell's devices.
+          `hub_cache`, an extra pod without devices receives the models. During all other copying,
+          the cell already holds its devices.
         """,
     )] = None
     nodes: Annotated[int, Setting(
@@ -1392,24 +1405,26 @@ class Settings(Value, frozen=True, kw_only=True):
         help="How many [workers](hardware.md#use-several-nodes) run the script at once. Each gets "
         "`devices`.",
         details="""
-        - Each worker has its own copy of the snapshot. Set-up runs once. `preflight`, `services`,
-          `steps` and `teardown` run on every worker. Services last until all workers are done.
+        - Each worker has its own copy of the snapshot. Set-up runs once, except on a TPU VM.
+          `preflight`, `services`, `steps` and `teardown` run on every worker. Services last until
+          all workers are done.
         - No script starts until every worker is ready and `MASTER_ADDR` resolves. After 2 minutes
           without that, the cell is an `error`. An image without `getent` is not checked.
         - `env` cannot replace `MASTER_ADDR`, `MASTER_PORT` or the other
           [variables](reference/variables.md) of workers. With `nodes: 1` it can, and the address is
-          `127.0.0.1`. A cell without `nodes` does not get them.
-        - When a worker fails, the others are ended 5 s later. The reason is that of the first
-          worker that did not only lose a peer. A lost worker is an `error`, and `infra_retries`
-          applies.
+          `127.0.0.1`. A cell without `nodes` gets them only on a TPU VM.
+        - When a worker fails, the others are ended 5 s later. The reason comes from the first
+          worker with an error of its own, not from one that only lost contact with it. A lost
+          worker is an `error`, and `infra_retries` applies.
         - `forbid` applies to every worker. One worker is enough for `expect`. Each worker that
-          prints a metric is held to its bounds and golden values, and the lowest one's is recorded.
+          prints a metric must meet its bounds and golden values. The record has the values of the
+          first such worker, by number.
         - Artifacts are in `worker-N/`. The recorded packages are those of worker 0. In a process
           tree, N × 10,000,000 is added to the process ids of worker N.
         - On one engine, up to 64 containers share a network of their own, and the `caches`. With
           `network: none`, they reach only each other. With `host`, `MASTER_ADDR` is `127.0.0.1`.
-          `devices: all` is split evenly, and a rest stays free. A `privileged` worker is kept to
-          its GPUs only by `CUDA_VISIBLE_DEVICES`. Podman needs `aardvark-dns`.
+          `devices: all` is split evenly, and the remainder stays free. A `privileged` worker is
+          kept to its GPUs only by `CUDA_VISIBLE_DEVICES`. Podman needs `aardvark-dns`.
         - Several workers need an image, except under Slurm and on a TPU VM.
         """,
     )] = 1
@@ -1426,12 +1441,13 @@ class Settings(Value, frozen=True, kw_only=True):
         "duration", Scope.ATTEMPT,
         help="How long the script may print nothing after a traceback or a fatal error.",
         details="""
-        When one rank dies, the others often wait for it until `timeout`. Past this limit, the cell
-        is `failed` with that error and the cause `crash`.
+        When one rank dies, the others often wait for it until `timeout`. After this much silence,
+        the cell is stopped. It is `failed`, with that error and the cause `crash`.
 
-        - An error does not count once the cell has got over it: it says so, prints progress, or
-          goes on printing for half of this time. Nor does one in an earlier step, or in a service.
-        - Only the step is ended, if it has `keep_going`.
+        - An error does not count if the cell has recovered. That means that it says so, prints
+          progress, or goes on printing for half of this time.
+        - An error in an earlier step or in a service does not count.
+        - If the step has `keep_going`, only that step is stopped.
         """,
     )] = None
     # fmt: on

@@ -28,7 +28,7 @@ REPORT = {
     "totals": "The number of cells with each status that occurs.",
     "notes": "Remarks on the whole run, such as that it was killed.",
     **_KIND_OF_RUN,
-    "device_seconds": "Seconds, times the number of devices.",
+    "device_seconds": "Device time: seconds multiplied by the number of devices.",
     "device_seconds.used": "What the cells' attempts held. Set-up steps do not count.",
     "device_seconds.idle": (
         "The rest of the run's time, on the devices that its cells could lease. Another run may "
@@ -96,8 +96,8 @@ REPORT = {
         "and `log`."
     ),
     "cells.stacks": (
-        "For each process at a timeout: `process`, `frame` (the innermost in your code) and "
-        "`frames` (innermost first)."
+        "For each process at a timeout or at `crash_timeout`: `process`, `frame` (the innermost in "
+        "your code) and `frames` (innermost first)."
     ),
     "cells.tests": (
         "The counts `passed`, `failed` and `skipped`. `flaky` names the tests that passed only on "
@@ -225,7 +225,7 @@ STATUS = {
 ESTIMATE = {
     "cells": "The number of selected cells.",
     "unknown": "How many of them would run, but have no history. The times leave them out.",
-    "device_seconds": "The cells' usual seconds, times their devices.",
+    "device_seconds": "The cells' usual seconds, multiplied by their devices.",
     "wall_seconds": "How long the run would take; with `--shards`, the slowest shard.",
 }
 
