@@ -21,6 +21,7 @@ from matrixkit.config.ci import HOSTED, Workflow
 from matrixkit.model.distribution import DISTRIBUTION
 from matrixkit.plan.project import Project
 
+_EXTRAS = {"kubernetes": "kubernetes", "tpu_vm": "tpu"}
 _URL_TO_FILL_IN = "git+https://HOST/OWNER/REPOSITORY@COMMIT"
 _NETWORK_SCHEMES = ("https", "http", "ssh", "git")
 _INSTALLER = re.compile(r"\b(pip[\d.]*|pipx|uv|uvx|poetry|pdm|pipenv)\b")
@@ -126,8 +127,9 @@ def _pip_install(requirement: str) -> str:
 def _extras(project: Project, workflow: Workflow) -> str:
     """Installers do not record extras, so take those that the cells need."""
     cells = project.altered(project.cells, (), workflow.runtime)
-    variants = (variant for cell in cells for variant in cell.variants)
-    return "[tpu]" if any(settings.tpu_vm for settings in variants) else ""
+    backends = {settings.backend for cell in cells for settings in cell.variants}
+    extras = [extra for backend, extra in _EXTRAS.items() if backend in backends]
+    return f"[{','.join(extras)}]" if extras else ""
 
 
 def _suggested_requirement(origin: _Origin, extras: str, root: Path, top: Path) -> str:

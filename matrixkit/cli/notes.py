@@ -277,7 +277,7 @@ NOTES: dict[str, tuple[str, ...]] = {
         "subfolder, or a config with another name, adds a suffix to the names of the workflow and "
         "its report job.",
         "Without `install`, a workflow installs matrixkit from the git URL and commit, or the "
-        "archive URL, that your copy came from. It adds the `tpu` extra if needed, and leaves out "
+        "archive URL, that your copy came from. It adds the extras that it needs, and leaves out "
         "passwords.",
         "With a `registry`, a `prepare` job on `report_runner` pushes the snapshots before the "
         "shards start. If it fails, they build their own. A pull request has no such job, and "

@@ -163,7 +163,7 @@ class Workflow:
     """Send a message to the webhooks under `notify`."""
     blame: Annotated[int, Kind(values.integer(0), forms.integer(0))] = 0
     """After its cells, each shard finds the culprits of up to this many new failures, as with
-    `run --blame`. It needs an earlier run's results, and passes over pull requests. Shards then
+    `run --blame`. It needs an earlier run's results, and skips pull requests. Shards then
     fetch all commits."""
     blame_timeout: Annotated[float, _DURATION] = 3600.0
     """The limit on one shard's `blame`. It is added to `timeout`, but the jobs that GitHub hosts

@@ -70,7 +70,7 @@ def _top_level(suite: Schema) -> dict[str, tuple[Schema, str]]:
         "max_parallel": (forms.integer(1), "The most cells that run at once."),
         "keep": (record_schema(Keep), "How many runs and snapshots stay on disk."),
         "notify": (list_of(_webhook()), "The webhooks that 'matrixkit notify' sends to."),
-        "ci": (workflows, "The workflows that 'matrixkit ci github' writes."),
+        "ci": (workflows, "The pipelines that 'matrixkit ci github' and 'ci plan' write."),
         "check": (accepted, "Findings of 'matrixkit check' to accept: id pattern to rules."),
         "include": (
             list_of(either(ref("text"), record_schema(Command))),

@@ -24,7 +24,7 @@ from matrixkit.run.simulation import Capacity, wall_seconds
 
 @dataclass(frozen=True)
 class Estimate:
-    # Those that would run, but have no history. The times leave them out.
+    # Those that have no history, and no `skip`. The times leave them out.
     unknown: Sequence[str]
     # Those that would not start here, and so cost nothing.
     not_starting: Sequence[Placement]
@@ -50,7 +50,11 @@ def estimate(
             order = in_order(shard, seconds, capacity, forecast.likely_failures(shard))
             ends.append(wall_seconds([placement for placement, _ in order], seconds, capacity))
     return Estimate(
-        unknown=[cell_id for cell_id, value in seconds.items() if not value],
+        unknown=[
+            each.cell.id
+            for each in placements
+            if not each.cell.never_starts and not forecast.seconds(each)
+        ],
         not_starting=[each for each in placements if each.outcome],
         device_seconds=sum((_devices(each) * seconds[each.cell.id] for each in starting), 0.0),
         wall_seconds=max(ends, default=0.0),

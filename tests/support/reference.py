@@ -57,6 +57,7 @@ A repository's name, such as `ghcr.io/acme/snapshots`, with no scheme, tag or lo
   matrixkit removes nothing from it.
 - It uses this machine's `docker login`, also for an SSH host's engine.
 - If it is down, refuses, or is silent for 20 s, the run warns once and builds its own.
+  Kubernetes cells cannot run without it.
 - A snapshot is taken only for the same base image, platform, steps and files. Its labels and layers
   are checked after the pull. That guards against mistakes, not against someone who can push.
 - A `build` image is pushed too, and so is an `image` that no registry has. A machine that lacks
@@ -65,7 +66,7 @@ A repository's name, such as `ghcr.io/acme/snapshots`, with no scheme, tag or lo
   `caches`. What a step puts in the Hub cache is in no snapshot, so use `models`.
 - A pushed snapshot holds the source, with its untracked files.
 - Before a push, new layers are searched for the values of `secrets` and `HF_TOKEN`, and for the
-  passwords of indexes and proxies. A find stops the push. Compressed files are not opened. A secret
+  passwords of indexes and proxies. If one is there, nothing is pushed. Compressed files are not opened. A secret
   of under 12 characters counts only if a step names it, and only in the layers of steps."""
 
 

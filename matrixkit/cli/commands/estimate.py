@@ -58,7 +58,8 @@ def _lines(selection: Selection, found: Estimate, shards: int | None) -> Iterato
         return
     cells = counted(len(selection.cells), "cell")
     if not found.wall_seconds:
-        why = "no history yet; run them once" if found.unknown else "none would start here"
+        would_start = len(found.not_starting) < len(selection.cells)
+        why = "no history yet; run them once" if would_start else "none would start here"
         yield f"{cells}: {why}"
         return
     how_long = f"{'at least' if found.unknown else 'about'} {duration(found.wall_seconds)}"
