@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 
 from matrixkit.judge.logs import phrases
@@ -25,7 +25,13 @@ _IMPORT_ERROR = ("ImportError", "ModuleNotFoundError")
 class Activity:
     """`loose` are the lines that are in no traceback, and in no report of a test."""
 
-    def __init__(self, lines: Sequence[Line], loose: Sequence[Line]) -> None:
+    def __init__(
+        self,
+        lines: Sequence[Line],
+        loose: Sequence[Line],
+        work_shown_by: Callable[[str], int] = phrases.work_shown_by,
+    ) -> None:
+        self._work_shown_by = work_shown_by
         self._lines = lines
         self._loose = {line.index for line in loose}
 
@@ -51,9 +57,9 @@ class Activity:
         is_probe = paths == {"<string>"} and error.title.startswith(_IMPORT_ERROR)
         return is_probe or any(map(phrases.RECOVERY.search, self._just_after(error)))
 
-    def is_announced(self, error: LogError) -> bool:
+    def is_announced(self, error: LogError, *, by_heading: bool = True) -> bool:
         """Whether a caught error was logged as something to try again, or to do without."""
-        above = error.heading.rpartition("\n")[2]
+        above = error.heading.rpartition("\n")[2] if by_heading else ""
         if phrases.makes_light_of(above):
             return True
         is_retried = any(map(phrases.RETRY.search, [above, *self._just_after(error)]))
@@ -68,4 +74,4 @@ class Activity:
     @cached_property
     def _work_by_line(self) -> list[int]:
         loose = self._loose
-        return [line.index in loose and phrases.work_shown_by(line.text) for line in self._lines]
+        return [line.index in loose and self._work_shown_by(line.text) for line in self._lines]

@@ -18,6 +18,7 @@ from matrixkit.judge.logs.complaints import BUILD_FAILED, compiler_error, last_c
 from matrixkit.judge.logs.crashes import read_crashes
 from matrixkit.judge.logs.explanations import explained
 from matrixkit.judge.logs.findings import Finding
+from matrixkit.judge.logs.last_crash import Silence
 from matrixkit.judge.logs.log_error import Fate, LogError
 from matrixkit.judge.logs.log_lines import Line
 from matrixkit.judge.logs.outages import trouble_in
@@ -42,10 +43,6 @@ _HEADING = re.compile(r"--- (?:worker \d+|step .*|teardown) ---")
 _FAREWELL = re.compile(
     r"(?i).{0,60}\b(?:cleaning up|shut(?:ting)? ?down|stopp(?:ed|ing)|exiting)\W*$"
 )
-_FATAL_LINE = re.compile(r"(?i:(?<![\w-])fatal\b)|^[\w.]+(?:Error|Exception): |\bKilled\b")
-# So much work after an error shows that the job survived it. Before they come to wait for a dead
-# worker, the others may do a few steps. A script may catch and print what looks uncaught.
-_WORK_OF_SURVIVOR = {Fate.ENDED_WORKER: MUCH_WORK, Fate.UNCAUGHT: LITTLE_WORK}
 _OUT_OF_MEMORY = re.compile(r"\boom[-_]kill")
 
 
@@ -82,18 +79,9 @@ class LogErrors:
 
     def last_crash(self) -> Finding | None:
         """Find a traceback or a fatal error after which a job, now silent, did no more work."""
-        final = list(filter(self._is_final, self._all))
-        if not final:
-            last_words = self._classified(last_complaints(self._loose, 0))
-            final = list(filter(_is_fatal_line, last_words))
+        final = Silence(self._lines, self._loose).crashes(self._all)
         found = earliest([each for each in final if not each.is_consequence] or final)
         return found and explained(found, self._lines, self._all)
-
-    def _is_final(self, found: Finding) -> bool:
-        error = found.error
-        if self._activity.is_announced(error):
-            return False
-        return self._activity.work_after(error, None) < _WORK_OF_SURVIVOR.get(error.fate, 1)
 
     def last_line(self) -> Line | None:
         """Find the last line that says something, for a log that shows no error."""
@@ -316,12 +304,6 @@ def _is_programs_own(line: Line) -> bool:
     text = line.text
     is_aside = phrases.is_warning(line.prefix, text) or text.startswith(("wandb: ", "+ ", "++ "))
     return not (is_aside or phrases.is_consequence(text))
-
-
-def _is_fatal_line(found: Finding) -> bool:
-    if found.rule:
-        return not found.is_transient
-    return bool(_FATAL_LINE.search(found.error.line.raw))
 
 
 def _from_its_words(error: LogError) -> LogError:
