@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import json
 import math
-import re
 import sys
 from collections.abc import Iterable, Sequence
 from functools import partial
@@ -38,11 +37,6 @@ class Check:
     def is_failed_by(self, text: str) -> bool:
         raise NotImplementedError
 
-    def _matches_in_whole_lines(self, text: str) -> Iterable[re.Match[str]]:
-        # To an anchor or a lookahead, the end of the text then looks as the line feed does.
-        end = text.rfind("\n", self.start)
-        return self.pattern.matches(text[:end], self.start) if end >= 0 else ()
-
 
 class Forbidden(Check):
     def is_failed_by(self, text: str) -> bool:
@@ -53,7 +47,9 @@ class Forbidden(Check):
                 return False
             if lookahead is Lookahead.NONE or match.end() < len(text):
                 return True
-        return any(self._matches_in_whole_lines(text))
+        # To an anchor or a lookahead, the end of the text then looks as the line feed does.
+        end = text.rfind("\n", self.start)
+        return end >= 0 and any(self.pattern.matches(text[:end], self.start))
 
 
 class Bounded(Check):
@@ -65,10 +61,14 @@ class Bounded(Check):
         self._high = math.inf if high is None else high
 
     def is_failed_by(self, text: str) -> bool:
-        for match in self._matches_in_whole_lines(text):
+        # With the line feed, which may be what ends the number, as in `([0-9.]+)\D`.
+        end = text.rfind("\n", self.start) + 1
+        for match in self.pattern.matches(text[:end], self.start) if end else ():
             capture = text[slice(*capture_span(match))]
-            if not capture.strip() and match.end() == len(match.string):
-                # The number may be on the next line.
+            if match.end() == end and (
+                not capture.strip() or self.pattern.lookahead is Lookahead.LINE
+            ):
+                # The next line may have the number, or undo the match.
                 return False
             value = finite_number(capture)
             if value is None or not self._low <= value <= self._high:

@@ -221,9 +221,16 @@ def _stays_on_line(flags: str, alternatives: Alternatives) -> bool:
 
 
 def _lookahead(flags: str, item: Item) -> Lookahead:
+    if item.text == "(?=" and all(map(_is_one_step, item.alternatives)):
+        return Lookahead.CHARACTER
     if item.text in _LOOKAHEADS:
         return Lookahead.LINE if _stays_on_line(flags, item.alternatives) else Lookahead.ANY
     return Lookahead.CHARACTER if item.text in _END_ANCHORS else Lookahead.NONE
+
+
+def _is_one_step(items: Sequence[Item]) -> bool:
+    """Whether it is one character or one anchor, as each side of `\\s|$` is."""
+    return len(items) == 1 and not (items[0].repeat or items[0].alternatives)
 
 
 def _occur_in_order(parts: list[re.Pattern[str]], text: str, at: int, end: int) -> bool:
