@@ -37,6 +37,7 @@ from matrixkit.model.errors import MachineError, MatrixkitError, StoppedError
 from matrixkit.model.events import CellStage, CellStarted, CellWaiting
 from matrixkit.model.result import Attempt, Outcome, Status
 from matrixkit.model.sequence import cell_script, teardown_seconds
+from matrixkit.model.shell import Script
 from matrixkit.model.text import one_line
 from matrixkit.model.workers import Master, worker_variables
 from matrixkit.prepare.host_environment import HUB_TOKEN
@@ -225,7 +226,7 @@ class AttemptRunner:
         from matrixkit.judge.outcome import judge_preflight
 
         self._enter_stage("preflight")
-        job = replace(self._job(), script=helper_script(settings.preflight, settings))
+        job = self._job(helper_script(settings.preflight, settings))
         with self._closing(self.prepared.open(job)) as sandbox:
             describe = self._attached.describe
             with self._outlasting_loss():
@@ -240,14 +241,14 @@ class AttemptRunner:
         self._warnings += step_variable_warnings(
             self._placement, recipe, self._context.host_environment
         )
+        cell_id = self._placement.cell.id
+        cell_job = CellJob(self._context, self._job_context(), cell_id, self._number)
         job = replace(
-            self._job(),
+            self._job(cell_job.script()),
             needed_outputs=self._needed_outputs(),
             epilogue=import_check(self._settings, recipe),
             keeps_python_path=reads_python_path(self._settings, source_index(recipe.source)),
         )
-        cell_id = self._placement.cell.id
-        cell_job = CellJob(self._context, self._job_context(), cell_id, self._number)
         _load_judge_early()
         with self._closing(self.prepared.open(cell_job.complete(job))) as sandbox:
             self._enter_stage("")
@@ -290,7 +291,7 @@ class AttemptRunner:
             self._packages = self._record.add_packages(packages)
 
     def _only_shell(self) -> Outcome:
-        job = replace(self._job(), script=None, needed_outputs=self._needed_outputs())
+        job = replace(self._job(script=None), needed_outputs=self._needed_outputs())
         with self._closing(self.prepared.open(job)) as sandbox:
             self._offer_shell(sandbox, None)
         return Outcome.cancelled("a shell took the place of its script")
@@ -299,11 +300,11 @@ class AttemptRunner:
         debug_shell = self._context.options.debug_shell
         if debug_shell is None or self._shell_mode is None or self._cancel.is_set():
             return
-        runs = self._job().script
-        assert runs
+        # Without marks, as nothing would take them out of the shell's output.
+        script = cell_script(self._settings)
         if after and isinstance(sandbox, MultiNodeSandbox):
             sandbox.culprit = after.worker
-        debug_shell(sandbox, runs, after, self._record.hidden, self._cancel)
+        debug_shell(sandbox, script, after, self._record.hidden, self._cancel)
 
     @contextmanager
     def _outlasting_loss(self) -> Iterator[None]:
@@ -347,7 +348,7 @@ class AttemptRunner:
         has_devices = bool(self._attached.devices)
         return JobContext(self._settings, self._limits, has_devices, self._placement.resources.port)
 
-    def _job(self) -> Job:
+    def _job(self, script: Script | None) -> Job:
         assert self._preparation.fetched
         settings = self._settings
         host = self._context.host_environment
@@ -366,7 +367,7 @@ class AttemptRunner:
         return Job(
             self.prepared.snapshot,
             settings,
-            cell_script(settings),
+            script,
             workdir=settings.workdir,
             env=env,
             attachment=self._attached.attachment,

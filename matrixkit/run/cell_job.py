@@ -18,6 +18,7 @@ from matrixkit.judge.crash_watch import CrashWatch
 from matrixkit.judge.live_search import LiveSearch
 from matrixkit.judge.versions import checks_versions
 from matrixkit.model.sequence import ScriptPart, cell_script, is_sequence, script_parts
+from matrixkit.model.shell import Script
 from matrixkit.record.progress import StepOutput
 from matrixkit.run.context import RunContext
 from matrixkit.run.version_check import with_version_check
@@ -41,10 +42,13 @@ class CellJob:
             return "cell"
         return "environments" if checks_versions(self._settings) else None
 
+    def script(self) -> Script:
+        """Make the cell's script, with the marks that `watch` follows."""
+        return cell_script(self._settings, self._token)
+
     def complete(self, job: Job) -> Job:
         return dataclasses.replace(
             job,
-            script=cell_script(self._settings, self._token),
             python_hooks=self.hooks,
             epilogue=with_version_check(self._settings, job.epilogue),
             junit=self._settings.junit,
