@@ -79,17 +79,23 @@ class SequenceMonitor(JobMonitor):
         device_state: Callable[[], str],
         parts: Sequence[ScriptPart],
         token: str,
-        on_step: Callable[[PartRun, ScriptRun], None] = lambda *_: None,
+        *,
+        on_begin: Callable[[ScriptPart], None],
+        on_step_output: Callable[[PartRun, ScriptRun], None],
     ) -> None:
-        """`on_step` hears when a worker begins a step or the teardown, and when it has ended it."""
+        """Both callbacks are called on the pump's thread.
+
+        `on_begin` hears once of each script, services too, when the first worker begins it.
+        `on_step_output` hears of each worker's start and end of a named step or the teardown,
+        once its place in the log is known.
+        """
         super().__init__(process, log, limits, cancel, device_state)
         self.runs = {part.key: PartRun(part) for part in parts}
         # The services that exited before the steps were over, in that order.
         self.lost_services: list[PartRun] = []
-        # Called as each script begins, on the pump's thread.
-        self.on_begin: Callable[[ScriptPart], None] = lambda part: None
         self._marks = [MarkReader(token) for _ in self.workers]
-        self._on_step = on_step
+        self._on_begin = on_begin
+        self._on_step_output = on_step_output
         self._drivers = [Drivers(each) for each in self.workers]
         self._lock = threading.RLock()
         self._first: Mark | None = None
@@ -147,12 +153,12 @@ class SequenceMonitor(JobMonitor):
             elif worker in run.running:
                 self._end(run, run.running.pop(worker), mark)
             if is_in_log and run.part.name:
-                self._on_step(run, run.workers[worker])
+                self._on_step_output(run, run.workers[worker])
 
     def _begin(self, run: PartRun, worker: int, mark: Mark) -> None:
         part, log, now = run.part, self.logs[worker], self.limits.clock()
         if run.began is None:
-            self.on_begin(part)
+            self._on_begin(part)
         start = self.log.position
         if part.kind in ("step", "teardown") and part.name:
             title = f"step {part.name}" if part.kind == "step" else part.name

@@ -64,16 +64,20 @@ class CellJob:
         limits = self.context.limits
         following = (sandbox.process, log, limits, self._cancel, device_state)
         if is_sequence(self._settings):
-            parts = script_parts(self._settings)
-            self.sequence = SequenceMonitor(*following, parts, self._token, self._note_step)
-            self.sequence.on_begin = lambda part: on_stage(_stage(part, len(self._settings.steps)))
+            self.sequence = SequenceMonitor(
+                *following,
+                script_parts(self._settings),
+                self._token,
+                on_begin=lambda part: on_stage(_stage(part, len(self._settings.steps))),
+                on_step_output=self._note_step_output,
+            )
         monitor = self.sequence or JobMonitor(*following)
         search, crashes = LiveSearch(monitor, self._settings), CrashWatch(monitor, self.context)
         monitor.check_output = lambda: search.check() or crashes.check()
         with search.running():
             return run_monitored(sandbox.process, monitor)
 
-    def _note_step(self, run: PartRun, own: ScriptRun) -> None:
+    def _note_step_output(self, run: PartRun, own: ScriptRun) -> None:
         assert self.sequence
         name = self._record.hidden.mask_text(run.part.name)
         step = partial(StepOutput, self.cell_id, self.attempt, name)
