@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import time
-from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -41,9 +40,7 @@ def plan_jobs(
     """Return up to `limit` shards for each runner. No shard is empty."""
     needs.require_shared_runners(selection.whole)
     idle = needs.never_starting(selection.whole)
-    by_runner: dict[str, list[Cell]] = defaultdict(list)
-    for cell in selection.whole:
-        by_runner[cell.runner].append(cell)
+    by_runner = shards.by_runner(selection.whole)
     jobs: list[Job] = []
     for runner, count in _shard_counts(by_runner, limit).items():
         labels = default_runner if runner == NO_RUNNER else [s.strip() for s in runner.split(",")]

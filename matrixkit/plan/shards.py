@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import heapq
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from statistics import median
 
 from matrixkit.model.cell import Cell
@@ -11,6 +12,14 @@ from matrixkit.plan.needs import groups
 
 # `all` is only known on the machine itself, which must not change the split.
 _DEVICES_IN_ALL = 8
+
+
+def by_runner(cells: Iterable[Cell]) -> dict[str, list[Cell]]:
+    """Group the cells for `split`. One job runs a shard, so no shard may span runners."""
+    found: dict[str, list[Cell]] = defaultdict(list)
+    for cell in cells:
+        found[cell.runner].append(cell)
+    return dict(found)
 
 
 def split(cells: Sequence[Cell], count: int, timings: Mapping[str, float] | None) -> dict[str, int]:

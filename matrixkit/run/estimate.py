@@ -85,11 +85,8 @@ def _shards(
     """Split the cells as `ci plan` does: each runner's by themselves."""
     if count is None:
         return [starting]
-    by_runner: dict[str, list[Cell]] = defaultdict(list)
-    for cell in selection.cells:
-        by_runner[cell.runner].append(cell)
     numbers: dict[str, int] = {}
-    for cells in by_runner.values():
+    for cells in shards.by_runner(selection.cells).values():
         numbers |= shards.split(cells, count, selection.criteria.timings)
     found: dict[tuple[str, int], list[Placement]] = defaultdict(list)
     for placement in starting:
