@@ -28,7 +28,7 @@ from matrixkit.config.ci import HOSTED, Workflow
 from matrixkit.config.document import Node
 from matrixkit.model.errors import UsageError, suggest
 from matrixkit.model.text import digest, file_name, plain, some
-from matrixkit.plan.patterns import session_name
+from matrixkit.plan.patterns import as_argument
 from matrixkit.plan.project import Project, load_project
 from matrixkit.plan.selection import Criteria, Selection, select
 from matrixkit.source.git import merge_base
@@ -140,7 +140,7 @@ def _selection_words(selection: Selection, base: str | None) -> list[str]:
     patterns, tags = criteria.patterns, criteria.tags
     if criteria.failed is not None:
         patterns, tags = [cell.id for cell in selection.asked_for], ()
-    words = [session_name(each) if each.startswith("-") else each for each in patterns]
+    words = [as_argument(each) for each in patterns]
     words += [f"--tag={tag}" for tag in tags]
     words += [f"--set={assignment}" for assignment in criteria.assignments]
     if criteria.runtime is not None:

@@ -16,7 +16,7 @@ from matrixkit.judge.curve_scan import MAX_POINTS
 from matrixkit.model.errors import MatrixkitError
 from matrixkit.model.settings import Settings
 from matrixkit.model.text import one_line
-from matrixkit.plan.patterns import session_name
+from matrixkit.plan.patterns import as_argument
 from matrixkit.source.frozen import Files
 from matrixkit.source.git import git_line
 from matrixkit.source.index import source_index
@@ -143,8 +143,7 @@ def _read_frozen(path: str, source: Files, checkout: Path | None) -> GoldenFile:
 
 
 def accept_command(cell_ids: Iterable[str]) -> str:
-    named = (session_name(each) if each.startswith("-") else each for each in cell_ids)
-    return shlex.join(["matrixkit", "accept", *named])
+    return shlex.join(["matrixkit", "accept", *map(as_argument, cell_ids)])
 
 
 def _is_ignored(checkout: Path, path: str) -> bool:

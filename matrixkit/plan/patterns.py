@@ -17,6 +17,11 @@ def session_name(cell_id: str) -> str:
     return f"{SESSION}({cell_id})"
 
 
+def as_argument(pattern: str) -> str:
+    """Wrap a pattern or an id that a command line would take for an option."""
+    return session_name(pattern) if pattern.startswith("-") else pattern
+
+
 def unwrap(pattern: str) -> str:
     wrapped = re.fullmatch(rf"{SESSION}\((.*)\)", pattern, re.DOTALL)
     return wrapped[1] if wrapped else pattern

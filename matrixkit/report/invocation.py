@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from matrixkit.explain.recorded_cell import RecordedCell
-from matrixkit.plan.patterns import session_name
+from matrixkit.plan.patterns import as_argument, session_name
 from matrixkit.record.format import Plan
 from matrixkit.record.record import Record
 from matrixkit.report import one_test
@@ -55,7 +55,7 @@ class Invocation:
         if self.through_nox:
             options = ["-s", session_name(cell_id), *(["--"] if options else []), *options]
         else:
-            options = [_as_argument(cell_id), *options]
+            options = [as_argument(cell_id), *options]
         # The values of a CI machine, such as its paths, would not fit the reader's.
         variables = {} if plan.origin.in_ci else plan.variables
         given = [f"{name}={shlex.quote(value)}" for name, value in variables.items()]
@@ -65,7 +65,7 @@ class Invocation:
 def _repro(plan: Plan, cell_id: str) -> str:
     """Return the commands for the reader's own machine, which has yet to get the record."""
     origin = plan.origin
-    repro = ["matrixkit", "repro", _as_argument(cell_id), "--from"]
+    repro = ["matrixkit", "repro", as_argument(cell_id), "--from"]
     if not (origin.url and "/actions/runs/" in origin.url and (origin.pipeline or "").isdigit()):
         return shlex.join([*repro, "FOLDER_OF_ARTIFACTS" if origin.url else plan.run_id])
     # Named, as in a fork's clone gh would otherwise have to ask which repository is meant.
@@ -74,7 +74,3 @@ def _repro(plan: Plan, cell_id: str) -> str:
     fetch = ["gh", "run", "download", str(origin.pipeline), "-R", repository, "-p", "*shard*"]
     # Not `&&`: gh refuses to download over what an earlier paste left.
     return f"{shlex.join([*fetch, '-D', folder])}; {shlex.join([*repro, folder])}"
-
-
-def _as_argument(cell_id: str) -> str:
-    return session_name(cell_id) if cell_id.startswith("-") else cell_id
