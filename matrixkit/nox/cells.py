@@ -23,7 +23,7 @@ from matrixkit.model.result import Result, Status
 from matrixkit.model.text import one_line
 from matrixkit.nox.command_line import read_command_line
 from matrixkit.plan import patterns
-from matrixkit.plan.needs import with_needs
+from matrixkit.plan.needs import ids_with_needs
 from matrixkit.plan.project import Project
 from matrixkit.plan.selection import Selection, select
 from matrixkit.run.options import RunOptions
@@ -134,8 +134,7 @@ class NoxRun:
         """List those that are selected, each after the cells that it needs."""
         assert self._selection
         selected = {cell.id: cell for cell in self._selection.cells}
-        given = [selected[each] for each in ids if each in selected]
-        return [cell.id for cell in with_needs(given, selected.get)]
+        return ids_with_needs(ids, selected)
 
     def other_session_starts(self) -> None:
         self._source_may_have_changed = True

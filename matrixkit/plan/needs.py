@@ -101,6 +101,12 @@ def with_needs(cells: Iterable[Cell], find: Callable[[str], Cell | None]) -> lis
     return ordered
 
 
+def ids_with_needs(ids: Iterable[str], among: Mapping[str, Cell]) -> list[str]:
+    """As `with_needs`, by id. An id or a need that is not among those cells is left out."""
+    given = [among[each] for each in ids if each in among]
+    return [cell.id for cell in with_needs(given, among.get)]
+
+
 def _needed_by(cell: Cell) -> tuple[str, ...]:
     return () if cell.needs and cell.never_starts else cell.needs
 

@@ -22,7 +22,7 @@ from matrixkit.model.errors import MatrixkitError, StoppedError, UsageError, sug
 from matrixkit.model.events import CellFinished, Emit
 from matrixkit.model.result import Outcome, Result
 from matrixkit.model.settings import Settings
-from matrixkit.plan.needs import with_needs
+from matrixkit.plan.needs import ids_with_needs
 from matrixkit.plan.project import ProjectContext
 from matrixkit.plan.selection import Selection
 from matrixkit.prepare.host_environment import HostEnvironment
@@ -152,8 +152,7 @@ class Run:
 
     def _with_needs(self, ids: Sequence[str]) -> list[str]:
         pending = {cell.id: cell for cell in self._cells if cell.id not in self.results}
-        given = [pending[each] for each in ids if each in pending]
-        return [cell.id for cell in with_needs(given, pending.get)]
+        return ids_with_needs(ids, pending)
 
     def _stop_after_crash(self, crash: Exception, scheduler: Scheduler) -> None:
         """Let the workers clean up, even if the scheduler is too broken to hear from them."""
