@@ -19,8 +19,9 @@ from matrixkit.agent.masking import forms_of
 from matrixkit.executors.artifacts import ChunkReader
 from matrixkit.executors.docker.engine import Engine
 from matrixkit.executors.docker.shared_image import Image, layers_of
+from matrixkit.executors.outputs import until_cancelled
 from matrixkit.executors.protocol import Secret, Task
-from matrixkit.model.errors import MachineError, StoppedError
+from matrixkit.model.errors import MachineError
 
 _CHUNK = 1 << 20
 # tarfile copies its buffer at each read, so a larger one is slower.
@@ -76,7 +77,7 @@ class SecretScan:
         task.progress("searching for secrets")
         with self._engine.doing("save an image"):
             chunks = self._engine.api.get_image(image["Id"], _CHUNK)
-            stream = io.BufferedReader(ChunkReader(_until_cancelled(chunks, task)))
+            stream = io.BufferedReader(ChunkReader(until_cancelled(chunks, task.cancel)))
             with closing(chunks), _open_tar(stream) as archive:
                 for member in archive:
                     if member.issym():
@@ -127,10 +128,3 @@ def _chunks_of(layer: tarfile.TarFile, member: tarfile.TarInfo) -> Iterator[byte
     yield os.fsencode("\0".join([member.name, member.linkname, *member.pax_headers.values()]))
     if member.isfile() and (content := layer.extractfile(member)):
         yield from iter(partial(content.read, _CHUNK), b"")
-
-
-def _until_cancelled(chunks: Iterable[bytes], task: Task) -> Iterator[bytes]:
-    for chunk in chunks:
-        if task.cancel.is_set():
-            raise StoppedError
-        yield chunk
