@@ -123,7 +123,7 @@ def test_args_that_went_out_of_use_are_cleaned_after_a_week(engine, start, tmp_p
     def last_built(_, image_id, created):
         return time.time() - (8 * 24 * 3600 if made.get(image_id) == "old" else 0)
 
-    monkeypatch.setattr(build_tags, "_last_built", last_built)
+    monkeypatch.setattr(build_tags, "last_tagged", last_built)
     assert [made[each] for each in build_tags.replaced_builds(Engine()) if each in made] == ["old"]
 
 

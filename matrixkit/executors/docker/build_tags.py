@@ -8,7 +8,7 @@ from collections import defaultdict
 from pathlib import Path
 
 from matrixkit.executors.docker.engine import LABEL, Engine
-from matrixkit.executors.docker.images import timestamp
+from matrixkit.executors.docker.images import last_tagged
 from matrixkit.model.settings import Build
 from matrixkit.model.text import digest
 
@@ -36,14 +36,9 @@ def replaced_builds(engine: Engine) -> list[str]:
     for image in labelled:
         # The engine removes no image that has two tags.
         if tag := _TAG.fullmatch(" ".join(image.get("RepoTags") or ())):
-            by_folder[tag[1]][image["Id"]] = _last_built(engine, image["Id"], image["Created"])
+            # Each build tags the image again, even if all of it was cached.
+            by_folder[tag[1]][image["Id"]] = last_tagged(engine, image["Id"], image["Created"])
     for times in by_folder.values():
         outdated = max(times.values()) - _VARIANT_DAYS * _DAY
         replaced += [image_id for image_id, built in times.items() if built < outdated]
     return replaced
-
-
-def _last_built(engine: Engine, image_id: str, created: float) -> float:
-    """Each build tags the image again, even if all of it was cached. Not every engine says when."""
-    metadata = (engine.image(image_id) or {}).get("Metadata") or {}
-    return max(created, timestamp(metadata.get("LastTagTime") or ""))

@@ -133,6 +133,12 @@ def timestamp(written: str) -> float:
     return max(0.0, moment.timestamp() + float(parts[2] or 0))
 
 
+def last_tagged(engine: Engine, image_id: str, created: float) -> float:
+    """Not every engine says when an image was tagged. The time at which it was made stands in."""
+    metadata = (engine.image(image_id) or {}).get("Metadata") or {}
+    return max(created, timestamp(metadata.get("LastTagTime") or ""))
+
+
 def registry_digest(engine: Engine, reference: str, *, may_be_local: bool) -> str | None:
     """Ask the registry what a tag stands for. None for an image that only this engine has."""
     with engine.doing(f"look up {reference}"):

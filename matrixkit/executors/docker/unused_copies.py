@@ -10,7 +10,7 @@ from docker.errors import APIError
 
 from matrixkit.executors.docker import shared_image
 from matrixkit.executors.docker.engine import LABEL, Engine
-from matrixkit.executors.docker.images import timestamp
+from matrixkit.executors.docker.images import last_tagged
 from matrixkit.executors.docker.shared_bases import SHARED_BUILDS
 from matrixkit.executors.docker.snapshots import PARENT, PULLED
 
@@ -35,9 +35,8 @@ def remove_unused_copies(engine: Engine, repository: str | None, *, dry_run: boo
 def _old_builds(engine: Engine) -> Iterator[tuple[str, list[str]]]:
     """List the builds that no run has asked for lately, each with the tags that we gave it."""
     for each in engine.api.images(filters={"reference": SHARED_BUILDS}):
-        metadata = (engine.image(each["Id"]) or {}).get("Metadata") or {}
-        # Each run tags it again. Not every engine says when.
-        used = max(each["Created"], timestamp(metadata.get("LastTagTime") or ""))
+        # Each run tags it again.
+        used = last_tagged(engine, each["Id"], each["Created"])
         if time.time() - used > _WEEK:
             yield each["Id"], [tag for tag in each["RepoTags"] if f"{SHARED_BUILDS}:" in tag]
 
