@@ -32,6 +32,11 @@ class Lock(Value, frozen=True, kw_only=True):
         return f"{image}@{self.images[image]}" if image in self.images else image
 
 
+def is_fixed(reference: str) -> bool:
+    """Whether it names its image by digest or id, and so cannot move."""
+    return "@" in reference or reference.startswith("sha256:")
+
+
 def read_lock(root: Path) -> Lock:
     """Read the project's lock, which is empty if there is no file."""
     try:

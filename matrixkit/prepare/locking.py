@@ -12,14 +12,13 @@ from typing import TYPE_CHECKING
 
 import yaml
 
-from matrixkit.config.lock import FORMAT, LOCK_FILE, Lock, read_lock
+from matrixkit.config.lock import FORMAT, LOCK_FILE, Lock, is_fixed, read_lock
 from matrixkit.executors.docker import dockerfile
 from matrixkit.executors.running import file_errors
 from matrixkit.model.errors import MachineError, UsageError, suggest
 from matrixkit.model.settings import Model, Settings
 from matrixkit.plan.project import Project
 from matrixkit.prepare import hub
-from matrixkit.prepare.pins import is_fixed
 
 if TYPE_CHECKING:
     from matrixkit.executors.docker.engine import Engine

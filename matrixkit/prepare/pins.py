@@ -4,15 +4,11 @@ from __future__ import annotations
 
 from msgspec.structs import replace
 
-from matrixkit.config.lock import Lock
+from matrixkit.config.lock import Lock, is_fixed
 from matrixkit.executors.docker import dockerfile
 from matrixkit.executors.protocol import Snapshot
 from matrixkit.model.settings import Settings
 from matrixkit.source.frozen import Files
-
-
-def is_fixed(reference: str) -> bool:
-    return "@" in reference or reference.startswith("sha256:")
 
 
 def images_of(settings: Settings, source: Files) -> list[str]:

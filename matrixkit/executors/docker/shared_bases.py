@@ -14,6 +14,7 @@ from pathlib import Path
 
 from docker.utils import parse_repository_tag
 
+from matrixkit.config.lock import is_fixed
 from matrixkit.executors.docker import images, shared_image
 from matrixkit.executors.docker.build import platform_arguments
 from matrixkit.executors.docker.built_base import (
@@ -79,7 +80,7 @@ class SharedBases:
         self, reference: str, start: StartTask, limit: float | None, *, fresh: bool
     ) -> Snapshot:
         """Get an image. The registry's copy stands in only for a name that means nothing here."""
-        if _is_fixed(reference):
+        if is_fixed(reference):
             pulled = images.pull(self._engine, reference, start, limit, fresh=fresh)
             return self._as_base(pulled, reference)
         local = self._engine.image(reference)
@@ -174,10 +175,6 @@ class SharedBases:
     @property
     def _platform(self) -> tuple[str, str]:
         return self._engine.version["Os"], self._engine.version["Arch"]
-
-
-def _is_fixed(reference: str) -> bool:
-    return "@" in reference or reference.startswith("sha256:")
 
 
 def _name_of_image(reference: str, platform: tuple[str, str]) -> str:
