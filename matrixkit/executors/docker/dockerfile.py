@@ -148,10 +148,15 @@ def undeclared_args(text: str, build: Build) -> list[str]:
     """Name the args that the build would ignore."""
     if other_syntax(text):
         return []
-    written = (each.rest for each in instructions(text) if each.name == "ARG")
-    declared = {word.partition("=")[0] for rest in written for word in rest.split()}
+    declared = {word.partition("=")[0] for word in _arg_words(text)}
     declared.update(PLATFORM_ARGUMENTS)
     return [name for name in build.args if name not in declared and not _PREDEFINED.fullmatch(name)]
+
+
+def _arg_words(text: str) -> list[str]:
+    """List each `NAME` and `NAME=default` of its ARG instructions."""
+    written = (each.rest for each in instructions(text) if each.name == "ARG")
+    return [word for rest in written for word in rest.split()]
 
 
 def other_syntax(text: str) -> str | None:
@@ -355,7 +360,6 @@ def with_platform(text: str, values: Mapping[str, str]) -> str:
 
 def build_arguments(text: str, values: Mapping[str, str]) -> dict[str, str]:
     """Pick the values that a bare ARG would empty. An ARG with a default keeps that."""
-    written = (each.rest for each in instructions(text) if each.name == "ARG")
-    words = [word for rest in written for word in rest.split()]
+    words = _arg_words(text)
     with_default = {word.partition("=")[0] for word in words if "=" in word}
     return {name: value for name, value in values.items() if name in set(words) - with_default}
