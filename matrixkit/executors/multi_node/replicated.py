@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field, replace
-from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -23,7 +22,6 @@ from matrixkit.executors.protocol import (
     SnapshotStore,
     StartTask,
     Stored,
-    Task,
 )
 from matrixkit.model.settings import Settings
 from matrixkit.source.frozen import Files
@@ -50,9 +48,7 @@ class ReplicatedExecutor(Executor, SnapshotStore):
         self._executors = self.open_executors(start)
 
         def base_on(worker: int) -> Snapshot:
-            start_task = start
-            if len(self._executors) > 1:
-                start_task = partial(_start_for_worker, start, worker)
+            start_task = self._start_on(worker, start)
             return self._executors[worker].base(settings, source, start_task, fresh=fresh)
 
         return self._combine(self._on_all(base_on))
@@ -105,7 +101,7 @@ class ReplicatedExecutor(Executor, SnapshotStore):
         parents = self._snapshots[parent.id]
 
         def pull_on(worker: int) -> Pulled | None:
-            start_task = partial(_start_for_worker, start, worker) if len(parents) > 1 else start
+            start_task = self._start_on(worker, start)
             return self._executors[worker].snapshots.pull(keys, parents[worker], start_task, limit)
 
         found = [pulled for pulled in self._on_all(pull_on) if pulled]
@@ -128,10 +124,12 @@ class ReplicatedExecutor(Executor, SnapshotStore):
         with self.nodes.detecting_loss():
             return parallel_map(range(len(self._executors)), work)
 
+    def _start_on(self, worker: int, start: StartTask) -> StartTask:
+        """Name the worker in the titles of its tasks, if there are several."""
+        if len(self._executors) == 1:
+            return start
+        return lambda title: start(f"{title} (worker {worker})")
+
     def _combine(self, snapshots: Sequence[Snapshot]) -> Snapshot:
         self._snapshots[snapshots[0].id] = snapshots
         return snapshots[0]
-
-
-def _start_for_worker(start: StartTask, worker: int, title: str) -> AbstractContextManager[Task]:
-    return start(f"{title} (worker {worker})")
