@@ -89,7 +89,7 @@ class BuildkiteWriter(ChildWriter):
         return agents
 
     def _prepare(self) -> YamlMap:
-        minutes = self.pipeline.workflow.minutes(blames=False) + OVERHEAD_MINUTES
+        minutes = self.pipeline.workflow.prepare_job_minutes
         return {
             **self._step(self.prepare_name, "prepare", self.pipeline.report_runner, minutes),
             "soft_fail": True,

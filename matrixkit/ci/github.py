@@ -144,7 +144,7 @@ class WorkflowWriter:
             "needs": "plan",
             "if": _expression(*conditions, *_HAS_JOBS),
             "runs-on": list(workflow.report_runner),
-            "timeout-minutes": workflow.minutes(blames=False) + OVERHEAD_MINUTES,
+            "timeout-minutes": workflow.prepare_job_minutes,
             # The shards can build their own snapshots.
             "continue-on-error": True,
             "permissions": self._permissions(pushes=True),

@@ -107,7 +107,7 @@ class GitLabWriter(ChildWriter):
 
     def _prepare(self) -> YamlMap:
         pipeline = self.pipeline
-        minutes = pipeline.workflow.minutes(blames=False) + OVERHEAD_MINUTES
+        minutes = pipeline.workflow.prepare_job_minutes
         checkout = self._checkout(all_commits=pipeline.has_base)
         return {
             **_job("prepare", pipeline.report_runner, minutes, checkout),

@@ -185,6 +185,11 @@ class Workflow:
                 return workflow
         return None
 
+    @property
+    def prepare_job_minutes(self) -> int:
+        """The limit on the whole job that builds and pushes the snapshots."""
+        return self.minutes(blames=False) + OVERHEAD_MINUTES
+
     def minutes(self, *, blames: bool) -> int:
         """Return the limit on one shard's `run`."""
         return math.ceil((self.timeout + (self.blame_timeout if blames else 0)) / 60)
