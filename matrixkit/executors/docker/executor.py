@@ -38,7 +38,7 @@ from matrixkit.executors.docker.engine import (
 )
 from matrixkit.executors.docker.options import Account, account_in
 from matrixkit.executors.docker.shell import shell_in
-from matrixkit.executors.docker.snapshots import OWNER, SnapshotImages
+from matrixkit.executors.docker.snapshots import OWNER, PARENT, SnapshotImages
 from matrixkit.executors.docker.unused_copies import remove_unused_copies
 from matrixkit.executors.environment import cache_variables
 from matrixkit.executors.file_times import FileTimes, step_name
@@ -229,7 +229,7 @@ class DockerExecutor(Executor):
             config = self.engine.image_config(image)
             if words := [word for word in config.get("Entrypoint") or () if word]:
                 return words
-            image = (config.get("Labels") or {}).get(f"{LABEL}.parent")
+            image = (config.get("Labels") or {}).get(PARENT)
         return []
 
     def run_helper(self, snapshot: Snapshot, program: bytes, **extra: Any) -> bytes:
