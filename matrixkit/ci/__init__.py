@@ -1,1 +1,1 @@
-"""Workflows for GitHub Actions, and what their jobs need besides `run` and `report`."""
+"""Pipelines for GitHub, GitLab and Buildkite, and what jobs need besides `run` and `report`."""

@@ -206,7 +206,7 @@ class Exit:
 
 
 class Process(supervise.Process, Protocol):
-    """A job's script at work. Above the back ends, only `run_to_completion` touches one."""
+    """A job's script at work. Above the back ends, only `run_monitored` and monitors use it."""
 
     def wait(self) -> Exit:
         """Say how it ended, once `read` has. Raises MachineError if the job was lost.
@@ -253,7 +253,7 @@ class Slot:
 
 @dataclass(frozen=True)
 class Task:
-    """A pull or a build under way."""
+    """Work under way that has a log of its own, such as a pull, a push or a build."""
 
     log: Log
     progress: Callable[[str], None]
@@ -278,7 +278,7 @@ INPUTS_FOLDER = "inputs"
 
 
 class Sandbox(Protocol):
-    """One job's files and processes: a container, or a working copy on a host."""
+    """One job's files and processes: a container, a pod, or a working copy on a host."""
 
     @property
     def process(self) -> Process:

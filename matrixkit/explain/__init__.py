@@ -1,1 +1,4 @@
-"""Explaining a red cell: running it as it was, what differs from its last pass, and the culprit."""
+"""Explaining a red cell: running it as it was, what differs from its last pass, and the culprit.
+
+`logs` and `accept` are here too, as they also start from a recorded cell.
+"""

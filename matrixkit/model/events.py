@@ -19,7 +19,7 @@ class Note(Event, frozen=True):
 
 
 class TaskStarted(Event, frozen=True):
-    """A pull, build or set-up step has begun. Its log names it in later events."""
+    """Work with a log, such as a pull or a set-up step, has begun. Later events name that log."""
 
     title: str
     log: Path

@@ -1,6 +1,9 @@
 """What a run is doing now, in a file of its record that other processes can follow.
 
 The file only grows, by a line for each thing that happens. It never decides a verdict.
+
+Lines are not the events of `model/events.py`. Their class names and fields are a stored format,
+and their paths start at the record. `run/progress.py` makes lines of events.
 """
 
 from __future__ import annotations
@@ -32,7 +35,7 @@ class Owner(_Line, frozen=True):
 
 
 class Task(_Line, frozen=True):
-    """A pull, build, download or set-up step has begun."""
+    """Work with a log, such as a pull or a set-up step, has begun."""
 
     title: str
     log: str
@@ -46,6 +49,7 @@ class TaskEnded(_Line, frozen=True):
 
 class Waiting(_Line, frozen=True):
     cell: str
+    # Empty once the wait that was last named is over.
     reason: str
 
 

@@ -1,4 +1,4 @@
-"""Base images: pulling them, following a pull or a build, and what is known of an image."""
+"""Base images: pulling them, following a pull, push or build, and what is known of an image."""
 
 from __future__ import annotations
 
@@ -168,7 +168,7 @@ def registry_digest(engine: Engine, reference: str, *, may_be_local: bool) -> st
 
 
 class Failure(NamedTuple):
-    """Why a pull or a build did not succeed."""
+    """Why a pull, push or build did not succeed."""
 
     text: str
     timed_out: bool = False
@@ -222,7 +222,7 @@ def follow(
     limit: float | None,
     why_give_up: Callable[[], str | None] = lambda: None,
 ) -> Failure | None:
-    """Read a pull or build to its end, and return its failure. docker-py sets these no limit.
+    """Read a pull, push or build to its end, and return its failure. docker-py sets no limit.
 
     `handle` is called on another thread, and `why_give_up` again and again on this one.
     """
