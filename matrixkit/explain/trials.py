@@ -15,6 +15,7 @@ from matrixkit.explain.recorded_cell import RecordedCell
 from matrixkit.explain.restore import Restored, Restorer, package_gaps
 from matrixkit.explain.search import Answer, Trial
 from matrixkit.explain.state import State
+from matrixkit.model.causes import STOPPING_CAUSES
 from matrixkit.model.cell import Cell
 from matrixkit.model.errors import MatrixkitError, UsageError
 from matrixkit.model.requirements import canonical
@@ -128,7 +129,7 @@ def failing_tests(bad: RecordedCell) -> tuple[str, ...]:
     names = tuple(failure.name for failure in tests.failures)
     is_reason = outcome.status is Status.FAILED and any(n in (outcome.reason or "") for n in names)
     # What a stopped cell was in the middle of is no evidence. Nor can JUnit's names be asked for.
-    was_stopped = outcome.cause in ("crash", "forbid", "metric")
+    was_stopped = outcome.cause in STOPPING_CAUSES
     are_pytests = all("::" in name for name in names) and sum(map(len, names)) < _MOST_CHARACTERS
     return names if is_reason and are_pytests and not was_stopped else ()
 

@@ -39,6 +39,9 @@ CODE_CAUSES = {
     "needs": "A cell that it needs did not pass. This one is `cancelled` or `skipped`.",
 }
 
+# With these, matrixkit may have stopped the cell in the middle of its work.
+STOPPING_CAUSES = ("crash", "forbid", "metric")
+
 # A cell with one of these is an `error`, unless its text says otherwise.
 MACHINE_CAUSES = {
     "network": (

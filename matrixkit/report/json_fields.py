@@ -224,7 +224,7 @@ STATUS = {
 
 ESTIMATE = {
     "cells": "The number of selected cells.",
-    "unknown": "How many of them would run, but have no history. The times leave them out.",
+    "unknown": "How many of them have no history, and no `skip`. The times leave them out.",
     "device_seconds": "The cells' usual seconds, multiplied by their devices.",
     "wall_seconds": "How long the run would take; with `--shards`, the slowest shard.",
 }

@@ -113,6 +113,11 @@ def test_cells_on_tpu_vms_get_the_extra(project):
     assert installed(project(GIT_ORIGIN, suites)).startswith("nox-matrixkit[tpu] @ git+https")
 
 
+def test_cells_on_kubernetes_get_the_extra(project):
+    suites = "suites: {a: {run: x, image: 'base:1', kubernetes: true}}"
+    assert installed(project(GIT_ORIGIN, suites)).startswith("nox-matrixkit[kubernetes] @ git+")
+
+
 def test_the_line_that_a_refusal_shows_is_accepted(checkout, project):
     project({"url": (checkout.root / "tools/matrixkit").as_uri(), "dir_info": {}})
     path = ".github/workflows/matrixkit-weekly.yml"

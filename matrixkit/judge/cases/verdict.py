@@ -13,6 +13,7 @@ from matrixkit.judge.context import JobContext
 from matrixkit.judge.faults import with_rule
 from matrixkit.judge.logs import phrases, rules
 from matrixkit.judge.logs.evidence import LED_TO
+from matrixkit.model.causes import STOPPING_CAUSES
 from matrixkit.model.result import Outcome, Status
 from matrixkit.model.text import counted, one_line, some, without_colour
 
@@ -158,7 +159,7 @@ def _skips(collected: Collected) -> str:
 
 
 def _with_failures(outcome: Outcome, collected: Collected, context: JobContext) -> Outcome:
-    if outcome.status is Status.TIMEOUT or outcome.cause in ("crash", "forbid", "metric"):
+    if outcome.status is Status.TIMEOUT or outcome.cause in STOPPING_CAUSES:
         # It was stopped, in whichever test it was.
         return _with_timeout(outcome, collected)
     # Workers' clocks differ, and the log has shown which one brought down the rest.
