@@ -184,8 +184,8 @@ NOTES: dict[str, tuple[str, ...]] = {
         "cell that fails at random gets a culprit at most once in 1,024 searches.",
         "If some of pytest's tests passed, and at most 100 failed, the search is shorter. It runs "
         "only the failed tests, once in each state. Then it runs them again just before and with "
-        "the culprit, and runs the whole cell with the culprit. So it misses an earlier change that "
-        "breaks those tests only when other tests run before them.",
+        "the culprit, and runs the whole cell with the culprit. So it misses an earlier change "
+        "that breaks those tests only when other tests run before them.",
         "In that shorter search, one commit among 64 takes 11 runs. A test that fails at random "
         "gets a culprit at most once in 32 searches. With `--repeat`, or for a cell that has been "
         "flaky, it repeats runs as the longer search does.",

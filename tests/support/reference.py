@@ -66,8 +66,9 @@ A repository's name, such as `ghcr.io/acme/snapshots`, with no scheme, tag or lo
   `caches`. What a step puts in the Hub cache is in no snapshot, so use `models`.
 - A pushed snapshot holds the source, with its untracked files.
 - Before a push, new layers are searched for the values of `secrets` and `HF_TOKEN`, and for the
-  passwords of indexes and proxies. If one is there, nothing is pushed. Compressed files are not opened. A secret
-  of under 12 characters counts only if a step names it, and only in the layers of steps."""
+  passwords of indexes and proxies. If one is there, nothing is pushed. Compressed files are not
+  opened. A secret of under 12 characters counts only if a step names it, and only in the layers of
+  steps."""
 
 
 def settings():
