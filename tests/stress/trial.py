@@ -55,6 +55,7 @@ _SUITES = {
     "bad": {"steps": [_work("first"), 'test "$MATRIXKIT_WORKER" = 0'], "nodes": 2, "retries": 0},
 }
 _PIECES = {"steps": ("first", "last"), "nodes": ("first", "last")}
+_POOL = {"rpu": {"ids": [0, 1, 2, 3], "env": "RPU"}}
 _MOST_FAULTS = 14
 
 
@@ -78,9 +79,8 @@ class Run:
             "retries": 2,
             "infra_retries": 2,
         }
-        pool = {"rpu": {"ids": [0, 1, 2, 3], "env": "RPU"}}
         self.checkout.write(_SCRIPTS).configure(
-            accelerators=pool, defaults=defaults, suites=_SUITES
+            accelerators=_POOL, defaults=defaults, suites=_SUITES
         )
         self.checkout.env["DOCKER_HOST"] = trial.engine.address
         under_nox = trial.dice.random() < 0.3
@@ -185,21 +185,26 @@ class Trial:
 
     def _leftovers(self):
         """Only after a kill, or a fault of the engine, may they wait for `clean`."""
-        api = self.engine.client.api
-
-        def left():
-            networks = api.networks(filters={"label": "matrixkit"})
-            leases = self.folder.glob("machine/locks/leases/*.json")
-            names = [each["Name"] for each in networks] + [each.name for each in leases]
-            return [
-                *self.mark.processes(),
-                *(c["Status"] for c in self.engine.containers()),
-                *names,
-            ]
-
         if self.engine_was_lost or any(run.signal == signal.SIGKILL for run in self.runs):
             with suppress(AssertionError):
                 wait_for(lambda: not self.mark.pids(), "the work to end", 10)
             for run in self.runs:
                 run.checkout.matrixkit("clean")
-        yield from (f"leftover: {each}" for each in left())
+        if self._leases():
+            self._run_on_all_devices()
+        networks = self.engine.client.api.networks(filters={"label": "matrixkit"})
+        yield from (f"leftover: the process {each}" for each in self.mark.processes())
+        yield from (f"leftover: a container, {each['Status']}" for each in self.engine.containers())
+        yield from (f"leftover: the network {each['Name']}" for each in networks)
+        yield from (f"leftover: the leases in {each.name}" for each in self._leases())
+
+    def _leases(self):
+        return list(self.folder.glob("machine/locks/leases/*.json"))
+
+    def _run_on_all_devices(self):
+        """A run that did not see its work end leaves its leases for the next run to take over."""
+        checkout = Checkout(self.folder / "next", self.folder / "machine")
+        checkout.env["DOCKER_HOST"] = self.engine.address
+        suite = {"image": self.engine.image, "accelerator": "rpu", "devices": 4, "run": "true"}
+        checkout.configure(accelerators=_POOL, suites={"all": suite}).run().exits(0)
+        checkout.matrixkit("clean", "--all")

@@ -147,12 +147,12 @@ class Container:
                 code = int(self._engine.api.wait(self.id)["StatusCode"])
                 state = self._engine.api.inspect_container(self.id)["State"]
             except NotFound:
-                raise _lost("the container was removed from outside") from None
+                raise lost_container("the container was removed from outside") from None
         if problem := self.reports.get("problem"):
             return Exit(None, problem=problem)
         was_stopped = self.reports.get("stopped") is not None
         if was_stopped and not (state["OOMKilled"] or self._was_stopped_by_us):
-            raise _lost("the container was stopped from outside, or its connection broke")
+            raise lost_container("the container was stopped from outside, or its connection broke")
         if self.reports.get("exit") == str(code) or state["OOMKilled"]:
             own = self.reports.timestamps
             return Exit(
@@ -165,7 +165,7 @@ class Container:
                 "install coreutils in it",
                 cause="image",
             )
-        raise _lost(f"the container ended (status {code}) before its script did")
+        raise lost_container(f"the container ended (status {code}) before its script did")
 
     def collect(self, writer: ArtifactWriter, folder: Folder) -> None:
         with closing(self.archive(folder)) as chunks:
@@ -185,7 +185,7 @@ class Container:
             except NotFound:
                 if self.reports.get(folder) is None:
                     return
-                raise _lost(f"the engine did not find the {folder}") from None
+                raise lost_container(f"the engine did not find the {folder}") from None
             # The engine does not remove a container while it is being read.
             with closing(chunks):
                 yield from chunks
@@ -199,7 +199,7 @@ class Container:
         url = f"{api.base_url}/v4.0.0/libpod/containers/{self.id}/mount"
         answer = api.post(url, timeout=api.timeout)
         if not answer.ok:
-            raise _lost(f"Podman could not mount the artifacts: {one_line(answer.text)}")
+            raise lost_container(f"Podman could not mount the artifacts: {one_line(answer.text)}")
 
 
 def take_frames(received: bytearray, reports: Reports) -> bytes:
@@ -220,7 +220,7 @@ def take_frames(received: bytearray, reports: Reports) -> bytes:
     return b"".join(output)
 
 
-def _lost(problem: str) -> MachineError:
+def lost_container(problem: str) -> MachineError:
     return MachineError(problem, "check the engine's own log", cause="daemon", transient=True)
 
 

@@ -10,13 +10,15 @@ from typing import Any
 
 from matrixkit.executors import image_files
 from matrixkit.executors.docker import metadata, options, payload
-from matrixkit.executors.docker.container import created
+from matrixkit.executors.docker.container import created, lost_container
 from matrixkit.executors.docker.engine import Engine
 from matrixkit.executors.docker.snapshots import SnapshotImages
 from matrixkit.executors.protocol import Job, Sandbox, Snapshot
 from matrixkit.model.errors import MachineError
 from matrixkit.model.settings import FREE_WORKSPACE
 from matrixkit.model.text import digest
+
+_KILLED = 137
 
 
 @dataclass(frozen=True)
@@ -69,6 +71,9 @@ def _remove_as_root(engine: Engine, container: str, job: Job) -> list[str]:
     with engine.doing("look at the image's files"):
         started = engine.api.exec_create(container, command, stderr=False, user="0")
         names = image_files.names_in(bytes(engine.api.exec_start(started["Id"])))
+        was_killed = names is None and engine.api.exec_inspect(started["Id"])["ExitCode"] == _KILLED
+    if was_killed:
+        raise lost_container("the container that looks at the image's files was killed")
     if names is None:
         raise MachineError(
             f"the image's files in {workspace} cannot be removed to make room for the source",
