@@ -37,8 +37,14 @@ def lint(session: nox.Session) -> None:
 
 @nox.session(python=False)
 def tests(session: nox.Session) -> None:
-    """Run the tests. Arguments after -- go to pytest."""
-    run_module(session, "pytest", *IN_PARALLEL, *session.posargs)
+    """Run the tests, except the longest. Arguments after -- go to pytest."""
+    run_module(session, "pytest", "--long=without", *IN_PARALLEL, *session.posargs)
+
+
+@nox.session(python=False, default=False)
+def long(session: nox.Session) -> None:
+    """Run the longest tests, which tests/long.txt lists. CI has no time for them."""
+    run_module(session, "pytest", "--long=only", *IN_PARALLEL, *session.posargs)
 
 
 @nox.session(python=False, default=False)

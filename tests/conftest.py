@@ -9,6 +9,8 @@ from support import images, needs, places, tools
 from support.checkout import Checkout
 from support.sshd import running_sshd
 
+LONG_TESTS = images.REPOSITORY / "tests/long.txt"
+
 
 def pytest_sessionstart():
     # Before anything is fetched into it, since each checkout copies the environment.
@@ -25,8 +27,21 @@ def pytest_sessionstart():
             signal.signal(number, lambda *_: None)
 
 
-def pytest_collection_modifyitems(items):
-    """Put the cluster's tests last, as it keeps a processor busy from the first of them on."""
+def pytest_addoption(parser):
+    parser.addoption("--long", choices=("without", "only"), help="the tests in tests/long.txt")
+
+
+def pytest_collection_modifyitems(config, items):
+    if choice := config.getoption("long"):
+        listed = set(LONG_TESTS.read_text().splitlines())
+
+        def is_wanted(item):
+            is_long = item.nodeid in listed or item.nodeid.partition("[")[0] in listed
+            return is_long == (choice == "only")
+
+        config.hook.pytest_deselected(items=[item for item in items if not is_wanted(item)])
+        items[:] = filter(is_wanted, items)
+    # Last, as the cluster keeps a processor busy from the first of its tests on.
     items.sort(key=lambda item: "kubernetes" in item.nodeid)
 
 

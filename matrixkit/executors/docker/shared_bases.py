@@ -12,8 +12,6 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from docker.utils import parse_repository_tag
-
 from matrixkit.config.lock import is_fixed
 from matrixkit.executors.docker import images, shared_image
 from matrixkit.executors.docker.build import platform_arguments
@@ -101,9 +99,12 @@ class SharedBases:
         return base
 
     def _take_image(self, reference: str, start: StartTask, limit: float | None) -> None:
+        name = images.repository_of(reference)
+        tag = reference.removeprefix(name).removeprefix(":") or None
+
         def keep(image: Image) -> None:
             with self._engine.doing("tag an image"):
-                self._engine.api.tag(image["Id"], *parse_repository_tag(reference))
+                self._engine.api.tag(image["Id"], name, tag)
             repository = self._registry.repository
             self._engine.note(f"{reference} is now the copy that was pushed to {repository}")
 

@@ -12,6 +12,7 @@ from contextlib import contextmanager
 from typing import Any
 
 import msgspec
+from docker.errors import APIError
 
 from matrixkit.executors.docker.container import remove_or_warn
 from matrixkit.executors.docker.engine import LABEL, Engine, full_id
@@ -147,7 +148,14 @@ def commit(
     changes = label_changes(labels) if engine.podman_version else None
     repository, _, tag = reference.rpartition(":")
     with engine.doing("label an image"):
-        made = engine.api.commit(
-            container, repository, tag, changes=changes, conf={**conf, "Labels": labels}
-        )
-        return dict(engine.api.inspect_image(full_id(made["Id"])))
+        try:
+            made = engine.api.commit(
+                container, repository, tag, changes=changes, conf={**conf, "Labels": labels}
+            )
+            return dict(engine.api.inspect_image(full_id(made["Id"])))
+        except APIError as error:
+            if "no such image" not in str(error).lower():
+                raise
+    # Until the engine has tagged it, any clean-up there takes it for a leftover.
+    problem = "the labelled image was removed while the engine saved it"
+    raise MachineError(problem, "run it again", cause="daemon", transient=True)
