@@ -103,3 +103,10 @@ def test_quick_leaves_out_a_test_when_it_asks_for_a_server_or_starts_a_run(pytes
     )
     summary = pytester.runpytest_subprocess("-p", "support.quick", "--quick").outlines[-1]
     assert "2 passed, 1 left out that need a server, 1 left out that start a run in" in summary
+
+
+def test_the_list_of_long_tests_names_tests_that_exist():
+    lines = (REPOSITORY / "tests/long.txt").read_text().splitlines()
+    for line in (each for each in lines if not each.startswith("#")):
+        path, _, name = line.partition("[")[0].partition("::")
+        assert f"def {name}(" in (REPOSITORY / path).read_text(), line
