@@ -11,11 +11,12 @@ import os
 import signal
 import socket
 import sys
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-from matrixkit.agent.processes import read_proc, stat_fields
+from matrixkit.agent.processes import all_processes, read_proc, stat_fields
 
 _UNKNOWN = "-"
 # The first process of each container has this command, and then the mark of its owner.
@@ -122,12 +123,25 @@ def owner_mark(owner: str) -> str:
 
 def sees_containers_of(owner: str) -> bool:
     """Whether /proc shows any. An empty `owner` stands for releases that set no mark."""
+    return any(_supervisors_of(owner))
+
+
+def sees_jobs_of(owner: str) -> bool:
+    """Whether any of those containers runs more than its first process.
+
+    An engine that is killed while it starts a container may forget it. That one never gets its job.
+    """
+    supervisors = set(_supervisors_of(owner))
+    processes = all_processes(with_commands=False) if supervisors else ()
+    return any(process.parent in supervisors for process in processes)
+
+
+def _supervisors_of(owner: str) -> Iterator[int]:
     wanted = _SUPERVISOR + (f"{owner_mark(owner)}\0".encode() if owner else b"")
     for path in Path("/proc").glob("[0-9]*"):
         with suppress(OSError):
             if (path / "cmdline").read_bytes().endswith(wanted):
-                return True
-    return False
+                yield int(path.name)
 
 
 def sees_every_process() -> bool:

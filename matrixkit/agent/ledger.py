@@ -20,7 +20,12 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from matrixkit.agent.granting import Lease, Request, grants
-from matrixkit.agent.identity import own_identity, sees_containers_of, sees_every_process
+from matrixkit.agent.identity import (
+    own_identity,
+    sees_containers_of,
+    sees_every_process,
+    sees_jobs_of,
+)
 from matrixkit.agent.locks import SharedFolder, lock_folder_path, try_lock, unlock
 
 FORMAT = 1
@@ -329,7 +334,8 @@ class Ledger:
     def _may_have_containers(self, token: str, dead: Entry) -> bool:
         searched_at, seen = self._searches.get(token, (None, False))
         if searched_at is None or time.monotonic() - searched_at >= _SEARCH_SECONDS:
-            seen = sees_containers_of(dead.owner)
+            search = sees_containers_of if token in self._uncleaned else sees_jobs_of
+            seen = search(dead.owner)
             self._searches[token] = (time.monotonic(), seen)
         if token not in self._uncleaned:
             # The engine that answered may not be the one that it used. Without a mark, though,
