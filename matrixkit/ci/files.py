@@ -87,7 +87,7 @@ def warnings(project: Project) -> Iterator[str]:
         if workflow.runner != HOSTED:
             continue
         for cell in _selected(project, workflow):
-            needs_hardware = cell.settings.accelerator not in (None, "none")
+            needs_hardware = cell.settings.has_accelerator
             if needs_hardware and not cell.never_starts and cell.runner == NO_RUNNER:
                 yield (
                     f"{workflow.name}: {cell.id} needs a {cell.settings.accelerator}, which"

@@ -1487,6 +1487,10 @@ class Settings(Value, frozen=True, kw_only=True):
         return self.tpu_vm.workers if self.tpu_vm else self.nodes
 
     @property
+    def has_accelerator(self) -> bool:
+        return self.accelerator not in (None, "none")
+
+    @property
     def in_container(self) -> bool:
         return bool(self.image or self.build)
 

@@ -172,7 +172,7 @@ def require_shared_runners(cells: Sequence[Cell]) -> None:
 def _deciding_runners(group: Sequence[Cell]) -> Mapping[str, Cell]:
     """Return the runners that the group could go to, each with a cell that asks for it."""
     starting = [cell for cell in group if not cell.never_starts] or group
-    with_devices = [cell for cell in starting if cell.settings.accelerator not in (None, "none")]
+    with_devices = [cell for cell in starting if cell.settings.has_accelerator]
     needed = {need for cell in group for need in cell.needs}
     last = [cell for cell in starting if cell.id not in needed]
     for cells in (with_devices,) if with_devices else (last, starting):

@@ -30,7 +30,7 @@ def split(cells: Sequence[Cell], count: int, timings: Mapping[str, float] | None
         if cell.never_starts:
             return 0
         seconds = (timings or {}).get(cell.id, usual) * cell.settings.nodes
-        if cell.settings.accelerator in (None, "none"):
+        if not cell.settings.has_accelerator:
             return seconds
         devices = cell.settings.devices
         return seconds * (_DEVICES_IN_ALL if devices == "all" else devices)

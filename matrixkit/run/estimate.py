@@ -96,7 +96,7 @@ def _shards(
 
 def _devices(placement: Placement) -> int:
     resources, settings = placement.resources, placement.settings
-    if settings.accelerator in (None, "none"):
+    if not settings.has_accelerator:
         return 0
     # A cluster's devices are not leased from here.
     return resources.leased_count or resources.count * settings.workers

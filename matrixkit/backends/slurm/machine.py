@@ -60,7 +60,7 @@ class SlurmMachine(LocalMachine):
         count = count or settings.devices
         if workers > 1:
             self._require_nodes(workers)
-        if settings.accelerator not in (None, "none"):
+        if settings.has_accelerator:
             count = self._choose_gpus(settings, count, workers)[1]
         required = tuple(f"exclusive/slurm/{name}" for name in settings.exclusive)
         return Resources(count=1 if count == "all" else count, required=required, port=True)
@@ -90,7 +90,7 @@ class SlurmMachine(LocalMachine):
         minutes = self._minutes(time_limit)
         kind = ""
         count = 0
-        if settings.accelerator not in (None, "none"):
+        if settings.has_accelerator:
             kind, count = self._choose_gpus(settings, allocation.resources.count, settings.nodes)
             options.append(f"--gres=gpu:{kind}:{count}" if kind else f"--gres=gpu:{count}")
         batch_job = BatchJob(self._cluster.queue, self._context.cancel, settings.nodes)
