@@ -125,4 +125,6 @@ def _quoted(line: str, column: int) -> str:
     start = max(0, column - _SHOWN_COLUMNS)
     end = start + 2 * _SHOWN_COLUMNS
     part = one_line(possible_secrets().mask_part(line, start, end))
-    return repr(("…" if start else "") + part + ("…" if end < len(line) else ""))
+    before = "…" if start else ""
+    after = "…" if end < len(line) else ""
+    return repr(before + part + after)

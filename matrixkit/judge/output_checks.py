@@ -93,8 +93,12 @@ class OutputChecks:
 
     def early_violation(self) -> Outcome | None:
         """As `violation`, for output that was cut short, and so may lack anything."""
-        faults = filter(None, (check.own_fault() for check in self.curve_checks.values()))
-        return self._forbidden() or next(map(self._metric_failure, faults), None)
+        if forbidden := self._forbidden():
+            return forbidden
+        for check in self.curve_checks.values():
+            if fault := check.own_fault():
+                return self._metric_failure(fault)
+        return None
 
     def _forbidden(self) -> Outcome | None:
         for pattern in self.settings.forbid:

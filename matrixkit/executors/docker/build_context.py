@@ -68,8 +68,8 @@ def paths_read(text: str, build: Build) -> set[str]:
     if dockerfile.other_syntax(text) or _SPLIT_WORD.search(text):
         return {_EVERYTHING}
     stages = dockerfile.stages_for(text, build)
-    written = (path for stage in stages for each in stage.instructions for path in _sources(each))
-    return set(map(_as_glob, written))
+    instructions = [each for stage in stages for each in stage.instructions]
+    return {_as_glob(path) for each in instructions for path in _sources(each)}
 
 
 def _sources(instruction: Instruction) -> list[str]:
