@@ -162,11 +162,16 @@ def add_output_and_shell_options(parser: Parser) -> None:
         add(mode.value, action="store_const", const=mode, dest="shell", help=summary)
 
 
-def criteria(args: argparse.Namespace, project: Project, here: Path) -> Criteria:
-    """Turn the selection options into criteria, reading the runs and commits that they name."""
+def criteria(
+    args: argparse.Namespace, project: Project, here: Path, *, plans_shards: bool = False
+) -> Criteria:
+    """Turn the selection options into criteria, reading the runs and commits that they name.
+
+    A command that `plans_shards` itself takes `--timings` without `--shard`.
+    """
     if args.from_run is not None and not args.failed:
         raise UsageError("--from goes with --failed", "add --failed")
-    if args.timings is not None and not args.shard:
+    if args.timings is not None and not (args.shard or plans_shards):
         raise UsageError("--timings goes with --shard", "add --shard K/N")
 
     _log.debug("%s has %d cells", project.root / project.config_name, len(project.cells))

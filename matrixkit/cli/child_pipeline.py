@@ -120,7 +120,7 @@ def _with_entry(args: Namespace, workflow: Workflow, parent: Parent) -> Namespac
 
 
 def _select(args: Namespace, project: Project) -> Selection:
-    criteria = replace(arguments.criteria(args, project, Path.cwd()), shard=None)
+    criteria = arguments.criteria(args, project, Path.cwd(), plans_shards=True)
     if criteria.changed is not None:
         # The jobs will not have untracked files, such as the one that this command prints to.
         tracked = [path for path in criteria.changed if path not in project.source.untracked]

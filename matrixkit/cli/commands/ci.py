@@ -6,7 +6,7 @@ import json
 import os
 import sys
 from argparse import Namespace
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
 
 from matrixkit.ci.files import earlier_workflow_warnings, warnings, workflow_files
@@ -57,8 +57,6 @@ def plan(args: Namespace) -> int:
         raise UsageError("a plan is for all runners and shards", "drop --runner and --shard")
     if not 1 <= args.shards <= MAX_JOBS:
         raise UsageError(f"--shards goes from 1 to {MAX_JOBS}")
-    # The one shard of one is the whole selection, and lets --timings be read as `run` reads it.
-    args.shard = (1, 1)
     if args.format == "json":
         _print_jobs(args)
     else:
@@ -73,7 +71,7 @@ def _print_jobs(args: Namespace) -> None:
     if args.workflow is not None:
         raise UsageError("--workflow goes with a pipeline", f"add {pipeline}")
     project = load_project(args.config)
-    criteria = replace(arguments.criteria(args, project, Path.cwd()), shard=None)
+    criteria = arguments.criteria(args, project, Path.cwd(), plans_shards=True)
     selection = select(project, criteria)
     if args.expect not in (None, digest_of_ids(selection)):
         raise UsageError(

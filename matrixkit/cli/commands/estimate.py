@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from argparse import Namespace
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 
 from matrixkit.cli import arguments
@@ -26,10 +25,7 @@ def print_estimate(args: Namespace) -> int:
         raise UsageError("--shard is one shard, and --shards is all of them", "give only one")
     project = load_project(args.config)
     print_warnings(project)
-    shard = args.shard
-    # The one shard of one is the whole selection, and lets --timings be read as `run` reads it.
-    args.shard = shard or (1, 1)
-    criteria = replace(arguments.criteria(args, project, Path.cwd()), shard=shard)
+    criteria = arguments.criteria(args, project, Path.cwd(), plans_shards=True)
     selection = select(project, criteria)
     found = estimate(project.context, selection, args.shards, args.jobs, print_warning)
     if absent := [each for each in found.not_starting if not each.cell.never_starts]:
