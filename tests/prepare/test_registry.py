@@ -6,6 +6,7 @@ import re
 import secrets
 import socket
 import threading
+from concurrent.futures import wait
 from contextlib import closing, contextmanager, suppress
 from functools import partial
 
@@ -19,8 +20,8 @@ from support.sshd import running_sshd
 
 from matrixkit.agent.log import Log
 from matrixkit.agent.masking import Secrets
-from matrixkit.agent.threads import parallel_map
-from matrixkit.executors.docker import transfers
+from matrixkit.agent.threads import in_thread, parallel_map
+from matrixkit.executors.docker import transfers, unused_copies
 from matrixkit.executors.docker.engine import Engine
 from matrixkit.executors.docker.executor import DockerExecutor
 from matrixkit.executors.protocol import Registry, Task
@@ -359,6 +360,46 @@ def test_a_push_names_the_very_image_and_is_made_once(machines, registry, base, 
     assert registry.tags(machines.name) == {exact, snapshot.key}
     with pytest.raises(MachineError, match="names no registry"):
         DockerExecutor(tmp_path, "run").push(snapshot, start, None)
+
+
+def test_runs_that_share_an_engine_push_one_image_while_another_cleans(
+    machines, registry, image, engine, tmp_path
+):
+    """They all use the same tags there, and each removes those when it is done."""
+
+    @contextmanager
+    def start(_):
+        with Log(tmp_path / secrets.token_hex(4), Secrets()) as log:
+            yield Task(log, lambda _: None, threading.Event())
+
+    def push(_):
+        shared = Registry(machines.repository, threading.Event())
+        executor = DockerExecutor(tmp_path, "run", registry=shared)
+        snapshot = executor.base(Settings(image=image), None, start, fresh=False)
+        return executor.push(snapshot, start, None)
+
+    pushing = in_thread(lambda: parallel_map(range(4), push))
+    while not wait([pushing], timeout=0.05).done:
+        unused_copies.remove_unused_copies(Engine(), machines.repository, dry_run=False)
+
+    for reference in pushing.result():
+        config, *_ = registry.contents(machines.name, reference.partition("@")[2])
+        assert json.loads(config)["config"]["Labels"]["matrixkit"] == "shared"
+    assert engine.api.images(machines.repository) == []
+
+
+def test_clean_takes_what_a_killed_transfer_left_once_it_is_old(
+    machines, second_engine, monkeypatch
+):
+    reference = f"{machines.repository}:{machines.configure().push()}"
+    second_engine.client.api.pull(reference)
+    monkeypatch.setenv("DOCKER_HOST", second_engine.address)
+    clean = partial(unused_copies.remove_unused_copies, Engine(), machines.repository)
+
+    assert clean(dry_run=False) == []
+    monkeypatch.setattr(unused_copies, "_HOUR", 0)
+    assert len(clean(dry_run=False)) == 1
+    assert second_engine.client.api.images(all=True) == []
 
 
 def test_a_failed_set_up_keeps_its_log_and_leaves_the_history_alone(checkout):

@@ -229,6 +229,12 @@ def engine_error(what: str, explanation: str) -> MachineError:
     return MachineError(problem, cause="daemon")
 
 
+def removed_meanwhile() -> MachineError:
+    """For an image that another run, or `docker image prune`, took before it had our tag."""
+    problem = "another program removed an image from the engine while it was needed"
+    return MachineError(problem, "run it again", cause="daemon", transient=True)
+
+
 def root_cause(error: BaseException) -> str:
     while (earlier := error.__cause__ or error.__context__) is not None:
         error = earlier

@@ -2,10 +2,14 @@
 
 Each image gets two tags. Its name is where other machines look, and the last push owns that. Its
 exact name stands for its layers, so it shows whether this very image is there already.
+
+Other runs on the engine move and remove those same tags. So during a push the image has a third
+one, which only this push knows, and which stays on the engine.
 """
 
 from __future__ import annotations
 
+import secrets
 import threading
 import time
 from collections.abc import Iterator
@@ -16,7 +20,13 @@ from matrixkit.executors.docker.engine import Engine
 from matrixkit.executors.docker.pulling import fresh_tag
 from matrixkit.executors.docker.secret_scan import SecretScan
 from matrixkit.executors.docker.shared_bases import SharedBases
-from matrixkit.executors.docker.shared_image import Description, Image, labels_of, layers_of
+from matrixkit.executors.docker.shared_image import (
+    PRIVATE_TAG_PREFIX,
+    Description,
+    Image,
+    labels_of,
+    layers_of,
+)
 from matrixkit.executors.docker.snapshots import PULLED
 from matrixkit.executors.docker.transfers import RegistryError, Repository
 from matrixkit.executors.protocol import Registry, Secret, Snapshot, StartTask, Task
@@ -90,7 +100,9 @@ class Pusher:
         is_pulled = origin is not None and origin.name == name
         description = origin if origin and is_pulled else self._describe(snapshot, image, name)
         exact, repository = description.exact_name, self._repository
+        private = f"{PRIVATE_TAG_PREFIX}{secrets.token_hex(8)}"
         with ExitStack() as stack:
+            stack.callback(repository.untag, private)
             stack.callback(repository.untag, exact)
             shared, pushed = self._already_there(image, description, limit)
             # Its name may have moved on to a newer build since it was pulled.
@@ -99,8 +111,10 @@ class Pusher:
             if shared is None:
                 self._refuse_secrets(snapshot, image, task)
                 task.progress("labelling the image")
-                reference = repository.reference(exact)
+                reference = repository.reference(private)
                 shared = shared_image.make_shared(self._engine, image, description, reference)
+            else:
+                repository.tag(shared, private)
             pushed = pushed or repository.push(shared, exact, task, limit).digest
             if pushed is None:
                 raise RegistryError(f"the push to {repository.name} ended early", cause="push")

@@ -15,13 +15,14 @@ import msgspec
 from docker.errors import APIError
 
 from matrixkit.executors.docker.container import remove_or_warn
-from matrixkit.executors.docker.engine import LABEL, Engine, full_id
+from matrixkit.executors.docker.engine import LABEL, Engine, full_id, removed_meanwhile
 from matrixkit.executors.docker.images import content_key
 from matrixkit.executors.docker.snapshots import OWNER, label_changes
 from matrixkit.model.errors import MachineError
 
 Image = dict[str, Any]
 SHARED = "shared"
+PRIVATE_TAG_PREFIX = "pushing-"
 _PREFIX = f"{LABEL}.{SHARED}."
 _CONTAINER_NAME = f"{LABEL}-labels-"
 
@@ -156,6 +157,4 @@ def commit(
         except APIError as error:
             if "no such image" not in str(error).lower():
                 raise
-    # Until the engine has tagged it, any clean-up there takes it for a leftover.
-    problem = "the labelled image was removed while the engine saved it"
-    raise MachineError(problem, "run it again", cause="daemon", transient=True)
+    raise removed_meanwhile()

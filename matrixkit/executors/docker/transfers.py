@@ -11,9 +11,10 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 
 import docker
+from docker.errors import NotFound
 
 from matrixkit.executors.docker import credentials
-from matrixkit.executors.docker.engine import ENGINE_ERRORS, Engine
+from matrixkit.executors.docker.engine import ENGINE_ERRORS, Engine, removed_meanwhile
 from matrixkit.executors.docker.images import Message, Progress, follow
 from matrixkit.executors.protocol import StartTask, Task
 from matrixkit.model.errors import MachineError
@@ -85,8 +86,7 @@ class Repository:
     def push(self, image_id: str, tag: str, task: Task, limit: float | None) -> Transferred:
         reference = self.reference(tag)
         login = credentials.for_pull(self.engine, reference)
-        with self.engine.doing("tag an image"):
-            self.engine.api.tag(image_id, self.name, tag)
+        self.tag(image_id, tag)
 
         def request(api: docker.APIClient) -> Iterable[Message]:
             yield from api.push(self.name, tag, stream=True, decode=True, auth_config=login)
@@ -95,6 +95,13 @@ class Repository:
         if failure := self._follow(request, watch, limit):
             raise RegistryError(f"cannot push to {self.name}: {failure}", cause="push")
         return Transferred(watch.digest)
+
+    def tag(self, image_id: str, tag: str) -> None:
+        with self.engine.doing("tag an image"):
+            try:
+                self.engine.api.tag(image_id, self.name, tag)
+            except NotFound:
+                raise removed_meanwhile() from None
 
     def untag(self, tag: str) -> None:
         """Remove the engine's tag, and with it an image that nothing else needs."""

@@ -14,7 +14,8 @@ from matrixkit.executors.docker.images import last_tagged
 from matrixkit.executors.docker.shared_bases import SHARED_BUILDS
 from matrixkit.executors.docker.snapshots import PARENT, PULLED
 
-_WEEK = 7 * 24 * 3600
+_HOUR = 3600
+_WEEK = 7 * 24 * _HOUR
 
 
 def remove_unused_copies(engine: Engine, repository: str | None, *, dry_run: bool) -> list[str]:
@@ -47,6 +48,10 @@ def _left_over(engine: Engine, repository: str | None) -> Iterator[tuple[str, li
         tags = [tag for tag in each["RepoTags"] or () if not tag.startswith("<none>")]
         if not all(tag.rpartition(":")[0] == repository for tag in tags):
             continue
+        # Another run may be pushing it, or may have saved it and not tagged it yet.
+        if time.time() - last_tagged(engine, each["Id"], each["Created"]) < _HOUR:
+            continue
         image = engine.image(each["Id"])
-        if image and shared_image.description_of(image):
+        is_killed_push = any(f":{shared_image.PRIVATE_TAG_PREFIX}" in tag for tag in tags)
+        if is_killed_push or (image and shared_image.description_of(image)):
             yield each["Id"], tags or [each["Id"]]
