@@ -10,23 +10,39 @@ mk_add_pth() {
         mk_prefix=${mk_rest%%:*} mk_rest=${mk_rest#*:}
         set -- "$@" "${mk_prefix%/bin}" "${mk_prefix%/bin}"/envs/*/
     done
+    mk_list_mounts
     for mk_prefix; do
-        for mk_site in "$mk_prefix"/lib/python3*/*-packages; do
-            [ -d "$mk_site" ] || continue
-            mk_outlasts_job "$mk_site" || printf %s "$mk_text" >"$mk_site/$mk_name"
+        # Named in full, since a glob would list all of the standard library.
+        for mk_library in "$mk_prefix"/lib/python3*; do
+            mk_write_pth "$mk_library/site-packages"
+            mk_write_pth "$mk_library/dist-packages"
         done
     done
 }
 
-# Whether the folder is in a cache or a mount, where nothing of ours may stay behind.
-mk_outlasts_job() {
-    mk_back=$PWD
-    cd -P "$1" && mk_real=$PWD && cd "$mk_back" || return 0
+# Only once, as `read` makes a system call for each byte, and GPUs bring dozens of mounts.
+mk_list_mounts() {
+    mk_mounts=
     while read -r _ mk_point _; do
         case $mk_point in / | "$MATRIXKIT_WORKSPACE") continue ;; esac
+        mk_mounts="$mk_mounts$mk_point "
+    done </proc/self/mounts
+}
+
+mk_write_pth() {
+    [ -d "$1" ] || return 0
+    mk_outlasts_job "$1" || printf %s "$mk_text" >"$1/$mk_name"
+}
+
+# Whether the folder is in a cache or a mount, where nothing of ours may stay behind.
+mk_outlasts_job() {
+    mk_back=$PWD mk_unseen=$mk_mounts
+    cd -P "$1" && mk_real=$PWD && cd "$mk_back" || return 0
+    while [ -n "$mk_unseen" ]; do
+        mk_point=${mk_unseen%% *} mk_unseen=${mk_unseen#* }
         # From an escaped character on, such as a space, anything may match.
         case $mk_real/ in "$mk_point"/* | "${mk_point%%\\*}"[[:space:]]*) return 0 ;; esac
-    done </proc/self/mounts
+    done
     return 1
 }
 

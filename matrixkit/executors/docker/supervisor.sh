@@ -133,7 +133,8 @@ mk_chown_new_files() {
 mk_list_packages() {
     for mk_site in "$MATRIXKIT_WORKSPACE"/.venv/lib/python*/site-packages \
         "$HOME"/.local/lib/python*/site-packages \
-        "${1%/bin/*}"/local/lib/python*/*-packages "${1%/bin/*}"/lib/python*/*-packages; do
+        "${1%/bin/*}"/local/lib/python*/dist-packages "${1%/bin/*}"/local/lib/python*/site-packages \
+        "${1%/bin/*}"/lib/python*/dist-packages "${1%/bin/*}"/lib/python*/site-packages; do
         [ -d "$mk_site" ] || continue
         # Starting a program takes longer than all the rest, so an empty folder starts none.
         set -- "$mk_site"/*.*-info
