@@ -8,7 +8,8 @@ _mk_stop='exit "${_mk_hidden:-1}"'
 # would replace that status, so ours pause while one of the script's runs. Not in a function, as
 # bash would put them back when that returns.
 _mk_pause='builtin trap - DEBUG ${_mk_on_return:+RETURN}'
-_mk_on_debug='{ _mk_before_command "$LINENO" "$?" "${PIPESTATUS[@]}" "$_"; } 2>/dev/null '
+_mk_on_debug='{ "${_mk_debug_handler-_mk_before_command}" "$LINENO" "$?" "${PIPESTATUS[@]}" "$_"; } '
+_mk_on_debug+='2>/dev/null '
 _mk_on_debug+="|| { [[ -z \$_mk_must_stop ]] && $_mk_pause; } 2>/dev/null || $_mk_stop"
 _mk_on_return='{ _mk_before_return "$?" "${PIPESTATUS[@]}" "$_"; } '
 _mk_on_return+='2>/dev/null >&$((_mk_in_our_trap = 1)) || '$_mk_stop

@@ -103,7 +103,8 @@ _mk_before_return() {
 # _mk_before_exit STATUS PIPESTATUS...
 # Returns the status that the script's own exit trap is to see.
 _mk_before_exit() {
-    local __status=$1 __text
+    # The debug trap has nothing to do in here, but each call would copy its long function.
+    local _mk_debug_handler=: __status=$1 __text
     [[ $1 == 0 || -n $_mk_must_stop ]] || _mk_settle command "$@"
     _mk_review exit "$@"
     if [[ -s $_mk_verdict && $BASH_SUBSHELL == 0 ]]; then
