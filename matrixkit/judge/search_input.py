@@ -8,12 +8,21 @@ from collections.abc import Iterable, Iterator
 
 from matrixkit.model.text import without_colour
 
-# The next block may complete a colour code, or turn a carriage return into CRLF.
-_UNFINISHED = re.compile(r"\r?(?:\x1b[^\n\r]*)?\Z")
+# The next block may complete a colour code.
+_UNFINISHED = re.compile(r"(?:\x1b[^\n\r]*)?\Z")
 
 
 def output_texts(blocks: Iterable[bytes]) -> Iterator[str]:
     """The output without colour codes, and with every line ended by a line feed."""
+    follows_return = False
+    for text in filter(None, _colourless_texts(blocks)):
+        # A carriage return ends its line at once, as a progress bar may print nothing after it.
+        new = text.removeprefix("\n") if follows_return else text
+        follows_return = text.endswith("\r")
+        yield new.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _colourless_texts(blocks: Iterable[bytes]) -> Iterator[str]:
     decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
     rest = ""
     for data in blocks:
@@ -21,9 +30,5 @@ def output_texts(blocks: Iterable[bytes]) -> Iterator[str]:
         unfinished = _UNFINISHED.search(text, max(0, len(text) - 256))
         assert unfinished
         rest = unfinished[0]
-        yield _normalised(text[: unfinished.start()])
-    yield _normalised(rest + decoder.decode(b"", final=True))
-
-
-def _normalised(text: str) -> str:
-    return without_colour(text).replace("\r\n", "\n").replace("\r", "\n")
+        yield without_colour(text[: unfinished.start()])
+    yield without_colour(rest + decoder.decode(b"", final=True))

@@ -400,7 +400,7 @@ class Slurm(BackendOptions, frozen=True, kw_only=True):
                 "has build, but Slurm's nodes have no Docker to build with",
                 "push the image to a registry, and name it under image",
             )
-        if (settings.accelerator or "none").partition(":")[0] not in ("gpu", "none"):
+        if settings.pool not in ("gpu", "none"):
             raise SettingError(
                 "accelerator",
                 f"has accelerator: {settings.accelerator}, but Slurm is asked only for GPUs",
@@ -463,7 +463,7 @@ class Kubernetes(BackendOptions, frozen=True, kw_only=True):
         return hash((self.context, self.namespace))
 
     def check_cell(self, settings: "Settings") -> None:
-        pool, _, model = (settings.accelerator or "none").partition(":")
+        pool, model = settings.pool, settings.device_model
         if not settings.in_container:
             raise SettingError("kubernetes", "has no image for its pod", "give it image or build")
         if model and not self.node_selector:
@@ -1489,6 +1489,16 @@ class Settings(Value, frozen=True, kw_only=True):
     @property
     def has_accelerator(self) -> bool:
         return self.accelerator not in (None, "none")
+
+    @property
+    def pool(self) -> str:
+        """The part of `accelerator` before its colon, as `gpu` in `gpu:H100`."""
+        return (self.accelerator or "none").partition(":")[0]
+
+    @property
+    def device_model(self) -> str:
+        """The part after it. Empty if any model will do."""
+        return (self.accelerator or "").partition(":")[2]
 
     @property
     def in_container(self) -> bool:

@@ -306,7 +306,7 @@ class Validator:
                 if step.devices:
                     raise origin.error(f"a step of {who} has devices but no accelerator", fix)
             return
-        pool, _, model = settings.accelerator.partition(":")
+        pool, model = settings.pool, settings.device_model
         origin = resolved.origin("accelerator")
         if pool not in self._accelerators:
             raise origin.error(f"unknown accelerator {pool!r}", suggest(pool, self._accelerators))

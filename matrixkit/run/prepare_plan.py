@@ -87,7 +87,7 @@ class PreparePlanner:
         """Say what MATRIXKIT_DEVICES will be. None if only the cell's own machine can tell."""
         if settings.devices != "all":
             return settings.devices
-        pool = (settings.accelerator or "none").partition(":")[0]
+        pool = settings.pool
         if pool == "none":
             return 1
         if declared := self._context.project.pools.get(pool):

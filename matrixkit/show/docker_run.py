@@ -111,7 +111,7 @@ class DockerRun:
             resources = self._machine.resolve(settings)
         except MachineError as error:
             self.notes.append(f"Its hardware is not here: {error.problem}.")
-            if str(settings.accelerator).partition(":")[0] == "gpu":
+            if settings.pool == "gpu":
                 self._gpu_count = str(settings.devices)
             return Resources(count=1 if settings.devices == "all" else settings.devices)
         if resources.names:

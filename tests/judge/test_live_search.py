@@ -26,6 +26,7 @@ def stops(make_check, output):
         (r"nan(?=\s|$)", "loss nan", "\n", True),
         (r"nan(?=\s|$)", "a nan", "ny\n", False),
         ("^$", "a\n", "b\n", False),
+        ("^$", "a\r", "\x1b[0m\nb\r\n", False),
         ("ERROR(?! expected)", "ERROR e", "xpected\n", False),
         (r"errors:\s+(?!0\b)\d+", "errors: 3", "\n", True),
         (r"bad(?!\ngood)", "bad\n", "other\n", False),
@@ -45,6 +46,7 @@ def test_forbid(pattern, so_far, then, is_stopped):
     [
         (r"loss (\S+)", "loss 2\nloss nan\n", True),
         (r"loss (\S+)", "loss 2\rloss 9\rloss", True),
+        (r"loss (\S+)", "loss 2\rloss 9\r", True),
         (r"loss (\S+)", "loss 0.001\n", True),
         (r"loss (\S+)", "loss 9e-1\nloss 0.5\nloss 9", False),
         (r"loss ([\d.]+(?:e-\d)?)", "loss 9e-1\n", False),

@@ -62,8 +62,7 @@ def models_are_copied(machine: str) -> Diagnostic:
 
 
 def needs_nvidia_runtime(settings: Settings, pools: Mapping[str, Pool]) -> bool:
-    pool = (settings.accelerator or "").partition(":")[0]
-    return pool == "gpu" and "gpu" not in pools
+    return settings.pool == "gpu" and "gpu" not in pools
 
 
 def shell_program(settings: Settings) -> str:

@@ -59,7 +59,7 @@ class Hardware:
         workers = 1 if count or settings.tpu_vm else settings.nodes
         count = count or settings.devices
         required = [f"exclusive/{name}" for name in settings.exclusive]
-        pool, _, model = (settings.accelerator or "none").partition(":")
+        pool, model = settings.pool, settings.device_model
         network = settings.docker.get("network_mode", settings.network)
         resources = Resources(
             count=1 if count == "all" else count,

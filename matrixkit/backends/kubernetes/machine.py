@@ -22,9 +22,10 @@ from matrixkit.backends.resources import Allocation, Resources
 from matrixkit.executors.multi_node.executor import PerWorkerAttachment
 from matrixkit.executors.protocol import Attachment
 from matrixkit.model.distribution import DISTRIBUTION
-from matrixkit.model.errors import MachineError, StoppedError, UnavailableError
+from matrixkit.model.errors import MachineError, UnavailableError
 from matrixkit.model.result import Device
 from matrixkit.model.settings import DeviceCount, Kubernetes, Settings
+from matrixkit.model.waiting import holding
 from matrixkit.model.workers import Master
 from matrixkit.plan.project import Project
 
@@ -212,13 +213,8 @@ class KubernetesMachine(LocalMachine):
         if settings.nodes == 1 or settings.kubernetes.queue:
             yield
             return
-        while not self._placing_several.acquire(timeout=0.1):
-            if self._context.cancel.is_set():
-                raise StoppedError
-        try:
+        with holding(self._placing_several, self._context.cancel):
             yield
-        finally:
-            self._placing_several.release()
 
     @cached_property
     def diagnostics(self) -> list[Diagnostic]:
@@ -252,7 +248,7 @@ def _attached(
     allocation: Allocation, settings: Settings, pods: list[Pod], count: int
 ) -> AttachedDevices:
     """The cluster does not say which devices a pod got, so they are only numbered."""
-    pool = (settings.accelerator or "").partition(":")[0]
+    pool = settings.pool
     devices = tuple(Device(pool=pool, id=str(number)) for number in range(count * len(pods)))
     attachment = Attachment()
     env = {"MATRIXKIT_DEVICES": str(allocation.resources.count)}

@@ -60,7 +60,7 @@ def _relay_script() -> str:
 def resource_of(settings: Settings) -> str | None:
     """Name the extended resource that stands for the cell's devices, if it has any."""
     assert settings.kubernetes
-    pool = (settings.accelerator or "none").partition(":")[0]
+    pool = settings.pool
     return None if pool == "none" else settings.kubernetes.resource or _RESOURCES[pool]
 
 

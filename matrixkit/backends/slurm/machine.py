@@ -172,7 +172,7 @@ class SlurmMachine(LocalMachine):
 
     def _choose_gpus(self, settings: Settings, count: DeviceCount, workers: int) -> tuple[str, int]:
         """Return Slurm's name for the GPUs' type, which is empty for any, and their number."""
-        model = (settings.accelerator or "").partition(":")[2].strip()
+        model = settings.device_model.strip()
         words = r"[\W_]*".join(map(re.escape, re.findall(r"[^\W_]+", model)))
         named = re.compile(rf"(?<![a-z0-9]){words}(?![a-z0-9])", re.IGNORECASE)
         types = sorted({name for each in self._nodes for name in each.gpus if name})

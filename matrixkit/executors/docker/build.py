@@ -25,11 +25,11 @@ from matrixkit.model.errors import (
     BuildError,
     MachineError,
     MatrixkitError,
-    StoppedError,
     UnavailableError,
 )
 from matrixkit.model.settings import Build
 from matrixkit.model.text import one_line
+from matrixkit.model.waiting import holding
 from matrixkit.source.frozen import File, Files
 
 # The engine gives these build arguments to RUN, and keeps them out of the image and its cache.
@@ -161,14 +161,8 @@ def _turn(start: Hashable, task: Task) -> Iterator[None]:
     Side by side, each would make its own copy of the layers that they share. The next run's cache
     would find only one of those, and build the other variants again.
     """
-    lock = _turns.setdefault(start, threading.Lock())
-    while not lock.acquire(timeout=0.05):
-        if task.cancel.is_set():
-            raise StoppedError
-    try:
+    with holding(_turns.setdefault(start, threading.Lock()), task.cancel):
         yield
-    finally:
-        lock.release()
 
 
 def _context(request: BuildRequest, text: str) -> tuple[Files, str | None]:

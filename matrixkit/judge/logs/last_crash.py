@@ -20,8 +20,8 @@ from matrixkit.judge.logs.log_lines import Line
 # worker, the others may do a few steps. A script may catch and print what looks uncaught.
 _WORK_OF_SURVIVOR = {Fate.ENDED_WORKER: MUCH_WORK, Fate.UNCAUGHT: LITTLE_WORK}
 _FATAL_LINE = re.compile(
-    r"(?i:(?<![\w-])(?<!not )fatal\b)|^[\w.]+(?:Error|Exception): |\bKilled\b"
-    r"|\b(?:CUDA|HIP) error: "
+    r"(?i:(?<![\w-])(?<!not )fatal\b(?!\W+(?:false|none|no|off|0)\W*(?:[,;]|$)))"
+    r"|^[\w.]+(?:Error|Exception): |\bKilled\b|\b(?:CUDA|HIP) error: "
 )
 # A shell's word on a child, and a traceback that breaks off before it names its error.
 _DEATH = re.compile(
