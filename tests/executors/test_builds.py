@@ -97,7 +97,9 @@ def test_whose_fault_a_failure_is(checkout, start):
     checkout.write({name: start + text for name, text in stages.items()})
     suites = {name: {"build": {"file": name}} for name in stages}
     suites["target"] = {"build": {"file": "copy", "target": "absent"}}
-    checkout.configure(defaults={"run": "true", "infra_retries": 0}, suites=suites).run().exits(1)
+    checkout.configure(defaults={"run": "true", "infra_retries": 0}, suites=suites)
+    # With no cache, whose search fails if another worker removes an image meanwhile.
+    checkout.run("--fresh").exits(1)
 
     cells = checkout.cells()
     assert {name: (cell["status"], cell["cause"]) for name, cell in cells.items()} == {
@@ -116,7 +118,9 @@ def test_args_that_went_out_of_use_are_cleaned_after_a_week(engine, start, tmp_p
         (tmp_path / "Dockerfile").write_text(f"{start}ENV A={name}\n")
         tag = build_tags.build_tag(tmp_path, Build(args={"A": name}))
         labels = {"matrixkit": "build"}
-        built, _ = engine.images.build(path=str(tmp_path), tag=tag, labels=labels, nocache=True)
+        built, _ = engine.images.build(
+            path=str(tmp_path), tag=tag, labels=labels, nocache=True, rm=True
+        )
         made[built.id] = name
     assert not made.keys() & set(build_tags.replaced_builds(Engine()))
 

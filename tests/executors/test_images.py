@@ -135,7 +135,7 @@ def test_a_failed_build_is_the_code_s_fault(checkout, image):
 
 
 def test_an_image_is_pulled_once_and_renewed_by_fresh(checkout, registry):
-    reference = registry.publish("team/app:1", {"edition": "one"})
+    reference = registry.publish("team/app:1", {"edition": "one", "mark": secrets.token_hex(4)})
     suite = {"image": reference, "run": "cat /edition", "matrix": {"n": [1, 2]}}
     checkout.configure(suites={"s": suite})
 
@@ -184,8 +184,7 @@ def test_a_dead_engine_is_one_error_and_host_cells_still_run(checkout, tmp_path)
     assert checkout.statuses() == {"a": "error", "b": "error", "c": "passed"}
 
 
-def test_a_remote_engine_gets_no_path_of_this_machine(checkout, engine, image):
-    had_volume = bool(engine.api.volumes(filters={"name": "^matrixkit-hub$"})["Volumes"])
+def test_a_remote_engine_gets_no_path_of_this_machine(checkout, image):
     mark = secrets.token_hex(4)
     checkout.write({"input": "sent"})
     suite = {
@@ -195,8 +194,6 @@ def test_a_remote_engine_gets_no_path_of_this_machine(checkout, engine, image):
     }
     with engine_over_tcp() as relay:
         done = checkout.configure(suites={"s": suite}).run(env={"DOCKER_HOST": relay.address})
-    if not had_volume:
-        engine.api.remove_volume("matrixkit-hub")
 
     done.exits(0)
     [artifact] = (checkout.root / ".matrixkit/runs").glob("*/**/output")

@@ -3,10 +3,8 @@
 import json
 import subprocess
 import time
-from contextlib import suppress
 
 import pytest
-from docker.errors import APIError
 from support import images
 from support.building import built_images, cache_of_one_test
 from support.places import everywhere
@@ -107,13 +105,9 @@ def test_what_set_up_did_to_source_files_is_kept_or_named(checkout, place):
             assert warning.startswith("set-up wrote version.py, but the checkout's copy took")
 
 
-def test_a_hub_cache_that_the_engine_cannot_see_is_announced(checkout, image, engine):
-    had_volume = engine.volumes.list(filters={"name": "matrixkit-hub"})
+def test_a_hub_cache_that_the_engine_cannot_see_is_announced(checkout, image):
     checkout.configure(suites={"s": {"image": image, "run": "true"}})
     with engine_over_tcp() as relay:
         done = checkout.run(env={"DOCKER_HOST": relay.address}).exits(0)
-    if not had_volume:
-        with suppress(APIError):
-            engine.api.remove_volume("matrixkit-hub")
 
     assert "use its volume matrixkit-hub as their Hub cache" in " ".join(done.text.split())

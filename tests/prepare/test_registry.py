@@ -238,9 +238,9 @@ def test_a_registry_that_stops_mid_pull_costs_one_warning(machines, second_engin
 
 def test_a_registry_that_hangs_is_given_up(machines, registry, route, second_engine, monkeypatch):
     monkeypatch.setenv("DOCKER_HOST", second_engine.address)
-    monkeypatch.setattr(transfers, "PULL_SILENCE_SECONDS", 1.0)
     repository = transfers.Repository(Engine(), f"{registry.address}/base", threading.Event())
     assert repository.pull("absent", None, None) is None
+    monkeypatch.setattr(transfers, "PULL_SILENCE_SECONDS", 4.0)
     route.fault = "hangs"
     # In the middle of a layer, and then before its first answer.
     for _ in range(2):

@@ -32,7 +32,10 @@ def built_images(base):
                 entry.size = len(content)
                 archive.addfile(entry, io.BytesIO(content))
         context.seek(0)
-        client.images.build(fileobj=context, custom_context=True, tag=tag, forcerm=True)
+        # The search of the cache fails if another worker removes an image meanwhile.
+        client.images.build(
+            fileobj=context, custom_context=True, tag=tag, forcerm=True, nocache=True
+        )
         return tag
 
     try:

@@ -2,6 +2,7 @@
 
 import json
 import re
+from contextlib import suppress
 
 import pytest
 from support.checkout import finished, wait_for
@@ -13,13 +14,15 @@ from matrixkit.backends.kubernetes import manifest
 SECRET = "a-secret-for-one-pod"
 
 
+@pytest.mark.usefixtures("all_gpus")
 def test_a_queued_job_with_devices_and_a_secret(configure, namespace):
     pod = {"containers": [{"env": [{"name": "PATCHED", "value": "yes"}]}]}
     options = {"queue": "nightly", "node_selector": {"kubernetes.io/hostname": "node2"}, "pod": pod}
     script = 'echo "$PATCHED $KEY $MATRIXKIT_DEVICES"; touch "$MATRIXKIT_CACHE_OUT/x"; ls out'
     suite = {"run": script, "accelerator": "gpu", "devices": 2, "secrets": "KEY"}
     suite |= {"kubernetes": options, "caches": {"out": "out"}, "setup": "touch out/built"}
-    checkout = configure({"s": {**suite, "teardown": "sleep 2"}}, busy_timeout="1s")
+    suite["teardown"] = "until [ -e /tmp/go ]; do sleep 0.1; done"
+    checkout = configure({"s": suite}, busy_timeout="1s")
     checkout.env |= {"KEY": SECRET, "KUBECONFIG": "/absent"}
     # As on a CPU runner that has no way to the cluster.
     checkout.matrixkit("prepare").exits(0)
@@ -33,6 +36,11 @@ def test_a_queued_job_with_devices_and_a_secret(configure, namespace):
     wait_for(lambda: "built" in (checkout.cells()["s"]["output"] or ""))
     (placed,) = namespace.objects("pods")
     logs = namespace.kubectl("logs", placed["metadata"]["name"], "--all-containers")
+    # The job may end before kubectl has its answer.
+    with suppress(AssertionError):
+        namespace.kubectl(
+            "exec", placed["metadata"]["name"], "-c", "cell", "--", "touch", "/tmp/go"
+        )
     assert "set-up:" not in finished(run).exits(0).text
 
     assert job["metadata"]["labels"]["kueue.x-k8s.io/queue-name"] == "nightly"
@@ -66,7 +74,7 @@ def test_a_pod_that_cannot_start_says_why(configure, namespace, cluster):
     assert "forbidden" in reasons["elsewhere"]
     assert "may not create jobs" in checkout.matrixkit("doctor", "elsewhere").exits(3).out
     assert "Jobs may run in" in checkout.matrixkit("doctor", "too-big").exits(0).out
-    assert namespace.objects() == []
+    wait_for(lambda: not namespace.objects(), "the pods to go")
 
 
 def test_preflight_needs_and_repro_as_another_user(configure, namespace):
@@ -83,7 +91,7 @@ def test_preflight_needs_and_repro_as_another_user(configure, namespace):
 
     assert "it ended as recorded" in again.text
     assert checkout.cells()["use"]["output"] == "1234\n"
-    assert namespace.objects() == []
+    wait_for(lambda: not namespace.objects(), "the pods to go")
 
 
 def test_models_reach_a_volume_claim_and_an_offline_cell(configure, namespace, checkout, tmp_path):
@@ -116,6 +124,7 @@ def test_models_reach_a_volume_claim_and_an_offline_cell(configure, namespace, c
     assert [path.read_text() for path in (tmp_path / "claim").rglob("weights")] == ["heavy"]
 
 
+@pytest.mark.usefixtures("all_gpus")
 def test_two_workers_meet_and_one_brings_the_other_down(configure, namespace):
     meet = 'echo "$MATRIXKIT_WORKER of $PET_NNODES" > "$MATRIXKIT_OUTPUT/$MATRIXKIT_WORKER"'
     # Nothing listens, so a refusal shows that the address is that of a live pod.
@@ -138,7 +147,7 @@ def test_two_workers_meet_and_one_brings_the_other_down(configure, namespace):
     assert "bad shard" in cells["bug"]["reason"]
     (port,) = set(re.findall(r"port (\d+)", cells["bug"]["output"]))
     assert port != "29500"
-    assert namespace.objects() == []
+    wait_for(lambda: not namespace.objects(), "the pods to go")
 
 
 def test_without_a_registry_a_list_of_runtimes_moves_on(checkout, namespace):
