@@ -74,6 +74,10 @@ class Analyzer:
             analysis.has_blind_spot = True
             analysis.unread.append((self._whole, "it is PowerShell"))
             return analysis
+        if settings.refusal and not self._main:
+            analysis.has_blind_spot = True
+            analysis.unread.append((self._whole, "a variable that its settings name is not set"))
+            return analysis
         try:
             for each in preparing_scripts(settings):
                 self._lint(each, self._follow_shared(each))

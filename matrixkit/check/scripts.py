@@ -36,7 +36,7 @@ class CellScript:
 def preparing_scripts(settings: Settings) -> list[CellScript]:
     """List the set-up steps and `preflight`, which are shell scripts even under `shell: python`."""
     found = [CellScript(ScriptRef("setup"), step.run) for step in settings.setup]
-    if settings.preflight and settings.shell != "python":
+    if settings.preflight:
         found.append(CellScript(ScriptRef("preflight"), settings.preflight, (), settings.workdir))
     return found
 

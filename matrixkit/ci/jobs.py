@@ -42,8 +42,8 @@ def plan_jobs(
     idle = needs.never_starting(selection.whole)
     by_runner = shards.by_runner(selection.whole)
     jobs: list[Job] = []
-    for runner, count in _shard_counts(by_runner, limit).items():
-        labels = default_runner if runner == NO_RUNNER else [s.strip() for s in runner.split(",")]
+    for runner, count in _shard_counts(by_runner, limit, idle).items():
+        labels = default_runner if runner == NO_RUNNER else split_labels(runner)
         placed = shards.split(by_runner[runner], count, selection.criteria.timings)
         for shard in sorted(set(placed.values())):
             cells = [cell for cell in by_runner[runner] if placed[cell.id] == shard]
@@ -56,7 +56,13 @@ def plan_jobs(
     return jobs
 
 
-def _shard_counts(by_runner: Mapping[str, Sequence[Cell]], limit: int) -> dict[str, int]:
+def split_labels(runner: str) -> list[str]:
+    return [label.strip() for label in runner.split(",")]
+
+
+def _shard_counts(
+    by_runner: Mapping[str, Sequence[Cell]], limit: int, idle: set[str]
+) -> dict[str, int]:
     if len(by_runner) > MAX_JOBS:
         raise UsageError(
             f"the cells name {len(by_runner)} runners, and a plan has at most {MAX_JOBS} jobs",
@@ -64,7 +70,7 @@ def _shard_counts(by_runner: Mapping[str, Sequence[Cell]], limit: int) -> dict[s
         )
     counts = {}
     for runner, cells in by_runner.items():
-        starting = [g for g in needs.groups(cells) if not all(cell.never_starts for cell in g)]
+        starting = [g for g in needs.groups(cells) if not all(cell.id in idle for cell in g)]
         counts[runner] = max(1, min(limit, len(starting)))
     for _ in range(sum(counts.values()) - MAX_JOBS):
         counts[max(counts, key=counts.__getitem__)] -= 1

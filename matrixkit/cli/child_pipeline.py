@@ -19,6 +19,7 @@ from matrixkit.ci.jobs import (
     describe,
     digest_of_ids,
     plan_jobs,
+    split_labels,
     write_plan_record,
 )
 from matrixkit.ci.location import Location
@@ -97,7 +98,7 @@ def _workflow(project: Project, name: str | None) -> Workflow:
 
 def _labels(option: str, of_entry: tuple[str, ...]) -> Sequence[str]:
     if not isinstance(option, arguments.Default):
-        return [label.strip() for label in option.split(",")]
+        return split_labels(option)
     # The default is GitHub's own machine. A label that the user wrote is another tuple.
     return () if of_entry is HOSTED else of_entry
 

@@ -1,1 +1,1 @@
-"""matrixkit.yaml to typed settings, with lines. No daemon, network or clock."""
+"""matrixkit.yaml to typed settings, with lines. Only `include` can run a command."""

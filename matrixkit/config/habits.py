@@ -14,10 +14,11 @@ from matrixkit.config.kinds import SETTING_KINDS
 from matrixkit.config.layer import Entry, Layer, entries_in
 from matrixkit.config.suite import Suite
 from matrixkit.config.templates import scalars
+from matrixkit.model.settings import BACKEND_SETTINGS
 
 _SHELL_VARIABLE = re.compile(r"\$(?:([A-Za-z_]\w*)|\{([A-Za-z_]\w*)(?::?-([^{}']*))?\})")
 # Where a `$` is nearly always meant as a variable. In a pattern or a reason it is not.
-_TAKE_NO_VARIABLES = ("env", "mounts", "args", "image", "ssh", "slurm", "tpu_vm", "docker", "ref")
+_TAKE_NO_VARIABLES = ("env", "mounts", "args", "image", "build", "docker", "ref", *BACKEND_SETTINGS)
 # The shell, the loader and libraries expand these themselves.
 _EXPANDED_LATER = re.compile(r"BASH_ENV|ENV|PS[0-4]|PROMPT_COMMAND|.*FLAGS|.*RPATH|.*_COMMAND")
 _SET_BY_LEASE = ("CUDA_VISIBLE_DEVICES", "NVIDIA_VISIBLE_DEVICES", "TPU_VISIBLE_CHIPS")

@@ -167,7 +167,7 @@ KINDS: dict[str, Kind] = {
     "project_glob": Kind(values.project_glob),
     "boolean": Kind(values.boolean, ref("boolean")),
     "count": Kind(values.integer(0), _COUNT),
-    "positive_count": Kind(values.integer(1), _COUNT),
+    "positive_count": Kind(values.integer(1), forms.templated(forms.integer(1))),
     "number": Kind(values.number, {"type": ["number", "string", "null"]}),
     # Seconds, or None for `off`.
     "duration": Kind(values.time_limit, ref("duration")),
@@ -229,7 +229,7 @@ def _read_ssh(node: Node) -> dict[str, Any]:
     if isinstance(node, Table):
         return _read_part(Ssh, node)
     host = values.text(node).strip()
-    if host.lower() in (*values.TRUE, *values.FALSE, "null", "none", "~"):
+    if host.lower() in (*values.TRUE, *values.FALSE, *values.NOTHING):
         raise node.error(
             f"ssh takes a host, so 'ssh: {host}' would log in to one called {host}",
             "name the host, or leave the value empty to undo an earlier ssh",

@@ -75,6 +75,12 @@ class Entry:
         if self.is_constant and not self.clears:
             self.value({})
 
+    @property
+    def has_value_without_cell(self) -> bool:
+        """Whether it names no axis, and no variable that is absent here."""
+        are_set = all(each.value or each.default is not None for each in self.variables)
+        return are_set and not self.axes and not self.clears
+
     def value(self, matrix: Mapping[str, str]) -> Any:
         """`matrix` is as `templates.cell_values` gives it."""
         chosen = tuple(map(matrix.get, self.axes))

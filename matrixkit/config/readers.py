@@ -132,8 +132,6 @@ def build_arguments(node: Node) -> dict[str, str]:
         if is_blank(value):
             fix = f'write one, "" for an empty one, or ${{{{ env.{name} }}}}'
             raise key.error(f"the arg {name} has no value", fix)
-        if "\0" in values.text(value):
-            raise value.error(f"the arg {name} holds a NUL character", "remove it")
         arguments[name] = values.text(value)
     return arguments
 
@@ -149,14 +147,15 @@ def tag(node: Node) -> str:
     return name
 
 
-def skip_reason(node: Node) -> str:
+def skip_reason(node: Node) -> str | None:
     reason = values.text(node).strip()
-    if reason.lower() in (*values.FALSE, "0", "null", "none", "~"):
+    if reason.lower() in (*values.FALSE, "0", *values.NOTHING):
         raise node.error(
             f"skip takes a reason, so 'skip: {reason}' would skip the cell",
             "remove the line, or leave the value empty to undo an earlier skip",
         )
-    return reason
+    # An expression may give an empty text.
+    return reason or None
 
 
 def mount(node: Node) -> Mount:
@@ -208,6 +207,11 @@ def docker(node: Node) -> Any:
             raise key.error(
                 f"docker-py has no argument {name!r}", suggest(name, DOCKER_PY_ARGUMENTS)
             )
+    for key, value in found.items():
+        if key is found.keys.get("volumes") and isinstance(value, Scalar) and not is_blank(value):
+            raise value.error(
+                "docker.volumes takes a list", "write [host:/container], or use mounts"
+            )
     return values.raw(found)
 
 
@@ -256,7 +260,7 @@ def golden_file(node: Node) -> str:
             f"{written!r} names a variable, but none is expanded here",
             "for an axis, write ${{ matrix.NAME }}",
         )
-    is_switch = written.lower() in (*values.TRUE, *values.FALSE, "null", "none", "~")
+    is_switch = written.lower() in (*values.TRUE, *values.FALSE, *values.NOTHING)
     is_folder = path == "." or written.endswith("/")
     if is_switch or is_folder or not written.isprintable() or re.match(r"~/|[A-Za-z]:/", path):
         raise node.error(

@@ -32,8 +32,12 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 Reader = Callable[[Node], T]
 
+_POSIX_CLASS = re.compile(
+    r"(?<!\\)\[[^]]*(?<!\\)(\[:(?:alnum|alpha|blank|digit|lower|punct|space|upper|xdigit):\])"
+)
 TRUE = ("true", "yes", "on")
 FALSE = ("false", "no", "off")
+NOTHING = ("null", "none", "~")
 _NUMBER = r"(\d+(?:\.\d+)?)"
 SECONDS = {
     "ms": 0.001,
@@ -217,6 +221,11 @@ def gitignore(*patterns: str) -> GitIgnoreSpec:
 
 
 def _ignore_pattern(value: str, node: Node) -> str:
+    if value.lower() in ("true", "false", "null", "~"):
+        raise node.error(
+            f"{value!r} would be the name of a file here, not a switch",
+            f"leave the value empty to undo an earlier one, or write **/{value} for such a file",
+        )
     try:
         is_pattern = any(pattern.include is not None for pattern in gitignore(value).patterns)
     except (ValueError, re.error):
@@ -228,6 +237,11 @@ def _ignore_pattern(value: str, node: Node) -> str:
 
 def regular_expression(node: Node) -> str:
     value = text(node)
+    if found := _POSIX_CLASS.search(value):
+        raise node.error(
+            f"{value!r} has {found[1]}, which grep knows but Python's regular expressions do not",
+            r"write \d, \s, \w or a range such as a-z in its place",
+        )
     try:
         re.compile(value)
     except (re.error, RecursionError, OverflowError) as error:

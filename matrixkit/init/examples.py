@@ -8,13 +8,12 @@ from collections import Counter
 from collections.abc import Collection, Iterable
 from typing import Any
 
-from wcmatch import glob
-
 from matrixkit.init.draft import Commented, Draft, Suite
-from matrixkit.init.repository import NOT_THE_PRODUCT, Repository, joined, parents
+from matrixkit.init.repository import NOT_THE_PRODUCT, Repository, parents
 from matrixkit.init.runner_script import launches_by_folder
 from matrixkit.init.scripts import Verdict, command_for, edit_for, examine, helpers
 from matrixkit.model.text import counted, some
+from matrixkit.source.listing import joined
 
 CI_SCRIPTS = ("test_ci.sh", "ci_test.sh", "test.sh", "run_test.sh", "run_tests.sh", "ci.sh")
 _ENTRY_POINTS = ("run_example.sh", "run.sh", "main.py", "train.py", "run.py", "example.py")
@@ -206,7 +205,7 @@ def _folders_at(depth: int, paths: Iterable[str]) -> set[str]:
 
 
 def _as_glob(path: str) -> str:
-    return glob.escape(path, unix=True) if re.search(r"[][*?{}\\]", path) else path
+    return re.sub(r"[\[*?{}]", r"[\g<0>]", path)
 
 
 def _as_pattern(path: str) -> str:

@@ -9,8 +9,9 @@ from typing import Any
 
 from matrixkit.init.draft import Commented, Draft, step
 from matrixkit.init.package import Package, find_package
-from matrixkit.init.repository import Repository, joined, strings, table
+from matrixkit.init.repository import Repository, strings, table
 from matrixkit.init.requirements import Requirements, project_requirements, read_requirements
+from matrixkit.source.listing import joined
 
 _FOR_TESTS = ("test", "tests", "testing")
 _FOR_EXAMPLES = ("examples", "example")

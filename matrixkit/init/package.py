@@ -17,12 +17,11 @@ from matrixkit.init.repository import (
     NOT_THE_PRODUCT,
     Repository,
     imported_names,
-    joined,
     parents,
     strings,
     table,
 )
-from matrixkit.source.listing import glob_filter
+from matrixkit.source.listing import glob_filter, joined
 
 _PACKAGING_FILES = ("pyproject.toml", "setup.py", "setup.cfg")
 _SOURCE_FOLDERS = ("src", "python", "lib")

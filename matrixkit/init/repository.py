@@ -71,10 +71,6 @@ class Repository:
         return [path.removeprefix(prefix) for path in self.visible if path.startswith(prefix)]
 
 
-def joined(*parts: str) -> str:
-    return posixpath.normpath(posixpath.join(*parts))
-
-
 def parents(path: str) -> Iterator[str]:
     """Yield the folders above a relative path, the nearest first."""
     while path := posixpath.dirname(path):

@@ -7,7 +7,8 @@ import re
 import shlex
 from dataclasses import dataclass, field
 
-from matrixkit.init.repository import Repository, joined
+from matrixkit.init.repository import Repository
+from matrixkit.source.listing import joined
 
 _KIND = r"tests?|testing|dev"
 _NAMED = re.compile(

@@ -16,7 +16,7 @@ _VARIABLE = re.compile(r"\s+\$\{?\w+\}?(?=\s|$)")
 @dataclass(frozen=True)
 class Launch:
     script: str
-    # The programs that the function starts with. None if it does something else first.
+    # The programs that the function starts with. Empty if it does something else first.
     commands: list[str]
 
 

@@ -13,9 +13,10 @@ from dataclasses import dataclass
 from matrixkit.check.analyzer import Analysis, Analyzer
 from matrixkit.check.findings import Location, Problem, Rule
 from matrixkit.config.file import parse_config
-from matrixkit.init.repository import Repository, joined, parents
+from matrixkit.init.repository import Repository, parents
 from matrixkit.model.syntax import Site
 from matrixkit.plan.expand import Planner
+from matrixkit.source.listing import joined
 
 _NO_TEST = {
     Rule.EMPTY_SCRIPT: "is empty",

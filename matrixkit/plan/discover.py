@@ -13,7 +13,7 @@ from matrixkit.config.values import gitignore
 from matrixkit.model.cell import Cell
 from matrixkit.model.defect import HEAD_BYTES, Defect, DefectKind, defect_in
 from matrixkit.model.errors import suggest
-from matrixkit.source.listing import Listing, PatternError, glob_filter
+from matrixkit.source.listing import Listing, PatternError, glob_filter, joined
 
 _INTERPRETERS = {".sh": "bash", ".bash": "bash", ".py": "python"}
 
@@ -60,7 +60,7 @@ def discover(discovery: Discovery, source: Listing) -> list[Discovered]:
             raise discovery.node.error(error.problem, error.fix) from None
         if discovery.dirs and discovery.script and "**" in pattern:
             script = discovery.script
-            matched = [n for n in matched if _joined(discovery.root, n, script) in source.file_set]
+            matched = [n for n in matched if joined(discovery.root, n, script) in source.file_set]
         if not matched:
             raise discovery.node.error(
                 f"discover finds nothing for {pattern} under {discovery.root}",
@@ -90,20 +90,16 @@ def discovered_in_record(cell: Cell, source: Listing) -> Discovered | None:
     return found
 
 
-def _joined(*parts: str) -> str:
-    return posixpath.normpath(posixpath.join(*parts))
-
-
 def _directory(discovery: Discovery, name: str, source: Listing) -> Discovered:
-    path = _joined(discovery.root, name)
+    path = joined(discovery.root, name)
     if discovery.script is None:
         return Discovered(name, path, path, None, None)
-    script = _joined(path, discovery.script)
+    script = joined(path, discovery.script)
     return Discovered(name, path, path, script, _defect(script, source))
 
 
 def _file(discovery: Discovery, name: str, source: Listing) -> Discovered:
-    path = _joined(discovery.root, name)
+    path = joined(discovery.root, name)
     stem, extension = posixpath.splitext(name)
     script = path if extension in _INTERPRETERS else None
     return Discovered(stem, path, ".", script, _defect(path, source))

@@ -35,6 +35,19 @@ class Expression(Struct, frozen=True):
 
         return evaluate(self.tree)
 
+    def wanted_words(self) -> set[str]:
+        """Find the words that it asks for, and not against."""
+
+        def wanted(node: ast.expr, is_negated: bool) -> set[str]:
+            if isinstance(node, ast.Name):
+                return set() if is_negated else {self.words[node.id]}
+            if isinstance(node, ast.UnaryOp):
+                return wanted(node.operand, not is_negated)
+            assert isinstance(node, ast.BoolOp)
+            return {word for each in node.values for word in wanted(each, is_negated)}
+
+        return wanted(self.tree, False)
+
 
 def parse_expression(text: str, option: str) -> Expression:
     tokens = _TOKEN.findall(text)

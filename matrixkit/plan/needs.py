@@ -165,7 +165,7 @@ def require_shared_runners(cells: Sequence[Cell]) -> None:
             raise UsageError(
                 f"needs connects {first.id} and {second.id}, so one job must run both, "
                 f"but their runners are {first.runner} and {second.runner}",
-                "give them one runner, and reach the other hardware with ssh, slurm or tpu_vm",
+                "give them one runner, and reach the other hardware with a back end such as ssh",
             )
 
 

@@ -17,8 +17,8 @@ from matrixkit.config.templates import Variable
 from matrixkit.model.declaration import Merge
 from matrixkit.model.errors import SettingError, suggest
 from matrixkit.model.settings import BACKEND_SETTINGS, Build, Settings, Step
-from matrixkit.model.shell import step_arguments, takes_arguments
 from matrixkit.model.variables import is_passed, variables_used
+from matrixkit.plan.arguments import why_no_arguments
 from matrixkit.plan.builds import check_build, with_file_found
 from matrixkit.plan.discover import Discovered
 from matrixkit.plan.nodes import check_nodes
@@ -72,6 +72,14 @@ class Resolved:
                 if not was_read or variable.expression in repr(self.values.get(name)):
                     return variable
         return None
+
+    def undo_unknown_selection(self) -> None:
+        """Keep an absent variable from leaving the cell out, which would hide its refusal."""
+        if any(self.values.get("skip") == each.expression for each, _ in self._lacking["skip"]):
+            del self.values["skip"]
+        written = repr(self.values.get("only_if_changed"))
+        if any(each.expression in written for each, _ in self._lacking["only_if_changed"]):
+            self.values["only_if_changed"] = ("*",)
 
     def note_lacking(self, setting: str, variable: Variable) -> None:
         """Note that the setting could not be read without the variable."""
@@ -201,7 +209,6 @@ class Validator:
         self.source = source
         # Thousands of cells may ask the same question.
         self._names_files = cache(lambda pattern: bool(source.matching([pattern])))
-        self._takes_arguments = cache(takes_arguments)
 
     def settings(
         self,
@@ -214,6 +221,7 @@ class Validator:
         variable = resolved.lacking_variable()
         if variable is None:
             return self._checked(cell_id, resolved, runtime, found, suite)
+        resolved.undo_unknown_selection()
         try:
             settings = self._checked(cell_id, resolved, runtime, found, suite)
         except ConfigError:
@@ -283,19 +291,9 @@ class Validator:
             )
         if not settings.args:
             return
-        if settings.steps and not any(
-            step_arguments(settings.steps, settings.shell, settings.args)
-        ):
-            named = "@args" if settings.shell == "pwsh" else '"$@"'
-            raise resolved.origin("args").error(
-                f"{who} has args, but none of its steps takes them",
-                f"write {named} in each step where the arguments belong",
-            )
-        if settings.run and not self._takes_arguments(settings.run, settings.shell):
-            raise resolved.origin("args").error(
-                f"{who} has args, but its run is not one simple command",
-                'write "$@" in run where the arguments belong',
-            )
+        if obstacle := why_no_arguments(settings):
+            problem, fix = obstacle
+            raise resolved.origin("args").error(f"{who} has args, but {problem}", fix)
 
     def _check_devices(self, who: str, settings: Settings, resolved: Resolved) -> None:
         if settings.accelerator is None:

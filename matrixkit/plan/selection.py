@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 
@@ -99,7 +99,8 @@ def select(project: Project, criteria: Criteria) -> Selection:
     remaining.reasons = {
         each: "no pattern matches it" for each in project.cells if each not in matched
     }
-    _by_tag(remaining, project, criteria)
+    tags = _by_tag(remaining, project, criteria)
+    _without_manual(remaining, criteria, tags)
     find_needed = _finder(project, criteria)
     if criteria.runner is not None:
         labels = {cell.runner for cell in _with_needs(remaining.cells, find_needed)}
@@ -120,6 +121,7 @@ def select(project: Project, criteria: Criteria) -> Selection:
     only_needed = _add_needs(remaining, find_needed, project, criteria)
     manual = [each for each in failed or () if remaining.reasons.get(each) == _MANUAL]
     notes = [f"{each} did not pass and is not run again: {_MANUAL}" for each in sorted(manual)]
+    notes += [f"warning: {each}" for each in _unknown_tags(tags, project)]
     whole = tuple(remaining.cells)
     _by_runner_and_shard(remaining, criteria)
     default = "it matches the selection" if failed is None else "it did not pass"
@@ -188,7 +190,8 @@ def _add_needs(
     return added
 
 
-def _by_tag(remaining: _Filter, project: Project, criteria: Criteria) -> None:
+def _by_tag(remaining: _Filter, project: Project, criteria: Criteria) -> set[str]:
+    """Returns the tags that were asked for."""
     expressions = [parse_expression(text, "--tag") for text in criteria.tags]
     words = {word for expression in expressions for word in expression.words.values()}
     remaining.keep(
@@ -196,18 +199,27 @@ def _by_tag(remaining: _Filter, project: Project, criteria: Criteria) -> None:
         lambda cell: f"--tag does not match its tags ({', '.join(cell.settings.tags) or 'none'})",
     )
     if not remaining.cells:
-        tags = {tag for cell in project.cells.values() for tag in cell.settings.tags}
-        unknown = sorted(words - tags)
         raise UsageError(
             f"no selected cell matches --tag {' and '.join(map(repr, criteria.tags))}",
-            f"no cell has the tag {unknown[0]!r}; {suggest(unknown[0], tags)}" if unknown else None,
+            next(_unknown_tags(words, project), None),
         )
+    return {word for expression in expressions for word in expression.wanted_words()}
+
+
+def _unknown_tags(words: set[str], project: Project) -> Iterator[str]:
+    cells = project.cells.values() if words else ()
+    tags = {tag for cell in cells for tag in cell.settings.tags}
+    for word in sorted(words - tags):
+        yield f"no cell has the tag {word!r}; {suggest(word, tags)}"
+
+
+def _without_manual(remaining: _Filter, criteria: Criteria, tags: set[str]) -> None:
     exact = {*criteria.named, *(patterns.unwrap(each).rstrip("/") for each in criteria.patterns)}
     exact.update(criteria.patterns)
     first = remaining.cells[0].id
     # It must have a tag that was asked for: `not slow` is no reason to run a billed cell.
     remaining.keep(
-        lambda cell: not cell.settings.manual or cell.id in exact or words & {*cell.settings.tags},
+        lambda cell: not cell.settings.manual or cell.id in exact or tags & {*cell.settings.tags},
         _MANUAL,
     )
     if not remaining.cells:

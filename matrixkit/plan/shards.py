@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from statistics import median
 
 from matrixkit.model.cell import Cell
-from matrixkit.plan.needs import groups
+from matrixkit.plan.needs import groups, never_starting
 
 # `all` is only known on the machine itself, which must not change the split.
 _DEVICES_IN_ALL = 8
@@ -25,9 +25,10 @@ def by_runner(cells: Iterable[Cell]) -> dict[str, list[Cell]]:
 def split(cells: Sequence[Cell], count: int, timings: Mapping[str, float] | None) -> dict[str, int]:
     """Return each cell's shard, numbered from 1. Connected cells stay together."""
     usual = median(timings.values()) if timings else 1.0
+    idle = never_starting(cells)
 
     def weight(cell: Cell) -> float:
-        if cell.never_starts:
+        if cell.id in idle:
             return 0
         seconds = (timings or {}).get(cell.id, usual) * cell.settings.nodes
         if not cell.settings.has_accelerator:
@@ -38,7 +39,7 @@ def split(cells: Sequence[Cell], count: int, timings: Mapping[str, float] | None
     def turn(group: list[Cell]) -> tuple[bool, bool, float, str]:
         """Those that can give a verdict go first, so that as many shards as possible have one."""
         return (
-            all(cell.never_starts for cell in group),
+            all(cell.id in idle for cell in group),
             all(cell.settings.quarantine for cell in group),
             -sum(map(weight, group)),
             min(cell.id for cell in group),

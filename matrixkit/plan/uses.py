@@ -10,6 +10,7 @@ import fnmatch
 import os
 import posixpath
 import re
+import shlex
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache, partial
@@ -43,6 +44,7 @@ _CHANGE_OF_FOLDER = re.compile(r"\b(?:cd|pushd)[ \t]+([^;&|\n]+)")
 _COMMENT = re.compile(r"^[ \t]*# .*", re.MULTILINE)
 _HANDLES_PATHS = re.compile(r"Path\(|join\(|listdir|walk\(|glob|chdir|cwd|sys\.path|/ *[\"']")
 _LOOKS_UPWARD = re.compile(r"sys\.path|\.parents?\b|dirname")
+_ALL_ARGUMENTS = re.compile(r'"?\$\{?[@*]\}?"?|@args')
 _MODULE = re.compile(r"(?<!\S)-m[ \t]+([\w.]+)")
 # The parts of `os.path.join(here, "..", "a")` and `here / "examples" / "a"`.
 _PATH_JOIN = re.compile(r"[\"'][ \t]*[,/][ \t]*[\"']")
@@ -71,7 +73,7 @@ class Uses:
         # Only a script without a folder of its own means all of the project by `.`.
         if cell.path or workdir != "." or settings.only_if_changed:
             found -= {"."}
-        elif any(map(self._searches_all, _commands_without_args(settings))):
+        elif any(map(self._searches_all, _commands(settings))):
             found.add(".")
         steps = [text for step in settings.setup for text in (*step.run, *step.env.values())]
         for text in (*steps, *settings.preflight, *variables.values()):
@@ -253,16 +255,22 @@ class References:
             yield from self._cached_path(f"{stem}/__main__.py")
 
 
-def _commands_without_args(settings: Settings) -> Iterator[str]:
-    """Yield the commands of the scripts that get no `args`, which could name what to use."""
-    if not settings.args:
-        yield from settings.run
+def _commands(settings: Settings) -> Iterator[str]:
+    """Yield the cell's commands with their `args`, which may name what to use."""
     given = step_arguments(settings.steps, settings.shell, settings.args)
-    for step, args in zip(settings.steps, given, strict=True):
-        if not args:
-            yield from step.run
+    steps = zip((step.run for step in settings.steps), given, strict=True)
+    for commands, args in ((settings.run, settings.args), *steps):
+        for command in commands:
+            yield _with_arguments(command, args) if args else command
     for service in settings.services.values():
         yield from service.run
+
+
+def _with_arguments(command: str, args: Sequence[str]) -> str:
+    words = shlex.join(args)
+    if _ALL_ARGUMENTS.search(command):
+        return _ALL_ARGUMENTS.sub(lambda _: words, command)
+    return f"{command.rstrip()} {words}"
 
 
 def _words(text: str) -> set[str]:

@@ -43,11 +43,10 @@ from matrixkit.show.docker_flags import flags
 from matrixkit.show.packages import install_commands
 from matrixkit.source.git import in_git
 from matrixkit.source.index import WorkTreeTexts
-from matrixkit.source.listing import STATE_FOLDER
+from matrixkit.source.listing import TOOL_FOLDERS
 
 # Most images' user is root, and only the engine could say otherwise.
 _HOME = "/root"
-_NOT_SOURCE = (STATE_FOLDER, ".git", ".nox", ".tox", ".venv", "__pycache__")
 _PROLOGUE = (
     # Where the image's user may not write to the usual place.
     'mkdir -p "$MATRIXKIT_WORKSPACE" 2>/dev/null && test -w "$MATRIXKIT_WORKSPACE" ||',
@@ -71,13 +70,13 @@ class DockerRun:
     def __init__(self, project: Project, cell: Cell, host_environment: HostEnvironment) -> None:
         self._project, self._cell, self._settings = project, cell, cell.settings
         self._host_environment = host_environment
-        self._machine = Hardware(project.config.accelerators, System())
+        self._hardware = Hardware(project.config.accelerators, System())
         self._caches = cache_paths(cell.settings, _HOME)
         # How it differs from the cell.
         self.notes = ["It has no time limit, retries or checks of its output, and masks nothing."]
         self.notes.append(f"It leaves any files that the image has in {cell.settings.workspace}.")
         self._gpu_count: str | None = None
-        self._resources = self._find_needs()
+        self._resources = self._find_resources()
         self._allocation = Allocation(
             cell.id, self._resources, self._resources.choices[: self._resources.count]
         )
@@ -105,10 +104,10 @@ class DockerRun:
         quoted = shlex.quote(self._host_environment.hidden.mask_text(word))
         return re.sub("[\x01-\x09\x0b-\x1f\x7f-\x9f\udc80-\udcff]", _as_printf, quoted)
 
-    def _find_needs(self) -> Resources:
+    def _find_resources(self) -> Resources:
         settings = self._settings
         try:
-            resources = self._machine.resolve(settings)
+            resources = self._hardware.resolve(settings)
         except MachineError as error:
             self.notes.append(f"Its hardware is not here: {error.problem}.")
             if settings.pool == "gpu":
@@ -121,7 +120,7 @@ class DockerRun:
     def _job(self) -> Job:
         settings, host_inputs = self._settings, self._host_environment.host_inputs
         env = {
-            **self._machine.variables(self._allocation, settings),
+            **self._hardware.variables(self._allocation, settings),
             **(worker_variables(0, 1, Master()) if settings.has_nodes else {}),
             **{name: text for name, text in settings.env.items() if name not in settings.secrets},
             **self._cell.variables,
@@ -139,7 +138,7 @@ class DockerRun:
             settings,
             cell_script(settings),
             env=env,
-            attachment=self._machine.attachment(self._allocation.devices),
+            attachment=self._hardware.attachment(self._allocation.devices),
             # Passed by name instead, as a proxy's address may hold a password.
             host_inputs=replace(host_inputs, env={}, hub_read_only=settings.offline),
         )
@@ -221,7 +220,7 @@ class DockerRun:
             self.notes.append("It leaves out submodules, and files marked export-ignore.")
             return f"git archive {ref}"
         if not in_git(root):
-            return f"tar -cf - {' '.join(f'--exclude={name}' for name in _NOT_SOURCE)} ."
+            return f"tar -cf - {' '.join(f'--exclude={name}' for name in sorted(TOOL_FOLDERS))} ."
         if settings.git:
             self.notes.append("It copies .git as it is, with any credentials in it.")
         history = " .git" if settings.git else ""
@@ -233,7 +232,7 @@ class DockerRun:
         hub = HUB_CACHE if job.host_inputs.hub_cache else None
         env = job_environment(job, workspace="", artifacts=ARTIFACTS, hub_cache=hub, caches={})
         shared = job_environment(
-            replace(job, env={}, attachment=self._machine.attachment(())),
+            replace(job, env={}, attachment=self._hardware.attachment(())),
             workspace=settings.workspace,
             artifacts=ARTIFACTS,
             hub_cache=hub,

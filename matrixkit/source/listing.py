@@ -21,7 +21,7 @@ STATE_FOLDER = ".matrixkit"
 _MAX_LINKS = 40
 _WARNING_BYTES = 50 << 20
 _WARNING_FILES = 10_000
-_TOOL_FOLDERS = frozenset(
+TOOL_FOLDERS = frozenset(
     (
         *(STATE_FOLDER, ".git", ".hg", ".svn", ".nox", ".tox", ".venv", "__pycache__"),
         *(".mypy_cache", ".pytest_cache", ".ruff_cache", "node_modules"),
@@ -85,6 +85,10 @@ class Listing:
             found |= {*new, *passed}
             unfollowed += new & links.keys()
         return sorted(found)
+
+
+def joined(*parts: str) -> str:
+    return posixpath.normpath(posixpath.join(*parts))
 
 
 def follow_links(path: str, links: Mapping[str, str]) -> list[str]:
@@ -206,7 +210,7 @@ def _from_disk(root: Path) -> Iterator[_ListedFile]:
         if here != root and "pyvenv.cfg" in names:
             subfolders.clear()
             continue
-        subfolders[:] = [name for name in subfolders if name not in _TOOL_FOLDERS]
+        subfolders[:] = [name for name in subfolders if name not in TOOL_FOLDERS]
         for path in (here / name for name in (*names, *subfolders)):
             try:
                 status = path.lstat()

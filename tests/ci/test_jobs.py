@@ -59,6 +59,14 @@ def test_a_cell_that_is_only_needed_makes_no_shard_decisive(checkout):
     assert [job.decisive for job in jobs_of(project, 1)] == [True]
 
 
+def test_history_sends_no_cell_to_the_idle_runner(checkout):
+    project = project_of(checkout, conv={"skip": "away"}, train={"needs": "conv"}, unit={})
+    for timings in (None, {"train": 3600.0, "unit": 5.0}):
+        assert [job.runs_on for job in jobs_of(project, 2, timings=timings)] == [["default"]]
+        first = select(project, Criteria(shard=(1, 2), timings=timings))
+        assert [cell.id for cell in first.cells] == ["unit"]
+
+
 def test_there_are_never_over_256_jobs(checkout):
     many = {"matrix": {"n": list(range(200))}}
     jobs = jobs_of(project_of(checkout, a=many, b={**many, "runner": "b"}, c={"runner": "c"}), 200)

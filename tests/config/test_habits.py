@@ -65,3 +65,16 @@ def test_commands_warn_and_go_on(checkout):
 def test_only_a_slip_gets_did_you_mean(checkout, key, meant):
     text = refusal(checkout, suites={"s": {"run": "echo", key: "x"}})
     assert f"did you mean {meant!r}" in text if meant else "did you mean" not in text
+
+
+@pytest.mark.parametrize(
+    ("setting", "words"),
+    [
+        ({"only_if_changed": False}, "not a switch"),
+        ({"forbid": "[[:digit:]]+ failed"}, "has [:digit:]"),
+        ({"expect": "[^a[:space:]]"}, "has [:space:]"),
+        ({"image": "x", "docker": {"volumes": "/a:/b"}}, "docker.volumes takes a list"),
+    ],
+)
+def test_a_spelling_that_would_switch_a_check_off_is_refused(checkout, setting, words):
+    assert words in refusal(checkout, suites={"s": {"run": "true", **setting}})

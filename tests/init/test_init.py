@@ -265,3 +265,11 @@ def test_a_dockerfile_gets_the_context_that_it_copies_from(checkout, init, copie
         cell = project.planner.cell("examples/a", project.last_layers([], "docker"))
         build = cell.settings.image_build
         assert (build.dir, build.dockerfile) == (context, "docker/Dockerfile")
+
+
+def test_a_folder_may_have_brackets_in_its_name(checkout):
+    script = {"main.py": "import torch\nprint(torch.ones(1))\n", "requirements.txt": "torch\n"}
+    names = ("a[1]", "b")
+    checkout.write({f"examples/{n}/{file}": text for n in names for file, text in script.items()})
+    checkout.matrixkit("init").exits(0)
+    assert any("a[1]" in each for each in checkout.ids())

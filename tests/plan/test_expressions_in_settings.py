@@ -106,3 +106,26 @@ def test_the_rerun_line_names_a_variable_that_replaced_a_default(checkout):
     checkout.configure(suites={"s": {"host": True, "env": env, "run": 'test "$A" = good'}})
     done = checkout.run(env={"MODE": "not good", "EMPTY": ""}).exits(1)
     assert re.search(r"rerun:  MODE='not good' \S*matrixkit run s\n", done.out)
+
+
+def test_a_skip_that_comes_out_empty_is_none(checkout):
+    suites = {"empty": {"skip": "${{ env.ABSENT || '' }}"}, "given": {"skip": "${{ env.GIVEN }}"}}
+    checkout.configure(defaults={"run": "false"}, suites=suites).run(env={"GIVEN": "x"}).exits(1)
+    assert checkout.statuses() == {"empty": "failed", "given": "skipped"}
+
+
+def test_an_absent_variable_cannot_leave_its_cell_out(checkout):
+    suites = {name: {name: "${{ env.ABSENT }}"} for name in ("skip", "only_if_changed")}
+    suites["reason"] = {"skip": "no data in ${{ env.ABSENT }}"}
+    checkout.configure(defaults={"run": "true"}, suites=suites).commit()
+    checkout.write({"new.py": ""})
+
+    for words in (["skip"], ["only_if_changed", "--changed", "HEAD"]):
+        assert "ABSENT is not set" in checkout.run(*words).exits(2).err
+    assert "no data in" in checkout.run("reason").text
+
+
+def test_check_says_what_an_absent_variable_keeps_it_from_reading(checkout):
+    suite = {"run": "pytest", "devices": 2, "accelerator": "${{ env.ABSENT }}"}
+    done = checkout.configure(suites={"s": suite}).matrixkit("check").exits(0)
+    assert "a variable that its settings name is not set" in done.text

@@ -149,3 +149,19 @@ def test_a_change_behind_the_configs_link_selects_every_cell(branch):
     branch.write({"ci.yaml": config.read_text() + "max_parallel: 1\n"})
 
     assert affected(branch, start) == [*EXAMPLES, "board"]
+
+
+@pytest.mark.parametrize(
+    ("run", "args", "is_affected"),
+    [
+        ("pytest", ["-q"], True),
+        ("make", ["test"], True),
+        ('pytest "$@" && true', ["-q"], True),
+        ("pytest", ["src"], False),
+    ],
+)
+def test_arguments_narrow_a_search_only_if_they_are_paths(branch, run, args, is_affected):
+    examples = {"discover": {"root": "examples", "dirs": "*", "script": "test_ci.sh"}}
+    branch.configure(suites={"ex": examples, "all": {"run": run, "args": args}}).commit()
+    branch.write({"examples/a/test_new.py": "# new\n"})
+    assert ("all" in affected(branch, "HEAD")) is is_affected

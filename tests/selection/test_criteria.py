@@ -65,6 +65,22 @@ def test_only_its_id_or_tag_selects_a_manual_cell(chosen):
         chosen(patterns=["train/p*"])
 
 
+def test_a_negated_tag_selects_no_manual_cell(chosen):
+    assert "train/pod" not in chosen(tags=["not (billed and slow)"])
+    assert chosen(tags=["not not billed"]) == ["train/pod"]
+
+
+def test_a_misspelt_tag_beside_a_known_one_is_named(checkout):
+    done = checkout.configure(CONFIG).run("unit", "--tag", "fast or gpuu").exits(0)
+    assert "no cell has the tag 'gpuu'; did you mean 'gpu'?" in done.text
+
+
+def test_words_after_the_dashes_that_select_cells_say_so(checkout):
+    done = checkout.configure(CONFIG).run("--tag", "fast", "--", "unit").exits(0)
+    assert "the words after -- name cells" in done.err
+    assert list(checkout.statuses()) == ["unit"]
+
+
 def test_runners_divide_the_cells(chosen):
     assert chosen(runner="self-hosted,gpu") == ["train/small", "train/large"]
     assert chosen(runner="none") == ["unit"]

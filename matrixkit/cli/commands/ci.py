@@ -11,7 +11,7 @@ from pathlib import Path
 
 from matrixkit.ci.files import earlier_workflow_warnings, warnings, workflow_files
 from matrixkit.ci.history import fetch_history, write_history
-from matrixkit.ci.jobs import describe, digest_of_ids, plan_jobs, write_plan_record
+from matrixkit.ci.jobs import describe, digest_of_ids, plan_jobs, split_labels, write_plan_record
 from matrixkit.cli import arguments
 from matrixkit.cli.child_pipeline import print_pipeline
 from matrixkit.cli.process import print_warning
@@ -78,7 +78,7 @@ def _print_jobs(args: Namespace) -> None:
             "this job selects other cells than the job that printed the pipeline",
             "give both the same files, submodules and variables, with no uncommitted edits",
         )
-    runners = (args.default_runner.split(","), args.idle_runner.split(","))
+    runners = (split_labels(args.default_runner), split_labels(args.idle_runner))
     jobs = plan_jobs(selection, args.shards, *runners)
     write_plan_record(project, selection, Path(args.output).resolve())
     if not args.quiet:
