@@ -19,7 +19,7 @@ from pathlib import Path
 from matrixkit.agent.processes import all_processes, read_proc, stat_fields
 
 _UNKNOWN = "-"
-# The first process of each container has this command, and then the mark of its owner.
+# The end of `BOOTSTRAP` in `executors/docker/payload.py`. The mark of the owner follows it.
 _SUPERVISOR = b'"$size")"\0matrixkit\0'
 # The kernel gives its first pid namespace, which holds every process, this fixed number.
 _FIRST_NAMESPACE = "pid:[4026531836]"
@@ -45,6 +45,15 @@ def is_provably_dead(identity: str) -> bool:
     if namespace != own_namespace:
         return False
     return _start_time(int(pid)) not in (started, _UNKNOWN)
+
+
+def has_died_here(identity: str) -> bool:
+    """As `is_provably_dead`, for what several machines share, such as a cluster.
+
+    There, another boot proves nothing: CI runners from one image share a name and a machine id.
+    """
+    is_same_boot = identity.split(" ")[:2] == own_identity().split(" ")[:2]
+    return is_same_boot and is_provably_dead(identity)
 
 
 def live_pid(identity: str) -> int | None:

@@ -54,13 +54,17 @@ class Entry:
     using: list[str] = field(default_factory=list)
     # Whether its leases may be held by containers, which cannot inherit its lock.
     containers: bool = False
-    # The rest is absent from the first release's entries.
+
+    # The first release writes none of the fields from here on.
+
     # The process whose mark those containers have, and whether they run on another machine.
     owner: str = ""
     remote_engine: bool = False
     # The names of leases that are kept only for a container that is out of reach.
     withheld: list[str] = field(default_factory=list)
-    # The rest decides nothing. It is for `status` and `cancel`.
+
+    # The fields from here on decide nothing. They are for `status` and `cancel`.
+
     run: str = ""
     checkout: str = ""
     record: str = ""

@@ -80,6 +80,8 @@ class Resources:
             return None
         starts = range(0, len(names) - count + 1, count) if self.aligned else ()
         groups = tuple(tuple(names[start : start + count]) for start in starts)
+        if self.aligned and not any(set(group) <= set(usable) for group in groups):
+            return None
         return Request(name, usable, count, groups, self.required, seconds)
 
     def can_do_without(self, names: Collection[str]) -> bool:

@@ -60,7 +60,8 @@ class _Doctor:
             fix = "provide what they need, or select others; a run would give no verdict"
             self._add([Diagnostic("cells", "none of them would run here", State.BROKEN, fix)])
         # This machine keeps the record, wherever the cells run.
-        folders = probe.folders(str(self._project.state), DEFAULT_FOLDER)
+        has_models = any(each.models for each in runnable)
+        folders = probe.folders(str(self._project.state), DEFAULT_FOLDER, has_models)
         self._add(map(Diagnostic.from_probe, folders))
         for diagnostics in self._checked.values():
             self._add(each for each in diagnostics if each.general)
@@ -142,7 +143,8 @@ class _Doctor:
 def _runtimes_key(cell: Cell) -> Hashable:
     """Cells with equal keys get the same runtime from their lists."""
     return tuple(
-        (s.runtime, s.image_source, s.backend_options, s.accelerator) for s in cell.variants
+        (s.runtime, s.image_source, s.backend_options, s.python, s.accelerator)
+        for s in cell.variants
     )
 
 

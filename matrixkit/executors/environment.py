@@ -149,7 +149,7 @@ def usable_index(
 
 def _wanted_index(job: Job, *, has_folder: Callable[[str], bool], loopback: bool) -> dict[str, str]:
     """Return the usable settings, less what the script configures, as with `pip config set`."""
-    text = _text_of(job)
+    text = job.script_text
     index = usable_index(job.host_inputs.index, has_folder=has_folder, has_loopback=loopback)
     if re.search(r"pip3?\s+config\b.*\bset\b|pip\.(?:conf|ini)|PIP_CONFIG_FILE", text):
         index = {name: value for name, value in index.items() if not name.startswith("PIP_")}
@@ -163,12 +163,8 @@ def _wanted_index(job: Job, *, has_folder: Callable[[str], bool], loopback: bool
     return index
 
 
-def _text_of(job: Job) -> str:
-    return "\n".join(job.script.all_files.values()) if job.script else ""
-
-
 def _moves_datasets(job: Job) -> bool:
-    return bool(re.search(r"\b(?:HF_HOME|XDG_CACHE_HOME)\b", _text_of(job)))
+    return bool(re.search(r"\b(?:HF_HOME|XDG_CACHE_HOME)\b", job.script_text))
 
 
 def container_defaults(job: Job) -> str:

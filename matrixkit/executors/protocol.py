@@ -166,7 +166,7 @@ class Job:
     host_inputs: HostInputs = HostInputs()
     # The name of the allocation that it runs in. Empty for a job that only lays files on.
     allocation: str = ""
-    # Arguments for the job's Python, run after the script. What it prints joins the site listing.
+    # Arguments for the job's Python, run after the script. What it prints joins `Sandbox.report`.
     epilogue: tuple[str, ...] = ()
     # Only for a job whose caches have manifests.
     inputs: Inputs | None = None
@@ -192,6 +192,11 @@ class Job:
     saves_caches: bool = False
     # Folders that its container makes before the script starts.
     new_folders: tuple[str, ...] = ()
+
+    @property
+    def script_text(self) -> str:
+        """All of its scripts, to search for signs of what it does."""
+        return "\n".join(self.script.all_files.values()) if self.script else ""
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
+from matrixkit.executors.downloads import INSTALLER
 from matrixkit.model import indexes
 from matrixkit.model.settings import Settings
 from matrixkit.model.variables import is_passed
@@ -251,7 +252,7 @@ def _with_login(url: str, user: str, password: str) -> str:
 def index_warnings(index: IndexSettings, settings: Settings) -> list[str]:
     """Name the settings that the cell goes without, if it shows any sign of installing."""
     text = "\n".join(command for script in settings.scripts for command in script)
-    if not (settings.setup or settings.packages) and not re.search(r"\b(?:pip3?|uvx?)\b", text):
+    if not (settings.setup or settings.packages) and not INSTALLER.search(text):
         return []
     warnings = [f"{problem}, so cells go without it" for problem in index.problems]
     for name, value in indexes.without_passwords(index.variables).items():

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
 
-from matrixkit.agent.identity import is_provably_dead
+from matrixkit.agent.identity import has_died_here
 from matrixkit.agent.watchdog import Watchdog
 from matrixkit.backends.kubernetes.api import Api, ApiError, Object, patiently
 from matrixkit.backends.kubernetes.manifest import LABEL, OWNER, SESSION
@@ -91,7 +91,7 @@ class Cluster:
     def remove_dead_runs_jobs(self, *, dry_run: bool) -> Iterator[str]:
         for job in self.api.list("jobs", labelSelector=LABEL)["items"]:
             about = job["metadata"]
-            if is_provably_dead(about.get("annotations", {}).get(OWNER, "")):
+            if has_died_here(about.get("annotations", {}).get(OWNER, "")):
                 if not dry_run:
                     self.api.delete_job(about["name"])
                 yield f"Job {about['name']} of run {about['labels'][LABEL]}"

@@ -69,7 +69,7 @@ class KubernetesBackend(LocalBackend):
         # Also the runtimes that only `--runtime` can choose.
         for layer in project.config.runtimes.values():
             entry = layer.get("kubernetes")
-            if entry and not entry.axes and not entry.clears:
+            if entry and entry.has_value_without_cell:
                 written = entry.value({})
                 places[written.get("context"), written.get("namespace")] = None
         for context, namespace in places:

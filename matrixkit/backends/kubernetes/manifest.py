@@ -159,9 +159,10 @@ def patched(original: Any, patch: Any, key: str = "") -> Any:
             if isinstance(item, dict)
             else None
         )
-        same = [at for at, each in enumerate(items) if name and each.get("name") == name]
-        if same:
-            items[same[0]] = patched(items[same[0]], item)
+        names = [each.get("name") if isinstance(each, dict) else None for each in items]
+        if name and name in names:
+            at = names.index(name)
+            items[at] = patched(items[at], item)
         else:
             items.append(item)
     return items

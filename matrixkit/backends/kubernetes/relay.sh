@@ -77,10 +77,11 @@ list_model() {
 # Other pods may share the cache, so a file appears only when it is whole.
 unpack_model() {
     draft=/matrixkit/hub/.locks/matrixkit-$1
+    trap 'cd / && rm -rf "$draft"' EXIT
     mkdir -p "$draft" && cd "$draft" && tar -xof - || exit
     find . ! -type d | while IFS= read -r file; do
         mkdir -p "../../${file%/*}" && mv -f "$file" "../../$file" || exit
-    done && cd .. && rm -rf "$draft"
+    done
 }
 
 # add_ref VIEW REPOSITORY REF COMMIT

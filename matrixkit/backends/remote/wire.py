@@ -1,4 +1,4 @@
-"""The types that may travel between this machine and an SSH host or a Slurm node.
+"""The types that travel both to an SSH host and to a Slurm node. Each of those adds a few.
 
 Both ends import this module. An error that is not listed, and has no listed base class, is a crash.
 """

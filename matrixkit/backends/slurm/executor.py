@@ -125,6 +125,8 @@ class SlurmExecutor(Executor):
             # With the partition, whose nodes may have another system or processor.
             partition = self._cluster.slurm.partition
             return Snapshot("host:" + digest(*interpreters.identity(settings.python), partition))
+        # Its mark keeps `clean` from an image that has no snapshot yet.
+        _ = self._cluster.queue
         if reference.startswith("sha256:"):
             return self._images.with_id(reference)
         lock_name = f"pull-{digest(self._slot.name, reference)}"

@@ -114,19 +114,23 @@ class SlurmMachine(LocalMachine):
 
     def executor(self, *, containers: bool) -> Executor:
         client.require_slurm()
+        self._check_folder()
+        if containers:
+            apptainer()
+        return SlurmExecutor(self._cluster, self, containers=containers)
+
+    def _check_folder(self) -> None:
         # Or a folder of that very name would appear in the checkout.
         if "$" in os.path.expandvars(self._slurm.dir or ""):
             problem = f"slurm.dir names a variable that is not set: {self._slurm.dir}"
             raise MachineError(problem, "set it, or write the path out", cause="slurm")
-        if containers:
-            apptainer()
-        return SlurmExecutor(self._cluster, self, containers=containers)
 
     def check(self, settings: Settings) -> Iterator[Diagnostic]:
         """Say what is in order, up to the first problem. No job is submitted."""
         try:
             partitions = sorted({nodes.partition for nodes in self._nodes})
             yield Diagnostic("machine", f"Slurm answers for {', '.join(partitions)}")
+            self._check_folder()
             self.resolve(settings)
             if settings.image:
                 yield Diagnostic("machine", f"Apptainer is at {apptainer()}")

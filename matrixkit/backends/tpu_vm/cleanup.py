@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from matrixkit.agent.identity import is_provably_dead, own_identity
+from matrixkit.agent.identity import has_died_here
 from matrixkit.agent.watchdog import Watchdog
 from matrixkit.backends.tpu_vm.cloud import ApiError, Zone, resource_state
 from matrixkit.model.errors import MachineError, UnavailableError
@@ -145,7 +145,7 @@ def _why_abandoned(zone: Zone, name: str, resource: Any) -> str | None:
     requested = specs[0].node
     if requested.labels.get("made-by") != _MAKER:
         return None
-    if _has_died_here(requested.metadata.get(OWNER, "")):
+    if has_died_here(requested.metadata.get(OWNER, "")):
         return "its run is dead"
     # A request cannot be changed, so a longer life is written on its node.
     ttl = (zone.node(name) or requested).labels.get("ttl", "")
@@ -153,10 +153,3 @@ def _why_abandoned(zone: Zone, name: str, resource: Any) -> str | None:
         return None
     expires_at = resource.create_time.timestamp() + int(ttl)
     return "its ttl is over" if time.time() > expires_at else None
-
-
-def _has_died_here(owner: str) -> bool:
-    """Say whether the owner was a process of this machine, since its last boot, and is dead."""
-    # Another boot proves nothing: CI runners from one image share a name and a machine id.
-    is_same_boot = owner.split(" ")[:2] == own_identity().split(" ")[:2]
-    return is_same_boot and is_provably_dead(owner)

@@ -139,7 +139,7 @@ def _zones(project: Project) -> set[tuple[str, str]]:
     zones = set()
     for layer in project.config.runtimes.values():
         entry = layer.get("tpu_vm")
-        if entry and entry.is_constant and not entry.clears:
+        if entry and entry.has_value_without_cell:
             written = entry.value({})
             if written.get("project") and written.get("zone"):
                 zones.add((written["project"], written["zone"]))

@@ -34,7 +34,7 @@ def registry_of(reference: str) -> str:
     return first if is_host and first != "index.docker.io" else _HUB
 
 
-def for_pull(engine: Engine, reference: str) -> Login | None:
+def login_for(engine: Engine, reference: str) -> Login | None:
     """Find the login for an image's registry. It is empty for an anonymous pull."""
     try:
         return _login(engine, _stored(), registry_of(reference))

@@ -232,7 +232,8 @@ def _copied_by(instruction: Instruction, text: str) -> Iterator[Source]:
     at = instruction.start
     for keys in (instruction.flags, *instruction.mounts):
         if reference := keys.get("from", "").strip("\"'"):
-            found = re.compile(f"(?i:from)=[\"']*({re.escape(reference)})").search(text, at)
+            flag = re.compile(f"(?i:from)=[\"']*({re.escape(reference)})")
+            found = flag.search(text, at) or flag.search(text, instruction.start)
             assert found
             at = found.end()
             yield Source(reference, found.span(1), None)

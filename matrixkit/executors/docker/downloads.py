@@ -22,7 +22,12 @@ class DownloadVolumes:
     def mount(self, uid: int) -> Mount:
         """Each user has one, since pip and uv write files that only their owner can replace."""
         name = f"matrixkit-downloads-{digest(self._project)[:12]}-{uid}"
-        return Mount(DOWNLOADS, name, labels={LABEL: "downloads", PROJECT: self._project})
+        labels = {LABEL: "downloads", PROJECT: self._project}
+        # Podman would take no labels from the mount.
+        if self._engine.podman_version:
+            with self._engine.doing("make a volume"):
+                self._engine.api.create_volume(name, labels=labels)
+        return Mount(DOWNLOADS, name, labels=labels)
 
     def remove_own(self, *, dry_run: bool) -> list[str]:
         own = [name for name, project in self._all().items() if project == self._project]

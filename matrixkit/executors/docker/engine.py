@@ -18,6 +18,7 @@ import urllib3.exceptions
 from docker.errors import APIError, DockerException, NotFound
 
 from matrixkit.agent.identity import (
+    has_died_here,
     is_provably_dead,
     own_identity,
     sees_containers_of,
@@ -128,7 +129,7 @@ class Engine:
         return own_identity()
 
     def is_dead(self, owner: str) -> bool:
-        return is_provably_dead(owner)
+        return is_provably_dead(owner) if self.is_local else has_died_here(owner)
 
     def containers_have_ended(self) -> bool:
         """Whether this machine's processes show that, without a word from the engine."""

@@ -5,13 +5,14 @@ from __future__ import annotations
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
+from http import HTTPStatus
 from pathlib import Path
 from typing import Any
 
-from docker.errors import NotFound
+from docker.errors import APIError, NotFound
 from docker.types import Mount
 from msgspec import structs
 
@@ -24,6 +25,7 @@ from matrixkit.executors.docker.container import (
     Container,
     created,
     has_stopped,
+    lost_container,
     remove_container,
     remove_or_warn,
 )
@@ -183,7 +185,9 @@ class DockerExecutor(Executor):
         # One that outlived its engine may still be at work, on the devices that a retry gets.
         for container_id in list(self.engine.lost):
             with self.engine.doing("remove a container that it had lost"):
-                remove_container(self.engine, container_id)
+                is_gone = remove_container(self.engine, container_id)
+            if not (is_gone or has_stopped(self.engine, container_id)):
+                raise lost_container(f"the container {container_id[:12]} has not ended yet")
             self.engine.lost.discard(container_id)
         with ExitStack() as stack:
             try:
@@ -244,8 +248,14 @@ class DockerExecutor(Executor):
     def clear_cache(self, name: str) -> list[str]:
         with self.engine.doing(f"clear the cache {name}"):
             for volume in instance_volumes(self.engine, name):
-                with suppress(NotFound):
+                try:
                     self.engine.api.remove_volume(volume)
+                except NotFound:
+                    pass
+                except APIError as error:
+                    if error.status_code != HTTPStatus.CONFLICT:
+                        raise
+                    self.engine.note(f"warning: {volume} is not cleared, as a container uses it")
         return []
 
     def _remove_dead_runs_containers(self, *, dry_run: bool) -> list[str]:

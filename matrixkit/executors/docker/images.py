@@ -29,6 +29,7 @@ _OTHER_CONFIG = ("Cmd", "ExposedPorts", "StopSignal", "Healthcheck")
 _REGISTRY_TROUBLE = re.compile(
     r"toomanyrequests|\b(?:429|50[0234]) [A-Z]|unexpected EOF|connection reset", re.IGNORECASE
 )
+_DAY = 24 * 3600
 Message = dict[str, Any]
 _DOCKER_STEP = re.compile(r"Step \d+/\d+ : (.*)")
 # Podman skips unused stages, and so says which one this is.
@@ -45,7 +46,7 @@ def pull(
     try:
         with start(f"pull {reference}") as task:
             progress = Progress(task)
-            login = credentials.for_pull(engine, reference)
+            login = credentials.login_for(engine, reference)
             failure = follow(
                 engine,
                 lambda api: api.pull(reference, stream=True, decode=True, auth_config=login),
@@ -143,7 +144,7 @@ def registry_digest(engine: Engine, reference: str, *, may_be_local: bool) -> st
     """Ask the registry what a tag stands for. None for an image that only this engine has."""
     with engine.doing(f"look up {reference}"):
         try:
-            login = credentials.for_pull(engine, reference)
+            login = credentials.login_for(engine, reference)
             found = engine.api.inspect_distribution(reference, auth_config=login)
             return str(found["Descriptor"]["digest"])
         except APIError as error:
@@ -222,7 +223,7 @@ def follow(
     limit: float | None,
     why_give_up: Callable[[], str | None] = lambda: None,
 ) -> Failure | None:
-    """Read a pull, push or build to its end, and return its failure. docker-py sets no limit.
+    """Read a pull, push or build to its end, and return its failure.
 
     `handle` is called on another thread, and `why_give_up` again and again on this one.
     """
@@ -232,6 +233,8 @@ def follow(
     def read() -> Failure | None:
         # A client of its own, so that the hook sees only this request.
         with engine.doing("connect"), engine.connect().api as api:
+            # The limits are ours. docker-py would give up on a push after a minute of silence.
+            api.timeout = _DAY
             api.hooks["response"].append(lambda response, **_: responses.append(response))
             try:
                 for message in request(api):

@@ -4,7 +4,7 @@ Each image gets two tags. Its name is where other machines look, and the last pu
 exact name stands for its layers, so it shows whether this very image is there already.
 
 Other runs on the engine move and remove those same tags. So during a push the image has a third
-one, which only this push knows, and which stays on the engine.
+one, which only this push knows, and which is never pushed.
 """
 
 from __future__ import annotations

@@ -158,7 +158,10 @@ class SharedBases:
 
         if self._registry.takes:
             self._puller.take(name, keep, start, limit, fresh_id=self._registry.fresh_id)
-        return self._as_base(taken[0], local) if taken else None
+        if taken:
+            return self._as_base(taken[0], local)
+        # Another run may have pulled it at the same time, and removed the tag of the pull.
+        return self._as_base(local, local) if not fresh and self._engine.image(local) else None
 
     def _tag_build(self, image_id: str, name: str) -> None:
         with self._engine.doing("tag an image"):

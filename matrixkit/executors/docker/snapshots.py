@@ -14,7 +14,7 @@ from docker.errors import APIError, NotFound
 
 from matrixkit.agent.identity import machine_name
 from matrixkit.executors.docker.engine import ENGINE_ERRORS, LABEL, Engine, full_id
-from matrixkit.executors.docker.images import timestamp
+from matrixkit.executors.docker.images import last_tagged
 from matrixkit.executors.host import trees
 from matrixkit.executors.protocol import Slot, Snapshot, SnapshotStore, Stored
 
@@ -147,10 +147,7 @@ class SnapshotImages(SnapshotStore):
     def _last_used(self, image: dict[str, Any]) -> float:
         if use_tags := _use_tags(image):
             return max(use_tags.values())
-        with suppress(KeyError, ValueError):
-            written = (self._engine.image(image["Id"]) or {})["Metadata"]["LastTagTime"]
-            return max(float(image["Created"]), timestamp(written))
-        return float(image["Created"])
+        return last_tagged(self._engine, image["Id"], float(image["Created"]))
 
 
 def snapshot_on(parent: Snapshot, image_id: str, key: str, labels: dict[str, str]) -> Snapshot:

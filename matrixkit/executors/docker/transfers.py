@@ -33,6 +33,9 @@ _DENIED = re.compile(
 )
 # A web server that is no registry says "page not found".
 _ABSENT = re.compile(r"(?:manifest|name) unknown|(?<!page )not found", re.IGNORECASE)
+# Another run on the engine may remove a tag between our setting it and the start of the push.
+_UNTAGGED = re.compile(r"tag does not exist|does not exist locally|image not known")
+_TAGGING_TRIES = 10
 _DIGEST = re.compile(r"[Dd]igest: (sha256:[0-9a-f]{64})")
 
 
@@ -65,7 +68,7 @@ class Repository:
     def pull(self, tag: str, start: StartTask | None, limit: float | None) -> Transferred | None:
         """Returns None if the registry has no such tag. A task is started only if it has."""
         reference = self.reference(tag)
-        login = credentials.for_pull(self.engine, reference)
+        login = credentials.login_for(self.engine, reference)
 
         def request(api: docker.APIClient) -> Iterable[Message]:
             yield from api.pull(reference, stream=True, decode=True, auth_config=login)
@@ -85,14 +88,18 @@ class Repository:
 
     def push(self, image_id: str, tag: str, task: Task, limit: float | None) -> Transferred:
         reference = self.reference(tag)
-        login = credentials.for_pull(self.engine, reference)
-        self.tag(image_id, tag)
+        login = credentials.login_for(self.engine, reference)
 
         def request(api: docker.APIClient) -> Iterable[Message]:
             yield from api.push(self.name, tag, stream=True, decode=True, auth_config=login)
 
-        watch = _Watch(lambda: task, _PUSH_SILENCE_SECONDS)
-        if failure := self._follow(request, watch, limit):
+        for _ in range(_TAGGING_TRIES):
+            self.tag(image_id, tag)
+            watch = _Watch(lambda: task, _PUSH_SILENCE_SECONDS)
+            failure = self._follow(request, watch, limit)
+            if not (failure and _UNTAGGED.search(failure)):
+                break
+        if failure:
             raise RegistryError(f"cannot push to {self.name}: {failure}", cause="push")
         return Transferred(watch.digest)
 

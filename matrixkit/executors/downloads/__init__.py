@@ -30,7 +30,7 @@ UV_VARIABLES = {"UV_LINK_MODE": "copy"}
 UV_LINK_MODES = ("", "copy", "clone")
 # For `grep -E` and `re` alike. It matches a line of a pip.conf.
 PIP_CACHE_LINE = "^[ \t]*cache[-_]dir[ \t]*[=:]"
-_INSTALLER = re.compile(r"\b(?:pip[3x]?|uvx?)\b")
+INSTALLER = re.compile(r"\b(?:pip[3x]?|uvx?)\b")
 # What shows that a script looks after the tool's cache itself.
 _OWN_CACHE = {
     "pip": re.compile(r"XDG_CACHE_HOME|\.cache/pip|\bconfig\b.*cache-dir|\bpip3? +cache +purge"),
@@ -44,8 +44,8 @@ def tools_of(job: Job) -> list[str]:
     # It only lays files on. One with an allocation and no script is for a shell.
     if job.script is None and not job.allocation:
         return []
-    text = "\n".join(job.script.all_files.values()) if job.script else ""
-    if not (job.is_step or job.follows_step or _INSTALLER.search(text)):
+    text = job.script_text
+    if not (job.is_step or job.follows_step or INSTALLER.search(text)):
         return []
     own_variables = {"pip": "PIP_NO_CACHE_DIR", "uv": "UV_NO_CACHE"}
     return [

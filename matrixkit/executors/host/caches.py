@@ -57,9 +57,10 @@ def attach(path: Path, folder: Path, live: Path) -> None:
 def clear_cache(root: Path, name: str) -> list[str]:
     """Empty a cache. Returns the folders that it spares, as they may hold more than a cache."""
     for record in (root / name).glob("made-*"):
-        made = _recorded_path(record)
-        trees.remove(made)
-        _remove_manifests(_beside(Path(made)))
+        # A run that was killed may have left it empty.
+        if made := _recorded_path(record):
+            trees.remove(made)
+            _remove_manifests(_beside(Path(made)))
     _remove_manifests(root / ".times" / name)
     found = [_recorded_path(record) for record in (root / name).glob("found-*")]
     trees.remove(root / name)

@@ -31,8 +31,7 @@ def for_uv(job: Job, env: Mapping[str, str]) -> dict[str, str]:
 
 
 def _uses_project_environment(job: Job, env: Mapping[str, str]) -> bool:
-    text = "\n".join(job.script.all_files.values()) if job.script else ""
-    if "--active" in text:
+    if "--active" in job.script_text:
         return False
     workspace = Path(env["MATRIXKIT_WORKSPACE"])
     folders = (workspace, workspace / job.workdir)

@@ -59,12 +59,14 @@ class Environment:
     """One of the request's targets."""
 
     def __init__(self, target: dict[str, Any], request: dict[str, Any]) -> None:
+        self.workspace = Path(os.environ["MATRIXKIT_WORKSPACE"])
+        for name in ("sync_options", "index_options"):
+            target = {**target, name: list(map(self._expanded, target[name]))}
         self.target, self.request = target, request
         self.kind = target["kind"]
-        self.workspace = Path(os.environ["MATRIXKIT_WORKSPACE"])
         self.folder = self.workspace / os.path.expanduser(target["folder"])
         self.cwd = self.folder if self.kind in ("uv", "poetry") else self.workspace
-        self.env = {**os.environ, **dict(target["env"])}
+        self.env = {**os.environ, **{name: self._expanded(text) for name, text in target["env"]}}
         for name in ("UV_NO_SYNC", "UV_PROJECT", "UV_WORKING_DIR"):
             self.env.pop(name, None)
         self.active = ["--active"] if "--active" in target["sync_options"] else []
@@ -76,6 +78,10 @@ class Environment:
         self.python, self.prefix, self.has_pip = "", "", False
         # By name. None for one from a URL or a folder.
         self.versions: dict[str, str | None] = {}
+
+    def _expanded(self, word: str) -> str:
+        """Fill in the two folders that `targets.py` could not know."""
+        return os.path.expanduser(word.replace("\0", str(self.workspace)))
 
     def run(self, *command: str, shown: bool = True) -> str:
         if shown:

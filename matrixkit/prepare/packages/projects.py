@@ -40,11 +40,12 @@ class UvProject:
             return True
         if "version" in dynamic and not self._has_lock:
             return True
-        return any(word in str(self._members) for word in ("{'path':", "find-links", "file:"))
+        return any(word in str(self._members) for word in ("'path':", "find-links", "file:"))
 
     def requirements(self) -> Iterator[str]:
         """Yield the limits that it sets on versions, in the form of constraints."""
-        for text in _at(self._own, "project", "dependencies") or ():
+        listed = _at(self._own, "project", "dependencies")
+        for text in listed if isinstance(listed, list) else ():
             with suppress(ValueError, TypeError):
                 parsed = requirements.parse(text)
                 if parsed.specifier:

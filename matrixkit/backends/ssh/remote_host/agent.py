@@ -177,7 +177,7 @@ class Agent:
 
 
 def _stop_agent(folder: Path) -> None:
-    """Stop an earlier agent and wait, so that no attempt ever runs beside an earlier one."""
+    """Stop an earlier agent, and wait some time. After that, only its leases keep jobs apart."""
     deadline = time.monotonic() + _ENDING_SECONDS
     with suppress(FileNotFoundError):
         (folder / WANTED).unlink()

@@ -7,10 +7,10 @@ import hashlib
 import os
 import secrets
 from collections.abc import Iterator
-from functools import partial
 from pathlib import Path
 from typing import Any, cast
 
+from matrixkit.agent.files import read_chunks
 from matrixkit.agent.locks import try_lock
 from matrixkit.agent.rpc import Channel
 from matrixkit.model.errors import MachineError
@@ -44,10 +44,8 @@ class Mirror:
         return self._folder / file.digest
 
     def read(self, file: File) -> Iterator[bytes]:
-        if file.link is not None:
-            return
-        with self.path(file).open("rb") as content:
-            yield from iter(partial(content.read, 1 << 20), b"")
+        if file.link is None:
+            yield from read_chunks(self.path(file))
 
     def prune(self) -> None:
         """Remove what this run's source no longer holds. Call it last."""
