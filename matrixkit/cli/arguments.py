@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import logging
+import os
 import re
 import shlex
 from collections.abc import Sequence
@@ -185,7 +186,7 @@ def criteria(
         runs = Runs(here, project.root / project.config_name)
         if args.failed:
             failed = runs.failed(args.from_run)
-        if args.timings is not None and (here / args.timings).is_file():
+        if args.timings is not None and os.path.isfile(here / args.timings):
             timings = read_timings(here / args.timings)
         elif args.timings is not None:
             timed = runs.read([args.timings])

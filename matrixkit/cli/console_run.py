@@ -42,11 +42,11 @@ class ConsoleRun:
         selection: Selection,
         options: RunOptions,
         *,
-        quiet: bool = False,
+        is_trial: bool = False,
         brief: bool = False,
         caption: str = "",
     ) -> None:
-        """`quiet` is for the trials of `blame`, which show their set-up. `brief` is `-q`."""
+        """A trial of `blame` shows only its set-up. `brief` is `-q`."""
         self._brief = brief
         # A shell needs its announcements.
         self._is_silent = brief and not options.shell
@@ -54,8 +54,8 @@ class ConsoleRun:
         _replace_closed_streams()
         self._signalled = threading.Event()
         ids = [cell.id for cell in selection.cells]
-        self._reporter = Reporter(ids, plain_lines=in_ci(), quiet=quiet, caption=caption)
-        self._reporter.shows_every_log = debug_log.is_on() and not quiet
+        self._reporter = Reporter(ids, plain_lines=in_ci(), quiet=is_trial, caption=caption)
+        self._reporter.shows_every_log = debug_log.is_on() and not is_trial
         self._shell = ConsoleShell(self._reporter.announce)
         if options.shell:
             options = self._shell.attach(project, selection, options)

@@ -131,7 +131,7 @@ class CulpritSearch:
             self.project,
             selection,
             options,
-            quiet=True,
+            is_trial=True,
             brief=self.quiet,
             caption=self._runner.current,
         )

@@ -36,7 +36,7 @@ NOTES: dict[str, tuple[str, ...]] = {
     ),
     "run": (
         "Ctrl-C, SIGTERM and SIGHUP end all work within 7 s, and still give a summary. Under "
-        "`nohup`, SIGHUP is ignored. A cell whose script had already ended keeps its result.",
+        "`nohup`, SIGHUP is ignored. A cell that had already ended or failed keeps its result.",
         "Words after `--` are appended to the `args` of each selected cell, as they are. Of "
         'several steps, those that name `"$@"` get them. Under Nox, write `-- -- ARGS`.',
         "A run with such arguments is not part of the history. `--failed` and `notify` ignore it. "

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import os
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -129,7 +130,7 @@ class Runs:
 
     def _is_above(self, name: str, folder: Path) -> bool:
         path = self.here / name
-        return path.is_dir() and path.resolve() != folder
+        return os.path.isdir(path) and path.resolve() != folder
 
     def _latest(self, *, one_offs: bool) -> Path:
         try:
@@ -149,7 +150,7 @@ class Runs:
     def _folders(self, name: str, *, one_offs: bool = False) -> list[Path]:
         if name == "":
             raise UsageError("the name of a run is empty", "name a run id or a record folder")
-        if (path := self.here / name).is_dir():
+        if os.path.isdir(path := self.here / name):
             if found := list(record_folders(path.resolve())):
                 return found
             if name != LATEST:

@@ -14,6 +14,7 @@ _INCIDENTAL = re.compile(
     r"\S*/|\btmp\w+|\b(?:0x)?[a-f]*\d[\da-f]*(?:[.e+-]+\d+)*\w*|\b(?:nan|inf)\b"
 )
 _TEST_NAME = re.compile(r"(?<=\.py)::\S*[^\s:;,]")
+_QUOTED_NAME = re.compile(r"'([A-Za-z_][\w.]*)'")
 _LEAST_SHARED = 0.8
 
 
@@ -53,6 +54,11 @@ def _messages(outcome: Outcome) -> list[str]:
 
 
 def _are_alike(a: str, b: str) -> bool:
+    # As in "No module named 'x'", one name may be all that tells two errors apart. One message may
+    # have been cut short.
+    names = (_QUOTED_NAME.findall(_INCIDENTAL.sub(" ", each)) for each in (a, b))
+    if any(ours != theirs for ours, theirs in zip(*names, strict=False)):
+        return False
     first, second = _words(a), _words(b)
     return first[:1] == second[:1] and SequenceMatcher(None, first, second).ratio() >= _LEAST_SHARED
 

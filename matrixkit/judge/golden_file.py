@@ -72,7 +72,7 @@ class GoldenFile:
         return list(map(float, listed))
 
     def check_replaceable(self, name: str) -> None:
-        """Anything but a list may hold more than a run's values would put back."""
+        """Refuse an entry that is not a list, as `accept` would overwrite what it holds."""
         if not isinstance(self.entries.get(name, []), list):
             raise GoldenError(f"the golden values of {name} are not a list", self.path, _REPAIR)
 

@@ -185,7 +185,7 @@ def _with_guard(items: Sequence[Item]) -> tuple[Item, ...]:
 
 
 def _between_runs(items: Sequence[Item]) -> list[tuple[Item, ...]]:
-    """The parts between the runs that are cheap to search for. None if there is no run."""
+    """The parts between the runs that are cheap to search for. Empty if there is no run."""
     flat = list(_ungrouped(items))
     if not any(item.is_run for item in flat):
         return []

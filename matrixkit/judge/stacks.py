@@ -18,7 +18,7 @@ from matrixkit.model.text import one_line, some
 _THREAD = re.compile(r"^(?:Current thread|Thread|Stack) .*\(most recent call first\):$", re.M)
 _FRAME = re.compile(r'^ +File "(.*)", line (\d+) in (.*)$', re.M)
 _IN_LOG = re.compile(rf"^{DIAGNOSIS_MARK} Python stacks of process (\d{{1,18}}) ---$", re.M)
-_LIBRARY_FOLDER = re.compile(r".*/(?:(?:site|dist)-packages|lib/python3[\d.]+)/")
+_LIBRARY_FOLDER = re.compile(r".*/(?:(?:site|dist)-packages|lib/python3[\d.]+t?)/")
 _MOST_STACKS, _MOST_FRAMES, _MOST_PLACES = 256, 12, 4
 
 

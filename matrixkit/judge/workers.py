@@ -72,10 +72,10 @@ def _sign(end: Exit, own: Ending, context: JobContext) -> _Sign:
             return _Sign.OWN_ERROR
         is_about_peer = any(map(phrases.PEER.search, last_lines(own)[-1:]))
         return _Sign.LOST_PEER if is_about_peer else _Sign.UNCLEAR
-    if found.was_waiting or (found.is_consequence and found.is_a_peers):
+    if found.was_waiting or (found.is_consequence and found.blames_peer):
         return _Sign.LOST_PEER
     # A failed look-up reads like an outage, but a worker's name also goes when that worker does.
-    return _Sign.UNCLEAR if found.is_a_peers else _Sign.OWN_ERROR
+    return _Sign.UNCLEAR if found.blames_peer else _Sign.OWN_ERROR
 
 
 def _has_raised(run: WorkerRun, ending: Ending, context: JobContext) -> bool:

@@ -287,8 +287,13 @@ class Result(Value, frozen=True, kw_only=True):
 
     @property
     def is_red(self) -> bool:
-        """Whether it keeps the run from being green."""
+        """Unlike `Status.is_red`, not so for a failure that a quarantine excuses."""
         return self.status.is_red and not self.is_excused
+
+    @property
+    def is_untested(self) -> bool:
+        """Whether it ran, and is skipped because all of its tests were."""
+        return self.status is Status.SKIPPED and bool(self.attempts)
 
     @property
     def metrics(self) -> dict[str, float]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from matrixkit.model.cell import Cell
 from matrixkit.model.result import Result
 from matrixkit.record.record import Record
 
@@ -20,10 +21,19 @@ class DeviceTime(NamedTuple):
 
     @classmethod
     def of(cls, record: Record) -> DeviceTime:
-        results = record.all_results
         idle = record.end.idle_device_seconds if record.end else None
-        red = (result for result in results if result.status.is_red)
-        return cls(device_seconds(results), idle, device_seconds(red))
+        used = failed = 0.0
+        for cell, result in record.rows:
+            seconds = device_seconds([result]) * _machines(cell, result)
+            used += seconds
+            failed += seconds if result.status.is_red else 0
+        return cls(round(used, 3), idle, round(failed, 3))
+
+
+def _machines(cell: Cell, result: Result) -> int:
+    """On a TPU slice, an attempt lists only the first worker's devices."""
+    ran = next((s for s in cell.variants if s.runtime_name == result.runtime), cell.settings)
+    return ran.workers if ran.tpu_vm else 1
 
 
 def device_seconds(results: Iterable[Result]) -> float:

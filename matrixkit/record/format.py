@@ -204,6 +204,7 @@ def commands_of(settings: Settings) -> dict[str, Sequence[str]]:
         "steps": [line for step in settings.steps for line in step.run],
         "services": [line for each in settings.services.values() for line in each.run + each.ready],
         "teardown": settings.teardown,
+        "preflight": settings.preflight,
         "junit": settings.junit,
         "setup": [line for step in settings.setup for line in step.run],
         "metrics": [metric.pattern for metric in settings.metrics.values()],

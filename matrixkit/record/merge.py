@@ -149,6 +149,8 @@ def _difference(a: Plan, b: Plan) -> str | None:
                 command = one_line(include.command, 70)
                 return f"they have different plans, and `{command}` printed a different config"
         return "they have different plans: the selection or the settings differ"
+    if a.arguments != b.arguments:
+        return "they were given different arguments after --"
     if a.origin.pipeline != b.origin.pipeline:
         return f"they are from different CI runs ({a.origin.pipeline} and {b.origin.pipeline})"
     return None

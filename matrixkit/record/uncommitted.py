@@ -6,6 +6,7 @@ import gzip
 import posixpath
 import shutil
 import tarfile
+import zlib
 from collections.abc import Collection
 from contextlib import suppress
 from operator import attrgetter
@@ -121,9 +122,11 @@ def _extract_all(path: Path, export: Path) -> set[str]:
     try:
         with tarfile.open(path) as archive:
             for member in archive:
+                if not (member.isdir() or PurePosixPath(member.name).parts):
+                    raise tarfile.TarError("one of its files has no name")
                 _extract(archive, member, _inside(export, member.name))
             return set(archive.getnames())
-    except (tarfile.TarError, EOFError, gzip.BadGzipFile) as error:
+    except (tarfile.TarError, EOFError, gzip.BadGzipFile, zlib.error) as error:
         raise UsageError(f"{path} is damaged: {error}", "copy it again") from None
 
 

@@ -142,8 +142,7 @@ def is_newly_red(result: Result) -> bool:
 
 
 def untested(record: Record) -> list[Result]:
-    """Return the cells that ran, and are skipped because all of their tests were."""
-    return [each for each in record.all_results if each.status is Status.SKIPPED and each.attempts]
+    return [each for each in record.all_results if each.is_untested]
 
 
 def failure_groups(record: Record) -> list[FailureGroup]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 from pathlib import Path
 
 from matrixkit.explain.recorded_cell import RecordedCell
@@ -35,7 +36,8 @@ class Invocation:
 
     def page(self, folder: str) -> str:
         """Return the command that writes the HTML report of the record in that folder."""
-        words = ("matrixkit",) if self.through_nox else self.words[: self.words.index("run")]
+        program = takewhile(lambda word: word not in ("run", "repro"), self.words)
+        words = ("matrixkit",) if self.through_nox else program
         return f"{shlex.join([*words, 'report', folder, '--format', 'html'])} > report.html"
 
     def _narrowing(self, record: Record, cell_id: str) -> list[str]:

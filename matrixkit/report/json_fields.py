@@ -199,7 +199,6 @@ CI_PLAN = {
     ),
 }
 
-# By the words that follow `matrixkit`.
 RUNS = {
     "run": "The run's id. The output is an array of runs, newest first.",
     **_KIND_OF_RUN,
@@ -229,6 +228,7 @@ ESTIMATE = {
     "wall_seconds": "How long the run would take; with `--shards`, the slowest shard.",
 }
 
+# By the words that follow `matrixkit`.
 OUTPUTS = {
     "report --format json": REPORT,
     "runs --json": RUNS,

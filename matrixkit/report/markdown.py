@@ -201,7 +201,7 @@ def _notes(cell: Cell, result: Result) -> Iterator[str]:
         yield f"{start} is fixed\n"
     if result.status is Status.FLAKY:
         yield f"{start} passed only on attempt {len(result.attempts)}: {reason}\n"
-    if result.status is Status.SKIPPED and result.attempts:
+    if result.is_untested:
         yield f"{start} ran no test: {reason}\n"
     if result.tests and result.tests.flaky:
         names = some(result.tests.flaky, _MAX_NAMED, _test_name)

@@ -55,9 +55,10 @@ def table(titles: Sequence[str], rows: Iterable[Sequence[Text]]) -> Iterator[Tex
 def show(lines: Iterable[Text], stream: TextIO | None = None) -> None:
     stream = stream or sys.stdout
     screen = console(stream)
-    with writing_to(stream):
-        if screen.color_system is None:
-            stream.writelines(f"{line.plain}\n" for line in lines)
-        else:
-            for line in lines:
+    # Each line is made outside `writing_to`, which would take its error for a closed pipe.
+    for line in lines:
+        with writing_to(stream):
+            if screen.color_system is None:
+                stream.write(f"{line.plain}\n")
+            else:
                 screen.print(line)

@@ -135,14 +135,13 @@ def status_line(result: Result, width: int = 0) -> Text:
     details = [duration(result.seconds)] if result.attempts else []
     if len(result.attempts) > 1:
         details.append(f"{len(result.attempts)} attempts")
-    is_untested = result.status is Status.SKIPPED and bool(result.attempts)
-    if (result.status.is_red or is_untested) and result.outcome.cause:
+    if (result.status.is_red or result.is_untested) and result.outcome.cause:
         details.append(result.outcome.cause)
     if result.status in (Status.SKIPPED, Status.FLAKY) and result.outcome.reason:
         details.append(result.outcome.reason)
     if red := [view.title for view in inside.red_parts(result) if view.kind != "teardown"]:
         details.append(f"in {some(red, 3)}")
-    if result.tests and not is_untested:
+    if result.tests and not result.is_untested:
         details.append(wording.test_summary(result.tests))
     details += [f"{name} {value:g}" for name, value in result.metrics.items()]
     details += wording.history_warnings(result)

@@ -255,7 +255,7 @@ class AttemptRunner:
             with self._outlasting_loss():
                 ending = cell_job.watch(sandbox, log, self._attached.describe, self._enter_stage)
             self._enter_stage("collecting its results")
-            if ending.how is Stop.CANCELLED:
+            if ending.how is Stop.CANCELLED and not cell_job.failed_before_teardown:
                 return Outcome.cancelled("stopped")
             from matrixkit.run.cell_judge import CellJudge
 

@@ -42,6 +42,13 @@ class CellJob:
             return "cell"
         return "environments" if checks_versions(self._settings) else None
 
+    @property
+    def failed_before_teardown(self) -> bool:
+        """Whether its steps are over and one is red, so that a stop cannot change its result."""
+        if self.sequence is None or not self.sequence.has_reached("script"):
+            return False
+        return any(run.exit_code or run.stop for run in self.sequence.of_kind("step"))
+
     def script(self) -> Script:
         """Make the cell's script, with the marks that `watch` follows."""
         return cell_script(self._settings, self._token)

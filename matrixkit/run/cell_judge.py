@@ -153,13 +153,13 @@ class CellJudge:
 
     def _judge_tests(self, outcome: Outcome, ending: Ending) -> Outcome:
         settings = self._settings
-        for worker, own in enumerate(_by_worker(ending) if settings.collect_tests else ()):
-            log_end = tail(own.log.path, _SUMMARY_BYTES, own.start, self._end_of_steps(worker))
-            if warning := gap_warning(log_end, self._collected):
-                self.warnings.append(warning)
-            outcome = judge_summaries(
-                outcome, log_end, self._collected, must_run=self._must_run_tests
-            )
+        log_ends = [
+            tail(own.log.path, _SUMMARY_BYTES, own.start, self._end_of_steps(worker))
+            for worker, own in enumerate(_by_worker(ending) if settings.collect_tests else ())
+        ]
+        warnings = (gap_warning(each, self._collected) for each in log_ends)
+        self.warnings += dict.fromkeys(filter(None, warnings))
+        outcome = judge_summaries(outcome, log_ends, self._collected, must_run=self._must_run_tests)
         commands = [*settings.run, *(command for step in settings.steps for command in step.run)]
         lines = "\n".join(commands).replace("\\\n", " ").strip().splitlines()
         return judge_tests(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, wait
 from contextlib import contextmanager
 from functools import partial
@@ -32,6 +32,7 @@ from matrixkit.record.writer import RecordWriter
 from matrixkit.run.device_queue import DeviceQueue, QueuedJob
 from matrixkit.run.options import RunOptions
 from matrixkit.run.outputs import RunOutputs
+from matrixkit.run.snapshot_builds import Preparation, SnapshotBuilds
 from matrixkit.run.workers import TICK, Workers
 from matrixkit.source.revision import Repositories, Tree, work_tree
 
@@ -132,6 +133,25 @@ class RunContext:
         if machine not in self.machine_states:
             self.machine_states[machine] = MachineState(machine, self)
         return self.machine_states[machine]
+
+    def snapshot_builds(
+        self,
+        machine_state: MachineState,
+        *,
+        lacks_only_a_slot: Callable[[Preparation], bool],
+        on_prepared: Callable[[Preparation], None],
+        on_failed: Callable[[Preparation, BaseException], None],
+    ) -> SnapshotBuilds:
+        return SnapshotBuilds(
+            machine_state.bases,
+            self.models,
+            machine_state.build_context,
+            self.sources.own.files,
+            self.workers,
+            lacks_only_a_slot,
+            on_prepared,
+            on_failed,
+        )
 
 
 class MachineState:

@@ -65,7 +65,10 @@ class DeviceQueue:
             self._machine.release(name, orphans)
 
     def leaves_room_for(self, resources: Resources) -> bool:
-        """Whether this run's own jobs leave enough. Other runs' may never, but for a ticket."""
+        """Whether this run's own jobs leave enough.
+
+        Those of other runs do not count, as they may leave no room until a cell queues for it.
+        """
         ours: set[str] = set()
         for allocation in self._allocations.values():
             ours.update(device.resource for device in allocation.devices)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -10,7 +11,9 @@ from msgspec.structs import replace
 
 from matrixkit.backends.registry import Backends, open_backends
 from matrixkit.model.cell import Cell
+from matrixkit.model.result import Outcome, Status
 from matrixkit.plan import shards
+from matrixkit.plan.needs import with_needs
 from matrixkit.plan.project import ProjectContext
 from matrixkit.plan.selection import Selection
 from matrixkit.prepare.runtimes import Placement, RuntimeSelector
@@ -67,7 +70,15 @@ def _place(cells: Sequence[Cell], backends: Backends, forecast: Forecast) -> lis
     selector = RuntimeSelector(backends.machine, lambda _: None, lambda _: None, strict)
     if not strict:
         cells = [_from_last_runtime(cell, forecast.history) for cell in cells]
-    return list(selector.place(cells).values())
+    placements = selector.place(cells)
+    for cell in with_needs(cells, {cell.id: cell for cell in cells}.get):
+        needs = (placements[each] for each in cell.needs if each in placements)
+        absent = next((each.cell.id for each in needs if each.outcome), None)
+        if absent and not placements[cell.id].outcome:
+            reason = f"it needs {absent}, which would not start"
+            outcome = Outcome(status=Status.SKIPPED, cause="needs", reason=reason)
+            placements[cell.id] = dataclasses.replace(placements[cell.id], outcome=outcome)
+    return list(placements.values())
 
 
 def _from_last_runtime(cell: Cell, history: History) -> Cell:
@@ -98,5 +109,8 @@ def _devices(placement: Placement) -> int:
     resources, settings = placement.resources, placement.settings
     if not settings.has_accelerator:
         return 0
+    if settings.tpu_vm:
+        # The first worker's lease stands for all of a slice.
+        return resources.leased_count * settings.workers
     # A cluster's devices are not leased from here.
     return resources.leased_count or resources.count * settings.workers

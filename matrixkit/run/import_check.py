@@ -11,12 +11,12 @@ import json
 import posixpath
 import re
 from dataclasses import asdict, dataclass
-from functools import cache, lru_cache
-from importlib.resources import files
+from functools import lru_cache
 
 from matrixkit.model.requirements import canonical
 from matrixkit.model.settings import Settings
 from matrixkit.prepare.recipe import Recipe
+from matrixkit.run.probes import probe_arguments
 from matrixkit.run.python_starts import python_starts
 from matrixkit.source.index import SourceIndex, source_index
 
@@ -121,10 +121,4 @@ def import_check(settings: Settings, recipe: Recipe) -> tuple[str, ...]:
         "starts": list(map(asdict, starts)),
         "has_partial_step": any(step.inputs for step in settings.setup),
     }
-    # With -S, so that the probe sets its time limit before any .pth file can run.
-    return ("-S", "-B", "-c", "import sys; exec(sys.argv[1])", _probe(), json.dumps(request))
-
-
-@cache
-def _probe() -> str:
-    return files("matrixkit.run").joinpath("import_probe.py").read_text(encoding="utf-8")
+    return (*probe_arguments("import_probe.py"), json.dumps(request))

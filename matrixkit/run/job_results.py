@@ -27,6 +27,7 @@ _SERVICE_LOG = re.compile(r"((service|ready)-(\d{1,6}))\.log")
 _STACK_FILE = re.compile(r"(\d{1,10})(?:-(\d{1,10}))?")
 _RANK_FILE = re.compile(r"rank-(\d{1,10})")
 _SAVED_AFTER_STEP = re.compile(r"junit-step-(\d{1,6})-")
+_BLOCK = 1 << 20
 _LONGEST_PATH = 4096
 _MOST_RANK_NOTES = 10_000
 _MOST_LISTING_BYTES = 4 << 20
@@ -94,9 +95,10 @@ class ResultsReader(_Reader):
         title = "the last try of ready" if kind == "ready" else "the service"
         own.log.note(f"--- {title} ---" if worker is None else f"--- {title}, worker {worker} ---")
         start = own.log.position
-        while block := content.read(1 << 20):
+        while block := content.read(_BLOCK):
             own.log.write(block)
-            if self._stop.is_set():
+            # A short log is worth the wait, as its cell then keeps its verdict.
+            if len(block) == _BLOCK and self._stop.is_set():
                 raise StoppedError
         own.log.flush()
         own.ranges[key, worker or 0] = (start, own.log.position)

@@ -37,8 +37,9 @@ def in_order(
     capacity: Capacity,
     likely_failures: Sequence[Placement] = (),
 ) -> list[tuple[Placement, float]]:
-    """Sort the cells by device time, most first, and rearrange each pool. Adds their weights.
+    """Sort the cells by device time, most first, and rearrange each pool.
 
+    Each comes with a priority for the queue, which falls along the list.
     As many of `likely_failures` go before all others as can without making the run longer.
     """
     packer = _Packer(cells, expected, capacity)

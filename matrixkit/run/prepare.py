@@ -119,14 +119,9 @@ class Preparer:
         self._groups[work].append(target)
 
     def _builds_on(self, machine_state: MachineState) -> SnapshotBuilds:
-        context = self._context
         if machine_state not in self._builds:
-            self._builds[machine_state] = SnapshotBuilds(
-                machine_state.bases,
-                context.models,
-                machine_state.build_context,
-                context.sources.own.files,
-                context.workers,
+            self._builds[machine_state] = self._context.snapshot_builds(
+                machine_state,
                 lacks_only_a_slot=lambda _: False,
                 on_prepared=self._built,
                 on_failed=self._failed,

@@ -44,11 +44,15 @@ from matrixkit.run.options import Replay, RunOptions
 from matrixkit.run.outputs import RunOutputs
 from matrixkit.run.progress import keeping_progress
 from matrixkit.run.scheduler import Scheduler
+from matrixkit.run.state import STOP_SECONDS
 from matrixkit.run.workers import in_worker, report_crash, until_stopped
 from matrixkit.source.revision import Tree
 
 _NOT_STORED = "the record does not hold the uncommitted changes"
 _CLEANUP_SECONDS = 10.0
+# After a signal. With `STOP_SECONDS`, these keep the ending within 7 s.
+_GRACE_SECONDS = 4.0
+_LEAST_CLEANUP_SECONDS = 0.8
 
 
 class Run:
@@ -127,7 +131,7 @@ class Run:
         ids = self._with_needs(ids)
         try:
             self._scheduler = self._scheduler or until_stopped(
-                self._make_scheduler, self._cancel, 4
+                self._make_scheduler, self._cancel, _GRACE_SECONDS
             )
         except StoppedError:
             return
@@ -162,7 +166,7 @@ class Run:
             scheduler.run([])
         except Exception as error:
             report_crash(error)
-            self._context.workers.join(5)
+            self._context.workers.join(STOP_SECONDS)
 
     def finish(self) -> Record:
         try:
@@ -327,7 +331,8 @@ class Run:
         seconds = _CLEANUP_SECONDS
         if self.was_interrupted:
             # What the cells have left of their time to stop can go to deleting a rented machine.
-            seconds = max(0.8, self._interrupted_at + 4 - time.monotonic())
+            left = self._interrupted_at + _GRACE_SECONDS - time.monotonic()
+            seconds = max(_LEAST_CLEANUP_SECONDS, left)
         wait([*cleanups, *self._storing], seconds)
         for cleanup, what in cleanups.items():
             with self._warning_if_left(what):

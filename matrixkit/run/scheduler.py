@@ -30,6 +30,7 @@ from matrixkit.prepare.runtimes import Placement
 from matrixkit.prepare.shared_limits import recipes_by_cell
 from matrixkit.prepare.tasks import jitter
 from matrixkit.record.case_history import with_flaky_tests, with_test_trends
+from matrixkit.record.format import scrubbed
 from matrixkit.run import state
 from matrixkit.run.attempt import AttemptRunner, outcome_of
 from matrixkit.run.context import MachineState, RunContext
@@ -173,12 +174,8 @@ class Scheduler:
 
     def _preparation(self, placement: Placement, machine_state: MachineState) -> Preparation:
         if machine_state not in self._builds:
-            self._builds[machine_state] = SnapshotBuilds(
-                machine_state.bases,
-                self._context.models,
-                machine_state.build_context,
-                self._context.sources.own.files,
-                self._context.workers,
+            self._builds[machine_state] = self._context.snapshot_builds(
+                machine_state,
                 lacks_only_a_slot=self._lacks_only_a_slot,
                 on_prepared=self._prepared,
                 on_failed=self._preparation_failed,
@@ -350,7 +347,7 @@ class Scheduler:
                 case state.AnnounceFinishing():
                     context.emit(CellFinishing(cell.id))
                 case state.AnnounceRetry(attempt):
-                    context.emit(CellRetrying(cell.id, attempt))
+                    context.emit(CellRetrying(cell.id, scrubbed(attempt, context.record.hidden)))
                 case state.Finish(outcome, setup_log):
                     del self._cells[cell.id]
                     if cell.run.waits_for_needs:

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-from functools import cache
-from importlib.resources import files
-
 from matrixkit.executors.python_hooks import PTH_NAME, hook_files
 from matrixkit.model.package_notes import PYTHONS
 from matrixkit.model.settings import Settings
+from matrixkit.run.probes import probe_arguments
 
 
 def with_version_check(settings: Settings, epilogue: tuple[str, ...]) -> tuple[str, ...]:
@@ -15,10 +13,4 @@ def with_version_check(settings: Settings, epilogue: tuple[str, ...]) -> tuple[s
     if not any(settings.packages):
         return epilogue
     describing = hook_files("environments")["matrixkit_environment.py"]
-    loader = ("-S", "-B", "-c", "import sys; exec(sys.argv[1])")
-    return (*loader, _probe(), describing, PYTHONS, PTH_NAME, *epilogue)
-
-
-@cache
-def _probe() -> str:
-    return files("matrixkit.run").joinpath("environment_probe.py").read_text(encoding="utf-8")
+    return (*probe_arguments("environment_probe.py"), describing, PYTHONS, PTH_NAME, *epilogue)

@@ -22,6 +22,7 @@ def failure(reason, cause="test"):
 
 PASS, FAIL = Outcome(status=Status.PASSED), failure("AssertionError: loss is 2.31")
 OTHER, UNBUILT = failure("SyntaxError: invalid syntax"), failure("no compiler", "setup")
+NO_MODULE = "ModuleNotFoundError: No module named"
 
 
 def state(commit="c" * 40, changes=None, packages=None, **env):
@@ -241,6 +242,10 @@ def test_flakes(count):
     [
         ("AssertionError: loss is 2.31", "AssertionError: loss is nan", True),
         ("OSError: /tmp/ab/tmpx_9k is at 0x7f3a", "OSError: /work/cd/tmpqq is at 0xbeef01", True),
+        (f"{NO_MODULE} 'flash_attn'", f"{NO_MODULE} 'deepspeed'", False),
+        (f"{NO_MODULE} 'flash_attn'", f"{NO_MODULE} 'flash_attn'", True),
+        ("NameError: name 'x' is not defined", "NameError: name 'y' is not defined", False),
+        ("OSError: no such file: '/tmp/a/tmpx1'", "OSError: no such file: '/tmp/b/tmpyy'", True),
         ("KeyError: 'rope'", "KeyError: 'bias'", False),
         ("AssertionError: loss is too high", "AssertionError: shapes do not match", False),
         ("TypeError: cannot load the model now", "OSError: cannot load the model now", False),

@@ -134,6 +134,7 @@ def test_any_encoding_reads_alike(read, declared, actual):
         ("<testsuite/><testsuite/>", "is not valid XML: junk after document element"),
         ("<coverage/>", "is not JUnit XML: it begins with <coverage>"),
         ('<!DOCTYPE a [<!ENTITY b "c">]><testsuite/>', "defines the XML entity b"),
+        (SMALL.format("idna"), "has the unknown encoding idna"),
         (SMALL.format("rot13"), "has the unknown encoding rot13"),
         ("<testsuite>" * 300, "has elements more than 200 deep"),
         ("<testsuite name='" + "x" * (10 << 20), "has a tag of more than 8 MiB"),

@@ -57,6 +57,7 @@ def test_the_record_reports_and_reproduces(checkout):
     assert (RECORD / train["artifacts"] / "loss").read_text() == train["output"] == "loss 4\n"
 
     done = checkout.matrixkit("repro", "train", "--from", RECORD).exits(1)
+    assert done.out.splitlines()[-1].startswith("FAILED")
 
     assert "it ended as recorded" in done.text
     assert "the exact source" not in done.text

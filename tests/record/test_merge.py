@@ -201,3 +201,19 @@ def test_one_runners_record_is_green_only_where_it_is_meant_alone(checkout, made
         assert "leaves out the cells for other runners: gpu" in said
     # As a job finds it that was to download every runner's record, and got one.
     checkout.matrixkit("report", made / "tpu", env=ci).exits(3)
+
+
+def test_shards_with_different_arguments_are_not_one_run(checkout, tmp_path):
+    # With a host variable, the shards' settings are not compared.
+    suite = {"run": "echo", "env": {"A": "${{ env.A || 'a' }}"}, "matrix": {"n": [1, 2]}}
+    checkout.configure(suites={"s": suite}).commit()
+    checkout.run("--shard", "1/2", "--output", tmp_path / "whole").exits(0)
+    checkout.run("--shard", "2/2", "--output", tmp_path / "part", "--", "-k", "smoke").exits(0)
+
+    refused = checkout.matrixkit("report", tmp_path / "whole", tmp_path / "part").exits(2)
+    assert "different arguments" in refused.err
+
+
+def test_a_name_that_no_file_can_have_is_an_error(checkout):
+    checkout.configure(suites={"s": {"run": "true"}}).run().exits(0)
+    assert "internal" not in checkout.matrixkit("report", "x" * 300).exits(2).err

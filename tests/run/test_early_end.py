@@ -1,6 +1,9 @@
 """A cell that can no longer pass gives up its devices, and one that still can is left alone."""
 
+import signal
 import sys
+
+from support.checkout import finished, wait_for
 
 RANKS = """
     import multiprocessing, time
@@ -100,3 +103,20 @@ def test_a_stopped_pytest_is_not_blamed(checkout):
     cell = checkout.cells()["s"]
     assert (cell["status"], cell["cause"]) == ("failed", "forbid")
     assert cell["reason"].endswith("it was stopped early; pytest was in test_it.py::test_train")
+
+
+def test_a_stop_during_teardown_keeps_a_failure(checkout, place):
+    waits = {"teardown": "echo tidying; sleep 600"}
+    service = {"server": {"run": "echo serving; sleep 600", "ready": "true"}}
+    suites = {"bad": {"run": "exit 7", "services": service, **waits}, "good": waits}
+    checkout.configure(defaults={**place, "run": "true"}, suites=suites, max_parallel=2)
+
+    run = checkout.start("matrixkit", "run")
+    logs = checkout.root / ".matrixkit/runs"
+    is_tidying = lambda log: "tidying" in log.read_text()  # noqa: E731
+    wait_for(lambda: sum(map(is_tidying, logs.glob("*/cells/*/attempt-1.log"))) == 2)
+    run.send_signal(signal.SIGINT)
+    finished(run).exits(130)
+
+    assert checkout.statuses() == {"bad": "failed", "good": "cancelled"}
+    assert checkout.cells()["bad"]["exit_code"] == 7

@@ -118,3 +118,12 @@ def test_the_estimate_and_the_device_time_follow_the_run(checkout, image):
     assert (
         "give only one" in checkout.matrixkit("estimate", "--shard=1/2", "--shards=2").exits(2).err
     )
+
+
+def test_the_estimate_leaves_out_a_cell_whose_need_would_not_start(checkout):
+    suites = {"convert": {"run": "true"}, "train": {"run": "true", "needs": "convert"}}
+    checkout.configure(suites=suites).run().exits(0)
+    assert estimated(checkout)["wall_seconds"] > 0
+
+    suites["convert"]["skip"] = "not today"
+    assert estimated(checkout.configure(suites=suites))["wall_seconds"] == 0

@@ -27,7 +27,12 @@ def run(args: Namespace) -> int:
 
     project = load_project(args.config)
     # In earlier releases, `run -- PATTERN` named cells.
-    if not args.patterns and all(matches(word, project.cells) for word in args.arguments):
+    names_cells = args.arguments and all(matches(word, project.cells) for word in args.arguments)
+    if names_cells and not args.patterns:
+        print_warning(
+            "the words after -- name cells, so they select those and are no arguments; "
+            "to pass them on, write a pattern before --"
+        )
         args.patterns, args.arguments = args.arguments, []
     selection = select(project, arguments.criteria(args, project, Path.cwd()))
     options = arguments.run_options(args, Path.cwd())
@@ -67,7 +72,7 @@ def report(args: Namespace) -> int:
 def _format(args: Namespace, path: Path | None) -> str:
     from matrixkit.report.formats import BY_SUFFIX
 
-    if path and path.is_dir():
+    if path and os.path.isdir(path):
         raise UsageError(f"-o {args.report_file!r} is a folder", "name a file, such as report.html")
     if args.open and args.report_file == "-":
         raise UsageError("--open needs a file", "drop -o, or name one")

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import codecs
-import io
 import math
 import re
 from collections.abc import Iterator
@@ -257,8 +256,8 @@ def _encoding(start: bytes) -> str:
     name = declared[1].decode() if declared else "utf-8"
     try:
         # Unlike `codecs.lookup`, this refuses codecs that are not for text.
-        io.TextIOWrapper(io.BytesIO(), name)
-    except LookupError:
+        b"<".decode(name, "replace")
+    except (LookupError, UnicodeError):
         raise JunitError(f"has the unknown encoding {name:.40}") from None
     # .NET declares UTF-16 for a string that is then saved as UTF-8.
     return "utf-8" if re.match("(?i)utf-?(?:16|32)", name) else name

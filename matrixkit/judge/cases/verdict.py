@@ -12,7 +12,7 @@ from matrixkit.judge.cases.runs import CaseRun
 from matrixkit.judge.context import JobContext
 from matrixkit.judge.faults import with_rule
 from matrixkit.judge.logs import phrases, rules
-from matrixkit.judge.logs.evidence import LED_TO
+from matrixkit.judge.logs.evidence import LED_TO, with_place
 from matrixkit.model.causes import STOPPING_CAUSES
 from matrixkit.model.result import Outcome, Status
 from matrixkit.model.text import counted, one_line, some, without_colour
@@ -72,18 +72,21 @@ def judge_tests(
 
 
 def judge_summaries(
-    outcome: Outcome, log_tail: str, collected: Collected, *, must_run: bool
+    outcome: Outcome, log_tails: Sequence[str], collected: Collected, *, must_run: bool
 ) -> Outcome:
-    """Go by the summaries that pytest printed, if none of its results came back."""
-    summaries = _summaries(log_tail)
+    """Go by the summaries that each worker printed, if none of pytest's results came back."""
+    by_worker = list(filter(None, map(_summaries, log_tails)))
+    summaries = [summary for own in by_worker for summary in own]
     if not outcome.status.is_pass or collected.tests or collected.exit_statuses or not summaries:
         return outcome
-    reason = f"pytest ended with: {summaries[-1]}"
-    if _COUNTS_FAILURES.search(summaries[-1]):
-        return replace(outcome, status=Status.FAILED, cause="test", reason=reason)
+    for *_, last in by_worker:
+        if _COUNTS_FAILURES.search(last):
+            reason = f"pytest ended with: {last}"
+            return replace(outcome, status=Status.FAILED, cause="test", reason=reason)
     if any(map(_COUNTS_RUNS.search, summaries)):
         return outcome
     status = Status.FAILED if must_run else Status.SKIPPED
+    reason = f"pytest ended with: {summaries[-1]}"
     return replace(outcome, status=status, cause="no-tests", reason=reason)
 
 
@@ -99,6 +102,8 @@ def gap_warning(log_tail: str, collected: Collected) -> str | None:
         return f"{problem}; {_UNCOLLECTED_FIX}"
     if collected.tests and _could_not_start(collected):
         return "one pytest ended in an error of its own, so its tests may not have run"
+    if collected.tests and None in collected.exit_statuses:
+        return "one pytest was killed, so its tests may not have run"
     return None
 
 
@@ -307,9 +312,7 @@ def _part_of(outcome: Outcome) -> str:
 
 
 def _error(run: CaseRun) -> str:
-    rank = None if run.rank is None else f"rank {run.rank}"
-    place = ", ".join(filter(None, [rank, run.frame]))
-    return f"{run.message} ({place})" if place else run.message
+    return with_place(run.message, run.rank, run.frame)
 
 
 def _reason(collected: Collected, first: CaseRun, error: str) -> str:

@@ -44,11 +44,15 @@ class Evidence:
 
     @property
     def reason(self) -> str | None:
-        """Such as `KeyError: 'tail' (rank 1, train.py:52 in step)`."""
-        rank = None if self.rank is None else f"rank {self.rank}"
-        place = ", ".join(filter(None, [rank, self.frame]))
-        reason = f"{self.line} ({place})" if place else self.line
-        return reason and LED_TO.join([reason, *self.effects])
+        if not self.line:
+            return self.line
+        return LED_TO.join([with_place(self.line, self.rank, self.frame), *self.effects])
+
+
+def with_place(message: str, rank: int | str | None, frame: str | None) -> str:
+    """Such as `KeyError: 'tail' (rank 1, train.py:52 in step)`."""
+    place = ", ".join(filter(None, [None if rank is None else f"rank {rank}", frame]))
+    return f"{message} ({place})" if place else message
 
 
 class Output:

@@ -39,7 +39,7 @@ class Finding:
         return cls(error, rules.rule_for(text, context_of(error, lines)))
 
     @property
-    def is_the_codes(self) -> bool:
+    def blames_code(self) -> bool:
         return self.rule is None or self.rule.fault == "code"
 
     @property
@@ -51,10 +51,10 @@ class Finding:
         """Whether it only passes on, or follows from, a failure somewhere else."""
         if self.rule and self.rule.cause != "nccl":
             return False
-        return self.is_a_peers or phrases.is_consequence(self._opening)
+        return self.blames_peer or phrases.is_consequence(self._opening)
 
     @cached_property
-    def is_a_peers(self) -> bool:
+    def blames_peer(self) -> bool:
         """Whether it says that another process of the job did not answer."""
         text = self._opening
         if phrases.OWN_FAULT.search(text):

@@ -67,7 +67,7 @@ class LogErrors:
     def first(self) -> Finding | None:
         """Find what began the failure of a job that has ended."""
         found = self._first()
-        if found is None or found.is_the_codes:
+        if found is None or found.blames_code:
             return found
         return self._hidden_by(found) or found
 
@@ -117,20 +117,20 @@ class LogErrors:
         work = self._activity.work_after(error, later.error.first if later else None)
         if is_recovered:
             return later is None and work < LITTLE_WORK
-        if later and found.is_the_codes and later.error.title.startswith("FileNotFoundError"):
+        if later and found.blames_code and later.error.title.startswith("FileNotFoundError"):
             # A script went on without what the failed command should have written.
             return work < MUCH_WORK or not _is_side_work(error)
         if work < (1 if later and _is_side_work(error) else MUCH_WORK):
             return True
         if later:
             is_own = any(is_users(frame.path) for frame in error.all_frames[-1:])
-            is_fault = found.is_the_codes and (is_own or not _is_side_work(error))
-            return is_fault and not later.is_the_codes
+            is_fault = found.blames_code and (is_own or not _is_side_work(error))
+            return is_fault and not later.blames_code
         # Nothing else was raised. The work that went on may have been another process's.
         if self._killed and self._killed.line.index > error.last:
             return False
         is_noticed = any(each.error.first > error.last for each in self._consequences)
-        return is_noticed or (found.is_the_codes and not self._by_tools)
+        return is_noticed or (found.blames_code and not self._by_tools)
 
     def _went_on_after_catching(self, found: Finding) -> bool:
         error = found.error
@@ -143,7 +143,7 @@ class LogErrors:
         work = self._activity.work_after(error, end.error.first if end else None)
         if self._activity.is_announced(error):
             return work > 0 or any(not each.is_consequence for each in later)
-        if end is None or end.is_consequence or (found.is_the_codes and not end.is_the_codes):
+        if end is None or end.is_consequence or (found.blames_code and not end.blames_code):
             return work >= SOME_WORK
         return work >= LITTLE_WORK
 
@@ -171,7 +171,7 @@ class LogErrors:
         found = most_telling([each for each in complaints if not each.is_consequence])
         if found is None or (found.rule is None and is_general(found.error.title)):
             earlier = self._classified(last_complaints(before, 2 * MUCH_WORK))
-            causes = [each for each in earlier if each.is_the_codes and not each.is_consequence]
+            causes = [each for each in earlier if each.blames_code and not each.is_consequence]
             # Further back, take any only if something is known to have failed without a word.
             if found or not (complaints or self._last_consequences):
                 causes = [each for each in causes if _PLAINLY_AN_ERROR.search(each.error.title)]
@@ -184,7 +184,7 @@ class LogErrors:
 
     def _traceback_below(self, line: Line) -> Finding | None:
         below = (each for each in self._causes if each.error.first == line.index + 1)
-        return next((each for each in below if each.is_the_codes), None)
+        return next((each for each in below if each.blames_code), None)
 
     def _classified(self, errors: list[LogError]) -> list[Finding]:
         return [Finding.of(error, self._lines) for error in errors]
@@ -211,14 +211,14 @@ class LogErrors:
             said = self._classified([*last_complaints(before), *last_complaints(closing)])
         else:
             said = self._classified(last_complaints(closing))
-        peers = [each for each in (*last, *said) if each.is_a_peers]
+        peers = [each for each in (*last, *said) if each.blames_peer]
         if peers:
             return next((each for each in peers if each.rule), peers[0])
         summaries = [line for line in closing if _BY_LAUNCHER.search(line.text)]
         if summaries and (message := _exit_message(closing, summaries[0])):
             return Finding(LogError(message, Fate.MENTIONED))
         for found in self._causes if last else []:
-            if found.is_the_codes and not self._activity.is_announced(found.error):
+            if found.blames_code and not self._activity.is_announced(found.error):
                 return found
         if summaries:
             return Finding(_from_its_words(LogError(summaries[-1], Fate.MENTIONED)))
@@ -229,7 +229,7 @@ class LogErrors:
         for found in reversed(self._causes):
             error = found.error
             is_silent = self._activity.work_after(error, end, others=0) < MUCH_WORK
-            if is_silent and found.is_the_codes and not self._activity.is_announced(error):
+            if is_silent and found.blames_code and not self._activity.is_announced(error):
                 return found
         return None
 
@@ -238,9 +238,9 @@ class LogErrors:
         start = fault.error.first
         for earlier in (each for each in self._consequences if each.error.last < start):
             is_test = earlier.error.fate is Fate.FAILED_TEST
-            if is_test or (earlier.error.fate in _FATAL and not earlier.is_a_peers):
+            if is_test or (earlier.error.fate in _FATAL and not earlier.blames_peer):
                 found = LogErrors(self._lines[:start])._first()
-                return found if found and found.is_the_codes else None
+                return found if found and found.blames_code else None
         if fault.error.fate is Fate.FAILED_TEST:
             return None
         if found := self._before_reporting(fault):
@@ -259,7 +259,7 @@ class LogErrors:
         above = self._lines[max(0, start - 6) : start]
         reporting = [line for line in above if phrases.REPORTING.search(line.text)]
         found = LogErrors(self._lines[: reporting[0].index])._first() if reporting else None
-        return found if found and found.is_the_codes else None
+        return found if found and found.blames_code else None
 
 
 def _outside(traced: list[LogError], lines: list[Line]) -> list[Line]:
@@ -275,11 +275,11 @@ def _is_beside_the_point(found: Finding, later: Finding) -> bool:
     is_same_writer = error.line.source == later.error.line.source
     if not (is_caught and is_same_writer and error.frames and later.error.fate in _FATAL):
         return False
-    if is_general(title) or "NoneType" in title or not found.is_the_codes:
+    if is_general(title) or "NoneType" in title or not found.blames_code:
         return False
     is_library = not any(is_users(frame.path) for frame in error.all_frames)
     is_look = is_library and error.title.startswith(_NOT_FOUND)
-    return is_look or (later.is_the_codes and bool(_CLEAN_UP.match(error.frames[0].function)))
+    return is_look or (later.blames_code and bool(_CLEAN_UP.match(error.frames[0].function)))
 
 
 def _is_side_work(error: LogError) -> bool:

@@ -19,13 +19,13 @@ def earliest(standing: list[Finding]) -> Finding | None:
     if first.was_waiting:
         others = (each for each in standing if each.error.line.source != first.error.line.source)
         return next((each for each in others if not each.was_waiting), first)
-    for later in [] if first.is_the_codes else standing[1:]:
+    for later in [] if first.blames_code else standing[1:]:
         may_follow = phrases.MISSING.search(later.error.message) or later.was_waiting
         may_follow = may_follow or is_general(later.error.title)
         is_separate = later.error.fate is Fate.FAILED_TEST or not may_follow
         if phrases.ASSERTION.match(later.error.title):
             return later
-        if first.is_transient and later.is_the_codes and is_separate:
+        if first.is_transient and later.blames_code and is_separate:
             return later
     return first
 
@@ -37,7 +37,7 @@ def most_telling(complaints: list[Finding]) -> Finding | None:
     first = complaints[0]
     definite = [each for each in complaints if phrases.DEFINITE.search(each.error.title)]
     if first.is_transient:
-        return next((each for each in definite if each.is_the_codes), first)
+        return next((each for each in definite if each.blames_code), first)
     if first.rule or first in definite:
         return first
     is_fetch = phrases.FETCHING.search(first.error.title)

@@ -103,7 +103,7 @@ def _exception(lines: list[Line], link: Link | None) -> list[LogError]:
     marked = [line for line in lines if _MESSAGE.match(line.text) and line.text != "E"]
     if not marked:
         return []
-    margin = len(marked[0].text) - len(marked[0].text[1:].lstrip())
+    margin = _margin(marked[0])
     message = [replace(line, text=line.text[min(margin, _margin(line)) :]) for line in marked]
     error = LogError(message[0], Fate.FAILED_TEST, more=message[1:12], link=link)
     error.frames, error.first, error.last = _frames(lines), lines[0].index, lines[-1].index

@@ -131,7 +131,7 @@ def _views(record: Record, invocation: Invocation, links: Links) -> Iterator[Cel
 
 def _sort_key(result: Result) -> tuple[bool, ...]:
     has_warning = result.is_excused or result.status is Status.FLAKY or bool(result.warnings)
-    has_warning = has_warning or (result.status is Status.SKIPPED and bool(result.attempts))
+    has_warning = has_warning or result.is_untested
     fault = analysis.fault(result)
     is_new = analysis.is_newly_red(result)
     return fault != "code", fault != "machine", not fault, not is_new, not has_warning
