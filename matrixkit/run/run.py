@@ -19,7 +19,7 @@ from matrixkit.executors import downloads
 from matrixkit.executors.running import file_errors
 from matrixkit.model.change import Change
 from matrixkit.model.errors import MatrixkitError, StoppedError, UsageError, suggest
-from matrixkit.model.events import CellFinished, Emit
+from matrixkit.model.events import CellFinished, CellStarted, Emit, Event
 from matrixkit.model.result import Outcome, Result
 from matrixkit.model.settings import Settings
 from matrixkit.plan.needs import ids_with_needs
@@ -50,6 +50,7 @@ from matrixkit.source.revision import Tree
 
 _NOT_STORED = "the record does not hold the uncommitted changes"
 _CLEANUP_SECONDS = 10.0
+_STORING_DELAY_SECONDS = 1.0
 # After a signal. With `STOP_SECONDS`, these keep the ending within 7 s.
 _GRACE_SECONDS = 4.0
 _LEAST_CLEANUP_SECONDS = 0.8
@@ -72,6 +73,7 @@ class Run:
         self._placements: dict[str, Placement] = {}
         self._scheduler: Scheduler | None = None
         self._storing: list[Future[None]] = []
+        self._may_store = threading.Event()
         _check_caches(project, options.clear_caches)
         host_environment = HostEnvironment(project.cells, selection.whole)
         self._history = History(self._store)
@@ -79,11 +81,17 @@ class Run:
         plan = _plan(project, selection, options.replay, run_id)
         self._record = RecordWriter(self._store, plan, host_environment.hidden, options.output)
         self._record.notes += selection.notes
-        emit = keeping_progress(self._record, emit)
+        self._emit = keeping_progress(self._record, emit)
         outputs = RunOutputs(self._store, run_id)
         try:
             self._context = RunContext(
-                project, options, host_environment, self._record, outputs, emit, self._cancel
+                project,
+                options,
+                host_environment,
+                self._record,
+                outputs,
+                self._notice,
+                self._cancel,
             )
         except Exception:
             self._record.discard()
@@ -153,6 +161,11 @@ class Run:
             # Here, while progress is still being shown.
             with self._context.tasks.chore("store the uncommitted changes in the record"):
                 self._await_storing()
+
+    def _notice(self, event: Event) -> None:
+        if isinstance(event, CellStarted | CellFinished):
+            self._may_store.set()
+        self._emit(event)
 
     def _with_needs(self, ids: Sequence[str]) -> list[str]:
         pending = {cell.id: cell for cell in self._cells if cell.id not in self.results}
@@ -288,6 +301,8 @@ class Run:
             self.note(f"removed what killed runs left: {', '.join(removed)}")
 
     def _store_source(self, tree: Tree) -> None:
+        # It reads every file, which would slow down the threads that start the first cell.
+        self._may_store.wait(_STORING_DELAY_SECONDS)
         try:
             store_source(self._record.folder, tree, self._record.hidden)
         except OSError as error:
