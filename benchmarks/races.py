@@ -26,6 +26,35 @@ import nox
 def cell(session, n):
     session.run(*{docker_run("true")}, external=True)
 """
+_LEAST_FOR_NO_OPS = f"""
+from concurrent.futures import ThreadPoolExecutor
+import docker, nox
+
+@nox.session(python=False)
+def cells(session):
+    containers = docker.from_env().containers
+    run = lambda _: containers.run("{IMAGE}", ["bash", "-c", "true"], remove=True)
+    list(ThreadPoolExecutor(2).map(run, range({NO_OPS})))
+"""
+# It finds the edit, copies that in, and copies a file out in place of the tests' results.
+_LEAST_FOR_EDIT = """
+import hashlib, io, pathlib, subprocess, tarfile
+import docker, nox
+
+@nox.session(python=False)
+def cell(session):
+    for name in subprocess.check_output(["git", "ls-files"], text=True).split():
+        hashlib.sha256(pathlib.Path(name).read_bytes()).digest()
+    with tarfile.open(fileobj=(patch := io.BytesIO()), mode="w") as archive:
+        archive.add("src/0/0.py")
+    container = docker.from_env().containers.create(session.posargs[0], ["bash", "-c", "true"])
+    container.put_archive("/", patch.getvalue())
+    container.start()
+    container.wait()
+    list(container.get_archive("/src")[0])
+    container.remove()
+"""
+_LEAST = "the least with Nox and docker-py"
 _REFRAME_TEST = f"""
 import reframe as rfm
 import reframe.utility.sanity as sn
@@ -64,6 +93,7 @@ def no_ops(scratch: Path, rounds: int) -> Samples:
     ours, peers = Project(scratch / "ours", suites={"s": suite}), Project(scratch / "peers")
     for name, text in (("noxfile", _NOXFILE), ("cell", _REFRAME_TEST), ("site", _REFRAME_SITE)):
         peers.write(f"{name}.py", text)
+    peers.write("least.py", _LEAST_FOR_NO_OPS)
     xargs = f"seq {NO_OPS} | xargs -P2 -I_ {shlex.join(docker_run('true'))}"
     ours.seconds(nox("s/*"))
     return interleaved(
@@ -71,6 +101,7 @@ def no_ops(scratch: Path, rounds: int) -> Samples:
         {
             OURS: lambda: ours.seconds(nox("s/*", "-j2")),
             "xargs -P2 docker run": lambda: peers.seconds(["sh", "-c", xargs]),
+            _LEAST: lambda: peers.seconds([tool("nox"), "-f", "least.py"]),
             "a noxfile under nox -j2": lambda: peers.seconds([tool("nox"), "-j2"]),
             "ReFrame": lambda: peers.seconds([tool("reframe"), "-Csite.py", "-ccell.py", "-r"]),
         },
@@ -109,6 +140,7 @@ def edit(scratch: Path, rounds: int) -> Samples:
         for number in range(2000):
             ours.write(f"src/{number // 20}/{number}.py", f"# {secrets.token_hex(3750)}")
         write_tests(ours, 100)
+        ours.write("least.py", _LEAST_FOR_EDIT)
         ours.commit()
         ours.seconds(nox("s"))
 
@@ -123,7 +155,10 @@ def edit(scratch: Path, rounds: int) -> Samples:
             return ours.seconds(nox("s")) - pytest_alone()
 
         bare = ["docker", "run", "--rm", image, "true"]
-        return interleaved(rounds, {OURS: added, "docker run": lambda: ours.seconds(bare)})
+        least = [tool("nox"), "-f", "least.py", "--", image]
+        baselines = {"docker run": bare, _LEAST: least}
+        timed = {name: partial(ours.seconds, command) for name, command in baselines.items()}
+        return interleaved(rounds, {OURS: added, **timed})
 
 
 def listing(scratch: Path, rounds: int) -> Samples:
