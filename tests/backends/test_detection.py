@@ -4,7 +4,7 @@ from support.hardware import H100, NvidiaSmi, gpu, tpu_host, uuid
 from matrixkit.agent.system import System
 from matrixkit.backends.devices import nvidia_smi
 from matrixkit.backends.devices.hardware import Hardware
-from matrixkit.backends.resources import NoHardwareError
+from matrixkit.backends.resources import NoHardwareError, Resources
 from matrixkit.model.errors import MachineError
 from matrixkit.model.result import Device
 from matrixkit.model.settings import Pool, Settings
@@ -151,6 +151,13 @@ def test_a_tpu_host_splits_only_into_neighbouring_chips(tmp_path):
     assert request.groups == (("tpu:0", "tpu:1"), ("tpu:2", "tpu:3"))
     with pytest.raises(NoHardwareError, match="cannot be split into 3"):
         resolve("tpu", 3, machine)
+
+
+def test_two_chips_that_are_no_neighbours_are_not_enough():
+    chips = tuple(Device(pool="tpu", id=str(number)) for number in range(4))
+    pair = Resources(choices=chips, count=2, aligned=True)
+    assert pair.can_do_without({"tpu:0", "tpu:1"})
+    assert not pair.can_do_without({"tpu:1", "tpu:2"})
 
 
 def test_a_declared_device_counts_only_if_its_files_exist(tmp_path):

@@ -160,3 +160,11 @@ def test_a_problem_stays_one_whatever_its_fix_says(checkout, monkeypatch):
     project = load_project(checkout.root / "matrixkit.yaml")
     first, *_ = examine(project, list(project.cells.values()), strict=False)
     assert first.level == "problem"
+
+
+def test_a_cell_with_models_needs_this_machines_hub_cache(checkout, tmp_path):
+    (tmp_path / "file").touch()
+    checkout.env["HF_HOME"] = str(tmp_path / "file")
+    checkout.configure(suites={"plain": {"run": "true"}, "s": {"run": "true", "models": "org/m"}})
+    checkout.matrixkit("doctor", "plain").exits(0)
+    checkout.matrixkit("doctor", "s").exits(3)

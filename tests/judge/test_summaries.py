@@ -1,10 +1,11 @@
-"""The verdict when only pytest's printed summaries came back."""
+"""The verdict when some of pytest's results did not come back."""
 
 import pytest
 
 from matrixkit.judge.cases.collector import Collected
-from matrixkit.judge.cases.verdict import judge_summaries
+from matrixkit.judge.cases.verdict import gap_warning, judge_summaries
 from matrixkit.judge.outcome import PASSED
+from matrixkit.model import testcases
 
 SKIPPED, FAILED = "3 skipped in 0.10s\n", "1 failed, 2 passed in 0.10s\n"
 GOOD = "3 passed in 0.10s\n"
@@ -22,3 +23,8 @@ GOOD = "3 passed in 0.10s\n"
 )
 def test_every_workers_summary_counts(by_worker, status):
     assert judge_summaries(PASSED, by_worker, Collected(), must_run=False).status.value == status
+
+
+def test_a_pytest_that_was_killed_beside_another_is_a_warning():
+    collected = Collected(tests=testcases.Tests(passed=3), exit_statuses=(0, None))
+    assert "one pytest was killed" in gap_warning(GOOD, collected)

@@ -175,6 +175,16 @@ def test_clean_asks_each_namespace_once_and_needs_no_registry(checkout):
     ]
 
 
+def test_a_list_in_a_patch_may_mix_names_and_words():
+    assert manifest.patched([], ["data", {"name": "b"}]) == ["data", {"name": "b"}]
+
+
+def test_clean_passes_over_a_runtime_whose_variable_is_absent(checkout):
+    cluster = {"image": "a", "kubernetes": {"namespace": "${{ env.ABSENT_NAMESPACE }}"}}
+    checkout.configure(runtimes={"cluster": cluster}, suites={"s": {"run": "true"}})
+    checkout.matrixkit("clean", "--dry-run").exits(0)
+
+
 def test_a_tpu_is_an_extended_resource_and_a_patch_merges_by_name(checkout):
     pod = {"metadata": {"labels": {"matrixkit": "mine", "team": "a"}}}
     pod["spec"] = {"containers": [{"resources": {"limits": {"cpu": 2}}}, {"name": "proxy"}]}
