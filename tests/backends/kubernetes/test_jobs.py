@@ -33,7 +33,7 @@ def test_a_queued_job_with_devices_and_a_secret(configure, namespace):
     wait_for(lambda: "for the queue nightly" in checkout.cells()["s"]["reason"])
     # As Kueue does when it admits a Job.
     namespace.kubectl("patch", "job", job["metadata"]["name"], "-p", '{"spec": {"suspend": false}}')
-    wait_for(lambda: "built" in (checkout.cells()["s"]["output"] or ""))
+    wait_for(lambda: "built" in checkout.matrixkit("logs", "s").out)
     (placed,) = namespace.objects("pods")
     logs = namespace.kubectl("logs", placed["metadata"]["name"], "--all-containers")
     # The job may end before kubectl has its answer.
