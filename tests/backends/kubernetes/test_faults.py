@@ -50,7 +50,7 @@ def test_a_deleted_pod_an_eviction_and_a_lack_of_memory(configure, namespace):
     assert cells["deleted"]["each_attempt"][0]["reason"].startswith("worker 1: ")
     assert (cells["greedy"]["status"], cells["greedy"]["cause"]) == ("failed", "memory")
     assert Path(checkout.report()["path"], cells["greedy"]["artifacts"], "note").is_file()
-    wait_for(lambda: not namespace.objects(), "the pods to go")
+    assert namespace.objects() == []
 
 
 def test_a_cell_outlasts_an_api_server_that_is_away_for_30_seconds(configure, namespace):
@@ -73,7 +73,7 @@ def test_a_cell_outlasts_an_api_server_that_is_away_for_30_seconds(configure, na
     assert cells["counts"]["output"].split() == numbers
     assert (cells["counts"]["exit_code"], cells["counts"]["attempts"]) == (3, 1)
     assert cells["ends"]["status"] == "passed"
-    wait_for(lambda: not namespace.objects(), "the pods to go")
+    assert namespace.objects() == []
 
 
 def start_one_and_queue_one(configure, namespace):

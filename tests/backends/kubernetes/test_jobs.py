@@ -74,7 +74,7 @@ def test_a_pod_that_cannot_start_says_why(configure, namespace, cluster):
     assert "forbidden" in reasons["elsewhere"]
     assert "may not create jobs" in checkout.matrixkit("doctor", "elsewhere").exits(3).out
     assert "Jobs may run in" in checkout.matrixkit("doctor", "too-big").exits(0).out
-    wait_for(lambda: not namespace.objects(), "the pods to go")
+    assert namespace.objects() == []
 
 
 def test_preflight_needs_and_repro_as_another_user(configure, namespace):
@@ -91,7 +91,7 @@ def test_preflight_needs_and_repro_as_another_user(configure, namespace):
 
     assert "it ended as recorded" in again.text
     assert checkout.cells()["use"]["output"] == "1234\n"
-    wait_for(lambda: not namespace.objects(), "the pods to go")
+    assert namespace.objects() == []
 
 
 def test_models_reach_a_volume_claim_and_an_offline_cell(configure, namespace, checkout, tmp_path):
@@ -147,7 +147,7 @@ def test_two_workers_meet_and_one_brings_the_other_down(configure, namespace):
     assert "bad shard" in cells["bug"]["reason"]
     (port,) = set(re.findall(r"port (\d+)", cells["bug"]["output"]))
     assert port != "29500"
-    wait_for(lambda: not namespace.objects(), "the pods to go")
+    assert namespace.objects() == []
 
 
 def test_without_a_registry_a_list_of_runtimes_moves_on(checkout, namespace):
