@@ -71,12 +71,10 @@ class Analyzer:
     def analyze(self) -> Analysis:
         settings, analysis = self._settings, self._analysis
         if settings.shell == "pwsh":
-            analysis.has_blind_spot = True
-            analysis.unread.append((self._whole, "it is PowerShell"))
+            self._leave_unread("it is PowerShell")
             return analysis
         if settings.refusal and not self._main:
-            analysis.has_blind_spot = True
-            analysis.unread.append((self._whole, "a variable that its settings name is not set"))
+            self._leave_unread("a variable that its settings name is not set")
             return analysis
         try:
             for each in preparing_scripts(settings):
@@ -92,9 +90,12 @@ class Analyzer:
                 analysis.unread.append((self._whole, "its scripts are not the work tree's"))
         except (TooComplexError, RecursionError) as error:
             why = error if isinstance(error, TooComplexError) else TooComplexError()
-            analysis.has_blind_spot = True
-            analysis.unread.append((self._whole, str(why)))
+            self._leave_unread(str(why))
         return analysis
+
+    def _leave_unread(self, why: str) -> None:
+        self._analysis.has_blind_spot = True
+        self._analysis.unread.append((self._whole, why))
 
     def _start(self, followed: CellScript) -> State:
         settings = self._settings

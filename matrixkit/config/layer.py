@@ -78,8 +78,8 @@ class Entry:
     @property
     def has_value_without_cell(self) -> bool:
         """Whether it names no axis, and no variable that is absent here."""
-        are_set = all(each.value or each.default is not None for each in self.variables)
-        return are_set and not self.axes and not self.clears
+        lacks_variable = any(each.is_absent for each in self.variables)
+        return not (lacks_variable or self.axes or self.clears)
 
     def value(self, matrix: Mapping[str, str]) -> Any:
         """`matrix` is as `templates.cell_values` gives it."""

@@ -207,11 +207,9 @@ def docker(node: Node) -> Any:
             raise key.error(
                 f"docker-py has no argument {name!r}", suggest(name, DOCKER_PY_ARGUMENTS)
             )
-    for key, value in found.items():
-        if key is found.keys.get("volumes") and isinstance(value, Scalar) and not is_blank(value):
-            raise value.error(
-                "docker.volumes takes a list", "write [host:/container], or use mounts"
-            )
+    volumes = found.entries.get("volumes")
+    if isinstance(volumes, Scalar) and not is_blank(volumes):
+        raise volumes.error("docker.volumes takes a list", "write [host:/container], or use mounts")
     return values.raw(found)
 
 

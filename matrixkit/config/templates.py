@@ -40,6 +40,11 @@ class Variable(NamedTuple):
         found = os.environ.get(self.name)
         return found if self.default is None else found or self.default.replace("''", "'")
 
+    @property
+    def is_absent(self) -> bool:
+        """Whether it is unset or empty, and has no default."""
+        return not self.value and self.default is None
+
     def absence(self) -> ConfigError:
         state = "not set" if self.value is None else "empty"
         return self.node.error(

@@ -205,8 +205,9 @@ def _agreed(path: str, rivals: Sequence[Offer], before: list[float]) -> Offer:
         if not any(_disagreement(each, offer) for each in rivals if each is not offer):
             return offer
     first = rivals[0]
-    disagreements = (_disagreement(each, first) for each in rivals)
-    evidence = next(filter(None, disagreements))
+    for rival in rivals:
+        if evidence := _disagreement(rival, first):
+            break
     raise MatrixkitError(
         f"{path} is not written, as the cells that share it disagree on {first.name}: {evidence}",
         "accept one of them by its id, or give each a file of its own",

@@ -46,8 +46,7 @@ class RecordedCell:
     @property
     def settings(self) -> Settings:
         """The settings of the runtime that it ran on."""
-        ran_on = (each for each in self.cell.variants if each.runtime_name == self.result.runtime)
-        return next(ran_on, self.cell.settings)
+        return self.cell.settings_on(self.result.runtime)
 
     @cached_property
     def needs(self) -> dict[str, RecordedCell]:

@@ -42,6 +42,11 @@ class Cell(Value, frozen=True, kw_only=True):
         """Whether it would start on none of its runtimes."""
         return bool(self.defect) or all(each.skip for each in self.variants)
 
+    def settings_on(self, runtime_name: str | None) -> Settings:
+        """Give the settings of the runtime that a result names, or else those of its first."""
+        named = (each for each in self.variants if each.runtime_name == runtime_name)
+        return next(named, self.settings)
+
     def refusal_error(self, settings: Settings) -> UsageError:
         problem, fix = settings.refusal
         return UsageError(f"{problem}, and {self.id} needs it", fix)

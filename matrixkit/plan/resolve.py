@@ -87,7 +87,7 @@ class Resolved:
 
     def _can_read(self, entry: Entry, matrix: Mapping[str, str]) -> bool:
         """Note the variables that it lacks. Only a cell that is to run is refused for those."""
-        absent = [each for each in entry.variables if not each.value and each.default is None]
+        absent = [each for each in entry.variables if each.is_absent]
         if not absent:
             return True
         try:

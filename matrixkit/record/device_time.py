@@ -32,7 +32,7 @@ class DeviceTime(NamedTuple):
 
 def _machines(cell: Cell, result: Result) -> int:
     """On a TPU slice, an attempt lists only the first worker's devices."""
-    ran = next((s for s in cell.variants if s.runtime_name == result.runtime), cell.settings)
+    ran = cell.settings_on(result.runtime)
     return ran.workers if ran.tpu_vm else 1
 
 
