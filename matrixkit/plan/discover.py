@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import posixpath
 import shlex
 
@@ -70,6 +71,26 @@ def discover(discovery: Discovery, source: Listing) -> list[Discovered]:
         describe = _directory if discovery.dirs else _file
         found |= {name: describe(discovery, name, source) for name in matched}
     return [found[name] for name in sorted(found)]
+
+
+def link_warnings(discovery: Discovery, source: Listing) -> list[str]:
+    """Name the links to folders that `dirs` would have found, had they been folders."""
+    if not discovery.dirs:
+        return []
+    # To the source, a link is a file.
+    names = _candidates(discovery, source.files, suffix="/")
+    root = source.root / discovery.root
+    links = []
+    for pattern in discovery.dirs:
+        script = discovery.script if "**" in pattern else None
+        for name in glob_filter(names, [pattern], hidden=False):
+            if os.path.isdir(root / name) and (not script or os.path.exists(root / name / script)):
+                links.append(joined(discovery.root, name))
+    return [
+        f"warning: discover makes no cell for {link}, as it is a link to a folder; "
+        "give it a suite of its own, or add it to exclude"
+        for link in dict.fromkeys(links)
+    ]
 
 
 def discovered_in_record(cell: Cell, source: Listing) -> Discovered | None:

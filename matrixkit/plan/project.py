@@ -19,6 +19,7 @@ from matrixkit.model.cell import Cell
 from matrixkit.model.errors import UsageError, suggest
 from matrixkit.model.gc import without_garbage_collection
 from matrixkit.model.settings import Keep, Pool
+from matrixkit.plan.discover import link_warnings
 from matrixkit.plan.expand import Planner
 from matrixkit.plan.host_variables import refuse_secrets
 from matrixkit.plan.includes import read_included
@@ -73,7 +74,9 @@ class Project:
     @cached_property
     def warnings(self) -> tuple[str, ...]:
         of_includes = (text for each in self.config.included for text in each.warnings)
-        return (*of_includes, *misread(self.config.layers, self.config.suites))
+        discoveries = (suite.discovery for suite in self.config.suites if suite.discovery)
+        of_links = (text for each in discoveries for text in link_warnings(each, self.source))
+        return (*of_includes, *misread(self.config.layers, self.config.suites), *of_links)
 
     @property
     def state(self) -> Path:

@@ -161,3 +161,18 @@ def test_cells_share_settings_only_where_no_named_axis_differs(checkout):
         expected = (f"i:{cell.matrix['a']}", (cell.matrix["b"],), name == "s/2/2/2")
         assert (cell.settings.image, cell.settings.args, cell.settings.retries) == expected
     assert cells["s/1/1/1"].settings is cells["s/1/1/2"].settings
+
+
+def test_a_link_to_a_folder_is_not_passed_over_in_silence(tree):
+    (tree.root / "ex/b/same").symlink_to("../a/one")
+    (tree.root / "ex/b/data").symlink_to("../a/none")
+    (tree.root / "ex/b/file").symlink_to("../top.v1.sh")
+
+    def warned(**discover):
+        suite = {"discover": {"root": "ex", "script": "test_ci.sh", **discover}}
+        warnings = planned(tree, suites={"s": suite}).warnings
+        return [text.split("no cell for ")[1].partition(",")[0] for text in warnings]
+
+    assert warned(dirs="*/*") == ["ex/b/data", "ex/b/same"]
+    assert warned(dirs="**") == ["ex/b/same"]
+    assert warned(dirs="*/*", exclude=["same/", "b/data"]) == []
