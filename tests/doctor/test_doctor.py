@@ -112,6 +112,7 @@ def test_an_ssh_host_is_asked_and_left_as_it_was(checkout, sshd, image, tmp_path
         defaults={"run": "true", "ssh": sshd.setting()},
         suites={
             "boxed": {"image": image, "accelerator": "rpu", "mounts": "~/data:/data"},
+            "near": {"image": image, "mounts": ".:/data"},
             "old": {"ssh": sshd.setting(python="python2.1")},
         },
     )
@@ -120,6 +121,7 @@ def test_an_ssh_host_is_asked_and_left_as_it_was(checkout, sshd, image, tmp_path
     assert f"ok image: there: {image} is there" in found
     assert f"ok leases: there: {sshd.folder}/locks/leases can be made" in found
     assert f"problem mount: there: {sshd.home}/data does not exist [boxed]" in found
+    assert "problem mount: the mount . is a path in this checkout" in found
     assert "problem machine: cannot start python2.1" in found
     assert not list(sshd.home.iterdir())
 

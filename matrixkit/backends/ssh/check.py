@@ -30,6 +30,7 @@ from matrixkit.backends.ssh.connection import (
     python_word,
     ssh_command,
 )
+from matrixkit.backends.ssh.mounts import source_on_host
 from matrixkit.model.errors import MachineError
 from matrixkit.model.settings import Settings, Ssh
 from matrixkit.model.text import one_line
@@ -60,6 +61,8 @@ class SshCheck:
             return
         for result in results:
             yield Diagnostic.from_probe(result).on(host)
+        if settings.in_container:
+            yield from self._check_mounts(settings)
         if settings.models:
             yield models_are_copied(host)
 
@@ -80,8 +83,16 @@ class SshCheck:
             return [*folders, *probe("shell", shell_program(settings))]
         images = required_images(settings, self._context.root)
         engine = probe("engine", images, needs_nvidia_runtime(settings, self._context.pools))
-        mounts = probe("mounts", [mount.source for mount in settings.mounts])
-        return [*folders, *engine, *mounts]
+        return [*folders, *engine]
+
+    def _check_mounts(self, settings: Settings) -> Iterator[Diagnostic]:
+        host = self._target.host
+        try:
+            sources = [source_on_host(mount.source, host) for mount in settings.mounts]
+            for result in self._system.probe("mounts", sources):
+                yield Diagnostic.from_probe(result).on(host)
+        except MachineError as error:
+            yield Diagnostic.from_error("mount", error)
 
 
 class _RemoteSystem:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import posixpath
 import secrets
 import socket
 import threading
@@ -17,6 +16,7 @@ import docker
 from msgspec import structs
 
 from matrixkit.backends.protocol import BackendContext
+from matrixkit.backends.ssh.mounts import source_on_host
 from matrixkit.backends.ssh.remote_host.agent import ENGINE
 from matrixkit.backends.ssh.session import Session, Sessions
 from matrixkit.executors.docker.engine import Engine, engine_error
@@ -108,15 +108,8 @@ class SshDockerExecutor(Executor):
 
 
 def _resolve_mount(mount: Mount, session: Session) -> Mount:
-    if mount.source == "~" or mount.source.startswith("~/"):
-        return structs.replace(mount, source=session.info.home + mount.source[1:])
-    if not posixpath.isabs(mount.source):
-        raise MachineError(
-            f"the mount {mount.source} is a path in this checkout, not on {session.target.host}",
-            "name a folder there, as /path or ~/path",
-            cause="mount",
-        )
-    return mount
+    source = source_on_host(mount.source, session.target.host, session.info.home)
+    return structs.replace(mount, source=source)
 
 
 class _RemoteEngine(Engine):
