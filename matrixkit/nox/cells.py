@@ -255,11 +255,10 @@ class NoxRun:
         assert self._request
         here = Path(self._request.invoked_from)
         noxfile = os.path.relpath(self._request.noxfile, here)
-        words = program("nox")
-        if noxfile != "noxfile.py":
-            words += ("-f", noxfile)
+        words = () if noxfile == "noxfile.py" else ("-f", noxfile)
+        invocation = Invocation(program("nox"), words, through_nox=True)
         try:
-            self._console_run.summarise(Invocation(words, through_nox=True), here)
+            self._console_run.summarise(invocation, here)
         except Exception as error:
             crashes.add(error)
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import takewhile
 from pathlib import Path
 
 from matrixkit.explain.recorded_cell import RecordedCell
@@ -20,7 +19,8 @@ from matrixkit.source.listing import STATE_FOLDER
 class Invocation:
     """How the user reaches matrixkit, up to the point where a cell is named."""
 
-    words: tuple[str, ...] = ("matrixkit", "run")
+    program: tuple[str, ...] = ("matrixkit",)
+    words: tuple[str, ...] = ("run",)
     through_nox: bool = False
     # The file that the report goes to, if that is known. Links in it start from there.
     destination: Path | None = None
@@ -36,9 +36,8 @@ class Invocation:
 
     def page(self, folder: str) -> str:
         """Return the command that writes the HTML report of the record in that folder."""
-        program = takewhile(lambda word: word not in ("run", "repro"), self.words)
-        words = ("matrixkit",) if self.through_nox else program
-        return f"{shlex.join([*words, 'report', folder, '--format', 'html'])} > report.html"
+        program = ("matrixkit",) if self.through_nox else self.program
+        return f"{shlex.join([*program, 'report', folder, '--format', 'html'])} > report.html"
 
     def _narrowing(self, record: Record, cell_id: str) -> list[str]:
         result = record.results.get(cell_id)
@@ -61,7 +60,7 @@ class Invocation:
         # The values of a CI machine, such as its paths, would not fit the reader's.
         variables = {} if plan.origin.in_ci else plan.variables
         given = [f"{name}={shlex.quote(value)}" for name, value in variables.items()]
-        return " ".join([*given, shlex.join([*self.words, *options])])
+        return " ".join([*given, shlex.join([*self.program, *self.words, *options])])
 
 
 def _repro(plan: Plan, cell_id: str) -> str:

@@ -46,8 +46,8 @@ def repro(args: Namespace) -> int:
     config = ("--config", args.config) if args.config else ()
     # By then, `latest` or a part of an id may stand for another run.
     source = args.from_run if args.from_run and Path(args.from_run).is_dir() else original.run_id
-    words = (*program("matrixkit"), "repro", *config, "--from", source)
-    return console_run.summarise(Invocation(words), Path.cwd())
+    invocation = Invocation(program("matrixkit"), ("repro", *config, "--from", source))
+    return console_run.summarise(invocation, Path.cwd())
 
 
 def _run_again(

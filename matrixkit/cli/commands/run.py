@@ -114,4 +114,4 @@ def _open_in_browser(path: Path) -> None:
 
 def _invocation(args: Namespace) -> Invocation:
     config = ("--config", args.config) if args.config else ()
-    return Invocation((*program("matrixkit"), "run", *config))
+    return Invocation(program("matrixkit"), ("run", *config))
