@@ -25,14 +25,20 @@ from matrixkit.record.origin import find_origin
 from matrixkit.record.writer import RecordWriter
 from matrixkit.run import state
 from matrixkit.run.attempt import outcome_of
+from matrixkit.run.cleanups import (
+    CLEANUP_SECONDS,
+    start_closing_machines,
+    start_removing_jobs,
+    warn_unless_done,
+)
 from matrixkit.run.context import MachineState, RunContext
 from matrixkit.run.options import RunOptions
 from matrixkit.run.outputs import RunOutputs
 from matrixkit.run.prepare_plan import PreparePlanner, Target
 from matrixkit.run.snapshot_builds import Preparation, SnapshotBuilds
-from matrixkit.run.workers import in_worker, until_stopped
+from matrixkit.run.workers import until_stopped
 
-_CLEANUP_SECONDS, _CLEANUP_SECONDS_IF_STOPPED = 10.0, 1.0
+_CLEANUP_SECONDS_IF_STOPPED = 1.0
 
 
 @dataclass(frozen=True)
@@ -180,8 +186,9 @@ class Preparer:
     def _close(self) -> None:
         context = self._context
         is_stopped = context.cancel.is_set()
-        seconds = _CLEANUP_SECONDS_IF_STOPPED if is_stopped else _CLEANUP_SECONDS
-        executors = [e for each in context.machine_states.values() for e in each.bases.opened]
-        wait([in_worker(partial(each.clean, "this_run")) for each in executors], seconds)
-        wait([in_worker(context.backends.close)], seconds)
+        seconds = _CLEANUP_SECONDS_IF_STOPPED if is_stopped else CLEANUP_SECONDS
+        for start in (start_removing_jobs, start_closing_machines):
+            cleanups = start(context)
+            wait(cleanups, seconds)
+            warn_unless_done(cleanups, self.note)
         self.record.finish(interrupted=is_stopped)

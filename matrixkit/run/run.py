@@ -5,12 +5,11 @@ from __future__ import annotations
 import dataclasses
 import threading
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from concurrent.futures import Future, wait
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import nullcontext, suppress
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from msgspec.structs import replace
 
@@ -19,7 +18,7 @@ from matrixkit.executors import downloads
 from matrixkit.executors.running import file_errors
 from matrixkit.model.change import Change
 from matrixkit.model.errors import MatrixkitError, StoppedError, UsageError, suggest
-from matrixkit.model.events import CellFinished, CellStarted, Emit, Event
+from matrixkit.model.events import CellFinished, CellStage, Emit, Event
 from matrixkit.model.result import Outcome, Result
 from matrixkit.model.settings import Settings
 from matrixkit.plan.needs import ids_with_needs
@@ -38,6 +37,14 @@ from matrixkit.record.store import RunStore
 from matrixkit.record.uncommitted import store_source
 from matrixkit.record.writer import RecordWriter
 from matrixkit.run.clean import Retention
+from matrixkit.run.cleanups import (
+    CLEANUP_SECONDS,
+    Cleanups,
+    start_closing_machines,
+    start_removing_jobs,
+    warn_unless_done,
+    warning_if_left,
+)
 from matrixkit.run.context import RunContext
 from matrixkit.run.forecast import Forecast
 from matrixkit.run.options import Replay, RunOptions
@@ -49,7 +56,6 @@ from matrixkit.run.workers import in_worker, report_crash, until_stopped
 from matrixkit.source.revision import Tree
 
 _NOT_STORED = "the record does not hold the uncommitted changes"
-_CLEANUP_SECONDS = 10.0
 _STORING_DELAY_SECONDS = 1.0
 # After a signal. With `STOP_SECONDS`, these keep the ending within 7 s.
 _GRACE_SECONDS = 4.0
@@ -163,7 +169,7 @@ class Run:
                 self._await_storing()
 
     def _notice(self, event: Event) -> None:
-        if isinstance(event, CellStarted | CellFinished):
+        if isinstance(event, CellStage | CellFinished):
             self._may_store.set()
         self._emit(event)
 
@@ -198,12 +204,7 @@ class Run:
     def _finish_record(self) -> Record:
         context = self._context
         self._end_all([cell.id for cell in self._cells], Outcome.cancelled(self._why_not_started()))
-        cleanups = {}
-        for machine_state in context.machine_states.values():
-            for executor in machine_state.bases.opened:
-                cleanup = in_worker(partial(executor.clean, "this_run"))
-                cleanups[cleanup] = f"what this run's jobs left on {machine_state.machine.name}"
-        self._await_cleanups(cleanups)
+        self._await_cleanups(start_removing_jobs(context))
         self._await_storing()
         self._record.idle_device_seconds = self._idle_device_seconds()
         record = self._record.finish(interrupted=self.was_interrupted)
@@ -301,7 +302,7 @@ class Run:
             self.note(f"removed what killed runs left: {', '.join(removed)}")
 
     def _store_source(self, tree: Tree) -> None:
-        # It reads every file, which would slow down the threads that start the first cell.
+        # It reads every file, which would slow down the threads that start the first container.
         self._may_store.wait(_STORING_DELAY_SECONDS)
         try:
             store_source(self._record.folder, tree, self._record.hidden)
@@ -329,44 +330,26 @@ class Run:
             return
         last_passes = self._history.last_passes(cell.id for cell in project.cells)
         retention = Retention(project.keep, last_passes, self._history)
-        with self._warning_if_left("old runs"):
+        with warning_if_left("old runs", self.note):
             retention.prune_runs(self._store, spare=[self._record.plan.run_id])
         for machine_state in self._context.machine_states.values():
             machine = machine_state.machine
             for executor in machine_state.bases.opened:
-                with self._warning_if_left(f"old snapshots on {machine.name}"):
+                with warning_if_left(f"old snapshots on {machine.name}", self.note):
                     retention.prune_snapshots(executor, machine)
 
     def _close_machines(self) -> None:
-        closing = in_worker(self._context.backends.close)
-        self._await_cleanups({closing: "this run's leases, connections and batch jobs"})
+        self._await_cleanups(start_closing_machines(self._context))
 
-    def _await_cleanups(self, cleanups: Mapping[Future[Any], str]) -> None:
-        """Wait a short time for them. Each comes with the words for what it removes."""
-        seconds = _CLEANUP_SECONDS
+    def _await_cleanups(self, cleanups: Cleanups) -> None:
+        """Wait a short time for them."""
+        seconds = CLEANUP_SECONDS
         if self.was_interrupted:
             # What the cells have left of their time to stop can go to deleting a rented machine.
             left = self._interrupted_at + _GRACE_SECONDS - time.monotonic()
             seconds = max(_LEAST_CLEANUP_SECONDS, left)
         wait([*cleanups, *self._storing], seconds)
-        for cleanup, what in cleanups.items():
-            with self._warning_if_left(what):
-                if not cleanup.done():
-                    raise MatrixkitError("the clean-up did not end in time")
-                # A bug has gone to the crash handler, and must not keep the record from ending.
-                if isinstance(cleanup.exception(), MatrixkitError | OSError):
-                    cleanup.result()
-
-    @contextmanager
-    def _warning_if_left(self, what: str) -> Iterator[None]:
-        """Turn a failed clean-up into a warning, as it never decides the verdict."""
-        try:
-            with file_errors():
-                yield
-        except MatrixkitError as error:
-            self.note(
-                f"warning: could not remove {what}: {error.problem}; run 'matrixkit clean' later"
-            )
+        warn_unless_done(cleanups, self.note)
 
 
 def _plan(

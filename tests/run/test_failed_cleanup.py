@@ -50,10 +50,10 @@ AT_THE_END = [
 ]
 
 
-def run_with_fault(checkout, where, kind, script):
+def run_with_fault(checkout, where, kind, script, command="run"):
     suites = {"cell": {"host": True, "run": script}}
     checkout.write({"fault.py": FAULT}).configure(suites=suites)
-    return finished(checkout.start("fault", "run", env={"FAULT": where, "KIND": kind}))
+    return finished(checkout.start("fault", command, env={"FAULT": where, "KIND": kind}))
 
 
 @pytest.mark.parametrize("where", [DETACH, CLOSE_SANDBOX])
@@ -72,6 +72,12 @@ def test_the_end_of_a_run_names_what_it_could_not_remove(checkout, where, kind):
     done = run_with_fault(checkout, where, kind, "true").exits(0)
 
     assert "/the/leftover" in next(line for line in done.out.splitlines() if "warning" in line)
+
+
+def test_prepare_names_what_it_could_not_remove(checkout):
+    done = run_with_fault(checkout, AT_THE_END[-1], "file", "true", "prepare").exits(0)
+
+    assert "warning: could not remove this run's leases" in done.text
 
 
 def test_a_clean_up_that_hangs_is_named_in_the_record(checkout):
