@@ -15,6 +15,8 @@ from enum import Enum, auto
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol, TypeVar
 
+from msgspec import Struct
+
 from matrixkit.agent.threads import parallel_map
 from matrixkit.backends.hub_cache import CachedModel
 from matrixkit.backends.hub_view import Ref
@@ -36,8 +38,7 @@ class Retrying(Protocol):
         """Try again after transient errors, with growing pauses, and tell the user."""
 
 
-@dataclass(frozen=True)
-class BackendContext:
+class BackendContext(Struct, frozen=True):
     """What a run, or another command, gives its back ends."""
 
     root: Path
@@ -71,16 +72,14 @@ class AllocationRequest:
     overtakes: bool = False
 
 
-@dataclass(frozen=True)
-class Waiting:
+class Waiting(Struct, frozen=True):
     """Why a request is not granted yet, for the user."""
 
     name: str
     reason: str
 
 
-@dataclass(frozen=True)
-class Refusal:
+class Refusal(Struct, frozen=True):
     """A request, and the rest of its group, will never be granted."""
 
     name: str

@@ -6,6 +6,8 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
 
+from msgspec import Struct
+
 from matrixkit.agent.granting import Request
 from matrixkit.executors.protocol import Snapshot
 from matrixkit.model.errors import MachineError
@@ -27,8 +29,7 @@ def faulty_hardware(problem: str) -> MachineError:
     return MachineError(problem, "reset the GPU or restart the machine", cause="device")
 
 
-@dataclass(frozen=True)
-class Detected:
+class Detected(Struct, frozen=True):
     """What a machine has of one pool."""
 
     usable: tuple[Device, ...] = ()

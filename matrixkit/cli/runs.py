@@ -6,10 +6,12 @@ import logging
 import os
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from itertools import chain
 from pathlib import Path
+
+from msgspec import Struct
 
 from matrixkit.model.errors import MatrixkitError, UsageError, suggest
 from matrixkit.model.result import Status
@@ -24,8 +26,7 @@ from matrixkit.source.listing import STATE_FOLDER
 _log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class Runs:
+class Runs(Struct, frozen=True, dict=True):
     # Folders are named from `here`. Records in them can be read where there is no config.
     here: Path
     config: str | Path | None = None

@@ -341,6 +341,10 @@ class SnapshotStore(Protocol):
     def entries(self) -> list[Stored]:
         """List this project's snapshots."""
 
+    def abandoned(self) -> list[Stored]:
+        """List the snapshots of checkouts on this machine that no longer exist."""
+        return []
+
     def remove(self, snapshot_id: str) -> bool:
         """Remove it unless something needs it. Returns whether it is gone."""
 
@@ -388,7 +392,10 @@ class Executor(Protocol):
         """Start the job in a reserved slot. When the block ends, nothing of it is left."""
 
     def clear_cache(self, name: str) -> list[str]:
-        """Empty a cache. Returns its folders that are not ours to empty."""
+        """Empty a cache. Returns its folders that are not ours to empty.
+
+        Raises MachineError if a job uses it.
+        """
         return []
 
     def clean(self, what: Garbage, *, dry_run: bool = False) -> list[str]:

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+
+from msgspec import Struct
 
 from matrixkit.agent.masking import MASK
 from matrixkit.model.cell import Cell
@@ -21,8 +22,7 @@ from matrixkit.record.record import Record, read_plan, read_record, read_result
 from matrixkit.record.uncommitted import SourceState, read_source
 
 
-@dataclass(frozen=True)
-class RecordedCell:
+class RecordedCell(Struct, frozen=True, dict=True):
     record: Record
     cell: Cell
     result: Result

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import NamedTuple
+
+from msgspec import Struct
 
 from matrixkit.agent.masking import Secrets
 from matrixkit.judge.curve_scan import MAX_POINTS, CurveRules, Point, ScannedCurve, finite_number
@@ -22,8 +23,7 @@ class Fault(NamedTuple):
     fix: str | None = None
 
 
-@dataclass(frozen=True)
-class CurveCheck:
+class CurveCheck(Struct, frozen=True):
     rules: CurveRules
     scanned: ScannedCurve
     secrets: Secrets

@@ -7,6 +7,8 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
+from msgspec import Struct
+
 from matrixkit.model.requirements import canonical
 
 INFO_FOLDER = re.compile(r"([A-Za-z0-9][\w.]*)-(\d[\w.!+]*)(?:-py[\d.]+)?\.(?:dist|egg)-info")
@@ -14,8 +16,7 @@ _IN_SLOT = re.compile(r".*[/\\]live[/\\](?:workspace[/\\])?(.+)")
 _OF_PROBE = "environment "
 
 
-@dataclass(frozen=True)
-class Installed:
+class Installed(Struct, frozen=True):
     version: str
     # The text of its direct_url.json. Empty for one from an index.
     origin: str

@@ -8,9 +8,10 @@ import os
 import shlex
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
+
+from msgspec import Struct
 
 from matrixkit.judge.curve_scan import MAX_POINTS
 from matrixkit.model.errors import MatrixkitError
@@ -37,8 +38,7 @@ class GoldenError(MatrixkitError):
         self.evidence = evidence
 
 
-@dataclass(frozen=True)
-class GoldenFile:
+class GoldenFile(Struct, frozen=True):
     path: str
     # As they were written. Only those that a cell asks for must be lists of numbers.
     entries: dict[str, Any]

@@ -6,11 +6,13 @@ import re
 import shlex
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache
 from importlib.resources import files
 from itertools import takewhile
 from typing import Literal
+
+from msgspec import Struct
 
 from matrixkit.model.limits import MAX_JUNIT_BYTES
 from matrixkit.model.settings import Settings
@@ -22,8 +24,7 @@ _PLAIN_NAME = re.compile(r"[^*?\[]+")
 _LEAST_TEARDOWN_SECONDS, _MOST_TEARDOWN_SECONDS = 10.0, 600.0
 
 
-@dataclass(frozen=True)
-class ScriptPart:
+class ScriptPart(Struct, frozen=True):
     """One script of the sequence."""
 
     kind: Literal["service", "ready", "step", "teardown"]

@@ -10,9 +10,10 @@ from typing import Any, TypeVar
 from matrixkit.backends.protocol import Machine
 from matrixkit.config.lock import Lock
 from matrixkit.executors import downloads
+from matrixkit.executors.file_times import CACHE_BUSY
 from matrixkit.executors.protocol import Executor, Snapshot
 from matrixkit.executors.running import file_errors
-from matrixkit.model.errors import LeftoverError, MatrixkitError
+from matrixkit.model.errors import LeftoverError, MachineError, MatrixkitError
 from matrixkit.model.settings import Settings
 from matrixkit.prepare import pins
 from matrixkit.prepare.build_failures import judged
@@ -89,11 +90,21 @@ class Bases:
             if downloads.NAME in self._clear:
                 self._clear_downloads(executor)
             for name in self._clear:
-                for folder in executor.clear_cache(name):
-                    self._tasks.note(
-                        f"--clear-cache {name}: {folder} is not matrixkit's; empty it yourself"
-                    )
+                self._clear_cache(executor, name)
         return executor
+
+    def _clear_cache(self, executor: Executor, name: str) -> None:
+        try:
+            spared = executor.clear_cache(name)
+        except MachineError as error:
+            if error.cause != CACHE_BUSY:
+                raise
+            self._tasks.note(f"warning: {error.problem}")
+            return
+        for folder in spared:
+            self._tasks.note(
+                f"--clear-cache {name}: {folder} is not matrixkit's; empty it yourself"
+            )
 
     def _clear_downloads(self, executor: Executor) -> None:
         if not executor.clean("downloads"):

@@ -9,8 +9,10 @@ import json
 import os
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import replace
 from pathlib import Path
+
+from msgspec import Struct
 
 from matrixkit.source.frozen import Entry, Files, digest_of
 
@@ -27,8 +29,7 @@ def is_small(files: Files) -> bool:
     return _cost(files) <= _SMALL
 
 
-@dataclass(frozen=True)
-class EarlierSources:
+class EarlierSources(Struct, frozen=True):
     """Listings of the sources that snapshots were last made of, in `folder`."""
 
     folder: Path
@@ -61,7 +62,9 @@ class EarlierSources:
             # Laying files on cannot take any away.
             is_addition = names.issuperset(name for name, *_ in entries)
             if is_addition and empty_folders == source.empty_folders and _cost(patch) <= most:
-                yield path.stem, patch
+                modes = {name: executable for name, _, executable in entries}
+                only_edits = all(modes.get(file.path) == file.executable for file in patch.files)
+                yield path.stem, replace(patch, only_edits=only_edits)
 
     def _newest_first(self) -> list[Path]:
         try:

@@ -6,7 +6,9 @@ import random
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
+
+from msgspec import Struct
 
 from matrixkit.executors.file_times import (
     CACHE_BUSY,
@@ -23,8 +25,7 @@ from matrixkit.source.frozen import Files
 _MOST_REBUILDS = 8
 
 
-@dataclass(frozen=True)
-class Built:
+class Built(Struct, frozen=True):
     """A recipe's snapshot in one slot."""
 
     snapshot: Snapshot

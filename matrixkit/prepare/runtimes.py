@@ -7,6 +7,7 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from matrixkit.backends.protocol import Machine
@@ -58,8 +59,7 @@ class Placement:
     machine_name: str = ""
 
 
-@dataclass(frozen=True)
-class RuntimeSelector:
+class RuntimeSelector(Struct, frozen=True):
     machine: Callable[[Settings], Machine]
     find_base: Callable[[Settings], object]
     note: Callable[[str], None]

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from matrixkit.model.result import PAST_RUNS, Past, Result
@@ -49,8 +49,7 @@ def with_test_trends(result: Result, find: FileFinder) -> Result:
     return _with_tests(result, tests)
 
 
-@dataclass(frozen=True)
-class _Run:
+class _Run(Struct, frozen=True):
     """An earlier run of the cell. One that ended early says nothing of the tests it left out."""
 
     is_pass: bool

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Sequence
-from dataclasses import dataclass
 from typing import Literal
+
+from msgspec import Struct
 
 from matrixkit.judge.golden_file import accept_command
 from matrixkit.model.cell import Cell
@@ -36,8 +37,7 @@ def fault(result: Result) -> Fault | None:
     return "stopped" if result.status is Status.CANCELLED else None
 
 
-@dataclass(frozen=True)
-class FailureGroup:
+class FailureGroup(Struct, frozen=True):
     """One cell that is not green, or several that one error hit."""
 
     fault: Fault
@@ -173,8 +173,7 @@ def findings(record: Record) -> list[str]:
     return found
 
 
-@dataclass(frozen=True)
-class Grid:
+class Grid(Struct, frozen=True):
     """A suite's last axis across, and all that comes before it in the id down the side."""
 
     suite: str

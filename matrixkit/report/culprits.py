@@ -5,7 +5,8 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 from collections.abc import Hashable
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from matrixkit.model.change import Change
 from matrixkit.model.result import Result
@@ -13,8 +14,7 @@ from matrixkit.model.text import one_line
 from matrixkit.record.record import Record
 
 
-@dataclass(frozen=True)
-class Blamed:
+class Blamed(Struct, frozen=True):
     # None if the search named none, or there was no search.
     culprit: str | None
     cell_ids: list[str]

@@ -5,8 +5,9 @@ from __future__ import annotations
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from functools import cached_property
+
+from msgspec import Struct
 
 from matrixkit.model.cell import Cell
 from matrixkit.model.result import Result, Status
@@ -25,8 +26,7 @@ _ORDINARY_EXITS = (0, 1, 2)
 _COUNT_OF_FAILURES = re.compile(r"\d+ tests failed$")
 
 
-@dataclass(frozen=True, slots=True)
-class Hit:
+class Hit(Struct, frozen=True):
     """One test that failed in one cell."""
 
     cell: Cell
@@ -34,8 +34,7 @@ class Hit:
     failure: Failure
 
 
-@dataclass(frozen=True)
-class SharedError:
+class SharedError(Struct, frozen=True, dict=True):
     """The failures whose messages differ only in numbers, addresses or parameters."""
 
     # New ones first.

@@ -5,7 +5,8 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 from collections.abc import Hashable
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from matrixkit.model.result import Part, Result, Stack, Status
 from matrixkit.model.text import duration, some
@@ -15,8 +16,7 @@ _LIBRARY_FOLDER = re.compile(r"^/.*/python\d[\d.]*t?/")
 _RANK = re.compile(r"rank (\d{1,9})")
 
 
-@dataclass(frozen=True)
-class PartView:
+class PartView(Struct, frozen=True):
     # `service`, `step` or `teardown`.
     kind: str
     part: Part
@@ -69,8 +69,7 @@ def untold_parts(result: Result) -> list[PartView]:
     return [view for view in red_parts(result) if view.part is not deciding]
 
 
-@dataclass(frozen=True)
-class Standstill:
+class Standstill(Struct, frozen=True):
     """The processes that stood at one place when time ran out."""
 
     stacks: list[Stack]

@@ -7,10 +7,10 @@ import threading
 import time
 from collections.abc import Hashable, Sequence
 from contextlib import nullcontext, suppress
-from dataclasses import dataclass
 from pathlib import Path
 from queue import Empty, Queue
 
+from msgspec import Struct
 from rich.live import Live
 from rich.text import Text
 
@@ -38,8 +38,7 @@ _FINISHING = "its devices are free; saving its artifacts and clearing up"
 _PRINTED_EVENTS = (events.Note, events.TaskStarted, events.CellWaiting, events.CellStarted)
 
 
-@dataclass(frozen=True)
-class _Announcement:
+class _Announcement(Struct, frozen=True):
     text: str
     shown: threading.Event
 

@@ -65,7 +65,7 @@ T = TypeVar("T")
 
 @cache
 def _load_judge_early() -> None:
-    """Its many patterns take long to compile, so that is done while the first job starts."""
+    """Its many patterns take long to compile, so that is done while the first job runs."""
     in_worker(partial(import_module, "matrixkit.run.cell_judge"))
 
 
@@ -249,8 +249,8 @@ class AttemptRunner:
             epilogue=import_check(self._settings, recipe),
             keeps_python_path=reads_python_path(self._settings, source_index(recipe.source)),
         )
-        _load_judge_early()
         with self._closing(self.prepared.open(cell_job.complete(job))) as sandbox:
+            _load_judge_early()
             self._enter_stage("")
             with self._outlasting_loss():
                 ending = cell_job.watch(sandbox, log, self._attached.describe, self._enter_stage)

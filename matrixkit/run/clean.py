@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from matrixkit.backends.protocol import Machine
 from matrixkit.backends.registry import BACKENDS, Backends, open_backends
@@ -19,8 +20,7 @@ from matrixkit.record.store import RunStore
 from matrixkit.run.outputs import remove_outputs
 
 
-@dataclass(frozen=True)
-class Retention:
+class Retention(Struct, frozen=True):
     keep: Keep
     last_passes: Sequence[Entry]
     history: History
@@ -45,9 +45,17 @@ class Retention:
     def prune_snapshots(self, executor: Executor, machine: Machine) -> list[str]:
         stored = executor.snapshots.entries()
         spare = {*machine.pinned(), *(entry.snapshot for entry in self.last_passes)}
-        surplus = children_first(surplus_snapshots(stored, self.keep.snapshots, spare))
+        return self._remove(executor, surplus_snapshots(stored, self.keep.snapshots, spare))
+
+    def prune_abandoned_snapshots(self, executor: Executor, machine: Machine) -> list[str]:
+        # Checkouts share snapshots, so a live run may be using one that a deleted checkout made.
+        surplus = surplus_snapshots(executor.snapshots.abandoned(), 0, machine.pinned())
+        removed = self._remove(executor, surplus)
+        return [f"{each} of a checkout that no longer exists" for each in removed]
+
+    def _remove(self, executor: Executor, snapshots: Sequence[Stored]) -> list[str]:
         removed = []
-        for each in surplus:
+        for each in children_first(snapshots):
             if self.dry_run or executor.snapshots.remove(each.id):
                 short_id = each.id[7:19] if each.id.startswith("sha256:") else each.id
                 removed.append(f"snapshot {short_id}")
@@ -149,6 +157,7 @@ def _clean_machine(
             continue
         yield from executor.clean("dead_runs", dry_run=retention.dry_run)
         yield from retention.prune_snapshots(executor, machine)
+        yield from retention.prune_abandoned_snapshots(executor, machine)
         yield from executor.clean("unused", dry_run=retention.dry_run)
         if not retention.keeps_downloads:
             yield from executor.clean("downloads", dry_run=retention.dry_run)

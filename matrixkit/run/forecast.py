@@ -5,11 +5,12 @@ from __future__ import annotations
 import posixpath
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 from enum import IntEnum, auto
 from functools import cache
 from itertools import chain
 from pathlib import Path
+
+from msgspec import Struct
 
 from matrixkit.config.values import gitignore
 from matrixkit.model.errors import MatrixkitError
@@ -29,8 +30,7 @@ class Risk(IntEnum):
     WAS_RED = auto()
 
 
-@dataclass(frozen=True)
-class Forecast:
+class Forecast(Struct, frozen=True):
     """A CI runner often has no history of its own, and so goes by `--timings`."""
 
     root: Path

@@ -10,6 +10,7 @@ from __future__ import annotations
 import json
 import posixpath
 import re
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from functools import lru_cache
 
@@ -56,16 +57,23 @@ def project_packages(source: SourceIndex) -> list[ProjectPackage]:
     for project in sorted({"", *filter(_is_product, nested)}, key=lambda path: (len(path), path)):
         prefix = f"{project}/" if project else ""
         declared = _declared_names(source, prefix)
-        for path in python_files:
-            if path.startswith(prefix):
-                package = _package_of(path.removeprefix(prefix), project, declared, source)
-                if package:
-                    found.setdefault(package.name, package)
+        inside = (path.removeprefix(prefix) for path in python_files if path.startswith(prefix))
+        for path in _one_in_each_deep_folder(inside):
+            if package := _package_of(path, project, declared, source):
+                found.setdefault(package.name, package)
     return sorted(found.values(), key=lambda each: not each.is_declared)[:_MOST_PACKAGES]
 
 
 def _depth(path: str) -> int:
     return path.count("/")
+
+
+def _one_in_each_deep_folder(paths: Iterable[str]) -> Iterable[str]:
+    """From two folders down, a file's own name has no say in which package it belongs to."""
+    first: dict[str, str] = {}
+    for path in paths:
+        first.setdefault(path.rpartition("/")[0] if _depth(path) > 1 else path, path)
+    return first.values()
 
 
 def _is_product(folder: str) -> bool:

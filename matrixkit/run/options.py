@@ -8,6 +8,8 @@ from enum import Enum
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from msgspec import Struct
+
 if TYPE_CHECKING:
     import threading
     from collections.abc import Mapping
@@ -26,8 +28,7 @@ class ShellMode(Enum):
     ON_FAILURE = "--shell-on-failure"
 
 
-@dataclass(frozen=True)
-class Replay:
+class Replay(Struct, frozen=True):
     """What a recorded cell runs with, in place of today's source and lock file."""
 
     of_run: str
@@ -38,8 +39,7 @@ class Replay:
     outputs: Mapping[str, Path]
 
 
-@dataclass(frozen=True)
-class BlameRequest:
+class BlameRequest(Struct, frozen=True):
     """`run --blame`."""
 
     most: int

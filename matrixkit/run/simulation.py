@@ -6,7 +6,9 @@ import bisect
 import heapq
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
+
+from msgspec import Struct
 
 from matrixkit.agent.granting import Lease, Request, grants
 from matrixkit.backends.registry import Backends
@@ -14,8 +16,7 @@ from matrixkit.prepare.runtimes import Placement
 from matrixkit.run.device_queue import offered
 
 
-@dataclass(frozen=True)
-class Capacity:
+class Capacity(Struct, frozen=True):
     """What limits the cells that run at once, apart from devices."""
 
     # From `-j` or `max_parallel`.

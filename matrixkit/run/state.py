@@ -14,7 +14,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 
-from msgspec import structs
+from msgspec import Struct, structs
 
 from matrixkit.model.result import Attempt, Outcome, Status
 from matrixkit.prepare.tasks import backoff
@@ -68,127 +68,111 @@ class CellRun:
         return [each.outcome for each in self.attempts if each.outcome.status.is_failure]
 
 
-class Event:
+class Event(Struct, frozen=True):
     """Something that happened to a cell."""
 
 
-class Prepared(Event):
+class Prepared(Event, frozen=True):
     """A slot has its snapshot."""
 
 
-@dataclass(frozen=True)
-class CannotStart(Event):
+class CannotStart(Event, frozen=True):
     """Its set-up or a cell that it needs did not pass, or the machine refused its request."""
 
     outcome: Outcome
     setup_log: str | None = None
 
 
-class NeedsPassed(Event):
+class NeedsPassed(Event, frozen=True):
     """All the cells that it needs have passed. If one does not, it gets `CannotStart`."""
 
 
-class Staged(Event):
+class Staged(Event, frozen=True):
     """Its machine has its inputs."""
 
 
-class MachineReplaced(Event):
+class MachineReplaced(Event, frozen=True):
     """Its machine was taken away, and set-up starts again on another."""
 
 
-@dataclass(frozen=True)
-class Allocated(Event):
+class Allocated(Event, frozen=True):
     """It has its devices and a slot."""
 
     attempt: Attempt
 
 
-@dataclass(frozen=True)
-class Judged(Event):
+class Judged(Event, frozen=True):
     """Its processes are gone and it has a verdict. Its artifacts are still to be copied."""
 
     attempt: Attempt
     may_release_early: bool = False
 
 
-@dataclass(frozen=True)
-class Closed(Event):
+class Closed(Event, frozen=True):
     """The attempt is over, whether it was judged or lost."""
 
     attempt: Attempt
     jitter: float = 1.0
 
 
-class TimerDue(Event):
+class TimerDue(Event, frozen=True):
     """A timer that was set for it is due. One that is out of date has no effect."""
 
 
-@dataclass(frozen=True)
-class Cancelled(Event):
+class Cancelled(Event, frozen=True):
     """The run is stopping."""
 
     outcome: Outcome
 
 
-@dataclass(frozen=True)
-class Unhealthy(Event):
+class Unhealthy(Event, frozen=True):
     """Another cell found a fault in a part of the machine that this one needs."""
 
     outcome: Outcome
 
 
-class Action:
+class Action(Struct, frozen=True):
     """Something for the scheduler to do for a cell."""
 
 
-@dataclass(frozen=True)
-class Prepare(Action):
+class Prepare(Action, frozen=True):
     """Have its snapshot built, and send `Prepared` or `CannotStart`."""
 
 
-@dataclass(frozen=True)
-class Stage(Action):
+class Stage(Action, frozen=True):
     """Bring its inputs to its machine, and send `Staged` or `CannotStart`."""
 
 
-@dataclass(frozen=True)
-class Enqueue(Action):
+class Enqueue(Action, frozen=True):
     """Ask for its devices, in its old place if it had one."""
 
 
-@dataclass(frozen=True)
-class Withdraw(Action):
+class Withdraw(Action, frozen=True):
     """Undo `Prepare` and `Enqueue`."""
 
 
-@dataclass(frozen=True)
-class Start(Action):
+class Start(Action, frozen=True):
     """Run the attempt. Send `Judged` if it gets that far, and then `Closed`."""
 
 
-@dataclass(frozen=True)
-class Release(Action):
+class Release(Action, frozen=True):
     # If not, a container that could not be removed keeps the devices from other jobs.
     processes_are_gone: bool
 
 
-@dataclass(frozen=True)
-class SetTimer(Action):
+class SetTimer(Action, frozen=True):
     deadline: float
 
 
-@dataclass(frozen=True)
-class AnnounceFinishing(Action):
+class AnnounceFinishing(Action, frozen=True):
     pass
 
 
-@dataclass(frozen=True)
-class AnnounceRetry(Action):
+class AnnounceRetry(Action, frozen=True):
     attempt: Attempt
 
 
-@dataclass(frozen=True)
-class Finish(Action):
+class Finish(Action, frozen=True):
     outcome: Outcome
     setup_log: str | None = None
 

@@ -19,6 +19,8 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
+from msgspec import Struct
+
 from matrixkit.agent.files import read_chunks, sha256
 from matrixkit.source.frozen import Files
 from matrixkit.source.git import GitError, diff_names, git, git_list, merge_base, private_index
@@ -39,8 +41,7 @@ class Differences:
     filtered: set[str] = field(default_factory=set)
 
 
-@dataclass(frozen=True)
-class Content:
+class Content(Struct, frozen=True):
     # As git writes it.
     mode: str
     size: int

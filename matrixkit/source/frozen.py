@@ -105,6 +105,8 @@ class Files:
     empty_folders: tuple[str, ...] = ()
     # Stands for the content where that differs in ways that do not matter.
     identity: str | None = None
+    # For a patch: each of its files takes the place of one with the same path and mode.
+    only_edits: bool = False
 
     @cached_property
     def digest(self) -> str:
@@ -142,7 +144,7 @@ class Files:
             replace(file, mtime=times[file.path] / MICROSECONDS) if file.path in times else file
             for file in self.files
         )
-        return Files(self.spool, moved, self.empty_folders, digest(self.digest, second))
+        return replace(self, files=moved, identity=digest(self.digest, second))
 
     def matching(self, patterns: Sequence[str]) -> Files:
         if not patterns:

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 from docker.errors import NotFound
 from support import images, needs
+from support.checkout import finished, wait_for
 from support.places import everywhere
 
 
@@ -145,3 +146,40 @@ def test_the_source_is_not_copied_into_a_mounted_part_of_the_checkout(checkout, 
 
     assert checkout.cells()["s"]["output"] == "rows\nmore\n"
     assert contents(checkout.root) == before
+
+
+def test_results_arrive_whole_at_any_size_and_without_tar(checkout, image):
+    def report(passed):
+        cases = "".join(f'<testcase name="t{n}"/>' for n in range(passed))
+        return f'<testsuite>{cases}<testcase name="last"><failure/></testcase></testsuite>'
+
+    # The container sends small results itself if it can. Otherwise the engine copies them.
+    cells = {
+        "small": {"run": "cp few.xml out.xml", "env": {"TAR_OPTIONS": "--exclude=junit*"}},
+        "large": {"run": "cp many.xml out.xml"},
+        "no-tar": {"run": ["cp few.xml out.xml", 'rm "$(command -v tar)"']},
+        "no-base64": {"run": ["cp few.xml out.xml", 'rm "$(command -v base64)"']},
+    }
+    checkout.write({"few.xml": report(2), "many.xml": report(12_000)})
+    checkout.configure(defaults={"image": image, "junit": "out.xml"}, suites=cells)
+
+    checkout.run().exits(1)
+
+    counts = {name: cell["tests"] for name, cell in checkout.cells().items()}
+    passed = {name: each["passed"] for name, each in counts.items()}
+    assert passed == {"small": 2, "large": 12_000, "no-tar": 2, "no-base64": 2}
+    assert {each["failed"] for each in counts.values()} == {1}
+
+
+def test_a_cache_is_not_cleared_under_a_running_cell(checkout, place, cache_name):
+    hub = Path(checkout.env["HF_HOME"], "hub")
+    wait = 'cd "$HF_HUB_CACHE"; touch ~/c/kept begun; until test -e go; do sleep 0.1; done'
+    suites = {"busy": {"run": [wait, "test -e ~/c/kept"]}, "other": {"run": "true"}}
+    checkout.configure(defaults={**place, "caches": {cache_name: "~/c"}}, suites=suites)
+    busy = checkout.start("matrixkit", "run", "busy")
+    wait_for((hub / "begun").exists)
+
+    assert "is not cleared" in checkout.run("other", "--clear-cache", cache_name).exits(0).err
+
+    (hub / "go").touch()
+    finished(busy).exits(0)

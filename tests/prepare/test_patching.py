@@ -1,5 +1,9 @@
 """After an edit, a large source's earlier snapshot is reused, and the cell still sees today's."""
 
+import os
+import shlex
+import subprocess
+
 import pytest
 
 from matrixkit.prepare.patching import EarlierSources
@@ -90,3 +94,41 @@ def test_only_the_latest_listings_are_kept(large):
     for number in range(6):
         kept = remember(large.write({"edited": str(number)}))
     assert len(kept) == 4
+
+
+def test_only_a_file_with_the_same_path_and_mode_counts_as_edited(large):
+    def only_edits():
+        earlier = EarlierSources(large.root / ".matrixkit/sources", 1)
+        [(_, patch)] = earlier.patches(freeze(list_source(large.root)))
+        return patch.only_edits
+
+    remember(large)
+    large.write({"edited": "new"})
+    assert only_edits()
+    (large.root / "tool").chmod(0o755)
+    assert not only_edits()
+    (large.root / "tool").chmod(0o644)
+    large.write({"added": ""})
+    assert not only_edits()
+
+
+@pytest.mark.parametrize("user", ["0", "1234"])
+def test_edits_arrive_byte_for_byte_with_their_mode_and_time(large, image, user):
+    names = ["edited", "tool", "was a link", "it's $(x)", "src/7"]
+    describe = ["sha256sum", *names], ["stat", "-c", "%n %F %a %Y", *names]
+    large.write({"it's $(x)": "old"})
+    (large.root / "was a link").symlink_to("src/1")
+    (large.root / "tool").chmod(0o755)
+    script = [*map(shlex.join, describe), 'test "$(cat src/1)" = 1 -a -O edited']
+    large.configure(suites={"s": {"image": image, "docker": {"user": user}, "run": script}})
+    large.run().exits(0)
+    (large.root / "was a link").unlink()
+
+    # The container writes the first itself. The engine copies the other.
+    for text in (b"'\"\\n %s $HOME `x`\r\n\n\n", "\0 é \x01".encode()):
+        for number, name in enumerate(names):
+            (large.root / name).write_bytes(text if number else b"")
+            os.utime(large.root / name, (0, 1_700_000_000 + number))
+        here = [subprocess.check_output(each, cwd=large.root, text=True) for each in describe]
+
+        assert "".join(here) in large.run().exits(0).out

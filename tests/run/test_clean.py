@@ -7,8 +7,10 @@ import pytest
 from support.checkout import finished, wait_for
 from support.leftovers import ProcessMarker, containers_of
 
+from matrixkit.executors.docker import snapshots
 from matrixkit.executors.protocol import Stored
-from matrixkit.run.clean import surplus_snapshots
+from matrixkit.plan.project import load_project
+from matrixkit.run.clean import clean, surplus_snapshots
 
 
 def kept_runs(checkout):
@@ -59,7 +61,7 @@ def test_clean_all_spares_only_what_is_live(checkout, place, request):
     wait_for(lambda: "sleep 600" in mark.processes(), "the cell")
     done, live = kept_runs(checkout)
 
-    def clean(*words):
+    def cleaned(*words):
         lines = checkout.matrixkit("clean", "--all", *words).exits(0).out.splitlines()
         # What other tests' dead runs left on the same engine is not this one's concern.
         return [
@@ -68,11 +70,11 @@ def test_clean_all_spares_only_what_is_live(checkout, place, request):
             if re.search(r" (run|snapshot) \S+$", line) and "container" not in line
         ]
 
-    named = clean("--dry-run")
+    named = cleaned("--dry-run")
     assert kept_runs(checkout) == [done, live]
     assert f"would remove run {done}" in named
     assert sum("snapshot" in line for line in named) == 1
-    assert clean() == [line.replace("would remove", "removed") for line in named]
+    assert cleaned() == [line.replace("would remove", "removed") for line in named]
 
     assert kept_runs(checkout) == [live]
     assert "sleep 600" in mark.processes()
@@ -80,8 +82,28 @@ def test_clean_all_spares_only_what_is_live(checkout, place, request):
         assert containers_of(request.getfixturevalue("engine"), live)
     process.terminate()
     finished(process).exits(130)
-    assert any("snapshot" in line for line in clean())
+    assert any("snapshot" in line for line in cleaned())
     assert kept_runs(checkout) == []
+
+
+def test_a_deleted_checkouts_snapshot_stays_while_a_run_uses_it(checkout, image, monkeypatch):
+    mark = ProcessMarker()
+    suite = {"image": image, "env": mark.env, "setup": f"echo {checkout.root}", "run": "sleep 600"}
+    process = checkout.configure(suites={"s": suite}).start("matrixkit", "run")
+    wait_for(lambda: "sleep 600" in mark.processes(), "the cell")
+    # If it really were deleted, other tests' `clean` would take the snapshot.
+    monkeypatch.setattr(snapshots, "is_abandoned", lambda label: str(checkout.root) in label)
+    monkeypatch.setenv("MATRIXKIT_LOCK_DIR", checkout.env["MATRIXKIT_LOCK_DIR"])
+
+    def would_go():
+        project = load_project(checkout.root / "matrixkit.yaml")
+        named = clean(project, print, everything=False, dry_run=True)
+        return [each for each in named if re.fullmatch("snapshot .* no longer exists", each)]
+
+    assert not would_go()
+    process.terminate()
+    finished(process).exits(130)
+    assert would_go()
 
 
 def test_layers_under_a_kept_snapshot_stay_and_do_not_count():

@@ -24,7 +24,7 @@ PYTHON_IMAGE = "matrixkit-base:bookworm"
 _TOOLS = (
     "sh bash cat chmod chown cp cut date dd dirname env false find grep head id ln ls mkdir mkfifo "
     "mv printenv readlink rm sed seq setsid sleep sort stat tail tee test touch tr true wc yes df "
-    "tar flock"
+    "tar flock base64 sha256sum"
 )
 
 

@@ -59,6 +59,8 @@ class EngineCheck:
         executor = DockerExecutor(self._root, "", engine)
         try:
             left = executor.clean("dead_runs", dry_run=True)
+            abandoned = executor.snapshots.abandoned()
+            left += [f"snapshot {each.id[7:19]} of a deleted checkout" for each in abandoned]
             left += executor.clean("unused", dry_run=True)
         except MachineError as error:
             return Diagnostic.from_error("leftovers", error)

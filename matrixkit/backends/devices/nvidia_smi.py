@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cached_property
+
+from msgspec import Struct
 
 from matrixkit.agent.system import System
 from matrixkit.model.errors import MachineError
@@ -27,8 +28,7 @@ _LOST = re.compile(r"Unable to (?:determine|detect) the device handle for .*", r
 _UUID = re.compile(r"GPU-\S+|[0-9a-f]{8}-[0-9a-f-]+")
 
 
-@dataclass(frozen=True)
-class Card:
+class Card(Struct, frozen=True):
     index: str
     uuid: str | None = None
     name: str = ""
@@ -41,8 +41,7 @@ class Card:
     fault: str | None = None
 
 
-@dataclass(frozen=True)
-class Listing:
+class Listing(Struct, frozen=True):
     cards: tuple[Card, ...] = ()
     # A line for each card that nvidia-smi knows of but cannot reach.
     lost: tuple[str, ...] = ()
@@ -50,16 +49,14 @@ class Listing:
     warning: str | None = None
 
 
-@dataclass(frozen=True)
-class Process:
+class Process(Struct, frozen=True):
     gpu_uuid: str
     pid: str
     name: str
     used_mib: int | None
 
 
-@dataclass(frozen=True)
-class _Answer:
+class _Answer(Struct, frozen=True):
     status: int
     output: str
     errors: str

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from matrixkit.agent.system import System
 from matrixkit.executors.protocol import Attachment
@@ -31,8 +32,7 @@ BOUNDS = {1: "1,1,1", 2: "1,2,1", 4: "2,2,1"}
 CPU_ONLY = {"JAX_PLATFORMS": "cpu", "PJRT_DEVICE": "CPU"}
 
 
-@dataclass(frozen=True)
-class Tpus:
+class Tpus(Struct, frozen=True):
     chips: tuple[Device, ...] = ()
     files: tuple[str, ...] = ()
 

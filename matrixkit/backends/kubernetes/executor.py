@@ -97,7 +97,7 @@ class KubernetesExecutor(DockerExecutor):
                 host_folders=(),
                 entrypoint=entrypoint,
                 instead=instead,
-                definitions=[manifest.SUPERVISOR_ENDING],
+                preamble=[manifest.SUPERVISOR_ENDING],
             )
 
         return closing(PodSandbox(pod, job, program))

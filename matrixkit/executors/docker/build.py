@@ -11,10 +11,11 @@ import threading
 from collections import deque
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 
 import docker
+from msgspec import Struct
 
 from matrixkit.executors.docker import build_context, credentials, dockerfile
 from matrixkit.executors.docker.dockerfile import Obstacle
@@ -58,8 +59,7 @@ _ADDED_DOCKERFILE = ".matrixkit-Dockerfile"
 _turns: dict[Hashable, threading.Lock] = {}
 
 
-@dataclass(frozen=True)
-class BuildRequest:
+class BuildRequest(Struct, frozen=True, dict=True):
     build: Build
     # The whole project.
     source: Files

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import base64
 import logging
 import secrets
 import socket
@@ -173,9 +174,13 @@ class Container:
 
     def archive(self, folder: Folder) -> Generator[bytes, None, None]:
         """Yield a tar stream of one of the job's folders, or nothing if that is empty."""
-        # The supervisor names each folder that is not empty.
-        if self.reports.get("exit") is not None and self.reports.get(folder) is None:
-            return
+        if self.reports.get("exit") is not None:
+            # The supervisor names each folder that is not empty.
+            if self.reports.get(folder) is None:
+                return
+            if packed := self.reports.get(f"packed-{folder}"):
+                yield base64.b64decode(packed)
+                return
         what = f"copy the {folder} out"
         with self._engine.doing(what):
             if self._engine.podman_version:

@@ -10,6 +10,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
+from msgspec import Struct
+
 from matrixkit.model.errors import MachineError
 from matrixkit.model.settings import Build
 from matrixkit.source.frozen import Files
@@ -44,8 +46,7 @@ _FIRST_PODMAN_WITH_HEREDOCS = (5, 0)
 _VARIANTS = {"armv6l": "v6", "armv7l": "v7"}
 
 
-@dataclass(frozen=True)
-class Instruction:
+class Instruction(Struct, frozen=True):
     """Less any ONBUILD before it. `start` and `rest_start` are offsets in the Dockerfile."""
 
     name: str

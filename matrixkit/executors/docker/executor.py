@@ -18,7 +18,15 @@ from msgspec import structs
 
 from matrixkit.executors import downloads
 from matrixkit.executors.artifacts import ArtifactWriter
-from matrixkit.executors.docker import images, metadata, options, payload, shared_image, workers
+from matrixkit.executors.docker import (
+    edits,
+    images,
+    metadata,
+    options,
+    payload,
+    shared_image,
+    workers,
+)
 from matrixkit.executors.docker.build_tags import replaced_builds
 from matrixkit.executors.docker.caches import VolumeLock, instance_volumes
 from matrixkit.executors.docker.container import (
@@ -43,7 +51,7 @@ from matrixkit.executors.docker.shell import shell_in
 from matrixkit.executors.docker.snapshots import OWNER, PARENT, SnapshotImages
 from matrixkit.executors.docker.unused_copies import remove_unused_copies
 from matrixkit.executors.environment import cache_variables
-from matrixkit.executors.file_times import FileTimes, step_name
+from matrixkit.executors.file_times import CACHE_BUSY, FileTimes, step_name
 from matrixkit.executors.multi_node.executor import PerWorkerAttachment
 from matrixkit.executors.outputs import pack
 from matrixkit.executors.protocol import (
@@ -59,7 +67,6 @@ from matrixkit.executors.protocol import (
     Slot,
     Snapshot,
     StartTask,
-    children_first,
 )
 from matrixkit.executors.running import Reports
 from matrixkit.model.errors import LeftoverError, MachineError, UsageError
@@ -148,7 +155,7 @@ class DockerExecutor(Executor):
             removed = self._remove_dead_runs_containers(dry_run=dry_run)
             return [*removed, *workers.remove_dead_runs_networks(self.engine, dry_run=dry_run)]
         if what == "unused":
-            removed = self._remove_unused_images(dry_run=dry_run)
+            removed = self._remove_replaced_builds(dry_run=dry_run)
             repository = self.registry.repository if self.registry else None
             removed += remove_unused_copies(self.engine, repository, dry_run=dry_run)
             return [*removed, *self.downloads.remove_abandoned(dry_run=dry_run)]
@@ -158,15 +165,10 @@ class DockerExecutor(Executor):
         workers.remove_own_networks(self.engine, self.labels)
         return []
 
-    def _remove_unused_images(self, *, dry_run: bool) -> list[str]:
-        abandoned = children_first(self._snapshots.abandoned())
-        gone = [each.id for each in abandoned if dry_run or self._snapshots.remove(each.id)]
+    def _remove_replaced_builds(self, *, dry_run: bool) -> list[str]:
         builds = replaced_builds(self.engine)
         replaced = [each for each in builds if dry_run or self._snapshots.remove(each)]
-        return [
-            *(f"snapshot {each[7:19]} of a checkout that no longer exists" for each in gone),
-            *(f"image {each[7:19]}, which a later build replaced" for each in replaced),
-        ]
+        return [f"image {each[7:19]}, which a later build replaced" for each in replaced]
 
     @contextmanager
     def open(self, slot: Slot, job: Job) -> Iterator[Sandbox]:
@@ -246,6 +248,7 @@ class DockerExecutor(Executor):
         return output
 
     def clear_cache(self, name: str) -> list[str]:
+        in_use = []
         with self.engine.doing(f"clear the cache {name}"):
             for volume in instance_volumes(self.engine, name):
                 try:
@@ -255,7 +258,10 @@ class DockerExecutor(Executor):
                 except APIError as error:
                     if error.status_code != HTTPStatus.CONFLICT:
                         raise
-                    self.engine.note(f"warning: {volume} is not cleared, as a container uses it")
+                    in_use.append(volume)
+        if in_use:
+            problem = f"{', '.join(in_use)} is not cleared, as a container uses it"
+            raise MachineError(problem, cause=CACHE_BUSY)
         return []
 
     def _remove_dead_runs_containers(self, *, dry_run: bool) -> list[str]:
@@ -304,6 +310,8 @@ class _ContainerSandbox(Sandbox):
         self._starts: list[Reports] = []
         self._volumes: VolumeLock | None = None
         self._times = FileTimes()
+        # Commands that bring the source up to date, where the engine has not.
+        self._edits: list[str] = []
         self._copies_inputs = executor.copies_inputs
         stack.callback(self._restore_ownership)
         if job.inputs:
@@ -415,10 +423,12 @@ class _ContainerSandbox(Sandbox):
         workspace, files = job.settings.workspace, job.files
         folders = [path[1:] for path in account.own_folders(workspace, volumes)]
         owner = (account.uid, account.gid)
-        if files is not None:
-            if job.follows_step:
-                copy = self._state / "step-outputs" / digest(job.snapshot.id)
-                files = metadata.source_after_step(self._engine, container_id, files, copy)
+        if files is not None and job.follows_step:
+            copy = self._state / "step-outputs" / digest(job.snapshot.id)
+            files = metadata.source_after_step(self._engine, container_id, files, copy)
+        if files is not None and files.only_edits:
+            self._edits = edits.write_commands(files, workspace)
+        if files is not None and not self._edits:
             self._engine.put_files(container_id, files, workspace[1:], owner, folders)
         elif account.uid and volumes:
             self._engine.put(container_id, folder_archive(folders, owner))
@@ -433,7 +443,8 @@ class _ContainerSandbox(Sandbox):
             self._caches,
             self._host_folders(),
             entrypoint=self._executor.entrypoint(job),
-            # After the first start, the files' times are the job's own work.
+            # After the first start, the files and their times are the job's own work.
+            preamble=() if self._starts else self._edits,
             times=None if self._starts else self._times,
             instead=payload.WAIT_FOR_SHELL if for_shell else (),
             end_mark=self._container.end_mark,

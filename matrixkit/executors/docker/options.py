@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 from docker.types import DeviceRequest, LogConfig, Mount, Ulimit
+from msgspec import Struct
 
 from matrixkit.agent.identity import owner_mark
 from matrixkit.executors.docker.engine import LABEL, Engine, MissingMountError
@@ -167,8 +167,7 @@ def _pairs(value: Any) -> list[tuple[str, Any]]:
     return [str(item).partition("=")[::2] for item in _as_list(value)]
 
 
-@dataclass(frozen=True)
-class Account:
+class Account(Struct, frozen=True):
     uid: int
     gid: int
     home: str

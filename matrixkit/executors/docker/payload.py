@@ -81,14 +81,14 @@ def for_job(
     times: FileTimes | None = None,
     instead: Sequence[str] = (),
     end_mark: bytes = b"",
-    definitions: Sequence[str] = (),
+    preamble: Sequence[str] = (),
 ) -> bytes:
     """Write a job's program. What the job adds to the `host_folders` goes to their owners.
 
     With an `entrypoint`, the script is started through that.
     With `instead`, the script is only written, and that command runs in its place.
     With an `end_mark`, the output ends in that, and the container then waits for a line.
-    `definitions` replace functions of the supervisor.
+    The `preamble` runs first, and may replace functions of the supervisor.
     """
     assert job.script is not None
     workspace = job.settings.workspace
@@ -124,7 +124,7 @@ def for_job(
     command, clock_interval = script_command(job.script), _clock_interval(job)
     if instead:
         command, clock_interval = tuple(instead), ""
-    additions = list(definitions)
+    additions = list(preamble)
     if job.new_folders:
         additions.append(shlex.join(["mkdir", "-p", *job.new_folders]))
     if entrypoint:

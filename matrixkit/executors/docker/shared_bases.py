@@ -30,9 +30,6 @@ from matrixkit.model.settings import Settings
 from matrixkit.model.text import digest
 from matrixkit.source.frozen import Files
 
-# Its tags are the names that builds have in the registry.
-SHARED_BUILDS = "matrixkit-shared-build"
-
 
 class SharedBases:
     def __init__(self, engine: Engine, root: Path, registry: Registry, puller: Puller) -> None:
@@ -147,7 +144,7 @@ class SharedBases:
         self, name: str, start: StartTask, limit: float | None, *, fresh: bool
     ) -> Snapshot | None:
         """Find an image that was built from the same inputs: here, or else in the registry."""
-        local = f"{SHARED_BUILDS}:{name}"
+        local = f"{shared_image.SHARED_BUILDS}:{name}"
         if not fresh and self._engine.image(local):
             return self._as_base(local, local)
         taken: list[str] = []
@@ -165,7 +162,7 @@ class SharedBases:
 
     def _tag_build(self, image_id: str, name: str) -> None:
         with self._engine.doing("tag an image"):
-            self._engine.api.tag(image_id, SHARED_BUILDS, name)
+            self._engine.api.tag(image_id, shared_image.SHARED_BUILDS, name)
 
     def _as_base(self, image_id: str, reference: str) -> Snapshot:
         """A copy from the registry has the key and the age of its original."""

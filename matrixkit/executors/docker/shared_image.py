@@ -22,6 +22,8 @@ from matrixkit.model.errors import MachineError
 
 Image = dict[str, Any]
 SHARED = "shared"
+# A local repository. Its tags are the names that builds have in the registry.
+SHARED_BUILDS = "matrixkit-shared-build"
 PRIVATE_TAG_PREFIX = "pushing-"
 _PREFIX = f"{LABEL}.{SHARED}."
 _CONTAINER_NAME = f"{LABEL}-labels-"

@@ -100,7 +100,6 @@ class SnapshotImages(SnapshotStore):
             return [Stored(i["Id"], i["Labels"][PARENT], self._last_used(i)) for i in ours]
 
     def abandoned(self) -> list[Stored]:
-        """List the snapshots of checkouts on this machine that no longer exist."""
         found = []
         with self._engine.doing("list snapshots"):
             for image in self._all():

@@ -3,9 +3,9 @@
 # is in the container's configuration, from where a commit would copy it into an image.
 #
 # Standard output is the job's. On standard error it reports `problem TEXT`, `warning TEXT`,
-# `earlier INODES`, `stopped`, its failed commands, its packages, the names of its folders that are
-# not empty and, last, `exit STATUS`. It ends the job when a line comes on standard input, or when
-# that closes, as it does if matrixkit is killed.
+# `earlier INODES`, `stopped`, its failed commands, its packages, `packed-results BASE64`, the names
+# of its folders that are not empty and, last, `exit STATUS`. It ends the job when a line comes on
+# standard input, or when that closes, as it does if matrixkit is killed.
 
 exec 3<&0 4>&2 </dev/null 2>/dev/null
 mk_path=$PATH
@@ -33,6 +33,13 @@ mk_report_warnings() {
     for mk_file in "$1"/*.warning; do
         [ ! -f "$mk_file" ] || cat "$mk_file" >&4
     done
+}
+
+# mk_overwrite FILE SECONDS TEXT
+mk_overwrite() {
+    { [ ! -L "$1" ] || rm "$1"; } && printf %s "$3" >"$1" || mk_problem "cannot write the edited $1"
+    # BusyBox takes only whole seconds.
+    touch -d "@$2" "$1" || touch -d "@${2%.*}" "$1" || mk_problem "cannot set the time of $1"
 }
 
 # Only as process 1 does "all processes" mean just this container's.
@@ -165,6 +172,18 @@ mk_report_unless_empty() {
     done
 }
 
+# Asking the engine for small results would take much longer. Large ones make tar fail.
+mk_pack_results() {
+    set -- "$1" "$1"/results/*
+    [ ! -e "$2" ] || (
+        trap '' XFSZ
+        ulimit -f 256 &&
+            TAR_OPTIONS='' tar -cf "$mk_folder/results.tar" -C "$1" results &&
+            mk_packed=$(base64 -w0 "$mk_folder/results.tar") &&
+            echo "packed-results $mk_packed"
+    )
+}
+
 # Podman mounts an empty folder in place of one that it cannot see.
 mk_require_inputs() {
     [ -n "$(mk_report_unless_empty "$1" 4>&1)" ] || mk_problem "the engine cannot see its inputs"
@@ -221,6 +240,7 @@ mk_run() {
     mk_report_failed_commands >&4
     [ -z "$mk_python" ] || mk_list_packages "$mk_python" >&4
     [ -n "$mk_stopping" ] || mk_epilogue >&4
+    [ -z "$mk_end_mark" ] || mk_pack_results "${mk_artifacts%/*}" >&4
     for mk_name in artifacts results stacks output; do
         mk_report_unless_empty "${mk_artifacts%/*}/$mk_name"
     done

@@ -8,10 +8,10 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass
 
 import docker
 from docker.errors import NotFound
+from msgspec import Struct
 
 from matrixkit.executors.docker import credentials
 from matrixkit.executors.docker.engine import ENGINE_ERRORS, Engine, removed_meanwhile
@@ -50,14 +50,12 @@ class RegistryError(MachineError):
         super().__init__(problem, fix, cause=cause, transient=not self.is_denied)
 
 
-@dataclass(frozen=True)
-class Transferred:
+class Transferred(Struct, frozen=True):
     # Of the manifest. Not every engine says.
     digest: str | None
 
 
-@dataclass(frozen=True)
-class Repository:
+class Repository(Struct, frozen=True):
     engine: Engine
     name: str
     cancel: threading.Event

@@ -11,7 +11,7 @@ from docker.errors import APIError
 from matrixkit.executors.docker import shared_image
 from matrixkit.executors.docker.engine import LABEL, Engine
 from matrixkit.executors.docker.images import last_tagged
-from matrixkit.executors.docker.shared_bases import SHARED_BUILDS
+from matrixkit.executors.docker.shared_image import SHARED_BUILDS
 from matrixkit.executors.docker.snapshots import PARENT, PULLED
 
 _HOUR = 3600

@@ -6,8 +6,8 @@ import errno
 import os
 import secrets
 import time
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from matrixkit.agent.locks import try_lock, unlock
@@ -56,6 +56,18 @@ def attach(path: Path, folder: Path, live: Path) -> None:
 
 def clear_cache(root: Path, name: str) -> list[str]:
     """Empty a cache. Returns the folders that it spares, as they may hold more than a cache."""
+    users = _open_users_lock(root, name)
+    try:
+        with _if_locks_work():
+            if not try_lock(users):
+                problem = f"the cache {name} is not cleared, as a job uses it"
+                raise MachineError(problem, cause=CACHE_BUSY)
+        return _empty(root, name)
+    finally:
+        os.close(users)
+
+
+def _empty(root: Path, name: str) -> list[str]:
     for record in (root / name).glob("made-*"):
         # A run that was killed may have left it empty.
         if made := _recorded_path(record):
@@ -86,6 +98,7 @@ class JobCaches:
         path = path_in(live, written)
         if not os.path.isabs(written) or lies_in(path, live):
             return self.take_instance(name, "files")
+        self._keep_from_clearing(name)
         self._create_in_place(name, path.resolve())
         if name in self._tracked and os.access(path, os.W_OK):
             self._lock_in_place(name, path.resolve())
@@ -93,6 +106,7 @@ class JobCaches:
 
     def take_instance(self, name: str, kind: str) -> Path:
         """Lock a folder of the cache that no job with other inputs is using, and return it."""
+        self._keep_from_clearing(name)
         number = 1
         if name in self._tracked:
             # Apart from the cache, so that emptying that does not make set-up run again.
@@ -127,6 +141,13 @@ class JobCaches:
     def close(self) -> None:
         while self.locks:
             os.close(self.locks.pop())
+
+    def _keep_from_clearing(self, name: str) -> None:
+        users = _open_users_lock(self._root, name)
+        self.locks.append(users)
+        with _if_locks_work():
+            while not try_lock(users, shared=True):
+                time.sleep(0.01)
 
     def _create_in_place(self, name: str, path: Path) -> None:
         """Make the folder that the config names, and record whether it was there before."""
@@ -169,23 +190,37 @@ class JobCaches:
         gate, in_use = _open(folder / _GATE), _open(folder / _IN_USE)
         self.locks.append(in_use)
         try:
-            while not try_lock(gate):
-                time.sleep(0.01)
-            if try_lock(in_use):
-                _replace(folder / LAST_USER, self._inputs.identity.encode())
-                unlock(in_use)
-            elif (folder / LAST_USER).read_text() != self._inputs.identity:
-                os.close(self.locks.pop())
-                return False
-            try_lock(in_use, shared=True)
-        except OSError as error:
-            # Some clusters' file systems have no locks, and caches worked there without.
-            if error.errno not in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP):
-                raise
+            with _if_locks_work():
+                while not try_lock(gate):
+                    time.sleep(0.01)
+                if try_lock(in_use):
+                    _replace(folder / LAST_USER, self._inputs.identity.encode())
+                    unlock(in_use)
+                elif (folder / LAST_USER).read_text() != self._inputs.identity:
+                    os.close(self.locks.pop())
+                    return False
+                try_lock(in_use, shared=True)
         finally:
             os.close(gate)
         self._manifest_folders.append(folder)
         return True
+
+
+@contextmanager
+def _if_locks_work() -> Iterator[None]:
+    """Skip the rest of the block on a cluster's file system that has no locks."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP):
+            raise
+
+
+def _open_users_lock(root: Path, name: str) -> int:
+    """Open the lock that all jobs with this cache share, and that clearing it takes alone."""
+    folder = root / ".times" / name
+    folder.mkdir(parents=True, exist_ok=True)
+    return _open(folder / "users.lock")
 
 
 def _recorded_path(record: Path) -> str:

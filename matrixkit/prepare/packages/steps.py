@@ -5,10 +5,12 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from functools import cache
 from importlib.resources import files
 from typing import Any
+
+from msgspec import Struct
 
 from matrixkit.model import requirements
 from matrixkit.model.package_notes import NO_SYNC, PYTHONS, has_package_step
@@ -35,8 +37,7 @@ _WITH_ANY_PYTHON = (
 )
 
 
-@dataclass(frozen=True)
-class PackageStep:
+class PackageStep(Struct, frozen=True):
     # Its `run` is only a title.
     step: Step
     script: Script
