@@ -120,6 +120,7 @@ def _extract_all(path: Path, export: Path) -> set[str]:
     if not path.exists():
         return set()
     try:
+        _verify_checksum(path)
         with tarfile.open(path) as archive:
             for member in archive:
                 if not (member.isdir() or PurePosixPath(member.name).parts):
@@ -128,6 +129,13 @@ def _extract_all(path: Path, export: Path) -> set[str]:
             return set(archive.getnames())
     except (tarfile.TarError, EOFError, gzip.BadGzipFile, zlib.error) as error:
         raise UsageError(f"{path} is damaged: {error}", "copy it again") from None
+
+
+def _verify_checksum(path: Path) -> None:
+    """gzip checks it at the very end, which tarfile may never reach."""
+    with gzip.open(path) as stream:
+        while stream.read(1 << 20):
+            pass
 
 
 def _holds_secret(source: Files, file: File, hidden: Secrets) -> bool:
