@@ -88,8 +88,8 @@ class Checkout:
         return process
 
     def matrixkit(self, *words, **options):
-        if not options and self._may_fork(words):
-            return CommandResult(*forked.run(list(map(str, words)), self.root, self.env, TIMEOUT))
+        if quick.is_on() and not options and words and words[0] in _READING_COMMANDS:
+            return self._look(*words)
         return finished(self.start("matrixkit", *words, **options))
 
     def piped(self, text, module, *words):
@@ -105,11 +105,12 @@ class Checkout:
         )
         return CommandResult(done.returncode, done.stdout, done.stderr)
 
-    def _may_fork(self, words):
-        """Starting Python is most of what these commands cost. The whole suite still does so."""
-        only_reads = bool(words) and words[0] in _READING_COMMANDS
+    def _look(self, *words):
+        """Run a command that only reads. Starting Python would be most of its cost."""
         same_code = self.env.get("PYTHONPATH") == os.environ.get("PYTHONPATH")
-        return quick.is_on() and only_reads and same_code and type(self) is Checkout
+        if same_code and type(self) is Checkout:
+            return CommandResult(*forked.run(list(map(str, words)), self.root, self.env, TIMEOUT))
+        return finished(self.start("matrixkit", *words))
 
     def run(self, *words, **options):
         return self.matrixkit("run", *words, **options)
@@ -118,10 +119,10 @@ class Checkout:
         return finished(self.start("nox", *words, **options))
 
     def ids(self, *words):
-        return self.matrixkit("list", *words).exits(0).out.splitlines()
+        return self._look("list", *words).exits(0).out.splitlines()
 
     def report(self, *runs):
-        done = self.matrixkit("report", *runs, "--format", "json")
+        done = self._look("report", *runs, "--format", "json")
         assert done.out, done.err
         return json.loads(done.out)
 

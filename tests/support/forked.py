@@ -9,7 +9,10 @@ from pathlib import Path
 
 _CONTEXT = multiprocessing.get_context("forkserver")
 _CONTEXT.set_forkserver_preload(
-    ["matrixkit.cli.main", "matrixkit.report.junit", "matrixkit.ci.files", "rich.console"]
+    [
+        *("matrixkit.cli.main", "matrixkit.cli.commands.run", "matrixkit.report.data"),
+        *("matrixkit.report.junit", "matrixkit.ci.files", "rich.console"),
+    ]
 )
 
 
