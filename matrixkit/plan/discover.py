@@ -88,7 +88,7 @@ def link_warnings(discovery: Discovery, source: Listing) -> list[str]:
                 links.append(joined(discovery.root, name))
     return [
         f"warning: discover makes no cell for {link}, as it is a link to a folder; "
-        "give it a suite of its own, or add it to exclude"
+        "add it to exclude and, to test it, give it a suite of its own"
         for link in dict.fromkeys(links)
     ]
 

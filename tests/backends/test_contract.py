@@ -660,6 +660,7 @@ def test_a_snapshot_is_listed_pinned_and_removed(run):
         return
     assert snapshot.id in run.machine.pinned()
     assert {each.id: each.parent for each in store.entries()}[snapshot.id] == run.base.id
+    assert snapshot.id not in {each.id for each in store.abandoned()}
     assert store.remove(snapshot.id)
     assert run.find(key, run.base) is None
     assert snapshot.id not in {each.id for each in store.entries()}

@@ -7,6 +7,7 @@ import logging
 import secrets
 import socket
 import struct
+import tarfile
 import time
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
@@ -178,8 +179,8 @@ class Container:
             # The supervisor names each folder that is not empty.
             if self.reports.get(folder) is None:
                 return
-            if packed := self.reports.get(f"packed-{folder}"):
-                yield base64.b64decode(packed)
+            if packed := self._packed(folder):
+                yield packed
                 return
         what = f"copy the {folder} out"
         with self._engine.doing(what):
@@ -194,6 +195,15 @@ class Container:
             # The engine does not remove a container while it is being read.
             with closing(chunks):
                 yield from chunks
+
+    def _packed(self, folder: Folder) -> bytes:
+        """Return the folder's tar stream, if the supervisor sent it whole."""
+        try:
+            packed = base64.b64decode(self.reports.get(f"packed-{folder}") or "", validate=True)
+        except ValueError:
+            # A library that the job preloads may print into it.
+            return b""
+        return b"" if len(packed) % tarfile.BLOCKSIZE else packed
 
     def _keep_mounted(self) -> None:
         """Keep Podman from unmounting an ended container's files in the middle of a copy.

@@ -19,8 +19,8 @@ def write_commands(edited: Files, workspace: str) -> list[str]:
     commands = []
     for file in edited.files:
         content = b"".join(edited.content(file))
-        if file.link is not None or not _PLAIN_TEXT.fullmatch(content):
-            return []
         path = f"{workspace}/{file.path}"
+        if file.link is not None or not path.isascii() or not _PLAIN_TEXT.fullmatch(content):
+            return []
         commands.append(shlex.join(["mk_overwrite", path, f"{file.mtime:.6f}", content.decode()]))
     return commands

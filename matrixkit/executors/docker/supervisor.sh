@@ -177,8 +177,9 @@ mk_pack_results() {
     set -- "$1" "$1"/results/*
     [ ! -e "$2" ] || (
         trap '' XFSZ
-        ulimit -f 256 &&
-            TAR_OPTIONS='' tar -cf "$mk_folder/results.tar" -C "$1" results &&
+        # The glob sorts them, as the engine does.
+        cd "$1" && ulimit -f 256 &&
+            TAR_OPTIONS='' tar -cf "$mk_folder/results.tar" results/* &&
             mk_packed=$(base64 -w0 "$mk_folder/results.tar") &&
             echo "packed-results $mk_packed"
     )

@@ -130,7 +130,7 @@ class Agent:
             host,
             ["python_version", "seeded_base", "slots", "held_by_others", "clear_cache", "clean"],
         )
-        expose("host", host, ["find", "touch", "entries", "remove"])
+        expose("host", host, ["find", "touch", "entries", "abandoned", "remove"])
         SandboxServer(self._server, host.open_when_free)
         cache = hub_cache.folder()
         HubServer(self._server, cache)
