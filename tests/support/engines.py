@@ -275,6 +275,8 @@ def run_tests(name, arguments):
         print(f"{name}: version {version}", flush=True)
         pytest = [sys.executable, "-m", "pytest", "-p", "support.engines", "--numprocesses=4"]
         pytest += ["--dist=worksteal", f"--override-ini=testpaths={' '.join(CONTRACT)}"]
+        # Or it would end by removing the files of an earlier run of all tests, which takes minutes.
+        pytest += ["--override-ini=tmp_path_retention_count=100"]
         variables = [f"DOCKER_HOST={address}", f"PYTHONPATH={REPOSITORY}/tests"]
         if name.startswith("docker"):
             variables += with_buildx(Path(client_folder))

@@ -8,12 +8,8 @@ import tempfile
 from pathlib import Path
 
 _CONTEXT = multiprocessing.get_context("forkserver")
-_CONTEXT.set_forkserver_preload(
-    [
-        *("matrixkit.cli.main", "matrixkit.cli.commands.run", "matrixkit.report.data"),
-        *("matrixkit.report.junit", "matrixkit.ci.files", "rich.console"),
-    ]
-)
+_PRELOADED = ("cli.main", "cli.commands.run", "report.data", "report.junit", "ci.files")
+_CONTEXT.set_forkserver_preload(["rich.console", *(f"matrixkit.{each}" for each in _PRELOADED)])
 
 
 def run(words, cwd, env, timeout):
