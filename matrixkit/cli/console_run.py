@@ -19,6 +19,7 @@ from matrixkit.cli.debug_shell import ConsoleShell
 from matrixkit.cli.process import catch_stop_signals, output_is_blocked
 from matrixkit.model.errors import ExitCode, MatrixkitError, UsageError
 from matrixkit.model.events import CellFinished, Event, TaskProgress
+from matrixkit.model.gc import collect_less_often
 from matrixkit.plan.project import ProjectContext
 from matrixkit.plan.selection import Selection
 from matrixkit.record.format import SOURCE_FOLDER
@@ -47,6 +48,7 @@ class ConsoleRun:
         caption: str = "",
     ) -> None:
         """A trial of `blame` shows only its set-up. `brief` is `-q`."""
+        collect_less_often()
         self._brief = brief
         # A shell needs its announcements.
         self._is_silent = brief and not options.shell

@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import atexit
 import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
+
+_NEW_OBJECTS = 50_000
 
 
 @contextmanager
@@ -19,3 +23,11 @@ def without_garbage_collection() -> Iterator[None]:
         gc.freeze()
         if was_enabled:
             gc.enable()
+
+
+@cache
+def collect_less_often() -> None:
+    """For a process that runs cells. Most of what it makes, such as modules, stays to its end."""
+    gc.set_threshold(_NEW_OBJECTS)
+    # Python's last collections would search all of it.
+    atexit.register(gc.freeze)
