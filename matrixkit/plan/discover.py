@@ -87,7 +87,7 @@ def link_warnings(discovery: Discovery, source: Listing) -> list[str]:
             if os.path.isdir(root / name) and (not script or os.path.exists(root / name / script)):
                 links.append(joined(discovery.root, name))
     return [
-        f"warning: discover makes no cell for {link}, as it is a link to a folder; "
+        f"discover makes no cell for {link}, as it is a link to a folder; "
         "add it to exclude and, to test it, give it a suite of its own"
         for link in dict.fromkeys(links)
     ]

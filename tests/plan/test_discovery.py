@@ -171,7 +171,8 @@ def test_a_link_to_a_folder_is_not_passed_over_in_silence(tree):
     def warned(**discover):
         suite = {"discover": {"root": "ex", "script": "test_ci.sh", **discover}}
         warnings = planned(tree, suites={"s": suite}).warnings
-        return [text.split("no cell for ")[1].partition(",")[0] for text in warnings]
+        paths = (text.removeprefix("discover makes no cell for ") for text in warnings)
+        return [each.partition(",")[0] for each in paths]
 
     assert warned(dirs="*/*") == ["ex/b/data", "ex/b/same"]
     assert warned(dirs="**") == ["ex/b/same"]
