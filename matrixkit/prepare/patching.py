@@ -59,10 +59,10 @@ class EarlierSources(Struct, frozen=True):
                 continue
             entries, empty_folders = listing
             patch = source.only(name for name, *_ in today.difference(entries))
+            modes = {name: executable for name, _, executable in entries}
             # Laying files on cannot take any away.
-            is_addition = names.issuperset(name for name, *_ in entries)
+            is_addition = names.issuperset(modes)
             if is_addition and empty_folders == source.empty_folders and _cost(patch) <= most:
-                modes = {name: executable for name, _, executable in entries}
                 only_edits = all(modes.get(file.path) == file.executable for file in patch.files)
                 yield path.stem, replace(patch, only_edits=only_edits)
 

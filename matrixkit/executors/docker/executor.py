@@ -423,11 +423,12 @@ class _ContainerSandbox(Sandbox):
         workspace, files = job.settings.workspace, job.files
         folders = [path[1:] for path in account.own_folders(workspace, volumes)]
         owner = (account.uid, account.gid)
-        if files is not None and job.follows_step:
-            copy = self._state / "step-outputs" / digest(job.snapshot.id)
-            files = metadata.source_after_step(self._engine, container_id, files, copy)
-        if files is not None and files.only_edits:
-            self._edits = edits.write_commands(files, workspace)
+        if files is not None:
+            if job.follows_step:
+                copy = self._state / "step-outputs" / digest(job.snapshot.id)
+                files = metadata.source_after_step(self._engine, container_id, files, copy)
+            if files.only_edits:
+                self._edits = edits.write_commands(files, workspace)
         if files is not None and not self._edits:
             self._engine.put_files(container_id, files, workspace[1:], owner, folders)
         elif account.uid and volumes:

@@ -146,8 +146,7 @@ class JobCaches:
         users = _open_users_lock(self._root, name)
         self.locks.append(users)
         with _if_locks_work():
-            while not try_lock(users, shared=True):
-                time.sleep(0.01)
+            _wait_for_lock(users, shared=True)
 
     def _create_in_place(self, name: str, path: Path) -> None:
         """Make the folder that the config names, and record whether it was there before."""
@@ -191,8 +190,7 @@ class JobCaches:
         self.locks.append(in_use)
         try:
             with _if_locks_work():
-                while not try_lock(gate):
-                    time.sleep(0.01)
+                _wait_for_lock(gate)
                 if try_lock(in_use):
                     _replace(folder / LAST_USER, self._inputs.identity.encode())
                     unlock(in_use)
@@ -214,6 +212,11 @@ def _if_locks_work() -> Iterator[None]:
     except OSError as error:
         if error.errno not in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP):
             raise
+
+
+def _wait_for_lock(descriptor: int, *, shared: bool = False) -> None:
+    while not try_lock(descriptor, shared=shared):
+        time.sleep(0.01)
 
 
 def _open_users_lock(root: Path, name: str) -> int:
