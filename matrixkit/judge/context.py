@@ -4,13 +4,20 @@ from __future__ import annotations
 
 import dataclasses
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import NamedTuple
 
 from matrixkit.agent.supervise import Limits
 from matrixkit.model.settings import Settings
 
-if TYPE_CHECKING:
-    from matrixkit.judge.logs.ranks import RankNote
+
+class RankNote(NamedTuple):
+    """What a process with a rank said of itself, through the Python hooks."""
+
+    pid: int
+    rank: int
+    # The start of the error that ended it, unmasked. Never show it.
+    error: str = ""
+    worker: int = 0
 
 
 @dataclass(frozen=True)

@@ -11,11 +11,7 @@ from matrixkit.agent.supervise import Stop
 from matrixkit.executors.multi_node.sandbox import reported_name
 from matrixkit.executors.protocol import Sandbox
 from matrixkit.executors.running import Ending, file_fault
-from matrixkit.judge.commands.failed_command import failed_command, with_command
 from matrixkit.judge.context import JobContext
-from matrixkit.judge.failure import failed_outcome
-from matrixkit.judge.timeouts import crashed, overran, timed_out
-from matrixkit.judge.workers import culprit
 from matrixkit.model.result import Outcome, Status
 
 _log = logging.getLogger(__name__)
@@ -39,6 +35,14 @@ def judge(ending: Ending, context: JobContext) -> Outcome:
         return PASSED
     if ending.how is Stop.FAILED_CHECK:
         return STOPPED_FOR_CHECK
+    return _judge_failure(ending, context)
+
+
+def _judge_failure(ending: Ending, context: JobContext) -> Outcome:
+    from matrixkit.judge.failure import failed_outcome
+    from matrixkit.judge.timeouts import crashed, overran, timed_out
+    from matrixkit.judge.workers import culprit
+
     if ending.workers and not ending.overran and (run := culprit(ending, context)):
         how = ending.how if isinstance(ending.how, Stop) else run.exit or ending.how
         outcome = judge(ending.of_worker(run, how), context.of_worker(run.worker))
@@ -58,6 +62,8 @@ def judge_step(
     outcome = judge(ending, context)
     if not outcome.status.is_red:
         return outcome
+    from matrixkit.judge.commands.failed_command import failed_command, with_command
+
     file_name = reported_name("script", outcome.worker)
     command = failed_command(sandbox.report(), file_name, commands, ending.log.secrets)
     outcome = with_command(outcome, command, commands).naming_worker()

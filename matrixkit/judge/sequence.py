@@ -16,7 +16,6 @@ from matrixkit.executors.running import Ending
 from matrixkit.executors.sequence import PartRun, SequenceMonitor
 from matrixkit.judge.context import JobContext
 from matrixkit.judge.outcome import PASSED, judge
-from matrixkit.judge.timeouts import last_lines, last_words, unfinished
 from matrixkit.model.result import Outcome, Part, PartStatus, Status
 from matrixkit.model.text import duration, one_line
 
@@ -166,6 +165,8 @@ class SequenceJudge:
     def _exited(self, run: PartRun) -> Outcome:
         output = self._service_output(run, run.worker)
         if not run.exit_code:
+            from matrixkit.judge.timeouts import last_lines, last_words
+
             lines = last_lines(output)
             return Outcome(
                 status=Status.FAILED,
@@ -189,6 +190,8 @@ class SequenceJudge:
             fix=f"if it was only slow, raise {whose} timeout",
             worker=self._worker_of(ready),
         )
+        from matrixkit.judge.timeouts import last_lines, unfinished
+
         late = unfinished(late, self._service_output(run, ready.worker), self.context)
         if answer := last_lines(self._service_output(ready, ready.worker)):
             return replace(late, reason=f"{late.reason}; ready said: {one_line(answer[-1], 150)}")

@@ -65,7 +65,7 @@ T = TypeVar("T")
 
 @cache
 def _load_judge_early() -> None:
-    """Its many patterns take long to compile, so that is done while the first job runs."""
+    """Import it while the first job runs, so that its verdict does not wait for that."""
     in_worker(partial(import_module, "matrixkit.run.cell_judge"))
 
 

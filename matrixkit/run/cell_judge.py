@@ -17,9 +17,7 @@ from matrixkit.executors.running import Ending, file_errors
 from matrixkit.executors.sequence import PartRun
 from matrixkit.judge.cases.collector import CaseCollector, Collected
 from matrixkit.judge.cases.verdict import gap_warning, judge_summaries, judge_tests
-from matrixkit.judge.commands.failed_command import failed_command, with_command
 from matrixkit.judge.environments import Environment, probed_environments
-from matrixkit.judge.failure import uncaught_error
 from matrixkit.judge.golden_file import accept_command, golden_values
 from matrixkit.judge.outcome import STOPPED_FOR_CHECK, judge
 from matrixkit.judge.output_checks import check_output
@@ -147,6 +145,8 @@ class CellJudge:
     def _locate(self, outcome: Outcome, file_name: str, commands: Sequence[str]) -> Outcome:
         if not outcome.status.is_red:
             return outcome
+        from matrixkit.judge.commands.failed_command import failed_command, with_command
+
         name = reported_name(file_name, outcome.worker)
         command = failed_command(self.report, name, commands, self._record.hidden)
         return with_command(outcome, command, commands)
@@ -182,6 +182,8 @@ class CellJudge:
         found = self._search(ending, replace(self._settings, expect=())).early_violation()
         if found is None:
             return None
+        from matrixkit.judge.failure import uncaught_error
+
         reason = f"{found.reason}; it was stopped early"
         own = _by_worker(ending)[found.worker or 0]
         if error := uncaught_error(own, self._context):

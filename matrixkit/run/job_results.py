@@ -10,13 +10,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 from typing import IO
 
-from wcmatch import glob
-
 from matrixkit.agent.masking import Secrets
 from matrixkit.executors.artifacts import ArtifactWriter
 from matrixkit.judge.cases.collector import CaseCollector
+from matrixkit.judge.context import RankNote
 from matrixkit.judge.environments import Environment, read_environments
-from matrixkit.judge.logs.ranks import RankNote
 from matrixkit.judge.sequence import ServiceLog
 from matrixkit.judge.stacks import Dump
 from matrixkit.model.errors import StoppedError
@@ -78,6 +76,8 @@ class ResultsReader(_Reader):
             lines = content.read(_MOST_LISTING_BYTES).decode(errors="replace").splitlines()
             self.environments += read_environments(lines)
         elif name.startswith("junit-"):
+            from wcmatch import glob
+
             line = os.fsdecode(content.readline(_LONGEST_PATH).removesuffix(b"\n"))
             path, step = posixpath.normpath(line), _SAVED_AFTER_STEP.match(name)
             if glob.globmatch(path, self._settings.junit, flags=glob.GLOBSTAR):

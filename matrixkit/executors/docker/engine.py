@@ -81,7 +81,7 @@ class Engine:
         self.address = address or os.environ.get("DOCKER_HOST") or "its default address"
         try:
             self.version = self._ask_version()
-            self.client = self.connect(version=self.version["ApiVersion"], max_pool_size=64)
+            self.client = self.connect(version=self.version["ApiVersion"])
         except ENGINE_ERRORS as error:
             fix = "start Docker or correct DOCKER_HOST; host: true runs without a container"
             if "Permission denied" in str(error):

@@ -38,7 +38,8 @@ SPARE_HOME = "/matrixkit/home"
 RUN_FOLDER = "/matrixkit/run"
 # What we keep in a snapshot about that snapshot.
 NOTES = "/matrixkit/notes"
-BOOTSTRAP = ["sh", "-c", 'read -r size && eval "$(head -c "$size")"', "matrixkit"]
+# Loading a locale would take head longer than its work.
+BOOTSTRAP = ["sh", "-c", 'read -r size && eval "$(LC_ALL=C head -c "$size")"', "matrixkit"]
 SHELL_READY = b"shell-ready\n"
 _BASH_ENV = f"{RUN_FOLDER}/bash-env"
 _BASH_ENV_AFTER_ENTRYPOINT = f"{RUN_FOLDER}/bash-env-entered"

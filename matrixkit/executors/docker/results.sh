@@ -7,17 +7,30 @@ mk_add_pth() {
     mk_name=$1 mk_text=$2 mk_rest=$PATH:
     set -- "$MATRIXKIT_WORKSPACE"/*/ "$MATRIXKIT_WORKSPACE"/.[!.]*/ .venv "$HOME"/*/ /opt/*/
     while [ -n "$mk_rest" ]; do
-        mk_prefix=${mk_rest%%:*} mk_rest=${mk_rest#*:}
-        set -- "$@" "${mk_prefix%/bin}" "${mk_prefix%/bin}"/envs/*/
+        mk_entry=${mk_rest%%:*} mk_rest=${mk_rest#*:}
+        case $mk_entry in
+        */bin | */bin/) set -- "$@" "${mk_entry%/bin*}" "${mk_entry%/bin*}"/envs/*/ ;;
+        esac
     done
     mk_list_mounts
+    # Many lead to the same folder, and each look is slow in a new container.
+    mk_seen=:
     for mk_prefix; do
+        mk_resolve "$mk_prefix/lib" || continue
+        case $mk_seen in *":$mk_real:"*) continue ;; esac
+        mk_seen=$mk_seen$mk_real:
         # Named in full, since a glob would list all of the standard library.
-        for mk_library in "$mk_prefix"/lib/python3*; do
+        for mk_library in "$mk_real"/python3*; do
             mk_write_pth "$mk_library/site-packages"
             mk_write_pth "$mk_library/dist-packages"
         done
     done
+}
+
+# Sets mk_real to the folder's path without links. Fails if there is no such folder.
+mk_resolve() {
+    mk_back=$PWD
+    [ -d "$1" ] && CDPATH='' cd -P "$1" && mk_real=$PWD && cd "$mk_back" || return
 }
 
 # Only once, as `read` makes a system call for each byte, and GPUs bring dozens of mounts.
@@ -30,14 +43,13 @@ mk_list_mounts() {
 }
 
 mk_write_pth() {
-    [ -d "$1" ] || return 0
-    mk_outlasts_job "$1" || printf %s "$mk_text" >"$1/$mk_name"
+    mk_resolve "$1" || return 0
+    mk_outlasts_job || printf %s "$mk_text" >"$1/$mk_name"
 }
 
-# Whether the folder is in a cache or a mount, where nothing of ours may stay behind.
+# Whether mk_real is in a cache or a mount, where nothing of ours may stay behind.
 mk_outlasts_job() {
-    mk_back=$PWD mk_unseen=$mk_mounts
-    cd -P "$1" && mk_real=$PWD && cd "$mk_back" || return 0
+    mk_unseen=$mk_mounts
     while [ -n "$mk_unseen" ]; do
         mk_point=${mk_unseen%% *} mk_unseen=${mk_unseen#* }
         # From an escaped character on, such as a space, anything may match.

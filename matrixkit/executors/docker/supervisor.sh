@@ -145,7 +145,7 @@ mk_list_packages() {
         [ -d "$mk_site" ] || continue
         # Starting a program takes longer than all the rest, so an empty folder starts none.
         set -- "$mk_site"/*.*-info
-        [ ! -e "$1" ] && [ $# = 1 ] || stat -c 'package %Y %n' "$@"
+        [ ! -e "$1" ] && [ $# = 1 ] || LC_ALL=C stat -c 'package %Y %n' "$@"
         for mk_file in "$mk_site"/*.dist-info/direct_url.json; do
             mk_name=${mk_file%/*}
             [ ! -f "$mk_file" ] || printf 'direct %s %s\n' "${mk_name##*/}" "$(tr -d '\n' <"$mk_file")"

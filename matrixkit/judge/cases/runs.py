@@ -11,7 +11,6 @@ from typing import Literal
 import msgspec
 
 from matrixkit.agent.masking import Secrets
-from matrixkit.judge.logs.phrases import PEER
 from matrixkit.model.text import digest, one_line, plain
 
 # `retried` is a failure after which the runner tried again. `killed` is one with no end.
@@ -173,6 +172,8 @@ def result_of(runs: list[CaseRun]) -> CaseRun:
         if earlier is None or _replaces(run, earlier):
             last[_lane(run)] = run
     if failures := [run for run in last.values() if run.status in FAILURES]:
+        from matrixkit.judge.logs.phrases import PEER
+
         # One that only lost its peer may have noticed before that peer had failed.
         own = [run for run in failures if run.status != "killed" and not PEER.search(run.message)]
         return min(own or failures, key=failure_order)

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from matrixkit.agent.masking import Secrets
+from matrixkit.judge.context import RankNote
 from matrixkit.judge.excerpt import Excerpt, around_match, masked_text
 from matrixkit.judge.logs import phrases, quoting
 from matrixkit.judge.logs.findings import Finding
@@ -15,7 +16,7 @@ from matrixkit.judge.logs.first_error import LogErrors
 from matrixkit.judge.logs.log_error import Fate, LogError
 from matrixkit.judge.logs.log_lines import PIPE_MESSAGE, Line, split_lines
 from matrixkit.judge.logs.log_pieces import TAIL_BYTES
-from matrixkit.judge.logs.ranks import RankNote, rank_of
+from matrixkit.judge.logs.ranks import rank_of
 from matrixkit.judge.search import Findings, Query, search
 from matrixkit.model.errors import MachineError, StoppedError
 from matrixkit.model.settings import LogRule

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from typing import NamedTuple
 
+from matrixkit.judge.context import RankNote
 from matrixkit.judge.logs.log_error import LogError
 from matrixkit.judge.logs.log_lines import Line
 
@@ -26,16 +26,6 @@ _BY_LAUNCHER = re.compile(
     r"|srun: error: \S+ task (\d{1,6}): (?!Terminated)",
     re.MULTILINE,
 )
-
-
-class RankNote(NamedTuple):
-    """What a process with a rank said of itself, through the Python hooks."""
-
-    pid: int
-    rank: int
-    # The start of the error that ended it, unmasked. Never show it.
-    error: str = ""
-    worker: int = 0
 
 
 def rank_of(error: LogError, lines: Sequence[Line], notes: Sequence[RankNote]) -> int | None:
