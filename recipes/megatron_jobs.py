@@ -35,8 +35,11 @@ fi
 
 
 def read_yaml(path: Path) -> Any:
-    with path.open("rb") as file:
-        return yaml.safe_load(file)
+    try:
+        with path.open("rb") as file:
+            return yaml.safe_load(file)
+    except (OSError, yaml.YAMLError) as error:
+        raise SystemExit(f"cannot read {path}: {error}") from None
 
 
 def rows(recipe: dict[str, Any]) -> Iterator[Job]:

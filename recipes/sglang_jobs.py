@@ -28,8 +28,11 @@ B200_RUNNER = "4-gpu-b200"
 
 
 def read_yaml(path: str) -> Any:
-    with open(path, "rb") as file:
-        return yaml.safe_load(file)
+    try:
+        with open(path, "rb") as file:
+            return yaml.safe_load(file)
+    except (OSError, yaml.YAMLError) as error:
+        raise SystemExit(f"cannot read {path}: {error}") from None
 
 
 def registrations() -> list[Any]:

@@ -30,8 +30,11 @@ QUEUES = {
 
 
 def read_yaml(path: Path) -> Any:
-    with path.open("rb") as file:
-        return yaml.safe_load(file)
+    try:
+        with path.open("rb") as file:
+            return yaml.safe_load(file)
+    except (OSError, yaml.YAMLError) as error:
+        raise SystemExit(f"cannot read {path}: {error}") from None
 
 
 def placement(step: Step) -> Settings:

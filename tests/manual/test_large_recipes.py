@@ -191,6 +191,15 @@ def test_vllm_steps_with_one_name_do_not_replace_each_other(checkout):
         loaded(checkout)
 
 
+def test_a_broken_job_file_is_named_without_a_traceback(checkout):
+    vllm_tree(checkout)
+    [job_file, *_] = (checkout.root / ".buildkite").glob("*/*.yaml")
+    job_file.write_text("steps: [")
+    with pytest.raises(ConfigError, match=f"cannot read .*{job_file.name}") as raised:
+        loaded(checkout)
+    assert "Traceback" not in str(raised.value)
+
+
 TPU = "${TPU_VERSION:-tpu6e}"
 IN_DOCKER = ".buildkite/scripts/run_in_docker.sh \\\n  "
 
