@@ -117,6 +117,27 @@ def children_first(snapshots: Iterable[Stored]) -> list[Stored]:
     return sorted(by_id.values(), key=depth, reverse=True)
 
 
+def surplus_snapshots(
+    stored: Sequence[Stored], most: int, spare: Iterable[str | None]
+) -> list[Stored]:
+    """List those beyond the `most` recent. The layers under a kept snapshot do not count."""
+    parents = {each.id: each.parent for each in stored}
+    kept: set[str] = set()
+
+    def keep(snapshot_id: str | None) -> None:
+        while snapshot_id in parents and snapshot_id not in kept:
+            kept.add(snapshot_id)
+            snapshot_id = parents[snapshot_id]
+
+    for each in sorted(children_first(stored), key=lambda each: each.last_used, reverse=True):
+        if most > 0 and each.id not in kept:
+            most -= 1
+            keep(each.id)
+    for snapshot_id in spare:
+        keep(snapshot_id)
+    return [each for each in stored if each.id not in kept]
+
+
 @dataclass(frozen=True)
 class Attachment:
     """How a job reaches the devices that it has leased."""

@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from matrixkit.backends.protocol import Machine
 from matrixkit.backends.registry import BACKENDS, Backends, open_backends
-from matrixkit.executors.protocol import Executor, Stored, children_first
+from matrixkit.executors.protocol import Executor, Stored, children_first, surplus_snapshots
 from matrixkit.executors.running import file_errors
 from matrixkit.model.errors import MachineError, UnavailableError
 from matrixkit.model.settings import Keep
@@ -71,27 +71,6 @@ def _latest(store: RunStore) -> set[str]:
         if plan and not plan.is_one_off:
             return {run_id, ids[-1]}
     return set(ids[-1:])
-
-
-def surplus_snapshots(
-    stored: Sequence[Stored], most: int, spare: Iterable[str | None]
-) -> list[Stored]:
-    """List those beyond the `most` recent. The layers under a kept snapshot do not count."""
-    parents = {each.id: each.parent for each in stored}
-    kept: set[str] = set()
-
-    def keep(snapshot_id: str | None) -> None:
-        while snapshot_id in parents and snapshot_id not in kept:
-            kept.add(snapshot_id)
-            snapshot_id = parents[snapshot_id]
-
-    for each in sorted(children_first(stored), key=lambda each: each.last_used, reverse=True):
-        if most > 0 and each.id not in kept:
-            most -= 1
-            keep(each.id)
-    for snapshot_id in spare:
-        keep(snapshot_id)
-    return [each for each in stored if each.id not in kept]
 
 
 def clean(

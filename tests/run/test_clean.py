@@ -7,10 +7,12 @@ import pytest
 from support.checkout import finished, wait_for
 from support.leftovers import ProcessMarker, containers_of
 
+from matrixkit.backends.checks.engine import leftovers
 from matrixkit.executors.docker import snapshots
-from matrixkit.executors.protocol import Stored
+from matrixkit.executors.docker.executor import DockerExecutor
+from matrixkit.executors.protocol import Stored, surplus_snapshots
 from matrixkit.plan.project import load_project
-from matrixkit.run.clean import clean, surplus_snapshots
+from matrixkit.run.clean import clean
 
 
 def kept_runs(checkout):
@@ -95,10 +97,14 @@ def test_a_deleted_checkouts_snapshot_stays_while_a_run_uses_it(checkout, image,
     monkeypatch.setattr(snapshots, "is_abandoned", lambda label: str(checkout.root) in label)
     monkeypatch.setenv("MATRIXKIT_LOCK_DIR", checkout.env["MATRIXKIT_LOCK_DIR"])
 
+    def abandoned(named):
+        return {each for each in named if re.fullmatch("snapshot .* no longer exists", each)}
+
     def would_go():
         project = load_project(checkout.root / "matrixkit.yaml")
-        named = clean(project, print, everything=False, dry_run=True)
-        return [each for each in named if re.fullmatch("snapshot .* no longer exists", each)]
+        by_clean = abandoned(clean(project, print, everything=False, dry_run=True))
+        assert abandoned(leftovers(DockerExecutor(checkout.root, ""))) == by_clean
+        return by_clean
 
     assert not would_go()
     process.terminate()

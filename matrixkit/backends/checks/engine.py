@@ -10,10 +10,12 @@ from pathlib import Path
 
 from matrixkit.backends.checks import probe
 from matrixkit.backends.checks.requirements import needs_nvidia_runtime, required_images
+from matrixkit.backends.lock_folder import machine_entries
 from matrixkit.backends.protocol import BackendContext, Diagnostic, State
 from matrixkit.executors.docker import buildkit, buildx, dockerfile, images
 from matrixkit.executors.docker.engine import Engine
 from matrixkit.executors.docker.executor import DockerExecutor
+from matrixkit.executors.protocol import surplus_snapshots
 from matrixkit.model.errors import MachineError
 from matrixkit.model.settings import Settings
 from matrixkit.model.text import counted
@@ -56,12 +58,8 @@ class EngineCheck:
         return [replace(each, general=True) for each in found]
 
     def _check_leftovers(self, engine: Engine) -> Diagnostic:
-        executor = DockerExecutor(self._root, "", engine)
         try:
-            left = executor.clean("dead_runs", dry_run=True)
-            abandoned = executor.snapshots.abandoned()
-            left += [f"snapshot {each.id[7:19]} of a deleted checkout" for each in abandoned]
-            left += executor.clean("unused", dry_run=True)
+            left = leftovers(DockerExecutor(self._root, "", engine))
         except MachineError as error:
             return Diagnostic.from_error("leftovers", error)
         if not left:
@@ -95,6 +93,15 @@ class EngineCheck:
             fix = "build or load it; or check the name, the network and 'docker login'"
             return Diagnostic("image", error.problem, State.UNAVAILABLE, fix)
         return Diagnostic("image", f"{reference} is in its registry, and will be pulled")
+
+
+def leftovers(executor: DockerExecutor) -> list[str]:
+    """Name what `clean` would remove from the engine, whatever the project keeps."""
+    left = executor.clean("dead_runs", dry_run=True)
+    in_use = [snapshot for entry in machine_entries() for snapshot in entry.using]
+    for each in surplus_snapshots(executor.snapshots.abandoned(), 0, in_use):
+        left.append(f"snapshot {each.id[7:19]} of a checkout that no longer exists")
+    return [*left, *executor.clean("unused", dry_run=True)]
 
 
 def _check_builder(engine: Engine, text: str, network: str | None) -> Diagnostic:
