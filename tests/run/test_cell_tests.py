@@ -1,7 +1,9 @@
 """What a cell's tests do to its status, through the command line."""
 
 import sys
+from pathlib import Path
 
+import pytest
 from support.nox_releases import fetched
 
 PYTEST = f"{sys.executable} -m pytest -p no:cacheprovider"
@@ -206,3 +208,15 @@ def test_each_test_has_a_history_here_and_in_ci(checkout, tmp_path):
     assert trends(record, *against) == expected
     assert trends(record, "--against", tmp_path / "records") == expected
     assert trends(record, "--against", tmp_path / "history-0")["b"] == ("still", False)
+
+
+@pytest.mark.parametrize("count", [1, 20_000])
+def test_only_large_results_are_copied_out_by_the_engine(checkout, python_image, count):
+    cases = "".join(f'<testcase name="t{number}"/>' for number in range(count))
+    suite = {"image": python_image, "run": "cp given out.xml", "junit": "out.xml"}
+    checkout.write({"given": f"<testsuite>{cases}</testsuite>"}).configure(suites={"s": suite})
+    checkout.run("-v").exits(0)
+
+    assert checkout.cells()["s"]["tests"]["passed"] == count
+    debug_log = Path(checkout.report()["path"], "provenance/debug.log").read_text()
+    assert ("the engine copies the results" in debug_log) == (count > 1)

@@ -107,3 +107,20 @@ def test_an_error_gets_its_rank_where_the_launcher_gives_none(checkout, place):
     cells = checkout.cells()
     assert cells["mpi"]["reason"] == "KeyError: '1' (rank 1, bug.py:1 in <module>)"
     assert cells["ray"]["reason"] == "KeyError: 'tail' (rank 3, worker.py:5 in step)"
+
+
+def test_every_environment_of_a_container_gets_the_hooks_but_no_mounted_one(checkout, python_image):
+    site = "lib/python3.11/site-packages"
+    own = ["/srv/on-path", "/srv/slash", "/srv/on-path/envs/named", "/srv/linked", "/opt/other"]
+    checkout.write({f"mounted/{site}/keep": ""})
+    suite = {
+        "image": python_image,
+        "mounts": ["./mounted:/srv/mounted"],
+        "setup": [*(f"mkdir -p {each}/{site}" for each in own), "ln -s /srv/linked ~/link"],
+        "env": {"PATH": "/srv/on-path/bin:/srv/slash/bin/:/srv/mounted/bin:/usr/bin:/bin"},
+        "run": "find /srv /opt/other -name matrixkit-hooks.pth",
+    }
+    checkout.configure(suites={"s": suite}).run().exits(0)
+
+    found = checkout.cells()["s"]["output"].split()
+    assert sorted(found) == sorted(f"{each}/{site}/matrixkit-hooks.pth" for each in own)

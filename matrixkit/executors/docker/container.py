@@ -182,6 +182,7 @@ class Container:
             if packed := self._packed(folder):
                 yield packed
                 return
+        _log.debug("the engine copies the %s out of container %.12s", folder, self.id)
         what = f"copy the {folder} out"
         with self._engine.doing(what):
             if self._engine.podman_version:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import logging
 import os
 import re
 import socket
@@ -29,6 +30,7 @@ from matrixkit.model.errors import MachineError, UnavailableError
 from matrixkit.model.text import one_line
 from matrixkit.source.frozen import Files
 
+_log = logging.getLogger(__name__)
 LABEL = "matrixkit"
 # Everything that docker-py lets through. requests' errors are OSErrors.
 ENGINE_ERRORS = (DockerException, OSError, urllib3.exceptions.HTTPError)
@@ -176,6 +178,7 @@ class Engine:
         self.put(container, files.archive(prefix, owner, folders))
 
     def put(self, container: str, archive: Iterable[bytes], what: str = "the source") -> None:
+        _log.debug("the engine copies %s into container %.12s", what, container)
         with self.doing(f"copy {what} in"):
             self.api.put_archive(container, "/", archive)
 

@@ -35,11 +35,16 @@ mk_report_warnings() {
     done
 }
 
+# mk_touch FILE SECONDS
+# BusyBox takes only whole seconds.
+mk_touch() {
+    touch -d "@$2" "$1" || touch -d "@${2%.*}" "$1"
+}
+
 # mk_overwrite FILE SECONDS TEXT
 mk_overwrite() {
     { [ ! -L "$1" ] || rm "$1"; } && printf %s "$3" >"$1" || mk_problem "cannot write the edited $1"
-    # BusyBox takes only whole seconds.
-    touch -d "@$2" "$1" || touch -d "@${2%.*}" "$1" || mk_problem "cannot set the time of $1"
+    mk_touch "$1" "$2" || mk_problem "cannot set the time of $1"
 }
 
 # Only as process 1 does "all processes" mean just this container's.

@@ -8,8 +8,7 @@ mk_use_time() {
     [ "$1" = "$mk_last_second" ] || touch -d "@$1" "$mk_second" ||
         mk_problem "caches needs a touch that takes -d @SECONDS; install coreutils in the image"
     mk_last_second=$1
-    # BusyBox takes only whole seconds.
-    touch -d "@$1.$2" "$mk_time" || touch -d "@$1" "$mk_time"
+    mk_touch "$mk_time" "$1.$2"
 }
 
 # mk_set_time_exactly FILE...
