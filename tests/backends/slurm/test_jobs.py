@@ -241,7 +241,9 @@ def test_much_output_and_a_large_artifact_arrive_whole(checkout, slurm):
 
 
 def test_what_a_cancelled_job_printed_last_is_in_its_log(checkout, slurm, hub):
-    run = f"trap 'seq 50000; exit 0' TERM; {NOTE.format('up', 'up')}; sleep 600 & wait"
+    # Slurm may end `sleep` first, and the shell must still be there for its own signal.
+    idle = "while true; do sleep 600 & wait; done"
+    run = f"trap 'seq 50000; exit 0' TERM; {NOTE.format('up', 'up')}; {idle}"
     process = checkout.configure(suites={"s": {"slurm": True, "run": run}}).start(
         "matrixkit", "run"
     )
