@@ -1,7 +1,6 @@
 """`-v` writes a masked debug log: in the run's record, or else on standard error."""
 
 import re
-from pathlib import Path
 
 import pytest
 from support.checkout import NOXFILE
@@ -27,15 +26,11 @@ def project(checkout):
     return checkout.configure(suites={"c": {"host": True, "secrets": "TOKEN", "run": "true"}})
 
 
-def debug_log(project):
-    return Path(project.report()["path"], "provenance/debug.log")
-
-
 @pytest.mark.parametrize("words", [("-v", "run"), ("run", "c", "--verbose")])
 def test_a_run_keeps_its_log_in_the_record(project, words):
     done = project.matrixkit(*words, "--set", f"env.COPY={SECRET}").exits(0)
-    text = debug_log(project).read_text()
-    assert str(debug_log(project)) in done.err
+    text = project.debug_log().read_text()
+    assert str(project.debug_log()) in done.err
     assert re.search(r"matrixkit \d\S*, Python 3", text)
     assert "env.COPY=***" in text
     assert "matrixkit.judge" in text
@@ -58,7 +53,7 @@ def test_the_log_on_standard_error_is_masked(project):
 
 def test_nothing_is_logged_unless_asked_for(project):
     assert not LINE.search(project.run().exits(0).text)
-    assert not debug_log(project).exists()
+    assert not project.debug_log().exists()
 
 
 def test_version_can_still_be_abbreviated(project):
@@ -67,7 +62,7 @@ def test_version_can_still_be_abbreviated(project):
 
 def test_under_nox_it_goes_after_the_dashes_and_masks_tracebacks(project):
     done = project.nox("-s", "logs", "examples", "--", "-v").exits(0)
-    assert "matrixkit.judge" in debug_log(project).read_text()
+    assert "matrixkit.judge" in project.debug_log().read_text()
     assert done.err.count("planted line") == 1
     assert "ValueError: ***" in done.err
     assert SECRET not in done.text

@@ -3,7 +3,6 @@
 import os
 import shlex
 import subprocess
-from pathlib import Path
 
 import pytest
 
@@ -133,5 +132,5 @@ def test_edits_arrive_byte_for_byte_with_their_mode_and_time(large, image, user)
         here = [subprocess.check_output(each, cwd=large.root, text=True) for each in describe]
 
         assert "".join(here) in large.run("-v").exits(0).out
-        debug_log = Path(large.report()["path"], "provenance/debug.log").read_text()
+        debug_log = large.debug_log().read_text()
         assert ("the engine copies the source" in debug_log) == (not text.isascii())

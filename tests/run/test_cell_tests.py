@@ -1,7 +1,6 @@
 """What a cell's tests do to its status, through the command line."""
 
 import sys
-from pathlib import Path
 
 import pytest
 from support.nox_releases import fetched
@@ -218,5 +217,5 @@ def test_only_large_results_are_copied_out_by_the_engine(checkout, python_image,
     checkout.run("-v").exits(0)
 
     assert checkout.cells()["s"]["tests"]["passed"] == count
-    debug_log = Path(checkout.report()["path"], "provenance/debug.log").read_text()
+    debug_log = checkout.debug_log().read_text()
     assert ("the engine copies the results" in debug_log) == (count > 1)

@@ -134,6 +134,10 @@ class Checkout:
             cell["output"] = log.read_text(errors="replace") if log.is_file() else None
         return {cell["id"]: cell for cell in report["cells"]}
 
+    def debug_log(self):
+        """Where the latest run, if it had -v, wrote that."""
+        return Path(self.report()["path"], "provenance/debug.log")
+
     def statuses(self, *runs):
         return {cell["id"]: cell["status"] for cell in self.report(*runs)["cells"]}
 
